@@ -1,0 +1,90 @@
+// What it takes to read a table's rows, as of one WAL record. Shapes are immutable: DDL makes new
+// ones, so later stages may cache whatever they derive from a shape by its identity.
+//
+// Names are bytes in the database's encoding, like the values that they are printed beside.
+
+/** How a value is laid out in a tuple. */
+export interface Storage {
+  /** `typlen`: the size in bytes, -1 for a varlena, -2 for a C string. */
+  readonly length: number;
+  /** `typalign`, in bytes: 1, 2, 4 or 8. */
+  readonly alignment: number;
+}
+
+interface CommonType extends Storage {
+  readonly oid: number;
+  readonly schema: Uint8Array;
+  readonly name: Uint8Array;
+  /** `typdelim`: the byte between elements in an array of this type. */
+  readonly delimiter: number;
+}
+
+/** A type with an output function of its own: built in, or from an extension. */
+export interface BaseType extends CommonType {
+  readonly kind: "base";
+  /** The name of its output function in `pg_proc`, such as `int4out` or `hstore_out`. */
+  readonly outputFunction: string;
+  /**
+   * For `regclass` and its kin, the text of each OID that exists. For `aclitem`, the unquoted name
+   * of each role. Absent for every other type.
+   */
+  readonly names?: ReadonlyMap<number, Uint8Array>;
+}
+
+/** A type printed by `array_out`. */
+export interface ArrayType extends CommonType {
+  readonly kind: "array";
+  readonly element: DataType;
+}
+
+export interface DomainType extends CommonType {
+  readonly kind: "domain";
+  readonly base: DataType;
+}
+
+export interface EnumType extends CommonType {
+  readonly kind: "enum";
+  /** Labels by the OID of their `pg_enum` row. */
+  readonly labels: ReadonlyMap<number, Uint8Array>;
+}
+
+export interface CompositeType extends CommonType {
+  readonly kind: "composite";
+  readonly columns: readonly Column[];
+}
+
+export interface RangeType extends CommonType {
+  readonly kind: "range";
+  readonly subtype: DataType;
+}
+
+export interface MultirangeType extends CommonType {
+  readonly kind: "multirange";
+  readonly range: RangeType;
+}
+
+export type DataType =
+  | ArrayType
+  | BaseType
+  | CompositeType
+  | DomainType
+  | EnumType
+  | MultirangeType
+  | RangeType;
+
+/** A row of `pg_attribute`. Lists of columns are in `attnum` order and include dropped ones. */
+export interface Column extends Storage {
+  readonly name: Uint8Array;
+  /** Undefined for a dropped column, which still takes up space in old tuples. */
+  readonly type: DataType | undefined;
+  /** `atttypmod`, or -1. */
+  readonly typeModifier: number;
+  readonly notNull: boolean;
+  /** A virtual generated column is stored as NULL, though its value is not. */
+  readonly generated: "no" | "stored" | "virtual";
+  /**
+   * The value for tuples written before the column was added, laid out as in a tuple (a varlena has
+   * its header). Without one, such tuples have NULL.
+   */
+  readonly missingValue: Uint8Array | undefined;
+}

@@ -1,0 +1,153 @@
+// A throwaway PostgreSQL cluster for tests, fixtures and benchmarks.
+
+import { existsSync } from "node:fs";
+import { run, type RunOptions, type RunResult } from "../process.ts";
+import { ensurePostgres } from "./install.ts";
+
+export type Settings = Record<string, string | number>;
+
+export interface ClusterOptions {
+  /** The WAL segment size. The default of 1 MB makes records cross segments often. */
+  segmentMegabytes?: number;
+  /** Whether finished segments are copied to {@link Cluster.archive}. */
+  archive?: boolean;
+  settings?: Settings;
+  initdbArgs?: string[];
+  /** Runs after initdb and before the first start, for `pg_resetwal` or certificates. */
+  beforeStart?: (cluster: Cluster) => Promise<unknown>;
+}
+
+const DEFAULT_SETTINGS: Settings = {
+  listen_addresses: "",
+  fsync: "off",
+  autovacuum: "off",
+  shared_buffers: "32MB",
+  max_prepared_transactions: 10,
+  wal_level: "logical",
+  TimeZone: "UTC",
+};
+
+/** PostgreSQL refuses to run as root, so root runs it as `nobody`. */
+const OWNER = Deno.uid() === 0 ? { uid: 65534, gid: 65534 } : {};
+
+/** Listens only on a socket in its own folder, unless its settings say otherwise. */
+export class Cluster implements AsyncDisposable {
+  /** Holds the data folder, the archive, the log and the socket; free for scratch files too. */
+  readonly folder: string = Deno.makeTempDirSync({ dir: "/tmp", prefix: "walsieve-pg-" });
+  readonly data = `${this.folder}/data`;
+  readonly archive = `${this.folder}/archive`;
+  port = 5432;
+
+  /** Makes a cluster with no data folder yet, to be filled from a backup. */
+  constructor(readonly major: number, readonly bin: string) {
+    Deno.mkdirSync(this.archive);
+    this.own(this.folder);
+    this.own(this.archive);
+  }
+
+  /** Runs initdb with checksums on and starts the server. */
+  static async create(major: number, options: ClusterOptions = {}): Promise<Cluster> {
+    const cluster = new Cluster(major, await ensurePostgres(major));
+    try {
+      await cluster.tool("initdb", [
+        ...["-D", cluster.data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C"],
+        ...["--no-sync", "--data-checksums", `--wal-segsize=${options.segmentMegabytes ?? 1}`],
+        ...options.initdbArgs ?? [],
+      ]);
+      cluster.configure({ ...DEFAULT_SETTINGS, ...options.settings });
+      if (options.archive) {
+        cluster.configure({ archive_mode: "on", archive_command: "cp %p ../archive/%f" });
+      }
+      await options.beforeStart?.(cluster);
+      await cluster.start();
+      return cluster;
+    } catch (error) {
+      await cluster[Symbol.asyncDispose]();
+      throw error;
+    }
+  }
+
+  /** A libpq connection string for the superuser. */
+  conninfo(database = "postgres"): string {
+    return `host=${this.folder} port=${this.port} user=postgres dbname=${database}`;
+  }
+
+  /** Gives a file or folder to the user that the server runs as. */
+  own(path: string): void {
+    if (OWNER.uid !== undefined) Deno.chownSync(path, OWNER.uid, OWNER.gid);
+  }
+
+  /** Appends settings, which take effect at the next start or reload. */
+  configure(settings: Settings): void {
+    this.port = Number(settings.port ?? this.port);
+    const lines = Object.entries({ ...settings, unix_socket_directories: this.folder })
+      .map(([name, value]) => `${name} = '${String(value).replaceAll("'", "''")}'\n`);
+    Deno.writeTextFileSync(`${this.data}/postgresql.conf`, lines.join(""), { append: true });
+  }
+
+  /** Runs one of PostgreSQL's programs as the server's user, pointed at this cluster. */
+  tool(name: string, args: string[], options: RunOptions = {}): Promise<RunResult> {
+    const env = {
+      PGHOST: this.folder,
+      PGPORT: String(this.port),
+      PGUSER: "postgres",
+      PGDATABASE: "postgres",
+      HOME: this.folder,
+      ...options.env,
+    };
+    return run(`${this.bin}/${name}`, args, { cwd: this.folder, ...OWNER, ...options, env });
+  }
+
+  /** Runs a psql script, stopping at the first error, and returns its rows with `|` between values. */
+  async sql(script: string, database = "postgres"): Promise<string> {
+    const args = ["-XAtq", "-v", "ON_ERROR_STOP=1", "-d", database];
+    return (await this.tool("psql", args, { input: script })).stdout.replace(/\n$/, "");
+  }
+
+  async start(): Promise<void> {
+    const args = ["-D", this.data, "-l", `${this.folder}/log`, "-w", "-t", "120", "start"];
+    if ((await this.tool("pg_ctl", args, { check: false })).code !== 0) {
+      throw new Error(`PostgreSQL ${this.major} did not start:\n${this.log().slice(-3000)}`);
+    }
+  }
+
+  /** `immediate` is a crash: WAL that is still in buffers is lost. */
+  async stop(mode: "fast" | "immediate" = "fast"): Promise<void> {
+    await this.tool("pg_ctl", ["-D", this.data, "-m", mode, "-w", "stop"]);
+  }
+
+  log(): string {
+    return Deno.readTextFileSync(`${this.folder}/log`);
+  }
+
+  /** Polls until a query returns true. */
+  async waitFor(query: string, database = "postgres"): Promise<void> {
+    const deadline = Date.now() + 120_000;
+    while (await this.sql(query, database) !== "t") {
+      if (Date.now() > deadline) throw new Error(`Timed out: ${query}\n${this.log().slice(-3000)}`);
+      await new Promise((resolve) => setTimeout(resolve, 30));
+    }
+  }
+
+  /** Ends the current segment and waits until it is archived. Returns the LSN after its last record. */
+  async switchWal(): Promise<string> {
+    const lsn = await this.sql("SELECT pg_switch_wal()");
+    await this.waitFor(
+      "SELECT NOT EXISTS (SELECT FROM pg_ls_archive_statusdir() WHERE name LIKE '%.ready')",
+    );
+    return lsn;
+  }
+
+  /** Takes a plain base backup, with its WAL, as the data folder of a new, stopped cluster. */
+  async backup(args: string[] = []): Promise<Cluster> {
+    const copy = new Cluster(this.major, this.bin);
+    await this.tool("pg_basebackup", ["-D", copy.data, "-c", "fast", "--no-sync", ...args]);
+    copy.configure({ port: this.port });
+    return copy;
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    if (existsSync(`${this.data}/postmaster.pid`)) await this.stop("immediate").catch(() => {});
+    await Deno.remove(this.folder, { recursive: true });
+  }
+}
