@@ -1,0 +1,150 @@
+// The commands of the physical replication protocol, for a connection that was opened with
+// `replication: "physical"`.
+
+import { WalsieveError } from "../errors.ts";
+import { formatLsn, type Lsn } from "../wal/lsn.ts";
+import type { Connection } from "./connection.ts";
+import { quoteIdentifier } from "./quote.ts";
+import { badReply, lsnColumn, numberColumn } from "./reply.ts";
+import { decodeRow } from "./session.ts";
+import { WalStream } from "./wal_stream.ts";
+
+export type { EndOfTimeline, Progress, WalChunk, WalStream } from "./wal_stream.ts";
+
+/** The reply to IDENTIFY_SYSTEM. */
+export interface SystemIdentity {
+  /** The cluster's identifier, as in `pg_control` and at the start of each segment. */
+  readonly systemId: bigint;
+  readonly timeline: number;
+  /** How far the server has flushed its WAL. */
+  readonly lsn: Lsn;
+}
+
+/** The oldest WAL that a slot keeps. Both are undefined if it keeps none, or has been invalidated. */
+export interface SlotState {
+  readonly restartLsn?: Lsn;
+  readonly restartTimeline?: number;
+}
+
+/** Where and how to stream. */
+export interface ReplicationOptions {
+  /** The first byte wanted. It need not start a record, a page or a segment. */
+  lsn: Lsn;
+  timeline: number;
+  /** The slot that reports of flushed WAL advance. */
+  slot?: string;
+  /** How long a pull waits on a server that does not even answer a ping. The default is 60 s. */
+  silenceMilliseconds?: number;
+}
+
+const UNIT_MILLISECONDS: Record<string, number | undefined> = {
+  "": 1,
+  ms: 1,
+  s: 1000,
+  min: 60_000,
+  h: 3_600_000,
+  d: 86_400_000,
+};
+
+/** IDENTIFY_SYSTEM. */
+export async function identifySystem(connection: Connection): Promise<SystemIdentity> {
+  const [[systemId, timeline, lsn] = []] = await connection.query("IDENTIFY_SYSTEM");
+  if (!systemId || !/^\d+$/.test(systemId)) throw badReply("a system identifier", systemId);
+  return { systemId: BigInt(systemId), timeline: numberColumn(timeline), lsn: lsnColumn(lsn) };
+}
+
+/** SHOW. The value comes with its unit, as in `16MB`. */
+export async function show(connection: Connection, name: string): Promise<string> {
+  const [[value] = []] = await connection.query(`SHOW ${quoteIdentifier(name)}`);
+  if (typeof value !== "string") throw badReply(`the value of ${name}`, value);
+  return value;
+}
+
+/** TIMELINE_HISTORY: a history file, byte for byte. Timeline 1 has none. */
+export async function timelineHistory(
+  connection: Connection,
+  timeline: number,
+): Promise<{ fileName: string; content: Uint8Array }> {
+  const [[name = null, content] = []] = await connection.queryRaw(`TIMELINE_HISTORY ${timeline}`);
+  const fileName = `${timeline.toString(16).toUpperCase().padStart(8, "0")}.history`;
+  const [found] = decodeRow([name]);
+  if (found !== fileName || !content) throw badReply(fileName, found);
+  return { fileName, content };
+}
+
+/** CREATE_REPLICATION_SLOT: a physical slot that keeps WAL from the last checkpoint's start on. */
+export async function createReplicationSlot(
+  connection: Connection,
+  name: string,
+  { temporary = false }: { temporary?: boolean } = {},
+): Promise<void> {
+  const kind = temporary ? "TEMPORARY PHYSICAL" : "PHYSICAL";
+  await connection.query(`CREATE_REPLICATION_SLOT ${quoteSlot(name)} ${kind} (RESERVE_WAL)`);
+}
+
+/** READ_REPLICATION_SLOT. Returns undefined if there is no such slot. */
+export async function readReplicationSlot(
+  connection: Connection,
+  name: string,
+): Promise<SlotState | undefined> {
+  const [[kind, lsn, timeline] = []] = await connection.query(
+    `READ_REPLICATION_SLOT ${quoteSlot(name)}`,
+  );
+  if (kind === null) return undefined;
+  if (lsn === null) return {};
+  return { restartLsn: lsnColumn(lsn), restartTimeline: numberColumn(timeline) };
+}
+
+/** DROP_REPLICATION_SLOT. With `wait`, a slot that is in use is dropped when it is let go. */
+export async function dropReplicationSlot(
+  connection: Connection,
+  name: string,
+  { wait = false }: { wait?: boolean } = {},
+): Promise<void> {
+  await connection.query(`DROP_REPLICATION_SLOT ${quoteSlot(name)}${wait ? " WAIT" : ""}`);
+}
+
+/**
+ * START_REPLICATION. The connection takes no other command until the stream has ended.
+ *
+ * @example
+ * ```ts ignore
+ * const stream = await startReplication(connection, { lsn, timeline, slot: "walsieve" });
+ * for await (const { lsn, bytes } of stream) {
+ *   await store(lsn, bytes);
+ *   stream.report({ flushed: lsn + BigInt(bytes.length) });
+ * }
+ * const next = stream.endOfTimeline;
+ * ```
+ */
+export async function startReplication(
+  connection: Connection,
+  { lsn, timeline, slot, silenceMilliseconds = 60_000 }: ReplicationOptions,
+): Promise<WalStream> {
+  const timeout = await show(connection, "wal_sender_timeout");
+  const unit = UNIT_MILLISECONDS[timeout.replace(/^\d+/, "")];
+  if (unit === undefined) throw badReply("a duration", timeout);
+  // A stalled consumer sees no keepalives, so status updates must come often enough unasked.
+  const tickMilliseconds = Math.min(
+    1000,
+    (parseInt(timeout) * unit || Infinity) / 4,
+    silenceMilliseconds / 4,
+  );
+  const slotClause = slot === undefined ? "" : `SLOT ${quoteSlot(slot)} `;
+  const { session, release } = await connection.stream(
+    `START_REPLICATION ${slotClause}PHYSICAL ${formatLsn(lsn)} TIMELINE ${timeline}`,
+  );
+  const stream = new WalStream(session, release, lsn);
+  await stream.open(silenceMilliseconds, tickMilliseconds);
+  return stream;
+}
+
+/** The server would cut a long name short, and so confuse two slots. */
+function quoteSlot(name: string): string {
+  if (/^[a-z0-9_]{1,63}$/.test(name)) return quoteIdentifier(name);
+  throw new WalsieveError(
+    "USAGE",
+    `${JSON.stringify(name)} cannot name a replication slot`,
+    "Use 1 to 63 lower-case letters, digits and underscores",
+  );
+}

@@ -1,0 +1,50 @@
+import { badReply } from "./reply.ts";
+
+/** The size of a tar header, and the unit to which bodies are padded. */
+export const BLOCK_BYTES = 512;
+
+/** What a tar header says. */
+export interface TarHeader {
+  /** Relative, with no `.` or `..` in it and no slash at either end. */
+  readonly path: string;
+  readonly type: "file" | "directory" | "symlink";
+  readonly size: number;
+  /** Where a symbolic link points on the server. */
+  readonly linkTarget?: string;
+}
+
+const TYPES: Record<string, TarHeader["type"] | undefined> = {
+  "0": "file",
+  "2": "symlink",
+  "5": "directory",
+};
+
+/**
+ * Parses a header as the server writes it: plain ustar, with no long names or extensions. Returns
+ * undefined for a block of zeros, two of which end an archive.
+ */
+export function parseTarHeader(block: Uint8Array): TarHeader | undefined {
+  if (block.every((byte) => byte === 0)) return undefined;
+  const text = (start: number, length: number): string =>
+    new TextDecoder().decode(block.subarray(start, start + length)).split("\0")[0];
+  // The checksum counts its own eight bytes as spaces.
+  const sum = block.reduce((sum, byte, at) => sum + (at >= 148 && at < 156 ? 0x20 : byte), 0);
+  const stored = parseInt(text(148, 8), 8);
+  if (stored !== sum) throw badReply(`a tar header with checksum ${sum}`, stored);
+
+  const name = text(0, 100);
+  const parts = name.split("/").filter((part) => part !== "" && part !== ".");
+  const separators = Deno.build.os === "windows" ? /^\/|[\\:]/ : /^\//;
+  if (parts.length === 0 || parts.includes("..") || separators.test(name) || block[345] !== 0) {
+    throw badReply("a path inside the data folder", name);
+  }
+  const type = TYPES[text(156, 1)];
+  if (!type) throw badReply(`a file, folder or link at ${name}`, `type ${text(156, 1)}`);
+  // From 8 GB on, the size is in base 256.
+  const size = block[124] === 0x80
+    ? block.subarray(125, 136).reduce((sum, byte) => sum * 256 + byte, 0)
+    : parseInt(text(124, 12), 8);
+  if (!Number.isSafeInteger(size) || size < 0) throw badReply(`the size of ${name}`, text(124, 12));
+  const header = { path: parts.join("/"), type, size };
+  return type === "symlink" ? { ...header, linkTarget: text(157, 100) } : header;
+}

@@ -1,0 +1,206 @@
+// Frames the server's messages. pg's parser pushes messages as they arrive and turns binary
+// columns into text. This one reads only when asked, and hands out views of its buffer.
+
+import { WalsieveError, type WarningHandler } from "../errors.ts";
+import { reasonOf } from "./files.ts";
+import { describeFields, parseFields, ServerError } from "./server_error.ts";
+import { closeQuietly, type Transport, writeAll } from "./transport.ts";
+
+/** A message from the server. */
+export interface Message {
+  /** The protocol's letter for it, such as `D` for DataRow. */
+  readonly type: string;
+  /** Valid until the next call of {@link Wire.receive}. */
+  readonly body: Uint8Array;
+}
+
+const BUFFER_BYTES = 1024 * 1024;
+const HEADER_BYTES = 5;
+
+/** A view for reading the protocol's big-endian integers. */
+export function viewOf(bytes: Uint8Array): DataView {
+  return new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+}
+
+/** Whether bytes lie in the buffer that is reused, as opposed to one made for a large message. */
+export function isBorrowed(bytes: Uint8Array): boolean {
+  return bytes.buffer.byteLength <= BUFFER_BYTES;
+}
+
+/** One session's messages, in both directions. After its first failure, every read fails alike. */
+export class Wire {
+  /** The latest value of each setting that the server reports, such as `server_version`. */
+  readonly parameters: Map<string, string> = new Map();
+  /** Small until the login is over, so that a peer that is not PostgreSQL is soon found out. */
+  maxMessageBytes = 64 * 1024;
+
+  readonly #transport: Transport;
+  readonly #onWarning?: WarningHandler;
+  readonly #buffer = new Uint8Array(BUFFER_BYTES);
+  readonly #view = viewOf(this.#buffer);
+  #start = 0;
+  #end = 0;
+  #outbox: Uint8Array[] = [];
+  #flushed: Promise<void> = Promise.resolve();
+  #failure?: Error;
+  #isReading = false;
+  #silentTicks = 0;
+  #timer?: ReturnType<typeof setInterval>;
+
+  constructor(transport: Transport, onWarning?: WarningHandler) {
+    this.#transport = transport;
+    this.#onWarning = onWarning;
+  }
+
+  /** Why the session ended, if it has. */
+  get failure(): Error | undefined {
+    return this.#failure;
+  }
+
+  /** Resolves when all that was sent so far has been written, or cannot be. */
+  get flushed(): Promise<void> {
+    return this.#flushed;
+  }
+
+  /** Queues bytes. Those queued together leave in one write. */
+  send(bytes: Uint8Array): void {
+    if (this.#failure || this.#outbox.push(bytes) > 1) return;
+    this.#flushed = this.#flushed.then(async () => {
+      const parts = this.#outbox.splice(0);
+      const joined = new Uint8Array(parts.reduce((sum, { length }) => sum + length, 0));
+      parts.reduce((at, part) => (joined.set(part, at), at + part.length), 0);
+      // The next read reports a broken socket, after any error that the server sent to explain it.
+      await writeAll(this.#transport, joined).catch(() => {});
+    });
+  }
+
+  /** The next message that is not a notice. An error that ends the session is thrown. */
+  async receive(): Promise<Message> {
+    while (true) {
+      if (this.#failure) throw this.#failure;
+      const message = this.#take() ?? await this.#read();
+      if (!this.#absorb(message)) return message;
+    }
+  }
+
+  /** Takes the next message if it is CopyData of the given kind and has already arrived whole. */
+  takeCopyData(kind: string): Uint8Array | undefined {
+    const isWanted = this.#buffer[this.#start] === 0x64 &&
+      this.#buffer[this.#start + HEADER_BYTES] === kind.charCodeAt(0);
+    return isWanted ? this.#take()?.body : undefined;
+  }
+
+  /**
+   * Ends the session if a read waits for `limitMilliseconds`. Time in which nobody reads does not
+   * count, and nor does time in which the event loop is blocked, because ticks are counted.
+   *
+   * @param onTick Told whether half of the limit has gone.
+   */
+  watch(
+    limitMilliseconds: number,
+    tickMilliseconds: number,
+    onTick?: (isOverdue: boolean) => void,
+  ): void {
+    if (this.#failure) return;
+    this.#timer = setInterval(() => {
+      const silence = this.#isReading ? this.#silentTicks++ * tickMilliseconds : 0;
+      if (silence < limitMilliseconds) return onTick?.(silence >= limitMilliseconds / 2);
+      this.fail(connectionLost(`the server sent nothing for ${limitMilliseconds / 1000} s`));
+    }, tickMilliseconds);
+  }
+
+  /** Undoes {@link watch}. */
+  unwatch(): void {
+    clearInterval(this.#timer);
+  }
+
+  /** Ends the session, and returns the first reason that was given for that. */
+  fail(reason: Error): Error {
+    if (this.#failure) return this.#failure;
+    this.#failure = reason;
+    this.unwatch();
+    closeQuietly(this.#transport);
+    return reason;
+  }
+
+  /** Ends the session because the server broke the protocol. */
+  violation(expected: string, found: string): Error {
+    return this.fail(
+      new WalsieveError(
+        "SOURCE_PROTOCOL",
+        `Expected ${expected} from the server, found ${found}`,
+        "Check that host and port lead to PostgreSQL 15 to 18, with no pooler or proxy between",
+      ),
+    );
+  }
+
+  /** The length of the next message with its header, once the header has arrived. */
+  #nextLength(): number | undefined {
+    if (this.#end - this.#start < HEADER_BYTES) return undefined;
+    const length = this.#view.getUint32(this.#start + 1);
+    if (length >= 4 && length <= this.maxMessageBytes) return length + 1;
+    throw this.violation(`a message of 4 to ${this.maxMessageBytes} bytes`, `one of ${length}`);
+  }
+
+  #take(): Message | undefined {
+    const length = this.#nextLength();
+    if (length === undefined || this.#start + length > this.#end) return undefined;
+    const type = String.fromCharCode(this.#buffer[this.#start]);
+    return { type, body: this.#buffer.subarray(this.#start + HEADER_BYTES, this.#start += length) };
+  }
+
+  async #read(): Promise<Message> {
+    this.#buffer.copyWithin(0, this.#start, this.#end);
+    this.#end -= this.#start;
+    this.#start = 0;
+    while ((this.#nextLength() ?? 0) <= BUFFER_BYTES) {
+      this.#end += await this.#readInto(this.#buffer.subarray(this.#end));
+      const message = this.#take();
+      if (message) return message;
+    }
+    const whole = new Uint8Array(this.#nextLength()!);
+    whole.set(this.#buffer.subarray(0, this.#end));
+    for (let at = this.#end; at < whole.length;) at += await this.#readInto(whole.subarray(at));
+    this.#end = 0;
+    return { type: String.fromCharCode(whole[0]), body: whole.subarray(HEADER_BYTES) };
+  }
+
+  async #readInto(buffer: Uint8Array): Promise<number> {
+    this.#isReading = true;
+    this.#silentTicks = 0;
+    try {
+      const count = await this.#transport.read(buffer);
+      if (count === null) throw new Error("the server closed it");
+      return count;
+    } catch (error) {
+      throw this.fail(connectionLost(reasonOf(error)));
+    } finally {
+      this.#isReading = false;
+    }
+  }
+
+  /** Deals with the messages that can come at any time, and says whether this was one. */
+  #absorb({ type, body }: Message): boolean {
+    if (type === "E") {
+      const error = new ServerError(parseFields(body));
+      if (error.isFatal) throw this.fail(error);
+    } else if (type === "S") {
+      const [name, value] = new TextDecoder().decode(body).split("\0");
+      this.parameters.set(name, value);
+    } else if (type === "N") {
+      const fields = parseFields(body);
+      const message = `The server warns: ${describeFields(fields)}`;
+      if (fields.V === "WARNING") this.#onWarning?.({ code: "SOURCE_WARNING", message });
+    }
+    return type === "S" || type === "N" || type === "A";
+  }
+}
+
+/** The session ended without the server reporting an error. */
+export function connectionLost(reason: string): WalsieveError {
+  return new WalsieveError(
+    "SOURCE_CONNECTION",
+    `The connection was lost: ${reason}`,
+    "Check the server's log and the network, then connect again",
+  );
+}
