@@ -13,6 +13,8 @@ export interface ClusterOptions {
   archive?: boolean;
   settings?: Settings;
   initdbArgs?: string[];
+  /** The `bin` folder of another build of this major, such as one with an extension. */
+  bin?: string;
   /** Runs after initdb and before the first start, for `pg_resetwal` or certificates. */
   beforeStart?: (cluster: Cluster) => Promise<unknown>;
 }
@@ -47,7 +49,7 @@ export class Cluster implements AsyncDisposable {
 
   /** Runs initdb with checksums on and starts the server. */
   static async create(major: number, options: ClusterOptions = {}): Promise<Cluster> {
-    const cluster = new Cluster(major, await ensurePostgres(major));
+    const cluster = new Cluster(major, options.bin ?? await ensurePostgres(major));
     try {
       await cluster.tool("initdb", [
         ...["-D", cluster.data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C"],
