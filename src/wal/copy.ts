@@ -5,11 +5,6 @@
 /** The longest copy that a loop does faster than the runtime's memmove. */
 const SHORT_BYTES = 64;
 
-/** A view of exactly these bytes. */
-export function viewOf(bytes: Uint8Array): DataView {
-  return new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
-}
-
 /** Copies `length` bytes of `source`, starting at `from`, to `target` at `to`. */
 export function copyLiterals(
   source: Uint8Array,

@@ -1,4 +1,5 @@
-import { copyLiterals, copyMatch, viewOf } from "./copy.ts";
+import { viewOf } from "./bytes.ts";
+import { copyLiterals, copyMatch } from "./copy.ts";
 
 /**
  * Decompresses one raw LZ4 block, as PostgreSQL stores it in page images and TOAST values.

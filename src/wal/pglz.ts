@@ -1,4 +1,5 @@
-import { copyMatch, viewOf } from "./copy.ts";
+import { viewOf } from "./bytes.ts";
+import { copyMatch } from "./copy.ts";
 
 /** A match of this length is followed by one more byte, which adds to it. */
 const LONG_MATCH = 18;

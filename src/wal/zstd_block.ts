@@ -1,7 +1,8 @@
 // One compressed Zstandard block: literals, then sequences (RFC 8878, section 3.1.1.3).
 // Positions are in the scratch buffer, and -1 means unsound input.
 
-import { copyLiterals, copyMatch, viewOf } from "./copy.ts";
+import { viewOf } from "./bytes.ts";
+import { copyLiterals, copyMatch } from "./copy.ts";
 import {
   bitsAt,
   BLOCK_AT,

@@ -1,0 +1,84 @@
+import { borrowBuffer, returnBuffer } from "./buffer_pool.ts";
+import { ioError } from "./io_error.ts";
+
+/** Small enough that the bytes are still in the processor's cache when they are used. */
+const READ_BYTES = 256 * 1024;
+
+/** A file, a pipe or stdin, read ahead into one buffer. Views of it last until the next fill. */
+export class ByteSource {
+  /** How many bytes have been consumed. */
+  offset = 0;
+  /** Whether the end has been met, so that {@link available} is all there is. */
+  ended = false;
+  #buffer = borrowBuffer(READ_BYTES);
+  #start = 0;
+  #end = 0;
+
+  private constructor(
+    /** What messages call the input. */
+    readonly name: string,
+    private readonly read: (into: Uint8Array) => number | null | Promise<number | null>,
+    private readonly file?: Deno.FsFile,
+  ) {}
+
+  /** Opens a path, or stdin for `-`. */
+  static async open(path: string): Promise<ByteSource> {
+    if (path === "-") return new ByteSource("stdin", (into) => Deno.stdin.read(into));
+    try {
+      // Synchronous calls are faster, but on a pipe they could hold up timers and signals for ever.
+      if (Deno.statSync(path).isFile) {
+        const file = Deno.openSync(path);
+        return new ByteSource(path, (into) => file.readSync(into), file);
+      }
+      const pipe = await Deno.open(path);
+      return new ByteSource(path, (into) => pipe.read(into), pipe);
+    } catch (error) {
+      throw ioError(error, "read", path);
+    }
+  }
+
+  /** The bytes that have been read and not yet consumed. */
+  get available(): Uint8Array {
+    return this.#buffer.subarray(this.#start, this.#end);
+  }
+
+  /** Reads until `count` bytes are available. Returns false if the input ends first. */
+  async fill(count = 1): Promise<boolean> {
+    if (this.#end - this.#start < count && !this.ended) this.#makeRoom(count);
+    while (this.#end - this.#start < count && !this.ended) {
+      try {
+        const read = await this.read(this.#buffer.subarray(this.#end));
+        if (read === null) this.ended = true;
+        else this.#end += read;
+      } catch (error) {
+        throw ioError(error, "read", this.name);
+      }
+    }
+    return this.#end - this.#start >= count;
+  }
+
+  /** Consumes the available bytes, but no more than `limit`, and returns them. */
+  consume(limit = Infinity): Uint8Array {
+    const bytes = this.#buffer.subarray(this.#start, Math.min(this.#end, this.#start + limit));
+    this.#start += bytes.length;
+    this.offset += bytes.length;
+    return bytes;
+  }
+
+  /** Closes the file, but leaves stdin open. */
+  close(): void {
+    returnBuffer(this.#buffer);
+    this.file?.close();
+  }
+
+  #makeRoom(count: number): void {
+    const old = this.#buffer;
+    if (count > old.length) {
+      this.#buffer = borrowBuffer(2 ** Math.ceil(Math.log2(count)));
+      this.#buffer.set(old.subarray(this.#start, this.#end));
+      returnBuffer(old);
+    } else old.copyWithin(0, this.#start, this.#end);
+    this.#end -= this.#start;
+    this.#start = 0;
+  }
+}

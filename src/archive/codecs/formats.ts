@@ -1,0 +1,105 @@
+// Tells compression formats apart, and runs their codecs, each of which loads on first use.
+
+import { WalsieveError } from "../../errors.ts";
+import type { ByteSource } from "../byte_source.ts";
+import { BadData, type Codec, CutShort, skipSkippableFrames } from "./codec.ts";
+import { LZMA_HEADER_BYTES, parseLzmaHeader } from "./lzma_header.ts";
+import { OutputWindow } from "./output_window.ts";
+
+/** A compression format. */
+export interface Format {
+  readonly name: string;
+  /** The ways in which its files begin, one character a byte. */
+  readonly magics: readonly string[];
+  /** A format that we only recognize has no codec, and its name is that of its program. */
+  readonly load?: () => Promise<{ decode: Codec }>;
+}
+
+const ZSTD: Format = {
+  name: "zstd",
+  magics: ["\x28\xb5\x2f\xfd"],
+  load: () => import("./zstd.ts"),
+};
+const LZ4: Format = {
+  name: "lz4",
+  magics: ["\x04\x22\x4d\x18", "\x02\x21\x4c\x18"],
+  load: () => import("./lz4.ts"),
+};
+/** pzstd begins with a skippable frame, and only the frame after it tells zstd from lz4. */
+const SKIPPABLE: Format = {
+  name: "zstd or lz4",
+  magics: Array.from({ length: 16 }, (_, low) => `${String.fromCharCode(0x50 + low)}\x2a\x4d\x18`),
+  load: () => Promise.resolve({ decode: decodeAfterSkippableFrames }),
+};
+const LZMA: Format = { name: "lzma", magics: ["\x5d\0\0"], load: () => import("./lzma.ts") };
+const BROTLI: Format = { name: "brotli", magics: [], load: () => import("./brotli.ts") };
+const FORMATS: readonly Format[] = [
+  { name: "gzip", magics: ["\x1f\x8b\x08"], load: () => import("./gzip.ts") },
+  ZSTD,
+  LZ4,
+  SKIPPABLE,
+  { name: "xz", magics: ["\xfd7zXZ\0"], load: () => import("./xz.ts") },
+  LZMA,
+  { name: "bzip2", magics: ["BZh"] },
+  { name: "lzop", magics: ["\x89LZO\0"] },
+];
+
+/** Finds the format of a source. Returns undefined for content that is not compressed. */
+export async function recognize(source: ByteSource): Promise<Format | undefined> {
+  await source.fill(LZMA_HEADER_BYTES);
+  const head = source.available.subarray(0, LZMA_HEADER_BYTES);
+  const text = String.fromCharCode(...head);
+  // A file that ends inside a magic number is a cut file of that format.
+  const matches = (magic: string): boolean => text.startsWith(magic) || magic.startsWith(text);
+  const format = FORMATS.find(({ magics }) => magics.some(matches));
+  if (format) return format;
+  if (/\.br(\.partial)?$/.test(source.name)) return BROTLI;
+  return parseLzmaHeader(head) && LZMA;
+}
+
+/** Yields what a source decompresses to, and reports its faults as ARCHIVE_BAD_COMPRESSION. */
+export async function* decompress(
+  source: ByteSource,
+  { name, load }: Format,
+  partial: boolean,
+): AsyncGenerator<Uint8Array> {
+  const window = new OutputWindow();
+  let offset = 0;
+  try {
+    if (!load) {
+      throw new BadData(
+        "the supported formats are gzip, zstd, lz4, xz, lzma and brotli",
+        `Pipe it into walsieve through \`${name} -dc\``,
+      );
+    }
+    for await (const chunk of (await load()).decode(source, window)) {
+      offset += chunk.length;
+      if (chunk.length > 0) yield chunk;
+    }
+  } catch (error) {
+    if (!(partial && error instanceof CutShort)) throw explain(error, source, name, offset);
+  } finally {
+    window.close();
+  }
+}
+
+async function* decodeAfterSkippableFrames(
+  source: ByteSource,
+  window: OutputWindow,
+): AsyncGenerator<Uint8Array> {
+  // Such a frame announces another, so a file with nothing else has been cut.
+  if (!await skipSkippableFrames(source)) throw new CutShort();
+  const format = await recognize(source) === LZ4 ? LZ4 : ZSTD;
+  yield* (await format.load!()).decode(source, window);
+}
+
+function explain(error: unknown, source: ByteSource, format: string, offset: number): unknown {
+  if (!(error instanceof BadData)) return error;
+  const at = source.offset + (error instanceof CutShort ? source.available.length : 0);
+  return new WalsieveError(
+    "ARCHIVE_BAD_COMPRESSION",
+    `Cannot decompress ${format} data near byte ${at} of the compressed file: ${error.message}`,
+    error.remedy,
+    { file: source.name, offset },
+  );
+}

@@ -1,0 +1,39 @@
+import { ByteSource } from "./byte_source.ts";
+
+/** Options for {@link readInput}. */
+export interface ReadInputOptions {
+  /** The file may still be being written, so compressed data that is cut short is a clean end. */
+  partial?: boolean;
+}
+
+/**
+ * Yields the bytes of a file, or of stdin for `-`, decompressed if they are gzip, zstd, lz4, xz,
+ * lzma or brotli. Content decides the format, except that brotli, which has no magic number, needs
+ * the suffix `.br`. Unknown content is passed on as it is.
+ *
+ * A chunk is valid only until the next one is pulled. A checksum is checked where it stands, so the
+ * error may follow the chunks that it covers. Ending the generator early closes the file.
+ */
+export async function* readInput(
+  path: string,
+  { partial = false }: ReadInputOptions = {},
+): AsyncGenerator<Uint8Array> {
+  const source = await ByteSource.open(path);
+  try {
+    if (await source.fill() && !await beginsWithWalPage(source)) {
+      const { decompress, recognize } = await import("./codecs/formats.ts");
+      const format = await recognize(source);
+      if (format) return yield* decompress(source, format, partial);
+    }
+    while (await source.fill()) yield source.consume();
+  } finally {
+    source.close();
+  }
+}
+
+/** A page begins with a magic number of 0xD0xx or 0xD1xx, then sixteen bits that hold four flags. */
+async function beginsWithWalPage(source: ByteSource): Promise<boolean> {
+  if (!await source.fill(4)) return false;
+  const head = source.available;
+  return (head[1] & 0xfe) === 0xd0 && head[2] < 16 && head[3] === 0;
+}

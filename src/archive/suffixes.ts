@@ -1,0 +1,15 @@
+/**
+ * The suffixes that a compressed segment may carry. The last two name formats that are refused:
+ * they are listed so that such a file gets its remedy instead of being overlooked.
+ */
+export const COMPRESSION_SUFFIXES: readonly string[] = [
+  ".gz",
+  ".zst",
+  ".zstd",
+  ".lz4",
+  ".lzma",
+  ".xz",
+  ".br",
+  ".bz2",
+  ".lzo",
+];
