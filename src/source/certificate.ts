@@ -4,6 +4,7 @@
 
 import { children, type Der, hex, parseDer, parseSigned, parseTime } from "./der.ts";
 import { canonicalAddress } from "./hosts.ts";
+import { isSignedBy } from "./signature.ts";
 
 /** The parts of an X.509 certificate that the checks need. Names and serials are hexadecimal. */
 export interface Certificate {
@@ -78,12 +79,13 @@ export async function verifyChain(
     const isSame = (other: Certificate): boolean =>
       other.subject === last.subject && hex(other.der) === hex(last.der);
     if (last.issuer === last.subject && roots.some(isSame)) return chain;
-    const issuers = [...roots, ...presented].filter((candidate) => {
-      if (candidate.subject !== last.issuer || isSame(candidate)) return false;
-      const { ca, publicKey } = new X509Certificate(candidate.der);
-      const isAuthority = ca || candidate.version === 1 && roots.includes(candidate);
-      return isAuthority && new X509Certificate(last.der).verify(publicKey);
-    });
+    const issuers: Certificate[] = [];
+    for (const candidate of [...roots, ...presented]) {
+      if (candidate.subject !== last.issuer || isSame(candidate)) continue;
+      const isAuthority = new X509Certificate(candidate.der).ca ||
+        candidate.version === 1 && roots.includes(candidate);
+      if (isAuthority && await isSignedBy(last.der, candidate.der)) issuers.push(candidate);
+    }
     if (issuers.length === 0) throw new Error(`no trusted authority signed "${last.commonName}"`);
     chain.push(issuers.find(isCurrent) ?? issuers[0]);
   }

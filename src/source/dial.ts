@@ -107,8 +107,8 @@ class Dialer {
         : mode === "allow" && reached === "plain login" && wasRejected;
       if (!tryAgain || signal.aborted) throw error;
       const reason = reasonOf(error);
-      this.#note(error);
-      const session = await this.#attempt(address, mode === "allow", signal);
+      const isDowngraded = this.#note(error).code === "UNSUPPORTED_RUNTIME";
+      const session = await this.#attempt(address, mode === "allow", signal, isDowngraded);
       if (reached === "handshake") {
         const message = `The session is not encrypted, as sslmode=prefer allows: ${reason}`;
         this.onWarning?.({ code: "SOURCE_NOT_ENCRYPTED", message });
@@ -117,7 +117,12 @@ class Dialer {
     }
   }
 
-  async #attempt(address: string, wantTls: boolean, signal: AbortSignal): Promise<Session> {
+  async #attempt(
+    address: string,
+    wantTls: boolean,
+    signal: AbortSignal,
+    isDowngraded = false,
+  ): Promise<Session> {
     const { settings, target, onWarning } = this;
     this.#reached = "socket";
     const socket = await openSocket(target, address, settings.keepalives, signal);
@@ -131,7 +136,8 @@ class Dialer {
       }
       this.#reached = transport === socket ? "plain login" : "tls login";
       const wire = new Wire(transport, onWarning);
-      const frontend = await authenticate(wire, settings, target, transport.certificate);
+      const channel = { certificate: transport.certificate, isDowngraded };
+      const frontend = await authenticate(wire, settings, target, channel);
       this.#reached = "session";
       const session = new Session(wire, frontend);
       await session.readRows(decodeRow);

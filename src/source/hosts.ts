@@ -54,7 +54,7 @@ function parsePort(text: string | undefined): number {
   // In a URL that lacks its "@host", the text after the colon is the password.
   throw settingsError(
     "Invalid port: expected a number from 1 to 65535",
-    `Correct ${whereSet("port")}`,
+    `Correct ${whereSet("port")}. In a service file, a value takes no quotes and no comment`,
   );
 }
 

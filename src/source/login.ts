@@ -5,6 +5,7 @@ import { WalsieveError } from "../errors.ts";
 import { reasonOf } from "./files.ts";
 import { parseFields, ServerError } from "./server_error.ts";
 import type { Settings, Target } from "./settings.ts";
+import { needsNewerRuntime } from "./tls_files.ts";
 import { viewOf, type Wire } from "./wire.ts";
 
 /** The part of pg's `Connection` that writes the client's messages. */
@@ -51,13 +52,14 @@ const METHODS: Record<number, string | undefined> = {
 /**
  * Sends the start-up message and returns once the server has accepted the client's proof.
  *
- * @param certificate The server's, for channel binding.
+ * @param channel.certificate The server's, for channel binding.
+ * @param channel.isDowngraded Whether libpq would have had TLS here, and only the runtime has not.
  */
 export async function authenticate(
   wire: Wire,
   settings: Settings,
   target: Target,
-  certificate: Uint8Array | undefined,
+  { certificate, isDowngraded }: { certificate?: Uint8Array; isDowngraded: boolean },
 ): Promise<Frontend> {
   const [{ default: pg }, { EventEmitter }, { Buffer }] = await Promise.all([
     import("npm:pg@8.23.1"),
@@ -91,7 +93,7 @@ export async function authenticate(
   client.on("error", fail).connect(fail);
   stream.emit("connect");
 
-  const vet = requestVetter(settings, target, canBind);
+  const vet = requestVetter(settings, target, canBind, isDowngraded);
   while (true) {
     const { type, body } = await wire.receive();
     if (type === "E") throw new ServerError(parseFields(body));
@@ -124,6 +126,7 @@ function requestVetter(
   { allowedMethods, channelBinding, passwordFile }: Settings,
   { password }: Target,
   canBind: boolean,
+  isDowngraded: boolean,
 ): (code: number, payload: Uint8Array) => void {
   let due: number | undefined;
   return (code, payload) => {
@@ -162,6 +165,12 @@ function requestVetter(
         `channel_binding=require expects SCRAM over TLS, found method ${method}` +
           (canBind ? " without binding" : " without TLS"),
         "Connect by TCP with TLS, and use scram-sha-256 in the server's pg_hba.conf",
+      );
+    }
+    if (method === "password" && isDowngraded) {
+      throw needsNewerRuntime(
+        "encrypt this session, in which the server asks for the password in the clear",
+        "give sslrootcert, or accept the risk with sslmode=disable",
       );
     }
     if (method !== "none" && !password) {

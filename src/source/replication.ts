@@ -72,7 +72,10 @@ export async function timelineHistory(
   return { fileName, content };
 }
 
-/** CREATE_REPLICATION_SLOT: a physical slot that keeps WAL from the last checkpoint's start on. */
+/**
+ * CREATE_REPLICATION_SLOT: a physical slot that keeps WAL from the last checkpoint's start on. The
+ * server drops a temporary slot when the session ends, and also when any command in it fails.
+ */
 export async function createReplicationSlot(
   connection: Connection,
   name: string,

@@ -139,9 +139,9 @@ async function startOldTls(
     const reason = reasonOf(error);
     if (!reason.includes("certificate")) throw handshakeFailed(error);
     // libpq would have refused these as well.
-    if (roots !== undefined && /UnknownIssuer|BadSignature|Expired|NotValidYet/.test(reason)) {
-      throw untrusted(error);
-    }
+    const isBadChain = /UnknownIssuer|BadSignature|Expired|NotValidYet/.test(reason);
+    const isBadName = tls.mode === "verify-full" && reason.includes("NotValidForName");
+    if (roots !== undefined && (isBadChain || isBadName)) throw untrusted(error);
     throw needsNewerRuntime(
       `use TLS unless it can verify the server in full (${reason})`,
       "give sslrootcert, and give the server a version 3 certificate that is not self-signed and " +
