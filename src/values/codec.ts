@@ -1,4 +1,5 @@
 import type { Storage } from "../catalog/shape.ts";
+import { viewOf } from "../wal/bytes.ts";
 import {
   corruptValue,
   EXTERNAL_HEADER,
@@ -34,7 +35,7 @@ export function printCompressed(
   out: ByteWriter,
 ): void {
   const raw = inflateDatum(bytes, start, end);
-  print(raw, new DataView(raw.buffer, raw.byteOffset, raw.length), 0, raw.length, out);
+  print(raw, viewOf(raw), 0, raw.length, out);
 }
 
 /** The error for a TOAST pointer inside a value. PostgreSQL resolves them before it stores one. */

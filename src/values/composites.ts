@@ -1,6 +1,7 @@
 // Composites, which are heap tuples whose first four bytes are a varlena header.
 
 import type { Column } from "../catalog/shape.ts";
+import { viewOf } from "../wal/bytes.ts";
 import {
   ABSENT,
   AttributeLocator,
@@ -41,8 +42,7 @@ export function compositePrinter(
         throw nestedPointer();
       } else if (missing) {
         // A trigger can store a table's row as it was before a column with a default was added.
-        const missingView = new DataView(missing.buffer, missing.byteOffset, missing.length);
-        printStored(codec, missing, missingView, 0, missing.length, out);
+        printStored(codec, missing, viewOf(missing), 0, missing.length, out);
       } else {
         continue;
       }

@@ -6,12 +6,13 @@ import type { ByteWriter } from "./byte_writer.ts";
 import {
   divideByMillion,
   divideMagnitudeByMillion,
-  FOUR_DIGITS,
-  MILLIONS,
+  fourDigits,
   MINUS,
   POINT,
   putSixDigits,
   putUnsigned,
+  quotient,
+  remainder,
   twoDigits,
   ZERO,
 } from "./digits.ts";
@@ -46,7 +47,7 @@ function putDate(target: DataView, at: number, days: number): number {
   let year = 2000 + 400 * cycle + 100 * century + yearOfCentury + (month <= 2 ? 1 : 0);
   if (year <= 0) year = 1 - year;
   if (year < 10000) {
-    target.setInt32(at, FOUR_DIGITS[year], true);
+    target.setInt32(at, fourDigits(year), true);
     at += 4;
   } else {
     at = putUnsigned(target, at, year);
@@ -54,6 +55,26 @@ function putDate(target: DataView, at: number, days: number): number {
   target.setInt32(at, MINUS | twoDigits(month) << 8 | MINUS << 24, true);
   target.setInt16(at + 4, twoDigits(day), true);
   return at + 6;
+}
+
+/** The last day of a four-digit year that was printed, then its text in three words. */
+const lastDate = new Int32Array(4);
+putDate(new DataView(lastDate.buffer), 4, 0);
+
+/** As {@link putDate}. Neighbouring timestamps are mostly from the same day. */
+function putRecentDate(target: DataView, at: number, days: number): number {
+  if (days === lastDate[0]) {
+    target.setInt32(at, lastDate[1], true);
+    target.setInt32(at + 4, lastDate[2], true);
+    target.setInt32(at + 8, lastDate[3], true);
+    return at + 10;
+  }
+  const end = putDate(target, at, days);
+  if (end === at + 10) {
+    lastDate[0] = days;
+    for (let word = 0; word < 3; word++) lastDate[word + 1] = target.getInt32(at + 4 * word, true);
+  }
+  return end;
 }
 
 /** Writes `:MM:SS`, and any fraction without its trailing zeros. */
@@ -103,12 +124,12 @@ function writeTimestamp(view: DataView, start: number, zoned: boolean, out: Byte
   const infinite = extreme64(view, start);
   if (infinite !== 0) return writeInfinity(infinite, out);
   divideByMillion(view, start);
-  const days = Math.floor(MILLIONS[0] / SECONDS_PER_DAY) | 0;
+  const days = Math.floor(quotient() / SECONDS_PER_DAY) | 0;
   out.reserve(MAX_TEXT_BYTES);
   const target = out.view;
-  let at = putDate(target, out.length, days);
+  let at = putRecentDate(target, out.length, days);
   target.setUint8(at, 0x20);
-  at = putTime(target, at + 1, MILLIONS[0] - days * SECONDS_PER_DAY | 0, MILLIONS[1] | 0);
+  at = putTime(target, at + 1, quotient() - days * SECONDS_PER_DAY | 0, remainder());
   target.setInt32(at, PLUS | ZERO << 8 | ZERO << 16, true);
   out.length = zoned ? at + 3 : at;
   if (days < FIRST_DAY_AD) out.ascii(" BC");
@@ -127,11 +148,11 @@ export const printTimestamptz: Print = (_bytes, view, start, end, out) => {
 export const printTime: Print = (_bytes, view, start, end, out) => {
   expectSize(start, end, 8);
   divideByMillion(view, start);
-  if (MILLIONS[0] < 0 || MILLIONS[0] > SECONDS_PER_DAY) {
-    throw corruptValue("a time of day", `${MILLIONS[0]} seconds`);
+  if (quotient() < 0 || quotient() > SECONDS_PER_DAY) {
+    throw corruptValue("a time of day", `${quotient()} seconds`);
   }
   out.reserve(MAX_TEXT_BYTES);
-  out.length = putTime(out.view, out.length, MILLIONS[0] | 0, MILLIONS[1] | 0);
+  out.length = putTime(out.view, out.length, quotient() | 0, remainder());
 };
 
 export const printTimetz: Print = (bytes, view, start, end, out) => {
@@ -170,9 +191,9 @@ export const printFiniteInterval: Print = (_bytes, view, start, end, out) => {
     previous = count;
   }
   const negative = divideMagnitudeByMillion(view, start);
-  if (previous !== 0 && MILLIONS[0] === 0 && MILLIONS[1] === 0) return;
+  if (previous !== 0 && quotient() === 0 && remainder() === 0) return;
   out.ascii(lead(negative));
-  writeHours(MILLIONS[0], MILLIONS[1] | 0, out);
+  writeHours(quotient(), remainder(), out);
 };
 
 /** From PostgreSQL 17 on, an interval with every field at the same extreme is infinite. */

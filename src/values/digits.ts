@@ -7,10 +7,15 @@ export const MINUS = 0x2d;
 export const POINT = 0x2e;
 export const ZERO = 0x30;
 
-/** The four ASCII digits of 0 to 9999, as little-endian words. */
-export const FOUR_DIGITS: Int32Array = new Int32Array(10000).map((_, value) =>
+// The tables here are not exported, because V8 compiles only a private constant into its users.
+const FOUR_DIGITS = new Int32Array(10000).map((_, value) =>
   0x30303030 | value / 1000 | value / 100 % 10 << 8 | value / 10 % 10 << 16 | value % 10 << 24
 );
+
+/** The four ASCII digits of 0 to 9999, as a little-endian word. */
+export function fourDigits(value: number): number {
+  return FOUR_DIGITS[value];
+}
 
 /** The two ASCII digits of 0 to 99, as a little-endian half word. */
 export function twoDigits(value: number): number {
@@ -61,11 +66,21 @@ export function writeInteger(value: number, out: ByteWriter): void {
 }
 
 /** The results of {@link divideByMillion}. A typed array holds them without allocating. */
-export const MILLIONS: Float64Array = new Float64Array(2);
+const MILLIONS = new Float64Array(2);
+
+/** The quotient of the last division by a million. */
+export function quotient(): number {
+  return MILLIONS[0];
+}
+
+/** The remainder of the last division by a million. */
+export function remainder(): number {
+  return MILLIONS[1] | 0;
+}
 
 /**
- * Divides the int64 at `at` by a million, rounding down, and leaves the quotient and the remainder
- * in {@link MILLIONS}. This is long division by 32-bit halves: no step passes 2^53, so all are exact.
+ * Divides the int64 at `at` by a million, rounding down, for {@link quotient} and {@link remainder}.
+ * This is long division by 32-bit halves: no step passes 2^53, so all are exact.
  */
 export function divideByMillion(view: DataView, at: number): void {
   const high = view.getInt32(at + 4, true);

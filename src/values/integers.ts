@@ -3,10 +3,11 @@
 import { corruptValue } from "../wal/varlena.ts";
 import {
   divideMagnitudeByMillion,
-  MILLIONS,
   MINUS,
   putSixDigits,
   putUnsigned,
+  quotient,
+  remainder,
   writeInteger,
 } from "./digits.ts";
 import { checked, expectSize, type Print } from "./payload.ts";
@@ -38,8 +39,8 @@ export const printInt8: Print = (_bytes, view, start, end, out) => {
   out.reserve(24);
   let at = out.length;
   if (divideMagnitudeByMillion(view, start)) out.bytes[at++] = MINUS;
-  at = putUnsigned(out.view, at, MILLIONS[0]);
-  out.length = putSixDigits(out.view, at, MILLIONS[1] | 0);
+  at = putUnsigned(out.view, at, quotient());
+  out.length = putSixDigits(out.view, at, remainder());
 };
 
 export const printUint8: Print = checked((value, out) => out.ascii(String(value.uint64(0))));

@@ -3,7 +3,7 @@
 
 import { corruptValue, varlenaEnd, varlenaHeaderBytes } from "../wal/varlena.ts";
 import type { ByteWriter } from "./byte_writer.ts";
-import { FOUR_DIGITS, MINUS, POINT, putGroup, ZERO } from "./digits.ts";
+import { fourDigits, MINUS, POINT, putGroup, ZERO } from "./digits.ts";
 import { expectRoom, type Print } from "./payload.ts";
 
 const SHORT_FORM = 0x8000;
@@ -52,13 +52,13 @@ export const printNumeric: Print = (_bytes, view, start, end, out) => {
   } else {
     at = putGroup(target, at, digitAt(view, first, first, end));
     for (let from = first + 2; from < fraction; from += 2, at += 4) {
-      target.setInt32(at, FOUR_DIGITS[digitAt(view, from, first, end)], true);
+      target.setInt32(at, fourDigits(digitAt(view, from, first, end)), true);
     }
   }
   if (scale > 0) {
     target.setUint8(at++, POINT);
     for (let from = fraction, done = 0; done < scale; from += 2, done += 4) {
-      target.setInt32(at + done, FOUR_DIGITS[digitAt(view, from, first, end)], true);
+      target.setInt32(at + done, fourDigits(digitAt(view, from, first, end)), true);
     }
   }
   out.length = at + scale;

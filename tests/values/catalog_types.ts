@@ -24,7 +24,6 @@ const NAME_CATALOGS = Object.entries({
   regtype: "pg_type",
 }).map(([type, catalog]) => `WHEN '${type}' THEN ${namesIn(catalog, `oid::${type}`)}`);
 
-// A missing value is a one-element array, whose element starts 24 bytes in.
 const TYPES = `
   SELECT json_agg(r) FROM (
     SELECT t.oid::int8, ${textAsHex("typname")} AS name, ${textAsHex("nspname")} AS schema,
@@ -71,6 +70,9 @@ interface TypeRow {
   columns: ColumnRow[] | null;
 }
 
+/** A missing value is stored as an array of one element. */
+const onlyElement = (array: Uint8Array) => array.subarray(20);
+
 const alignmentOf = (letter: string) => 1 << "csid".indexOf(letter);
 
 /** Needs pageinspect. Returns a function from the OID of a type to the type. */
@@ -86,7 +88,7 @@ export async function loadTypes(cluster: Cluster, database: string) {
     typeModifier: -1,
     notNull: false,
     generated: "no",
-    missingValue: row.missing ? Uint8Array.fromHex(row.missing).subarray(24) : undefined,
+    missingValue: row.missing ? onlyElement(Uint8Array.fromHex(row.missing)) : undefined,
   });
 
   function typeOf(oid: number): DataType {

@@ -6,6 +6,7 @@ import type { CompositeType, DataType } from "../../src/catalog/shape.ts";
 import { WalsieveError } from "../../src/errors.ts";
 import { ByteWriter } from "../../src/values/byte_writer.ts";
 import { type Printer, printerFor, type PrinterOptions } from "../../src/values/printer.ts";
+import { viewOf } from "../../src/wal/bytes.ts";
 import * as tuple from "../../src/wal/tuple.ts";
 import { inflateDatum, readToastPointer } from "../../src/wal/varlena.ts";
 import type { Cluster } from "../../tools/postgres/cluster.ts";
@@ -122,8 +123,7 @@ export function print(printer: Printer, payload: Uint8Array, padding = 0xa5): Ui
   bytes.set(payload, start);
   const out = new ByteWriter(1);
   out.ascii(">");
-  const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
-  printer.print(bytes, view, start, start + payload.length, out);
+  printer.print(bytes, viewOf(bytes), start, start + payload.length, out);
   assert.ok(out.bytes[0] === 0x3e && out.length <= out.bytes.length);
   return out.written().subarray(1);
 }
