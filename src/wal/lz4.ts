@@ -26,6 +26,24 @@ export function decodeLz4Block(source: Uint8Array, target: Uint8Array, start: nu
   while (from < sourceEnd) {
     const token = source[from++];
     let literals = token >> 4;
+    // Most sequences are short and far from both ends, and can be copied with no loop.
+    if (literals <= 8 && (token & 15) < 15 && from + 16 < sourceEnd && to + 32 < targetEnd) {
+      const distance = sourceView.getUint16(from + literals, true);
+      if (distance >= 4 && distance <= to + literals) {
+        targetView.setInt32(to, sourceView.getInt32(from, true), true);
+        targetView.setInt32(to + 4, sourceView.getInt32(from + 4, true), true);
+        from += literals + 2;
+        to += literals;
+        const match = to - distance;
+        targetView.setInt32(to, targetView.getInt32(match, true), true);
+        targetView.setInt32(to + 4, targetView.getInt32(match + 4, true), true);
+        targetView.setInt32(to + 8, targetView.getInt32(match + 8, true), true);
+        targetView.setInt32(to + 12, targetView.getInt32(match + 12, true), true);
+        targetView.setInt32(to + 16, targetView.getInt32(match + 16, true), true);
+        to += (token & 15) + 4;
+        continue;
+      }
+    }
     if (literals === 15) {
       do {
         if (from === sourceEnd) return ~to;
