@@ -1,4 +1,4 @@
-// The executable has its own version of this file: tools/compile/crc_addon.ts.
+// The executable has its own version of this file: tools/compile/crc_addon.js.
 
 /** Computes CRC-32C in hardware. `previous` is the finished checksum of the bytes before. */
 export type NativeCrc = (bytes: Uint8Array, previous?: number) => number;

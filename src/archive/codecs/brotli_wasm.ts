@@ -1,4 +1,4 @@
-// The executable has its own version of this file: tools/compile/brotli_wasm.ts.
+// The executable has its own version of this file: tools/compile/brotli_wasm.js.
 
 /** The WebAssembly module of the brotli decoder. */
 export function brotliWasm(): Uint8Array<ArrayBuffer> {
