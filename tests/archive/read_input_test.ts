@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
+import { zstdDecoder } from "../../src/archive/codecs/zstd.ts";
 import { readInput } from "../../src/archive/read_input.ts";
 import { WalsieveError } from "../../src/errors.ts";
 import { concat } from "../../src/wal/bytes.ts";
@@ -22,6 +23,16 @@ const LARGE = concat([
 ]);
 const SMALL = LARGE.subarray(0, 20_000);
 const SKIPPABLE_FRAME = Uint8Array.of(0x50, 0x2a, 0x4d, 0x18, 4, 0, 0, 0, 1, 2, 3, 4);
+
+/** Registers a test, and again for the zstd decoder that stands in where the runtime has none. */
+function test(name: string, body: () => Promise<void>) {
+  Deno.test(name, body);
+  if (!/zst/.test(name)) return;
+  Deno.test(`${name}, as on Deno 1`, async () => {
+    zstdDecoder.native = false;
+    await body().finally(() => zstdDecoder.native = true);
+  });
+}
 
 function save(bytes: Uint8Array, suffix = "") {
   const path = Deno.makeTempFileSync({ dir: folder, suffix });
@@ -77,11 +88,16 @@ Deno.test("unknown content passes as it is, and an empty file yields nothing", a
   }
 });
 
-Deno.test("every variant of every format is read", async () => {
+test("every variant of zstd is read", async () => {
+  const variants = ["--fast=5", "-17", "--long=27", "--zstd=wlog=10", "-7 --zstd=wlog=16"];
+  for (const options of [...variants, `--no-check --stream-size=${LARGE.length}`]) {
+    await assertReads(save(await compress(`zstd ${options}`, LARGE)), LARGE, options);
+  }
+});
+
+Deno.test("every variant of the other formats is read", async () => {
   const commands = [
-    ...["gzip -9", "zstd --fast=5", "zstd -17", "zstd --long=27", "zstd --zstd=wlog=10"],
-    ...[`zstd --no-check --stream-size=${LARGE.length}`, "zstd -7 --zstd=wlog=16"],
-    ...["lz4 -BD -B4", "lz4 -9 -BD -B5 -BX", "lz4 -B4 --no-frame-crc", "lz4 -l"],
+    ...["gzip -9", "lz4 -BD -B4", "lz4 -9 -BD -B5 -BX", "lz4 -B4 --no-frame-crc", "lz4 -l"],
     ...["xz -0 --check=crc32", "xz -1 --check=sha256", "xz -1 --check=none"],
     ...["xz -1 -T2 --block-size=300000", "xz --lzma2=dict=4096,lc=1,lp=3,pb=4"],
     ...["xz --format=lzma --lzma1=dict=6144,lc=0,lp=2,pb=0", "brotli -q 1"],
@@ -113,14 +129,14 @@ Deno.test("skippable frames and padding are passed over", async () => {
 });
 
 for (const [suffix, command] of Object.entries(COMPRESSORS)) {
-  Deno.test(`${suffix}: members follow each other, and nothing else may`, async () => {
+  test(`${suffix}: members follow each other, and nothing else may`, async () => {
     const plains = [LARGE, new Uint8Array(0), SMALL];
     const members = await Promise.all(plains.map((plain) => compress(command, plain)));
     await assertReads(save(concat(members), suffix), concat(plains));
     await assertRefused(save(concat([members[2], SMALL.subarray(0, 99)]), suffix), /expected/);
   });
 
-  Deno.test(`${suffix}: a cut file is an error, unless it is partial`, async () => {
+  test(`${suffix}: a cut file is an error, unless it is partial`, async () => {
     const random = new Random(suffix.length);
     const plain = LARGE.subarray(0, 300_000);
     const whole = await compress(command, plain);
@@ -140,7 +156,7 @@ for (const [suffix, command] of Object.entries(COMPRESSORS)) {
     }
   });
 
-  Deno.test(`${suffix}: a flipped bit is caught, as far as the format can tell`, async () => {
+  test(`${suffix}: a flipped bit is caught, as far as the format can tell`, async () => {
     const random = new Random(suffix.length);
     const whole = await compress(command, SMALL);
     const places = Array.from({ length: 60 }, () => 6 + random.below(whole.length - 6));
@@ -155,7 +171,7 @@ for (const [suffix, command] of Object.entries(COMPRESSORS)) {
     }
   });
 
-  Deno.test(`${suffix}: two readers take turns, and one that stops closes its file`, async () => {
+  test(`${suffix}: two readers take turns, and one that stops closes its file`, async () => {
     const path = save(await compress(command, LARGE), suffix);
     const openFiles = () => [...Deno.readDirSync("/dev/fd")].length;
     const before = openFiles();
@@ -167,7 +183,7 @@ for (const [suffix, command] of Object.entries(COMPRESSORS)) {
     assert.equal(openFiles(), before);
   });
 
-  Deno.test(`${suffix}: a bomb comes out in pieces`, async () => {
+  test(`${suffix}: a bomb comes out in pieces`, async () => {
     const size = 24 << 20;
     let total = 0;
     for await (
