@@ -88,3 +88,29 @@ export interface Column extends Storage {
    */
   readonly missingValue: Uint8Array | undefined;
 }
+
+/** Names a table. */
+export interface TableName {
+  readonly oid: number;
+  readonly schema: Uint8Array;
+  readonly name: Uint8Array;
+}
+
+export interface TableShape extends TableName {
+  /** `relkind`: `r` for a table, `m` a materialized view, `p` a partitioned table, `t` TOAST. */
+  readonly kind: string;
+  readonly columns: readonly Column[];
+  readonly replicaIdentity: "default" | "nothing" | "full" | "index";
+  /** The columns of the replica identity's index, by position in `columns`. Empty without one. */
+  readonly identityColumns: readonly number[];
+  /** The primary key's columns, by position in `columns`. */
+  readonly primaryKey: readonly number[];
+  /** The OID of its TOAST table, or 0. */
+  readonly toast: number;
+  /** For a partition, its parent, and so on up to the root. */
+  readonly ancestors: readonly TableName[];
+  /** For the transient heap of a rewrite, the table whose rows it is taking. */
+  readonly rewriteOf: TableShape | undefined;
+  /** The id of the database's encoding. */
+  readonly encoding: number;
+}

@@ -1,0 +1,143 @@
+import type { Boundary } from "../src/filter/boundaries.ts";
+import type { Counts, Grouping, Report } from "../src/jobs/classify.ts";
+import { formatLsn } from "../src/wal/lsn.ts";
+import { Command, Option } from "./commander.ts";
+import {
+  formatBytes,
+  formatCount,
+  formatShare,
+  formatTable,
+  printable,
+  shareBar,
+} from "./format.ts";
+import { type InputFlags, inputOptions, loadCatalog, withInputOptions } from "./input_options.ts";
+import { chooseDatabase, noSuchDatabase, parseDatabase } from "./database_option.ts";
+import { say } from "./messages.ts";
+import { writeOutput } from "./stdio.ts";
+
+interface Flags extends InputFlags {
+  by: Grouping;
+  boundaries?: boolean;
+  dbname?: string;
+  keepToast?: boolean;
+  json?: boolean;
+}
+
+const EXAMPLES = `
+Examples:
+  walsieve classify /archive
+  walsieve classify $PGDATA/pg_wal --by record --json
+  walsieve classify /archive --catalog shop.snapshot --by relation
+  walsieve classify /archive --catalog shop.snapshot --boundaries`;
+
+/** PostgreSQL counts time from 2000-01-01. */
+const EPOCH_MILLISECONDS = Date.UTC(2000, 0, 1);
+
+export function classifyCommand(): Command {
+  const groupings: Grouping[] = ["class", "rmgr", "record", "relation"];
+  return withInputOptions(new Command("classify"))
+    .summary("count records and bytes, or list schema changes")
+    .description("Counts records and bytes, and says how many of them `filter` would keep.")
+    .addOption(new Option("--by <group>", "what to count by").choices(groupings).default("class"))
+    .option("--boundaries", "list one database's schema changes instead")
+    .option("--dbname <db>", "the database for --boundaries, by name or OID")
+    .option("--keep-toast", "count TOAST as kept (needs --catalog)")
+    .option("--json", "print JSON instead of a table")
+    .addHelpText("after", EXAMPLES)
+    .action(run);
+}
+
+async function run(paths: string[], flags: Flags): Promise<void> {
+  const input = inputOptions(paths, flags);
+  const wanted = parseDatabase(flags.dbname);
+  const catalog = flags.catalog === undefined
+    ? undefined
+    : await loadCatalog(flags.catalog, input, { database: wanted, shapes: false });
+  const database = flags.boundaries ? chooseDatabase(catalog, wanted) : undefined;
+  const { classify } = await import("../src/jobs/classify.ts");
+  // The list is printed as it grows, since it has no bound.
+  let count = 0;
+  const onBoundary = (boundary: Boundary): void => {
+    say("");
+    if (flags.json) {
+      writeOutput(
+        `${count++ ? "," : '{"boundaries":['}\n${JSON.stringify(boundaryJson(boundary))}`,
+      );
+    } // People want the outcome, not each step of a statement.
+    else if (boundary.kind !== "command") writeOutput(boundaryLine(boundary, count++ === 0));
+  };
+  const report = await classify({ ...input, ...flags, catalog, database, onBoundary });
+  say("");
+  if (database === undefined) {
+    return writeOutput(flags.json ? reportJson(report, flags.by) : reportTable(report, flags.by));
+  }
+  if (!report.isFollowing) throw noSuchDatabase(catalog, database);
+  if (flags.json) writeOutput(count ? "\n]}\n" : '{"boundaries":[]}\n');
+  else if (count === 0) say("No schema changes");
+}
+
+function reportJson({ span, total, groups }: Report, by: Grouping): string {
+  const place = span &&
+    { major: span.major, start_lsn: formatLsn(span.startLsn), end_lsn: formatLsn(span.endLsn) };
+  return `${JSON.stringify({ ...place, by, total, groups }, undefined, 2)}\n`;
+}
+
+function reportTable({ total, groups }: Report, by: Grouping): string {
+  const row = (name: string, counts: Counts, bar: string): string[] => [
+    printable(name),
+    formatCount(counts.records),
+    formatCount(counts.kept),
+    formatBytes(counts.image_bytes),
+    formatBytes(counts.bytes),
+    formatShare(counts.bytes, total.bytes),
+    bar,
+  ];
+  return formatTable([
+    [by, "records", "kept", "images", "bytes", "share", ""],
+    ...groups.map((group) => row(group.name, group, shareBar(group.bytes, total.bytes))),
+    row("total", total, ""),
+  ]);
+}
+
+function timeOf({ time }: Boundary): string | undefined {
+  return time === undefined
+    ? undefined
+    : new Date(EPOCH_MILLISECONDS + Number(time / 1000n)).toJSON();
+}
+
+function boundaryJson(boundary: Boundary): unknown {
+  return {
+    kind: boundary.kind,
+    lsn: formatLsn(boundary.lsn),
+    time: timeOf(boundary),
+    drain_xid: boundary.drainXid,
+    members: boundary.members,
+    first_touch: formatLsn(boundary.firstTouch),
+    capture_all: boundary.captureAll,
+    affected: boundary.affected.map(({ oid, name, change, firstTouch, fileCreated }) => ({
+      oid,
+      name,
+      change,
+      first_touch: formatLsn(firstTouch),
+      file_created: fileCreated === undefined ? undefined : formatLsn(fileCreated),
+    })),
+  };
+}
+
+function boundaryLine(boundary: Boundary, isFirst: boolean): string {
+  const line = (lsn: string, time: string, xid: string, kind: string, what: string): string =>
+    `${lsn.padEnd(13)} ${time.padEnd(24)} ${xid.padStart(10)}  ${kind.padEnd(7)}  ${what}\n`;
+  const changes = boundary.affected.map(({ oid, name, change }) =>
+    [change, name ?? `OID ${oid}`].join(" ").trim()
+  );
+  if (boundary.captureAll) changes.push("(may affect any relation)");
+  const what = printable(changes.join(", ")) || "(no relation)";
+  return (isFirst ? line("lsn", "time", "xid", "kind", "relations") : "") +
+    line(
+      formatLsn(boundary.lsn),
+      timeOf(boundary) ?? "",
+      String(boundary.drainXid),
+      boundary.kind,
+      what,
+    );
+}

@@ -1,0 +1,120 @@
+import { filter, type FilterJob, type FilterResult } from "../src/jobs/filter.ts";
+import { formatLsn } from "../src/wal/lsn.ts";
+import { Command } from "./commander.ts";
+import { formatBytes, formatShare, plural } from "./format.ts";
+import { type InputFlags, inputOptions, loadCatalog, withInputOptions } from "./input_options.ts";
+import { say, usageError } from "./messages.ts";
+import { cleanUpOnSignal } from "./signals.ts";
+import { writeOutput } from "./stdio.ts";
+
+interface Flags extends InputFlags {
+  outDir?: string;
+  manifest?: string | false;
+  state?: string;
+  keepToast?: boolean;
+  force?: boolean;
+  quiet?: boolean;
+}
+
+const EXAMPLES = `
+Examples:
+  walsieve filter /archive --out-dir /filtered
+  walsieve filter --in seg.wal --out-dir filtered --manifest seg.json
+  walsieve filter < 000000010000000000000003 > filtered.wal
+  walsieve filter /archive --catalog /backup --keep-toast --out-dir /filtered
+
+As an archive_command:
+  walsieve filter %p --out-dir /filtered --state /var/lib/walsieve --quiet`;
+
+/** With this many, reading them is most of the work. */
+const MANY_SIBLINGS = 64;
+
+export function filterCommand(): Command {
+  return withInputOptions(new Command("filter"))
+    .summary("turn the records of user relations into NOOPs")
+    .description(
+      "Turns the records of user relations into NOOPs of the same length, so that a standby replays only the catalogs.",
+    )
+    .option("--out-dir <dir>", "write segments and manifests here instead of to stdout")
+    .option("--manifest <path>", "write the manifest of a single segment here")
+    .option("--no-manifest", "write no manifests")
+    .option("--state <dir>", "carry on from call to call, one segment at a time")
+    .option("--keep-toast", "keep TOAST tables and their indexes too (needs --catalog)")
+    .option("--force", "replace files in --out-dir that have other content")
+    .option("-q, --quiet", "print no summary")
+    .addHelpText("after", EXAMPLES)
+    .action(run);
+}
+
+async function run(paths: string[], flags: Flags): Promise<void> {
+  const { outDir, state: stateDir, catalog } = flags;
+  if (outDir === undefined && Deno.stdout.isTerminal()) {
+    throw usageError(
+      "WAL is binary, and standard output is a terminal",
+      "Pass --out-dir, or redirect the output",
+    );
+  }
+  const input = inputOptions(paths, flags);
+  const job: FilterJob = {
+    ...input,
+    outDir,
+    write: writeOutput,
+    manifest: flags.manifest ?? true,
+    force: flags.force,
+    keepToast: flags.keepToast,
+    loadCatalog: catalog === undefined
+      ? undefined
+      : () => loadCatalog(catalog, input, { shapes: false }),
+  };
+  if (outDir !== undefined) cleanUpOnSignal();
+  let result: FilterResult;
+  if (stateDir === undefined) result = await filter(job);
+  else if (outDir === undefined || typeof job.manifest === "string") {
+    throw usageError(
+      "With --state a call can give no segment or several, so it needs --out-dir and takes no --manifest",
+      "Pass --out-dir, where each segment gets a manifest beside it",
+    );
+  } else {
+    const { filterWithState } = await import("../src/jobs/filter_state.ts");
+    result = await filterWithState({ ...job, outDir, stateDir });
+  }
+  say(flags.quiet ? "" : summary(result, outDir));
+}
+
+function summary(result: FilterResult, outDir: string | undefined): string {
+  const { stats, span, held, segmentCount, copiedCount, siblingCount } = result;
+  const lines = [];
+  if (span && stats.records > 0) {
+    const bytes = stats.kept_bytes + stats.dropped_bytes;
+    const part = (count: number, size: number): string =>
+      `${plural(count, "record")}, ${formatBytes(size)} (${formatShare(size, bytes)})`;
+    lines.push(
+      `Filtered PostgreSQL ${span.major} WAL from ${formatLsn(span.startLsn)} to ${
+        formatLsn(span.endLsn)
+      }`,
+      `  kept     ${part(stats.kept, stats.kept_bytes)}`,
+      `  dropped  ${part(stats.dropped, stats.dropped_bytes)}`,
+    );
+    if (stats.guessed > 0) {
+      lines.push(`  guessed  ${plural(stats.guessed, "record")} of those kept`);
+    }
+    if (!result.hasCatalog) {
+      lines.push(
+        "  Without --catalog, catalogs are taken not to have been rewritten before this WAL.",
+      );
+    }
+  }
+  if (outDir !== undefined) {
+    const copies = copiedCount > 0 ? ` and ${plural(copiedCount, "other file")}` : "";
+    lines.push(`Wrote ${plural(segmentCount, "segment")}${copies} to ${outDir}`);
+  }
+  if (held) lines.push(`Holding back ${held} until its last record is whole`);
+  if (siblingCount >= MANY_SIBLINGS) {
+    lines.push(
+      `Read ${
+        plural(siblingCount, "earlier segment")
+      } to track the catalogs; --state would spare that`,
+    );
+  }
+  return lines.join("\n");
+}

@@ -1,0 +1,59 @@
+// The options of every command that reads WAL.
+
+import type { Mirror } from "../src/catalog/mirror.ts";
+import type { InputOptions } from "../src/jobs/filter.ts";
+import { type Command, InvalidArgumentError } from "./commander.ts";
+import { showProgress, usageError, warn } from "./messages.ts";
+
+export interface InputFlags {
+  in?: string[];
+  catalog?: string;
+  timeline?: number;
+  partial?: boolean;
+  siblings: boolean;
+}
+
+export function withInputOptions(command: Command): Command {
+  return command
+    .argument("[input...]", "segments or folders of them, plain or compressed; - or none is stdin")
+    .option(
+      "--in <path>",
+      "an input, named as an option",
+      (path, paths: string[] = []) => [...paths, path],
+    )
+    .option(
+      "--catalog <path>",
+      "a snapshot, plain base backup or stopped data directory of the source",
+    )
+    .option("--timeline <n>", "follow this timeline's history instead of the newest", parseCount)
+    .option("--partial", "accept input that stops in the middle of a segment")
+    .option("--no-siblings", "do not read the segments that lie beside the named files");
+}
+
+export function parseCount(text: string): number {
+  if (!/^[1-9]\d{0,9}$/.test(text)) {
+    throw new InvalidArgumentError("Expected a whole number from 1 up.");
+  }
+  return Number(text);
+}
+
+export function inputOptions(paths: readonly string[], flags: InputFlags): InputOptions {
+  const inputs = [...flags.in ?? [], ...paths];
+  if (inputs.every((path) => path === "-") && Deno.stdin.isTerminal()) {
+    throw usageError(
+      "There is no input: standard input is a terminal",
+      "Name segments or a folder, or pipe WAL in",
+    );
+  }
+  const { timeline, partial, siblings } = flags;
+  return { inputs, timeline, partial, siblings, onWarning: warn, onProgress: showProgress };
+}
+
+export async function loadCatalog(
+  path: string,
+  { inputs }: InputOptions,
+  options: { database?: string | number; shapes: boolean },
+): Promise<Mirror> {
+  const { openMirror } = await import("../src/seed/open_catalog.ts");
+  return await openMirror(path, { ...options, walPaths: inputs });
+}

@@ -1,0 +1,34 @@
+// The `walsieve` command. Each subcommand declares its options in a file of its own, and loads the
+// code that does its work only when it runs.
+
+import manifest from "../deno.json" with { type: "json" };
+import { classifyCommand } from "./classify.ts";
+import { Command, CommanderError } from "./commander.ts";
+import { filterCommand } from "./filter.ts";
+import { reportError } from "./messages.ts";
+import { snapshotCommand } from "./snapshot.ts";
+
+const EXAMPLES = `
+Examples:
+  walsieve filter /archive --out-dir /filtered   keep only what a catalog standby needs
+  walsieve classify /archive --by record         see what the WAL is made of
+  walsieve snapshot --source dbname=shop --out shop.snapshot
+
+Data goes to standard output and messages to standard error. The exit status is 0
+for success, 1 for a fault and 2 for a mistake in usage.`;
+
+const program = new Command("walsieve")
+  .description("Reads PostgreSQL's physical WAL (15 to 18).")
+  .version(manifest.version)
+  .showHelpAfterError("(add --help for usage)")
+  .addHelpText("after", EXAMPLES)
+  .exitOverride();
+for (const command of [filterCommand(), classifyCommand(), snapshotCommand()]) {
+  program.addCommand(command.copyInheritedSettings(program));
+}
+
+try {
+  await program.parseAsync(Deno.args, { from: "user" });
+} catch (error) {
+  Deno.exit(error instanceof CommanderError ? error.exitCode && 2 : reportError(error));
+}

@@ -1,0 +1,32 @@
+/**
+ * Reads PostgreSQL's physical WAL (15 to 18), and sieves it so that an unmodified standby replays
+ * only the catalogs. The streams need no permissions.
+ *
+ * @example Filter standard input to standard output
+ * ```ts ignore
+ * import { FilterStream } from "@walsieve/walsieve";
+ *
+ * await Deno.stdin.readable.pipeThrough(new FilterStream()).pipeTo(Deno.stdout.writable);
+ * ```
+ *
+ * @module
+ */
+
+export type { Catalog } from "./src/catalog/catalog.ts";
+export type { Column, DataType, TableName, TableShape } from "./src/catalog/shape.ts";
+export { type ErrorCode, type Position, WalsieveError, type Warning } from "./src/errors.ts";
+export type { AffectedRelation, Boundary } from "./src/filter/boundaries.ts";
+export {
+  type ClassifyOptions,
+  ClassifyStream,
+  type FilterOptions,
+  FilterStream,
+  RewriteStream,
+} from "./src/filter/streams.ts";
+export { type ClassifiedBatch, Note, RecordClass, Route } from "./src/filter/verdicts.ts";
+export { type CatalogOptions, openCatalog } from "./src/seed/open_catalog.ts";
+export type { WalBatch } from "./src/wal/batch.ts";
+export { formatLsn, type Lsn } from "./src/wal/lsn.ts";
+export type { ClusterInfo } from "./src/wal/page.ts";
+export { WalkStream } from "./src/wal/walk_stream.ts";
+export type { WalkOptions } from "./src/wal/walker.ts";

@@ -1,0 +1,126 @@
+// Every file that walsieve stores is written here: to a temporary name, then fsync, rename, fsync.
+// A reader therefore finds the whole file or none, whenever the process or the machine stops.
+
+import { ioError } from "./io_error.ts";
+import { exists, folderOf } from "./listing.ts";
+
+/** What to remove if a signal ends the process. */
+const unfinished = new Set<{ discard(): void }>();
+
+export class PendingFile {
+  readonly temporaryPath: string;
+  readonly #folder: string;
+  #file: Deno.FsFile | undefined;
+
+  /** WAL and catalogs are private, as they are in PostgreSQL, unless `mode` says otherwise. */
+  constructor(folder: string, mode = 0o600) {
+    this.#folder = folder;
+    this.temporaryPath = `${folder}/.walsieve-${crypto.randomUUID()}.tmp`;
+    this.#file = this.#attempt(() =>
+      Deno.openSync(this.temporaryPath, { write: true, createNew: true, mode })
+    );
+    unfinished.add(this);
+  }
+
+  write(bytes: Uint8Array): void {
+    for (let at = 0; at < bytes.length;) {
+      at += this.#attempt(() => this.#file!.writeSync(bytes.subarray(at)));
+    }
+  }
+
+  /** Extends the file with zeros. */
+  padTo(size: number): void {
+    this.#attempt(() => this.#file!.truncateSync(size));
+  }
+
+  /** Gives the file its name, in the same folder, replacing any file of that name. */
+  async publish(path: string): Promise<void> {
+    try {
+      await this.#file!.sync();
+      this.#close();
+      await Deno.rename(this.temporaryPath, path);
+      unfinished.delete(this);
+      await syncFolder(this.#folder);
+    } catch (error) {
+      this.discard();
+      throw ioError(error, "write", path);
+    }
+  }
+
+  /** Removes the file unless it was published. */
+  discard(): void {
+    if (!unfinished.delete(this)) return;
+    try {
+      this.#close();
+      Deno.removeSync(this.temporaryPath);
+    } catch {
+      // The fault that led here matters more, and nothing reads a temporary file.
+    }
+  }
+
+  #close(): void {
+    this.#file?.close();
+    this.#file = undefined;
+  }
+
+  #attempt<Result>(action: () => Result): Result {
+    try {
+      return action();
+    } catch (error) {
+      throw ioError(error, "write to", this.#folder);
+    }
+  }
+}
+
+/** For a process that is about to exit on a signal. */
+export function discardUnfinishedFiles(): void {
+  for (const file of unfinished) file.discard();
+}
+
+/** Registers a scratch folder with {@link discardUnfinishedFiles}, and returns what removes it now. */
+export function removeOnExit(folder: string): () => void {
+  const entry = {
+    discard(): void {
+      if (unfinished.delete(entry)) Deno.removeSync(folder, { recursive: true });
+    },
+  };
+  unfinished.add(entry);
+  return entry.discard;
+}
+
+export async function publishFile(
+  path: string,
+  chunks: Iterable<Uint8Array> | AsyncIterable<Uint8Array>,
+  mode?: number,
+): Promise<void> {
+  const file = new PendingFile(folderOf(path), mode);
+  try {
+    for await (const chunk of chunks) file.write(chunk);
+    await file.publish(path);
+  } finally {
+    file.discard();
+  }
+}
+
+/** Makes a folder and its parents, durably. */
+export async function makeFolder(path: string, mode?: number): Promise<void> {
+  try {
+    const missing = [];
+    for (let folder = path.replace(/(.)\/+$/, "$1"); !exists(folder); folder = folderOf(folder)) {
+      missing.push(folder);
+    }
+    await Deno.mkdir(path, { recursive: true, mode });
+    for (const folder of missing) await syncFolder(folderOf(folder));
+  } catch (error) {
+    throw ioError(error, "create the folder", path);
+  }
+}
+
+async function syncFolder(path: string): Promise<void> {
+  const folder = await Deno.open(path);
+  try {
+    await folder.sync();
+  } finally {
+    folder.close();
+  }
+}

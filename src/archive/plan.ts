@@ -1,0 +1,285 @@
+// Turns the paths that a user names into one run of segments, in order, on one line of history.
+
+import { WalsieveError, type WarningHandler } from "../errors.ts";
+import type { Lsn } from "../wal/lsn.ts";
+import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
+import { hex8, parseSegmentName } from "../wal/segment_name.ts";
+import { type ArchiveFile, archiveFolderOf, listFolder, recognizeFile, statOf } from "./listing.ts";
+import { readInput } from "./read_input.ts";
+import { isUnwritten, misnamed, peekHeader, type SegmentFile } from "./segment_file.ts";
+import { readHistory, type Stretch, timelineOfSegment } from "./timelines.ts";
+
+export interface PlanOptions {
+  /** Read the segments that lie beside the named files, for the records and catalogs they share. */
+  siblings?: boolean;
+  /** Follow this timeline's history instead of the newest. */
+  timeline?: number;
+  /** Siblings that end before this are of no use. */
+  neededFrom?: Lsn;
+  onWarning?: WarningHandler;
+}
+
+/** Standard input, or a pipe with a name. It cannot be looked at before it is read. */
+export interface StreamPlan {
+  readonly stream: string;
+}
+
+export interface FilePlan {
+  readonly stream?: undefined;
+  /** Undefined only if there are no segments. */
+  readonly cluster: ClusterInfo | undefined;
+  /** The segments asked for. Gaps between them are found as they are read. */
+  readonly files: readonly SegmentFile[];
+  /** Siblings that lead up to the first file with no gap, and siblings after the last. */
+  readonly before: readonly SegmentFile[];
+  readonly after: readonly SegmentFile[];
+  /** History files, and backup labels if nothing else was named. */
+  readonly extras: readonly ArchiveFile[];
+}
+
+export type RunPlan = StreamPlan | FilePlan;
+
+/** Where two inputs have the same segment, the first wins. */
+export async function planRun(
+  inputs: readonly string[],
+  options: PlanOptions = {},
+): Promise<RunPlan> {
+  const stream = inputs.length === 0 ? "-" : inputs.find((path) => path === "-" || isPipe(path));
+  if (stream !== undefined && inputs.length <= 1) return { stream };
+  if (stream !== undefined) {
+    throw new WalsieveError(
+      "USAGE",
+      "A pipe cannot be read along with other inputs",
+      "Give it alone",
+    );
+  }
+  const folders = inputs.filter((path) => statOf(path).isDirectory);
+  const given = inputs.flatMap((path) =>
+    folders.includes(path) ? filesOfFolder(path, options) : [recognizeFile(path)]
+  );
+  const segments = given.filter(({ kind }) => kind === "segment" || kind === "unknown");
+  const histories = given.filter(({ kind }) => kind === "history");
+  if (segments.length === 0) {
+    const extras = given.filter(({ kind }) => kind === "history" || kind === "backupLabel");
+    if (folders.length > 0 || extras.length === 0) throw noSegments(inputs);
+    return { cluster: undefined, files: [], before: [], after: [], extras };
+  }
+  const cluster = await clusterOf(segments);
+  const located = [];
+  for (const file of segments) located.push(await locate(file, cluster));
+  const nearby = folders.length > 0 ? [] : nearbyFiles(segments);
+  const line = new LineOfHistory(cluster, [...histories, ...nearby], options.onWarning);
+  const files = await line.follow(located, options.timeline, true);
+  if (files.length === 0) throw noSegments(inputs);
+  const header = await peekHeader(files[0]);
+  if (header?.address !== files[0].lsn) throw misnamed(files[0], header);
+  await dropUnwritten(files, cluster, options.onWarning);
+  const siblings = options.siblings ? await line.siblingsOf(files, nearby) : [];
+  const before = await leadingUpTo(files[0].lsn, siblings, cluster, options.neededFrom ?? 0n);
+  const after = siblings.filter(({ lsn }) => lsn > files.at(-1)!.lsn);
+  const extras = [...histories, ...line.historyFiles(files)]
+    .filter((file, index, all) => all.findIndex(({ name }) => name === file.name) === index);
+  return { cluster, files, before, after, extras };
+}
+
+class LineOfHistory {
+  constructor(
+    readonly cluster: ClusterInfo,
+    readonly known: readonly ArchiveFile[],
+    readonly onWarning: WarningHandler | undefined,
+  ) {}
+
+  /** One file for each segment on the way to a timeline, which defaults to the newest. */
+  async follow(
+    files: readonly SegmentFile[],
+    wanted?: number,
+    reports = false,
+  ): Promise<SegmentFile[]> {
+    const timeline = wanted ?? files.reduce((newest, file) => Math.max(newest, file.timeline), 0);
+    const isSingle = files.every((file) => file.timeline === timeline);
+    const stretches = isSingle
+      ? [{ timeline, fromLsn: 0n }]
+      : await this.#stretches(files, timeline);
+    const size = BigInt(this.cluster.segmentBytes);
+    const chosen = new Map<Lsn, SegmentFile>();
+    let abandoned = 0;
+    for (const file of files) {
+      const other = chosen.get(file.lsn);
+      if (timelineOfSegment(stretches, file.lsn + size) !== file.timeline) abandoned++;
+      else chosen.set(file.lsn, other ? await this.#better(other, file, reports) : file);
+    }
+    if (abandoned > 0 && reports) {
+      this.onWarning?.({
+        code: "TIMELINE_SKIPPED",
+        message: `Following timeline ${timeline}; left out ${abandoned} of the segment files, ` +
+          "as they are on other timelines. --timeline picks another",
+      });
+    }
+    return [...chosen.values()].sort((a, b) => Number(a.lsn - b.lsn));
+  }
+
+  /** The segments near `files` that are on the newest line of history that has them all. */
+  async siblingsOf(
+    files: readonly SegmentFile[],
+    nearby: readonly ArchiveFile[],
+  ): Promise<SegmentFile[]> {
+    const { segmentBytes } = this.cluster;
+    const all = [
+      ...files,
+      ...nearby.filter(({ kind }) => kind === "segment")
+        .map((file) => ({ ...file, ...parseSegmentName(file.name, segmentBytes) })),
+    ];
+    const newest = await this.follow(all);
+    const isOnNewest = files.every((file) =>
+      newest.some(({ lsn, timeline }) => lsn === file.lsn && timeline === file.timeline)
+    );
+    return isOnNewest ? newest : await this.follow(all, files.at(-1)!.timeline);
+  }
+
+  /** The history files that a standby needs to follow these segments. */
+  historyFiles(files: readonly SegmentFile[]): ArchiveFile[] {
+    return [...new Set(files.map(({ timeline }) => timeline))].flatMap((t) =>
+      this.#history(t) ?? []
+    );
+  }
+
+  #history(timeline: number): ArchiveFile | undefined {
+    return this.known.find(({ kind, name }) =>
+      kind === "history" && name.startsWith(hex8(timeline))
+    );
+  }
+
+  async #stretches(files: readonly SegmentFile[], timeline: number): Promise<Stretch[]> {
+    const history = this.#history(timeline);
+    if (history) return await readHistory(history.path, timeline);
+    // With no history file, each timeline starts at its first segment. The walker checks the joins.
+    const starts = new Map<number, Lsn>();
+    for (const file of files) {
+      if (file.timeline <= timeline && file.lsn <= (starts.get(file.timeline) ?? file.lsn)) {
+        starts.set(file.timeline, file.lsn);
+      }
+    }
+    return Array.from(starts, ([timeline, fromLsn]) => ({ timeline, fromLsn }))
+      .sort((a, b) => a.timeline - b.timeline);
+  }
+
+  /** Chooses between two files of one segment. */
+  async #better(first: SegmentFile, second: SegmentFile, isChecked: boolean): Promise<SegmentFile> {
+    if (first.isPartial !== second.isPartial) return first.isPartial ? second : first;
+    if (!isChecked) return first;
+    if (first.checksum && second.checksum && first.checksum !== second.checksum) {
+      throw new WalsieveError(
+        "ARCHIVE_CONFLICT",
+        `Expected one version of segment ${first.name}, found also ${first.path}`,
+        "Remove the one that is not from this cluster's history",
+        { file: second.path },
+      );
+    }
+    // A compressed copy beside the plain file may still be being written.
+    if (second.path.endsWith(second.name) && first.path.startsWith(second.path)) return second;
+    if (second.path.startsWith(first.path)) return first;
+    const header = await peekHeader(second);
+    if (header) requireSameCluster(this.cluster, header.cluster, first.path, { file: second.path });
+    return first;
+  }
+}
+
+function isPipe(path: string): boolean {
+  const { isFile, isDirectory } = statOf(path);
+  return !isFile && !isDirectory;
+}
+
+/** In a folder only names that PostgreSQL gives count, but a near miss is worth a word. */
+function filesOfFolder(folder: string, { onWarning }: PlanOptions): ArchiveFile[] {
+  const files = listFolder(folder);
+  const doubtful = files.filter(({ kind, name }) =>
+    kind === "unknown" && /^[0-9A-F]{24}/.test(name)
+  );
+  if (doubtful.length > 0) {
+    onWarning?.({
+      code: "FILE_SKIPPED",
+      message: `Left out ${doubtful.length} of the files, such as ${doubtful[0].path}: ` +
+        "their names start like a segment's but have an unknown suffix",
+    });
+  }
+  return files.filter(({ kind }) => kind === "segment" || kind === "history");
+}
+
+function nearbyFiles(files: readonly ArchiveFile[]): ArchiveFile[] {
+  return [...new Set(files.map(({ path }) => archiveFolderOf(path)))].flatMap((folder) => {
+    try {
+      return listFolder(folder);
+    } catch (error) {
+      // A file can be readable in a folder that is not.
+      if (error instanceof WalsieveError) return [];
+      throw error;
+    }
+  });
+}
+
+/** Names give LSNs only with the segment size, which the oldest file's header has. */
+async function clusterOf(files: readonly ArchiveFile[]): Promise<ClusterInfo> {
+  const oldest = files.reduce((a, b) => b.name < a.name ? b : a);
+  const header = await peekHeader(oldest);
+  if (header) return header.cluster;
+  throw new WalsieveError(
+    "WAL_NOT_WAL",
+    "This is not WAL: expected the header of a segment, found zeros",
+    "If it is from pg_wal, the server has not written it yet. Otherwise fetch the segment again",
+    { file: oldest.path, offset: 0 },
+  );
+}
+
+async function locate(file: ArchiveFile, { segmentBytes }: ClusterInfo): Promise<SegmentFile> {
+  if (file.kind === "segment") return { ...file, ...parseSegmentName(file.name, segmentBytes) };
+  const { timeline, address } = (await peekHeader(file))!;
+  let size = 0;
+  for await (const chunk of readInput(file.path, { partial: true })) {
+    if ((size += chunk.length) > segmentBytes) break;
+  }
+  return { ...file, timeline, lsn: address, isSingle: size <= segmentBytes };
+}
+
+async function dropUnwritten(
+  files: SegmentFile[],
+  cluster: ClusterInfo,
+  onWarning: WarningHandler | undefined,
+): Promise<void> {
+  const count = files.length;
+  let first: SegmentFile | undefined;
+  while (files.length > 1 && await isUnwritten(files.at(-1)!, cluster)) first = files.pop();
+  if (!first) return;
+  onWarning?.({
+    code: "SEGMENT_UNWRITTEN",
+    message: `Left out ${count - files.length} of the files, from ${first.path} on: ` +
+      "they are blank or recycled, as pg_wal's last files are",
+  });
+}
+
+async function leadingUpTo(
+  start: Lsn,
+  siblings: readonly SegmentFile[],
+  cluster: ClusterInfo,
+  neededFrom: Lsn,
+): Promise<SegmentFile[]> {
+  const byLsn = new Map(siblings.map((file) => [file.lsn, file]));
+  const size = BigInt(cluster.segmentBytes);
+  const found = [];
+  // A catalog from after the start is no short cut: the WAL before it is all there is to go by.
+  const oldest = neededFrom > start ? 0n : neededFrom;
+  for (let lsn = start - size; lsn + size > oldest; lsn -= size) {
+    const file = byLsn.get(lsn);
+    const header = file && !file.isPartial ? await peekHeader(file) : undefined;
+    if (!file || header?.address !== lsn || header.cluster.systemId !== cluster.systemId) break;
+    found.push(file);
+  }
+  return found.reverse();
+}
+
+function noSegments(inputs: readonly string[]): WalsieveError {
+  return new WalsieveError(
+    "ARCHIVE_EMPTY",
+    `Expected WAL segments in ${inputs.join(", ")}, found none`,
+    "Name an archive or a pg_wal folder, or the files themselves if they have other names",
+  );
+}

@@ -1,0 +1,84 @@
+// What a file's name and first pages say of the segment in it.
+
+import { WalsieveError } from "../errors.ts";
+import { viewOf } from "../wal/bytes.ts";
+import { formatLsn, type Lsn } from "../wal/lsn.ts";
+import {
+  type ClusterInfo,
+  PAGE_BYTES,
+  readPageHeader,
+  readSegmentHeader,
+  requireSameCluster,
+  type SegmentHeader,
+  SHORT_HEADER_BYTES,
+} from "../wal/page.ts";
+import { segmentName } from "../wal/segment_name.ts";
+import type { ArchiveFile } from "./listing.ts";
+import { readStart } from "./read_start.ts";
+
+export interface SegmentFile extends ArchiveFile {
+  readonly timeline: number;
+  readonly lsn: Lsn;
+  /** For a file of unknown name, whether it holds just one segment. It may hold many. */
+  readonly isSingle?: boolean;
+}
+
+/** Reads a file's segment header. Undefined means that nothing has been written to the file yet. */
+export async function peekHeader(file: ArchiveFile): Promise<SegmentHeader | undefined> {
+  return headerIn(file, await peek(file));
+}
+
+/**
+ * Whether a file holds nothing of the segment that it is named for. pg_wal has such files after its
+ * last segment: new ones, and old ones that were renamed to be written over.
+ */
+export async function isUnwritten(file: SegmentFile, cluster: ClusterInfo): Promise<boolean> {
+  let start: Uint8Array;
+  let header: SegmentHeader | undefined;
+  try {
+    header = headerIn(file, start = await peek(file));
+    if (header) requireSameCluster(cluster, header.cluster, "", {});
+  } catch (error) {
+    // Reading the file reports what is wrong with it, once the segments before it are done.
+    if (error instanceof WalsieveError) return false;
+    throw error;
+  }
+  // One damaged header must not pass for a recycled file, so the second page has a say too.
+  const second = start.length >= PAGE_BYTES + SHORT_HEADER_BYTES
+    ? readPageHeader(viewOf(start.subarray(PAGE_BYTES))).address
+    : undefined;
+  return header?.address !== file.lsn && second !== file.lsn + BigInt(PAGE_BYTES) &&
+    (!header || header.address < file.lsn || header.timeline < file.timeline);
+}
+
+/** The error for a file whose header is not that of the segment that it is named for. */
+export function misnamed(file: SegmentFile, header: SegmentHeader | undefined): WalsieveError {
+  const found = header
+    ? `segment ${segmentName(header.timeline, header.address, header.cluster.segmentBytes)}`
+    : "zeros";
+  return new WalsieveError(
+    header ? "WAL_OUT_OF_ORDER" : "WAL_NOT_WAL",
+    `Expected the WAL at ${formatLsn(file.lsn)}, as the file's name says, found ${found}`,
+    "If it is from pg_wal, the server has not written it yet. Otherwise fetch the segment again",
+    { file: file.path, offset: 0, lsn: file.lsn },
+  );
+}
+
+function peek({ path, isPartial }: ArchiveFile): Promise<Uint8Array> {
+  return readStart(path, PAGE_BYTES + SHORT_HEADER_BYTES, isPartial);
+}
+
+function headerIn(file: ArchiveFile, start: Uint8Array): SegmentHeader | undefined {
+  const isBlank = start.subarray(0, PAGE_BYTES).every((byte) => byte === 0);
+  if (isBlank && file.kind === "segment" && (start.length >= PAGE_BYTES || file.isPartial)) {
+    return undefined;
+  }
+  try {
+    return readSegmentHeader(start);
+  } catch (error) {
+    if (error instanceof WalsieveError) {
+      Object.assign(error.position, { file: file.path, offset: 0 });
+    }
+    throw error;
+  }
+}

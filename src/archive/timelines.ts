@@ -1,0 +1,65 @@
+// Picks one line of history out of an archive's timelines.
+
+import { WalsieveError } from "../errors.ts";
+import { type Lsn, parseLsn } from "../wal/lsn.ts";
+import { readStart } from "./read_start.ts";
+
+/** A timeline on the way to another, and where it takes over from the one before. */
+export interface Stretch {
+  readonly timeline: number;
+  readonly fromLsn: Lsn;
+}
+
+/** Room for some ten thousand promotions. */
+export const MAX_HISTORY_BYTES = 1 << 20;
+
+export async function readHistoryFile(path: string): Promise<Uint8Array> {
+  const bytes = await readStart(path, MAX_HISTORY_BYTES + 1);
+  if (bytes.length > MAX_HISTORY_BYTES) {
+    throw badHistory(path, `at most ${MAX_HISTORY_BYTES} bytes`, "more");
+  }
+  return bytes;
+}
+
+/** The stretches that lead to `timeline`, oldest first, from its history file. */
+export async function readHistory(path: string, timeline: number): Promise<Stretch[]> {
+  const stretches: Stretch[] = [];
+  let fromLsn = 0n;
+  const lines = new TextDecoder().decode(await readHistoryFile(path)).split(/\r\n?|\n/);
+  for (const [index, line] of lines.entries()) {
+    const [first, second = ""] = line.trim().split(/\s+/);
+    if (first === "" || first.startsWith("#")) continue;
+    const parent = /^\d+$/.test(first) ? Number(first) : NaN;
+    const switchLsn = parseLsn(second);
+    if (
+      switchLsn === undefined || !(parent > (stretches.at(-1)?.timeline ?? 0) && parent < timeline)
+    ) {
+      const expected = `a rising timeline below ${timeline} and an LSN on line ${index + 1}`;
+      throw badHistory(path, expected, JSON.stringify(line.slice(0, 80)));
+    }
+    stretches.push({ timeline: parent, fromLsn });
+    fromLsn = switchLsn;
+  }
+  if (stretches.length === 0) throw badHistory(path, "a line for each parent timeline", "none");
+  return [...stretches, { timeline, fromLsn }];
+}
+
+/**
+ * The timeline whose file holds the segment that ends at `segmentEnd`. A new timeline's first file
+ * repeats the old one's bytes up to the fork, so it serves for the whole segment.
+ */
+export function timelineOfSegment(
+  stretches: readonly Stretch[],
+  segmentEnd: Lsn,
+): number | undefined {
+  return stretches.findLast(({ fromLsn }) => fromLsn < segmentEnd)?.timeline;
+}
+
+function badHistory(file: string, expected: string, found: string): WalsieveError {
+  return new WalsieveError(
+    "ARCHIVE_BAD_HISTORY",
+    `Invalid timeline history: expected ${expected}, found ${found}`,
+    "Copy the history file again from the server's pg_wal",
+    { file },
+  );
+}

@@ -1,0 +1,190 @@
+// Decides what a relation file holds, at the first record for one of its pages. That is the last
+// moment: a standby that has missed one page of a file cannot replay the rest.
+//
+// Nearly always a pg_class row or the relation map names the file by then, if only in an open
+// transaction. Three statements write pages first, and are told apart by what else the WAL shows:
+//
+//   CREATE DATABASE ... wal_log   copies its template under the template's file numbers
+//   SET TABLESPACE                starts with block 0, as an image with no hole
+//   REINDEX of a mapped catalog   holds a lock on a catalog, and is named only by the later map
+
+import { type BlockReference, ImageFlag, type RecordReader } from "../wal/record.ts";
+import { xidPrecedes } from "../wal/xact.ts";
+import { type ClassRow, displayName, oidAt } from "./rows.ts";
+import type { Certainty, FileKind, RelationFile } from "./storage.ts";
+import {
+  CatalogOid,
+  FIRST_USER_OID,
+  GLOBAL_TABLESPACE,
+  TOAST_NAMESPACE,
+} from "./system_catalogs.ts";
+import { CatalogView, EVERYONE, type MirrorState } from "./view.ts";
+
+export interface Verdict {
+  readonly kind: FileKind;
+  readonly certainty: Certainty;
+  /** Which catalog the file is, or will be once a rewrite ends. */
+  readonly catalogOid?: number;
+  /** For a transient heap, the xid that is rewriting. */
+  readonly rewriter?: number;
+}
+
+/** What an open transaction has done that bears on the files it goes on to write. */
+export interface Activity {
+  /** The databases in which it has locked a catalog exclusively. */
+  catalogLocks: number[];
+  /** Whether its latest exclusive lock is on a catalog. */
+  lastLockIsCatalog: boolean;
+  /** The last table with a TOAST table whose `pg_class` row it wrote, or 0. */
+  lastTable: number;
+  /** The database that it is copying from a template through the WAL, or 0. */
+  newDatabase: number;
+}
+
+const INFERRED_USER: Verdict = { kind: "user", certainty: "inferred" };
+
+export class FileRule {
+  /** By xid. */
+  readonly activity = new Map<number, Activity>();
+  /** Names files that this mirror cannot: a snapshot taken after the WAL being read. */
+  fallback: FileRule | undefined;
+  readonly #state: MirrorState;
+  readonly #isComplete: boolean;
+
+  constructor(state: MirrorState, isComplete: boolean) {
+    this.#state = state;
+    this.#isComplete = isComplete;
+  }
+
+  noteLock(xid: number, database: number, relation: number, isReminder: boolean): void {
+    const isCatalog = relation < FIRST_USER_OID;
+    const activity = isCatalog ? this.#activityOf(xid) : this.activity.get(xid);
+    if (!activity) return;
+    if (isCatalog && !activity.catalogLocks.includes(database)) {
+      activity.catalogLocks.push(database);
+    }
+    // A checkpoint logs every held lock again, in no order.
+    if (!isReminder) activity.lastLockIsCatalog = isCatalog;
+  }
+
+  noteClassRow(xid: number, row: ClassRow): void {
+    if (row.toast !== 0) this.#activityOf(xid).lastTable = row.oid;
+  }
+
+  noteNewDatabase(xid: number, database: number): void {
+    this.#activityOf(xid).newDatabase = database;
+  }
+
+  forgetOlderThan(oldestRunning: number): void {
+    for (const xid of this.activity.keys()) {
+      if (xidPrecedes(xid, oldestRunning)) this.activity.delete(xid);
+    }
+  }
+
+  /** What the catalogs say of a file, if they name it. */
+  lookUp(file: RelationFile): Verdict | undefined {
+    const { tablespace, database, number } = file;
+    if (number < FIRST_USER_OID) return { kind: "catalog", certainty: "known", catalogOid: number };
+    if (tablespace !== GLOBAL_TABLESPACE) {
+      return this.#lookUpIn(database, number, tablespace) ?? this.fallback?.lookUp(file);
+    }
+    // A shared catalog's transient row is in whichever database runs the rewrite.
+    for (const other of this.#state.storage.databases) {
+      const verdict = this.#lookUpIn(other, number, tablespace);
+      if (verdict) return { ...verdict, kind: "catalog" };
+    }
+    return { kind: "catalog", certainty: "known" };
+  }
+
+  /** Decides for a file that the catalogs do not name, from its first page record. */
+  infer(file: RelationFile, record: RecordReader, block: BlockReference): Verdict {
+    const activity = this.activity.get(record.xid);
+    if (activity?.newDatabase === file.database) return this.#asInTemplate(file);
+    // It is older than our WAL. It can be a catalog only if that was rewritten earlier still.
+    if (file.createdLsn === undefined) return INFERRED_USER;
+    const isCopy = block.block === 0 && block.imageBytes > 0 &&
+      !(block.imageFlags & ImageFlag.hole);
+    if (isCopy) return this.#asMoved(file, activity);
+    const isCatalogLocked = [...this.activity.values()]
+      .some(({ catalogLocks }) => catalogLocks.includes(file.database));
+    if (!isCatalogLocked) return INFERRED_USER;
+    // Without a snapshot there is a fourth cause, a pg_class update that could not be read, and
+    // the file may be a user's that merely coincides with work on a catalog.
+    const isSure = this.#isComplete || activity?.lastLockIsCatalog;
+    return { kind: "catalog", certainty: isSure ? "inferred" : "guessed" };
+  }
+
+  /** What a `pg_class` row makes of the file that it names. */
+  verdictOf(row: ClassRow, view: CatalogView): Verdict {
+    const certainty = "known";
+    if (row.oid < FIRST_USER_OID) return { kind: "catalog", certainty, catalogOid: row.oid };
+    if (isCatalogRewrite(row)) {
+      return { kind: "catalog", certainty, catalogOid: row.rewriteOf, rewriter: row.xmin };
+    }
+    if (row.namespace !== TOAST_NAMESPACE) return { kind: "user", certainty };
+    // The TOAST index of a transient heap has no relrewrite. Its name is the only link.
+    const owner = Number(/^pg_toast_(\d+)/.exec(displayName(row.name))?.[1]);
+    const table = owner >= FIRST_USER_OID ? view.relation(owner) : undefined;
+    if (owner < FIRST_USER_OID || (table && isCatalogRewrite(table))) {
+      return { kind: "catalog", certainty };
+    }
+    return { kind: row.kind === "i" ? "toastIndex" : "toastHeap", certainty };
+  }
+
+  #lookUpIn(database: number, number: number, tablespace?: number): Verdict | undefined {
+    const view = new CatalogView(this.#state, database, EVERYONE);
+    const { home } = view;
+    if (home?.map && (tablespace ?? home.tablespace) === home.tablespace) {
+      for (const [catalogOid, mapped] of home.map) {
+        if (mapped === number) return { kind: "catalog", certainty: "known", catalogOid };
+      }
+    }
+    // Others go on using a file whose row an open transaction has deleted or changed.
+    const row = view.relationInFile(number, tablespace) ??
+      new CatalogView(this.#state, database).relationInFile(number, tablespace);
+    return row && this.verdictOf(row, view);
+  }
+
+  /** The WAL does not name the template, but file numbers are unique until OIDs wrap round. */
+  #asInTemplate({ database, number }: RelationFile): Verdict {
+    const { storage } = this.#state;
+    const verdicts: Verdict[] = [];
+    for (const other of storage.databases) {
+      if (other === database) continue;
+      const named = this.#lookUpIn(other, number);
+      if (named) verdicts.push(named);
+      const seen = storage.directories(other).flatMap(({ files }) => files.get(number) ?? []);
+      for (const { kind, certainty } of seen) {
+        if (!named && kind && certainty !== "guessed") verdicts.push({ kind, certainty });
+      }
+    }
+    const safest = verdicts.find(({ kind }) => kind === "catalog") ??
+      verdicts.find(({ kind }) => kind !== "user") ?? verdicts[0];
+    if (!safest) return { kind: "catalog", certainty: "guessed" };
+    return { kind: safest.kind, certainty: "inferred", catalogOid: safest.catalogOid };
+  }
+
+  /** SET TABLESPACE moves a table, then its TOAST table, then that table's indexes. */
+  #asMoved({ database, tablespace }: RelationFile, activity: Activity | undefined): Verdict {
+    const view = new CatalogView(this.#state, database, EVERYONE);
+    const hasArrived = (row: ClassRow): boolean => view.locatorOf(row).tablespace === tablespace;
+    const table = activity?.lastTable ? view.relation(activity.lastTable) : undefined;
+    const toast = table && hasArrived(table) ? view.relation(table.toast) : undefined;
+    const indexes = toast ? view.rows(CatalogOid.index, toast.oid) : [];
+    const moving = [toast, ...indexes.map((index) => view.relation(oidAt(index, 0)))]
+      .find((row) => row && !hasArrived(row));
+    if (moving) return { kind: this.verdictOf(moving, view).kind, certainty: "inferred" };
+    return activity?.lastLockIsCatalog ? { kind: "catalog", certainty: "inferred" } : INFERRED_USER;
+  }
+
+  #activityOf(xid: number): Activity {
+    const activity = this.activity.get(xid) ??
+      { catalogLocks: [], lastLockIsCatalog: false, lastTable: 0, newDatabase: 0 };
+    this.activity.set(xid, activity);
+    return activity;
+  }
+}
+
+function isCatalogRewrite({ rewriteOf }: ClassRow): boolean {
+  return rewriteOf > 0 && rewriteOf < FIRST_USER_OID;
+}

@@ -1,0 +1,256 @@
+// The source's catalogs, kept in this process and redone from its WAL.
+//
+// A mirror that starts from a snapshot is complete. One that starts empty learns what the WAL
+// happens to show, and says when it has to guess.
+
+import { assert } from "../errors.ts";
+import { type Layout, layoutOfMajor } from "../wal/layouts.ts";
+import type { Lsn } from "../wal/lsn.ts";
+import type { ClusterInfo } from "../wal/page.ts";
+import { type BlockReference, Fork, type Locator, type RecordReader } from "../wal/record.ts";
+import { readRelationMap } from "../wal/relmap.ts";
+import { DatabaseOp, MultiXactOp, Rmgr, StandbyOp, StorageOp, XlogOp } from "../wal/rmgr.ts";
+import { forEachAssignment, readList, type TransactionEnd } from "../wal/xact.ts";
+import { FileRule, type Verdict } from "./file_rule.ts";
+import { inconsistent, MirrorHeap } from "./heap.ts";
+import { redo } from "./heap_redo.ts";
+import type { Row } from "./row_page.ts";
+import { readClassRow } from "./rows.ts";
+import { type Directory, type FileKind, type RelationFile, Storage } from "./storage.ts";
+import { CatalogOid, GLOBAL_TABLESPACE, SYSTEM_CATALOGS } from "./system_catalogs.ts";
+import { type CommitListener, Transactions } from "./transactions.ts";
+import { CatalogView, EVERYONE } from "./view.ts";
+
+/** Whose table shapes a mirror holds: no database's, one's by OID, or every one's. */
+export type ShapeScope = "none" | number | "all";
+
+export interface MirrorOptions {
+  readonly cluster: ClusterInfo;
+  readonly lsn: Lsn;
+  readonly isComplete: boolean;
+  readonly scope: ShapeScope;
+}
+
+/** What a write to `pg_class` told us. */
+export type ClassWrite =
+  | { readonly outcome: "decoded"; readonly oid: number }
+  | { readonly outcome: "undecoded" | "oidInPrefix" };
+
+/** Multixact member statuses above this one are updates; the rest are locks. */
+const STRONGEST_LOCK = 3;
+const TRUNCATE_HEAP = 1;
+
+export class Mirror {
+  readonly cluster: ClusterInfo;
+  readonly layout: Layout;
+  readonly isComplete: boolean;
+  scope: ShapeScope;
+  readonly storage: Storage = new Storage();
+  readonly transactions: Transactions = new Transactions();
+  readonly rule: FileRule;
+  /** It holds the effect of every record that starts before this. Whoever feeds it keeps it so. */
+  lsn: Lsn;
+  /** The last of those records, where known. The next must link to it, or the history is another. */
+  previousLsn: Lsn | undefined;
+  /** How many catalog files its snapshot named. */
+  seededFiles = 0;
+  /** The database to follow when the user names none. */
+  database: number | undefined;
+  /** Called when a file's kind turns out to be another than was inferred. */
+  onCorrection: ((file: RelationFile, inferred: FileKind) => void) | undefined;
+
+  constructor({ cluster, lsn, isComplete, scope }: MirrorOptions) {
+    const layout = layoutOfMajor(cluster.major);
+    assert(layout, `no layout for PostgreSQL ${cluster.major}`);
+    this.cluster = cluster;
+    this.layout = layout;
+    this.lsn = lsn;
+    this.isComplete = isComplete;
+    this.scope = scope;
+    this.rule = new FileRule(this, isComplete);
+    // Made first so that it is saved first: pg_database decides which other catalogs are loaded.
+    this.storage.directory(GLOBAL_TABLESPACE, 0);
+  }
+
+  view(database: number, xid = 0): CatalogView {
+    return new CatalogView(this, database, xid);
+  }
+
+  /** The file of a block, with its kind decided. */
+  fileOf(record: RecordReader, block: BlockReference): RelationFile {
+    const file = this.storage.file(block);
+    if (file.kind === undefined) {
+      this.assign(file, this.rule.lookUp(file) ?? this.rule.infer(file, record, block));
+    }
+    return file;
+  }
+
+  /** A file that a record names without writing it. Its kind stays undefined if it is not known. */
+  peek(locator: Locator): RelationFile {
+    const file = this.storage.file(locator);
+    const verdict = file.kind === undefined ? this.rule.lookUp(file) : undefined;
+    if (verdict) this.assign(file, verdict);
+    return file;
+  }
+
+  /** Whether the rows of this catalog are held for this database. */
+  holds(catalogOid: number, database: number): boolean {
+    const catalog = SYSTEM_CATALOGS.get(catalogOid);
+    if (!catalog || Boolean(catalog.isShared) !== (database === 0)) return false;
+    return catalog.isForRouting || this.scope === "all" || this.scope === database ||
+      (database === 0 && this.scope !== "none");
+  }
+
+  /** Gives a file its kind, and starts to mirror it if it is one of our catalogs. */
+  assign(file: RelationFile, { kind, certainty, catalogOid = 0, rewriter = 0 }: Verdict): void {
+    const inferred = file.kind;
+    Object.assign(file, { kind, certainty, catalogOid });
+    const catalog = this.holds(catalogOid, file.database) && SYSTEM_CATALOGS.get(catalogOid);
+    if (!catalog) file.heap = undefined;
+    else if (file.heap?.catalog !== catalog) {
+      file.heap = new MirrorHeap(catalog, this.layout);
+      const directory = this.storage.directory(file.tablespace, file.database);
+      if (catalogOid === CatalogOid.class) directory.map ??= new Map();
+      if (catalog.isMapped && (file.rewriter = rewriter)) directory.rewrites.push(file);
+    }
+    if (inferred !== undefined && inferred !== kind) this.onCorrection?.(file, inferred);
+  }
+
+  /** Redoes a record on a mirrored catalog. */
+  redo(file: RelationFile, heap: MirrorHeap, record: RecordReader): ClassWrite | undefined {
+    const { imaged, written, unknownPrefixBytes } = redo(file, heap, record, this.transactions);
+    // Only pg_attribute has rows that a complete mirror leaves out.
+    if (unknownPrefixBytes !== undefined && this.isComplete && !heap.catalog.ignores) {
+      throw inconsistent(
+        `an update changes a row of catalog ${heap.catalog.oid} that is not there`,
+      );
+    }
+    if (heap.catalog.oid !== CatalogOid.class) return undefined;
+    if (unknownPrefixBytes !== undefined) {
+      return { outcome: unknownPrefixBytes > 0 ? "oidInPrefix" : "undecoded" };
+    }
+    for (const block of imaged) for (const row of heap.rows(block)) this.#checkNamedFile(file, row);
+    const row = written && heap.rowAt(written.block, written.line);
+    if (!row) return undefined;
+    this.#checkNamedFile(file, row);
+    const relation = readClassRow(row, this.layout);
+    this.rule.noteClassRow(record.xid, relation);
+    return { outcome: "decoded", oid: relation.oid };
+  }
+
+  /** Takes a commit or an abort. */
+  end(end: TransactionEnd, onCommit?: CommitListener): void {
+    this.transactions.end(end, onCommit);
+    for (const locator of end.droppedFiles) this.storage.forget(locator);
+    if (this.rule.activity.size === 0) return;
+    for (const xid of [end.xid, ...end.subxids]) this.rule.activity.delete(xid);
+  }
+
+  /** Takes any other record that has no block reference. */
+  observe(record: RecordReader): void {
+    const op = record.info & 0xf0;
+    switch (record.rmid) {
+      case Rmgr.xlog:
+        if (op === XlogOp.checkpointShutdown || op === XlogOp.checkpointOnline) {
+          this.transactions.forgetOlderThan(record.mainU32(44));
+        }
+        break;
+      case Rmgr.transaction:
+        forEachAssignment(record, (subxid, top) => this.transactions.tops.set(subxid, top));
+        break;
+      case Rmgr.storage:
+        return this.#observeStorage(record, op);
+      case Rmgr.database:
+        return this.#observeDatabase(record, op);
+      case Rmgr.multiXact:
+        if (op !== MultiXactOp.createId) break;
+        for (const [xid, status] of readList(record, 8, 8, (at) => record.mainU32s(at, 2))) {
+          if (status > STRONGEST_LOCK) this.transactions.noteUpdater(record.mainU32(0), xid);
+        }
+        break;
+      case Rmgr.relMap:
+        return this.#observeRelationMap(record);
+      case Rmgr.standby:
+        return this.#observeStandby(record, op);
+    }
+  }
+
+  #observeStorage(record: RecordReader, op: number): void {
+    if (op === StorageOp.create && record.mainU32(12) === Fork.main) {
+      // File numbers are reused, so whatever we knew of this one is void.
+      const locator = record.mainLocator(0);
+      this.storage.forget(locator);
+      this.storage.file(locator).createdLsn = record.lsn;
+    } else if (op === StorageOp.truncate && record.mainU32(16) & TRUNCATE_HEAP) {
+      this.storage.find(record.mainLocator(4))?.heap?.truncate(record.mainU32(0));
+    }
+  }
+
+  #observeDatabase(record: RecordReader, op: number): void {
+    const database = record.mainU32(0);
+    if (op === DatabaseOp.drop) {
+      for (const tablespace of record.mainU32s(8, record.mainU32(4))) {
+        this.storage.dropDirectory(tablespace, database);
+      }
+    } else if (op === DatabaseOp.createWalLog) {
+      this.storage.dropDirectory(record.mainU32(4), database);
+      this.rule.noteNewDatabase(record.xid, database);
+    } else {
+      const source = this.storage.directory(record.mainU32(12), record.mainU32(8));
+      this.storage.copyDirectory(source, record.mainU32(4), database);
+    }
+  }
+
+  #observeRelationMap(record: RecordReader): void {
+    const start = record.mainAt(12, record.mainU32(8));
+    const map = readRelationMap(
+      record.data.subarray(start, start + record.mainU32(8)),
+      this.layout,
+    );
+    if (!map) throw record.malformed("a relation map with a wrong size, magic or checksum");
+    const database = record.mainU32(0);
+    const directory = this.storage.directory(
+      database ? record.mainU32(4) : GLOBAL_TABLESPACE,
+      database,
+    );
+    this.#setMap(directory, map);
+  }
+
+  #setMap(directory: Directory, map: ReadonlyMap<number, number>): void {
+    directory.map = map;
+    for (const [catalogOid, number] of map) {
+      const file = directory.files.get(number);
+      if (file?.kind === undefined) continue;
+      file.rewriter = 0;
+      this.assign(file, { kind: "catalog", certainty: "known", catalogOid });
+    }
+    directory.rewrites = directory.rewrites.filter(({ rewriter }) => rewriter !== 0);
+  }
+
+  #observeStandby(record: RecordReader, op: number): void {
+    if (op === StandbyOp.lock) {
+      for (
+        const [xid, database, relation] of readList(record, 0, 12, (at) => record.mainU32s(at, 3))
+      ) {
+        this.rule.noteLock(xid, database, relation, record.xid === 0);
+      }
+    } else if (op === StandbyOp.runningXacts) {
+      const oldestRunning = record.mainU32(16);
+      this.transactions.abortOlderThan(oldestRunning);
+      this.rule.forgetOlderThan(oldestRunning);
+    }
+  }
+
+  /** Checks what was inferred of a file against a `pg_class` row that names it. */
+  #checkNamedFile(pgClass: RelationFile, row: Row): void {
+    const relation = readClassRow(row, this.layout);
+    if (relation.persistence === "t") return;
+    const file = this.storage.find({
+      tablespace: relation.tablespace || pgClass.tablespace,
+      database: pgClass.database,
+      number: relation.fileNumber,
+    });
+    if (file?.kind === undefined || file.certainty === "known") return;
+    this.assign(file, this.rule.verdictOf(relation, this.view(pgClass.database, EVERYONE)));
+  }
+}

@@ -1,0 +1,103 @@
+// How the mirror stores one page of a catalog: its rows end to end in one array of words. An object
+// for each row would take three times the memory. A page is never changed once it is built.
+//
+//   line number | words << 16,  xmin,  xmax,  key,  second key,  tuple length (2 bytes),  tuple
+//
+// Most of a catalog row is the padding of names, so runs of zero bytes are stored as 0 and a count.
+
+import { viewOf } from "../wal/bytes.ts";
+import { INFOMASK2_OFFSET } from "../wal/tuple.ts";
+
+export type RowPage = Uint32Array;
+
+/** Positions of a row's fields, in words from its start. */
+export const Field = { xmin: 1, xmax: 2, key: 3, secondKey: 4 } as const;
+const HEADER_WORDS = 5;
+
+/** A version of a catalog row. */
+export interface Row {
+  /** The open transaction that wrote it, or 0 once that has committed. */
+  readonly xmin: number;
+  /** The open transaction that deleted or replaced it, or 0. */
+  readonly xmax: number;
+  /** As in a WAL record: from `t_infomask2` on. */
+  readonly tuple: Uint8Array;
+  /** The attributes, after the header and null bitmap. */
+  readonly data: DataView;
+}
+
+/** Where the attributes start in a tuple that begins at `t_infomask2`. */
+export function dataOffsetOf(tuple: Uint8Array): number {
+  return tuple[4] - INFOMASK2_OFFSET;
+}
+
+export function lineAt(page: RowPage, at: number): number {
+  return page[at] & 0xffff;
+}
+
+/** Where the row after the one at `at` starts. */
+export function nextRow(page: RowPage, at: number): number {
+  return at + (page[at] >>> 16);
+}
+
+/** Where the row with this line number starts, or -1. */
+export function findLine(page: RowPage, line: number): number {
+  for (let at = 0; at < page.length; at = nextRow(page, at)) {
+    if (lineAt(page, at) === line) return at;
+  }
+  return -1;
+}
+
+/** Room for the longest block data of a record, should every other byte be zero. */
+const scratch = new Uint32Array(32 * 1024);
+const scratchBytes = new Uint8Array(scratch.buffer);
+
+/** Makes a page of one row. `fields` are xmin, xmax, the key and the second key. */
+export function packRow(line: number, fields: readonly number[], tuple: Uint8Array): RowPage {
+  scratch.set(fields, Field.xmin);
+  scratch[HEADER_WORDS] = tuple.length;
+  let end = HEADER_WORDS * 4 + 2;
+  for (let at = 0; at < tuple.length;) {
+    const start = at;
+    if ((scratchBytes[end++] = tuple[at++]) !== 0) continue;
+    while (at < tuple.length && tuple[at] === 0 && at - start < 255) at++;
+    scratchBytes[end++] = at - start;
+  }
+  while (end % 4 !== 0) scratchBytes[end++] = 0;
+  scratch[0] = line | (end / 4) << 16;
+  return scratch.slice(0, end / 4);
+}
+
+export function unpackRow(page: RowPage, at: number): Row {
+  const start = page.byteOffset + (at + HEADER_WORDS) * 4 + 2;
+  const packed = new Uint8Array(
+    page.buffer,
+    start,
+    (nextRow(page, at) - at - HEADER_WORDS) * 4 - 2,
+  );
+  const tuple = new Uint8Array(page[at + HEADER_WORDS] & 0xffff);
+  for (let from = 0, to = 0; to < tuple.length && from < packed.length;) {
+    const byte = packed[from++];
+    if (byte === 0) to += packed[from++];
+    else tuple[to++] = byte;
+  }
+  const data = viewOf(tuple.subarray(dataOffsetOf(tuple)));
+  return { xmin: page[at + Field.xmin], xmax: page[at + Field.xmax], tuple, data };
+}
+
+export function joinRows(parts: readonly RowPage[]): RowPage {
+  const page = new Uint32Array(parts.reduce((sum, part) => sum + part.length, 0));
+  let at = 0;
+  for (const part of parts) {
+    page.set(part, at);
+    at += part.length;
+  }
+  return page;
+}
+
+/** Whether the rows' lengths add up to the page's, as they must before anything loops over them. */
+export function isWellFormed(page: RowPage): boolean {
+  let at = 0;
+  while (at < page.length && page[at] >>> 16 > HEADER_WORDS) at = nextRow(page, at);
+  return at === page.length;
+}

@@ -1,0 +1,172 @@
+// Builds a table's shape from the catalogs as one transaction sees them.
+
+import { alignmentAt, readColumns } from "./columns.ts";
+import { inconsistent } from "./heap.ts";
+import { objectNames } from "./object_names.ts";
+import type { Row } from "./row_page.ts";
+import { charAt, type ClassRow, displayName, nameAt, oidAt, readDatabaseRow } from "./rows.ts";
+import type { Column, DataType, RangeType, TableName, TableShape } from "./shape.ts";
+import { CatalogOid } from "./system_catalogs.ts";
+import type { CatalogView } from "./view.ts";
+
+/** Offsets in `pg_type`. */
+const Type = {
+  namespace: 68,
+  length: 76,
+  kind: 79,
+  delimiter: 83,
+  relation: 84,
+  element: 92,
+  output: 104,
+  alignment: 128,
+  base: 132,
+} as const;
+
+/** Offsets in `pg_index`. `keys` is where the elements of `indkey` start. */
+const Index = {
+  keyCount: 10,
+  primary: 14,
+  immediate: 16,
+  valid: 18,
+  identity: 22,
+  keys: 48,
+} as const;
+
+const IDENTITIES: Readonly<Record<string, TableShape["replicaIdentity"]>> = {
+  n: "nothing",
+  f: "full",
+  i: "index",
+};
+
+/** PostgreSQL's own stack gives out long before types or partitions nest this deep. */
+const MAX_DEPTH = 1000;
+
+export class ShapeBuilder {
+  /** The OIDs of every relation and type that was read, and of each catalog read as a whole. */
+  readonly dependencies = new Set<number>();
+  readonly #view: CatalogView;
+  readonly #types = new Map<number, DataType>();
+  #depth = 0;
+
+  constructor(view: CatalogView) {
+    this.#view = view;
+  }
+
+  table(relation: ClassRow): TableShape {
+    const replicaIdentity = IDENTITIES[relation.replicaIdentity] ?? "default";
+    const indexes = this.#view.rows(CatalogOid.index, relation.oid);
+    const keyOf = (...flags: number[]): number[] => {
+      const index = indexes.find(({ data }) => flags.every((flag) => data.getUint8(flag) !== 0));
+      const length = index?.data.getUint16(Index.keyCount, true) ?? 0;
+      return Array.from({ length }, (_, i) => index!.data.getInt16(Index.keys + i * 2, true) - 1);
+    };
+    const marker = replicaIdentity === "index" ? Index.identity : Index.primary;
+    const hasKey = replicaIdentity === "default" || replicaIdentity === "index";
+    return {
+      ...this.#nameOf(relation),
+      kind: relation.kind,
+      columns: this.#columns(relation.oid),
+      replicaIdentity,
+      identityColumns: hasKey ? keyOf(marker, Index.immediate, Index.valid) : [],
+      primaryKey: keyOf(Index.primary),
+      toast: relation.toast,
+      ancestors: this.#ancestors(relation),
+      rewriteOf: relation.rewriteOf
+        ? this.#nested(() => this.table(this.#relation(relation.rewriteOf)))
+        : undefined,
+      encoding: readDatabaseRow(this.#row(CatalogOid.database, this.#view.database)).encoding,
+    };
+  }
+
+  #nameOf({ oid, namespace, name }: ClassRow): TableName {
+    this.dependencies.add(oid);
+    return { oid, schema: this.#schema(namespace), name };
+  }
+
+  #ancestors(relation: ClassRow): TableName[] {
+    const [link] = relation.isPartition ? this.#view.rows(CatalogOid.inherits, relation.oid) : [];
+    if (!link) return [];
+    const parent = this.#relation(oidAt(link, 4));
+    return [this.#nameOf(parent), ...this.#nested(() => this.#ancestors(parent))];
+  }
+
+  #columns(relation: number): Column[] {
+    this.dependencies.add(relation);
+    const rows = this.#view.rows(CatalogOid.attribute, relation);
+    return readColumns(rows, this.#view.layout, (oid) => this.#type(oid));
+  }
+
+  #type(oid: number): DataType {
+    const type = this.#types.get(oid) ?? this.#nested(() => this.#buildType(oid));
+    this.#types.set(oid, type);
+    this.dependencies.add(oid);
+    return type;
+  }
+
+  #buildType(oid: number): DataType {
+    const view = this.#view;
+    const row = this.#row(CatalogOid.type, oid);
+    const common = {
+      oid,
+      schema: this.#schema(oidAt(row, Type.namespace)),
+      name: nameAt(row, 4),
+      length: row.data.getInt16(Type.length, true),
+      alignment: alignmentAt(row, Type.alignment),
+      delimiter: row.data.getUint8(Type.delimiter),
+    };
+    switch (charAt(row, Type.kind)) {
+      case "d":
+        return { ...common, kind: "domain", base: this.#type(oidAt(row, Type.base)) };
+      case "c":
+        return { ...common, kind: "composite", columns: this.#columns(oidAt(row, Type.relation)) };
+      case "e": {
+        const labels = view.rows(CatalogOid.enum, oid).map((l) =>
+          [oidAt(l, 0), nameAt(l, 12)] as const
+        );
+        return { ...common, kind: "enum", labels: new Map(labels) };
+      }
+      case "r":
+        return {
+          ...common,
+          kind: "range",
+          subtype: this.#type(oidAt(this.#row(CatalogOid.range, oid), 4)),
+        };
+      case "m": {
+        const [range] = view.rowsBySecondKey(CatalogOid.range, oid);
+        if (!range) throw inconsistent(`multirange type ${oid} has no range`);
+        return { ...common, kind: "multirange", range: this.#type(oidAt(range, 0)) as RangeType };
+      }
+    }
+    const outputFunction = displayName(
+      nameAt(this.#row(CatalogOid.proc, oidAt(row, Type.output)), 4),
+    );
+    if (outputFunction === "array_out") {
+      return { ...common, kind: "array", element: this.#type(oidAt(row, Type.element)) };
+    }
+    const names = objectNames(outputFunction, view, this.dependencies);
+    return { ...common, kind: "base", outputFunction, names };
+  }
+
+  #schema(oid: number): Uint8Array {
+    return nameAt(this.#row(CatalogOid.namespace, oid), 4);
+  }
+
+  #relation(oid: number): ClassRow {
+    const relation = this.#view.relation(oid);
+    if (!relation) throw inconsistent(`relation ${oid} is not in pg_class`);
+    return relation;
+  }
+
+  #row(catalog: number, key: number): Row {
+    const [row] = this.#view.rows(catalog, key);
+    if (!row) throw inconsistent(`catalog ${catalog} has no row for OID ${key}`);
+    return row;
+  }
+
+  #nested<Result>(build: () => Result): Result {
+    if (++this.#depth > MAX_DEPTH) throw inconsistent(`definitions nest over ${MAX_DEPTH} deep`);
+    const result = build();
+    this.#depth--;
+    return result;
+  }
+}

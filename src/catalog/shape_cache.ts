@@ -1,0 +1,91 @@
+// Keeps shapes until something that they were built from changes.
+
+import type { Mirror } from "./mirror.ts";
+import type { ClassRow } from "./rows.ts";
+import type { TableShape } from "./shape.ts";
+import { ShapeBuilder } from "./shape_builder.ts";
+import type { RelationFile } from "./storage.ts";
+import type { CatalogView } from "./view.ts";
+
+/** After building this many shapes the cache starts again, which bounds its memory. */
+const MAX_SHAPES = 20_000;
+
+/** A file, or a table's OID. */
+type Subject = RelationFile | number;
+
+export class ShapeCache {
+  readonly #mirror: Mirror;
+  readonly #database: number;
+  /** For transactions that have changed no mirrored catalog. */
+  readonly #committed = new Map<Subject, TableShape>();
+  /** By OID, the committed shapes that were built from it. */
+  readonly #dependents = new Map<number, Set<Subject>>();
+  /** By top xid, for transactions that see changes of their own. */
+  readonly #own = new Map<number, Map<Subject, TableShape>>();
+  #builtCount = 0;
+
+  constructor(mirror: Mirror, database: number) {
+    this.#mirror = mirror;
+    this.#database = database;
+    for (const xid of mirror.transactions.writers) this.noteOwnChange(xid);
+  }
+
+  /** The shape as the transaction sees it now. Undefined if the catalogs have no such table. */
+  shapeOf(subject: Subject, xid: number): TableShape | undefined {
+    const own = this.#own.size > 0
+      ? this.#own.get(this.#mirror.transactions.topOf(xid))
+      : undefined;
+    return (own ?? this.#committed).get(subject) ?? this.#build(subject, xid, own);
+  }
+
+  /** The transaction has written a catalog, or rolled such a write back. */
+  noteOwnChange(xid: number): void {
+    this.#own.set(this.#mirror.transactions.topOf(xid), new Map());
+  }
+
+  /** A transaction or subtransaction ends. Call it while the mirror still knows its top. */
+  noteEnd(xid: number, subxids: readonly number[]): void {
+    if (this.#own.size === 0) return;
+    this.#own.get(this.#mirror.transactions.topOf(xid))?.clear();
+    for (const member of [xid, ...subxids]) this.#own.delete(member);
+  }
+
+  /** Drops what transactions that a crash ended have left. */
+  forgetOwn(isLost: (xid: number) => boolean): void {
+    for (const xid of this.#own.keys()) if (isLost(xid)) this.#own.delete(xid);
+  }
+
+  /** A commit has changed this relation, type or catalog. */
+  invalidate(oid: number): void {
+    for (const subject of this.#dependents.get(oid) ?? []) this.#committed.delete(subject);
+    this.#dependents.delete(oid);
+    for (const shapes of this.#own.values()) shapes.clear();
+  }
+
+  invalidateAll(): void {
+    this.#committed.clear();
+    this.#dependents.clear();
+    this.#builtCount = 0;
+    for (const shapes of this.#own.values()) shapes.clear();
+  }
+
+  #build(subject: Subject, xid: number, own?: Map<Subject, TableShape>): TableShape | undefined {
+    const view = this.#mirror.view(this.#database, xid);
+    const relation = relationOf(subject, view);
+    if (!relation) return undefined;
+    const builder = new ShapeBuilder(view);
+    const shape = builder.table(relation);
+    if (++this.#builtCount > MAX_SHAPES) this.invalidateAll();
+    (own ?? this.#committed).set(subject, shape);
+    for (const oid of own ? [] : builder.dependencies) {
+      this.#dependents.set(oid, (this.#dependents.get(oid) ?? new Set<Subject>()).add(subject));
+    }
+    return shape;
+  }
+}
+
+function relationOf(subject: Subject, view: CatalogView): ClassRow | undefined {
+  return typeof subject === "number"
+    ? view.relation(subject)
+    : view.relationInFile(subject.number, subject.tablespace);
+}

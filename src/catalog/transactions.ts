@@ -1,0 +1,136 @@
+// What the mirror knows of transactions. It remembers only those that wrote a mirrored row and are
+// open or aborted. Any other xid on a catalog page has committed, so no commit log is needed.
+
+import { type TransactionEnd, xidPrecedes } from "../wal/xact.ts";
+import type { MirrorHeap, Outcome } from "./heap.ts";
+
+/** The outcomes of transactions that ended before the mirror existed. Only seeding needs them. */
+export interface History {
+  outcomeOf(xid: number): Outcome;
+  record(xid: number, outcome: Outcome): void;
+  updaterOf(multixact: number): number;
+}
+
+/** Told which rows a commit made or removed. */
+export type CommitListener = (heap: MirrorHeap, key: number) => void;
+
+export class Transactions {
+  /** The top transaction of each open subtransaction, where the WAL has named it. */
+  readonly tops = new Map<number, number>();
+  /** Aborted writers. A later page image can still hold their rows. */
+  readonly aborted = new Set<number>();
+  /** The updating member of each multixact, while that member is open or in `aborted`. */
+  readonly updaters = new Map<number, number>();
+  /** While this is set, every xid counts as open until {@link endSeeding} settles them all. */
+  history: History | undefined;
+  /** The blocks on which each open writer has rows. */
+  readonly #writers = new Map<number, Map<MirrorHeap, Set<number>>>();
+  readonly #multixacts = new Map<number, number[]>();
+
+  topOf(xid: number): number {
+    return this.tops.get(xid) ?? xid;
+  }
+
+  /** The open transactions and subtransactions that have written a mirrored row. */
+  get writers(): Iterable<number> {
+    return this.#writers.keys();
+  }
+
+  isWriter(xid: number): boolean {
+    return this.#writers.has(xid);
+  }
+
+  /** The outcome of an xid found on a page image. */
+  outcomeOf(xid: number): Outcome {
+    if (this.history || this.#writers.has(xid)) return "open";
+    return this.aborted.has(xid) ? "aborted" : "committed";
+  }
+
+  /** The member that updated a row, or undefined if it has committed. */
+  updaterOf(multixact: number): number | undefined {
+    return this.updaters.get(multixact) ?? this.history?.updaterOf(multixact);
+  }
+
+  noteUpdater(multixact: number, xid: number): void {
+    this.updaters.set(multixact, xid);
+    const multixacts = this.#multixacts.get(xid);
+    if (multixacts) multixacts.push(multixact);
+    else this.#multixacts.set(xid, [multixact]);
+  }
+
+  noteWrite(xid: number, heap: MirrorHeap, block: number): void {
+    if (xid === 0) return;
+    let heaps = this.#writers.get(xid);
+    if (!heaps) this.#writers.set(xid, heaps = new Map());
+    heaps.set(heap, (heaps.get(heap) ?? new Set<number>()).add(block));
+  }
+
+  /** Settles the rows of a transaction and its subtransactions. */
+  end({ xid, subxids, isCommit }: TransactionEnd, onCommit?: CommitListener): void {
+    if (!this.history && this.#writers.size + this.tops.size + this.#multixacts.size === 0) return;
+    const outcome = isCommit ? "committed" : "aborted";
+    const members = [xid, ...subxids];
+    for (const member of members) this.tops.delete(member);
+    if (this.history) { for (const member of members) this.history.record(member, outcome); }
+    else this.#settle(members, () => outcome, onCommit);
+  }
+
+  /** Whatever is older than every running transaction and has no end record died in a crash. */
+  abortOlderThan(oldestRunning: number): void {
+    const isLost = (xid: number): boolean => xidPrecedes(xid, oldestRunning);
+    for (const xid of this.tops.keys()) if (isLost(xid)) this.tops.delete(xid);
+    if (this.history) return;
+    this.#settle(
+      [...this.#writers.keys(), ...this.#multixacts.keys()].filter(isLost),
+      () => "aborted",
+    );
+  }
+
+  /** Vacuum has removed every xid before `oldestOnPages`, so no image can bring one back. */
+  forgetOlderThan(oldestOnPages: number): void {
+    for (const xid of this.aborted) {
+      if (!xidPrecedes(xid, oldestOnPages)) continue;
+      this.aborted.delete(xid);
+      this.#forgetMultixacts(xid);
+    }
+  }
+
+  /** Settles every row read so far by the commit log. */
+  settleByHistory(history: History): void {
+    const hasEnded = (xid: number): boolean => history.outcomeOf(xid) !== "open";
+    this.#settle([...this.#writers.keys()].filter(hasEnded), (xid) => history.outcomeOf(xid));
+  }
+
+  endSeeding(history: History): void {
+    this.history = undefined;
+    for (const xid of this.#multixacts.keys()) {
+      if (!this.aborted.has(xid) && history.outcomeOf(xid) !== "open") this.#forgetMultixacts(xid);
+    }
+  }
+
+  #settle(xids: number[], outcomeOf: (xid: number) => Outcome, onCommit?: CommitListener): void {
+    const ended = new Map<number, Outcome>();
+    const blocks = new Map<MirrorHeap, Set<number>>();
+    for (const xid of xids) {
+      for (const [heap, written] of this.#writers.get(xid) ?? []) {
+        const all = blocks.get(heap) ?? new Set();
+        for (const block of written) all.add(block);
+        blocks.set(heap, all);
+        ended.set(xid, outcomeOf(xid));
+      }
+      this.#writers.delete(xid);
+      if (ended.get(xid) === "aborted") this.aborted.add(xid);
+      if (!this.history && !this.aborted.has(xid)) this.#forgetMultixacts(xid);
+    }
+    for (const [heap, written] of blocks) {
+      for (const block of written) {
+        heap.settle(block, (xid) => ended.get(xid) ?? "open", (key) => onCommit?.(heap, key));
+      }
+    }
+  }
+
+  #forgetMultixacts(xid: number): void {
+    for (const multixact of this.#multixacts.get(xid) ?? []) this.updaters.delete(multixact);
+    this.#multixacts.delete(xid);
+  }
+}

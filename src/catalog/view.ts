@@ -1,0 +1,142 @@
+// Reads the mirror: one database's catalogs, as one transaction sees them.
+
+import type { Layout } from "../wal/layouts.ts";
+import type { Locator } from "../wal/record.ts";
+import type { MirrorHeap } from "./heap.ts";
+import type { Row } from "./row_page.ts";
+import {
+  type ClassRow,
+  type DatabaseRow,
+  displayName,
+  nameAt,
+  readClassRow,
+  readDatabaseRow,
+} from "./rows.ts";
+import type { Directory, Storage } from "./storage.ts";
+import { CatalogOid, GLOBAL_TABLESPACE, SYSTEM_CATALOGS } from "./system_catalogs.ts";
+import type { Transactions } from "./transactions.ts";
+
+/** The parts of the mirror that a view reads. */
+export interface MirrorState {
+  readonly layout: Layout;
+  readonly storage: Storage;
+  readonly transactions: Transactions;
+}
+
+/** Stands for the xid of a viewer that sees every open transaction's changes. */
+export const EVERYONE = -1;
+
+/** Valid until the mirror takes its next record. */
+export class CatalogView {
+  readonly layout: Layout;
+  readonly #state: MirrorState;
+  readonly #top: number;
+  readonly #heaps = new Map<number, MirrorHeap[]>();
+
+  /** @param xid The viewer: any member of its transaction, 0 for an outsider, or {@link EVERYONE}. */
+  constructor(state: MirrorState, readonly database: number, xid = 0) {
+    this.layout = state.layout;
+    this.#state = state;
+    this.#top = state.transactions.topOf(xid);
+  }
+
+  /** The folder with the database's relation map and mapped catalogs. */
+  get home(): Directory | undefined {
+    const homes = this.#state.storage.directories(this.database).filter(({ map }) => map);
+    // There are two while ALTER DATABASE SET TABLESPACE runs, and after one that was cut short.
+    const row = homes.length > 1 ? this.rows(CatalogOid.database, this.database)[0] : undefined;
+    return homes.find((home) => row && home.tablespace === readDatabaseRow(row).tablespace) ??
+      homes[0];
+  }
+
+  /** The visible rows with this key. */
+  rows(catalog: number, key: number): Row[] {
+    return this.#visible(catalog, (heap) => heap.find(key));
+  }
+
+  rowsBySecondKey(catalog: number, key: number): Row[] {
+    return this.#visible(catalog, (heap) => heap.findBySecondKey(key));
+  }
+
+  *allRows(catalog: number): Generator<Row> {
+    for (const row of this.#heapsOf(catalog)[0]?.rows() ?? []) if (this.#sees(row)) yield row;
+  }
+
+  databases(): DatabaseRow[] {
+    return Array.from(this.allRows(CatalogOid.database), readDatabaseRow);
+  }
+
+  relation(oid: number): ClassRow | undefined {
+    const [row] = this.rows(CatalogOid.class, oid);
+    return row && readClassRow(row, this.layout);
+  }
+
+  /** The relation whose file has this number, in any tablespace unless one is given. */
+  relationInFile(number: number, tablespace?: number): ClassRow | undefined {
+    return this.rowsBySecondKey(CatalogOid.class, number)
+      .map((row) => readClassRow(row, this.layout))
+      // Temporary relations' files have numbers of their own, and are never logged.
+      .filter((row) => row.persistence !== "t")
+      .find((row) => tablespace === undefined || this.locatorOf(row).tablespace === tablespace);
+  }
+
+  /** Where a relation's pages are. The number is 0 if it has none. */
+  locatorOf({ oid, fileNumber, tablespace }: ClassRow): Locator {
+    const isShared = tablespace === GLOBAL_TABLESPACE;
+    const home = isShared ? this.#global : this.home;
+    return {
+      tablespace: tablespace || (home?.tablespace ?? 0),
+      database: isShared ? 0 : this.database,
+      number: fileNumber || (home?.map?.get(oid) ?? 0),
+    };
+  }
+
+  /** `schema.name`, for reports. */
+  qualifiedName({ namespace, name }: ClassRow): string {
+    const [schema] = this.rows(CatalogOid.namespace, namespace);
+    return (schema ? `${displayName(nameAt(schema, 4))}.` : "") + displayName(name);
+  }
+
+  get #global(): Directory {
+    return this.#state.storage.directory(GLOBAL_TABLESPACE, 0);
+  }
+
+  #isOwn(xid: number): boolean {
+    return this.#top === EVERYONE || this.#state.transactions.topOf(xid) === this.#top;
+  }
+
+  #sees({ xmin, xmax }: Row): boolean {
+    return (xmin === 0 || this.#isOwn(xmin)) && (xmax === 0 || !this.#isOwn(xmax));
+  }
+
+  #visible(catalog: number, search: (heap: MirrorHeap) => Row[]): Row[] {
+    for (const heap of this.#heapsOf(catalog)) {
+      const rows = search(heap).filter((row) => this.#sees(row));
+      if (rows.length > 0) return rows;
+    }
+    return [];
+  }
+
+  #heapsOf(catalog: number): MirrorHeap[] {
+    let heaps = this.#heaps.get(catalog);
+    if (!heaps) this.#heaps.set(catalog, heaps = this.#findHeaps(catalog).filter((heap) => !!heap));
+    return heaps;
+  }
+
+  /** One heap, except that {@link EVERYONE} falls back on the old one while a rewrite is copying. */
+  #findHeaps(catalog: number): (MirrorHeap | undefined)[] {
+    const { storage, transactions } = this.#state;
+    const { isMapped, isShared } = SYSTEM_CATALOGS.get(catalog) ?? {};
+    const home = isShared ? this.#global : this.home;
+    if (!isMapped) {
+      const row = this.relation(catalog);
+      return [row ? storage.find(this.locatorOf(row))?.heap : home?.files.get(catalog)?.heap];
+    }
+    const current = home?.files.get(home.mappedNumber(catalog))?.heap;
+    // A transaction that rewrites a mapped catalog reads the new file long before the map names it.
+    const rewritten = home?.rewrites.findLast(({ catalogOid, rewriter }) =>
+      catalogOid === catalog && transactions.isWriter(rewriter) && this.#isOwn(rewriter)
+    )?.heap;
+    return this.#top === EVERYONE ? [rewritten, current] : [rewritten ?? current];
+  }
+}

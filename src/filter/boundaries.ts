@@ -1,0 +1,171 @@
+// Finds the records at which the followed database's schema changes.
+//
+// WAL is cluster-wide, but OIDs repeat in every database. So this is the one gate: a record or
+// message gets past it only if it is the followed database's, and below it OIDs stand alone.
+
+import type { Mirror } from "../catalog/mirror.ts";
+import { CatalogOid, FIRST_USER_OID } from "../catalog/system_catalogs.ts";
+import { Horizon } from "../wal/horizon.ts";
+import type { Lsn } from "../wal/lsn.ts";
+import type { RecordReader } from "../wal/record.ts";
+import {
+  type Invalidation,
+  InvalidationKind,
+  readInvalidations,
+  type TransactionEnd,
+  transactionTime,
+} from "../wal/xact.ts";
+import { type Dirt, DirtyTree, mergeDirt, newDirt, touchRelation } from "./dirty_tree.ts";
+
+/** A user relation whose definition a boundary may change. */
+export interface AffectedRelation {
+  /** Its OID in the followed database. */
+  readonly oid: number;
+  /** The first record known to concern it. Its old shape holds at least until then. */
+  readonly firstTouch: Lsn;
+  /** If it has a new file, the record that created that file. */
+  readonly fileCreated?: Lsn;
+  /** `schema.name`, where the catalog has it. */
+  readonly name?: string;
+  /** What the transaction has done to it so far. It needs a catalog. */
+  readonly change?: "created" | "dropped" | "rewritten" | "altered";
+}
+
+/** A record at which schema changes take effect or are given up. */
+export interface Boundary {
+  /** A `command` makes changes visible to the rest of their own transaction. */
+  readonly kind: "commit" | "command" | "abort";
+  /** The record's LSN. */
+  readonly lsn: Lsn;
+  /** When a commit or abort happened, in microseconds since 2000-01-01 UTC. */
+  readonly time?: bigint;
+  /** The transaction that ends, or for a command the root of its tree as known so far. */
+  readonly drainXid: number;
+  /** The xids that end with it, itself included. Empty for a command. */
+  readonly members: readonly number[];
+  /** The first catalog change of the transaction, as far as the WAL read shows. */
+  readonly firstTouch: Lsn;
+  /** Whether any relation may have changed, as when a schema is renamed. */
+  readonly captureAll: boolean;
+  /** The relations that it names. */
+  readonly affected: readonly AffectedRelation[];
+}
+
+export class BoundaryTracker {
+  readonly tree: DirtyTree = new DirtyTree();
+  readonly horizon: Horizon;
+
+  constructor(readonly database: number, startLsn: Lsn) {
+    this.horizon = new Horizon(startLsn);
+  }
+
+  /** For relations and catalog writes, which belong to exactly one database. */
+  isTarget(database: number): boolean {
+    return database === this.database;
+  }
+
+  /** For invalidations, where database 0 means a shared relation or all of them. */
+  isTargetOrShared(database: number): boolean {
+    return database === this.database || database === 0;
+  }
+
+  /** A record has written a catalog of `database`: `relation`'s row, if it was in `pg_class`. */
+  touch(mirror: Mirror, record: RecordReader, database: number, relation = 0): void {
+    if (!this.isTarget(database) || record.xid === 0) return;
+    const { xid, lsn } = record;
+    // A database gets its first relation map from a transaction in another one.
+    if (mirror.rule.activity.get(xid)?.newDatabase === database) return;
+    const dirt = this.tree.touch(xid, mirror.transactions.topOf(xid), lsn);
+    dirt.isProven = true;
+    if (relation >= FIRST_USER_OID) touchRelation(dirt, relation, lsn);
+  }
+
+  /** Takes the invalidations that end a command, which only `wal_level=logical` logs. */
+  command(mirror: Mirror, record: RecordReader): Boundary | undefined {
+    const root = mirror.transactions.topOf(record.xid);
+    const messages = readInvalidations(record, 0);
+    const found = this.#classify(mirror, messages, record.lsn, root, this.tree.isDirty(root));
+    if (!found) return undefined;
+    const dirt = mergeDirt(this.tree.touch(record.xid, root, record.lsn), found);
+    const relations = [...found.relations.keys()].map((oid) =>
+      [oid, dirt.relations.get(oid)!] as const
+    );
+    const scoped = { ...dirt, captureAll: found.captureAll, relations: new Map(relations) };
+    return this.#boundary(mirror, "command", record.lsn, root, [], scoped);
+  }
+
+  /** Takes a commit or abort, before the mirror does. */
+  end(mirror: Mirror, record: RecordReader, end: TransactionEnd): Boundary | undefined {
+    if (this.tree.isClean && end.invalidations.length === 0) return undefined;
+    const members = [end.xid, ...end.subxids];
+    let dirt = this.tree.drain(members);
+    if (end.isCommit) {
+      if (dirt?.isProven && end.database !== undefined && !this.isTarget(end.database)) {
+        throw record.fault(
+          "FOREIGN_SCOPE",
+          `Transaction ${end.xid} wrote the catalogs of database ${this.database}, ` +
+            `but its commit names database ${end.database}`,
+          "Check that the segments come from one line of history",
+        );
+      }
+      // A commit repeats all its tree's invalidations, so it suffices even after a restart.
+      const found = this.#classify(
+        mirror,
+        end.invalidations,
+        record.lsn,
+        end.xid,
+        dirt !== undefined,
+      );
+      dirt = dirt && found ? mergeDirt(dirt, found) : dirt ?? found;
+    }
+    if (!dirt) return undefined;
+    const kind = end.isCommit ? "commit" : "abort";
+    const boundary = this.#boundary(mirror, kind, record.lsn, end.xid, members, dirt);
+    return { ...boundary, time: transactionTime(record) };
+  }
+
+  /** What invalidations say of shapes, if anything. A syscache message names no row, only a cache. */
+  #classify(
+    { layout }: Mirror,
+    messages: readonly Invalidation[],
+    lsn: Lsn,
+    root: number,
+    isDirty: boolean,
+  ): Dirt | undefined {
+    const dirt = newDirt(lsn);
+    // ANALYZE and VACUUM invalidate a relation for its statistics alone. A transaction that we
+    // have seen whole, and that wrote no definition, did no more than that.
+    const mayDefine = isDirty || !this.horizon.isWhole(root);
+    for (const { id, database, oid } of messages) {
+      if (!this.isTargetOrShared(database)) continue;
+      const isRelation = id === InvalidationKind.relation;
+      dirt.captureAll ||= (isRelation && oid === 0) || layout.namespaceCaches.includes(id) ||
+        (id === InvalidationKind.catalog && oid === CatalogOid.namespace);
+      if (isRelation && oid >= FIRST_USER_OID && mayDefine) touchRelation(dirt, oid, lsn);
+    }
+    return dirt.captureAll || dirt.relations.size > 0 ? dirt : undefined;
+  }
+
+  #boundary(
+    mirror: Mirror,
+    kind: Boundary["kind"],
+    lsn: Lsn,
+    drainXid: number,
+    members: readonly number[],
+    { firstTouch, captureAll, relations }: Dirt,
+  ): Boundary {
+    const before = mirror.view(this.database);
+    const after = mirror.view(this.database, drainXid);
+    const affected = Array.from(relations, ([oid, firstTouch]): AffectedRelation => {
+      const [old, current] = [before.relation(oid), after.relation(oid)];
+      const name = current ? after.qualifiedName(current) : old && before.qualifiedName(old);
+      const isMoved = current && current.fileNumber !== old?.fileNumber;
+      const fileCreated = isMoved
+        ? mirror.storage.find(after.locatorOf(current))?.createdLsn
+        : undefined;
+      const change = !current ? "dropped" : !old ? "created" : isMoved ? "rewritten" : "altered";
+      return { oid, firstTouch, fileCreated, name, change: mirror.isComplete ? change : undefined };
+    });
+    return { kind, lsn, drainXid, members, firstTouch, captureAll, affected };
+  }
+}

@@ -1,0 +1,304 @@
+// Gives each record a class and a route, and keeps the mirror in step with the WAL.
+
+import type { ClassWrite, Mirror } from "../catalog/mirror.ts";
+import type { TableShape } from "../catalog/shape.ts";
+import type { FileKind, RelationFile } from "../catalog/storage.ts";
+import type { CommitListener } from "../catalog/transactions.ts";
+import { WalsieveError, type WarningHandler } from "../errors.ts";
+import { firstRecordFrom, type WalBatch } from "../wal/batch.ts";
+import { hex } from "../wal/bytes.ts";
+import { writesTuples } from "../wal/heap_records.ts";
+import { formatLsn } from "../wal/lsn.ts";
+import { Fork, RecordReader } from "../wal/record.ts";
+import { BtreeOp, Heap2Op, HeapOp, OP_MASK, Rmgr, rmgrName } from "../wal/rmgr.ts";
+import { endsTransaction, readTransactionEnd } from "../wal/xact.ts";
+import { Follower } from "./follower.ts";
+import { MirrorSequence } from "./mirror_sequence.ts";
+import { RecordRole, recordRoles } from "./record_roles.ts";
+import { type ClassifiedBatch, Note, RecordClass, Route } from "./verdicts.ts";
+
+export interface ClassifierOptions {
+  /** What is known already, oldest first: a snapshot, or what {@link Classifier.mirrors} gave. */
+  mirrors?: readonly Mirror[];
+  /** The database to follow, by OID or by a name that the catalog has or will have. */
+  database?: number | string;
+  keepToast?: boolean;
+  /** Go on with a warning when pages that a standby needs turn out to have been dropped. */
+  toleratesLoss?: boolean;
+  onWarning?: WarningHandler;
+  /** Told the first file of each record that has one, while the mirror is as of that record. */
+  onFile?: (index: number, file: RelationFile) => void;
+}
+
+const CLASS_WRITE_NOTES = {
+  decoded: Note.classDecoded,
+  undecoded: Note.classUndecoded,
+  oidInPrefix: Note.classOidInPrefix,
+} as const;
+
+/** Does no I/O. A result is valid until the next call. */
+export class Classifier {
+  readonly #options: ClassifierOptions;
+  readonly #sequence: MirrorSequence;
+  readonly #record = new RecordReader();
+  /** Both are set by the first batch. */
+  #mirror!: Mirror;
+  #roles!: Uint8Array;
+  #follower: Follower | undefined;
+  /** The followed database's OID, or -1. */
+  #followed = -1;
+  #classes = new Uint8Array();
+  #routes = new Uint8Array();
+  #notes = new Uint8Array();
+  readonly #shapes: (TableShape | undefined)[] = [];
+  #truncated = new Map<number, (TableShape | undefined)[]>();
+  readonly #reportedGuesses = new WeakSet<RelationFile>();
+  readonly #onRowCommitted: CommitListener = (heap, key) => this.#follower?.rowCommitted(heap, key);
+
+  constructor(options: ClassifierOptions = {}) {
+    this.#options = options;
+    this.#sequence = new MirrorSequence(options.mirrors ?? []);
+    if (options.keepToast && !options.mirrors?.at(-1)?.isComplete) {
+      throw new WalsieveError(
+        "USAGE",
+        "TOAST tables cannot be told from other tables without a catalog",
+        "Pass --catalog with a snapshot, a base backup or a stopped data directory",
+      );
+    }
+  }
+
+  /** Everything learnt so far, from which another classifier can go on. */
+  get mirrors(): readonly Mirror[] {
+    return this.#sequence.mirrors;
+  }
+
+  /** Whether the database to follow has been found. */
+  get isFollowing(): boolean {
+    return this.#follower !== undefined;
+  }
+
+  classify(batch: WalBatch): ClassifiedBatch {
+    const count = batch.offsets.length;
+    this.#prepare(batch, count);
+    const record = this.#record.load(batch);
+    try {
+      for (let from = 0; from < count;) {
+        const { upcoming } = this.#sequence;
+        const to = upcoming ? Math.max(from, firstRecordFrom(batch, upcoming.lsn)) : count;
+        this.#classifyRange(from, to);
+        if (to < count) this.#use(this.#sequence.handOver(record.read(to)));
+        from = to;
+      }
+    } catch (error) {
+      if (error instanceof WalsieveError) error.position.lsn ??= record.lsn;
+      throw error;
+    }
+    this.#sequence.passed(batch);
+    return {
+      ...batch,
+      classes: this.#classes.subarray(0, count),
+      routes: this.#routes.subarray(0, count),
+      notes: this.#notes.subarray(0, count),
+      shapes: this.#shapes,
+      truncated: this.#truncated,
+      boundaries: this.#follower?.boundaries.splice(0) ?? [],
+    };
+  }
+
+  #prepare(batch: WalBatch, count: number): void {
+    if (this.#roles === undefined) {
+      this.#roles = recordRoles(batch.cluster.major);
+      this.#use(this.#sequence.begin(batch));
+    }
+    if (this.#classes.length < count) {
+      this.#classes = new Uint8Array(count * 2);
+      this.#routes = new Uint8Array(count * 2);
+      this.#notes = new Uint8Array(count * 2);
+    }
+    this.#notes.fill(0, 0, count);
+    if (this.#options.database !== undefined) {
+      this.#shapes.length = count;
+      this.#shapes.fill(undefined);
+    }
+    if (this.#truncated.size > 0) this.#truncated = new Map();
+  }
+
+  #use(mirror: Mirror): void {
+    this.#mirror = mirror;
+    mirror.onCorrection = (file, inferred) => this.#checkCorrection(file, inferred);
+    if (this.#follower) this.#follower.useShapesOf(this.#sequence.newest);
+    else this.#findFollowed();
+  }
+
+  #findFollowed(): void {
+    const { database } = this.#options;
+    if (database === undefined) return;
+    const { newest } = this.#sequence;
+    const oid = typeof database === "string"
+      ? newest.view(0).databases().find(({ name }) => name === database)?.oid
+      : database;
+    if (oid === undefined) return;
+    this.#followed = oid;
+    this.#follower = new Follower(oid, this.#sequence.startLsn);
+    this.#follower.useShapesOf(newest);
+  }
+
+  #classifyRange(from: number, to: number): void {
+    const record = this.#record;
+    const roles = this.#roles;
+    const mirror = this.#mirror;
+    const { onFile } = this.#options;
+    for (let index = from; index < to; index++) {
+      record.read(index);
+      const role = roles[record.rmid << 4 | record.info >> 4];
+      if (role === RecordRole.unknown) throw this.#unknownRecord();
+      if (record.topXid !== 0) {
+        mirror.transactions.tops.set(record.xid, record.topXid);
+        this.#follower?.link(record.xid, record.topXid);
+      }
+      const block = record.blocks[0];
+      if (record.blockCount === 0) this.#classifyWithoutPages(role);
+      else if (record.blockCount > 1 || block.fork === Fork.init) this.#classifyPages(role);
+      else {
+        // By far the most common record, so it takes the shortest way.
+        const file = mirror.fileOf(record, block);
+        if (file.kind !== "user") this.#classifyPages(role);
+        else this.#routeUserPages(file, role);
+      }
+      if (onFile && record.blockCount > 0) onFile(index, mirror.storage.file(block));
+    }
+  }
+
+  /** If a record touches several files, the one that a standby needs most decides. */
+  #classifyPages(role: number): void {
+    const record = this.#record;
+    let chosen: RelationFile | undefined;
+    for (let i = 0; i < record.blockCount; i++) {
+      // An init fork only resets an unlogged relation, and no catalog is unlogged.
+      if (record.blocks[i].fork === Fork.init) continue;
+      const file = this.#mirror.fileOf(record, record.blocks[i]);
+      if (!chosen || file.kind === "catalog" || chosen.kind === "user") chosen = file;
+    }
+    if (!chosen || role === RecordRole.custom) this.#set(RecordClass.user, Route.none);
+    else if (chosen.kind === "catalog") this.#routeCatalogPages(chosen);
+    else this.#routeUserPages(chosen, role);
+  }
+
+  #routeUserPages(file: RelationFile, role: number): void {
+    const route = this.#keeps(file.kind) ? Route.shadow : Route.none;
+    if (role !== RecordRole.rowChange || file.database !== this.#followed) {
+      return this.#set(RecordClass.user, route);
+    }
+    this.#set(RecordClass.user, route | Route.decoder);
+    this.#shapes[this.#record.index] = this.#follower?.shapeOf(file, this.#record.xid);
+    this.#stampDeferred();
+  }
+
+  #routeCatalogPages(file: RelationFile): void {
+    const record = this.#record;
+    this.#set(RecordClass.catalog, Route.shadow);
+    if (file.certainty === "guessed") this.#noteGuess(file);
+    const write: ClassWrite | undefined = file.heap && this.#mirror.redo(file, file.heap, record);
+    if (write) this.#notes[record.index] |= CLASS_WRITE_NOTES[write.outcome];
+    if (writesTuples(record)) this.#follower?.catalogWritten(this.#mirror, record, file, write);
+  }
+
+  #classifyWithoutPages(role: number): void {
+    const record = this.#record;
+    if (role === RecordRole.special) return this.#classifySpecial();
+    this.#set(RecordClass.empty, Route.none);
+    if (record.rmid === Rmgr.btree && (record.info & 0xf0) === BtreeOp.reusePage) {
+      // It cancels a standby's queries that could still reach the page.
+      const { kind } = this.#mirror.peek(record.mainLocator(0));
+      const recordClass = kind === "catalog" ? RecordClass.catalog : RecordClass.user;
+      this.#set(recordClass, this.#keeps(kind) ? Route.shadow : Route.none);
+    } else if (!this.#follower) return;
+    else if (record.rmid === Rmgr.heap2 && (record.info & OP_MASK) === Heap2Op.newCid) {
+      const file = this.#mirror.peek(record.mainLocator(16));
+      if (file.kind === "catalog") this.#follower.catalogWritten(this.#mirror, record, file);
+    } else if (record.rmid === Rmgr.heap && (record.info & OP_MASK) === HeapOp.truncate) {
+      if (record.mainU32(0) !== this.#followed) return;
+      const oids = record.mainU32s(12, record.mainU32(4));
+      this.#truncated.set(
+        record.index,
+        oids.map((oid) => this.#follower?.shapeOf(oid, record.xid)),
+      );
+      this.#set(RecordClass.empty, Route.decoder);
+      this.#stampDeferred();
+    }
+  }
+
+  #classifySpecial(): void {
+    const record = this.#record;
+    const mirror = this.#mirror;
+    this.#set(RecordClass.special, Route.shadow);
+    if (record.rmid === Rmgr.transaction && endsTransaction(record.info)) {
+      const end = readTransactionEnd(record, mirror.layout);
+      this.#follower?.end(mirror, record, end);
+      mirror.end(end, this.#onRowCommitted);
+      // The database may not have existed yet, and creating one invalidates caches.
+      if (!this.#follower && end.invalidations.length > 0) this.#findFollowed();
+      return;
+    }
+    if (record.rmid === Rmgr.relMap) this.#notes[record.index] |= Note.relmapUpdate;
+    mirror.observe(record);
+    this.#follower?.observe(mirror, record);
+  }
+
+  #keeps(kind: FileKind | undefined): boolean {
+    return kind !== "user" && kind !== undefined &&
+      (kind === "catalog" || this.#options.keepToast === true);
+  }
+
+  #set(recordClass: number, route: number): void {
+    this.#classes[this.#record.index] = recordClass;
+    this.#routes[this.#record.index] = route;
+  }
+
+  #stampDeferred(): void {
+    const { index, xid } = this.#record;
+    if (this.#follower?.isDirty(this.#mirror, xid)) this.#notes[index] |= Note.deferred;
+  }
+
+  #noteGuess(file: RelationFile): void {
+    this.#notes[this.#record.index] |= Note.guessed;
+    if (this.#reportedGuesses.has(file)) return;
+    this.#reportedGuesses.add(file);
+    this.#options.onWarning?.({
+      code: "ROUTE_GUESSED",
+      message: `File ${describe(file)} may be a catalog, so its records are kept from ` +
+        `${
+          formatLsn(this.#record.lsn)
+        } on, though they may hold user rows. A catalog would settle it`,
+    });
+  }
+
+  #checkCorrection(file: RelationFile, inferred: FileKind): void {
+    if (this.#keeps(inferred) || !this.#keeps(file.kind)) return;
+    const message = `File ${describe(file)} turns out to be a ` +
+      `${
+        file.kind === "catalog" ? "catalog" : "TOAST relation"
+      }, and earlier pages of it were dropped, ` +
+      "so a standby cannot replay the output";
+    const remedy =
+      "Take a snapshot or a base backup, and filter the WAL from there on with --catalog";
+    if (!this.#options.toleratesLoss) {
+      throw new WalsieveError("CATALOG_PAGES_DROPPED", message, remedy);
+    }
+    this.#options.onWarning?.({ code: "CATALOG_PAGES_DROPPED", message: `${message}. ${remedy}` });
+  }
+
+  #unknownRecord(): WalsieveError {
+    const { rmid, info, batch } = this.#record;
+    return new WalsieveError(
+      "WAL_UNKNOWN_RECORD",
+      `Expected a record type of PostgreSQL ${batch.cluster.major}, ` +
+        `found type ${hex(info & 0xf0, 2)} of resource manager ${rmgrName(rmid)}`,
+      "Check that the source is unmodified PostgreSQL, or look for a newer walsieve",
+    );
+  }
+}
+
+function describe({ tablespace, database, number }: RelationFile): string {
+  return `${tablespace}/${database}/${number}`;
+}

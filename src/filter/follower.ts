@@ -1,0 +1,108 @@
+// The part of classifying that concerns only the followed database: its boundaries and shapes.
+
+import type { MirrorHeap } from "../catalog/heap.ts";
+import type { ClassWrite, Mirror } from "../catalog/mirror.ts";
+import type { TableShape } from "../catalog/shape.ts";
+import { ShapeCache } from "../catalog/shape_cache.ts";
+import type { RelationFile } from "../catalog/storage.ts";
+import { CatalogOid, DATA_CATALOGS } from "../catalog/system_catalogs.ts";
+import type { Lsn } from "../wal/lsn.ts";
+import type { RecordReader } from "../wal/record.ts";
+import { OP_MASK, Rmgr, StandbyOp, XactOp } from "../wal/rmgr.ts";
+import { forEachAssignment, type TransactionEnd, xidPrecedes } from "../wal/xact.ts";
+import { type Boundary, BoundaryTracker } from "./boundaries.ts";
+
+/** A change to these reaches no relation's invalidations, so the mirror reports it itself. */
+const TYPE_CATALOGS: ReadonlySet<number> = new Set([CatalogOid.type, CatalogOid.enum]);
+
+export class Follower {
+  /** The boundaries found since the classifier last took them. */
+  boundaries: Boundary[] = [];
+  readonly #tracker: BoundaryTracker;
+  #shapes: ShapeCache | undefined;
+
+  constructor(readonly database: number, startLsn: Lsn) {
+    this.#tracker = new BoundaryTracker(database, startLsn);
+  }
+
+  /** Takes shapes from this mirror from now on, if it holds them. */
+  useShapesOf(mirror: Mirror): void {
+    const hasShapes = mirror.isComplete && mirror.holds(CatalogOid.attribute, this.database);
+    this.#shapes = hasShapes ? new ShapeCache(mirror, this.database) : undefined;
+  }
+
+  shapeOf(subject: RelationFile | number, xid: number): TableShape | undefined {
+    return this.#shapes?.shapeOf(subject, xid);
+  }
+
+  /** Whether the transaction, or any other in its tree, has changed the catalogs. */
+  isDirty(mirror: Mirror, xid: number): boolean {
+    const { tree } = this.#tracker;
+    return !tree.isClean && tree.isDirty(mirror.transactions.topOf(xid));
+  }
+
+  link(subxid: number, top: number): void {
+    this.#tracker.tree.link(subxid, top);
+  }
+
+  /** A record has written rows of a catalog, or announced that it will. */
+  catalogWritten(
+    mirror: Mirror,
+    record: RecordReader,
+    file: RelationFile,
+    write?: ClassWrite,
+  ): void {
+    if (DATA_CATALOGS.has(file.catalogOid)) return;
+    this.#tracker.touch(
+      mirror,
+      record,
+      file.database,
+      write?.outcome === "decoded" ? write.oid : 0,
+    );
+    if (file.heap && this.#tracker.isTargetOrShared(file.database)) {
+      this.#shapes?.noteOwnChange(record.xid);
+    }
+  }
+
+  /** Takes a special record that ends no transaction. */
+  observe(mirror: Mirror, record: RecordReader): void {
+    this.#tracker.horizon.observe(record);
+    if (record.rmid === Rmgr.relMap) this.#tracker.touch(mirror, record, record.mainU32(0));
+    else if (record.rmid === Rmgr.transaction) {
+      forEachAssignment(record, (subxid, top) => this.link(subxid, top));
+      if ((record.info & OP_MASK) === XactOp.invalidations) {
+        this.#add(this.#tracker.command(mirror, record));
+      }
+    } else if (record.rmid === Rmgr.standby && (record.info & 0xf0) === StandbyOp.runningXacts) {
+      const isLost = (xid: number): boolean => xidPrecedes(xid, record.mainU32(16));
+      this.#tracker.tree.drain(this.#tracker.tree.dirtyXids.filter(isLost));
+      this.#shapes?.forgetOwn(isLost);
+    }
+  }
+
+  /** Takes a commit or abort, before the mirror does. */
+  end(mirror: Mirror, record: RecordReader, end: TransactionEnd): void {
+    this.#shapes?.noteEnd(end.xid, end.subxids);
+    if (end.subxids.length > 0) {
+      // Below wal_level=logical this is the first news of who belongs together.
+      const { transactions } = mirror;
+      for (const subxid of end.subxids) transactions.tops.set(subxid, transactions.topOf(end.xid));
+    }
+    const boundary = this.#tracker.end(mirror, record, end);
+    this.#add(boundary);
+    if (boundary?.kind !== "commit") return;
+    if (boundary.captureAll) this.#shapes?.invalidateAll();
+    for (const { oid } of boundary.affected) this.#shapes?.invalidate(oid);
+  }
+
+  /** A commit has made or removed a mirrored row with this key. */
+  rowCommitted({ catalog }: MirrorHeap, key: number): void {
+    if (TYPE_CATALOGS.has(catalog.oid)) this.#shapes?.invalidate(key);
+    // Shapes with reg* columns hold the names of a whole catalog.
+    this.#shapes?.invalidate(-catalog.oid);
+  }
+
+  #add(boundary: Boundary | undefined): void {
+    if (boundary) this.boundaries.push(boundary);
+  }
+}

@@ -1,0 +1,63 @@
+// What the classifier says of each record.
+
+import type { TableShape } from "../catalog/shape.ts";
+import type { WalBatch } from "../wal/batch.ts";
+import type { Boundary } from "./boundaries.ts";
+
+/** What a record is about. */
+export const RecordClass = {
+  /** The cluster as a whole: checkpoints, commits, file creation and the like. */
+  special: 0,
+  /** A system catalog's pages. */
+  catalog: 1,
+  /** The pages of any other relation, TOAST included. */
+  user: 2,
+  /** No page: logical messages and hints for logical decoding. */
+  empty: 3,
+} as const;
+
+export const CLASS_NAMES = Object.keys(RecordClass) as readonly (keyof typeof RecordClass)[];
+
+/** Who needs a record. `both` is the other two together, so a route can be tested with `&`. */
+export const Route = {
+  /** Nobody: it becomes a NOOP. */
+  none: 0,
+  /** A standby: it keeps its bytes. */
+  shadow: 1,
+  /** The row decoder. It becomes a NOOP. */
+  decoder: 2,
+  /** A TOAST chunk that is kept and decoded. */
+  both: 3,
+} as const;
+
+/** Bits that say more of a record. */
+export const Note = {
+  /** It is for the decoder, and its transaction has changed the followed database's catalogs. */
+  deferred: 1,
+  /** It is kept because its file could not be identified. */
+  guessed: 2,
+  /** It replaces a relation map. */
+  relmapUpdate: 4,
+  /** It writes a `pg_class` row that was read whole. */
+  classDecoded: 8,
+  /** It updates a `pg_class` row whose end is in an old row that we never saw. */
+  classUndecoded: 16,
+  /** The same, and its start too, which has the OID. */
+  classOidInPrefix: 32,
+} as const;
+
+/** A batch with a verdict on each record. The arrays are parallel to `offsets`. */
+export interface ClassifiedBatch extends WalBatch {
+  /** Values of {@link RecordClass}. */
+  readonly classes: Uint8Array;
+  /** Values of {@link Route}. */
+  readonly routes: Uint8Array;
+  /** Bits of {@link Note}. */
+  readonly notes: Uint8Array;
+  /** For a record routed to the decoder, its table as of that record. It needs a catalog. */
+  readonly shapes: readonly (TableShape | undefined)[];
+  /** The tables of each TRUNCATE, by record index. */
+  readonly truncated: ReadonlyMap<number, readonly (TableShape | undefined)[]>;
+  /** The points in the batch at which the followed database's schema changes. */
+  readonly boundaries: readonly Boundary[];
+}

@@ -1,0 +1,168 @@
+// `walsieve filter`: a run of segments in, filtered segments out.
+
+import type { ArchiveFile } from "../archive/listing.ts";
+import { planRun, type RunPlan } from "../archive/plan.ts";
+import { type RunOptions, RunReader } from "../archive/run_reader.ts";
+import type { Mirror } from "../catalog/mirror.ts";
+import { WalsieveError } from "../errors.ts";
+import { Classifier } from "../filter/classifier.ts";
+import { Rewriter } from "../filter/rewriter.ts";
+import { type Stats, Tally } from "../filter/tally.ts";
+import { endLsnOf, firstRecordFrom, recordsFrom, type WalBatch } from "../wal/batch.ts";
+import type { Lsn } from "../wal/lsn.ts";
+import { segmentName, segmentStart } from "../wal/segment_name.ts";
+import { OutputFolder, requireNotInput } from "./output_folder.ts";
+import { SegmentSink, tooManyForManifest } from "./segment_sink.ts";
+
+/** How a command reads its WAL. */
+export interface InputOptions extends Omit<RunOptions, "holdsBack"> {
+  inputs: readonly string[];
+  siblings?: boolean;
+  timeline?: number;
+}
+
+export interface FilterJob extends InputOptions {
+  outDir?: string;
+  /** Takes the output if there is no `outDir`. The bytes are valid until it returns. */
+  write?: (bytes: Uint8Array) => void | Promise<void>;
+  /** A path for the only segment's manifest, or whether each segment in `outDir` gets one. */
+  manifest: string | boolean;
+  force?: boolean;
+  keepToast?: boolean;
+  loadCatalog?: () => Promise<Mirror>;
+}
+
+export interface FilterResult {
+  readonly stats: Stats;
+  /** The WAL that was written. Undefined if none was. */
+  readonly span?: { readonly major: number; readonly startLsn: Lsn; readonly endLsn: Lsn };
+  readonly segmentCount: number;
+  readonly copiedCount: number;
+  /** How many earlier siblings were read to learn the catalogs' files. */
+  readonly siblingCount: number;
+  readonly hasCatalog: boolean;
+  /** With a state folder, the first segment that waits for the end of its last record. */
+  readonly held?: string;
+}
+
+/** Where a filter with a state folder goes on from. */
+export interface Resumption {
+  /** The mirrors have taken the records before this. */
+  readonly resumeLsn: Lsn;
+  readonly windowStart: Lsn;
+  onBatch(batch: WalBatch): void;
+}
+
+export function planInput(options: InputOptions, catalog: Mirror | undefined): Promise<RunPlan> {
+  return planRun(options.inputs, { ...options, neededFrom: catalog?.lsn });
+}
+
+export async function filter(job: FilterJob): Promise<FilterResult> {
+  const catalog = await job.loadCatalog?.();
+  const plan = await planInput(job, catalog);
+  return await filterRun(job, plan, new RunReader(plan, job), catalog ? [catalog] : []);
+}
+
+export async function filterRun(
+  job: FilterJob,
+  plan: RunPlan,
+  reader: RunReader,
+  mirrors: readonly Mirror[],
+  resumption?: Resumption,
+): Promise<FilterResult> {
+  const { files, before, extras } = plan.stream === undefined
+    ? plan
+    : { files: [], before: [], extras: [] };
+  const seededFiles = mirrors.at(-1)?.seededFiles ?? 0;
+  // A segment with nothing before it is filtered to be looked at. No standby could replay it.
+  const toleratesLoss = files.length === 1 && before.length === 0 && mirrors.length === 0 &&
+    !resumption;
+  const classifier = new Classifier({ ...job, mirrors, toleratesLoss });
+  const sink = await openSink(job, files, extras, { seededFiles, reader, keepsNames: !resumption });
+  const rewriter = new Rewriter();
+  const tally = new Tally();
+  let span: FilterResult["span"];
+  let endsInSegment = false;
+  try {
+    for await (const whole of reader.batches()) {
+      const batch = classifier.classify(
+        resumption ? recordsFrom(whole, resumption.resumeLsn) : whole,
+      );
+      resumption?.onBatch(whole);
+      const [from, to] = clip(
+        batch,
+        resumption?.windowStart ?? reader.windowStart,
+        reader.windowEnd,
+      );
+      if (from >= to) continue;
+      const output = rewriter.rewrite(batch);
+      tally.add(batch, firstRecordFrom(batch, from), firstRecordFrom(batch, to));
+      span = { major: batch.cluster.major, startLsn: span?.startLsn ?? from, endLsn: to };
+      endsInSegment = segmentStart(to, batch.cluster.segmentBytes) !== to;
+      if (sink) await sink.write(batch, output, from, to);
+      if (job.outDir === undefined) {
+        await job.write?.(
+          output.subarray(Number(from - batch.startLsn), Number(to - batch.startLsn)),
+        );
+      }
+    }
+    if (endsInSegment && !reader.isHoldingBack) await sink?.finishPartial();
+  } catch (error) {
+    throw reader.locate(error);
+  } finally {
+    await sink?.close();
+  }
+  return {
+    stats: tally.stats(seededFiles),
+    span,
+    segmentCount: sink?.count ?? 0,
+    copiedCount: job.outDir === undefined ? 0 : extras.length,
+    siblingCount: resumption ? 0 : before.length,
+    hasCatalog: mirrors.some(({ isComplete }) => isComplete),
+  };
+}
+
+/** The part of a batch that lies in a window. It is empty unless the first is below the second. */
+export function clip(batch: WalBatch, start: Lsn = 0n, end: Lsn | undefined): [Lsn, Lsn] {
+  const batchEnd = endLsnOf(batch);
+  return [
+    start > batch.startLsn ? start : batch.startLsn,
+    end !== undefined && end < batchEnd ? end : batchEnd,
+  ];
+}
+
+async function openSink(
+  { outDir, manifest, force = false, inputs }: FilterJob,
+  files: readonly ArchiveFile[],
+  extras: readonly ArchiveFile[],
+  { seededFiles, reader, keepsNames }: {
+    seededFiles: number;
+    reader: RunReader;
+    keepsNames: boolean;
+  },
+): Promise<SegmentSink | undefined> {
+  if (outDir === undefined && files.length === 0 && extras.length > 0) {
+    throw new WalsieveError(
+      "ARCHIVE_EMPTY",
+      `${inputs[0]} holds no WAL`,
+      "Pass --out-dir to have it copied",
+    );
+  }
+  if (typeof manifest === "string") {
+    if (files.length > 1) throw tooManyForManifest();
+    requireNotInput(manifest, [...files, ...extras]);
+  }
+  if (outDir === undefined && typeof manifest !== "string") return undefined;
+  const folder = outDir === undefined
+    ? undefined
+    : await OutputFolder.open(outDir, [...files, ...extras], force);
+  // A standby asks for a timeline's history before its segments.
+  for (const file of extras) await folder?.copy(file);
+  const nameOf = (lsn: Lsn, timeline: number, segmentBytes: number, isWhole: boolean): string => {
+    const file = reader.fileAt(lsn);
+    const keepsName = file?.kind === "segment" || (file?.isSingle && keepsNames);
+    const name = keepsName ? file.name : segmentName(timeline, lsn, segmentBytes);
+    return !isWhole || (file?.isPartial && keepsName) ? `${name}.partial` : name;
+  };
+  return new SegmentSink({ folder, manifest, seededFiles, nameOf });
+}

@@ -1,0 +1,71 @@
+// The outcomes of old transactions, from `pg_xact` and `pg_multixact`, corrected by later WAL.
+
+import type { Outcome } from "../catalog/heap.ts";
+import type { History } from "../catalog/transactions.ts";
+import { viewOf } from "../wal/bytes.ts";
+import { PAGE_BYTES } from "../wal/page.ts";
+import { xidPrecedes } from "../wal/xact.ts";
+import type { DataFolder } from "./data_folder.ts";
+
+/** These logs are kept in files of 32 pages, named by their number. */
+const FILE_BYTES = 32 * PAGE_BYTES;
+/** By two-bit status. 3 marks a subtransaction in the instant in which its top commits. */
+const OUTCOMES: readonly Outcome[] = ["open", "committed", "aborted", "open"];
+/** Members come in groups: four status bytes, then four xids. */
+const GROUP_BYTES = 20;
+const MEMBERS_PER_PAGE = Math.floor(PAGE_BYTES / GROUP_BYTES) * 4;
+const STRONGEST_LOCK = 3;
+
+export class CommitLog implements History {
+  /** What is older than this and has no outcome died in a crash. */
+  oldestRunning: number | undefined;
+  readonly #folder: DataFolder;
+  readonly #files = new Map<string, DataView>();
+
+  constructor(folder: DataFolder) {
+    this.#folder = folder;
+  }
+
+  outcomeOf(xid: number): Outcome {
+    const [file, at] = this.#locate("pg_xact", xid >>> 2);
+    const outcome = OUTCOMES[file.getUint8(at) >> (xid & 3) * 2 & 3];
+    const isLost = outcome === "open" && this.oldestRunning !== undefined &&
+      xidPrecedes(xid, this.oldestRunning);
+    return isLost ? "aborted" : outcome;
+  }
+
+  record(xid: number, outcome: Outcome): void {
+    const [file, at] = this.#locate("pg_xact", xid >>> 2);
+    const shift = (xid & 3) * 2;
+    file.setUint8(at, file.getUint8(at) & ~(3 << shift) | OUTCOMES.indexOf(outcome) << shift);
+  }
+
+  /** The caller knows that there is an updater, so the first one from its offset on is the one. */
+  updaterOf(multixact: number): number {
+    const [offsets, slot] = this.#locate("pg_multixact/offsets", multixact * 4);
+    const first = offsets.getUint32(slot, true);
+    for (let member = first; first !== 0; member = (member + 1) >>> 0 || 1) {
+      const inPage = member % MEMBERS_PER_PAGE;
+      const position = Math.floor(member / MEMBERS_PER_PAGE) * PAGE_BYTES +
+        (inPage >> 2) * GROUP_BYTES;
+      const [members, group] = this.#locate("pg_multixact/members", position);
+      const xid = members.getUint32(group + 4 + (inPage & 3) * 4, true);
+      if (xid === 0) break;
+      if (members.getUint8(group + (inPage & 3)) > STRONGEST_LOCK) return xid;
+    }
+    throw this.#folder.invalid("pg_multixact", `the members of multixact ${multixact}, found none`);
+  }
+
+  /** Pages that a file lacks were added after it was copied, and count as zeros. */
+  #locate(log: string, position: number): [DataView, number] {
+    const number = Math.floor(position / FILE_BYTES);
+    const path = `${log}/${number.toString(16).toUpperCase().padStart(4, "0")}`;
+    let file = this.#files.get(path);
+    if (!file) {
+      const bytes = new Uint8Array(FILE_BYTES);
+      bytes.set(this.#folder.read(path)?.subarray(0, FILE_BYTES) ?? []);
+      this.#files.set(path, file = viewOf(bytes));
+    }
+    return [file, position % FILE_BYTES];
+  }
+}

@@ -1,0 +1,59 @@
+// Makes a backup of nothing but the catalog files out of BASE_BACKUP, by discarding all others.
+
+import { SYSTEM_CATALOGS } from "../catalog/system_catalogs.ts";
+import { baseBackup } from "../source/base_backup.ts";
+import { type Connection, ServerError } from "../source/connection.ts";
+import { createReplicationSlot } from "../source/replication.ts";
+import { CONTROL_FILE, DataFolder, MAP_FILE } from "./data_folder.ts";
+import { writeScratchFile } from "./scratch_folder.ts";
+import { catalogPaths, LOG_FOLDERS } from "./wanted_files.ts";
+
+/**
+ * Files pass only once, and a rewritten catalog's may pass before the file that names it. So this
+ * adds what it learns to `wanted`, for another attempt.
+ *
+ * @param wanted Paths of catalog files whose numbers are not their catalogs' OIDs.
+ */
+export async function copyByReplication(
+  connection: Connection,
+  path: string,
+  wanted: Set<string>,
+  onProgress?: (doneBytes: number, totalBytes: number) => void,
+): Promise<void> {
+  const slot = `walsieve_seed_${crypto.randomUUID().slice(0, 8)}`;
+  // A slot keeps the window's WAL from being recycled. Without one, a retry makes up for it.
+  await createReplicationSlot(connection, slot, { temporary: true }).catch((error) => {
+    if (!(error instanceof ServerError)) throw error;
+  });
+  const options = {
+    label: "walsieve snapshot",
+    fastCheckpoint: true,
+    wal: true,
+    progress: onProgress,
+  };
+  for await (const entry of (await baseBackup(connection, options)).entries) {
+    const file = entry.tablespace === undefined
+      ? entry.path
+      : `pg_tblspc/${entry.tablespace}/${entry.path}`;
+    if (entry.type !== "file" || !isWanted(file, wanted)) continue;
+    await writeScratchFile(
+      `${path}/${file}`,
+      async function* () {
+        yield new Uint8Array();
+        yield* entry.body;
+      }(),
+    );
+  }
+  const folder = new DataFolder(path);
+  for (const place of folder.places()) {
+    for (const file of catalogPaths(folder, place)) wanted.add(file);
+  }
+}
+
+function isWanted(file: string, wanted: ReadonlySet<string>): boolean {
+  const relation = /^((?:global|base|pg_tblspc)\/(?:.*\/)?(\d+))(?:\.\d+)?$/.exec(file);
+  if (relation) return SYSTEM_CATALOGS.has(Number(relation[2])) || wanted.has(relation[1]);
+  return ["PG_VERSION", "backup_label", CONTROL_FILE].includes(file) ||
+    file.endsWith(`/${MAP_FILE}`) ||
+    /^pg_wal\/[^/]+$/.test(file) || LOG_FOLDERS.some((log) => file.startsWith(`${log}/`));
+}

@@ -1,0 +1,117 @@
+// Makes a backup of nothing but the catalog files, with SQL functions that read the server's files.
+
+import { DEFAULT_TABLESPACE, GLOBAL_TABLESPACE } from "../catalog/system_catalogs.ts";
+import { type Connection, ServerError } from "../source/connection.ts";
+import { parseLsn } from "../wal/lsn.ts";
+import { PAGE_BYTES } from "../wal/page.ts";
+import { segmentName, segmentStart } from "../wal/segment_name.ts";
+import { CONTROL_FILE, DataFolder, MAP_FILE, type Place } from "./data_folder.ts";
+import { writeScratchFile } from "./scratch_folder.ts";
+import { catalogPaths, LOG_FOLDERS } from "./wanted_files.ts";
+
+/** What a role must be allowed to execute. */
+export const FILE_FUNCTIONS: readonly string[] = [
+  "pg_backup_start(text, boolean)",
+  "pg_backup_stop(boolean)",
+  "pg_ls_dir(text, boolean, boolean)",
+  "pg_read_binary_file(text, bigint, bigint, boolean)",
+];
+
+const READ_BYTES = 4 << 20;
+
+export async function mayReadFiles(connection: Connection): Promise<boolean> {
+  const tests = FILE_FUNCTIONS.map((_, index) =>
+    `has_function_privilege($${index + 1}, 'EXECUTE')`
+  );
+  return (await connection.query(`SELECT ${tests.join(" AND ")}`, FILE_FUNCTIONS))[0][0] === "t";
+}
+
+export async function copyBySql(connection: Connection, path: string): Promise<void> {
+  const server = new ServerFiles(connection, path);
+  // A slot keeps the window's WAL from being recycled. Without one, a retry makes up for it.
+  await connection.query(
+    "SELECT pg_create_physical_replication_slot('walsieve_seed_' || pg_backend_pid(), true, true)",
+  )
+    .catch((error) => {
+      if (!(error instanceof ServerError)) throw error;
+    });
+  await connection.query("SELECT pg_backup_start('walsieve snapshot', true)");
+  await server.fetch("PG_VERSION");
+  await server.fetch(CONTROL_FILE);
+  const folder = new DataFolder(path);
+  for (const place of await server.places(folder)) await server.fetchCatalogs(folder, place);
+  for (const log of LOG_FOLDERS) {
+    for (const name of await server.list(log)) await server.fetch(`${log}/${name}`);
+  }
+  // Last, because on a standby it says how far the files fetched so far have come.
+  await server.fetch(CONTROL_FILE);
+  const [[stop, label]] = await connection.query(
+    "SELECT lsn, labelfile FROM pg_backup_stop(false)",
+  );
+  await writeScratchFile(`${path}/backup_label`, [new TextEncoder().encode(label!)]);
+  const { startLsn, timeline } = folder.readLabel()!;
+  const { segmentBytes } = folder.control.cluster;
+  for (
+    let lsn = segmentStart(startLsn, segmentBytes);
+    lsn < parseLsn(stop!)!;
+    lsn += BigInt(segmentBytes)
+  ) {
+    await server.fetch(`pg_wal/${segmentName(timeline, lsn, segmentBytes)}`);
+  }
+}
+
+class ServerFiles {
+  readonly #fetched = new Set<string>();
+
+  constructor(readonly connection: Connection, readonly path: string) {}
+
+  async list(folder: string): Promise<string[]> {
+    const rows = await this.connection.query("SELECT pg_ls_dir($1, true, false)", [folder]);
+    // The names become local paths, so only those that PostgreSQL gives are taken.
+    return rows.map(([name]) => name!).filter((name) => /^[0-9A-F]+$/.test(name));
+  }
+
+  async places(folder: DataFolder): Promise<Place[]> {
+    const places = [{ tablespace: GLOBAL_TABLESPACE, database: 0 }];
+    for (const tablespace of [DEFAULT_TABLESPACE, ...(await this.list("pg_tblspc")).map(Number)]) {
+      for (const name of await this.list(folder.tablespacePath(tablespace))) {
+        places.push({ tablespace, database: Number(name) });
+      }
+    }
+    return places;
+  }
+
+  /** The map names `pg_class`, which names the other catalogs. */
+  async fetchCatalogs(folder: DataFolder, place: Place): Promise<void> {
+    await this.fetch(folder.pathOf(place, MAP_FILE));
+    for (let round = 0; round < 2; round++) {
+      for (const path of catalogPaths(folder, place)) {
+        if (this.#fetched.has(path)) continue;
+        this.#fetched.add(path);
+        const fullBytes = folder.control.blocksPerFile * PAGE_BYTES;
+        for (let part = 0; await this.fetch(part ? `${path}.${part}` : path) >= fullBytes;) part++;
+      }
+    }
+  }
+
+  /** Copies a file unless it has vanished, and returns its size. */
+  async fetch(file: string): Promise<number> {
+    let size = 0;
+    const { connection } = this;
+    await writeScratchFile(
+      `${this.path}/${file}`,
+      async function* () {
+        for (;;) {
+          const bytes = await connection.queryBytes(
+            "SELECT pg_read_binary_file($1, $2, $3, true)",
+            [file, size, READ_BYTES],
+          );
+          if (bytes) yield bytes;
+          size += bytes?.length ?? 0;
+          if (bytes?.length !== READ_BYTES) return;
+        }
+      }(),
+    );
+    return size;
+  }
+}

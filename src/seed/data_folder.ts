@@ -1,0 +1,197 @@
+// The files of a data directory or plain base backup that seeding reads.
+
+import { ioError } from "../archive/io_error.ts";
+import { DEFAULT_TABLESPACE, GLOBAL_TABLESPACE } from "../catalog/system_catalogs.ts";
+import { WalsieveError } from "../errors.ts";
+import { viewOf } from "../wal/bytes.ts";
+import { crc32c } from "../wal/crc32c.ts";
+import { type Layout, layoutOfMajor } from "../wal/layouts.ts";
+import { type Lsn, parseLsn } from "../wal/lsn.ts";
+import { type ClusterInfo, PAGE_BYTES } from "../wal/page.ts";
+import type { Locator } from "../wal/record.ts";
+import { readRelationMap } from "../wal/relmap.ts";
+
+export const CONTROL_FILE = "global/pg_control";
+export const MAP_FILE = "pg_filenode.map";
+
+/** What seeding needs of `ControlFileData`. */
+export interface Control {
+  readonly cluster: ClusterInfo;
+  readonly layout: Layout;
+  readonly catalogVersion: number;
+  /** `DBState`. */
+  readonly state: number;
+  readonly checkpointLsn: Lsn;
+  readonly redoLsn: Lsn;
+  readonly timeline: number;
+  /** On a standby, how far WAL must be replayed for the files to agree. */
+  readonly minRecoveryLsn: Lsn;
+  readonly minRecoveryTimeline: number;
+  readonly blocksPerFile: number;
+}
+
+export interface BackupLabel {
+  readonly startLsn: Lsn;
+  readonly checkpointLsn: Lsn;
+  readonly timeline: number;
+  readonly isFromStandby: boolean;
+}
+
+/** A database's folder in one tablespace. */
+export type Place = Omit<Locator, "number">;
+
+export class DataFolder {
+  readonly control: Control;
+
+  constructor(readonly path: string) {
+    this.control = this.#readControl();
+  }
+
+  /** A whole file, or undefined if it is not there. */
+  read(relativePath: string): Uint8Array | undefined {
+    return this.#unlessMissing(relativePath, (path) => Deno.readFileSync(path));
+  }
+
+  readLabel(): BackupLabel | undefined {
+    const bytes = this.read("backup_label");
+    if (!bytes) return undefined;
+    const text = new TextDecoder().decode(bytes);
+    const field = (name: string): string =>
+      new RegExp(`^${name}: *(\\S+)`, "m").exec(text)?.[1] ?? "";
+    const startLsn = parseLsn(field("START WAL LOCATION"));
+    const checkpointLsn = parseLsn(field("CHECKPOINT LOCATION"));
+    const timeline = Number(field("START TIMELINE"));
+    if (field("INCREMENTAL FROM LSN")) {
+      throw this.invalid(
+        "backup_label",
+        "a full backup, found an incremental one",
+        "Run pg_combinebackup first",
+      );
+    }
+    if (startLsn === undefined || checkpointLsn === undefined || !timeline) {
+      throw this.invalid("backup_label", "a start location and timeline, found none");
+    }
+    return { startLsn, checkpointLsn, timeline, isFromStandby: field("BACKUP FROM") === "standby" };
+  }
+
+  /** The folders of every database, and `global` first. */
+  places(): Place[] {
+    const oidsIn = (folder: string): number[] =>
+      this.#unlessMissing(folder, (path) => [...Deno.readDirSync(path)])
+        ?.filter(({ name }) => /^\d+$/.test(name)).map(({ name }) => Number(name)) ?? [];
+    const databases = [DEFAULT_TABLESPACE, ...oidsIn("pg_tblspc")].flatMap((tablespace) =>
+      oidsIn(this.tablespacePath(tablespace)).map((database) => ({ tablespace, database }))
+    );
+    return [{ tablespace: GLOBAL_TABLESPACE, database: 0 }, ...databases];
+  }
+
+  tablespacePath(tablespace: number): string {
+    const { cluster, catalogVersion } = this.control;
+    return tablespace === DEFAULT_TABLESPACE
+      ? "base"
+      : `pg_tblspc/${tablespace}/PG_${cluster.major}_${catalogVersion}`;
+  }
+
+  pathOf({ tablespace, database }: Place, name: string | number): string {
+    return tablespace === GLOBAL_TABLESPACE
+      ? `global/${name}`
+      : `${this.tablespacePath(tablespace)}/${database}/${name}`;
+  }
+
+  readMap(place: Place): Map<number, number> | undefined {
+    const path = this.pathOf(place, MAP_FILE);
+    const bytes = this.read(path);
+    const map = bytes && readRelationMap(bytes, this.control.layout);
+    if (bytes && !map) throw this.invalid(path, "a relation map, found a damaged one");
+    return map;
+  }
+
+  has(relativePath: string): boolean {
+    return this.#unlessMissing(relativePath, (path) => Deno.statSync(path)) !== undefined;
+  }
+
+  /** A relation's whole pages, across its numbered files. Each is valid until the next. */
+  *pages(file: Locator): Generator<[block: number, page: Uint8Array]> {
+    const page = new Uint8Array(PAGE_BYTES);
+    for (let part = 0;; part++) {
+      const name = this.pathOf(file, part === 0 ? file.number : `${file.number}.${part}`);
+      const handle = this.#unlessMissing(name, (path) => Deno.openSync(path));
+      if (!handle) return;
+      try {
+        let block = part * this.control.blocksPerFile;
+        while (this.#unlessMissing(name, () => handle.readSync(page)) === PAGE_BYTES) {
+          yield [block++, page];
+        }
+      } finally {
+        handle.close();
+      }
+    }
+  }
+
+  invalid(relativePath: string, expected: string, remedy = "Take the backup again"): WalsieveError {
+    return new WalsieveError("CATALOG_INVALID", `Expected ${expected}`, remedy, {
+      file: `${this.path}/${relativePath}`,
+    });
+  }
+
+  #readControl(): Control {
+    const version = this.read("PG_VERSION");
+    const bytes = this.read(CONTROL_FILE);
+    if (!version || !bytes) {
+      throw this.invalid(
+        version ? CONTROL_FILE : "PG_VERSION",
+        "a data directory or a plain base backup, but this file is missing",
+        "Name the folder that holds `base` and `global`. Unpack a tar-format backup first",
+      );
+    }
+    const major = parseInt(new TextDecoder().decode(version));
+    const layout = layoutOfMajor(major);
+    if (!layout) {
+      throw this.invalid("PG_VERSION", `PostgreSQL 15 to 18, found ${major}`, "Upgrade the source");
+    }
+    const view = viewOf(bytes);
+    const { controlCrcOffset } = layout;
+    const isSound = bytes.length >= controlCrcOffset + 4 &&
+      crc32c(bytes.subarray(0, controlCrcOffset)) === view.getUint32(controlCrcOffset, true);
+    if (!isSound) {
+      throw this.invalid(CONTROL_FILE, "a control file, found one with a wrong checksum");
+    }
+    if (view.getUint32(216, true) !== PAGE_BYTES) {
+      const found = `pages of ${PAGE_BYTES} bytes, found ${view.getUint32(216, true)}`;
+      throw this.invalid(
+        CONTROL_FILE,
+        found,
+        "Use a PostgreSQL built with the default block sizes",
+      );
+    }
+    return {
+      cluster: {
+        major,
+        systemId: view.getBigUint64(0, true),
+        segmentBytes: view.getUint32(228, true),
+      },
+      layout,
+      catalogVersion: view.getUint32(12, true),
+      state: view.getUint32(16, true),
+      checkpointLsn: view.getBigUint64(32, true),
+      redoLsn: view.getBigUint64(40, true),
+      timeline: view.getUint32(48, true),
+      minRecoveryLsn: view.getBigUint64(136, true),
+      minRecoveryTimeline: view.getUint32(144, true),
+      blocksPerFile: view.getUint32(220, true),
+    };
+  }
+
+  #unlessMissing<Result>(
+    relativePath: string,
+    action: (path: string) => Result,
+  ): Result | undefined {
+    const path = `${this.path}/${relativePath}`;
+    try {
+      return action(path);
+    } catch (error) {
+      if (error instanceof Deno.errors.NotFound) return undefined;
+      throw ioError(error, "read", path);
+    }
+  }
+}

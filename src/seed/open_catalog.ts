@@ -1,0 +1,57 @@
+import { statOf } from "../archive/listing.ts";
+import type { Catalog } from "../catalog/catalog.ts";
+import type { Mirror, ShapeScope } from "../catalog/mirror.ts";
+import { useNativeCrc } from "../wal/crc32c.ts";
+import { readSnapshot } from "./snapshot.ts";
+
+/** Options for {@link openCatalog}. */
+export interface CatalogOptions {
+  /**
+   * The database to follow, by name or OID. It defaults to the one that the snapshot was taken
+   * through, or else to the only one that is not a template.
+   */
+  database?: string | number;
+  /** Hold table shapes, as row changes need. Routing does not. The default is true. */
+  shapes?: boolean;
+  /** Where to look for the WAL of a base backup that has none in its `pg_wal`. */
+  walPaths?: readonly string[];
+}
+
+/**
+ * Loads a file from `walsieve snapshot`, a plain base backup or a stopped data directory.
+ *
+ * @example Filter with exact routing
+ * ```ts
+ * import { FilterStream, openCatalog } from "@walsieve/walsieve";
+ *
+ * const catalog = await openCatalog("fixtures/demo/shop.snapshot", { shapes: false });
+ * const filter = new FilterStream({ catalog, keepToast: true });
+ * ```
+ */
+export function openCatalog(path: string, options: CatalogOptions = {}): Promise<Catalog> {
+  return openMirror(path, options);
+}
+
+export async function openMirror(
+  path: string,
+  { database, shapes = true, walPaths = [] }: CatalogOptions,
+): Promise<Mirror> {
+  await useNativeCrc();
+  const narrow = (mirror: Mirror): ShapeScope => {
+    mirror.database = chooseDatabase(mirror, database);
+    // A database that is yet to be created may be a copy of any other.
+    return shapes ? mirror.database ?? "all" : "none";
+  };
+  if (!statOf(path).isDirectory) return readSnapshot(path, narrow);
+  const { restoreMirror } = await import("./restore.ts");
+  return await restoreMirror(path, walPaths, narrow);
+}
+
+function chooseDatabase(mirror: Mirror, wanted: string | number | undefined): number | undefined {
+  const databases = mirror.view(0).databases();
+  if (wanted !== undefined) {
+    return databases.find(({ name, oid }) => name === wanted || oid === wanted)?.oid;
+  }
+  const own = databases.filter(({ isTemplate }) => !isTemplate);
+  return mirror.database ?? (own.length === 1 ? own[0].oid : undefined);
+}

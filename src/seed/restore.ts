@@ -1,0 +1,225 @@
+// Builds a mirror from a data directory or base backup.
+//
+// Files copied from a running server are of different ages, and their pages may be torn. But every
+// page that changed meanwhile is in the window's WAL, whole, so only the others are read from disk.
+// The window is read several times: first for maps and outcomes, then for pg_database, for pg_class
+// and the other mapped catalogs, and for the catalogs that pg_class names. Each round uses only the
+// state at the window's end, so catalogs may be rewritten while the backup runs.
+
+import { loadPage, redo } from "../catalog/heap_redo.ts";
+import type { MirrorHeap } from "../catalog/heap.ts";
+import { Mirror } from "../catalog/mirror.ts";
+import { readClassRow } from "../catalog/rows.ts";
+import type { RelationFile } from "../catalog/storage.ts";
+import { CatalogOid, FIRST_USER_OID, SYSTEM_CATALOGS } from "../catalog/system_catalogs.ts";
+import { EVERYONE } from "../catalog/view.ts";
+import { WalsieveError } from "../errors.ts";
+import { writesTuples } from "../wal/heap_records.ts";
+import { Fork, type Locator, type RecordReader } from "../wal/record.ts";
+import { DatabaseOp, INIT_PAGE, Rmgr, StandbyOp, StorageOp } from "../wal/rmgr.ts";
+import { endsTransaction, readTransactionEnd } from "../wal/xact.ts";
+import { CommitLog } from "./commit_log.ts";
+import { DataFolder } from "./data_folder.ts";
+import type { Narrow } from "./snapshot.ts";
+import { Window } from "./window.ts";
+
+/** A mirrored file on its way in. */
+interface Restoring {
+  readonly heap: MirrorHeap;
+  /** The blocks that the window has whole. */
+  readonly logged: Set<number>;
+  /** Blocks from here on were truncated in the window. */
+  limit: number;
+}
+
+/** @param walPaths Where else to look for the backup's WAL. */
+export async function restoreMirror(
+  path: string,
+  walPaths: readonly string[],
+  narrow?: Narrow,
+): Promise<Mirror> {
+  const folder = new DataFolder(path);
+  return await new Restore(folder, await Window.of(folder, walPaths)).run(narrow);
+}
+
+class Restore {
+  readonly #folder: DataFolder;
+  readonly #window: Window | undefined;
+  readonly #mirror: Mirror;
+  readonly #log: CommitLog;
+
+  constructor(folder: DataFolder, window: Window | undefined) {
+    const { cluster, checkpointLsn } = folder.control;
+    this.#folder = folder;
+    this.#window = window;
+    this.#mirror = new Mirror({ cluster, lsn: checkpointLsn, isComplete: true, scope: "all" });
+    this.#log = this.#mirror.transactions.history = new CommitLog(folder);
+  }
+
+  async run(narrow?: Narrow): Promise<Mirror> {
+    const mirror = this.#mirror;
+    for (const place of this.#folder.places()) {
+      mirror.storage.directory(place.tablespace, place.database).map = this.#folder.readMap(place);
+    }
+    await this.#window?.replay(this.#folder, (record) => this.#observe(record));
+    await this.#restore(this.#adoptFiles(0));
+    this.#keepSoundDatabases();
+    mirror.scope = narrow?.(mirror) ?? "all";
+    for (;;) {
+      const files = [...mirror.storage.databases].flatMap((database) => this.#adoptFiles(database));
+      if (files.length === 0) break;
+      await this.#restore(files);
+    }
+    mirror.transactions.endSeeding(this.#log);
+    mirror.lsn = this.#window?.endLsn ?? mirror.lsn;
+    mirror.previousLsn = this.#window?.lastLsn;
+    mirror.seededFiles = this.#countCatalogFiles();
+    return mirror;
+  }
+
+  #observe(record: RecordReader): void {
+    const mirror = this.#mirror;
+    const op = record.info & 0xf0;
+    if (record.topXid !== 0) mirror.transactions.tops.set(record.xid, record.topXid);
+    if (record.blockCount > 0) return;
+    if (record.rmid === Rmgr.transaction && endsTransaction(record.info)) {
+      return mirror.end(readTransactionEnd(record, mirror.layout));
+    }
+    if (record.rmid === Rmgr.database && op === DatabaseOp.createFileCopy) {
+      throw this.#unstable("copied or moved");
+    }
+    if (record.rmid === Rmgr.standby && op === StandbyOp.runningXacts) {
+      this.#log.oldestRunning = record.mainU32(16);
+    }
+    mirror.observe(record);
+  }
+
+  /** Forgets the folders of databases that are half dropped, or were never finished. */
+  #keepSoundDatabases(): void {
+    const { storage } = this.#mirror;
+    const committed = this.#mirror.view(0).databases();
+    const sound = new Set(committed.filter(({ isInvalid }) => !isInvalid).map(({ oid }) => oid));
+    const isNew = ({ oid }: { oid: number }): boolean => !committed.some((row) => row.oid === oid);
+    if (this.#window && this.#mirror.view(0, EVERYONE).databases().some(isNew)) {
+      throw this.#unstable("being created");
+    }
+    for (const { tablespace, database } of storage.directories()) {
+      if (database !== 0 && !sound.has(database)) storage.dropDirectory(tablespace, database);
+    }
+    for (const { oid, name, tablespace } of committed) {
+      if (sound.has(oid) && !storage.directory(tablespace, oid).map) {
+        throw this.#folder.invalid(
+          this.#folder.pathOf({ tablespace, database: oid }, ""),
+          `the files of database ${name}`,
+        );
+      }
+    }
+  }
+
+  /** Starts to mirror the files of a database that its map and `pg_class` name so far. */
+  #adoptFiles(database: number): RelationFile[] {
+    const mirror = this.#mirror;
+    const view = mirror.view(database);
+    const { home } = view;
+    const adopted: RelationFile[] = [];
+    const adopt = (locator: Locator, catalogOid: number, rewriter = 0): void => {
+      const file = mirror.holds(catalogOid, locator.database) && mirror.storage.file(locator);
+      if (!file || file.heap) return;
+      mirror.assign(file, { kind: "catalog", certainty: "known", catalogOid, rewriter });
+      adopted.push(file);
+    };
+    for (const [oid, number] of home?.map ?? []) adopt({ ...home!, number }, oid);
+    const rows = this.#classHeaps(database)
+      .flatMap((heap) => [...heap.select((oid, xmin) => xmin !== 0 || SYSTEM_CATALOGS.has(oid))])
+      .map((row) => readClassRow(row, mirror.layout))
+      .sort((a, b) => a.oid - b.oid);
+    for (const row of rows) {
+      const locator = view.locatorOf(row);
+      if (row.rewriteOf) {
+        adopt({ ...locator, number: row.fileNumber || row.oid }, row.rewriteOf, row.xmin);
+      } else if (row.fileNumber) adopt(locator, row.oid);
+    }
+    return adopted;
+  }
+
+  #classHeaps(database: number): MirrorHeap[] {
+    const { home } = this.#mirror.view(database);
+    const files = home
+      ? [home.files.get(home.mappedNumber(CatalogOid.class)), ...home.rewrites]
+      : [];
+    return files.flatMap((file) => file?.catalogOid === CatalogOid.class ? file.heap ?? [] : []);
+  }
+
+  async #restore(files: readonly RelationFile[]): Promise<void> {
+    const { transactions } = this.#mirror;
+    const restoring = new Map<RelationFile | undefined, Restoring>(
+      files.map((
+        file,
+      ) => [file, { heap: file.heap!, logged: new Set(), limit: file.createdLsn ? 0 : Infinity }]),
+    );
+    await this.#window?.replay(this.#folder, (record) => this.#redo(record, restoring));
+    for (const file of files) {
+      const { heap, logged, limit } = restoring.get(file)!;
+      const path = this.#folder.pathOf(file, file.number);
+      if (limit > 0 && !this.#folder.has(path)) {
+        throw this.#folder.invalid(
+          path,
+          `the file of catalog ${file.catalogOid}, but it is missing`,
+        );
+      }
+      try {
+        for (const [block, page] of this.#folder.pages(file)) {
+          if (block < limit && !logged.has(block)) loadPage(heap, block, page, transactions);
+        }
+      } catch (error) {
+        if (error instanceof WalsieveError) error.position.file ??= `${this.#folder.path}/${path}`;
+        throw error;
+      }
+      transactions.settleByHistory(this.#log);
+    }
+  }
+
+  #redo(record: RecordReader, restoring: ReadonlyMap<RelationFile | undefined, Restoring>): void {
+    const isTruncate = record.rmid === Rmgr.storage && (record.info & 0xf0) === StorageOp.truncate;
+    if (record.blockCount === 0 && !isTruncate) return;
+    const file = this.#mirror.storage.find(isTruncate ? record.mainLocator(4) : record.blocks[0]);
+    const target = restoring.get(file);
+    // Records from before the file was created are those of an earlier file with its number.
+    if (!file || !target || record.lsn < (file.createdLsn ?? 0n)) return;
+    if (isTruncate) {
+      this.#mirror.observe(record);
+      if (record.mainU32(16) & 1) target.limit = Math.min(target.limit, record.mainU32(0));
+      return;
+    }
+    for (const block of redo(file, target.heap, record, this.#mirror.transactions).imaged) {
+      target.logged.add(block);
+    }
+    if (!writesTuples(record)) return;
+    if (record.info & INIT_PAGE) target.logged.add(record.blocks[0].block);
+    const blocks = record.blocks.slice(0, record.blockCount);
+    if (blocks.some(({ fork, block }) => fork === Fork.main && !target.logged.has(block))) {
+      const remedy = "Set full_page_writes=on on the primary, or take the backup there";
+      throw record.fault(
+        "CATALOG_INVALID",
+        "Expected an image with a page's first change, found none",
+        remedy,
+      );
+    }
+  }
+
+  #countCatalogFiles(): number {
+    const { layout, storage } = this.#mirror;
+    return [...storage.databases].flatMap((database) => this.#classHeaps(database))
+      .flatMap((heap) => [...heap.select((oid) => oid < FIRST_USER_OID)])
+      .filter((row) => "rti".includes(readClassRow(row, layout).kind)).length;
+  }
+
+  #unstable(what: string): WalsieveError {
+    return new WalsieveError(
+      "CATALOG_UNSTABLE",
+      `A database was ${what} while the backup ran`,
+      "Try again once CREATE DATABASE or ALTER DATABASE has finished",
+      { file: this.#folder.path },
+    );
+  }
+}

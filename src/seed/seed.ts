@@ -1,0 +1,107 @@
+// Takes a mirror from a running server.
+
+import { ioError } from "../archive/io_error.ts";
+import { removeOnExit } from "../archive/pending_file.ts";
+import type { Mirror } from "../catalog/mirror.ts";
+import { SYSTEM_CATALOGS } from "../catalog/system_catalogs.ts";
+import { type ErrorCode, WalsieveError, type WarningHandler } from "../errors.ts";
+import { connect, type Connection, ServerError } from "../source/connection.ts";
+import { quoteIdentifier } from "../source/quote.ts";
+import { layoutOfMajor } from "../wal/layouts.ts";
+import { copyByReplication } from "./copy_by_replication.ts";
+import { copyBySql, FILE_FUNCTIONS, mayReadFiles } from "./copy_by_sql.ts";
+import { restoreMirror } from "./restore.ts";
+import type { Narrow } from "./snapshot.ts";
+
+export interface SeedOptions {
+  narrow?: Narrow;
+  onWarning?: WarningHandler;
+  /** Reports on BASE_BACKUP, the slow way. */
+  onProgress?: (doneBytes: number, totalBytes: number) => void;
+}
+
+export interface Seed {
+  readonly mirror: Mirror;
+  readonly method: "SQL" | "BASE_BACKUP";
+}
+
+/** BASE_BACKUP can take three passes to find rewritten catalogs; the rest are for bad luck. */
+const MAX_ATTEMPTS = 8;
+/** What a server at work can cause, and a second try can cure. */
+const PASSING: readonly ErrorCode[] = [
+  "CATALOG_INVALID",
+  "CATALOG_UNSTABLE",
+  "CATALOG_WAL_MISSING",
+  "WAL_GAP",
+];
+const NO_SUCH_DATABASE = "3D000";
+
+export async function seedMirror(conninfo: string, options: SeedOptions = {}): Promise<Seed> {
+  const { onWarning } = options;
+  const { method, wanted } = await chooseMethod(conninfo, onWarning);
+  for (let attempt = 1;; attempt++) {
+    const connection = await connect(conninfo, {
+      onWarning,
+      replication: method === "SQL" ? undefined : "physical",
+    });
+    const path = await Deno.makeTempDir({ prefix: "walsieve-seed-" }).catch(async (error) => {
+      await connection.close();
+      throw ioError(error, "create a folder in", "the temporary folder (TMPDIR)");
+    });
+    const remove = removeOnExit(path);
+    try {
+      if (method === "SQL") await copyBySql(connection, path);
+      else {
+        if (attempt === 1) onWarning?.({ code: "SNAPSHOT_SLOW", message: slowWay(connection) });
+        await copyByReplication(connection, path, wanted, options.onProgress);
+      }
+      const mirror = await restoreMirror(path, [], options.narrow);
+      mirror.database = mirror.view(0).databases().find(({ name }) => name === connection.database)
+        ?.oid;
+      return { mirror, method };
+    } catch (error) {
+      if (
+        !(error instanceof WalsieveError && PASSING.includes(error.code)) ||
+        attempt === MAX_ATTEMPTS
+      ) throw error;
+      onWarning?.({ code: "SNAPSHOT_RETRY", message: `${error.message}. Trying again` });
+    } finally {
+      await connection.close();
+      remove();
+    }
+    await new Promise((resolve) => setTimeout(resolve, 50 * 2 ** attempt));
+  }
+}
+
+/** SQL is the quick way. Where it is open but the files are not, it still says where catalogs are. */
+async function chooseMethod(
+  conninfo: string,
+  onWarning: WarningHandler | undefined,
+): Promise<{ method: Seed["method"]; wanted: Set<string> }> {
+  let connection: Connection;
+  try {
+    connection = await connect(conninfo, { onWarning });
+  } catch (error) {
+    // pg_hba.conf may admit the role for replication alone.
+    if (!(error instanceof ServerError) || error.sqlState === NO_SUCH_DATABASE) throw error;
+    return { method: "BASE_BACKUP", wanted: new Set() };
+  }
+  try {
+    if (!layoutOfMajor(connection.major)) {
+      const message = `Expected PostgreSQL 15 to 18, found ${connection.major}`;
+      throw new WalsieveError("WAL_UNSUPPORTED", message, "Use a source of one of those versions");
+    }
+    const oids = `{${[...SYSTEM_CATALOGS.keys()]}}`;
+    const paths = await connection.query("SELECT pg_relation_filepath(unnest($1::oid[]))", [oids]);
+    const method = await mayReadFiles(connection) ? "SQL" : "BASE_BACKUP";
+    return { method, wanted: new Set(paths.map(([path]) => path!)) };
+  } finally {
+    await connection.close();
+  }
+}
+
+function slowWay({ user, database }: Connection): string {
+  return "This role may not read files through SQL, so the whole cluster passes through BASE_BACKUP. " +
+    `To fetch only the catalogs, let it connect to database ${database} and run there: ` +
+    `GRANT EXECUTE ON FUNCTION ${FILE_FUNCTIONS.join(", ")} TO ${quoteIdentifier(user)}`;
+}

@@ -1,0 +1,183 @@
+// A mirror as frames: one of JSON for everything but rows, then each mirrored file's pages.
+//
+// A frame of pages is words: block number, length in words, the page as `row_page.ts` lays it out,
+// and so on. Files whose kind can be looked up again are left out.
+
+import {
+  type FrameFormat,
+  jsonFrame,
+  parseJsonFrame,
+  readFrames,
+  writeFrames,
+} from "../archive/frame_file.ts";
+import { layoutOfMajor } from "../wal/layouts.ts";
+import type { Activity } from "../catalog/file_rule.ts";
+import type { MirrorHeap } from "../catalog/heap.ts";
+import { Mirror, type ShapeScope } from "../catalog/mirror.ts";
+import { Field, isWellFormed, joinRows, nextRow } from "../catalog/row_page.ts";
+import type { Certainty, FileKind, RelationFile } from "../catalog/storage.ts";
+
+const PAGES_PER_FRAME = 256;
+
+export const SNAPSHOT_FORMAT: FrameFormat = {
+  name: "walsieve snapshot",
+  version: 1,
+  code: "CATALOG_INVALID",
+  remedy: "Give a file from `walsieve snapshot`, a plain base backup or a stopped data directory",
+};
+
+/** Cuts a mirror's scope down to save memory. It gets the mirror once `pg_database` is in it. */
+export type Narrow = (mirror: Mirror) => ShapeScope;
+
+interface SavedFile {
+  readonly number: number;
+  readonly kind?: FileKind;
+  readonly certainty: Certainty;
+  readonly catalogOid: number;
+  readonly rewriter: number;
+  readonly createdLsn?: string;
+  readonly pageCount: number;
+}
+
+interface SavedDirectory {
+  readonly tablespace: number;
+  readonly database: number;
+  readonly map?: [number, number][];
+  readonly files: SavedFile[];
+}
+
+/** 64-bit numbers are decimal strings. */
+interface SavedMirror {
+  readonly major: number;
+  readonly systemId: string;
+  readonly segmentBytes: number;
+  readonly lsn: string;
+  readonly previousLsn?: string;
+  readonly isComplete: boolean;
+  readonly scope: ShapeScope;
+  readonly database?: number;
+  readonly seededFiles: number;
+  readonly tops: [number, number][];
+  readonly aborted: number[];
+  readonly updaters: [number, number][];
+  readonly activity: [number, Activity][];
+  readonly directories: SavedDirectory[];
+}
+
+export function writeSnapshot(path: string, mirror: Mirror): Promise<void> {
+  return writeFrames(path, SNAPSHOT_FORMAT, encodeMirror(mirror));
+}
+
+export function readSnapshot(path: string, narrow?: Narrow): Mirror {
+  return readFrames(path, SNAPSHOT_FORMAT, (nextFrame) => decodeMirror(nextFrame, narrow));
+}
+
+export function* encodeMirror(mirror: Mirror): Generator<Uint8Array> {
+  const { cluster, transactions } = mirror;
+  const heaps: MirrorHeap[] = [];
+  const saveFile = (
+    { number, kind, certainty, catalogOid, rewriter, createdLsn, heap }: RelationFile,
+  ): SavedFile => {
+    if (heap) heaps.push(heap);
+    const pageCount = heap?.pages.size ?? 0;
+    return {
+      number,
+      kind,
+      certainty,
+      catalogOid,
+      rewriter,
+      createdLsn: createdLsn?.toString(),
+      pageCount,
+    };
+  };
+  const saved: SavedMirror = {
+    ...cluster,
+    systemId: String(cluster.systemId),
+    lsn: String(mirror.lsn),
+    previousLsn: mirror.previousLsn?.toString(),
+    isComplete: mirror.isComplete,
+    scope: mirror.scope,
+    database: mirror.database,
+    seededFiles: mirror.seededFiles,
+    tops: [...transactions.tops],
+    aborted: [...transactions.aborted],
+    updaters: [...transactions.updaters],
+    activity: [...mirror.rule.activity],
+    directories: mirror.storage.directories().map(({ tablespace, database, map, files }) => ({
+      tablespace,
+      database,
+      map: map && [...map],
+      files: [...files.values()].filter((file) => !mirror.isComplete || !canLookUp(file)).map(
+        saveFile,
+      ),
+    })),
+  };
+  yield jsonFrame(saved);
+  for (const heap of heaps) {
+    const parts = [...heap.pages].flatMap((
+      [block, page],
+    ) => [Uint32Array.of(block, page.length), page]);
+    for (let at = 0; at < parts.length; at += PAGES_PER_FRAME * 2) {
+      yield new Uint8Array(joinRows(parts.slice(at, at + PAGES_PER_FRAME * 2)).buffer);
+    }
+  }
+}
+
+function canLookUp({ kind, certainty }: RelationFile): boolean {
+  return kind !== undefined && kind !== "catalog" && certainty === "known";
+}
+
+/** Throws a TypeError or RangeError if the frames make no sense. */
+export function decodeMirror(nextFrame: () => Uint8Array, narrow?: Narrow): Mirror {
+  const saved = parseJsonFrame<SavedMirror>(nextFrame());
+  const { major, segmentBytes, isComplete, scope } = saved;
+  if (!layoutOfMajor(major)) throw new RangeError(`PostgreSQL ${major} is not supported`);
+  const cluster = { major, segmentBytes, systemId: BigInt(saved.systemId) };
+  const mirror = new Mirror({ cluster, lsn: BigInt(saved.lsn), isComplete, scope });
+  mirror.previousLsn = optionalBigInt(saved.previousLsn);
+  mirror.database = saved.database;
+  mirror.seededFiles = saved.seededFiles;
+  const { transactions } = mirror;
+  for (const [subxid, top] of saved.tops) transactions.tops.set(subxid, top);
+  for (const xid of saved.aborted) transactions.aborted.add(xid);
+  for (const [multixact, xid] of saved.updaters) transactions.noteUpdater(multixact, xid);
+  for (const [xid, activity] of saved.activity) mirror.rule.activity.set(xid, activity);
+  for (const { tablespace, database, map, files } of saved.directories) {
+    if (database !== 0 && narrow) mirror.scope = narrow(mirror);
+    if (database !== 0) narrow = undefined;
+    mirror.storage.directory(tablespace, database).map = map && new Map(map);
+    for (const { number, kind, createdLsn, pageCount, ...verdict } of files) {
+      const file = mirror.storage.file({ tablespace, database, number });
+      file.createdLsn = optionalBigInt(createdLsn);
+      if (kind) mirror.assign(file, { kind, ...verdict });
+      for (let left = pageCount; left > 0; left -= PAGES_PER_FRAME) {
+        loadPages(mirror, file.heap, nextFrame());
+      }
+    }
+  }
+  return mirror;
+}
+
+function loadPages(
+  { transactions }: Mirror,
+  heap: MirrorHeap | undefined,
+  frame: Uint8Array,
+): void {
+  const words = new Uint32Array(frame.buffer);
+  for (let at = 0; heap && at < words.length; at += 2 + words[at + 1]) {
+    const block = words[at];
+    const page = words.slice(at + 2, at + 2 + words[at + 1]);
+    if (!isWellFormed(page) || at + 2 > words.length) {
+      throw new RangeError("A page's rows do not add up");
+    }
+    heap.setPage(block, page);
+    for (let row = 0; row < page.length; row = nextRow(page, row)) {
+      transactions.noteWrite(page[row + Field.xmin], heap, block);
+      transactions.noteWrite(page[row + Field.xmax], heap, block);
+    }
+  }
+}
+
+function optionalBigInt(text: string | undefined): bigint | undefined {
+  return text === undefined ? undefined : BigInt(text);
+}

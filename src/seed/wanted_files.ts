@@ -1,0 +1,49 @@
+// Which of a server's files a seed needs, as far as the files fetched so far show.
+
+import { type ClassRow, readClassRow } from "../catalog/rows.ts";
+import { dataOffsetOf } from "../catalog/row_page.ts";
+import { CatalogOid, SYSTEM_CATALOGS } from "../catalog/system_catalogs.ts";
+import { viewOf } from "../wal/bytes.ts";
+import { readHeapPage } from "../wal/heap_page.ts";
+import type { Locator } from "../wal/record.ts";
+import type { DataFolder, Place } from "./data_folder.ts";
+
+/** The folders that hold transactions' outcomes. All their files are needed. */
+export const LOG_FOLDERS: readonly string[] = [
+  "pg_xact",
+  "pg_multixact/offsets",
+  "pg_multixact/members",
+];
+
+/**
+ * The paths of the catalog files in one folder. It errs towards too many: `pg_class` may be torn or
+ * out of date at this stage, so every version of every row that can be read counts.
+ */
+export function catalogPaths(folder: DataFolder, place: Place): string[] {
+  const map = folder.readMap(place);
+  if (!map) return [];
+  const paths = [...map].filter(([oid]) => SYSTEM_CATALOGS.has(oid))
+    .map(([, number]) => folder.pathOf(place, number));
+  if (place.database === 0) return paths;
+  for (const row of classRows(folder, { ...place, number: map.get(CatalogOid.class) ?? 0 })) {
+    const number = row.fileNumber || (row.rewriteOf && row.oid);
+    if (number) {
+      paths.push(
+        folder.pathOf({ ...place, tablespace: row.tablespace || place.tablespace }, number),
+      );
+    }
+  }
+  return paths;
+}
+
+function* classRows(folder: DataFolder, file: Locator): Generator<ClassRow> {
+  const { layout } = folder.control;
+  for (const [, page] of folder.pages(file)) {
+    for (const { tuple } of readHeapPage(page) ?? []) {
+      const data = viewOf(tuple.subarray(Math.max(0, dataOffsetOf(tuple))));
+      if (data.byteLength < SYSTEM_CATALOGS.get(CatalogOid.class)!.minimumBytes) continue;
+      const row = readClassRow({ xmin: 0, xmax: 0, tuple, data }, layout);
+      if (SYSTEM_CATALOGS.has(row.rewriteOf || row.oid)) yield row;
+    }
+  }
+}

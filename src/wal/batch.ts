@@ -1,0 +1,77 @@
+import type { Lsn } from "./lsn.ts";
+import type { ClusterInfo } from "./page.ts";
+
+/**
+ * A stretch of WAL and the whole, checked records in it. Batches follow one another with no gap.
+ * What no record or page header accounts for is padding, a fragment or a stale tail.
+ */
+export interface WalBatch {
+  /** The cluster that wrote the WAL. */
+  readonly cluster: ClusterInfo;
+  /** The timeline of the records. */
+  readonly timeline: number;
+  /** Where the stretch starts. */
+  readonly startLsn: Lsn;
+  /** Its size in the WAL, page headers included. */
+  readonly byteLength: number;
+  /** The records, each in one piece: the stretch without its page headers. */
+  readonly data: Uint8Array;
+  /** Where each record starts in `data`. Its first four bytes give its length. */
+  readonly offsets: Int32Array;
+  /** Each record's LSN, less `startLsn`. */
+  readonly positions: Int32Array;
+  /** The headers of the pages that start in the stretch, end to end. Empty for padding and tails. */
+  readonly pageHeaders: Uint8Array;
+  /** For a record that a crash tore: how much of its header opens `data`. Otherwise 0. */
+  readonly tornHeaderBytes: number;
+}
+
+/** Copies a batch out of the buffers that its producer is about to reuse. */
+export function copyBatch(batch: WalBatch): WalBatch {
+  return {
+    ...batch,
+    data: batch.data.slice(),
+    offsets: batch.offsets.slice(),
+    positions: batch.positions.slice(),
+    pageHeaders: batch.pageHeaders.slice(),
+  };
+}
+
+export function endLsnOf(batch: WalBatch): Lsn {
+  return batch.startLsn + BigInt(batch.byteLength);
+}
+
+/** The index of the first record at or after `lsn`, which is the record count if there is none. */
+export function firstRecordFrom(batch: WalBatch, lsn: Lsn): number {
+  if (lsn <= batch.startLsn) return 0;
+  const position = Number(lsn - batch.startLsn);
+  let low = 0;
+  for (let high = batch.positions.length; low < high;) {
+    const middle = (low + high) >> 1;
+    if (batch.positions[middle] < position) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+/** The batch without its records before `lsn`. */
+export function recordsFrom(batch: WalBatch, lsn: Lsn): WalBatch {
+  const first = firstRecordFrom(batch, lsn);
+  return {
+    ...batch,
+    offsets: batch.offsets.subarray(first),
+    positions: batch.positions.subarray(first),
+  };
+}
+
+/** The batch cut short at `lsn`, which must be the start of a record. It cannot be rewritten. */
+export function recordsBefore(batch: WalBatch, lsn: Lsn): WalBatch {
+  if (lsn >= endLsnOf(batch)) return batch;
+  const count = firstRecordFrom(batch, lsn);
+  return {
+    ...batch,
+    byteLength: Number(lsn - batch.startLsn),
+    offsets: batch.offsets.subarray(0, count),
+    positions: batch.positions.subarray(0, count),
+  };
+}

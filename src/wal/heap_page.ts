@@ -1,0 +1,61 @@
+// Heap pages (bufpage.h) and who made and removed their tuples (htup_details.h).
+
+import { viewOf } from "./bytes.ts";
+import { PAGE_BYTES } from "./page.ts";
+import { INFOMASK2_OFFSET } from "./tuple.ts";
+
+const PAGE_HEADER_BYTES = 24;
+const TUPLE_HEADER_BYTES = 23;
+const LINE_IS_NORMAL = 1;
+
+/** Bits of `t_infomask`. */
+export const Infomask = {
+  exclusiveLock: 0x0040,
+  lockOnly: 0x0080,
+  xminCommitted: 0x0100,
+  xminInvalid: 0x0200,
+  xmaxCommitted: 0x0400,
+  xmaxInvalid: 0x0800,
+  xmaxIsMulti: 0x1000,
+} as const;
+
+/** The bits that tell a lock taken before PostgreSQL 9.3, which pg_upgrade carries over. */
+const OLD_LOCK_MASK = 0x1050;
+
+export interface PageTuple {
+  readonly line: number;
+  readonly xmin: number;
+  /** 0 if the tuple was only locked. */
+  readonly xmax: number;
+  readonly infomask: number;
+  /** From `t_infomask2` on, as WAL records have it. */
+  readonly tuple: Uint8Array;
+}
+
+/** Lists a page's tuples, or returns undefined if it is no sound heap page. A blank page has none. */
+export function readHeapPage(page: Uint8Array): PageTuple[] | undefined {
+  const view = viewOf(page);
+  const lower = view.getUint16(12, true);
+  const upper = view.getUint16(14, true);
+  if (upper === 0) return page.every((byte) => byte === 0) ? [] : undefined;
+  if (lower < PAGE_HEADER_BYTES || lower > upper || upper > PAGE_BYTES) return undefined;
+  const tuples = [];
+  for (let at = PAGE_HEADER_BYTES, line = 1; at + 4 <= lower; at += 4, line++) {
+    const pointer = view.getUint32(at, true);
+    if ((pointer >>> 15 & 3) !== LINE_IS_NORMAL) continue;
+    const start = pointer & 0x7fff;
+    const end = start + (pointer >>> 17);
+    if (start < upper || end > PAGE_BYTES || end - start < TUPLE_HEADER_BYTES) return undefined;
+    const infomask = view.getUint16(start + 20, true);
+    const isOnlyLocked = infomask & Infomask.lockOnly ||
+      (infomask & OLD_LOCK_MASK) === Infomask.exclusiveLock;
+    tuples.push({
+      line,
+      xmin: view.getUint32(start, true),
+      xmax: isOnlyLocked ? 0 : view.getUint32(start + 4, true),
+      infomask,
+      tuple: page.subarray(start + INFOMASK2_OFFSET, end),
+    });
+  }
+  return tuples;
+}
