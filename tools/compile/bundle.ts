@@ -2,7 +2,6 @@
 
 import { Buffer } from "node:buffer";
 import { fileURLToPath } from "node:url";
-import { brotliWasm } from "../../src/archive/codecs/brotli_wasm.ts";
 import { run } from "../process.ts";
 
 /** For each target of `deno compile` that we support, the platform as npm packages name it. */
@@ -21,9 +20,15 @@ const ROOT = new URL("../../", import.meta.url);
  */
 export async function bundle(staging: string, target: string): Promise<string> {
   await Deno.copyFile(new URL("deno.lock", ROOT), `${staging}/deno.lock`);
-  const addon = await fetchCrcAddon(staging, TARGETS[target]);
-  await writeAsset(`${staging}/crc_asset.js`, addon);
-  await writeAsset(`${staging}/brotli_asset.js`, brotliWasm());
+  const platform = TARGETS[target];
+  const packages = await installPackages(staging, platform);
+  // The platform's package lies beside the one that would load it.
+  const loader = await Deno.realPath(`${packages}/@node-rs/crc32`);
+  await embed(`${loader}-${platform}/crc32.${platform}.node`, `${staging}/crc_asset.js`);
+  await embed(
+    `${packages}/brotli-dec-wasm/pkg/brotli_dec_wasm_bg.wasm`,
+    `${staging}/brotli_asset.js`,
+  );
   // Two modules of the sources read a file from Deno's cache. Their stand-ins carry it instead.
   const imports = {
     [inProject("src/wal/crc_addon.ts")]: inProject("tools/compile/crc_addon.js"),
@@ -46,20 +51,21 @@ function inProject(path: string): string {
   return new URL(path, ROOT).href;
 }
 
-/** Installs the packages of the lock file as they would be on the target, and takes the addon. */
-async function fetchCrcAddon(staging: string, platform: string): Promise<Uint8Array> {
+/** Installs the packages as they would be on the target, and returns the folder that holds them. */
+async function installPackages(staging: string, platform: string): Promise<string> {
   const folder = `${staging}/target`;
   const [os, arch] = platform.split("-");
   await Deno.mkdir(folder);
   await Deno.writeTextFile(`${folder}/deno.json`, JSON.stringify({ lock: "../deno.lock" }));
   await run(Deno.execPath(), [
     ...["install", "--config", "deno.json", "--node-modules-dir=auto", "--os", os, "--arch", arch],
-    ...["--entrypoint", inProject("src/wal/crc_addon.ts")],
+    ...["--entrypoint", inProject("cli/main.ts")],
   ], { cwd: folder });
-  const loader = await Deno.realPath(`${folder}/node_modules/@node-rs/crc32`);
-  return Deno.readFile(`${loader}-${platform}/crc32.${platform}.node`);
+  return `${folder}/node_modules`;
 }
 
-function writeAsset(path: string, bytes: Uint8Array): Promise<void> {
-  return Deno.writeTextFile(path, `export default "${Buffer.from(bytes).toString("base64")}";`);
+/** Writes a module whose default export is a file, in base64. */
+async function embed(file: string, module: string): Promise<void> {
+  const base64 = Buffer.from(await Deno.readFile(file)).toString("base64");
+  await Deno.writeTextFile(module, `export default "${base64}";`);
 }

@@ -1,0 +1,115 @@
+// Runs the executable as a user would: alone in a folder, with no Deno and no cache beside it.
+// WALSIEVE_EXECUTABLE names a build to test in place of the one made here on Deno 1.41.
+
+import assert from "node:assert/strict";
+import { Buffer } from "node:buffer";
+import { hash } from "node:crypto";
+import { fileURLToPath } from "node:url";
+import { readInput } from "../src/archive/read_input.ts";
+import { concat } from "../src/wal/bytes.ts";
+import { Cluster } from "../tools/postgres/cluster.ts";
+import { run } from "../tools/process.ts";
+import { compress, COMPRESSORS, flipBit } from "./support/compression.ts";
+import { newestMajor } from "./support/majors.ts";
+
+const inProject = (path: string) => fileURLToPath(new URL(`../${path}`, import.meta.url));
+
+async function fixtureSegments() {
+  const folder = inProject(`fixtures/wal/${newestMajor}`);
+  const names = [...Deno.readDirSync(folder)].map(({ name }) => name);
+  const segments = new Map<string, Uint8Array>();
+  for (const name of names.filter((name) => /^[0-9A-F]{24}/.test(name)).sort()) {
+    const chunks = await Array.fromAsync(readInput(`${folder}/${name}`), (x) => Uint8Array.from(x));
+    segments.set(name.slice(0, 24), concat(chunks));
+  }
+  return segments;
+}
+
+function filesIn(folder: string) {
+  const names = [...Deno.readDirSync(folder)].map(({ name }) => name).sort();
+  return names.map((name) => [name, hash("sha256", Deno.readFileSync(`${folder}/${name}`))]);
+}
+
+Deno.test("the executable", async (test) => {
+  const root = Deno.makeTempDirSync({ prefix: "walsieve-executable-" });
+  using _ = { [Symbol.dispose]: () => Deno.removeSync(root, { recursive: true }) };
+  for (const name of ["alone", "cache", "tmp"]) Deno.mkdirSync(`${root}/${name}`);
+  const given = Deno.env.get("WALSIEVE_EXECUTABLE");
+  const built = given ?? `${root}/build/walsieve`;
+  if (!given) {
+    await run(Deno.execPath(), [
+      "run",
+      "-A",
+      inProject("tools/compile.ts"),
+      "--deno1",
+      "--out",
+      built,
+    ]);
+  }
+  const path = `${root}/alone/walsieve`;
+  Deno.copyFileSync(built, path);
+
+  const env = { DENO_DIR: `${root}/cache`, TMPDIR: `${root}/tmp`, PATH: "" };
+  const executable = (args: string[], input?: Uint8Array, check = true) =>
+    run(path, args, { cwd: `${root}/alone`, env, input, check });
+  const source = (args: string[], input?: Uint8Array, check = true) =>
+    run(Deno.execPath(), ["run", "-A", inProject("cli/main.ts"), ...args], { input, check });
+
+  const segments = await fixtureSegments();
+  const wal = concat([...segments.values()]);
+  const filtered = (await source(["filter"], wal)).bytes;
+  assert.equal(filtered.length, wal.length);
+  assert.notEqual(Buffer.compare(filtered, wal), 0);
+
+  await test.step("filters a pipe as the sources do", async () => {
+    assert.equal(Buffer.compare((await executable(["filter"], wal)).bytes, filtered), 0);
+  });
+
+  for (const [suffix, command] of Object.entries(COMPRESSORS)) {
+    await test.step(`reads ${suffix}, and refuses it when cut`, async () => {
+      // Only a name can say that a pipe holds brotli.
+      const name = `${root}/stdin${suffix}`;
+      Deno.symlinkSync("/dev/stdin", name);
+      const args = suffix === ".br" ? ["filter", name] : ["filter"];
+      const input = await compress(command, wal);
+      assert.equal(Buffer.compare((await executable(args, input)).bytes, filtered), 0);
+      const { code, stderr } = await executable(args, input.subarray(0, input.length >> 1), false);
+      assert.equal(code, 1);
+      assert.match(stderr, /ARCHIVE_BAD_COMPRESSION/);
+    });
+  }
+
+  await test.step("writes the same --out-dir", async () => {
+    const input = inProject(`fixtures/wal/${newestMajor}`);
+    await executable(["filter", input, "--out-dir", `${root}/ours`]);
+    await source(["filter", input, "--out-dir", `${root}/theirs`]);
+    assert(filesIn(`${root}/ours`).length >= segments.size);
+    assert.deepEqual(filesIn(`${root}/ours`), filesIn(`${root}/theirs`));
+  });
+
+  await test.step("names the same damaged record", async () => {
+    const damaged = flipBit(wal, 8 * 300_000);
+    const [ours, theirs] = await Promise.all(
+      [executable, source].map((program) => program(["filter"], damaged, false)),
+    );
+    assert.match(ours.stderr, /WAL_BAD_CRC/);
+    assert.deepEqual([ours.code, ours.stderr], [theirs.code, theirs.stderr]);
+  });
+
+  await test.step("connects to a server", async () => {
+    await using cluster = await Cluster.create(newestMajor);
+    await executable(["snapshot", "--source", cluster.conninfo(), "--out", `${root}/catalog`]);
+    assert(Deno.statSync(`${root}/catalog`).size > 0);
+  });
+
+  await test.step("fetches nothing, removes its addon, and names no path of this machine", () => {
+    // Deno 1 makes an empty database there, but no package may have been fetched.
+    assert(![...Deno.readDirSync(`${root}/cache`)].some(({ isDirectory }) => isDirectory));
+    assert(![...Deno.readDirSync(`${root}/tmp`)].some(({ name }) => name.startsWith("walsieve-")));
+    const bytes = Buffer.from(Deno.readFileSync(path).buffer);
+    const cached = new URL("..", import.meta.resolve("npm:@node-rs/crc32@1.10.8")).pathname;
+    for (const text of [inProject(""), cached.split("/@node-rs")[0], "node_modules/pg"]) {
+      assert(!bytes.includes(text), text);
+    }
+  });
+});
