@@ -2,7 +2,13 @@ import { filter, type FilterJob, type FilterResult } from "../src/jobs/filter.ts
 import { formatLsn } from "../src/wal/lsn.ts";
 import { Command } from "./commander.ts";
 import { formatBytes, formatShare, plural } from "./format.ts";
-import { type InputFlags, inputOptions, loadCatalog, withInputOptions } from "./input_options.ts";
+import {
+  type InputFlags,
+  inputOptions,
+  loadCatalog,
+  parsePath,
+  withInputOptions,
+} from "./input_options.ts";
 import { say, usageError } from "./messages.ts";
 import { cleanUpOnSignal } from "./signals.ts";
 import { writeOutput } from "./stdio.ts";
@@ -35,10 +41,10 @@ export function filterCommand(): Command {
     .description(
       "Turns the records of user relations into NOOPs of the same length, so that a standby replays only the catalogs.",
     )
-    .option("--out-dir <dir>", "write segments and manifests here instead of to stdout")
-    .option("--manifest <path>", "write the manifest of a single segment here")
+    .option("--out-dir <dir>", "write segments and manifests here instead of to stdout", parsePath)
+    .option("--manifest <path>", "write the manifest of a single segment here", parsePath)
     .option("--no-manifest", "write no manifests")
-    .option("--state <dir>", "carry on from call to call, one segment at a time")
+    .option("--state <dir>", "carry on from call to call, one segment at a time", parsePath)
     .option("--keep-toast", "keep TOAST tables and their indexes too (needs --catalog)")
     .option("--force", "replace files in --out-dir that have other content")
     .option("-q, --quiet", "print no summary")
@@ -59,6 +65,7 @@ async function run(paths: string[], flags: Flags): Promise<void> {
     ...input,
     outDir,
     write: writeOutput,
+    writePath: "/dev/stdout",
     manifest: flags.manifest ?? true,
     force: flags.force,
     keepToast: flags.keepToast,

@@ -24,10 +24,17 @@ export function withInputOptions(command: Command): Command {
     .option(
       "--catalog <path>",
       "a snapshot, plain base backup or stopped data directory of the source",
+      parsePath,
     )
     .option("--timeline <n>", "follow this timeline's history instead of the newest", parseCount)
     .option("--partial", "accept input that stops in the middle of a segment")
     .option("--no-siblings", "do not read the segments that lie beside the named files");
+}
+
+/** An unset shell variable gives an empty path, which must not be taken for the root folder. */
+export function parsePath(text: string): string {
+  if (text === "") throw new InvalidArgumentError("Expected a path.");
+  return text;
 }
 
 export function parseCount(text: string): number {
@@ -45,6 +52,7 @@ export function inputOptions(paths: readonly string[], flags: InputFlags): Input
       "Name segments or a folder, or pipe WAL in",
     );
   }
+  if (inputs.includes("")) throw usageError("An input's path is empty", "Name a file or a folder");
   const { timeline, partial, siblings } = flags;
   return { inputs, timeline, partial, siblings, onWarning: warn, onProgress: showProgress };
 }

@@ -62,10 +62,10 @@ export function recognizeFile(path: string): ArchiveFile {
 /** Lists a folder's files, and those of subfolders that hold segments by convention. */
 export function listFolder(folder: string): ArchiveFile[] {
   try {
-    return [...Deno.readDirSync(folder)].flatMap(({ name, isDirectory }) => {
+    return [...Deno.readDirSync(folder)].flatMap(({ name, isDirectory, isSymlink }) => {
       const path = `${folder.replace(/\/+$/, "")}/${name}`;
-      if (!isDirectory) return [recognizeFile(path)];
-      return SEGMENT_FOLDER.test(name) ? listFolder(path) : [];
+      if (SEGMENT_FOLDER.test(name) && (isDirectory || isSymlink)) return listFolder(path);
+      return isDirectory ? [] : [recognizeFile(path)];
     });
   } catch (error) {
     throw ioError(error, "list", folder);

@@ -7,6 +7,12 @@ import { exists, folderOf } from "./listing.ts";
 /** What to remove if a signal ends the process. */
 const unfinished = new Set<{ discard(): void }>();
 
+/** Marks this process's temporary files, so that another can remove them if it is killed. */
+export const PROCESS_ID: string = crypto.randomUUID();
+
+const PROCESS_PREFIX = prefixOf(PROCESS_ID);
+let createdCount = 0;
+
 export class PendingFile {
   readonly temporaryPath: string;
   readonly #folder: string;
@@ -15,7 +21,7 @@ export class PendingFile {
   /** WAL and catalogs are private, as they are in PostgreSQL, unless `mode` says otherwise. */
   constructor(folder: string, mode = 0o600) {
     this.#folder = folder;
-    this.temporaryPath = `${folder}/.walsieve-${crypto.randomUUID()}.tmp`;
+    this.temporaryPath = `${folder}/${PROCESS_PREFIX}${createdCount++}.tmp`;
     this.#file = this.#attempt(() =>
       Deno.openSync(this.temporaryPath, { write: true, createNew: true, mode })
     );
@@ -75,6 +81,22 @@ export class PendingFile {
 /** For a process that is about to exit on a signal. */
 export function discardUnfinishedFiles(): void {
   for (const file of unfinished) file.discard();
+}
+
+/** Removes the temporary files that a killed process left in a folder. */
+export function removeLeftovers(folder: string, processId: string): void {
+  if (!exists(folder)) return;
+  try {
+    for (const { name } of [...Deno.readDirSync(folder)]) {
+      if (name.startsWith(prefixOf(processId))) Deno.removeSync(`${folder}/${name}`);
+    }
+  } catch (error) {
+    throw ioError(error, "clean up", folder);
+  }
+}
+
+function prefixOf(processId: string): string {
+  return `.walsieve-${processId}-`;
 }
 
 /** Registers a scratch folder with {@link discardUnfinishedFiles}, and returns what removes it now. */

@@ -2,12 +2,12 @@
 
 import { WalsieveError, type WarningHandler } from "../errors.ts";
 import type { Lsn } from "../wal/lsn.ts";
-import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
-import { hex8, parseSegmentName } from "../wal/segment_name.ts";
+import type { ClusterInfo } from "../wal/page.ts";
+import { parseSegmentName } from "../wal/segment_name.ts";
+import { LineOfHistory } from "./line_of_history.ts";
 import { type ArchiveFile, archiveFolderOf, listFolder, recognizeFile, statOf } from "./listing.ts";
 import { readInput } from "./read_input.ts";
 import { isUnwritten, misnamed, peekHeader, type SegmentFile } from "./segment_file.ts";
-import { readHistory, type Stretch, timelineOfSegment } from "./timelines.ts";
 
 export interface PlanOptions {
   /** Read the segments that lie beside the named files, for the records and catalogs they share. */
@@ -45,14 +45,7 @@ export async function planRun(
   options: PlanOptions = {},
 ): Promise<RunPlan> {
   const stream = inputs.length === 0 ? "-" : inputs.find((path) => path === "-" || isPipe(path));
-  if (stream !== undefined && inputs.length <= 1) return { stream };
-  if (stream !== undefined) {
-    throw new WalsieveError(
-      "USAGE",
-      "A pipe cannot be read along with other inputs",
-      "Give it alone",
-    );
-  }
+  if (stream !== undefined) return planStream(stream, inputs, options);
   const folders = inputs.filter((path) => statOf(path).isDirectory);
   const given = inputs.flatMap((path) =>
     folders.includes(path) ? filesOfFolder(path, options) : [recognizeFile(path)]
@@ -76,112 +69,27 @@ export async function planRun(
   await dropUnwritten(files, cluster, options.onWarning);
   const siblings = options.siblings ? await line.siblingsOf(files, nearby) : [];
   const before = await leadingUpTo(files[0].lsn, siblings, cluster, options.neededFrom ?? 0n);
-  const after = siblings.filter(({ lsn }) => lsn > files.at(-1)!.lsn);
+  const last = files.at(-1)!;
+  // An unfinished copy of a segment does not lead into the next.
+  const after = last.isPartial ? [] : siblings.filter(({ lsn }) => lsn > last.lsn);
   const extras = [...histories, ...line.historyFiles(files)]
     .filter((file, index, all) => all.findIndex(({ name }) => name === file.name) === index);
   return { cluster, files, before, after, extras };
 }
 
-class LineOfHistory {
-  constructor(
-    readonly cluster: ClusterInfo,
-    readonly known: readonly ArchiveFile[],
-    readonly onWarning: WarningHandler | undefined,
-  ) {}
-
-  /** One file for each segment on the way to a timeline, which defaults to the newest. */
-  async follow(
-    files: readonly SegmentFile[],
-    wanted?: number,
-    reports = false,
-  ): Promise<SegmentFile[]> {
-    const timeline = wanted ?? files.reduce((newest, file) => Math.max(newest, file.timeline), 0);
-    const isSingle = files.every((file) => file.timeline === timeline);
-    const stretches = isSingle
-      ? [{ timeline, fromLsn: 0n }]
-      : await this.#stretches(files, timeline);
-    const size = BigInt(this.cluster.segmentBytes);
-    const chosen = new Map<Lsn, SegmentFile>();
-    let abandoned = 0;
-    for (const file of files) {
-      const other = chosen.get(file.lsn);
-      if (timelineOfSegment(stretches, file.lsn + size) !== file.timeline) abandoned++;
-      else chosen.set(file.lsn, other ? await this.#better(other, file, reports) : file);
-    }
-    if (abandoned > 0 && reports) {
-      this.onWarning?.({
-        code: "TIMELINE_SKIPPED",
-        message: `Following timeline ${timeline}; left out ${abandoned} of the segment files, ` +
-          "as they are on other timelines. --timeline picks another",
-      });
-    }
-    return [...chosen.values()].sort((a, b) => Number(a.lsn - b.lsn));
-  }
-
-  /** The segments near `files` that are on the newest line of history that has them all. */
-  async siblingsOf(
-    files: readonly SegmentFile[],
-    nearby: readonly ArchiveFile[],
-  ): Promise<SegmentFile[]> {
-    const { segmentBytes } = this.cluster;
-    const all = [
-      ...files,
-      ...nearby.filter(({ kind }) => kind === "segment")
-        .map((file) => ({ ...file, ...parseSegmentName(file.name, segmentBytes) })),
-    ];
-    const newest = await this.follow(all);
-    const isOnNewest = files.every((file) =>
-      newest.some(({ lsn, timeline }) => lsn === file.lsn && timeline === file.timeline)
-    );
-    return isOnNewest ? newest : await this.follow(all, files.at(-1)!.timeline);
-  }
-
-  /** The history files that a standby needs to follow these segments. */
-  historyFiles(files: readonly SegmentFile[]): ArchiveFile[] {
-    return [...new Set(files.map(({ timeline }) => timeline))].flatMap((t) =>
-      this.#history(t) ?? []
+function planStream(stream: string, inputs: readonly string[], options: PlanOptions): StreamPlan {
+  if (inputs.length > 1) {
+    throw new WalsieveError(
+      "USAGE",
+      "A pipe cannot be read along with other inputs",
+      "Give it alone. One pipe can carry many segments, one after another",
     );
   }
-
-  #history(timeline: number): ArchiveFile | undefined {
-    return this.known.find(({ kind, name }) =>
-      kind === "history" && name.startsWith(hex8(timeline))
-    );
+  if (options.timeline !== undefined) {
+    const message = "--timeline chooses among files, but the input is a pipe";
+    throw new WalsieveError("USAGE", message, "Name the folder, or leave --timeline out");
   }
-
-  async #stretches(files: readonly SegmentFile[], timeline: number): Promise<Stretch[]> {
-    const history = this.#history(timeline);
-    if (history) return await readHistory(history.path, timeline);
-    // With no history file, each timeline starts at its first segment. The walker checks the joins.
-    const starts = new Map<number, Lsn>();
-    for (const file of files) {
-      if (file.timeline <= timeline && file.lsn <= (starts.get(file.timeline) ?? file.lsn)) {
-        starts.set(file.timeline, file.lsn);
-      }
-    }
-    return Array.from(starts, ([timeline, fromLsn]) => ({ timeline, fromLsn }))
-      .sort((a, b) => a.timeline - b.timeline);
-  }
-
-  /** Chooses between two files of one segment. */
-  async #better(first: SegmentFile, second: SegmentFile, isChecked: boolean): Promise<SegmentFile> {
-    if (first.isPartial !== second.isPartial) return first.isPartial ? second : first;
-    if (!isChecked) return first;
-    if (first.checksum && second.checksum && first.checksum !== second.checksum) {
-      throw new WalsieveError(
-        "ARCHIVE_CONFLICT",
-        `Expected one version of segment ${first.name}, found also ${first.path}`,
-        "Remove the one that is not from this cluster's history",
-        { file: second.path },
-      );
-    }
-    // A compressed copy beside the plain file may still be being written.
-    if (second.path.endsWith(second.name) && first.path.startsWith(second.path)) return second;
-    if (second.path.startsWith(first.path)) return first;
-    const header = await peekHeader(second);
-    if (header) requireSameCluster(this.cluster, header.cluster, first.path, { file: second.path });
-    return first;
-  }
+  return { stream };
 }
 
 function isPipe(path: string): boolean {
@@ -269,11 +177,21 @@ async function leadingUpTo(
   const oldest = neededFrom > start ? 0n : neededFrom;
   for (let lsn = start - size; lsn + size > oldest; lsn -= size) {
     const file = byLsn.get(lsn);
-    const header = file && !file.isPartial ? await peekHeader(file) : undefined;
-    if (!file || header?.address !== lsn || header.cluster.systemId !== cluster.systemId) break;
+    if (!file || file.isPartial || await isAlien(file, cluster)) break;
     found.push(file);
   }
   return found.reverse();
+}
+
+/** Whether a sibling plainly holds other WAL. A damaged one does not: reading it reports that. */
+async function isAlien(file: SegmentFile, { systemId }: ClusterInfo): Promise<boolean> {
+  try {
+    const header = await peekHeader(file);
+    return header?.address !== file.lsn || header.cluster.systemId !== systemId;
+  } catch (error) {
+    if (error instanceof WalsieveError) return false;
+    throw error;
+  }
 }
 
 function noSegments(inputs: readonly string[]): WalsieveError {

@@ -1,7 +1,6 @@
 // `walsieve filter`: a run of segments in, filtered segments out.
 
-import type { ArchiveFile } from "../archive/listing.ts";
-import { planRun, type RunPlan } from "../archive/plan.ts";
+import { type FilePlan, planRun, type RunPlan } from "../archive/plan.ts";
 import { type RunOptions, RunReader } from "../archive/run_reader.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import { WalsieveError } from "../errors.ts";
@@ -11,7 +10,7 @@ import { type Stats, Tally } from "../filter/tally.ts";
 import { endLsnOf, firstRecordFrom, recordsFrom, type WalBatch } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { segmentName, segmentStart } from "../wal/segment_name.ts";
-import { OutputFolder, requireNotInput } from "./output_folder.ts";
+import { OutputFolder, replaceableFile, requireNotInput, STANDARD_INPUT } from "./output_folder.ts";
 import { SegmentSink, tooManyForManifest } from "./segment_sink.ts";
 
 /** How a command reads its WAL. */
@@ -25,6 +24,8 @@ export interface FilterJob extends InputOptions {
   outDir?: string;
   /** Takes the output if there is no `outDir`. The bytes are valid until it returns. */
   write?: (bytes: Uint8Array) => void | Promise<void>;
+  /** Where `write` puts the output, if that could be one of the inputs. */
+  writePath?: string;
   /** A path for the only segment's manifest, or whether each segment in `outDir` gets one. */
   manifest: string | boolean;
   force?: boolean;
@@ -70,15 +71,13 @@ export async function filterRun(
   mirrors: readonly Mirror[],
   resumption?: Resumption,
 ): Promise<FilterResult> {
-  const { files, before, extras } = plan.stream === undefined
-    ? plan
-    : { files: [], before: [], extras: [] };
+  const { files, before, extras } = filesOf(plan);
   const seededFiles = mirrors.at(-1)?.seededFiles ?? 0;
   // A segment with nothing before it is filtered to be looked at. No standby could replay it.
   const toleratesLoss = files.length === 1 && before.length === 0 && mirrors.length === 0 &&
     !resumption;
   const classifier = new Classifier({ ...job, mirrors, toleratesLoss });
-  const sink = await openSink(job, files, extras, { seededFiles, reader, keepsNames: !resumption });
+  const sink = await openSink(job, plan, { seededFiles, reader, keepsNames: !resumption });
   const rewriter = new Rewriter();
   const tally = new Tally();
   let span: FilterResult["span"];
@@ -131,16 +130,25 @@ export function clip(batch: WalBatch, start: Lsn = 0n, end: Lsn | undefined): [L
   ];
 }
 
+function filesOf(plan: RunPlan): Omit<FilePlan, "cluster"> {
+  return plan.stream === undefined ? plan : { files: [], before: [], after: [], extras: [] };
+}
+
 async function openSink(
-  { outDir, manifest, force = false, inputs }: FilterJob,
-  files: readonly ArchiveFile[],
-  extras: readonly ArchiveFile[],
+  { outDir, writePath, manifest, force = false, inputs }: FilterJob,
+  plan: RunPlan,
   { seededFiles, reader, keepsNames }: {
     seededFiles: number;
     reader: RunReader;
     keepsNames: boolean;
   },
 ): Promise<SegmentSink | undefined> {
+  const { files, before, after, extras } = filesOf(plan);
+  const named = plan.stream === "-"
+    ? [STANDARD_INPUT]
+    : [...files, ...extras].map(({ path }) => path);
+  const read = [...named, ...[...before, ...after].map(({ path }) => path)];
+  if (outDir === undefined && writePath !== undefined) requireNotInput(writePath, read);
   if (outDir === undefined && files.length === 0 && extras.length > 0) {
     throw new WalsieveError(
       "ARCHIVE_EMPTY",
@@ -150,19 +158,17 @@ async function openSink(
   }
   if (typeof manifest === "string") {
     if (files.length > 1) throw tooManyForManifest();
-    requireNotInput(manifest, [...files, ...extras]);
+    requireNotInput(manifest = replaceableFile(manifest), read);
   }
   if (outDir === undefined && typeof manifest !== "string") return undefined;
-  const folder = outDir === undefined
-    ? undefined
-    : await OutputFolder.open(outDir, [...files, ...extras], force);
+  const folder = outDir === undefined ? undefined : await OutputFolder.open(outDir, named, force);
   // A standby asks for a timeline's history before its segments.
   for (const file of extras) await folder?.copy(file);
   const nameOf = (lsn: Lsn, timeline: number, segmentBytes: number, isWhole: boolean): string => {
     const file = reader.fileAt(lsn);
     const keepsName = file?.kind === "segment" || (file?.isSingle && keepsNames);
     const name = keepsName ? file.name : segmentName(timeline, lsn, segmentBytes);
-    return !isWhole || (file?.isPartial && keepsName) ? `${name}.partial` : name;
+    return !isWhole || (file?.isPartial && file.isSingle !== false) ? `${name}.partial` : name;
   };
   return new SegmentSink({ folder, manifest, seededFiles, nameOf });
 }

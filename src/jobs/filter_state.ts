@@ -14,7 +14,7 @@ import {
 } from "../archive/frame_file.ts";
 import { ioError } from "../archive/io_error.ts";
 import { exists, listFolder } from "../archive/listing.ts";
-import { makeFolder, publishFile } from "../archive/pending_file.ts";
+import { makeFolder, PROCESS_ID, publishFile, removeLeftovers } from "../archive/pending_file.ts";
 import { type FilePlan, planRun } from "../archive/plan.ts";
 import { readInput } from "../archive/read_input.ts";
 import { RunReader } from "../archive/run_reader.ts";
@@ -42,6 +42,8 @@ interface Progress {
   readonly openLsn: Lsn;
   /** The first segment that has not been published. */
   readonly unpublishedLsn: Lsn;
+  /** The newest timeline that has been given. */
+  readonly timeline: number;
   readonly keepToast: boolean;
 }
 
@@ -62,14 +64,18 @@ export async function filterWithState(job: StateJob): Promise<FilterResult> {
     );
   }
   await makeFolder(`${job.stateDir}/held`, 0o700);
-  const lock = await lockFolder(job.stateDir);
+  const unlock = await lockFolder(job);
   try {
+    const result = await advance(job, given);
     for (const { path, name, kind } of given.extras) {
-      if (kind === "history") await publishFile(`${job.stateDir}/held/${name}`, readInput(path));
+      const copy = `${job.stateDir}/held/${name}`;
+      if (kind === "history" && (job.force || !exists(copy))) {
+        await publishFile(copy, readInput(path));
+      }
     }
-    return await advance(job, given);
+    return result;
   } finally {
-    lock.close();
+    unlock();
   }
 }
 
@@ -81,14 +87,15 @@ async function advance(job: StateJob, given: FilePlan): Promise<FilterResult> {
       file: given.files[0].path,
     });
   }
-  const fresh = given.files.filter((file) => !progress || !isDone(job, file, progress));
+  const fresh = given.files.filter((file) => !progress || !isDone(job, file, cluster!, progress));
   if (!cluster || fresh.length === 0) {
     const nothing = { ...given, cluster: undefined, files: [] };
     return await filterRun(job, nothing, new RunReader(nothing), mirrors);
   }
-  const held = progress ? listFolder(`${job.stateDir}/held`).map(({ path }) => path) : [];
+  const held = progress ? listFolder(`${job.stateDir}/held`) : [];
+  const known = [...fresh, ...given.extras, ...held.filter(({ kind }) => kind !== "unknown")];
   const timeline = job.timeline ?? fresh.at(-1)!.timeline;
-  const all = await planRun([...fresh.map(({ path }) => path), ...held], { timeline }) as FilePlan;
+  const all = await planRun(known.map(({ path }) => path), { timeline }) as FilePlan;
   const plan = { ...all, extras: given.extras };
   const resumeLsn = progress ? mirrors[0].lsn : plan.files[0].lsn;
   const onWarning = (warning: Warning): void => {
@@ -115,7 +122,12 @@ async function advance(job: StateJob, given: FilePlan): Promise<FilterResult> {
     : last.lsn + (last.isPartial ? 0n : size);
   const openLsn = earlier(unpublishedLsn, last.lsn);
   const entry = entryPoints.get(openLsn) ?? openLsn;
-  const next = { openLsn, unpublishedLsn, keepToast: job.keepToast ?? false };
+  const next = {
+    openLsn,
+    unpublishedLsn,
+    timeline: last.timeline,
+    keepToast: job.keepToast ?? false,
+  };
   await saveState(job, plan, cluster, next, entry > resumeLsn ? entry : resumeLsn);
   return {
     ...result,
@@ -123,14 +135,23 @@ async function advance(job: StateJob, given: FilePlan): Promise<FilterResult> {
   };
 }
 
-/** Whether a segment is from before the state's point. It must then have been published. */
-function isDone({ outDir }: StateJob, file: SegmentFile, { openLsn }: Progress): boolean {
-  if (file.lsn >= openLsn) return false;
-  if (file.isPartial || exists(`${outDir}/${file.name}`)) return true;
+/** Whether a segment is from before the state's point. It must then have been given already. */
+function isDone(
+  { outDir, stateDir }: StateJob,
+  file: SegmentFile,
+  { segmentBytes }: ClusterInfo,
+  { openLsn, timeline }: Progress,
+): boolean {
+  if (file.lsn >= openLsn && file.timeline >= timeline) return false;
+  const name = segmentName(file.timeline, file.lsn, segmentBytes);
+  const isWaiting = file.lsn >= openLsn && exists(`${stateDir}/held/${name}`);
+  if (file.isPartial || isWaiting || exists(`${outDir}/${name}`)) return true;
   throw new WalsieveError(
     "STATE_INVALID",
-    `The state has moved on to ${formatLsn(openLsn)}, and this earlier segment is not in ${outDir}`,
-    `If the source was taken back to an earlier point, or the output is lost: ${START_AFRESH.toLowerCase()}`,
+    `The state has moved on to ${formatLsn(openLsn)} on timeline ${timeline}, ` +
+      `and this earlier segment is not in ${outDir}`,
+    "If the source was taken back to an earlier point, or the output is lost: " +
+      START_AFRESH.toLowerCase(),
     { file: file.path, lsn: file.lsn },
   );
 }
@@ -190,7 +211,7 @@ async function saveState(
     const path = `${folder}/${name}`;
     needed.add(path);
     if (file.path !== path) {
-      await publishFile(path, readInput(file.path, { partial: file.isPartial }));
+      await publishFile(path, readInput(file.path, { partial: file.isPartial || job.partial }));
     }
   }
   const { openLsn, unpublishedLsn } = progress;
@@ -209,7 +230,8 @@ async function saveState(
     }(),
   );
   for (const { path, kind } of listFolder(folder)) {
-    if (kind !== "history" && !needed.has(path)) await Deno.remove(path);
+    if (kind !== "segment" || needed.has(path)) continue;
+    await Deno.remove(path).catch((error) => Promise.reject(ioError(error, "remove", path)));
   }
 }
 
@@ -229,13 +251,28 @@ async function mirrorsAt(job: StateJob, plan: FilePlan, lsn: Lsn): Promise<reado
   return saved;
 }
 
-async function lockFolder(folder: string): Promise<Deno.FsFile> {
+/**
+ * Waits for other calls, and returns what unlocks the folder. The lock file names its holder until
+ * then, so a name found in it is that of a process which was killed and left temporary files.
+ */
+async function lockFolder({ stateDir, outDir }: StateJob): Promise<() => void> {
+  const path = `${stateDir}/lock`;
+  let file: Deno.FsFile | undefined;
   try {
-    const file = await Deno.open(`${folder}/lock`, { write: true, create: true, mode: 0o600 });
-    await file.lock(true);
-    return file;
+    const lock = file = await Deno.open(path, { write: true, create: true, mode: 0o600 });
+    await lock.lock(true);
+    const killed = Deno.readTextFileSync(path);
+    for (const folder of killed ? [stateDir, `${stateDir}/held`, outDir] : []) {
+      removeLeftovers(folder, killed);
+    }
+    lock.writeSync(new TextEncoder().encode(PROCESS_ID));
+    return () => {
+      lock.truncateSync(0);
+      lock.close();
+    };
   } catch (error) {
-    throw ioError(error, "lock", folder);
+    file?.close();
+    throw ioError(error, "lock", stateDir);
   }
 }
 

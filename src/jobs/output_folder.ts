@@ -1,7 +1,14 @@
 // Publishes files in `--out-dir` without destroying anything.
 
 import { ioError } from "../archive/io_error.ts";
-import { type ArchiveFile, archiveFolderOf, exists, folderOf } from "../archive/listing.ts";
+import {
+  type ArchiveFile,
+  archiveFolderOf,
+  baseName,
+  exists,
+  folderOf,
+  statOf,
+} from "../archive/listing.ts";
 import { makeFolder, PendingFile } from "../archive/pending_file.ts";
 import { readHistoryFile } from "../archive/timelines.ts";
 import { WalsieveError } from "../errors.ts";
@@ -9,22 +16,35 @@ import { WalsieveError } from "../errors.ts";
 /** A standby may run as another user, so the umask alone decides who reads the output. */
 export const OUTPUT_MODE = 0o666;
 
+/** Stands for a pipe among the inputs. A shell can put any file behind it. */
+export const STANDARD_INPUT = "/dev/stdin";
+
 export class OutputFolder {
-  private constructor(readonly path: string, readonly overwrites: boolean) {}
+  private constructor(
+    readonly path: string,
+    private readonly inputs: readonly string[],
+    private readonly overwrites: boolean,
+  ) {}
 
   /** Refuses a folder that the input is in: filtered files there would pass for the originals. */
   static async open(
     path: string,
-    inputs: readonly ArchiveFile[],
+    inputs: readonly string[],
     overwrites: boolean,
   ): Promise<OutputFolder> {
     await makeFolder(path);
     const real = realPath(path);
-    const clash = inputs.find((file) =>
-      [folderOf(realPath(file.path)), realPath(archiveFolderOf(file.path))].includes(real)
+    const clash = inputs.find((input) =>
+      input !== STANDARD_INPUT &&
+      [folderOf(realPath(input)), realPath(archiveFolderOf(input))].includes(real)
     );
-    if (clash) throw outputIsInput(`The output folder ${path} holds the input`, clash.path);
-    return new OutputFolder(path, overwrites);
+    if (clash) throw outputIsInput(`The output folder ${path} holds the input`, clash);
+    return new OutputFolder(path, inputs.filter((input) => input === STANDARD_INPUT), overwrites);
+  }
+
+  /** Whether a path is that of this folder's file of this name. Its own folder must exist. */
+  isPathOf(name: string, path: string): boolean {
+    return baseName(path) === name && realPath(folderOf(path)) === realPath(this.path);
   }
 
   create(): PendingFile {
@@ -37,7 +57,9 @@ export class OutputFolder {
    */
   accepts(file: PendingFile, name: string): boolean {
     const path = `${this.path}/${name}`;
-    if (this.overwrites || !exists(path)) return true;
+    if (!exists(path)) return true;
+    requireNotInput(path, this.inputs);
+    if (this.overwrites) return true;
     const { adds, conflict } = compare(file.temporaryPath, path);
     if (conflict === undefined) return adds;
     throw new WalsieveError(
@@ -59,12 +81,33 @@ export class OutputFolder {
   }
 }
 
-/** Refuses to write a file over one of the inputs. */
-export function requireNotInput(path: string, inputs: readonly ArchiveFile[]): void {
-  const real = exists(path) ? realPath(path) : undefined;
-  if (inputs.some((file) => realPath(file.path) === real)) {
-    throw outputIsInput("This file is an input", path);
+/** Refuses to write to a file that is one of the inputs, under whatever name. */
+export function requireNotInput(path: string, inputs: readonly string[]): void {
+  const output = identityOf(path);
+  const clash = output && inputs.find((input) => identityOf(input) === output);
+  if (clash) throw outputIsInput(`The output ${path} is also an input`, clash);
+}
+
+/** The same for every name of one ordinary file, and undefined for anything else. */
+function identityOf(path: string): string | undefined {
+  try {
+    const { isFile, dev, ino } = Deno.statSync(path);
+    return isFile ? `${dev}/${ino}` : undefined;
+  } catch {
+    // Either it is not there, or it is a standard stream, which Deno shows only to --allow-all.
+    return undefined;
   }
+}
+
+/** The file that publishing to `path` should replace. A link or a device must never be that. */
+export function replaceableFile(path: string): string {
+  if (path !== "-" && !exists(path)) return path;
+  if (path !== "-" && statOf(path).isFile) return realPath(path);
+  throw new WalsieveError(
+    "USAGE",
+    `Expected the path of a file to write, found ${path}, which is a folder, a pipe or a device`,
+    "Name a file",
+  );
 }
 
 function outputIsInput(message: string, file: string): WalsieveError {
@@ -79,7 +122,10 @@ function realPath(path: string): string {
   }
 }
 
-/** Finds whether `fresh` has bytes where `old` has zeros, and the first place where they disagree. */
+/**
+ * Finds whether `fresh` has bytes where `old` has zeros, and a place where they disagree. They do so
+ * too if each has bytes that the other lacks, since neither can then stand for both.
+ */
 function compare(fresh: string, old: string): { adds: boolean; conflict?: number } {
   const files: Deno.FsFile[] = [];
   try {
@@ -88,14 +134,16 @@ function compare(fresh: string, old: string): { adds: boolean; conflict?: number
     if (size !== oldSize) return { adds: true, conflict: Math.min(size, oldSize) };
     const [ours, theirs] = files.map(() => new Int32Array(64 * 1024));
     let adds = false;
+    let lacks = false;
     for (let offset = 0; offset < size; offset += ours.byteLength) {
       files.forEach((file, index) =>
         readFully(file, new Uint8Array([ours, theirs][index].fill(0).buffer))
       );
       for (let i = 0; i < ours.length; i++) {
-        if (ours[i] === theirs[i] || ours[i] === 0) continue;
-        if (theirs[i] !== 0) return { adds, conflict: offset + i * 4 };
-        adds = true;
+        if (ours[i] === theirs[i]) continue;
+        adds ||= ours[i] !== 0;
+        lacks ||= theirs[i] !== 0;
+        if (adds && lacks) return { adds, conflict: offset + i * 4 };
       }
     }
     return { adds };

@@ -22,9 +22,9 @@ export interface SegmentSinkOptions {
 interface OpenSegment {
   readonly lsn: Lsn;
   readonly segmentBytes: number;
-  readonly file: PendingFile | undefined;
-  readonly manifestFile: PendingFile | undefined;
-  readonly manifest: ManifestWriter | undefined;
+  file?: PendingFile;
+  manifestFile?: PendingFile;
+  manifest?: ManifestWriter;
   timeline: number;
 }
 
@@ -44,7 +44,7 @@ export class SegmentSink {
   async write(batch: ClassifiedBatch, output: Uint8Array, from: Lsn, to: Lsn): Promise<void> {
     const { segmentBytes } = batch.cluster;
     for (let start = from; start < to;) {
-      const segment = this.#open ??= this.#begin(batch, segmentStart(start, segmentBytes));
+      const segment = this.#open ?? this.#begin(batch, segmentStart(start, segmentBytes));
       const segmentEnd = segment.lsn + BigInt(segmentBytes);
       const end = to < segmentEnd ? to : segmentEnd;
       segment.timeline = batch.timeline;
@@ -74,20 +74,17 @@ export class SegmentSink {
   #begin({ cluster, timeline }: ClassifiedBatch, lsn: Lsn): OpenSegment {
     const { folder, manifest } = this.#options;
     if (typeof manifest === "string" && this.count > 0) throw tooManyForManifest();
-    const manifestFile = typeof manifest === "string"
+    // It is open before it has files, so that `close` removes the first if the second fails.
+    const segment: OpenSegment = this.#open = { lsn, timeline, segmentBytes: cluster.segmentBytes };
+    segment.file = folder?.create();
+    const manifestFile = segment.manifestFile = typeof manifest === "string"
       ? new PendingFile(folderOf(manifest), OUTPUT_MODE)
       : manifest
       ? folder?.create()
       : undefined;
-    return {
-      lsn,
-      timeline,
-      segmentBytes: cluster.segmentBytes,
-      file: folder?.create(),
-      manifestFile,
-      manifest: manifestFile &&
-        new ManifestWriter((bytes) => manifestFile.write(bytes), cluster, lsn),
-    };
+    segment.manifest = manifestFile &&
+      new ManifestWriter((bytes) => manifestFile.write(bytes), cluster, lsn);
+    return segment;
   }
 
   async #complete(segment: OpenSegment, isWhole: boolean): Promise<void> {
@@ -95,6 +92,10 @@ export class SegmentSink {
     const { file, manifestFile } = segment;
     const name = nameOf(segment.lsn, segment.timeline, segment.segmentBytes, isWhole);
     const manifestPath = typeof manifest === "string" ? manifest : `${folder?.path}/${name}.json`;
+    if (typeof manifest === "string" && folder?.isPathOf(name, manifest)) {
+      const message = `--manifest names ${manifest}, where the segment goes`;
+      throw new WalsieveError("USAGE", message, "Give the manifest another name");
+    }
     segment.manifest?.finish(name, seededFiles);
     const isNew = !file || folder?.accepts(file, name);
     await this.#publishing;

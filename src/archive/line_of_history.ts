@@ -1,0 +1,124 @@
+// Chooses one file for each segment, where an archive has several timelines or several copies.
+
+import { WalsieveError, type WarningHandler } from "../errors.ts";
+import type { Lsn } from "../wal/lsn.ts";
+import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
+import { hex8, parseSegmentName } from "../wal/segment_name.ts";
+import type { ArchiveFile } from "./listing.ts";
+import { peekHeader, type SegmentFile } from "./segment_file.ts";
+import { readHistory, type Stretch, timelineOfSegment } from "./timelines.ts";
+
+export class LineOfHistory {
+  constructor(
+    readonly cluster: ClusterInfo,
+    readonly known: readonly ArchiveFile[],
+    readonly onWarning: WarningHandler | undefined,
+  ) {}
+
+  /** One file for each segment on the way to a timeline, which defaults to the newest. */
+  async follow(
+    files: readonly SegmentFile[],
+    wanted?: number,
+    reports = false,
+  ): Promise<SegmentFile[]> {
+    const timeline = wanted ?? files.reduce((newest, file) => Math.max(newest, file.timeline), 0);
+    const isSingle = files.every((file) => file.timeline === timeline);
+    const stretches = isSingle
+      ? [{ timeline, fromLsn: 0n }]
+      : await this.#stretches(files, timeline);
+    const size = BigInt(this.cluster.segmentBytes);
+    const chosen = new Map<Lsn, SegmentFile>();
+    let abandoned = 0;
+    for (const file of files) {
+      const other = chosen.get(file.lsn);
+      if (timelineOfSegment(stretches, file.lsn + size) !== file.timeline) abandoned++;
+      else chosen.set(file.lsn, other ? await this.#better(other, file, reports) : file);
+    }
+    if (abandoned > 0 && reports) {
+      this.onWarning?.({
+        code: "TIMELINE_SKIPPED",
+        message: `Following timeline ${timeline}; left out ${abandoned} of the segment files, ` +
+          "as they are on other timelines. --timeline picks another",
+      });
+    }
+    return [...chosen.values()].sort((a, b) => Number(a.lsn - b.lsn));
+  }
+
+  /** The segments near `files` that are on the newest line of history that has them all. */
+  async siblingsOf(
+    files: readonly SegmentFile[],
+    nearby: readonly ArchiveFile[],
+  ): Promise<SegmentFile[]> {
+    const { segmentBytes } = this.cluster;
+    const all = [
+      ...files,
+      ...nearby.filter(({ kind }) => kind === "segment")
+        .map((file) => ({ ...file, ...parseSegmentName(file.name, segmentBytes) })),
+    ];
+    const newest = await this.follow(all);
+    const timelines = new Map(newest.map(({ lsn, timeline }) => [lsn, timeline]));
+    const isOnNewest = files.every(({ lsn, timeline }) => timelines.get(lsn) === timeline);
+    return isOnNewest ? newest : await this.follow(all, files.at(-1)!.timeline);
+  }
+
+  /** The history files that a standby needs to follow these segments. */
+  historyFiles(files: readonly SegmentFile[]): ArchiveFile[] {
+    return [...new Set(files.map(({ timeline }) => timeline))].flatMap((t) =>
+      this.#history(t) ?? []
+    );
+  }
+
+  #history(timeline: number): ArchiveFile | undefined {
+    return this.known.find(({ kind, name }) =>
+      kind === "history" && name.startsWith(hex8(timeline))
+    );
+  }
+
+  async #stretches(files: readonly SegmentFile[], timeline: number): Promise<Stretch[]> {
+    const history = this.#history(timeline);
+    if (history) return await readHistory(history.path, timeline);
+    // With no history file, each timeline starts at its first segment. The walker checks the joins.
+    const stretches: Stretch[] = [];
+    const sorted = files.toSorted((a, b) => b.timeline - a.timeline || Number(a.lsn - b.lsn));
+    let first = sorted.find((file) => file.timeline === timeline);
+    if (!first) throw noSuchTimeline(timeline, files);
+    while (first) {
+      const child: SegmentFile = first;
+      stretches.unshift({ timeline: child.timeline, fromLsn: child.lsn });
+      // Its first page is a copy from before the fork, which rules out the timelines in between.
+      const copied = (await peekHeader(child))?.timeline ?? child.timeline;
+      const newestParent = Math.min(copied, child.timeline - 1);
+      first = sorted.find((file) => file.timeline <= newestParent && file.lsn < child.lsn);
+    }
+    return stretches;
+  }
+
+  /** Chooses between two files of one segment. */
+  async #better(first: SegmentFile, second: SegmentFile, isChecked: boolean): Promise<SegmentFile> {
+    if (first.isPartial !== second.isPartial) return first.isPartial ? second : first;
+    if (!isChecked) return first;
+    if (first.checksum && second.checksum && first.checksum !== second.checksum) {
+      throw new WalsieveError(
+        "ARCHIVE_CONFLICT",
+        `Expected one version of segment ${first.name}, found also ${first.path}`,
+        "Remove the one that is not from this cluster's history",
+        { file: second.path },
+      );
+    }
+    // A compressed copy beside the plain file may still be being written.
+    if (second.path.endsWith(second.name) && first.path.startsWith(second.path)) return second;
+    if (second.path.startsWith(first.path)) return first;
+    const header = await peekHeader(second);
+    if (header) requireSameCluster(this.cluster, header.cluster, first.path, { file: second.path });
+    return first;
+  }
+}
+
+function noSuchTimeline(timeline: number, files: readonly SegmentFile[]): WalsieveError {
+  const found = [...new Set(files.map((file) => file.timeline))].sort((a, b) => a - b);
+  return new WalsieveError(
+    "WAL_TIMELINE",
+    `Expected segments or the history of timeline ${timeline}, found only ${found.join(", ")}`,
+    "Choose one of those with --timeline, or restore the timeline's files",
+  );
+}

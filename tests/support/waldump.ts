@@ -1,0 +1,66 @@
+// pg_waldump, the judge of what WAL holds.
+
+import assert from "node:assert/strict";
+import { parseLsn } from "../../src/wal/lsn.ts";
+import { ensurePostgres } from "../../tools/postgres/install.ts";
+import { run } from "../../tools/process.ts";
+import { assertSameBytes, holdsText, MARKER, Scratch } from "./fixtures.ts";
+import { MAGICS } from "./wal_builder.ts";
+import { dataView, expectedOutput, type Extent, type Fate, splitSegments } from "./wal_format.ts";
+
+export interface DumpedRecord extends Extent {
+  rmgr: string;
+  /** Such as `INSERT+INIT`. */
+  type: string;
+  description: string;
+  /** The files that its blocks are in, as `tablespace/database/number`. */
+  files: string[];
+}
+
+const LINE =
+  /^rmgr: (\S+) +len \(rec\/tot\): +\d+\/ *(\d+), tx: +\d+, lsn: (\S+), prev \S+, desc: (.*)/gm;
+
+/** Runs pg_waldump on a run of segments. It stops, with a complaint, where the WAL does. */
+export async function runWaldump(wal: Uint8Array, args: string[] = []) {
+  const magic = dataView(wal).getUint16(0, true);
+  const major = Number(Object.keys(MAGICS).find((key) => MAGICS[Number(key)] === magic));
+  using scratch = new Scratch();
+  // It follows no history, but it reads any timeline's pages under one timeline's names.
+  const files = splitSegments(wal);
+  const names = Object.keys(files);
+  const range = ["-p", scratch.folder(files), names[0], names.at(-1)!];
+  const program = `${await ensurePostgres(major)}/pg_waldump`;
+  return (await run(program, [...args, ...range], { check: false })).stdout;
+}
+
+export async function waldump(wal: Uint8Array): Promise<DumpedRecord[]> {
+  return Array.from((await runWaldump(wal)).matchAll(LINE), ([, rmgr, length, lsn, text]) => ({
+    lsn: parseLsn(lsn)!,
+    length: Number(length),
+    rmgr,
+    type: text.split(" ", 1)[0],
+    description: text.slice(0, 200),
+    files: Array.from(text.matchAll(/blkref #\d+: rel (\S+)/g), ([, file]) => file),
+  }));
+}
+
+export function extentsOf(records: readonly Extent[]) {
+  return records.map(({ lsn, length }) => `${lsn}+${length}`);
+}
+
+/**
+ * Checks filtered WAL against its source, byte for byte: pg_waldump finds the same records in both,
+ * each is its old self or its NOOP, and there is nothing else. Returns the source's records.
+ */
+export async function assertFiltered(wal: Uint8Array, output: Uint8Array) {
+  const [before, after] = await Promise.all([waldump(wal), waldump(output)]);
+  assert.deepEqual(extentsOf(after), extentsOf(before));
+  const records = before.map((record, at) => ({ ...record, isKept: after[at].type !== "NOOP" }));
+  const fates = records.flatMap((record): Fate[] => {
+    const [, torn] = /^OVERWRITE_CONTRECORD lsn (\S+);/.exec(record.description) ?? [];
+    return torn ? [{ lsn: parseLsn(torn)!, length: 24, isKept: true }, record] : [record];
+  });
+  assertSameBytes(output, expectedOutput(wal, fates));
+  assert(!holdsText(output, MARKER));
+  return records;
+}
