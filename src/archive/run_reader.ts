@@ -1,9 +1,10 @@
 // Reads a planned run through the walker, and says in which file each LSN lies.
 
-import { WalsieveError, type Warning, type WarningHandler } from "../errors.ts";
+import { type Position, WalsieveError, type Warning, type WarningHandler } from "../errors.ts";
 import { endLsnOf, type WalBatch } from "../wal/batch.ts";
 import { useNativeCrc } from "../wal/crc32c.ts";
-import type { Lsn } from "../wal/lsn.ts";
+import { CUT_REMEDY } from "../wal/end_messages.ts";
+import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
 import { gap } from "../wal/page_checks.ts";
 import { segmentName } from "../wal/segment_name.ts";
@@ -30,32 +31,48 @@ export class RunReader {
   windowEnd: Lsn | undefined;
   /** How the WAL ended, if it did so within the window. */
   end: WalEnd | undefined;
+  /** The files that have been opened, with the LSN at which each turned out to start. */
+  readonly started: SegmentFile[] = [];
   readonly #plan: RunPlan;
   readonly #options: RunOptions;
   readonly #walker: Walker;
-  readonly #started: SegmentFile[] = [];
   /** How far the input has been read, and how far batches have been given. */
   #inputLsn: Lsn = 0n;
   #outputLsn: Lsn = 0n;
+  /** The start of the last batch that had a record. */
+  #soundLsn: Lsn = 0n;
 
   constructor(plan: RunPlan, options: RunOptions = {}) {
     this.#plan = plan;
     this.#options = options;
     // Files are checked for their size here, where their names are known.
     const allowPartial = plan.stream === undefined || options.partial;
-    this.#walker = new Walker({ allowPartial, onWarning: (warning) => this.#warn(warning) });
-    if (plan.stream === undefined) this.windowStart = plan.files[0]?.lsn;
+    this.#walker = new Walker(
+      { allowPartial, onWarning: (warning) => this.#warn(warning) },
+    );
+    if (plan.stream !== undefined) return;
+    this.windowStart = plan.files[0]?.lsn;
+    this.#inputLsn = this.#outputLsn = plan.before[0]?.lsn ?? this.windowStart ?? 0n;
   }
 
   /** Each batch is valid until the next is pulled. Those of siblings are among them. */
   async *batches(): Batches {
-    await useNativeCrc();
     const plan = this.#plan;
-    if (plan.stream !== undefined) {
-      for await (const chunk of readInput(plan.stream, this.#options)) yield* this.#push(chunk);
-    } else if (!plan.cluster || (yield* this.#readFiles(plan, plan.cluster))) return;
+    let finishing = this.#walker.finish();
+    try {
+      if (plan.stream !== undefined) {
+        for await (const chunk of readInput(plan.stream, this.#options)) yield* this.#push(chunk);
+      } else if (!plan.cluster || (yield* this.#readFiles(plan, plan.cluster))) return;
+    } catch (error) {
+      if (!await this.#isSoundNow(error)) throw error;
+      finishing = this.#walker.abandon(this.#outputLsn);
+      this.#options.onWarning?.({
+        code: "WAL_STILL_WRITTEN",
+        message: `The WAL from ${formatLsn(this.#outputLsn)} on was being written as it was ` +
+          "read; it is left out",
+      });
+    }
     const tail = [];
-    const finishing = this.#walker.finish();
     let step;
     while (!(step = finishing.next()).done) tail.push(step.value);
     this.end = step.value;
@@ -70,28 +87,35 @@ export class RunReader {
 
   /** The file that holds an LSN that has been read. Undefined for a pipe. */
   fileAt(lsn: Lsn): SegmentFile | undefined {
-    return this.#started.findLast((file) => file.lsn <= lsn);
+    return this.started.findLast((file) => file.lsn <= lsn);
   }
 
-  /** Adds the file and offset to an error that has an LSN. */
+  /** Adds the file and offset to an error that has an LSN, and says if the file is a sibling. */
   locate(error: unknown): unknown {
-    if (!(error instanceof WalsieveError) || error.position.file !== undefined) return error;
-    const { position } = error;
+    if (!(error instanceof WalsieveError)) return error;
+    const { code, message, remedy, position } = error;
+    if (position.file === undefined) this.#addFile(position);
+    const plan = this.#plan;
+    const siblings = plan.stream === undefined ? [...plan.before, ...plan.after] : [];
+    if (!siblings.some(({ path }) => path === position.file)) return error;
+    const way = "It is read because it lies beside the input; --no-siblings leaves it out";
+    return new WalsieveError(code, message, `${remedy}. ${way}`, position, { cause: error });
+  }
+
+  #addFile(position: Position): void {
     const { stream } = this.#plan;
-    if (position.lsn === undefined && position.offset === undefined) return error;
-    const file = position.lsn === undefined ? this.#started.at(-1) : this.fileAt(position.lsn);
+    if (position.lsn === undefined && position.offset === undefined) return;
+    const file = position.lsn === undefined ? this.started.at(-1) : this.fileAt(position.lsn);
     position.file = stream === "-" ? "standard input" : stream ?? file?.path;
     const start = file?.lsn ?? this.windowStart;
     if (position.lsn !== undefined && start !== undefined) {
       position.offset = Number(position.lsn - start);
     }
-    return error;
   }
 
   /** Returns whether the window is complete, so that the end of the WAL is of no concern. */
   async *#readFiles(plan: FilePlan, cluster: ClusterInfo): AsyncGenerator<WalBatch, boolean> {
     const files = [...plan.before, ...plan.files];
-    this.#inputLsn = files[0].lsn;
     for (const [index, file] of files.entries()) {
       this.#options.onProgress?.(index, files.length);
       if (file.lsn > this.#inputLsn) throw this.#gapBefore(file, cluster);
@@ -114,29 +138,57 @@ export class RunReader {
   async *#readFile(file: SegmentFile, { segmentBytes }: ClusterInfo, isLast: boolean): Batches {
     const partial = isLast && (file.isPartial || this.#options.partial);
     const lsn = this.#inputLsn;
-    this.#started.push({ ...file, lsn });
+    this.started.push({ ...file, lsn });
     let size = 0;
     for await (const chunk of readInput(file.path, { partial })) {
       size += chunk.length;
       if (file.kind === "segment" && size > segmentBytes) throw wrongSize(file, segmentBytes, size);
-      yield* this.#push(chunk);
+      yield* this.#push(chunk, size % segmentBytes !== 0);
     }
+    yield* this.#push(new Uint8Array());
     this.#inputLsn = lsn + BigInt(size);
     if (!partial && (size === 0 || size % segmentBytes !== 0)) {
       throw wrongSize(file, segmentBytes, size);
     }
   }
 
-  *#push(chunk: Uint8Array): Generator<WalBatch> {
-    for (const batch of this.#walker.push(chunk)) {
+  async *#push(chunk: Uint8Array, hasMore = false): Batches {
+    // The addon takes a while to load, and only records too large for the kernel gain from it.
+    if (this.#walker.isInHugeRecord) await useNativeCrc();
+    for (const batch of this.#walker.push(chunk, hasMore)) {
       this.windowStart ??= batch.startLsn;
       this.#outputLsn = endLsnOf(batch);
+      if (batch.offsets.length > 0) this.#soundLsn = batch.startLsn;
       yield batch;
     }
   }
 
+  /**
+   * A running server can overtake us: we read the end of its WAL, and then a page that it wrote a
+   * moment later. That looks like damage, but unlike damage it is gone on a second reading.
+   */
+  async #isSoundNow(error: unknown): Promise<boolean> {
+    if (!(error instanceof WalsieveError) || !error.code.startsWith("WAL_BAD_")) return false;
+    const { lsn } = error.position;
+    if (lsn === undefined || this.fileAt(lsn)?.kind !== "segment") return false;
+    const from = this.fileAt(this.#soundLsn)?.lsn ?? 0n;
+    const walker = new Walker();
+    try {
+      for (const { path } of this.started.filter((file) => file.lsn >= from)) {
+        for await (const chunk of readInput(path, { partial: true })) {
+          for (const batch of walker.push(chunk)) {
+            if (batch.offsets.length > 0 && endLsnOf(batch) > lsn) return true;
+          }
+        }
+      }
+    } catch (again) {
+      if (!(again instanceof WalsieveError)) throw again;
+    }
+    return false;
+  }
+
   #gapBefore(file: SegmentFile, { segmentBytes }: ClusterInfo): WalsieveError {
-    const { timeline } = this.#started.at(-1) ?? file;
+    const { timeline } = this.started.at(-1) ?? file;
     const wanted = segmentName(timeline, this.#inputLsn, segmentBytes) +
       (timeline === file.timeline ? "" : ` (or its like on timeline ${file.timeline})`);
     const error = gap(wanted, segmentName(file.timeline, file.lsn, segmentBytes), this.#inputLsn);
@@ -159,7 +211,7 @@ function wrongSize(file: SegmentFile, segmentBytes: number, size: number): Walsi
   return new WalsieveError(
     isLong ? "WAL_NOT_WAL" : size === 0 ? "WAL_EMPTY" : "WAL_TRUNCATED",
     `Expected a segment of ${segmentBytes} bytes, found ${isLong ? "more" : size % segmentBytes}`,
-    "Copy the segment again. If it is meant to be unfinished, name it .partial or pass --partial",
+    isLong ? "Give a file of several segments any name but a segment's" : CUT_REMEDY,
     { file: file.path, offset, lsn: file.lsn + BigInt(offset) },
   );
 }

@@ -113,7 +113,9 @@ export class Mirror {
       if (catalogOid === CatalogOid.class) directory.map ??= new Map();
       if (catalog.isMapped && (file.rewriter = rewriter)) directory.rewrites.push(file);
     }
-    if (inferred !== undefined && inferred !== kind) this.onCorrection?.(file, inferred);
+    if (inferred === undefined || inferred === kind) return;
+    this.storage.version++;
+    this.onCorrection?.(file, inferred);
   }
 
   /** Redoes a record on a mirrored catalog. */

@@ -49,6 +49,8 @@ export class Directory {
 const RECENT_FILES = 1024;
 
 export class Storage {
+  /** Changes whenever a file that had a kind loses it or gets another. */
+  version = 0;
   readonly #databases = new Map<number, Map<number, Directory>>();
   /** Spares nearly every record three map look-ups. */
   readonly #recent = new Array<RelationFile | undefined>(RECENT_FILES).fill(undefined);
@@ -76,6 +78,7 @@ export class Storage {
     directories?.delete(tablespace);
     if (directories?.size === 0) this.#databases.delete(database);
     this.#recent.fill(undefined);
+    this.version++;
   }
 
   find({ tablespace, database, number }: Locator): RelationFile | undefined {
@@ -95,6 +98,7 @@ export class Storage {
     if (!file) return;
     const directory = this.directory(file.tablespace, file.database);
     directory.files.delete(file.number);
+    this.version++;
     if (file.rewriter) directory.rewrites = directory.rewrites.filter((other) => other !== file);
     this.#recent[file.number & (RECENT_FILES - 1)] = undefined;
   }

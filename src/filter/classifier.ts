@@ -8,6 +8,8 @@ import { WalsieveError, type WarningHandler } from "../errors.ts";
 import { firstRecordFrom, type WalBatch } from "../wal/batch.ts";
 import { hex } from "../wal/bytes.ts";
 import { writesTuples } from "../wal/heap_records.ts";
+import { KernelFinder } from "../wal/kernel/kernel.ts";
+import { RecordHeader } from "../wal/record_header.ts";
 import { formatLsn } from "../wal/lsn.ts";
 import { Fork, RecordReader } from "../wal/record.ts";
 import { BtreeOp, Heap2Op, HeapOp, OP_MASK, Rmgr, rmgrName } from "../wal/rmgr.ts";
@@ -47,6 +49,9 @@ export class Classifier {
   #follower: Follower | undefined;
   /** The followed database's OID, or -1. */
   #followed = -1;
+  readonly #kernels = new KernelFinder();
+  /** The file of each record that is routed to the decoder. */
+  readonly #files: (RelationFile | undefined)[] = [];
   #classes = new Uint8Array();
   #routes = new Uint8Array();
   #notes = new Uint8Array();
@@ -81,11 +86,14 @@ export class Classifier {
     const count = batch.offsets.length;
     this.#prepare(batch, count);
     const record = this.#record.load(batch);
+    const kernel = this.#options.onFile ? undefined : this.#kernels.find(batch);
+    kernel?.loops.findTwins(count);
+    const twins = kernel?.twins;
     try {
       for (let from = 0; from < count;) {
         const { upcoming } = this.#sequence;
         const to = upcoming ? Math.max(from, firstRecordFrom(batch, upcoming.lsn)) : count;
-        this.#classifyRange(from, to);
+        this.#classifyRange(from, to, twins);
         if (to < count) this.#use(this.#sequence.handOver(record.read(to)));
         from = to;
       }
@@ -115,9 +123,11 @@ export class Classifier {
       this.#routes = new Uint8Array(count * 2);
       this.#notes = new Uint8Array(count * 2);
     }
+    this.#classes.fill(RecordClass.user, 0, count);
+    this.#routes.fill(Route.none, 0, count);
     this.#notes.fill(0, 0, count);
     if (this.#options.database !== undefined) {
-      this.#shapes.length = count;
+      this.#files.length = this.#shapes.length = count;
       this.#shapes.fill(undefined);
     }
     if (this.#truncated.size > 0) this.#truncated = new Map();
@@ -143,30 +153,55 @@ export class Classifier {
     this.#follower.useShapesOf(newest);
   }
 
-  #classifyRange(from: number, to: number): void {
+  #classifyRange(from: number, to: number, twins: Int16Array | undefined): void {
     const record = this.#record;
-    const roles = this.#roles;
     const mirror = this.#mirror;
     const { onFile } = this.#options;
+    let { version } = mirror.storage;
+    // Verdicts on records before this one may be out of date.
+    let validFrom = from;
     for (let index = from; index < to; index++) {
+      if (twins && (index = this.#copyVerdicts(twins, validFrom, index, to)) === to) break;
       record.read(index);
-      const role = roles[record.rmid << 4 | record.info >> 4];
+      const role = this.#roles[record.rmid << 4 | record.info >> 4];
       if (role === RecordRole.unknown) throw this.#unknownRecord();
       if (record.topXid !== 0) {
         mirror.transactions.tops.set(record.xid, record.topXid);
         this.#follower?.link(record.xid, record.topXid);
       }
-      const block = record.blocks[0];
       if (record.blockCount === 0) this.#classifyWithoutPages(role);
-      else if (record.blockCount > 1 || block.fork === Fork.init) this.#classifyPages(role);
-      else {
-        // By far the most common record, so it takes the shortest way.
-        const file = mirror.fileOf(record, block);
-        if (file.kind !== "user") this.#classifyPages(role);
-        else this.#routeUserPages(file, role);
+      else this.#classifyPages(role);
+      if (onFile && record.blockCount > 0) onFile(index, mirror.storage.file(record.blocks[0]));
+      if (version !== mirror.storage.version) {
+        [version, validFrom] = [mirror.storage.version, index + 1];
       }
-      if (onFile && record.blockCount > 0) onFile(index, mirror.storage.file(block));
     }
+  }
+
+  /**
+   * Most WAL is records of user files that are just like one before them, and need not be read. This
+   * gives them their twin's verdict, and returns the index of the first record that needs its own.
+   */
+  #copyVerdicts(twins: Int16Array, validFrom: number, from: number, to: number): number {
+    const classes = this.#classes;
+    const routes = this.#routes;
+    const user = RecordClass.user | 0;
+    for (let index = from; index < to; index++) {
+      const twin = twins[index];
+      if (twin < validFrom || classes[twin] !== user) return index;
+      const route = routes[twin];
+      if (route === 0) continue;
+      routes[index] = route;
+      if (route & Route.decoder) {
+        const { view, batch } = this.#record;
+        this.#routeToDecoder(
+          index,
+          view.getUint32(batch.offsets[index] + RecordHeader.xid, true),
+          this.#files[twin],
+        );
+      }
+    }
+    return to;
   }
 
   /** If a record touches several files, the one that a standby needs most decides. */
@@ -185,13 +220,19 @@ export class Classifier {
   }
 
   #routeUserPages(file: RelationFile, role: number): void {
-    const route = this.#keeps(file.kind) ? Route.shadow : Route.none;
-    if (role !== RecordRole.rowChange || file.database !== this.#followed) {
-      return this.#set(RecordClass.user, route);
+    const { index, xid } = this.#record;
+    this.#set(RecordClass.user, this.#keeps(file.kind) ? Route.shadow : Route.none);
+    if (role === RecordRole.rowChange && file.database === this.#followed) {
+      this.#routeToDecoder(index, xid, file);
     }
-    this.#set(RecordClass.user, route | Route.decoder);
-    this.#shapes[this.#record.index] = this.#follower?.shapeOf(file, this.#record.xid);
-    this.#stampDeferred();
+  }
+
+  #routeToDecoder(index: number, xid: number, file?: RelationFile): void {
+    const follower = this.#follower!;
+    this.#routes[index] |= Route.decoder;
+    this.#files[index] = file;
+    if (file) this.#shapes[index] = follower.shapeOf(file, xid);
+    if (follower.isDirty(this.#mirror, xid)) this.#notes[index] |= Note.deferred;
   }
 
   #routeCatalogPages(file: RelationFile): void {
@@ -223,8 +264,7 @@ export class Classifier {
         record.index,
         oids.map((oid) => this.#follower?.shapeOf(oid, record.xid)),
       );
-      this.#set(RecordClass.empty, Route.decoder);
-      this.#stampDeferred();
+      this.#routeToDecoder(record.index, record.xid);
     }
   }
 
@@ -253,11 +293,6 @@ export class Classifier {
   #set(recordClass: number, route: number): void {
     this.#classes[this.#record.index] = recordClass;
     this.#routes[this.#record.index] = route;
-  }
-
-  #stampDeferred(): void {
-    const { index, xid } = this.#record;
-    if (this.#follower?.isDirty(this.#mirror, xid)) this.#notes[index] |= Note.deferred;
   }
 
   #noteGuess(file: RelationFile): void {

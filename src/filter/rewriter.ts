@@ -1,38 +1,35 @@
 // Lays a classified batch out as WAL again. The output starts as zeros and gets only page headers,
 // kept records and the heads of NOOPs, so nothing else of the input can reach it.
 
-import { align8, viewOf, wordsOf } from "../wal/bytes.ts";
-import { BATCH_BYTES } from "../wal/framer.ts";
+import { viewOf, wordsOf } from "../wal/bytes.ts";
+import { type Kernel, KernelFinder } from "../wal/kernel/kernel.ts";
 import { PAGE_BYTES, pageHeaderBytes } from "../wal/page.ts";
 import { RecordReader } from "../wal/record.ts";
-import { RECORD_HEADER_BYTES, recordCrc, RecordHeader } from "../wal/record_header.ts";
+import { recordCrc, RecordHeader } from "../wal/record_header.ts";
 import { Rmgr, TablespaceOp } from "../wal/rmgr.ts";
-import { NOOP_HEAD_WORDS, writeNoopHead } from "./noop.ts";
+import { loadLinkTable, NOOP_TYPE, noopHead } from "./noop.ts";
 import { type ClassifiedBatch, Route } from "./verdicts.ts";
 
-const NOOP_HEAD_BYTES = NOOP_HEAD_WORDS * 4;
-/** Up to this size a loop copies faster than a call to `set`. */
-const SMALL_RECORD_BYTES = 128;
+const CREATE_TABLESPACE = Rmgr.tablespace << 8 | TablespaceOp.create;
 
-/** Does no I/O. A result is valid until the next call. */
+/** Does no I/O. A result is valid as long as its batch is, and until the next call. */
 export class Rewriter {
-  readonly #reused = new Uint8Array(2 * BATCH_BYTES);
-  readonly #head = new Int32Array(NOOP_HEAD_WORDS);
-  #output: Uint8Array = this.#reused;
+  readonly #kernels = new KernelFinder();
+  #output: Uint8Array = new Uint8Array();
   /** The offset of the output's first byte in its segment. */
   #inSegment = 0;
   #segmentBytes = 0;
 
   rewrite(batch: ClassifiedBatch): Uint8Array {
     const { byteLength, cluster } = batch;
-    this.#output = byteLength <= this.#reused.length
-      ? this.#reused.subarray(0, byteLength).fill(0)
-      : new Uint8Array(byteLength);
+    const found = this.#kernels.find(batch);
+    const kernel = found && byteLength <= found.output.length ? found : undefined;
+    this.#output = kernel?.output.subarray(0, byteLength).fill(0) ?? new Uint8Array(byteLength);
     this.#segmentBytes = cluster.segmentBytes;
     this.#inSegment = Number(batch.startLsn % BigInt(cluster.segmentBytes));
     this.#writePageHeaders(batch.pageHeaders);
     this.#scatter(batch.data.subarray(0, batch.tornHeaderBytes), 0);
-    this.#writeRecords(batch);
+    this.#writeRecords(batch, kernel);
     return this.#output;
   }
 
@@ -44,38 +41,30 @@ export class Rewriter {
     }
   }
 
-  #writeRecords(batch: ClassifiedBatch): void {
-    const { offsets, positions, routes } = batch;
+  /** The kernel writes most records, and stops at each of the others. */
+  #writeRecords(batch: ClassifiedBatch, kernel: Kernel | undefined): void {
     const source = wordsOf(batch.data);
-    const target = wordsOf(this.#output);
-    const inSegment = this.#inSegment;
-    for (let index = 0; index < offsets.length; index++) {
-      const from = offsets[index] >> 2;
-      const position = positions[index];
-      const totalBytes = source[from];
-      const room = PAGE_BYTES - ((inSegment + position) & (PAGE_BYTES - 1));
-      if (!(routes[index] & Route.shadow)) {
-        if (room < NOOP_HEAD_BYTES || totalBytes === RECORD_HEADER_BYTES) {
-          this.#writeSplitNoop(source, from, position);
-        } else writeNoopHead(source, from, target, position >> 2);
-      } else if (
-        totalBytes <= SMALL_RECORD_BYTES && totalBytes <= room && !isTablespace(source[from + 4])
-      ) {
-        const to = position >> 2;
-        const whole = totalBytes >> 2;
-        for (let word = 0; word < whole; word++) target[to + word] = source[from + word];
-        // Padding is outside the checksum, so it is not passed on.
-        if (totalBytes & 3) {
-          target[to + whole] = source[from + whole] & ~(-1 << (totalBytes & 3) * 8);
-        }
-      } else this.#scatter(keptBytes(batch, index, totalBytes), position);
+    const count = batch.offsets.length;
+    if (kernel) loadLinkTable(kernel);
+    kernel?.routes.set(batch.routes);
+    for (let index = 0; index < count; index++) {
+      if (kernel) {
+        index = kernel.loops.writeRecords(
+          index,
+          count,
+          this.#inSegment,
+          NOOP_TYPE,
+          CREATE_TABLESPACE,
+        );
+      }
+      if (index === count) break;
+      const from = batch.offsets[index] >> 2;
+      const isKept = batch.routes[index] & Route.shadow;
+      const bytes = isKept
+        ? keptBytes(batch, index, source[from])
+        : noopHead(source, from, kernel?.byLength);
+      this.#scatter(bytes, batch.positions[index]);
     }
-  }
-
-  #writeSplitNoop(source: Int32Array, from: number, position: number): void {
-    writeNoopHead(source, from, this.#head, 0);
-    const length = Math.min(NOOP_HEAD_BYTES, align8(source[from]));
-    this.#scatter(new Uint8Array(this.#head.buffer, 0, length), position);
   }
 
   /** Copies bytes to a position, stepping over page headers. */
@@ -92,14 +81,11 @@ export class Rewriter {
   }
 }
 
-function isTablespace(typeWord: number): boolean {
-  return (typeWord & 0xfff0) === (Rmgr.tablespace << 8 | TablespaceOp.create);
-}
-
 function keptBytes(batch: ClassifiedBatch, index: number, totalBytes: number): Uint8Array {
   const start = batch.offsets[index];
   const record = batch.data.subarray(start, start + totalBytes);
-  if (!isTablespace(record[RecordHeader.info] | record[RecordHeader.rmid] << 8)) return record;
+  const type = record[RecordHeader.rmid] << 8 | record[RecordHeader.info] & 0xf0;
+  if (type !== CREATE_TABLESPACE) return record;
   // With its path, a standby on the source's host would write into the source's own files. With
   // none, it makes the tablespace inside its data directory. The path follows the OID.
   const pathStart = new RecordReader().load(batch).read(index).mainAt(0, 4) + 4 - start;

@@ -28,11 +28,21 @@ export class Tally {
 
   add({ data, offsets, classes, routes, notes }: ClassifiedBatch, from: number, to: number): void {
     const words = wordsOf(data);
-    for (let index = from; index < to; index++) {
-      const slot = classes[index] * 2 + (routes[index] & Route.shadow);
-      this.#records[slot]++;
-      this.#bytes[slot] += words[offsets[index] >> 2];
-      if (notes[index] !== 0) this.#notes[notes[index]]++;
+    // Records come in runs of one class and fate, and a run is summed in registers.
+    for (let index = from; index < to;) {
+      const first = index;
+      const recordClass = classes[index];
+      const route = routes[index];
+      const note = notes[index];
+      let bytes = 0;
+      do bytes = bytes + words[offsets[index++] >> 2] | 0; while (
+        index < to && classes[index] === recordClass && routes[index] === route &&
+        notes[index] === note
+      );
+      const slot = recordClass * 2 + (route & Route.shadow);
+      this.#records[slot] += index - first;
+      this.#bytes[slot] += bytes;
+      this.#notes[note] += index - first;
     }
   }
 

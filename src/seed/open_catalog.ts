@@ -4,6 +4,9 @@ import type { Mirror, ShapeScope } from "../catalog/mirror.ts";
 import { useNativeCrc } from "../wal/crc32c.ts";
 import { readSnapshot } from "./snapshot.ts";
 
+/** A smaller snapshot is checked before the addon would have loaded. */
+const NATIVE_CRC_FILE_BYTES = 32 * 2 ** 20;
+
 /** Options for {@link openCatalog}. */
 export interface CatalogOptions {
   /**
@@ -36,13 +39,14 @@ export async function openMirror(
   path: string,
   { database, shapes = true, walPaths = [] }: CatalogOptions,
 ): Promise<Mirror> {
-  await useNativeCrc();
   const narrow = (mirror: Mirror): ShapeScope => {
     mirror.database = chooseDatabase(mirror, database);
     // A database that is yet to be created may be a copy of any other.
     return shapes ? mirror.database ?? "all" : "none";
   };
-  if (!statOf(path).isDirectory) return readSnapshot(path, narrow);
+  const { isDirectory, size } = statOf(path);
+  if (size > NATIVE_CRC_FILE_BYTES) await useNativeCrc();
+  if (!isDirectory) return readSnapshot(path, narrow);
   const { restoreMirror } = await import("./restore.ts");
   return await restoreMirror(path, walPaths, narrow);
 }

@@ -1,6 +1,9 @@
 import type { Lsn } from "./lsn.ts";
 import type { ClusterInfo } from "./page.ts";
 
+/** With its input, scratch copy and output, a batch of this size stays in the processor's cache. */
+export const BATCH_BYTES = 256 * 1024;
+
 /**
  * A stretch of WAL and the whole, checked records in it. Batches follow one another with no gap.
  * What no record or page header accounts for is padding, a fragment or a stale tail.
@@ -64,13 +67,18 @@ export function recordsFrom(batch: WalBatch, lsn: Lsn): WalBatch {
   };
 }
 
-/** The batch cut short at `lsn`, which must be the start of a record. It cannot be rewritten. */
+/** The batch cut short at `lsn`, which must be the start of a record. */
 export function recordsBefore(batch: WalBatch, lsn: Lsn): WalBatch {
   if (lsn >= endLsnOf(batch)) return batch;
   const count = firstRecordFrom(batch, lsn);
+  const byteLength = Number(lsn - batch.startLsn);
+  const headerBytes = count < batch.offsets.length
+    ? batch.positions[count] - batch.offsets[count]
+    : 0;
   return {
     ...batch,
-    byteLength: Number(lsn - batch.startLsn),
+    byteLength,
+    pageHeaders: batch.pageHeaders.subarray(0, headerBytes),
     offsets: batch.offsets.subarray(0, count),
     positions: batch.positions.subarray(0, count),
   };

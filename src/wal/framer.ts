@@ -2,31 +2,25 @@
 // makes a page valid or of how WAL ends: that is the walker's job.
 
 import { WalsieveError } from "../errors.ts";
-import type { WalBatch } from "./batch.ts";
-import { findBadCrc } from "./batch_crc.ts";
-import { align8, hex, viewOf, wordsOf } from "./bytes.ts";
+import { BATCH_BYTES, type WalBatch } from "./batch.ts";
+import { badCrc, findBadCrc } from "./batch_crc.ts";
+import { concat, viewOf, wordsOf } from "./bytes.ts";
+import { Kernel } from "./kernel/kernel.ts";
 import { formatLsn, type Lsn } from "./lsn.ts";
 import { type ClusterInfo, PAGE_BYTES, pageHeaderBytes, RESTORE_REMEDY } from "./page.ts";
 import {
   hasValidCrc,
   MAX_RECORD_BYTES,
   RECORD_HEADER_BYTES,
-  recordCrc,
   RecordHeader,
 } from "./record_header.ts";
-import { Rmgr, XlogOp } from "./rmgr.ts";
-
-/** With its input, scratch copy and output, a batch of this size stays in the processor's cache. */
-export const BATCH_BYTES = 256 * 1024;
-
-const USUAL_CAPACITY = BATCH_BYTES + 8 * PAGE_BYTES;
-const MAX_RECORDS = Math.ceil((BATCH_BYTES + 2 * PAGE_BYTES) / RECORD_HEADER_BYTES);
+import { XlogOp } from "./rmgr.ts";
 
 /**
  * Why framing stopped. `landmark` is a segment switch or a possible change of timeline, which gets a
  * batch to itself, so that the walker acts on it only once its CRC is checked.
  */
-export type FramingStop = "hungry" | "full" | "landmark" | "invalid";
+export type FramingStop = "hungry" | "landmark" | "invalid";
 
 /** A record with a wrong checksum. */
 export interface BadRecord {
@@ -36,13 +30,15 @@ export interface BadRecord {
 }
 
 export class Framer {
-  #data = new Uint8Array(USUAL_CAPACITY);
+  readonly #kernel = new Kernel();
+  /** The kernel's, except while a record is too large for that. */
+  #data = this.#kernel.data;
   #words = wordsOf(this.#data);
   #filled = 0;
-  #headers = new Uint8Array(4096);
+  #headers: Uint8Array = new Uint8Array(4096);
   #headersFilled = 0;
-  readonly #offsets = new Int32Array(MAX_RECORDS);
-  readonly #positions = new Int32Array(MAX_RECORDS);
+  readonly #offsets = this.#kernel.offsets;
+  readonly #positions = this.#kernel.positions;
   #count = 0;
   /** Where the first record that is not yet framed starts in the data. */
   #next = 0;
@@ -53,6 +49,8 @@ export class Framer {
   #startLsn = 0n;
   #startLow = 0;
   #startHigh = 0;
+  /** The position at which the LSN's upper half goes up by one. */
+  #carryAt = 0;
   /** The LSN of the last framed record, in halves. Unknown before the first. */
   #hasPrevious = false;
   #previousLow = 0;
@@ -70,6 +68,10 @@ export class Framer {
   /** The LSN of the first record that is not yet framed. */
   get nextLsn(): Lsn {
     return this.#startLsn + BigInt(this.#next + this.#headersBeforeNext);
+  }
+
+  get isFull(): boolean {
+    return this.#next >= BATCH_BYTES;
   }
 
   /** The bytes that have come since the last framed record. */
@@ -91,7 +93,7 @@ export class Framer {
 
   addPageHeader(header: Uint8Array): void {
     if (this.#headersFilled + header.length > this.#headers.length) {
-      this.#headers = resized(this.#headers, this.#headersFilled, this.#headers.length * 2);
+      this.#headers = concat([this.#headers, new Uint8Array(this.#headers.length)]);
     }
     this.#headers.set(header, this.#headersFilled);
     this.#headersFilled += header.length;
@@ -101,7 +103,8 @@ export class Framer {
   /** Adds part of a page. Memory grows with the bytes that arrive, never with a claimed length. */
   add(bytes: Uint8Array): void {
     if (this.#filled + bytes.length > this.#data.length) {
-      this.#resize(Math.min(this.#data.length * 2, MAX_RECORD_BYTES + 1 + USUAL_CAPACITY));
+      const most = MAX_RECORD_BYTES + 1 + this.#kernel.data.length;
+      this.#moveTo(new Uint8Array(Math.min(this.#data.length * 2, most)));
     }
     this.#data.set(bytes, this.#filled);
     this.#filled += bytes.length;
@@ -121,42 +124,45 @@ export class Framer {
     const words = this.#words;
     const offsets = this.#offsets;
     const positions = this.#positions;
-    const filled = this.#filled;
-    const headersFilled = this.#headersFilled;
-    const startLow = this.#startLow;
-    let next = this.#next;
-    let count = this.#count;
-    let position = next + this.#headersBeforeNext;
-    let previousLow = this.#previousLow;
-    let previousHigh = this.#previousHigh;
+    // Everything that the loop reads is a local 32-bit integer, which keeps it in a register.
+    const filled = this.#filled | 0;
+    const headersFilled = this.#headersFilled | 0;
+    const startLow = this.#startLow | 0;
+    const startHigh = this.#startHigh | 0;
+    const carryAt = this.#carryAt | 0;
+    const shortest = RECORD_HEADER_BYTES | 0;
+    const longest = MAX_RECORD_BYTES | 0;
+    let next = this.#next | 0;
+    let count = this.#count | 0;
+    let position = next + this.#headersBeforeNext | 0;
+    const isFirst = !this.#hasPrevious && next + 16 <= filled;
+    let previousLow = isFirst ? words[(next >> 2) + 2] : this.#previousLow | 0;
+    let previousHigh = isFirst ? words[(next >> 2) + 3] : this.#previousHigh | 0;
     let stop: FramingStop = "hungry";
-    if (!this.#hasPrevious && next + 16 <= filled) {
-      previousLow = words[(next >> 2) + 2];
-      previousHigh = words[(next >> 2) + 3];
-    }
-    while (next + 8 <= filled) {
+    for (let limit = filled - 8 | 0; next <= limit;) {
       const at = next >> 2;
       const totalBytes = words[at];
       if (
-        totalBytes < RECORD_HEADER_BYTES || totalBytes > MAX_RECORD_BYTES ||
-        (next + 16 <= filled && (words[at + 2] !== previousLow || words[at + 3] !== previousHigh))
+        totalBytes < shortest || totalBytes > longest ||
+        (next + 8 <= limit && (words[at + 2] !== previousLow || words[at + 3] !== previousHigh))
       ) {
         stop = "invalid";
         break;
       }
-      const end = next + align8(totalBytes);
+      const end = (next + totalBytes + 7) & ~7;
       if (end > filled) break;
-      if ((words[at + 4] & 0xff00) === Rmgr.xlog && isLandmark(words[at + 4] & 0xf0)) {
+      if ((words[at + 4] & 0xff00) === 0 && isLandmark(words[at + 4] & 0xf0)) {
         stop = "landmark";
         if (next > 0) break;
+        limit = -1;
       }
       offsets[count] = next;
-      positions[count++] = position;
-      previousLow = (startLow + position) | 0;
-      previousHigh = startLow + position > 0xffffffff ? (this.#startHigh + 1) | 0 : this.#startHigh;
+      positions[count] = position;
+      count = count + 1 | 0;
+      previousLow = startLow + position | 0;
+      previousHigh = position < carryAt ? startHigh : startHigh + 1 | 0;
       next = end;
-      position = end + headersFilled;
-      if (stop === "landmark") break;
+      position = end + headersFilled | 0;
     }
     if (next > this.#next) {
       this.#next = next;
@@ -166,7 +172,7 @@ export class Framer {
       this.#previousLow = previousLow;
       this.#previousHigh = previousHigh;
     }
-    return stop === "hungry" && next >= BATCH_BYTES ? "full" : stop;
+    return stop;
   }
 
   /** Explains why {@link frame} found the next record invalid. */
@@ -184,7 +190,11 @@ export class Framer {
   /** Checks the framed records' CRCs. The first bad one, and all after it, become unframed again. */
   verify(): BadRecord | undefined {
     const data = this.#data.subarray(0, this.#next);
-    const index = findBadCrc(data, this.#offsets.subarray(0, this.#count));
+    const index = findBadCrc(
+      data,
+      this.#offsets.subarray(0, this.#count),
+      this.#data === this.#kernel.data ? this.#kernel : undefined,
+    );
     if (index < 0) return undefined;
     const offset = this.#offsets[index];
     this.#count = index;
@@ -198,10 +208,7 @@ export class Framer {
     // Framing has checked this link, so it names the last good record.
     this.#previousLow = view.getInt32(offset + RecordHeader.previous, true);
     this.#previousHigh = view.getInt32(offset + RecordHeader.previous + 4, true);
-    const message = "Damaged record: expected checksum " +
-      `${hex(view.getInt32(offset + RecordHeader.crc, true), 8)}, ` +
-      `found ${hex(recordCrc(view, offset), 8)}`;
-    const error = new WalsieveError("WAL_BAD_CRC", message, RESTORE_REMEDY, { lsn });
+    const error = badCrc(view, offset, lsn);
     return { error, lsn, totalBytes: view.getUint32(offset, true) };
   }
 
@@ -234,8 +241,8 @@ export class Framer {
       this.#headersFramed =
       this.#tornHeaderBytes =
         0;
-    if (this.#data.length > 16 * BATCH_BYTES && this.#filled < BATCH_BYTES) {
-      this.#resize(USUAL_CAPACITY);
+    if (this.#data !== this.#kernel.data && this.#filled < BATCH_BYTES) {
+      this.#moveTo(this.#kernel.data);
     }
   }
 
@@ -262,22 +269,19 @@ export class Framer {
 
   #setStart(lsn: Lsn): void {
     this.#startLsn = lsn;
-    this.#startLow = Number(lsn & 0xffffffffn);
+    this.#startLow = Number(lsn & 0xffffffffn) | 0;
+    this.#carryAt = Math.min(2 ** 32 - (this.#startLow >>> 0), 2 ** 31 - 1) | 0;
     this.#startHigh = Number(lsn >> 32n) | 0;
   }
 
-  #resize(capacity: number): void {
-    this.#data = resized(this.#data, this.#filled, capacity);
+  #moveTo(buffer: Uint8Array): void {
+    buffer.set(this.#data.subarray(0, this.#filled));
+    this.#data = buffer;
     this.#words = wordsOf(this.#data);
   }
 }
 
+/** For the records of the XLOG resource manager, whose id is 0. */
 function isLandmark(op: number): boolean {
   return op === XlogOp.switch || op === XlogOp.checkpointShutdown || op === XlogOp.endOfRecovery;
-}
-
-function resized(bytes: Uint8Array, used: number, capacity: number): Uint8Array<ArrayBuffer> {
-  const larger = new Uint8Array(capacity);
-  larger.set(bytes.subarray(0, used));
-  return larger;
 }

@@ -11,7 +11,13 @@ export const SHORT_HEADER_BYTES = 24;
 export const LONG_HEADER_BYTES = 40;
 
 /** Bits of `xlp_info`. */
-export const PageFlag = { continues: 1, longHeader: 2, overwrites: 8, all: 15 } as const;
+export const PageFlag = {
+  continues: 1,
+  longHeader: 2,
+  removable: 4,
+  overwrites: 8,
+  all: 15,
+} as const;
 
 /** What every segment of one cluster has in common. */
 export interface ClusterInfo {

@@ -30,6 +30,22 @@ export function isCurrent(page: PageHeader, expected: ExpectedPage): boolean {
     page.timeline >= expected.timeline;
 }
 
+/** Whether the short header at `at` is current, on the same timeline, and continues as it should. */
+export function isUsual(
+  view: DataView,
+  at: number,
+  { magic, timeline }: ExpectedPage,
+  address: Lsn,
+  missingBytes: number,
+): boolean {
+  const flags = view.getUint16(at + 2, true) & ~PageFlag.removable;
+  return view.getUint16(at, true) === magic && view.getUint32(at + 4, true) === timeline &&
+    view.getBigUint64(at + 8, true) === address &&
+    (missingBytes === 0
+      ? flags === 0
+      : flags === PageFlag.continues && view.getUint32(at + 16, true) === missingBytes);
+}
+
 /**
  * Whether the page was written before its file was recycled. Such a page is older, unless it is from
  * an abandoned timeline, and sits at the same offset in its segment.
@@ -40,9 +56,15 @@ export function isStale(page: PageHeader, expected: ExpectedPage): boolean {
     (page.address < expected.address || page.timeline < expected.timeline);
 }
 
+/** How many bytes of an earlier record the page starts with, or goes on with. */
+export function continuedBytes(page: PageHeader): number {
+  return page.flags & PageFlag.continues ? page.remainingBytes : 0;
+}
+
 /** Checks a current page against the record that it must continue, which lacks `missingBytes`. */
 export function checkContinuation(
   page: PageHeader,
+  expectedPage: ExpectedPage,
   missingBytes: number,
   opensSegment: boolean,
 ): void {
@@ -56,12 +78,24 @@ export function checkContinuation(
       }`,
     );
   }
-  const found = page.flags & PageFlag.continues ? page.remainingBytes : 0;
+  const found = continuedBytes(page);
   // After a crash PostgreSQL gives up on an unfinished record and says so on the next page.
   const expected = page.flags & PageFlag.overwrites ? 0 : missingBytes;
-  if (found !== expected) {
-    fail(`expected it to continue a record with ${expected} more bytes, found ${found}`);
-  }
+  if (found === expected) return;
+  if (page.timeline > expectedPage.timeline) throw unannouncedTimeline(page, expectedPage);
+  fail(`expected it to continue a record with ${expected} more bytes, found ${found}`);
+}
+
+/** For a page of a newer timeline that does not hold the record with which a timeline begins. */
+export function unannouncedTimeline(page: PageHeader, expected: ExpectedPage): WalsieveError {
+  return new WalsieveError(
+    "WAL_TIMELINE",
+    `Expected timeline ${expected.timeline}, found a page of timeline ${page.timeline} ` +
+      "that does not branch from it here",
+    "Give the folder with its history files and the new timeline's first segment. " +
+      "If there is no such timeline, the page is damaged: fetch the segment again",
+    { lsn: page.address },
+  );
 }
 
 /** Explains why a page is not the current one. */

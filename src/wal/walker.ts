@@ -5,10 +5,17 @@
 // turns up, a page with the right address or a sound record, the doubt was damage and is thrown.
 
 import { WalsieveError, type WarningHandler } from "../errors.ts";
-import type { WalBatch } from "./batch.ts";
+import { BATCH_BYTES, type WalBatch } from "./batch.ts";
 import { align8, viewOf } from "./bytes.ts";
-import { BATCH_BYTES, Framer } from "./framer.ts";
-import { formatLsn, type Lsn } from "./lsn.ts";
+import {
+  cutShort,
+  leadingFragment,
+  overlongRecord,
+  tornEnd,
+  trailingFragment,
+} from "./end_messages.ts";
+import { Framer } from "./framer.ts";
+import type { Lsn } from "./lsn.ts";
 import {
   advanceLsn,
   LONG_HEADER_BYTES,
@@ -18,20 +25,22 @@ import {
   readPageHeader,
   readSegmentHeader,
   requireSameCluster,
-  RESTORE_REMEDY,
   SHORT_HEADER_BYTES,
 } from "./page.ts";
 import {
   checkContinuation,
+  continuedBytes,
   type ExpectedPage,
   isBlank,
   isCurrent,
   isStale,
+  isUsual,
+  unannouncedTimeline,
   wrongPage,
   wrongSegment,
 } from "./page_checks.ts";
 import { RecordReader } from "./record.ts";
-import { RECORD_HEADER_BYTES } from "./record_header.ts";
+import { RECORD_HEADER_BYTES, RecordHeader } from "./record_header.ts";
 import { Rmgr, XlogOp } from "./rmgr.ts";
 import { segmentStart } from "./segment_name.ts";
 
@@ -52,8 +61,8 @@ export interface WalEnd {
 }
 
 /**
- * `padding` follows a segment switch. `ending` reads the rest of the page on which a doubt arose, to
- * search it for later records, and `ended` looks only at page headers.
+ * `padding` follows a segment switch. `ending` reads the rest of the page on which a doubt arose, or
+ * a blank one after it, to search it for later records, and `ended` looks only at page headers.
  */
 type State = "records" | "padding" | "ending" | "ended";
 
@@ -76,29 +85,44 @@ export class Walker {
   #leadingBytes = 0;
   #doubt: WalsieveError | undefined;
   #hasFragment = false;
+  /** No checksum covers a page's timeline, so a new one is a fault until a record announces it. */
+  #unannounced: WalsieveError | undefined;
 
   constructor(options: WalkOptions = {}) {
     this.#options = options;
   }
 
-  /** Takes the next bytes of input, cut anywhere. */
-  *push(chunk: Uint8Array): Batches {
+  /** Whether the input has stopped in a record with more than a batch of it still to come. */
+  get isInHugeRecord(): boolean {
+    return this.#firstLsn !== undefined && this.#framer.missingBytes > BATCH_BYTES;
+  }
+
+  /**
+   * Takes the next bytes of input, cut anywhere, and yields every record that is whole. With
+   * `hasMore` it may keep some for a fuller batch, until a call without it.
+   */
+  *push(chunk: Uint8Array, hasMore = false): Batches {
     try {
+      const view = viewOf(chunk);
       for (let at = 0; at < chunk.length;) {
         const inPage = this.#inSegment % PAGE_BYTES;
         const headerBytes = this.#inSegment < PAGE_BYTES ? LONG_HEADER_BYTES : SHORT_HEADER_BYTES;
+        const usualBytes = inPage === 0 ? this.#addUsualPages(chunk, view, at) - at : 0;
         const wanted = inPage < headerBytes ? headerBytes - inPage : this.#contentWanted(inPage);
-        const piece = chunk.subarray(at, at + wanted);
+        const piece = chunk.subarray(at, at + (usualBytes || wanted));
         at += piece.length;
         this.#inSegment += piece.length;
-        if (inPage >= headerBytes) yield* this.#takeContent(piece);
+        if (usualBytes > 0) yield* this.#frame();
+        else if (inPage >= headerBytes) yield* this.#takeContent(piece);
         else {
           this.#header.set(piece, inPage);
           if (piece.length === wanted) yield* this.#openPage(headerBytes);
         }
         if (this.#inSegment % PAGE_BYTES === 0) yield* this.#closePage();
       }
-      if (this.#firstLsn !== undefined && this.#state === "records") yield* this.#handOut();
+      if (!hasMore && this.#firstLsn !== undefined && this.#state === "records") {
+        yield* this.#handOut();
+      }
     } catch (error) {
       throw this.#located(error);
     }
@@ -110,20 +134,59 @@ export class Walker {
       if (this.#firstLsn === undefined) {
         readSegmentHeader(this.#header.subarray(0, this.#inSegment));
       }
-      const { cluster, address } = this.#expected;
+      const { address, cluster } = this.#expected;
       const inputEnd = address + BigInt(this.#inSegment % PAGE_BYTES);
-      if (this.#inSegment > 0 && !this.#options.allowPartial) throw this.#cutShort(inputEnd);
-      const isCut = this.#state === "records";
-      if (isCut || this.#state === "ending") this.#searchPastEnd();
+      if (this.#inSegment > 0 && !this.#options.allowPartial) {
+        throw cutShort(cluster.segmentBytes, this.#inSegment, inputEnd);
+      }
+      if (this.#state === "records" || this.#state === "ending") this.#searchPastEnd();
       const end = { lsn: this.#framer.startLsn, hasFragment: this.#hasFragment };
-      if (end.hasFragment) this.#warnOfFragment(isCut);
-      const tailEnd = segmentStart(this.#lastCurrentPage, cluster.segmentBytes) +
-        BigInt(cluster.segmentBytes);
-      yield* this.#blanksTo(tailEnd < inputEnd ? tailEnd : inputEnd);
+      if (end.hasFragment) {
+        const doubt = this.#doubt;
+        this.#options.onWarning?.(
+          doubt ? tornEnd(end.lsn, doubt) : trailingFragment(this.#framer.nextLsn),
+        );
+      }
+      yield* this.#blanksTo(this.#tailEnd < inputEnd ? this.#tailEnd : inputEnd);
       return end;
     } catch (error) {
       throw this.#located(error);
     }
+  }
+
+  /** In place of {@link finish}, after a fault: ends the WAL where the last batch did. */
+  *abandon(lsn: Lsn): Generator<WalBatch, WalEnd> {
+    this.#framer.restartAt(lsn);
+    this.#lastCurrentPage = lsn;
+    yield* this.#blanksTo(this.#tailEnd);
+    return { lsn, hasFragment: true };
+  }
+
+  /** The end of the last segment that holds WAL. */
+  get #tailEnd(): Lsn {
+    const { segmentBytes } = this.#expected.cluster;
+    return segmentStart(this.#lastCurrentPage, segmentBytes) + BigInt(segmentBytes);
+  }
+
+  /**
+   * The short way through whole pages in the middle of a segment, on which records just go on. It
+   * returns where it stopped, and leaves the last page that it took to be finished and closed.
+   */
+  #addUsualPages(chunk: Uint8Array, view: DataView, from: number): number {
+    if (this.#state !== "records" || this.#leadingBytes > 0 || this.#inSegment === 0) return from;
+    const framer = this.#framer;
+    const expected = this.#expected;
+    const limit = Math.min(chunk.length, from + expected.cluster.segmentBytes - this.#inSegment);
+    let at = from;
+    for (; at + PAGE_BYTES <= limit && !framer.isFull; at += PAGE_BYTES) {
+      const address = at === from ? expected.address : expected.address + BigInt(PAGE_BYTES);
+      if (!isUsual(view, at, expected, address, framer.missingBytes)) break;
+      this.#lastCurrentPage = expected.address = address;
+      framer.addPageHeader(chunk.subarray(at, at + SHORT_HEADER_BYTES));
+      framer.add(chunk.subarray(at + SHORT_HEADER_BYTES, at + PAGE_BYTES));
+      if (framer.frame() !== "hungry") return at + PAGE_BYTES;
+    }
+    return at;
   }
 
   /** The rest of the page, or of the leading fragment and its padding if that ends sooner. */
@@ -138,17 +201,23 @@ export class Walker {
     const opensSegment = headerBytes === LONG_HEADER_BYTES;
     const page = readPageHeader(this.#headerView);
     if (this.#firstLsn === undefined) this.#begin(page);
-    const isReading = this.#state === "records";
-    const isUsual = !opensSegment && page.timeline === this.#expected.timeline &&
-      !(page.flags & PageFlag.overwrites) && isCurrent(page, this.#expected) &&
-      (page.flags & PageFlag.continues ? page.remainingBytes : 0) === this.#missingBytes;
-    // Before anything rare, check what is in hand: an earlier fault comes first.
-    if (isReading && !isUsual) yield* this.#handOut();
+    if (this.#state === "records") {
+      const { address } = this.#expected;
+      // Before anything rare, check what is in hand: an earlier fault comes first.
+      if (
+        opensSegment || !isUsual(this.#headerView, 0, this.#expected, address, this.#missingBytes)
+      ) {
+        yield* this.#handOut();
+      } else if (this.#framer.isFull) yield* this.#handOut();
+    }
     if (this.#state === "ending") this.#searchPastEnd();
     if (opensSegment && !isBlank(page)) this.#checkSegment();
     if (!isCurrent(page, this.#expected)) return this.#passLeftover(page);
-    if (this.#doubt) throw this.#doubt;
-    checkContinuation(page, this.#missingBytes, opensSegment);
+    if (this.#doubt) yield* this.#resumeAfterSwitch(this.#doubt);
+    checkContinuation(page, this.#expected, this.#missingBytes, opensSegment);
+    if (page.timeline > this.#expected.timeline) {
+      this.#unannounced = unannouncedTimeline(page, this.#expected);
+    }
     if (page.flags & PageFlag.overwrites) {
       // A standby needs the torn record's header to find this page. The rest may hold user data.
       this.#framer.skip(this.#framer.unframed.length, RECORD_HEADER_BYTES);
@@ -158,6 +227,20 @@ export class Walker {
     this.#expected.timeline = page.timeline;
     this.#lastCurrentPage = page.address;
     this.#framer.addPageHeader(this.#header.subarray(0, headerBytes));
+  }
+
+  /**
+   * A current page after a doubt means damage, with one exception. If the input began with the last
+   * one or two words of a split switch record, then what looked like the end was padding.
+   */
+  *#resumeAfterSwitch(doubt: WalsieveError): Batches {
+    const { address } = this.#expected;
+    const readBytes = Number(this.#framer.startLsn - this.#firstLsn!) - LONG_HEADER_BYTES;
+    const wasSwitch = readBytes > 0 && readBytes < RECORD_HEADER_BYTES && !this.#hasFragment;
+    if (!wasSwitch || address !== this.#tailEnd) throw doubt;
+    yield* this.#blanksTo(address);
+    this.#doubt = undefined;
+    this.#state = "records";
   }
 
   get #missingBytes(): number {
@@ -171,11 +254,7 @@ export class Walker {
     this.#framer = new Framer(cluster, address);
     if (!(flags & PageFlag.continues)) return;
     this.#leadingBytes = remainingBytes;
-    this.#options.onWarning?.({
-      code: "WAL_LEADING_FRAGMENT",
-      message: `The input starts at ${formatLsn(address)} with the last ${remainingBytes} bytes ` +
-        "of a record from the segment before; they are left out",
-    });
+    this.#options.onWarning?.(leadingFragment(address, remainingBytes));
   }
 
   #checkSegment(): void {
@@ -186,7 +265,8 @@ export class Walker {
     });
     if (isCurrent(found, expected)) return;
     const lastSegment = segmentStart(this.#lastCurrentPage, expected.cluster.segmentBytes);
-    const isRecycled = this.#doubt && isStale(found, expected) && found.address !== lastSegment;
+    const isRecycled = this.#doubt && isStale(found, expected) && found.address !== lastSegment &&
+      found.timeline <= expected.timeline;
     if (!isRecycled) throw wrongSegment(found, expected);
   }
 
@@ -195,7 +275,21 @@ export class Walker {
     if (!isBlank(page) && !isStale(page, this.#expected)) {
       throw this.#doubt ?? wrongPage(page, this.#expected);
     }
-    if (this.#state === "records") this.#beginEnding(wrongPage(page, this.#expected));
+    if (this.#state === "ended" && isBlank(page)) {
+      // A hole in the file may end in the middle of this page.
+      this.#framer.restartAt(this.#framer.startLsn);
+      this.#state = "ending";
+    }
+    if (this.#state !== "records") return;
+    const doubt = wrongPage(page, this.#expected);
+    const isOfOldTimeline = page.address >= this.#expected.address;
+    const carriesOn = page.address === this.#expected.address &&
+      continuedBytes(page) === this.#missingBytes;
+    // If the page fits what came before it, a timeline is damaged, here or there.
+    if (carriesOn) throw doubt;
+    this.#beginEnding(doubt);
+    // An abandoned timeline's records look newer than ours, so its page is not searched.
+    if (isOfOldTimeline) this.#searchPastEnd();
   }
 
   *#takeContent(piece: Uint8Array): Batches {
@@ -208,6 +302,10 @@ export class Walker {
       this.#leadingBytes = Math.max(0, this.#leadingBytes - wholeBytes);
       this.#framer.skip(wholeBytes);
     }
+    yield* this.#frame();
+  }
+
+  *#frame(): Batches {
     for (let stop; this.#state === "records" && (stop = this.#framer.frame()) !== "hungry";) {
       yield* this.#handOut();
       if (stop === "invalid" && this.#state === "records") {
@@ -217,6 +315,8 @@ export class Walker {
   }
 
   *#closePage(): Batches {
+    if (this.#unannounced && this.#state === "records") yield* this.#handOut();
+    if (this.#unannounced) throw this.#unannounced;
     this.#expected.address += BigInt(PAGE_BYTES);
     if (this.#state === "ending") this.#searchPastEnd();
     if (this.#inSegment < this.#expected.cluster.segmentBytes) return;
@@ -232,6 +332,7 @@ export class Walker {
     let batch = this.#framer.batch(this.#expected.timeline);
     if (batch) {
       if (batch.offsets.length === 1) batch = this.#followLandmark(batch);
+      if (this.#unannounced && !hasOnlyXlogRecords(batch)) throw this.#unannounced;
       yield batch;
       this.#framer.release();
     }
@@ -248,8 +349,10 @@ export class Walker {
     if (op === XlogOp.switch) this.#state = "padding";
     if (op !== XlogOp.checkpointShutdown && op !== XlogOp.endOfRecovery) return batch;
     // Both name their timeline after an eight-byte field. The page may still carry the old one.
-    const timeline = Math.max(record.mainU32(8), batch.timeline);
+    const timeline = record.mainU32(8);
+    if (timeline < batch.timeline) return batch;
     this.#expected.timeline = timeline;
+    this.#unannounced = undefined;
     return { ...batch, timeline };
   }
 
@@ -264,7 +367,7 @@ export class Walker {
     const isOnCurrentPage = this.#state === "records" ||
       this.#expected.address - this.#lastCurrentPage <= PAGE_BYTES;
     if (isOnCurrentPage) this.#hasFragment ||= this.#framer.unframed.some((byte) => byte !== 0);
-    if (this.#framer.holdsLaterRecord()) throw this.#doubt ?? this.#overlongRecord();
+    if (this.#framer.holdsLaterRecord()) throw this.#doubt ?? overlongRecord(this.#framer.nextLsn);
     this.#state = "ended";
   }
 
@@ -280,41 +383,6 @@ export class Walker {
     this.#framer.restartAt(end);
   }
 
-  #warnOfFragment(isCut: boolean): void {
-    const lsn = formatLsn(this.#framer.nextLsn);
-    this.#options.onWarning?.(
-      isCut
-        ? {
-          code: "WAL_TRAILING_FRAGMENT",
-          message: `The record at ${lsn} goes on past the end of the input; it is left out`,
-        }
-        : {
-          code: "WAL_TORN_END",
-          message: `The WAL ends at ${lsn} in bytes that are no whole record, as after a crash ` +
-            `or while it is being written; they are left out (${this.#doubt?.message})`,
-        },
-    );
-  }
-
-  #overlongRecord(): WalsieveError {
-    return new WalsieveError(
-      "WAL_BAD_RECORD",
-      "Invalid record: its length reaches past the records that follow it",
-      RESTORE_REMEDY,
-      { lsn: this.#framer.nextLsn },
-    );
-  }
-
-  #cutShort(lsn: Lsn): WalsieveError {
-    return new WalsieveError(
-      "WAL_TRUNCATED",
-      `The segment is cut short: expected ${this.#expected.cluster.segmentBytes} bytes, ` +
-        `found ${this.#inSegment}`,
-      "Copy the segment again. If it is meant to be unfinished, name it .partial or pass --partial",
-      { lsn },
-    );
-  }
-
   /** Adds the input position to an error. */
   #located(error: unknown): unknown {
     if (!(error instanceof WalsieveError)) return error;
@@ -326,4 +394,9 @@ export class Walker {
     }
     return error;
   }
+}
+
+/** Nothing else can come between a timeline's first byte and the record that announces it. */
+function hasOnlyXlogRecords({ data, offsets }: WalBatch): boolean {
+  return offsets.every((offset) => data[offset + RecordHeader.rmid] === Rmgr.xlog);
 }

@@ -1,0 +1,93 @@
+// One instance of the WebAssembly in kernel.as, and views of its memory.
+//
+// A framer builds its batches inside a kernel of its own, so the later stages find them there and
+// nothing is copied. A batch from anywhere else is copied into a spare kernel.
+
+import type { WalBatch } from "../batch.ts";
+import { KERNEL_BASE64 } from "./binary.ts";
+
+type Constant =
+  | "DATA"
+  | "DATA_BYTES"
+  | "MAX_RECORDS"
+  | "OUTPUT"
+  | "OUTPUT_BYTES"
+  | "TAIL"
+  | "TAIL_BYTES"
+  | "OFFSETS"
+  | "POSITIONS"
+  | "TWINS"
+  | "ROUTES"
+  | "BY_LENGTH"
+  | "TABLED_LENGTHS"
+  | "BY_LINK_BYTE";
+
+/** The functions of kernel.as, which documents them. */
+export interface Loops {
+  foldChecksums(count: number, dataBytes: number): void;
+  findTwins(count: number): void;
+  writeRecords(
+    first: number,
+    count: number,
+    inPage: number,
+    noopType: number,
+    special: number,
+  ): number;
+}
+
+/** The part of a batch that the loops read. */
+export type Records = Pick<WalBatch, "data" | "offsets" | "positions">;
+
+let compiled: WebAssembly.Module | undefined;
+const owners = new WeakMap<ArrayBufferLike, Kernel>();
+
+export class Kernel {
+  readonly loops: Loops;
+  readonly data: Uint8Array;
+  readonly offsets: Int32Array;
+  readonly positions: Int32Array;
+  readonly tail: Uint8Array;
+  readonly twins: Int16Array;
+  readonly routes: Uint8Array;
+  readonly output: Uint8Array;
+  readonly byLength: Int32Array;
+  readonly byLinkByte: Int32Array;
+
+  constructor() {
+    compiled ??= new WebAssembly.Module(
+      Uint8Array.from(atob(KERNEL_BASE64), (char) => char.charCodeAt(0)),
+    );
+    const { exports } = new WebAssembly.Instance(compiled);
+    const { buffer } = exports.memory as WebAssembly.Memory;
+    const constant = (name: Constant): number => (exports[name] as WebAssembly.Global).value;
+    const records = constant("MAX_RECORDS");
+    this.loops = exports as unknown as Loops;
+    this.data = new Uint8Array(buffer, constant("DATA"), constant("DATA_BYTES"));
+    this.offsets = new Int32Array(buffer, constant("OFFSETS"), records);
+    this.positions = new Int32Array(buffer, constant("POSITIONS"), records);
+    this.tail = new Uint8Array(buffer, constant("TAIL"), constant("TAIL_BYTES"));
+    this.twins = new Int16Array(buffer, constant("TWINS"), records);
+    this.routes = new Uint8Array(buffer, constant("ROUTES"), records);
+    this.output = new Uint8Array(buffer, constant("OUTPUT"), constant("OUTPUT_BYTES"));
+    this.byLength = new Int32Array(buffer, constant("BY_LENGTH"), constant("TABLED_LENGTHS") * 2);
+    this.byLinkByte = new Int32Array(buffer, constant("BY_LINK_BYTE"), 8 * 256);
+    owners.set(buffer, this);
+  }
+}
+
+/** Finds the kernel for each batch of one stage. */
+export class KernelFinder {
+  #spare: Kernel | undefined;
+
+  /** A kernel that holds the records. Undefined if they are too large, as one huge record makes them. */
+  find({ data, offsets, positions }: Records): Kernel | undefined {
+    const owner = owners.get(data.buffer);
+    if (owner && offsets.byteOffset === owner.offsets.byteOffset) return owner;
+    const spare = this.#spare ??= new Kernel();
+    if (data.length > spare.data.length || offsets.length > spare.offsets.length) return undefined;
+    spare.data.set(data);
+    spare.offsets.set(offsets);
+    spare.positions.set(positions);
+    return spare;
+  }
+}
