@@ -2,7 +2,7 @@
 
 import { dirname, resolve } from "node:path";
 import { parseArgs } from "node:util";
-import { bundle, TARGETS, WORKER } from "./compile/bundle.ts";
+import { bundle, TARGETS } from "./compile/bundle.ts";
 import { condaInstall } from "./postgres/install.ts";
 import { run } from "./process.ts";
 
@@ -21,15 +21,7 @@ interface Options {
   deno1: boolean;
 }
 
-const COMPILE = [
-  "compile",
-  "--allow-all",
-  "--no-check",
-  "--no-config",
-  "--no-lock",
-  "--include",
-  WORKER,
-];
+const COMPILE = ["compile", "--allow-all", "--no-check", "--no-config", "--no-lock"];
 
 /** Returns false if the runtime base cannot be downloaded. */
 async function compileOnRunningDeno(folder: string, { out, target }: Options): Promise<boolean> {
@@ -45,10 +37,7 @@ async function compileOnOldDeno(folder: string, { out, target }: Options): Promi
   }
   const deno = `${await condaInstall(`deno-${OLD_DENO}`, [`deno=${OLD_DENO}`])}/deno`;
   await Deno.copyFile(new URL("compile/shim.js", import.meta.url), `${folder}/shim.js`);
-  for (const [entry, module] of [["entry.js", "main.js"], [WORKER, "thread.js"]]) {
-    if (entry === WORKER) await Deno.rename(`${folder}/${WORKER}`, `${folder}/${module}`);
-    await Deno.writeTextFile(`${folder}/${entry}`, `import "./shim.js";\nimport "./${module}";\n`);
-  }
+  await Deno.writeTextFile(`${folder}/entry.js`, 'import "./shim.js";\nimport "./main.js";\n');
   // Without the unstable flag, fsync ends the process.
   const args = [...COMPILE, "--unstable-fs", "--output", out, "entry.js"];
   await run(deno, args, { cwd: folder, env: { DENORT_BIN: deno } });

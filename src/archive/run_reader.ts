@@ -32,7 +32,7 @@ export class RunReader {
   /** How the WAL ended, if it did so within the window. */
   end: WalEnd | undefined;
   /** The files that have been opened, with the LSN at which each turned out to start. */
-  readonly started: SegmentFile[] = [];
+  readonly #started: SegmentFile[] = [];
   readonly #plan: RunPlan;
   readonly #options: RunOptions;
   readonly #walker: Walker;
@@ -87,7 +87,7 @@ export class RunReader {
 
   /** The file that holds an LSN that has been read. Undefined for a pipe. */
   fileAt(lsn: Lsn): SegmentFile | undefined {
-    return this.started.findLast((file) => file.lsn <= lsn);
+    return this.#started.findLast((file) => file.lsn <= lsn);
   }
 
   /** Adds the file and offset to an error that has an LSN, and says if the file is a sibling. */
@@ -105,7 +105,7 @@ export class RunReader {
   #addFile(position: Position): void {
     const { stream } = this.#plan;
     if (position.lsn === undefined && position.offset === undefined) return;
-    const file = position.lsn === undefined ? this.started.at(-1) : this.fileAt(position.lsn);
+    const file = position.lsn === undefined ? this.#started.at(-1) : this.fileAt(position.lsn);
     position.file = stream === "-" ? "standard input" : stream ?? file?.path;
     const start = file?.lsn ?? this.windowStart;
     if (position.lsn !== undefined && start !== undefined) {
@@ -138,7 +138,7 @@ export class RunReader {
   async *#readFile(file: SegmentFile, { segmentBytes }: ClusterInfo, isLast: boolean): Batches {
     const partial = isLast && (file.isPartial || this.#options.partial);
     const lsn = this.#inputLsn;
-    this.started.push({ ...file, lsn });
+    this.#started.push({ ...file, lsn });
     let size = 0;
     for await (const chunk of readInput(file.path, { partial })) {
       size += chunk.length;
@@ -174,7 +174,7 @@ export class RunReader {
     const from = this.fileAt(this.#soundLsn)?.lsn ?? 0n;
     const walker = new Walker();
     try {
-      for (const { path } of this.started.filter((file) => file.lsn >= from)) {
+      for (const { path } of this.#started.filter((file) => file.lsn >= from)) {
         for await (const chunk of readInput(path, { partial: true })) {
           for (const batch of walker.push(chunk)) {
             if (batch.offsets.length > 0 && endLsnOf(batch) > lsn) return true;
@@ -188,7 +188,7 @@ export class RunReader {
   }
 
   #gapBefore(file: SegmentFile, { segmentBytes }: ClusterInfo): WalsieveError {
-    const { timeline } = this.started.at(-1) ?? file;
+    const { timeline } = this.#started.at(-1) ?? file;
     const wanted = segmentName(timeline, this.#inputLsn, segmentBytes) +
       (timeline === file.timeline ? "" : ` (or its like on timeline ${file.timeline})`);
     const error = gap(wanted, segmentName(file.timeline, file.lsn, segmentBytes), this.#inputLsn);

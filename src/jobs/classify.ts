@@ -1,6 +1,6 @@
 // `walsieve classify`: what a run of WAL is made of.
 
-import { openRun } from "../archive/threaded_reader.ts";
+import { RunReader } from "../archive/run_reader.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import type { Boundary } from "../filter/boundaries.ts";
 import { Classifier } from "../filter/classifier.ts";
@@ -47,7 +47,7 @@ export interface Report {
 const NO_RELATION = "(no relation)";
 
 export async function classify(job: ClassifyJob): Promise<Report> {
-  const reader = openRun(await planInput(job, job.catalog), job);
+  const reader = new RunReader(await planInput(job, job.catalog), job);
   const names = new RelationNames();
   const mirrors = (): readonly Mirror[] => classifier.mirrors;
   const classifier = new Classifier({

@@ -1,8 +1,7 @@
 // `walsieve filter`: a run of segments in, filtered segments out.
 
 import { type FilePlan, planRun, type RunPlan } from "../archive/plan.ts";
-import type { RunOptions, RunReader } from "../archive/run_reader.ts";
-import { openRun } from "../archive/threaded_reader.ts";
+import { type RunOptions, RunReader } from "../archive/run_reader.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import { WalsieveError } from "../errors.ts";
 import { Classifier } from "../filter/classifier.ts";
@@ -62,7 +61,7 @@ export function planInput(options: InputOptions, catalog: Mirror | undefined): P
 export async function filter(job: FilterJob): Promise<FilterResult> {
   const catalog = await job.loadCatalog?.();
   const plan = await planInput(job, catalog);
-  return await filterRun(job, plan, openRun(plan, job), catalog ? [catalog] : []);
+  return await filterRun(job, plan, new RunReader(plan, job), catalog ? [catalog] : []);
 }
 
 export async function filterRun(

@@ -1,6 +1,7 @@
 // Turns the sources and their packages into a folder of plain JavaScript that needs nothing else.
 
 import { Buffer } from "node:buffer";
+import { fileURLToPath } from "node:url";
 import { run } from "../process.ts";
 
 /** For each target of `deno compile` that we support, the platform as npm packages name it. */
@@ -10,9 +11,6 @@ export const TARGETS: Readonly<Record<string, string>> = {
   "x86_64-apple-darwin": "darwin-x64",
   "aarch64-apple-darwin": "darwin-arm64",
 };
-
-/** The second entry of the bundle. */
-export const WORKER = "reader_worker.js";
 
 const ROOT = new URL("../../", import.meta.url);
 
@@ -39,19 +37,12 @@ export async function bundle(staging: string, target: string): Promise<string> {
     "embedded:brotli-wasm": "./brotli_asset.js",
   };
   await Deno.writeTextFile(`${staging}/deno.json`, JSON.stringify({ imports }));
-  // With both entries in one folder, the worker lies beside every chunk that may start it.
-  await Deno.writeTextFile(`${staging}/main.js`, `import "${inProject("cli/main.ts")}";`);
-  await Deno.writeTextFile(
-    `${staging}/${WORKER}`,
-    `import "${inProject(`src/archive/${WORKER}`)}";`,
-  );
   const folder = `${staging}/bundle`;
   await run(Deno.execPath(), [
     ...["bundle", "--config", `${staging}/deno.json`, "--outdir", folder, "--code-splitting"],
     // Without this the bundle would name the paths of the cache and the registry.
     "--minify",
-    `${staging}/main.js`,
-    `${staging}/${WORKER}`,
+    fileURLToPath(inProject("cli/main.ts")),
   ]);
   return folder;
 }
