@@ -1,0 +1,34 @@
+// `deno task bench [--rounds N] [GROUP...]`. With no group it runs them all. Workloads are built on
+// first use and kept under the tools folder. docs/performance.md describes the method.
+
+import { parseArgs } from "node:util";
+import { benchFilter, benchMemory, benchVariety } from "./filter.ts";
+import { benchMirror } from "./mirror.ts";
+import { type Bench, openBench } from "./subjects.ts";
+
+const GROUPS: Readonly<Record<string, (bench: Bench) => Promise<void>>> = {
+  filter: benchFilter,
+  variety: benchVariety,
+  memory: benchMemory,
+  mirror: benchMirror,
+};
+
+const { values, positionals } = parseArgs({
+  args: Deno.args,
+  options: { rounds: { type: "string", default: "11" } },
+  allowPositionals: true,
+  strict: false,
+});
+const rounds = Number(values.rounds);
+if (
+  Object.keys(values).length > 1 || !Number.isInteger(rounds) || rounds < 1 ||
+  positionals.some((name) => !Object.hasOwn(GROUPS, name))
+) {
+  console.error(`Usage: deno task bench [--rounds N] [${Object.keys(GROUPS).join("] [")}]`);
+  Deno.exit(2);
+}
+
+await using bench = await openBench(rounds);
+for (const name of positionals.length > 0 ? positionals : Object.keys(GROUPS)) {
+  await GROUPS[name](bench);
+}
