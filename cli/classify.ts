@@ -60,11 +60,12 @@ async function run(paths: string[], flags: Flags): Promise<void> {
   const onBoundary = (boundary: Boundary): void => {
     say("");
     if (flags.json) {
-      writeOutput(
-        `${count++ ? "," : '{"boundaries":['}\n${JSON.stringify(boundaryJson(boundary))}`,
-      );
-    } // People want the outcome, not each step of a statement.
-    else if (boundary.kind !== "command") writeOutput(boundaryLine(boundary, count++ === 0));
+      const opening = count++ ? "," : '{"boundaries":[';
+      writeOutput(`${opening}\n${JSON.stringify(boundaryJson(boundary))}`);
+    } else if (boundary.kind !== "command") {
+      // People want the outcome, not each step of a statement.
+      writeOutput(boundaryLine(boundary, count++ === 0));
+    }
   };
   const report = await classify({ ...input, ...flags, catalog, database, onBoundary });
   say("");
@@ -127,9 +128,8 @@ function boundaryJson(boundary: Boundary): unknown {
 function boundaryLine(boundary: Boundary, isFirst: boolean): string {
   const line = (lsn: string, time: string, xid: string, kind: string, what: string): string =>
     `${lsn.padEnd(13)} ${time.padEnd(24)} ${xid.padStart(10)}  ${kind.padEnd(7)}  ${what}\n`;
-  const changes = boundary.affected.map(({ oid, name, change }) =>
-    [change, name ?? `OID ${oid}`].join(" ").trim()
-  );
+  const changes = boundary.affected.filter(({ change }) => change !== "transient")
+    .map(({ oid, name, change }) => [change, name ?? `OID ${oid}`].join(" ").trim());
   if (boundary.captureAll) changes.push("(may affect any relation)");
   const what = printable(changes.join(", ")) || "(no relation)";
   return (isFirst ? line("lsn", "time", "xid", "kind", "relations") : "") +

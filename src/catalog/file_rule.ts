@@ -9,6 +9,7 @@
 //   REINDEX of a mapped catalog   holds a lock on a catalog, and is named only by the later map
 
 import { type BlockReference, ImageFlag, type RecordReader } from "../wal/record.ts";
+import { Rmgr } from "../wal/rmgr.ts";
 import { xidPrecedes } from "../wal/xact.ts";
 import { type ClassRow, displayName, oidAt } from "./rows.ts";
 import type { Certainty, FileKind, RelationFile } from "./storage.ts";
@@ -35,6 +36,8 @@ export interface Activity {
   catalogLocks: number[];
   /** Whether its latest exclusive lock is on a catalog. */
   lastLockIsCatalog: boolean;
+  /** That catalog, until its `pg_class` row is written: the only one that it can be moving. */
+  pendingCatalog?: number;
   /** The last table with a TOAST table whose `pg_class` row it wrote, or 0. */
   lastTable: number;
   /** The database that it is copying from a template through the WAL, or 0. */
@@ -64,10 +67,14 @@ export class FileRule {
       activity.catalogLocks.push(database);
     }
     // A checkpoint logs every held lock again, in no order.
-    if (!isReminder) activity.lastLockIsCatalog = isCatalog;
+    if (isReminder) return;
+    activity.lastLockIsCatalog = isCatalog;
+    activity.pendingCatalog = isCatalog ? relation : undefined;
   }
 
   noteClassRow(xid: number, row: ClassRow): void {
+    const activity = this.activity.get(xid);
+    if (activity) activity.pendingCatalog = undefined;
     if (row.toast !== 0) this.#activityOf(xid).lastTable = row.oid;
   }
 
@@ -100,9 +107,12 @@ export class FileRule {
   infer(file: RelationFile, record: RecordReader, block: BlockReference): Verdict {
     const activity = this.activity.get(record.xid);
     if (activity?.newDatabase === file.database) return this.#asInTemplate(file);
-    // It is older than our WAL. It can be a catalog only if that was rewritten earlier still.
-    if (file.createdLsn === undefined) return INFERRED_USER;
-    const isCopy = block.block === 0 && block.imageBytes > 0 &&
+    // A file that is older than our WAL can be a catalog only if that was rewritten earlier still.
+    // But if a snapshot does not name it, its statement was under way, and may be past block 0.
+    const isOld = file.createdLsn === undefined;
+    if (isOld && !this.#isComplete) return INFERRED_USER;
+    const isCopy = (isOld ? record.rmid === Rmgr.xlog : block.block === 0) &&
+      block.imageBytes > 0 &&
       !(block.imageFlags & ImageFlag.hole);
     if (isCopy) return this.#asMoved(file, activity);
     const isCatalogLocked = [...this.activity.values()]
@@ -174,7 +184,13 @@ export class FileRule {
     const moving = [toast, ...indexes.map((index) => view.relation(oidAt(index, 0)))]
       .find((row) => row && !hasArrived(row));
     if (moving) return { kind: this.verdictOf(moving, view).kind, certainty: "inferred" };
-    return activity?.lastLockIsCatalog ? { kind: "catalog", certainty: "inferred" } : INFERRED_USER;
+    // A lock that is held already is not logged again, so the latest may be an earlier statement's.
+    const catalogOid = activity?.pendingCatalog;
+    if (!catalogOid) return INFERRED_USER;
+    const catalog = view.relation(catalogOid);
+    if (!catalog) return { kind: "catalog", certainty: "guessed" };
+    const canMove = catalog.fileNumber !== 0 && !hasArrived(catalog);
+    return canMove ? { kind: "catalog", certainty: "inferred", catalogOid } : INFERRED_USER;
   }
 
   #activityOf(xid: number): Activity {

@@ -39,6 +39,8 @@ export type ClassWrite =
 /** Multixact member statuses above this one are updates; the rest are locks. */
 const STRONGEST_LOCK = 3;
 const TRUNCATE_HEAP = 1;
+/** The highest `WalLevel`. */
+export const WAL_LEVEL_LOGICAL = 2;
 
 export class Mirror {
   readonly cluster: ClusterInfo;
@@ -155,6 +157,8 @@ export class Mirror {
       case Rmgr.xlog:
         if (op === XlogOp.checkpointShutdown || op === XlogOp.checkpointOnline) {
           this.transactions.forgetOlderThan(record.mainU32(44));
+        } else if (op === XlogOp.parameterChange) {
+          this.transactions.isLogical = record.mainU32(20) === WAL_LEVEL_LOGICAL;
         }
         break;
       case Rmgr.transaction:
@@ -223,7 +227,10 @@ export class Mirror {
     for (const [catalogOid, number] of map) {
       const file = directory.files.get(number);
       if (file?.kind === undefined) continue;
-      file.rewriter = 0;
+      // One transaction can rewrite a catalog twice, and the map names only the last file.
+      for (const other of file.rewriter ? directory.rewrites : []) {
+        if (other.catalogOid === catalogOid) other.rewriter = 0;
+      }
       this.assign(file, { kind: "catalog", certainty: "known", catalogOid });
     }
     directory.rewrites = directory.rewrites.filter(({ rewriter }) => rewriter !== 0);

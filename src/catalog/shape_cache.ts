@@ -30,12 +30,25 @@ export class ShapeCache {
     for (const xid of mirror.transactions.writers) this.noteOwnChange(xid);
   }
 
-  /** The shape as the transaction sees it now. Undefined if the catalogs have no such table. */
+  /**
+   * The shape as the transaction sees it now. Undefined if the catalogs have no such table, or if it
+   * is not known which open changes to them the transaction sees.
+   */
   shapeOf(subject: Subject, xid: number): TableShape | undefined {
+    if (xid !== 0 && this.#mirror.transactions.isInDoubt(xid)) return undefined;
     const own = this.#own.size > 0
       ? this.#own.get(this.#mirror.transactions.topOf(xid))
       : undefined;
     return (own ?? this.#committed).get(subject) ?? this.#build(subject, xid, own);
+  }
+
+  /**
+   * The shape for a record from before the mirror's snapshot. It is known only if the transaction's
+   * lock on the table lasted until the snapshot, and it had changed no catalog by then.
+   */
+  earlierShapeOf(subject: Subject, top: number): TableShape | undefined {
+    const isKnown = this.#mirror.transactions.seam?.openTops.includes(top) && !this.#own.has(top);
+    return isKnown ? this.shapeOf(subject, top) : undefined;
   }
 
   /** The transaction has written a catalog, or rolled such a write back. */

@@ -1,6 +1,7 @@
 // What the mirror knows of transactions. It remembers only those that wrote a mirrored row and are
 // open or aborted. Any other xid on a catalog page has committed, so no commit log is needed.
 
+import type { Lsn } from "../wal/lsn.ts";
 import { type TransactionEnd, xidPrecedes } from "../wal/xact.ts";
 import type { MirrorHeap, Outcome } from "./heap.ts";
 
@@ -9,6 +10,18 @@ export interface History {
   outcomeOf(xid: number): Outcome;
   record(xid: number, outcome: Outcome): void;
   updaterOf(multixact: number): number;
+}
+
+/** What a snapshot knows of the transactions that were running while it was taken. */
+export interface Seam {
+  /** Where the snapshot was taken. */
+  readonly lsn: Lsn;
+  /** Xids from this one on have no record before `lsn`. */
+  readonly nextXid: number;
+  /** Subtransactions before this one named their top in WAL that the snapshot did not read. */
+  readonly firstLinkedXid: number;
+  /** The top transactions that were open at `lsn`. */
+  readonly openTops: readonly number[];
 }
 
 /** Told which rows a commit made or removed. */
@@ -23,6 +36,10 @@ export class Transactions {
   readonly updaters = new Map<number, number>();
   /** While this is set, every xid counts as open until {@link endSeeding} settles them all. */
   history: History | undefined;
+  /** Undefined once those transactions have all ended. */
+  seam: Seam | undefined;
+  /** Whether `wal_level` is `logical`. Below that, a subtransaction does not name its top. */
+  isLogical = true;
   /** The blocks on which each open writer has rows. */
   readonly #writers = new Map<number, Map<MirrorHeap, Set<number>>>();
   readonly #multixacts = new Map<number, number[]>();
@@ -38,6 +55,22 @@ export class Transactions {
 
   isWriter(xid: number): boolean {
     return this.#writers.has(xid);
+  }
+
+  /**
+   * Whether some open change to the catalogs may or may not be this transaction's own, because the
+   * WAL has not said which subtransactions belong together.
+   */
+  isInDoubt(xid: number): boolean {
+    if (this.isLogical && !this.seam) return false;
+    const top = this.topOf(xid);
+    if (this.isLogical && !xidPrecedes(top, this.seam!.firstLinkedXid)) return false;
+    for (const writer of this.writers) {
+      const other = this.topOf(writer);
+      // Of two members of one tree, the younger is a subtransaction.
+      if (other !== top && this.#mayBeChild(xidPrecedes(top, other) ? other : top)) return true;
+    }
+    return false;
   }
 
   /** The outcome of an xid found on a page image. */
@@ -79,6 +112,7 @@ export class Transactions {
   abortOlderThan(oldestRunning: number): void {
     const isLost = (xid: number): boolean => xidPrecedes(xid, oldestRunning);
     for (const xid of this.tops.keys()) if (isLost(xid)) this.tops.delete(xid);
+    if (this.seam && !xidPrecedes(oldestRunning, this.seam.nextXid)) this.seam = undefined;
     if (this.history) return;
     this.#settle(
       [...this.#writers.keys(), ...this.#multixacts.keys()].filter(isLost),
@@ -106,6 +140,12 @@ export class Transactions {
     for (const xid of this.#multixacts.keys()) {
       if (!this.aborted.has(xid) && history.outcomeOf(xid) !== "open") this.#forgetMultixacts(xid);
     }
+  }
+
+  #mayBeChild(xid: number): boolean {
+    const { seam } = this;
+    return !this.isLogical ||
+      (seam !== undefined && xidPrecedes(xid, seam.firstLinkedXid) && !seam.openTops.includes(xid));
   }
 
   #settle(xids: number[], outcomeOf: (xid: number) => Outcome, onCommit?: CommitListener): void {

@@ -27,8 +27,11 @@ export interface AffectedRelation {
   readonly fileCreated?: Lsn;
   /** `schema.name`, where the catalog has it. */
   readonly name?: string;
-  /** What the transaction has done to it so far. It needs a catalog. */
-  readonly change?: "created" | "dropped" | "rewritten" | "altered";
+  /**
+   * What the transaction has done to it so far. A `transient` relation was both created and dropped,
+   * as a rewrite's heap is. It needs a catalog.
+   */
+  readonly change?: "created" | "dropped" | "rewritten" | "altered" | "transient";
 }
 
 /** A record at which schema changes take effect or are given up. */
@@ -163,7 +166,8 @@ export class BoundaryTracker {
       const fileCreated = isMoved
         ? mirror.storage.find(after.locatorOf(current))?.createdLsn
         : undefined;
-      const change = !current ? "dropped" : !old ? "created" : isMoved ? "rewritten" : "altered";
+      const kept = !old ? "created" : isMoved ? "rewritten" : "altered";
+      const change = current ? kept : old ? "dropped" : "transient";
       return { oid, firstTouch, fileCreated, name, change: mirror.isComplete ? change : undefined };
     });
     return { kind, lsn, drainXid, members, firstTouch, captureAll, affected };

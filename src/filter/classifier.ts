@@ -136,7 +136,7 @@ export class Classifier {
   #use(mirror: Mirror): void {
     this.#mirror = mirror;
     mirror.onCorrection = (file, inferred) => this.#checkCorrection(file, inferred);
-    if (this.#follower) this.#follower.useShapesOf(this.#sequence.newest);
+    if (this.#follower) this.#follower.useShapesOf(this.#sequence.newest, mirror);
     else this.#findFollowed();
   }
 
@@ -150,7 +150,7 @@ export class Classifier {
     if (oid === undefined) return;
     this.#followed = oid;
     this.#follower = new Follower(oid, this.#sequence.startLsn);
-    this.#follower.useShapesOf(newest);
+    this.#follower.useShapesOf(newest, this.#mirror);
   }
 
   #classifyRange(from: number, to: number, twins: Int16Array | undefined): void {

@@ -20,19 +20,26 @@ export class Follower {
   boundaries: Boundary[] = [];
   readonly #tracker: BoundaryTracker;
   #shapes: ShapeCache | undefined;
+  /** Until the WAL reaches the snapshot that has the shapes, the mirror that takes the records. */
+  #standIn: Mirror | undefined;
 
   constructor(readonly database: number, startLsn: Lsn) {
     this.#tracker = new BoundaryTracker(database, startLsn);
   }
 
-  /** Takes shapes from this mirror from now on, if it holds them. */
-  useShapesOf(mirror: Mirror): void {
+  /** Takes shapes from this mirror from now on, if it holds them. `current` takes the records. */
+  useShapesOf(mirror: Mirror, current = mirror): void {
+    const { seam } = mirror.transactions;
+    if (seam) this.#tracker.horizon.noteNextXid(seam.nextXid, seam.lsn);
+    this.#standIn = current === mirror ? undefined : current;
     const hasShapes = mirror.isComplete && mirror.holds(CatalogOid.attribute, this.database);
     this.#shapes = hasShapes ? new ShapeCache(mirror, this.database) : undefined;
   }
 
   shapeOf(subject: RelationFile | number, xid: number): TableShape | undefined {
-    return this.#shapes?.shapeOf(subject, xid);
+    if (!this.#standIn) return this.#shapes?.shapeOf(subject, xid);
+    if (this.isDirty(this.#standIn, xid)) return undefined;
+    return this.#shapes?.earlierShapeOf(subject, this.#standIn.transactions.topOf(xid));
   }
 
   /** Whether the transaction, or any other in its tree, has changed the catalogs. */
@@ -59,7 +66,7 @@ export class Follower {
       file.database,
       write?.outcome === "decoded" ? write.oid : 0,
     );
-    if (file.heap && this.#tracker.isTargetOrShared(file.database)) {
+    if (file.heap && !this.#standIn && this.#tracker.isTargetOrShared(file.database)) {
       this.#shapes?.noteOwnChange(record.xid);
     }
   }
@@ -82,7 +89,7 @@ export class Follower {
 
   /** Takes a commit or abort, before the mirror does. */
   end(mirror: Mirror, record: RecordReader, end: TransactionEnd): void {
-    this.#shapes?.noteEnd(end.xid, end.subxids);
+    if (!this.#standIn) this.#shapes?.noteEnd(end.xid, end.subxids);
     if (end.subxids.length > 0) {
       // Below wal_level=logical this is the first news of who belongs together.
       const { transactions } = mirror;

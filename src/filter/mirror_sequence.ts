@@ -10,6 +10,7 @@ import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import { requireSameCluster } from "../wal/page.ts";
 import type { RecordReader } from "../wal/record.ts";
 import { RecordHeader } from "../wal/record_header.ts";
+import { Rmgr, XlogOp } from "../wal/rmgr.ts";
 import { segmentName } from "../wal/segment_name.ts";
 
 export class MirrorSequence {
@@ -59,15 +60,11 @@ export class MirrorSequence {
   /** Switches to the upcoming mirror, whose first record is this one. */
   handOver(record: RecordReader): Mirror {
     const next = this.#waiting.shift()!;
-    const previous = record.view.getBigUint64(
-      record.batch.offsets[record.index] + RecordHeader.previous,
-      true,
-    );
-    if ((next.previousLsn ?? previous) !== previous) {
+    const mismatch = historyMismatch(next, record);
+    if (mismatch) {
       throw new WalsieveError(
         "WAL_TIMELINE",
-        "The catalog comes from another line of history: expected the record before this one at " +
-          `${formatLsn(next.previousLsn!)}, found ${formatLsn(previous)}`,
+        `The catalog comes from another line of history: ${mismatch}`,
         "Use a catalog from before the timelines parted, or take a new snapshot",
       );
     }
@@ -89,4 +86,22 @@ export class MirrorSequence {
     this.#current.lsn = endLsnOf(batch);
     this.#current.previousLsn = batch.startLsn + BigInt(last);
   }
+}
+
+/** Says why a record cannot be the first after a mirror's last, if it cannot. */
+function historyMismatch(mirror: Mirror, record: RecordReader): string | undefined {
+  if (mirror.previousLsn === undefined) {
+    // Only a stopped data directory has no last record. It ends just before its last checkpoint.
+    const isShutdown = record.lsn === mirror.lsn && record.rmid === Rmgr.xlog &&
+      (record.info & 0xf0) === XlogOp.checkpointShutdown;
+    return isShutdown || !mirror.isComplete
+      ? undefined
+      : `expected its shutdown checkpoint at ${formatLsn(mirror.lsn)}, found another record`;
+  }
+  const start = record.batch.offsets[record.index];
+  const previous = record.view.getBigUint64(start + RecordHeader.previous, true);
+  return previous === mirror.previousLsn
+    ? undefined
+    : `expected the record before this one at ${formatLsn(mirror.previousLsn)}, ` +
+      `found ${formatLsn(previous)}`;
 }

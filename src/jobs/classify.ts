@@ -59,9 +59,11 @@ export async function classify(job: ClassifyJob): Promise<Report> {
   const counts = new Map<number | string, Counts>();
   const record = new RecordReader();
   let span: Report["span"];
+  let isKnown = mayHave(job.catalog, job.database);
   try {
     for await (const whole of reader.batches()) {
       const batch = classifier.classify(whole);
+      isKnown ||= batch.boundaries.length > 0;
       const [from, to] = clip(batch, reader.windowStart, reader.windowEnd);
       if (from >= to) continue;
       span = { major: batch.cluster.major, startLsn: span?.startLsn ?? from, endLsn: to };
@@ -92,7 +94,14 @@ export async function classify(job: ClassifyJob): Promise<Report> {
     const type = job.by === "record" ? `/${recordTypeName(span!.major, key >> 8, key & 0xff)}` : "";
     return rmgrName(key >> 8) + type;
   };
-  return { span, isFollowing: classifier.isFollowing, ...summarize(counts, nameOf) };
+  const isFollowing = classifier.isFollowing && (isKnown || mayHave(job.catalog, job.database));
+  return { span, isFollowing, ...summarize(counts, nameOf) };
+}
+
+/** The classifier follows any OID, since the WAL may go on to create that database. */
+function mayHave(catalog: Mirror | undefined, database: string | number | undefined): boolean {
+  return !catalog || typeof database !== "number" ||
+    catalog.view(0).databases().some(({ oid }) => oid === database);
 }
 
 function entryOf<Key>(counts: Map<Key, Counts>, key: Key): Counts {

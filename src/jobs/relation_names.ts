@@ -1,31 +1,43 @@
 // Names relation files for `classify --by relation`.
 
 import type { Mirror } from "../catalog/mirror.ts";
-import { type ClassRow, displayName } from "../catalog/rows.ts";
+import { type ClassRow, displayName, nameAt } from "../catalog/rows.ts";
 import type { RelationFile } from "../catalog/storage.ts";
-import { TOAST_NAMESPACE } from "../catalog/system_catalogs.ts";
+import { CatalogOid, TOAST_NAMESPACE } from "../catalog/system_catalogs.ts";
 import { type CatalogView, EVERYONE } from "../catalog/view.ts";
 import type { Locator } from "../wal/record.ts";
 
+/** Without a catalog, the WAL may show a relation's row long before its schema's, or never that. */
+interface Name {
+  readonly file: Locator;
+  readonly database?: string;
+  readonly namespace?: number;
+  readonly schema?: string;
+  readonly relation?: string;
+}
+
+const SYSTEM_SCHEMAS: Readonly<Record<number, string>> = {
+  11: "pg_catalog",
+  [TOAST_NAMESPACE]: "pg_toast",
+};
+
 /**
- * A file is named while it is being written, since it may be dropped before the run ends. One that
- * has no name then goes by its numbers, which are looked up again at the end.
+ * A file is named while it is being written, since it may be dropped before the run ends. A part
+ * that has no name then goes by its number, which is looked up again at the end.
  */
 export class RelationNames {
-  readonly #names = new WeakMap<RelationFile, string>();
-  readonly #unnamed = new Map<string, Locator>();
+  readonly #texts = new WeakMap<RelationFile, string>();
+  readonly #names = new Map<string, Name>();
   readonly #ofRecords: string[] = [];
 
   note(index: number, file: RelationFile, mirrors: () => readonly Mirror[]): void {
-    let name = this.#names.get(file);
-    if (name === undefined) {
-      name = nameOf(file, mirrors());
-      if (name === undefined) {
-        this.#unnamed.set(name = `${file.tablespace}/${file.database}/${file.number}`, file);
-      }
-      this.#names.set(file, name);
+    let text = this.#texts.get(file);
+    if (text === undefined) {
+      const name = complete({ file }, mirrors());
+      this.#texts.set(file, text = format(name));
+      this.#names.set(text, name);
     }
-    this.#ofRecords[index] = name;
+    this.#ofRecords[index] = text;
   }
 
   /** The name of the file of a record in the latest batch. */
@@ -33,37 +45,59 @@ export class RelationNames {
     return this.#ofRecords[index];
   }
 
-  final(name: string, mirrors: readonly Mirror[]): string {
-    const file = this.#unnamed.get(name);
-    return (file && nameOf(file, mirrors)) ?? name;
+  final(text: string, mirrors: readonly Mirror[]): string {
+    const name = this.#names.get(text);
+    return name ? format(complete(name, mirrors)) : text;
   }
 }
 
-function nameOf(file: Locator, mirrors: readonly Mirror[]): string | undefined {
+function format({ file, database, namespace, schema, relation }: Name): string {
+  if (relation === undefined) return `${file.tablespace}/${file.database}/${file.number}`;
+  return `${file.database ? `${database ?? file.database}.` : ""}${
+    schema ?? namespace
+  }.${relation}`;
+}
+
+/** Fills in the parts of a name that the mirrors have. */
+function complete(name: Name, mirrors: readonly Mirror[]): Name {
+  const { file } = name;
   for (const mirror of mirrors.toReversed()) {
     // Shared catalogs are listed in every database's pg_class.
-    for (const database of file.database ? [file.database] : mirror.storage.databases) {
-      const view = mirror.view(database, EVERYONE);
-      const map = mirror.storage.directory(file.tablespace, file.database).map ?? [];
-      const mapped = [...map].find(([, number]) => number === file.number);
-      const row = mapped
-        ? view.relation(mapped[0])
-        : view.relationInFile(file.number, file.tablespace);
-      if (!row) continue;
-      const owner = view.databases().find(({ oid }) => oid === file.database);
-      return (file.database ? `${owner?.name ?? file.database}.` : "") + describe(row, view);
+    for (const oid of file.database ? [file.database] : [...mirror.storage.databases]) {
+      const view = mirror.view(oid, EVERYONE);
+      const row = name.relation === undefined ? rowOf(file, view, mirror) : undefined;
+      if (row) name = { ...name, ...describe(row, view) };
+      if (name.namespace === undefined) continue;
+      name = {
+        ...name,
+        database: name.database ?? nameIn(view, CatalogOid.database, file.database),
+        schema: name.schema ?? SYSTEM_SCHEMAS[name.namespace] ??
+          nameIn(view, CatalogOid.namespace, name.namespace),
+      };
     }
   }
-  return undefined;
+  return name;
+}
+
+function nameIn(view: CatalogView, catalog: number, oid: number): string | undefined {
+  const [row] = view.rows(catalog, oid);
+  return row && displayName(nameAt(row, 4));
+}
+
+function rowOf(file: Locator, view: CatalogView, { storage }: Mirror): ClassRow | undefined {
+  const map = storage.directory(file.tablespace, file.database).map ?? [];
+  const mapped = [...map].find(([, number]) => number === file.number)?.[0];
+  return mapped ? view.relation(mapped) : view.relationInFile(file.number, file.tablespace);
 }
 
 /** Transient heaps and TOAST tables go by the table that a DBA knows. */
-function describe(row: ClassRow, view: CatalogView): string {
+function describe(row: ClassRow, view: CatalogView): { namespace: number; relation: string } {
   const rewritten = row.rewriteOf ? view.relation(row.rewriteOf) : undefined;
   if (rewritten && !rewritten.rewriteOf) return describe(rewritten, view);
-  const ownerOid = row.namespace === TOAST_NAMESPACE &&
-    /^pg_toast_(\d+)/.exec(displayName(row.name))?.[1];
+  const relation = displayName(row.name);
+  const ownerOid = row.namespace === TOAST_NAMESPACE && /^pg_toast_(\d+)/.exec(relation)?.[1];
   const owner = ownerOid ? view.relation(Number(ownerOid)) : undefined;
-  if (!owner || owner.namespace === TOAST_NAMESPACE) return view.qualifiedName(row);
-  return `${describe(owner, view)} (TOAST${row.kind === "i" ? " index" : ""})`;
+  if (!owner || owner.namespace === TOAST_NAMESPACE) return { namespace: row.namespace, relation };
+  const table = describe(owner, view);
+  return { ...table, relation: `${table.relation} (TOAST${row.kind === "i" ? " index" : ""})` };
 }

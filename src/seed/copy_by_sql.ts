@@ -4,7 +4,7 @@ import { DEFAULT_TABLESPACE, GLOBAL_TABLESPACE } from "../catalog/system_catalog
 import { type Connection, ServerError } from "../source/connection.ts";
 import { parseLsn } from "../wal/lsn.ts";
 import { PAGE_BYTES } from "../wal/page.ts";
-import { segmentName, segmentStart } from "../wal/segment_name.ts";
+import { segmentName } from "../wal/segment_name.ts";
 import { CONTROL_FILE, DataFolder, MAP_FILE, type Place } from "./data_folder.ts";
 import { writeScratchFile } from "./scratch_folder.ts";
 import { catalogPaths, LOG_FOLDERS } from "./wanted_files.ts";
@@ -49,14 +49,18 @@ export async function copyBySql(connection: Connection, path: string): Promise<v
     "SELECT lsn, labelfile FROM pg_backup_stop(false)",
   );
   await writeScratchFile(`${path}/backup_label`, [new TextEncoder().encode(label!)]);
-  const { startLsn, timeline } = folder.readLabel()!;
-  const { segmentBytes } = folder.control.cluster;
-  for (
-    let lsn = segmentStart(startLsn, segmentBytes);
-    lsn < parseLsn(stop!)!;
-    lsn += BigInt(segmentBytes)
-  ) {
-    await server.fetch(`pg_wal/${segmentName(timeline, lsn, segmentBytes)}`);
+  const { startLsn, checkpointLsn, timeline } = folder.readLabel()!;
+  // An idle standby's stop location can be that of its checkpoint, or lie before it.
+  const stopLsn = parseLsn(stop!)!;
+  const lastLsn = stopLsn > checkpointLsn ? stopLsn - 1n : checkpointLsn + BigInt(PAGE_BYTES);
+  const [first, last] = [startLsn, lastLsn]
+    .map((lsn) => segmentName(timeline, lsn, folder.control.cluster.segmentBytes));
+  // A standby may have changed timeline since its checkpoint.
+  for (const name of await server.list("pg_wal")) {
+    const isInWindow = name.slice(8) >= first.slice(8) && name.slice(8) <= last.slice(8);
+    if (name.endsWith(".history") || (isInWindow && name >= first)) {
+      await server.fetch(`pg_wal/${name}`);
+    }
   }
 }
 
@@ -68,7 +72,7 @@ class ServerFiles {
   async list(folder: string): Promise<string[]> {
     const rows = await this.connection.query("SELECT pg_ls_dir($1, true, false)", [folder]);
     // The names become local paths, so only those that PostgreSQL gives are taken.
-    return rows.map(([name]) => name!).filter((name) => /^[0-9A-F]+$/.test(name));
+    return rows.map(([name]) => name!).filter((name) => /^[0-9A-F]+(\.history)?$/.test(name));
   }
 
   async places(folder: DataFolder): Promise<Place[]> {

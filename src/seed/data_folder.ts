@@ -1,6 +1,7 @@
 // The files of a data directory or plain base backup that seeding reads.
 
 import { ioError } from "../archive/io_error.ts";
+import { WAL_LEVEL_LOGICAL } from "../catalog/mirror.ts";
 import { DEFAULT_TABLESPACE, GLOBAL_TABLESPACE } from "../catalog/system_catalogs.ts";
 import { WalsieveError } from "../errors.ts";
 import { viewOf } from "../wal/bytes.ts";
@@ -24,6 +25,9 @@ export interface Control {
   readonly checkpointLsn: Lsn;
   readonly redoLsn: Lsn;
   readonly timeline: number;
+  /** As of the checkpoint. */
+  readonly nextXid: number;
+  readonly isLogical: boolean;
   /** On a standby, how far WAL must be replayed for the files to agree. */
   readonly minRecoveryLsn: Lsn;
   readonly minRecoveryTimeline: number;
@@ -176,6 +180,8 @@ export class DataFolder {
       checkpointLsn: view.getBigUint64(32, true),
       redoLsn: view.getBigUint64(40, true),
       timeline: view.getUint32(48, true),
+      nextXid: view.getUint32(64, true),
+      isLogical: view.getUint32(172, true) === WAL_LEVEL_LOGICAL,
       minRecoveryLsn: view.getBigUint64(136, true),
       minRecoveryTimeline: view.getUint32(144, true),
       blocksPerFile: view.getUint32(220, true),

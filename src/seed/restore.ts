@@ -20,6 +20,7 @@ import { DatabaseOp, INIT_PAGE, Rmgr, StandbyOp, StorageOp } from "../wal/rmgr.t
 import { endsTransaction, readTransactionEnd } from "../wal/xact.ts";
 import { CommitLog } from "./commit_log.ts";
 import { DataFolder } from "./data_folder.ts";
+import { RunningTransactions } from "./running_transactions.ts";
 import type { Narrow } from "./snapshot.ts";
 import { Window } from "./window.ts";
 
@@ -47,13 +48,16 @@ class Restore {
   readonly #window: Window | undefined;
   readonly #mirror: Mirror;
   readonly #log: CommitLog;
+  readonly #running: RunningTransactions;
 
   constructor(folder: DataFolder, window: Window | undefined) {
-    const { cluster, checkpointLsn } = folder.control;
+    const { cluster, checkpointLsn, isLogical, nextXid } = folder.control;
     this.#folder = folder;
     this.#window = window;
     this.#mirror = new Mirror({ cluster, lsn: checkpointLsn, isComplete: true, scope: "all" });
     this.#log = this.#mirror.transactions.history = new CommitLog(folder);
+    this.#mirror.transactions.isLogical = isLogical;
+    this.#running = new RunningTransactions(nextXid);
   }
 
   async run(narrow?: Narrow): Promise<Mirror> {
@@ -73,6 +77,7 @@ class Restore {
     mirror.transactions.endSeeding(this.#log);
     mirror.lsn = this.#window?.endLsn ?? mirror.lsn;
     mirror.previousLsn = this.#window?.lastLsn;
+    mirror.transactions.seam = this.#running.seamAt(mirror.lsn, this.#log);
     mirror.seededFiles = this.#countCatalogFiles();
     return mirror;
   }
@@ -81,9 +86,12 @@ class Restore {
     const mirror = this.#mirror;
     const op = record.info & 0xf0;
     if (record.topXid !== 0) mirror.transactions.tops.set(record.xid, record.topXid);
+    this.#running.observe(record, mirror.transactions.topOf(record.xid));
     if (record.blockCount > 0) return;
     if (record.rmid === Rmgr.transaction && endsTransaction(record.info)) {
-      return mirror.end(readTransactionEnd(record, mirror.layout));
+      const end = readTransactionEnd(record, mirror.layout);
+      this.#running.end(end);
+      return mirror.end(end);
     }
     if (record.rmid === Rmgr.database && op === DatabaseOp.createFileCopy) {
       throw this.#unstable("copied or moved");

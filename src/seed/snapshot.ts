@@ -16,6 +16,7 @@ import type { MirrorHeap } from "../catalog/heap.ts";
 import { Mirror, type ShapeScope } from "../catalog/mirror.ts";
 import { Field, isWellFormed, joinRows, nextRow } from "../catalog/row_page.ts";
 import type { Certainty, FileKind, RelationFile } from "../catalog/storage.ts";
+import type { Seam } from "../catalog/transactions.ts";
 
 const PAGES_PER_FRAME = 256;
 
@@ -57,6 +58,8 @@ interface SavedMirror {
   readonly scope: ShapeScope;
   readonly database?: number;
   readonly seededFiles: number;
+  readonly isLogical?: boolean;
+  readonly seam?: Omit<Seam, "lsn"> & { readonly lsn: string };
   readonly tops: [number, number][];
   readonly aborted: number[];
   readonly updaters: [number, number][];
@@ -99,6 +102,8 @@ export function* encodeMirror(mirror: Mirror): Generator<Uint8Array> {
     scope: mirror.scope,
     database: mirror.database,
     seededFiles: mirror.seededFiles,
+    isLogical: transactions.isLogical,
+    seam: transactions.seam && { ...transactions.seam, lsn: String(transactions.seam.lsn) },
     tops: [...transactions.tops],
     aborted: [...transactions.aborted],
     updaters: [...transactions.updaters],
@@ -138,6 +143,8 @@ export function decodeMirror(nextFrame: () => Uint8Array, narrow?: Narrow): Mirr
   mirror.database = saved.database;
   mirror.seededFiles = saved.seededFiles;
   const { transactions } = mirror;
+  transactions.isLogical = saved.isLogical ?? true;
+  transactions.seam = saved.seam && { ...saved.seam, lsn: BigInt(saved.seam.lsn) };
   for (const [subxid, top] of saved.tops) transactions.tops.set(subxid, top);
   for (const xid of saved.aborted) transactions.aborted.add(xid);
   for (const [multixact, xid] of saved.updaters) transactions.noteUpdater(multixact, xid);

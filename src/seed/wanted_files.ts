@@ -25,6 +25,10 @@ export function catalogPaths(folder: DataFolder, place: Place): string[] {
   const paths = [...map].filter(([oid]) => SYSTEM_CATALOGS.has(oid))
     .map(([, number]) => folder.pathOf(place, number));
   if (place.database === 0) return paths;
+  // A rewrite can take pg_class away before it is fetched, and most catalogs never change file.
+  for (const { oid, isMapped } of SYSTEM_CATALOGS.values()) {
+    if (!isMapped) paths.push(folder.pathOf(place, oid));
+  }
   for (const row of classRows(folder, { ...place, number: map.get(CatalogOid.class) ?? 0 })) {
     const number = row.fileNumber || (row.rewriteOf && row.oid);
     if (number) {

@@ -4,7 +4,7 @@ import { archiveFolderOf, listFolder, statOf } from "../archive/listing.ts";
 import { type FilePlan, planRun } from "../archive/plan.ts";
 import { RunReader } from "../archive/run_reader.ts";
 import { WalsieveError } from "../errors.ts";
-import { endLsnOf, firstRecordFrom } from "../wal/batch.ts";
+import { firstRecordFrom } from "../wal/batch.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import { requireSameCluster } from "../wal/page.ts";
 import { RecordReader } from "../wal/record.ts";
@@ -83,20 +83,18 @@ export class Window {
     try {
       for await (const batch of reader.batches()) {
         record.load(batch);
-        const to = this.stopLsn === undefined
-          ? batch.offsets.length
-          : firstRecordFrom(batch, this.stopLsn);
-        for (let index = firstRecordFrom(batch, this.startLsn); index < to; index++) {
+        const count = batch.offsets.length;
+        for (let index = firstRecordFrom(batch, this.startLsn); index < count; index++) {
           record.read(index);
-          if (hasEnded) return this.#takeSwitch(record);
+          // A backup ends with a segment switch. Taking it in spares users the need for that segment.
+          if (hasEnded) return isXlog(record, XlogOp.switch) ? this.#endAt(record) : undefined;
           visit(record);
-          hasEnded = this.stopLsn === undefined && isXlog(record, XlogOp.backupEnd) &&
-            record.mainU64(0) === this.startLsn;
-          if (hasEnded || index === to - 1) {
-            [this.lastLsn, this.endLsn] = [record.lsn, record.endLsn];
-          }
+          hasEnded = this.stopLsn === undefined
+            ? isXlog(record, XlogOp.backupEnd) && record.mainU64(0) === this.startLsn
+            : endOf(record) >= this.stopLsn;
+          if (hasEnded || index === count - 1) this.#endAt(record);
+          if (hasEnded && this.stopLsn !== undefined) return;
         }
-        if (this.stopLsn !== undefined && to > 0 && endLsnOf(batch) >= this.stopLsn) return;
       }
     } catch (error) {
       if (hasEnded) return;
@@ -108,13 +106,18 @@ export class Window {
     }
   }
 
-  /** A backup ends with a segment switch. Taking it in spares users the need for that segment. */
-  #takeSwitch(record: RecordReader): void {
-    if (!isXlog(record, XlogOp.switch)) return;
-    const { segmentBytes } = record.batch.cluster;
+  #endAt(record: RecordReader): void {
     this.lastLsn = record.lsn;
-    this.endLsn = segmentStart(record.endLsn + BigInt(segmentBytes - 1), segmentBytes);
+    this.endLsn = endOf(record);
   }
+}
+
+/** A switch takes up the rest of its segment. */
+function endOf(record: RecordReader): Lsn {
+  const { segmentBytes } = record.batch.cluster;
+  return isXlog(record, XlogOp.switch)
+    ? segmentStart(record.endLsn + BigInt(segmentBytes - 1), segmentBytes)
+    : record.endLsn;
 }
 
 function isXlog({ rmid, info }: RecordReader, op: number): boolean {

@@ -23,6 +23,11 @@ export class Horizon {
       (this.#firstWholeXid !== undefined && !xidPrecedes(xid, this.#firstWholeXid));
   }
 
+  /** Takes the news that no xid from `nextXid` on has a record before `lsn`. */
+  noteNextXid(nextXid: number, lsn: Lsn): void {
+    if (lsn >= this.#startLsn && !this.isWhole(nextXid)) this.#firstWholeXid = nextXid;
+  }
+
   /** Takes any XLOG or Standby record. */
   observe(record: RecordReader): void {
     const op = record.info & 0xf0;
@@ -31,10 +36,7 @@ export class Horizon {
       this.#areAllWhole ||= this.isWhole(record.mainU32(16));
     } else if (record.rmid === Rmgr.xlog && op <= XlogOp.checkpointOnline) {
       // A checkpoint reads the next xid when it starts, which may be before our WAL does.
-      const nextXid = record.mainU32(24);
-      if (record.mainU64(0) >= this.#startLsn && !this.isWhole(nextXid)) {
-        this.#firstWholeXid = nextXid;
-      }
+      this.noteNextXid(record.mainU32(24), record.mainU64(0));
     }
   }
 }
