@@ -1,6 +1,6 @@
 /**
  * Reads PostgreSQL's physical WAL (15 to 18), and sieves it so that an unmodified standby replays
- * only the catalogs. The streams need no permissions.
+ * only the catalogs, or turns it into row changes. Filtering needs no permissions.
  *
  * @example Filter standard input to standard output
  * ```ts ignore
@@ -14,6 +14,15 @@
 
 export type { Catalog } from "./src/catalog/catalog.ts";
 export type { Column, DataType, TableName, TableShape } from "./src/catalog/shape.ts";
+export {
+  type Change,
+  type ChangeBatch,
+  type RowValues,
+  type TableChange,
+  type Transaction,
+  UNCHANGED,
+} from "./src/changes/change_batch.ts";
+export { type ChangeOptions, ChangeStream } from "./src/changes/change_stream.ts";
 export { type ErrorCode, type Position, WalsieveError, type Warning } from "./src/errors.ts";
 export type { AffectedRelation, Boundary } from "./src/filter/boundaries.ts";
 export {
@@ -25,6 +34,9 @@ export {
 } from "./src/filter/streams.ts";
 export { type ClassifiedBatch, Note, RecordClass, Route } from "./src/filter/verdicts.ts";
 export { type CatalogOptions, openCatalog } from "./src/seed/open_catalog.ts";
+export { DeltafloodStream } from "./src/sinks/deltaflood.ts";
+export type { FormatOptions } from "./src/sinks/options.ts";
+export { Wal2jsonStream } from "./src/sinks/wal2json.ts";
 export type { WalBatch } from "./src/wal/batch.ts";
 export { formatLsn, type Lsn } from "./src/wal/lsn.ts";
 export type { ClusterInfo } from "./src/wal/page.ts";

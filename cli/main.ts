@@ -2,6 +2,7 @@
 // code that does its work only when it runs.
 
 import manifest from "../deno.json" with { type: "json" };
+import { changesCommand } from "./changes.ts";
 import { classifyCommand } from "./classify.ts";
 import { Command, CommanderError } from "./commander.ts";
 import { filterCommand } from "./filter.ts";
@@ -13,6 +14,7 @@ Examples:
   walsieve filter /archive --out-dir /filtered   keep only what a catalog standby needs
   walsieve classify /archive --by record         see what the WAL is made of
   walsieve snapshot --source dbname=shop --out shop.snapshot
+  walsieve changes /archive --catalog shop.snapshot   print the committed row changes
 
 Data goes to standard output and messages to standard error. The exit status is 0
 for success, 1 for a fault and 2 for a mistake in usage.`;
@@ -23,7 +25,7 @@ const program = new Command("walsieve")
   .showHelpAfterError("(add --help for usage)")
   .addHelpText("after", EXAMPLES)
   .exitOverride();
-for (const command of [filterCommand(), classifyCommand(), snapshotCommand()]) {
+for (const command of [filterCommand(), classifyCommand(), changesCommand(), snapshotCommand()]) {
   program.addCommand(command.copyInheritedSettings(program));
 }
 

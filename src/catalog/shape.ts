@@ -15,6 +15,8 @@ interface CommonType extends Storage {
   readonly oid: number;
   readonly schema: Uint8Array;
   readonly name: Uint8Array;
+  /** Whether the default search path finds it by its bare name. */
+  readonly isOnSearchPath?: boolean;
   /** `typdelim`: the byte between elements in an array of this type. */
   readonly delimiter: number;
 }

@@ -2,7 +2,7 @@
 
 import { alignmentAt, readColumns } from "./columns.ts";
 import { inconsistent } from "./heap.ts";
-import { objectNames } from "./object_names.ts";
+import { isTypeOnSearchPath, objectNames } from "./object_names.ts";
 import type { Row } from "./row_page.ts";
 import { charAt, type ClassRow, displayName, nameAt, oidAt, readDatabaseRow } from "./rows.ts";
 import type { Column, DataType, RangeType, TableName, TableShape } from "./shape.ts";
@@ -106,10 +106,12 @@ export class ShapeBuilder {
   #buildType(oid: number): DataType {
     const view = this.#view;
     const row = this.#row(CatalogOid.type, oid);
+    const [schema, name] = [this.#schema(oidAt(row, Type.namespace)), nameAt(row, 4)];
     const common = {
       oid,
-      schema: this.#schema(oidAt(row, Type.namespace)),
-      name: nameAt(row, 4),
+      schema,
+      name,
+      isOnSearchPath: isTypeOnSearchPath(schema, name, view),
       length: row.data.getInt16(Type.length, true),
       alignment: alignmentAt(row, Type.alignment),
       delimiter: row.data.getUint8(Type.delimiter),

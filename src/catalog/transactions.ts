@@ -20,6 +20,8 @@ export interface Seam {
   readonly nextXid: number;
   /** Subtransactions before this one named their top in WAL that the snapshot did not read. */
   readonly firstLinkedXid: number;
+  /** Xids from `firstLinkedXid` on have no record before this. */
+  readonly firstLinkedLsn: Lsn;
   /** The top transactions that were open at `lsn`. */
   readonly openTops: readonly number[];
 }

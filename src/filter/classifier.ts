@@ -77,6 +77,11 @@ export class Classifier {
     return this.#sequence.mirrors;
   }
 
+  /** The OID of the followed database, once it has been found. */
+  get followed(): number | undefined {
+    return this.#follower?.database;
+  }
+
   /** Whether the database to follow has been found. */
   get isFollowing(): boolean {
     return this.#follower !== undefined;
@@ -167,6 +172,7 @@ export class Classifier {
       if (role === RecordRole.unknown) throw this.#unknownRecord();
       if (record.topXid !== 0) {
         mirror.transactions.tops.set(record.xid, record.topXid);
+        this.#notes[record.index] |= Note.linksSubtransaction;
         this.#follower?.link(record.xid, record.topXid);
       }
       if (record.blockCount === 0) this.#classifyWithoutPages(role);

@@ -44,6 +44,8 @@ export const Note = {
   classUndecoded: 16,
   /** The same, and its start too, which has the OID. */
   classOidInPrefix: 32,
+  /** It is a subtransaction's first, and names the top transaction. */
+  linksSubtransaction: 64,
 } as const;
 
 /** A batch with a verdict on each record. The arrays are parallel to `offsets`. */

@@ -89,6 +89,12 @@ export class DataFolder {
     return [{ tablespace: GLOBAL_TABLESPACE, database: 0 }, ...databases];
   }
 
+  /** The prepared transactions. Since 17 their files' names start with the epoch. */
+  preparedXids(): number[] {
+    const files = this.#unlessMissing("pg_twophase", (path) => [...Deno.readDirSync(path)]) ?? [];
+    return files.map(({ name }) => parseInt(name.slice(-8), 16)).filter(Number.isInteger);
+  }
+
   tablespacePath(tablespace: number): string {
     const { cluster, catalogVersion } = this.control;
     return tablespace === DEFAULT_TABLESPACE

@@ -57,7 +57,7 @@ class Restore {
     this.#mirror = new Mirror({ cluster, lsn: checkpointLsn, isComplete: true, scope: "all" });
     this.#log = this.#mirror.transactions.history = new CommitLog(folder);
     this.#mirror.transactions.isLogical = isLogical;
-    this.#running = new RunningTransactions(nextXid);
+    this.#running = new RunningTransactions(nextXid, folder.preparedXids());
   }
 
   async run(narrow?: Narrow): Promise<Mirror> {

@@ -10,13 +10,15 @@ export class RunningTransactions {
   #nextXid: number;
   /** The next xid in the first list of running transactions. */
   #firstListedXid: number | undefined;
+  #firstListedLsn: Lsn | undefined;
   readonly #checkpointXid: number;
-  readonly #listed = new Set<number>();
+  readonly #listed: Set<number>;
   /** Xids with records and no known top. Only the young ones are sure to be tops themselves. */
   readonly #seen = new Set<number>();
 
   /** @param nextXid That of the backup's control file. */
-  constructor(nextXid: number) {
+  constructor(nextXid: number, preparedXids: readonly number[]) {
+    this.#listed = new Set(preparedXids);
     this.#nextXid = this.#checkpointXid = nextXid;
   }
 
@@ -28,6 +30,7 @@ export class RunningTransactions {
     }
     if (record.rmid !== Rmgr.standby || (record.info & 0xf0) !== StandbyOp.runningXacts) return;
     this.#firstListedXid ??= record.mainU32(12);
+    this.#firstListedLsn ??= record.lsn;
     this.#reach(record.mainU32(12));
     // The top transactions come first, and then subtransactions with no word of whose they are.
     for (const xid of record.mainU32s(24, record.mainU32(0))) this.#listed.add(xid);
@@ -43,7 +46,13 @@ export class RunningTransactions {
     const young = [...this.#seen].filter((xid) => !xidPrecedes(xid, firstLinkedXid));
     const openTops = [...new Set([...this.#listed, ...young])]
       .filter((xid) => history.outcomeOf(xid) === "open");
-    return { lsn, nextXid: this.#nextXid, firstLinkedXid, openTops };
+    return {
+      lsn,
+      nextXid: this.#nextXid,
+      firstLinkedXid,
+      firstLinkedLsn: this.#firstListedLsn ?? lsn,
+      openTops,
+    };
   }
 
   #reach(nextXid: number): void {

@@ -59,7 +59,7 @@ interface SavedMirror {
   readonly database?: number;
   readonly seededFiles: number;
   readonly isLogical?: boolean;
-  readonly seam?: Omit<Seam, "lsn"> & { readonly lsn: string };
+  readonly seam?: Omit<Seam, "lsn" | "firstLinkedLsn"> & Record<"lsn" | "firstLinkedLsn", string>;
   readonly tops: [number, number][];
   readonly aborted: number[];
   readonly updaters: [number, number][];
@@ -103,7 +103,12 @@ export function* encodeMirror(mirror: Mirror): Generator<Uint8Array> {
     database: mirror.database,
     seededFiles: mirror.seededFiles,
     isLogical: transactions.isLogical,
-    seam: transactions.seam && { ...transactions.seam, lsn: String(transactions.seam.lsn) },
+    seam: transactions.seam &&
+      {
+        ...transactions.seam,
+        lsn: String(transactions.seam.lsn),
+        firstLinkedLsn: String(transactions.seam.firstLinkedLsn),
+      },
     tops: [...transactions.tops],
     aborted: [...transactions.aborted],
     updaters: [...transactions.updaters],
@@ -144,7 +149,12 @@ export function decodeMirror(nextFrame: () => Uint8Array, narrow?: Narrow): Mirr
   mirror.seededFiles = saved.seededFiles;
   const { transactions } = mirror;
   transactions.isLogical = saved.isLogical ?? true;
-  transactions.seam = saved.seam && { ...saved.seam, lsn: BigInt(saved.seam.lsn) };
+  transactions.seam = saved.seam &&
+    {
+      ...saved.seam,
+      lsn: BigInt(saved.seam.lsn),
+      firstLinkedLsn: BigInt(saved.seam.firstLinkedLsn),
+    };
   for (const [subxid, top] of saved.tops) transactions.tops.set(subxid, top);
   for (const xid of saved.aborted) transactions.aborted.add(xid);
   for (const [multixact, xid] of saved.updaters) transactions.noteUpdater(multixact, xid);

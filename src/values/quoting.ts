@@ -89,7 +89,7 @@ const JSON_ESCAPES = Array.from(
 );
 
 /** Whether any of a word's four bytes is a control character, a quote or a backslash. */
-function needsJsonEscape(word: number): boolean {
+export function needsJsonEscape(word: number): boolean {
   // Subtracting borrows from the top bit of a byte that was below the amount. Flipping one bit
   // moves the quote to just above the control characters, so that one subtraction finds both.
   const below = (word ^ 0x02020202) - 0x21212121 | (word ^ 0x5c5c5c5c) - 0x01010101;

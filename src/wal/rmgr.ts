@@ -16,6 +16,7 @@ export const Rmgr = {
   brin: 17,
   commitTs: 18,
   replicationOrigin: 19,
+  logicalMessage: 21,
   lastBuiltIn: 21,
   /** Extensions register ids from here on. */
   firstCustom: 128,

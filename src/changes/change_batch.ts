@@ -1,0 +1,194 @@
+// Committed changes, as the decoder hands them out.
+
+import type { TableShape } from "../catalog/shape.ts";
+import { WalsieveError } from "../errors.ts";
+import { ByteWriter } from "../values/byte_writer.ts";
+import { viewOf } from "../wal/bytes.ts";
+import type { Lsn } from "../wal/lsn.ts";
+import type { Block } from "./change_log.ts";
+import { Action, EntryCursor, IS_REWRITTEN } from "./entry.ts";
+import type { TableUse } from "./open_transaction.ts";
+import { Presence, RowText, TableText, type TextOptions } from "./row_text.ts";
+
+/** Stands for an out-of-line value that an update did not touch, and that the WAL therefore lacks. */
+export const UNCHANGED: unique symbol = Symbol("unchanged");
+
+/** Values by column name, in the table's order: PostgreSQL's own text, NULL, or {@link UNCHANGED}. */
+export type RowValues = ReadonlyMap<string, string | null | typeof UNCHANGED>;
+
+/** A committed transaction. */
+export interface Transaction {
+  /** Its top-level id. A message sent outside any transaction has 0. */
+  readonly xid: number;
+  /** Where its commit record starts. Transactions come in this order. */
+  readonly commitLsn: Lsn;
+  /** Where its commit record ends. */
+  readonly endLsn: Lsn;
+  /** When it committed, in microseconds since 2000-01-01 UTC. */
+  readonly time: bigint;
+  /** The id of its replication origin, or 0 if it is local. */
+  readonly origin: number;
+}
+
+/** What every change to a table has. */
+export interface TableChange {
+  /** The LSN of its record. */
+  readonly lsn: Lsn;
+  /** The table's schema. */
+  readonly schema: string;
+  /** The table's name. For a partition, that of the partition. */
+  readonly table: string;
+  /** Its columns, types and keys as of the change. */
+  readonly shape: TableShape;
+}
+
+/**
+ * One change. `old` has the columns of the replica identity, where the WAL has them: for a delete, and
+ * for an update that changes the key or has REPLICA IDENTITY FULL. A `rewrite` has replaced all rows,
+ * perhaps with other values; if those were asked for, they follow as inserts.
+ */
+export type Change =
+  | TableChange & {
+    readonly action: "insert";
+    readonly row: RowValues;
+    readonly isRewritten: boolean;
+  }
+  | TableChange & { readonly action: "update"; readonly row: RowValues; readonly old?: RowValues }
+  | TableChange & { readonly action: "delete"; readonly old?: RowValues }
+  | TableChange & { readonly action: "truncate" | "rewrite" }
+  | {
+    readonly action: "message";
+    readonly lsn: Lsn;
+    readonly prefix: string;
+    readonly content: Uint8Array;
+  };
+
+/** Some or all of one transaction's changes. Their values are turned into text as they are iterated. */
+export interface ChangeBatch extends Iterable<Change> {
+  /** The transaction that they belong to. */
+  readonly transaction: Transaction;
+  /** Whether the transaction starts with this batch. */
+  readonly isFirst: boolean;
+  /** Whether it ends with this batch. */
+  readonly isLast: boolean;
+}
+
+/** Makes each shape's printers once. */
+export class Texts {
+  readonly #tables = new WeakMap<TableShape, TableText>();
+
+  constructor(readonly major: number, readonly options: TextOptions) {}
+
+  names(shape: TableShape): TableText {
+    return this.#tables.get(shape) ?? this.#keep(new TableText(shape, this.major, this.options));
+  }
+
+  rows(shape: TableShape): RowText {
+    const text = this.#tables.get(shape);
+    return text instanceof RowText
+      ? text
+      : this.#keep(new RowText(shape, this.major, this.options));
+  }
+
+  #keep<Text extends TableText>(text: Text): Text {
+    this.#tables.set(text.shape, text);
+    return text;
+  }
+}
+
+const strictDecoder = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
+const scratch = new ByteWriter();
+
+export class StoredBatch implements ChangeBatch {
+  constructor(
+    readonly transaction: Transaction,
+    readonly isFirst: boolean,
+    readonly isLast: boolean,
+    readonly block: Pick<Block, "bytes" | "view" | "length">,
+    /** Those of the whole transaction. */
+    readonly tables: readonly TableUse[],
+    readonly texts: Texts,
+  ) {}
+
+  /** A batch that outlasts the decoder's next step. */
+  copy(): StoredBatch {
+    const bytes = this.block.bytes.slice(0, this.block.length);
+    const block = { bytes, view: viewOf(bytes), length: bytes.length };
+    return new StoredBatch(
+      this.transaction,
+      this.isFirst,
+      this.isLast,
+      block,
+      this.tables,
+      this.texts,
+    );
+  }
+
+  entries(cursor: EntryCursor): EntryCursor {
+    return cursor.open(this.block.bytes, this.block.view, this.block.length);
+  }
+
+  *[Symbol.iterator](): Generator<Change> {
+    for (const cursor = this.entries(new EntryCursor()); cursor.next();) yield this.#change(cursor);
+  }
+
+  #change(cursor: EntryCursor): Change {
+    const { action, lsn, bytes } = cursor;
+    if (action === Action.message) {
+      const prefix = new TextDecoder().decode(bytes.subarray(cursor.newStart, cursor.oldStart));
+      return {
+        action: "message",
+        lsn,
+        prefix,
+        content: bytes.slice(cursor.oldStart, cursor.oldEnd),
+      };
+    }
+    const { shape } = this.tables[cursor.table];
+    const { schema, name } = this.texts.names(shape);
+    const common = { lsn, schema: decode(schema, lsn), table: decode(name, lsn), shape };
+    if (action === Action.truncate) return { action: "truncate", ...common };
+    if (action === Action.rewrite) return { action: "rewrite", ...common };
+    const text = this.texts.rows(shape);
+    const old = cursor.hasOld ? rowValues(text, cursor, true) : undefined;
+    if (action === Action.delete) return { action: "delete", ...common, old };
+    const row = rowValues(text, cursor, false);
+    if (action === Action.update) return { action: "update", ...common, row, old };
+    return { action: "insert", ...common, row, isRewritten: (cursor.flags & IS_REWRITTEN) !== 0 };
+  }
+}
+
+export function storedBatchOf(batch: ChangeBatch): StoredBatch {
+  if (batch instanceof StoredBatch) return batch;
+  throw new TypeError("Expected a batch from a ChangeStream");
+}
+
+function rowValues(text: RowText, cursor: EntryCursor, isOld: boolean): RowValues {
+  const { replicaIdentity, identityColumns } = text.shape;
+  const values = new Map<string, string | null | typeof UNCHANGED>();
+  const { lsn } = cursor;
+  text.open(cursor, isOld);
+  for (const column of text.columns) {
+    // An old key is stored with NULL in the other columns, whatever they held.
+    if (isOld && replicaIdentity !== "full" && !identityColumns.includes(column.index)) continue;
+    const presence = text.presence(column);
+    scratch.length = 0;
+    if (presence === Presence.value) text.print(column, scratch);
+    const absent = presence === Presence.null ? null : UNCHANGED;
+    values.set(
+      decode(column.name, lsn),
+      presence === Presence.value ? decode(scratch.written(), lsn) : absent,
+    );
+  }
+  return values;
+}
+
+function decode(bytes: Uint8Array, lsn: Lsn): string {
+  try {
+    return strictDecoder.decode(bytes);
+  } catch {
+    const remedy = "Pipe the batches to a format's stream, which passes bytes on as they are";
+    throw new WalsieveError("VALUE_ENCODING", "Expected text in UTF-8, found other bytes", remedy, {
+      lsn,
+    });
+  }
+}

@@ -1,0 +1,190 @@
+// The stored changes of open transactions. They share one budget of memory; beyond it, the largest
+// goes to a file that has no name, so that not even a crash leaves one behind.
+
+import { ioError } from "../archive/io_error.ts";
+import { assert } from "../errors.ts";
+import { viewOf } from "../wal/bytes.ts";
+
+/** A log's blocks grow in these steps: most transactions are tiny, and some are huge. */
+const BLOCK_SIZES = [2 * 1024, 32 * 1024, 256 * 1024];
+/** How much of each size is kept for reuse. */
+const SPARE_BYTES = 2 * 1024 * 1024;
+
+/** Whole entries, in the first `length` bytes. */
+export class Block {
+  readonly bytes: Uint8Array;
+  readonly view: DataView;
+  length = 0;
+
+  constructor(capacity: number) {
+    this.bytes = new Uint8Array(capacity);
+    this.view = viewOf(this.bytes);
+  }
+}
+
+export interface LogOptions {
+  /** What open transactions may take together before one of them spills. */
+  memoryBytes?: number;
+  /** Where they spill. It defaults to the temporary folder. */
+  spillDir?: string;
+}
+
+export class LogStore {
+  /** How much has gone to disk. */
+  spilledBytes = 0;
+  readonly #options: LogOptions;
+  readonly #logs = new Set<ChangeLog>();
+  readonly #spares: Block[][] = BLOCK_SIZES.map(() => []);
+  #usedBytes = 0;
+
+  constructor(options: LogOptions) {
+    this.#options = options;
+  }
+
+  /** Gives a log a block, after making room for it within the budget as far as that is possible. */
+  lend(log: ChangeLog, size: number): Block {
+    const { memoryBytes = 64 * 2 ** 20 } = this.#options;
+    while (this.#usedBytes > 0 && this.#usedBytes + size > memoryBytes) {
+      [...this.#logs].reduce((a, b) => b.memoryBytes > a.memoryBytes ? b : a).spill();
+    }
+    const block = this.take(size);
+    this.#usedBytes += block.bytes.length;
+    log.memoryBytes += block.bytes.length;
+    this.#logs.add(log);
+    return block;
+  }
+
+  takeBack(log: ChangeLog, block: Block): void {
+    this.#usedBytes -= block.bytes.length;
+    if ((log.memoryBytes -= block.bytes.length) === 0) this.#logs.delete(log);
+    this.recycle(block);
+  }
+
+  /** A block outside the budget. */
+  take(size: number): Block {
+    const index = BLOCK_SIZES.findIndex((usual) => usual >= size);
+    return this.#spares[index]?.pop() ?? new Block(BLOCK_SIZES[index] ?? size);
+  }
+
+  recycle(block: Block): void {
+    const spares = this.#spares[BLOCK_SIZES.indexOf(block.bytes.length)];
+    block.length = 0;
+    if (spares && spares.length * block.bytes.length < SPARE_BYTES) spares.push(block);
+  }
+
+  openFile(): Deno.FsFile {
+    return this.onDisk(() => {
+      const path = Deno.makeTempFileSync({
+        dir: this.#options.spillDir,
+        prefix: "walsieve-spill-",
+      });
+      try {
+        return Deno.openSync(path, { read: true, write: true });
+      } finally {
+        Deno.removeSync(path);
+      }
+    });
+  }
+
+  onDisk<Result>(action: () => Result): Result {
+    try {
+      return action();
+    } catch (error) {
+      throw ioError(
+        error,
+        "spill a large transaction to",
+        this.#options.spillDir ?? "the temporary folder",
+      );
+    }
+  }
+}
+
+/** One transaction's entries: first those on disk, then those in memory. */
+export class ChangeLog {
+  /** The size of all its entries. A log can be cut back to any earlier size. */
+  size = 0;
+  /** What its blocks take. The store keeps this. */
+  memoryBytes = 0;
+  readonly #store: LogStore;
+  readonly #blocks: Block[] = [];
+  #file: Deno.FsFile | undefined;
+  /** The lengths of the blocks in the file. */
+  readonly #spilled: number[] = [];
+  #spilledBytes = 0;
+
+  constructor(store: LogStore) {
+    this.#store = store;
+  }
+
+  /** Adds room for an entry, which is the last `size` bytes of the block's length. */
+  append(size: number): Block {
+    const blocks = this.#blocks;
+    let block = blocks.length > 0 ? blocks[blocks.length - 1] : undefined;
+    if (!block || block.length + size > block.bytes.length) {
+      const usual = BLOCK_SIZES[Math.min(blocks.length, BLOCK_SIZES.length - 1)];
+      blocks.push(block = this.#store.lend(this, Math.max(size, usual)));
+    }
+    block.length += size;
+    this.size += size;
+    return block;
+  }
+
+  /** Drops the entries that were added since the log had this size. */
+  cutTo(size: number): void {
+    while (this.size > size && this.#blocks.length > 0) {
+      const block = this.#blocks.at(-1)!;
+      const cut = Math.min(block.length, this.size - size);
+      this.size -= cut;
+      if ((block.length -= cut) === 0) this.#store.takeBack(this, this.#blocks.pop()!);
+    }
+    while (this.size > size) {
+      const length = this.#spilled.pop()!;
+      const cut = Math.min(length, this.size - size);
+      this.#spilledBytes = this.size -= cut;
+      if (cut < length) this.#spilled.push(length - cut);
+    }
+  }
+
+  spill(): void {
+    const store = this.#store;
+    const file = this.#file ??= store.openFile();
+    store.onDisk(() => file.seekSync(this.#spilledBytes, Deno.SeekMode.Start));
+    for (const block of this.#blocks.splice(0)) {
+      for (let at = 0; at < block.length;) {
+        at += store.onDisk(() => file.writeSync(block.bytes.subarray(at, block.length)));
+      }
+      this.#spilled.push(block.length);
+      this.#spilledBytes += block.length;
+      store.spilledBytes += block.length;
+      store.takeBack(this, block);
+    }
+  }
+
+  get blockCount(): number {
+    return this.#spilled.length + this.#blocks.length;
+  }
+
+  /** Each block is valid until the next. */
+  *blocks(): Generator<Block> {
+    const store = this.#store;
+    const file = this.#file;
+    if (file) store.onDisk(() => file.seekSync(0, Deno.SeekMode.Start));
+    for (const length of this.#spilled) {
+      const block = store.take(length);
+      while (block.length < length) {
+        const read = store.onDisk(() => file!.readSync(block.bytes.subarray(block.length, length)));
+        assert(read, "a spill file has shrunk");
+        block.length += read;
+      }
+      yield block;
+      store.recycle(block);
+    }
+    yield* this.#blocks;
+  }
+
+  close(): void {
+    this.cutTo(0);
+    this.#file?.close();
+    this.#file = undefined;
+  }
+}

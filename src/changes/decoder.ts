@@ -1,0 +1,307 @@
+// Follows transactions through classified WAL, and hands out each one's changes at its commit.
+
+import type { Mirror } from "../catalog/mirror.ts";
+import type { TableShape } from "../catalog/shape.ts";
+import { WalsieveError, type WarningHandler } from "../errors.ts";
+import { type ClassifiedBatch, Note, RecordClass, Route } from "../filter/verdicts.ts";
+import { endLsnOf, firstRecordFrom } from "../wal/batch.ts";
+import { writesTuples } from "../wal/heap_records.ts";
+import { formatLsn, type Lsn } from "../wal/lsn.ts";
+import { RecordReader } from "../wal/record.ts";
+import { Rmgr, StandbyOp } from "../wal/rmgr.ts";
+import {
+  endsTransaction,
+  readTransactionEnd,
+  type TransactionEnd,
+  transactionTime,
+  xidPrecedes,
+} from "../wal/xact.ts";
+import { StoredBatch, Texts, type Transaction } from "./change_batch.ts";
+import { Block, type LogOptions, LogStore } from "./change_log.ts";
+import { Coverage } from "./coverage.ts";
+import { OpenTransaction } from "./open_transaction.ts";
+import { notLogical, Recorder, type RecorderOptions } from "./recorder.ts";
+import type { TextOptions } from "./row_text.ts";
+
+/** Which commits to give. Every limit is inclusive. */
+export interface CommitRange {
+  /** The LSN of the first commit record. */
+  startLsn?: Lsn;
+  /** The LSN of the last. */
+  endLsn?: Lsn;
+  /** The earliest commit time, in microseconds since 2000-01-01 UTC. */
+  startTime?: bigint;
+  /** The latest. */
+  endTime?: bigint;
+}
+
+/** Options for decoding row changes. */
+export interface DecodeOptions extends CommitRange, RecorderOptions, LogOptions, TextOptions {
+  /** Leave out, with a warning, a transaction whose start is missing, instead of stopping at it. */
+  skipIncomplete?: boolean;
+  /** Told of what is left out. */
+  onWarning?: WarningHandler;
+}
+
+interface DecoderOptions extends DecodeOptions {
+  /** Commits before this are not the user's concern, though the WAL has them. */
+  windowStart?: Lsn;
+}
+
+type Batches = Generator<StoredBatch, void>;
+
+const NO_ENTRIES = new Block(0);
+
+/** It does no I/O but to spill. A batch is valid only until its generator resumes. */
+export class Decoder {
+  readonly store: LogStore;
+  readonly texts: Texts;
+  readonly #options: DecoderOptions;
+  readonly #catalog: Mirror;
+  readonly #coverage: Coverage;
+  readonly #record = new RecordReader();
+  readonly #recorder: Recorder;
+  /** By top xid, and the top of each subtransaction. */
+  readonly #open = new Map<number, OpenTransaction>();
+  readonly #tops = new Map<number, number>();
+  /** The transaction of the last change, which is likely to be that of the next. */
+  #lastXid = 0;
+  #last: OpenTransaction | undefined;
+  /** How many commits with changes came before the catalog's point, and so could not be read. */
+  #earlyCommits = 0;
+  #endLsn = 0n;
+  /** In this batch, the first record that the catalog is valid for. */
+  #firstCovered = 0;
+
+  /** The catalog must not have taken a record yet. */
+  constructor(catalog: Mirror, options: DecoderOptions) {
+    this.#options = options;
+    this.#catalog = catalog;
+    this.#coverage = new Coverage(catalog);
+    this.#recorder = new Recorder(this.#record, options);
+    this.store = new LogStore(options);
+    this.texts = new Texts(catalog.cluster.major, options);
+  }
+
+  /** How many transactions have changes and no end yet. */
+  get openCount(): number {
+    return [...this.#open.values()].filter(({ log }) => log.size > 0).length;
+  }
+
+  /** `database` is the followed one, once it exists. */
+  *decode(batch: ClassifiedBatch, database: number | undefined): Batches {
+    const end = batch.offsets.length;
+    this.#endLsn = endLsnOf(batch);
+    const record = this.#record.load(batch);
+    this.#recorder.load(batch);
+    this.#coverage.begin(batch.startLsn);
+    this.#firstCovered = firstRecordFrom(batch, this.#coverage.catalogLsn);
+    for (let index = 0; (index = this.#takeChanges(batch, index, end)) < end; index++) {
+      if (record.rmid === Rmgr.transaction && endsTransaction(record.info)) {
+        yield* this.#end(database);
+      } else if (record.rmid === Rmgr.logicalMessage) yield* this.#message(database);
+      else if (record.rmid === Rmgr.xlog || record.rmid === Rmgr.standby) this.#observe();
+      else if (
+        writesTuples(record) && record.blocks[0].database === database &&
+        batch.classes[index] === RecordClass.catalog
+      ) {
+        // As in logical decoding, DDL alone makes a transaction, though one with no changes.
+        this.#transactionOf(record.xid);
+      }
+    }
+  }
+
+  /** The WAL has ended. `database` is still a name if it was never found. */
+  finish(database: number | string): void {
+    const { catalogLsn } = this.#coverage;
+    if (typeof database === "string") {
+      const names = this.#catalog.view(0).databases().filter(({ isTemplate }) => !isTemplate).map((
+        { name },
+      ) => name);
+      throw new WalsieveError(
+        "USAGE",
+        `There is no database "${database}" in the catalog or the WAL`,
+        `Choose one of: ${names.join(", ")}`,
+      );
+    }
+    if (this.#earlyCommits === 0) return;
+    const message = `The catalog was taken at ${
+      formatLsn(catalogLsn)
+    }, so commits before that are left out`;
+    if (this.#endLsn >= catalogLsn) {
+      return this.#options.onWarning?.({ code: "CATALOG_TOO_NEW", message });
+    }
+    throw new WalsieveError(
+      "CATALOG_TOO_NEW",
+      `${message}, and that is all of them`,
+      "Use a snapshot or base backup from before the changes",
+    );
+  }
+
+  /** Frees what open transactions hold. */
+  close(): void {
+    for (const xid of this.#open.keys()) this.#drop(xid);
+  }
+
+  /** Stores changes from `from` on, and returns the index of the first other record of interest, read. */
+  #takeChanges(
+    { routes, classes, notes, shapes, truncated }: ClassifiedBatch,
+    from: number,
+    end: number,
+  ): number {
+    const record = this.#record;
+    for (let index = from; index < end; index++) {
+      const isChange = routes[index] & Route.decoder;
+      if (
+        !isChange && classes[index] === RecordClass.user &&
+        !(notes[index] & Note.linksSubtransaction)
+      ) continue;
+      record.read(index);
+      if (record.topXid !== 0) this.#tops.set(record.xid, record.topXid);
+      if (!isChange) return index;
+      const transaction = record.xid === this.#lastXid && this.#last
+        ? this.#last
+        : this.#transactionOf(record.xid);
+      if (transaction.fault) continue;
+      try {
+        if (record.blockCount === 0) this.#truncate(transaction, truncated.get(index) ?? []);
+        else if (shapes[index] === undefined) transaction.hasUnreadRows = true;
+        else this.#recorder.heapRecord(transaction, shapes[index]!);
+      } catch (error) {
+        if (!(error instanceof WalsieveError) || error.code === "IO_FAILED") throw error;
+        error.position.lsn ??= record.lsn;
+        transaction.fault ??= error;
+      }
+    }
+    return end;
+  }
+
+  #truncate(transaction: OpenTransaction, shapes: readonly (TableShape | undefined)[]): void {
+    for (const shape of shapes) {
+      if (shape) this.#recorder.truncate(transaction, shape);
+      else transaction.hasUnreadRows = true;
+    }
+  }
+
+  #transactionOf(xid: number): OpenTransaction {
+    const top = this.#tops.get(xid) ?? xid;
+    let transaction = this.#open.get(top);
+    if (!transaction) this.#open.set(top, transaction = new OpenTransaction(this.store));
+    if (top !== xid) transaction.mark(xid);
+    this.#lastXid = xid;
+    return this.#last = transaction;
+  }
+
+  *#end(database: number | undefined): Batches {
+    const record = this.#record;
+    const end = readTransactionEnd(record, this.#catalog.layout);
+    const { xid, subxids } = end;
+    const top = this.#tops.get(xid);
+    this.#last = undefined;
+    if (top !== undefined) this.#open.get(top)?.rollBack([xid, ...subxids]);
+    else if (end.isCommit && (end.database ?? database) === database) {
+      const transaction = this.#commitInRange(xid, transactionTime(record));
+      const open = this.#open.get(xid);
+      if (transaction && this.#isPrintable(end, open) && open) {
+        yield* this.#batches(transaction, open);
+      }
+    }
+    this.#drop(xid);
+    for (const subxid of subxids) this.#drop(subxid);
+  }
+
+  #commitInRange(xid: number, time: bigint): Transaction | undefined {
+    const { lsn: commitLsn, endLsn, origin } = this.#record;
+    const options = this.#options;
+    const isOutside = commitLsn < (options.windowStart ?? commitLsn) ||
+      commitLsn < (options.startLsn ?? commitLsn) || commitLsn > (options.endLsn ?? commitLsn) ||
+      time < (options.startTime ?? time) || time > (options.endTime ?? time);
+    return isOutside ? undefined : { xid, commitLsn, endLsn, time, origin };
+  }
+
+  #isPrintable(end: TransactionEnd, open: OpenTransaction | undefined): boolean {
+    const record = this.#record;
+    const { startLsn, startTime, skipIncomplete, onWarning } = this.#options;
+    if (record.index < this.#firstCovered) {
+      if (!open?.hasUnreadRows) return false;
+      if (startLsn !== undefined || startTime !== undefined) throw this.#beforeCatalog(end.xid);
+      this.#earlyCommits++;
+      return false;
+    }
+    // At wal_level=logical every commit names its database.
+    if (end.database === undefined) {
+      throw Object.assign(notLogical(), { position: { lsn: record.lsn } });
+    }
+    const incomplete = this.#coverage.faultOf(record, end.xid, open);
+    if (incomplete && !skipIncomplete) throw incomplete;
+    if (incomplete) {
+      onWarning?.({ code: incomplete.code, message: `${incomplete.message}. It is left out` });
+    } else if (open?.fault) throw open.fault;
+    return !incomplete;
+  }
+
+  *#batches(transaction: Transaction, { log, tables }: OpenTransaction): Batches {
+    const count = log.blockCount;
+    if (count === 0) {
+      return yield new StoredBatch(transaction, true, true, NO_ENTRIES, tables, this.texts);
+    }
+    let number = 0;
+    for (const block of log.blocks()) {
+      yield new StoredBatch(
+        transaction,
+        number === 0,
+        ++number === count,
+        block,
+        tables,
+        this.texts,
+      );
+    }
+  }
+
+  *#message(database: number | undefined): Batches {
+    const record = this.#record;
+    if (record.mainU32(0) !== database) return;
+    if (record.mainU8(4) !== 0) return this.#recorder.message(this.#transactionOf(record.xid));
+    // One that is not transactional goes out at once. It has no time for a range to go by.
+    const { startTime, endTime } = this.#options;
+    const transaction = startTime === undefined && endTime === undefined &&
+      this.#commitInRange(0, 0n);
+    if (!transaction || record.index < this.#firstCovered) return;
+    const alone = new OpenTransaction(this.store);
+    try {
+      this.#recorder.message(alone);
+      yield* this.#batches(transaction, alone);
+    } finally {
+      alone.log.close();
+    }
+  }
+
+  #observe(): void {
+    const record = this.#record;
+    this.#coverage.observe(record);
+    if (record.rmid !== Rmgr.standby || (record.info & 0xf0) !== StandbyOp.runningXacts) return;
+    // Whatever is older than every running transaction and has no end record died in a crash.
+    const hasEnded = (xid: number): boolean => xidPrecedes(xid, record.mainU32(16));
+    for (const xid of [...this.#open.keys(), ...this.#tops.keys()].filter(hasEnded)) {
+      this.#drop(xid);
+    }
+    this.#coverage.forget(hasEnded);
+    this.#last = undefined;
+  }
+
+  #drop(xid: number): void {
+    this.#open.get(xid)?.log.close();
+    this.#open.delete(xid);
+    if (this.#tops.size > 0) this.#tops.delete(xid);
+  }
+
+  #beforeCatalog(xid: number): WalsieveError {
+    const { catalogLsn } = this.#coverage;
+    return this.#record.fault(
+      "CATALOG_TOO_NEW",
+      `Transaction ${xid} committed before the catalog was taken at ${formatLsn(catalogLsn)}, ` +
+        "so the shapes of its rows are not known",
+      `Use a snapshot or base backup from before it, or start at ${formatLsn(catalogLsn)}`,
+    );
+  }
+}

@@ -1,0 +1,146 @@
+// What a transaction has done so far. Its subtransactions write to the same log: each one's changes
+// come after those of whatever it is nested in, so rolling one back cuts the log's end off.
+
+import type { TableShape } from "../catalog/shape.ts";
+import type { WalsieveError } from "../errors.ts";
+import { viewOf } from "../wal/bytes.ts";
+import { ChangeLog, type LogStore } from "./change_log.ts";
+import { align4, Entry, type ToastValue, valuesBytes, writeValues } from "./entry.ts";
+import type { ToastChunks } from "./toast_chunks.ts";
+
+/** A table as a transaction used it. */
+export interface TableUse {
+  readonly shape: TableShape;
+  /** Whether rows of it are stored, and not just its name. */
+  readonly hasRows: boolean;
+}
+
+/** The change being stored. One object is filled in again and again. */
+export class Draft {
+  data: Uint8Array = new Uint8Array();
+  view: DataView = viewOf(this.data);
+  /** The action, its flags and the origin, as an entry has them. */
+  type = 0;
+  lsnLow = 0;
+  lsnHigh = 0;
+  newStart = 0;
+  newEnd = 0;
+  oldStart = 0;
+  oldEnd = 0;
+  values: readonly ToastValue[] | undefined;
+}
+
+/** How things stood at a subtransaction's first change. */
+interface Mark {
+  readonly size: number;
+  readonly tableCount: number;
+  readonly fault: WalsieveError | undefined;
+}
+
+/** Up to this size, a loop copies faster than making the subarray that `set` needs. */
+const LOOP_COPY_BYTES = 200;
+
+export class OpenTransaction {
+  readonly log: ChangeLog;
+  readonly tables: TableUse[] = [];
+  /** Why it cannot be printed. That matters only if it commits. */
+  fault: WalsieveError | undefined;
+  /** Whether it has rows whose table the catalog could not name, because the catalog came later. */
+  hasUnreadRows = false;
+  chunks: ToastChunks | undefined;
+  /** An upsert's row, until it is confirmed or taken back. */
+  speculative: { shape: TableShape; draft: Draft } | undefined;
+  /** The transient heap of the rewrite that it is at, by OID. */
+  rewriting = 0;
+  #marks: Map<number, Mark> | undefined;
+  #tableIndexes: Map<TableShape, number> | undefined;
+  #lastTable = 0;
+
+  constructor(store: LogStore) {
+    this.log = new ChangeLog(store);
+  }
+
+  /** A subtransaction is about to make a change. */
+  mark(subxid: number): void {
+    this.#marks ??= new Map();
+    if (this.#marks.has(subxid)) return;
+    this.#marks.set(subxid, {
+      size: this.log.size,
+      tableCount: this.tables.length,
+      fault: this.fault,
+    });
+  }
+
+  rollBack(subxids: readonly number[]): void {
+    this.chunks = this.speculative = undefined;
+    let earliest: Mark | undefined;
+    for (const subxid of subxids) {
+      const mark = this.#marks?.get(subxid);
+      this.#marks?.delete(subxid);
+      if (
+        mark &&
+        (!earliest || mark.size < earliest.size || (mark.size === earliest.size && !mark.fault))
+      ) earliest = mark;
+    }
+    if (!earliest) return;
+    this.log.cutTo(earliest.size);
+    for (const { shape, hasRows } of this.tables.splice(earliest.tableCount)) {
+      if (hasRows) this.#tableIndexes?.delete(shape);
+    }
+    this.fault = earliest.fault;
+  }
+
+  /** The index of a table whose row is about to be stored. */
+  tableOfRow(shape: TableShape): number {
+    const { tables } = this;
+    const last = this.#lastTable < tables.length ? tables[this.#lastTable] : undefined;
+    if (last?.shape === shape && last.hasRows) return this.#lastTable;
+    // Most transactions touch too few tables to be worth a map.
+    if (tables.length > 8) this.#tableIndexes ??= new Map();
+    let index = this.#tableIndexes?.get(shape) ??
+      (this.#tableIndexes ? -1 : tables.findIndex((use) => use.shape === shape && use.hasRows));
+    if (index < 0) index = tables.push({ shape, hasRows: true }) - 1;
+    this.#tableIndexes?.set(shape, index);
+    return this.#lastTable = index;
+  }
+
+  store(draft: Draft, table: number): void {
+    const { values } = draft;
+    const newBytes = draft.newEnd - draft.newStart;
+    const oldBytes = draft.oldEnd - draft.oldStart;
+    const tuplesEnd = align4(Entry.bytes + newBytes + oldBytes);
+    const size = values ? tuplesEnd + valuesBytes(values) : tuplesEnd;
+    const { bytes, view, length } = this.log.append(size);
+    const at = length - size;
+    view.setInt32(at + Entry.size, size, true);
+    view.setInt32(at + Entry.action, draft.type, true);
+    view.setInt32(at + Entry.table, table, true);
+    view.setInt32(at + Entry.newBytes, newBytes, true);
+    view.setInt32(at + Entry.oldBytes, oldBytes, true);
+    view.setInt32(at + Entry.lsn, draft.lsnLow, true);
+    view.setInt32(at + Entry.lsn + 4, draft.lsnHigh, true);
+    copy(draft, draft.newStart, draft.newEnd, bytes, view, at + Entry.bytes);
+    if (oldBytes > 0) {
+      copy(draft, draft.oldStart, draft.oldEnd, bytes, view, at + Entry.bytes + newBytes);
+    }
+    if (values) writeValues(values, bytes, view, at + tuplesEnd);
+  }
+}
+
+function copy(
+  { data, view }: Draft,
+  from: number,
+  end: number,
+  bytes: Uint8Array,
+  target: DataView,
+  to: number,
+): void {
+  if (end - from > LOOP_COPY_BYTES || end - from < 4) {
+    return bytes.set(data.subarray(from, end), to);
+  }
+  for (const last = end - 4; from < last; from += 4, to += 4) {
+    target.setInt32(to, view.getInt32(from, true), true);
+  }
+  // The last word overlaps the one before it.
+  target.setInt32(to + end - 4 - from, view.getInt32(end - 4, true), true);
+}

@@ -1,0 +1,234 @@
+// Turns heap records into stored changes.
+
+import type { TableShape } from "../catalog/shape.ts";
+import { WalsieveError } from "../errors.ts";
+import type { WalBatch } from "../wal/batch.ts";
+import { viewOf } from "../wal/bytes.ts";
+import {
+  CUT_HEADER_BYTES,
+  Delete,
+  forEachInsertedTuple,
+  Insert,
+  MultiInsert,
+  Update,
+} from "../wal/heap_records.ts";
+import type { RecordReader } from "../wal/record.ts";
+import { HeapOp, OP_MASK, Rmgr } from "../wal/rmgr.ts";
+import { Action, IS_REWRITTEN } from "./entry.ts";
+import { Draft, type OpenTransaction } from "./open_transaction.ts";
+import { ToastChunks } from "./toast_chunks.ts";
+
+export interface RecorderOptions {
+  /** Whether a table's changes are wanted. It is asked once for each shape. */
+  select?: (table: TableShape) => boolean;
+  /** Store the rows that a table rewrite writes, and not just that it happened. */
+  rewrites?: boolean;
+}
+
+/** The bit of `t_infomask` for a tuple with out-of-line values. */
+const HAS_EXTERNAL = 0x04;
+
+export function notLogical(): WalsieveError {
+  return new WalsieveError(
+    "WAL_NOT_LOGICAL",
+    "This WAL does not hold row changes in full: the source did not have wal_level=logical",
+    "Set wal_level=logical and restart the source, then read the WAL from after the restart",
+  );
+}
+
+export class Recorder {
+  readonly #options: RecorderOptions;
+  readonly #record: RecordReader;
+  readonly #draft = new Draft();
+  readonly #selected = new WeakMap<TableShape, boolean>();
+  #lastShape: TableShape | undefined;
+  #isLastSelected = false;
+  #startLow = 0;
+  #startHigh = 0;
+
+  /** @param record The cursor whose current record each call is about. */
+  constructor(record: RecordReader, options: RecorderOptions) {
+    this.#record = record;
+    this.#options = options;
+  }
+
+  load({ startLsn }: WalBatch): void {
+    this.#draft.data = this.#record.data;
+    this.#draft.view = this.#record.view;
+    this.#startLow = Number(startLsn & 0xffffffffn);
+    this.#startHigh = Number(startLsn >> 32n);
+  }
+
+  /** Takes an insert, update, delete or confirmation. */
+  heapRecord(transaction: OpenTransaction, shape: TableShape): void {
+    const record = this.#record;
+    const op = record.info & OP_MASK;
+    const isMulti = record.rmid === Rmgr.heap2;
+    if (shape.kind === "t") {
+      if (!isMulti && op === HeapOp.insert) this.#chunk(transaction);
+      return;
+    }
+    if (this.#isSelected(shape.rewriteOf ?? shape)) {
+      if (isMulti) this.#multiInsert(transaction, shape);
+      else if (op === HeapOp.insert) this.#insert(transaction, shape);
+      else if (op === HeapOp.delete) this.#delete(transaction, shape);
+      else if (op === HeapOp.confirm) this.#confirm(transaction);
+      else this.#update(transaction, shape);
+    }
+    // COPY writes the chunks of many rows, and then those rows over several records.
+    if (!isMulti || record.mainU8(MultiInsert.flags) & MultiInsert.isLast) {
+      transaction.chunks = undefined;
+    }
+  }
+
+  truncate(transaction: OpenTransaction, shape: TableShape): void {
+    if (this.#isSelected(shape)) this.#storeName(transaction, shape, Action.truncate);
+  }
+
+  /** Takes a logical message, whose main data is `xl_logical_message`. */
+  message(transaction: OpenTransaction): void {
+    const record = this.#record;
+    const [prefixBytes, contentBytes] = [record.mainU64(8), record.mainU64(16)].map(Number);
+    const start = record.mainAt(24, prefixBytes + contentBytes);
+    // The prefix ends in a NUL.
+    const draft = this.#begin(Action.message, start, start + Math.max(0, prefixBytes - 1));
+    draft.oldEnd = (draft.oldStart = start + prefixBytes) + contentBytes;
+    // Logical decoding gives a message the LSN of its end.
+    draft.lsnLow = Number(record.endLsn & 0xffffffffn) | 0;
+    draft.lsnHigh = Number(record.endLsn >> 32n) | 0;
+    transaction.store(draft, 0);
+  }
+
+  #isSelected(shape: TableShape): boolean {
+    const { select } = this.#options;
+    if (!select) return true;
+    if (shape !== this.#lastShape) {
+      this.#lastShape = shape;
+      this.#isLastSelected = this.#selected.get(shape) ?? select(shape);
+      this.#selected.set(shape, this.#isLastSelected);
+    }
+    return this.#isLastSelected;
+  }
+
+  #chunk(transaction: OpenTransaction): void {
+    const record = this.#record;
+    // VACUUM FULL and CLUSTER copy chunks with no row to follow.
+    if (!(record.mainU8(Insert.flags) & Insert.hasTuple)) return;
+    const { newStart, newEnd } = this.#beginWithBlockData(Action.insert);
+    (transaction.chunks ??= new ToastChunks()).add(record.data, newStart, newEnd);
+  }
+
+  #insert(transaction: OpenTransaction, shape: TableShape): void {
+    const flags = this.#record.mainU8(Insert.flags);
+    if (!(flags & Insert.hasTuple)) throw notLogical();
+    if (shape.rewriteOf && !this.#noteRewrite(transaction, shape)) return;
+    const draft = this.#beginWithBlockData(Action.insert);
+    if (!(flags & Insert.isSpeculative)) return this.#storeRow(transaction, shape, draft);
+    this.#addValues(transaction, shape, draft);
+    const data = draft.data.slice(draft.newStart, draft.newEnd);
+    const copy = Object.assign(new Draft(), draft, {
+      data,
+      view: viewOf(data),
+      newStart: 0,
+      newEnd: data.length,
+    });
+    transaction.speculative = { shape, draft: copy };
+  }
+
+  #confirm(transaction: OpenTransaction): void {
+    const { speculative } = transaction;
+    transaction.speculative = undefined;
+    if (speculative) {
+      transaction.store(speculative.draft, transaction.tableOfRow(speculative.shape));
+    }
+  }
+
+  #multiInsert(transaction: OpenTransaction, shape: TableShape): void {
+    const record = this.#record;
+    if (!(record.mainU8(MultiInsert.flags) & Insert.hasTuple)) throw notLogical();
+    if (shape.rewriteOf && !this.#noteRewrite(transaction, shape)) return;
+    forEachInsertedTuple(record, record.blocks[0], (start, end) => {
+      this.#storeRow(transaction, shape, this.#begin(Action.insert, start, end));
+    });
+  }
+
+  #update(transaction: OpenTransaction, shape: TableShape): void {
+    const flags = this.#record.mainU8(Update.flags);
+    if (!(flags & Update.hasTuple)) throw notLogical();
+    const draft = this.#beginWithBlockData(Action.update);
+    if (flags & Update.hasOld) this.#addOld(draft, Update.bytes);
+    this.#storeRow(transaction, shape, draft);
+  }
+
+  #delete(transaction: OpenTransaction, shape: TableShape): void {
+    const flags = this.#record.mainU8(Delete.flags);
+    // An upsert that lost a race takes its row back.
+    if (flags & Delete.isSuper) return transaction.speculative = undefined;
+    const draft = this.#begin(Action.delete, 0, 0);
+    if (flags & Delete.hasOld) this.#addOld(draft, Delete.bytes);
+    else if (shape.replicaIdentity === "full" || shape.identityColumns.length > 0) {
+      throw notLogical();
+    }
+    transaction.store(draft, transaction.tableOfRow(shape));
+  }
+
+  /** Stores a rewrite at its first row, and returns whether its rows are wanted. */
+  #noteRewrite(transaction: OpenTransaction, transient: TableShape): boolean {
+    const { rewrites = false } = this.#options;
+    if (transaction.rewriting !== transient.oid) {
+      transaction.rewriting = transient.oid;
+      this.#storeName(
+        transaction,
+        transient.rewriteOf!,
+        Action.rewrite | (rewrites ? IS_REWRITTEN << 8 : 0),
+      );
+    }
+    return rewrites;
+  }
+
+  #storeName(transaction: OpenTransaction, shape: TableShape, type: number): void {
+    transaction.store(
+      this.#begin(type, 0, 0),
+      transaction.tables.push({ shape, hasRows: false }) - 1,
+    );
+  }
+
+  #storeRow(transaction: OpenTransaction, shape: TableShape, draft: Draft): void {
+    this.#addValues(transaction, shape, draft);
+    if (shape.rewriteOf) draft.type |= IS_REWRITTEN << 8;
+    transaction.store(draft, transaction.tableOfRow(shape.rewriteOf ?? shape));
+  }
+
+  #addValues({ chunks }: OpenTransaction, shape: TableShape, draft: Draft): void {
+    const { data, newStart, newEnd } = draft;
+    if (chunks && data[newStart + 2] & HAS_EXTERNAL) {
+      draft.values = chunks.valuesOf(shape, data, newStart, newEnd);
+    }
+  }
+
+  #addOld(draft: Draft, offset: number): void {
+    const record = this.#record;
+    draft.oldStart = record.mainAt(offset, CUT_HEADER_BYTES);
+    draft.oldEnd = record.mainStart + record.mainBytes;
+  }
+
+  #beginWithBlockData(type: number): Draft {
+    const { start, imageBytes, dataBytes } = this.#record.blocks[0];
+    if (dataBytes < CUT_HEADER_BYTES) throw this.#record.malformed("a heap record with no tuple");
+    return this.#begin(type, start + imageBytes, start + imageBytes + dataBytes);
+  }
+
+  #begin(type: number, newStart: number, newEnd: number): Draft {
+    const { origin, batch, index } = this.#record;
+    const draft = this.#draft;
+    const low = this.#startLow + batch.positions[index];
+    draft.type = type | origin << 16;
+    draft.lsnLow = low | 0;
+    draft.lsnHigh = (low > 0xffffffff ? this.#startHigh + 1 : this.#startHigh) | 0;
+    draft.newStart = newStart;
+    draft.newEnd = newEnd;
+    draft.oldStart = draft.oldEnd = 0;
+    draft.values = undefined;
+    return draft;
+  }
+}

@@ -1,0 +1,227 @@
+// The deltaflood format: a line for each change, of names and values between tabs.
+
+import type { TableShape } from "../catalog/shape.ts";
+import { bytesOfName, nameOfBytes, qualifyName, TypeOid } from "../catalog/sql_names.ts";
+import type { ChangeBatch, StoredBatch } from "../changes/change_batch.ts";
+import { Action, EntryCursor, IS_REWRITTEN } from "../changes/entry.ts";
+import { Presence, type RowText, type TableText, type TextColumn } from "../changes/row_text.ts";
+import type { WarningHandler } from "../errors.ts";
+import { ByteWriter } from "../values/byte_writer.ts";
+import { writeInteger } from "../values/digits.ts";
+import { formatLsn } from "../wal/lsn.ts";
+import { escaperFor } from "./deltaflood_escapes.ts";
+import { type Format, formatTransformer, Snippet, TablePlans, TableWarnings } from "./format.ts";
+import { badOption, type FormatOptions, readOptions, type Settings } from "./options.ts";
+import { TableList } from "./table_list.ts";
+
+const DEFAULTS = {
+  "include-xids": true,
+  // Rows have had no OIDs since PostgreSQL 12.
+  "include-oids": true,
+  "include-lsn": false,
+  "include-truncate": false,
+  "include-rewrites": false,
+  "full-name": false,
+  "skip-nulls": true,
+  "escape-chars": true,
+  "escape-unicode": false,
+  "convert-bool": true,
+  "only-local": false,
+  "null": "NULL",
+  "separator": "\t",
+  "tables": undefined,
+};
+
+const ACTIONS = ["insert", "update", "delete", "replace", "truncate"] as const;
+type Verb = typeof ACTIONS[number];
+
+const NEWLINE = 0x0a;
+const encoder = new TextEncoder();
+
+interface NamePlan {
+  readonly text: TableText;
+  /** The start of each of its lines. */
+  readonly head: Snippet;
+}
+
+interface RowPlan {
+  readonly text: RowText;
+  /** `label` is a separator, the name and a separator. */
+  readonly columns: readonly { column: TextColumn; label: Snippet; isBool: boolean }[];
+}
+
+export class Deltaflood implements Format {
+  readonly wantsRewrites: boolean;
+  readonly tableLists: readonly TableList[];
+  readonly #settings: Settings<typeof DEFAULTS>;
+  /** Escapes what has been written from a position on. */
+  readonly #escape: (out: ByteWriter, start: number) => void;
+  readonly #warnings: TableWarnings;
+  readonly #plans = new TablePlans(
+    this,
+    (text) => this.#planNames(text),
+    (text) => this.#planRows(text),
+  );
+  readonly #cursor = new EntryCursor();
+  readonly #labels: Readonly<Record<"xid" | "lsn" | "null" | Verb, Snippet>>;
+  /** The pseudo-columns of the transaction being written. */
+  readonly #stamp = new ByteWriter(64);
+
+  constructor(options: FormatOptions, onWarning?: WarningHandler) {
+    const settings = this.#settings = readOptions("deltaflood", DEFAULTS, options);
+    if (settings.separator === "") {
+      throw badOption("Option separator is empty", "Give it at least one character");
+    }
+    this.wantsRewrites = settings["include-rewrites"];
+    this.tableLists = settings.tables === undefined ? [] : [TableList.ofNames(settings.tables)];
+    this.#escape = escaperFor(settings["escape-chars"], settings["escape-unicode"]);
+    this.#warnings = new TableWarnings(onWarning);
+    const verbs = ACTIONS.map((verb) => [verb, this.#fields("", "_action", verb)]);
+    this.#labels = {
+      ...Object.fromEntries(verbs) as Record<Verb, Snippet>,
+      xid: this.#fields("", "_xid", ""),
+      lsn: this.#fields("", "_lsn", ""),
+      null: this.#fields(settings.null),
+    };
+  }
+
+  selects(table: TableShape): boolean {
+    return this.tableLists.every((list) => list.has(table));
+  }
+
+  write(batch: StoredBatch, out: ByteWriter): void {
+    const onlyLocal = this.#settings["only-local"];
+    if (onlyLocal && batch.transaction.origin !== 0) return;
+    if (batch.isFirst) this.#begin(batch);
+    const labels = this.#labels;
+    for (const cursor = batch.entries(this.#cursor); cursor.next();) {
+      const { action } = cursor;
+      const names = action === Action.message ? undefined : this.#plans.names[cursor.table];
+      if (!names || (onlyLocal && cursor.origin !== 0)) continue;
+      const rows = this.#plans.rows[cursor.table]!;
+      if (action === Action.insert) {
+        if (this.wantsRewrites || !(cursor.flags & IS_REWRITTEN)) {
+          this.#line(names, labels.insert, out, rows, false);
+        }
+      } else if (action === Action.update) {
+        if (cursor.hasOld) this.#line(names, labels.replace, out, rows, true);
+        this.#line(names, labels.update, out, rows, false);
+      } else if (action === Action.delete) {
+        if (cursor.hasOld) this.#line(names, labels.delete, out, rows, true);
+        else {this.#warnings.once(
+            "CHANGE_WITHOUT_KEY",
+            names.text,
+            "it has no replica identity, so deletes are left out",
+          );}
+      } else this.#truncateOrRewrite(names, out);
+    }
+  }
+
+  #begin(batch: StoredBatch): void {
+    const stamp = this.#stamp;
+    this.#plans.begin(batch);
+    stamp.length = 0;
+    if (this.#settings["include-xids"]) {
+      this.#labels.xid.writeTo(stamp);
+      writeInteger(batch.transaction.xid, stamp);
+    }
+    if (this.#settings["include-lsn"]) {
+      this.#labels.lsn.writeTo(stamp);
+      stamp.ascii(formatLsn(batch.transaction.commitLsn));
+    }
+  }
+
+  #truncateOrRewrite(names: NamePlan, out: ByteWriter): void {
+    const { action, flags } = this.#cursor;
+    const isShown = action === Action.truncate
+      ? this.#settings["include-truncate"]
+      : this.wantsRewrites && flags & IS_REWRITTEN;
+    if (isShown) this.#line(names, this.#labels.truncate, out);
+    else if (action === Action.rewrite) {
+      this.#warnings.rewrite(names.text, "The option include-rewrites shows them");
+    } else {this.#warnings.once(
+        "TRUNCATE_SKIPPED",
+        names.text,
+        "it was truncated. The option include-truncate shows that",
+      );}
+  }
+
+  #line({ head }: NamePlan, verb: Snippet, out: ByteWriter, rows?: RowPlan, isOld = false): void {
+    const stamp = this.#stamp;
+    head.writeTo(out);
+    out.copy(stamp.bytes, stamp.view, 0, stamp.length);
+    verb.writeTo(out);
+    if (rows) this.#values(rows, isOld, out);
+    out.byte(NEWLINE);
+  }
+
+  #values({ text, columns }: RowPlan, isOld: boolean, out: ByteWriter): void {
+    text.open(this.#cursor, isOld);
+    for (let index = 0; index < columns.length; index++) {
+      const { column, label, isBool } = columns[index];
+      const presence = text.presence(column);
+      if (presence === Presence.value) {
+        label.writeTo(out);
+        const start = out.length;
+        text.print(column, out);
+        if (isBool) out.bytes[start] = out.bytes[start] === 0x74 ? 0x31 : 0x30;
+        else if (!column.isPlain) this.#escape(out, start);
+      } else if (presence === Presence.unchanged) this.#warnings.unchanged(text);
+      else if (!this.#settings["skip-nulls"]) {
+        label.writeTo(out);
+        this.#labels.null.writeTo(out);
+      }
+    }
+  }
+
+  #planNames(text: TableText): NamePlan {
+    const qualified = bytesOfName(
+      qualifyName(nameOfBytes(text.schema), nameOfBytes(text.name), text.major),
+    );
+    const more = this.#settings["full-name"] ? ["_qualified_table", qualified] : [];
+    return { text, head: this.#fields("_table", text.name, ...more) };
+  }
+
+  #planRows(text: RowText): RowPlan {
+    const columns = text.columns.map((column) => ({
+      column,
+      label: this.#fields("", column.name, ""),
+      isBool: this.#settings["convert-bool"] && column.column.type?.oid === TypeOid.bool,
+    }));
+    return { text, columns };
+  }
+
+  /** Escaped fields, with separators between them. */
+  #fields(...fields: (string | Uint8Array)[]): Snippet {
+    return Snippet.of((out) => {
+      for (const [index, field] of fields.entries()) {
+        if (index > 0) out.append(encoder.encode(this.#settings.separator));
+        const start = out.length;
+        out.append(typeof field === "string" ? encoder.encode(field) : field);
+        this.#escape(out, start);
+      }
+    });
+  }
+}
+
+/**
+ * Writes changes as the lines of the deltaflood plugin.
+ *
+ * @example
+ * ```ts
+ * import { ChangeStream, DeltafloodStream, openCatalog } from "@walsieve/walsieve";
+ *
+ * const catalog = await openCatalog("fixtures/demo/shop.snapshot");
+ * const file = await Deno.open("fixtures/demo/shop.wal.gz");
+ * const lines = file.readable.pipeThrough(new DecompressionStream("gzip"))
+ *   .pipeThrough(new ChangeStream({ catalog }))
+ *   .pipeThrough(new DeltafloodStream({ tables: "customer", "include-xids": false }));
+ * console.log(await new Response(lines).text());
+ * ```
+ */
+export class DeltafloodStream extends TransformStream<ChangeBatch, Uint8Array> {
+  /** Takes the plugin's options, and a handler for warnings of what the format leaves out. */
+  constructor(options: FormatOptions = {}, onWarning?: WarningHandler) {
+    super(formatTransformer(new Deltaflood(options, onWarning)));
+  }
+}

@@ -1,0 +1,191 @@
+// Version 2 of wal2json's format: a JSON object on a line for each change.
+
+import type { TableShape } from "../catalog/shape.ts";
+import type { ChangeBatch, StoredBatch, Transaction } from "../changes/change_batch.ts";
+import { Action, EntryCursor, IS_REWRITTEN } from "../changes/entry.ts";
+import type { TableText } from "../changes/row_text.ts";
+import type { WarningHandler } from "../errors.ts";
+import { ByteWriter } from "../values/byte_writer.ts";
+import { printTimestamptz } from "../values/datetime.ts";
+import { writeInteger } from "../values/digits.ts";
+import { formatLsn } from "../wal/lsn.ts";
+import { type Format, formatTransformer, Snippet, TablePlans, TableWarnings } from "./format.ts";
+import type { FormatOptions } from "./options.ts";
+import type { TableList } from "./table_list.ts";
+import { JsonRows, writeJsonString } from "./wal2json_rows.ts";
+import { Wal2jsonOptions } from "./wal2json_options.ts";
+
+const snippet = (text: string): Snippet => Snippet.of((out) => out.ascii(text));
+/** By {@link Action}. */
+const OPENINGS = [..."IUDT"].map((letter) => snippet(`{"action":"${letter}"`));
+const BEGIN = snippet('{"action":"B"');
+const COMMIT = snippet('{"action":"C"');
+const MESSAGE = snippet('{"action":"M"');
+const COLUMNS = snippet(',"columns":[');
+const IDENTITY = snippet(',"identity":[');
+const CLOSING = snippet("}\n");
+
+interface NamePlan {
+  readonly text: TableText;
+  readonly names: Snippet;
+}
+
+export class Wal2json implements Format {
+  readonly wantsRewrites = false;
+  readonly tableLists: readonly TableList[];
+  readonly #options: Wal2jsonOptions;
+  readonly #warnings: TableWarnings;
+  readonly #plans = new TablePlans(
+    this,
+    (text) => this.#planNames(text),
+    (text) => new JsonRows(text, this.#options.settings, this.#warnings),
+  );
+  readonly #cursor = new EntryCursor();
+  /** The members that every object of the current transaction has. */
+  readonly #stamp = new ByteWriter(128);
+  readonly #time = new DataView(new ArrayBuffer(8));
+
+  constructor(options: FormatOptions, onWarning?: WarningHandler) {
+    this.#options = new Wal2jsonOptions(options);
+    this.#warnings = new TableWarnings(onWarning);
+    this.tableLists = this.#options.tableLists;
+  }
+
+  selects(table: TableShape): boolean {
+    return this.#options.selects(table);
+  }
+
+  write(batch: StoredBatch, out: ByteWriter): void {
+    const { transaction } = batch;
+    const { actions, origins, settings } = this.#options;
+    if (origins.has(transaction.origin)) return;
+    const isFramed = settings["include-transaction"] && transaction.xid !== 0;
+    if (batch.isFirst) {
+      this.#plans.begin(batch);
+      this.#setStamp(transaction);
+      if (isFramed) this.#frame(BEGIN, transaction, out);
+    }
+    for (const cursor = batch.entries(this.#cursor); cursor.next();) {
+      if (cursor.origin !== 0 && origins.has(cursor.origin)) continue;
+      const { action } = cursor;
+      const table = action === Action.message ? undefined : this.#plans.names[cursor.table];
+      if (action === Action.message) this.#message(transaction, out);
+      else if (table && action === Action.rewrite) {
+        this.#warnings.rewrite(table.text, "Load the table again");
+      } else if (table && actions[action] && !(cursor.flags & IS_REWRITTEN)) {
+        this.#change(table, out);
+      }
+    }
+    if (batch.isLast && isFramed) this.#frame(COMMIT, transaction, out);
+  }
+
+  #change({ text, names }: NamePlan, out: ByteWriter): void {
+    const cursor = this.#cursor;
+    const { action, hasOld } = cursor;
+    const rows = action === Action.truncate ? undefined : this.#plans.rows[cursor.table]!;
+    if (rows && action !== Action.insert && !hasOld && text.shape.identityColumns.length === 0) {
+      return this.#warnings.once(
+        "CHANGE_WITHOUT_KEY",
+        text,
+        "it has no replica identity, so updates and deletes are left out",
+      );
+    }
+    this.#open(OPENINGS[action], out);
+    this.#lsn(out);
+    names.writeTo(out);
+    if (rows && action !== Action.delete) {
+      COLUMNS.writeTo(out);
+      rows.writeColumns(cursor, out);
+    }
+    if (rows && action !== Action.insert) {
+      IDENTITY.writeTo(out);
+      rows.writeIdentity(cursor, out);
+    }
+    rows?.primaryKey.writeTo(out);
+    CLOSING.writeTo(out);
+  }
+
+  #message({ xid }: Transaction, out: ByteWriter): void {
+    const { bytes, newStart, oldStart, oldEnd } = this.#cursor;
+    const prefix = bytes.subarray(newStart, oldStart);
+    if (!this.#options.wantsMessage(new TextDecoder().decode(prefix))) return;
+    this.#open(MESSAGE, out);
+    this.#lsn(out);
+    out.ascii(`,"transactional":${xid !== 0},"prefix":`);
+    writeJsonString(prefix, out);
+    out.ascii(',"content":');
+    writeJsonString(bytes.subarray(oldStart, oldEnd), out);
+    CLOSING.writeTo(out);
+  }
+
+  #frame(opening: Snippet, { commitLsn, endLsn }: Transaction, out: ByteWriter): void {
+    this.#open(opening, out);
+    if (this.#options.settings["include-lsn"]) {
+      out.ascii(`,"lsn":"${formatLsn(commitLsn)}","nextlsn":"${formatLsn(endLsn)}"`);
+    }
+    CLOSING.writeTo(out);
+  }
+
+  #open(opening: Snippet, out: ByteWriter): void {
+    const stamp = this.#stamp;
+    opening.writeTo(out);
+    out.copy(stamp.bytes, stamp.view, 0, stamp.length);
+  }
+
+  #lsn(out: ByteWriter): void {
+    if (this.#options.settings["include-lsn"]) out.ascii(`,"lsn":"${formatLsn(this.#cursor.lsn)}"`);
+  }
+
+  #setStamp({ xid, time, origin }: Transaction): void {
+    const { settings } = this.#options;
+    const out = this.#stamp;
+    // A message outside any transaction has null for each.
+    const member = (name: string): boolean => {
+      out.ascii(xid === 0 ? `,"${name}":null` : `,"${name}":`);
+      return xid !== 0;
+    };
+    out.length = 0;
+    if (settings["include-xids"] && member("xid")) writeInteger(xid, out);
+    if (settings["include-timestamp"] && member("timestamp")) {
+      this.#time.setBigInt64(0, time, true);
+      out.ascii('"');
+      printTimestamptz(new Uint8Array(this.#time.buffer), this.#time, 0, 8, out);
+      out.ascii('"');
+    }
+    if (settings["include-origin"] && member("origin")) writeInteger(origin, out);
+  }
+
+  #planNames(text: TableText): NamePlan {
+    const names = Snippet.of((out) => {
+      if (this.#options.settings["include-schemas"]) {
+        out.ascii(',"schema":');
+        writeJsonString(text.schema, out);
+      }
+      out.ascii(',"table":');
+      writeJsonString(text.name, out);
+    });
+    return { text, names };
+  }
+}
+
+/**
+ * Writes changes as the wal2json plugin does with `format-version=2`.
+ *
+ * @example
+ * ```ts
+ * import { ChangeStream, openCatalog, Wal2jsonStream } from "@walsieve/walsieve";
+ *
+ * const catalog = await openCatalog("fixtures/demo/shop.snapshot");
+ * const file = await Deno.open("fixtures/demo/shop.wal.gz");
+ * const lines = file.readable.pipeThrough(new DecompressionStream("gzip"))
+ *   .pipeThrough(new ChangeStream({ catalog }))
+ *   .pipeThrough(new Wal2jsonStream({ "add-tables": "public.customer" }));
+ * console.log(await new Response(lines).text());
+ * ```
+ */
+export class Wal2jsonStream extends TransformStream<ChangeBatch, Uint8Array> {
+  /** Takes the plugin's options, and a handler for warnings of what the format leaves out. */
+  constructor(options: FormatOptions = {}, onWarning?: WarningHandler) {
+    super(formatTransformer(new Wal2json(options, onWarning)));
+  }
+}

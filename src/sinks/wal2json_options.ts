@@ -1,0 +1,93 @@
+import type { TableShape } from "../catalog/shape.ts";
+import { badOption, type FormatOptions, readOptions, type Settings, suggest } from "./options.ts";
+import { splitList, TableList, unescape } from "./table_list.ts";
+
+const DEFAULTS = {
+  "format-version": "2",
+  "include-xids": false,
+  "include-lsn": false,
+  "include-timestamp": false,
+  "include-origin": false,
+  "include-schemas": true,
+  "include-types": true,
+  "include-type-oids": false,
+  "include-not-null": false,
+  "include-column-positions": false,
+  "include-pk": false,
+  "include-transaction": true,
+  "numeric-data-types-as-string": false,
+  "actions": "insert,update,delete,truncate",
+  "add-tables": undefined,
+  "filter-tables": undefined,
+  "filter-origins": undefined,
+  "add-msg-prefixes": undefined,
+  "filter-msg-prefixes": undefined,
+  // The plugin accepts these three, and they do nothing in its version 2.
+  "include-typmod": true,
+  "pretty-print": false,
+  "write-in-chunks": false,
+};
+
+export type Wal2jsonSettings = Settings<typeof DEFAULTS>;
+
+/** In the order of `Action`. */
+const ACTIONS = ["insert", "update", "delete", "truncate"];
+
+export class Wal2jsonOptions {
+  readonly settings: Wal2jsonSettings;
+  /** Whether each action is wanted. */
+  readonly actions: readonly boolean[];
+  /** The origins to leave out. */
+  readonly origins: ReadonlySet<number>;
+  readonly #added: TableList | undefined;
+  readonly #filtered: TableList | undefined;
+
+  constructor(options: FormatOptions) {
+    const settings = this.settings = readOptions("wal2json", DEFAULTS, options);
+    if (settings["format-version"] !== "2") {
+      throw badOption(
+        `Expected format-version 2, found "${settings["format-version"]}"`,
+        "Only version 2 is written",
+      );
+    }
+    const actions = splitList(settings.actions.toLowerCase());
+    const unknown = actions.find((action) => !ACTIONS.includes(action));
+    if (unknown) {
+      throw badOption(
+        `Option actions has no value "${unknown}"`,
+        suggest(unknown, ACTIONS, "values"),
+      );
+    }
+    this.actions = ACTIONS.map((action) => actions.includes(action));
+    const origins = splitList(settings["filter-origins"] ?? "");
+    if (!origins.every((origin) => /^\d+$/.test(origin))) {
+      throw badOption(
+        `Option filter-origins takes ids, found "${origins}"`,
+        "Use roident from pg_replication_origin",
+      );
+    }
+    // As in the plugin, local changes cannot be filtered out.
+    this.origins = new Set(origins.map(Number).filter((origin) => origin !== 0));
+    [this.#added, this.#filtered] = (["add-tables", "filter-tables"] as const).map((name) =>
+      settings[name]?.trim() ? TableList.ofPatterns(name, settings[name]) : undefined
+    );
+  }
+
+  get tableLists(): TableList[] {
+    return [this.#added, this.#filtered].filter((list) => list !== undefined);
+  }
+
+  selects(table: TableShape): boolean {
+    const isAdded = this.#added?.has(table) ?? true;
+    return !this.#filtered?.has(table) && isAdded;
+  }
+
+  wantsMessage(prefix: string): boolean {
+    const [added, filtered] = [
+      this.settings["add-msg-prefixes"],
+      this.settings["filter-msg-prefixes"],
+    ]
+      .map((list) => splitList(list ?? "").map(unescape));
+    return !filtered.includes(prefix) && (added.length === 0 || added.includes(prefix));
+  }
+}

@@ -1,0 +1,169 @@
+// The lists of columns in wal2json's objects, for one table.
+
+import { TypeOid } from "../catalog/sql_names.ts";
+import type { EntryCursor } from "../changes/entry.ts";
+import { Presence, type RowText, type TextColumn } from "../changes/row_text.ts";
+import type { ByteWriter } from "../values/byte_writer.ts";
+import { needsJsonEscape, printJsonString } from "../values/quoting.ts";
+import { viewOf } from "../wal/bytes.ts";
+import { rewriteTail, Snippet, type TableWarnings } from "./format.ts";
+import type { Wal2jsonSettings } from "./wal2json_options.ts";
+
+const Kind = { text: 0, plain: 1, number: 2, boolean: 3, bytes: 4 } as const;
+
+const NUMBERS: readonly number[] = [
+  TypeOid.int2,
+  TypeOid.int4,
+  TypeOid.int8,
+  TypeOid.oid,
+  TypeOid.float4,
+  TypeOid.float8,
+  TypeOid.numeric,
+];
+const [QUOTE, COMMA, NINE] = [0x22, 0x2c, 0x39];
+
+interface Member {
+  readonly column: TextColumn;
+  readonly kind: number;
+  /** What comes before its value, and after it. */
+  readonly opening: Snippet;
+  readonly closing: Snippet;
+}
+
+export function writeJsonString(bytes: Uint8Array, out: ByteWriter): void {
+  printJsonString(bytes, viewOf(bytes), 0, bytes.length, out);
+}
+
+export class JsonRows {
+  /** The `pk` member, or nothing. */
+  readonly primaryKey: Snippet;
+  readonly #text: RowText;
+  readonly #settings: Wal2jsonSettings;
+  readonly #warnings: TableWarnings;
+  readonly #columns: readonly Member[];
+  readonly #identity: readonly Member[];
+
+  constructor(text: RowText, settings: Wal2jsonSettings, warnings: TableWarnings) {
+    const { identityColumns, primaryKey } = text.shape;
+    this.#text = text;
+    this.#settings = settings;
+    this.#warnings = warnings;
+    this.#columns = text.columns.map((column) => this.#member(column, true));
+    this.#identity = text.columns.filter(({ index }) =>
+      identityColumns.length === 0 || identityColumns.includes(index)
+    )
+      .map((column) => this.#member(column, false));
+    this.primaryKey = Snippet.of((out) => {
+      if (!settings["include-pk"]) return;
+      out.ascii(',"pk":[');
+      for (
+        const [number, column] of text.columns.filter(({ index }) => primaryKey.includes(index))
+          .entries()
+      ) {
+        if (number > 0) out.byte(COMMA);
+        this.#describe(column, out);
+        out.ascii("}");
+      }
+      out.ascii("]");
+    });
+  }
+
+  writeColumns(cursor: EntryCursor, out: ByteWriter): void {
+    this.#text.open(cursor, false);
+    this.#write(this.#columns, out);
+  }
+
+  /** If an update leaves the key alone, the WAL has it only in the new row, which is then open. */
+  writeIdentity(cursor: EntryCursor, out: ByteWriter): void {
+    if (cursor.hasOld) this.#text.open(cursor, true);
+    this.#write(this.#identity, out);
+  }
+
+  #write(members: readonly Member[], out: ByteWriter): void {
+    const text = this.#text;
+    const start = out.length;
+    for (let index = 0; index < members.length; index++) {
+      const member = members[index];
+      const presence = text.presence(member.column);
+      if (presence === Presence.unchanged) {
+        this.#warnings.unchanged(text);
+        continue;
+      }
+      if (out.length > start) out.byte(COMMA);
+      member.opening.writeTo(out);
+      if (presence === Presence.null) out.ascii("null");
+      else this.#value(member, out);
+      member.closing.writeTo(out);
+    }
+    out.byte(0x5d);
+  }
+
+  #value({ column, kind }: Member, out: ByteWriter): void {
+    const start = out.length;
+    if (kind !== Kind.number) out.byte(QUOTE);
+    this.#text.print(column, out);
+    const { bytes, view, length } = out;
+    if (kind === Kind.number) {
+      // JSON has no NaN or Infinity. The plugin writes null, which loses them.
+      if (bytes[length - 1] > NINE) rewriteTail(out, start, printJsonString);
+    } else if (kind === Kind.boolean) {
+      out.length = start;
+      out.ascii(bytes[start + 1] === 0x74 ? "true" : "false");
+    } else if (kind === Kind.text && !isFreeOfEscapes(bytes, view, start + 1, length)) {
+      out.length = start;
+      out.append(bytes.subarray(start + 1, length));
+      rewriteTail(out, start, printJsonString);
+    } else {
+      // The plugin leaves out the `\x`.
+      if (kind === Kind.bytes) bytes.copyWithin(start + 1, start + 3, (out.length -= 2) + 2);
+      out.byte(QUOTE);
+    }
+  }
+
+  #member(column: TextColumn, isRow: boolean): Member {
+    const settings = this.#settings;
+    const { type, notNull } = column.column;
+    const isNumber = NUMBERS.includes(type!.oid) && !settings["numeric-data-types-as-string"];
+    const special = type!.oid === TypeOid.bool
+      ? Kind.boolean
+      : type!.oid === TypeOid.bytea
+      ? Kind.bytes
+      : undefined;
+    const opening = Snippet.of((out) => {
+      this.#describe(column, out);
+      out.ascii(',"value":');
+    });
+    const closing = Snippet.of((out) => {
+      if (isRow && settings["include-not-null"]) out.ascii(`,"optional":${!notNull}`);
+      if (isRow && settings["include-column-positions"]) {
+        out.ascii(`,"position":${column.index + 1}`);
+      }
+      out.ascii("}");
+    });
+    return {
+      column,
+      opening,
+      closing,
+      kind: isNumber ? Kind.number : special ?? (column.isPlain ? Kind.plain : Kind.text),
+    };
+  }
+
+  #describe(column: TextColumn, out: ByteWriter): void {
+    out.ascii('{"name":');
+    writeJsonString(column.name, out);
+    if (this.#settings["include-types"]) {
+      const name = this.#text.typeName(column);
+      // The plugin lets the quotes of a name such as "char" serve as JSON's.
+      const isQuoted = name[0] === QUOTE && name.indexOf(QUOTE, 1) === name.length - 1;
+      out.ascii(',"type":');
+      writeJsonString(isQuoted ? name.subarray(1, -1) : name, out);
+    }
+    if (this.#settings["include-type-oids"]) out.ascii(`,"typeoid":${column.column.type!.oid}`);
+  }
+}
+
+function isFreeOfEscapes(bytes: Uint8Array, view: DataView, at: number, end: number): boolean {
+  for (; at + 4 <= end; at += 4) if (needsJsonEscape(view.getInt32(at, true))) return false;
+  for (; at < end; at++) if (needsJsonEscape(0x20202000 | bytes[at])) return false;
+  return true;
+}
