@@ -11,7 +11,7 @@
 import { type BlockReference, ImageFlag, type RecordReader } from "../wal/record.ts";
 import { Rmgr } from "../wal/rmgr.ts";
 import { xidPrecedes } from "../wal/xact.ts";
-import { type ClassRow, displayName, oidAt } from "./rows.ts";
+import { type ClassRow, oidAt, toastOwnerOf } from "./rows.ts";
 import type { Certainty, FileKind, RelationFile } from "./storage.ts";
 import {
   CatalogOid,
@@ -133,7 +133,7 @@ export class FileRule {
     }
     if (row.namespace !== TOAST_NAMESPACE) return { kind: "user", certainty };
     // The TOAST index of a transient heap has no relrewrite. Its name is the only link.
-    const owner = Number(/^pg_toast_(\d+)/.exec(displayName(row.name))?.[1]);
+    const owner = toastOwnerOf(row);
     const table = owner >= FIRST_USER_OID ? view.relation(owner) : undefined;
     if (owner < FIRST_USER_OID || (table && isCatalogRewrite(table))) {
       return { kind: "catalog", certainty };
@@ -185,12 +185,13 @@ export class FileRule {
       .find((row) => row && !hasArrived(row));
     if (moving) return { kind: this.verdictOf(moving, view).kind, certainty: "inferred" };
     // A lock that is held already is not logged again, so the latest may be an earlier statement's.
-    const catalogOid = activity?.pendingCatalog;
-    if (!catalogOid) return INFERRED_USER;
-    const catalog = view.relation(catalogOid);
+    if (!activity?.pendingCatalog) return INFERRED_USER;
+    const locked = view.relation(activity.pendingCatalog);
+    // A table's TOAST table is locked after it, and before either is copied.
+    const catalog = locked?.kind === "t" ? view.relation(toastOwnerOf(locked)) : locked;
     if (!catalog) return { kind: "catalog", certainty: "guessed" };
-    const canMove = catalog.fileNumber !== 0 && !hasArrived(catalog);
-    return canMove ? { kind: "catalog", certainty: "inferred", catalogOid } : INFERRED_USER;
+    if (catalog.fileNumber === 0 || hasArrived(catalog)) return INFERRED_USER;
+    return { kind: "catalog", certainty: "inferred", catalogOid: catalog.oid };
   }
 
   #activityOf(xid: number): Activity {

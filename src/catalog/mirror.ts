@@ -110,6 +110,11 @@ export class Mirror {
     const catalog = this.holds(catalogOid, file.database) && SYSTEM_CATALOGS.get(catalogOid);
     if (!catalog) file.heap = undefined;
     else if (file.heap?.catalog !== catalog) {
+      if (inferred !== undefined && this.isComplete) {
+        throw inconsistent(
+          `file ${file.number} is catalog ${catalogOid}, but its rows have passed`,
+        );
+      }
       file.heap = new MirrorHeap(catalog, this.layout);
       const directory = this.storage.directory(file.tablespace, file.database);
       if (catalogOid === CatalogOid.class) directory.map ??= new Map();

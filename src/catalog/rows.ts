@@ -75,6 +75,11 @@ export function readClassRow(row: Row, { pgClass }: Layout): ClassRow {
   };
 }
 
+/** The table that a TOAST table or its index was made for, by its name. NaN for other names. */
+export function toastOwnerOf({ name }: ClassRow): number {
+  return Number(/^pg_toast_(\d+)/.exec(displayName(name))?.[1]);
+}
+
 export function readDatabaseRow(row: Row): DatabaseRow {
   return {
     xmin: row.xmin,

@@ -85,6 +85,8 @@ export class BoundaryTracker {
 
   /** Takes the invalidations that end a command, which only `wal_level=logical` logs. */
   command(mirror: Mirror, record: RecordReader): Boundary | undefined {
+    // VACUUM and ANALYZE update statistics in place, which takes no xid and has no commit.
+    if (record.xid === 0) return undefined;
     const root = mirror.transactions.topOf(record.xid);
     const messages = readInvalidations(record, 0);
     const found = this.#classify(mirror, messages, record.lsn, root, this.tree.isDirty(root));

@@ -1,7 +1,7 @@
 // Names relation files for `classify --by relation`.
 
 import type { Mirror } from "../catalog/mirror.ts";
-import { type ClassRow, displayName, nameAt } from "../catalog/rows.ts";
+import { type ClassRow, displayName, nameAt, toastOwnerOf } from "../catalog/rows.ts";
 import type { RelationFile } from "../catalog/storage.ts";
 import { CatalogOid, TOAST_NAMESPACE } from "../catalog/system_catalogs.ts";
 import { type CatalogView, EVERYONE } from "../catalog/view.ts";
@@ -95,8 +95,8 @@ function describe(row: ClassRow, view: CatalogView): { namespace: number; relati
   const rewritten = row.rewriteOf ? view.relation(row.rewriteOf) : undefined;
   if (rewritten && !rewritten.rewriteOf) return describe(rewritten, view);
   const relation = displayName(row.name);
-  const ownerOid = row.namespace === TOAST_NAMESPACE && /^pg_toast_(\d+)/.exec(relation)?.[1];
-  const owner = ownerOid ? view.relation(Number(ownerOid)) : undefined;
+  const ownerOid = row.namespace === TOAST_NAMESPACE && toastOwnerOf(row);
+  const owner = ownerOid ? view.relation(ownerOid) : undefined;
   if (!owner || owner.namespace === TOAST_NAMESPACE) return { namespace: row.namespace, relation };
   const table = describe(owner, view);
   return { ...table, relation: `${table.relation} (TOAST${row.kind === "i" ? " index" : ""})` };

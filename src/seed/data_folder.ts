@@ -32,6 +32,7 @@ export interface Control {
   readonly minRecoveryLsn: Lsn;
   readonly minRecoveryTimeline: number;
   readonly blocksPerFile: number;
+  readonly hasChecksums: boolean;
 }
 
 export interface BackupLabel {
@@ -191,6 +192,7 @@ export class DataFolder {
       minRecoveryLsn: view.getBigUint64(136, true),
       minRecoveryTimeline: view.getUint32(144, true),
       blocksPerFile: view.getUint32(220, true),
+      hasChecksums: view.getUint32(252, true) !== 0,
     };
   }
 

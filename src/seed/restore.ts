@@ -20,6 +20,7 @@ import { DatabaseOp, INIT_PAGE, Rmgr, StandbyOp, StorageOp } from "../wal/rmgr.t
 import { endsTransaction, readTransactionEnd } from "../wal/xact.ts";
 import { CommitLog } from "./commit_log.ts";
 import { DataFolder } from "./data_folder.ts";
+import { hasRightChecksum } from "./page_checksum.ts";
 import { RunningTransactions } from "./running_transactions.ts";
 import type { Narrow } from "./snapshot.ts";
 import { Window } from "./window.ts";
@@ -177,7 +178,14 @@ class Restore {
       }
       try {
         for (const [block, page] of this.#folder.pages(file)) {
-          if (block < limit && !logged.has(block)) loadPage(heap, block, page, transactions);
+          if (block >= limit || logged.has(block)) continue;
+          if (this.#folder.control.hasChecksums && !hasRightChecksum(page, block)) {
+            throw this.#folder.invalid(
+              path,
+              `a right checksum on block ${block}, found a wrong one`,
+            );
+          }
+          loadPage(heap, block, page, transactions);
         }
       } catch (error) {
         if (error instanceof WalsieveError) error.position.file ??= `${this.#folder.path}/${path}`;

@@ -38,11 +38,13 @@ const NO_SUCH_DATABASE = "3D000";
 
 export async function seedMirror(conninfo: string, options: SeedOptions = {}): Promise<Seed> {
   const { onWarning } = options;
-  const { method, wanted } = await chooseMethod(conninfo, onWarning);
+  const { method, wanted, grant } = await chooseMethod(conninfo, onWarning);
   for (let attempt = 1;; attempt++) {
-    const connection = await connect(conninfo, {
-      onWarning,
-      replication: method === "SQL" ? undefined : "physical",
+    const replication = method === "SQL" ? undefined : "physical";
+    const connection = await connect(conninfo, { onWarning, replication }).catch((error) => {
+      if (!(error instanceof ServerError) || !replication || !grant) throw error;
+      const remedy = `${error.remedy}. Or, to do without replication, ${grant}`;
+      throw new WalsieveError(error.code, error.message, remedy, {}, { cause: error });
     });
     const path = await Deno.makeTempDir({ prefix: "walsieve-seed-" }).catch(async (error) => {
       await connection.close();
@@ -77,7 +79,7 @@ export async function seedMirror(conninfo: string, options: SeedOptions = {}): P
 async function chooseMethod(
   conninfo: string,
   onWarning: WarningHandler | undefined,
-): Promise<{ method: Seed["method"]; wanted: Set<string> }> {
+): Promise<{ method: Seed["method"]; wanted: Set<string>; grant?: string }> {
   let connection: Connection;
   try {
     connection = await connect(conninfo, { onWarning });
@@ -94,14 +96,18 @@ async function chooseMethod(
     const oids = `{${[...SYSTEM_CATALOGS.keys()]}}`;
     const paths = await connection.query("SELECT pg_relation_filepath(unnest($1::oid[]))", [oids]);
     const method = await mayReadFiles(connection) ? "SQL" : "BASE_BACKUP";
-    return { method, wanted: new Set(paths.map(([path]) => path!)) };
+    return { method, wanted: new Set(paths.map(([path]) => path!)), grant: grantFor(connection) };
   } finally {
     await connection.close();
   }
 }
 
-function slowWay({ user, database }: Connection): string {
+function slowWay(connection: Connection): string {
   return "This role may not read files through SQL, so the whole cluster passes through BASE_BACKUP. " +
-    `To fetch only the catalogs, let it connect to database ${database} and run there: ` +
-    `GRANT EXECUTE ON FUNCTION ${FILE_FUNCTIONS.join(", ")} TO ${quoteIdentifier(user)}`;
+    `To fetch only the catalogs, let it connect, and ${grantFor(connection)}`;
+}
+
+function grantFor({ user, database }: Connection): string {
+  return `run this in database ${database}: ` +
+    `GRANT EXECUTE ON FUNCTION ${FILE_FUNCTIONS.join(", ")} TO ${quoteIdentifier(user)};`;
 }

@@ -53,26 +53,26 @@ export class Window {
       (label ?? control).timeline,
       isStandby ? control.minRecoveryTimeline : 0,
     );
-    const { segmentBytes } = control.cluster;
-    const name = segmentName(timeline, startLsn, segmentBytes);
-    const own = folder.has("pg_wal") ? [`${folder.path}/pg_wal`] : [];
-    const others = walPaths.filter((path) => path !== "-")
-      .map((path) => statOf(path).isDirectory ? path : archiveFolderOf(path));
-    const holder = [...own, ...others].find((path) =>
-      listFolder(path).some((file) =>
-        file.kind === "segment" && file.name.slice(8) === name.slice(8)
-      )
-    );
-    if (holder === undefined) {
-      throw missingWal(folder, `segment ${name}, where it starts, is missing`);
+    const name = segmentName(timeline, startLsn, control.cluster.segmentBytes);
+    let failure = missingWal(folder, `segment ${name}, where it starts, is missing`);
+    const holders = holdersOf(name, folder, walPaths);
+    for (const holder of holders) {
+      try {
+        const plan = await planRun([holder], { timeline }) as FilePlan;
+        requireSameCluster(control.cluster, plan.cluster!, folder.path, { file: holder });
+        const firstLsn = segmentStart(startLsn, control.cluster.segmentBytes);
+        const files = plan.files.filter(({ lsn }) => lsn >= firstLsn);
+        if (files[0]?.lsn !== firstLsn) continue;
+        const window = new Window({ ...plan, files }, startLsn, isStandby ? stopLsn : undefined);
+        // A pg_wal that was copied along with the other files has the start but not the end.
+        if (holder !== holders.at(-1)) await window.replay(folder, () => {});
+        return window;
+      } catch (error) {
+        if (!(error instanceof WalsieveError)) throw error;
+        failure = error;
+      }
     }
-    const plan = await planRun([holder], { timeline }) as FilePlan;
-    requireSameCluster(control.cluster, plan.cluster!, folder.path, { file: holder });
-    const files = plan.files.filter(({ lsn }) => lsn >= segmentStart(startLsn, segmentBytes));
-    if (!(files[0]?.lsn <= startLsn)) {
-      throw missingWal(folder, `segment ${name}, where it starts, is missing`);
-    }
-    return new Window({ ...plan, files }, startLsn, isStandby ? stopLsn : undefined);
+    throw failure;
   }
 
   /** Visits each record of the window. */
@@ -110,6 +110,18 @@ export class Window {
     this.lastLsn = record.lsn;
     this.endLsn = endOf(record);
   }
+}
+
+/** The folders that have some timeline's version of a segment, the backup's own first. */
+function holdersOf(segment: string, folder: DataFolder, walPaths: readonly string[]): string[] {
+  const own = folder.has("pg_wal") ? [`${folder.path}/pg_wal`] : [];
+  const others = walPaths.filter((path) => path !== "-")
+    .map((path) => statOf(path).isDirectory ? path : archiveFolderOf(path));
+  return [...new Set([...own, ...others])].filter((path) =>
+    listFolder(path).some(({ kind, name }) =>
+      kind === "segment" && name.slice(8) === segment.slice(8)
+    )
+  );
 }
 
 /** A switch takes up the rest of its segment. */
