@@ -1,0 +1,75 @@
+// An unmodified standby with no user files: the judge of filtered WAL.
+
+import assert from "node:assert/strict";
+import { readdirSync, statSync } from "node:fs";
+import type { Cluster } from "../../tools/postgres/cluster.ts";
+
+/** Picks the rows of `pg_class` whose files a standby needs. */
+const isKept = (keepToast: boolean) =>
+  `(oid < 16384 OR relname ~ '^pg_toast_\\d+' AND (substring(relname, '\\d+')::oid < 16384
+    OR ${keepToast} AND relnamespace = 99 AND relpersistence = 'p'))`;
+
+async function databasesOf(cluster: Cluster) {
+  return (await cluster.sql("SELECT datname FROM pg_database WHERE datallowconn")).split("\n");
+}
+
+/** The relation files in a data folder that hold something, and that a standby does not need. */
+async function userFiles(source: Cluster, data: string, keepToast: boolean) {
+  const kept = new Set<string>();
+  const query = `SELECT pg_relation_filepath(oid) FROM pg_class WHERE ${isKept(keepToast)}`;
+  for (const database of await databasesOf(source)) {
+    for (const path of (await source.sql(query, database)).split("\n")) kept.add(path);
+  }
+  return readdirSync(data, { recursive: true, encoding: "utf8" }).filter((path) => {
+    const [file, number] = /^(?:base|pg_tblspc\/\d+\/\w+)\/\d+\/(\d+)/.exec(path) ?? [];
+    return Number(number) >= 16384 && !kept.has(file!) && statSync(`${data}/${path}`).size > 0;
+  });
+}
+
+/** Installs amcheck, for the databases to come too. */
+export async function installAmcheck(source: Cluster) {
+  await source.sql("CREATE EXTENSION amcheck;\n\\c template1\nCREATE EXTENSION amcheck");
+}
+
+/** A stopped copy of the source, with no WAL and without the files of user relations. */
+export async function catalogsOnly(source: Cluster, keepToast = false) {
+  const standby = await source.backup(["-X", "none"]);
+  for (const path of await userFiles(source, standby.data, keepToast)) {
+    Deno.removeSync(`${standby.data}/${path}`);
+  }
+  return standby;
+}
+
+/** Starts a copy as a standby, and waits until it has replayed a folder of WAL up to `lsn`. */
+export async function replay(standby: Cluster, folder: string, lsn: string) {
+  standby.configure({
+    archive_mode: "off",
+    restore_command: `cp ${folder}/%f %p`,
+    allow_in_place_tablespaces: "on",
+  });
+  Deno.writeTextFileSync(`${standby.data}/standby.signal`, "");
+  await standby.start();
+  await standby.waitFor(`SELECT pg_last_wal_replay_lsn() >= '${lsn}'`).catch((error) => {
+    throw new Error(standby.log().slice(-3000), { cause: error });
+  });
+}
+
+/** Checks the standby's catalogs, indexes and files, in every database. It needs amcheck. */
+export async function assertShadows(source: Cluster, standby: Cluster, keepToast = false) {
+  const contents = `
+    SELECT format('SELECT %L, count(*), sum(hashtextextended(ROW(t.*)::text, 0)) FROM %s t',
+      relname, oid::regclass)
+    FROM pg_class WHERE relkind IN ('r', 't') AND ${isKept(keepToast)} ORDER BY oid \\gexec`;
+  const soundness = `
+    SELECT count(bt_index_check(oid, true)) > 100
+    FROM pg_class WHERE relkind = 'i' AND ${isKept(keepToast)}`;
+  for (const database of await databasesOf(source)) {
+    const [expected, actual] = await Promise.all(
+      [source, standby].map(async (cluster) => (await cluster.sql(contents, database)).split("\n")),
+    );
+    assert(expected.length > 60);
+    assert.deepEqual(actual, expected, `the catalogs of ${database}`);
+    assert.equal(await standby.sql(soundness, database), "t");
+  }
+  assert.deepEqual(await userFiles(source, standby.data, keepToast), []);
+}
