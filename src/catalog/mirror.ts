@@ -10,7 +10,7 @@ import type { ClusterInfo } from "../wal/page.ts";
 import { type BlockReference, Fork, type Locator, type RecordReader } from "../wal/record.ts";
 import { readRelationMap } from "../wal/relmap.ts";
 import { DatabaseOp, MultiXactOp, Rmgr, StandbyOp, StorageOp, XlogOp } from "../wal/rmgr.ts";
-import { forEachAssignment, readList, type TransactionEnd } from "../wal/xact.ts";
+import { forEachAssignment, isNowLogical, readList, type TransactionEnd } from "../wal/xact.ts";
 import { FileRule, type Verdict } from "./file_rule.ts";
 import { inconsistent, MirrorHeap } from "./heap.ts";
 import { redo } from "./heap_redo.ts";
@@ -39,8 +39,6 @@ export type ClassWrite =
 /** Multixact member statuses above this one are updates; the rest are locks. */
 const STRONGEST_LOCK = 3;
 const TRUNCATE_HEAP = 1;
-/** The highest `WalLevel`. */
-export const WAL_LEVEL_LOGICAL = 2;
 
 export class Mirror {
   readonly cluster: ClusterInfo;
@@ -162,9 +160,8 @@ export class Mirror {
       case Rmgr.xlog:
         if (op === XlogOp.checkpointShutdown || op === XlogOp.checkpointOnline) {
           this.transactions.forgetOlderThan(record.mainU32(44));
-        } else if (op === XlogOp.parameterChange) {
-          this.transactions.isLogical = record.mainU32(20) === WAL_LEVEL_LOGICAL;
         }
+        this.transactions.isLogical = isNowLogical(record) ?? this.transactions.isLogical;
         break;
       case Rmgr.transaction:
         forEachAssignment(record, (subxid, top) => this.transactions.tops.set(subxid, top));

@@ -2,7 +2,7 @@
 
 import type { Mirror } from "../catalog/mirror.ts";
 import type { TableShape } from "../catalog/shape.ts";
-import { WalsieveError, type WarningHandler } from "../errors.ts";
+import { assert, WalsieveError, type WarningHandler } from "../errors.ts";
 import { type ClassifiedBatch, Note, RecordClass, Route } from "../filter/verdicts.ts";
 import { endLsnOf, firstRecordFrom } from "../wal/batch.ts";
 import { writesTuples } from "../wal/heap_records.ts";
@@ -11,7 +11,9 @@ import { RecordReader } from "../wal/record.ts";
 import { Rmgr, StandbyOp } from "../wal/rmgr.ts";
 import {
   endsTransaction,
+  isNowLogical,
   readTransactionEnd,
+  topOfAborted,
   type TransactionEnd,
   transactionTime,
   xidPrecedes,
@@ -70,6 +72,9 @@ export class Decoder {
   /** How many commits with changes came before the catalog's point, and so could not be read. */
   #earlyCommits = 0;
   #endLsn = 0n;
+  #isLogical: boolean;
+  /** The databases that the catalog had at the start. */
+  readonly #databases: readonly number[];
   /** In this batch, the first record that the catalog is valid for. */
   #firstCovered = 0;
 
@@ -77,6 +82,8 @@ export class Decoder {
   constructor(catalog: Mirror, options: DecoderOptions) {
     this.#options = options;
     this.#catalog = catalog;
+    this.#isLogical = catalog.transactions.isLogical;
+    this.#databases = catalog.view(0).databases().map(({ oid }) => oid);
     this.#coverage = new Coverage(catalog);
     this.#recorder = new Recorder(this.#record, options);
     this.store = new LogStore(options);
@@ -102,8 +109,7 @@ export class Decoder {
       } else if (record.rmid === Rmgr.logicalMessage) yield* this.#message(database);
       else if (record.rmid === Rmgr.xlog || record.rmid === Rmgr.standby) this.#observe();
       else if (
-        writesTuples(record) && record.blocks[0].database === database &&
-        batch.classes[index] === RecordClass.catalog
+        batch.classes[index] === RecordClass.catalog && writesTuples(record)
       ) {
         // As in logical decoding, DDL alone makes a transaction, though one with no changes.
         this.#transactionOf(record.xid);
@@ -114,10 +120,9 @@ export class Decoder {
   /** The WAL has ended. `database` is still a name if it was never found. */
   finish(database: number | string): void {
     const { catalogLsn } = this.#coverage;
-    if (typeof database === "string") {
-      const names = this.#catalog.view(0).databases().filter(({ isTemplate }) => !isTemplate).map((
-        { name },
-      ) => name);
+    const databases = this.#catalog.view(0).databases();
+    if (![...this.#databases, ...databases.map(({ oid }) => oid)].includes(database as number)) {
+      const names = databases.filter(({ isTemplate }) => !isTemplate).map(({ name }) => name);
       throw new WalsieveError(
         "USAGE",
         `There is no database "${database}" in the catalog or the WAL`,
@@ -196,7 +201,7 @@ export class Decoder {
     const record = this.#record;
     const end = readTransactionEnd(record, this.#catalog.layout);
     const { xid, subxids } = end;
-    const top = this.#tops.get(xid);
+    const top = end.isCommit ? undefined : topOfAborted(end, this.#tops);
     this.#last = undefined;
     if (top !== undefined) this.#open.get(top)?.rollBack([xid, ...subxids]);
     else if (end.isCommit && (end.database ?? database) === database) {
@@ -229,7 +234,7 @@ export class Decoder {
       return false;
     }
     // At wal_level=logical every commit names its database.
-    if (end.database === undefined) {
+    if (end.database === undefined || !this.#isLogical) {
       throw Object.assign(notLogical(), { position: { lsn: record.lsn } });
     }
     const incomplete = this.#coverage.faultOf(record, end.xid, open);
@@ -237,6 +242,7 @@ export class Decoder {
     if (incomplete) {
       onWarning?.({ code: incomplete.code, message: `${incomplete.message}. It is left out` });
     } else if (open?.fault) throw open.fault;
+    assert(incomplete || !open?.hasChangesOutside(end.subxids), "a rolled-back change was kept");
     return !incomplete;
   }
 
@@ -279,6 +285,9 @@ export class Decoder {
   #observe(): void {
     const record = this.#record;
     this.#coverage.observe(record);
+    if (record.index >= this.#firstCovered) {
+      this.#isLogical = isNowLogical(record) ?? this.#isLogical;
+    }
     if (record.rmid !== Rmgr.standby || (record.info & 0xf0) !== StandbyOp.runningXacts) return;
     // Whatever is older than every running transaction and has no end record died in a crash.
     const hasEnded = (xid: number): boolean => xidPrecedes(xid, record.mainU32(16));

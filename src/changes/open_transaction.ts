@@ -71,6 +71,12 @@ export class OpenTransaction {
     });
   }
 
+  /** Whether any subtransaction but these has made a change and not been rolled back. */
+  hasChangesOutside(subxids: readonly number[]): boolean {
+    const marks = this.#marks;
+    return marks !== undefined && subxids.filter((subxid) => marks.has(subxid)).length < marks.size;
+  }
+
   rollBack(subxids: readonly number[]): void {
     this.chunks = this.speculative = undefined;
     let earliest: Mark | undefined;

@@ -9,7 +9,7 @@ import { CatalogOid, DATA_CATALOGS } from "../catalog/system_catalogs.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { RecordReader } from "../wal/record.ts";
 import { OP_MASK, Rmgr, StandbyOp, XactOp } from "../wal/rmgr.ts";
-import { forEachAssignment, type TransactionEnd, xidPrecedes } from "../wal/xact.ts";
+import { forEachAssignment, topOfAborted, type TransactionEnd, xidPrecedes } from "../wal/xact.ts";
 import { type Boundary, BoundaryTracker } from "./boundaries.ts";
 
 /** A change to these reaches no relation's invalidations, so the mirror reports it itself. */
@@ -89,6 +89,8 @@ export class Follower {
 
   /** Takes a commit or abort, before the mirror does. */
   end(mirror: Mirror, record: RecordReader, end: TransactionEnd): void {
+    const top = end.isCommit ? undefined : topOfAborted(end, mirror.transactions.tops);
+    if (top !== undefined) mirror.transactions.tops.set(end.xid, top);
     if (!this.#standIn) this.#shapes?.noteEnd(end.xid, end.subxids);
     if (end.subxids.length > 0) {
       // Below wal_level=logical this is the first news of who belongs together.

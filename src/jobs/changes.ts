@@ -77,6 +77,7 @@ export async function changes(job: ChangesJob): Promise<ChangesResult> {
       }`;
       job.onWarning?.({ code: "WAL_ENDS_EARLY", message });
     }
+    output.flush();
     warnOfUnknownTables(format, catalog, classifier.followed!, job.onWarning);
     return {
       ...output.counts,

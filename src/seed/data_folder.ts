@@ -1,7 +1,7 @@
 // The files of a data directory or plain base backup that seeding reads.
 
 import { ioError } from "../archive/io_error.ts";
-import { WAL_LEVEL_LOGICAL } from "../catalog/mirror.ts";
+import { WAL_LEVEL_LOGICAL } from "../wal/xact.ts";
 import { DEFAULT_TABLESPACE, GLOBAL_TABLESPACE } from "../catalog/system_catalogs.ts";
 import { WalsieveError } from "../errors.ts";
 import { viewOf } from "../wal/bytes.ts";

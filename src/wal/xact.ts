@@ -2,7 +2,7 @@
 
 import type { Layout } from "./layouts.ts";
 import type { Locator, RecordReader } from "./record.ts";
-import { OP_MASK, XactOp } from "./rmgr.ts";
+import { OP_MASK, Rmgr, XactOp, XlogOp } from "./rmgr.ts";
 
 /** A `SharedInvalidationMessage`. */
 export interface Invalidation {
@@ -39,6 +39,8 @@ const Has = {
   preparedXid: 16,
 } as const;
 
+/** The highest `WalLevel`. */
+export const WAL_LEVEL_LOGICAL = 2;
 const HAS_XINFO = 0x80;
 const INVALIDATION_BYTES = 16;
 const LOCATOR_BYTES = 12;
@@ -119,4 +121,22 @@ export function readList<Item>(
 /** Whether `a` was assigned before `b`. Transaction ids wrap round. */
 export function xidPrecedes(a: number, b: number): boolean {
   return ((a - b) | 0) < 0;
+}
+
+/**
+ * The top transaction of a subtransaction that aborts, or undefined if it is a top itself or is not
+ * linked. A subtransaction names its top in its first record, unless that record is its abort.
+ */
+export function topOfAborted(
+  { xid, subxids }: TransactionEnd,
+  tops: ReadonlyMap<number, number>,
+): number | undefined {
+  const top = tops.get([xid, ...subxids].find((member) => tops.has(member)) ?? xid);
+  return top === xid ? undefined : top;
+}
+
+/** Whether `wal_level` is `logical` from this record on. Undefined unless the record says. */
+export function isNowLogical(record: RecordReader): boolean | undefined {
+  const isChange = record.rmid === Rmgr.xlog && (record.info & 0xf0) === XlogOp.parameterChange;
+  return isChange ? record.mainU32(20) === WAL_LEVEL_LOGICAL : undefined;
 }

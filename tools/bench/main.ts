@@ -2,6 +2,7 @@
 // first use and kept under the tools folder. docs/performance.md describes the method.
 
 import { parseArgs } from "node:util";
+import { benchChanges, benchSpill } from "./changes.ts";
 import { benchFilter, benchMemory, benchVariety } from "./filter.ts";
 import { benchMirror } from "./mirror.ts";
 import { type Bench, openBench } from "./subjects.ts";
@@ -11,6 +12,8 @@ const GROUPS: Readonly<Record<string, (bench: Bench) => Promise<void>>> = {
   variety: benchVariety,
   memory: benchMemory,
   mirror: benchMirror,
+  changes: benchChanges,
+  spill: benchSpill,
 };
 
 const { values, positionals } = parseArgs({

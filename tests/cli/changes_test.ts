@@ -1,0 +1,113 @@
+import assert from "node:assert/strict";
+import { parseTime } from "../../cli/times.ts";
+import { fromRoot } from "../../tools/root.ts";
+import { walsieve } from "../support/cli.ts";
+import { Source } from "../support/decoding.ts";
+import { newestMajor } from "../support/majors.ts";
+
+const DEMO = [
+  fromRoot("fixtures/demo/shop.wal.gz"),
+  "--catalog",
+  fromRoot("fixtures/demo/shop.snapshot"),
+];
+
+Deno.test("changes reads a base backup and its archive with no server, and selects by commit", async () => {
+  await using source = await Source.create(newestMajor);
+  const { cluster } = source;
+  await source.sql("CREATE DATABASE shop");
+  await using backup = await cluster.backup();
+  source.database = "shop";
+  await source.sql("CREATE TABLE t (id int)");
+  const session = await source.session();
+  await session.query("BEGIN; INSERT INTO t VALUES (3)");
+  const mark = async () =>
+    (await source.sql(
+      "SET TimeZone = 'Asia/Kathmandu'; SELECT pg_current_wal_insert_lsn(), clock_timestamp()",
+    )).split("|");
+  await source.sql("INSERT INTO t VALUES (1)");
+  const [firstLsn, firstTime] = await mark();
+  await source.sql("INSERT INTO t VALUES (2)");
+  await session.query("COMMIT");
+  const [lastLsn, lastTime] = await mark();
+  await source.sql(
+    "INSERT INTO t VALUES (4); CREATE DATABASE later TEMPLATE template1;\n\\c later\nCREATE TABLE t AS SELECT 5 AS id",
+  );
+  await cluster.switchWal();
+  await cluster.stop();
+
+  const changes = (...args: string[]) =>
+    walsieve(["changes", cluster.archive, "--catalog", backup.data, ...args]);
+  const ids = async (...args: string[]) => {
+    const { code, stdout, stderr } = await changes("--dbname", "shop", ...args);
+    assert.equal(code, 0, stderr);
+    return stdout.trim().split("\n").map((line) => line.split("\t").at(-1)).join();
+  };
+  const all = await changes("--dbname", "shop", "-o", "include-lsn");
+  assert.match(all.stderr, /Printed 4 transactions \(\d+ B\), committed from /);
+  const commits = all.stdout.split("\n").map((line) => line.split("\t")[5]);
+  assert.equal(await ids("--startpos", firstLsn, "--endpos", lastLsn), "2,3");
+  assert.equal(await ids("--startpos", commits[2], "--endpos", commits[2]), "3");
+  assert.equal(await ids("--start-time", firstTime, "--end-time", lastTime), "2,3");
+  assert.equal(await ids("--startpos", "0/0", "--endpos", "0/0"), "1,2,3,4");
+  assert.equal(await ids("--dbname", "later"), "5");
+  assert.match((await changes("--dbname", "shop", "--endpos", "9/0")).stderr, /WAL_ENDS_EARLY/);
+  for (const args of [[], ["--dbname", "shpo"], ["--dbname", "12345"]]) {
+    const { code, stderr } = await changes(...args);
+    assert.equal(code, 2);
+    assert.match(stderr, /one of: .*shop/);
+  }
+});
+
+Deno.test("changes reads standard input", async () => {
+  const piped = await walsieve(["changes", ...DEMO.slice(1), "-q"], {
+    input: Deno.readFileSync(DEMO[0]),
+  });
+  assert.equal(piped.stderr, "");
+  assert.equal(piped.stdout, (await walsieve(["changes", ...DEMO])).stdout);
+  assert.equal(piped.stdout.split("\n").length, 4005);
+});
+
+Deno.test("mistakes in the usage of changes exit with 2 and say what to do", async () => {
+  const cases: [string[], RegExp][] = [
+    [[DEMO[0]], /Pass --catalog/],
+    [[...DEMO, "-o", "include-lns"], /Did you mean include-lsn/],
+    [[...DEMO, "--format", "json"], /deltaflood, wal2json/],
+    [[...DEMO, "--startpos", "12"], /Expected an LSN/],
+    [[...DEMO, "--startpos", "0/2", "--endpos", "0/1"], /ends before it starts/],
+    [[...DEMO, "--start-time", "2026-03-01 12:00"], /with its zone/],
+  ];
+  for (const [args, message] of cases) {
+    const { code, stdout, stderr } = await walsieve(["changes", ...args]);
+    assert.deepEqual([code, stdout], [2, ""]);
+    assert.match(stderr, message);
+  }
+});
+
+Deno.test("times are read as people and PostgreSQL write them", () => {
+  const noon = 12n * 3600n * 1_000_000n;
+  for (
+    const text of [
+      "2000-01-01T12:00:00Z",
+      "2000-01-01 12:00 utc",
+      "2000-01-01 13:00+01",
+      "2000-01-01 06:30:00 -0530",
+      "2000-01-01 17:45+05:45",
+    ]
+  ) {
+    assert.equal(parseTime(text), noon, text);
+  }
+  assert.equal(parseTime("2000-01-01 12:00:00.00025+00"), noon + 250n);
+  assert.equal(parseTime("2000-01-02 UTC"), 2n * noon);
+  for (
+    const text of [
+      "2026-02-30 12:00Z",
+      "2026-01-01 25:00Z",
+      "2026-01-01",
+      "01/02/2026 12:00Z",
+      "noon",
+      "",
+    ]
+  ) {
+    assert.throws(() => parseTime(text), /with its zone/, text);
+  }
+});

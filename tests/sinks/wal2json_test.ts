@@ -1,0 +1,108 @@
+import assert from "node:assert/strict";
+import { existsSync } from "node:fs";
+import { Wal2json } from "../../src/sinks/wal2json.ts";
+import { aptInstall } from "../../tools/postgres/install.ts";
+import { fromRoot } from "../../tools/root.ts";
+import { BIG, Source } from "../support/decoding.ts";
+
+const DEBIAN = "/usr/lib/postgresql/15";
+const workload = (name: string) => Deno.readTextFileSync(fromRoot(`fixtures/${name}.sql`));
+
+const MORE = String.raw`
+  CREATE DOMAIN "Loud" AS int; CREATE TYPE "Odd Schema".mood AS ENUM ('a');
+  CREATE TABLE modifiers (a time(2), b timetz(0), c timestamp(3), d timestamptz(6), e interval(2), f interval year,
+    g interval day to second(3), h interval hour to minute, i interval second(1), j bit(2), k varbit(5), l bpchar, m "bit",
+    n varchar(3)[], o numeric(5), p "Loud", q "Loud"[], r "Odd Schema".mood, s int2vector, t interval year to month,
+    "u""\" text NOT NULL DEFAULT E'\b\f\r\x01"\\/', PRIMARY KEY (p, a));
+  INSERT INTO modifiers (a, p) VALUES ('1:00', 1);
+  UPDATE modifiers SET o = 5;
+  SELECT pg_logical_emit_message(true, 'app', E'in "a" transaction\n');
+  SELECT pg_logical_emit_message(false, 'beat', 'outside');
+  BEGIN; SELECT pg_logical_emit_message(true, 'app', 'undone'); ROLLBACK;
+  INSERT INTO keyless VALUES ('flushes the WAL');`;
+
+const OPTIONS: Record<string, string | boolean>[] = [
+  {},
+  {
+    "include-xids": true,
+    "include-lsn": true,
+    "include-timestamp": true,
+    "include-origin": true,
+    "include-pk": true,
+  },
+  {
+    "include-types": false,
+    "include-transaction": false,
+    "include-schemas": false,
+    "include-pk": true,
+  },
+  {
+    "include-type-oids": true,
+    "include-not-null": true,
+    "include-column-positions": true,
+    "include-typmod": false,
+  },
+  {
+    "add-tables": String.raw`*.keyed, Odd\ Schema.*,Sales.order`,
+    "filter-tables": "*.high",
+    "add-msg-prefixes": "app",
+  },
+  { actions: "delete, truncate", "filter-msg-prefixes": "app", "filter-origins": "1" },
+];
+
+Deno.test("wal2json output equals that of Debian's plugin", async () => {
+  if (!existsSync(`${DEBIAN}/lib/wal2json.so`)) {
+    await aptInstall(["postgresql-15", "postgresql-15-wal2json"]);
+  }
+  assert(
+    existsSync(`${DEBIAN}/lib/wal2json.so`),
+    "This test needs Debian's postgresql-15-wal2json",
+  );
+  await using source = await Source.create(15, { bin: `${DEBIAN}/bin` });
+  await source.sql(BIG);
+  await source.attach("wal2json");
+  await source.sql(workload("workloads/types") + workload("workloads/transactions") + MORE);
+  await source.sql(workload("deltaflood/workload").replaceAll("keyless", "keyless2"));
+  for (const options of OPTIONS) {
+    const { lines } = await source.print(options, { json: true });
+    const theirs = await source.pluginOutput({ "format-version": "2", ...options });
+    assert(theirs.length > 50);
+    for (const [index, line] of theirs.entries()) {
+      // The plugin writes null for these, and we keep them.
+      const ours = lines[index]?.replace(/"value":"(NaN|-?Infinity)"/g, '"value":null');
+      // And it writes this type's name so that the line is no JSON.
+      assert.equal(
+        ours,
+        line.replace('"Odd Schema".mood', JSON.stringify('"Odd Schema".mood')),
+        JSON.stringify(options),
+      );
+      JSON.parse(lines[index]);
+    }
+    assert.equal(lines.length, theirs.length);
+  }
+
+  // Debian's version of the plugin is older than this option.
+  const options = {
+    "numeric-data-types-as-string": true,
+    "add-tables": "*.floats,*.ints,*.numerics",
+    "include-transaction": false,
+  };
+  const values = (await source.print(options, { json: true })).lines.map((line) =>
+    JSON.parse(line).columns.slice(0, 2)
+  );
+  assert(values.flat().every(({ value }) => value === null || typeof value === "string"));
+  assert.equal(
+    values.map((row) => row.map(({ value }: { value: string }) => value).join("|")).join("\n"),
+    await source.sql("SELECT a, b FROM ints; SELECT a, b FROM floats; SELECT a, b FROM numerics"),
+  );
+});
+
+Deno.test("a wrong wal2json option is an error that suggests the right one", () => {
+  const refuses = (options: Record<string, string>, remedy: RegExp) =>
+    assert.throws(() => new Wal2json(options), { code: "USAGE", remedy });
+  refuses({ "include-pks": "1" }, /^Did you mean include-pk\?/);
+  refuses({ actions: "insert,updat" }, /^Did you mean update\?/);
+  refuses({ "add-tables": "t" }, /^Did you mean \*\.t\?/);
+  refuses({ "format-version": "1" }, /version 2/);
+  refuses({ "filter-origins": "upstream" }, /roident/);
+});

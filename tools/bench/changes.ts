@@ -1,0 +1,117 @@
+// `changes` beside logical decoding of the same WAL, on the server that wrote it.
+
+import type { Cluster } from "../postgres/cluster.ts";
+import { fromRoot } from "../root.ts";
+import type { Bench } from "./subjects.ts";
+import { type Case, compare } from "./timing.ts";
+import { type Recipe, startServer, workload } from "./workloads.ts";
+
+const SLOTS = `
+  CREATE PUBLICATION everything FOR ALL TABLES;
+  SELECT pg_create_logical_replication_slot('binary', 'pgoutput');
+  SELECT pg_create_logical_replication_slot('text', 'test_decoding');`;
+
+const RECIPES: readonly Recipe[] = [
+  {
+    name: "changes-bench",
+    work: (cluster) => cluster.sql(Deno.readTextFileSync(fromRoot("fixtures/workloads/bench.sql"))),
+  },
+  {
+    name: "changes-pgbench",
+    settings: { synchronous_commit: "off" },
+    setUp: (cluster) => cluster.tool("pgbench", ["--initialize", "--scale=10"]),
+    work: (cluster) =>
+      cluster.tool("pgbench", [
+        "-n",
+        "-M",
+        "prepared",
+        "--random-seed=1",
+        "-c",
+        "4",
+        "-t",
+        "75000",
+      ]),
+  },
+  {
+    name: "changes-jsonb",
+    work: (cluster) =>
+      cluster.sql(`
+        CREATE TABLE doc (id int PRIMARY KEY, body jsonb);
+        SELECT format($$
+          INSERT INTO doc SELECT g, jsonb_build_object('id', g, 'name', md5(g::text), 'price', g * 0.37,
+            'lines', (SELECT jsonb_agg(jsonb_build_object('sku', g %% 977 + n, 'ok', n > 2, 'note', 'a "b"'))
+                      FROM generate_series(1, CASE WHEN g %% 100 = 0 THEN 2000 ELSE 8 END) n))
+          FROM generate_series(%s, %s) g $$, first, first + 999)
+        FROM generate_series(1, 200000, 1000) first \\gexec`),
+  },
+];
+
+export async function benchChanges(bench: Bench): Promise<void> {
+  for (const recipe of RECIPES) {
+    const setUp = async (cluster: Cluster): Promise<void> => {
+      await recipe.setUp?.(cluster);
+      await cluster.sql(SLOTS);
+    };
+    const built = await workload({ ...recipe, setUp, keepsData: true });
+    await using server = await startServer(built);
+    const args = ["changes", built.wal, "--catalog", built.snapshot];
+    await compare(built.label, Math.min(bench.rounds, 3), [
+      inServer(server),
+      await throughRecvlogical(server),
+      ...bench.inBothForms("changes", args),
+      ...bench.inBothForms("changes --format wal2json", [...args, "--format", "wal2json"]),
+    ]);
+  }
+}
+
+/** pgoutput with no client and no text sent anywhere: the least that logical decoding can cost. */
+function inServer(server: Cluster): Case {
+  const query = "SELECT count(*) FROM pg_logical_slot_peek_binary_changes(" +
+    "'binary', NULL, NULL, 'proto_version', '1', 'publication_names', 'everything')";
+  return {
+    name: "pgoutput in the server",
+    command: [`${server.bin}/psql`, "-Xc", query, server.conninfo()],
+  };
+}
+
+/** pg_recvlogical consumes its slot, so each round gets a copy. */
+async function throughRecvlogical(server: Cluster): Promise<Case> {
+  const end = await server.sql("SELECT pg_current_wal_lsn()");
+  return {
+    name: "test_decoding through pg_recvlogical",
+    prepare: async () => {
+      await server.waitFor("SELECT NOT EXISTS (SELECT FROM pg_replication_slots WHERE active)");
+      await server.sql(`
+        SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = 'copy';
+        SELECT pg_copy_logical_replication_slot('text', 'copy')`);
+    },
+    command: [
+      `${server.bin}/pg_recvlogical`,
+      "-d",
+      server.conninfo(),
+      "-S",
+      "copy",
+      "--start",
+      "-E",
+      end,
+      "-F",
+      "0",
+      "-f",
+      "-",
+    ],
+  };
+}
+
+/** A transaction of over 1 GB must fit in a bounded memory, whichever way it ends. */
+export async function benchSpill(bench: Bench): Promise<void> {
+  for (const ending of ["COMMIT", "ROLLBACK"]) {
+    const { wal, snapshot, label } = await workload({
+      name: `huge-${ending.toLowerCase()}`,
+      work: (cluster) =>
+        cluster.sql(`
+          CREATE TABLE t (id int, body text);
+          BEGIN; INSERT INTO t SELECT g, repeat('x', 1000) FROM generate_series(1, 1100000) g; ${ending}`),
+    });
+    await compare(label, 1, bench.inBothForms("changes", ["changes", wal, "--catalog", snapshot]));
+  }
+}
