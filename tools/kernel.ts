@@ -16,8 +16,8 @@ export async function compileKernel(): Promise<string> {
       runtime: "stub",
       noAssert: true,
       enable: ["simd"],
-      initialMemory: 21,
-      maximumMemory: 21,
+      initialMemory: 80,
+      maximumMemory: 80,
     },
   );
   if (error || !binary) throw new Error(stderr.toString());

@@ -50,7 +50,7 @@ export class Classifier {
   /** The followed database's OID, or -1. */
   #followed = -1;
   readonly #kernels = new KernelFinder();
-  /** The file of each record that is routed to the decoder. */
+  /** The file of each record that was read and routed to the decoder. */
   readonly #files: (RelationFile | undefined)[] = [];
   #classes = new Uint8Array();
   #routes = new Uint8Array();
@@ -91,9 +91,7 @@ export class Classifier {
     const count = batch.offsets.length;
     this.#prepare(batch, count);
     const record = this.#record.load(batch);
-    const kernel = this.#options.onFile ? undefined : this.#kernels.find(batch);
-    kernel?.loops.findTwins(count);
-    const twins = kernel?.twins;
+    const twins = this.#options.onFile ? undefined : this.#kernels.find(batch)?.twins;
     try {
       for (let from = 0; from < count;) {
         const { upcoming } = this.#sequence;
@@ -158,7 +156,7 @@ export class Classifier {
     this.#follower.useShapesOf(newest, this.#mirror);
   }
 
-  #classifyRange(from: number, to: number, twins: Int16Array | undefined): void {
+  #classifyRange(from: number, to: number, twins: Int32Array | undefined): void {
     const record = this.#record;
     const mirror = this.#mirror;
     const { onFile } = this.#options;
@@ -188,24 +186,28 @@ export class Classifier {
    * Most WAL is records of user files that are just like one before them, and need not be read. This
    * gives them their twin's verdict, and returns the index of the first record that needs its own.
    */
-  #copyVerdicts(twins: Int16Array, validFrom: number, from: number, to: number): number {
+  #copyVerdicts(twins: Int32Array, validFrom: number, from: number, to: number): number {
     const classes = this.#classes;
     const routes = this.#routes;
+    const { view, batch } = this.#record;
     const user = RecordClass.user | 0;
+    // These records change nothing, so one transaction sees one shape of a file among them.
+    let last = -1;
+    let lastXid = 0;
     for (let index = from; index < to; index++) {
       const twin = twins[index];
       if (twin < validFrom || classes[twin] !== user) return index;
       const route = routes[twin];
       if (route === 0) continue;
       routes[index] = route;
-      if (route & Route.decoder) {
-        const { view, batch } = this.#record;
-        this.#routeToDecoder(
-          index,
-          view.getUint32(batch.offsets[index] + RecordHeader.xid, true),
-          this.#files[twin],
-        );
-      }
+      if (!(route & Route.decoder)) continue;
+      const xid = view.getUint32(batch.offsets[index] + RecordHeader.xid, true);
+      if (last >= 0 && xid === lastXid && twins[last] === twin) {
+        this.#shapes[index] = this.#shapes[last];
+        this.#notes[index] = this.#notes[last];
+      } else this.#routeToDecoder(index, xid, this.#files[twin]);
+      last = index;
+      lastXid = xid;
     }
     return to;
   }

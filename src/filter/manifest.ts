@@ -1,7 +1,7 @@
 // The JSON that says what became of each record of a segment. It is written as bytes and as it
 // goes, since it is nearly as large as the segment.
 
-import { wordsOf } from "../wal/bytes.ts";
+import { viewOf, wordsOf } from "../wal/bytes.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
 import { Tally } from "./tally.ts";
@@ -9,13 +9,19 @@ import { type ClassifiedBatch, Route } from "./verdicts.ts";
 
 const FORMAT_VERSION = 1;
 const encoder = new TextEncoder();
-const ENTRY_START = encoder.encode(',\n{"offset":');
+const ENTRY_START = wordsOf(encoder.encode(',\n{"offset":'));
 const LONGEST_ENTRY_BYTES = 96;
-const MAX_CACHED_ENDINGS = 16_384;
+const ENDING_COUNT = 4096;
+const ENDING_WORDS = 18;
 
+// Entries are written a word at a time: for so few bytes, `set` takes several times as long.
 const buffer = new Uint8Array(256 * 1024);
-/** The text after the offset, by length, type and fate. Few of those combinations occur. */
-const endings = new Map<number, Uint8Array>();
+const view = viewOf(buffer);
+/**
+ * The text after the offset, in a hash table by length, type and fate. Few of those combinations
+ * occur. An entry is the record's length, its type and fate, the text's length, and the text.
+ */
+const endings = new Int32Array(ENDING_COUNT * ENDING_WORDS);
 
 export class ManifestWriter {
   readonly #write: (bytes: Uint8Array) => void;
@@ -44,16 +50,13 @@ export class ManifestWriter {
     let end = 0;
     for (let index = from; index < to; index++) {
       if (end + LONGEST_ENTRY_BYTES > buffer.length) end = this.#flush(end);
-      buffer.set(ENTRY_START, end);
-      end = writeDigits(base + batch.positions[index], end + ENTRY_START.length);
+      for (let word = 0; word < ENTRY_START.length; word++, end += 4) {
+        view.setInt32(end, ENTRY_START[word], true);
+      }
+      end = writeDigits(base + batch.positions[index] | 0, end);
       const at = batch.offsets[index] >> 2;
-      const ending = endingOf(
-        words[at],
-        words[at + 4] & 0xffff,
-        batch.routes[index] & Route.shadow,
-      );
-      buffer.set(ending, end);
-      end += ending.length;
+      const isKept = batch.routes[index] & Route.shadow;
+      end = writeEnding(words[at], isKept << 16 | words[at + 4] & 0xffff, end);
     }
     if (end > 0) this.#flush(end);
   }
@@ -78,16 +81,18 @@ function writeDigits(value: number, start: number): number {
   return end;
 }
 
-function endingOf(totalBytes: number, type: number, isKept: number): Uint8Array {
-  const key = totalBytes * 2 ** 17 + type * 2 + isKept;
-  let ending = endings.get(key);
-  if (!ending) {
-    if (endings.size >= MAX_CACHED_ENDINGS) endings.clear();
-    const kind = isKept ? "kept" : "dropped";
-    ending = encoder.encode(
-      `,"len":${totalBytes},"rmid":${type >> 8},"info":${type & 0xff},"kind":"${kind}"}`,
-    );
-    endings.set(key, ending);
+function writeEnding(totalBytes: number, kind: number, start: number): number {
+  const entry = (totalBytes + (Math.imul(kind, 0x9e3779b1) >>> 20) & ENDING_COUNT - 1) *
+    ENDING_WORDS;
+  if (endings[entry] !== totalBytes || endings[entry + 1] !== kind) {
+    const text = `,"len":${totalBytes},"rmid":${kind >> 8 & 0xff},"info":${kind & 0xff},` +
+      `"kind":"${kind >> 16 ? "kept" : "dropped"}"}`;
+    endings.set([totalBytes, kind, text.length], entry);
+    encoder.encodeInto(text, new Uint8Array(endings.buffer, (entry + 3) * 4, text.length));
   }
-  return ending;
+  const end = start + endings[entry + 2];
+  for (let at = start, word = entry + 3; at < end; at += 4) {
+    view.setInt32(at, endings[word++], true);
+  }
+  return end;
 }

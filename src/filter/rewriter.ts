@@ -23,8 +23,8 @@ export class Rewriter {
   rewrite(batch: ClassifiedBatch): Uint8Array {
     const { byteLength, cluster } = batch;
     const found = this.#kernels.find(batch);
-    const kernel = found && byteLength <= found.output.length ? found : undefined;
-    this.#output = kernel?.output.subarray(0, byteLength).fill(0) ?? new Uint8Array(byteLength);
+    const kernel = found && byteLength <= found.scratch.length ? found : undefined;
+    this.#output = kernel?.scratch.subarray(0, byteLength).fill(0) ?? new Uint8Array(byteLength);
     this.#segmentBytes = cluster.segmentBytes;
     this.#inSegment = Number(batch.startLsn % BigInt(cluster.segmentBytes));
     this.#writePageHeaders(batch.pageHeaders);
@@ -34,10 +34,12 @@ export class Rewriter {
   }
 
   #writePageHeaders(headers: Uint8Array): void {
+    const from = wordsOf(headers);
+    const to = wordsOf(this.#output);
     let position = -this.#inSegment & (PAGE_BYTES - 1);
-    for (let at = 0; at < headers.length; position += PAGE_BYTES) {
-      const size = pageHeaderBytes(this.#inSegment + position, this.#segmentBytes);
-      this.#output.set(headers.subarray(at, at += size), position);
+    for (let at = 0; at < from.length; position += PAGE_BYTES) {
+      const words = pageHeaderBytes(this.#inSegment + position, this.#segmentBytes) >> 2;
+      for (let word = 0; word < words; word++) to[(position >> 2) + word] = from[at++];
     }
   }
 
@@ -53,6 +55,7 @@ export class Rewriter {
           index,
           count,
           this.#inSegment,
+          this.#segmentBytes,
           NOOP_TYPE,
           CREATE_TABLESPACE,
         );

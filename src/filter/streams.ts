@@ -87,8 +87,12 @@ export class FilterStream extends TransformStream<Uint8Array, Uint8Array> {
       batches: Iterable<WalBatch>,
       out: TransformStreamDefaultController<Uint8Array>,
     ): void => {
-      for (const batch of batches) {
-        out.enqueue(rewriter.rewrite(classifier.classify(batch)).slice());
+      try {
+        for (const batch of batches) {
+          out.enqueue(rewriter.rewrite(classifier.classify(batch)).slice());
+        }
+      } catch (error) {
+        throw walker.locate(error);
       }
     };
     super({

@@ -1,5 +1,6 @@
-import { CLASS_NAMES, type ClassifiedBatch, Note, Route } from "./verdicts.ts";
 import { wordsOf } from "../wal/bytes.ts";
+import { KernelFinder } from "../wal/kernel/kernel.ts";
+import { CLASS_NAMES, type ClassifiedBatch, Note, Route } from "./verdicts.ts";
 
 /** What became of some records. The names are those of the manifest. */
 export interface Stats {
@@ -25,24 +26,35 @@ export class Tally {
   readonly #bytes = new Float64Array(CLASS_NAMES.length * 2);
   /** Indexed by a record's whole set of notes. */
   readonly #notes = new Float64Array(256);
+  readonly #kernels = new KernelFinder();
 
-  add({ data, offsets, classes, routes, notes }: ClassifiedBatch, from: number, to: number): void {
+  add(batch: ClassifiedBatch, from: number, to: number): void {
+    if (from >= to) return;
+    const kernel = this.#kernels.find(batch);
+    if (kernel) {
+      kernel.classes.set(batch.classes);
+      kernel.routes.set(batch.routes);
+      kernel.notes.set(batch.notes);
+      const hasNotes = kernel.loops.sumVerdicts(from, to);
+      for (let slot = 0; slot < this.#records.length; slot++) {
+        this.#bytes[slot] += kernel.totals[slot * 2];
+        this.#records[slot] += kernel.totals[slot * 2 + 1];
+      }
+      if (!hasNotes) return;
+    } else this.#sumVerdicts(batch, from, to);
+    for (let index = from; index < to; index++) this.#notes[batch.notes[index]]++;
+  }
+
+  #sumVerdicts(
+    { data, offsets, classes, routes }: ClassifiedBatch,
+    from: number,
+    to: number,
+  ): void {
     const words = wordsOf(data);
-    // Records come in runs of one class and fate, and a run is summed in registers.
-    for (let index = from; index < to;) {
-      const first = index;
-      const recordClass = classes[index];
-      const route = routes[index];
-      const note = notes[index];
-      let bytes = 0;
-      do bytes = bytes + words[offsets[index++] >> 2] | 0; while (
-        index < to && classes[index] === recordClass && routes[index] === route &&
-        notes[index] === note
-      );
-      const slot = recordClass * 2 + (route & Route.shadow);
-      this.#records[slot] += index - first;
-      this.#bytes[slot] += bytes;
-      this.#notes[note] += index - first;
+    for (let index = from; index < to; index++) {
+      const slot = classes[index] * 2 + (routes[index] & Route.shadow);
+      this.#records[slot]++;
+      this.#bytes[slot] += words[offsets[index] >> 2];
     }
   }
 

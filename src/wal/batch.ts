@@ -1,8 +1,8 @@
 import type { Lsn } from "./lsn.ts";
 import type { ClusterInfo } from "./page.ts";
 
-/** With its input, scratch copy and output, a batch of this size stays in the processor's cache. */
-export const BATCH_BYTES = 256 * 1024;
+/** Smaller batches fit the processor's cache better, but the JavaScript around each costs more. */
+export const BATCH_BYTES = 1024 * 1024;
 
 /**
  * A stretch of WAL and the whole, checked records in it. Batches follow one another with no gap.
@@ -48,6 +48,7 @@ export function endLsnOf(batch: WalBatch): Lsn {
 export function firstRecordFrom(batch: WalBatch, lsn: Lsn): number {
   if (lsn <= batch.startLsn) return 0;
   const position = Number(lsn - batch.startLsn);
+  if (position >= batch.byteLength) return batch.positions.length;
   let low = 0;
   for (let high = batch.positions.length; low < high;) {
     const middle = (low + high) >> 1;

@@ -21,15 +21,21 @@ import { hasValidCrc, recordCrc, RecordHeader } from "./record_header.ts";
 /**
  * Returns the index of the first record whose checksum is wrong, or -1.
  *
- * @param kernel The one that holds the records, if any does.
+ * @param kernel The one that holds the records, if any does. It is left with their twins.
  */
 export function findBadCrc(data: Uint8Array, offsets: Int32Array, kernel?: Kernel): number {
-  if (kernel && offsets.length > 0 && data.length > kernel.tail.length) {
-    kernel.loops.foldChecksums(offsets.length, data.length);
-    if (advanceCrc(0, viewOf(kernel.tail), 0, kernel.tail.length) === 0) return -1;
+  if (kernel && offsets.length > 0) {
+    if (data.length <= kernel.tail.length) kernel.loops.findTwins(offsets.length);
+    else if (areChecksumsRight(kernel, offsets.length)) return -1;
   }
   const view = viewOf(data);
   return offsets.findIndex((offset) => !hasValidCrc(view, offset));
+}
+
+/** Whether the kernel's first `count` records, at least one, all have the right checksum. */
+export function areChecksumsRight({ loops, tail }: Kernel, count: number): boolean {
+  loops.foldChecksums(count);
+  return advanceCrc(0, viewOf(tail), 0, tail.length) === 0;
 }
 
 /** The error for the record at `offset`, which {@link findBadCrc} named. */

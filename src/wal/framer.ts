@@ -4,17 +4,24 @@
 import { WalsieveError } from "../errors.ts";
 import { BATCH_BYTES, type WalBatch } from "./batch.ts";
 import { badCrc, findBadCrc } from "./batch_crc.ts";
-import { concat, viewOf, wordsOf } from "./bytes.ts";
+import { align8, concat, viewOf } from "./bytes.ts";
 import { Kernel } from "./kernel/kernel.ts";
 import { formatLsn, type Lsn } from "./lsn.ts";
-import { type ClusterInfo, PAGE_BYTES, pageHeaderBytes, RESTORE_REMEDY } from "./page.ts";
+import {
+  type ClusterInfo,
+  PAGE_BYTES,
+  pageHeaderBytes,
+  RESTORE_REMEDY,
+  SHORT_HEADER_BYTES,
+} from "./page.ts";
+import type { ExpectedPage } from "./page_checks.ts";
 import {
   hasValidCrc,
   MAX_RECORD_BYTES,
   RECORD_HEADER_BYTES,
   RecordHeader,
 } from "./record_header.ts";
-import { XlogOp } from "./rmgr.ts";
+import { Rmgr, XlogOp } from "./rmgr.ts";
 
 /**
  * Why framing stopped. `landmark` is a segment switch or a possible change of timeline, which gets a
@@ -29,11 +36,15 @@ export interface BadRecord {
   readonly totalBytes: number;
 }
 
+/** A bit for each type of landmark. They belong to the XLOG resource manager. */
+const LANDMARKS = [XlogOp.switch, XlogOp.checkpointShutdown, XlogOp.endOfRecovery]
+  .reduce((bits: number, op) => bits | 1 << (op >> 4), 0);
+
 export class Framer {
   readonly #kernel = new Kernel();
   /** The kernel's, except while a record is too large for that. */
   #data = this.#kernel.data;
-  #words = wordsOf(this.#data);
+  #view = viewOf(this.#data);
   #filled = 0;
   #headers: Uint8Array = new Uint8Array(4096);
   #headersFilled = 0;
@@ -47,14 +58,8 @@ export class Framer {
   #headersFramed = 0;
   #tornHeaderBytes = 0;
   #startLsn = 0n;
-  #startLow = 0;
-  #startHigh = 0;
-  /** The position at which the LSN's upper half goes up by one. */
-  #carryAt = 0;
-  /** The LSN of the last framed record, in halves. Unknown before the first. */
-  #hasPrevious = false;
-  #previousLow = 0;
-  #previousHigh = 0;
+  /** The LSN of the last framed record. Unknown before the first. */
+  #previousLsn: Lsn | undefined;
 
   constructor(readonly cluster: ClusterInfo, startLsn: Lsn) {
     this.restartAt(startLsn);
@@ -70,8 +75,9 @@ export class Framer {
     return this.#startLsn + BigInt(this.#next + this.#headersBeforeNext);
   }
 
+  /** A batch's worth of pages fills it, though their headers and a last record are not counted. */
   get isFull(): boolean {
-    return this.#next >= BATCH_BYTES;
+    return this.#next >= BATCH_BYTES - 2 * PAGE_BYTES;
   }
 
   /** The bytes that have come since the last framed record. */
@@ -82,21 +88,45 @@ export class Framer {
   /** How much the unfinished record still lacks, or 0 between records. */
   get missingBytes(): number {
     const held = this.#filled - this.#next;
-    return held === 0 ? 0 : this.#words[this.#next >> 2] - held;
+    return held === 0 ? 0 : this.#view.getInt32(this.#next, true) - held;
   }
 
   /** Forgets whatever is not yet handed out, and goes on at `lsn`. */
   restartAt(lsn: Lsn): void {
     this.#filled = this.#headersFilled = this.#headersBeforeNext = 0;
-    this.#setStart(lsn);
+    this.#startLsn = lsn;
+  }
+
+  /**
+   * Has the kernel add and frame whole pages with short headers, for as long as they and their records
+   * are as expected. Returns how many bytes it took. {@link frame} must follow, for what stopped it.
+   */
+  addUsualPages(bytes: Uint8Array, { magic, timeline, address }: ExpectedPage): number {
+    const { loops, cursor, scratch, headers, data } = this.#kernel;
+    const wanted = Math.max(BATCH_BYTES + PAGE_BYTES - this.#filled, this.missingBytes);
+    const room = data.length - this.#filled;
+    const pages = Math.floor(Math.min(bytes.length, wanted, room) / PAGE_BYTES);
+    if (pages <= 0 || this.#previousLsn === undefined || this.#data !== data) return 0;
+    scratch.set(bytes.subarray(0, pages * PAGE_BYTES));
+    cursor.set([
+      this.#filled,
+      this.#next,
+      this.#count,
+      this.#headersFilled,
+      this.#headersBeforeNext,
+      this.#headersFramed,
+    ]);
+    const identity = BigInt(timeline) << 32n | BigInt(magic);
+    const taken = loops.addPages(pages, identity, address, this.#previousLsn, LANDMARKS);
+    this.#keepHeaders(headers.subarray(0, taken * SHORT_HEADER_BYTES));
+    [this.#filled, this.#next, this.#count, , this.#headersBeforeNext, this.#headersFramed] =
+      cursor;
+    this.#notePrevious();
+    return taken * PAGE_BYTES;
   }
 
   addPageHeader(header: Uint8Array): void {
-    if (this.#headersFilled + header.length > this.#headers.length) {
-      this.#headers = concat([this.#headers, new Uint8Array(this.#headers.length)]);
-    }
-    this.#headers.set(header, this.#headersFilled);
-    this.#headersFilled += header.length;
+    this.#keepHeaders(header);
     if (this.#next === this.#filled) this.#headersBeforeNext = this.#headersFilled;
   }
 
@@ -121,58 +151,24 @@ export class Framer {
 
   /** Frames every whole record that has come, checking lengths and `xl_prev` but not yet CRCs. */
   frame(): FramingStop {
-    const words = this.#words;
-    const offsets = this.#offsets;
-    const positions = this.#positions;
-    // Everything that the loop reads is a local 32-bit integer, which keeps it in a register.
-    const filled = this.#filled | 0;
-    const headersFilled = this.#headersFilled | 0;
-    const startLow = this.#startLow | 0;
-    const startHigh = this.#startHigh | 0;
-    const carryAt = this.#carryAt | 0;
-    const shortest = RECORD_HEADER_BYTES | 0;
-    const longest = MAX_RECORD_BYTES | 0;
-    let next = this.#next | 0;
-    let count = this.#count | 0;
-    let position = next + this.#headersBeforeNext | 0;
-    const isFirst = !this.#hasPrevious && next + 16 <= filled;
-    let previousLow = isFirst ? words[(next >> 2) + 2] : this.#previousLow | 0;
-    let previousHigh = isFirst ? words[(next >> 2) + 3] : this.#previousHigh | 0;
-    let stop: FramingStop = "hungry";
-    for (let limit = filled - 8 | 0; next <= limit;) {
-      const at = next >> 2;
-      const totalBytes = words[at];
-      if (
-        totalBytes < shortest || totalBytes > longest ||
-        (next + 8 <= limit && (words[at + 2] !== previousLow || words[at + 3] !== previousHigh))
-      ) {
-        stop = "invalid";
-        break;
-      }
-      const end = (next + totalBytes + 7) & ~7;
-      if (end > filled) break;
-      if ((words[at + 4] & 0xff00) === 0 && isLandmark(words[at + 4] & 0xf0)) {
-        stop = "landmark";
-        if (next > 0) break;
-        limit = -1;
-      }
-      offsets[count] = next;
-      positions[count] = position;
-      count = count + 1 | 0;
-      previousLow = startLow + position | 0;
-      previousHigh = position < carryAt ? startHigh : startHigh + 1 | 0;
-      next = end;
-      position = end + headersFilled | 0;
+    while (this.#next + 8 <= this.#filled) {
+      const next = this.#next;
+      const totalBytes = this.#view.getInt32(next, true);
+      if (totalBytes < RECORD_HEADER_BYTES || totalBytes > MAX_RECORD_BYTES) return "invalid";
+      if (next + 16 <= this.#filled && !this.#linksBack(next)) return "invalid";
+      const end = align8(next + totalBytes);
+      if (end > this.#filled) break;
+      const isLandmark = this.#data[next + RecordHeader.rmid] === Rmgr.xlog &&
+        LANDMARKS >> (this.#data[next + RecordHeader.info] >> 4) & 1;
+      if (isLandmark && next > 0) return "landmark";
+      this.#offsets[this.#count] = next;
+      this.#positions[this.#count++] = next + this.#headersBeforeNext;
+      this.#next = end;
+      this.#headersBeforeNext = this.#headersFramed = this.#headersFilled;
+      this.#notePrevious();
+      if (isLandmark) return "landmark";
     }
-    if (next > this.#next) {
-      this.#next = next;
-      this.#count = count;
-      this.#headersBeforeNext = this.#headersFramed = headersFilled;
-      this.#hasPrevious = true;
-      this.#previousLow = previousLow;
-      this.#previousHigh = previousHigh;
-    }
-    return stop;
+    return "hungry";
   }
 
   /** Explains why {@link frame} found the next record invalid. */
@@ -181,7 +177,7 @@ export class Framer {
     const totalBytes = view.getUint32(0, true);
     const problem = totalBytes < RECORD_HEADER_BYTES || totalBytes > MAX_RECORD_BYTES
       ? `a length from ${RECORD_HEADER_BYTES} to ${MAX_RECORD_BYTES}, found ${totalBytes}`
-      : `a link back to ${formatLsn(this.#previousLsn())}, ` +
+      : `a link back to ${formatLsn(this.#previousLsn!)}, ` +
         `found ${formatLsn(view.getBigUint64(RecordHeader.previous, true))}`;
     const message = `Invalid record: expected ${problem}`;
     return new WalsieveError("WAL_BAD_RECORD", message, RESTORE_REMEDY, { lsn: this.nextLsn });
@@ -206,8 +202,7 @@ export class Framer {
     if (inSegment % PAGE_BYTES === headerBytes) this.#headersFramed -= headerBytes;
     const view = viewOf(data);
     // Framing has checked this link, so it names the last good record.
-    this.#previousLow = view.getInt32(offset + RecordHeader.previous, true);
-    this.#previousHigh = view.getInt32(offset + RecordHeader.previous + 4, true);
+    this.#previousLsn = view.getBigUint64(offset + RecordHeader.previous, true);
     const error = badCrc(view, offset, lsn);
     return { error, lsn, totalBytes: view.getUint32(offset, true) };
   }
@@ -230,7 +225,7 @@ export class Framer {
 
   /** Makes room for the next batch. */
   release(): void {
-    this.#setStart(this.#startLsn + BigInt(this.#next + this.#headersFramed));
+    this.#startLsn += BigInt(this.#next + this.#headersFramed);
     this.#data.copyWithin(0, this.#next, this.#filled);
     this.#headers.copyWithin(0, this.#headersFramed, this.#headersFilled);
     this.#filled -= this.#next;
@@ -251,8 +246,8 @@ export class Framer {
    * framed one. Stale records link further back, so this proves that the WAL did not end.
    */
   holdsLaterRecord(): boolean {
-    const view = viewOf(this.#data);
-    const oldest = this.#hasPrevious ? this.#previousLsn() : this.#startLsn;
+    const view = this.#view;
+    const oldest = this.#previousLsn ?? this.#startLsn;
     const from = Math.max(this.#next, (this.#filled & ~7) - 2 * PAGE_BYTES);
     for (let at = from; at + RECORD_HEADER_BYTES <= this.#filled; at += 8) {
       const totalBytes = view.getUint32(at, true);
@@ -263,25 +258,30 @@ export class Framer {
     return false;
   }
 
-  #previousLsn(): Lsn {
-    return BigInt(this.#previousHigh >>> 0) << 32n | BigInt(this.#previousLow >>> 0);
+  #linksBack(offset: number): boolean {
+    return this.#previousLsn === undefined ||
+      this.#view.getBigUint64(offset + RecordHeader.previous, true) === this.#previousLsn;
   }
 
-  #setStart(lsn: Lsn): void {
-    this.#startLsn = lsn;
-    this.#startLow = Number(lsn & 0xffffffffn) | 0;
-    this.#carryAt = Math.min(2 ** 32 - (this.#startLow >>> 0), 2 ** 31 - 1) | 0;
-    this.#startHigh = Number(lsn >> 32n) | 0;
+  #notePrevious(): void {
+    if (this.#count === 0) return;
+    this.#previousLsn = this.#startLsn + BigInt(this.#positions[this.#count - 1]);
+  }
+
+  #keepHeaders(headers: Uint8Array): void {
+    if (this.#headersFilled + headers.length > this.#headers.length) {
+      this.#headers = concat([
+        this.#headers,
+        new Uint8Array(this.#headers.length + headers.length),
+      ]);
+    }
+    this.#headers.set(headers, this.#headersFilled);
+    this.#headersFilled += headers.length;
   }
 
   #moveTo(buffer: Uint8Array): void {
     buffer.set(this.#data.subarray(0, this.#filled));
     this.#data = buffer;
-    this.#words = wordsOf(this.#data);
+    this.#view = viewOf(this.#data);
   }
-}
-
-/** For the records of the XLOG resource manager, whose id is 0. */
-function isLandmark(op: number): boolean {
-  return op === XlogOp.switch || op === XlogOp.checkpointShutdown || op === XlogOp.endOfRecovery;
 }

@@ -103,16 +103,15 @@ export class Walker {
    */
   *push(chunk: Uint8Array, hasMore = false): Batches {
     try {
-      const view = viewOf(chunk);
       for (let at = 0; at < chunk.length;) {
         const inPage = this.#inSegment % PAGE_BYTES;
         const headerBytes = this.#inSegment < PAGE_BYTES ? LONG_HEADER_BYTES : SHORT_HEADER_BYTES;
-        const usualBytes = inPage === 0 ? this.#addUsualPages(chunk, view, at) - at : 0;
+        const usualBytes = inPage === 0 ? this.#addUsualPages(chunk.subarray(at)) : 0;
         const wanted = inPage < headerBytes ? headerBytes - inPage : this.#contentWanted(inPage);
         const piece = chunk.subarray(at, at + (usualBytes || wanted));
         at += piece.length;
         this.#inSegment += piece.length;
-        if (usualBytes > 0) yield* this.#frame();
+        if (usualBytes > 0) yield* this.#frameUntilFull();
         else if (inPage >= headerBytes) yield* this.#takeContent(piece);
         else {
           this.#header.set(piece, inPage);
@@ -124,7 +123,7 @@ export class Walker {
         yield* this.#handOut();
       }
     } catch (error) {
-      throw this.#located(error);
+      throw this.locate(error);
     }
   }
 
@@ -150,7 +149,7 @@ export class Walker {
       yield* this.#blanksTo(this.#tailEnd < inputEnd ? this.#tailEnd : inputEnd);
       return end;
     } catch (error) {
-      throw this.#located(error);
+      throw this.locate(error);
     }
   }
 
@@ -170,23 +169,20 @@ export class Walker {
 
   /**
    * The short way through whole pages in the middle of a segment, on which records just go on. It
-   * returns where it stopped, and leaves the last page that it took to be finished and closed.
+   * returns how many bytes it took, and leaves the last page to be finished and closed.
    */
-  #addUsualPages(chunk: Uint8Array, view: DataView, from: number): number {
-    if (this.#state !== "records" || this.#leadingBytes > 0 || this.#inSegment === 0) return from;
-    const framer = this.#framer;
+  #addUsualPages(bytes: Uint8Array): number {
+    if (this.#state !== "records" || this.#leadingBytes > 0 || this.#inSegment === 0) return 0;
     const expected = this.#expected;
-    const limit = Math.min(chunk.length, from + expected.cluster.segmentBytes - this.#inSegment);
-    let at = from;
-    for (; at + PAGE_BYTES <= limit && !framer.isFull; at += PAGE_BYTES) {
-      const address = at === from ? expected.address : expected.address + BigInt(PAGE_BYTES);
-      if (!isUsual(view, at, expected, address, framer.missingBytes)) break;
-      this.#lastCurrentPage = expected.address = address;
-      framer.addPageHeader(chunk.subarray(at, at + SHORT_HEADER_BYTES));
-      framer.add(chunk.subarray(at + SHORT_HEADER_BYTES, at + PAGE_BYTES));
-      if (framer.frame() !== "hungry") return at + PAGE_BYTES;
-    }
-    return at;
+    const inSegment = bytes.subarray(0, expected.cluster.segmentBytes - this.#inSegment);
+    const taken = this.#framer.addUsualPages(inSegment, expected);
+    if (taken > 0) this.#lastCurrentPage = expected.address += BigInt(taken - PAGE_BYTES);
+    return taken;
+  }
+
+  *#frameUntilFull(): Batches {
+    yield* this.#frame();
+    if (this.#state === "records" && this.#framer.isFull) yield* this.#handOut();
   }
 
   /** The rest of the page, or of the leading fragment and its padding if that ends sooner. */
@@ -383,8 +379,8 @@ export class Walker {
     this.#framer.restartAt(end);
   }
 
-  /** Adds the input position to an error. */
-  #located(error: unknown): unknown {
+  /** Adds the input position to an error, from here or from a later stage. */
+  locate(error: unknown): unknown {
     if (!(error instanceof WalsieveError)) return error;
     const { position } = error;
     if (this.#firstLsn === undefined) position.offset ??= 0;

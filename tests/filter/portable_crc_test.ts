@@ -8,7 +8,7 @@ import { faultOf, sieve } from "../support/sieve.ts";
 import { dropped, kept, WalBuilder } from "../support/wal_builder.ts";
 
 Deno.test("Checksums are the same without the addon", { permissions: "none" }, async () => {
-  const builder = new WalBuilder().add(dropped(MEGABYTE + 3), kept(70_000));
+  const builder = new WalBuilder().add(dropped(3 * MEGABYTE + 3), kept(70_000));
   for (let length = 26; length < 1200; length++) builder.add(dropped(length), kept(length));
   assertSameBytes((await sieve(builder.wal)).output, builder.expected);
   assert.equal(nativeCrc(), undefined);

@@ -3,10 +3,11 @@ import * as fc from "npm:fast-check@5.0.1";
 import { ClassifyStream, RewriteStream, WalkStream } from "../../mod.ts";
 import { concat } from "../../src/wal/bytes.ts";
 import { nativeCrc } from "../../src/wal/crc32c.ts";
-import { assertSameBytes, fixtureFiles, joined } from "../support/fixtures.ts";
+import { assertSameBytes, fixtureFiles, joined, MEGABYTE } from "../support/fixtures.ts";
 import { newestMajor, testOnEachMajor } from "../support/majors.ts";
 import { SEED } from "../support/random.ts";
-import { chunked, sieve } from "../support/sieve.ts";
+import { chunked, faultOf, sieve } from "../support/sieve.ts";
+import { kept, WalBuilder } from "../support/wal_builder.ts";
 import { PAGE } from "../support/wal_format.ts";
 import { assertFiltered } from "../support/waldump.ts";
 
@@ -77,4 +78,11 @@ Deno.test("A chunk may be overwritten once it has been taken, and need not be al
   }
   await writer.close();
   assertSameBytes(concat(await parts), (await sieve(wal)).output);
+});
+
+Deno.test("An error of the classifier has its offset in the stream", async () => {
+  const builder = new WalBuilder().fillTo(MEGABYTE + 800).add({ ...kept(40), rmid: 100 });
+  const { lsn } = builder.records.at(-1)!;
+  const { position } = await faultOf(sieve(builder.switch().wal), "WAL_UNKNOWN_RECORD");
+  assert.deepEqual(position, { lsn, offset: MEGABYTE + 800 });
 });

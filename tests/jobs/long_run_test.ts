@@ -1,4 +1,4 @@
-// A long run has its checksums checked on a second thread, so its faults take another way out.
+// A segment of the usual size holds many batches, and a fault can lie in any of them.
 
 import assert from "node:assert/strict";
 import { flipBit } from "../support/compression.ts";

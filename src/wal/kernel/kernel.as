@@ -8,62 +8,177 @@
 const KB: usize = 1024;
 const PAGE: usize = 8 * KB;
 const HEADER: usize = 24;
+const PAGE_HEADER: usize = 24;
+const LONG_PAGE_HEADER: usize = 40;
+const MAX_RECORD_BYTES: usize = 0x3fffffff;
+/** Bits of xlp_info, in the word that they share with the magic number. */
+const CONTINUES: u64 = 1 << 16;
+const REMOVABLE: u64 = 4 << 16;
 
 // Where everything lies in memory. kernel.ts reads these.
-export const DATA_BYTES: usize = 320 * KB;
-export const MAX_RECORDS: usize = 14 * KB;
-export const OUTPUT_BYTES: usize = DATA_BYTES + 2 * PAGE;
+/** A batch, and a last record as long again. */
+export const DATA_BYTES: usize = 2048 * KB;
+export const MAX_RECORDS: usize = 46 * KB;
+export const SCRATCH_BYTES: usize = DATA_BYTES + 2 * PAGE;
+export const HEADERS_BYTES: usize = DATA_BYTES / PAGE * PAGE_HEADER;
 export const TAIL_BYTES: usize = 5280;
+export const TOTALS_BYTES: usize = 64;
 export const TABLED_LENGTHS: usize = 16 * KB;
 
 export const DATA: usize = 0;
-/** A page of zeros lies before it, for the fold to look back into. */
-const SCRATCH: usize = DATA + DATA_BYTES + PAGE;
-export const TAIL: usize = SCRATCH + DATA_BYTES + PAGE;
-export const OUTPUT: usize = TAIL + PAGE;
-export const OFFSETS: usize = OUTPUT + OUTPUT_BYTES;
+/**
+ * Holds in turn the pages that come in, the codewords and the output, so that a batch takes less of
+ * the cache. Zeros lie before it, for the fold to look back into. It is out of step with DATA, since
+ * a load waits for an earlier store whose address ends in the same twelve bits.
+ */
+export const SCRATCH: usize = DATA + DATA_BYTES + 7 * KB;
+export const TAIL: usize = SCRATCH + SCRATCH_BYTES;
+export const HEADERS: usize = TAIL + PAGE;
+export const CURSOR: usize = HEADERS + HEADERS_BYTES;
+export const TOTALS: usize = CURSOR + 64;
+const NOOP: usize = TOTALS + TOTALS_BYTES;
+export const OFFSETS: usize = CURSOR + KB;
 export const POSITIONS: usize = OFFSETS + MAX_RECORDS * 4;
 export const TWINS: usize = POSITIONS + MAX_RECORDS * 4;
-export const ROUTES: usize = TWINS + MAX_RECORDS * 2;
+export const ROUTES: usize = TWINS + MAX_RECORDS * 4;
+export const CLASSES: usize = ROUTES + MAX_RECORDS;
+export const NOTES: usize = CLASSES + MAX_RECORDS;
 /** For each length: the first word of a NOOP's body, or 0 if not known yet, and its unlinked CRC. */
-export const BY_LENGTH: usize = ROUTES + MAX_RECORDS;
+export const BY_LENGTH: usize = NOTES + MAX_RECORDS;
 /** What each value of each of the eight bytes of xl_prev adds to a NOOP's CRC. */
 export const BY_LINK_BYTE: usize = BY_LENGTH + TABLED_LENGTHS * 8;
 const RECENT: usize = BY_LINK_BYTE + 8 * KB;
 const RECENT_COUNT: usize = 256;
+const RECENT_BYTES: u32 = 32;
 
 /** CRC-32C's polynomial divides x^5275 + x^4508 + x^2751 + 1, and so does its eighth power. */
 const LAG_1: usize = 5275 - 4508;
 const LAG_2: usize = 5275 - 2751;
 const LAG_3: usize = 5275;
+/** About a page of short records. */
+const GROUP = 96;
+
+/** How far a framer is. Its fields of the same names explain these. */
+@unmanaged
+class Cursor {
+  filled: u32;
+  next: u32;
+  count: u32;
+  headersFilled: u32;
+  headersBeforeNext: u32;
+  headersFramed: u32;
+}
+
+/**
+ * Moves pages from SCRATCH to DATA, and their headers to HEADERS, and frames their records. Returns
+ * how many it took. It stops before a page that is not the next or does not continue as it should,
+ * and after one with a record that is invalid or a landmark, which it leaves unframed.
+ *
+ * @param identity The first eight bytes of a page with no flags.
+ * @param landmarks A bit for each such type of the XLOG resource manager.
+ */
+export function addPages(pages: u32, identity: u64, address: u64, previous: u64, landmarks: u32): u32 {
+  const cursor = changetype<Cursor>(CURSOR);
+  const start = address - cursor.filled - cursor.headersFilled;
+  let taken: u32 = 0;
+  while (taken < pages) {
+    const page = SCRATCH + taken * PAGE;
+    const held = cursor.filled - cursor.next;
+    if ((load<u64>(page) & ~REMOVABLE) != (held ? identity | CONTINUES : identity)) break;
+    if (load<u64>(page, 8) != address + taken * PAGE) break;
+    if (held && load<u32>(page, 16) != load<u32>(cursor.next, DATA) - held) break;
+    v128.store(taken * PAGE_HEADER, v128.load(page), HEADERS);
+    store<u64>(taken * PAGE_HEADER, load<u64>(page, 16), HEADERS + 16);
+    memory.copy(DATA + cursor.filled, page + PAGE_HEADER, PAGE - PAGE_HEADER);
+    taken++;
+    cursor.filled += <u32> (PAGE - PAGE_HEADER);
+    cursor.headersFilled += <u32> PAGE_HEADER;
+    if (!held) cursor.headersBeforeNext = cursor.headersFilled;
+    if (cursor.count) previous = start + positionOf(cursor.count - 1);
+    if (!frame(cursor, start, previous, landmarks)) break;
+  }
+  return taken;
+}
+
+/** Returns whether it stopped only for want of bytes. */
+@inline
+function frame(cursor: Cursor, start: u64, previous: u64, landmarks: u32): bool {
+  const filled = cursor.filled;
+  const headersFilled = cursor.headersFilled;
+  let next = cursor.next;
+  let slot = cursor.count << 2;
+  let position = next + cursor.headersBeforeNext;
+  let isHungry = true;
+  while (next < filled) {
+    const totalBytes = load<u32>(next, DATA);
+    if (
+      totalBytes - HEADER > MAX_RECORD_BYTES - HEADER ||
+      (load<u64>(next, DATA + 8) != previous && next + 16 <= filled)
+    ) {
+      isHungry = false;
+      break;
+    }
+    const end = next + totalBytes + 7 & ~7;
+    if (end > filled) break;
+    if (load<u8>(next, DATA + 17) == 0 && landmarks >> (load<u8>(next, DATA + 16) >> 4) & 1) {
+      isHungry = false;
+      break;
+    }
+    store<u32>(slot, next, OFFSETS);
+    store<u32>(slot, position, POSITIONS);
+    slot += 4;
+    previous = start + position;
+    next = end;
+    position = end + headersFilled;
+  }
+  if (next > cursor.next) cursor.headersBeforeNext = cursor.headersFramed = headersFilled;
+  cursor.next = next;
+  cursor.count = slot >> 2;
+  return isHungry;
+}
 
 /**
  * Reduces the checksums of all records to TAIL, whose CRC from a zero register is zero if theirs are
- * right. batch_crc.ts explains both steps.
+ * right. batch_crc.ts explains both steps. It finds their twins too, while it has them in hand.
  */
-export function foldChecksums(count: i32, dataBytes: usize): void {
-  memory.copy(SCRATCH, DATA, dataBytes);
-  memory.fill(SCRATCH, 0, offsetOf(0) + HEADER);
-  let limit: usize = 0;
-  for (let index = 0; index < count; index++) {
-    const record = offsetOf(index);
-    const end = record + load<u32>(record, DATA);
-    limit = (end + HEADER + 7) & ~7;
-    store<u64>(limit - 8, 0, SCRATCH);
-    v128.store(end, v128.load(record, DATA), SCRATCH, 1);
-    store<u64>(end, load<u64>(record, DATA + 16) ^ 0xffffffff_00000000, SCRATCH + 16, 1);
-    // Last, because a body under four bytes leaves header bytes to be inverted.
-    store<u32>(record, ~load<u32>(record, SCRATCH + HEADER), SCRATCH + HEADER);
-  }
-  memory.fill(SCRATCH + limit, 0, TAIL_BYTES + 64);
+export function foldChecksums(count: i32): void {
+  let limit = offsetOf(0) + HEADER;
   let at: usize = 0;
-  for (; at < limit; at += 64) {
-    v128.store(at, folded(at), SCRATCH);
-    v128.store(at + 16, folded(at + 16), SCRATCH);
-    v128.store(at + 32, folded(at + 32), SCRATCH);
-    v128.store(at + 48, folded(at + 48), SCRATCH);
+  memory.fill(SCRATCH, 0, limit);
+  forgetRecent();
+  // A few records at a time, so that each step finds them in the nearest cache.
+  for (let from = 0; from < count; from += GROUP) {
+    const to = min(from + GROUP, count);
+    const body = limit;
+    limit = offsetOf(to - 1) + lengthOf(to - 1, 0) + HEADER + 7 & ~7;
+    memory.copy(SCRATCH + body, DATA + body, limit - body);
+    for (let index = from; index < to; index++) {
+      const record = offsetOf(index);
+      findTwin(index, record);
+      makeCodeword(record);
+    }
+    if (to == count) {
+      memory.fill(SCRATCH + limit, 0, TAIL_BYTES + 64);
+      limit += 63;
+    }
+    for (; at + 64 <= limit; at += 64) {
+      v128.store(at, folded(at), SCRATCH);
+      v128.store(at + 16, folded(at + 16), SCRATCH);
+      v128.store(at + 32, folded(at + 32), SCRATCH);
+      v128.store(at + 48, folded(at + 48), SCRATCH);
+    }
   }
   for (let i: usize = 0; i < TAIL_BYTES; i += 16) v128.store(i, folded(at + i), TAIL);
+}
+
+@inline
+function makeCodeword(record: usize): void {
+  const end = record + load<u32>(record, DATA);
+  store<u64>(end - 1 & ~7, 0, SCRATCH + HEADER);
+  v128.store(end, v128.load(record, DATA), SCRATCH, 1);
+  store<u64>(end, load<u64>(record, DATA + 16) ^ 0xffffffff_00000000, SCRATCH + 16, 1);
+  // Last, because a body under four bytes leaves header bytes to be inverted.
+  store<u32>(record, ~load<u32>(record, SCRATCH + HEADER), SCRATCH + HEADER);
 }
 
 @inline
@@ -79,24 +194,32 @@ function folded(at: usize): v128 {
  * each kind, and all other records, get -1.
  */
 export function findTwins(count: i32): void {
-  memory.fill(RECENT, 0xff, RECENT_COUNT * 16);
-  for (let index = 0; index < count; index++) {
-    const record = offsetOf(index);
-    let twin = -1;
-    if (isPlain(record)) {
-      const file = load<u64>(record, DATA + 32);
-      const kind = <u64> load<u32>(record, DATA + 28) << 16 | load<u16>(record, DATA + 16);
-      const slot = ((<u32> (file >> 32) * 31 + <u32> kind) * 0x9e3779b1 >> 24) << 4;
-      // An entry is the file, then the kind, then the index in the last two bytes.
-      const entry = load<u64>(slot, RECENT + 8);
-      if (load<u64>(slot, RECENT) == file && entry << 16 == kind << 16) twin = <i32> (<i64> entry >> 48);
-      else {
-        store<u64>(slot, file, RECENT);
-        store<u64>(slot, <u64> index << 48 | kind, RECENT + 8);
-      }
+  forgetRecent();
+  for (let index = 0; index < count; index++) findTwin(index, offsetOf(index));
+}
+
+@inline
+function forgetRecent(): void {
+  memory.fill(RECENT, 0xff, RECENT_COUNT * RECENT_BYTES);
+}
+
+@inline
+function findTwin(index: i32, record: usize): void {
+  let twin = -1;
+  if (isPlain(record)) {
+    // The record's tablespace and type, then its database and file number.
+    const kind = <u64> load<u32>(record, DATA + 28) << 16 | load<u16>(record, DATA + 16);
+    const file = load<u64>(record, DATA + 32);
+    const slot = <u32> ((file + kind) * 0x9e3779b9_7f4a7c15 >> 56) * RECENT_BYTES;
+    if (load<u64>(slot, RECENT) == file && load<u64>(slot, RECENT + 8) == kind) {
+      twin = load<i32>(slot, RECENT + 16);
+    } else {
+      store<u64>(slot, file, RECENT);
+      store<u64>(slot, kind, RECENT + 8);
+      store<i32>(slot, index, RECENT + 16);
     }
-    store<i16>(index << 1, twin, TWINS);
   }
+  store<i32>(index << 2, twin, TWINS);
 }
 
 /**
@@ -105,59 +228,139 @@ export function findTwins(count: i32): void {
  */
 @inline
 function isPlain(record: usize): bool {
-  const totalBytes = load<u32>(record, DATA);
-  const block = load<u32>(record, DATA + 24);
-  const dataBytes = block >> 16;
   // Block 0, with WILL_INIT or not, and with HAS_DATA just if it has some.
-  if (totalBytes < 46 || (block & 0xbfff) != (dataBytes ? 0x2000 : 0)) return false;
+  const dataBytes = <u32> load<u16>(record, DATA + 26);
+  if ((load<u16>(record, DATA + 24) & 0xbfff) != <u32> (dataBytes != 0) << 13) return false;
+  // The header that the main data must have. None matches if the record is too short or too long.
+  const main = (load<u32>(record, DATA) - dataBytes - 46 << 8) + 255;
+  if (load<u16>(record, DATA + 44) == main) return true;
   // Block 1, with SAME_REL and nothing else, takes eight bytes.
-  const headerBytes: u32 = totalBytes >= 54 && load<u32>(record, DATA + 44) == 0x8001 ? 52 : 44;
-  const main = <u32> load<u16>(record + headerBytes, DATA);
-  return (main & 0xff) == 255 && totalBytes == headerBytes + 2 + dataBytes + (main >> 8);
+  return load<u32>(record, DATA + 44) == 0x8001 && load<u16>(record, DATA + 52) == main - (8 << 8);
 }
 
 /**
- * Writes records to OUTPUT, which must hold zeros, from index `first` on. Returns the index of the
- * first that has a page header in the way, is a NOOP of a length not in the table, or has the type
- * `special`.
+ * Sums records into TOTALS: for each class, dropped and then kept, their bytes and their number.
+ * Returns whether any has a note.
  */
-export function writeRecords(first: i32, count: i32, inPage: u32, noopType: u32, special: u32): i32 {
-  // All but the two lowest bytes of the link seldom change.
-  let upper: u64 = 0;
-  let upperCrc: u32 = 0;
+export function sumVerdicts(from: i32, to: i32): bool {
+  memory.fill(TOTALS, 0, TOTALS_BYTES);
+  let notes: u64 = 0;
+  for (let index = from; index < to;) {
+    const slot = <u32> load<u8>(index, CLASSES) << 4 | (<u32> load<u8>(index, ROUTES) & 1) << 3;
+    let sum = <u64> 1 << 32 | lengthOf(index, 0);
+    notes |= load<u8>(index++, NOTES);
+    // Most records have the verdict of the one before, so eight are compared at a time.
+    for (; index + 8 <= to && repeats(index, CLASSES) && repeats(index, ROUTES); index += 8) {
+      sum += <u64> 8 << 32 | lengthOf(index, 0) + lengthOf(index, 1) + lengthOf(index, 2) +
+        lengthOf(index, 3) + lengthOf(index, 4) + lengthOf(index, 5) + lengthOf(index, 6) +
+        lengthOf(index, 7);
+      notes |= load<u64>(index, NOTES);
+    }
+    store<u64>(slot, load<u64>(slot, TOTALS) + sum, TOTALS);
+  }
+  return notes != 0;
+}
+
+@inline
+function repeats(index: i32, bytes: usize): bool {
+  return load<u64>(bytes + index) == load<u64>(bytes - 1 + index);
+}
+
+@inline
+function lengthOf(index: i32, ahead: i32): u32 {
+  return load<u32>(load<u32>((index << 2) + ahead * 4, OFFSETS), DATA);
+}
+
+/**
+ * Writes records to SCRATCH, which must hold zeros, from index `first` on. Returns the index of the
+ * first that is a NOOP of a length not in the table, or has the type `special`.
+ *
+ * @param inSegment Where the batch starts in its segment.
+ */
+export function writeRecords(
+  first: i32,
+  count: i32,
+  inSegment: u32,
+  segmentBytes: u32,
+  noopType: u32,
+  special: u32,
+): i32 {
   let index = first;
-  for (; index < count; index++) {
+  while ((index = writeNoops(index, count, inSegment, noopType)) < count) {
     const record = offsetOf(index);
     const totalBytes = load<u32>(record, DATA);
-    const position = load<u32>(index << 2, POSITIONS);
-    const room = <u32> PAGE - ((inPage + position) & (<u32> PAGE - 1));
     if (load<u8>(index, ROUTES) & 1) {
-      if (totalBytes > room || (load<u16>(record, DATA + 16) & 0xfff0) == special) break;
-      memory.copy(OUTPUT + position, DATA + record, totalBytes);
-      continue;
+      if ((load<u16>(record, DATA + 16) & 0xfff0) == special) break;
+      scatter(DATA + record, totalBytes, positionOf(index), inSegment, segmentBytes);
+    } else {
+      const entry = totalBytes < <u32> TABLED_LENGTHS ? load<u64>(totalBytes << 3, BY_LENGTH) : 0;
+      if (entry == 0) break;
+      const link = load<u64>(record, DATA + 8);
+      writeNoop(NOOP, totalBytes, link, entry, <u64> crcOfUpperLink(link) << 32 | noopType);
+      scatter(NOOP, 32, positionOf(index), inSegment, segmentBytes);
     }
-    if (room < 32 || totalBytes >= <u32> TABLED_LENGTHS) break;
-    const entry = load<u64>(totalBytes << 3, BY_LENGTH);
-    if (<u32> entry == 0) break;
-    const link = load<u64>(record, DATA + 8);
-    if (link >> 16 != upper) {
-      upper = link >> 16;
-      upperCrc = 0;
-      for (let byte: u32 = 2; byte < 8; byte++) upperCrc ^= crcOfLinkByte(link, byte);
-    }
-    const crc = <u32> (entry >> 32) ^ upperCrc ^ crcOfLinkByte(link, 0) ^ crcOfLinkByte(link, 1);
-    store<u32>(position, totalBytes, OUTPUT);
-    store<u64>(position, link, OUTPUT + 8);
-    store<u32>(position, noopType, OUTPUT + 16);
-    store<u32>(position, crc, OUTPUT + 20);
-    store<u32>(position, <u32> entry, OUTPUT + 24);
+    index++;
   }
   return index;
 }
 
+/** Writes a run of NOOPs that start on one page and whose links differ only in two bytes. */
+function writeNoops(first: i32, count: i32, inSegment: u32, noopType: u32): i32 {
+  if (first == count) return first;
+  const lastFit = (inSegment + positionOf(first) | <u32> PAGE - 1) - 31 - inSegment;
+  const firstLink = load<u64>(offsetOf(first), DATA + 8);
+  const common = <u64> crcOfUpperLink(firstLink) << 32 | noopType;
+  let index = first;
+  for (; index < count; index++) {
+    const position = positionOf(index);
+    if (<i32> position > <i32> lastFit || load<u8>(index, ROUTES) & 1) break;
+    const record = offsetOf(index);
+    const totalBytes = load<u32>(record, DATA);
+    const link = load<u64>(record, DATA + 8);
+    if (totalBytes >= <u32> TABLED_LENGTHS || (link ^ firstLink) > 0xffff) break;
+    const entry = load<u64>(totalBytes << 3, BY_LENGTH);
+    if (entry == 0) break;
+    writeNoop(SCRATCH + position, totalBytes, link, entry, common);
+  }
+  return index;
+}
+
+/** `common` is the type, and above it what the link's upper six bytes add to the CRC. */
+@inline
+function writeNoop(to: usize, totalBytes: u32, link: u64, entry: u64, common: u64): void {
+  const crc = <u32> (entry >> 32) ^ crcOfLinkByte(link, 0) ^ crcOfLinkByte(link, 1);
+  store<u32>(to, totalBytes);
+  store<u64>(to, link, 8);
+  store<u64>(to, <u64> crc << 32 ^ common, 16);
+  store<u32>(to, <u32> entry, 24);
+}
+
+/** Copies bytes to a position in the output, stepping over page headers. */
+function scatter(from: usize, bytes: u32, position: u32, inSegment: u32, segmentBytes: u32): void {
+  while (bytes > 0) {
+    const piece = min(bytes, <u32> PAGE - (inSegment + position & <u32> PAGE - 1));
+    memory.copy(SCRATCH + position, from, piece);
+    from += piece;
+    bytes -= piece;
+    position += piece;
+    position += <u32> (inSegment + position & segmentBytes - 1 ? PAGE_HEADER : LONG_PAGE_HEADER);
+  }
+}
+
+@inline
+function crcOfUpperLink(link: u64): u32 {
+  return crcOfLinkByte(link, 2) ^ crcOfLinkByte(link, 3) ^ crcOfLinkByte(link, 4) ^
+    crcOfLinkByte(link, 5) ^ crcOfLinkByte(link, 6) ^ crcOfLinkByte(link, 7);
+}
+
 @inline
 function crcOfLinkByte(link: u64, byte: u32): u32 {
-  return load<u32>((byte << 8 | <u32> (link >> byte * 8) & 0xff) << 2, BY_LINK_BYTE);
+  return load<u32>((<u32> (link >> byte * 8) & 0xff) * 4 + byte * <u32> KB, BY_LINK_BYTE);
+}
+
+@inline
+function positionOf(index: i32): u32 {
+  return load<u32>(index << 2, POSITIONS);
 }
 
 @inline

@@ -4,32 +4,43 @@
 // nothing is copied. A batch from anywhere else is copied into a spare kernel.
 
 import type { WalBatch } from "../batch.ts";
+import type { Lsn } from "../lsn.ts";
 import { KERNEL_BASE64 } from "./binary.ts";
 
 type Constant =
   | "DATA"
   | "DATA_BYTES"
   | "MAX_RECORDS"
-  | "OUTPUT"
-  | "OUTPUT_BYTES"
+  | "SCRATCH"
+  | "SCRATCH_BYTES"
+  | "HEADERS"
+  | "HEADERS_BYTES"
+  | "CURSOR"
   | "TAIL"
   | "TAIL_BYTES"
   | "OFFSETS"
   | "POSITIONS"
   | "TWINS"
   | "ROUTES"
+  | "CLASSES"
+  | "NOTES"
+  | "TOTALS"
+  | "TOTALS_BYTES"
   | "BY_LENGTH"
   | "TABLED_LENGTHS"
   | "BY_LINK_BYTE";
 
 /** The functions of kernel.as, which documents them. */
 export interface Loops {
-  foldChecksums(count: number, dataBytes: number): void;
+  addPages(pages: number, identity: bigint, address: Lsn, previous: Lsn, landmarks: number): number;
+  foldChecksums(count: number): void;
   findTwins(count: number): void;
+  sumVerdicts(from: number, to: number): number;
   writeRecords(
     first: number,
     count: number,
-    inPage: number,
+    inSegment: number,
+    segmentBytes: number,
     noopType: number,
     special: number,
   ): number;
@@ -47,9 +58,14 @@ export class Kernel {
   readonly offsets: Int32Array;
   readonly positions: Int32Array;
   readonly tail: Uint8Array;
-  readonly twins: Int16Array;
+  readonly twins: Int32Array;
   readonly routes: Uint8Array;
-  readonly output: Uint8Array;
+  readonly classes: Uint8Array;
+  readonly notes: Uint8Array;
+  readonly totals: Int32Array;
+  readonly scratch: Uint8Array;
+  readonly headers: Uint8Array;
+  readonly cursor: Int32Array;
   readonly byLength: Int32Array;
   readonly byLinkByte: Int32Array;
 
@@ -66,9 +82,14 @@ export class Kernel {
     this.offsets = new Int32Array(buffer, constant("OFFSETS"), records);
     this.positions = new Int32Array(buffer, constant("POSITIONS"), records);
     this.tail = new Uint8Array(buffer, constant("TAIL"), constant("TAIL_BYTES"));
-    this.twins = new Int16Array(buffer, constant("TWINS"), records);
+    this.twins = new Int32Array(buffer, constant("TWINS"), records);
     this.routes = new Uint8Array(buffer, constant("ROUTES"), records);
-    this.output = new Uint8Array(buffer, constant("OUTPUT"), constant("OUTPUT_BYTES"));
+    this.classes = new Uint8Array(buffer, constant("CLASSES"), records);
+    this.notes = new Uint8Array(buffer, constant("NOTES"), records);
+    this.totals = new Int32Array(buffer, constant("TOTALS"), constant("TOTALS_BYTES") / 4);
+    this.scratch = new Uint8Array(buffer, constant("SCRATCH"), constant("SCRATCH_BYTES"));
+    this.headers = new Uint8Array(buffer, constant("HEADERS"), constant("HEADERS_BYTES"));
+    this.cursor = new Int32Array(buffer, constant("CURSOR"), 6);
     this.byLength = new Int32Array(buffer, constant("BY_LENGTH"), constant("TABLED_LENGTHS") * 2);
     this.byLinkByte = new Int32Array(buffer, constant("BY_LINK_BYTE"), 8 * 256);
     owners.set(buffer, this);
@@ -79,7 +100,10 @@ export class Kernel {
 export class KernelFinder {
   #spare: Kernel | undefined;
 
-  /** A kernel that holds the records. Undefined if they are too large, as one huge record makes them. */
+  /**
+   * A kernel that holds the records and their twins. Undefined if they are too large, as one huge
+   * record makes them.
+   */
   find({ data, offsets, positions }: Records): Kernel | undefined {
     const owner = owners.get(data.buffer);
     if (owner && offsets.byteOffset === owner.offsets.byteOffset) return owner;
@@ -88,6 +112,7 @@ export class KernelFinder {
     spare.data.set(data);
     spare.offsets.set(offsets);
     spare.positions.set(positions);
+    spare.loops.findTwins(offsets.length);
     return spare;
   }
 }
