@@ -28,6 +28,8 @@ export interface Transaction {
   readonly time: bigint;
   /** The id of its replication origin, or 0 if it is local. */
   readonly origin: number;
+  /** If it has an origin, when it committed there. */
+  readonly originTime?: bigint;
 }
 
 /** What every change to a table has. */

@@ -12,6 +12,7 @@ import { Rmgr, StandbyOp } from "../wal/rmgr.ts";
 import {
   endsTransaction,
   isNowLogical,
+  originTime,
   readTransactionEnd,
   topOfAborted,
   type TransactionEnd,
@@ -221,7 +222,14 @@ export class Decoder {
     const isOutside = commitLsn < (options.windowStart ?? commitLsn) ||
       commitLsn < (options.startLsn ?? commitLsn) || commitLsn > (options.endLsn ?? commitLsn) ||
       time < (options.startTime ?? time) || time > (options.endTime ?? time);
-    return isOutside ? undefined : { xid, commitLsn, endLsn, time, origin };
+    return isOutside ? undefined : {
+      xid,
+      commitLsn,
+      endLsn,
+      time,
+      origin,
+      originTime: xid && origin ? originTime(this.#record) : undefined,
+    };
   }
 
   #isPrintable(end: TransactionEnd, open: OpenTransaction | undefined): boolean {

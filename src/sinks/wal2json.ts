@@ -136,7 +136,7 @@ export class Wal2json implements Format {
     if (this.#options.settings["include-lsn"]) out.ascii(`,"lsn":"${formatLsn(this.#cursor.lsn)}"`);
   }
 
-  #setStamp({ xid, time, origin }: Transaction): void {
+  #setStamp({ xid, time, origin, originTime }: Transaction): void {
     const { settings } = this.#options;
     const out = this.#stamp;
     // A message outside any transaction has null for each.
@@ -147,7 +147,7 @@ export class Wal2json implements Format {
     out.length = 0;
     if (settings["include-xids"] && member("xid")) writeInteger(xid, out);
     if (settings["include-timestamp"] && member("timestamp")) {
-      this.#time.setBigInt64(0, time, true);
+      this.#time.setBigInt64(0, originTime ?? time, true);
       out.ascii('"');
       printTimestamptz(new Uint8Array(this.#time.buffer), this.#time, 0, 8, out);
       out.ascii('"');

@@ -37,6 +37,7 @@ const Has = {
   droppedStats: 256,
   invalidations: 8,
   preparedXid: 16,
+  origin: 32,
 } as const;
 
 /** The highest `WalLevel`. */
@@ -86,6 +87,12 @@ export function readTransactionEnd(record: RecordReader, layout: Layout): Transa
 /** When a transaction ended, in microseconds since 2000-01-01 UTC. */
 export function transactionTime(record: RecordReader): bigint {
   return BigInt.asIntN(64, record.mainU64(0));
+}
+
+/** For a transaction that was replicated here, when it ended at its origin. */
+export function originTime(record: RecordReader): bigint | undefined {
+  const hasOrigin = record.info & HAS_XINFO && record.mainU32(8) & Has.origin;
+  return hasOrigin ? BigInt.asIntN(64, record.mainU64(record.mainBytes - 8)) : undefined;
 }
 
 /** Reports the subtransactions that a Transaction record assigns to their top, if it is that kind. */

@@ -85,6 +85,7 @@ Deno.test("wal2json output equals that of Debian's plugin", async () => {
   const options = {
     "numeric-data-types-as-string": true,
     "add-tables": "*.floats,*.ints,*.numerics",
+    "add-msg-prefixes": "none",
     "include-transaction": false,
   };
   const values = (await source.print(options, { json: true })).lines.map((line) =>

@@ -1,0 +1,51 @@
+import assert from "node:assert/strict";
+import { run } from "../tools/process.ts";
+import { fromRoot } from "../tools/root.ts";
+
+const read = (path: string) => Deno.readTextFileSync(fromRoot(path));
+
+function sourcesIn(folder: string): string[] {
+  return [...Deno.readDirSync(fromRoot(folder))].flatMap(({ name, isDirectory }) =>
+    isDirectory ? sourcesIn(`${folder}/${name}`) : name.endsWith(".ts") ? [`${folder}/${name}`] : []
+  );
+}
+
+Deno.test("the demo sieves its fixture and shows rows from it", async () => {
+  const { stdout } = await run(Deno.execPath(), ["task", "demo"], { cwd: fromRoot(".") });
+  assert.match(stdout, /^shop\.public\.purchase +4,000 /m);
+  assert.match(
+    stdout,
+    /The input has 1048576 bytes and holds .*\nThe output has 1048576 bytes and does not hold/,
+  );
+  assert.match(stdout, /_action\tupdate\tid\t2\tname\tHarbour Café\tvip\t1\n/);
+  assert.match(stdout, /^\{"action":"D","timestamp":/m);
+});
+
+Deno.test("the examples in the library's documentation run", async () => {
+  const files = [...sourcesIn("src"), "docs/library.md"].filter((path) =>
+    read(path).includes('from "@walsieve/walsieve"')
+  );
+  const { stdout } = await run(Deno.execPath(), ["test", "-A", "--no-check", "--doc", ...files], {
+    cwd: fromRoot("."),
+    env: { NO_COLOR: "1" },
+  });
+  assert(Number(/(\d+) passed/.exec(stdout)?.[1]) >= 8, stdout);
+});
+
+Deno.test("docs/errors.md explains every error and warning code", () => {
+  const sources = [...sourcesIn("src"), ...sourcesIn("cli")].map(read).join("\n");
+  const patterns = [/^ {2}\| "([A-Z_]+)"/gm, /\bcode: "([A-Z_]+)"/g, /\bonce\(\s*"([A-Z_]+)"/g];
+  const codes = new Set(
+    patterns.flatMap((pattern) => Array.from(sources.matchAll(pattern), ([, code]) => code)),
+  );
+  assert(codes.size > 50);
+  assert.deepEqual(
+    [...codes].filter((code) => !read("docs/errors.md").includes(`\`${code}\``)),
+    [],
+  );
+});
+
+Deno.test("the README links to every page of docs/", () => {
+  const pages = Array.from(Deno.readDirSync(fromRoot("docs")), ({ name }) => `docs/${name}`);
+  assert.deepEqual(pages.filter((page) => !read("README.md").includes(`(${page})`)), []);
+});
