@@ -1,3 +1,4 @@
+import { noSuchDatabase } from "../src/catalog/rows.ts";
 import type { Boundary } from "../src/filter/boundaries.ts";
 import type { Counts, Grouping, Report } from "../src/jobs/classify.ts";
 import { formatLsn } from "../src/wal/lsn.ts";
@@ -11,9 +12,10 @@ import {
   shareBar,
 } from "./format.ts";
 import { type InputFlags, inputOptions, loadCatalog, withInputOptions } from "./input_options.ts";
-import { chooseDatabase, noSuchDatabase, parseDatabase } from "./database_option.ts";
+import { chooseDatabase, parseDatabase } from "./database_option.ts";
 import { say } from "./messages.ts";
 import { writeOutput } from "./stdio.ts";
+import { formatTime } from "./times.ts";
 
 interface Flags extends InputFlags {
   by: Grouping;
@@ -29,9 +31,6 @@ Examples:
   walsieve classify $PGDATA/pg_wal --by record --json
   walsieve classify /archive --catalog shop.snapshot --by relation
   walsieve classify /archive --catalog shop.snapshot --boundaries`;
-
-/** PostgreSQL counts time from 2000-01-01. */
-const EPOCH_MILLISECONDS = Date.UTC(2000, 0, 1);
 
 export function classifyCommand(): Command {
   const groupings: Grouping[] = ["class", "rmgr", "record", "relation"];
@@ -72,7 +71,7 @@ async function run(paths: string[], flags: Flags): Promise<void> {
   if (database === undefined) {
     return writeOutput(flags.json ? reportJson(report, flags.by) : reportTable(report, flags.by));
   }
-  if (!report.isFollowing) throw noSuchDatabase(catalog, database);
+  if (!report.isFollowing) throw noSuchDatabase(catalog?.view(0).databases(), database);
   if (flags.json) writeOutput(count ? "\n]}\n" : '{"boundaries":[]}\n');
   else if (count === 0) say("No schema changes");
 }
@@ -101,9 +100,7 @@ function reportTable({ total, groups }: Report, by: Grouping): string {
 }
 
 function timeOf({ time }: Boundary): string | undefined {
-  return time === undefined
-    ? undefined
-    : new Date(EPOCH_MILLISECONDS + Number(time / 1000n)).toJSON();
+  return time === undefined ? undefined : formatTime(time);
 }
 
 function boundaryJson(boundary: Boundary): unknown {

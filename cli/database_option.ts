@@ -1,8 +1,8 @@
 // `--dbname`: which database to follow.
 
 import type { Mirror } from "../src/catalog/mirror.ts";
-import type { WalsieveError } from "../src/errors.ts";
-import { usageError } from "./messages.ts";
+import { noSuchDatabase } from "../src/catalog/rows.ts";
+import { warn } from "./messages.ts";
 
 /** Digits are an OID, unless they are quoted as in SQL. */
 export function parseDatabase(text: string | undefined): string | number | undefined {
@@ -17,24 +17,13 @@ export function chooseDatabase(
   wanted: string | number | undefined,
 ): string | number {
   const database = catalog?.database ?? wanted;
-  if (database === undefined) {
-    throw usageError("It is not clear which database to follow", choices(catalog));
+  if (database === undefined) throw noSuchDatabase(catalog?.view(0).databases());
+  if (catalog && catalog.database === undefined) {
+    // Said now, since a mistyped name would otherwise show only after all the WAL is read.
+    warn({
+      code: "DATABASE_UNKNOWN",
+      message: `The catalog has no database "${wanted}"; looking for it in the WAL`,
+    });
   }
   return database;
-}
-
-export function noSuchDatabase(
-  catalog: Mirror | undefined,
-  wanted: string | number,
-): WalsieveError {
-  return usageError(`There is no database "${wanted}" in the catalog or the WAL`, choices(catalog));
-}
-
-function choices(catalog: Mirror | undefined): string {
-  const names = catalog?.view(0).databases().filter(({ isTemplate }) => !isTemplate).map((
-    { name },
-  ) => name);
-  return names
-    ? `Pass --dbname with one of: ${names.join(", ")}`
-    : "Pass --catalog, or --dbname with an OID";
 }

@@ -34,10 +34,9 @@ Deno.test("the examples in the library's documentation run", async () => {
 
 Deno.test("docs/errors.md explains every error and warning code", () => {
   const sources = [...sourcesIn("src"), ...sourcesIn("cli")].map(read).join("\n");
-  const patterns = [/^ {2}\| "([A-Z_]+)"/gm, /\bcode: "([A-Z_]+)"/g, /\bonce\(\s*"([A-Z_]+)"/g];
-  const codes = new Set(
-    patterns.flatMap((pattern) => Array.from(sources.matchAll(pattern), ([, code]) => code)),
-  );
+  const warnings = sources.matchAll(/(?:\bcode: |\bonce\(\s*)"([A-Z_]+)"/g);
+  const errors = read("src/errors.ts").matchAll(/\| "([A-Z_]+)"/g);
+  const codes = new Set([...warnings, ...errors].map(([, code]) => code));
   assert(codes.size > 50);
   assert.deepEqual(
     [...codes].filter((code) => !read("docs/errors.md").includes(`\`${code}\``)),

@@ -96,6 +96,18 @@ Deno.test("the executable", async (test) => {
     assert.deepEqual([ours.code, ours.stderr], [theirs.code, theirs.stderr]);
   });
 
+  await test.step("prints the same row changes", async () => {
+    const [wal, catalog] = ["wal.gz", "snapshot"].map((suffix) =>
+      inProject(`fixtures/demo/shop.${suffix}`)
+    );
+    for (const format of ["deltaflood", "wal2json"]) {
+      const args = ["changes", wal, "--catalog", catalog, "--format", format, "-o", "include-lsn"];
+      const expected = (await source(args)).stdout;
+      assert(expected.includes("Harbour Café"));
+      assert.equal((await executable(args)).stdout, expected);
+    }
+  });
+
   await test.step("connects to a server", async () => {
     await using cluster = await Cluster.create(newestMajor);
     await executable(["snapshot", "--source", cluster.conninfo(), "--out", `${root}/catalog`]);

@@ -1,5 +1,6 @@
 // The columns that routing needs from `pg_class` and `pg_database`.
 
+import { WalsieveError } from "../errors.ts";
 import type { Layout } from "../wal/layouts.ts";
 import type { Row } from "./row_page.ts";
 
@@ -90,4 +91,21 @@ export function readDatabaseRow(row: Row): DatabaseRow {
     isInvalid: row.data.getInt32(80, true) === -2,
     tablespace: oidAt(row, 92),
   };
+}
+
+/** The error for a choice of database that names none, or for no choice where there are several. */
+export function noSuchDatabase(
+  databases: readonly DatabaseRow[] | undefined,
+  wanted?: string | number,
+): WalsieveError {
+  const names = databases?.filter(({ isTemplate }) => !isTemplate).map(({ name }) => name);
+  return new WalsieveError(
+    "USAGE",
+    wanted === undefined
+      ? "It is not clear which database to follow"
+      : `There is no database "${wanted}" in the catalog or the WAL`,
+    names
+      ? `Pass --dbname with one of: ${names.join(", ")}`
+      : "Pass --catalog, or --dbname with an OID",
+  );
 }

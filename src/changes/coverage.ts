@@ -2,7 +2,7 @@
 
 import type { Mirror } from "../catalog/mirror.ts";
 import type { Seam } from "../catalog/transactions.ts";
-import type { WalsieveError } from "../errors.ts";
+import type { WalsieveError, Warning } from "../errors.ts";
 import { Horizon } from "../wal/horizon.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import type { RecordReader } from "../wal/record.ts";
@@ -70,8 +70,26 @@ export class Coverage {
     );
   }
 
+  /** The error for a commit that was asked for, and precedes the catalog. */
+  tooEarly(record: RecordReader, xid: number): WalsieveError {
+    const point = formatLsn(this.catalogLsn);
+    return record.fault(
+      "CATALOG_TOO_NEW",
+      `Transaction ${xid} committed before the catalog was taken at ${point}, so the shapes of its rows are not known`,
+      `Use a snapshot or base backup from before it, or start at ${point}`,
+    );
+  }
+
   /** Forgets transactions that have ended, so that their xids can come round again. */
   forget(hasEnded: (xid: number) => boolean): void {
     for (const xid of this.#openThen) if (hasEnded(xid)) this.#openThen.delete(xid);
   }
+}
+
+export function commitsLeftOut(catalogLsn: Lsn): Warning {
+  const point = formatLsn(catalogLsn);
+  return {
+    code: "CATALOG_TOO_NEW",
+    message: `The catalog was taken at ${point}, so commits before that are left out`,
+  };
 }

@@ -1,12 +1,13 @@
 // Follows transactions through classified WAL, and hands out each one's changes at its commit.
 
 import type { Mirror } from "../catalog/mirror.ts";
+import { noSuchDatabase } from "../catalog/rows.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import { assert, WalsieveError, type WarningHandler } from "../errors.ts";
 import { type ClassifiedBatch, Note, RecordClass, Route } from "../filter/verdicts.ts";
 import { endLsnOf, firstRecordFrom } from "../wal/batch.ts";
 import { writesTuples } from "../wal/heap_records.ts";
-import { formatLsn, type Lsn } from "../wal/lsn.ts";
+import type { Lsn } from "../wal/lsn.ts";
 import { RecordReader } from "../wal/record.ts";
 import { Rmgr, StandbyOp } from "../wal/rmgr.ts";
 import {
@@ -21,7 +22,7 @@ import {
 } from "../wal/xact.ts";
 import { StoredBatch, Texts, type Transaction } from "./change_batch.ts";
 import { Block, type LogOptions, LogStore } from "./change_log.ts";
-import { Coverage } from "./coverage.ts";
+import { commitsLeftOut, Coverage } from "./coverage.ts";
 import { OpenTransaction } from "./open_transaction.ts";
 import { notLogical, Recorder, type RecorderOptions } from "./recorder.ts";
 import type { TextOptions } from "./row_text.ts";
@@ -74,8 +75,8 @@ export class Decoder {
   #earlyCommits = 0;
   #endLsn = 0n;
   #isLogical: boolean;
-  /** The databases that the catalog had at the start. */
-  readonly #databases: readonly number[];
+  /** The databases that the catalog had at the start, or that have had a commit since. */
+  readonly #databases: Set<number | string>;
   /** In this batch, the first record that the catalog is valid for. */
   #firstCovered = 0;
 
@@ -84,7 +85,7 @@ export class Decoder {
     this.#options = options;
     this.#catalog = catalog;
     this.#isLogical = catalog.transactions.isLogical;
-    this.#databases = catalog.view(0).databases().map(({ oid }) => oid);
+    this.#databases = new Set(catalog.view(0).databases().map(({ oid }) => oid));
     this.#coverage = new Coverage(catalog);
     this.#recorder = new Recorder(this.#record, options);
     this.store = new LogStore(options);
@@ -120,26 +121,20 @@ export class Decoder {
 
   /** The WAL has ended. `database` is still a name if it was never found. */
   finish(database: number | string): void {
-    const { catalogLsn } = this.#coverage;
+    const { onWarning } = this.#options;
     const databases = this.#catalog.view(0).databases();
-    if (![...this.#databases, ...databases.map(({ oid }) => oid)].includes(database as number)) {
-      const names = databases.filter(({ isTemplate }) => !isTemplate).map(({ name }) => name);
-      throw new WalsieveError(
-        "USAGE",
-        `There is no database "${database}" in the catalog or the WAL`,
-        `Choose one of: ${names.join(", ")}`,
-      );
+    if (!databases.some(({ oid }) => oid === database)) {
+      if (!this.#databases.has(database)) throw noSuchDatabase(databases, database);
+      const message =
+        `Database ${database} was dropped. A later one of the same name has another OID, and is not followed`;
+      onWarning?.({ code: "DATABASE_DROPPED", message });
     }
     if (this.#earlyCommits === 0) return;
-    const message = `The catalog was taken at ${
-      formatLsn(catalogLsn)
-    }, so commits before that are left out`;
-    if (this.#endLsn >= catalogLsn) {
-      return this.#options.onWarning?.({ code: "CATALOG_TOO_NEW", message });
-    }
+    const warning = commitsLeftOut(this.#coverage.catalogLsn);
+    if (this.#endLsn >= this.#coverage.catalogLsn) return onWarning?.(warning);
     throw new WalsieveError(
       "CATALOG_TOO_NEW",
-      `${message}, and that is all of them`,
+      `${warning.message}, and that is all of them`,
       "Use a snapshot or base backup from before the changes",
     );
   }
@@ -206,6 +201,7 @@ export class Decoder {
     this.#last = undefined;
     if (top !== undefined) this.#open.get(top)?.rollBack([xid, ...subxids]);
     else if (end.isCommit && (end.database ?? database) === database) {
+      if (end.database !== undefined) this.#databases.add(end.database);
       const transaction = this.#commitInRange(xid, transactionTime(record));
       const open = this.#open.get(xid);
       if (transaction && this.#isPrintable(end, open) && open) {
@@ -237,7 +233,9 @@ export class Decoder {
     const { startLsn, startTime, skipIncomplete, onWarning } = this.#options;
     if (record.index < this.#firstCovered) {
       if (!open?.hasUnreadRows) return false;
-      if (startLsn !== undefined || startTime !== undefined) throw this.#beforeCatalog(end.xid);
+      if (startLsn !== undefined || startTime !== undefined) {
+        throw this.#coverage.tooEarly(record, end.xid);
+      }
       this.#earlyCommits++;
       return false;
     }
@@ -310,15 +308,5 @@ export class Decoder {
     this.#open.get(xid)?.log.close();
     this.#open.delete(xid);
     if (this.#tops.size > 0) this.#tops.delete(xid);
-  }
-
-  #beforeCatalog(xid: number): WalsieveError {
-    const { catalogLsn } = this.#coverage;
-    return this.#record.fault(
-      "CATALOG_TOO_NEW",
-      `Transaction ${xid} committed before the catalog was taken at ${formatLsn(catalogLsn)}, ` +
-        "so the shapes of its rows are not known",
-      `Use a snapshot or base backup from before it, or start at ${formatLsn(catalogLsn)}`,
-    );
   }
 }

@@ -6,6 +6,7 @@ import type { Mirror } from "../catalog/mirror.ts";
 import { nameAt, readClassRow } from "../catalog/rows.ts";
 import { CatalogOid } from "../catalog/system_catalogs.ts";
 import type { StoredBatch } from "../changes/change_batch.ts";
+import { commitsLeftOut } from "../changes/coverage.ts";
 import { type DecodeOptions, Decoder } from "../changes/decoder.ts";
 import type { WarningHandler } from "../errors.ts";
 import { Classifier } from "../filter/classifier.ts";
@@ -146,12 +147,7 @@ async function planChanges(job: ChangesJob): Promise<RunPlan> {
   const isReached = first >= 0 &&
     from < plan.files[first].lsn + BigInt(catalog.cluster.segmentBytes);
   if (first <= 0 || !isReached) return plan;
-  job.onWarning?.({
-    code: "CATALOG_TOO_NEW",
-    message: `The catalog was taken at ${
-      formatLsn(catalog.lsn)
-    }, so commits before that are left out`,
-  });
+  job.onWarning?.(commitsLeftOut(catalog.lsn));
   return { ...plan, before: [], files: plan.files.slice(first) };
 }
 

@@ -143,6 +143,18 @@ Deno.test("a type without a codec stops the run only where it matters", async ()
   );
 });
 
+Deno.test("a database that is dropped and made again is not silently lost", async () => {
+  await using source = await Source.create(newestMajor);
+  const fill = (id: number) =>
+    `CREATE DATABASE shop;\n\\c shop\nCREATE TABLE t AS SELECT ${id} AS id;\n\\c postgres\n`;
+  await source.takeSnapshot();
+  await source.sql(`${fill(1)} DROP DATABASE shop; ${fill(2)}`);
+  const catalog = await openMirror(source.snapshot, { database: "shop" });
+  const result = await source.print(SHORT, { catalog, database: "shop" });
+  assert.deepEqual(ids(result), [1]);
+  assert.match(result.warnings.join(), /^DATABASE_DROPPED/);
+});
+
 Deno.test("databases that are not UTF-8", async () => {
   await using source = await Source.create(newestMajor);
   const text = async (encoding: string, name: string, job = {}) => {
