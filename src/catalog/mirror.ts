@@ -9,7 +9,16 @@ import type { Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
 import { type BlockReference, Fork, type Locator, type RecordReader } from "../wal/record.ts";
 import { readRelationMap } from "../wal/relmap.ts";
-import { DatabaseOp, MultiXactOp, Rmgr, StandbyOp, StorageOp, XlogOp } from "../wal/rmgr.ts";
+import {
+  DatabaseOp,
+  MultiXactOp,
+  OP_MASK,
+  Rmgr,
+  StandbyOp,
+  StorageOp,
+  XactOp,
+  XlogOp,
+} from "../wal/rmgr.ts";
 import { forEachAssignment, isNowLogical, readList, type TransactionEnd } from "../wal/xact.ts";
 import { FileRule, type Verdict } from "./file_rule.ts";
 import { inconsistent, MirrorHeap } from "./heap.ts";
@@ -158,12 +167,16 @@ export class Mirror {
     const op = record.info & 0xf0;
     switch (record.rmid) {
       case Rmgr.xlog:
+        if (op === XlogOp.checkpointShutdown || op === XlogOp.endOfRecovery) {
+          this.transactions.abortUnprepared();
+        }
         if (op === XlogOp.checkpointShutdown || op === XlogOp.checkpointOnline) {
           this.transactions.forgetOlderThan(record.mainU32(44));
         }
         this.transactions.isLogical = isNowLogical(record) ?? this.transactions.isLogical;
         break;
       case Rmgr.transaction:
+        if ((op & OP_MASK) === XactOp.prepare) this.transactions.prepared.add(record.xid);
         forEachAssignment(record, (subxid, top) => this.transactions.tops.set(subxid, top));
         break;
       case Rmgr.storage:

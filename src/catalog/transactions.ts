@@ -38,6 +38,8 @@ export class Transactions {
   readonly updaters = new Map<number, number>();
   /** While this is set, every xid counts as open until {@link endSeeding} settles them all. */
   history: History | undefined;
+  /** Open xids that would outlast a restart: those prepared, and writers from before a snapshot. */
+  readonly prepared = new Set<number>();
   /** Undefined once those transactions have all ended. */
   seam: Seam | undefined;
   /** Whether `wal_level` is `logical`. Below that, a subtransaction does not name its top. */
@@ -102,6 +104,9 @@ export class Transactions {
 
   /** Settles the rows of a transaction and its subtransactions. */
   end({ xid, subxids, isCommit }: TransactionEnd, onCommit?: CommitListener): void {
+    if (this.prepared.size > 0) {
+      for (const member of [xid, ...subxids]) this.prepared.delete(member);
+    }
     if (!this.history && this.#writers.size + this.tops.size + this.#multixacts.size === 0) return;
     const outcome = isCommit ? "committed" : "aborted";
     const members = [xid, ...subxids];
@@ -112,14 +117,14 @@ export class Transactions {
 
   /** Whatever is older than every running transaction and has no end record died in a crash. */
   abortOlderThan(oldestRunning: number): void {
-    const isLost = (xid: number): boolean => xidPrecedes(xid, oldestRunning);
-    for (const xid of this.tops.keys()) if (isLost(xid)) this.tops.delete(xid);
     if (this.seam && !xidPrecedes(oldestRunning, this.seam.nextXid)) this.seam = undefined;
-    if (this.history) return;
-    this.#settle(
-      [...this.#writers.keys(), ...this.#multixacts.keys()].filter(isLost),
-      () => "aborted",
-    );
+    this.#abort((xid) => xidPrecedes(xid, oldestRunning));
+  }
+
+  /** The server has stopped or been promoted. A later xid may belong to a prepared transaction. */
+  abortUnprepared(): void {
+    const prepared = [...this.prepared];
+    this.#abort((xid) => prepared.every((other) => xidPrecedes(xid, other)));
   }
 
   /** Vacuum has removed every xid before `oldestOnPages`, so no image can bring one back. */
@@ -139,9 +144,18 @@ export class Transactions {
 
   endSeeding(history: History): void {
     this.history = undefined;
+    for (const xid of this.writers) this.prepared.add(xid);
     for (const xid of this.#multixacts.keys()) {
       if (!this.aborted.has(xid) && history.outcomeOf(xid) !== "open") this.#forgetMultixacts(xid);
     }
+  }
+
+  #abort(isLost: (xid: number) => boolean): void {
+    if (this.history) return;
+    for (const xid of this.tops.keys()) if (isLost(xid)) this.tops.delete(xid);
+    for (const xid of this.prepared) if (isLost(xid)) this.prepared.delete(xid);
+    const open = [...this.#writers.keys(), ...this.#multixacts.keys()];
+    this.#settle(open.filter(isLost), () => "aborted");
   }
 
   #mayBeChild(xid: number): boolean {

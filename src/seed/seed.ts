@@ -38,8 +38,9 @@ const NO_SUCH_DATABASE = "3D000";
 
 export async function seedMirror(conninfo: string, options: SeedOptions = {}): Promise<Seed> {
   const { onWarning } = options;
-  const { method, wanted, grant } = await chooseMethod(conninfo, onWarning);
+  const wanted = new Set<string>();
   for (let attempt = 1;; attempt++) {
+    const { method, grant } = await chooseMethod(conninfo, wanted, onWarning);
     const replication = method === "SQL" ? undefined : "physical";
     const connection = await connect(conninfo, { onWarning, replication }).catch((error) => {
       if (!(error instanceof ServerError) || !replication || !grant) throw error;
@@ -78,27 +79,48 @@ export async function seedMirror(conninfo: string, options: SeedOptions = {}): P
 /** SQL is the quick way. Where it is open but the files are not, it still says where catalogs are. */
 async function chooseMethod(
   conninfo: string,
+  wanted: Set<string>,
   onWarning: WarningHandler | undefined,
-): Promise<{ method: Seed["method"]; wanted: Set<string>; grant?: string }> {
+): Promise<{ method: Seed["method"]; grant?: string }> {
   let connection: Connection;
   try {
     connection = await connect(conninfo, { onWarning });
   } catch (error) {
     // pg_hba.conf may admit the role for replication alone.
     if (!(error instanceof ServerError) || error.sqlState === NO_SUCH_DATABASE) throw error;
-    return { method: "BASE_BACKUP", wanted: new Set() };
+    return { method: "BASE_BACKUP" };
   }
   try {
     if (!layoutOfMajor(connection.major)) {
       const message = `Expected PostgreSQL 15 to 18, found ${connection.major}`;
       throw new WalsieveError("WAL_UNSUPPORTED", message, "Use a source of one of those versions");
     }
-    const oids = `{${[...SYSTEM_CATALOGS.keys()]}}`;
-    const paths = await connection.query("SELECT pg_relation_filepath(unnest($1::oid[]))", [oids]);
-    const method = await mayReadFiles(connection) ? "SQL" : "BASE_BACKUP";
-    return { method, wanted: new Set(paths.map(([path]) => path!)), grant: grantFor(connection) };
+    if (await mayReadFiles(connection)) return { method: "SQL" };
+    const databases = await connection.query(
+      "SELECT datname FROM pg_database WHERE datallowconn AND has_database_privilege(oid, 'CONNECT')",
+    );
+    for (const [database] of databases) {
+      for (const path of await catalogFilesOf(conninfo, database!)) wanted.add(path);
+    }
+    return { method: "BASE_BACKUP", grant: grantFor(connection) };
   } finally {
     await connection.close();
+  }
+}
+
+/** Asking spares BASE_BACKUP a second pass. A database that turns us away only costs that pass. */
+async function catalogFilesOf(conninfo: string, database: string): Promise<string[]> {
+  let connection: Connection | undefined;
+  try {
+    connection = await connect(conninfo, { database });
+    const oids = `{${[...SYSTEM_CATALOGS.keys()]}}`;
+    const paths = await connection.query("SELECT pg_relation_filepath(unnest($1::oid[]))", [oids]);
+    return paths.map(([path]) => path!);
+  } catch (error) {
+    if (error instanceof WalsieveError) return [];
+    throw error;
+  } finally {
+    await connection?.close();
   }
 }
 

@@ -62,6 +62,7 @@ interface SavedMirror {
   readonly seam?: Omit<Seam, "lsn" | "firstLinkedLsn"> & Record<"lsn" | "firstLinkedLsn", string>;
   readonly tops: [number, number][];
   readonly aborted: number[];
+  readonly prepared?: number[];
   readonly updaters: [number, number][];
   readonly activity: [number, Activity][];
   readonly directories: SavedDirectory[];
@@ -111,6 +112,7 @@ export function* encodeMirror(mirror: Mirror): Generator<Uint8Array> {
       },
     tops: [...transactions.tops],
     aborted: [...transactions.aborted],
+    prepared: [...transactions.prepared],
     updaters: [...transactions.updaters],
     activity: [...mirror.rule.activity],
     directories: mirror.storage.directories().map(({ tablespace, database, map, files }) => ({
@@ -172,6 +174,7 @@ export function decodeMirror(nextFrame: () => Uint8Array, narrow?: Narrow): Mirr
       }
     }
   }
+  for (const xid of saved.prepared ?? transactions.writers) transactions.prepared.add(xid);
   return mirror;
 }
 

@@ -83,6 +83,8 @@ testOnEachMajor("Every kind of catalog serves, with transactions open", async (m
     }
   }
   assert.deepEqual(taken.map(({ method }) => method), ["SQL", "BASE_BACKUP", "SQL", "BASE_BACKUP"]);
+  const warnings = taken.flatMap(({ warnings }) => warnings.map(({ code }) => code));
+  assert.deepEqual(warnings, ["SNAPSHOT_SLOW", "SNAPSHOT_SLOW"], "each took one pass");
   await standby.stop();
   await open.sql("COMMIT");
   await cluster.sql(

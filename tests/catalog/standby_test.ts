@@ -19,7 +19,14 @@ import { faultOf, runFilter } from "../support/sieve.ts";
 import { assertShadows, catalogsOnly, installAmcheck, replay } from "../support/standby.ts";
 import { geometryOf } from "../support/wal_format.ts";
 import { assertFiltered, waldump } from "../support/waldump.ts";
-import { archivedFrom, CHURN, snapshot, tablespaceFolder, withCatalog } from "./support.ts";
+import {
+  archivedFrom,
+  CHURN,
+  openSession,
+  snapshot,
+  tablespaceFolder,
+  withCatalog,
+} from "./support.ts";
 
 const ROTATIONS = Deno.readTextFileSync(new URL("rotations.sql", import.meta.url));
 const MARK = "'CANARY_IN' || '_THE_MINE123'";
@@ -143,7 +150,7 @@ for (const major of majors) {
       });
     }
 
-    if (major !== newestMajor) return;
+    if (major !== majors[0] && major !== newestMajor) return;
     await t.step("a segment at a time", async () => {
       const [outDir, stateDir] = [`${source.folder}/out`, `${source.folder}/state`];
       const options = { ...withCatalog(path), outDir, stateDir, keepToast: true };
@@ -181,4 +188,25 @@ Deno.test("With no catalog, a guess is reported and a loss stops the run", async
     await faultOf(runFilter(inputs, { siblings: false, outDir }), "CATALOG_PAGES_DROPPED");
     assert.deepEqual(Object.keys(segmentsOf(readFolder(outDir))), [inputs[0].slice(-24)]);
   }
+});
+
+Deno.test("What a crash undid does not mislead the routing of a second try", async () => {
+  await using source = await Cluster.create(newestMajor, { archive: true });
+  await source.sql(`CREATE TABLESPACE ts LOCATION '${tablespaceFolder(source, "ts")}';
+    CREATE TABLE u AS SELECT string_agg(md5(g::text), '') FROM generate_series(1, 900) g`);
+  const { path } = await snapshot(source);
+  const move = "ALTER TABLE u SET TABLESPACE ts";
+  await using session = await openSession(source);
+  await session.sql(
+    `BEGIN; ${move}; CLUSTER pg_class USING pg_class_oid_index; SELECT pg_switch_wal()`,
+  );
+  await source.stop("immediate");
+  await source.start();
+  const toast = await source.sql(
+    `${move}; SELECT pg_relation_filenode(reltoastrelid) FROM pg_class WHERE relname = 'u'`,
+  );
+  await source.switchWal();
+  const { output } = await runFilter([source.archive], { ...withCatalog(path), keepToast: true });
+  const records = await waldump(output);
+  assert(records.some(({ files }) => files[0]?.endsWith(`/${toast}`)));
 });

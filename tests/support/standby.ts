@@ -1,7 +1,7 @@
 // An unmodified standby with no user files: the judge of filtered WAL.
 
 import assert from "node:assert/strict";
-import { readdirSync, statSync } from "node:fs";
+import { existsSync, readdirSync, statSync } from "node:fs";
 import type { Cluster } from "../../tools/postgres/cluster.ts";
 
 /** Picks the rows of `pg_class` whose files a standby needs. */
@@ -44,14 +44,20 @@ export async function catalogsOnly(source: Cluster, keepToast = false) {
 export async function replay(standby: Cluster, folder: string, lsn: string) {
   standby.configure({
     archive_mode: "off",
+    max_standby_archive_delay: 0,
     restore_command: `cp ${folder}/%f %p`,
     allow_in_place_tablespaces: "on",
   });
   Deno.writeTextFileSync(`${standby.data}/standby.signal`, "");
   await standby.start();
-  await standby.waitFor(`SELECT pg_last_wal_replay_lsn() >= '${lsn}'`).catch((error) => {
-    throw new Error(standby.log().slice(-3000), { cause: error });
-  });
+  const deadline = Date.now() + 120_000;
+  const query = `SELECT pg_last_wal_replay_lsn() >= '${lsn}'`;
+  // Replaying a catalog's rewrite cancels whichever session is just starting.
+  while (await standby.sql(query).catch(() => "f") !== "t") {
+    const isRunning = existsSync(`${standby.data}/postmaster.pid`);
+    assert(isRunning && Date.now() < deadline, standby.log().slice(-3000));
+    await new Promise((resolve) => setTimeout(resolve, 100));
+  }
 }
 
 /** Checks the standby's catalogs, indexes and files, in every database. It needs amcheck. */
