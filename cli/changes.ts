@@ -1,5 +1,6 @@
 import type { ChangesResult } from "../src/jobs/changes.ts";
-import type { Format } from "../src/sinks/format.ts";
+import type { FormatName } from "../src/sinks/formats.ts";
+import type { FormatOptions } from "../src/sinks/options.ts";
 import { formatLsn, type Lsn, parseLsn } from "../src/wal/lsn.ts";
 import { Command, InvalidArgumentError, Option } from "./commander.ts";
 import { chooseDatabase, parseDatabase } from "./database_option.ts";
@@ -17,7 +18,7 @@ import { parseTime } from "./times.ts";
 
 interface Flags extends InputFlags {
   dbname?: string;
-  format: "deltaflood" | "wal2json";
+  format: FormatName;
   option?: string[];
   startpos?: Lsn;
   endpos?: Lsn;
@@ -92,11 +93,22 @@ async function run(paths: string[], flags: Flags): Promise<void> {
   if (startLsn! > endLsn! || flags.startTime! > flags.endTime!) {
     throw usageError("The range ends before it starts", "Swap its limits");
   }
-  const format = await makeFormat(flags);
+  const { makeFormat } = await import("../src/sinks/formats.ts");
+  const options = formatOptions(flags.option ?? []);
+  const format = makeFormat(flags.format, options, warn);
   const input = inputOptions(paths, flags);
   const wanted = parseDatabase(flags.dbname);
   const catalog = await loadCatalog(flags.catalog, input, { database: wanted, shapes: true });
   const { changes } = await import("../src/jobs/changes.ts");
+  const { PrintThread } = await import("./print_thread.ts");
+  const { unknownAsHex, rawEncoding } = flags;
+  const setUp = {
+    major: catalog.cluster.major,
+    format: flags.format,
+    options,
+    unknownAsHex,
+    rawEncoding,
+  };
   const result = await changes({
     ...flags,
     ...input,
@@ -109,18 +121,16 @@ async function run(paths: string[], flags: Flags): Promise<void> {
     // A bar would be drawn between the lines.
     onProgress: Deno.stdout.isTerminal() ? undefined : input.onProgress,
     write: writeOutput,
+    startThread: navigator.hardwareConcurrency > 1 ? () => new PrintThread(setUp) : undefined,
   });
   say(flags.quiet ? "" : summary(result));
 }
 
-async function makeFormat({ format, option = [] }: Flags): Promise<Format> {
-  const options = Object.fromEntries(option.map((text) => {
+function formatOptions(given: readonly string[]): FormatOptions {
+  return Object.fromEntries(given.map((text) => {
     const equals = text.indexOf("=");
     return equals < 0 ? [text, true] : [text.slice(0, equals), text.slice(equals + 1)];
   }));
-  return format === "wal2json"
-    ? new (await import("../src/sinks/wal2json.ts")).Wal2json(options, warn)
-    : new (await import("../src/sinks/deltaflood.ts")).Deltaflood(options, warn);
 }
 
 function summary(

@@ -2,6 +2,7 @@ import { noSuchDatabase } from "../src/catalog/rows.ts";
 import type { Boundary } from "../src/filter/boundaries.ts";
 import type { Counts, Grouping, Report } from "../src/jobs/classify.ts";
 import { formatLsn } from "../src/wal/lsn.ts";
+import { formatTime } from "../src/wal/time.ts";
 import { Command, Option } from "./commander.ts";
 import {
   formatBytes,
@@ -15,7 +16,6 @@ import { type InputFlags, inputOptions, loadCatalog, withInputOptions } from "./
 import { chooseDatabase, parseDatabase } from "./database_option.ts";
 import { say } from "./messages.ts";
 import { writeOutput } from "./stdio.ts";
-import { formatTime } from "./times.ts";
 
 interface Flags extends InputFlags {
   by: Grouping;

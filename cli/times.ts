@@ -1,8 +1,6 @@
-// PostgreSQL counts time in microseconds from 2000-01-01 UTC.
-
+import { timeOfUnix } from "../src/wal/time.ts";
 import { InvalidArgumentError } from "./commander.ts";
 
-const EPOCH_MILLISECONDS = Date.UTC(2000, 0, 1);
 const TIME =
   /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(?::(\d\d)(?:\.(\d{1,6}))?)?)? ?(?:Z|UTC|([+-]\d\d):?(\d\d)?)$/i;
 
@@ -17,9 +15,5 @@ export function parseTime(text: string): bigint {
       'Expected a time with its zone, such as "2026-03-01 12:00+01" or "2026-03-01 11:00 UTC".',
     );
   }
-  return BigInt(milliseconds - EPOCH_MILLISECONDS) * 1000n + BigInt(fraction.padEnd(6, "0"));
-}
-
-export function formatTime(time: bigint): string {
-  return new Date(EPOCH_MILLISECONDS + Number(time / 1000n)).toJSON();
+  return timeOfUnix(milliseconds) + BigInt(fraction.padEnd(6, "0"));
 }

@@ -2,7 +2,7 @@
 
 import { dirname, resolve } from "node:path";
 import { parseArgs } from "node:util";
-import { bundle, TARGETS } from "./compile/bundle.ts";
+import { bundle, TARGETS, WORKER } from "./compile/bundle.ts";
 import { condaInstall } from "./postgres/install.ts";
 import { run } from "./process.ts";
 
@@ -21,7 +21,15 @@ interface Options {
   deno1: boolean;
 }
 
-const COMPILE = ["compile", "--allow-all", "--no-check", "--no-config", "--no-lock"];
+const COMPILE = [
+  "compile",
+  "--allow-all",
+  "--no-check",
+  "--no-config",
+  "--no-lock",
+  "--include",
+  WORKER,
+];
 
 /** Returns false if the runtime base cannot be downloaded. */
 async function compileOnRunningDeno(folder: string, { out, target }: Options): Promise<boolean> {
@@ -37,7 +45,10 @@ async function compileOnOldDeno(folder: string, { out, target }: Options): Promi
   }
   const deno = `${await condaInstall(`deno-${OLD_DENO}`, [`deno=${OLD_DENO}`])}/deno`;
   await Deno.copyFile(new URL("compile/shim.js", import.meta.url), `${folder}/shim.js`);
-  await Deno.writeTextFile(`${folder}/entry.js`, 'import "./shim.js";\nimport "./main.js";\n');
+  await Deno.rename(`${folder}/${WORKER}`, `${folder}/thread.js`);
+  for (const [entry, module] of [["entry.js", "main.js"], [WORKER, "thread.js"]]) {
+    await Deno.writeTextFile(`${folder}/${entry}`, `import "./shim.js";\nimport "./${module}";\n`);
+  }
   // Without the unstable flag, fsync ends the process.
   const args = [...COMPILE, "--unstable-fs", "--output", out, "entry.js"];
   await run(deno, args, { cwd: folder, env: { DENORT_BIN: deno } });

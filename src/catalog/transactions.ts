@@ -111,8 +111,8 @@ export class Transactions {
     const outcome = isCommit ? "committed" : "aborted";
     const members = [xid, ...subxids];
     for (const member of members) this.tops.delete(member);
-    if (this.history) { for (const member of members) this.history.record(member, outcome); }
-    else this.#settle(members, () => outcome, onCommit);
+    if (!this.history) this.#settle(members, () => outcome, onCommit);
+    else for (const member of members) this.history.record(member, outcome);
   }
 
   /** Whatever is older than every running transaction and has no end record died in a crash. */

@@ -3,6 +3,7 @@
 import type { TableShape } from "../catalog/shape.ts";
 import { WalsieveError } from "../errors.ts";
 import { ByteWriter } from "../values/byte_writer.ts";
+import { type Transcoder, transcoderFor } from "../values/encoding.ts";
 import { viewOf } from "../wal/bytes.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { Block } from "./change_log.ts";
@@ -78,8 +79,27 @@ export interface ChangeBatch extends Iterable<Change> {
 /** Makes each shape's printers once. */
 export class Texts {
   readonly #tables = new WeakMap<TableShape, TableText>();
+  #transcode: Transcoder | undefined;
 
   constructor(readonly major: number, readonly options: TextOptions) {}
+
+  /** Converts text of a logical message from the database's encoding, which never changes. */
+  messageText(bytes: Uint8Array, encoding: number): Uint8Array {
+    if (this.options.rawEncoding || !(this.#transcode ??= transcoderFor(encoding))) return bytes;
+    const out = new ByteWriter(bytes.length);
+    this.#transcode(bytes, 0, bytes.length, out);
+    return out.written();
+  }
+
+  /** The content of a message may be a `bytea`, so what is not text stays as it is. */
+  messageContent(bytes: Uint8Array, encoding: number): Uint8Array {
+    try {
+      return this.messageText(bytes, encoding);
+    } catch (error) {
+      if (error instanceof WalsieveError && error.code === "VALUE_ENCODING") return bytes;
+      throw error;
+    }
+  }
 
   names(shape: TableShape): TableText {
     return this.#tables.get(shape) ?? this.#keep(new TableText(shape, this.major, this.options));
@@ -137,7 +157,9 @@ export class StoredBatch implements ChangeBatch {
   #change(cursor: EntryCursor): Change {
     const { action, lsn, bytes } = cursor;
     if (action === Action.message) {
-      const prefix = new TextDecoder().decode(bytes.subarray(cursor.newStart, cursor.oldStart));
+      const prefix = new TextDecoder().decode(
+        this.texts.messageText(bytes.subarray(cursor.newStart, cursor.oldStart), cursor.flags),
+      );
       return {
         action: "message",
         lsn,

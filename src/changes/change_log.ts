@@ -7,8 +7,7 @@ import { viewOf } from "../wal/bytes.ts";
 
 /** A log's blocks grow in these steps: most transactions are tiny, and some are huge. */
 const BLOCK_SIZES = [2 * 1024, 32 * 1024, 256 * 1024];
-/** How much of each size is kept for reuse. */
-const SPARE_BYTES = 2 * 1024 * 1024;
+const DEFAULT_MEMORY_BYTES = 64 * 2 ** 20;
 
 /** Whole entries, in the first `length` bytes. */
 export class Block {
@@ -35,16 +34,18 @@ export class LogStore {
   readonly #options: LogOptions;
   readonly #logs = new Set<ChangeLog>();
   readonly #spares: Block[][] = BLOCK_SIZES.map(() => []);
+  readonly #budgetBytes: number;
   #usedBytes = 0;
+  #spareBytes = 0;
 
   constructor(options: LogOptions) {
     this.#options = options;
+    this.#budgetBytes = options.memoryBytes ?? DEFAULT_MEMORY_BYTES;
   }
 
   /** Gives a log a block, after making room for it within the budget as far as that is possible. */
   lend(log: ChangeLog, size: number): Block {
-    const { memoryBytes = 64 * 2 ** 20 } = this.#options;
-    while (this.#usedBytes > 0 && this.#usedBytes + size > memoryBytes) {
+    while (this.#usedBytes > 0 && this.#usedBytes + size > this.#budgetBytes) {
       [...this.#logs].reduce((a, b) => b.memoryBytes > a.memoryBytes ? b : a).spill();
     }
     const block = this.take(size);
@@ -63,13 +64,18 @@ export class LogStore {
   /** A block outside the budget. */
   take(size: number): Block {
     const index = BLOCK_SIZES.findIndex((usual) => usual >= size);
-    return this.#spares[index]?.pop() ?? new Block(BLOCK_SIZES[index] ?? size);
+    const spare = this.#spares[index]?.pop();
+    this.#spareBytes -= spare?.bytes.length ?? 0;
+    return spare ?? new Block(BLOCK_SIZES[index] ?? size);
   }
 
+  /** Blocks are kept while they fit the budget: the collector frees them too late to hold memory down. */
   recycle(block: Block): void {
     const spares = this.#spares[BLOCK_SIZES.indexOf(block.bytes.length)];
     block.length = 0;
-    if (spares && spares.length * block.bytes.length < SPARE_BYTES) spares.push(block);
+    if (!spares || this.#usedBytes + this.#spareBytes > this.#budgetBytes) return;
+    this.#spareBytes += block.bytes.length;
+    spares.push(block);
   }
 
   openFile(): Deno.FsFile {

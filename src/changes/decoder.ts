@@ -79,14 +79,17 @@ export class Decoder {
   readonly #databases: Set<number | string>;
   /** In this batch, the first record that the catalog is valid for. */
   #firstCovered = 0;
+  /** By OID, the encodings of the databases that the catalog had at the start. */
+  readonly #encodings: Map<number, number>;
 
   /** The catalog must not have taken a record yet. */
   constructor(catalog: Mirror, options: DecoderOptions) {
     this.#options = options;
     this.#catalog = catalog;
     this.#isLogical = catalog.transactions.isLogical;
-    this.#databases = new Set(catalog.view(0).databases().map(({ oid }) => oid));
-    this.#coverage = new Coverage(catalog);
+    this.#encodings = encodingsOf(catalog);
+    this.#databases = new Set(this.#encodings.keys());
+    this.#coverage = new Coverage(catalog, options);
     this.#recorder = new Recorder(this.#record, options);
     this.store = new LogStore(options);
     this.texts = new Texts(catalog.cluster.major, options);
@@ -129,6 +132,7 @@ export class Decoder {
         `Database ${database} was dropped. A later one of the same name has another OID, and is not followed`;
       onWarning?.({ code: "DATABASE_DROPPED", message });
     }
+    for (const warning of this.#coverage.timesNotReached()) onWarning?.(warning);
     if (this.#earlyCommits === 0) return;
     const warning = commitsLeftOut(this.#coverage.catalogLsn);
     if (this.#endLsn >= this.#coverage.catalogLsn) return onWarning?.(warning);
@@ -199,6 +203,7 @@ export class Decoder {
     const { xid, subxids } = end;
     const top = end.isCommit ? undefined : topOfAborted(end, this.#tops);
     this.#last = undefined;
+    this.#coverage.observeEnd(record);
     if (top !== undefined) this.#open.get(top)?.rollBack([xid, ...subxids]);
     else if (end.isCommit && (end.database ?? database) === database) {
       if (end.database !== undefined) this.#databases.add(end.database);
@@ -232,11 +237,12 @@ export class Decoder {
     const record = this.#record;
     const { startLsn, startTime, skipIncomplete, onWarning } = this.#options;
     if (record.index < this.#firstCovered) {
-      if (!open?.hasUnreadRows) return false;
-      if (startLsn !== undefined || startTime !== undefined) {
+      if (startLsn === undefined && startTime === undefined) {
+        if (open?.hasUnreadRows) this.#earlyCommits++;
+      } else if (open?.hasUnreadRows || open?.log.size || !this.#coverage.isWhole(end.xid)) {
+        // Its changes may all lie before the WAL that is read.
         throw this.#coverage.tooEarly(record, end.xid);
       }
-      this.#earlyCommits++;
       return false;
     }
     // At wal_level=logical every commit names its database.
@@ -273,15 +279,18 @@ export class Decoder {
   *#message(database: number | undefined): Batches {
     const record = this.#record;
     if (record.mainU32(0) !== database) return;
-    if (record.mainU8(4) !== 0) return this.#recorder.message(this.#transactionOf(record.xid));
+    const encoding = this.#encodings.get(database) ?? encodingsOf(this.#catalog).get(database) ?? 0;
+    if (record.mainU8(4) !== 0) {
+      return this.#recorder.message(this.#transactionOf(record.xid), encoding);
+    }
     // One that is not transactional goes out at once. It has no time for a range to go by.
-    const { startTime, endTime } = this.#options;
+    const { startLsn, startTime, endTime } = this.#options;
     const transaction = startTime === undefined && endTime === undefined &&
       this.#commitInRange(0, 0n);
-    if (!transaction || record.index < this.#firstCovered) return;
+    if (!transaction || (record.index < this.#firstCovered && startLsn === undefined)) return;
     const alone = new OpenTransaction(this.store);
     try {
-      this.#recorder.message(alone);
+      this.#recorder.message(alone, encoding);
       yield* this.#batches(transaction, alone);
     } finally {
       alone.log.close();
@@ -309,4 +318,8 @@ export class Decoder {
     this.#open.delete(xid);
     if (this.#tops.size > 0) this.#tops.delete(xid);
   }
+}
+
+function encodingsOf(catalog: Mirror): Map<number, number> {
+  return new Map(catalog.view(0).databases().map(({ oid, encoding }) => [oid, encoding]));
 }

@@ -3,7 +3,8 @@
 //   size   action, flags, origin   table   new bytes   old bytes   LSN (two words)
 //   new tuple   old tuple   (padding)   then for each out-of-line value:   column   length   bytes
 //
-// Tuples are as WAL has them. A message has its prefix and content in their place.
+// Tuples are as WAL has them. A message has its prefix and content in their place, and the database's
+// encoding as its flags.
 
 import { viewOf } from "../wal/bytes.ts";
 import type { Lsn } from "../wal/lsn.ts";

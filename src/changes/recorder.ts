@@ -86,12 +86,13 @@ export class Recorder {
   }
 
   /** Takes a logical message, whose main data is `xl_logical_message`. */
-  message(transaction: OpenTransaction): void {
+  message(transaction: OpenTransaction, encoding: number): void {
     const record = this.#record;
     const [prefixBytes, contentBytes] = [record.mainU64(8), record.mainU64(16)].map(Number);
     const start = record.mainAt(24, prefixBytes + contentBytes);
+    const type = Action.message | encoding << 8;
     // The prefix ends in a NUL.
-    const draft = this.#begin(Action.message, start, start + Math.max(0, prefixBytes - 1));
+    const draft = this.#begin(type, start, start + Math.max(0, prefixBytes - 1));
     draft.oldEnd = (draft.oldStart = start + prefixBytes) + contentBytes;
     // Logical decoding gives a message the LSN of its end.
     draft.lsnLow = Number(record.endLsn & 0xffffffffn) | 0;

@@ -5,16 +5,15 @@ import { RunReader } from "../archive/run_reader.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import { nameAt, readClassRow } from "../catalog/rows.ts";
 import { CatalogOid } from "../catalog/system_catalogs.ts";
-import type { StoredBatch } from "../changes/change_batch.ts";
 import { commitsLeftOut } from "../changes/coverage.ts";
 import { type DecodeOptions, Decoder } from "../changes/decoder.ts";
 import type { WarningHandler } from "../errors.ts";
 import { Classifier } from "../filter/classifier.ts";
 import type { Format } from "../sinks/format.ts";
-import { ByteWriter } from "../values/byte_writer.ts";
-import { endLsnOf, firstRecordFrom, recordsBefore } from "../wal/batch.ts";
+import { endLsnOf, firstRecordFrom, recordsBefore, type WalBatch } from "../wal/batch.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import { xidPrecedes } from "../wal/xact.ts";
+import { BufferedOutput, type ChangeOutput, type OutputCounts } from "./change_output.ts";
 import type { InputOptions } from "./filter.ts";
 
 export interface ChangesJob extends InputOptions, Omit<DecodeOptions, "select" | "rewrites"> {
@@ -23,25 +22,27 @@ export interface ChangesJob extends InputOptions, Omit<DecodeOptions, "select" |
   format: Format;
   /** The bytes are valid until it returns. */
   write(bytes: Uint8Array): void;
+  /** Starts a thread that prints as `format` and `write` would. A long run of files uses it. */
+  startThread?(): ChangeOutput;
 }
 
-export interface ChangesResult {
-  /** The transactions that gave any output. */
-  transactions: number;
-  bytes: number;
-  firstLsn?: Lsn;
-  lastLsn?: Lsn;
+export interface ChangesResult extends OutputCounts {
   /** Transactions with changes whose end is not in the WAL that was read. */
   readonly unfinished: number;
   readonly spilledBytes: number;
 }
 
-const FLUSH_BYTES = 256 * 1024;
+/** For less WAL than this, a thread takes longer to start than it saves. */
+const MIN_THREADED_BYTES = 64 * 2 ** 20;
 
 export async function changes(job: ChangesJob): Promise<ChangesResult> {
   const { catalog, database, format } = job;
   const plan = await planChanges(job);
-  const reader = new RunReader(plan, job);
+  const reader = new RunReader(plan, {
+    ...job,
+    // A record that starts before the WAL is before the catalog too, and the decoder speaks of those.
+    onWarning: (warning) => warning.code !== "WAL_LEADING_FRAGMENT" && job.onWarning?.(warning),
+  });
   // Siblings before the named files are read for what they share, and give no commits.
   const hasSiblings = plan.stream === undefined && plan.before.length > 0;
   const decoder = new Decoder(catalog, {
@@ -51,86 +52,50 @@ export async function changes(job: ChangesJob): Promise<ChangesResult> {
     rewrites: format.wantsRewrites,
   });
   const classifier = new Classifier({ mirrors: [catalog], database, toleratesLoss: true });
-  const output = new Output(job);
-  let readLsn = 0n;
-  try {
+  const local = new BufferedOutput(format, job.write);
+  const isLong = plan.stream === undefined &&
+    plan.files.length * catalog.cluster.segmentBytes >= MIN_THREADED_BYTES;
+  const output: ChangeOutput = (isLong && job.startThread?.()) || local;
+  const decodeAll = async (): Promise<void> => {
+    const pastEnd = job.endLsn === undefined ? undefined : job.endLsn + 1n;
+    let readLsn = 0n;
     for await (const whole of reader.batches()) {
-      const limit = lowest(
-        reader.windowEnd,
-        job.endLsn === undefined ? undefined : job.endLsn + 1n,
-      );
-      const next = limit === undefined ? undefined : whole.positions[firstRecordFrom(whole, limit)];
-      const batch = next === undefined
-        ? whole
-        : recordsBefore(whole, whole.startLsn + BigInt(next));
-      for (const changes of decoder.decode(classifier.classify(batch), classifier.followed)) {
-        output.add(changes);
+      const batch = classifier.classify(recordsUpTo(whole, lowest(reader.windowEnd, pastEnd)));
+      for (const changes of decoder.decode(batch, classifier.followed)) {
+        const room = output.add(changes);
+        if (room) await room;
       }
       // From a pipe, the next WAL may be a long time coming.
-      if (plan.stream !== undefined) output.flush();
+      if (plan.stream !== undefined) local.flush();
       readLsn = endLsnOf(whole);
-      if (job.endLsn !== undefined && readLsn > job.endLsn) break;
+      if (pastEnd !== undefined && readLsn >= pastEnd) break;
     }
     decoder.finish(classifier.followed ?? database);
-    if (job.endLsn !== undefined && (reader.end?.lsn ?? readLsn) < job.endLsn) {
-      const message = `The WAL ends at ${formatLsn(reader.end?.lsn ?? readLsn)}, before ${
-        formatLsn(job.endLsn)
-      }`;
-      job.onWarning?.({ code: "WAL_ENDS_EARLY", message });
-    }
-    output.flush();
+    warnOfEarlyEnd(job, reader.end?.lsn ?? readLsn);
     warnOfUnknownTables(format, catalog, classifier.followed!, job.onWarning);
-    return {
-      ...output.counts,
-      unfinished: decoder.openCount,
-      spilledBytes: decoder.store.spilledBytes,
-    };
+  };
+  try {
+    let counts!: OutputCounts;
+    // What came before a fault is printed, and a fault in that comes first.
+    await decodeAll().finally(async () => counts = await output.close());
+    return { ...counts, unfinished: decoder.openCount, spilledBytes: decoder.store.spilledBytes };
   } catch (error) {
     throw reader.locate(error);
   } finally {
     decoder.close();
-    output.flush();
   }
 }
 
-/** Gathers text into large writes. If a transaction fails, what is still here of it stays here. */
-class Output {
-  readonly counts: Omit<ChangesResult, "unfinished" | "spilledBytes"> = {
-    transactions: 0,
-    bytes: 0,
-  };
-  readonly #job: ChangesJob;
-  #out = new ByteWriter(2 * FLUSH_BYTES);
-  /** How much of the buffer may be written. */
-  #soundBytes = 0;
-  #hasText = false;
+/** The batch without its records that start at `limit` or later. */
+function recordsUpTo(batch: WalBatch, limit: Lsn | undefined): WalBatch {
+  const next = limit === undefined ? undefined : batch.positions[firstRecordFrom(batch, limit)];
+  return next === undefined ? batch : recordsBefore(batch, batch.startLsn + BigInt(next));
+}
 
-  constructor(job: ChangesJob) {
-    this.#job = job;
-  }
-
-  add(batch: StoredBatch): void {
-    const out = this.#out;
-    const start = out.length;
-    this.#job.format.write(batch, out);
-    this.#hasText = (this.#hasText && !batch.isFirst) || out.length > start;
-    if (batch.isLast || out.length - this.#soundBytes >= FLUSH_BYTES) this.#soundBytes = out.length;
-    if (batch.isLast && this.#hasText) {
-      this.counts.transactions++;
-      this.counts.firstLsn ??= batch.transaction.commitLsn;
-      this.counts.lastLsn = batch.transaction.commitLsn;
-    }
-    if (this.#soundBytes === out.length && out.length >= FLUSH_BYTES) this.flush();
-  }
-
-  flush(): void {
-    const bytes = this.#out.bytes.subarray(0, this.#soundBytes);
-    this.#out.length = this.#soundBytes = 0;
-    // One huge row must not keep its buffer for good.
-    if (this.#out.bytes.length > 64 * FLUSH_BYTES) this.#out = new ByteWriter(2 * FLUSH_BYTES);
-    this.counts.bytes += bytes.length;
-    if (bytes.length > 0) this.#job.write(bytes);
-  }
+function warnOfEarlyEnd({ endLsn, onWarning }: ChangesJob, walEnd: Lsn): void {
+  if (endLsn === undefined || walEnd >= endLsn) return;
+  const message = `The WAL ends at ${formatLsn(walEnd)}, before ${formatLsn(endLsn)}`;
+  onWarning?.({ code: "WAL_ENDS_EARLY", message });
 }
 
 /** WAL from before the catalog matters only for transactions that were under way when it was taken. */
@@ -140,15 +105,24 @@ async function planChanges(job: ChangesJob): Promise<RunPlan> {
   const isAnyOlder = seam?.openTops.some((xid) => xidPrecedes(xid, seam.firstLinkedXid));
   const neededFrom = isAnyOlder ? 0n : seam?.openTops.length ? seam.firstLinkedLsn : catalog.lsn;
   const plan = await planRun(job.inputs, { ...job, neededFrom });
-  if (plan.stream !== undefined || startTime !== undefined) return plan;
-  const from = lowest(neededFrom, startLsn)!;
-  const first = plan.files.findLastIndex(({ lsn }) => lsn <= from);
+  if (plan.stream !== undefined) return plan;
+  const { files } = plan;
+  const size = BigInt(catalog.cluster.segmentBytes);
+  const latestStart = lowest(catalog.lsn, startLsn)!;
+  let first = files.findLastIndex(({ lsn }) => lsn <= latestStart);
   // If all the WAL is from before the catalog, it is read, so that the user is told why nothing comes.
-  const isReached = first >= 0 &&
-    from < plan.files[first].lsn + BigInt(catalog.cluster.segmentBytes);
-  if (first <= 0 || !isReached) return plan;
-  job.onWarning?.(commitsLeftOut(catalog.lsn));
-  return { ...plan, before: [], files: plan.files.slice(first) };
+  if (first < 0 || latestStart >= files[first].lsn + size) return plan;
+  // What lies before an old gap is of no use, and the gap must not stop the run.
+  const from = startTime === undefined ? neededFrom : 0n;
+  for (; first > 0 && files[first].lsn > from; first--) {
+    const { lsn, isSingle } = files[first - 1];
+    if (isSingle !== false && lsn + size < files[first].lsn) break;
+  }
+  if (first === 0) return plan;
+  if (startLsn === undefined && startTime === undefined) {
+    job.onWarning?.(commitsLeftOut(catalog.lsn));
+  }
+  return { ...plan, before: [], files: files.slice(first) };
 }
 
 function warnOfUnknownTables(

@@ -10,7 +10,14 @@ import { ByteWriter } from "../values/byte_writer.ts";
 import { writeInteger } from "../values/digits.ts";
 import { formatLsn } from "../wal/lsn.ts";
 import { escaperFor } from "./deltaflood_escapes.ts";
-import { type Format, formatTransformer, Snippet, TablePlans, TableWarnings } from "./format.ts";
+import {
+  DRAIN_BYTES,
+  type Format,
+  formatTransformer,
+  Snippet,
+  TablePlans,
+  TableWarnings,
+} from "./format.ts";
 import { badOption, type FormatOptions, readOptions, type Settings } from "./options.ts";
 import { TableList } from "./table_list.ts";
 
@@ -36,6 +43,7 @@ const ACTIONS = ["insert", "update", "delete", "replace", "truncate"] as const;
 type Verb = typeof ACTIONS[number];
 
 const NEWLINE = 0x0a;
+const REPEATS_WORTH_KEEPING = 32;
 const encoder = new TextEncoder();
 
 interface NamePlan {
@@ -66,6 +74,11 @@ export class Deltaflood implements Format {
   readonly #labels: Readonly<Record<"xid" | "lsn" | "null" | Verb, Snippet>>;
   /** The pseudo-columns of the transaction being written. */
   readonly #stamp = new ByteWriter(64);
+  /** How the last line started, how many started so in a row, and then that start in one piece. */
+  #lastHead: Snippet | undefined;
+  #lastVerb: Snippet | undefined;
+  #repeats = 0;
+  #opening: Snippet | undefined;
 
   constructor(options: FormatOptions, onWarning?: WarningHandler) {
     const settings = this.#settings = readOptions("deltaflood", DEFAULTS, options);
@@ -89,12 +102,13 @@ export class Deltaflood implements Format {
     return this.tableLists.every((list) => list.has(table));
   }
 
-  write(batch: StoredBatch, out: ByteWriter): void {
+  write(batch: StoredBatch, out: ByteWriter, drain?: () => void): void {
     const onlyLocal = this.#settings["only-local"];
     if (onlyLocal && batch.transaction.origin !== 0) return;
     if (batch.isFirst) this.#begin(batch);
     const labels = this.#labels;
     for (const cursor = batch.entries(this.#cursor); cursor.next();) {
+      if (out.length >= DRAIN_BYTES) drain?.();
       const { action } = cursor;
       const names = action === Action.message ? undefined : this.#plans.names[cursor.table];
       if (!names || (onlyLocal && cursor.origin !== 0)) continue;
@@ -108,11 +122,13 @@ export class Deltaflood implements Format {
         this.#line(names, labels.update, out, rows, false);
       } else if (action === Action.delete) {
         if (cursor.hasOld) this.#line(names, labels.delete, out, rows, true);
-        else {this.#warnings.once(
+        else {
+          this.#warnings.once(
             "CHANGE_WITHOUT_KEY",
             names.text,
             "it has no replica identity, so deletes are left out",
-          );}
+          );
+        }
       } else this.#truncateOrRewrite(names, out);
     }
   }
@@ -120,6 +136,7 @@ export class Deltaflood implements Format {
   #begin(batch: StoredBatch): void {
     const stamp = this.#stamp;
     this.#plans.begin(batch);
+    this.#lastHead = undefined;
     stamp.length = 0;
     if (this.#settings["include-xids"]) {
       this.#labels.xid.writeTo(stamp);
@@ -139,18 +156,32 @@ export class Deltaflood implements Format {
     if (isShown) this.#line(names, this.#labels.truncate, out);
     else if (action === Action.rewrite) {
       this.#warnings.rewrite(names.text, "The option include-rewrites shows them");
-    } else {this.#warnings.once(
+    } else {
+      this.#warnings.once(
         "TRUNCATE_SKIPPED",
         names.text,
         "it was truncated. The option include-truncate shows that",
-      );}
+      );
+    }
   }
 
   #line({ head }: NamePlan, verb: Snippet, out: ByteWriter, rows?: RowPlan, isOld = false): void {
-    const stamp = this.#stamp;
-    head.writeTo(out);
-    out.copy(stamp.bytes, stamp.view, 0, stamp.length);
-    verb.writeTo(out);
+    if (head !== this.#lastHead || verb !== this.#lastVerb) {
+      this.#lastHead = head;
+      this.#lastVerb = verb;
+      this.#repeats = 0;
+      this.#opening = undefined;
+    }
+    if (this.#opening) this.#opening.writeTo(out);
+    else {
+      const start = out.length;
+      head.writeTo(out);
+      out.copy(this.#stamp.bytes, this.#stamp.view, 0, this.#stamp.length);
+      verb.writeTo(out);
+      if (++this.#repeats === REPEATS_WORTH_KEEPING) {
+        this.#opening = new Snippet(out.bytes.subarray(start, out.length));
+      }
+    }
     if (rows) this.#values(rows, isOld, out);
     out.byte(NEWLINE);
   }

@@ -1,7 +1,11 @@
 import type { ByteWriter } from "../values/byte_writer.ts";
+import type { Print } from "../values/payload.ts";
 import { rewriteTail } from "./format.ts";
 
 const NAMED: Readonly<Record<number, string>> = { 0x09: "\\t", 0x0a: "\\n", 0x5c: "\\\\" };
+
+/** Text is escaped a slice at a time, so that room for the worst case stays small. */
+const SLICE_BYTES = 4096;
 
 /** Whether any of a word's four bytes is below 0x20, a backslash or 0x7F. */
 function hasControl(word: number): boolean {
@@ -26,21 +30,36 @@ export function escaperFor(
     return isEscaped ? NAMED[byte] ?? `\\${byte.toString(8).padStart(3, "0")}` : "";
   });
   const isEscaped = Uint8Array.from(escapes, (escape) => escape.length);
+  // What each byte becomes, as a little-endian word.
+  const words = Int32Array.from(
+    escapes,
+    (escape, byte) =>
+      escape
+        ? [...escape].reduceRight((word, character) => word << 8 | character.charCodeAt(0), 0)
+        : byte,
+  );
   const highMask = highBytes ? 0x80808080 | 0 : 0;
-  const convert = (
-    bytes: Uint8Array,
-    view: DataView,
-    from: number,
-    end: number,
-    out: ByteWriter,
-  ): void => {
-    for (let at = from; at < end; at++) {
-      if (isEscaped[bytes[at]] === 0) continue;
-      out.copy(bytes, view, from, at);
-      out.ascii(escapes[bytes[at]]);
-      from = at + 1;
+  const convert: Print = (bytes, view, from, end, out) => {
+    while (from < end) {
+      const limit = Math.min(end, from + SLICE_BYTES);
+      out.reserve(4 * (limit - from));
+      const target = out.view;
+      let to = out.length;
+      while (from < limit) {
+        const word = from + 4 <= limit ? view.getInt32(from, true) : 0;
+        if (!hasControl(word) && (word & highMask) === 0) {
+          target.setInt32(to, word, true);
+          from += 4;
+          to += 4;
+          continue;
+        }
+        for (const stop = Math.min(limit, from + 4); from < stop; from++) {
+          target.setInt32(to, words[bytes[from]], true);
+          to += isEscaped[bytes[from]] || 1;
+        }
+      }
+      out.length = to;
     }
-    out.copy(bytes, view, from, end);
   };
   return (out, start) => {
     const { bytes, view, length } = out;

@@ -5,6 +5,7 @@ import { type ChangeBatch, type StoredBatch, storedBatchOf } from "../changes/ch
 import type { RowText, TableText } from "../changes/row_text.ts";
 import type { WarningHandler } from "../errors.ts";
 import { ByteWriter } from "../values/byte_writer.ts";
+import type { Print } from "../values/payload.ts";
 import { viewOf } from "../wal/bytes.ts";
 import type { TableList } from "./table_list.ts";
 
@@ -15,18 +16,26 @@ export interface Format {
   /** Its options' lists of tables. */
   readonly tableLists: readonly TableList[];
   selects(table: TableShape): boolean;
-  write(batch: StoredBatch, out: ByteWriter): void;
+  /** Between changes it calls `drain`, which may empty `out`, if that holds {@link DRAIN_BYTES}. */
+  write(batch: StoredBatch, out: ByteWriter, drain?: () => void): void;
 }
 
-/** Bytes that are written over and over, such as a column's name, kept as words for speed. */
+/** The text of a batch can be hundreds of times its stored size, as when values are compressed. */
+export const DRAIN_BYTES = 2 * 1024 * 1024;
+
+/** Bytes that are written over and over, such as a column's name. */
 export class Snippet {
-  readonly #words: Int32Array;
+  readonly #bytes: Uint8Array;
   readonly #length: number;
+  /** The same, to be written eight at a time. A NaN's bits may not survive that, so then it is empty. */
+  readonly #doubles: Float64Array;
 
   constructor(bytes: Uint8Array) {
+    const doubles = new Float64Array((bytes.length + 7) >> 3);
+    new Uint8Array(doubles.buffer).set(bytes);
+    this.#bytes = bytes.slice();
     this.#length = bytes.length;
-    this.#words = new Int32Array((bytes.length + 3) >> 2);
-    new Uint8Array(this.#words.buffer).set(bytes);
+    this.#doubles = doubles.some(Number.isNaN) ? new Float64Array() : doubles;
   }
 
   /** Collects what `write` writes. */
@@ -37,11 +46,13 @@ export class Snippet {
   }
 
   writeTo(out: ByteWriter): void {
-    const words = this.#words;
-    out.reserve(words.length << 2);
+    const doubles = this.#doubles;
+    if (doubles.length === 0) return out.append(this.#bytes);
+    out.reserve(doubles.length << 3);
     const { view, length } = out;
-    for (let index = 0; index < words.length; index++) {
-      view.setInt32(length + (index << 2), words[index], true);
+    view.setFloat64(length, doubles[0], true);
+    for (let index = 1; index < doubles.length; index++) {
+      view.setFloat64(length + (index << 3), doubles[index], true);
     }
     out.length = length + this.#length;
   }
@@ -112,7 +123,7 @@ export class TableWarnings {
 export function rewriteTail(
   out: ByteWriter,
   start: number,
-  convert: (bytes: Uint8Array, view: DataView, start: number, end: number, out: ByteWriter) => void,
+  convert: Print,
 ): void {
   const length = out.length - start;
   // A huge value gets a buffer that does not linger.

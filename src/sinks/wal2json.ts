@@ -9,7 +9,14 @@ import { ByteWriter } from "../values/byte_writer.ts";
 import { printTimestamptz } from "../values/datetime.ts";
 import { writeInteger } from "../values/digits.ts";
 import { formatLsn } from "../wal/lsn.ts";
-import { type Format, formatTransformer, Snippet, TablePlans, TableWarnings } from "./format.ts";
+import {
+  DRAIN_BYTES,
+  type Format,
+  formatTransformer,
+  Snippet,
+  TablePlans,
+  TableWarnings,
+} from "./format.ts";
 import type { FormatOptions } from "./options.ts";
 import type { TableList } from "./table_list.ts";
 import { JsonRows, writeJsonString } from "./wal2json_rows.ts";
@@ -55,7 +62,7 @@ export class Wal2json implements Format {
     return this.#options.selects(table);
   }
 
-  write(batch: StoredBatch, out: ByteWriter): void {
+  write(batch: StoredBatch, out: ByteWriter, drain?: () => void): void {
     const { transaction } = batch;
     const { actions, origins, settings } = this.#options;
     if (origins.has(transaction.origin)) return;
@@ -66,10 +73,11 @@ export class Wal2json implements Format {
       if (isFramed) this.#frame(BEGIN, transaction, out);
     }
     for (const cursor = batch.entries(this.#cursor); cursor.next();) {
+      if (out.length >= DRAIN_BYTES) drain?.();
       if (cursor.origin !== 0 && origins.has(cursor.origin)) continue;
       const { action } = cursor;
       const table = action === Action.message ? undefined : this.#plans.names[cursor.table];
-      if (action === Action.message) this.#message(transaction, out);
+      if (action === Action.message) this.#message(batch, out);
       else if (table && action === Action.rewrite) {
         this.#warnings.rewrite(table.text, "Load the table again");
       } else if (table && actions[action] && !(cursor.flags & IS_REWRITTEN)) {
@@ -105,16 +113,16 @@ export class Wal2json implements Format {
     CLOSING.writeTo(out);
   }
 
-  #message({ xid }: Transaction, out: ByteWriter): void {
-    const { bytes, newStart, oldStart, oldEnd } = this.#cursor;
-    const prefix = bytes.subarray(newStart, oldStart);
+  #message({ transaction: { xid }, texts }: StoredBatch, out: ByteWriter): void {
+    const { bytes, newStart, oldStart, oldEnd, flags: encoding } = this.#cursor;
+    const prefix = texts.messageText(bytes.subarray(newStart, oldStart), encoding);
     if (!this.#options.wantsMessage(new TextDecoder().decode(prefix))) return;
     this.#open(MESSAGE, out);
     this.#lsn(out);
     out.ascii(`,"transactional":${xid !== 0},"prefix":`);
     writeJsonString(prefix, out);
     out.ascii(',"content":');
-    writeJsonString(bytes.subarray(oldStart, oldEnd), out);
+    writeJsonString(texts.messageContent(bytes.subarray(oldStart, oldEnd), encoding), out);
     CLOSING.writeTo(out);
   }
 

@@ -12,6 +12,9 @@ export const TARGETS: Readonly<Record<string, string>> = {
   "aarch64-apple-darwin": "darwin-arm64",
 };
 
+/** The second entry of the bundle. */
+export const WORKER = "print_worker.js";
+
 const ROOT = new URL("../../", import.meta.url);
 
 /**
@@ -42,7 +45,8 @@ export async function bundle(staging: string, target: string): Promise<string> {
     ...["bundle", "--config", `${staging}/deno.json`, "--outdir", folder, "--code-splitting"],
     // Without this the bundle would name the paths of the cache and the registry.
     "--minify",
-    fileURLToPath(inProject("cli/main.ts")),
+    // Both entries are in one folder, so the worker lies beside every chunk that may start it.
+    ...["main.ts", WORKER].map((entry) => fileURLToPath(inProject(`cli/${entry}`))),
   ]);
   return folder;
 }

@@ -1,0 +1,110 @@
+// Hands committed changes to a second thread, which formats and prints them while this one decodes.
+
+import type { TableShape } from "../src/catalog/shape.ts";
+import type { StoredBatch } from "../src/changes/change_batch.ts";
+import { packedBytes, Packer } from "../src/changes/parcel.ts";
+import { WalsieveError } from "../src/errors.ts";
+import type { ChangeOutput, OutputCounts } from "../src/jobs/change_output.ts";
+import { viewOf } from "../src/wal/bytes.ts";
+import { warn } from "./messages.ts";
+import type { PrintReply, PrintRequest, PrintSetUp } from "./print_service.ts";
+import { OutputClosed } from "./stdio.ts";
+
+const PARCEL_BYTES = 1024 * 1024;
+/** How many parcels can be under way. A slow reader of the output holds the decoder back. */
+const PARCEL_COUNT = 4;
+
+export class PrintThread implements ChangeOutput {
+  readonly #worker = new Worker(new URL("./print_worker.js", import.meta.url), { type: "module" });
+  readonly #packer = new Packer();
+  readonly #buffers = Array.from(
+    { length: PARCEL_COUNT },
+    () => new Uint8Array(new SharedArrayBuffer(PARCEL_BYTES)),
+  );
+  /** The parcel being filled. */
+  #bytes = this.#buffers[0];
+  #view = viewOf(this.#bytes);
+  #length = 0;
+  #shapes: TableShape[] = [];
+  #sent = 0;
+  #answered = 0;
+  #counts: OutputCounts = { transactions: 0, bytes: 0 };
+  #failure: Error | undefined;
+  #onReply: (() => void) | undefined;
+
+  constructor(setUp: PrintSetUp) {
+    this.#worker.onmessage = ({ data }) => this.#take(data);
+    this.#worker.onerror = (event) => {
+      event.preventDefault();
+      this.#failure ??= new Error(`The printing thread failed: ${event.message}`);
+      this.#onReply?.();
+    };
+    this.#worker.postMessage(setUp);
+  }
+
+  add(batch: StoredBatch): Promise<void> | undefined {
+    const size = packedBytes(batch);
+    if (this.#length + size > this.#bytes.length) {
+      return this.#startParcel(size).then(() => this.add(batch));
+    }
+    this.#packer.pack(batch, this.#bytes, this.#view, this.#length, this.#shapes);
+    this.#length += size;
+    return undefined;
+  }
+
+  async close(): Promise<OutputCounts> {
+    try {
+      this.#send(true);
+      await this.#waitForAllBut(0);
+      return this.#counts;
+    } finally {
+      this.#worker.terminate();
+    }
+  }
+
+  /** A huge row gets a buffer of its own, once the parcels before it are printed. */
+  async #startParcel(size: number): Promise<void> {
+    this.#send(false);
+    await this.#waitForAllBut(size > PARCEL_BYTES ? 0 : PARCEL_COUNT - 1);
+    this.#bytes = size > PARCEL_BYTES
+      ? new Uint8Array(new SharedArrayBuffer(size))
+      : this.#buffers[this.#sent % PARCEL_COUNT];
+    this.#view = viewOf(this.#bytes);
+  }
+
+  #send(isLast: boolean): void {
+    const request: PrintRequest = {
+      buffer: this.#bytes.buffer,
+      length: this.#length,
+      shapes: this.#shapes,
+      isLast,
+    };
+    this.#worker.postMessage(request);
+    this.#sent++;
+    this.#length = 0;
+    this.#shapes = [];
+  }
+
+  async #waitForAllBut(count: number): Promise<void> {
+    while (!this.#failure && this.#sent - this.#answered > count) {
+      await new Promise<void>((resolve) => this.#onReply = resolve);
+    }
+    if (this.#failure) throw this.#failure;
+  }
+
+  #take({ counts, warnings, failure }: PrintReply): void {
+    this.#answered++;
+    this.#counts = counts;
+    warnings.forEach(warn);
+    if (failure === "closed") this.#failure ??= new OutputClosed();
+    else if (failure) {
+      this.#failure ??= new WalsieveError(
+        failure.code,
+        failure.message,
+        failure.remedy,
+        failure.position,
+      );
+    }
+    this.#onReply?.();
+  }
+}
