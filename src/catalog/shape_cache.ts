@@ -22,6 +22,11 @@ export class ShapeCache {
   readonly #dependents = new Map<number, Set<Subject>>();
   /** By top xid, for transactions that see changes of their own. */
   readonly #own = new Map<number, Map<Subject, TableShape>>();
+  /**
+   * By OID, the last shape that was built. A loop that makes temporary tables has the same shapes built
+   * again and again, and its transaction must not hold a copy for each row.
+   */
+  readonly #latest = new Map<number, TableShape>();
   #builtCount = 0;
 
   constructor(mirror: Mirror, database: number) {
@@ -78,6 +83,7 @@ export class ShapeCache {
   invalidateAll(): void {
     this.#committed.clear();
     this.#dependents.clear();
+    this.#latest.clear();
     this.#builtCount = 0;
     for (const shapes of this.#own.values()) shapes.clear();
   }
@@ -87,8 +93,10 @@ export class ShapeCache {
     const relation = relationOf(subject, view);
     if (!relation) return undefined;
     const builder = new ShapeBuilder(view);
-    const shape = builder.table(relation);
+    const [built, latest] = [builder.table(relation), this.#latest.get(relation.oid)];
+    const shape = latest && isSame(built, latest, new Map()) ? latest : built;
     if (++this.#builtCount > MAX_SHAPES) this.invalidateAll();
+    this.#latest.set(relation.oid, shape);
     (own ?? this.#committed).set(subject, shape);
     for (const oid of own ? [] : builder.dependencies) {
       this.#dependents.set(oid, (this.#dependents.get(oid) ?? new Set<Subject>()).add(subject));
@@ -101,4 +109,19 @@ function relationOf(subject: Subject, view: CatalogView): ClassRow | undefined {
   return typeof subject === "number"
     ? view.relation(subject)
     : view.relationInFile(subject.number, subject.tablespace);
+}
+
+/** Compares shapes, or parts of them. `compared` keeps a type that is used often from being walked often. */
+function isSame(a: unknown, b: unknown, compared: Map<unknown, unknown>): boolean {
+  if (typeof a !== "object" || typeof b !== "object" || !a || !b) return a === b;
+  if (a instanceof Uint8Array && b instanceof Uint8Array) {
+    return a.length === b.length && a.every((byte, index) => byte === b[index]);
+  }
+  if (compared.get(a) === b) return true;
+  compared.set(a, b);
+  const [ours, theirs] = [a, b].map((part) =>
+    part instanceof Map ? [...part] : Object.values(part)
+  );
+  return ours.length === theirs.length &&
+    ours.every((part, index) => isSame(part, theirs[index], compared));
 }

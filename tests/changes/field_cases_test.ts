@@ -106,6 +106,19 @@ Deno.test("field cases", async (t) => {
   );
 
   await fieldCase(
+    "DDL on other tables does not make a transaction hold a shape for each row",
+    "",
+    `DO $$ BEGIN FOR i IN 1..20 LOOP
+      CREATE TEMP TABLE scratch (); INSERT INTO t VALUES (i); DROP TABLE scratch;
+      IF i = 10 THEN ALTER TABLE t RENAME n TO m; END IF;
+    END LOOP; END $$`,
+    async () => {
+      const shapes = (await source.changes()).map((change) => "shape" in change && change.shape);
+      assert.deepEqual([shapes.length, new Set(shapes).size], [20, 2]);
+    },
+  );
+
+  await fieldCase(
     "a partitioned table selects its partitions",
     "CREATE TABLE v (id int PRIMARY KEY) PARTITION BY LIST (id)",
     `
@@ -150,6 +163,22 @@ Deno.test("field cases", async (t) => {
         "IO_FAILED",
       );
       assert.match(fault.message, /Cannot spill a large transaction to .*none/);
+    },
+  );
+
+  await fieldCase(
+    "rows that were compressed well are written a few at a time",
+    "",
+    "INSERT INTO t SELECT g, 0, repeat('x', 1000000) FROM generate_series(1, 12) g",
+    async () => {
+      for (const json of [false, true]) {
+        const sizes: number[] = [];
+        const write = ({ length }: Uint8Array) => void sizes.push(length);
+        const { transactions } = await source.print({}, { json, write });
+        assert.equal(transactions, 1);
+        assert.equal(Math.floor(sizes.reduce((sum, size) => sum + size) / 1e6), 12);
+        assert(Math.max(...sizes) < 4e6);
+      }
     },
   );
 
