@@ -16,6 +16,9 @@ export interface FrameFormat {
   readonly remedy: string;
 }
 
+/** Gives the next frame. With `skips` it passes over that frame unread, and gives no bytes. */
+export type NextFrame = (skips?: boolean) => Uint8Array;
+
 const FRAME_HEADER_BYTES = 8;
 
 export function writeFrames(
@@ -40,7 +43,7 @@ export function writeFrames(
 export function readFrames<Result>(
   path: string,
   format: FrameFormat,
-  decode: (nextFrame: () => Uint8Array) => Result,
+  decode: (nextFrame: NextFrame) => Result,
 ): Result {
   let file: Deno.FsFile | undefined;
   let offset = 0;
@@ -69,8 +72,12 @@ export function readFrames<Result>(
       );
     }
     offset = file.seekSync(line.length + 1, Deno.SeekMode.Start);
-    const nextFrame = (): Uint8Array => {
+    const nextFrame: NextFrame = (skips) => {
       const header = viewOf(read(FRAME_HEADER_BYTES));
+      if (skips) {
+        offset = file!.seekSync(offset + header.getUint32(0, true), Deno.SeekMode.Start);
+        return new Uint8Array();
+      }
       const frame = read(header.getUint32(0, true));
       if (crc32c(frame) !== header.getUint32(4, true)) {
         throw invalid("found one with a wrong checksum");

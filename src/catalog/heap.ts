@@ -52,9 +52,15 @@ class BlockIndex {
     }
   }
 
-  remove(block: number, rows: RowPage): void {
-    for (let at = 0; at < rows.length; at = nextRow(rows, at)) {
-      const key = rows[at + this.field];
+  /** Touches only the keys that leave: a large Map pays dearly for deleting a key and adding it again. */
+  replace(block: number, old: RowPage, rows: RowPage): void {
+    this.add(block, rows);
+    if (old.length === 0) return;
+    const staying = new Set<number>();
+    for (let at = 0; at < rows.length; at = nextRow(rows, at)) staying.add(rows[at + this.field]);
+    for (let at = 0; at < old.length; at = nextRow(old, at)) {
+      const key = old[at + this.field];
+      if (staying.has(key)) continue;
       const blocks = this.#blocks.get(key);
       if (blocks === block) this.#blocks.delete(key);
       if (typeof blocks !== "object") continue;
@@ -135,11 +141,10 @@ export class MirrorHeap {
   }
 
   setPage(block: number, page: RowPage): void {
-    this.#byKey.remove(block, this.#page(block));
-    this.#bySecondKey.remove(block, this.#page(block));
+    this.#byKey.replace(block, this.#page(block), page);
+    if (this.catalog.secondKey) this.#bySecondKey.replace(block, this.#page(block), page);
     if (page.length === 0) this.#pages.delete(block);
     else this.#pages.set(block, page);
-    this.#index(block, page);
   }
 
   truncate(blockCount: number): void {

@@ -5,7 +5,6 @@
 //
 // Most of a catalog row is the padding of names, so runs of zero bytes are stored as 0 and a count.
 
-import { viewOf } from "../wal/bytes.ts";
 import { INFOMASK2_OFFSET } from "../wal/tuple.ts";
 
 export type RowPage = Uint32Array;
@@ -13,6 +12,8 @@ export type RowPage = Uint32Array;
 /** Positions of a row's fields, in words from its start. */
 export const Field = { xmin: 1, xmax: 2, key: 3, secondKey: 4 } as const;
 const HEADER_WORDS = 5;
+/** The longest that a tuple can be. */
+const SLAB_BYTES = 64 * 1024;
 
 /** A version of a catalog row. */
 export interface Row {
@@ -68,20 +69,24 @@ export function packRow(line: number, fields: readonly number[], tuple: Uint8Arr
   return scratch.slice(0, end / 4);
 }
 
+/** Unpacked rows are short-lived and many, and a buffer for each would cost more than unpacking. */
+let slab = new ArrayBuffer(0);
+let slabUsed = 0;
+
 export function unpackRow(page: RowPage, at: number): Row {
-  const start = page.byteOffset + (at + HEADER_WORDS) * 4 + 2;
-  const packed = new Uint8Array(
-    page.buffer,
-    start,
-    (nextRow(page, at) - at - HEADER_WORDS) * 4 - 2,
-  );
-  const tuple = new Uint8Array(page[at + HEADER_WORDS] & 0xffff);
-  for (let from = 0, to = 0; to < tuple.length && from < packed.length;) {
-    const byte = packed[from++];
-    if (byte === 0) to += packed[from++];
+  const length = page[at + HEADER_WORDS] & 0xffff;
+  if (slabUsed + length > slab.byteLength) [slab, slabUsed] = [new ArrayBuffer(SLAB_BYTES), 0];
+  const tuple = new Uint8Array(slab, slabUsed, length);
+  slabUsed += length;
+  const byteAt = (index: number): number => page[index >> 2] >>> (index & 3) * 8 & 0xff;
+  const end = nextRow(page, at) * 4;
+  for (let from = (at + HEADER_WORDS) * 4 + 2, to = 0; to < length && from < end;) {
+    const byte = byteAt(from++);
+    if (byte === 0) to += byteAt(from++);
     else tuple[to++] = byte;
   }
-  const data = viewOf(tuple.subarray(dataOffsetOf(tuple)));
+  const dataOffset = dataOffsetOf(tuple);
+  const data = new DataView(slab, tuple.byteOffset + dataOffset, length - dataOffset);
   return { xmin: page[at + Field.xmin], xmax: page[at + Field.xmax], tuple, data };
 }
 

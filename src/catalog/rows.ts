@@ -46,9 +46,11 @@ export function charAt({ data }: Row, offset: number): string {
 
 /** A copy of a `name` column, without its padding. */
 export function nameAt({ data }: Row, offset: number): Uint8Array {
-  const padded = new Uint8Array(data.buffer, data.byteOffset + offset, NAME_BYTES);
-  const end = padded.indexOf(0);
-  return padded.slice(0, end < 0 ? NAME_BYTES : end);
+  let length = 0;
+  while (length < NAME_BYTES && data.getUint8(offset + length) !== 0) length++;
+  const name = new Uint8Array(length);
+  for (let index = 0; index < length; index++) name[index] = data.getUint8(offset + index);
+  return name;
 }
 
 const decoder = new TextDecoder();

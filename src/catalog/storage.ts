@@ -61,8 +61,8 @@ export class Storage {
 
   /** The folders of one database, or of all. */
   directories(database?: number): Directory[] {
-    const databases = database === undefined ? [...this.databases] : [database];
-    return databases.flatMap((oid) => [...this.#databases.get(oid)?.values() ?? []]);
+    if (database !== undefined) return [...this.#databases.get(database)?.values() ?? []];
+    return [...this.databases].flatMap((oid) => this.directories(oid));
   }
 
   directory(tablespace: number, database: number): Directory {

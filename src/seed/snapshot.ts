@@ -6,6 +6,7 @@
 import {
   type FrameFormat,
   jsonFrame,
+  type NextFrame,
   parseJsonFrame,
   readFrames,
   writeFrames,
@@ -140,7 +141,7 @@ function canLookUp({ kind, certainty }: RelationFile): boolean {
 }
 
 /** Throws a TypeError or RangeError if the frames make no sense. */
-export function decodeMirror(nextFrame: () => Uint8Array, narrow?: Narrow): Mirror {
+export function decodeMirror(nextFrame: NextFrame, narrow?: Narrow): Mirror {
   const saved = parseJsonFrame<SavedMirror>(nextFrame());
   const { major, segmentBytes, isComplete, scope } = saved;
   if (!layoutOfMajor(major)) throw new RangeError(`PostgreSQL ${major} is not supported`);
@@ -170,7 +171,7 @@ export function decodeMirror(nextFrame: () => Uint8Array, narrow?: Narrow): Mirr
       file.createdLsn = optionalBigInt(createdLsn);
       if (kind) mirror.assign(file, { kind, ...verdict });
       for (let left = pageCount; left > 0; left -= PAGES_PER_FRAME) {
-        loadPages(mirror, file.heap, nextFrame());
+        loadPages(mirror, file.heap, nextFrame(!file.heap));
       }
     }
   }

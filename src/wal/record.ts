@@ -150,7 +150,9 @@ export class RecordReader {
 
   mainU32s(offset: number, count: number): number[] {
     const at = this.mainAt(offset, count * 4);
-    return Array.from({ length: count }, (_, i) => this.view.getUint32(at + i * 4, true));
+    const values = [];
+    for (let i = 0; i < count; i++) values.push(this.view.getUint32(at + i * 4, true));
+    return values;
   }
 
   mainLocator(offset: number): Locator {
