@@ -42,13 +42,10 @@ export function printService(setUp: PrintSetUp): (request: PrintRequest) => Prin
       action();
     } catch (error) {
       if (error instanceof OutputClosed) failure ??= "closed";
-      else if (!(error instanceof WalsieveError)) throw error;
-      else {failure ??= {
-          code: error.code,
-          message: error.message,
-          remedy: error.remedy,
-          position: error.position,
-        };}
+      else if (error instanceof WalsieveError) {
+        const { code, message, remedy, position } = error;
+        failure ??= { code, message, remedy, position };
+      } else throw error;
     }
   };
   return ({ buffer, length, shapes, isLast }) => {
