@@ -108,10 +108,18 @@ Deno.test("the executable", async (test) => {
     }
   });
 
-  await test.step("connects to a server", async () => {
-    await using cluster = await Cluster.create(newestMajor);
+  await test.step("connects to a server, and prints a long run on its second thread", async () => {
+    await using cluster = await Cluster.create(newestMajor, {
+      archive: true,
+      segmentMegabytes: 64,
+    });
     await executable(["snapshot", "--source", cluster.conninfo(), "--out", `${root}/catalog`]);
-    assert(Deno.statSync(`${root}/catalog`).size > 0);
+    await cluster.sql("CREATE TABLE t AS SELECT generate_series(1, 1000) AS id");
+    await cluster.switchWal();
+    const args = ["changes", cluster.archive, "--catalog", `${root}/catalog`];
+    const { stdout } = await executable(args);
+    assert.equal(stdout.split("\n").length, 1001);
+    assert.equal(stdout, (await source(args)).stdout);
   });
 
   await test.step("fetches nothing, removes its addon, and names no path of this machine", () => {
