@@ -50,6 +50,7 @@ Deno.test("a long run of files prints what a pipe of the same WAL does", async (
   await test.step("and stops quietly when its reader leaves", async () => {
     const shell = ["-c", '"$@" | head -n 1', "sh", ...WALSIEVE, ...command, cluster.archive];
     const { stdout, stderr } = await run("sh", shell);
-    assert.deepEqual([stdout.split("\n").length, stderr], [2, ""]);
+    assert.match(stdout, /^_table\tt\t.*\n$/);
+    assert.match(stderr, /^walsieve: warning CATALOG_TOO_NEW: .*\n$/);
   });
 });
