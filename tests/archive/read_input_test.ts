@@ -67,6 +67,19 @@ async function assertRefused(path: string, message: RegExp, remedy = /./) {
   return bytes;
 }
 
+/** Other test files run in this process too, and open and close files of their own. */
+function isOpen(path: string) {
+  const file = Deno.statSync(path);
+  return [...Deno.readDirSync("/dev/fd")].some(({ name }) => {
+    try {
+      const { dev, ino } = Deno.statSync(`/dev/fd/${name}`);
+      return dev === file.dev && ino === file.ino;
+    } catch {
+      return false;
+    }
+  });
+}
+
 Deno.test("content decides the format, whatever the name", async () => {
   for (const suffix of ["", ".gz", ".br", ".lzma"]) await assertReads(save(LARGE, suffix), LARGE);
   for (const command of Object.values(COMPRESSORS).filter((name) => !name.startsWith("brotli"))) {
@@ -173,14 +186,13 @@ for (const [suffix, command] of Object.entries(COMPRESSORS)) {
 
   test(`${suffix}: two readers take turns, and one that stops closes its file`, async () => {
     const path = save(await compress(command, LARGE), suffix);
-    const openFiles = () => [...Deno.readDirSync("/dev/fd")].length;
-    const before = openFiles();
     const first = readInput(path);
     const held: Uint8Array = (await first.next()).value;
     await assertReads(save(await compress(command, LARGE.subarray(4)), suffix), LARGE.subarray(4));
     assert.equal(Buffer.compare(held, LARGE.subarray(0, held.length)), 0);
+    assert(isOpen(path));
     await first.return(undefined);
-    assert.equal(openFiles(), before);
+    assert(!isOpen(path));
   });
 
   test(`${suffix}: a bomb comes out in pieces`, async () => {
