@@ -50,6 +50,8 @@ class Restore {
   readonly #mirror: Mirror;
   readonly #log: CommitLog;
   readonly #running: RunningTransactions;
+  /** The relation maps as a standby had them on disk. */
+  readonly #standbyMaps = new Set<ReadonlyMap<number, number> | undefined>();
 
   constructor(folder: DataFolder, window: Window | undefined) {
     const { cluster, checkpointLsn, isLogical, nextXid } = folder.control;
@@ -64,7 +66,9 @@ class Restore {
   async run(narrow?: Narrow): Promise<Mirror> {
     const mirror = this.#mirror;
     for (const place of this.#folder.places()) {
-      mirror.storage.directory(place.tablespace, place.database).map = this.#folder.readMap(place);
+      const map = this.#folder.readMap(place);
+      mirror.storage.directory(place.tablespace, place.database).map = map;
+      if (map && this.#window?.stopLsn !== undefined) this.#standbyMaps.add(map);
     }
     await this.#window?.replay(this.#folder, (record) => this.#observe(record));
     await this.#restore(this.#adoptFiles(0));
@@ -192,6 +196,27 @@ class Restore {
         throw error;
       }
       transactions.settleByHistory(this.#log);
+    }
+    this.#refuseEarlyMaps();
+  }
+
+  /**
+   * A standby writes a new map without moving the point to which a copy must be replayed. Then the map
+   * names a file that the window never finishes: one that it creates, or one with no rows yet.
+   */
+  #refuseEarlyMaps(): void {
+    for (const { map, files } of this.#mirror.storage.directories()) {
+      if (!this.#standbyMaps.has(map)) continue;
+      for (const number of map!.values()) {
+        const file = files.get(number);
+        if (!file?.createdLsn && !file?.heap?.select(() => true).next().done) continue;
+        throw new WalsieveError(
+          "CATALOG_UNSTABLE",
+          "The standby had replayed only part of a catalog's rewrite when it was copied",
+          "Try again once its replay is past that VACUUM FULL, CLUSTER or REINDEX",
+          { file: this.#folder.path },
+        );
+      }
     }
   }
 

@@ -232,6 +232,42 @@ Deno.test("A standby gives a snapshot after a change of timeline, and when idle"
   await assertCatalogsServe(cluster, paths);
 });
 
+Deno.test("A standby whose relation map is ahead of its pages is refused", async () => {
+  const settings = { wal_keep_size: "100MB", shared_buffers: "64MB", bgwriter_lru_maxpages: 0 };
+  await using cluster = await Cluster.create(newestMajor, { archive: true, settings });
+  await cluster.sql(`${ORACLE} CREATE TABLE a (n int); CREATE DATABASE shop OID 20000`);
+  await using standby = await cluster.backup(["-R"]);
+  await standby.start();
+  const setDelay = async (delay: string) => {
+    await standby.sql(
+      `ALTER SYSTEM SET recovery_min_apply_delay = '${delay}'; SELECT pg_reload_conf()`,
+    );
+    await standby.waitFor(`SELECT current_setting('recovery_min_apply_delay') = '${delay}'`);
+  };
+  const mapOf = ({ data }: Cluster) =>
+    Deno.readFileSync(`${data}/base/20000/pg_filenode.map`).join();
+  for (const catalog of ["pg_attribute", "pg_class"]) {
+    await using session = await openSession(standby, "postgres");
+    await session.sql("SELECT pg_backup_start('test', true)");
+    // Replay waits at the commit, which follows the new map.
+    await setDelay("1h");
+    await cluster.sql(`VACUUM FULL ${catalog}`, "shop");
+    while (mapOf(standby) !== mapOf(cluster)) await standby.sql("SELECT pg_sleep(0.02)");
+    const copy = `${cluster.folder}/${catalog}`;
+    await run("cp", ["-R", standby.data, copy]);
+    const label = await session.sql("SELECT labelfile FROM pg_backup_stop(false)");
+    Deno.writeTextFileSync(`${copy}/backup_label`, label);
+    const lag = "SELECT min_recovery_end_lsn < pg_last_wal_replay_lsn() FROM pg_control_recovery()";
+    assert.equal(await standby.sql(lag), "t");
+    const fault = await faultOf(openCatalog(copy, { database: "shop" }), "CATALOG_UNSTABLE");
+    assert.match(fault.remedy, /replay/);
+    await setDelay("0");
+    const lsn = await cluster.sql("CHECKPOINT; SELECT pg_current_wal_flush_lsn()");
+    await standby.waitFor(`SELECT pg_last_wal_replay_lsn() >= '${lsn}'`);
+  }
+  await assertCatalogsServe(cluster, [(await snapshot(standby)).path]);
+});
+
 Deno.test("A catalog that does not belong to the WAL is refused", async () => {
   await using cluster = await Cluster.create(newestMajor, { archive: true });
   await using stranger = await Cluster.create(newestMajor);
@@ -258,7 +294,8 @@ Deno.test("A catalog that does not belong to the WAL is refused", async () => {
   for (const at of [0, 18, 21, 40, bytes.length >> 1, bytes.length - 9, bytes.length - 1]) {
     for (const variant of [bytes.subarray(0, at), bytes.with(at, bytes[at] ^ 4)]) {
       Deno.writeFileSync(damaged, variant);
-      await faultOf(openCatalog(damaged), "CATALOG_INVALID");
+      // A database that is yet to be made could be a copy of any, so this reads every frame.
+      await faultOf(openCatalog(damaged, { database: "later" }), "CATALOG_INVALID");
     }
   }
   await faultOf(openCatalog(cluster.archive), "CATALOG_INVALID");

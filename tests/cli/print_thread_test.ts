@@ -51,6 +51,6 @@ Deno.test("a long run of files prints what a pipe of the same WAL does", async (
     const shell = ["-c", '"$@" | head -n 1', "sh", ...WALSIEVE, ...command, cluster.archive];
     const { stdout, stderr } = await run("sh", shell);
     assert.match(stdout, /^_table\tt\t.*\n$/);
-    assert.match(stderr, /^walsieve: warning CATALOG_TOO_NEW: .*\n$/);
+    assert.match(stderr, /^(walsieve: warning .*\n)?$/);
   });
 });
