@@ -2,7 +2,7 @@
 //
 //   commit LSN, end LSN, time, origin time (64 bits each)
 //   xid, origin, flags, entries' length, table count, each table's id and whether it has rows (32 bits)
-//   the entries
+//   the entries, padded at both ends to 8 bytes
 //
 // A shape is sent once, beside the buffer, and goes by its id after that.
 
@@ -16,8 +16,13 @@ const HEAD_BYTES = 52;
 /** After this many shapes both sides start again, which bounds their memory. */
 const MAX_SHAPES = 20_000;
 
+/** V8 copies to or from shared memory a byte at a time, unless both sides are aligned. */
+function aligned(at: number): number {
+  return at + (-at & 7);
+}
+
 export function packedBytes({ isFirst, tables, block }: StoredBatch): number {
-  return HEAD_BYTES + (isFirst ? tables.length * 4 : 0) + block.length;
+  return aligned(HEAD_BYTES + (isFirst ? tables.length * 4 : 0)) + aligned(block.length);
 }
 
 export class Packer {
@@ -58,7 +63,7 @@ export class Packer {
       view.setUint32(at, id * 2 + Number(hasRows), true);
       at += 4;
     }
-    bytes.set(block.bytes.subarray(0, block.length), at);
+    bytes.set(block.bytes.subarray(0, block.length), aligned(at));
   }
 }
 
@@ -88,10 +93,10 @@ export class Unpacker {
         originTime: flags & Flag.hasOriginTime ? view.getBigInt64(at + 24, true) : undefined,
       };
       const length = view.getUint32(at + 44, true);
-      const start = at + HEAD_BYTES + view.getUint32(at + 48, true) * 4;
+      const headEnd = at + HEAD_BYTES + view.getUint32(at + 48, true) * 4;
       if (flags & Flag.forgetsShapes) this.#uses = [];
       if (flags & Flag.isFirst) this.#tables = [];
-      for (at += HEAD_BYTES; at < start; at += 4) {
+      for (at += HEAD_BYTES; at < headEnd; at += 4) {
         const use = view.getUint32(at, true);
         if (use >= this.#uses.length) {
           const shape = shapes[nextShape++];
@@ -99,7 +104,9 @@ export class Unpacker {
         }
         this.#tables.push(this.#uses[use]);
       }
-      const block = this.#copy(bytes.subarray(start, at = start + length));
+      const start = aligned(headEnd);
+      const block = this.#copy(bytes.subarray(start, start + length));
+      at = start + aligned(length);
       yield new StoredBatch(
         transaction,
         !!(flags & Flag.isFirst),
