@@ -12,7 +12,7 @@ export const TARGETS: Readonly<Record<string, string>> = {
   "aarch64-apple-darwin": "darwin-arm64",
 };
 
-/** The second entry of the bundle. */
+/** The printing thread's script. It lies beside every chunk that may start it. */
 export const WORKER = "print_worker.js";
 
 const ROOT = new URL("../../", import.meta.url);
@@ -41,13 +41,15 @@ export async function bundle(staging: string, target: string): Promise<string> {
   };
   await Deno.writeTextFile(`${staging}/deno.json`, JSON.stringify({ imports }));
   const folder = `${staging}/bundle`;
-  await run(Deno.execPath(), [
-    ...["bundle", "--config", `${staging}/deno.json`, "--outdir", folder, "--code-splitting"],
-    // Without this the bundle would name the paths of the cache and the registry.
-    "--minify",
-    // Both entries are in one folder, so the worker lies beside every chunk that may start it.
-    ...["main.ts", WORKER].map((entry) => fileURLToPath(inProject(`cli/${entry}`))),
-  ]);
+  const build = (entry: string, ...options: string[]): Promise<unknown> =>
+    // Unless minified, the bundle would name the paths of the cache and the registry.
+    run(Deno.execPath(), [
+      ...["bundle", "--config", `${staging}/deno.json`, "--minify", ...options],
+      fileURLToPath(inProject(`cli/${entry}`)),
+    ]);
+  await build("main.ts", "--outdir", folder, "--code-splitting");
+  // The bundler turns each constant into a `var`, which V8 treats as constant only in a function.
+  await build(WORKER, "--output", `${folder}/${WORKER}`, "--format", "iife");
   return folder;
 }
 
