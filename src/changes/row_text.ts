@@ -127,9 +127,15 @@ export class RowText extends TableText {
     }
   }
 
-  presence({ index, column }: TextColumn): number {
+  presence(target: TextColumn): number {
+    return this.#locator.states[target.index] === PLAIN
+      ? Presence.value
+      : this.#presenceOfOther(target);
+  }
+
+  #presenceOfOther({ index, column }: TextColumn): number {
     const state = this.#locator.states[index];
-    if (state === PLAIN || state === COMPRESSED) return Presence.value;
+    if (state === COMPRESSED) return Presence.value;
     if (state === NULL) return Presence.null;
     if (state === ABSENT) return column.missingValue ? Presence.value : Presence.null;
     const cursor = this.#cursor;
@@ -151,11 +157,9 @@ export class RowText extends TableText {
     try {
       if (locator.states[index] !== PLAIN) this.#printIndirect(target, out);
       else target.print(cursor.bytes, cursor.view, locator.starts[index], locator.ends[index], out);
-      if (this.transcode === undefined || target.isPlain) return;
-      scratch.length = 0;
-      this.transcode(out.bytes, start, out.length, scratch);
-      out.length = start;
-      out.append(scratch.written());
+      if (this.transcode !== undefined && !target.isPlain) {
+        rewriteInUtf8(this.transcode, out, start);
+      }
     } catch (error) {
       throw this.explain(error, target.column, cursor);
     }
@@ -177,4 +181,11 @@ export class RowText extends TableText {
       : bytes.subarray(place.start, place.end);
     print(value, viewOf(value), 0, value.length, out);
   }
+}
+
+function rewriteInUtf8(transcode: Transcoder, out: ByteWriter, start: number): void {
+  scratch.length = 0;
+  transcode(out.bytes, start, out.length, scratch);
+  out.length = start;
+  out.append(scratch.written());
 }

@@ -4,7 +4,7 @@ import type { Cluster } from "../postgres/cluster.ts";
 import { fromRoot } from "../root.ts";
 import type { Bench } from "./subjects.ts";
 import { type Case, compare } from "./timing.ts";
-import { type Recipe, startServer, workload } from "./workloads.ts";
+import { type Recipe, startServer, type Workload, workload } from "./workloads.ts";
 
 const SLOTS = `
   CREATE PUBLICATION everything FOR ALL TABLES;
@@ -46,13 +46,28 @@ const RECIPES: readonly Recipe[] = [
   },
 ];
 
+function withSlots(recipe: Recipe): Promise<Workload> {
+  const setUp = async (cluster: Cluster): Promise<void> => {
+    await recipe.setUp?.(cluster);
+    await cluster.sql(SLOTS);
+  };
+  return workload({ ...recipe, setUp, keepsData: true });
+}
+
+/** The main figure, on bench.sql. */
 export async function benchChanges(bench: Bench): Promise<void> {
+  const built = await withSlots(RECIPES[0]);
+  await using server = await startServer(built);
+  await compare(built.label, bench.rounds, [
+    inServer(server),
+    ...bench.inBothForms("changes", ["changes", built.wal, "--catalog", built.snapshot]),
+  ]);
+}
+
+/** Both formats on every workload. pg_recvlogical is too slow for many rounds. */
+export async function benchFormats(bench: Bench): Promise<void> {
   for (const recipe of RECIPES) {
-    const setUp = async (cluster: Cluster): Promise<void> => {
-      await recipe.setUp?.(cluster);
-      await cluster.sql(SLOTS);
-    };
-    const built = await workload({ ...recipe, setUp, keepsData: true });
+    const built = await withSlots(recipe);
     await using server = await startServer(built);
     const args = ["changes", built.wal, "--catalog", built.snapshot];
     await compare(built.label, Math.min(bench.rounds, 3), [

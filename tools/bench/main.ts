@@ -2,7 +2,7 @@
 // first use and kept under the tools folder. docs/performance.md describes the method.
 
 import { parseArgs } from "node:util";
-import { benchChanges, benchSpill } from "./changes.ts";
+import { benchChanges, benchFormats, benchSpill } from "./changes.ts";
 import { benchFilter, benchMemory, benchVariety } from "./filter.ts";
 import { benchMirror } from "./mirror.ts";
 import { type Bench, openBench } from "./subjects.ts";
@@ -13,6 +13,7 @@ const GROUPS: Readonly<Record<string, (bench: Bench) => Promise<void>>> = {
   memory: benchMemory,
   mirror: benchMirror,
   changes: benchChanges,
+  formats: benchFormats,
   spill: benchSpill,
 };
 
