@@ -1,6 +1,7 @@
 // Every file that walsieve stores is written here: to a temporary name, then fsync, rename, fsync.
 // A reader therefore finds the whole file or none, whenever the process or the machine stops.
 
+import { disk, type DiskFile } from "./disk.ts";
 import { ioError } from "./io_error.ts";
 import { exists, folderOf } from "./listing.ts";
 
@@ -16,27 +17,23 @@ let createdCount = 0;
 export class PendingFile {
   readonly temporaryPath: string;
   readonly #folder: string;
-  #file: Deno.FsFile | undefined;
+  #file: DiskFile | undefined;
 
   /** WAL and catalogs are private, as they are in PostgreSQL, unless `mode` says otherwise. */
   constructor(folder: string, mode = 0o600) {
     this.#folder = folder;
     this.temporaryPath = `${folder}/${PROCESS_PREFIX}${createdCount++}.tmp`;
-    this.#file = this.#attempt(() =>
-      Deno.openSync(this.temporaryPath, { write: true, createNew: true, mode })
-    );
+    this.#file = disk.open(this.temporaryPath, { use: "new", mode, label: folder });
     unfinished.add(this);
   }
 
   write(bytes: Uint8Array): void {
-    for (let at = 0; at < bytes.length;) {
-      at += this.#attempt(() => this.#file!.writeSync(bytes.subarray(at)));
-    }
+    this.#file!.write(bytes);
   }
 
   /** Extends the file with zeros. */
   padTo(size: number): void {
-    this.#attempt(() => this.#file!.truncateSync(size));
+    this.#file!.truncate(size);
   }
 
   /** Gives the file its name, in the same folder, replacing any file of that name. */
@@ -44,12 +41,11 @@ export class PendingFile {
     try {
       await this.#file!.sync();
       this.#close();
-      await Deno.rename(this.temporaryPath, path);
+      disk.rename(this.temporaryPath, path);
       unfinished.delete(this);
-      await syncFolder(this.#folder);
-    } catch (error) {
+      await disk.syncFolder(this.#folder);
+    } finally {
       this.discard();
-      throw ioError(error, "write", path);
     }
   }
 
@@ -58,7 +54,7 @@ export class PendingFile {
     if (!unfinished.delete(this)) return;
     try {
       this.#close();
-      Deno.removeSync(this.temporaryPath);
+      disk.remove(this.temporaryPath);
     } catch {
       // The fault that led here matters more, and nothing reads a temporary file.
     }
@@ -68,14 +64,6 @@ export class PendingFile {
     this.#file?.close();
     this.#file = undefined;
   }
-
-  #attempt<Result>(action: () => Result): Result {
-    try {
-      return action();
-    } catch (error) {
-      throw ioError(error, "write to", this.#folder);
-    }
-  }
 }
 
 /** For a process that is about to exit on a signal. */
@@ -83,20 +71,20 @@ export function discardUnfinishedFiles(): void {
   for (const file of unfinished) file.discard();
 }
 
-/** Removes the temporary files that a killed process left in a folder. */
-export function removeLeftovers(folder: string, processId: string): void {
+/** Removes the temporary files that a killed process left in a folder, or that any process did. */
+export function removeLeftovers(folder: string, processId?: string): void {
   if (!exists(folder)) return;
   try {
     for (const { name } of [...Deno.readDirSync(folder)]) {
-      if (name.startsWith(prefixOf(processId))) Deno.removeSync(`${folder}/${name}`);
+      if (name.startsWith(prefixOf(processId))) disk.remove(`${folder}/${name}`);
     }
   } catch (error) {
     throw ioError(error, "clean up", folder);
   }
 }
 
-function prefixOf(processId: string): string {
-  return `.walsieve-${processId}-`;
+function prefixOf(processId: string | undefined): string {
+  return processId === undefined ? ".walsieve-" : `.walsieve-${processId}-`;
 }
 
 /** Registers a scratch folder with {@link discardUnfinishedFiles}, and returns what removes it now. */
@@ -131,18 +119,9 @@ export async function makeFolder(path: string, mode?: number): Promise<void> {
     for (let folder = path.replace(/(.)\/+$/, "$1"); !exists(folder); folder = folderOf(folder)) {
       missing.push(folder);
     }
-    await Deno.mkdir(path, { recursive: true, mode });
-    for (const folder of missing) await syncFolder(folderOf(folder));
+    disk.makeFolder(path, mode);
+    for (const folder of missing) await disk.syncFolder(folderOf(folder));
   } catch (error) {
     throw ioError(error, "create the folder", path);
-  }
-}
-
-async function syncFolder(path: string): Promise<void> {
-  const folder = await Deno.open(path);
-  try {
-    await folder.sync();
-  } finally {
-    folder.close();
   }
 }

@@ -5,6 +5,7 @@
 // is unfinished can wait for the next, a call can be repeated, and a new timeline can bring another
 // version of the last segment, all without undoing anything.
 
+import { disk } from "../archive/disk.ts";
 import {
   type FrameFormat,
   jsonFrame,
@@ -230,8 +231,7 @@ async function saveState(
     }(),
   );
   for (const { path, kind } of listFolder(folder)) {
-    if (kind !== "segment" || needed.has(path)) continue;
-    await Deno.remove(path).catch((error) => Promise.reject(ioError(error, "remove", path)));
+    if (kind === "segment" && !needed.has(path)) disk.remove(path);
   }
 }
 
