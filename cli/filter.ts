@@ -1,6 +1,7 @@
 import { filter, type FilterJob, type FilterResult } from "../src/jobs/filter.ts";
 import { formatLsn } from "../src/wal/lsn.ts";
 import { Command } from "./commander.ts";
+import { DAEMON_FLAGS, type DaemonFlags, runDaemon, withDaemonOptions } from "./daemon.ts";
 import { formatBytes, formatShare, plural } from "./format.ts";
 import {
   type InputFlags,
@@ -13,7 +14,7 @@ import { say, usageError } from "./messages.ts";
 import { cleanUpOnSignal } from "./signals.ts";
 import { writeOutput } from "./stdio.ts";
 
-interface Flags extends InputFlags {
+interface Flags extends InputFlags, Partial<DaemonFlags> {
   outDir?: string;
   manifest?: string | false;
   state?: string;
@@ -28,6 +29,7 @@ Examples:
   walsieve filter --in seg.wal --out-dir filtered --manifest seg.json
   walsieve filter < 000000010000000000000003 > filtered.wal
   walsieve filter /archive --catalog /backup --keep-toast --out-dir /filtered
+  walsieve filter --source dbname=shop --state /var/lib/walsieve --out-dir /filtered
 
 As an archive_command:
   walsieve filter %p --out-dir /filtered --state /var/lib/walsieve --quiet`;
@@ -36,7 +38,7 @@ As an archive_command:
 const MANY_SIBLINGS = 64;
 
 export function filterCommand(): Command {
-  return withInputOptions(new Command("filter"))
+  const command = withInputOptions(new Command("filter"))
     .summary("turn the records of user relations into NOOPs")
     .description(
       "Turns the records of user relations into NOOPs of the same length, so that a standby replays only the catalogs.",
@@ -44,12 +46,17 @@ export function filterCommand(): Command {
     .option("--out-dir <dir>", "write segments and manifests here instead of to stdout", parsePath)
     .option("--manifest <path>", "write the manifest of a single segment here", parsePath)
     .option("--no-manifest", "write no manifests")
-    .option("--state <dir>", "carry on from call to call, one segment at a time", parsePath)
+    .option(
+      "--state <dir>",
+      "carry on from call to call, or with --source from run to run",
+      parsePath,
+    )
     .option("--keep-toast", "keep TOAST tables and their indexes too (needs --catalog)")
     .option("--force", "replace files in --out-dir that have other content")
     .option("-q, --quiet", "print no summary")
-    .addHelpText("after", EXAMPLES)
-    .action(run);
+    .optionsGroup("Live:")
+    .option("--source <conn>", "filter this server's WAL as it is written");
+  return withDaemonOptions(command).addHelpText("after", EXAMPLES).action(run);
 }
 
 async function run(paths: string[], flags: Flags): Promise<void> {
@@ -58,6 +65,13 @@ async function run(paths: string[], flags: Flags): Promise<void> {
     throw usageError(
       "WAL is binary, and standard output is a terminal",
       "Pass --out-dir, or redirect the output",
+    );
+  }
+  if (flags.source !== undefined) return await runLive(paths, { ...flags, source: flags.source });
+  if (DAEMON_FLAGS.some((name) => flags[name] !== undefined)) {
+    throw usageError(
+      "Some of these options are for a live server",
+      "Pass --source, or leave them out",
     );
   }
   const input = inputOptions(paths, flags);
@@ -86,6 +100,34 @@ async function run(paths: string[], flags: Flags): Promise<void> {
     result = await filterWithState({ ...job, outDir, stateDir });
   }
   say(flags.quiet ? "" : summary(result, outDir));
+}
+
+async function runLive(paths: string[], flags: Flags & DaemonFlags): Promise<void> {
+  const { outDir, catalog, manifest, archive, force = false, keepToast = false } = flags;
+  if (
+    paths.length > 0 || flags.in || flags.timeline || flags.partial || typeof manifest === "string"
+  ) {
+    throw usageError(
+      "--source takes the place of input files, and gives more than one segment",
+      "Leave out the inputs, --timeline, --partial and --manifest",
+    );
+  }
+  const { filterJob } = await import("../src/daemon/segment_stage.ts");
+  const { openPipe } = await import("./pipe.ts");
+  const input = { inputs: archive === undefined ? [] : [archive] };
+  await runDaemon(
+    flags,
+    filterJob({
+      outDir,
+      pipe: await openPipe(),
+      manifest: manifest ?? true,
+      force,
+      keepToast,
+      loadCatalog: catalog === undefined
+        ? undefined
+        : () => loadCatalog(catalog, input, { shapes: false }),
+    }),
+  );
 }
 
 function summary(result: FilterResult, outDir: string | undefined): string {

@@ -2,6 +2,7 @@
 
 import type { Mirror } from "../src/catalog/mirror.ts";
 import type { InputOptions } from "../src/jobs/filter.ts";
+import { type Lsn, parseLsn } from "../src/wal/lsn.ts";
 import { type Command, InvalidArgumentError } from "./commander.ts";
 import { showProgress, usageError, warn } from "./messages.ts";
 
@@ -35,6 +36,13 @@ export function withInputOptions(command: Command): Command {
 export function parsePath(text: string): string {
   if (text === "") throw new InvalidArgumentError("Expected a path.");
   return text;
+}
+
+/** As for pg_recvlogical, 0/0 means no limit. */
+export function parsePosition(text: string): Lsn {
+  const lsn = parseLsn(text);
+  if (lsn === undefined) throw new InvalidArgumentError("Expected an LSN, such as 0/16B3748.");
+  return lsn;
 }
 
 export function parseCount(text: string): number {

@@ -5,9 +5,22 @@ import manifest from "../deno.json" with { type: "json" };
 import { changesCommand } from "./changes.ts";
 import { classifyCommand } from "./classify.ts";
 import { Command, CommanderError } from "./commander.ts";
+import { dropCommand } from "./drop.ts";
 import { filterCommand } from "./filter.ts";
 import { reportError } from "./messages.ts";
 import { snapshotCommand } from "./snapshot.ts";
+import { statusCommand } from "./status.ts";
+import { streamCommand } from "./stream.ts";
+
+const COMMANDS = [
+  filterCommand,
+  classifyCommand,
+  changesCommand,
+  snapshotCommand,
+  streamCommand,
+  statusCommand,
+  dropCommand,
+];
 
 const EXAMPLES = `
 Examples:
@@ -15,6 +28,7 @@ Examples:
   walsieve classify /archive --by record         see what the WAL is made of
   walsieve snapshot --source dbname=shop --out shop.snapshot
   walsieve changes /archive --catalog shop.snapshot   print the committed row changes
+  walsieve stream --source dbname=shop --state state  print them live
 
 Data goes to standard output and messages to standard error. The exit status is 0
 for success, 1 for a fault and 2 for a mistake in usage.`;
@@ -25,8 +39,8 @@ const program = new Command("walsieve")
   .showHelpAfterError("(add --help for usage)")
   .addHelpText("after", EXAMPLES)
   .exitOverride();
-for (const command of [filterCommand(), classifyCommand(), changesCommand(), snapshotCommand()]) {
-  program.addCommand(command.copyInheritedSettings(program));
+for (const command of COMMANDS) {
+  program.addCommand(command().copyInheritedSettings(program));
 }
 
 try {

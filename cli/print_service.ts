@@ -1,5 +1,6 @@
 // The second thread of print_thread.ts. It answers each parcel once it has printed it.
 
+import { disk, type DiskFile } from "../src/archive/disk.ts";
 import type { TableShape } from "../src/catalog/shape.ts";
 import { Texts } from "../src/changes/change_batch.ts";
 import { Unpacker } from "../src/changes/parcel.ts";
@@ -15,13 +16,16 @@ export interface PrintSetUp extends TextOptions {
   readonly major: number;
   readonly format: FormatName;
   readonly options: FormatOptions;
+  /** A file to append to, instead of printing. */
+  readonly file?: { readonly path: string; readonly inode: number };
 }
 
 export interface PrintRequest {
   readonly buffer: SharedArrayBuffer;
   readonly length: number;
   readonly shapes: readonly TableShape[];
-  readonly isLast: boolean;
+  /** With either, all text is written out before the reply. */
+  readonly ending?: "flush" | "close";
 }
 
 export interface PrintReply {
@@ -34,7 +38,8 @@ export interface PrintReply {
 export function printService(setUp: PrintSetUp): (request: PrintRequest) => PrintReply {
   const warnings: Warning[] = [];
   const format = makeFormat(setUp.format, setUp.options, (warning) => warnings.push(warning));
-  const output = new BufferedOutput(format, writeOutput);
+  const file = setUp.file && openAgain(setUp.file);
+  const output = new BufferedOutput(format, file ? (bytes) => file.write(bytes) : writeOutput);
   const unpacker = new Unpacker(new Texts(setUp.major, setUp));
   let failure: PrintReply["failure"];
   const attempt = (action: () => void): void => {
@@ -48,15 +53,22 @@ export function printService(setUp: PrintSetUp): (request: PrintRequest) => Prin
       } else throw error;
     }
   };
-  return ({ buffer, length, shapes, isLast }) => {
+  return ({ buffer, length, shapes, ending }) => {
     if (!failure) {
       attempt(() => {
         for (const batch of unpacker.unpack(new Uint8Array(buffer, 0, length), shapes)) {
           output.add(batch);
         }
       });
-      if (isLast || failure) attempt(() => output.flush());
+      if (ending || failure) attempt(() => output.flush());
     }
+    if (ending === "close") file?.close();
     return { counts: output.counts, warnings: warnings.splice(0), failure };
   };
+}
+
+function openAgain({ path, inode }: NonNullable<PrintSetUp["file"]>): DiskFile {
+  const file = disk.open(path, { use: "append", mode: 0o600 });
+  if (file.stat().ino !== inode) throw new Error(`${path} is now another file`);
+  return file;
 }

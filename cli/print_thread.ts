@@ -3,8 +3,9 @@
 import type { TableShape } from "../src/catalog/shape.ts";
 import type { StoredBatch } from "../src/changes/change_batch.ts";
 import { packedBytes, Packer } from "../src/changes/parcel.ts";
+import type { PrintingThread } from "../src/daemon/printer.ts";
 import { WalsieveError } from "../src/errors.ts";
-import type { ChangeOutput, OutputCounts } from "../src/jobs/change_output.ts";
+import type { OutputCounts } from "../src/jobs/change_output.ts";
 import { viewOf } from "../src/wal/bytes.ts";
 import { warn } from "./messages.ts";
 import type { PrintReply, PrintRequest, PrintSetUp } from "./print_service.ts";
@@ -14,7 +15,7 @@ const PARCEL_BYTES = 1024 * 1024;
 /** How many parcels can be under way. A slow reader of the output holds the decoder back. */
 const PARCEL_COUNT = 4;
 
-export class PrintThread implements ChangeOutput {
+export class PrintThread implements PrintingThread {
   readonly #worker = new Worker(new URL("./print_worker.js", import.meta.url), { type: "module" });
   readonly #packer = new Packer();
   readonly #buffers = Array.from(
@@ -52,9 +53,16 @@ export class PrintThread implements ChangeOutput {
     return undefined;
   }
 
+  async flush(): Promise<OutputCounts> {
+    this.#send("flush");
+    await this.#waitForAllBut(0);
+    this.#useBuffer(this.#buffers[this.#sent % PARCEL_COUNT]);
+    return this.#counts;
+  }
+
   async close(): Promise<OutputCounts> {
     try {
-      this.#send(true);
+      this.#send("close");
       await this.#waitForAllBut(0);
       return this.#counts;
     } finally {
@@ -64,20 +72,25 @@ export class PrintThread implements ChangeOutput {
 
   /** A huge row gets a buffer of its own, once the parcels before it are printed. */
   async #startParcel(size: number): Promise<void> {
-    this.#send(false);
+    this.#send();
     await this.#waitForAllBut(size > PARCEL_BYTES ? 0 : PARCEL_COUNT - 1);
-    this.#bytes = size > PARCEL_BYTES
-      ? new Uint8Array(new SharedArrayBuffer(size))
-      : this.#buffers[this.#sent % PARCEL_COUNT];
-    this.#view = viewOf(this.#bytes);
+    this.#useBuffer(
+      size > PARCEL_BYTES
+        ? new Uint8Array(new SharedArrayBuffer(size))
+        : this.#buffers[this.#sent % PARCEL_COUNT],
+    );
   }
 
-  #send(isLast: boolean): void {
+  #useBuffer(bytes: Uint8Array<SharedArrayBuffer>): void {
+    this.#view = viewOf(this.#bytes = bytes);
+  }
+
+  #send(ending?: PrintRequest["ending"]): void {
     const request: PrintRequest = {
       buffer: this.#bytes.buffer,
       length: this.#length,
       shapes: this.#shapes,
-      isLast,
+      ending,
     };
     this.#worker.postMessage(request);
     this.#sent++;

@@ -26,9 +26,13 @@ export function writeOutput(data: Uint8Array | string): void {
   try {
     writeAll(Deno.stdout, data);
   } catch (error) {
-    if (error instanceof Deno.errors.BrokenPipe) throw new OutputClosed();
-    throw ioError(error, "write to", "standard output");
+    throw outputError(error);
   }
+}
+
+export function outputError(error: unknown): unknown {
+  if (error instanceof Deno.errors.BrokenPipe) return new OutputClosed();
+  return ioError(error, "write to", "standard output");
 }
 
 export function writeMessage(text: string): void {

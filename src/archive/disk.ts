@@ -1,7 +1,7 @@
 // The one seam through which everything durable is written. Tests replace its members, to fail or to
 // lose power at any step. Every fault of the system comes out of it as IO_FAILED.
 
-import { ioError } from "./io_error.ts";
+import { attemptIo, ioError } from "./io_error.ts";
 
 /** An open file. Nothing written to it is durable before {@link sync}, nor is its name. */
 export interface DiskFile {
@@ -24,7 +24,7 @@ export interface OpenOptions {
 
 export const disk = {
   open(path: string, { use, mode, label = path }: OpenOptions): DiskFile {
-    const attempt = <Result>(action: () => Result): Result => explained("write to", label, action);
+    const attempt = <Result>(action: () => Result): Result => attemptIo("write to", label, action);
     const how = { createNew: use === "new", create: true, append: use === "append" };
     const file = attempt(() => Deno.openSync(path, { ...how, write: true, mode }));
     return {
@@ -42,7 +42,7 @@ export const disk = {
 
   /** Replaces any file at `to`. */
   rename(from: string, to: string): void {
-    explained("write", to, () => Deno.renameSync(from, to));
+    attemptIo("write", to, () => Deno.renameSync(from, to));
   },
 
   /** Removes a file, or a folder with all in it, if it is there. It follows no link. */
@@ -56,12 +56,12 @@ export const disk = {
 
   /** Makes a folder and its parents, unless they exist. */
   makeFolder(path: string, mode?: number): void {
-    explained("create the folder", path, () => Deno.mkdirSync(path, { recursive: true, mode }));
+    attemptIo("create the folder", path, () => Deno.mkdirSync(path, { recursive: true, mode }));
   },
 
   /** Makes the names in a folder durable. */
   async syncFolder(path: string): Promise<void> {
-    const folder = explained("write to", path, () => Deno.openSync(path));
+    const folder = attemptIo("write to", path, () => Deno.openSync(path));
     try {
       await folder.sync();
     } catch (error) {
@@ -71,11 +71,3 @@ export const disk = {
     }
   },
 };
-
-function explained<Result>(verb: string, path: string, action: () => Result): Result {
-  try {
-    return action();
-  } catch (error) {
-    throw ioError(error, verb, path);
-  }
-}

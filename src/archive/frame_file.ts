@@ -26,17 +26,17 @@ export function writeFrames(
   format: FrameFormat,
   frames: Iterable<Uint8Array>,
 ): Promise<void> {
-  return publishFile(
-    path,
-    function* () {
-      yield new TextEncoder().encode(`${format.name} ${format.version}\n`);
-      for (const frame of frames) {
-        yield new Uint8Array(Uint32Array.of(frame.length, crc32c(frame)).buffer);
-        yield frame;
-      }
-      yield new Uint8Array(FRAME_HEADER_BYTES);
-    }(),
-  );
+  return publishFile(path, framed(format, frames));
+}
+
+/** The bytes of a file that holds these frames. */
+export function* framed(format: FrameFormat, frames: Iterable<Uint8Array>): Generator<Uint8Array> {
+  yield new TextEncoder().encode(`${format.name} ${format.version}\n`);
+  for (const frame of frames) {
+    yield new Uint8Array(Uint32Array.of(frame.length, crc32c(frame)).buffer);
+    yield frame;
+  }
+  yield new Uint8Array(FRAME_HEADER_BYTES);
 }
 
 /** Opens a file, lets `decode` take all its frames, and closes it. */

@@ -36,3 +36,12 @@ export function ioError(error: unknown, action: string, path: string): unknown {
     { cause: error },
   );
 }
+
+/** Runs an operation on a path, and explains its failure as {@link ioError} does. */
+export function attemptIo<Result>(action: string, path: string, operation: () => Result): Result {
+  try {
+    return operation();
+  } catch (error) {
+    throw ioError(error, action, path);
+  }
+}

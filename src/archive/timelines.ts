@@ -1,13 +1,19 @@
 // Picks one line of history out of an archive's timelines.
 
 import { WalsieveError } from "../errors.ts";
-import { type Lsn, parseLsn } from "../wal/lsn.ts";
+import { type Lsn, minLsn, parseLsn } from "../wal/lsn.ts";
 import { readStart } from "./read_start.ts";
 
 /** A timeline on the way to another, and where it takes over from the one before. */
 export interface Stretch {
   readonly timeline: number;
   readonly fromLsn: Lsn;
+}
+
+/** A line of history, oldest first, and the history file of each timeline on it but the first. */
+export interface History {
+  readonly stretches: readonly Stretch[];
+  readonly files: ReadonlyMap<number, Uint8Array>;
 }
 
 /** Room for some ten thousand promotions. */
@@ -23,9 +29,13 @@ export async function readHistoryFile(path: string): Promise<Uint8Array> {
 
 /** The stretches that lead to `timeline`, oldest first, from its history file. */
 export async function readHistory(path: string, timeline: number): Promise<Stretch[]> {
+  return parseHistory(await readHistoryFile(path), timeline, path);
+}
+
+export function parseHistory(content: Uint8Array, timeline: number, path: string): Stretch[] {
   const stretches: Stretch[] = [];
   let fromLsn = 0n;
-  const lines = new TextDecoder().decode(await readHistoryFile(path)).split(/\r\n?|\n/);
+  const lines = new TextDecoder().decode(content).split(/\r\n?|\n/);
   for (const [index, line] of lines.entries()) {
     const [first, second = ""] = line.trim().split(/\s+/);
     if (first === "" || first.startsWith("#")) continue;
@@ -53,6 +63,21 @@ export function timelineOfSegment(
   segmentEnd: Lsn,
 ): number | undefined {
   return stretches.findLast(({ fromLsn }) => fromLsn < segmentEnd)?.timeline;
+}
+
+/** The part of a line of history that holds the WAL before `lsn`. */
+export function stretchesBefore(stretches: readonly Stretch[], lsn: Lsn): Stretch[] {
+  return stretches.filter(({ fromLsn }) => fromLsn < lsn);
+}
+
+/** Where two lines of history part, if they do. Each one's last timeline is taken to have no end. */
+export function forkOf(ours: readonly Stretch[], theirs: readonly Stretch[]): Lsn | undefined {
+  for (let index = 0; index < Math.max(ours.length, theirs.length); index++) {
+    const [a, b] = [ours.at(index), theirs.at(index)];
+    if (a?.timeline === b?.timeline && a?.fromLsn === b?.fromLsn) continue;
+    return a && b ? minLsn(a.fromLsn, b.fromLsn) : (a ?? b)!.fromLsn;
+  }
+  return undefined;
 }
 
 function badHistory(file: string, expected: string, found: string): WalsieveError {

@@ -58,6 +58,8 @@ const NO_ENTRIES = new Block(0);
 
 /** It does no I/O but to spill. A batch is valid only until its generator resumes. */
 export class Decoder {
+  /** While this is set, commits are passed over. */
+  isMuted = false;
   readonly store: LogStore;
   readonly texts: Texts;
   readonly #options: DecoderOptions;
@@ -68,6 +70,7 @@ export class Decoder {
   /** By top xid, and the top of each subtransaction. */
   readonly #open = new Map<number, OpenTransaction>();
   readonly #tops = new Map<number, number>();
+  readonly #olderOpen: Set<number>;
   /** The transaction of the last change, which is likely to be that of the next. */
   #lastXid = 0;
   #last: OpenTransaction | undefined;
@@ -87,6 +90,7 @@ export class Decoder {
     this.#options = options;
     this.#catalog = catalog;
     this.#isLogical = catalog.transactions.isLogical;
+    this.#olderOpen = new Set(catalog.transactions.seam?.openTops);
     this.#encodings = encodingsOf(catalog);
     this.#databases = new Set(this.#encodings.keys());
     this.#coverage = new Coverage(catalog, options);
@@ -98,6 +102,18 @@ export class Decoder {
   /** How many transactions have changes and no end yet. */
   get openCount(): number {
     return [...this.#open.values()].filter(({ log }) => log.size > 0).length;
+  }
+
+  /** The transactions that were open at the catalog's point, and have not ended since. */
+  get olderOpen(): ReadonlySet<number> {
+    return this.#olderOpen;
+  }
+
+  /** Makes a test of whether all transactions have ended of which something is held now. */
+  watchOpen(): () => boolean {
+    const [open, links] = [[...this.#open.keys()], [...this.#tops.keys()]];
+    return () =>
+      !open.some((xid) => this.#open.has(xid)) && !links.some((xid) => this.#tops.has(xid));
   }
 
   /** `database` is the followed one, once it exists. */
@@ -220,7 +236,7 @@ export class Decoder {
   #commitInRange(xid: number, time: bigint): Transaction | undefined {
     const { lsn: commitLsn, endLsn, origin } = this.#record;
     const options = this.#options;
-    const isOutside = commitLsn < (options.windowStart ?? commitLsn) ||
+    const isOutside = this.isMuted || commitLsn < (options.windowStart ?? commitLsn) ||
       commitLsn < (options.startLsn ?? commitLsn) || commitLsn > (options.endLsn ?? commitLsn) ||
       time < (options.startTime ?? time) || time > (options.endTime ?? time);
     return isOutside ? undefined : {
@@ -306,7 +322,9 @@ export class Decoder {
     if (record.rmid !== Rmgr.standby || (record.info & 0xf0) !== StandbyOp.runningXacts) return;
     // Whatever is older than every running transaction and has no end record died in a crash.
     const hasEnded = (xid: number): boolean => xidPrecedes(xid, record.mainU32(16));
-    for (const xid of [...this.#open.keys(), ...this.#tops.keys()].filter(hasEnded)) {
+    for (
+      const xid of [...this.#open.keys(), ...this.#tops.keys(), ...this.#olderOpen].filter(hasEnded)
+    ) {
       this.#drop(xid);
     }
     this.#coverage.forget(hasEnded);
@@ -317,6 +335,7 @@ export class Decoder {
     this.#open.get(xid)?.log.close();
     this.#open.delete(xid);
     if (this.#tops.size > 0) this.#tops.delete(xid);
+    if (this.#olderOpen.size > 0) this.#olderOpen.delete(xid);
   }
 }
 

@@ -10,7 +10,7 @@ import { type DecodeOptions, Decoder } from "../changes/decoder.ts";
 import type { WarningHandler } from "../errors.ts";
 import { Classifier } from "../filter/classifier.ts";
 import type { Format } from "../sinks/format.ts";
-import { endLsnOf, firstRecordFrom, recordsBefore, type WalBatch } from "../wal/batch.ts";
+import { endLsnOf, recordsUpTo } from "../wal/batch.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import { xidPrecedes } from "../wal/xact.ts";
 import { BufferedOutput, type ChangeOutput, type OutputCounts } from "./change_output.ts";
@@ -33,7 +33,7 @@ export interface ChangesResult extends OutputCounts {
 }
 
 /** For less WAL than this, a thread takes longer to start than it saves. */
-const MIN_THREADED_BYTES = 64 * 2 ** 20;
+export const MIN_THREADED_BYTES = 64 * 2 ** 20;
 
 export async function changes(job: ChangesJob): Promise<ChangesResult> {
   const { catalog, database, format } = job;
@@ -86,12 +86,6 @@ export async function changes(job: ChangesJob): Promise<ChangesResult> {
   }
 }
 
-/** The batch without its records that start at `limit` or later. */
-function recordsUpTo(batch: WalBatch, limit: Lsn | undefined): WalBatch {
-  const next = limit === undefined ? undefined : batch.positions[firstRecordFrom(batch, limit)];
-  return next === undefined ? batch : recordsBefore(batch, batch.startLsn + BigInt(next));
-}
-
 function warnOfEarlyEnd({ endLsn, onWarning }: ChangesJob, walEnd: Lsn): void {
   if (endLsn === undefined || walEnd >= endLsn) return;
   const message = `The WAL ends at ${formatLsn(walEnd)}, before ${formatLsn(endLsn)}`;
@@ -125,7 +119,7 @@ async function planChanges(job: ChangesJob): Promise<RunPlan> {
   return { ...plan, before: [], files: files.slice(first) };
 }
 
-function warnOfUnknownTables(
+export function warnOfUnknownTables(
   { tableLists }: Format,
   catalog: Mirror,
   database: number,

@@ -25,7 +25,7 @@ import { decodeMirror, encodeMirror } from "../seed/snapshot.ts";
 import { WalsieveError, type Warning } from "../errors.ts";
 import { Classifier } from "../filter/classifier.ts";
 import { endLsnOf, recordsBefore, recordsFrom, type WalBatch } from "../wal/batch.ts";
-import { formatLsn, type Lsn } from "../wal/lsn.ts";
+import { formatLsn, type Lsn, minLsn } from "../wal/lsn.ts";
 import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
 import { segmentName, segmentStart } from "../wal/segment_name.ts";
 import { type FilterJob, type FilterResult, filterRun } from "./filter.ts";
@@ -115,13 +115,13 @@ async function advance(job: StateJob, given: FilePlan): Promise<FilterResult> {
       entryPoints.set(lsn, batch.startLsn);
     }
   };
-  const windowStart = earlier(progress?.unpublishedLsn ?? resumeLsn, fresh[0].lsn);
+  const windowStart = minLsn(progress?.unpublishedLsn ?? resumeLsn, fresh[0].lsn);
   const result = await filterRun(job, plan, reader, mirrors, { resumeLsn, windowStart, onBatch });
   const last = plan.files.at(-1)!;
   const unpublishedLsn = reader.isHoldingBack
     ? segmentStart(reader.end!.lsn, cluster.segmentBytes)
     : last.lsn + (last.isPartial ? 0n : size);
-  const openLsn = earlier(unpublishedLsn, last.lsn);
+  const openLsn = minLsn(unpublishedLsn, last.lsn);
   const entry = entryPoints.get(openLsn) ?? openLsn;
   const next = {
     openLsn,
@@ -274,8 +274,4 @@ async function lockFolder({ stateDir, outDir }: StateJob): Promise<() => void> {
     file?.close();
     throw ioError(error, "lock", stateDir);
   }
-}
-
-function earlier(a: Lsn, b: Lsn): Lsn {
-  return a < b ? a : b;
 }

@@ -71,9 +71,13 @@ export class OutputFolder {
   }
 
   async copy({ path, name }: ArchiveFile): Promise<void> {
+    await this.put(name, await readHistoryFile(path));
+  }
+
+  async put(name: string, content: Uint8Array): Promise<void> {
     const file = this.create();
     try {
-      file.write(await readHistoryFile(path));
+      file.write(content);
       if (this.accepts(file, name)) await file.publish(`${this.path}/${name}`);
     } finally {
       file.discard();

@@ -63,6 +63,11 @@ export class SegmentSink {
     if (this.#open) await this.#complete(this.#open, false);
   }
 
+  /** Waits until the segments completed so far are durable. */
+  published(): Promise<void> {
+    return this.#publishing;
+  }
+
   /** Gives up the unfinished segment, and waits until the finished ones are durable. */
   async close(): Promise<void> {
     this.#open?.file?.discard();

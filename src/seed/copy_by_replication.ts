@@ -18,6 +18,7 @@ export async function copyByReplication(
   connection: Connection,
   path: string,
   wanted: Set<string>,
+  withWal: boolean,
   onProgress?: (doneBytes: number, totalBytes: number) => void,
 ): Promise<void> {
   const slot = `walsieve_seed_${crypto.randomUUID().slice(0, 8)}`;
@@ -28,7 +29,7 @@ export async function copyByReplication(
   const options = {
     label: "walsieve snapshot",
     fastCheckpoint: true,
-    wal: true,
+    wal: withWal,
     progress: onProgress,
   };
   for await (const entry of (await baseBackup(connection, options)).entries) {

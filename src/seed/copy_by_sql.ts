@@ -26,7 +26,11 @@ export async function mayReadFiles(connection: Connection): Promise<boolean> {
   return (await connection.query(`SELECT ${tests.join(" AND ")}`, FILE_FUNCTIONS))[0][0] === "t";
 }
 
-export async function copyBySql(connection: Connection, path: string): Promise<void> {
+export async function copyBySql(
+  connection: Connection,
+  path: string,
+  withWal: boolean,
+): Promise<void> {
   const server = new ServerFiles(connection, path);
   // A slot keeps the window's WAL from being recycled. Without one, a retry makes up for it.
   await connection.query(
@@ -49,6 +53,7 @@ export async function copyBySql(connection: Connection, path: string): Promise<v
     "SELECT lsn, labelfile FROM pg_backup_stop(false)",
   );
   await writeScratchFile(`${path}/backup_label`, [new TextEncoder().encode(label!)]);
+  if (!withWal) return;
   const { startLsn, checkpointLsn, timeline } = folder.readLabel()!;
   // An idle standby's stop location can be that of its checkpoint, or lie before it.
   const stopLsn = parseLsn(stop!)!;

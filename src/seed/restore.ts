@@ -23,7 +23,7 @@ import { DataFolder } from "./data_folder.ts";
 import { hasRightChecksum } from "./page_checksum.ts";
 import { RunningTransactions } from "./running_transactions.ts";
 import type { Narrow } from "./snapshot.ts";
-import { Window } from "./window.ts";
+import { type WalOrigin, Window } from "./window.ts";
 
 /** A mirrored file on its way in. */
 interface Restoring {
@@ -34,14 +34,13 @@ interface Restoring {
   limit: number;
 }
 
-/** @param walPaths Where else to look for the backup's WAL. */
 export async function restoreMirror(
   path: string,
-  walPaths: readonly string[],
+  wal: WalOrigin,
   narrow?: Narrow,
 ): Promise<Mirror> {
   const folder = new DataFolder(path);
-  return await new Restore(folder, await Window.of(folder, walPaths)).run(narrow);
+  return await new Restore(folder, await Window.of(folder, wal)).run(narrow);
 }
 
 class Restore {

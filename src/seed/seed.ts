@@ -6,16 +6,22 @@ import type { Mirror } from "../catalog/mirror.ts";
 import { SYSTEM_CATALOGS } from "../catalog/system_catalogs.ts";
 import { type ErrorCode, WalsieveError, type WarningHandler } from "../errors.ts";
 import { connect, type Connection, ServerError } from "../source/connection.ts";
+import { LiveWal } from "../source/live_wal.ts";
 import { quoteIdentifier } from "../source/quote.ts";
 import { layoutOfMajor } from "../wal/layouts.ts";
 import { copyByReplication } from "./copy_by_replication.ts";
 import { copyBySql, FILE_FUNCTIONS, mayReadFiles } from "./copy_by_sql.ts";
 import { restoreMirror } from "./restore.ts";
 import type { Narrow } from "./snapshot.ts";
+import type { WalOrigin } from "./window.ts";
 
 export interface SeedOptions {
   narrow?: Narrow;
   onWarning?: WarningHandler;
+  /** Where the files go meanwhile, if not to the temporary folder. */
+  scratchFolder?: string;
+  /** Reads the WAL by replication, once for each pass, so that none of it is stored. */
+  streamsWal?: boolean;
   /** Reports on BASE_BACKUP, the slow way. */
   onProgress?: (doneBytes: number, totalBytes: number) => void;
 }
@@ -37,7 +43,7 @@ const PASSING: readonly ErrorCode[] = [
 const NO_SUCH_DATABASE = "3D000";
 
 export async function seedMirror(conninfo: string, options: SeedOptions = {}): Promise<Seed> {
-  const { onWarning } = options;
+  const { onWarning, scratchFolder, streamsWal = false } = options;
   const wanted = new Set<string>();
   for (let attempt = 1;; attempt++) {
     const { method, grant } = await chooseMethod(conninfo, wanted, onWarning);
@@ -47,18 +53,28 @@ export async function seedMirror(conninfo: string, options: SeedOptions = {}): P
       const remedy = `${error.remedy}. Or, to do without replication, ${grant}`;
       throw new WalsieveError(error.code, error.message, remedy, {}, { cause: error });
     });
-    const path = await Deno.makeTempDir({ prefix: "walsieve-seed-" }).catch(async (error) => {
-      await connection.close();
-      throw ioError(error, "create a folder in", "the temporary folder (TMPDIR)");
-    });
+    const path = await Deno.makeTempDir({ dir: scratchFolder, prefix: "walsieve-seed-" }).catch(
+      async (error) => {
+        await connection.close();
+        throw ioError(
+          error,
+          "create a folder in",
+          scratchFolder ?? "the temporary folder (TMPDIR)",
+        );
+      },
+    );
     const remove = removeOnExit(path);
     try {
-      if (method === "SQL") await copyBySql(connection, path);
+      if (method === "SQL") await copyBySql(connection, path, !streamsWal);
       else {
         if (attempt === 1) onWarning?.({ code: "SNAPSHOT_SLOW", message: slowWay(connection) });
-        await copyByReplication(connection, path, wanted, options.onProgress);
+        await copyByReplication(connection, path, wanted, !streamsWal, options.onProgress);
       }
-      const mirror = await restoreMirror(path, [], options.narrow);
+      const mirror = await restoreMirror(
+        path,
+        streamsWal ? streamed(conninfo) : [],
+        options.narrow,
+      );
       mirror.database = mirror.view(0).databases().find(({ name }) => name === connection.database)
         ?.oid;
       return { mirror, method };
@@ -74,6 +90,20 @@ export async function seedMirror(conninfo: string, options: SeedOptions = {}): P
     }
     await new Promise((resolve) => setTimeout(resolve, 50 * 2 ** attempt));
   }
+}
+
+function streamed(conninfo: string): WalOrigin {
+  return (cluster, lsn) => ({
+    async *batches() {
+      const wal = new LiveWal({ conninfo, cluster }, { lsn });
+      try {
+        yield* wal.batches();
+      } finally {
+        await wal.close();
+      }
+    },
+    locate: (error) => error,
+  });
 }
 
 /** SQL is the quick way. Where it is open but the files are not, it still says where catalogs are. */

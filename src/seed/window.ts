@@ -4,9 +4,9 @@ import { archiveFolderOf, listFolder, statOf } from "../archive/listing.ts";
 import { type FilePlan, planRun } from "../archive/plan.ts";
 import { RunReader } from "../archive/run_reader.ts";
 import { WalsieveError } from "../errors.ts";
-import { firstRecordFrom } from "../wal/batch.ts";
-import { formatLsn, type Lsn } from "../wal/lsn.ts";
-import { requireSameCluster } from "../wal/page.ts";
+import { firstRecordFrom, type WalBatch } from "../wal/batch.ts";
+import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
+import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
 import { RecordReader } from "../wal/record.ts";
 import { Rmgr, XlogOp } from "../wal/rmgr.ts";
 import { segmentName, segmentStart } from "../wal/segment_name.ts";
@@ -16,23 +16,30 @@ import { CONTROL_FILE, type DataFolder } from "./data_folder.ts";
 const SHUT_DOWN = 1;
 const SHUT_DOWN_IN_RECOVERY = 2;
 
+/** Reads WAL once. */
+export interface WalReader {
+  batches(): AsyncIterable<WalBatch>;
+  /** Adds what it knows to the position of an error. */
+  locate(error: unknown): unknown;
+}
+
+/** Where a backup's WAL is if its own `pg_wal` lacks it: among these paths, or with a server. */
+export type WalOrigin = readonly string[] | ((cluster: ClusterInfo, startLsn: Lsn) => WalReader);
+
 export class Window {
   /** After a replay: where the window ends, and its last record. */
   endLsn: Lsn = 0n;
   lastLsn: Lsn | undefined;
 
   private constructor(
-    readonly plan: FilePlan,
+    readonly openReader: () => WalReader,
     readonly startLsn: Lsn,
     /** Undefined for a primary's backup, whose end is a record. */
     readonly stopLsn: Lsn | undefined,
   ) {}
 
-  /**
-   * Finds a folder's window, in its own `pg_wal` or else among `walPaths`. A cleanly stopped primary
-   * has none.
-   */
-  static async of(folder: DataFolder, walPaths: readonly string[]): Promise<Window | undefined> {
+  /** Finds a folder's window. A cleanly stopped primary has none. */
+  static async of(folder: DataFolder, origin: WalOrigin): Promise<Window | undefined> {
     const { control } = folder;
     const label = folder.readLabel();
     if (!label && control.state === SHUT_DOWN) return undefined;
@@ -46,16 +53,17 @@ export class Window {
     const startLsn = label?.startLsn ?? control.redoLsn;
     const pastCheckpoint = (label ?? control).checkpointLsn + 1n;
     const isStandby = !label || label.isFromStandby;
-    const stopLsn = control.minRecoveryLsn > pastCheckpoint
-      ? control.minRecoveryLsn
-      : pastCheckpoint;
+    const stopLsn = isStandby ? maxLsn(control.minRecoveryLsn, pastCheckpoint) : undefined;
+    if (typeof origin === "function") {
+      return new Window(() => origin(control.cluster, startLsn), startLsn, stopLsn);
+    }
     const timeline = Math.max(
       (label ?? control).timeline,
       isStandby ? control.minRecoveryTimeline : 0,
     );
     const name = segmentName(timeline, startLsn, control.cluster.segmentBytes);
     let failure = missingWal(folder, `segment ${name}, where it starts, is missing`);
-    const holders = holdersOf(name, folder, walPaths);
+    const holders = holdersOf(name, folder, origin);
     for (const holder of holders) {
       try {
         const plan = await planRun([holder], { timeline }) as FilePlan;
@@ -63,7 +71,7 @@ export class Window {
         const firstLsn = segmentStart(startLsn, control.cluster.segmentBytes);
         const files = plan.files.filter(({ lsn }) => lsn >= firstLsn);
         if (files[0]?.lsn !== firstLsn) continue;
-        const window = new Window({ ...plan, files }, startLsn, isStandby ? stopLsn : undefined);
+        const window = new Window(() => new RunReader({ ...plan, files }), startLsn, stopLsn);
         // A pg_wal that was copied along with the other files has the start but not the end.
         if (holder !== holders.at(-1)) await window.replay(folder, () => {});
         return window;
@@ -77,7 +85,7 @@ export class Window {
 
   /** Visits each record of the window. */
   async replay(folder: DataFolder, visit: (record: RecordReader) => void): Promise<void> {
-    const reader = new RunReader(this.plan);
+    const reader = this.openReader();
     const record = new RecordReader();
     let hasEnded = false;
     try {

@@ -63,6 +63,11 @@ export class Connection {
     return parseInt(this.#session.wire.parameters.get("server_version") ?? "");
   }
 
+  /** Whether the server is in recovery. */
+  get isStandby(): boolean {
+    return this.#session.wire.parameters.get("in_hot_standby") === "on";
+  }
+
   /**
    * Runs SQL or a replication command, and returns all its rows at once. Without parameters, the
    * text may hold several statements. The search path is `pg_catalog` alone.

@@ -3,6 +3,7 @@
 
 import { WalsieveError } from "../errors.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
+import { historyName } from "../wal/segment_name.ts";
 import type { Connection } from "./connection.ts";
 import { quoteIdentifier } from "./quote.ts";
 import { badReply, lsnColumn, numberColumn } from "./reply.ts";
@@ -66,7 +67,7 @@ export async function timelineHistory(
   timeline: number,
 ): Promise<{ fileName: string; content: Uint8Array }> {
   const [[name = null, content] = []] = await connection.queryRaw(`TIMELINE_HISTORY ${timeline}`);
-  const fileName = `${timeline.toString(16).toUpperCase().padStart(8, "0")}.history`;
+  const fileName = historyName(timeline);
   const [found] = decodeRow([name]);
   if (found !== fileName || !content) throw badReply(fileName, found);
   return { fileName, content };
@@ -142,9 +143,13 @@ export async function startReplication(
   return stream;
 }
 
-/** The server would cut a long name short, and so confuse two slots. */
 function quoteSlot(name: string): string {
-  if (/^[a-z0-9_]{1,63}$/.test(name)) return quoteIdentifier(name);
+  return quoteIdentifier(checkSlotName(name));
+}
+
+/** The server would cut a long name short, and so confuse two slots. */
+export function checkSlotName(name: string): string {
+  if (/^[a-z0-9_]{1,63}$/.test(name)) return name;
   throw new WalsieveError(
     "USAGE",
     `${JSON.stringify(name)} cannot name a replication slot`,

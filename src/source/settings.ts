@@ -125,6 +125,23 @@ export function describeTarget(
   return `${settings.user}@${hosts.map(describeHost).join(" or ")}, ${purpose}`;
 }
 
+/**
+ * A connection string that is safe to store: the user's, with what the environment added to it, and
+ * without any password.
+ */
+export function withoutSecrets(conninfo: string, env: Environment = Deno.env.toObject()): string {
+  const given = parseConninfo(conninfo);
+  const service = given.service ?? env.PGSERVICE;
+  return Object.entries(KEYWORDS).flatMap(([keyword, variable]) => {
+    // A service's settings win over the environment's, which must not be put before them.
+    const isInherited = variable && (service === undefined || keyword === "service");
+    const value = given[keyword as Keyword] ?? (isInherited ? env[variable] : undefined);
+    if (value === undefined || /password$|^oauth|^scram/.test(keyword)) return [];
+    const isPlain = /^[^\s'\\]+$/.test(value);
+    return `${keyword}=${isPlain ? value : `'${value.replace(/['\\]/g, "\\$&")}'`}`;
+  }).join(" ");
+}
+
 async function gatherValues(conninfo: string, env: Environment, home: string): Promise<Values> {
   const given = parseConninfo(conninfo);
   refuseStraySecrets(given);

@@ -1,5 +1,5 @@
 import type { Lsn } from "./lsn.ts";
-import type { ClusterInfo } from "./page.ts";
+import { type ClusterInfo, PAGE_BYTES, pageHeaderBytes } from "./page.ts";
 
 /** Smaller batches fit the processor's cache better, but the JavaScript around each costs more. */
 export const BATCH_BYTES = 1024 * 1024;
@@ -82,5 +82,34 @@ export function recordsBefore(batch: WalBatch, lsn: Lsn): WalBatch {
     pageHeaders: batch.pageHeaders.subarray(0, headerBytes),
     offsets: batch.offsets.subarray(0, count),
     positions: batch.positions.subarray(0, count),
+  };
+}
+
+/** The batch without its records that start at `limit` or later. */
+export function recordsUpTo(batch: WalBatch, limit: Lsn | undefined): WalBatch {
+  const next = limit === undefined ? undefined : batch.positions[firstRecordFrom(batch, limit)];
+  return next === undefined ? batch : recordsBefore(batch, batch.startLsn + BigInt(next));
+}
+
+/**
+ * The part of a batch from `lsn` on, as if the WAL had been cut there. Undefined if `lsn`, which must
+ * lie in the batch, is in the middle of a record.
+ */
+export function batchFrom(batch: WalBatch, lsn: Lsn): WalBatch | undefined {
+  const cut = Number(lsn - batch.startLsn);
+  const rest = { ...batch, startLsn: lsn, byteLength: batch.byteLength - cut, tornHeaderBytes: 0 };
+  if (batch.data.length === 0) return rest;
+  const first = firstRecordFrom(batch, lsn);
+  const { segmentBytes } = batch.cluster;
+  const inSegment = Number(lsn % BigInt(segmentBytes));
+  const header = inSegment % PAGE_BYTES === 0 ? pageHeaderBytes(inSegment, segmentBytes) : 0;
+  if (batch.positions[first] !== cut + header) return undefined;
+  const start = batch.offsets[first];
+  return {
+    ...rest,
+    data: batch.data.subarray(start),
+    offsets: batch.offsets.slice(first).map((offset) => offset - start),
+    positions: batch.positions.slice(first).map((position) => position - cut),
+    pageHeaders: batch.pageHeaders.subarray(cut - start),
   };
 }

@@ -6,6 +6,14 @@ export function formatLsn(lsn: Lsn): string {
   return `${(lsn >> 32n).toString(16)}/${(lsn & 0xffffffffn).toString(16)}`.toUpperCase();
 }
 
+export function minLsn(a: Lsn, b: Lsn): Lsn {
+  return a < b ? a : b;
+}
+
+export function maxLsn(a: Lsn, b: Lsn): Lsn {
+  return a > b ? a : b;
+}
+
 /** Parses PostgreSQL's notation, or returns undefined if `text` is not an LSN. */
 export function parseLsn(text: string): Lsn | undefined {
   const halves = /^([0-9a-f]{1,8})\/([0-9a-f]{1,8})$/i.exec(text);

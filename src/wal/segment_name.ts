@@ -16,6 +16,10 @@ export function segmentName(timeline: number, lsn: Lsn, segmentBytes: number): s
   return hex8(timeline) + hex8(lsn >> 32n) + hex8((lsn & 0xffffffffn) / BigInt(segmentBytes));
 }
 
+export function historyName(timeline: number): string {
+  return `${hex8(timeline)}.history`;
+}
+
 /** The reverse of {@link segmentName}, for a name of 24 hexadecimal digits. */
 export function parseSegmentName(name: string, segmentBytes: number): SegmentId {
   const part = (index: number): bigint => BigInt(`0x${name.slice(index * 8, index * 8 + 8)}`);

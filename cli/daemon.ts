@@ -1,0 +1,92 @@
+// The options, signals and log of every command that follows a live server.
+
+import type { Job } from "../src/daemon/job.ts";
+import type { Address } from "../src/daemon/metrics.ts";
+import type { Lsn } from "../src/wal/lsn.ts";
+import { type Command, InvalidArgumentError, Option } from "./commander.ts";
+import { parsePath, parsePosition } from "./input_options.ts";
+import { inform, type LogFormat, showProgress, startLog, warn } from "./messages.ts";
+import { OutputClosed } from "./stdio.ts";
+
+export interface DaemonFlags {
+  source: string;
+  state?: string;
+  slot?: string | false;
+  archive?: string;
+  endpos?: Lsn | "now";
+  metrics?: Address;
+  logFormat?: LogFormat;
+}
+
+export const DAEMON_FLAGS = ["slot", "archive", "endpos", "metrics", "logFormat"] as const;
+
+export function withSourceAndState(command: Command): Command {
+  return command
+    .requiredOption("--source <conn>", "a primary or standby, as a libpq URL or key=value string")
+    .requiredOption("--state <dir>", "a private folder in which to keep the position", parsePath);
+}
+
+export function withDaemonOptions(command: Command): Command {
+  return command
+    .option("--slot <name>", "the physical replication slot to make or use (default: a new name)")
+    .option("--no-slot", "use no slot, at the risk that the source recycles WAL too soon")
+    .option("--archive <dir>", "segments for WAL that the source no longer has", parsePath)
+    .option(
+      "--endpos <lsn|now>",
+      "exit after this position",
+      (text) => text === "now" ? text : parsePosition(text),
+    )
+    .option(
+      "--metrics <[host:]port>",
+      "serve /metrics and /health, by default on loopback",
+      parseAddress,
+    )
+    .addOption(new Option("--log-format <format>", "how to log").choices(["plain", "json"]));
+}
+
+function parseAddress(text: string): Address {
+  const [, bracketed, name, port] = /^(?:(?:\[(.+)\]|([^:]*)):)?(\d{1,5})$/.exec(text) ?? [];
+  if (port === undefined || Number(port) > 65535) {
+    throw new InvalidArgumentError("Expected a port, such as 9187, or host:port.");
+  }
+  return { hostname: bracketed || name || "127.0.0.1", port: Number(port) };
+}
+
+/** It ends the process, since a seed or a blocked write cannot be called off. */
+export async function runDaemon(
+  flags: DaemonFlags,
+  job: Job,
+  onHangUp = (): void => {},
+): Promise<never> {
+  startLog(flags.logFormat ?? "plain");
+  const stopping = new AbortController();
+  for (const [signal, number] of [["SIGINT", 2], ["SIGTERM", 15]] as const) {
+    Deno.addSignalListener(signal, () => {
+      if (stopping.signal.aborted) Deno.exit(128 + number);
+      inform("stopping", "Finishing what is in hand. A second signal stops at once");
+      stopping.abort();
+    });
+  }
+  Deno.addSignalListener("SIGHUP", onHangUp);
+  const { Daemon } = await import("../src/daemon/daemon.ts");
+  const daemon = new Daemon(job, {
+    conninfo: flags.source,
+    stateDir: flags.state,
+    slot: flags.slot,
+    archive: flags.archive,
+    endLsn: flags.endpos || undefined,
+    log: { info: inform, warn, progress: showProgress },
+    signal: stopping.signal,
+  });
+  if (flags.metrics) {
+    const { serveMetrics } = await import("../src/daemon/metrics.ts");
+    const { hostname, port } = serveMetrics(flags.metrics, () => daemon.status()).addr;
+    const host = hostname.includes(":") ? `[${hostname}]` : hostname;
+    inform("metrics", `Serving http://${host}:${port}/metrics and /health`);
+  }
+  await daemon.run().catch((error) => {
+    if (!(error instanceof OutputClosed)) throw error;
+    inform("stopped", "Stopped, because standard output was closed");
+  });
+  Deno.exit(0);
+}

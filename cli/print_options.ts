@@ -1,0 +1,60 @@
+// The options of the commands that print row changes.
+
+import type { ChangeOptions } from "../src/daemon/change_stage.ts";
+import type { FormatName } from "../src/sinks/formats.ts";
+import type { FormatOptions } from "../src/sinks/options.ts";
+import { type Command, Option } from "./commander.ts";
+import { parseCount, parsePath } from "./input_options.ts";
+import { warn } from "./messages.ts";
+
+export interface PrintFlags {
+  format: FormatName;
+  option?: string[];
+  unknownAsHex?: boolean;
+  rawEncoding?: boolean;
+  memory: number;
+  spillDir?: string;
+}
+
+export function withPrintOptions(command: Command, spillsTo: string): Command {
+  return command
+    .addOption(
+      new Option("--format <format>", "how to print").choices(["deltaflood", "wal2json"]).default(
+        "deltaflood",
+      ),
+    )
+    .option(
+      "-o, --option <name[=value]>",
+      "an option of the format; repeat for more",
+      (one, all: string[] = []) => [...all, one],
+    )
+    .option("--unknown-as-hex", "print values of unknown types as their stored bytes")
+    .option("--raw-encoding", "leave text in the database's encoding")
+    .option("--memory <mb>", "memory for open transactions; more spills to disk", parseCount, 64)
+    .option("--spill-dir <dir>", `where to spill (default: ${spillsTo})`, parsePath);
+}
+
+export async function printing(flags: PrintFlags): Promise<Omit<ChangeOptions, "pipe" | "file">> {
+  const { makeFormat } = await import("../src/sinks/formats.ts");
+  const { PrintThread } = await import("./print_thread.ts");
+  const { unknownAsHex, rawEncoding, spillDir } = flags;
+  const options = formatOptions(flags.option ?? []);
+  const setUp = { format: flags.format, options, unknownAsHex, rawEncoding };
+  return {
+    format: makeFormat(flags.format, options, warn),
+    unknownAsHex,
+    rawEncoding,
+    spillDir,
+    memoryBytes: flags.memory * 2 ** 20,
+    startThread: navigator.hardwareConcurrency > 1
+      ? (major, file) => new PrintThread({ ...setUp, major, file })
+      : undefined,
+  };
+}
+
+function formatOptions(given: readonly string[]): FormatOptions {
+  return Object.fromEntries(given.map((text) => {
+    const equals = text.indexOf("=");
+    return equals < 0 ? [text, true] : [text.slice(0, equals), text.slice(equals + 1)];
+  }));
+}

@@ -1,0 +1,65 @@
+import type { Status } from "../src/daemon/status.ts";
+import { Command } from "./commander.ts";
+import { formatBytes, formatTable, plural, printable } from "./format.ts";
+import { parsePath } from "./input_options.ts";
+import { writeOutput } from "./stdio.ts";
+
+interface Flags {
+  state: string;
+  source?: string;
+  json?: boolean;
+}
+
+export function statusCommand(): Command {
+  return new Command("status")
+    .summary("show how far a state folder has come")
+    .description(
+      "Shows the positions, lag, retained WAL and shadow of a state folder, in use or not.",
+    )
+    .requiredOption("--state <dir>", "the state folder", parsePath)
+    .option(
+      "--source <conn>",
+      "the server to ask for its position (default: the one last followed)",
+    )
+    .option("--json", "print JSON")
+    .action(run);
+}
+
+async function run({ state, source, json }: Flags): Promise<void> {
+  const { readStatus } = await import("../src/daemon/status.ts");
+  const status = await readStatus(state, source);
+  writeOutput(json ? `${JSON.stringify(status, null, 2)}\n` : table(status));
+  // A server that has not answered yet must not keep the process alive.
+  Deno.exit(0);
+}
+
+function table(status: Status): string {
+  const { command, phase, pid, lag_bytes, lag_seconds, changes, shadow } = status;
+  const size = (bytes: number | undefined): string | undefined =>
+    bytes === undefined ? undefined : formatBytes(bytes);
+  const seconds = lag_seconds === undefined ? "" : `, ${lag_seconds.toFixed(1)} s`;
+  const rows: [string, string | number | undefined][] = [
+    ["Command", `${command}, ${phase}${pid ? ` (process ${pid})` : ""}`],
+    ["Source", status.source],
+    ["Slot", status.slot ?? "none"],
+    ["Timeline", status.timeline],
+    ["Source is at", status.source_lsn ?? "unknown: it cannot be reached"],
+    ["Read up to", status.read_lsn],
+    ["Durable up to", status.durable_lsn],
+    ["Restarts from", status.restart_lsn],
+    ["Last commit", status.last_commit_lsn],
+    ["Lag", lag_bytes === undefined ? undefined : size(lag_bytes) + seconds],
+    ["Retained WAL", size(status.retained_bytes)],
+    [
+      "Printed",
+      changes && `${plural(changes.transactions, "transaction")}, ${size(changes.bytes)}`,
+    ],
+    ["Shadow", shadow && `${shadow.state}${shadow.pid ? ` (process ${shadow.pid})` : ""}`],
+    ["Shadow URL", shadow?.url],
+    ["Shadow is at", shadow?.replay_lsn],
+    ["Shadow lag", size(shadow?.lag_bytes)],
+  ];
+  return formatTable(
+    rows.flatMap(([name, value]) => value === undefined ? [] : [[name, printable(`${value}`)]]),
+  );
+}

@@ -1,0 +1,141 @@
+// A daemon's life: set up if need be, then run from the cursor, and again after a fork.
+
+import { attemptIo } from "../archive/io_error.ts";
+import { statOf } from "../archive/listing.ts";
+import { stretchesBefore } from "../archive/timelines.ts";
+import { WalsieveError } from "../errors.ts";
+import { pause, unlessAborted } from "../pause.ts";
+import { ForkError } from "../source/server_history.ts";
+import { formatLsn, minLsn } from "../wal/lsn.ts";
+import type { DaemonOptions, Job } from "./job.ts";
+import { HarmlessFork, Pump } from "./pump.ts";
+import { requireFit, setUp } from "./set_up.ts";
+import { StateFolder } from "./state_folder.ts";
+import { askSource, publishStatus, type Status, statusOf } from "./status.ts";
+
+const STATUS_MILLISECONDS = 1000;
+/** A reader that has been held up for this long no longer hears how far the source has got. */
+const STALE_MILLISECONDS = 5000;
+const RETRY_MILLISECONDS = 2000;
+
+export class Daemon {
+  readonly #job: Job;
+  readonly #options: DaemonOptions;
+  #state: StateFolder | undefined;
+  #pump: Pump | undefined;
+  #publishing: Promise<void> = Promise.resolve();
+
+  constructor(job: Job, options: DaemonOptions) {
+    this.#job = job;
+    this.#options = options;
+  }
+
+  status(): Status {
+    return statusOf(this.#state?.cursor, {
+      command: this.#job.command,
+      pid: Deno.pid,
+      phase: "seeding",
+      ...this.#pump?.describe(),
+    });
+  }
+
+  /** Returns at the end position, or once it has been asked to stop. */
+  async run(): Promise<void> {
+    const { stateDir, archive } = this.#options;
+    if (archive !== undefined) statOf(archive);
+    const folder = stateDir ??
+      attemptIo(
+        "create a folder in",
+        "the temporary folder (TMPDIR)",
+        () => Deno.makeTempDirSync({ prefix: "walsieve-state-" }),
+      );
+    const state = this.#state = await StateFolder.open(folder);
+    const ending = new AbortController();
+    const reporting = this.#report(state, ending.signal);
+    try {
+      if (state.cursor) await requireFit(state.cursor, this.#job, this.#options, state.path);
+      while (!this.#options.signal.aborted && !await this.#attempt(state));
+    } finally {
+      ending.abort();
+      await reporting;
+      if (stateDir === undefined) state.remove();
+      state.close();
+    }
+  }
+
+  /** Returns whether the work is over. */
+  async #attempt(state: StateFolder): Promise<boolean> {
+    const { log, signal, endLsn } = this.#options;
+    try {
+      this.#pump = undefined;
+      if (!state.cursor?.progress) {
+        await unlessAborted(setUp(state, this.#job, this.#options), signal);
+      }
+      if (signal.aborted) return true;
+      await (this.#pump = new Pump(this.#options, state, () => this.#announce(state))).run(
+        this.#job,
+      );
+      log.info("stopped", `Stopped at ${formatLsn(state.cursor!.progress!.doneLsn)}`);
+      return true;
+    } catch (error) {
+      // A source that was never reached is more likely a mistake than an outage.
+      const mayPass = error instanceof WalsieveError && error.code === "SOURCE_CONNECTION" &&
+        state.cursor && endLsn === undefined;
+      if (error instanceof ForkError) await this.#goBack(state, error);
+      else if (!mayPass) throw error;
+      else {
+        log.warn({ code: "SOURCE_RETRY", message: `${error.message}. Trying again` });
+        await pause(RETRY_MILLISECONDS, signal);
+      }
+      return false;
+    }
+  }
+
+  /** Takes the cursor back to a fork, or to nothing if the job can start again. */
+  async #goBack(state: StateFolder, fork: ForkError): Promise<void> {
+    const { forkLsn, timeline } = fork;
+    const cursor = state.cursor!;
+    const progress = cursor.progress!;
+    const points = progress.points.filter(({ safeLsn }) => safeLsn <= forkLsn);
+    const canRewind = fork instanceof HarmlessFork && points.length > 0;
+    if (!canRewind && !this.#job.isDisposable) throw fork;
+    const doneLsn = minLsn(progress.doneLsn, forkLsn);
+    const stretches = stretchesBefore(progress.stretches, doneLsn);
+    const rewound = { ...progress, doneLsn, mark: undefined, stretches, points };
+    await state.save({ ...cursor, progress: canRewind ? rewound : undefined });
+    this.#options.log.warn({
+      code: "TIMELINE_REWOUND",
+      message:
+        `The source's timeline ${timeline} forked at ${formatLsn(forkLsn)}, before the last ` +
+        `WAL that was read. ${
+          canRewind ? "Nothing was delivered from beyond it" : "Starting afresh"
+        }`,
+    });
+  }
+
+  /** Whoever reads this in the log must find the same in `status`. */
+  async #announce(state: StateFolder): Promise<void> {
+    await this.#publish(state);
+    const from = formatLsn(state.cursor!.progress!.doneLsn);
+    this.#options.log.info("ready", `walsieve is ready, and follows the source from ${from} on`);
+  }
+
+  #publish(state: StateFolder): Promise<void> {
+    return this.#publishing = this.#publishing.then(() => publishStatus(state.path, this.status()));
+  }
+
+  async #report(state: StateFolder, ending: AbortSignal): Promise<void> {
+    let askedAt = 0;
+    while (!ending.aborted) {
+      const pump = this.#pump;
+      const now = performance.now();
+      if (pump && Math.min(pump.stalledMilliseconds, now - askedAt) > STALE_MILLISECONDS) {
+        askedAt = now;
+        const asking = askSource(this.#options.conninfo, state.cursor!);
+        pump.noteServerLsn((await unlessAborted(asking, ending))?.lsn ?? 0n);
+      }
+      await this.#publish(state);
+      await pause(STATUS_MILLISECONDS, ending);
+    }
+  }
+}

@@ -1,0 +1,64 @@
+// `walsieve drop`.
+
+import { WalsieveError } from "../errors.ts";
+import { pause } from "../pause.ts";
+import { connect, ServerError } from "../source/connection.ts";
+import { dropReplicationSlot, identifySystem, readReplicationSlot } from "../source/replication.ts";
+import { requireSameSystem } from "../source/server_history.ts";
+import type { Cursor } from "./cursor.ts";
+import type { Log } from "./job.ts";
+import { cursorIn, noState, StateFolder } from "./state_folder.ts";
+
+export interface DropOptions {
+  readonly stateDir: string;
+  /** The default is the one in the state. */
+  readonly conninfo?: string;
+  readonly keepsSlot?: boolean;
+  readonly log: Log;
+}
+
+/** The server needs a moment to notice that a killed run has gone. */
+const SLOT_WAIT_MILLISECONDS = 5000;
+const SLOT_IN_USE = "55006";
+
+/** The slot goes first, so that a failure leaves the state that names it. */
+export async function drop({ stateDir, conninfo, keepsSlot, log }: DropOptions): Promise<void> {
+  if (!cursorIn(stateDir)) throw noState(stateDir);
+  const state = await StateFolder.open(stateDir);
+  try {
+    const cursor = state.cursor!;
+    if (cursor.slot !== undefined && !keepsSlot) {
+      await dropSlot(conninfo ?? cursor.source, cursor, cursor.slot, log).catch((error) => {
+        if (!(error instanceof WalsieveError)) throw error;
+        const remedy = `${error.remedy}. If the source has moved, pass --source. To remove the ` +
+          `state alone, pass --keep-slot, and drop slot ${cursor.slot} yourself`;
+        throw new WalsieveError(error.code, error.message, remedy, {}, { cause: error });
+      });
+    }
+    state.remove();
+    log.info("dropped", `Removed the state in ${state.path}`);
+  } finally {
+    state.close();
+  }
+}
+
+async function dropSlot(conninfo: string, cursor: Cursor, slot: string, log: Log): Promise<void> {
+  const connection = await connect(conninfo, { replication: "physical", onWarning: log.warn });
+  try {
+    requireSameSystem(connection, await identifySystem(connection), cursor);
+    if (!await readReplicationSlot(connection, slot)) {
+      return log.info("slot", `There is no slot ${slot} at ${connection.description}`);
+    }
+    for (const deadline = Date.now() + SLOT_WAIT_MILLISECONDS;; await pause(100)) {
+      try {
+        await dropReplicationSlot(connection, slot);
+        return log.info("slot", `Dropped replication slot ${slot}`);
+      } catch (error) {
+        const isHeld = error instanceof ServerError && error.sqlState === SLOT_IN_USE;
+        if (!isHeld || Date.now() > deadline) throw error;
+      }
+    }
+  } finally {
+    await connection.close();
+  }
+}

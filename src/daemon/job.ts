@@ -1,0 +1,93 @@
+// What a daemon is made of: a job, which opens the stages that take the WAL.
+
+import type { History } from "../archive/timelines.ts";
+import type { Mirror } from "../catalog/mirror.ts";
+import type { WarningHandler } from "../errors.ts";
+import type { ClassifierOptions } from "../filter/classifier.ts";
+import type { ClassifiedBatch } from "../filter/verdicts.ts";
+import type { Needs } from "../source/preflight.ts";
+import type { Lsn } from "../wal/lsn.ts";
+import type { Cursor, DaemonName, Outputs, Progress } from "./cursor.ts";
+import type { StateFolder } from "./state_folder.ts";
+import type { Status } from "./status.ts";
+
+export interface Log {
+  /** `event` is a stable name for what happened. */
+  readonly info: (event: string, message: string) => void;
+  readonly warn: WarningHandler;
+  readonly progress?: (done: number, total: number) => void;
+}
+
+export interface DaemonOptions {
+  readonly conninfo: string;
+  /** Without one, nothing outlasts the run. */
+  readonly stateDir?: string;
+  /** A slot's name, or false for none. The default is that of the state, or else a new one. */
+  readonly slot?: string | false;
+  readonly archive?: string;
+  /** Stop after the commits that start at or before this. */
+  readonly endLsn?: Lsn | "now";
+  readonly log: Log;
+  /** Asks it to finish what it has in hand, save the cursor and return. */
+  readonly signal: AbortSignal;
+}
+
+export interface Job {
+  readonly command: DaemonName;
+  readonly fixed: Cursor["fixed"];
+  readonly needs: Omit<Needs, "slot">;
+  /** Whether its outputs can be thrown away and made again if the source's history forks. */
+  readonly isDisposable?: boolean;
+  /** Gives the first mirror, if that is not to be taken from the source. */
+  readonly loadCatalog?: () => Promise<Mirror>;
+  /** Adds each stage as it opens it, so that all are closed if a later one fails. */
+  open(flow: Flow, add: (stage: Stage) => void): Promise<void>;
+}
+
+/** What a stage sees of the run that it is in. */
+export interface Flow {
+  readonly options: DaemonOptions;
+  readonly state: StateFolder;
+  /** As the run found it. */
+  readonly progress: Progress;
+  readonly mirror: Mirror;
+  /** The end of the last batch that all stages have taken. */
+  readonly readLsn: Lsn;
+  readonly serverLsn: Lsn;
+  readonly history: History;
+  /** Aborts when the run is ending, for whatever reason. */
+  readonly halted: AbortSignal;
+  /** Asks for a checkpoint soon. */
+  wake(): void;
+}
+
+/** A stage's part in a checkpoint. */
+export interface Settlement {
+  readonly outputs: Outputs;
+  /** Makes those outputs durable. The stage may take more WAL meanwhile. */
+  readonly sync?: () => Promise<void>;
+  /** It may not: the cursor must be saved first. */
+  readonly isExclusive?: boolean;
+}
+
+/** Takes classified WAL to an output. Calls of `take` and `settle` never overlap. */
+export interface Stage {
+  /** Where it needs the WAL from, if that is before the restart point. */
+  readonly startLsn?: Lsn;
+  readonly classifying?: Pick<ClassifierOptions, "database" | "keepToast" | "toleratesLoss">;
+  /** How long the cursor may lag, if the usual second is too long. */
+  readonly checkpointMilliseconds?: number;
+  readonly isReady: boolean;
+  /** Rejects if work in the background fails. */
+  readonly failed?: Promise<never>;
+  take(batch: ClassifiedBatch): Promise<void> | undefined;
+  /** Makes a test of whether it can do without the WAL before the present position. */
+  hold?(): () => boolean;
+  settle(isLast: boolean): Settlement | Promise<Settlement>;
+  /** The cursor has been saved. */
+  saved?(progress: Progress): void | Promise<void>;
+  /** Whether it has put out anything from `lsn` on, which cannot be taken back. */
+  hasDelivered(lsn: Lsn): boolean | Promise<boolean>;
+  describe(): Partial<Status>;
+  close(): void | Promise<void>;
+}

@@ -1,0 +1,162 @@
+// A file that gets every line exactly once.
+//
+// After a kill, the file has a tail that the cursor does not count. The same WAL gives the same
+// bytes, so the next run compares its output with that tail, and appends only what goes beyond it.
+// Whoever follows the file thus never sees it shrink or repeat itself.
+
+import { disk, type DiskFile } from "../archive/disk.ts";
+import { attemptIo } from "../archive/io_error.ts";
+import { exists, folderOf, listFolder, statOf } from "../archive/listing.ts";
+import { WalsieveError, type WarningHandler } from "../errors.ts";
+import { crc32c } from "../wal/crc32c.ts";
+import type { ChangesOutput, FileMark } from "./cursor.ts";
+
+/** As pg_recvlogical's. A file that exists keeps its own. */
+const MODE = 0o600;
+const END_BYTES = 256;
+
+export class LineFile {
+  readonly #onWarning: WarningHandler;
+  readonly #writer: DiskFile;
+  readonly #reader: Deno.FsFile;
+  /** The part of the tail that is yet to be compared, and a handle that can write inside it. */
+  #tail: { at: number; readonly end: number; readonly writer: DiskFile } | undefined;
+
+  private constructor(readonly path: string, onWarning: WarningHandler, tailStart = Infinity) {
+    if (exists(path) && !statOf(path).isFile) {
+      const message = `Expected an ordinary file for --file, found ${path}, which is not one`;
+      throw new WalsieveError("USAGE", message, "Name a file. For a pipe, use standard output");
+    }
+    this.#onWarning = onWarning;
+    this.#writer = disk.open(path, { use: "append", mode: MODE });
+    this.#reader = attemptIo("read", path, () => Deno.openSync(path));
+    const { size } = this.#writer.stat();
+    if (tailStart >= size) return;
+    this.#tail = {
+      at: tailStart,
+      end: size,
+      writer: disk.open(path, { use: "update", mode: MODE }),
+    };
+  }
+
+  /** Opens a file to go on after whatever it holds. */
+  static async open(path: string, onWarning: WarningHandler): Promise<LineFile> {
+    const file = new LineFile(path, onWarning);
+    await disk.syncFolder(folderOf(Deno.realPathSync(path))).catch((error) => {
+      file.close();
+      throw error;
+    });
+    return file;
+  }
+
+  /** Opens the file that a run was killed in, under whatever name it has now, if it has a tail. */
+  static resume(
+    { file: mark, isFinal }: ChangesOutput,
+    onWarning: WarningHandler,
+  ): LineFile | undefined {
+    if (!mark || isFinal) return undefined;
+    const folder = folderOf(mark.path);
+    const siblings = exists(folder) ? listFolder(folder).map(({ path }) => path) : [];
+    const isSameInode = (path: string): boolean => exists(path) && statOf(path).ino === mark.inode;
+    // A copy has another inode, and an empty start is no evidence.
+    const copies = mark.size > 0 ? [mark.path] : [];
+    const path = [...[mark.path, ...siblings].filter(isSameInode), ...copies]
+      .find((path) => startsAs(path, mark));
+    if (path !== undefined) return new LineFile(path, onWarning, mark.size);
+    onWarning({
+      code: "FILE_REPLACED",
+      message: `The last run was cut short, and ${mark.path} has since been removed or cut. ` +
+        "Lines of that run's last moments may come again",
+    });
+    return undefined;
+  }
+
+  /** Whether it holds output of an earlier run that this one has yet to reach. */
+  get hasTail(): boolean {
+    return this.#tail !== undefined;
+  }
+
+  /** A power cut can leave a tail of zeros, which no reader can have seen as lines. */
+  get hasLinesInTail(): boolean {
+    return this.#tail !== undefined && read(this.#reader, this.path, this.#tail.at, 1)[0] !== 0;
+  }
+
+  get inode(): number {
+    return this.#writer.stat().ino ?? 0;
+  }
+
+  isAt(path: string): boolean {
+    return path === this.path && exists(path) && statOf(path).ino === this.inode;
+  }
+
+  write(bytes: Uint8Array): void {
+    this.#writer.write(this.#tail ? bytes.subarray(this.#passTail(bytes)) : bytes);
+  }
+
+  mark(): FileMark {
+    const size = this.#tail?.at ?? this.#writer.stat().size;
+    const endCrc = crcBefore(this.#reader, this.path, size);
+    return { path: this.path, inode: this.inode, size, endCrc };
+  }
+
+  sync(): Promise<void> {
+    return this.#writer.sync();
+  }
+
+  close(): void {
+    this.#tail?.writer.close();
+    this.#writer.close();
+    this.#reader.close();
+  }
+
+  /** Returns how many of the bytes the file has already. */
+  #passTail(bytes: Uint8Array): number {
+    const tail = this.#tail!;
+    const old = read(this.#reader, this.path, tail.at, Math.min(bytes.length, tail.end - tail.at));
+    let same = 0;
+    while (same < old.length && old[same] === bytes[same]) same++;
+    // After a failed fsync, the system may hold these bytes and yet never write them.
+    tail.writer.write(bytes.subarray(0, same), tail.at);
+    tail.at += same;
+    if (same === bytes.length && tail.at < tail.end) return same;
+    if (tail.at < tail.end) this.#writer.truncate(tail.at);
+    if (old[same]) {
+      this.#onWarning({
+        code: "FILE_REWRITTEN",
+        message: `${this.path} had other lines from offset ${tail.at} on than this run gives, as ` +
+          "happens if options were changed after a kill. They have been replaced",
+      });
+    }
+    tail.writer.close();
+    this.#tail = undefined;
+    return same;
+  }
+}
+
+function startsAs(path: string, { size, endCrc }: FileMark): boolean {
+  if (!exists(path) || !statOf(path).isFile || statOf(path).size < size) return false;
+  const file = attemptIo("read", path, () => Deno.openSync(path));
+  try {
+    return crcBefore(file, path, size) === endCrc;
+  } finally {
+    file.close();
+  }
+}
+
+function crcBefore(file: Deno.FsFile, path: string, end: number): number {
+  const length = Math.min(end, END_BYTES);
+  return crc32c(read(file, path, end - length, length));
+}
+
+/** It gives fewer bytes only at the end of the file. */
+function read(file: Deno.FsFile, path: string, position: number, length: number): Uint8Array {
+  return attemptIo("read", path, () => {
+    const bytes = new Uint8Array(length);
+    file.seekSync(position, Deno.SeekMode.Start);
+    let filled = 0;
+    for (let count; filled < length && (count = file.readSync(bytes.subarray(filled)));) {
+      filled += count;
+    }
+    return bytes.subarray(0, filled);
+  });
+}

@@ -1,0 +1,88 @@
+// Serves a daemon's status to Prometheus, and a health check.
+
+import { Counter, Gauge, Registry } from "npm:prom-client@15.1.3";
+import { WalsieveError } from "../errors.ts";
+import { parseLsn } from "../wal/lsn.ts";
+import type { Status } from "./status.ts";
+
+export interface Address {
+  readonly hostname: string;
+  readonly port: number;
+}
+
+type Reading = (status: Status) => number | boolean | string | undefined;
+
+/** A name that ends in `_total` is a counter's. A string is an LSN. */
+const METRICS: readonly (readonly [name: string, help: string, read: Reading])[] = [
+  ["healthy", "1 if the health check passes", (s) => s.healthy],
+  ["connected", "1 if the source is connected", (s) => /^(waiting|running)$/.test(s.phase)],
+  ["reconnects_total", "Connections to the source after the first", (s) => s.reconnects],
+  ["timeline", "The timeline of the cursor", (s) => s.timeline],
+  ["source_lsn", "The end of the source's WAL", (s) => s.source_lsn],
+  ["read_lsn", "The end of the WAL that has been read", (s) => s.read_lsn],
+  ["durable_lsn", "The end of the WAL whose output is durable", (s) => s.durable_lsn],
+  ["restart_lsn", "Where a restart reads from", (s) => s.restart_lsn],
+  ["lag_bytes", "WAL that is yet to be read", (s) => s.lag_bytes],
+  ["lag_seconds", "The age of what is being read", (s) => s.lag_seconds],
+  ["retained_bytes", "WAL that the source must keep", (s) => s.retained_bytes],
+  ["transactions_total", "Transactions that gave output", (s) => s.changes?.transactions],
+  ["output_bytes_total", "Bytes of output", (s) => s.changes?.bytes],
+  ["open_transactions", "Open transactions with changes", (s) => s.changes?.open_transactions],
+  ["spilled_bytes_total", "Bytes written to spill files", (s) => s.changes?.spilled_bytes],
+  ["shadow_up", "1 if the shadow takes queries", (s) => s.shadow && s.shadow.state === "ready"],
+  ["shadow_restarts_total", "Restarts of the shadow", (s) => s.shadow?.restarts],
+  [
+    "shadow_replay_lsn",
+    "The end of the WAL that the shadow has replayed",
+    (s) => s.shadow?.replay_lsn,
+  ],
+  ["shadow_lag_bytes", "WAL that the shadow is yet to replay", (s) => s.shadow?.lag_bytes],
+  ["shadow_archive_bytes", "Filtered WAL in the shadow's archive", (s) => s.shadow?.archive_bytes],
+  ["shadow_staged_bytes", "Filtered WAL that is not yet published", (s) => s.shadow?.staged_bytes],
+  ["shadow_staged_segments", "The same, in segments", (s) => s.shadow?.staged_segments],
+];
+
+export function serveMetrics(
+  address: Address,
+  status: () => Status,
+): Deno.HttpServer<Deno.NetAddr> {
+  try {
+    return Deno.serve({ ...address, onListen: () => {} }, (request) => answer(request, status()));
+  } catch (error) {
+    throw new WalsieveError(
+      "IO_FAILED",
+      `Cannot listen on ${address.hostname}, port ${address.port}: ${(error as Error).message}`,
+      "Give --metrics a free port, on an address of this host",
+    );
+  }
+}
+
+async function answer(request: Request, status: Status): Promise<Response> {
+  const { pathname } = new URL(request.url);
+  if (pathname === "/health" || pathname === "/healthz") {
+    const { healthy, phase, shadow } = status;
+    return Response.json({ healthy, phase, shadow: shadow?.state }, {
+      status: healthy ? 200 : 503,
+    });
+  }
+  if (pathname !== "/metrics") return new Response("Try /metrics or /health\n", { status: 404 });
+  const registry = registryOf(status);
+  return new Response(await registry.metrics(), {
+    headers: { "content-type": registry.contentType },
+  });
+}
+
+function registryOf(status: Status): Registry {
+  const registry = new Registry();
+  const add = (name: string, help: string, value: number): void => {
+    const Metric = name.endsWith("_total") ? Counter : Gauge;
+    new Metric({ name, help, registers: [registry] }).inc(value);
+  };
+  for (const [name, help, read] of METRICS) {
+    const value = read(status);
+    if (value === undefined) continue;
+    add(`walsieve_${name}`, help, Number(typeof value === "string" ? parseLsn(value) : value));
+  }
+  add("process_resident_memory_bytes", "Resident memory", Deno.memoryUsage().rss);
+  return registry;
+}

@@ -1,0 +1,115 @@
+// Prints a live stream's commits: on this thread as they come, and on a second while far behind.
+
+import type { StoredBatch } from "../changes/change_batch.ts";
+import { BufferedOutput, type ChangeOutput, type OutputCounts } from "../jobs/change_output.ts";
+import type { Format } from "../sinks/format.ts";
+import type { Lsn } from "../wal/lsn.ts";
+import type { LineFile } from "./line_file.ts";
+
+/** Standard output, which must never hold up the thread that answers the source. */
+export interface Pipe {
+  /** Copies what it cannot write at once. */
+  write(bytes: Uint8Array): void;
+  /** Resolves when all has been written. It is undefined if all has. */
+  readonly pending: Promise<void> | undefined;
+}
+
+export interface PrintingThread extends ChangeOutput {
+  /** Resolves when all that was added has been written. */
+  flush(): Promise<OutputCounts>;
+  close(): Promise<OutputCounts>;
+}
+
+export interface PrinterOptions {
+  readonly format: Format;
+  readonly pipe: Pipe;
+  /** The thread appends to the file, or else prints as the pipe would. */
+  readonly startThread?: (major: number, file?: { path: string; inode: number }) => PrintingThread;
+}
+
+export class Printer {
+  /** Where lines go, if not to the pipe. It may be changed only while no thread runs. */
+  file: LineFile | undefined;
+  readonly #options: PrinterOptions;
+  readonly #local: BufferedOutput;
+  #thread: PrintingThread | undefined;
+  #spare: { thread: PrintingThread; file: LineFile | undefined; isUp: boolean } | undefined;
+  #threadCounts: OutputCounts = { transactions: 0, bytes: 0 };
+
+  constructor(options: PrinterOptions, lastLsn: Lsn | undefined) {
+    this.#options = options;
+    this.#local = new BufferedOutput(
+      options.format,
+      (bytes) => (this.file ?? options.pipe).write(bytes),
+    );
+    this.#local.counts.lastLsn = lastLsn;
+  }
+
+  /** Exact after {@link flush}. */
+  get counts(): OutputCounts {
+    const [local, thread] = [this.#local.counts, this.#threadCounts];
+    return {
+      transactions: local.transactions + thread.transactions,
+      bytes: local.bytes + thread.bytes,
+      lastLsn: thread.lastLsn ?? local.lastLsn,
+    };
+  }
+
+  get isThreaded(): boolean {
+    return this.#thread !== undefined;
+  }
+
+  /** No more may be added until a promise that it returns has settled. */
+  add(batch: StoredBatch): Promise<void> | undefined {
+    if (this.#thread) return this.#thread.add(batch);
+    this.#local.add(batch);
+    return this.#options.pipe.pending;
+  }
+
+  /** Writes out all that has been added. */
+  flush(): Promise<void> | undefined {
+    if (this.#thread) {
+      return this.#thread.flush().then((counts) => void (this.#threadCounts = counts));
+    }
+    this.#local.flush();
+    return this.#options.pipe.pending;
+  }
+
+  /**
+   * Moves to the second thread if that is up, and else starts it. All must have been flushed. The thread
+   * opens the file by name, so it is of no use if the file is rotated meanwhile.
+   */
+  useThread(major: number): void {
+    const { file } = this;
+    const spare = this.#spare;
+    if (this.#thread || file?.hasTail) return;
+    if (spare && spare.file === file) {
+      if (spare.isUp) [this.#thread, this.#spare] = [spare.thread, undefined];
+      return;
+    }
+    this.#dropSpare();
+    const thread = this.#options.startThread?.(
+      major,
+      file && { path: file.path, inode: file.inode },
+    );
+    if (!thread) return;
+    const fresh = { thread, file, isUp: false };
+    this.#spare = fresh;
+    thread.flush().then(() => fresh.isUp = true, () => {});
+  }
+
+  async stopThread(): Promise<void> {
+    const thread = this.#thread;
+    this.#dropSpare();
+    if (!thread) return;
+    this.#thread = undefined;
+    this.#threadCounts = await thread.close();
+    Object.assign(this.#local.counts, this.counts);
+    this.#threadCounts = { transactions: 0, bytes: 0 };
+  }
+
+  #dropSpare(): void {
+    this.#spare?.thread.close().catch(() => {});
+    this.#spare = undefined;
+  }
+}

@@ -1,0 +1,146 @@
+// From an empty state folder to a slot and a first restart point.
+
+import { disk } from "../archive/disk.ts";
+import type { Mirror } from "../catalog/mirror.ts";
+import { noSuchDatabase } from "../catalog/rows.ts";
+import { WalsieveError } from "../errors.ts";
+import { seedMirror } from "../seed/seed.ts";
+import type { Connection } from "../source/connection.ts";
+import { preflight, walLevelTooLow } from "../source/preflight.ts";
+import { checkSlotName, dropReplicationSlot, identifySystem } from "../source/replication.ts";
+import { requireSameSystem } from "../source/server_history.ts";
+import { resolveSettings, withoutSecrets } from "../source/settings.ts";
+import { ensureSlot } from "../source/slot.ts";
+import type { Cursor } from "./cursor.ts";
+import type { DaemonOptions, Job } from "./job.ts";
+import type { StateFolder } from "./state_folder.ts";
+
+export async function setUp(state: StateFolder, job: Job, options: DaemonOptions): Promise<void> {
+  const { conninfo, log, stateDir } = options;
+  const resumed = state.cursor;
+  const slot = resumed ? resumed.slot : chooseSlot(options);
+  const connection = await preflight(conninfo, { ...job.needs, slot }, log.warn);
+  let isNewSlot = false;
+  try {
+    const server = await identifySystem(connection);
+    if (resumed) requireSameSystem(connection, server, resumed);
+    const { command, fixed } = job;
+    const cursor = {
+      command,
+      fixed,
+      source: withoutSecrets(conninfo),
+      systemId: server.systemId,
+      slot,
+    };
+    await state.save(cursor);
+    if (slot !== undefined) {
+      isNewSlot = await ensureSlot(connection, { name: slot, isTemporary: stateDir === undefined });
+      log.info("slot", `${isNewSlot ? "Created" : "Using the existing"} replication slot ${slot}`);
+    }
+    const mirror = await job.loadCatalog?.() ??
+      await seed(state, job, options, connection.database);
+    requireSameSystem(connection, server, mirror.cluster);
+    await state.saveMirror(mirror);
+    const { lsn } = mirror;
+    const points = [{ lsn, safeLsn: lsn, serial: 0 }];
+    const progress = {
+      database: connection.database,
+      doneLsn: lsn,
+      stretches: [],
+      points,
+      outputs: {},
+    };
+    await state.save({ ...cursor, progress });
+  } catch (error) {
+    if (!resumed) await undo(state, connection, isNewSlot ? slot : undefined, error);
+    throw error;
+  } finally {
+    await connection.close();
+  }
+}
+
+/** Refuses options that the state was not made for. */
+export async function requireFit(
+  cursor: Cursor,
+  job: Job,
+  options: DaemonOptions,
+  folder: string,
+): Promise<void> {
+  const refuse = (madeFor: string, remedy: string): never => {
+    const way = `${remedy}, or start afresh with another state folder`;
+    throw new WalsieveError("STATE_INVALID", `This state was made ${madeFor}`, way, {
+      file: folder,
+    });
+  };
+  if (cursor.command !== job.command) refuse(`by \`walsieve ${cursor.command}\``, "Run that");
+  for (const [name, value] of Object.entries(cursor.fixed)) {
+    if (job.fixed[name] === value) continue;
+    const flag = typeof value === "string" ? `--${name} ${value}` : `--${name}`;
+    refuse(`${value === false ? "without" : "with"} ${flag}`, "Keep to that");
+  }
+  if (options.slot !== undefined && options.slot !== (cursor.slot ?? false)) {
+    refuse(
+      `with ${cursor.slot === undefined ? "--no-slot" : `--slot ${cursor.slot}`}`,
+      "Keep to that",
+    );
+  }
+  const { database } = await resolveSettings(options.conninfo);
+  const followed = cursor.progress?.database ?? database;
+  if (job.needs.isLogical && database !== followed) {
+    refuse(`for database ${followed}`, "Name that in --source, even if it has been renamed");
+  }
+}
+
+function chooseSlot({ slot }: DaemonOptions): string | undefined {
+  if (slot === false) return undefined;
+  return checkSlotName(slot ?? `walsieve_${crypto.randomUUID().slice(0, 8)}`);
+}
+
+async function seed(
+  state: StateFolder,
+  { needs: { isLogical } }: Job,
+  { conninfo, log }: DaemonOptions,
+  database: string,
+): Promise<Mirror> {
+  log.info("seed", "Copying the source's catalogs");
+  const oidIn = (mirror: Mirror): number | undefined =>
+    mirror.view(0).databases().find(({ name }) => name === database)?.oid;
+  disk.makeFolder(state.scratchPath, 0o700);
+  const { mirror } = await seedMirror(conninfo, {
+    narrow: (mirror) => isLogical ? oidIn(mirror) ?? "none" : "none",
+    scratchFolder: state.scratchPath,
+    streamsWal: true,
+    onWarning: log.warn,
+    onProgress: log.progress,
+  });
+  disk.remove(state.scratchPath);
+  if (isLogical && !mirror.transactions.isLogical) throw walLevelTooLow("replica", "logical");
+  if (isLogical && mirror.database === undefined) {
+    const { message, remedy } = noSuchDatabase(mirror.view(0).databases(), database);
+    throw new WalsieveError(
+      "USAGE",
+      message,
+      remedy.replace("Pass --dbname with", "Give --source"),
+    );
+  }
+  return mirror;
+}
+
+/** A slot that nobody reads fills the source's disk, so a first run that fails leaves none. */
+async function undo(
+  state: StateFolder,
+  connection: Connection,
+  slot: string | undefined,
+  error: unknown,
+): Promise<void> {
+  if (error instanceof WalsieveError && error.code === "SOURCE_CONNECTION") return;
+  try {
+    // The cursor goes back first: one that has progress must never be left without its slot.
+    if (state.cursor) await state.save(state.cursor);
+    if (slot !== undefined) await dropReplicationSlot(connection, slot);
+    disk.remove(`${state.path}/cursor`);
+    state.cursor = undefined;
+  } catch {
+    // The cursor still names the slot, for the next run or for `drop`.
+  }
+}

@@ -1,0 +1,246 @@
+// A server's WAL as one unbroken run of batches, through reconnections, promotions and gaps that an
+// archive can fill.
+//
+// Each connection starts a new walker at the start of the segment that we are in. What the last
+// connection left of an unfinished record is thus forgotten, as it must be after a crash or a
+// promotion, and the records that come again are checked against those that came before.
+
+import { readArchived, segmentOn } from "../archive/gap_filler.ts";
+import { type History, type Stretch, stretchesBefore } from "../archive/timelines.ts";
+import { WalsieveError, type WarningHandler } from "../errors.ts";
+import { pause, within } from "../pause.ts";
+import type { WalBatch } from "../wal/batch.ts";
+import { useNativeCrc } from "../wal/crc32c.ts";
+import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
+import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
+import { segmentStart } from "../wal/segment_name.ts";
+import { Walker } from "../wal/walker.ts";
+import { connect, type Connection, ServerError } from "./connection.ts";
+import { Continuity, type Mark, START_ANEW } from "./continuity.ts";
+import { identifySystem, startReplication, type WalStream } from "./replication.ts";
+import { fetchHistory, requireReached, requireSameSystem } from "./server_history.ts";
+import { restoreSlot, type Slot } from "./slot.ts";
+
+export interface LiveOptions {
+  readonly conninfo: string;
+  readonly cluster: ClusterInfo;
+  readonly slot?: Slot;
+  /** A folder of segments, for WAL that the server no longer has. */
+  readonly archive?: string;
+  /** When to connect again after a fault that may pass. The default is never. */
+  readonly retries?: "always" | "once connected";
+  readonly onWarning?: WarningHandler;
+  readonly onEvent?: (event: string, message: string) => void;
+}
+
+export interface LiveStart {
+  /** Where the first batch starts: between two records, or at the start of a segment. */
+  readonly lsn: Lsn;
+  /** What earlier runs have read, which the server must have too. */
+  readonly before?: {
+    readonly lsn: Lsn;
+    readonly stretches: readonly Stretch[];
+    readonly mark?: Mark;
+  };
+}
+
+const FIRST_DELAY_MILLISECONDS = 100;
+const MAX_DELAY_MILLISECONDS = 5000;
+const STOP_MILLISECONDS = 5000;
+const NO_SUCH_FILE = "58P01";
+/** Too many connections, a slot that our last session still holds, a slot that was just dropped. */
+const PASSING_STATES = /^(53[23]00|55006|55000|57|42704)/;
+
+type Batches = AsyncGenerator<WalBatch, void>;
+
+export class LiveWal {
+  /** The server's, as of the last connection. */
+  history: History = { stretches: [], files: new Map() };
+  /** The furthest that the server has said its WAL goes. */
+  serverLsn: Lsn = 0n;
+  connectionCount = 0;
+  readonly #options: LiveOptions;
+  readonly #before: LiveStart["before"];
+  readonly #continuity: Continuity;
+  readonly #closing = new AbortController();
+  #connection: Connection | undefined;
+  #stream: WalStream | undefined;
+  #confirmedLsn: Lsn = 0n;
+  #delayMilliseconds = 0;
+  #walker = new Walker();
+  /** The end of the bytes that the walker has taken. */
+  #inputLsn: Lsn = 0n;
+
+  constructor(options: LiveOptions, { lsn, before }: LiveStart) {
+    this.#options = options;
+    this.#before = before;
+    this.#continuity = new Continuity(lsn, before?.mark);
+  }
+
+  get isConnected(): boolean {
+    return this.#connection !== undefined;
+  }
+
+  /** Connects unless it is connected. It returns with no connection only if it was closed. */
+  async connect(): Promise<void> {
+    while (!this.#connection && !this.#closing.signal.aborted) {
+      await this.#open().catch((error) => this.#recover(error));
+    }
+  }
+
+  /** It ends only when closed. Each batch is valid until the next is pulled. */
+  async *batches(): Batches {
+    const { segmentBytes } = this.#options.cluster;
+    for (await this.connect(); !this.#closing.signal.aborted; await this.connect()) {
+      this.#walker = new Walker();
+      this.#inputLsn = segmentStart(this.#continuity.lsn, segmentBytes);
+      this.#continuity.restart();
+      try {
+        yield* this.#readTimeline();
+        await this.#disconnect();
+      } catch (error) {
+        await this.#recover(error);
+      }
+    }
+  }
+
+  /** Lets the slot give up the WAL before `lsn`. */
+  confirm(lsn: Lsn): void {
+    this.#confirmedLsn = lsn;
+    this.#stream?.report({ written: this.#inputLsn, flushed: lsn, applied: lsn });
+  }
+
+  /** Makes sure that the server has heard the last confirmation. It never fails. */
+  async close(): Promise<void> {
+    this.#closing.abort();
+    await within(STOP_MILLISECONDS, this.#stream?.stop().catch(() => {}) ?? Promise.resolve());
+    await this.#disconnect();
+  }
+
+  async #open(): Promise<void> {
+    const { conninfo, cluster, slot, onWarning, onEvent } = this.#options;
+    const connection = await connect(conninfo, { replication: "physical", onWarning });
+    try {
+      const server = await identifySystem(connection);
+      requireSameSystem(connection, server, cluster);
+      const history = await fetchHistory(connection, server.timeline);
+      const { lsn } = this.#continuity;
+      const reached = this.connectionCount > 0 && lsn > (this.#before?.lsn ?? 0n)
+        ? { lsn, stretches: stretchesBefore(this.history.stretches, lsn) }
+        : this.#before;
+      if (reached) {
+        requireReached(connection, server, history.stretches, reached.stretches, reached.lsn);
+      }
+      if (slot) await restoreSlot(connection, slot, onWarning);
+      if (this.#closing.signal.aborted) return await connection.close();
+      this.history = history;
+      this.serverLsn = server.lsn;
+      this.#connection = connection;
+      this.connectionCount++;
+      onEvent?.(
+        "connected",
+        `Connected to ${connection.description}, which is at ${formatLsn(server.lsn)} on ` +
+          `timeline ${server.timeline}; reading from ${formatLsn(lsn)}`,
+      );
+    } catch (error) {
+      await connection.close();
+      throw error;
+    }
+  }
+
+  /** Returns at the end of the timeline. */
+  async *#readTimeline(): Batches {
+    const { slot, cluster } = this.#options;
+    for (;;) {
+      const next = maxLsn(this.#inputLsn, this.#continuity.lsn) + 1n;
+      const { timeline } = stretchesBefore(this.history.stretches, next).at(-1)!;
+      try {
+        const start = { lsn: this.#inputLsn, timeline, slot: slot?.name };
+        const stream = this.#stream = await startReplication(this.#connection!, start);
+        this.confirm(this.#confirmedLsn);
+        // Leaving a `for await` would end the stream, which must outlast the last confirmation.
+        for (let step; !(step = await stream.next()).done;) {
+          const { bytes, serverEnd } = step.value;
+          this.serverLsn = maxLsn(this.serverLsn, serverEnd);
+          this.#delayMilliseconds = 0;
+          if (this.#walker.isInHugeRecord) await useNativeCrc();
+          this.#inputLsn += BigInt(bytes.length);
+          for (const batch of this.#walker.push(bytes, this.#inputLsn < serverEnd)) {
+            const fresh = this.#continuity.take(batch);
+            if (fresh) yield fresh;
+          }
+        }
+        return;
+      } catch (error) {
+        if (!(error instanceof ServerError) || error.sqlState !== NO_SUCH_FILE) throw error;
+      }
+      this.#stream = undefined;
+      const gapLsn = this.#inputLsn;
+      yield* this.#readArchive();
+      if (this.#inputLsn === gapLsn) {
+        throw this.#gone(segmentOn(this.history.stretches, gapLsn, cluster.segmentBytes));
+      }
+      // The error has dropped a temporary slot.
+      if (slot) await restoreSlot(this.#connection!, slot, this.#options.onWarning);
+    }
+  }
+
+  async *#readArchive(): Batches {
+    const { archive, cluster, onEvent } = this.#options;
+    if (archive === undefined) return;
+    const from = this.#inputLsn;
+    // A standby can be behind the archive, and has to go on from where that ends.
+    const { lsn: limit } = await identifySystem(this.#connection!);
+    for await (const bytes of readArchived(archive, cluster, this.history.stretches, from, limit)) {
+      if (this.#inputLsn === from) {
+        onEvent?.("archive", `The source no longer has ${formatLsn(from)}; reading ${archive}`);
+      }
+      this.#inputLsn += BigInt(bytes.length);
+      for (const batch of this.#walker.push(bytes)) {
+        requireSameCluster(cluster, batch.cluster, "the source", { lsn: batch.startLsn });
+        const fresh = this.#continuity.take(batch);
+        if (fresh) yield fresh;
+      }
+    }
+  }
+
+  #gone(segment: string): WalsieveError {
+    const { archive } = this.#options;
+    const [where, how] = archive === undefined
+      ? ["", "Pass --archive with a folder that has"]
+      : [`, nor does ${archive} have it`, `Restore into ${archive}`];
+    return new WalsieveError(
+      "WAL_GAP",
+      `The WAL is gone: the source no longer has segment ${segment}${where}`,
+      `${how} that segment and those after it. If there is none, changes are lost. ${START_ANEW}`,
+      { lsn: this.#inputLsn },
+    );
+  }
+
+  /** Throws a fault that will not pass, and waits after one that may. */
+  async #recover(error: unknown): Promise<void> {
+    await this.#disconnect();
+    const { signal } = this.#closing;
+    if (signal.aborted) return;
+    const { retries, onWarning } = this.#options;
+    if (!(error instanceof WalsieveError)) throw error;
+    // The walker counts offsets from the start of its input, which is no file.
+    if (error.position.file === undefined) error.position.offset = undefined;
+    const isRefusal = error instanceof ServerError && PASSING_STATES.test(error.sqlState);
+    const mayPass = isRefusal ||
+      (error.code === "SOURCE_CONNECTION" && (retries === "always" || this.connectionCount > 0));
+    if (!retries || !mayPass) throw error;
+    const delay = this.#delayMilliseconds = Math.min(
+      MAX_DELAY_MILLISECONDS,
+      this.#delayMilliseconds * 2 || FIRST_DELAY_MILLISECONDS,
+    );
+    onWarning?.({ code: "SOURCE_RETRY", message: `${error.message}. Trying again in ${delay} ms` });
+    await pause(delay, signal);
+  }
+
+  async #disconnect(): Promise<void> {
+    const connection = this.#connection;
+    this.#connection = this.#stream = undefined;
+    await connection?.close();
+  }
+}
