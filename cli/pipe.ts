@@ -8,6 +8,9 @@ import { outputError } from "./stdio.ts";
 /** Writes what it can without waiting, and returns how much that was. */
 type WriteNow = (bytes: Uint8Array) => number;
 
+/** A pipe takes this much whole or not at all. Of more, the runtime would not say how much went. */
+const ATOMIC_BYTES = 4096;
+
 export async function openPipe(): Promise<Pipe> {
   return new StandardOutput(await findWriteNow().catch(() => undefined) ?? (() => 0));
 }
@@ -60,6 +63,7 @@ async function findWriteNow(): Promise<WriteNow | undefined> {
   const { constants, openSync, writeSync } = await import("node:fs");
   const descriptor = openSync("/dev/stdout", constants.O_WRONLY | constants.O_NONBLOCK);
   return (bytes) => {
+    if (bytes.length > ATOMIC_BYTES) return 0;
     try {
       return writeSync(descriptor, bytes);
     } catch {

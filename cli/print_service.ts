@@ -38,8 +38,11 @@ export interface PrintReply {
 export function printService(setUp: PrintSetUp): (request: PrintRequest) => PrintReply {
   const warnings: Warning[] = [];
   const format = makeFormat(setUp.format, setUp.options, (warning) => warnings.push(warning));
-  const file = setUp.file && openAgain(setUp.file);
-  const output = new BufferedOutput(format, file ? (bytes) => file.write(bytes) : writeOutput);
+  let file: DiskFile | undefined;
+  const output = new BufferedOutput(
+    format,
+    setUp.file ? (bytes) => file!.write(bytes) : writeOutput,
+  );
   const unpacker = new Unpacker(new Texts(setUp.major, setUp));
   let failure: PrintReply["failure"];
   const attempt = (action: () => void): void => {
@@ -53,6 +56,7 @@ export function printService(setUp: PrintSetUp): (request: PrintRequest) => Prin
       } else throw error;
     }
   };
+  attempt(() => file = setUp.file && openAgain(setUp.file));
   return ({ buffer, length, shapes, ending }) => {
     if (!failure) {
       attempt(() => {
@@ -69,6 +73,7 @@ export function printService(setUp: PrintSetUp): (request: PrintRequest) => Prin
 
 function openAgain({ path, inode }: NonNullable<PrintSetUp["file"]>): DiskFile {
   const file = disk.open(path, { use: "append", mode: 0o600 });
-  if (file.stat().ino !== inode) throw new Error(`${path} is now another file`);
-  return file;
+  if (file.stat().ino === inode) return file;
+  file.close();
+  throw new WalsieveError("IO_FAILED", `${path} is now another file`, "Reopen it with SIGHUP");
 }

@@ -10,6 +10,10 @@ import { account, assertLines, idsIn, ORACLE, range, Running, Site } from "./sup
 const insert = (first: number, last = first, body = "'x'") =>
   `INSERT INTO public.t SELECT g, ${body} FROM generate_series(${first}, ${last}) g;`;
 
+function assertCounts(ids: number[], last: number) {
+  assert.deepEqual([ids.findIndex((id, index) => id !== index + 1), ids.length], [-1, last]);
+}
+
 const SLOT = "(SELECT restart_lsn FROM pg_replication_slots WHERE slot_type = 'physical')";
 
 testOnEachMajor(
@@ -148,7 +152,7 @@ Deno.test("A consumer that stalls holds the reader back, and the connection last
   const output = new Response(daemon.child.stdout).text();
   await daemon.reaches("the end", async () => (await site.status()).changes.transactions === 100);
   await daemon.stop();
-  assert.deepEqual(idsIn(await output), range(1, 100_000));
+  assertCounts(idsIn(await output), 100_000);
   assert.doesNotMatch(daemon.log, /SOURCE_RETRY/);
 });
 
@@ -170,7 +174,7 @@ Deno.test("A long backlog goes to the file once, through kills and rotations", a
   await daemon.sees("reopened");
   await daemon.stop();
   await site.catchUp();
-  assert.deepEqual([...site.ids(`${site.file}.1`), ...site.ids()], range(1, 300_000));
+  assertCounts([...site.ids(`${site.file}.1`), ...site.ids()], 300_000);
 });
 
 Deno.test("SIGTERM finishes the transaction that is being printed, and a kill repeats it whole", async () => {

@@ -40,6 +40,7 @@ export class Running implements AsyncDisposable {
   }
 
   get entries() {
+    assert.doesNotMatch(this.log, /^[^{\n]/m);
     return this.log.split("\n").slice(0, -1).map((line) => JSON.parse(line));
   }
 
