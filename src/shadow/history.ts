@@ -1,0 +1,35 @@
+import type { Stretch } from "../archive/timelines.ts";
+import { formatLsn } from "../wal/lsn.ts";
+import { hex8 } from "../wal/segment_name.ts";
+
+/** The source's line of history. */
+export interface History {
+  /** Oldest first. The last is the current timeline. */
+  readonly stretches: readonly Stretch[];
+  /** The source's history files, byte for byte, by timeline. */
+  readonly files: ReadonlyMap<number, Uint8Array>;
+}
+
+export function currentTimeline({ stretches }: History): number {
+  return stretches.at(-1)!.timeline;
+}
+
+export function historyName(timeline: number): string {
+  return `${hex8(timeline)}.history`;
+}
+
+/**
+ * A timeline's history file, or undefined for the first timeline and those still to come. A standby
+ * finds the newest timeline by counting up until a file is missing, so one that the source did not
+ * supply, such as an abandoned branch's, gets a stand-in.
+ */
+export function historyFile(history: History, timeline: number): Uint8Array | undefined {
+  if (timeline < 2 || timeline > currentTimeline(history)) return undefined;
+  const { stretches, files } = history;
+  const original = files.get(timeline);
+  if (original) return original;
+  const index = stretches.findIndex((stretch) => stretch.timeline === timeline);
+  const lines = stretches.slice(1, index + 1)
+    .map(({ fromLsn }, parent) => `${stretches[parent].timeline}\t${formatLsn(fromLsn)}\n`);
+  return new TextEncoder().encode(`# Written by walsieve.\n${lines.join("")}`);
+}
