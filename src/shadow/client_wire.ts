@@ -1,0 +1,71 @@
+// Frames what a client of the walsender sends.
+
+import { closeQuietly, type Transport, writeAll } from "../source/transport.ts";
+import type { Message } from "../source/wire.ts";
+import { concat, viewOf } from "../wal/bytes.ts";
+import { protocolViolation } from "./sender_messages.ts";
+
+/** PostgreSQL's own limit on a start-up packet. No replication command comes near it. */
+const MAX_MESSAGE_BYTES = 10_000;
+
+/** The client has gone, so there is nobody to tell. */
+export class Hangup extends Error {}
+
+export class ClientWire {
+  readonly #transport: Transport;
+  readonly #buffer = new Uint8Array(MAX_MESSAGE_BYTES + 1);
+  readonly #view = viewOf(this.#buffer);
+  #start = 0;
+  #end = 0;
+
+  constructor(transport: Transport) {
+    this.#transport = transport;
+  }
+
+  /** The body of a start-up packet, which has no letter. It is valid until the next read. */
+  async receivePacket(): Promise<Uint8Array> {
+    return (await this.#frame(0, 8)).subarray(4);
+  }
+
+  /** Its body is valid until the next read. */
+  async receive(): Promise<Message> {
+    const whole = await this.#frame(1, 4);
+    return { type: String.fromCharCode(whole[0]), body: whole.subarray(5) };
+  }
+
+  /** Resolves once the socket has taken it all, so a slow client holds back only its own sender. */
+  async send(...messages: Uint8Array[]): Promise<void> {
+    try {
+      await writeAll(this.#transport, messages.length === 1 ? messages[0] : concat(messages));
+    } catch (cause) {
+      throw new Hangup("A write failed", { cause });
+    }
+  }
+
+  /** Fails the read that is under way. */
+  close(): void {
+    closeQuietly(this.#transport);
+  }
+
+  async #frame(letterBytes: number, minimumBytes: number): Promise<Uint8Array> {
+    await this.#fill(letterBytes + 4);
+    const length = this.#view.getUint32(this.#start + letterBytes);
+    if (length < minimumBytes || length > MAX_MESSAGE_BYTES) {
+      const expected = `a message of ${minimumBytes} to ${MAX_MESSAGE_BYTES} bytes`;
+      throw protocolViolation(expected, `one of ${length}`);
+    }
+    await this.#fill(letterBytes + length);
+    return this.#buffer.subarray(this.#start, this.#start += letterBytes + length);
+  }
+
+  async #fill(wantedBytes: number): Promise<void> {
+    while (this.#end - this.#start < wantedBytes) {
+      this.#buffer.copyWithin(0, this.#start, this.#end);
+      this.#end -= this.#start;
+      this.#start = 0;
+      const count = await this.#transport.read(this.#buffer.subarray(this.#end)).catch(() => null);
+      if (count === null) throw new Hangup("The socket is closed");
+      this.#end += count;
+    }
+  }
+}
