@@ -1,0 +1,61 @@
+// Reads how the shadow stands from its data folder, without connecting. The account can write these
+// files, so reads are bounded and nothing of their content is ever shown.
+
+import { ioError } from "../archive/io_error.ts";
+import type { Lsn } from "../wal/lsn.ts";
+import {
+  CONTROL_BYTES,
+  CONTROL_PATH,
+  type ControlFile,
+  LABEL_PATH,
+  parseControlFile,
+  parseLabel,
+} from "./control_file.ts";
+import { inspect } from "./ownership.ts";
+
+/** The line of `postmaster.pid` that holds the status, counted from 0. */
+const STATUS_LINE = 7;
+
+/** Returns undefined if the file is missing or stays damaged. */
+export function readControlFile(data: string, major: number): ControlFile | undefined {
+  for (let attempt = 0; attempt < 5; attempt++) {
+    const control = parseControlFile(readSmallFile(`${data}/${CONTROL_PATH}`), major);
+    if (control) return control;
+  }
+  return undefined;
+}
+
+/**
+ * Where replay would start now. Until the server has taken in the backup's label, the control file
+ * is the source's, and may name a checkpoint later than the backup's start.
+ */
+export function readRedoLsn(data: string, major: number): Lsn | undefined {
+  // The server updates the control file before it renames the label, hence this order.
+  const label = readText(`${data}/${LABEL_PATH}`);
+  return label ? parseLabel(label)?.lsn : readControlFile(data, major)?.redoLsn;
+}
+
+/** Whether this postmaster says that it accepts connections. */
+export function isReady(data: string, pid: number): boolean {
+  const lines = readText(`${data}/postmaster.pid`).split("\n");
+  return Number(lines[0]) === pid && lines[STATUS_LINE]?.trim() === "ready";
+}
+
+function readText(path: string): string {
+  return new TextDecoder().decode(readSmallFile(path));
+}
+
+/** Anything but a plain file counts as empty: opening a pipe would block us. */
+function readSmallFile(path: string): Uint8Array {
+  const buffer = new Uint8Array(CONTROL_BYTES);
+  let file: Deno.FsFile | undefined;
+  try {
+    if (inspect(path)?.isFile) file = Deno.openSync(path);
+    return buffer.subarray(0, file?.readSync(buffer) ?? 0);
+  } catch (error) {
+    if (error instanceof Deno.errors.NotFound) return new Uint8Array();
+    throw ioError(error, "read", path);
+  } finally {
+    file?.close();
+  }
+}

@@ -1,0 +1,95 @@
+// Finds and ends the processes of one shadow. A pid from a file is never signalled: the file may be
+// stale, and the account can write it. A process is ours if it runs as the account and its command
+// line has a name that is made from the identity of the data folder.
+
+import { WalsieveError } from "../errors.ts";
+import { type Account, inspect } from "./ownership.ts";
+import { attempt } from "./programs.ts";
+
+interface Process {
+  readonly pid: number;
+  readonly command: string;
+}
+
+const POLL_MILLISECONDS = 50;
+const KILL_MILLISECONDS = 5000;
+
+/** The `cluster_name`, which every child shows in its title. It survives a move, but not a copy. */
+export function clusterNameOf(dataFolder: string): string | undefined {
+  const found = inspect(dataFolder);
+  return found && `walsieve-${found.dev}-${found.ino}`;
+}
+
+/**
+ * Ends whatever runs on a data folder: a postmaster by a fast shutdown, then an immediate one, then
+ * by force. Children that have outlived it would keep the next from getting its shared memory.
+ *
+ * @param patienceMilliseconds How long the fast shutdown may take.
+ */
+export async function endProcesses(
+  dataFolder: string,
+  account: Account | undefined,
+  patienceMilliseconds = 30_000,
+): Promise<void> {
+  const name = clusterNameOf(dataFolder);
+  if (!name) return;
+  const isPostmaster = ({ command }: Process): boolean =>
+    command.includes(`postgres -c cluster_name=${name} -D `);
+  const isOurs = (process: Process): boolean =>
+    isPostmaster(process) || process.command.startsWith(`postgres: ${name}: `);
+  const steps: [Deno.Signal, (process: Process) => boolean, number][] = [
+    ["SIGINT", isPostmaster, patienceMilliseconds],
+    ["SIGQUIT", isPostmaster, Math.min(patienceMilliseconds, KILL_MILLISECONDS)],
+    ["SIGKILL", isOurs, KILL_MILLISECONDS],
+  ];
+  let left: Process[] = [];
+  for (const [signal, isMeant, milliseconds] of steps) {
+    const signalled = new Set<number>();
+    for (let waited = 0;; waited += POLL_MILLISECONDS) {
+      left = (await processesOf(account?.uid ?? Deno.uid()!)).filter(isMeant);
+      if (left.length === 0 || (waited > 0 && waited >= milliseconds)) break;
+      for (const { pid } of left) {
+        if (!signalled.has(pid)) send(pid, signal);
+        signalled.add(pid);
+      }
+      await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
+    }
+  }
+  if (left.length === 0) return;
+  throw new WalsieveError(
+    "SHADOW_FAILED",
+    `Expected the shadow to end when it was killed, found process ${left[0].pid} still there`,
+    "Check the system log for a stuck disk, and run again once that process has gone",
+  );
+}
+
+function send(pid: number, signal: Deno.Signal): void {
+  try {
+    Deno.kill(pid, signal);
+  } catch {
+    // It has just ended. If it has not, the next listing shows that.
+  }
+}
+
+/** A zombie has no command line, and so matches nothing. */
+async function processesOf(uid: number): Promise<Process[]> {
+  if (Deno.build.os !== "linux") {
+    const { output } = await attempt("ps", ["-ww", "-U", `${uid}`, "-o", "pid=", "-o", "args="]);
+    return Array.from(
+      output.matchAll(/^ *(\d+) +(.*)$/gm),
+      ([, pid, command]) => ({ pid: Number(pid), command }),
+    );
+  }
+  // Slim containers have no `ps`.
+  const processes = [];
+  for (const { name } of Deno.readDirSync("/proc")) {
+    try {
+      if (!/^\d+$/.test(name) || Deno.statSync(`/proc/${name}`).uid !== uid) continue;
+      const command = Deno.readTextFileSync(`/proc/${name}/cmdline`).replaceAll("\0", " ");
+      processes.push({ pid: Number(name), command });
+    } catch {
+      // It ended during the listing.
+    }
+  }
+  return processes;
+}

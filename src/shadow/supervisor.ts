@@ -1,0 +1,340 @@
+// Keeps the shadow's postmaster running, as a child of this process.
+
+import { disk } from "../archive/disk.ts";
+import { ioError } from "../archive/io_error.ts";
+import { assert, WalsieveError } from "../errors.ts";
+import type { Lsn } from "../wal/lsn.ts";
+import { parseSegmentName, segmentStart } from "../wal/segment_name.ts";
+import {
+  configurationPath,
+  readStoredLimits,
+  type Settings,
+  writeConfiguration,
+} from "./configuration.ts";
+import { CONTROL_PATH } from "./control_file.ts";
+import { isReady, readControlFile, readRedoLsn } from "./data_state.ts";
+import { exceeds, highestLimits, type Limits } from "./limits.ts";
+import { type Account, inspect } from "./ownership.ts";
+import { clusterNameOf, endProcesses } from "./processes.ts";
+import { commandOptions, type Programs } from "./programs.ts";
+import { ServerLog } from "./server_log.ts";
+import { shadowUrl, SOCKET_NAME, type Sockets } from "./sockets.ts";
+
+export interface SupervisorOptions {
+  /** The shadow's folder. Its `data` has been filled by `copyFiles`. */
+  readonly folder: string;
+  readonly programs: Programs;
+  readonly sockets: Sockets;
+  readonly account?: Account;
+  /** Settings that are added to ours, or replace them. */
+  readonly settings?: Settings;
+  /** Hears why the shadow is about to be started again. */
+  readonly onRestart?: (reason: string) => void;
+  /** How long a fast shutdown may take before it is forced. The default is 30 s. */
+  readonly stopMilliseconds?: number;
+}
+
+export type ShadowState = "starting" | "ready" | "stopped";
+
+/** How one postmaster's life ended. */
+interface Ending {
+  readonly status: Deno.CommandStatus;
+  /** Whether it had opened, and what ended it then had nothing to do with replay. */
+  readonly wasHealthy: boolean;
+}
+
+/** How many deaths in a row, with replay getting no further, make us give up. */
+const MAX_FRUITLESS_DEATHS = 5;
+const FIRST_BACKOFF_MILLISECONDS = 100;
+/** A crash outside replay, after this long, is no part of a loop. */
+const STEADY_MILLISECONDS = 60_000;
+
+export class Supervisor {
+  /** Rejects when the shadow cannot be kept running. It never resolves. */
+  readonly failed: Promise<never>;
+
+  readonly #options: SupervisorOptions;
+  readonly #folder: string;
+  readonly #data: string;
+  readonly #segmentBytes: number;
+  readonly #log: ServerLog;
+  readonly #fail: (error: unknown) => void;
+  #limits: Limits;
+  #restarts = 0;
+  /** The furthest that replay is known to have come, in this or an earlier life. */
+  #replayedLsn = 0n;
+  #running: Promise<void> | undefined;
+  #isOver = false;
+  #child: Deno.ChildProcess | undefined;
+  /** Whether we are the ones who end the current postmaster. */
+  #isEnding = false;
+  #endBackoff: (() => void) | undefined;
+  /** Starts, stops and changes of configuration take turns. */
+  #turn: Promise<unknown> = Promise.resolve();
+
+  /** It reads the data folder, and changes nothing yet. */
+  constructor(options: SupervisorOptions) {
+    this.#options = options;
+    this.#folder = absolutePath(options.folder);
+    this.#data = `${this.#folder}/data`;
+    const control = readControlFile(this.#data, options.programs.major);
+    if (!control) {
+      throw new WalsieveError(
+        "SHADOW_SETUP",
+        `Expected a control file of PostgreSQL ${options.programs.major}, found none that is sound`,
+        "Run `walsieve drop` and start again, which builds a new shadow",
+        { file: `${this.#data}/${CONTROL_PATH}` },
+      );
+    }
+    this.#segmentBytes = control.segmentBytes;
+    this.#limits = highestLimits(control.limits, readStoredLimits(this.#folder) ?? control.limits);
+    this.#log = new ServerLog(`${this.#folder}/postgres.log`);
+    const { promise, reject } = Promise.withResolvers<never>();
+    this.failed = promise;
+    this.#fail = reject;
+    promise.catch(() => {});
+  }
+
+  /** `starting` lasts until it accepts connections, and covers the pauses between restarts. */
+  get state(): ShadowState {
+    if (!this.#running || this.#isOver) return "stopped";
+    return this.#child && isReady(this.#data, this.#child.pid) ? "ready" : "starting";
+  }
+
+  get pid(): number | undefined {
+    return this.#child?.pid;
+  }
+
+  /** How often it was started again, for whatever reason. */
+  get restarts(): number {
+    return this.#restarts;
+  }
+
+  get limits(): Limits {
+    return this.#limits;
+  }
+
+  get logPath(): string {
+    return this.#log.path;
+  }
+
+  /** The furthest that replay is known to have come. After a crash the shadow is behind it. */
+  get replayedLsn(): Lsn {
+    return this.#replayedLsn;
+  }
+
+  /** A libpq URL, for a role of the source that may log in. */
+  url(user: string, database: string): string {
+    return shadowUrl(this.#options.sockets, user, database);
+  }
+
+  /** Returns at once. A postmaster that a killed run left behind is shut down first. */
+  start(): void {
+    assert(!this.#running && !this.#isOver, "a supervisor was started twice");
+    this.#running = this.#supervise().catch((error) => {
+      this.#isOver = true;
+      this.#fail(error);
+    });
+  }
+
+  /** Takes the apply LSN that the shadow reports to the walsender. */
+  noteReplayed(lsn: Lsn): void {
+    if (lsn > this.#replayedLsn) this.#replayedLsn = lsn;
+  }
+
+  /** The shadow's durable restartpoint, or 0 if that cannot be read just now. */
+  redoLsn(): Lsn {
+    return readRedoLsn(this.#data, this.#options.programs.major) ?? 0n;
+  }
+
+  /**
+   * The start of the oldest segment that the shadow may still ask us for. Whether it streams or
+   * restores a segment, it syncs a copy in its own `pg_wal` before replaying it, and keeps that
+   * until a restartpoint has passed it. So this follows replay, and needs no checkpoint.
+   */
+  neededLsn(): Lsn {
+    this.noteReplayed(this.redoLsn());
+    return segmentStart(this.#replayedLsn, this.#segmentBytes);
+  }
+
+  /**
+   * Resolves once no postmaster with lower limits is running or can start. It does not wait for the
+   * next to open, which may need the very WAL that the caller is holding back.
+   */
+  require(limits: Limits): Promise<void> {
+    // A shutdown that is under way must not hold up a record that asks for nothing.
+    if (!exceeds(limits, this.#limits)) return Promise.resolve();
+    return this.#inTurn(async () => {
+      if (!exceeds(limits, this.#limits)) return;
+      const raised = highestLimits(limits, this.#limits);
+      await this.#configure(raised);
+      await this.#end();
+      this.#limits = raised;
+    });
+  }
+
+  /** Shuts the shadow down, by force if it takes too long. It cannot be started again. */
+  async stop(): Promise<void> {
+    this.#isOver = true;
+    this.#endBackoff?.();
+    await this.#inTurn(() => this.#end());
+    await this.#running;
+  }
+
+  async #supervise(): Promise<void> {
+    let furthestLsn = 0n;
+    let deaths = 0;
+    for (let isFirst = true;; isFirst = false) {
+      const life = await this.#inTurn(async () => {
+        if (!this.#isOver) await this.#prepare();
+        if (this.#isOver) return undefined;
+        if (!isFirst) this.#restarts++;
+        return { ended: this.#live() };
+      });
+      if (!life) return;
+      const { status, wasHealthy } = await life.ended;
+      if (this.#isOver) return;
+      if (this.#isEnding) {
+        this.#options.onRestart?.("the source has raised a setting that a standby must match");
+        continue;
+      }
+      const reachedLsn = this.#reachedLsn();
+      deaths = wasHealthy || reachedLsn > furthestLsn ? 1 : deaths + 1;
+      if (reachedLsn > furthestLsn) furthestLsn = reachedLsn;
+      if (deaths >= MAX_FRUITLESS_DEATHS) throw this.#keepsDying(deaths);
+      this.#options.onRestart?.(
+        status.signal ? `it was ended by ${status.signal}` : `it exited with status ${status.code}`,
+      );
+      await new Promise<void>((resolve) => {
+        const timer = setTimeout(resolve, FIRST_BACKOFF_MILLISECONDS << (deaths - 1));
+        this.#endBackoff = () => (clearTimeout(timer), resolve());
+      });
+    }
+  }
+
+  async #prepare(): Promise<void> {
+    await this.#end();
+    if (!inspect(`${this.#data}/standby.signal`)) {
+      throw new WalsieveError(
+        "SHADOW_FAILED",
+        `Expected the shadow to be a standby, found no standby.signal in ${this.#data}`,
+        "It may have been promoted. Run `walsieve drop` and start again, which builds a new one",
+      );
+    }
+    // Nothing of ours is running, but a lock whose pid is a zombie's or has been reused would stop
+    // the server. These lie directly in folders that the account cannot replace.
+    disk.remove(`${this.#data}/postmaster.pid`);
+    disk.remove(`${this.#options.sockets.shadowHost}/${SOCKET_NAME}.lock`);
+    // What ALTER SYSTEM wrote would outrank our configuration.
+    disk.remove(`${this.#data}/postgresql.auto.conf`);
+    await this.#configure(this.#limits);
+  }
+
+  /** Runs one postmaster to its end. It has been spawned when this returns its promise. */
+  async #live(): Promise<Ending> {
+    const child = this.#child = this.#spawn();
+    this.#isEnding = false;
+    const startedAt = performance.now();
+    const seen = { redo: false, open: false, replayFault: false };
+    const reader = child.stderr.getReader();
+    const logged = this.#log.follow(reader, (message) => {
+      seen.redo ||= message.startsWith("redo starts at ");
+      seen.open ||= message.startsWith("database system is ready to accept");
+      seen.replayFault ||= message.startsWith("startup process (PID ");
+      // While it restores, it has no walreceiver to report through. Before redo starts, it fetches
+      // the checkpoint's segment ahead of those that lead up to it, so that one proves nothing.
+      const name = /^restored log file "([0-9A-F]{24})"/.exec(message)?.[1];
+      if (name && seen.redo) this.noteReplayed(parseSegmentName(name, this.#segmentBytes).lsn);
+    }).catch(() => {});
+    const status = await child.status;
+    this.#child = undefined;
+    // Its last words are in the pipe, which stays open for as long as any orphan lives.
+    const timer = setTimeout(() => reader.cancel().catch(() => {}), 250);
+    await logged;
+    clearTimeout(timer);
+    const isFromOutside = status.success || status.signal === "SIGKILL";
+    const wasSteady = performance.now() - startedAt > STEADY_MILLISECONDS;
+    return { status, wasHealthy: seen.open && !seen.replayFault && (isFromOutside || wasSteady) };
+  }
+
+  #spawn(): Deno.ChildProcess {
+    const { programs, account } = this.#options;
+    try {
+      return new Deno.Command(programs.postgres, {
+        ...commandOptions(account),
+        // processes.ts knows the postmaster by the first three.
+        args: [
+          ...["-c", `cluster_name=${clusterNameOf(this.#data)}`, "-D", this.#data],
+          ...["-c", `config_file=${configurationPath(this.#folder)}`],
+        ],
+        stdout: "null",
+        stderr: "piped",
+        // This keeps a Ctrl-C from it. Deno 1 ignores it, and the shadow is then merely restarted.
+        detached: true,
+      }).spawn();
+    } catch (error) {
+      throw ioError(error, "run", programs.postgres);
+    }
+  }
+
+  async #end(): Promise<void> {
+    const { account, stopMilliseconds } = this.#options;
+    const child = this.#child;
+    this.#isEnding ||= child !== undefined;
+    await endProcesses(this.#data, account, stopMilliseconds);
+    if (!child || this.#child !== child) return;
+    try {
+      // It lives on only if the listing missed it, as it does while a wrapper script is running.
+      child.kill("SIGKILL");
+    } catch {
+      // It has been reaped already.
+    }
+    await child.status;
+  }
+
+  #configure(limits: Limits): Promise<void> {
+    const { programs: { major }, sockets, account, settings } = this.#options;
+    const [folder, segmentBytes] = [this.#folder, this.#segmentBytes];
+    return writeConfiguration({ folder, major, segmentBytes, sockets, limits, account, settings });
+  }
+
+  /** A measure of progress only: the minimum recovery point starts out ahead of replay. */
+  #reachedLsn(): Lsn {
+    this.noteReplayed(this.redoLsn());
+    const lsn = readControlFile(this.#data, this.#options.programs.major)?.minRecoveryLsn ?? 0n;
+    return lsn > this.#replayedLsn ? lsn : this.#replayedLsn;
+  }
+
+  #keepsDying(deaths: number): WalsieveError {
+    return new WalsieveError(
+      "SHADOW_FAILED",
+      `The shadow died ${deaths} times in a row without replaying further. Its log ends:\n` +
+        this.#log.tail,
+      "Put right what the log names, such as a full disk, and run again. If replay itself fails, " +
+        "run `walsieve drop` and start again, which builds a new shadow",
+      { file: this.#log.path },
+    );
+  }
+
+  #inTurn<Result>(work: () => Promise<Result>): Promise<Result> {
+    const result = this.#turn.then(work);
+    this.#turn = result.catch(() => {});
+    return result;
+  }
+}
+
+function absolutePath(folder: string): string {
+  let path;
+  try {
+    path = Deno.realPathSync(folder);
+  } catch (error) {
+    throw ioError(error, "read", folder);
+  }
+  if (!/[\r\n]/.test(path)) return path;
+  // The path is one of the lines of postmaster.pid, which are found by counting.
+  throw new WalsieveError(
+    "SHADOW_SETUP",
+    `Expected a path that PostgreSQL can use, found a line break in ${JSON.stringify(path)}`,
+    "Choose another state folder",
+  );
+}
