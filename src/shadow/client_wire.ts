@@ -17,6 +17,7 @@ export class ClientWire {
   readonly #view = viewOf(this.#buffer);
   #start = 0;
   #end = 0;
+  #abandonSend: (() => void) | undefined;
 
   constructor(transport: Transport) {
     this.#transport = transport;
@@ -34,17 +35,18 @@ export class ClientWire {
   }
 
   /** Resolves once the socket has taken it all, so a slow client holds back only its own sender. */
-  async send(...messages: Uint8Array[]): Promise<void> {
-    try {
-      await writeAll(this.#transport, messages.length === 1 ? messages[0] : concat(messages));
-    } catch (cause) {
-      throw new Hangup("A write failed", { cause });
-    }
+  send(...messages: Uint8Array[]): Promise<void> {
+    return new Promise((resolve, reject) => {
+      const abandon = this.#abandonSend = () => reject(new Hangup("The socket is closed"));
+      writeAll(this.#transport, messages.length === 1 ? messages[0] : concat(messages))
+        .then(resolve, abandon);
+    });
   }
 
-  /** Fails the read that is under way. */
+  /** Fails the read and the write that are under way. Deno 1 would leave a write waiting. */
   close(): void {
     closeQuietly(this.#transport);
+    this.#abandonSend?.();
   }
 
   async #frame(letterBytes: number, minimumBytes: number): Promise<Uint8Array> {

@@ -198,6 +198,8 @@ Deno.test("a bad, stalled or surplus client harms no other", async () => {
   }
   assert.equal(total, 4 * SEGMENT);
   assert(rig.sender.neededLsn! < 5n * START, "those that do not read have not been sent it all");
+  await rig.sender.close();
+  assert.equal(rig.sender.clientCount, 0);
 });
 
 Deno.test("a silent client gets keepalives, is asked to reply, and is dropped", async () => {
