@@ -2,6 +2,7 @@
 // files, so reads are bounded and nothing of their content is ever shown.
 
 import { ioError } from "../archive/io_error.ts";
+import { viewOf } from "../wal/bytes.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import {
   CONTROL_BYTES,
@@ -39,6 +40,12 @@ export function readRedoLsn(data: string, major: number): Lsn | undefined {
 export function isReady(data: string, pid: number): boolean {
   const lines = readText(`${data}/postmaster.pid`).split("\n");
   return Number(lines[0]) === pid && lines[STATUS_LINE]?.trim() === "ready";
+}
+
+/** Whether a record that runs into a segment ends well inside it, going by `xlp_rem_len`. */
+export function endsRecordEarly(segmentPath: string, segmentBytes: number): boolean {
+  const page = readSmallFile(segmentPath);
+  return page.length >= 20 && viewOf(page).getUint32(16, true) < segmentBytes / 2;
 }
 
 function readText(path: string): string {

@@ -12,7 +12,7 @@ import {
   writeConfiguration,
 } from "./configuration.ts";
 import { CONTROL_PATH } from "./control_file.ts";
-import { isReady, readControlFile, readRedoLsn } from "./data_state.ts";
+import { endsRecordEarly, isReady, readControlFile, readRedoLsn } from "./data_state.ts";
 import { exceeds, highestLimits, type Limits } from "./limits.ts";
 import { type Account, inspect } from "./ownership.ts";
 import { clusterNameOf, endProcesses } from "./processes.ts";
@@ -244,7 +244,7 @@ export class Supervisor {
       // While it restores, it has no walreceiver to report through. Before redo starts, it fetches
       // the checkpoint's segment ahead of those that lead up to it, so that one proves nothing.
       const name = /^restored log file "([0-9A-F]{24})"/.exec(message)?.[1];
-      if (name && seen.redo) this.noteReplayed(parseSegmentName(name, this.#segmentBytes).lsn);
+      if (name && seen.redo) this.#noteRestored(name);
     }).catch(() => {});
     const status = await child.status;
     this.#child = undefined;
@@ -255,6 +255,12 @@ export class Supervisor {
     const isFromOutside = status.success || status.signal === "SIGKILL";
     const wasSteady = performance.now() - startedAt > STEADY_MILLISECONDS;
     return { status, wasHealthy: seen.open && !seen.replayFault && (isFromOutside || wasSteady) };
+  }
+
+  /** A record that outruns the archive may have to be streamed again, from where it starts. */
+  #noteRestored(name: string): void {
+    if (!endsRecordEarly(`${this.#folder}/archive/${name}`, this.#segmentBytes)) return;
+    this.noteReplayed(parseSegmentName(name, this.#segmentBytes).lsn);
   }
 
   #spawn(): Deno.ChildProcess {

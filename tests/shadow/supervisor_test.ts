@@ -168,6 +168,25 @@ Deno.test("a run cleans up after a killed one, and signals no stranger", async (
   });
 });
 
+Deno.test("restoring frees segments, but not the start of an unfinished record", async () => {
+  await using source = await createSource(newestMajor);
+  await using rig = await createRig(source);
+  const { store, supervisor } = rig;
+  await source.sql(`CREATE TABLE t (n int); ${GROW.repeat(3)}`);
+  await rig.fetch();
+  const recordSegment = store.writtenLsn;
+  await source.sql("SELECT pg_logical_emit_message(true, 'long', repeat('x', 3500000))");
+  await rig.fetch();
+  store.release(recordSegment + BigInt(3 * SEGMENT));
+  await store.sync();
+  await store.publish();
+  await rig.sender.close();
+  supervisor.start();
+  await rig.shows(COUNT, "3");
+  await until(() => rig.log().includes("could not connect"), rig.log);
+  assert.equal(supervisor.neededLsn(), recordSegment);
+});
+
 Deno.test("a PANIC in redo ends in SHADOW_FAILED, with the log", async () => {
   await using source = await createSource(newestMajor, { full_page_writes: "off" });
   await source.sql("CREATE TABLE t AS SELECT 1 n");
