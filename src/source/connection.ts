@@ -1,3 +1,4 @@
+import { Buffer } from "node:buffer";
 import { assert, WalsieveError } from "../errors.ts";
 import { dial } from "./dial.ts";
 import { decodeRow, type RawRow, type Row, type Session } from "./session.ts";
@@ -5,11 +6,11 @@ import { type ConnectOptions, describeTarget, resolveSettings } from "./settings
 import { isBorrowed } from "./wire.ts";
 
 export { ServerError } from "./server_error.ts";
-export type { Row } from "./session.ts";
+export type { RawRow, Row } from "./session.ts";
 export type { ConnectOptions } from "./settings.ts";
 
-/** A value for `$1`, `$2` and so on. It travels as text, apart from the statement. */
-export type Parameter = string | number | bigint | boolean | null;
+/** A value for `$1`, `$2` and so on. It travels apart from the statement: bytes in binary, all else as text. */
+export type Parameter = string | number | bigint | boolean | Uint8Array | null;
 
 /**
  * Connects as libpq would.
@@ -89,6 +90,24 @@ export class Connection {
     return rows[0][0];
   }
 
+  /** Runs SQL, and shows `visit` each row in binary. Its bytes are valid until it returns. */
+  async queryEach(
+    text: string,
+    parameters: readonly Parameter[],
+    visit: (row: RawRow) => void,
+  ): Promise<void> {
+    // The rest of the rows must be read in any case, or the next call would get them.
+    let failure: { error: unknown } | undefined;
+    await this.#run(text, parameters, true, (row) => {
+      try {
+        if (!failure) visit(row);
+      } catch (error) {
+        failure = { error };
+      }
+    });
+    if (failure) throw failure.error;
+  }
+
   /** Like {@link query} without parameters, for a command whose text may not be UTF-8. */
   queryRaw(text: string): Promise<RawRow[]> {
     return this.#run(text, [], false, keepRow);
@@ -134,7 +153,7 @@ export class Connection {
         frontend.query(text);
       } else {
         frontend.parse({ text });
-        frontend.bind({ values: parameters.map((value) => value?.toString() ?? null), binary });
+        frontend.bind({ values: parameters.map(bound), binary });
         frontend.execute();
         frontend.sync();
       }
@@ -157,4 +176,9 @@ export class Connection {
 
 function keepRow(row: RawRow): RawRow {
   return row.map((value) => value && isBorrowed(value) ? value.slice() : value);
+}
+
+function bound(value: Parameter): Buffer | string | null {
+  if (!(value instanceof Uint8Array)) return value?.toString() ?? null;
+  return Buffer.from(value.buffer, value.byteOffset, value.length);
 }

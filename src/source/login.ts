@@ -12,7 +12,7 @@ import { viewOf, type Wire } from "./wire.ts";
 export interface Frontend {
   query(text: string): void;
   parse(statement: { text: string }): void;
-  bind(portal: { values: (string | null)[]; binary: boolean }): void;
+  bind(portal: { values: (string | Uint8Array | null)[]; binary: boolean }): void;
   execute(): void;
   sync(): void;
   endCopyFrom(): void;

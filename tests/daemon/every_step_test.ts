@@ -58,8 +58,8 @@ testOnEachMajor(
       `${ORACLE}; ${insert(1)} BEGIN; ${insert(2)} PREPARE TRANSACTION 'p'; ${insert(3)}`,
     );
     const middle = parseLsn(await site.sql("SELECT pg_current_wal_insert_lsn()"));
-    await site.sql(`SELECT pg_switch_wal(); ALTER TABLE t ADD c int DEFAULT 5; ${insert(4)}
-    COMMIT PREPARED 'p'; SELECT pg_switch_wal(); ${insert(5)}`);
+    await site.sql(`SELECT pg_switch_wal(); ${insert(4)} COMMIT PREPARED 'p';
+    ALTER TABLE t ADD c int DEFAULT 5; SELECT pg_switch_wal(); ${insert(5)}`);
     const expected = await account(site.cluster);
     const restore = keep(site.state);
     const { lsn: firstLsn } = cursorIn(site.state)!.progress!.points[0];
