@@ -85,24 +85,26 @@ export class EntryCursor {
   newStart = 0;
   oldStart = 0;
   oldEnd = 0;
+  /** Where the next entry starts. Raise it to pass over entries. */
+  nextStart = 0;
+  /** Where the last entry ends. */
+  limit = 0;
   #start = 0;
-  #end = 0;
-  #limit = 0;
 
   /** `view` covers exactly `bytes`, of which the first `length` are entries. */
   open(bytes: Uint8Array, view: DataView, length: number): this {
     this.bytes = bytes;
     this.view = view;
-    this.#end = 0;
-    this.#limit = length;
+    this.nextStart = 0;
+    this.limit = length;
     return this;
   }
 
   next(): boolean {
-    const at = this.#start = this.#end;
-    if (at >= this.#limit) return false;
+    const at = this.#start = this.nextStart;
+    if (at >= this.limit) return false;
     const { view } = this;
-    this.#end = at + view.getInt32(at + Entry.size, true);
+    this.nextStart = at + view.getInt32(at + Entry.size, true);
     const type = view.getInt32(at + Entry.action, true);
     this.action = type & 0xff;
     this.flags = type >> 8 & 0xff;
@@ -124,7 +126,7 @@ export class EntryCursor {
 
   /** The new tuple's out-of-line value for a column, if this change wrote it. */
   toastValue(column: number): { start: number; end: number; isCompressed: boolean } | undefined {
-    for (let at = align4(this.oldEnd); at < this.#end;) {
+    for (let at = align4(this.oldEnd); at < this.nextStart;) {
       const length = this.view.getUint32(at + 4, true);
       const start = at + VALUE_HEADER_BYTES;
       const end = start + length % COMPRESSED_BIT;

@@ -63,6 +63,11 @@ export class TableText {
     return `${nameForMessage(schema, encoding)}.${nameForMessage(name, encoding)}`;
   }
 
+  /** Whether text is converted from another encoding. */
+  get isConverted(): boolean {
+    return this.transcode !== undefined;
+  }
+
   /** Converts a name from the database's encoding. */
   convert(name: Uint8Array): Uint8Array {
     if (!this.transcode) return name;

@@ -9,15 +9,10 @@ import type { WarningHandler } from "../errors.ts";
 import { ByteWriter } from "../values/byte_writer.ts";
 import { writeInteger } from "../values/digits.ts";
 import { formatLsn } from "../wal/lsn.ts";
-import { escaperFor } from "./deltaflood_escapes.ts";
-import {
-  DRAIN_BYTES,
-  type Format,
-  formatTransformer,
-  Snippet,
-  TablePlans,
-  TableWarnings,
-} from "./format.ts";
+import { escaperFor, escapesFor } from "./deltaflood_escapes.ts";
+import { type Format, formatTransformer, Snippet, TablePlans, TableWarnings } from "./format.ts";
+import { RowKernel } from "./kernel/row_kernel.ts";
+import type { Template } from "./kernel/template.ts";
 import { badOption, type FormatOptions, readOptions, type Settings } from "./options.ts";
 import { TableList } from "./table_list.ts";
 
@@ -42,8 +37,7 @@ const DEFAULTS = {
 const ACTIONS = ["insert", "update", "delete", "replace", "truncate"] as const;
 type Verb = typeof ACTIONS[number];
 
-const NEWLINE = 0x0a;
-const REPEATS_WORTH_KEEPING = 32;
+const NEWLINE = new Snippet(Uint8Array.of(0x0a));
 const encoder = new TextEncoder();
 
 interface NamePlan {
@@ -52,7 +46,7 @@ interface NamePlan {
   readonly head: Snippet;
 }
 
-interface RowPlan {
+interface RowPlan extends NamePlan {
   readonly text: RowText;
   /** `label` is a separator, the name and a separator. */
   readonly columns: readonly { column: TextColumn; label: Snippet; isBool: boolean }[];
@@ -74,11 +68,7 @@ export class Deltaflood implements Format {
   readonly #labels: Readonly<Record<"xid" | "lsn" | "null" | Verb, Snippet>>;
   /** The pseudo-columns of the transaction being written. */
   readonly #stamp = new ByteWriter(64);
-  /** How the last line started, how many started so in a row, and then that start in one piece. */
-  #lastHead: Snippet | undefined;
-  #lastVerb: Snippet | undefined;
-  #repeats = 0;
-  #opening: Snippet | undefined;
+  readonly #kernel: RowKernel<RowPlan>;
 
   constructor(options: FormatOptions, onWarning?: WarningHandler) {
     const settings = this.#settings = readOptions("deltaflood", DEFAULTS, options);
@@ -87,7 +77,9 @@ export class Deltaflood implements Format {
     }
     this.wantsRewrites = settings["include-rewrites"];
     this.tableLists = settings.tables === undefined ? [] : [TableList.ofNames(settings.tables)];
-    this.#escape = escaperFor(settings["escape-chars"], settings["escape-unicode"]);
+    const escapes = escapesFor(settings["escape-chars"], settings["escape-unicode"]);
+    this.#escape = escaperFor(escapes);
+    this.#kernel = new RowKernel(escapes, this.#describe.bind(this));
     this.#warnings = new TableWarnings(onWarning);
     const verbs = ACTIONS.map((verb) => [verb, this.#fields("", "_action", verb)]);
     this.#labels = {
@@ -107,8 +99,8 @@ export class Deltaflood implements Format {
     if (onlyLocal && batch.transaction.origin !== 0) return;
     if (batch.isFirst) this.#begin(batch);
     const labels = this.#labels;
-    for (const cursor = batch.entries(this.#cursor); cursor.next();) {
-      if (out.length >= DRAIN_BYTES) drain?.();
+    this.#kernel.load(batch, this.#plans.rows, this.#stamp);
+    for (const cursor = batch.entries(this.#cursor); this.#kernel.next(cursor, out, drain);) {
       const { action } = cursor;
       const names = action === Action.message ? undefined : this.#plans.names[cursor.table];
       if (!names || (onlyLocal && cursor.origin !== 0)) continue;
@@ -136,7 +128,6 @@ export class Deltaflood implements Format {
   #begin(batch: StoredBatch): void {
     const stamp = this.#stamp;
     this.#plans.begin(batch);
-    this.#lastHead = undefined;
     stamp.length = 0;
     if (this.#settings["include-xids"]) {
       this.#labels.xid.writeTo(stamp);
@@ -166,24 +157,11 @@ export class Deltaflood implements Format {
   }
 
   #line({ head }: NamePlan, verb: Snippet, out: ByteWriter, rows?: RowPlan, isOld = false): void {
-    if (head !== this.#lastHead || verb !== this.#lastVerb) {
-      this.#lastHead = head;
-      this.#lastVerb = verb;
-      this.#repeats = 0;
-      this.#opening = undefined;
-    }
-    if (this.#opening) this.#opening.writeTo(out);
-    else {
-      const start = out.length;
-      head.writeTo(out);
-      out.copy(this.#stamp.bytes, this.#stamp.view, 0, this.#stamp.length);
-      verb.writeTo(out);
-      if (++this.#repeats === REPEATS_WORTH_KEEPING) {
-        this.#opening = new Snippet(out.bytes.subarray(start, out.length));
-      }
-    }
+    head.writeTo(out);
+    out.copy(this.#stamp.bytes, this.#stamp.view, 0, this.#stamp.length);
+    verb.writeTo(out);
     if (rows) this.#values(rows, isOld, out);
-    out.byte(NEWLINE);
+    NEWLINE.writeTo(out);
   }
 
   #values({ text, columns }: RowPlan, isOld: boolean, out: ByteWriter): void {
@@ -205,6 +183,27 @@ export class Deltaflood implements Format {
     }
   }
 
+  /** What {@link write} gives for a change, as a template for the kernel. */
+  #describe(template: Template, { head, columns }: RowPlan, action: number, hasOld: boolean): void {
+    const labels = this.#labels;
+    const line = (verb: Snippet, isOld: boolean): void => {
+      template.text(head);
+      template.stamp();
+      template.text(verb);
+      template.open(isOld);
+      for (const { column, label, isBool } of columns) {
+        const ifNull = this.#settings["skip-nulls"] ? [] : [label, labels.null];
+        template.value(column, { label, ifNull, bool: isBool ? "boolDigit" : undefined });
+      }
+      template.text(NEWLINE);
+    };
+    if (action === Action.insert) line(labels.insert, false);
+    else if (action === Action.update) {
+      if (hasOld) line(labels.replace, true);
+      line(labels.update, false);
+    } else if (hasOld) line(labels.delete, true);
+  }
+
   #planNames(text: TableText): NamePlan {
     const qualified = bytesOfName(
       qualifyName(nameOfBytes(text.schema), nameOfBytes(text.name), text.major),
@@ -219,7 +218,7 @@ export class Deltaflood implements Format {
       label: this.#fields("", column.name, ""),
       isBool: this.#settings["convert-bool"] && column.column.type?.oid === TypeOid.bool,
     }));
-    return { text, columns };
+    return { head: this.#planNames(text).head, text, columns };
   }
 
   /** Escaped fields, with separators between them. */

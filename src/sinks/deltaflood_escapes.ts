@@ -15,20 +15,21 @@ function hasControl(word: number): boolean {
 }
 
 /**
- * Makes the function that escapes what has been written from a position on: tab, newline and backslash
- * by letter, other control characters in octal, and with `highBytes` all that is not ASCII too.
+ * The escape of each byte, or "": tab, newline and backslash by letter, other control characters in
+ * octal, and with `highBytes` all that is not ASCII too.
  */
-export function escaperFor(
-  controls: boolean,
-  highBytes: boolean,
-): (out: ByteWriter, start: number) => void {
-  if (!controls && !highBytes) return () => {};
-  const escapes = Array.from({ length: 256 }, (_, byte) => {
+export function escapesFor(controls: boolean, highBytes: boolean): string[] {
+  return Array.from({ length: 256 }, (_, byte) => {
     const isEscaped = byte >= 0x80
       ? highBytes
       : controls && (byte < 0x20 || byte === 0x7f || byte in NAMED);
     return isEscaped ? NAMED[byte] ?? `\\${byte.toString(8).padStart(3, "0")}` : "";
   });
+}
+
+/** Makes the function that escapes what has been written from a position on. */
+export function escaperFor(escapes: readonly string[]): (out: ByteWriter, start: number) => void {
+  if (!escapes.some(Boolean)) return () => {};
   const isEscaped = Uint8Array.from(escapes, (escape) => escape.length);
   // What each byte becomes, as a little-endian word.
   const words = Int32Array.from(
@@ -38,7 +39,7 @@ export function escaperFor(
         ? [...escape].reduceRight((word, character) => word << 8 | character.charCodeAt(0), 0)
         : byte,
   );
-  const highMask = highBytes ? 0x80808080 | 0 : 0;
+  const highMask = escapes[0x80] ? 0x80808080 | 0 : 0;
   const convert: Print = (bytes, view, from, end, out) => {
     while (from < end) {
       const limit = Math.min(end, from + SLICE_BYTES);

@@ -14,7 +14,7 @@ import { Kernel, KernelFinder } from "../../src/wal/kernel/kernel.ts";
 import { RecordReader } from "../../src/wal/record.ts";
 import { hasValidCrc } from "../../src/wal/record_header.ts";
 import { Walker } from "../../src/wal/walker.ts";
-import { BINARY_PATH, compileKernel } from "../../tools/kernel.ts";
+import { compileKernel, KERNELS } from "../../tools/kernel.ts";
 import { fromRoot } from "../../tools/root.ts";
 import { flipBit } from "../support/compression.ts";
 import { assertSameBytes, fixtureFiles, joined, MEGABYTE } from "../support/fixtures.ts";
@@ -83,8 +83,11 @@ function assertPathsAgree(wal: Uint8Array, classifiers = [new Classifier(), new 
   return { output, ...quick };
 }
 
-Deno.test("binary.ts is what kernel.as compiles to", async () => {
-  assert(Deno.readTextFileSync(BINARY_PATH) === await compileKernel(), "Run `deno task kernel`");
+Deno.test("Each binary.ts is what its AssemblyScript compiles to", async () => {
+  for (const kernel of KERNELS) {
+    const committed = Deno.readTextFileSync(`${kernel.folder}/binary.ts`);
+    assert(committed === await compileKernel(kernel), "Run `deno task kernel`");
+  }
 });
 
 Deno.test("The fold catches every flipped bit of a record, and none of padding", () => {

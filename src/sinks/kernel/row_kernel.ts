@@ -1,0 +1,150 @@
+// Runs the WebAssembly of rows.as for a format, which prints the changes that it declines.
+
+import type { StoredBatch } from "../../changes/change_batch.ts";
+import type { EntryCursor } from "../../changes/entry.ts";
+import type { RowText } from "../../changes/row_text.ts";
+import type { ByteWriter } from "../../values/byte_writer.ts";
+import { DRAIN_BYTES } from "../format.ts";
+import { KERNEL_BASE64 } from "./binary.ts";
+import { Template } from "./template.ts";
+
+/** The functions of rows.as, which documents them. */
+interface Loops {
+  begin(tableCount: number, stampBytes: number, origin: number): void;
+  writeChanges(from: number, end: number): number;
+  writtenBytes(): number;
+}
+
+const CONSTANTS = [
+  "ESCAPES",
+  "STAMP",
+  "STAMP_BYTES",
+  "TABLES",
+  "MAX_TABLES",
+  "INPUT",
+  "INPUT_BYTES",
+  "OUTPUT",
+  "FULL_BYTES",
+  "TEMPLATES",
+  "TEMPLATES_BYTES",
+] as const;
+type Layout = Readonly<Record<typeof CONSTANTS[number], number>>;
+
+/**
+ * Once the room for templates is used up, new tables go without. After this many transactions all
+ * templates are dropped, which is seldom enough for making them again to cost little.
+ */
+const TRANSACTIONS_WHILE_FULL = 100_000;
+
+let compiled: WebAssembly.Module | undefined;
+
+export class RowKernel<Plan extends { readonly text: RowText }> {
+  readonly #describe: (template: Template, plan: Plan, action: number, hasOld: boolean) => void;
+  readonly #template = new Template();
+  readonly #loops: Loops;
+  readonly #layout: Layout;
+  readonly #memory: Uint8Array;
+  readonly #tables: Int32Array;
+  /** Where each plan's templates are, or 0 if it has none. */
+  #addresses = new WeakMap<Plan, number>();
+  #usedBytes = 0;
+  #isFull = false;
+  #transactionsWhileFull = 0;
+  /** Whether any table of the transaction has templates, and whether its batch is in memory. */
+  #hasTemplates = false;
+  #isLoaded = false;
+
+  /**
+   * @param escapes What each byte of a string is written as, in at most six ASCII characters. Of
+   * printable ASCII, only the quote and the backslash may have an escape.
+   * @param describe Must give the very text that the format would write.
+   */
+  constructor(
+    escapes: readonly (string | undefined)[],
+    describe: (template: Template, plan: Plan, action: number, hasOld: boolean) => void,
+  ) {
+    compiled ??= new WebAssembly.Module(
+      Uint8Array.from(atob(KERNEL_BASE64), (char) => char.charCodeAt(0)),
+    );
+    const { exports } = new WebAssembly.Instance(compiled);
+    const { buffer } = exports.memory as WebAssembly.Memory;
+    const layout = this.#layout = Object.fromEntries(
+      CONSTANTS.map((name) => [name, (exports[name] as WebAssembly.Global).value]),
+    ) as Layout;
+    this.#describe = describe;
+    this.#loops = exports as unknown as Loops;
+    this.#memory = new Uint8Array(buffer);
+    this.#tables = new Int32Array(buffer, layout.TABLES, layout.MAX_TABLES);
+    for (let byte = 0; byte < 256; byte++) {
+      const text = escapes[byte] || String.fromCharCode(byte);
+      const at = layout.ESCAPES + 8 * byte;
+      for (let index = 0; index < text.length; index++) {
+        this.#memory[at + index] = text.charCodeAt(index);
+      }
+      this.#memory[at + 7] = text.length;
+    }
+  }
+
+  /** Takes the next batch. `plans` go by the transaction's table index. */
+  load(batch: StoredBatch, plans: readonly (Plan | undefined)[], stamp: ByteWriter): void {
+    if (batch.isFirst) this.#begin(batch, plans, stamp);
+    const { bytes, length } = batch.block;
+    this.#isLoaded = this.#hasTemplates && length <= this.#layout.INPUT_BYTES;
+    if (this.#isLoaded) this.#memory.set(bytes.subarray(0, length), this.#layout.INPUT);
+  }
+
+  /**
+   * Prints the cursor's coming changes as far as it can, and steps to the one after them. Returns
+   * false at the end of the batch. It drains as `Format.write` does.
+   */
+  next(cursor: EntryCursor, out: ByteWriter, drain?: () => void): boolean {
+    const { OUTPUT, FULL_BYTES } = this.#layout;
+    for (let mayGoOn = this.#isLoaded; cursor.nextStart < cursor.limit;) {
+      if (out.length >= DRAIN_BYTES) drain?.();
+      if (!mayGoOn) break;
+      cursor.nextStart = this.#loops.writeChanges(cursor.nextStart, cursor.limit);
+      const written = this.#loops.writtenBytes();
+      if (written > 0) out.append(this.#memory.subarray(OUTPUT, OUTPUT + written));
+      mayGoOn = written >= FULL_BYTES;
+    }
+    return cursor.next();
+  }
+
+  #begin(batch: StoredBatch, plans: readonly (Plan | undefined)[], stamp: ByteWriter): void {
+    const { STAMP, STAMP_BYTES, MAX_TABLES } = this.#layout;
+    this.#hasTemplates = false;
+    if (stamp.length > STAMP_BYTES) return;
+    if (this.#isFull && ++this.#transactionsWhileFull > TRANSACTIONS_WHILE_FULL) {
+      this.#addresses = new WeakMap();
+      this.#usedBytes = this.#transactionsWhileFull = 0;
+      this.#isFull = false;
+    }
+    const count = Math.min(batch.tables.length, MAX_TABLES);
+    for (let index = 0; index < count; index++) {
+      const plan = plans[index];
+      const address = plan ? this.#addresses.get(plan) ?? this.#place(plan) : 0;
+      this.#tables[index] = address;
+      this.#hasTemplates ||= address !== 0;
+    }
+    const memory = this.#memory;
+    for (let index = 0; index < stamp.length; index++) memory[STAMP + index] = stamp.bytes[index];
+    this.#loops.begin(count, stamp.length, batch.transaction.origin);
+  }
+
+  #place(plan: Plan): number {
+    if (this.#isFull) return 0;
+    const { TEMPLATES, TEMPLATES_BYTES } = this.#layout;
+    const bytes = this.#template.layOut(
+      plan.text,
+      (template, action, hasOld) => this.#describe(template, plan, action, hasOld),
+    );
+    let address = 0;
+    if (bytes && bytes.length > TEMPLATES_BYTES - this.#usedBytes) this.#isFull = true;
+    else if (bytes) {
+      this.#memory.set(bytes, address = TEMPLATES + this.#usedBytes);
+      this.#usedBytes += bytes.length;
+    }
+    this.#addresses.set(plan, address);
+    return address;
+  }
+}

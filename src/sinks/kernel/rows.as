@@ -1,0 +1,255 @@
+// Prints stored changes by filling in templates, in AssemblyScript. `deno task kernel` compiles this
+// file into binary.ts. template.ts describes the templates, and src/changes/entry.ts the changes.
+//
+// It only speeds up the usual case. It stops at any change that it cannot print whole, and so every
+// warning and every error is left to the format. It trusts an entry's header, but not its tuples.
+
+import {
+  DECLINED,
+  MAX_ESCAPE_BYTES,
+  putDate,
+  putInteger,
+  putNumeric,
+  putText,
+  putTimestamp,
+  putUuid,
+} from "./values";
+
+export { ESCAPES } from "./values";
+
+const KB: usize = 1024;
+/** Vectors are read and written this far past the end of what matters. */
+const SLACK: usize = 64;
+const MAX_ATTRIBUTES: usize = 2048;
+
+// Where everything lies in memory, after the tables of values.as. row_kernel.ts reads these.
+export const MAX_TABLES: usize = KB;
+export const INPUT_BYTES: usize = 256 * KB;
+/** No change is started beyond this much text, so that the text stays in the cache. */
+export const FULL_BYTES: usize = 32 * KB;
+export const TEMPLATES_BYTES: usize = 8192 * KB;
+/** A step is not started beyond this. */
+const OUTPUT_BYTES: usize = 512 * KB;
+/** More than a step's text, which has a 16-bit length, and a value that is not a string. */
+const STEP_BYTES: usize = 65 * KB;
+
+export const STAMP: usize = 64 * KB;
+export const STAMP_BYTES: usize = KB;
+/** For each table of the transaction, the address of its templates, or 0. */
+export const TABLES: usize = STAMP + STAMP_BYTES + SLACK;
+/** The start and end of each attribute of the open tuple. A NULL starts at 0. */
+const PLACES: usize = TABLES + MAX_TABLES * 4;
+export const INPUT: usize = PLACES + MAX_ATTRIBUTES * 8;
+export const OUTPUT: usize = INPUT + INPUT_BYTES + SLACK;
+export const TEMPLATES: usize = OUTPUT + OUTPUT_BYTES + STEP_BYTES;
+
+/** As in template.ts. */
+const enum Op {
+  end,
+  stamp,
+  openNew,
+  openOld,
+  boolLetter,
+  boolDigit,
+  boolWord,
+  int2,
+  int4,
+  uint4,
+  int8,
+  numeric,
+  text,
+  uuid,
+  date,
+  timestamp,
+  timestamptz,
+}
+
+@unmanaged
+class Table {
+  /** Six offsets of templates come first, and the attributes' lengths and masks follow. */
+  private templates0: u64;
+  private templates1: u64;
+  private templates2: u64;
+  attributeCount: u32;
+  /** A tuple with fewer attributes lacks one that has a default. */
+  leastCount: u32;
+}
+
+@unmanaged
+class Step {
+  op: u8;
+  /** Follows the value, unless it is 0. */
+  closing: u8;
+  attribute: u16;
+  textBytes: u16;
+  nullBytes: u16;
+}
+
+@unmanaged
+class Entry {
+  size: u32;
+  type: u32;
+  table: u32;
+  newBytes: u32;
+  oldBytes: u32;
+  private lsnLow: u32;
+  private lsnHigh: u32;
+}
+
+const LAST_ROW_ACTION: u32 = 2;
+
+let tableCount: u32 = 0;
+let stampBytes: usize = 0;
+let originBits: u32 = 0;
+let written: usize = 0;
+
+/** Starts a transaction whose TABLES and STAMP are in place. Changes of other origins are declined. */
+export function begin(tables: u32, stamp: usize, origin: u32): void {
+  tableCount = tables;
+  stampBytes = stamp;
+  originBits = origin << 16;
+}
+
+/** Prints the entries of INPUT from `from` on, and returns the offset of the first that it did not. */
+export function writeChanges(from: usize, end: usize): usize {
+  let to = OUTPUT;
+  while (from < end && to < OUTPUT + FULL_BYTES) {
+    const entry = changetype<Entry>(INPUT + from);
+    const action = entry.type ^ originBits;
+    if (action > LAST_ROW_ACTION || entry.table >= tableCount) break;
+    const table = load<usize>(entry.table << 2, TABLES);
+    if (table == 0) break;
+    const template = load<usize>(table + (2 * action + <u32>(entry.oldBytes != 0) << 2));
+    if (template == 0) break;
+    const next = fillIn(table + template, changetype<Table>(table), entry, to);
+    if (next == DECLINED) break;
+    to = next;
+    from += entry.size;
+  }
+  written = to - OUTPUT;
+  return from;
+}
+
+/** How much the last call of writeChanges put in OUTPUT. */
+export function writtenBytes(): usize {
+  return written;
+}
+
+function fillIn(at: usize, table: Table, entry: Entry, to: usize): usize {
+  while (to - OUTPUT < OUTPUT_BYTES) {
+    const step = changetype<Step>(at);
+    const op = <i32>step.op;
+    const text = at + offsetof<Step>();
+    const nullText = text + step.textBytes;
+    at = nullText + step.nullBytes;
+    if (op > Op.openOld) {
+      const place = <usize>step.attribute << 3;
+      const start = load<usize>(place, PLACES);
+      if (start == 0) {
+        to = putBytes(to, nullText, step.nullBytes);
+        continue;
+      }
+      to = putValue(putBytes(to, text, step.textBytes), op, start, load<usize>(place, PLACES + 4));
+      if (to == DECLINED) break;
+      store<u8>(to, step.closing);
+      to += <usize>(step.closing != 0);
+      continue;
+    }
+    to = putBytes(to, text, step.textBytes);
+    if (op == Op.end) return to;
+    if (op == Op.stamp) {
+      if (to - OUTPUT >= OUTPUT_BYTES) break;
+      to = putBytes(to, STAMP, stampBytes);
+      continue;
+    }
+    const isOld = op == Op.openOld;
+    const header = changetype<usize>(entry) + offsetof<Entry>() + (isOld ? entry.newBytes : 0);
+    if (!locate(table, header, header + (isOld ? entry.oldBytes : entry.newBytes))) break;
+  }
+  return DECLINED;
+}
+
+@inline
+function putBytes(to: usize, from: usize, count: usize): usize {
+  v128.store(to, v128.load(from));
+  for (let done: usize = 16; done < count; done += 16) {
+    v128.store(to + done, v128.load(from + done));
+  }
+  return to + count;
+}
+
+@inline
+function putValue(to: usize, op: i32, start: usize, end: usize): usize {
+  switch (op) {
+    case Op.boolLetter:
+      store<u8>(to, load<u8>(start) ? 0x74 : 0x66);
+      return to + 1;
+    case Op.boolDigit:
+      store<u8>(to, 0x30 + <u32>(load<u8>(start) != 0));
+      return to + 1;
+    case Op.boolWord:
+      // "true" and "false"
+      store<u64>(to, load<u8>(start) ? 0x65757274 : 0x65736c6166);
+      return to + 5 - <usize>(load<u8>(start) != 0);
+    case Op.int2:
+      return putInteger(to, load<i16>(start));
+    case Op.int4:
+      return putInteger(to, load<i32>(start));
+    case Op.uint4:
+      return putInteger(to, load<u32>(start));
+    case Op.int8:
+      return putInteger(to, load<i64>(start));
+    case Op.numeric:
+      return putNumeric(to, start, end);
+    case Op.text:
+      if (to + MAX_ESCAPE_BYTES * (end - start) > OUTPUT + OUTPUT_BYTES) return DECLINED;
+      return putText(to, start, end);
+    case Op.uuid:
+      return putUuid(to, start);
+    case Op.date:
+      return putDate(to, load<i32>(start));
+    default:
+      return putTimestamp(to, load<i64>(start), op == Op.timestamptz);
+  }
+}
+
+/**
+ * Fills PLACES as AttributeLocator in src/wal/tuple.ts would. Returns false for a tuple that is
+ * malformed, or has a value that is compressed or out of line.
+ */
+function locate(table: Table, header: usize, end: usize): bool {
+  const bitmap = header + 5;
+  const count = <u32>load<u16>(header) & 0x7ff;
+  const hasNulls = (load<u8>(header, 2) & 1) != 0;
+  const data = header - 18 + load<u8>(header, 4);
+  if (data < bitmap + (hasNulls ? count + 7 >> 3 : 0) || data > end) return false;
+  if (count > table.attributeCount || count < table.leastCount) return false;
+  let at = data;
+  for (let index: u32 = 0; index < count; index++) {
+    if (hasNulls && (<u32>load<u8>(bitmap + (index >> 3)) >> (index & 7) & 1) == 0) {
+      store<usize>(index << 3, 0, PLACES);
+      continue;
+    }
+    const layout = changetype<usize>(table) + (index << 2);
+    const length = <i32>load<i16>(layout, offsetof<Table>());
+    // Padding is zero and a short varlena header is not, so short values need no alignment.
+    if (length > 0 || load<u8>(at) == 0) at += data - at & load<u16>(layout, offsetof<Table>() + 2);
+    let start = at;
+    if (length > 0) at += length;
+    else {
+      const word = load<u32>(at);
+      if ((word & 3) == 2) return false;
+      start += word & 1 ? 1 : 4;
+      at += word & 1 ? (word & 0xff) >> 1 : word >> 2;
+      // The first byte of a TOAST pointer reads as a length of 0.
+      if (at < start) return false;
+    }
+    if (at > end) return false;
+    store<usize>(index << 3, start, PLACES);
+    store<usize>(index << 3, at, PLACES + 4);
+  }
+  for (let index = count; index < table.attributeCount; index++) {
+    store<usize>(index << 3, 0, PLACES);
+  }
+  return at == end;
+}
