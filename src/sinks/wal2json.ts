@@ -3,20 +3,16 @@
 import type { TableShape } from "../catalog/shape.ts";
 import type { ChangeBatch, StoredBatch, Transaction } from "../changes/change_batch.ts";
 import { Action, EntryCursor, IS_REWRITTEN } from "../changes/entry.ts";
-import type { TableText } from "../changes/row_text.ts";
+import type { RowText, TableText } from "../changes/row_text.ts";
 import type { WarningHandler } from "../errors.ts";
 import { ByteWriter } from "../values/byte_writer.ts";
 import { printTimestamptz } from "../values/datetime.ts";
 import { writeInteger } from "../values/digits.ts";
+import { JSON_ESCAPES } from "../values/quoting.ts";
 import { formatLsn } from "../wal/lsn.ts";
-import {
-  DRAIN_BYTES,
-  type Format,
-  formatTransformer,
-  Snippet,
-  TablePlans,
-  TableWarnings,
-} from "./format.ts";
+import { type Format, formatTransformer, Snippet, TablePlans, TableWarnings } from "./format.ts";
+import { RowKernel } from "./kernel/row_kernel.ts";
+import type { Template } from "./kernel/template.ts";
 import type { FormatOptions } from "./options.ts";
 import type { TableList } from "./table_list.ts";
 import { JsonRows, writeJsonString } from "./wal2json_rows.ts";
@@ -37,6 +33,11 @@ interface NamePlan {
   readonly names: Snippet;
 }
 
+interface RowPlan extends NamePlan {
+  readonly text: RowText;
+  readonly rows: JsonRows;
+}
+
 export class Wal2json implements Format {
   readonly wantsRewrites = false;
   readonly tableLists: readonly TableList[];
@@ -45,8 +46,9 @@ export class Wal2json implements Format {
   readonly #plans = new TablePlans(
     this,
     (text) => this.#planNames(text),
-    (text) => new JsonRows(text, this.#options.settings, this.#warnings),
+    (text) => this.#planRows(text),
   );
+  readonly #kernel = new RowKernel<RowPlan>(JSON_ESCAPES, this.#describe.bind(this));
   readonly #cursor = new EntryCursor();
   /** The members that every object of the current transaction has. */
   readonly #stamp = new ByteWriter(128);
@@ -72,8 +74,8 @@ export class Wal2json implements Format {
       this.#setStamp(transaction);
       if (isFramed) this.#frame(BEGIN, transaction, out);
     }
-    for (const cursor = batch.entries(this.#cursor); cursor.next();) {
-      if (out.length >= DRAIN_BYTES) drain?.();
+    this.#kernel.load(batch, this.#plans.rows, this.#stamp);
+    for (const cursor = batch.entries(this.#cursor); this.#kernel.next(cursor, out, drain);) {
       if (cursor.origin !== 0 && origins.has(cursor.origin)) continue;
       const { action } = cursor;
       const table = action === Action.message ? undefined : this.#plans.names[cursor.table];
@@ -90,7 +92,7 @@ export class Wal2json implements Format {
   #change({ text, names }: NamePlan, out: ByteWriter): void {
     const cursor = this.#cursor;
     const { action, hasOld } = cursor;
-    const rows = action === Action.truncate ? undefined : this.#plans.rows[cursor.table]!;
+    const rows = action === Action.truncate ? undefined : this.#plans.rows[cursor.table]!.rows;
     if (rows && action !== Action.insert && !hasOld && text.shape.identityColumns.length === 0) {
       return this.#warnings.once(
         "CHANGE_WITHOUT_KEY",
@@ -111,6 +113,27 @@ export class Wal2json implements Format {
     }
     rows?.primaryKey.writeTo(out);
     CLOSING.writeTo(out);
+  }
+
+  /** What {@link write} gives for a change, as a template for the kernel. */
+  #describe(template: Template, plan: RowPlan, action: number, hasOld: boolean): void {
+    const { text, names, rows } = plan;
+    const { actions, settings } = this.#options;
+    const lacksKey = action !== Action.insert && !hasOld && text.shape.identityColumns.length === 0;
+    if (!actions[action] || lacksKey || settings["include-lsn"]) return;
+    template.text(OPENINGS[action]);
+    template.stamp();
+    template.text(names);
+    if (action !== Action.delete) {
+      template.text(COLUMNS);
+      rows.describeColumns(template);
+    }
+    if (action !== Action.insert) {
+      template.text(IDENTITY);
+      // A delete has no new tuple to open, so without an old one the kernel declines it.
+      rows.describeIdentity(template, hasOld);
+    }
+    template.text(rows.primaryKey, CLOSING);
   }
 
   #message({ transaction: { xid }, texts }: StoredBatch, out: ByteWriter): void {
@@ -173,6 +196,11 @@ export class Wal2json implements Format {
       writeJsonString(text.name, out);
     });
     return { text, names };
+  }
+
+  #planRows(text: RowText): RowPlan {
+    const rows = new JsonRows(text, this.#options.settings, this.#warnings);
+    return { names: this.#planNames(text).names, text, rows };
   }
 }
 

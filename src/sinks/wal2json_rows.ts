@@ -7,6 +7,7 @@ import type { ByteWriter } from "../values/byte_writer.ts";
 import { needsJsonEscape, printJsonString } from "../values/quoting.ts";
 import { viewOf } from "../wal/bytes.ts";
 import { rewriteTail, Snippet, type TableWarnings } from "./format.ts";
+import type { Template } from "./kernel/template.ts";
 import type { Wal2jsonSettings } from "./wal2json_options.ts";
 
 const Kind = { text: 0, plain: 1, number: 2, boolean: 3, bytes: 4 } as const;
@@ -21,6 +22,9 @@ const NUMBERS: readonly number[] = [
   TypeOid.numeric,
 ];
 const [QUOTE, COMMA, NINE] = [0x22, 0x2c, 0x39];
+const [SEPARATOR, NULL, LIST_END] = [",", "null", "]"].map((text) =>
+  Snippet.of((out) => out.ascii(text))
+);
 
 interface Member {
   readonly column: TextColumn;
@@ -79,6 +83,18 @@ export class JsonRows {
     this.#write(this.#identity, out);
   }
 
+  /** As {@link writeColumns}, for the kernel. */
+  describeColumns(template: Template): void {
+    template.open(false);
+    describeMembers(this.#columns, template);
+  }
+
+  /** As {@link writeIdentity}, for the kernel. */
+  describeIdentity(template: Template, hasOld: boolean): void {
+    template.open(hasOld);
+    describeMembers(this.#identity, template);
+  }
+
   #write(members: readonly Member[], out: ByteWriter): void {
     const text = this.#text;
     const start = out.length;
@@ -91,11 +107,11 @@ export class JsonRows {
       }
       if (out.length > start) out.byte(COMMA);
       member.opening.writeTo(out);
-      if (presence === Presence.null) out.ascii("null");
+      if (presence === Presence.null) NULL.writeTo(out);
       else this.#value(member, out);
       member.closing.writeTo(out);
     }
-    out.byte(0x5d);
+    LIST_END.writeTo(out);
   }
 
   #value({ column, kind }: Member, out: ByteWriter): void {
@@ -160,6 +176,20 @@ export class JsonRows {
     }
     if (this.#settings["include-type-oids"]) out.ascii(`,"typeoid":${column.column.type!.oid}`);
   }
+}
+
+function describeMembers(members: readonly Member[], template: Template): void {
+  for (const [index, { column, kind, opening, closing }] of members.entries()) {
+    if (index > 0) template.text(SEPARATOR);
+    template.value(column, {
+      label: opening,
+      ifNull: [opening, NULL],
+      quote: kind === Kind.number || kind === Kind.boolean ? undefined : QUOTE,
+      bool: kind === Kind.boolean ? "boolWord" : undefined,
+    });
+    template.text(closing);
+  }
+  template.text(LIST_END);
 }
 
 function isFreeOfEscapes(bytes: Uint8Array, view: DataView, at: number, end: number): boolean {

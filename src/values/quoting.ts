@@ -83,7 +83,7 @@ export function writeQuoted(
 }
 
 /** JSON.stringify picks the same escapes as PostgreSQL's `escape_json`. */
-const JSON_ESCAPES = Array.from(
+export const JSON_ESCAPES: readonly string[] = Array.from(
   { length: BACKSLASH + 1 },
   (_, byte) => JSON.stringify(String.fromCharCode(byte)).slice(1, -1),
 );
