@@ -3,6 +3,7 @@
 import { Buffer } from "node:buffer";
 import { fileURLToPath } from "node:url";
 import { run } from "../process.ts";
+import { enclose } from "./enclose.ts";
 
 /** For each target of `deno compile` that we support, the platform as npm packages name it. */
 export const TARGETS: Readonly<Record<string, string>> = {
@@ -48,7 +49,11 @@ export async function bundle(staging: string, target: string): Promise<string> {
       fileURLToPath(inProject(`cli/${entry}`)),
     ]);
   await build("main.ts", "--outdir", folder, "--code-splitting");
-  // The bundler turns each constant into a `var`, which V8 treats as constant only in a function.
+  for (const { name } of [...Deno.readDirSync(folder)]) {
+    const path = `${folder}/${name}`;
+    if (name !== "main.js") await Deno.writeTextFile(path, enclose(await Deno.readTextFile(path)));
+  }
+  // As one function, for the reason that enclose.ts gives.
   await build(WORKER, "--output", `${folder}/${WORKER}`, "--format", "iife");
   return folder;
 }
