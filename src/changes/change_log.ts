@@ -13,11 +13,14 @@ const DEFAULT_MEMORY_BYTES = 64 * 2 ** 20;
 export class Block {
   readonly bytes: Uint8Array;
   readonly view: DataView;
+  /** The same bytes, which V8 writes faster this way. Entries are whole words. */
+  readonly words: Int32Array;
   length = 0;
 
   constructor(capacity: number) {
     this.bytes = new Uint8Array(capacity);
     this.view = viewOf(this.bytes);
+    this.words = new Int32Array(this.bytes.buffer, 0, capacity >>> 2);
   }
 }
 
@@ -32,7 +35,8 @@ export class LogStore {
   /** How much has gone to disk. */
   spilledBytes = 0;
   readonly #options: LogOptions;
-  readonly #logs = new Set<ChangeLog>();
+  /** Those that have blocks. A Set would make a new table every few transactions. */
+  readonly #logs: ChangeLog[] = [];
   readonly #spares: Block[][] = BLOCK_SIZES.map(() => []);
   readonly #budgetBytes: number;
   #usedBytes = 0;
@@ -46,18 +50,21 @@ export class LogStore {
   /** Gives a log a block, after making room for it within the budget as far as that is possible. */
   lend(log: ChangeLog, size: number): Block {
     while (this.#usedBytes > 0 && this.#usedBytes + size > this.#budgetBytes) {
-      [...this.#logs].reduce((a, b) => b.memoryBytes > a.memoryBytes ? b : a).spill();
+      this.#logs.reduce((a, b) => b.memoryBytes > a.memoryBytes ? b : a).spill();
     }
     const block = this.take(size);
     this.#usedBytes += block.bytes.length;
+    if (log.memoryBytes === 0) log.place = this.#logs.push(log) - 1;
     log.memoryBytes += block.bytes.length;
-    this.#logs.add(log);
     return block;
   }
 
   takeBack(log: ChangeLog, block: Block): void {
     this.#usedBytes -= block.bytes.length;
-    if ((log.memoryBytes -= block.bytes.length) === 0) this.#logs.delete(log);
+    if ((log.memoryBytes -= block.bytes.length) === 0) {
+      const last = this.#logs.pop()!;
+      if (last !== log) this.#logs[last.place = log.place] = last;
+    }
     this.recycle(block);
   }
 
@@ -109,8 +116,9 @@ export class LogStore {
 export class ChangeLog {
   /** The size of all its entries. A log can be cut back to any earlier size. */
   size = 0;
-  /** What its blocks take. The store keeps this. */
+  /** What its blocks take and, if it has any, where the store lists it. The store keeps these. */
   memoryBytes = 0;
+  place = 0;
   readonly #store: LogStore;
   readonly #blocks: Block[] = [];
   #file: Deno.FsFile | undefined;

@@ -116,21 +116,28 @@ export class OpenTransaction {
     const oldBytes = draft.oldEnd - draft.oldStart;
     const tuplesEnd = align4(Entry.bytes + newBytes + oldBytes);
     const size = values ? tuplesEnd + valuesBytes(values) : tuplesEnd;
-    const { bytes, view, length } = this.log.append(size);
+    const { bytes, view, words, length } = this.log.append(size);
     const at = length - size;
-    view.setInt32(at + Entry.size, size, true);
-    view.setInt32(at + Entry.action, draft.type, true);
-    view.setInt32(at + Entry.table, table, true);
-    view.setInt32(at + Entry.newBytes, newBytes, true);
-    view.setInt32(at + Entry.oldBytes, oldBytes, true);
-    view.setInt32(at + Entry.lsn, draft.lsnLow, true);
-    view.setInt32(at + Entry.lsn + 4, draft.lsnHigh, true);
-    copy(draft, draft.newStart, draft.newEnd, bytes, view, at + Entry.bytes);
+    words[at + Entry.size >> 2] = size;
+    words[at + Entry.action >> 2] = draft.type;
+    words[at + Entry.table >> 2] = table;
+    words[at + Entry.newBytes >> 2] = newBytes;
+    words[at + Entry.oldBytes >> 2] = oldBytes;
+    words[at + Entry.lsn >> 2] = draft.lsnLow;
+    words[at + Entry.lsn + 4 >> 2] = draft.lsnHigh;
+    if (newBytes > LOOP_COPY_BYTES || draft.newEnd + 3 > draft.data.length) {
+      copy(draft, draft.newStart, draft.newEnd, bytes, view, at + Entry.bytes);
+    } else copyWords(draft.view, draft.newStart, draft.newEnd, words, at + Entry.bytes >> 2);
     if (oldBytes > 0) {
       copy(draft, draft.oldStart, draft.oldEnd, bytes, view, at + Entry.bytes + newBytes);
     }
     if (values) writeValues(values, bytes, view, at + tuplesEnd);
   }
+}
+
+/** Copies up to three bytes too many. */
+function copyWords(view: DataView, from: number, end: number, words: Int32Array, to: number): void {
+  for (; from < end; from = from + 4 | 0, to = to + 1 | 0) words[to] = view.getInt32(from, true);
 }
 
 function copy(
