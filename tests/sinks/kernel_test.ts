@@ -50,17 +50,26 @@ const USUAL: Readonly<Record<string, string>> = {
   timestamp: moments("timestamp"),
   timestamptz: moments("timestamptz"),
   text: `SELECT repeat('a', n % 35) || chr(n) || repeat('z', n % 19) FROM generate_series(1, 400) n
-    UNION ALL SELECT repeat('"', n) FROM generate_series(0, 130) n`,
+    UNION ALL SELECT repeat('"', n) FROM generate_series(0, 130) n
+    UNION ALL VALUES (big(500)), (repeat('in line', 500)), (repeat(big(50), 60))`,
+  jsonb: `SELECT jsonb_build_object(chr(n), jsonb_build_array(n / 8.0, 'a' || chr(n), n > 9, NULL))
+    FROM generate_series(1, 300) n UNION ALL
+    SELECT jsonb_object_agg(repeat('k', key), key) FROM generate_series(1, 70) n,
+      generate_series(0, n) key GROUP BY n UNION ALL
+    SELECT jsonb_agg(jsonb_build_object('n', n, 'e', '{}'::jsonb)) FROM generate_series(1, 3000) n
+    UNION ALL VALUES ('[]'::jsonb), ('""'), ('-0.10'), ('null'),
+      ((repeat('[', 101) || repeat(']', 101))::jsonb)`,
 };
 
 /** Values just beyond those. */
 const RARE: Readonly<Record<string, string>> = {
+  jsonb: `1e300, ${"[".repeat(102)}${"]".repeat(102)}`,
   numeric: "NaN, Infinity, -Infinity, 1e-64, 1e256",
   date: "0001-12-31 BC, 10000-01-01, infinity, -infinity",
   timestamp: "0001-12-31 23:59:59.999999 BC, 10000-01-01, 294276-12-31, infinity, -infinity",
 };
 
-const CHANGES = `${BIG}
+const CHANGES = `
   CREATE DOMAIN flag AS bool;
   CREATE TABLE keyed (a bool, id int8 PRIMARY KEY, b text, gone int2, c numeric, d flag, e uuid,
     f varchar(300), g date, h timestamptz);
@@ -155,6 +164,7 @@ Deno.test("the row kernel prints what the formats print", async (t) => {
     await source.sql(script);
     return (await Array.fromAsync(await source.batches({ rewrites: true }))).map(storedBatchOf);
   };
+  await source.sql(BIG);
   let samples: StoredBatch[] = [];
 
   await t.step("it takes usual values, and prints them as the server does", async () => {
@@ -168,11 +178,11 @@ Deno.test("the row kernel prints what the formats print", async (t) => {
       const options = { "escape-chars": false, "convert-bool": false, "include-xids": false };
       const expected = await source.sql(
         `SELECT encode(convert_to(string_agg(format(E'_table\\t${table}\\t_action\\tinsert\\tv\\t%s\\n', v),
-          '' ORDER BY ctid), 'UTF8'), 'hex') FROM ${table}`,
+          ''), 'UTF8'), 'hex') FROM ${table}`,
       );
       assert.deepEqual(
-        print(batches, ["deltaflood", options], true).lines,
-        latin1(Uint8Array.fromHex(expected)).split("\n"),
+        print(batches, ["deltaflood", options], true).lines.sort(),
+        latin1(Uint8Array.fromHex(expected)).split("\n").sort(),
       );
     }
   });
@@ -213,7 +223,11 @@ Deno.test("the row kernel prints what the formats print", async (t) => {
     const batches = await run(
       `CREATE TABLE wide (${Array.from({ length: 1600 }, (_, index) => `c${index} int2`)});
       INSERT INTO wide (c0, c1599) VALUES (1, 2), (NULL, 3);
-      INSERT INTO keyed (id, b) VALUES (70, big(9000))`,
+      INSERT INTO keyed (id, b) VALUES (70, big(9000)), (71, repeat('a', 600000));
+      INSERT INTO usual_text SELECT repeat(chr(1), n) FROM generate_series(140000, 160000, 5000) n;
+      INSERT INTO usual_jsonb SELECT jsonb_agg(1e250) FROM generate_series(1, 9000);
+      INSERT INTO usual_jsonb VALUES (to_jsonb(repeat(chr(1), 200000))),
+        (jsonb_build_object(repeat(chr(1), 200000), 1))`,
     );
     for (const length of [1, 100, 200, 600, 40_000]) {
       const options = { separator: "-".repeat(length), "skip-nulls": length > 1000 };

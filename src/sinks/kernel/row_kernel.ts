@@ -3,7 +3,10 @@
 import type { StoredBatch } from "../../changes/change_batch.ts";
 import type { EntryCursor } from "../../changes/entry.ts";
 import type { RowText } from "../../changes/row_text.ts";
+import { WalsieveError } from "../../errors.ts";
 import type { ByteWriter } from "../../values/byte_writer.ts";
+import { JSON_ESCAPES } from "../../values/quoting.ts";
+import { inflateDatum } from "../../wal/varlena.ts";
 import { DRAIN_BYTES } from "../format.ts";
 import { KERNEL_BASE64 } from "./binary.ts";
 import { Template } from "./template.ts";
@@ -17,6 +20,7 @@ interface Loops {
 
 const CONSTANTS = [
   "ESCAPES",
+  "STRING_ESCAPES",
   "STAMP",
   "STAMP_BYTES",
   "TABLES",
@@ -66,7 +70,9 @@ export class RowKernel<Plan extends { readonly text: RowText }> {
     compiled ??= new WebAssembly.Module(
       Uint8Array.from(atob(KERNEL_BASE64), (char) => char.charCodeAt(0)),
     );
-    const { exports } = new WebAssembly.Instance(compiled);
+    const { exports } = new WebAssembly.Instance(compiled, {
+      host: { inflate: this.#inflate.bind(this) },
+    });
     const { buffer } = exports.memory as WebAssembly.Memory;
     const layout = this.#layout = Object.fromEntries(
       CONSTANTS.map((name) => [name, (exports[name] as WebAssembly.Global).value]),
@@ -75,13 +81,12 @@ export class RowKernel<Plan extends { readonly text: RowText }> {
     this.#loops = exports as unknown as Loops;
     this.#memory = new Uint8Array(buffer);
     this.#tables = new Int32Array(buffer, layout.TABLES, layout.MAX_TABLES);
+    const escape = (char: string): string => escapes[char.charCodeAt(0)] || char;
     for (let byte = 0; byte < 256; byte++) {
-      const text = escapes[byte] || String.fromCharCode(byte);
-      const at = layout.ESCAPES + 8 * byte;
-      for (let index = 0; index < text.length; index++) {
-        this.#memory[at + index] = text.charCodeAt(index);
-      }
-      this.#memory[at + 7] = text.length;
+      const char = String.fromCharCode(byte);
+      this.#setEscape(layout.ESCAPES + 8 * byte, escape(char));
+      const inString = JSON_ESCAPES[byte] ?? char;
+      this.#setEscape(layout.STRING_ESCAPES + 8 * byte, Array.from(inString, escape).join(""));
     }
   }
 
@@ -108,6 +113,23 @@ export class RowKernel<Plan extends { readonly text: RowText }> {
       mayGoOn = written >= FULL_BYTES;
     }
     return cursor.next();
+  }
+
+  #setEscape(at: number, text: string): void {
+    for (let index = 0; index < text.length; index++) {
+      this.#memory[at + index] = text.charCodeAt(index);
+    }
+    this.#memory[at + 7] = text.length;
+  }
+
+  #inflate(start: number, end: number, to: number): boolean {
+    try {
+      this.#memory.set(inflateDatum(this.#memory, start, end), to);
+      return true;
+    } catch (error) {
+      if (error instanceof WalsieveError) return false;
+      throw error;
+    }
   }
 
   #begin(batch: StoredBatch, plans: readonly (Plan | undefined)[], stamp: ByteWriter): void {

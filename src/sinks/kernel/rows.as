@@ -4,8 +4,10 @@
 // It only speeds up the usual case. It stops at any change that it cannot print whole, and so every
 // warning and every error is left to the format. It trusts an entry's header, but not its tuples.
 
+import { putJsonb } from "./jsonb";
 import {
   DECLINED,
+  ESCAPES,
   MAX_ESCAPE_BYTES,
   putDate,
   putInteger,
@@ -15,7 +17,12 @@ import {
   putUuid,
 } from "./values";
 
+export { STRING_ESCAPES } from "./jsonb";
 export { ESCAPES } from "./values";
+
+/** Decompresses as `inflateDatum` does, and returns whether the value was sound. */
+@external("host", "inflate")
+declare function inflate(start: usize, end: usize, to: usize): bool;
 
 const KB: usize = 1024;
 /** Vectors are read and written this far past the end of what matters. */
@@ -29,7 +36,9 @@ export const INPUT_BYTES: usize = 256 * KB;
 export const FULL_BYTES: usize = 32 * KB;
 export const TEMPLATES_BYTES: usize = 8192 * KB;
 /** A step is not started beyond this. */
-const OUTPUT_BYTES: usize = 512 * KB;
+const OUTPUT_BYTES: usize = 1024 * KB;
+/** Room for the compressed values of one tuple. */
+const INFLATED_BYTES: usize = 512 * KB;
 /** More than a step's text, which has a 16-bit length, and a value that is not a string. */
 const STEP_BYTES: usize = 65 * KB;
 
@@ -40,7 +49,8 @@ export const TABLES: usize = STAMP + STAMP_BYTES + SLACK;
 /** The start and end of each attribute of the open tuple. A NULL starts at 0. */
 const PLACES: usize = TABLES + MAX_TABLES * 4;
 export const INPUT: usize = PLACES + MAX_ATTRIBUTES * 8;
-export const OUTPUT: usize = INPUT + INPUT_BYTES + SLACK;
+const INFLATED: usize = INPUT + INPUT_BYTES + SLACK;
+export const OUTPUT: usize = INFLATED + INFLATED_BYTES + SLACK;
 export const TEMPLATES: usize = OUTPUT + OUTPUT_BYTES + STEP_BYTES;
 
 /** As in template.ts. */
@@ -58,6 +68,7 @@ const enum Op {
   int8,
   numeric,
   text,
+  jsonb,
   uuid,
   date,
   timestamp,
@@ -97,11 +108,14 @@ class Entry {
 }
 
 const LAST_ROW_ACTION: u32 = 2;
+const EXTERNAL_HEADER: u32 = 1 | 18 << 8;
+const EXTERNAL_BYTES: usize = 18;
 
 let tableCount: u32 = 0;
 let stampBytes: usize = 0;
 let originBits: u32 = 0;
 let written: usize = 0;
+let inflatedBytes: usize = 0;
 
 /** Starts a transaction whose TABLES and STAMP are in place. Changes of other origins are declined. */
 export function begin(tables: u32, stamp: usize, origin: u32): void {
@@ -143,13 +157,13 @@ function fillIn(at: usize, table: Table, entry: Entry, to: usize): usize {
     const nullText = text + step.textBytes;
     at = nullText + step.nullBytes;
     if (op > Op.openOld) {
-      const place = <usize>step.attribute << 3;
-      const start = load<usize>(place, PLACES);
+      const slot = <usize>step.attribute << 3;
+      const start = load<usize>(slot, PLACES);
       if (start == 0) {
         to = putBytes(to, nullText, step.nullBytes);
         continue;
       }
-      to = putValue(putBytes(to, text, step.textBytes), op, start, load<usize>(place, PLACES + 4));
+      to = putValue(putBytes(to, text, step.textBytes), op, start, load<usize>(slot, PLACES + 4));
       if (to == DECLINED) break;
       store<u8>(to, step.closing);
       to += <usize>(step.closing != 0);
@@ -162,9 +176,7 @@ function fillIn(at: usize, table: Table, entry: Entry, to: usize): usize {
       to = putBytes(to, STAMP, stampBytes);
       continue;
     }
-    const isOld = op == Op.openOld;
-    const header = changetype<usize>(entry) + offsetof<Entry>() + (isOld ? entry.newBytes : 0);
-    if (!locate(table, header, header + (isOld ? entry.oldBytes : entry.newBytes))) break;
+    if (!locate(table, entry, op == Op.openOld)) break;
   }
   return DECLINED;
 }
@@ -203,7 +215,9 @@ function putValue(to: usize, op: i32, start: usize, end: usize): usize {
       return putNumeric(to, start, end);
     case Op.text:
       if (to + MAX_ESCAPE_BYTES * (end - start) > OUTPUT + OUTPUT_BYTES) return DECLINED;
-      return putText(to, start, end);
+      return putText(to, start, end, ESCAPES);
+    case Op.jsonb:
+      return putJsonb(to, OUTPUT + OUTPUT_BYTES, start, end, 0);
     case Op.uuid:
       return putUuid(to, start);
     case Op.date:
@@ -215,9 +229,11 @@ function putValue(to: usize, op: i32, start: usize, end: usize): usize {
 
 /**
  * Fills PLACES as AttributeLocator in src/wal/tuple.ts would. Returns false for a tuple that is
- * malformed, or has a value that is compressed or out of line.
+ * malformed, or has a long value that is missing or too large.
  */
-function locate(table: Table, header: usize, end: usize): bool {
+function locate(table: Table, entry: Entry, isOld: bool): bool {
+  const header = changetype<usize>(entry) + offsetof<Entry>() + (isOld ? entry.newBytes : 0);
+  const end = header + (isOld ? entry.oldBytes : entry.newBytes);
   const bitmap = header + 5;
   const count = <u32>load<u16>(header) & 0x7ff;
   const hasNulls = (load<u8>(header, 2) & 1) != 0;
@@ -225,6 +241,7 @@ function locate(table: Table, header: usize, end: usize): bool {
   if (data < bitmap + (hasNulls ? count + 7 >> 3 : 0) || data > end) return false;
   if (count > table.attributeCount || count < table.leastCount) return false;
   let at = data;
+  inflatedBytes = 0;
   for (let index: u32 = 0; index < count; index++) {
     if (hasNulls && (<u32>load<u8>(bitmap + (index >> 3)) >> (index & 7) & 1) == 0) {
       store<usize>(index << 3, 0, PLACES);
@@ -238,18 +255,53 @@ function locate(table: Table, header: usize, end: usize): bool {
     if (length > 0) at += length;
     else {
       const word = load<u32>(at);
-      if ((word & 3) == 2) return false;
+      if ((word & 0xffff) == EXTERNAL_HEADER) {
+        if ((at += EXTERNAL_BYTES) > end || isOld || !placeExternal(entry, index)) return false;
+        continue;
+      }
       start += word & 1 ? 1 : 4;
       at += word & 1 ? (word & 0xff) >> 1 : word >> 2;
-      // The first byte of a TOAST pointer reads as a length of 0.
       if (at < start) return false;
+      if ((word & 3) == 2) {
+        if (at > end || !placeCompressed(index, start, at)) return false;
+        continue;
+      }
     }
     if (at > end) return false;
-    store<usize>(index << 3, start, PLACES);
-    store<usize>(index << 3, at, PLACES + 4);
+    place(index, start, at);
   }
   for (let index = count; index < table.attributeCount; index++) {
     store<usize>(index << 3, 0, PLACES);
   }
   return at == end;
+}
+
+@inline
+function place(index: u32, start: usize, end: usize): void {
+  store<usize>(index << 3, start, PLACES);
+  store<usize>(index << 3, end, PLACES + 4);
+}
+
+/** Looks among the out-of-line values that follow the entry's tuples. */
+function placeExternal(entry: Entry, index: u32): bool {
+  const base = changetype<usize>(entry);
+  let at = base + offsetof<Entry>() + entry.newBytes + entry.oldBytes;
+  while ((at += base - at & 3) < base + entry.size) {
+    const length = load<i32>(at, 4);
+    const end = at + 8 + (length & 0x7fffffff);
+    if (load<u32>(at) == index) {
+      place(index, at + 8, end);
+      return length >= 0 || placeCompressed(index, at + 8, end);
+    }
+    at = end;
+  }
+  return false;
+}
+
+function placeCompressed(index: u32, start: usize, end: usize): bool {
+  const rawBytes = <usize>(load<u32>(start) & 0x3fffffff);
+  const to = INFLATED + inflatedBytes;
+  if ((inflatedBytes += rawBytes) > INFLATED_BYTES || !inflate(start, end, to)) return false;
+  place(index, to, to + rawBytes);
+  return true;
 }

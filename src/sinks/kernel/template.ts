@@ -13,6 +13,7 @@ import type { RowText, TextColumn } from "../../changes/row_text.ts";
 import { ByteWriter } from "../../values/byte_writer.ts";
 import { printDate, printTimestamp, printTimestamptz } from "../../values/datetime.ts";
 import { printBool, printInt2, printInt4, printInt8, printUint4 } from "../../values/integers.ts";
+import { printJsonb } from "../../values/jsonb.ts";
 import { printNumeric } from "../../values/numeric.ts";
 import type { Print } from "../../values/payload.ts";
 import { printText, printUuid } from "../../values/strings.ts";
@@ -33,10 +34,11 @@ const Op = {
   int8: 10,
   numeric: 11,
   text: 12,
-  uuid: 13,
-  date: 14,
-  timestamp: 15,
-  timestamptz: 16,
+  jsonb: 13,
+  uuid: 14,
+  date: 15,
+  timestamp: 16,
+  timestamptz: 17,
 } as const;
 
 const VARLENA = -1;
@@ -50,6 +52,7 @@ const COUNTERPARTS = new Map<Print, { op: number; length: number }>([
   [printInt8, { op: Op.int8, length: 8 }],
   [printNumeric, { op: Op.numeric, length: VARLENA }],
   [printText, { op: Op.text, length: VARLENA }],
+  [printJsonb, { op: Op.jsonb, length: VARLENA }],
   [printUuid, { op: Op.uuid, length: 16 }],
   [printDate, { op: Op.date, length: 4 }],
   [printTimestamp, { op: Op.timestamp, length: 8 }],

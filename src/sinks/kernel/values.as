@@ -18,7 +18,7 @@ const LAST_DAY: i32 = 2921939;
 const DIGITS: usize = memory.data(40_000, 16);
 /** For each byte: what it is written as, with the length of that in the eighth byte. */
 export const ESCAPES: usize = memory.data(256 * 8, 16);
-export const MAX_ESCAPE_BYTES: usize = 6;
+export const MAX_ESCAPE_BYTES: usize = 7;
 
 for (let value: u32 = 0; value < 10000; value++) {
   const digits = value / 1000 | value / 100 % 10 << 8 | value / 10 % 10 << 16 | value % 10 << 24;
@@ -169,12 +169,19 @@ export function putUuid(to: usize, start: usize): usize {
   return to;
 }
 
+@inline
+export function putEscape(to: usize, byte: usize, escapes: usize): usize {
+  const escape = load<u64>(escapes + (byte << 3));
+  store<u64>(to, escape);
+  return to + <usize>(escape >> 56);
+}
+
 /**
- * Writes text through ESCAPES. Only control characters, the quote, the backslash and bytes from 0x7F
- * on may have an escape.
+ * Writes text through a table like ESCAPES. Only control characters, the quote, the backslash and
+ * bytes from 0x7F on may have an escape.
  */
 @inline
-export function putText(to: usize, from: usize, end: usize): usize {
+export function putText(to: usize, from: usize, end: usize, escapes: usize): usize {
   while (from < end) {
     const bytes = v128.load(from);
     // Adding one makes all from 0x7F to 0xFE negative, and 0xFF zero.
@@ -188,9 +195,7 @@ export function putText(to: usize, from: usize, end: usize): usize {
       continue;
     }
     for (const stop = from + count; from < stop; from++) {
-      const escape = load<u64>(<usize>load<u8>(from) << 3, ESCAPES);
-      store<u64>(to, escape);
-      to += <usize>(escape >> 56);
+      to = putEscape(to, load<u8>(from), escapes);
     }
   }
   return to;
