@@ -15,7 +15,7 @@ export interface KernelSource {
 
 export const KERNELS: readonly KernelSource[] = [
   { folder: fromRoot("src/wal/kernel"), entry: "kernel", pages: 80 },
-  { folder: fromRoot("src/sinks/kernel"), entry: "rows", pages: 160 },
+  { folder: fromRoot("src/sinks/kernel"), entry: "rows", pages: 162 },
 ];
 
 /** Returns the text of binary.ts. */

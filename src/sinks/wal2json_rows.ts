@@ -186,10 +186,25 @@ function describeMembers(members: readonly Member[], template: Template): void {
       ifNull: [opening, NULL],
       quote: kind === Kind.number || kind === Kind.boolean ? undefined : QUOTE,
       bool: kind === Kind.boolean ? "boolWord" : undefined,
+      amend: kind === Kind.number
+        ? isFiniteNumber
+        : kind === Kind.bytes
+        ? dropHexPrefix
+        : undefined,
     });
     template.text(closing);
   }
   template.text(LIST_END);
+}
+
+function isFiniteNumber({ bytes, length }: ByteWriter): boolean {
+  return bytes[length - 1] <= NINE;
+}
+
+function dropHexPrefix(text: ByteWriter): boolean {
+  text.bytes.copyWithin(0, 2, text.length);
+  text.length -= 2;
+  return true;
 }
 
 function isFreeOfEscapes(bytes: Uint8Array, view: DataView, at: number, end: number): boolean {

@@ -4,6 +4,7 @@ import { Action, EntryCursor } from "../../src/changes/entry.ts";
 import { WalsieveError } from "../../src/errors.ts";
 import { type FormatName, makeFormat } from "../../src/sinks/formats.ts";
 import { RowKernel } from "../../src/sinks/kernel/row_kernel.ts";
+import { Template } from "../../src/sinks/kernel/template.ts";
 import type { FormatOptions } from "../../src/sinks/options.ts";
 import { ByteWriter } from "../../src/values/byte_writer.ts";
 import { BIG, Source } from "../support/decoding.ts";
@@ -72,7 +73,7 @@ const RARE: Readonly<Record<string, string>> = {
 const CHANGES = `
   CREATE DOMAIN flag AS bool;
   CREATE TABLE keyed (a bool, id int8 PRIMARY KEY, b text, gone int2, c numeric, d flag, e uuid,
-    f varchar(300), g date, h timestamptz);
+    f varchar(300), g date, h timestamptz, i float8 DEFAULT 0.5, j text[] DEFAULT '{a b}');
   CREATE TABLE whole (LIKE keyed); ALTER TABLE whole REPLICA IDENTITY FULL;
   CREATE TABLE keyless (LIKE keyed);
   INSERT INTO keyed SELECT n % 2 = 0, n, nullif(repeat(E'é\\n', n % 5), ''), n, nullif(n % 7, 0) / 8.0,
@@ -131,6 +132,19 @@ function assertSameBothWays(batches: readonly StoredBatch[], style: Style) {
   return { ...fast, taken: general.declined - fast.declined };
 }
 
+/** How many changes the kernel declines if it may not call the codecs of src/values. */
+function declinedUnaided(batches: readonly StoredBatch[]): number {
+  const { value } = Template.prototype;
+  Template.prototype.value = function (column, style) {
+    value.call(this, column, { ...style, amend: () => false });
+  };
+  try {
+    return print(batches, STYLES[0], true).declined;
+  } finally {
+    Template.prototype.value = value;
+  }
+}
+
 /** Each row alone in a batch, with some bytes of its tuples changed. */
 function* damaged(batches: readonly StoredBatch[], random: Random): Generator<StoredBatch> {
   for (const batch of batches) {
@@ -175,6 +189,7 @@ Deno.test("the row kernel prints what the formats print", async (t) => {
       for (const style of STYLES) {
         assert.equal(assertSameBothWays(batches, style).declined, 0, type);
       }
+      assert.equal(declinedUnaided(batches), 0, type);
       const options = { "escape-chars": false, "convert-bool": false, "include-xids": false };
       const expected = await source.sql(
         `SELECT encode(convert_to(string_agg(format(E'_table\\t${table}\\t_action\\tinsert\\tv\\t%s\\n', v),
@@ -187,14 +202,15 @@ Deno.test("the row kernel prints what the formats print", async (t) => {
     }
   });
 
-  await t.step("it declines rare values", async () => {
+  await t.step("it has the codecs print rare values", async () => {
     const batches = await run(
       Object.entries(RARE).map(([type, values]) =>
         `INSERT INTO usual_${type} ${listed(type, values)}`
       )
         .join(";"),
     );
-    for (const style of STYLES) assert.equal(assertSameBothWays(batches, style).taken, 0);
+    for (const style of STYLES) assertSameBothWays(batches, style);
+    assert.equal(declinedUnaided(batches), assertSameBothWays(batches, STYLES[0]).taken);
   });
 
   await t.step("updates, deletes, NULLs, long values, altered tables and origins", async () => {
@@ -254,6 +270,6 @@ Deno.test("the row kernel prints what the formats print", async (t) => {
 
   await t.step("random values", async () => {
     const batches = await run(randomTables(newestMajor));
-    for (const style of STYLES) assert.ok(assertSameBothWays(batches, style).taken > 5000);
+    for (const style of STYLES) assert.ok(assertSameBothWays(batches, style).taken > 40_000);
   });
 });

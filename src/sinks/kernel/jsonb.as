@@ -2,7 +2,7 @@
 
 import { DECLINED, ESCAPES, MAX_ESCAPE_BYTES, putEscape, putNumeric, putText } from "./values";
 
-/** As ESCAPES, for a byte inside a JSON string: JSON's escape, with the format's applied to that. */
+/** As ESCAPES, inside a JSON string: JSON's escape, with the format's applied to that. */
 export const STRING_ESCAPES: usize = memory.data(256 * 8, 16);
 
 const MAX_DEPTH = 100;

@@ -4,12 +4,14 @@ import type { StoredBatch } from "../../changes/change_batch.ts";
 import type { EntryCursor } from "../../changes/entry.ts";
 import type { RowText } from "../../changes/row_text.ts";
 import { WalsieveError } from "../../errors.ts";
-import type { ByteWriter } from "../../values/byte_writer.ts";
+import { ByteWriter } from "../../values/byte_writer.ts";
 import { JSON_ESCAPES } from "../../values/quoting.ts";
+import { viewOf } from "../../wal/bytes.ts";
+import { copyLiterals } from "../../wal/copy.ts";
 import { inflateDatum } from "../../wal/varlena.ts";
 import { DRAIN_BYTES } from "../format.ts";
 import { KERNEL_BASE64 } from "./binary.ts";
-import { Template } from "./template.ts";
+import { type Fallback, Template } from "./template.ts";
 
 /** The functions of rows.as, which documents them. */
 interface Loops {
@@ -27,6 +29,8 @@ const CONSTANTS = [
   "MAX_TABLES",
   "INPUT",
   "INPUT_BYTES",
+  "PRINTED",
+  "PRINTED_BYTES",
   "OUTPUT",
   "FULL_BYTES",
   "TEMPLATES",
@@ -40,6 +44,14 @@ type Layout = Readonly<Record<typeof CONSTANTS[number], number>>;
  */
 const TRANSACTIONS_WHILE_FULL = 100_000;
 
+/** Where a table's templates are, or 0 if it has none. */
+interface Placement {
+  readonly address: number;
+  readonly fallbacks: readonly Fallback[];
+}
+
+const NOWHERE: Placement = { address: 0, fallbacks: [] };
+
 let compiled: WebAssembly.Module | undefined;
 
 export class RowKernel<Plan extends { readonly text: RowText }> {
@@ -49,8 +61,11 @@ export class RowKernel<Plan extends { readonly text: RowText }> {
   readonly #layout: Layout;
   readonly #memory: Uint8Array;
   readonly #tables: Int32Array;
-  /** Where each plan's templates are, or 0 if it has none. */
-  #addresses = new WeakMap<Plan, number>();
+  readonly #view: DataView;
+  #printed = new ByteWriter();
+  /** By the transaction's table index. */
+  readonly #fallbacks: (readonly Fallback[])[] = [];
+  #placements = new WeakMap<Plan, Placement>();
   #usedBytes = 0;
   #isFull = false;
   #transactionsWhileFull = 0;
@@ -59,8 +74,8 @@ export class RowKernel<Plan extends { readonly text: RowText }> {
   #isLoaded = false;
 
   /**
-   * @param escapes What each byte of a string is written as, in at most six ASCII characters. Of
-   * printable ASCII, only the quote and the backslash may have an escape.
+   * @param escapes What each byte of a string is written as. Of printable ASCII, only the quote and
+   * the backslash may have an escape. No byte may take over seven, even when JSON escapes it first.
    * @param describe Must give the very text that the format would write.
    */
   constructor(
@@ -70,9 +85,8 @@ export class RowKernel<Plan extends { readonly text: RowText }> {
     compiled ??= new WebAssembly.Module(
       Uint8Array.from(atob(KERNEL_BASE64), (char) => char.charCodeAt(0)),
     );
-    const { exports } = new WebAssembly.Instance(compiled, {
-      host: { inflate: this.#inflate.bind(this) },
-    });
+    const host = { inflate: this.#inflate.bind(this), print: this.#print.bind(this) };
+    const { exports } = new WebAssembly.Instance(compiled, { host });
     const { buffer } = exports.memory as WebAssembly.Memory;
     const layout = this.#layout = Object.fromEntries(
       CONSTANTS.map((name) => [name, (exports[name] as WebAssembly.Global).value]),
@@ -80,6 +94,7 @@ export class RowKernel<Plan extends { readonly text: RowText }> {
     this.#describe = describe;
     this.#loops = exports as unknown as Loops;
     this.#memory = new Uint8Array(buffer);
+    this.#view = viewOf(this.#memory);
     this.#tables = new Int32Array(buffer, layout.TABLES, layout.MAX_TABLES);
     const escape = (char: string): string => escapes[char.charCodeAt(0)] || char;
     for (let byte = 0; byte < 256; byte++) {
@@ -132,19 +147,41 @@ export class RowKernel<Plan extends { readonly text: RowText }> {
     }
   }
 
+  #print(table: number, attribute: number, start: number, end: number): number {
+    const { print, amend } = this.#fallbacks[table][attribute];
+    const { PRINTED, PRINTED_BYTES } = this.#layout;
+    const text = this.#printed;
+    text.length = 0;
+    try {
+      print(this.#memory, this.#view, start, end, text);
+    } catch (error) {
+      if (error instanceof WalsieveError) return -1;
+      throw error;
+    } finally {
+      // One huge value must not keep its buffer for good.
+      if (text.length > PRINTED_BYTES) this.#printed = new ByteWriter();
+    }
+    if (text.length > PRINTED_BYTES || amend?.(text) === false) return -1;
+    copyLiterals(text.bytes, text.view, 0, this.#memory, this.#view, PRINTED, text.length);
+    return text.length;
+  }
+
   #begin(batch: StoredBatch, plans: readonly (Plan | undefined)[], stamp: ByteWriter): void {
     const { STAMP, STAMP_BYTES, MAX_TABLES } = this.#layout;
     this.#hasTemplates = false;
     if (stamp.length > STAMP_BYTES) return;
     if (this.#isFull && ++this.#transactionsWhileFull > TRANSACTIONS_WHILE_FULL) {
-      this.#addresses = new WeakMap();
+      this.#placements = new WeakMap();
       this.#usedBytes = this.#transactionsWhileFull = 0;
       this.#isFull = false;
     }
     const count = Math.min(batch.tables.length, MAX_TABLES);
     for (let index = 0; index < count; index++) {
       const plan = plans[index];
-      const address = plan ? this.#addresses.get(plan) ?? this.#place(plan) : 0;
+      const { address, fallbacks } = plan
+        ? this.#placements.get(plan) ?? this.#place(plan)
+        : NOWHERE;
+      this.#fallbacks[index] = fallbacks;
       this.#tables[index] = address;
       this.#hasTemplates ||= address !== 0;
     }
@@ -153,20 +190,21 @@ export class RowKernel<Plan extends { readonly text: RowText }> {
     this.#loops.begin(count, stamp.length, batch.transaction.origin);
   }
 
-  #place(plan: Plan): number {
-    if (this.#isFull) return 0;
+  #place(plan: Plan): Placement {
+    if (this.#isFull) return NOWHERE;
     const { TEMPLATES, TEMPLATES_BYTES } = this.#layout;
-    const bytes = this.#template.layOut(
+    const table = this.#template.layOut(
       plan.text,
       (template, action, hasOld) => this.#describe(template, plan, action, hasOld),
     );
-    let address = 0;
-    if (bytes && bytes.length > TEMPLATES_BYTES - this.#usedBytes) this.#isFull = true;
-    else if (bytes) {
-      this.#memory.set(bytes, address = TEMPLATES + this.#usedBytes);
-      this.#usedBytes += bytes.length;
+    let placement = NOWHERE;
+    if (table && table.bytes.length > TEMPLATES_BYTES - this.#usedBytes) this.#isFull = true;
+    else if (table) {
+      placement = { address: TEMPLATES + this.#usedBytes, fallbacks: table.fallbacks };
+      this.#memory.set(table.bytes, placement.address);
+      this.#usedBytes += table.bytes.length;
     }
-    this.#addresses.set(plan, address);
-    return address;
+    this.#placements.set(plan, placement);
+    return placement;
   }
 }

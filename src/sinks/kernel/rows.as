@@ -1,8 +1,9 @@
-// Prints stored changes by filling in templates, in AssemblyScript. `deno task kernel` compiles this
-// file into binary.ts. template.ts describes the templates, and src/changes/entry.ts the changes.
+// Prints stored changes by filling in templates, in AssemblyScript. `deno task kernel` compiles
+// this folder into binary.ts. template.ts has the templates, and src/changes/entry.ts the changes.
 //
-// It only speeds up the usual case. It stops at any change that it cannot print whole, and so every
-// warning and every error is left to the format. It trusts an entry's header, but not its tuples.
+// It prints the commonest types itself and calls back for the others. It stops at any change that
+// it cannot print whole, and so every warning and every error is left to the format. It trusts an
+// entry's header, but not its tuples.
 
 import { putJsonb } from "./jsonb";
 import {
@@ -24,6 +25,10 @@ export { ESCAPES } from "./values";
 @external("host", "inflate")
 declare function inflate(start: usize, end: usize, to: usize): bool;
 
+/** Puts a value's text in PRINTED with a codec of src/values, and returns its length, or -1. */
+@external("host", "print")
+declare function print(table: u32, attribute: u32, start: usize, end: usize): i32;
+
 const KB: usize = 1024;
 /** Vectors are read and written this far past the end of what matters. */
 const SLACK: usize = 64;
@@ -39,7 +44,8 @@ export const TEMPLATES_BYTES: usize = 8192 * KB;
 const OUTPUT_BYTES: usize = 1024 * KB;
 /** Room for the compressed values of one tuple. */
 const INFLATED_BYTES: usize = 512 * KB;
-/** More than a step's text, which has a 16-bit length, and a value that is not a string. */
+export const PRINTED_BYTES: usize = OUTPUT_BYTES / MAX_ESCAPE_BYTES;
+/** More than a step's text, which has a 16-bit length, and a value that does not check its room. */
 const STEP_BYTES: usize = 65 * KB;
 
 export const STAMP: usize = 64 * KB;
@@ -50,7 +56,8 @@ export const TABLES: usize = STAMP + STAMP_BYTES + SLACK;
 const PLACES: usize = TABLES + MAX_TABLES * 4;
 export const INPUT: usize = PLACES + MAX_ATTRIBUTES * 8;
 const INFLATED: usize = INPUT + INPUT_BYTES + SLACK;
-export const OUTPUT: usize = INFLATED + INFLATED_BYTES + SLACK;
+export const PRINTED: usize = INFLATED + INFLATED_BYTES + SLACK;
+export const OUTPUT: usize = PRINTED + PRINTED_BYTES + SLACK;
 export const TEMPLATES: usize = OUTPUT + OUTPUT_BYTES + STEP_BYTES;
 
 /** As in template.ts. */
@@ -73,6 +80,7 @@ const enum Op {
   date,
   timestamp,
   timestamptz,
+  other,
 }
 
 @unmanaged
@@ -117,14 +125,14 @@ let originBits: u32 = 0;
 let written: usize = 0;
 let inflatedBytes: usize = 0;
 
-/** Starts a transaction whose TABLES and STAMP are in place. Changes of other origins are declined. */
+/** Starts a transaction whose TABLES and STAMP are in place. Other origins are declined. */
 export function begin(tables: u32, stamp: usize, origin: u32): void {
   tableCount = tables;
   stampBytes = stamp;
   originBits = origin << 16;
 }
 
-/** Prints the entries of INPUT from `from` on, and returns the offset of the first that it did not. */
+/** Prints the entries of INPUT from `from` on, and returns where it stopped. */
 export function writeChanges(from: usize, end: usize): usize {
   let to = OUTPUT;
   while (from < end && to < OUTPUT + FULL_BYTES) {
@@ -163,8 +171,15 @@ function fillIn(at: usize, table: Table, entry: Entry, to: usize): usize {
         to = putBytes(to, nullText, step.nullBytes);
         continue;
       }
-      to = putValue(putBytes(to, text, step.textBytes), op, start, load<usize>(slot, PLACES + 4));
-      if (to == DECLINED) break;
+      const end = load<usize>(slot, PLACES + 4);
+      const valueAt = putBytes(to, text, step.textBytes);
+      to = putValue(valueAt, op, start, end);
+      if (to == DECLINED) {
+        const length = print(entry.table, step.attribute, start, end);
+        if (length < 0) break;
+        to = putString(valueAt, PRINTED, PRINTED + length);
+        if (to == DECLINED) break;
+      }
       store<u8>(to, step.closing);
       to += <usize>(step.closing != 0);
       continue;
@@ -214,17 +229,25 @@ function putValue(to: usize, op: i32, start: usize, end: usize): usize {
     case Op.numeric:
       return putNumeric(to, start, end);
     case Op.text:
-      if (to + MAX_ESCAPE_BYTES * (end - start) > OUTPUT + OUTPUT_BYTES) return DECLINED;
-      return putText(to, start, end, ESCAPES);
+      return putString(to, start, end);
     case Op.jsonb:
       return putJsonb(to, OUTPUT + OUTPUT_BYTES, start, end, 0);
     case Op.uuid:
       return putUuid(to, start);
     case Op.date:
       return putDate(to, load<i32>(start));
-    default:
+    case Op.timestamp:
+    case Op.timestamptz:
       return putTimestamp(to, load<i64>(start), op == Op.timestamptz);
+    default:
+      return DECLINED;
   }
+}
+
+@inline
+function putString(to: usize, start: usize, end: usize): usize {
+  const fits = to + MAX_ESCAPE_BYTES * (end - start) <= OUTPUT + OUTPUT_BYTES;
+  return fits ? putText(to, start, end, ESCAPES) : DECLINED;
 }
 
 /**

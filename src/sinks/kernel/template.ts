@@ -39,11 +39,12 @@ const Op = {
   date: 15,
   timestamp: 16,
   timestamptz: 17,
+  other: 18,
 } as const;
 
 const VARLENA = -1;
 
-/** The codecs that the kernel has a counterpart of. */
+/** The codecs that the kernel has a counterpart of. For any other it calls back. */
 const COUNTERPARTS = new Map<Print, { op: number; length: number }>([
   [printBool, { op: Op.boolLetter, length: 1 }],
   [printInt2, { op: Op.int2, length: 2 }],
@@ -75,6 +76,13 @@ export interface ValueStyle {
   readonly quote?: number;
   /** Writes a boolean as 1 or 0, or as true or false. */
   readonly bool?: "boolDigit" | "boolWord";
+  /** Sees a value's text whenever a codec of src/values gave it. False declines the change. */
+  readonly amend?: (text: ByteWriter) => boolean;
+}
+
+/** For the values that the kernel does not print itself. */
+export interface Fallback extends Pick<ValueStyle, "amend"> {
+  readonly print: Print;
 }
 
 /** Describes one kind of change. If it describes nothing, such changes are left to the format. */
@@ -85,12 +93,20 @@ export class Template {
   readonly #out = new ByteWriter();
   /** The text since the last step. */
   readonly #pending = new ByteWriter(256);
+  #fallbacks: Fallback[] = [];
   #fits = true;
 
-  /** The templates of a table, valid until the next call. Undefined if the kernel cannot print it. */
-  layOut(text: RowText, describe: Describe): Uint8Array | undefined {
+  /**
+   * The templates of a table, valid until the next call, and a fallback for each attribute.
+   * Undefined if the kernel cannot print it.
+   */
+  layOut(
+    text: RowText,
+    describe: Describe,
+  ): { bytes: Uint8Array; fallbacks: Fallback[] } | undefined {
     if (!isPrintable(text)) return undefined;
     const out = this.#out;
+    this.#fallbacks = [];
     this.#fits = true;
     this.#writeHead(text);
     for (const action of [Action.insert, Action.update, Action.delete]) {
@@ -102,7 +118,7 @@ export class Template {
         out.view.setUint32(4 * (2 * action + Number(hasOld)), isDescribed ? start : 0, true);
       }
     }
-    return this.#fits ? out.written() : undefined;
+    return this.#fits ? { bytes: out.written(), fallbacks: this.#fallbacks } : undefined;
   }
 
   text(...snippets: Snippet[]): void {
@@ -119,7 +135,13 @@ export class Template {
     this.#step(isOld ? Op.openOld : Op.openNew);
   }
 
-  value({ index, print }: TextColumn, { label, ifNull, quote = 0, bool }: ValueStyle): void {
+  value({ index, column, print }: TextColumn, style: ValueStyle): void {
+    const { label, ifNull, quote = 0, bool, amend } = style;
+    const counterpart = COUNTERPARTS.get(print);
+    const op = counterpart?.length === column.length ? counterpart.op : Op.other;
+    this.#fallbacks[index] = { print, amend };
+    // A format's way with booleans is for those that the kernel prints itself.
+    this.#fits &&= !bool || op === Op.boolLetter;
     const pending = this.#pending;
     const shared = pending.length;
     this.text(label);
@@ -127,7 +149,7 @@ export class Template {
     const textBytes = pending.length;
     pending.copy(pending.bytes, pending.view, 0, shared);
     this.text(...ifNull);
-    this.#step(bool ? Op[bool] : COUNTERPARTS.get(print)!.op, quote, index, textBytes);
+    this.#step(bool ? Op[bool] : op, quote, index, textBytes);
   }
 
   #writeHead({ shape: { columns } }: RowText): void {
@@ -159,7 +181,5 @@ export class Template {
 function isPrintable({ shape, columns, isConverted }: RowText): boolean {
   return shape.columns.length <= MAX_ATTRIBUTES &&
     shape.columns.every(({ length }) => length > 0 || length === VARLENA) &&
-    columns.every(({ print, column, isPlain }) =>
-      COUNTERPARTS.get(print)?.length === column.length && (isPlain || !isConverted)
-    );
+    (!isConverted || columns.every(({ isPlain }) => isPlain));
 }
