@@ -12,6 +12,13 @@ Deno.test("An enclosed chunk has the same imports and exports", async () => {
   assert.deepEqual([module.a, module.c, module.default()], ["a/", "object", "a/"]);
 });
 
+Deno.test("A chunk is left alone if its code cannot stand in a function", () => {
+  for (const code of ["var a=await f();", "var a=await(f);", 'import a,{b}from"c";']) {
+    assert.equal(enclose(`${code}export{a};`), `${code}export{a};`);
+  }
+  assert.match(enclose("var a=async()=>await import(import.meta.url);export{a};"), /^const\[/);
+});
+
 Deno.test("No module exports a variable, whose changes an enclosed chunk would hide", () => {
   const check = (folder: string): void => {
     for (const { name, isDirectory } of Deno.readDirSync(folder)) {
