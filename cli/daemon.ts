@@ -44,6 +44,12 @@ export function withDaemonOptions(command: Command): Command {
     .addOption(new Option("--log-format <format>", "how to log").choices(["plain", "json"]));
 }
 
+export function withShadowOptions(command: Command): Command {
+  return command
+    .option("--pg-bin <dir>", "the programs of the source's major (default: found)", parsePath)
+    .option("--pg-user <name>", "whom root runs the shadow as (default: postgres)");
+}
+
 function parseAddress(text: string): Address {
   const [, bracketed, name, port] = /^(?:(?:\[(.+)\]|([^:]*)):)?(\d{1,5})$/.exec(text) ?? [];
   if (port === undefined || Number(port) > 65535) {

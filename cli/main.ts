@@ -8,6 +8,7 @@ import { Command, CommanderError } from "./commander.ts";
 import { dropCommand } from "./drop.ts";
 import { filterCommand } from "./filter.ts";
 import { reportError } from "./messages.ts";
+import { shadowCommand } from "./shadow.ts";
 import { snapshotCommand } from "./snapshot.ts";
 import { statusCommand } from "./status.ts";
 import { streamCommand } from "./stream.ts";
@@ -18,6 +19,7 @@ const COMMANDS = [
   changesCommand,
   snapshotCommand,
   streamCommand,
+  shadowCommand,
   statusCommand,
   dropCommand,
 ];
@@ -29,6 +31,7 @@ Examples:
   walsieve snapshot --source dbname=shop --out shop.snapshot
   walsieve changes /archive --catalog shop.snapshot   print the committed row changes
   walsieve stream --source dbname=shop --state state  print them live
+  walsieve shadow --source dbname=shop --state state  keep a catalog-only standby
 
 Data goes to standard output and messages to standard error. The exit status is 0
 for success, 1 for a fault and 2 for a mistake in usage.`;

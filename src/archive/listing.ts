@@ -72,6 +72,15 @@ export function listFolder(folder: string): ArchiveFile[] {
   }
 }
 
+/** The names in a folder, sorted. */
+export function namesIn(folder: string): string[] {
+  try {
+    return Array.from(Deno.readDirSync(folder), ({ name }) => name).sort();
+  } catch (error) {
+    throw ioError(error, "list", folder);
+  }
+}
+
 /** The folder that holds a file's whole archive. */
 export function archiveFolderOf(path: string): string {
   const folder = folderOf(path);

@@ -7,7 +7,7 @@ import type { ClassifiedBatch } from "../filter/verdicts.ts";
 import { MIN_THREADED_BYTES, warnOfUnknownTables } from "../jobs/changes.ts";
 import { BATCH_BYTES, endLsnOf } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
-import type { Flow, Settlement, Stage } from "./job.ts";
+import type { Flow, Occasion, Settlement, Stage } from "./job.ts";
 import { LineFile } from "./line_file.ts";
 import { Printer, type PrinterOptions } from "./printer.ts";
 import type { Status } from "./status.ts";
@@ -78,17 +78,17 @@ export class ChangeStage implements Stage {
     return () => this.isReady && haveEnded();
   }
 
-  async settle(isLast: boolean): Promise<Settlement> {
+  async settle({ kind }: Occasion): Promise<Settlement> {
     const printer = this.#printer;
     await printer.flush();
     const databases = this.#flow.mirror.view(0).databases();
-    this.#isDropped = !databases.some(({ oid }) => oid === this.#database);
+    this.#isDropped = kind !== "commit" && !databases.some(({ oid }) => oid === this.#database);
     const wasMuted = this.#decoder.isMuted;
     const isReopened = await this.#reopenIfDue();
     if (wasMuted && !this.#mayStart()) return { outputs: {} };
     this.#decoder.isMuted = false;
     const { file, counts } = printer;
-    const isFinal = isLast && !file?.hasTail;
+    const isFinal = kind === "last" && !file?.hasTail;
     return {
       outputs: { changes: { lastCommitLsn: counts.lastLsn, file: file?.mark(), isFinal } },
       sync: file && (() => file.sync()),

@@ -68,10 +68,10 @@ export interface FileMark {
 
 /** Absent until the shadow's files are all there. */
 export interface ShadowOutput {
-  /** The stretch of filtered WAL that has been stored. */
+  /** Its WAL starts here. It has been given nothing from `releasedLsn` on. */
   readonly startLsn: Lsn;
-  readonly writtenLsn: Lsn;
-  /** The shadow is of use once it has replayed this far. */
+  readonly releasedLsn: Lsn;
+  /** It is of use once its replay is past this. */
   readonly consistentLsn: Lsn;
 }
 

@@ -2,6 +2,7 @@
 
 import { WalsieveError } from "../errors.ts";
 import { pause } from "../pause.ts";
+import { clearShadow } from "../shadow/shadow.ts";
 import { connect, ServerError } from "../source/connection.ts";
 import { dropReplicationSlot, identifySystem, readReplicationSlot } from "../source/replication.ts";
 import { requireSameSystem } from "../source/server_history.ts";
@@ -35,6 +36,7 @@ export async function drop({ stateDir, conninfo, keepsSlot, log }: DropOptions):
         throw new WalsieveError(error.code, error.message, remedy, {}, { cause: error });
       });
     }
+    await clearShadow(state.shadowPath);
     state.remove();
     log.info("dropped", `Removed the state in ${state.path}`);
   } finally {

@@ -35,7 +35,9 @@ export interface DaemonOptions {
 export interface Job {
   readonly command: DaemonName;
   readonly fixed: Cursor["fixed"];
-  readonly needs: Omit<Needs, "slot">;
+  readonly needs: Pick<Needs, "isLogical" | "senders">;
+  /** What else the preflight should try. */
+  checks?(state: StateFolder): Needs["checks"];
   /** Whether its outputs can be thrown away and made again if the source's history forks. */
   readonly isDisposable?: boolean;
   /** Gives the first mirror, if that is not to be taken from the source. */
@@ -59,6 +61,16 @@ export interface Flow {
   readonly halted: AbortSignal;
   /** Asks for a checkpoint soon. */
   wake(): void;
+  /** For a stage that is taking a batch: saves a cursor that stops just short of one of its commits. */
+  checkpointBefore(batch: ClassifiedBatch, commitLsn: Lsn): Promise<void>;
+}
+
+/** When a checkpoint is taken. */
+export interface Occasion {
+  /** What the cursor will say is done. */
+  readonly doneLsn: Lsn;
+  /** `commit` is in the middle of a batch, just before a commit. `last` ends the run. */
+  readonly kind: "usual" | "commit" | "last";
 }
 
 /** A stage's part in a checkpoint. */
@@ -83,7 +95,7 @@ export interface Stage {
   take(batch: ClassifiedBatch): Promise<void> | undefined;
   /** Makes a test of whether it can do without the WAL before the present position. */
   hold?(): () => boolean;
-  settle(isLast: boolean): Settlement | Promise<Settlement>;
+  settle(occasion: Occasion): Settlement | Promise<Settlement>;
   /** The cursor has been saved. */
   saved?(progress: Progress): void | Promise<void>;
   /** Whether it has put out anything from `lsn` on, which cannot be taken back. */

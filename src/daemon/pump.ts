@@ -13,7 +13,7 @@ import { endLsnOf, recordsUpTo, type WalBatch } from "../wal/batch.ts";
 import { formatLsn, type Lsn, maxLsn, minLsn } from "../wal/lsn.ts";
 import { PAGE_BYTES, pageHeaderBytes } from "../wal/page.ts";
 import type { Progress } from "./cursor.ts";
-import type { DaemonOptions, Flow, Job, Settlement, Stage } from "./job.ts";
+import type { DaemonOptions, Flow, Job, Occasion, Settlement, Stage } from "./job.ts";
 import { LagClock } from "./lag_clock.ts";
 import { RestartPoints } from "./restart_points.ts";
 import type { StateFolder } from "./state_folder.ts";
@@ -84,6 +84,11 @@ export class Pump implements Flow {
     this.#alarm.abort();
   }
 
+  async checkpointBefore(batch: WalBatch, commitLsn: Lsn): Promise<void> {
+    if (commitLsn > this.progress.doneLsn) this.#mark = lastRecordOf(recordsUpTo(batch, commitLsn)) ?? this.#mark;
+    await (await this.#capture("commit", commitLsn)).saving;
+  }
+
   noteServerLsn(lsn: Lsn): void {
     if (this.#live) this.#live.serverLsn = maxLsn(this.#live.serverLsn, lsn);
   }
@@ -105,7 +110,7 @@ export class Pump implements Flow {
       await this.#checkpoint();
       await unlessAborted(Promise.race([this.#read(live), this.#keep(), ...failures]), signal);
       halt();
-      await this.#checkpoint(true);
+      await Promise.race([this.#checkpoint("last"), ...failures]);
     } catch (error) {
       throw error instanceof ForkError ? await this.#judge(error) : error;
     } finally {
@@ -117,7 +122,7 @@ export class Pump implements Flow {
       await this.#saving.catch(() => {});
       await this.#points.saved.catch(() => {});
       await this.#live?.close();
-      for (const stage of this.#stages) await stage.close();
+      for (const stage of this.#stages.toReversed()) await stage.close();
     }
   }
 
@@ -150,6 +155,7 @@ export class Pump implements Flow {
     this.#classifier = new Classifier(Object.assign(
       { mirrors: [this.mirror], onWarning: log.warn },
       ...this.#stages.map(({ classifying }) => classifying),
+      { toleratesLoss: this.#stages.every(({ classifying }) => classifying?.toleratesLoss) },
     ));
     return this.#live = new LiveWal({
       conninfo,
@@ -204,7 +210,7 @@ export class Pump implements Flow {
     const { timeline, fromLsn } = stretch;
     if (await this.#hasDelivered(fromLsn)) throw deliveredBeyond(fromLsn, timeline);
     this.#stretches = [...this.#stretches, stretch];
-    await (await this.#capture(false)).saving;
+    await (await this.#capture("usual")).saving;
     const message = `Following the source onto timeline ${timeline} at ${formatLsn(fromLsn)}`;
     this.options.log.info("timeline", message);
   }
@@ -219,9 +225,9 @@ export class Pump implements Flow {
     }
   }
 
-  async #checkpoint(isLast = false): Promise<void> {
+  async #checkpoint(kind: Occasion["kind"] = "usual"): Promise<void> {
     const { saving, isReady } = await this.#inTurn(async () => ({
-      ...await this.#capture(isLast),
+      ...await this.#capture(kind),
       isReady: this.#isReady,
     }));
     await saving;
@@ -231,19 +237,20 @@ export class Pump implements Flow {
   }
 
   /** Takes down how things stand, and starts to make that durable. It must have the turn. */
-  async #capture(isLast: boolean): Promise<{ saving: Promise<void> }> {
-    const doneLsn = maxLsn(this.progress.doneLsn, this.readLsn);
+  async #capture(kind: Occasion["kind"], lsn = this.readLsn): Promise<{ saving: Promise<void> }> {
+    const doneLsn = maxLsn(this.progress.doneLsn, lsn);
     // Until now, the cursor has not known which timeline the seed was on.
     if (this.#stretches.length === 0) {
       this.#stretches = stretchesBefore(this.history.stretches, doneLsn);
     }
     const settled: Settlement[] = [];
-    for (const stage of this.#stages) settled.push(await stage.settle(isLast));
+    for (const stage of this.#stages) settled.push(await stage.settle({ doneLsn, kind }));
     const hold = (): () => boolean => {
       const tests = this.#stages.flatMap((stage) => stage.hold?.() ?? []);
       return () => tests.every((isFree) => isFree());
     };
-    this.#points.advance(this.mirror, this.readLsn, doneLsn, hold, isLast);
+    // In the middle of a batch, the mirror is ahead.
+    if (kind !== "commit") this.#points.advance(this.mirror, lsn, doneLsn, hold, kind === "last");
     const progress: Progress = {
       ...this.progress,
       doneLsn,

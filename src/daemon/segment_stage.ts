@@ -13,7 +13,7 @@ import { SegmentSink } from "../jobs/segment_sink.ts";
 import { BATCH_BYTES } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { historyName, segmentStart } from "../wal/segment_name.ts";
-import type { Flow, Job, Settlement, Stage } from "./job.ts";
+import type { Flow, Job, Occasion, Settlement, Stage } from "./job.ts";
 import type { Pipe } from "./printer.ts";
 
 export interface SegmentOptions extends Pick<Job, "loadCatalog"> {
@@ -86,7 +86,8 @@ class SegmentStage implements Stage {
     return () => this.#doneLsn >= readLsn;
   }
 
-  async settle(isLast: boolean): Promise<Settlement> {
+  async settle({ kind }: Occasion): Promise<Settlement> {
+    const isLast = kind === "last";
     const { segmentBytes } = this.#flow.mirror.cluster;
     const doneLsn = this.#doneLsn = segmentStart(this.#writtenLsn, segmentBytes);
     if (isLast && this.#sink) await this.#sink.finishPartial();

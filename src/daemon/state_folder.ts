@@ -10,7 +10,7 @@
 import { disk } from "../archive/disk.ts";
 import { framed } from "../archive/frame_file.ts";
 import { attemptIo } from "../archive/io_error.ts";
-import { exists } from "../archive/listing.ts";
+import { exists, namesIn } from "../archive/listing.ts";
 import { makeFolder, PendingFile, removeLeftovers } from "../archive/pending_file.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import { WalsieveError } from "../errors.ts";
@@ -183,8 +183,4 @@ async function takeLock(folder: string): Promise<Deno.FsFile> {
 
 function mirrorName(lsn: Lsn): string {
   return `mirror-${lsn.toString(16).toUpperCase().padStart(16, "0")}`;
-}
-
-function namesIn(folder: string): string[] {
-  return attemptIo("list", folder, () => Array.from(Deno.readDirSync(folder), ({ name }) => name));
 }

@@ -24,7 +24,8 @@ export interface ClassifierOptions {
   mirrors?: readonly Mirror[];
   /** The database to follow, by OID or by a name that the catalog has or will have. */
   database?: number | string;
-  keepToast?: boolean;
+  /** Keep TOAST tables and their indexes: of every database, or of the one with this OID. */
+  keepToast?: boolean | number;
   /** Go on with a warning when pages that a standby needs turn out to have been dropped. */
   toleratesLoss?: boolean;
   onWarning?: WarningHandler;
@@ -229,7 +230,7 @@ export class Classifier {
 
   #routeUserPages(file: RelationFile, role: number): void {
     const { index, xid } = this.#record;
-    this.#set(RecordClass.user, this.#keeps(file.kind) ? Route.shadow : Route.none);
+    this.#set(RecordClass.user, this.#keeps(file) ? Route.shadow : Route.none);
     if (role === RecordRole.rowChange && file.database === this.#followed) {
       this.#routeToDecoder(index, xid, file);
     }
@@ -258,9 +259,9 @@ export class Classifier {
     this.#set(RecordClass.empty, Route.none);
     if (record.rmid === Rmgr.btree && (record.info & 0xf0) === BtreeOp.reusePage) {
       // It cancels a standby's queries that could still reach the page.
-      const { kind } = this.#mirror.peek(record.mainLocator(0));
-      const recordClass = kind === "catalog" ? RecordClass.catalog : RecordClass.user;
-      this.#set(recordClass, this.#keeps(kind) ? Route.shadow : Route.none);
+      const file = this.#mirror.peek(record.mainLocator(0));
+      const recordClass = file.kind === "catalog" ? RecordClass.catalog : RecordClass.user;
+      this.#set(recordClass, this.#keeps(file) ? Route.shadow : Route.none);
     } else if (!this.#follower) return;
     else if (record.rmid === Rmgr.heap2 && (record.info & OP_MASK) === Heap2Op.newCid) {
       const file = this.#mirror.peek(record.mainLocator(16));
@@ -293,9 +294,8 @@ export class Classifier {
     this.#follower?.observe(mirror, record);
   }
 
-  #keeps(kind: FileKind | undefined): boolean {
-    return kind !== "user" && kind !== undefined &&
-      (kind === "catalog" || this.#options.keepToast === true);
+  #keeps({ kind, database }: Pick<RelationFile, "kind" | "database">): boolean {
+    return isKept(kind, database, this.#options.keepToast);
   }
 
   #set(recordClass: number, route: number): void {
@@ -317,7 +317,7 @@ export class Classifier {
   }
 
   #checkCorrection(file: RelationFile, inferred: FileKind): void {
-    if (this.#keeps(inferred) || !this.#keeps(file.kind)) return;
+    if (this.#keeps({ ...file, kind: inferred }) || !this.#keeps(file)) return;
     const message = `File ${describe(file)} turns out to be a ` +
       `${
         file.kind === "catalog" ? "catalog" : "TOAST relation"
@@ -340,6 +340,16 @@ export class Classifier {
       "Check that the source is unmodified PostgreSQL, or look for a newer walsieve",
     );
   }
+}
+
+/** Whether a standby gets the pages of such a file. */
+export function isKept(
+  kind: FileKind | undefined,
+  database: number,
+  keepToast: ClassifierOptions["keepToast"],
+): boolean {
+  if (kind === "user" || kind === undefined) return false;
+  return kind === "catalog" || keepToast === true || keepToast === database;
 }
 
 function describe({ tablespace, database, number }: RelationFile): string {

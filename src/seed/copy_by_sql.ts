@@ -2,6 +2,7 @@
 
 import { DEFAULT_TABLESPACE, GLOBAL_TABLESPACE } from "../catalog/system_catalogs.ts";
 import { type Connection, ServerError } from "../source/connection.ts";
+import { listServerFolder, readServerFile } from "../source/server_files.ts";
 import { parseLsn } from "../wal/lsn.ts";
 import { PAGE_BYTES } from "../wal/page.ts";
 import { segmentName } from "../wal/segment_name.ts";
@@ -16,8 +17,6 @@ export const FILE_FUNCTIONS: readonly string[] = [
   "pg_ls_dir(text, boolean, boolean)",
   "pg_read_binary_file(text, bigint, bigint, boolean)",
 ];
-
-const READ_BYTES = 4 << 20;
 
 export async function mayReadFiles(connection: Connection): Promise<boolean> {
   const tests = FILE_FUNCTIONS.map((_, index) =>
@@ -75,9 +74,7 @@ class ServerFiles {
   constructor(readonly connection: Connection, readonly path: string) {}
 
   async list(folder: string): Promise<string[]> {
-    const rows = await this.connection.query("SELECT pg_ls_dir($1, true, false)", [folder]);
-    // The names become local paths, so only those that PostgreSQL gives are taken.
-    return rows.map(([name]) => name!).filter((name) => /^[0-9A-F]+(\.history)?$/.test(name));
+    return (await listServerFolder(this.connection, folder)).filter((name) => /^[0-9A-F]+(\.history)?$/.test(name));
   }
 
   async places(folder: DataFolder): Promise<Place[]> {
@@ -110,14 +107,9 @@ class ServerFiles {
     await writeScratchFile(
       `${this.path}/${file}`,
       async function* () {
-        for (;;) {
-          const bytes = await connection.queryBytes(
-            "SELECT pg_read_binary_file($1, $2, $3, true)",
-            [file, size, READ_BYTES],
-          );
-          if (bytes) yield bytes;
-          size += bytes?.length ?? 0;
-          if (bytes?.length !== READ_BYTES) return;
+        for await (const bytes of readServerFile(connection, file)) {
+          yield bytes;
+          size += bytes.length;
         }
       }(),
     );

@@ -1,21 +1,8 @@
-import type { Stretch } from "../archive/timelines.ts";
+import type { History } from "../archive/timelines.ts";
 import { formatLsn } from "../wal/lsn.ts";
-import { hex8 } from "../wal/segment_name.ts";
-
-/** The source's line of history. */
-export interface History {
-  /** Oldest first. The last is the current timeline. */
-  readonly stretches: readonly Stretch[];
-  /** The source's history files, byte for byte, by timeline. */
-  readonly files: ReadonlyMap<number, Uint8Array>;
-}
 
 export function currentTimeline({ stretches }: History): number {
   return stretches.at(-1)!.timeline;
-}
-
-export function historyName(timeline: number): string {
-  return `${hex8(timeline)}.history`;
 }
 
 /**

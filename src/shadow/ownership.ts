@@ -70,15 +70,6 @@ export function inspect(path: string): Deno.FileInfo | undefined {
   }
 }
 
-/** The names in a folder, sorted. */
-export function namesIn(folder: string): string[] {
-  try {
-    return Array.from(Deno.readDirSync(folder), ({ name }) => name).sort();
-  } catch (error) {
-    throw ioError(error, "list", folder);
-  }
-}
-
 async function makeOwnFolder(path: string, mode: number, gid?: number): Promise<void> {
   if (inspect(path)?.isDirectory === false) {
     throw new WalsieveError(

@@ -1,13 +1,14 @@
 // Where the store's files lie, and how they are put in order after a crash.
 
 import { disk } from "../archive/disk.ts";
+import { namesIn } from "../archive/listing.ts";
 import { removeLeftovers } from "../archive/pending_file.ts";
-import { timelineOfSegment } from "../archive/timelines.ts";
+import { type History, timelineOfSegment } from "../archive/timelines.ts";
 import { WalsieveError } from "../errors.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
-import { parseSegmentName, segmentName, segmentStart } from "../wal/segment_name.ts";
-import { currentTimeline, type History, historyFile, historyName } from "./history.ts";
-import { type Account, giveTo, inspect, namesIn, publishForAccount } from "./ownership.ts";
+import { historyName, parseSegmentName, segmentName, segmentStart } from "../wal/segment_name.ts";
+import { currentTimeline, historyFile } from "./history.ts";
+import { type Account, giveTo, inspect, publishForAccount } from "./ownership.ts";
 
 /** What the caller's durable cursor says of the store. */
 export interface StorePosition {

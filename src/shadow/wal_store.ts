@@ -4,15 +4,14 @@
 
 import { disk, type DiskFile } from "../archive/disk.ts";
 import { ioError } from "../archive/io_error.ts";
+import type { History } from "../archive/timelines.ts";
 import { assert } from "../errors.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
 import { segmentStart } from "../wal/segment_name.ts";
-import { currentTimeline, type History } from "./history.ts";
+import { currentTimeline } from "./history.ts";
 import { type Account, giveTo, makePrivateFolder, makeSharedFolder } from "./ownership.ts";
 import { damaged, SegmentFolders, type StorePosition } from "./segment_folders.ts";
-
-export type { History } from "./history.ts";
 
 export interface WalStoreOptions extends StorePosition {
   /** The shadow's folder, in which `staged` and `archive` are made. */

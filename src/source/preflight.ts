@@ -11,8 +11,8 @@ export interface Needs {
   readonly slot?: string;
   /** How many replication connections are open at once, at most. */
   readonly senders: number;
-  /** Further checks, given the source's major version. Each throws what it finds. */
-  readonly checks?: readonly ((major: number) => unknown)[];
+  /** Further checks, given the major and any SQL session. Each throws what it finds. */
+  readonly checks?: readonly ((major: number, sql?: Connection) => unknown)[];
 }
 
 interface Problem {
@@ -40,7 +40,7 @@ export async function preflight(
     await checkSettings(open[0], needs, problems);
     if (!(sql instanceof Error)) await checkCatalogs(sql, needs, problems, open.length - 1);
     for (const check of needs.checks ?? []) {
-      const found = await caught(() => check(open[0].major));
+      const found = await caught(() => check(open[0].major, sql instanceof Error ? undefined : sql));
       if (found instanceof WalsieveError) problems.set(found.message, found);
     }
     if (problems.size > 0) throw notReady([...problems.values()]);

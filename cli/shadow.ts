@@ -1,0 +1,22 @@
+import type { HostOptions } from "../src/daemon/shadow_host.ts";
+import { Command } from "./commander.ts";
+import { type DaemonFlags, runDaemon, withDaemonOptions, withShadowOptions, withSourceAndState } from "./daemon.ts";
+
+const EXAMPLES = `
+Examples:
+  walsieve shadow --source postgresql://replica@db.example.com/shop --state /var/lib/walsieve
+  pg_dump --schema-only "$(walsieve status --state /var/lib/walsieve --json | jq -r .shadow.url)"
+
+This host needs the source's major of PostgreSQL, and the role needs REPLICATION.`;
+
+export function shadowCommand(): Command {
+  const command = withSourceAndState(new Command("shadow"))
+    .summary("keep a standby that has only the catalogs")
+    .description("Builds and runs a standby of every database's catalogs, with no user table's pages.");
+  return withDaemonOptions(withShadowOptions(command)).addHelpText("after", EXAMPLES).action(run);
+}
+
+async function run(flags: DaemonFlags & HostOptions): Promise<void> {
+  const { shadowJob } = await import("../src/daemon/shadow_stage.ts");
+  await runDaemon(flags, shadowJob(flags));
+}

@@ -1,0 +1,261 @@
+// The stage that builds, feeds and runs the shadow.
+//
+// The shadow gets WAL only once a saved cursor says so. The cursor therefore always knows how far the
+// shadow can be, whether that matters for a fork or for the TOAST values that it must not yet lose.
+
+import { stretchesBefore } from "../archive/timelines.ts";
+import { Rewriter } from "../filter/rewriter.ts";
+import { type ClassifiedBatch, RecordClass } from "../filter/verdicts.ts";
+import { pause } from "../pause.ts";
+import { beginBootstrap, type Bootstrap } from "../shadow/bootstrap.ts";
+import type { Settings } from "../shadow/configuration.ts";
+import type { CopyResult } from "../shadow/copy_files.ts";
+import type { Fence } from "../shadow/fence.ts";
+import { highestLimits, type Limits, readParameterChange } from "../shadow/limits.ts";
+import { MAX_BACKLOG_BYTES, Shadow, stopLeftovers } from "../shadow/shadow.ts";
+import { shadowUrl } from "../shadow/sockets.ts";
+import { resolveSettings } from "../source/settings.ts";
+import { endLsnOf } from "../wal/batch.ts";
+import { formatLsn, type Lsn, maxLsn, minLsn } from "../wal/lsn.ts";
+import { RecordReader } from "../wal/record.ts";
+import { RecordHeader } from "../wal/record_header.ts";
+import { Rmgr } from "../wal/rmgr.ts";
+import { segmentStart } from "../wal/segment_name.ts";
+import type { Progress, ShadowOutput } from "./cursor.ts";
+import type { Flow, Job, Occasion, Settlement, Stage } from "./job.ts";
+import { type Host, hostChecks, type HostOptions, prepareHost } from "./shadow_host.ts";
+import type { Status } from "./status.ts";
+
+export interface ShadowStageOptions extends Host {
+  /** With a fence, the shadow has the followed database's TOAST too. */
+  readonly fence?: Fence;
+  /** Called just before the server is made, for settings to add to it. */
+  readonly configure?: (folder: string) => Promise<Settings>;
+}
+
+const REMINDER_MILLISECONDS = 10_000;
+
+export function shadowJob(options: HostOptions): Job {
+  return {
+    command: "shadow",
+    fixed: {},
+    needs: { isLogical: false, senders: 2 },
+    isDisposable: true,
+    checks: (state) => hostChecks(options, state),
+    async open(flow, add) {
+      const stage = new ShadowStage(flow, await prepareHost(options, flow.state, flow.mirror.cluster.major));
+      add(stage);
+      await stage.open();
+    },
+  };
+}
+
+export class ShadowStage implements Stage {
+  readonly checkpointMilliseconds = 200;
+  readonly classifying: Stage["classifying"];
+  readonly failed: Promise<never>;
+  /** During a bootstrap, where the shadow's WAL starts. */
+  startLsn: Lsn | undefined;
+  shadow: Shadow | undefined;
+  readonly #flow: Flow;
+  readonly #options: ShadowStageOptions;
+  readonly #fail: (error: unknown) => void;
+  readonly #rewriter = new Rewriter();
+  readonly #record = new RecordReader();
+  #login = { user: "", database: "" };
+  #bootstrap: Bootstrap | undefined;
+  #copy: CopyResult | undefined;
+  /** As the last checkpoint put it. */
+  #output: ShadowOutput | undefined;
+  /** The highest settings that the WAL has asked for. */
+  #limits: Limits | undefined;
+  #isConsistent = false;
+  #remindedAt = performance.now();
+
+  constructor(flow: Flow, options: ShadowStageOptions) {
+    this.#flow = flow;
+    this.#options = options;
+    this.#output = flow.progress.outputs.shadow;
+    this.classifying = { keepToast: options.fence && flow.mirror.database };
+    const { promise, reject } = Promise.withResolvers<never>();
+    [this.failed, this.#fail] = [promise, reject];
+    promise.catch(() => {});
+  }
+
+  /** Starts the shadow that there is, even if the source is down, or starts to build one. */
+  async open(): Promise<void> {
+    const { options: { conninfo, log }, state, mirror, progress } = this.#flow;
+    const { account, fence } = this.#options;
+    const folder = state.shadowPath;
+    this.#login = await resolveSettings(conninfo);
+    if (this.#output) {
+      await stopLeftovers(folder);
+      await fence?.checkFolder(folder, this.#output.releasedLsn, this.#output.consistentLsn);
+      await this.#openShadow(this.#output, { stretches: progress.stretches, files: new Map() });
+      return await this.#startServer();
+    }
+    log.info("bootstrap", "Copying the shadow's files");
+    const bootstrap = this.#bootstrap = await beginBootstrap({
+      ...{ conninfo, folder, account, mirror, keepToast: this.classifying!.keepToast },
+      onWarning: log.warn,
+      onProgress: log.progress,
+    });
+    this.startLsn = segmentStart(bootstrap.startLsn, mirror.cluster.segmentBytes);
+    if (fence) fence.backupLsn = bootstrap.startLsn;
+    bootstrap.copied.then((copy) => {
+      this.#copy = copy;
+      this.#flow.wake();
+    }, this.#fail);
+  }
+
+  /** Whether it has been seen to take queries, with its files in agreement. */
+  get isReady(): boolean {
+    const { shadow } = this;
+    return this.#isConsistent ||= this.#output !== undefined &&
+      shadow!.replayedLsn > this.#output.consistentLsn && shadow!.server?.state === "ready";
+  }
+
+  async take(batch: ClassifiedBatch): Promise<void> {
+    const { progress, history } = this.#flow;
+    const end = endLsnOf(batch);
+    const { startLsn = 0n } = this;
+    if (end <= startLsn) return;
+    const historyTo = (lsn: Lsn) => ({ ...history, stretches: stretchesBefore(history.stretches, lsn) });
+    const { store, server } = this.shadow ??
+      await this.#openShadow({ startLsn, releasedLsn: startLsn }, historyTo(startLsn + 1n));
+    this.#options.fence?.take(batch);
+    if (end > store.writtenLsn) {
+      store.write(batch.startLsn, this.#rewriter.rewrite(batch));
+      const next = history.stretches[store.history.stretches.length];
+      if (next && next.fromLsn < end) await store.follow(historyTo(end));
+      if (this.#noteLimits(batch)) await server?.require(this.#limits!);
+    }
+    if (this.#bootstrap && end >= maxLsn(this.#bootstrap.startLsn, progress.doneLsn)) {
+      this.#bootstrap.proceed();
+    }
+    await this.#waitForReplay();
+  }
+
+  async settle({ doneLsn, kind }: Occasion): Promise<Settlement> {
+    const { shadow } = this;
+    if (!this.#output && this.#copy && kind === "usual") await this.#finishBootstrap(this.#copy);
+    if (!this.#output || !shadow) return { outputs: {} };
+    const { store } = shadow;
+    const { fence } = this.#options;
+    const limit = minLsn(store.writtenLsn, fence?.limit(doneLsn, store.writtenLsn) ?? doneLsn);
+    const releasedLsn = maxLsn(this.#output.releasedLsn, limit);
+    fence?.noteRelease(releasedLsn);
+    if (!this.isReady) this.#remind("Waiting for the shadow to come up");
+    return {
+      outputs: { shadow: this.#output = { ...this.#output, releasedLsn } },
+      sync: async () => {
+        await store.sync();
+        await fence?.manifests.write(store, releasedLsn);
+      },
+    };
+  }
+
+  async saved({ outputs: { shadow: output }, doneLsn }: Progress): Promise<void> {
+    const { shadow } = this;
+    if (!output || !shadow) return;
+    const { fence } = this.#options;
+    fence?.noteSaved(doneLsn, output.releasedLsn);
+    shadow.store.release(output.releasedLsn);
+    await shadow.store.publish(fence?.manifests.safeLsn(doneLsn, output.releasedLsn) ?? output.releasedLsn);
+    fence?.manifests.forgetPublished(shadow.store);
+    shadow.prune();
+  }
+
+  hasDelivered(lsn: Lsn): boolean {
+    return (this.#output?.releasedLsn ?? 0n) > lsn;
+  }
+
+  describe(): Partial<Status> {
+    const { shadow } = this;
+    if (!shadow?.server) return { shadow: { state: "copying" } };
+    const { server, store, sockets, replayedLsn } = shadow;
+    const { user, database } = this.#login;
+    return {
+      shadow: {
+        state: this.isReady ? server.state : "starting",
+        url: server.url(user, database),
+        walsender_url: shadowUrl({ ...sockets, shadowHost: sockets.senderHost }, user, database),
+        pid: server.pid,
+        restarts: server.restarts,
+        released_lsn: formatLsn(store.releasedLsn),
+        replay_lsn: replayedLsn > 0n ? formatLsn(replayedLsn) : undefined,
+        archive_bytes: store.archiveBytes,
+        staged_bytes: store.stagedBytes,
+        staged_segments: store.stagedSegments,
+      },
+    };
+  }
+
+  async close(): Promise<void> {
+    await this.#bootstrap?.close();
+    await this.shadow?.close();
+  }
+
+  async #openShadow(
+    { startLsn, releasedLsn }: Pick<ShadowOutput, "startLsn" | "releasedLsn">,
+    history: Flow["history"],
+  ): Promise<Shadow> {
+    const { state: { shadowPath: folder }, mirror: { cluster }, options: { log } } = this.#flow;
+    const { programs, account, configure } = this.#options;
+    // WAL that was stored but not released is made again, so nothing of it needs to be trusted.
+    const position = { startLsn, releasedLsn, writtenLsn: releasedLsn };
+    return this.shadow = await Shadow.open({
+      ...{ folder, cluster, history, programs, account, ...position },
+      settings: await configure?.(folder),
+      onRestart: (reason) => log.warn({ code: "SHADOW_RESTART", message: `Restarting the shadow: ${reason}` }),
+      onFailure: this.#fail,
+    });
+  }
+
+  async #finishBootstrap({ end, bytes }: CopyResult): Promise<void> {
+    const { mirror, options: { log } } = this.#flow;
+    const startLsn = this.startLsn!;
+    // Files were left out by what the mirror knew, and it may be past the backup's end.
+    const consistentLsn = maxLsn(end.lsn - 1n, mirror.previousLsn ?? 0n);
+    await this.#startServer();
+    this.#output = { startLsn, releasedLsn: startLsn, consistentLsn };
+    log.info("bootstrapped", `Copied ${Math.ceil(bytes / 2 ** 20)} MB; starting the shadow`);
+  }
+
+  async #startServer(): Promise<void> {
+    const server = this.shadow!.makeServer();
+    if (this.#limits) await server.require(this.#limits);
+    server.start();
+  }
+
+  /** Returns whether the source has been restarted with other settings that a standby must match. */
+  #noteLimits(batch: ClassifiedBatch): boolean {
+    const { classes, data, offsets } = batch;
+    const before = this.#limits;
+    for (let index = -1; (index = classes.indexOf(RecordClass.special, index + 1)) >= 0;) {
+      if (data[offsets[index] + RecordHeader.rmid] !== Rmgr.xlog) continue;
+      const limits = readParameterChange(this.#record.load(batch).read(index));
+      if (limits) this.#limits = highestLimits(limits, this.#limits ?? limits);
+    }
+    return this.#limits !== before;
+  }
+
+  /** A slow shadow slows the reader, and the source's slot keeps the rest. */
+  async #waitForReplay(): Promise<void> {
+    const { halted } = this.#flow;
+    const shadow = this.shadow!;
+    while (shadow.backlogBytes > MAX_BACKLOG_BYTES && !halted.aborted) {
+      this.#remind("Waiting for the shadow to catch up");
+      await pause(100, halted);
+      shadow.prune();
+    }
+  }
+
+  #remind(message: string): void {
+    if (performance.now() - this.#remindedAt < REMINDER_MILLISECONDS) return;
+    this.#remindedAt = performance.now();
+    const { replayedLsn, store } = this.shadow!;
+    const [replayed, released] = [replayedLsn, store.releasedLsn].map(formatLsn);
+    this.#flow.options.log.info("waiting", `${message}: it has replayed to ${replayed} of ${released}`);
+  }
+}

@@ -1,0 +1,93 @@
+// The shadow as a whole: its WAL, the walsender that serves that, and the server that replays it.
+
+import { disk } from "../archive/disk.ts";
+import { type Lsn, maxLsn, minLsn } from "../wal/lsn.ts";
+import type { Settings } from "./configuration.ts";
+import { inspect } from "./ownership.ts";
+import { endProcesses } from "./processes.ts";
+import type { Programs } from "./programs.ts";
+import { openSockets, removeSockets, type Sockets } from "./sockets.ts";
+import { Supervisor } from "./supervisor.ts";
+import { WalStore, type WalStoreOptions } from "./wal_store.ts";
+import { Walsender } from "./walsender.ts";
+
+export interface ShadowOptions extends WalStoreOptions {
+  readonly programs: Programs;
+  readonly settings?: Settings;
+  readonly onRestart: (reason: string) => void;
+  readonly onFailure: (error: unknown) => void;
+}
+
+/** How much released WAL may wait for replay, or for another client of the walsender. */
+export const MAX_BACKLOG_BYTES = 2n ** 30n;
+
+export class Shadow {
+  /** Undefined until the data folder is complete. */
+  server: Supervisor | undefined;
+  readonly #options: ShadowOptions;
+  readonly #sender: Walsender;
+
+  private constructor(options: ShadowOptions, readonly store: WalStore, readonly sockets: Sockets) {
+    this.#options = options;
+    this.#sender = Walsender.listen({
+      store,
+      path: sockets.senderPath,
+      account: options.account,
+      onProgress: (progress) => progress && this.server?.noteReplayed(progress.applyLsn),
+    });
+    this.#sender.failed.catch(options.onFailure);
+  }
+
+  static async open(options: ShadowOptions): Promise<Shadow> {
+    const store = await WalStore.open(options);
+    return new Shadow(options, store, await openSockets(options.folder, options.account));
+  }
+
+  /** After a crash it may be behind this for a while. */
+  get replayedLsn(): Lsn {
+    return this.#sender.shadow?.applyLsn || (this.server?.replayedLsn ?? 0n);
+  }
+
+  /** How much it has been given and not replayed. */
+  get backlogBytes(): bigint {
+    if (!this.server) return 0n;
+    return this.store.releasedLsn - maxLsn(this.server.replayedLsn, this.store.startLsn);
+  }
+
+  makeServer(): Supervisor {
+    const server = this.server = new Supervisor({ ...this.#options, sockets: this.sockets });
+    server.failed.catch(this.#options.onFailure);
+    return server;
+  }
+
+  /** Removes the segments that nobody needs, or only a client that has fallen too far behind. */
+  prune(): void {
+    if (!this.server || this.store.archiveBytes === 0) return;
+    const { releasedLsn } = this.store;
+    const others = maxLsn(this.#sender.neededLsn ?? releasedLsn, releasedLsn - MAX_BACKLOG_BYTES);
+    this.store.prune(minLsn(this.server.neededLsn(), others));
+  }
+
+  async close(): Promise<void> {
+    await this.server?.stop();
+    await this.#sender.close();
+    await this.store.close();
+    removeSockets(this.#options.folder);
+  }
+}
+
+/** Stops any server that a killed run left, whichever account it runs as. */
+export async function stopLeftovers(folder: string): Promise<void> {
+  const data = `${folder}/data`;
+  const { uid = null, gid = null } = inspect(data) ?? {};
+  const isOthers = Deno.uid() === 0 && uid !== null && gid !== null;
+  await endProcesses(data, isOthers ? { name: `${uid}`, uid, gid } : undefined);
+}
+
+/** Removes a shadow, or what there is of one. */
+export async function clearShadow(folder: string): Promise<void> {
+  if (!inspect(folder)) return;
+  await stopLeftovers(folder);
+  removeSockets(folder);
+  disk.remove(folder);
+}
