@@ -88,6 +88,8 @@ static ExecutorRun_hook_type next_hook;
 static void send_row(Reply *reply, Datum first, Datum second) {
   TupleTableSlot *row = reply->row;
   DestReceiver *client = reply->query->dest;
+  /* What the receiver allocates for its first row must last until its last. */
+  MemoryContext caller_memory = MemoryContextSwitchTo(reply->query->estate->es_query_cxt);
 
   for (int i = 0; i < row->tts_tupleDescriptor->natts; i++) {
     row->tts_values[i] = i == 0 ? first : second;
@@ -96,6 +98,7 @@ static void send_row(Reply *reply, Datum first, Datum second) {
   client->receiveSlot(ExecStoreVirtualTuple(row), client);
   reply->query->estate->es_processed++;
   ExecClearTuple(row);
+  MemoryContextSwitchTo(caller_memory);
   MemoryContextReset(reply->row_memory);
   CHECK_FOR_INTERRUPTS();
 }
@@ -258,8 +261,8 @@ static void answer(QueryDesc *query, const Statement *statement) {
   query->estate->es_processed = 0;
   query->dest->rStartup(query->dest, CMD_SELECT, query->tupDesc);
   statement->answer(&reply, query->params ? query->params->params : NULL);
-  query->dest->rShutdown(query->dest);
   MemoryContextSwitchTo(caller_memory);
+  query->dest->rShutdown(query->dest);
 }
 
 static void run_query(RUN_PARAMETERS) {
