@@ -8,6 +8,7 @@ import { Command, CommanderError } from "./commander.ts";
 import { dropCommand } from "./drop.ts";
 import { filterCommand } from "./filter.ts";
 import { reportError } from "./messages.ts";
+import { moduleCommand } from "./module.ts";
 import { shadowCommand } from "./shadow.ts";
 import { snapshotCommand } from "./snapshot.ts";
 import { statusCommand } from "./status.ts";
@@ -22,6 +23,7 @@ const COMMANDS = [
   shadowCommand,
   statusCommand,
   dropCommand,
+  moduleCommand,
 ];
 
 const EXAMPLES = `

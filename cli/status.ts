@@ -34,7 +34,7 @@ async function run({ state, source, json }: Flags): Promise<void> {
 }
 
 function table(status: Status): string {
-  const { command, phase, pid, lag_bytes, lag_seconds, changes, shadow } = status;
+  const { command, phase, pid, lag_bytes, lag_seconds, changes, shadow, toast } = status;
   const size = (bytes: number | undefined): string | undefined =>
     bytes === undefined ? undefined : formatBytes(bytes);
   const seconds = lag_seconds === undefined ? "" : `, ${lag_seconds.toFixed(1)} s`;
@@ -58,6 +58,10 @@ function table(status: Status): string {
     ["Shadow URL", shadow?.url],
     ["Shadow is at", shadow?.replay_lsn],
     ["Shadow lag", size(shadow?.lag_bytes)],
+    ["TOAST reader", toast?.reader],
+    ["Resume-safe LSN", toast?.resume_safe_lsn],
+    ["Reclaim LSN", toast?.toast_reclaim_lsn],
+    ["TOAST stored", size(toast?.stored_bytes)],
   ];
   return formatTable(
     rows.flatMap(([name, value]) => value === undefined ? [] : [[name, printable(`${value}`)]]),

@@ -1,17 +1,27 @@
-import { Command } from "./commander.ts";
-import { type DaemonFlags, runDaemon, withDaemonOptions, withSourceAndState } from "./daemon.ts";
-import { parsePath } from "./input_options.ts";
+import type { HostOptions } from "../src/daemon/shadow_host.ts";
+import type { ReaderName } from "../src/daemon/toast_stage.ts";
+import { Command, Option } from "./commander.ts";
+import { type DaemonFlags, runDaemon, withDaemonOptions, withShadowOptions, withSourceAndState } from "./daemon.ts";
+import { parseCount, parsePath } from "./input_options.ts";
+import { usageError } from "./messages.ts";
 import { type PrintFlags, printing, withPrintOptions } from "./print_options.ts";
 
-interface Flags extends DaemonFlags, PrintFlags {
+interface Flags extends DaemonFlags, PrintFlags, HostOptions {
   file?: string;
+  toast: "disabled" | "shadow";
+  toastReader?: ReaderName;
+  toastModule?: string;
+  toastWindow?: number;
 }
+
+const WINDOW_MEGABYTES = 64;
 
 const EXAMPLES = `
 Examples:
   walsieve stream --source dbname=shop --state state
   walsieve stream --source postgresql://cdc@db1,db2/shop --state state --file shop.tsv --metrics 9187
   walsieve stream --source dbname=shop --state state --format wal2json --endpos now
+  walsieve stream --source dbname=shop --state /var/lib/walsieve --toast shadow
 
 The source needs wal_level=logical, and the role needs REPLICATION. SIGTERM stops it in
 good order, and SIGHUP reopens --file.`;
@@ -25,15 +35,33 @@ export function streamCommand(): Command {
       "append to this file, each line exactly once, instead of to stdout",
       parsePath,
     );
-  return withDaemonOptions(withPrintOptions(command, "the state folder"))
+  withDaemonOptions(withPrintOptions(command, "the state folder"))
+    .optionsGroup("Long values that an update leaves unchanged:")
+    .addOption(
+      new Option("--toast <mode>", "leave them out, or read them from a standby on this host")
+        .choices(["disabled", "shadow"]).default("disabled"),
+    )
+    .addOption(
+      new Option("--toast-reader <reader>", "how to read them (default: as last time, else sql)")
+        .choices(["sql", "module"]),
+    )
+    .option("--toast-module <file>", "the module (default: where `module build` puts it)", parsePath)
+    .option("--toast-window <mb>", `memory for recent values (default: ${WINDOW_MEGABYTES})`, parseCount);
+  return withShadowOptions(command)
     .addHelpText("after", EXAMPLES)
     .action(run);
 }
 
 async function run(flags: Flags): Promise<void> {
+  const { pgBin, pgUser, toastReader: reader, toastModule: modulePath, toastWindow, unknownAsHex } = flags;
+  if (flags.toast !== "shadow" && (reader ?? modulePath ?? toastWindow) !== undefined) {
+    throw usageError("Some of these options are for a shadow", "Pass --toast shadow, or leave them out");
+  }
+  const windowBytes = (toastWindow ?? WINDOW_MEGABYTES) * 2 ** 20;
+  const toast = flags.toast === "shadow" ? { pgBin, pgUser, reader, modulePath, windowBytes, unknownAsHex } : undefined;
   const { StreamJob } = await import("../src/daemon/stream_job.ts");
   const { openPipe } = await import("./pipe.ts");
   const file = flags.file === "-" ? undefined : flags.file;
-  const job = new StreamJob({ ...await printing(flags), file, pipe: await openPipe() });
+  const job = new StreamJob({ ...await printing(flags), file, pipe: await openPipe() }, toast);
   await runDaemon(flags, job, () => job.reopen());
 }

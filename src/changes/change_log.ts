@@ -174,6 +174,26 @@ export class ChangeLog {
     }
   }
 
+  /** A copy of the bytes from `start` up to `end`. */
+  read(start: number, end: number): Uint8Array {
+    const bytes = new Uint8Array(end - start);
+    const store = this.#store;
+    const spilledEnd = Math.min(end, this.#spilledBytes) - start;
+    if (spilledEnd > 0) store.onDisk(() => this.#file!.seekSync(start, Deno.SeekMode.Start));
+    for (let at = 0; at < spilledEnd;) {
+      const count = store.onDisk(() => this.#file!.readSync(bytes.subarray(at, spilledEnd)));
+      assert(count, "a spill file has shrunk");
+      at += count;
+    }
+    let at = this.#spilledBytes;
+    for (const { bytes: held, length } of this.#blocks) {
+      const [from, to] = [Math.max(start, at), Math.min(end, at + length)];
+      if (from < to) bytes.set(held.subarray(from - at, to - at), from - start);
+      if ((at += length) >= end) break;
+    }
+    return bytes;
+  }
+
   get blockCount(): number {
     return this.#spilled.length + this.#blocks.length;
   }

@@ -5,6 +5,7 @@ import { noSuchDatabase } from "../catalog/rows.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import { assert, WalsieveError, type WarningHandler } from "../errors.ts";
 import { type ClassifiedBatch, Note, RecordClass, Route } from "../filter/verdicts.ts";
+import type { PrinterOptions } from "../values/printer.ts";
 import { endLsnOf, firstRecordFrom } from "../wal/batch.ts";
 import { writesTuples } from "../wal/heap_records.ts";
 import type { Lsn } from "../wal/lsn.ts";
@@ -47,7 +48,9 @@ export interface DecodeOptions extends CommitRange, RecorderOptions, LogOptions,
   onWarning?: WarningHandler;
 }
 
-interface DecoderOptions extends DecodeOptions {
+interface DecoderOptions extends DecodeOptions, Pick<PrinterOptions, "render"> {
+  /** See {@link OpenTransaction.values}. */
+  keepsValues?: boolean;
   /** Commits before this are not the user's concern, though the WAL has them. */
   windowStart?: Lsn;
 }
@@ -60,6 +63,11 @@ const NO_ENTRIES = new Block(0);
 export class Decoder {
   /** While this is set, commits are passed over. */
   isMuted = false;
+  /** The last commit that was passed over. */
+  passedLsn: Lsn = 0n;
+  /** While its batches are handed out: the transaction, and whether it has changed a catalog. */
+  committing: OpenTransaction | undefined;
+  isCommittingDdl = false;
   readonly store: LogStore;
   readonly texts: Texts;
   readonly #options: DecoderOptions;
@@ -225,7 +233,9 @@ export class Decoder {
       if (end.database !== undefined) this.#databases.add(end.database);
       const transaction = this.#commitInRange(xid, transactionTime(record));
       const open = this.#open.get(xid);
-      if (transaction && this.#isPrintable(end, open) && open) {
+      if (!transaction) this.passedLsn = record.lsn;
+      else if (this.#isPrintable(end, open) && open) {
+        this.isCommittingDdl = end.invalidations.length > 0;
         yield* this.#batches(transaction, open);
       }
     }
@@ -274,7 +284,8 @@ export class Decoder {
     return !incomplete;
   }
 
-  *#batches(transaction: Transaction, { log, tables }: OpenTransaction): Batches {
+  *#batches(transaction: Transaction, open: OpenTransaction): Batches {
+    const { log, tables } = this.committing = open;
     const count = log.blockCount;
     if (count === 0) {
       return yield new StoredBatch(transaction, true, true, NO_ENTRIES, tables, this.texts);
@@ -307,9 +318,10 @@ export class Decoder {
     const alone = new OpenTransaction(this.store);
     try {
       this.#recorder.message(alone, encoding);
+      this.isCommittingDdl = false;
       yield* this.#batches(transaction, alone);
     } finally {
-      alone.log.close();
+      alone.close();
     }
   }
 
@@ -332,7 +344,7 @@ export class Decoder {
   }
 
   #drop(xid: number): void {
-    this.#open.get(xid)?.log.close();
+    this.#open.get(xid)?.close();
     this.#open.delete(xid);
     if (this.#tops.size > 0) this.#tops.delete(xid);
     if (this.#olderOpen.size > 0) this.#olderOpen.delete(xid);

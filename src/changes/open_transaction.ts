@@ -7,6 +7,7 @@ import { viewOf } from "../wal/bytes.ts";
 import { ChangeLog, type LogStore } from "./change_log.ts";
 import { align4, Entry, type ToastValue, valuesBytes, writeValues } from "./entry.ts";
 import type { ToastChunks } from "./toast_chunks.ts";
+import { ValueLog } from "./value_log.ts";
 
 /** A table as a transaction used it. */
 export interface TableUse {
@@ -34,6 +35,7 @@ export class Draft {
 interface Mark {
   readonly size: number;
   readonly tableCount: number;
+  readonly valueCount: number;
   readonly fault: WalsieveError | undefined;
 }
 
@@ -48,16 +50,30 @@ export class OpenTransaction {
   /** Whether it has rows whose table the catalog could not name, because the catalog came later. */
   hasUnreadRows = false;
   chunks: ToastChunks | undefined;
+  /** All the out-of-line values that it has written, where those are kept. */
+  values: ValueLog | undefined;
+  /** Whether an update has out-of-line values, which it may have left unchanged. */
+  hasPointers = false;
   /** An upsert's row, until it is confirmed or taken back. */
   speculative: { shape: TableShape; draft: Draft } | undefined;
   /** The transient heap of the rewrite that it is at, by OID. */
   rewriting = 0;
+  readonly #store: LogStore;
   #marks: Map<number, Mark> | undefined;
   #tableIndexes: Map<TableShape, number> | undefined;
   #lastTable = 0;
 
   constructor(store: LogStore) {
-    this.log = new ChangeLog(store);
+    this.log = new ChangeLog(this.#store = store);
+  }
+
+  keepValues(): ValueLog {
+    return this.values ??= new ValueLog(this.#store);
+  }
+
+  close(): void {
+    this.log.close();
+    this.values?.close();
   }
 
   /** A subtransaction is about to make a change. */
@@ -67,6 +83,7 @@ export class OpenTransaction {
     this.#marks.set(subxid, {
       size: this.log.size,
       tableCount: this.tables.length,
+      valueCount: this.values?.count ?? 0,
       fault: this.fault,
     });
   }
@@ -83,6 +100,7 @@ export class OpenTransaction {
     for (const subxid of subxids) {
       const mark = this.#marks?.get(subxid);
       this.#marks?.delete(subxid);
+      if (mark) this.values?.cutTo(mark.valueCount);
       if (
         mark &&
         (!earliest || mark.size < earliest.size || (mark.size === earliest.size && !mark.fault))

@@ -4,6 +4,7 @@ import type { TableShape } from "../catalog/shape.ts";
 import { WalsieveError } from "../errors.ts";
 import type { WalBatch } from "../wal/batch.ts";
 import { viewOf } from "../wal/bytes.ts";
+import { readHeapPage } from "../wal/heap_page.ts";
 import {
   CUT_HEADER_BYTES,
   Delete,
@@ -12,11 +13,13 @@ import {
   MultiInsert,
   Update,
 } from "../wal/heap_records.ts";
+import { restoreImage } from "../wal/image.ts";
 import type { RecordReader } from "../wal/record.ts";
 import { HeapOp, OP_MASK, Rmgr } from "../wal/rmgr.ts";
+import { HAS_EXTERNAL } from "../wal/tuple.ts";
 import { Action, IS_REWRITTEN } from "./entry.ts";
 import { Draft, type OpenTransaction } from "./open_transaction.ts";
-import { ToastChunks } from "./toast_chunks.ts";
+import { readChunk, ToastChunks } from "./toast_chunks.ts";
 
 export interface RecorderOptions {
   /** Whether a table's changes are wanted. It is asked once for each shape. */
@@ -24,9 +27,6 @@ export interface RecorderOptions {
   /** Store the rows that a table rewrite writes, and not just that it happened. */
   rewrites?: boolean;
 }
-
-/** The bit of `t_infomask` for a tuple with out-of-line values. */
-const HAS_EXTERNAL = 0x04;
 
 export function notLogical(): WalsieveError {
   return new WalsieveError(
@@ -37,7 +37,7 @@ export function notLogical(): WalsieveError {
 }
 
 export class Recorder {
-  readonly #options: RecorderOptions;
+  readonly #options: RecorderOptions & { keepsValues?: boolean };
   readonly #record: RecordReader;
   readonly #draft = new Draft();
   readonly #selected = new WeakMap<TableShape, boolean>();
@@ -47,7 +47,7 @@ export class Recorder {
   #startHigh = 0;
 
   /** @param record The cursor whose current record each call is about. */
-  constructor(record: RecordReader, options: RecorderOptions) {
+  constructor(record: RecordReader, options: RecorderOptions & { keepsValues?: boolean }) {
     this.#record = record;
     this.#options = options;
   }
@@ -65,7 +65,7 @@ export class Recorder {
     const op = record.info & OP_MASK;
     const isMulti = record.rmid === Rmgr.heap2;
     if (shape.kind === "t") {
-      if (!isMulti && op === HeapOp.insert) this.#chunk(transaction);
+      if (!isMulti && op === HeapOp.insert) this.#chunk(transaction, shape);
       return;
     }
     if (this.#isSelected(shape.rewriteOf ?? shape)) {
@@ -111,12 +111,15 @@ export class Recorder {
     return this.#isLastSelected;
   }
 
-  #chunk(transaction: OpenTransaction): void {
+  #chunk(transaction: OpenTransaction, shape: TableShape): void {
     const record = this.#record;
+    const { keepsValues } = this.#options;
     // VACUUM FULL and CLUSTER copy chunks with no row to follow.
-    if (!(record.mainU8(Insert.flags) & Insert.hasTuple)) return;
-    const { newStart, newEnd } = this.#beginWithBlockData(Action.insert);
-    (transaction.chunks ??= new ToastChunks()).add(record.data, newStart, newEnd);
+    const hasRow = record.mainU8(Insert.flags) & Insert.hasTuple;
+    if (!hasRow && !keepsValues) return;
+    const chunk = readChunk(insertedTuple(record));
+    if (hasRow) (transaction.chunks ??= new ToastChunks()).add(chunk);
+    if (keepsValues) transaction.keepValues().add(chunk, shape, record.lsn);
   }
 
   #insert(transaction: OpenTransaction, shape: TableShape): void {
@@ -157,6 +160,7 @@ export class Recorder {
     const flags = this.#record.mainU8(Update.flags);
     if (!(flags & Update.hasTuple)) throw notLogical();
     const draft = this.#beginWithBlockData(Action.update);
+    if (draft.data[draft.newStart + 2] & HAS_EXTERNAL) transaction.hasPointers = true;
     if (flags & Update.hasOld) this.#addOld(draft, Update.bytes);
     this.#storeRow(transaction, shape, draft);
   }
@@ -232,4 +236,15 @@ export class Recorder {
     draft.values = undefined;
     return draft;
   }
+}
+
+/** An insert that is not meant for logical decoding has only the page, if it has that. */
+function insertedTuple(record: RecordReader): Uint8Array {
+  const [block] = record.blocks;
+  const start = block.start + block.imageBytes;
+  if (block.dataBytes > 0) return record.data.subarray(start, start + block.dataBytes);
+  const tuples = block.imageBytes > 0 ? readHeapPage(restoreImage(record, block)) : undefined;
+  const found = tuples?.find(({ line }) => line === record.mainU16(Insert.line));
+  if (!found) throw record.malformed("a heap record with no tuple");
+  return found.tuple;
 }

@@ -11,32 +11,50 @@ import type { ToastValue } from "./entry.ts";
 const chunkLocator = new AttributeLocator([4, 4, -1].map((length) => ({ length, alignment: 4 })));
 const locators = new WeakMap<TableShape, AttributeLocator>();
 
+/** A row of a TOAST table. */
+export interface Chunk {
+  readonly valueId: number;
+  readonly sequence: number;
+  readonly bytes: Uint8Array;
+}
+
+/** Takes a tuple from its `t_infomask2` on. The result shares its bytes. */
+export function readChunk(tuple: Uint8Array): Chunk {
+  chunkLocator.locate(tuple, 0, tuple.length);
+  const { starts, ends, states } = chunkLocator;
+  if (states.some((state) => state !== PLAIN)) {
+    throw corruptValue("a TOAST chunk", "another kind of row");
+  }
+  const view = viewOf(tuple);
+  return {
+    valueId: view.getUint32(starts[0], true),
+    sequence: view.getInt32(starts[1], true),
+    bytes: tuple.subarray(starts[2], ends[2]),
+  };
+}
+
+export function locatorOf(shape: TableShape): AttributeLocator {
+  let locator = locators.get(shape);
+  if (!locator) locators.set(shape, locator = new AttributeLocator(shape.columns));
+  return locator;
+}
+
 /** The chunks that one transaction has written since its last row. */
 export class ToastChunks {
   readonly #values = new Map<number, Uint8Array[]>();
 
-  /** Takes an inserted tuple of a TOAST table. */
-  add(data: Uint8Array, start: number, end: number): void {
-    chunkLocator.locate(data, start, end);
-    const { starts, ends, states } = chunkLocator;
-    if (states.some((state) => state !== PLAIN)) {
-      throw corruptValue("a TOAST chunk", "another kind of row");
-    }
-    const view = viewOf(data);
-    const valueId = view.getUint32(starts[0], true);
-    const sequence = view.getInt32(starts[1], true);
+  add({ valueId, sequence, bytes }: Chunk): void {
     if (sequence === 0) this.#values.set(valueId, []);
     const parts = this.#values.get(valueId);
     if (parts?.length !== sequence) {
       throw corruptValue(`chunk ${parts?.length ?? 0} of value ${valueId}`, `chunk ${sequence}`);
     }
-    parts.push(data.slice(starts[2], ends[2]));
+    parts.push(bytes.slice());
   }
 
   /** The values that a tuple points to and that are here. Any others were written earlier. */
   valuesOf(shape: TableShape, data: Uint8Array, start: number, end: number): ToastValue[] {
-    let locator = locators.get(shape);
-    if (!locator) locators.set(shape, locator = new AttributeLocator(shape.columns));
+    const locator = locatorOf(shape);
     locator.locate(data, start, end);
     const values: ToastValue[] = [];
     for (const [column, state] of locator.states.entries()) {

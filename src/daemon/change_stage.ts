@@ -11,6 +11,7 @@ import type { Flow, Occasion, Settlement, Stage } from "./job.ts";
 import { LineFile } from "./line_file.ts";
 import { Printer, type PrinterOptions } from "./printer.ts";
 import type { Status } from "./status.ts";
+import type { ToastStage } from "./toast_stage.ts";
 
 export interface ChangeOptions
   extends
@@ -26,6 +27,7 @@ export class ChangeStage implements Stage {
   readonly classifying: Stage["classifying"];
   readonly #flow: Flow;
   readonly #options: ChangeOptions;
+  readonly #toast: ToastStage | undefined;
   readonly #database: number;
   readonly #decoder: Decoder;
   readonly #printer: Printer;
@@ -34,12 +36,13 @@ export class ChangeStage implements Stage {
   #isDropped = false;
   #remindedAt = -Infinity;
 
-  constructor(flow: Flow, options: ChangeOptions) {
+  constructor(flow: Flow, options: ChangeOptions, toast?: ToastStage) {
     const { mirror, progress, options: { log }, state } = flow;
     const { format } = options;
     const saved = progress.outputs.changes;
     this.#flow = flow;
     this.#options = options;
+    this.#toast = toast;
     this.#database = mirror.database!;
     this.classifying = { database: this.#database, toleratesLoss: true };
     this.#decoder = new Decoder(mirror, {
@@ -49,10 +52,12 @@ export class ChangeStage implements Stage {
       windowStart: progress.doneLsn,
       select: (table) => format.selects(table),
       rewrites: format.wantsRewrites,
+      keepsValues: toast !== undefined,
+      render: toast?.renderer?.render,
       onWarning: log.warn,
     });
     this.#decoder.isMuted = !saved;
-    this.#printer = new Printer(options, saved?.lastCommitLsn);
+    this.#printer = new Printer(toast?.renderer ? { ...options, startThread: undefined } : options, saved?.lastCommitLsn);
     if (saved && options.file !== undefined) this.#printer.file = LineFile.resume(saved, log.warn);
     warnOfUnknownTables(format, mirror, this.#database, log.warn);
   }
@@ -70,7 +75,14 @@ export class ChangeStage implements Stage {
   take(batch: ClassifiedBatch): Promise<void> | undefined {
     const behind = this.#flow.serverLsn - endLsnOf(batch);
     if (behind >= MIN_THREADED_BYTES && this.isReady) this.#printer.useThread(batch.cluster.major);
-    return this.#print(this.#decoder.decode(batch, this.#database), behind < BATCH_BYTES);
+    const batches = this.#decoder.decode(batch, this.#database);
+    const print = (): Promise<void> | undefined => this.#print(batches, behind < BATCH_BYTES);
+    if (!this.#toast) return print();
+    // The resolver takes all the batches, and leaves only what follows them.
+    return this.#toast.resolver.pass(this.#decoder, batches, {
+      add: (changes) => this.#printer.add(changes),
+      checkpointBefore: (lsn) => this.#flow.checkpointBefore(batch, lsn),
+    }).then(print);
   }
 
   hold(): () => boolean {
@@ -143,7 +155,7 @@ export class ChangeStage implements Stage {
       const room = printer.add(step.value);
       if (room) return room.then(() => this.#print(batches, isCaughtUp));
     }
-    if (this.#decoder.isMuted && this.#decoder.olderOpen.size === 0) this.#flow.wake();
+    if (this.#decoder.isMuted && this.#decoder.olderOpen.size === 0 && !this.#toast) this.#flow.wake();
     if (!printer.isThreaded) return printer.flush();
     return isCaughtUp ? printer.stopThread() : undefined;
   }
@@ -156,7 +168,7 @@ export class ChangeStage implements Stage {
       const list = awaited.slice(0, 10).join(", ") + (awaited.length > 10 ? " and more" : "");
       this.#flow.options.log.info("waiting", `Waiting for older transactions to end: ${list}`);
     }
-    return awaited.length === 0;
+    return awaited.length === 0 && (this.#toast?.isReady ?? true);
   }
 
   /** A file that has a tail gets the rest of those lines first, wherever it has been moved. */

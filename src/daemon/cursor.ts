@@ -46,6 +46,8 @@ export interface Outputs {
   readonly changes?: ChangesOutput;
   readonly segments?: { readonly doneLsn: Lsn };
   readonly shadow?: ShadowOutput;
+  /** `reclaimLsn` is the last released record that can reclaim a value. */
+  readonly toast?: { readonly reader: "sql" | "module"; readonly reclaimLsn: Lsn };
 }
 
 /** Absent until commits are being delivered. */

@@ -90,6 +90,8 @@ export interface Stage {
   /** How long the cursor may lag, if the usual second is too long. */
   readonly checkpointMilliseconds?: number;
   readonly isReady: boolean;
+  /** Whether the run may end. A first run goes past its end position until it is ready. */
+  readonly isSetUp?: boolean;
   /** Rejects if work in the background fails. */
   readonly failed?: Promise<never>;
   take(batch: ClassifiedBatch): Promise<void> | undefined;

@@ -3,7 +3,7 @@
 import { Counter, Gauge, Registry } from "npm:prom-client@15.1.3";
 import { WalsieveError } from "../errors.ts";
 import { parseLsn } from "../wal/lsn.ts";
-import type { Status } from "./status.ts";
+import type { Status, ToastStatus } from "./status.ts";
 
 export interface Address {
   readonly hostname: string;
@@ -42,6 +42,35 @@ const METRICS: readonly (readonly [name: string, help: string, read: Reading])[]
   ["shadow_staged_segments", "The same, in segments", (s) => s.shadow?.staged_segments],
 ];
 
+/** The same for TOAST. Each is named after its field in the status. */
+const TOAST_METRICS: readonly (readonly [name: string, help: string])[] = [
+  ["resume_safe_lsn", "No value is needed for a commit before this"],
+  ["reclaim_lsn", "The last reclaiming record that was released"],
+  ["stored_bytes", "The shadow's TOAST tables and indexes"],
+  ["own_hits_total", "Values found in their own transaction"],
+  ["old_row_hits_total", "Values found in the old row"],
+  ["window_hits_total", "Values found in the window"],
+  ["window_bytes", "The size of the window"],
+  ["fetched_values_total", "Values read from the shadow"],
+  ["fetched_bytes_total", "Their stored size"],
+  ["fetches_total", "Queries for values"],
+  ["fetch_seconds_total", "The time that those took"],
+  ["fetch_errors_total", "Queries that failed, retried or not"],
+  ["fetch_misses_total", "Queries that found a value missing or malformed"],
+  ["rendered_values_total", "Values that the shadow printed"],
+  ["forced_checkpoints_total", "Cursors saved early for a read"],
+  ["replay_waits_total", "Reads that waited for replay"],
+  ["replay_wait_seconds_total", "The time that they waited"],
+  ["replay_wait_bytes", "WAL that the last read was waiting for"],
+  ["bytes_in_flight", "Changes and values between decoder and output"],
+  ["connections_busy", "Sessions on the shadow that are in use, of two"],
+  ["fetches_queued", "Queries that wait for a session"],
+  ["fenced_records_total", "Reclaiming records that were held back"],
+  ["fence_seconds_total", "The time for which any was held back"],
+  ["fence_pending_bytes", "WAL that is stored and not yet released"],
+  ["skipped_checkpoints_total", "Checkpoints kept from the shadow"],
+];
+
 export function serveMetrics(
   address: Address,
   status: () => Status,
@@ -78,7 +107,12 @@ function registryOf(status: Status): Registry {
     const Metric = name.endsWith("_total") ? Counter : Gauge;
     new Metric({ name, help, registers: [registry] }).inc(value);
   };
-  for (const [name, help, read] of METRICS) {
+  const ofToast = TOAST_METRICS.map(([name, help]) => {
+    const field = name === "reclaim_lsn" ? "toast_reclaim_lsn" : name.replace(/_total$/, "");
+    const read: Reading = ({ toast }) => toast?.[field as keyof ToastStatus];
+    return [`toast_${name}`, help, read] as const;
+  });
+  for (const [name, help, read] of [...METRICS, ...ofToast]) {
     const value = read(status);
     if (value === undefined) continue;
     add(`walsieve_${name}`, help, Number(typeof value === "string" ? parseLsn(value) : value));

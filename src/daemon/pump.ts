@@ -191,7 +191,7 @@ export class Pump implements Flow {
     if (this.halted.aborted) return false;
     const next = this.history.stretches[this.#stretches.length];
     if (next && next.fromLsn <= whole.startLsn) await this.#enter(next);
-    const limit = this.#endLsn !== undefined && this.#isReady ? this.#endLsn + 1n : undefined;
+    const limit = this.#endLsn !== undefined && this.#isSetUp ? this.#endLsn + 1n : undefined;
     const batch = this.#classifier.classify(recordsUpTo(whole, limit));
     this.#takingSince = performance.now();
     for (const stage of this.#stages) {
@@ -298,9 +298,13 @@ export class Pump implements Flow {
     return this.#stages.every(({ isReady }) => isReady);
   }
 
+  get #isSetUp(): boolean {
+    return this.#stages.every((stage) => stage.isSetUp ?? stage.isReady);
+  }
+
   get #isAtEnd(): boolean {
     const end = this.#endLsn;
-    if (end === undefined || !this.#isReady) return false;
+    if (end === undefined || !this.#isSetUp) return false;
     if (this.options.endLsn === "now") return this.readLsn >= end;
     // A position just after a page's header is reached when the page before it is full.
     const inSegment = Number(end % BigInt(this.mirror.cluster.segmentBytes));
@@ -324,6 +328,6 @@ function deliveredBeyond(forkLsn: Lsn, timeline: number): ForkError {
   return new ForkError(
     forkLsn,
     timeline,
-    "and output has been delivered from beyond that point, which the new timeline does not have",
+    "and lines or WAL from beyond that point have been delivered",
   );
 }

@@ -29,8 +29,8 @@ import type { Status } from "./status.ts";
 export interface ShadowStageOptions extends Host {
   /** With a fence, the shadow has the followed database's TOAST too. */
   readonly fence?: Fence;
-  /** Called just before the server is made, for settings to add to it. */
-  readonly configure?: (folder: string) => Promise<Settings>;
+  /** Gives settings to add to the server's, once its folder exists. */
+  readonly configure?: () => Promise<Settings>;
 }
 
 const REMINDER_MILLISECONDS = 10_000;
@@ -90,7 +90,7 @@ export class ShadowStage implements Stage {
     this.#login = await resolveSettings(conninfo);
     if (this.#output) {
       await stopLeftovers(folder);
-      await fence?.checkFolder(folder, this.#output.releasedLsn, this.#output.consistentLsn);
+      await fence?.resume(this.#output.releasedLsn, this.#output.consistentLsn);
       await this.#openShadow(this.#output, { stretches: progress.stretches, files: new Map() });
       return await this.#startServer();
     }
@@ -115,15 +115,19 @@ export class ShadowStage implements Stage {
       shadow!.replayedLsn > this.#output.consistentLsn && shadow!.server?.state === "ready";
   }
 
+  get isSetUp(): boolean {
+    return this.#flow.progress.outputs.changes !== undefined || this.isReady;
+  }
+
   async take(batch: ClassifiedBatch): Promise<void> {
     const { progress, history } = this.#flow;
     const end = endLsnOf(batch);
     const { startLsn = 0n } = this;
+    this.#options.fence?.take(batch);
     if (end <= startLsn) return;
     const historyTo = (lsn: Lsn) => ({ ...history, stretches: stretchesBefore(history.stretches, lsn) });
     const { store, server } = this.shadow ??
       await this.#openShadow({ startLsn, releasedLsn: startLsn }, historyTo(startLsn + 1n));
-    this.#options.fence?.take(batch);
     if (end > store.writtenLsn) {
       store.write(batch.startLsn, this.#rewriter.rewrite(batch));
       const next = history.stretches[store.history.stretches.length];
@@ -155,13 +159,13 @@ export class ShadowStage implements Stage {
     };
   }
 
-  async saved({ outputs: { shadow: output }, doneLsn }: Progress): Promise<void> {
+  async saved({ outputs: { shadow: output, toast }, doneLsn }: Progress): Promise<void> {
     const { shadow } = this;
     if (!output || !shadow) return;
     const { fence } = this.#options;
-    fence?.noteSaved(doneLsn, output.releasedLsn);
+    fence?.noteSaved(doneLsn, toast?.reclaimLsn ?? 0n);
     shadow.store.release(output.releasedLsn);
-    await shadow.store.publish(fence?.manifests.safeLsn(doneLsn, output.releasedLsn) ?? output.releasedLsn);
+    await shadow.store.publish(fence?.manifests.safeLsn(doneLsn) ?? output.releasedLsn);
     fence?.manifests.forgetPublished(shadow.store);
     shadow.prune();
   }
@@ -206,7 +210,7 @@ export class ShadowStage implements Stage {
     const position = { startLsn, releasedLsn, writtenLsn: releasedLsn };
     return this.shadow = await Shadow.open({
       ...{ folder, cluster, history, programs, account, ...position },
-      settings: await configure?.(folder),
+      settings: await configure?.(),
       onRestart: (reason) => log.warn({ code: "SHADOW_RESTART", message: `Restarting the shadow: ${reason}` }),
       onFailure: this.#fail,
     });

@@ -2,6 +2,8 @@
 
 import { within } from "../pause.ts";
 import { WalsieveError } from "../errors.ts";
+import type { FenceCounts } from "../shadow/fence.ts";
+import type { ToastCounts } from "../toast/counts.ts";
 import { connect } from "../source/connection.ts";
 import { identifySystem, readReplicationSlot } from "../source/replication.ts";
 import { formatLsn, type Lsn, parseLsn } from "../wal/lsn.ts";
@@ -38,6 +40,7 @@ export interface Status {
     readonly spilled_bytes: number;
   };
   readonly shadow?: ShadowStatus;
+  readonly toast?: ToastStatus;
 }
 
 export interface ShadowStatus {
@@ -47,11 +50,24 @@ export interface ShadowStatus {
   readonly walsender_url?: string;
   readonly pid?: number;
   readonly restarts?: number;
+  readonly released_lsn?: string;
   readonly replay_lsn?: string;
   readonly lag_bytes?: number;
   readonly archive_bytes?: number;
   readonly staged_bytes?: number;
   readonly staged_segments?: number;
+}
+
+export interface ToastStatus extends Partial<ToastCounts & FenceCounts> {
+  readonly reader: string;
+  /** No value is needed for a commit before this. */
+  readonly resume_safe_lsn: string;
+  /** The last record that can reclaim a value and has been released. It is never after that. */
+  readonly toast_reclaim_lsn: string;
+  /** The size of the shadow's TOAST tables and indexes. */
+  readonly stored_bytes?: number;
+  /** Filtered WAL that is stored and not yet released. */
+  readonly fence_pending_bytes?: number;
 }
 
 const ASK_MILLISECONDS = 3000;
@@ -108,11 +124,21 @@ export async function readStatus(folder: string, conninfo?: string): Promise<Sta
     command,
     phase: isRunning ? "connecting" : "stopped",
     shadow: cursor?.progress?.outputs.shadow && { state: "stopped" },
+    toast: storedToast(cursor),
     ...published,
     ...source && { source_lsn: formatLsn(source.lsn) },
   });
   if (source?.slotLsn === undefined) return status;
   return { ...status, retained_bytes: Math.max(0, Number(source.lsn - source.slotLsn)) };
+}
+
+function storedToast(cursor: Cursor | undefined): ToastStatus | undefined {
+  const { doneLsn = 0n, outputs: { toast } = {} } = cursor?.progress ?? {};
+  return toast && {
+    reader: toast.reader,
+    resume_safe_lsn: formatLsn(doneLsn),
+    toast_reclaim_lsn: formatLsn(toast.reclaimLsn),
+  };
 }
 
 /** Where the source and our slot are now, if it will say so promptly. */

@@ -54,6 +54,11 @@ export class Shadow {
     return this.store.releasedLsn - maxLsn(this.server.replayedLsn, this.store.startLsn);
   }
 
+  /** How much is stored and not yet released. */
+  get heldBytes(): number {
+    return Number(this.store.writtenLsn - this.store.releasedLsn);
+  }
+
   makeServer(): Supervisor {
     const server = this.server = new Supervisor({ ...this.#options, sockets: this.sockets });
     server.failed.catch(this.#options.onFailure);

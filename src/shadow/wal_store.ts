@@ -82,6 +82,11 @@ export class WalStore {
     return this.#releasedLsn;
   }
 
+  /** The end of the archive. */
+  get publishedLsn(): Lsn {
+    return this.#publishedLsn;
+  }
+
   get history(): History {
     return this.#folders.history;
   }

@@ -24,6 +24,8 @@ export interface PrinterOptions {
    * range keeps its usual form round such values.
    */
   readonly unknownAsHex?: boolean;
+  /** Failing that, gives the text of such a value. */
+  readonly render?: (type: BaseType, bytes: Uint8Array) => Uint8Array;
 }
 
 /** Prints the values of one type. */
@@ -62,8 +64,10 @@ class CodecBuilder {
     switch (type.kind) {
       case "base": {
         const known = baseCodec(type, this.options.major);
-        if (!known && !this.options.unknownAsHex) throw this.#noCodec(type);
-        return known ?? codec("any", printBytea);
+        const { unknownAsHex, render } = this.options;
+        if (known || unknownAsHex) return known ?? codec("any", printBytea);
+        if (!render) throw this.#noCodec(type);
+        return codec("any", (bytes, _view, start, end, out) => out.append(render(type, bytes.subarray(start, end))));
       }
       case "domain":
         return this.codecFor(type.base);

@@ -19,6 +19,8 @@ export const INFOMASK2_OFFSET = 18;
 const CUT_HEADER_BYTES = 5;
 const ATTRIBUTE_COUNT_MASK = 0x07ff;
 const HAS_NULLS = 0x0001;
+/** The bit of `t_infomask` for a tuple with out-of-line values. */
+export const HAS_EXTERNAL = 0x0004;
 
 /** How an attribute is laid out. */
 export interface AttributeLayout {

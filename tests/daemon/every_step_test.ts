@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { cpSync, existsSync, rmSync } from "node:fs";
+import { disk } from "../../src/archive/disk.ts";
 import { Daemon } from "../../src/daemon/daemon.ts";
 import { drop } from "../../src/daemon/drop.ts";
 import type { DaemonOptions, Job } from "../../src/daemon/job.ts";
@@ -71,7 +72,7 @@ testOnEachMajor(
         Deno.writeTextFileSync(site.file, "");
       }, async () => {
         await stream(site, { endLsn: middle });
-        Deno.renameSync(site.file, rotated);
+        disk.rename(site.file, rotated);
         await stream(site);
       }, async () => {
         // The slot has never been told of more than the cursor that is left.

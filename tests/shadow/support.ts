@@ -1,13 +1,14 @@
 // Wires the building blocks together in the simplest way, with the test deciding what flows when.
 
 import assert from "node:assert/strict";
+import type { History } from "../../src/archive/timelines.ts";
 import { copyFiles, type CopyOptions } from "../../src/shadow/copy_files.ts";
 import { makeSharedFolder } from "../../src/shadow/ownership.ts";
 import { endProcesses } from "../../src/shadow/processes.ts";
 import { findAccount, findPrograms } from "../../src/shadow/programs.ts";
 import { openSockets, removeSockets } from "../../src/shadow/sockets.ts";
 import { Supervisor, type SupervisorOptions } from "../../src/shadow/supervisor.ts";
-import { type History, WalStore } from "../../src/shadow/wal_store.ts";
+import { WalStore } from "../../src/shadow/wal_store.ts";
 import { Walsender } from "../../src/shadow/walsender.ts";
 import { identifySystem, startReplication } from "../../src/source/replication.ts";
 import { concat } from "../../src/wal/bytes.ts";

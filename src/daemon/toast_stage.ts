@@ -1,0 +1,229 @@
+// `stream --toast shadow`: joins the shadow, its fence and a reader into a resolver for the changes.
+
+import { displayName, nameAt } from "../catalog/rows.ts";
+import { CatalogOid } from "../catalog/system_catalogs.ts";
+import { WalsieveError } from "../errors.ts";
+import type { Settings } from "../shadow/configuration.ts";
+import { Fence } from "../shadow/fence.ts";
+import { makeSharedFolder, publishForAccount } from "../shadow/ownership.ts";
+import { toastBytes } from "../shadow/toast_size.ts";
+import { connect, type Connection, ServerError } from "../source/connection.ts";
+import { resolveSettings } from "../source/settings.ts";
+import { requireComplete } from "../toast/completeness.ts";
+import { ToastCounts } from "../toast/counts.ts";
+import { readModule } from "../toast/module/build.ts";
+import { ModuleDialect } from "../toast/module/module_dialect.ts";
+import { Pool } from "../toast/pool.ts";
+import { Renderer } from "../toast/renderer.ts";
+import { Resolver } from "../toast/resolver.ts";
+import { ShadowReader } from "../toast/shadow_reader.ts";
+import { mayNotRead, SqlDialect } from "../toast/sql_dialect.ts";
+import { Window } from "../toast/window.ts";
+import { formatLsn } from "../wal/lsn.ts";
+import type { Progress } from "./cursor.ts";
+import type { Flow, Settlement, Stage } from "./job.ts";
+import { hostChecks, type HostOptions, prepareHost } from "./shadow_host.ts";
+import { ShadowStage } from "./shadow_stage.ts";
+import type { StateFolder } from "./state_folder.ts";
+import type { Status } from "./status.ts";
+
+export type ReaderName = "sql" | "module";
+
+export interface ToastOptions extends HostOptions {
+  /** The default is the one that the state was last used with, or else `sql`. */
+  readonly reader?: ReaderName;
+  readonly modulePath?: string;
+  readonly windowBytes: number;
+  readonly unknownAsHex?: boolean;
+}
+
+const BOOTSTRAP_SUPERUSER = 10;
+const MEASURE_MILLISECONDS = 30_000;
+/** No such role or database, or one that may not be used. */
+const WRONG_LOGIN = /^(28000|3D000|42501|55000)/;
+
+export function toastChecks(options: ToastOptions, state: StateFolder): ((major: number, sql?: Connection) => unknown)[] {
+  return [
+    ...hostChecks(options, state),
+    (major) => options.reader === "module" && readModule(options.modulePath, major),
+    async (_major, sql) => {
+      const [[mayRead] = []] = await sql?.query(
+        "SELECT rolcanlogin OR pg_has_role('pg_read_all_data', 'USAGE') FROM pg_roles WHERE oid = $1",
+        [BOOTSTRAP_SUPERUSER],
+      ) ?? [];
+      if (mayRead === "f") throw mayNotRead(sql!.user);
+    },
+  ];
+}
+
+/** Adds the shadow's stage and this one, which must both come before that of the changes. */
+export async function openToast(flow: Flow, options: ToastOptions, add: (stage: Stage) => void): Promise<ToastStage> {
+  const { mirror: { cluster, previousLsn = 0n }, progress, state } = flow;
+  const { toast: saved, shadow: stored } = progress.outputs;
+  const reader = options.reader ?? saved?.reader ?? "sql";
+  if (reader === "sql" && stored && stored.releasedLsn > progress.doneLsn) {
+    throw new WalsieveError(
+      "STATE_INVALID",
+      "The shadow has run ahead of the cursor, as only the module reader allows",
+      "Run once more with --toast-reader module and stop it with SIGTERM, then change the reader",
+      { file: state.path },
+    );
+  }
+  const module = reader === "module" ? await readModule(options.modulePath, cluster.major) : undefined;
+  const host = await prepareHost(options, state, cluster.major);
+  const folder = state.shadowPath;
+  const reclaimLsn = saved?.reclaimLsn ?? 0n;
+  const fence = new Fence({ folder, cluster, runsAhead: !!module, previousLsn, reclaimLsn });
+  const configure = async (): Promise<Settings> => {
+    if (!module) return {};
+    await makeSharedFolder(`${folder}/config`, host.account);
+    await publishForAccount(`${folder}/config/walsieve.so`, module, host.account);
+    // The server loads it from inside its data folder, and the user's path would need quoting twice.
+    return { shared_preload_libraries: "../config/walsieve.so" };
+  };
+  const shadow = new ShadowStage(flow, { ...host, fence, configure });
+  add(shadow);
+  await shadow.open();
+  const { user } = await resolveSettings(flow.options.conninfo);
+  const stage = new ToastStage(flow, shadow, fence, { ...options, reader }, user);
+  add(stage);
+  return stage;
+}
+
+export class ToastStage implements Stage {
+  readonly resolver: Resolver;
+  readonly renderer: Renderer | undefined;
+  readonly failed: Promise<never>;
+  /** Whether the shadow has been found fit to read from. */
+  isReady = false;
+  readonly #flow: Flow;
+  readonly #shadow: ShadowStage;
+  readonly #fence: Fence;
+  readonly #reader: ReaderName;
+  readonly #pool: Pool;
+  readonly #counts = new ToastCounts();
+  readonly #fail: (error: unknown) => void;
+  /** The shadow is behind the mirror, so it may know a role or the database by an older name. */
+  readonly #superusers = new Set<string>();
+  readonly #databases = new Set<string>();
+  readonly #sourceUser: string;
+  #saved: Progress;
+  #isChecking = false;
+  #size = { bytes: undefined as number | undefined, dueAt: 0 };
+
+  constructor(flow: Flow, shadow: ShadowStage, fence: Fence, options: ToastOptions & { reader: ReaderName }, user: string) {
+    const { mirror, options: { log } } = flow;
+    const counts = this.#counts;
+    const dialect = options.reader === "module" ? new ModuleDialect() : new SqlDialect();
+    [this.#flow, this.#shadow, this.#fence, this.#reader] = [flow, shadow, fence, options.reader];
+    this.#sourceUser = user;
+    this.#saved = flow.progress;
+    this.#noteNames();
+    const pool = this.#pool = new Pool({
+      dialect,
+      counts,
+      connect: () => this.#connect(),
+      progress: () => shadow.shadow?.replayedLsn ?? 0n,
+      onWait: (message) => log.info("waiting", message),
+    });
+    const renders = options.reader === "module" && !options.unknownAsHex;
+    this.renderer = renders ? new Renderer(mirror.cluster.major, pool, dialect, counts) : undefined;
+    this.resolver = new Resolver({
+      counts,
+      window: new Window(options.windowBytes, mirror.previousLsn ?? 0n),
+      reader: new ShadowReader(pool, dialect, counts, () => fence.barrierLsn),
+      renderer: this.renderer,
+      gate: {
+        isOpenTo: (lsn) => lsn < fence.releasedLsn,
+        mayAdmit: (lsn) => fence.admit(lsn),
+      },
+    });
+    const { promise, reject } = Promise.withResolvers<never>();
+    [this.failed, this.#fail] = [promise, reject];
+    promise.catch(() => {});
+  }
+
+  get isSetUp(): boolean {
+    return this.#flow.progress.outputs.changes !== undefined || this.isReady;
+  }
+
+  take(): undefined {}
+
+  settle(): Settlement {
+    this.#noteNames();
+    if (this.#shadow.isReady && !this.#isChecking) {
+      this.#isChecking = true;
+      const data = `${this.#flow.state.shadowPath}/data`;
+      this.#pool.run(this.#fence.barrierLsn, (connection) => requireComplete(connection, data))
+        .then(() => this.isReady = true, this.#fail);
+    }
+    return { outputs: { toast: { reader: this.#reader, reclaimLsn: this.#fence.reclaimLsn } } };
+  }
+
+  saved(progress: Progress): void {
+    this.#saved = progress;
+    if (!this.isReady || performance.now() < this.#size.dueAt) return;
+    this.#size.dueAt = Infinity;
+    toastBytes(this.#flow.state.shadowPath, this.#flow.mirror).then((bytes) => {
+      this.#size = { bytes, dueAt: performance.now() + MEASURE_MILLISECONDS };
+    }, this.#fail);
+  }
+
+  hasDelivered(): boolean {
+    return false;
+  }
+
+  describe(): Partial<Status> {
+    const { doneLsn, outputs } = this.#saved;
+    return {
+      toast: {
+        reader: this.#reader,
+        resume_safe_lsn: formatLsn(doneLsn),
+        toast_reclaim_lsn: formatLsn(outputs.toast?.reclaimLsn ?? 0n),
+        stored_bytes: this.#size.bytes,
+        ...this.#counts,
+        ...this.#fence.counts,
+        fence_pending_bytes: this.#shadow.shadow?.heldBytes ?? 0,
+      },
+    };
+  }
+
+  close(): Promise<void> {
+    return this.#pool.close();
+  }
+
+  #noteNames(): void {
+    const { mirror } = this.#flow;
+    const [role] = mirror.view(0).rows(CatalogOid.authid, BOOTSTRAP_SUPERUSER);
+    const database = mirror.view(0).databases().find(({ oid }) => oid === mirror.database);
+    if (role) this.#superusers.add(displayName(nameAt(role, 4)));
+    if (database) this.#databases.add(database.name);
+  }
+
+  /** The shadow trusts its socket, so we need no privilege on the source beyond REPLICATION. */
+  async #connect(): Promise<Connection> {
+    const server = this.#shadow.shadow!.server!;
+    let refusal: unknown;
+    for (const user of [...this.#superusers, this.#sourceUser]) {
+      // The source's libraries need not be on this host.
+      const libraries = this.#superusers.has(user) ? ["session", "local"] : ["local"];
+      const env = { PGOPTIONS: libraries.map((kind) => `-c ${kind}_preload_libraries=`).join(" ") };
+      for (const database of this.#databases) {
+        try {
+          const connection = await connect(server.url(user, database), { env });
+          const [[oid]] = await connection.query("SELECT oid FROM pg_database WHERE datname = current_database()");
+          if (Number(oid) === this.#flow.mirror.database) return connection;
+          await connection.close();
+        } catch (error) {
+          if (!(error instanceof ServerError) || !WRONG_LOGIN.test(error.sqlState)) throw error;
+          refusal = error;
+        }
+      }
+    }
+    throw new WalsieveError(
+      "SHADOW_SETUP",
+      `Cannot log in to the followed database on the shadow${refusal instanceof Error ? `: ${refusal.message}` : ""}`,
+      "On the source, that database must allow connections, and its first superuser or our role must have LOGIN",
+    );
+  }
+}

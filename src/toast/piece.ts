@@ -1,0 +1,76 @@
+// Part of a transaction's changes, with the values that its updates lack.
+
+import { StoredBatch } from "../changes/change_batch.ts";
+import { Entry, valuesBytes, writeValues } from "../changes/entry.ts";
+import { WalsieveError } from "../errors.ts";
+import type { ByteWriter } from "../values/byte_writer.ts";
+import { viewOf } from "../wal/bytes.ts";
+import type { Lsn } from "../wal/lsn.ts";
+import type { ToastPointer } from "../wal/varlena.ts";
+import { unreadable } from "./dialect.ts";
+import type { Held } from "./window.ts";
+
+export interface Found extends Held {
+  readonly column: number;
+  readonly pointer: ToastPointer;
+  readonly isCompressed: boolean;
+}
+
+/** The values of one entry, and where that lies in the piece. */
+export interface Addition {
+  readonly start: number;
+  readonly end: number;
+  readonly lsn: Lsn;
+  readonly values: readonly Found[];
+}
+
+/** The low bits of the word that opens a compressed value. */
+const RAW_SIZE_MASK = 0x3fffffff;
+
+export class Piece {
+  /** @param batch It owns its bytes. */
+  constructor(readonly batch: StoredBatch, readonly additions: readonly Addition[], readonly byteLength: number) {}
+
+  /** Waits for the values, and gives the batch with them in it, which lasts until `out` is reused. */
+  async complete(out: ByteWriter): Promise<StoredBatch> {
+    const { batch, additions } = this;
+    if (additions.length === 0) return batch;
+    const { bytes, length } = batch.block;
+    let copied = out.length = 0;
+    let awaited;
+    for (const { start, end, lsn, values } of additions) {
+      try {
+        for (const value of values) {
+          if (value.arrival && value.arrival !== awaited) await (awaited = value.arrival).wait();
+          checkSizes(value);
+        }
+      } catch (error) {
+        if (error instanceof WalsieveError) error.position.lsn ??= lsn;
+        throw error;
+      }
+      const added = values.map(({ column, isCompressed, bytes }) => (
+        { column, isCompressed, parts: [bytes], byteLength: bytes.length }
+      ));
+      const size = valuesBytes(added);
+      out.append(bytes.subarray(copied, copied = end));
+      out.view.setInt32(out.length - (end - start) + Entry.size, end - start + size, true);
+      out.reserve(size);
+      writeValues(added, out.bytes, out.view, out.length);
+      out.length += size;
+    }
+    out.append(bytes.subarray(copied, length));
+    const block = { bytes: out.bytes, view: out.view, length: out.length };
+    return new StoredBatch(batch.transaction, batch.isFirst, batch.isLast, block, batch.tables, batch.texts);
+  }
+}
+
+/** Decompressing then checks that the data gives just that size. */
+function checkSizes({ bytes, isCompressed, pointer }: Found): void {
+  const rawBytes = isCompressed && bytes.length >= 4 ? viewOf(bytes).getUint32(0, true) & RAW_SIZE_MASK : bytes.length;
+  if (rawBytes === pointer.rawBytes && bytes.length === pointer.storedBytes) return;
+  throw unreadable(
+    pointer.relationId,
+    `expected value ${pointer.valueId} to hold ${pointer.rawBytes} bytes in ${pointer.storedBytes}, ` +
+      `found ${rawBytes} in ${bytes.length}`,
+  );
+}

@@ -1,0 +1,174 @@
+// Puts into each update the out-of-line values that it left unchanged.
+//
+// A value is looked for in the row's old image, among those that its own transaction wrote, in the
+// window, and last in the reader. Reads run ahead of printing, and the order of changes is kept.
+
+import { StoredBatch } from "../changes/change_batch.ts";
+import type { Decoder } from "../changes/decoder.ts";
+import { Action, EntryCursor } from "../changes/entry.ts";
+import { locatorOf } from "../changes/toast_chunks.ts";
+import type { ValueLog } from "../changes/value_log.ts";
+import type { TableShape } from "../catalog/shape.ts";
+import { ByteWriter } from "../values/byte_writer.ts";
+import { viewOf } from "../wal/bytes.ts";
+import { type Lsn, maxLsn } from "../wal/lsn.ts";
+import { COMPRESSED, EXTERNAL, HAS_EXTERNAL, PLAIN } from "../wal/tuple.ts";
+import { readToastPointer, type ToastPointer } from "../wal/varlena.ts";
+import type { ToastCounts } from "./counts.ts";
+import { type Addition, type Found, Piece } from "./piece.ts";
+import type { Renderer } from "./renderer.ts";
+import type { ValueReader } from "./shadow_reader.ts";
+import type { Held, Window } from "./window.ts";
+
+/** What stands between the reader and the WAL that it needs. */
+export interface Gate {
+  /** Whether the reader gets the record at `lsn` with no further checkpoint. */
+  isOpenTo(lsn: Lsn): boolean;
+  /** Whether the reader may be given a commit that is not durable yet. */
+  mayAdmit(commitLsn: Lsn): boolean;
+}
+
+export interface ResolverOptions {
+  readonly window: Window;
+  readonly reader: ValueReader;
+  readonly renderer?: Renderer;
+  readonly gate: Gate;
+  readonly counts: ToastCounts;
+}
+
+/** Where whole changes go. */
+export interface Outlet {
+  add(batch: StoredBatch): Promise<void> | undefined;
+  /** Makes all that was added durable, and opens the gate up to a commit. */
+  checkpointBefore(commitLsn: Lsn): Promise<void>;
+}
+
+const PIECE_BYTES = 512 * 1024;
+/** One row may be larger than this, and then goes alone. */
+const MAX_BYTES_IN_FLIGHT = 8 * 1024 * 1024;
+
+export class Resolver {
+  readonly #options: ResolverOptions;
+  readonly #cursor = new EntryCursor();
+  readonly #queue: { piece: Piece; renderLsn: Lsn | undefined }[] = [];
+  #out = new ByteWriter();
+  /** The last commit that has changed a catalog, and so perhaps made a type. */
+  #ddlLsn: Lsn = 0n;
+
+  constructor(options: ResolverOptions) {
+    this.#options = options;
+  }
+
+  /** Passes on all that the decoder gives. No read is under way once it returns. */
+  async pass(decoder: Decoder, batches: Iterable<StoredBatch>, outlet: Outlet): Promise<void> {
+    const { window, counts } = this.#options;
+    let renderLsn: Lsn | undefined;
+    for (const batch of batches) {
+      const { hasPointers, values } = decoder.committing!;
+      if (batch.isFirst) renderLsn = await this.#begin(decoder, batch, outlet);
+      if (!hasPointers && renderLsn === undefined && this.#queue.length === 0) await outlet.add(batch);
+      else {
+        for (const piece of this.#cut(batch, values)) {
+          this.#queue.push({ piece, renderLsn });
+          counts.bytes_in_flight += piece.byteLength;
+          await this.#emit(outlet, MAX_BYTES_IN_FLIGHT);
+        }
+      }
+      if (batch.isLast && values) window.commit(values, batch.transaction.commitLsn);
+    }
+    await this.#emit(outlet, -1);
+    counts.window_bytes = window.byteLength;
+  }
+
+  /**
+   * A cursor cannot be saved in the middle of a transaction, so the gate is opened beforehand, as far
+   * as any read of this one could need. Returns what must be replayed to render its types, if it has any.
+   */
+  async #begin(decoder: Decoder, batch: StoredBatch, outlet: Outlet): Promise<Lsn | undefined> {
+    const { window, renderer, gate, counts } = this.#options;
+    const { commitLsn } = batch.transaction;
+    window.passOver(decoder.passedLsn);
+    const isRendered = renderer?.isNeededBy(batch) ?? false;
+    const hasOwnTypes = isRendered && decoder.isCommittingDdl && gate.mayAdmit(commitLsn);
+    const renderLsn = hasOwnTypes ? commitLsn : maxLsn(this.#ddlLsn, window.floorLsn);
+    if (decoder.isCommittingDdl) this.#ddlLsn = commitLsn;
+    const neededLsn = isRendered ? renderLsn : window.floorLsn;
+    if ((isRendered || decoder.committing!.hasPointers) && !gate.isOpenTo(neededLsn)) {
+      await this.#emit(outlet, -1);
+      await outlet.checkpointBefore(commitLsn);
+      counts.forced_checkpoints++;
+    }
+    return isRendered ? renderLsn : undefined;
+  }
+
+  /** Passes pieces on until no more than `limitBytes` are left. */
+  async #emit(outlet: Outlet, limitBytes: number): Promise<void> {
+    const { counts, renderer } = this.#options;
+    while (this.#queue.length > 0 && counts.bytes_in_flight > limitBytes) {
+      const { piece, renderLsn } = this.#queue.shift()!;
+      const whole = await piece.complete(this.#out);
+      if (renderLsn !== undefined) await renderer!.prepare(whole, renderLsn);
+      await outlet.add(whole);
+      counts.bytes_in_flight -= piece.byteLength;
+      // One huge row must not keep its buffer for good.
+      if (this.#out.bytes.length > MAX_BYTES_IN_FLIGHT) this.#out = new ByteWriter();
+    }
+  }
+
+  /** Cuts a batch into pieces, and asks for each one's values as it comes to it. */
+  *#cut(batch: StoredBatch, own: ValueLog | undefined): Generator<Piece> {
+    const { transaction, tables, texts, block } = batch;
+    const cursor = batch.entries(this.#cursor);
+    for (let from = 0, isFirst = batch.isFirst;; from = cursor.nextStart, isFirst = false) {
+      const additions: Addition[] = [];
+      let valueBytes = 0;
+      for (let start = from; valueBytes < PIECE_BYTES && cursor.next(); start = cursor.nextStart) {
+        if (cursor.action !== Action.update || !(cursor.bytes[cursor.newStart + 2] & HAS_EXTERNAL)) continue;
+        const values = this.#find(tables[cursor.table].shape, own);
+        for (const { bytes } of values) valueBytes += bytes.length;
+        additions.push({ start: start - from, end: cursor.nextStart - from, lsn: cursor.lsn, values });
+      }
+      const bytes = block.bytes.slice(from, cursor.nextStart);
+      const isEnd = cursor.nextStart >= block.length;
+      const part = { bytes, view: viewOf(bytes), length: bytes.length };
+      const copy = new StoredBatch(transaction, isFirst, isEnd && batch.isLast, part, tables, texts);
+      yield new Piece(copy, additions, bytes.length + valueBytes);
+      if (isEnd) return;
+    }
+  }
+
+  /** The values that the update at the cursor lacks. */
+  #find(shape: TableShape, own: ValueLog | undefined): Found[] {
+    const cursor = this.#cursor;
+    const { bytes } = cursor;
+    const locator = locatorOf(shape);
+    const { states, starts, ends } = locator;
+    locator.locate(bytes, cursor.newStart, cursor.oldStart);
+    const lacking: { column: number; pointer: ToastPointer }[] = [];
+    for (let column = 0; column < states.length; column++) {
+      if (states[column] !== EXTERNAL || !shape.columns[column].type || cursor.toastValue(column)) continue;
+      lacking.push({ column, pointer: readToastPointer(bytes, starts[column]) });
+    }
+    if (cursor.hasOld) locator.locate(bytes, cursor.oldStart, cursor.oldEnd);
+    return lacking.map(({ column, pointer }) => {
+      const isInOld = cursor.hasOld && (states[column] === PLAIN || states[column] === COMPRESSED);
+      if (isInOld) this.#options.counts.old_row_hits++;
+      const held = isInOld ? { bytes: bytes.slice(starts[column], ends[column]) } : this.#lookUp(pointer, own);
+      return { column, pointer, isCompressed: pointer.compressed, bytes: held.bytes, arrival: (held as Held).arrival };
+    });
+  }
+
+  #lookUp(pointer: ToastPointer, own: ValueLog | undefined): Held {
+    const { window, reader, counts } = this.#options;
+    const { relationId, valueId } = pointer;
+    const bytes = own?.find(relationId, valueId, this.#cursor.lsn);
+    if (bytes) {
+      counts.own_hits++;
+      return { bytes };
+    }
+    let held = window.find(relationId, valueId);
+    if (held) counts.window_hits++;
+    else window.keep(relationId, valueId, held = reader.read(pointer, window.floorLsn));
+    return held;
+  }
+}

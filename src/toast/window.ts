@@ -1,0 +1,107 @@
+// Recent out-of-line values, which spare a read from the shadow and the wait for its replay.
+//
+// The window has every value that was committed after its floor, so any other is on a shadow that has
+// replayed past the floor. It also keeps values that were read from there, until their ids are reused.
+
+import type { ValueLog } from "../changes/value_log.ts";
+import { type Lsn, maxLsn } from "../wal/lsn.ts";
+
+/** A value, which may still be on its way from the shadow. */
+export interface Held {
+  readonly bytes: Uint8Array;
+  readonly arrival?: Arrival;
+}
+
+export interface Arrival {
+  /** Resolves once the bytes are there, and asks for them if nobody has. */
+  wait(): Promise<void>;
+}
+
+interface Entry extends Held {
+  readonly key: string;
+  readonly commitLsn?: Lsn;
+}
+
+/** About what an entry takes beside its bytes. */
+const ENTRY_BYTES = 256;
+
+export class Window {
+  /** The start of the last commit that has a value which is not here. */
+  floorLsn: Lsn;
+  readonly #entries = new Map<string, Entry>();
+  readonly #born: Queue;
+  readonly #read: Queue;
+
+  constructor(budgetBytes: number, floorLsn: Lsn) {
+    this.floorLsn = floorLsn;
+    this.#born = new Queue(budgetBytes * 0.75);
+    this.#read = new Queue(budgetBytes * 0.25);
+  }
+
+  get byteLength(): number {
+    return this.#born.bytes + this.#read.bytes;
+  }
+
+  find(relation: number, valueId: number): Held | undefined {
+    return this.#entries.get(`${relation}/${valueId}`);
+  }
+
+  /** Takes the values of a transaction, once its own rows have no more need of the window. */
+  commit(values: ValueLog, commitLsn: Lsn): void {
+    const size = values.byteLength + values.count * ENTRY_BYTES;
+    if (values.hasRewrite || size > this.#born.budgetBytes / 2) return this.passOver(commitLsn);
+    for (let index = 0; index < values.count; index++) {
+      const key = `${values.relationAt(index)}/${values.idAt(index)}`;
+      this.#add(this.#born, { key, bytes: values.bytesAt(index), commitLsn });
+    }
+  }
+
+  /** Takes a commit whose values are not kept. Any of them may have the id of one that is here. */
+  passOver(commitLsn: Lsn): void {
+    if (commitLsn <= this.floorLsn) return;
+    this.floorLsn = commitLsn;
+    this.#entries.clear();
+    this.#born.clear();
+    this.#read.clear();
+  }
+
+  /** Keeps a value that is being read from the shadow. This never raises the floor. */
+  keep(relation: number, valueId: number, held: Held): void {
+    this.#add(this.#read, { key: `${relation}/${valueId}`, ...held });
+  }
+
+  #add(queue: Queue, entry: Entry): void {
+    this.#entries.set(entry.key, entry);
+    queue.push(entry);
+    while (queue.bytes > queue.budgetBytes) {
+      const oldest = queue.shift();
+      if (this.#entries.get(oldest.key) === oldest) this.#entries.delete(oldest.key);
+      this.floorLsn = maxLsn(this.floorLsn, oldest.commitLsn ?? 0n);
+    }
+  }
+}
+
+class Queue {
+  bytes = 0;
+  #newer: Entry[] = [];
+  /** The oldest is last. */
+  #older: Entry[] = [];
+
+  constructor(readonly budgetBytes: number) {}
+
+  push(entry: Entry): void {
+    this.#newer.push(entry);
+    this.bytes += entry.bytes.length + ENTRY_BYTES;
+  }
+
+  shift(): Entry {
+    if (this.#older.length === 0) [this.#older, this.#newer] = [this.#newer.reverse(), []];
+    const entry = this.#older.pop()!;
+    this.bytes -= entry.bytes.length + ENTRY_BYTES;
+    return entry;
+  }
+
+  clear(): void {
+    [this.bytes, this.#newer, this.#older] = [0, [], []];
+  }
+}
