@@ -1,6 +1,12 @@
 import type { HostOptions } from "../src/daemon/shadow_host.ts";
 import { Command } from "./commander.ts";
-import { type DaemonFlags, runDaemon, withDaemonOptions, withShadowOptions, withSourceAndState } from "./daemon.ts";
+import {
+  type DaemonFlags,
+  runDaemon,
+  withDaemonOptions,
+  withShadowOptions,
+  withSourceAndState,
+} from "./daemon.ts";
 
 const EXAMPLES = `
 Examples:
@@ -12,7 +18,9 @@ This host needs the source's major of PostgreSQL, and the role needs REPLICATION
 export function shadowCommand(): Command {
   const command = withSourceAndState(new Command("shadow"))
     .summary("keep a standby that has only the catalogs")
-    .description("Builds and runs a standby of every database's catalogs, with no user table's pages.");
+    .description(
+      "Builds and runs a standby of every database's catalogs, with no user table's pages.",
+    );
   return withDaemonOptions(withShadowOptions(command)).addHelpText("after", EXAMPLES).action(run);
 }
 

@@ -1,7 +1,13 @@
 import type { HostOptions } from "../src/daemon/shadow_host.ts";
 import type { ReaderName } from "../src/daemon/toast_stage.ts";
 import { Command, Option } from "./commander.ts";
-import { type DaemonFlags, runDaemon, withDaemonOptions, withShadowOptions, withSourceAndState } from "./daemon.ts";
+import {
+  type DaemonFlags,
+  runDaemon,
+  withDaemonOptions,
+  withShadowOptions,
+  withSourceAndState,
+} from "./daemon.ts";
 import { parseCount, parsePath } from "./input_options.ts";
 import { usageError } from "./messages.ts";
 import { type PrintFlags, printing, withPrintOptions } from "./print_options.ts";
@@ -45,20 +51,34 @@ export function streamCommand(): Command {
       new Option("--toast-reader <reader>", "how to read them (default: as last time, else sql)")
         .choices(["sql", "module"]),
     )
-    .option("--toast-module <file>", "the module (default: where `module build` puts it)", parsePath)
-    .option("--toast-window <mb>", `memory for recent values (default: ${WINDOW_MEGABYTES})`, parseCount);
+    .option(
+      "--toast-module <file>",
+      "the module (default: where `module build` puts it)",
+      parsePath,
+    )
+    .option(
+      "--toast-window <mb>",
+      `memory for recent values (default: ${WINDOW_MEGABYTES})`,
+      parseCount,
+    );
   return withShadowOptions(command)
     .addHelpText("after", EXAMPLES)
     .action(run);
 }
 
 async function run(flags: Flags): Promise<void> {
-  const { pgBin, pgUser, toastReader: reader, toastModule: modulePath, toastWindow, unknownAsHex } = flags;
+  const { pgBin, pgUser, toastReader: reader, toastModule: modulePath, toastWindow, unknownAsHex } =
+    flags;
   if (flags.toast !== "shadow" && (reader ?? modulePath ?? toastWindow) !== undefined) {
-    throw usageError("Some of these options are for a shadow", "Pass --toast shadow, or leave them out");
+    throw usageError(
+      "Some of these options are for a shadow",
+      "Pass --toast shadow, or leave them out",
+    );
   }
   const windowBytes = (toastWindow ?? WINDOW_MEGABYTES) * 2 ** 20;
-  const toast = flags.toast === "shadow" ? { pgBin, pgUser, reader, modulePath, windowBytes, unknownAsHex } : undefined;
+  const toast = flags.toast === "shadow"
+    ? { pgBin, pgUser, reader, modulePath, windowBytes, unknownAsHex }
+    : undefined;
   const { StreamJob } = await import("../src/daemon/stream_job.ts");
   const { openPipe } = await import("./pipe.ts");
   const file = flags.file === "-" ? undefined : flags.file;

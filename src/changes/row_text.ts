@@ -34,7 +34,8 @@ export interface TextColumn {
 export const Presence = { value: 0, null: 1, unchanged: 2 } as const;
 
 const REMEDIES: Readonly<Record<string, string>> = {
-  VALUE_NO_CODEC: "Leave this table out, or pass --unknown-as-hex to get such values' stored bytes. " +
+  VALUE_NO_CODEC:
+    "Leave this table out, or pass --unknown-as-hex to get such values' stored bytes. " +
     "`stream --toast shadow --toast-reader module` has PostgreSQL print them",
   VALUE_ENCODING:
     "Leave this table out, or pass --raw-encoding to get text in the database's encoding",

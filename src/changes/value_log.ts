@@ -68,8 +68,11 @@ export class ValueLog {
     const { heads, next } = this.#index ??= this.#makeIndex();
     const position = Number(lsn - (this.#firstLsn ?? lsn));
     for (let index = heads[valueId & heads.length - 1]; index >= 0; index = next[index]) {
-      const isThere = this.relationAt(index) === relation || this.#field(index, Field.replaced) === relation;
-      if (isThere && this.idAt(index) === valueId && this.#field(index, Field.position) < position) {
+      const isThere = this.relationAt(index) === relation ||
+        this.#field(index, Field.replaced) === relation;
+      if (
+        isThere && this.idAt(index) === valueId && this.#field(index, Field.position) < position
+      ) {
         return this.bytesAt(index);
       }
     }

@@ -57,7 +57,10 @@ export class ChangeStage implements Stage {
       onWarning: log.warn,
     });
     this.#decoder.isMuted = !saved;
-    this.#printer = new Printer(toast?.renderer ? { ...options, startThread: undefined } : options, saved?.lastCommitLsn);
+    this.#printer = new Printer(
+      toast?.renderer ? { ...options, startThread: undefined } : options,
+      saved?.lastCommitLsn,
+    );
     if (saved && options.file !== undefined) this.#printer.file = LineFile.resume(saved, log.warn);
     warnOfUnknownTables(format, mirror, this.#database, log.warn);
   }
@@ -155,7 +158,9 @@ export class ChangeStage implements Stage {
       const room = printer.add(step.value);
       if (room) return room.then(() => this.#print(batches, isCaughtUp));
     }
-    if (this.#decoder.isMuted && this.#decoder.olderOpen.size === 0 && !this.#toast) this.#flow.wake();
+    if (this.#decoder.isMuted && this.#decoder.olderOpen.size === 0 && !this.#toast) {
+      this.#flow.wake();
+    }
     if (!printer.isThreaded) return printer.flush();
     return isCaughtUp ? printer.stopThread() : undefined;
   }

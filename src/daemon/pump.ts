@@ -85,7 +85,9 @@ export class Pump implements Flow {
   }
 
   async checkpointBefore(batch: WalBatch, commitLsn: Lsn): Promise<void> {
-    if (commitLsn > this.progress.doneLsn) this.#mark = lastRecordOf(recordsUpTo(batch, commitLsn)) ?? this.#mark;
+    if (commitLsn > this.progress.doneLsn) {
+      this.#mark = lastRecordOf(recordsUpTo(batch, commitLsn)) ?? this.#mark;
+    }
     await (await this.#capture("commit", commitLsn)).saving;
   }
 

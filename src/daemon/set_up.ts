@@ -19,7 +19,11 @@ export async function setUp(state: StateFolder, job: Job, options: DaemonOptions
   const { conninfo, log, stateDir } = options;
   const resumed = state.cursor;
   const slot = resumed ? resumed.slot : chooseSlot(options);
-  const connection = await preflight(conninfo, { ...job.needs, slot, checks: job.checks?.(state) }, log.warn);
+  const connection = await preflight(
+    conninfo,
+    { ...job.needs, slot, checks: job.checks?.(state) },
+    log.warn,
+  );
   let isNewSlot = false;
   try {
     const server = await identifySystem(connection);

@@ -28,6 +28,9 @@ export async function prepareHost(
 }
 
 /** The same for the preflight, which names a missing account even if the programs are missing too. */
-export function hostChecks(options: HostOptions, state: StateFolder): ((major: number) => unknown)[] {
+export function hostChecks(
+  options: HostOptions,
+  state: StateFolder,
+): ((major: number) => unknown)[] {
   return [(major) => prepareHost(options, state, major), () => findAccount(options.pgUser)];
 }

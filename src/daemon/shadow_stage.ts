@@ -43,7 +43,10 @@ export function shadowJob(options: HostOptions): Job {
     isDisposable: true,
     checks: (state) => hostChecks(options, state),
     async open(flow, add) {
-      const stage = new ShadowStage(flow, await prepareHost(options, flow.state, flow.mirror.cluster.major));
+      const stage = new ShadowStage(
+        flow,
+        await prepareHost(options, flow.state, flow.mirror.cluster.major),
+      );
       add(stage);
       await stage.open();
     },
@@ -125,7 +128,10 @@ export class ShadowStage implements Stage {
     const { startLsn = 0n } = this;
     this.#options.fence?.take(batch);
     if (end <= startLsn) return;
-    const historyTo = (lsn: Lsn) => ({ ...history, stretches: stretchesBefore(history.stretches, lsn) });
+    const historyTo = (lsn: Lsn) => ({
+      ...history,
+      stretches: stretchesBefore(history.stretches, lsn),
+    });
     const { store, server } = this.shadow ??
       await this.#openShadow({ startLsn, releasedLsn: startLsn }, historyTo(startLsn + 1n));
     if (end > store.writtenLsn) {
@@ -211,7 +217,8 @@ export class ShadowStage implements Stage {
     return this.shadow = await Shadow.open({
       ...{ folder, cluster, history, programs, account, ...position },
       settings: await configure?.(),
-      onRestart: (reason) => log.warn({ code: "SHADOW_RESTART", message: `Restarting the shadow: ${reason}` }),
+      onRestart: (reason) =>
+        log.warn({ code: "SHADOW_RESTART", message: `Restarting the shadow: ${reason}` }),
       onFailure: this.#fail,
     });
   }
@@ -260,6 +267,9 @@ export class ShadowStage implements Stage {
     this.#remindedAt = performance.now();
     const { replayedLsn, store } = this.shadow!;
     const [replayed, released] = [replayedLsn, store.releasedLsn].map(formatLsn);
-    this.#flow.options.log.info("waiting", `${message}: it has replayed to ${replayed} of ${released}`);
+    this.#flow.options.log.info(
+      "waiting",
+      `${message}: it has replayed to ${replayed} of ${released}`,
+    );
   }
 }

@@ -11,7 +11,7 @@ import { connect, type Connection, ServerError } from "../source/connection.ts";
 import { resolveSettings } from "../source/settings.ts";
 import { requireComplete } from "../toast/completeness.ts";
 import { ToastCounts } from "../toast/counts.ts";
-import { readModule } from "../toast/module/build.ts";
+import { readModule } from "../toast/module/module_file.ts";
 import { ModuleDialect } from "../toast/module/module_dialect.ts";
 import { Pool } from "../toast/pool.ts";
 import { Renderer } from "../toast/renderer.ts";
@@ -42,10 +42,13 @@ const MEASURE_MILLISECONDS = 30_000;
 /** No such role or database, or one that may not be used. */
 const WRONG_LOGIN = /^(28000|3D000|42501|55000)/;
 
-export function toastChecks(options: ToastOptions, state: StateFolder): ((major: number, sql?: Connection) => unknown)[] {
+export function toastChecks(
+  options: ToastOptions,
+  state: StateFolder,
+): ((major: number, sql?: Connection) => unknown)[] {
   return [
     ...hostChecks(options, state),
-    (major) => options.reader === "module" && readModule(options.modulePath, major),
+    (major) => options.reader === "module" && readModule(options.modulePath, major, options.pgBin),
     async (_major, sql) => {
       const [[mayRead] = []] = await sql?.query(
         "SELECT rolcanlogin OR pg_has_role('pg_read_all_data', 'USAGE') FROM pg_roles WHERE oid = $1",
@@ -57,7 +60,11 @@ export function toastChecks(options: ToastOptions, state: StateFolder): ((major:
 }
 
 /** Adds the shadow's stage and this one, which must both come before that of the changes. */
-export async function openToast(flow: Flow, options: ToastOptions, add: (stage: Stage) => void): Promise<ToastStage> {
+export async function openToast(
+  flow: Flow,
+  options: ToastOptions,
+  add: (stage: Stage) => void,
+): Promise<ToastStage> {
   const { mirror: { cluster, previousLsn = 0n }, progress, state } = flow;
   const { toast: saved, shadow: stored } = progress.outputs;
   const reader = options.reader ?? saved?.reader ?? "sql";
@@ -69,7 +76,9 @@ export async function openToast(flow: Flow, options: ToastOptions, add: (stage: 
       { file: state.path },
     );
   }
-  const module = reader === "module" ? await readModule(options.modulePath, cluster.major) : undefined;
+  const module = reader === "module"
+    ? await readModule(options.modulePath, cluster.major, options.pgBin)
+    : undefined;
   const host = await prepareHost(options, state, cluster.major);
   const folder = state.shadowPath;
   const reclaimLsn = saved?.reclaimLsn ?? 0n;
@@ -111,7 +120,13 @@ export class ToastStage implements Stage {
   #isChecking = false;
   #size = { bytes: undefined as number | undefined, dueAt: 0 };
 
-  constructor(flow: Flow, shadow: ShadowStage, fence: Fence, options: ToastOptions & { reader: ReaderName }, user: string) {
+  constructor(
+    flow: Flow,
+    shadow: ShadowStage,
+    fence: Fence,
+    options: ToastOptions & { reader: ReaderName },
+    user: string,
+  ) {
     const { mirror, options: { log } } = flow;
     const counts = this.#counts;
     const dialect = options.reader === "module" ? new ModuleDialect() : new SqlDialect();
@@ -211,7 +226,9 @@ export class ToastStage implements Stage {
       for (const database of this.#databases) {
         try {
           const connection = await connect(server.url(user, database), { env });
-          const [[oid]] = await connection.query("SELECT oid FROM pg_database WHERE datname = current_database()");
+          const [[oid]] = await connection.query(
+            "SELECT oid FROM pg_database WHERE datname = current_database()",
+          );
           if (Number(oid) === this.#flow.mirror.database) return connection;
           await connection.close();
         } catch (error) {
@@ -222,7 +239,9 @@ export class ToastStage implements Stage {
     }
     throw new WalsieveError(
       "SHADOW_SETUP",
-      `Cannot log in to the followed database on the shadow${refusal instanceof Error ? `: ${refusal.message}` : ""}`,
+      `Cannot log in to the followed database on the shadow${
+        refusal instanceof Error ? `: ${refusal.message}` : ""
+      }`,
       "On the source, that database must allow connections, and its first superuser or our role must have LOGIN",
     );
   }

@@ -74,7 +74,9 @@ class ServerFiles {
   constructor(readonly connection: Connection, readonly path: string) {}
 
   async list(folder: string): Promise<string[]> {
-    return (await listServerFolder(this.connection, folder)).filter((name) => /^[0-9A-F]+(\.history)?$/.test(name));
+    return (await listServerFolder(this.connection, folder)).filter((name) =>
+      /^[0-9A-F]+(\.history)?$/.test(name)
+    );
   }
 
   async places(folder: DataFolder): Promise<Place[]> {

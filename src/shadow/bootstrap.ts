@@ -77,7 +77,9 @@ async function connectForCopy(
 ): Promise<{ connection: Connection; method: "sql" | "replication" }> {
   // pg_hba.conf may admit the role for replication alone.
   const sql = await connect(conninfo).catch((error) =>
-    error instanceof ServerError && error.code !== "SOURCE_CONNECTION" ? undefined : Promise.reject(error)
+    error instanceof ServerError && error.code !== "SOURCE_CONNECTION"
+      ? undefined
+      : Promise.reject(error)
   );
   if (sql && await mayReadFiles(sql)) return { connection: sql, method: "sql" };
   await sql?.close();
@@ -88,7 +90,8 @@ async function connectForCopy(
 function fateOf(locator: Locator, { mirror, keepToast }: BootstrapOptions): FileFate {
   const { tablespace, database, number } = locator;
   const seen = mirror.storage.find(locator);
-  const kind = seen?.kind ?? mirror.rule.lookUp(new RelationFile(tablespace, database, number))?.kind;
+  const kind = seen?.kind ??
+    mirror.rule.lookUp(new RelationFile(tablespace, database, number))?.kind;
   if (kind !== undefined) return isKept(kind, database, keepToast) ? "keep" : "skip";
   // A REINDEX of a mapped catalog that began before the seed has pages that only its commit will name.
   const mayBeCatalog = seen?.createdLsn === undefined &&

@@ -2,10 +2,11 @@
 // it, so nothing in it can be swapped for a link meanwhile.
 
 import { disk, type DiskFile } from "../archive/disk.ts";
+import { namesIn } from "../archive/listing.ts";
 import { folderOf } from "../archive/listing.ts";
 import { WalsieveError } from "../errors.ts";
 import { FIXED_FOLDERS } from "./data_paths.ts";
-import { type Account, giveTo, makePrivateFolder, namesIn } from "./ownership.ts";
+import { type Account, giveTo, makePrivateFolder } from "./ownership.ts";
 
 /** Enough for the file system to commit many files with one write to its journal. */
 const MAX_SYNCS = 16;

@@ -28,7 +28,8 @@ export function requireNotBeyond(
     const offset = Math.max(0, Number(releasedLsn - lsn));
     return offset < segmentBytes && hasBytesAt(`${wal}/${name}`, offset);
   };
-  const file = inspect(wal) && namesIn(wal).find((name) => /^[0-9A-F]{24}$/.test(name) && holdsMore(name));
+  const file = inspect(wal) &&
+    namesIn(wal).find((name) => /^[0-9A-F]{24}$/.test(name) && holdsMore(name));
   // A standby's backup starts out with a recovery point of its own.
   const { minRecoveryLsn = 0n } = readControlFile(`${folder}/data`, major) ?? {};
   if (!file && (minRecoveryLsn <= releasedLsn || releasedLsn <= consistentLsn)) return;

@@ -45,7 +45,8 @@ export class StagedManifests {
     const names = namesIn(this.#staged);
     for (const name of names.filter((name) => /^[0-9A-F]{24}/.test(name))) {
       const { lsn } = parseSegmentName(name, this.#segmentBytes);
-      const isDue = lsn + BigInt(this.#segmentBytes) <= releasedLsn && names.includes(name.slice(0, 24));
+      const isDue = lsn + BigInt(this.#segmentBytes) <= releasedLsn &&
+        names.includes(name.slice(0, 24));
       if (name.length > 24 && !isDue) disk.remove(`${this.#staged}/${name}`);
       if (name.length > 24 || !isDue) continue;
       if (await this.#validate(lsn)) this.#written.push(lsn);
@@ -57,7 +58,11 @@ export class StagedManifests {
   async write({ publishedLsn }: WalStore, lsn: Lsn): Promise<void> {
     const size = BigInt(this.#segmentBytes);
     const last = this.#written.at(-1);
-    for (let next = last === undefined ? publishedLsn : last + size; next + size <= lsn; next += size) {
+    for (
+      let next = last === undefined ? publishedLsn : last + size;
+      next + size <= lsn;
+      next += size
+    ) {
       await this.#publish(next);
     }
   }
@@ -65,13 +70,18 @@ export class StagedManifests {
   /** Where publishing must stop, for a durable cursor that says `doneLsn`. */
   safeLsn(doneLsn: Lsn): Lsn {
     const unsafe = this.#written.find((lsn) => (this.#lastReclaims.get(lsn) ?? 0n) > doneLsn);
-    return unsafe ?? (this.#written.at(-1) ?? -BigInt(this.#segmentBytes)) + BigInt(this.#segmentBytes);
+    return unsafe ??
+      (this.#written.at(-1) ?? -BigInt(this.#segmentBytes)) + BigInt(this.#segmentBytes);
   }
 
   forgetPublished({ publishedLsn }: WalStore): void {
-    for (const lsn of this.#written) if (lsn < publishedLsn) disk.remove(`${this.#pathOf(lsn)}.json`);
+    for (const lsn of this.#written) {
+      if (lsn < publishedLsn) disk.remove(`${this.#pathOf(lsn)}.json`);
+    }
     this.#written = this.#written.filter((lsn) => lsn >= publishedLsn);
-    for (const lsn of this.#lastReclaims.keys()) if (lsn < publishedLsn) this.#lastReclaims.delete(lsn);
+    for (const lsn of this.#lastReclaims.keys()) {
+      if (lsn < publishedLsn) this.#lastReclaims.delete(lsn);
+    }
   }
 
   async #publish(lsn: Lsn): Promise<void> {
@@ -92,7 +102,8 @@ export class StagedManifests {
     const manifest = inspect(path) && await readStart(path, MAX_MANIFEST_BYTES)
       .then((bytes) => JSON.parse(new TextDecoder().decode(bytes))).catch(() => undefined);
     const lastReclaim = parseLsn(`${manifest?.last_reclaim_lsn}`);
-    const isSound = manifest?.format_version === FORMAT_VERSION && manifest.start_lsn === formatLsn(lsn);
+    const isSound = manifest?.format_version === FORMAT_VERSION &&
+      manifest.start_lsn === formatLsn(lsn);
     if (!isSound || lastReclaim === undefined) return false;
     if (manifest.crc32c !== await this.#checksum(lsn)) {
       throw damaged(this.#pathOf(lsn), "the checksum in its manifest", "another");

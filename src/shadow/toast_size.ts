@@ -9,7 +9,9 @@ export async function toastBytes(folder: string, { database }: Mirror): Promise<
   const list = (path: string): Promise<string[]> =>
     Array.fromAsync(Deno.readDir(path), ({ name }) => `${path}/${name}`).catch(() => []);
   const homes = [`${folder}/data/base`];
-  for (const tablespace of await list(`${folder}/data/pg_tblspc`)) homes.push(...await list(tablespace));
+  for (const tablespace of await list(`${folder}/data/pg_tblspc`)) {
+    homes.push(...await list(tablespace));
+  }
   let bytes = 0;
   for (const home of homes) {
     for (const path of await list(`${home}/${database}`)) {

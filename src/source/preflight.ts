@@ -40,7 +40,9 @@ export async function preflight(
     await checkSettings(open[0], needs, problems);
     if (!(sql instanceof Error)) await checkCatalogs(sql, needs, problems, open.length - 1);
     for (const check of needs.checks ?? []) {
-      const found = await caught(() => check(open[0].major, sql instanceof Error ? undefined : sql));
+      const found = await caught(() =>
+        check(open[0].major, sql instanceof Error ? undefined : sql)
+      );
       if (found instanceof WalsieveError) problems.set(found.message, found);
     }
     if (problems.size > 0) throw notReady([...problems.values()]);

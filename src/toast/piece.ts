@@ -29,7 +29,11 @@ const RAW_SIZE_MASK = 0x3fffffff;
 
 export class Piece {
   /** @param batch It owns its bytes. */
-  constructor(readonly batch: StoredBatch, readonly additions: readonly Addition[], readonly byteLength: number) {}
+  constructor(
+    readonly batch: StoredBatch,
+    readonly additions: readonly Addition[],
+    readonly byteLength: number,
+  ) {}
 
   /** Waits for the values, and gives the batch with them in it, which lasts until `out` is reused. */
   async complete(out: ByteWriter): Promise<StoredBatch> {
@@ -60,13 +64,22 @@ export class Piece {
     }
     out.append(bytes.subarray(copied, length));
     const block = { bytes: out.bytes, view: out.view, length: out.length };
-    return new StoredBatch(batch.transaction, batch.isFirst, batch.isLast, block, batch.tables, batch.texts);
+    return new StoredBatch(
+      batch.transaction,
+      batch.isFirst,
+      batch.isLast,
+      block,
+      batch.tables,
+      batch.texts,
+    );
   }
 }
 
 /** Decompressing then checks that the data gives just that size. */
 function checkSizes({ bytes, isCompressed, pointer }: Found): void {
-  const rawBytes = isCompressed && bytes.length >= 4 ? viewOf(bytes).getUint32(0, true) & RAW_SIZE_MASK : bytes.length;
+  const rawBytes = isCompressed && bytes.length >= 4
+    ? viewOf(bytes).getUint32(0, true) & RAW_SIZE_MASK
+    : bytes.length;
   if (rawBytes === pointer.rawBytes && bytes.length === pointer.storedBytes) return;
   throw unreadable(
     pointer.relationId,

@@ -44,10 +44,14 @@ export class Pool {
   }
 
   /** Does work that can be repeated, on a shadow that has replayed the record at `pastLsn`. */
-  async run<Result>(pastLsn: Lsn, work: (connection: Connection) => Promise<Result>): Promise<Result> {
+  async run<Result>(
+    pastLsn: Lsn,
+    work: (connection: Connection) => Promise<Result>,
+  ): Promise<Result> {
     const { counts } = this.#options;
     counts.fetches_queued++;
-    const session = this.#idle.pop() ?? await new Promise<Session>((take) => this.#waiting.push(take));
+    const session = this.#idle.pop() ??
+      await new Promise<Session>((take) => this.#waiting.push(take));
     counts.fetches_queued--;
     counts.connections_busy++;
     try {
@@ -114,7 +118,11 @@ class Patience {
   #movedAt = performance.now();
   #remindedAt = this.#movedAt;
 
-  constructor(readonly options: PoolOptions, readonly pastLsn: Lsn, readonly closing: AbortSignal) {}
+  constructor(
+    readonly options: PoolOptions,
+    readonly pastLsn: Lsn,
+    readonly closing: AbortSignal,
+  ) {}
 
   async wait(milliseconds: number): Promise<void> {
     await pause(milliseconds, this.closing);
@@ -123,8 +131,12 @@ class Patience {
     if (lsn !== this.#lsn) [this.#lsn, this.#movedAt] = [lsn, now];
     if (now - this.#remindedAt < REMINDER_MILLISECONDS) return;
     this.#remindedAt = now;
-    const state = `the shadow to open and replay past ${formatLsn(this.pastLsn)}; it is at ${formatLsn(lsn)}`;
-    if (now - this.#movedAt < MAX_STALL_MILLISECONDS) return this.options.onWait(`Waiting for ${state}`);
+    const state = `the shadow to open and replay past ${formatLsn(this.pastLsn)}; it is at ${
+      formatLsn(lsn)
+    }`;
+    if (now - this.#movedAt < MAX_STALL_MILLISECONDS) {
+      return this.options.onWait(`Waiting for ${state}`);
+    }
     throw new WalsieveError(
       "SHADOW_FAILED",
       `A read has waited ten minutes with no progress for ${state}`,

@@ -35,7 +35,9 @@ export class Renderer {
 
   /** For the printers. */
   readonly render = ({ oid }: BaseType, bytes: Uint8Array): Uint8Array => {
-    const key = `${oid}:${Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString("latin1")}`;
+    const key = `${oid}:${
+      Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString("latin1")
+    }`;
     this.#wanted?.set(key, { typeOid: oid, bytes: bytes.slice() });
     const text = this.#wanted ? NOTHING : this.#texts.get(key);
     assert(text, "a value was printed that had not been rendered");
@@ -50,8 +52,13 @@ export class Renderer {
   async prepare(batch: StoredBatch, pastLsn: Lsn): Promise<void> {
     const wanted = this.#collect(batch);
     if (wanted.size === 0) return;
-    const texts = await this.pool.run(pastLsn, (connection) => this.dialect.render!(connection, [...wanted.values()]))
-      .catch((error) => Promise.reject(error instanceof ServerError ? notRendered(error, batch) : error));
+    const texts = await this.pool.run(
+      pastLsn,
+      (connection) => this.dialect.render!(connection, [...wanted.values()]),
+    )
+      .catch((error) =>
+        Promise.reject(error instanceof ServerError ? notRendered(error, batch) : error)
+      );
     this.#texts = new Map(Array.from(wanted.keys(), (key, index) => [key, texts[index]]));
     this.counts.rendered_values += texts.length;
   }

@@ -66,8 +66,9 @@ export class Resolver {
     for (const batch of batches) {
       const { hasPointers, values } = decoder.committing!;
       if (batch.isFirst) renderLsn = await this.#begin(decoder, batch, outlet);
-      if (!hasPointers && renderLsn === undefined && this.#queue.length === 0) await outlet.add(batch);
-      else {
+      if (!hasPointers && renderLsn === undefined && this.#queue.length === 0) {
+        await outlet.add(batch);
+      } else {
         for (const piece of this.#cut(batch, values)) {
           this.#queue.push({ piece, renderLsn });
           counts.bytes_in_flight += piece.byteLength;
@@ -123,15 +124,29 @@ export class Resolver {
       const additions: Addition[] = [];
       let valueBytes = 0;
       for (let start = from; valueBytes < PIECE_BYTES && cursor.next(); start = cursor.nextStart) {
-        if (cursor.action !== Action.update || !(cursor.bytes[cursor.newStart + 2] & HAS_EXTERNAL)) continue;
+        if (
+          cursor.action !== Action.update || !(cursor.bytes[cursor.newStart + 2] & HAS_EXTERNAL)
+        ) continue;
         const values = this.#find(tables[cursor.table].shape, own);
         for (const { bytes } of values) valueBytes += bytes.length;
-        additions.push({ start: start - from, end: cursor.nextStart - from, lsn: cursor.lsn, values });
+        additions.push({
+          start: start - from,
+          end: cursor.nextStart - from,
+          lsn: cursor.lsn,
+          values,
+        });
       }
       const bytes = block.bytes.slice(from, cursor.nextStart);
       const isEnd = cursor.nextStart >= block.length;
       const part = { bytes, view: viewOf(bytes), length: bytes.length };
-      const copy = new StoredBatch(transaction, isFirst, isEnd && batch.isLast, part, tables, texts);
+      const copy = new StoredBatch(
+        transaction,
+        isFirst,
+        isEnd && batch.isLast,
+        part,
+        tables,
+        texts,
+      );
       yield new Piece(copy, additions, bytes.length + valueBytes);
       if (isEnd) return;
     }
@@ -146,15 +161,25 @@ export class Resolver {
     locator.locate(bytes, cursor.newStart, cursor.oldStart);
     const lacking: { column: number; pointer: ToastPointer }[] = [];
     for (let column = 0; column < states.length; column++) {
-      if (states[column] !== EXTERNAL || !shape.columns[column].type || cursor.toastValue(column)) continue;
+      if (states[column] !== EXTERNAL || !shape.columns[column].type || cursor.toastValue(column)) {
+        continue;
+      }
       lacking.push({ column, pointer: readToastPointer(bytes, starts[column]) });
     }
     if (cursor.hasOld) locator.locate(bytes, cursor.oldStart, cursor.oldEnd);
     return lacking.map(({ column, pointer }) => {
       const isInOld = cursor.hasOld && (states[column] === PLAIN || states[column] === COMPRESSED);
       if (isInOld) this.#options.counts.old_row_hits++;
-      const held = isInOld ? { bytes: bytes.slice(starts[column], ends[column]) } : this.#lookUp(pointer, own);
-      return { column, pointer, isCompressed: pointer.compressed, bytes: held.bytes, arrival: (held as Held).arrival };
+      const held = isInOld
+        ? { bytes: bytes.slice(starts[column], ends[column]) }
+        : this.#lookUp(pointer, own);
+      return {
+        column,
+        pointer,
+        isCompressed: pointer.compressed,
+        bytes: held.bytes,
+        arrival: (held as Held).arrival,
+      };
     });
   }
 

@@ -54,14 +54,17 @@ export class ShadowReader implements ValueReader {
 
   read({ relationId, valueId, storedBytes }: ToastPointer, floorLsn: Lsn): Held {
     // A value that has left the window may be wanted again, and one query asks for each id once.
-    if (this.#filling.get(relationId)?.values!.has(valueId)) this.#filling.get(relationId)!.wait();
+    const filling = this.#filling.get(relationId);
+    if (filling?.values?.has(valueId)) filling.wait();
     const query = this.#filling.get(relationId) ??
       new Query((query, values) => this.#send(relationId, values, query.floorLsn));
     const target = new Uint8Array(storedBytes);
     this.#filling.set(relationId, query);
     query.values!.set(valueId, { valueId, target });
     query.floorLsn = maxLsn(query.floorLsn, floorLsn);
-    if ((query.bytes += storedBytes) >= QUERY_BYTES || query.values!.size >= QUERY_VALUES) query.wait();
+    if ((query.bytes += storedBytes) >= QUERY_BYTES || query.values!.size >= QUERY_VALUES) {
+      query.wait();
+    }
     return { bytes: target, arrival: query };
   }
 
@@ -77,8 +80,12 @@ export class ShadowReader implements ValueReader {
         counts.fetch_seconds += (performance.now() - start) / 1000;
       });
     } catch (error) {
-      const fault = error instanceof ServerError ? unreadable(relationId, error.message, error) : error;
-      if (fault instanceof WalsieveError && fault.code === "TOAST_UNREADABLE") counts.fetch_misses++;
+      const fault = error instanceof ServerError
+        ? unreadable(relationId, error.message, error)
+        : error;
+      if (fault instanceof WalsieveError && fault.code === "TOAST_UNREADABLE") {
+        counts.fetch_misses++;
+      }
       throw fault;
     }
     counts.fetches++;

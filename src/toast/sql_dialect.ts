@@ -19,9 +19,15 @@ export class SqlDialect implements Dialect {
     );
   }
 
-  async fetch(connection: Connection, relationId: number, values: readonly Wanted[]): Promise<void> {
+  async fetch(
+    connection: Connection,
+    relationId: number,
+    values: readonly Wanted[],
+  ): Promise<void> {
     const name = this.#names.get(relationId) ?? await this.#lookUp(connection, relationId);
-    const filling = new Map(values.map(({ valueId, target }) => [valueId, { target, at: 0, next: 0 }]));
+    const filling = new Map(
+      values.map(({ valueId, target }) => [valueId, { target, at: 0, next: 0 }]),
+    );
     await connection.queryEach(
       `SELECT chunk_id, chunk_seq, chunk_data FROM ${name}
        WHERE chunk_id = ANY ($1) AND tableoid = $2 ORDER BY 1, 2`,
@@ -31,7 +37,10 @@ export class SqlDialect implements Dialect {
         const [valueId, number] = [viewOf(id).getUint32(0), viewOf(sequence).getInt32(0)];
         const value = filling.get(valueId);
         if (value?.next !== number) {
-          throw unreadable(relationId, `expected chunk ${value?.next} of value ${valueId}, found ${number}`);
+          throw unreadable(
+            relationId,
+            `expected chunk ${value?.next} of value ${valueId}, found ${number}`,
+          );
         }
         if (value.at + data.length <= value.target.length) value.target.set(data, value.at);
         value.at += data.length;
@@ -40,7 +49,10 @@ export class SqlDialect implements Dialect {
     );
     for (const [valueId, { target, at }] of filling) {
       if (at === target.length) continue;
-      throw unreadable(relationId, `expected ${target.length} bytes of value ${valueId}, found ${at}`);
+      throw unreadable(
+        relationId,
+        `expected ${target.length} bytes of value ${valueId}, found ${at}`,
+      );
     }
   }
 

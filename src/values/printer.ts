@@ -67,7 +67,10 @@ class CodecBuilder {
         const { unknownAsHex, render } = this.options;
         if (known || unknownAsHex) return known ?? codec("any", printBytea);
         if (!render) throw this.#noCodec(type);
-        return codec("any", (bytes, _view, start, end, out) => out.append(render(type, bytes.subarray(start, end))));
+        return codec(
+          "any",
+          (bytes, _view, start, end, out) => out.append(render(type, bytes.subarray(start, end))),
+        );
       }
       case "domain":
         return this.codecFor(type.base);
