@@ -1,6 +1,6 @@
 // The options of the commands that print row changes.
 
-import type { ChangeOptions } from "../src/daemon/change_stage.ts";
+import type { StreamOptions } from "../src/daemon/stream_job.ts";
 import type { FormatName } from "../src/sinks/formats.ts";
 import type { FormatOptions } from "../src/sinks/options.ts";
 import { type Command, Option } from "./commander.ts";
@@ -34,7 +34,7 @@ export function withPrintOptions(command: Command, spillsTo: string): Command {
     .option("--spill-dir <dir>", `where to spill (default: ${spillsTo})`, parsePath);
 }
 
-export async function printing(flags: PrintFlags): Promise<Omit<ChangeOptions, "pipe" | "file">> {
+export async function printing(flags: PrintFlags): Promise<Omit<StreamOptions, "pipe" | "file">> {
   const { makeFormat } = await import("../src/sinks/formats.ts");
   const { PrintThread } = await import("./print_thread.ts");
   const { unknownAsHex, rawEncoding, spillDir } = flags;

@@ -89,6 +89,8 @@ export interface Column extends Storage {
    * its header). Without one, such tuples have NULL.
    */
   readonly missingValue: Uint8Array | undefined;
+  /** Set for rows of an initial load, which hold each value as a varlena with PostgreSQL's text. */
+  readonly isText?: boolean;
 }
 
 /** Names a table. */

@@ -43,6 +43,9 @@ const REMEDIES: Readonly<Record<string, string>> = {
 
 const scratch = new ByteWriter();
 
+/** It is not `printText`, which would make the row kernel treat any type as text. */
+const printGiven: Print = (bytes, view, start, end, out) => out.copy(bytes, view, start, end);
+
 /** The names of a table, which can be had even if its values cannot. */
 export class TableText {
   readonly schema: Uint8Array;
@@ -110,7 +113,8 @@ export class RowText extends TableText {
           major,
           encoding: shape.encoding,
         });
-        return [{ index, column, name: this.convert(column.name), print, isPlain: plain }];
+        const name = this.convert(column.name);
+        return [{ index, column, name, print: column.isText ? printGiven : print, isPlain: plain }];
       } catch (error) {
         throw this.explain(error, column);
       }

@@ -1,24 +1,30 @@
-// The stage of `stream`: committed changes, as lines in a file or on standard output.
+// The stage of `stream`: decodes commits, and hands them to a destination.
 
-import { type DecodeOptions, Decoder } from "../changes/decoder.ts";
+import { loggedTables } from "../catalog/tables.ts";
 import type { StoredBatch } from "../changes/change_batch.ts";
+import { type DecodeOptions, Decoder } from "../changes/decoder.ts";
 import { WalsieveError } from "../errors.ts";
 import type { ClassifiedBatch } from "../filter/verdicts.ts";
-import { MIN_THREADED_BYTES, warnOfUnknownTables } from "../jobs/changes.ts";
-import { BATCH_BYTES, endLsnOf } from "../wal/batch.ts";
+import { warnOfUnknownTables } from "../jobs/changes.ts";
+import type { Destination, Selection } from "../sinks/destination.ts";
+import type { Renderer } from "../toast/renderer.ts";
+import type { Resolver } from "../toast/resolver.ts";
+import { endLsnOf } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { Flow, Occasion, Settlement, Stage } from "./job.ts";
-import { LineFile } from "./line_file.ts";
-import { Printer, type PrinterOptions } from "./printer.ts";
 import type { Status } from "./status.ts";
-import type { ToastStage } from "./toast_stage.ts";
 
 export interface ChangeOptions
-  extends
-    PrinterOptions,
-    Pick<DecodeOptions, "memoryBytes" | "spillDir" | "unknownAsHex" | "rawEncoding"> {
-  /** An absolute path. */
-  readonly file?: string;
+  extends Pick<DecodeOptions, "memoryBytes" | "spillDir" | "unknownAsHex" | "rawEncoding"> {
+  readonly selection: Selection;
+}
+
+/** Supplies the values that updates leave unchanged. */
+export interface ToastSource {
+  readonly resolver: Resolver;
+  readonly renderer?: Renderer;
+  /** No commit is delivered before it is. */
+  readonly isReady: boolean;
 }
 
 const REMINDER_MILLISECONDS = 10_000;
@@ -26,22 +32,19 @@ const REMINDER_MILLISECONDS = 10_000;
 export class ChangeStage implements Stage {
   readonly classifying: Stage["classifying"];
   readonly #flow: Flow;
-  readonly #options: ChangeOptions;
-  readonly #toast: ToastStage | undefined;
+  readonly #selection: Selection;
+  readonly #destination: Destination;
+  readonly #toast: ToastSource | undefined;
   readonly #database: number;
   readonly #decoder: Decoder;
-  readonly #printer: Printer;
-  /** The file is looked at again at the first checkpoint, and whenever it may have been rotated. */
-  #mustReopen = true;
   #isDropped = false;
   #remindedAt = -Infinity;
 
-  constructor(flow: Flow, options: ChangeOptions, toast?: ToastStage) {
+  constructor(flow: Flow, options: ChangeOptions, destination: Destination, toast?: ToastSource) {
     const { mirror, progress, options: { log }, state } = flow;
-    const { format } = options;
-    const saved = progress.outputs.changes;
+    const selection = this.#selection = options.selection;
     this.#flow = flow;
-    this.#options = options;
+    this.#destination = destination;
     this.#toast = toast;
     this.#database = mirror.database!;
     this.classifying = { database: this.#database, toleratesLoss: true };
@@ -50,42 +53,37 @@ export class ChangeStage implements Stage {
       // The temporary folder is often in memory.
       spillDir: options.spillDir ?? state.path,
       windowStart: progress.doneLsn,
-      select: (table) => format.selects(table),
-      rewrites: format.wantsRewrites,
+      select: (table) => selection.selects(table),
+      rewrites: selection.wantsRewrites,
       keepsValues: toast !== undefined,
       render: toast?.renderer?.render,
       onWarning: log.warn,
     });
-    this.#decoder.isMuted = !saved;
-    this.#printer = new Printer(
-      toast?.renderer ? { ...options, startThread: undefined } : options,
-      saved?.lastCommitLsn,
+    this.#decoder.isMuted = !progress.outputs.changes;
+  }
+
+  async open(): Promise<void> {
+    const { mirror, options: { log } } = this.#flow;
+    warnOfUnknownTables(this.#selection, mirror, this.#database, log.warn);
+    if (!this.#destination.start) return;
+    const tables = loggedTables(mirror, this.#database).filter((table) =>
+      this.#selection.selects(table)
     );
-    if (saved && options.file !== undefined) this.#printer.file = LineFile.resume(saved, log.warn);
-    warnOfUnknownTables(format, mirror, this.#database, log.warn);
+    await this.#destination.start([...tables]);
   }
 
   get isReady(): boolean {
     return !this.#decoder.isMuted;
   }
 
-  /** The file has been moved away, and lines are to go to a new one of its name. */
-  reopen(): void {
-    this.#mustReopen = true;
-    this.#flow.wake();
-  }
-
   take(batch: ClassifiedBatch): Promise<void> | undefined {
-    const behind = this.#flow.serverLsn - endLsnOf(batch);
-    if (behind >= MIN_THREADED_BYTES && this.isReady) this.#printer.useThread(batch.cluster.major);
+    const behindBytes = Math.max(0, Number(this.#flow.serverLsn - endLsnOf(batch)));
     const batches = this.#decoder.decode(batch, this.#database);
-    const print = (): Promise<void> | undefined => this.#print(batches, behind < BATCH_BYTES);
-    if (!this.#toast) return print();
-    // The resolver takes all the batches, and leaves only what follows them.
+    if (!this.#toast) return this.#deliver(batches, behindBytes);
     return this.#toast.resolver.pass(this.#decoder, batches, {
-      add: (changes) => this.#printer.add(changes),
+      add: (changes) => this.#destination.add(changes),
       checkpointBefore: (lsn) => this.#flow.checkpointBefore(batch, lsn),
-    }).then(print);
+    }).then(() => this.#destination.pace(behindBytes));
   }
 
   hold(): () => boolean {
@@ -94,20 +92,16 @@ export class ChangeStage implements Stage {
   }
 
   async settle({ kind }: Occasion): Promise<Settlement> {
-    const printer = this.#printer;
-    await printer.flush();
+    const { mark, sync, isExclusive } = await this.#destination.settle(kind === "last");
     const databases = this.#flow.mirror.view(0).databases();
     this.#isDropped = kind !== "commit" && !databases.some(({ oid }) => oid === this.#database);
     const wasMuted = this.#decoder.isMuted;
-    const isReopened = await this.#reopenIfDue();
     if (wasMuted && !this.#mayStart()) return { outputs: {} };
     this.#decoder.isMuted = false;
-    const { file, counts } = printer;
-    const isFinal = kind === "last" && !file?.hasTail;
     return {
-      outputs: { changes: { lastCommitLsn: counts.lastLsn, file: file?.mark(), isFinal } },
-      sync: file && (() => file.sync()),
-      isExclusive: wasMuted || isReopened,
+      outputs: { changes: { lastCommitLsn: this.#destination.delivered.lastLsn, mark } },
+      sync,
+      isExclusive: wasMuted || isExclusive,
     };
   }
 
@@ -120,14 +114,12 @@ export class ChangeStage implements Stage {
     );
   }
 
-  async hasDelivered(lsn: Lsn): Promise<boolean> {
-    await this.#printer.flush();
-    const { counts: { lastLsn }, file } = this.#printer;
-    return (lastLsn !== undefined && lastLsn >= lsn) || (file?.hasLinesInTail ?? false);
+  hasDelivered(lsn: Lsn): Promise<boolean> {
+    return this.#destination.hasDelivered(lsn);
   }
 
   describe(): Partial<Status> {
-    const { transactions, bytes } = this.#printer.counts;
+    const { transactions, bytes } = this.#destination.delivered;
     const { openCount, store } = this.#decoder;
     return {
       changes: {
@@ -139,30 +131,18 @@ export class ChangeStage implements Stage {
     };
   }
 
-  /** After a fault, the whole transactions that came before it are still printed if they can be. */
   async close(): Promise<void> {
-    try {
-      await this.#printer.stopThread();
-      await this.#printer.flush();
-    } catch {
-      // The fault that ended the run matters more.
-    }
-    this.#printer.file?.close();
+    await this.#destination.close();
     this.#decoder.close();
   }
 
   /** It makes no promise unless it has to wait, since most batches of a live stream are tiny. */
-  #print(batches: Iterator<StoredBatch>, isCaughtUp: boolean): Promise<void> | undefined {
-    const printer = this.#printer;
+  #deliver(batches: Iterator<StoredBatch>, behindBytes: number): Promise<void> | undefined {
     for (let step; !(step = batches.next()).done;) {
-      const room = printer.add(step.value);
-      if (room) return room.then(() => this.#print(batches, isCaughtUp));
+      const room = this.#destination.add(step.value);
+      if (room) return room.then(() => this.#deliver(batches, behindBytes));
     }
-    if (this.#decoder.isMuted && this.#decoder.olderOpen.size === 0 && !this.#toast) {
-      this.#flow.wake();
-    }
-    if (!printer.isThreaded) return printer.flush();
-    return isCaughtUp ? printer.stopThread() : undefined;
+    return this.#destination.pace(behindBytes);
   }
 
   /** A transaction that was open at the seed may have changes in WAL that we never saw. */
@@ -174,22 +154,5 @@ export class ChangeStage implements Stage {
       this.#flow.options.log.info("waiting", `Waiting for older transactions to end: ${list}`);
     }
     return awaited.length === 0 && (this.#toast?.isReady ?? true);
-  }
-
-  /** A file that has a tail gets the rest of those lines first, wherever it has been moved. */
-  async #reopenIfDue(): Promise<boolean> {
-    const printer = this.#printer;
-    const { file: path } = this.#options;
-    const old = printer.file;
-    if (!this.#mustReopen || (old?.hasTail && !old.isAt(path!))) return false;
-    this.#mustReopen = false;
-    if (path === undefined || old?.isAt(path)) return false;
-    await printer.stopThread();
-    await old?.sync();
-    const { log } = this.#flow.options;
-    printer.file = await LineFile.open(path, log.warn);
-    old?.close();
-    if (old) log.info("reopened", `Reopened ${path}`);
-    return true;
   }
 }

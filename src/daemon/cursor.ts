@@ -54,6 +54,11 @@ export interface Outputs {
 export interface ChangesOutput {
   /** The last commit that gave any output. */
   readonly lastCommitLsn?: Lsn;
+  /** The destination's own. */
+  readonly mark: unknown;
+}
+
+export interface LinesMark {
   readonly file?: FileMark;
   /** Whether the run stopped in good order, so that nothing was written after this cursor. */
   readonly isFinal: boolean;

@@ -9,7 +9,7 @@ import { attemptIo } from "../archive/io_error.ts";
 import { exists, folderOf, listFolder, statOf } from "../archive/listing.ts";
 import { WalsieveError, type WarningHandler } from "../errors.ts";
 import { crc32c } from "../wal/crc32c.ts";
-import type { ChangesOutput, FileMark } from "./cursor.ts";
+import type { FileMark, LinesMark } from "./cursor.ts";
 
 /** As pg_recvlogical's. A file that exists keeps its own. */
 const MODE = 0o600;
@@ -51,7 +51,7 @@ export class LineFile {
 
   /** Opens the file that a run was killed in, under whatever name it has now, if it has a tail. */
   static resume(
-    { file: mark, isFinal }: ChangesOutput,
+    { file: mark, isFinal }: LinesMark,
     onWarning: WarningHandler,
   ): LineFile | undefined {
     if (!mark || isFinal) return undefined;

@@ -3,19 +3,22 @@
 import { resolve } from "node:path";
 import { type ChangeOptions, ChangeStage } from "./change_stage.ts";
 import type { Flow, Job, Stage } from "./job.ts";
+import { LineDestination, type LineOptions } from "./line_destination.ts";
 import type { StateFolder } from "./state_folder.ts";
 import { openToast, toastChecks, type ToastOptions } from "./toast_stage.ts";
+
+export type StreamOptions = Omit<ChangeOptions, "selection"> & LineOptions;
 
 export class StreamJob implements Job {
   readonly command = "stream";
   readonly fixed: Job["fixed"];
   readonly needs = { isLogical: true, senders: 2 };
-  readonly #options: ChangeOptions;
+  readonly #options: StreamOptions;
   readonly #toast: ToastOptions | undefined;
-  #stage: ChangeStage | undefined;
+  #lines: LineDestination | undefined;
 
   /** @param toast With this, unchanged values are read from a shadow. */
-  constructor(options: ChangeOptions, toast?: ToastOptions) {
+  constructor(options: StreamOptions, toast?: ToastOptions) {
     this.#options = { ...options, file: options.file && resolve(options.file) };
     this.#toast = toast;
     this.fixed = { toast: toast ? "shadow" : "disabled" };
@@ -26,12 +29,18 @@ export class StreamJob implements Job {
   }
 
   async open(flow: Flow, add: (stage: Stage) => void): Promise<void> {
+    const options = this.#options;
     const toast = this.#toast && await openToast(flow, this.#toast, add);
-    add(this.#stage = new ChangeStage(flow, this.#options, toast));
+    // Only this thread can have values rendered.
+    const startThread = toast?.renderer ? undefined : options.startThread;
+    const lines = this.#lines = new LineDestination(flow, { ...options, startThread });
+    const stage = new ChangeStage(flow, { ...options, selection: options.format }, lines, toast);
+    add(stage);
+    await stage.open();
   }
 
   /** The file has been moved away, and lines are to go to a new one of its name. */
   reopen(): void {
-    this.#stage?.reopen();
+    this.#lines?.reopen();
   }
 }

@@ -120,7 +120,7 @@ async function planChanges(job: ChangesJob): Promise<RunPlan> {
 }
 
 export function warnOfUnknownTables(
-  { tableLists }: Format,
+  { tableLists }: Pick<Format, "tableLists">,
   catalog: Mirror,
   database: number,
   onWarning?: WarningHandler,
