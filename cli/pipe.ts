@@ -56,8 +56,10 @@ class StandardOutput implements Pipe {
 }
 
 async function findWriteNow(): Promise<WriteNow | undefined> {
-  const { isFile, isFifo } = Deno.statSync("/dev/stdout");
-  if (isFile) return (bytes) => Deno.stdout.writeSync(bytes);
+  const { isFile, isFifo, isCharDevice } = Deno.statSync("/dev/stdout");
+  if (isFile || (isCharDevice && !Deno.stdout.isTerminal())) {
+    return (bytes) => Deno.stdout.writeSync(bytes);
+  }
   // Linux can open a pipe a second time, in a mode that whoever shares it does not see.
   if (!isFifo || Deno.build.os !== "linux" || Deno.version.deno.startsWith("1.")) return undefined;
   const { constants, openSync, writeSync } = await import("node:fs");

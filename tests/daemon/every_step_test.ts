@@ -8,12 +8,14 @@ import { drop } from "../../src/daemon/drop.ts";
 import type { DaemonOptions, Job } from "../../src/daemon/job.ts";
 import { filterJob } from "../../src/daemon/segment_stage.ts";
 import { cursorIn } from "../../src/daemon/state_folder.ts";
+import { shadowJob } from "../../src/daemon/shadow_stage.ts";
 import { StreamJob } from "../../src/daemon/stream_job.ts";
 import { Deltaflood } from "../../src/sinks/deltaflood.ts";
 import { formatLsn, parseLsn } from "../../src/wal/lsn.ts";
 import { run } from "../../tools/process.ts";
 import { majors, testOnEachMajor } from "../support/majors.ts";
-import { atEveryStep, FAULTS } from "./faulty_disk.ts";
+import { atEveryStep, Crash, FAULTS, FaultyDisk } from "./faulty_disk.ts";
+import { assertSameSchemas, startShadow } from "./shadow_support.ts";
 import { account, assertLines, ORACLE, range, Site } from "./support.ts";
 
 const log = { info: () => {}, warn: () => {} };
@@ -149,3 +151,26 @@ testOnEachMajor("A fault at any step of live filtering leaves the same segments"
     assert(steps > 25, `${steps} steps`);
   }
 });
+
+testOnEachMajor(
+  "A fault at any step of feeding the shadow, or amid its copy, does it no harm",
+  async (major) => {
+    await using site = await Site.create(major);
+    const shadow = () => runDaemon(site, shadowJob({ pgBin: site.cluster.bin, pgUser: "nobody" }));
+    const [fault = "power"] = shareOf(major);
+    for (const step of [40, 3000]) {
+      using _faulty = new FaultyDisk(fault, step);
+      await assert.rejects(
+        shadow(),
+        (error: Crash & { code?: string }) => error instanceof Crash || error.code === "IO_FAILED",
+      );
+    }
+    await shadow();
+    let count = 0;
+    const change = () => site.sql(`CREATE TABLE t${count++} (); SELECT pg_switch_wal()`);
+    const steps = await atEveryStep(fault, change, shadow, shadow);
+    assert(steps > 25, `${steps} steps`);
+    await using daemon = startShadow(site);
+    await assertSameSchemas(site, daemon);
+  },
+);

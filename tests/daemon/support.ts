@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { pause } from "../../src/pause.ts";
+import { clearShadow } from "../../src/shadow/shadow.ts";
 import { Cluster, type ClusterOptions } from "../../tools/postgres/cluster.ts";
 import { WALSIEVE, walsieve } from "../support/cli.ts";
 
@@ -81,7 +82,7 @@ export class Running implements AsyncDisposable {
 
 /** A source with a table `t`, a test_decoding slot, and places for a state and an output. */
 export class Site implements AsyncDisposable {
-  readonly state: string;
+  state: string;
   readonly file: string;
   /** What `--source` is given. */
   conninfo: string;
@@ -133,8 +134,9 @@ export class Site implements AsyncDisposable {
     return JSON.parse(stdout);
   }
 
-  [Symbol.asyncDispose]() {
-    return this.cluster[Symbol.asyncDispose]();
+  async [Symbol.asyncDispose]() {
+    await clearShadow(`${this.state}/shadow`);
+    await this.cluster[Symbol.asyncDispose]();
   }
 }
 

@@ -54,9 +54,14 @@ function withSlots(recipe: Recipe): Promise<Workload> {
   return workload({ ...recipe, setUp, keepsData: true });
 }
 
+/** bench.sql, with its server's data. */
+export function mainWorkload(): Promise<Workload> {
+  return withSlots(RECIPES[0]);
+}
+
 /** The main figure, on bench.sql. */
 export async function benchChanges(bench: Bench): Promise<void> {
-  const built = await withSlots(RECIPES[0]);
+  const built = await mainWorkload();
   await using server = await startServer(built);
   await compare(built.label, bench.rounds, [
     inServer(server),

@@ -4,8 +4,10 @@
 import { parseArgs } from "node:util";
 import { benchChanges, benchFormats, benchSpill } from "./changes.ts";
 import { benchFilter, benchMemory, benchVariety } from "./filter.ts";
+import { benchCatchUp, benchLatency, benchShadowLag, benchSoak } from "./live.ts";
 import { benchMirror } from "./mirror.ts";
 import { type Bench, openBench } from "./subjects.ts";
+import { benchToast } from "./toast.ts";
 
 const GROUPS: Readonly<Record<string, (bench: Bench) => Promise<void>>> = {
   filter: benchFilter,
@@ -15,6 +17,11 @@ const GROUPS: Readonly<Record<string, (bench: Bench) => Promise<void>>> = {
   changes: benchChanges,
   formats: benchFormats,
   spill: benchSpill,
+  latency: benchLatency,
+  lag: benchShadowLag,
+  "catch-up": benchCatchUp,
+  soak: benchSoak,
+  toast: benchToast,
 };
 
 const { values, positionals } = parseArgs({

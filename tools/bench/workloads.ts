@@ -10,7 +10,7 @@ import { run } from "../process.ts";
 import { fromRoot } from "../root.ts";
 import type { Case } from "./timing.ts";
 
-const MAJOR = 17;
+export const MAJOR = 17;
 
 /** No checkpoint comes unasked, so a workload has the same page images every time. */
 const SETTINGS: Settings = {

@@ -1,0 +1,198 @@
+// The daemons at 1,000 transactions a second, and catching up.
+
+import { cpSync, rmSync } from "node:fs";
+import { formatBytes, formatTable } from "../../cli/format.ts";
+import { Daemon } from "../../src/daemon/daemon.ts";
+import { readStatus } from "../../src/daemon/status.ts";
+import { StreamJob } from "../../src/daemon/stream_job.ts";
+import { pause } from "../../src/pause.ts";
+import { openMirror } from "../../src/seed/open_catalog.ts";
+import { Deltaflood } from "../../src/sinks/deltaflood.ts";
+import { connect } from "../../src/source/connection.ts";
+import { Cluster } from "../postgres/cluster.ts";
+import { mainWorkload } from "./changes.ts";
+import {
+  cpuSecondsOf,
+  daemon,
+  Follower,
+  percentile,
+  recvlogical,
+  shadowOptions,
+} from "./follower.ts";
+import type { Bench } from "./subjects.ts";
+import { compare } from "./timing.ts";
+import { MAJOR, startServer } from "./workloads.ts";
+
+const WARM_SECONDS = 5;
+const MEASURED_SECONDS = 10;
+const SOAK_MINUTES = 10;
+
+/** Each transaction inserts the time just before its commit, which is not flushed to disk. */
+async function tickingServer(): Promise<Cluster> {
+  const server = await Cluster.create(MAJOR, {
+    segmentMegabytes: 16,
+    settings: { autovacuum: "on" },
+  });
+  await server.sql("CREATE TABLE tick (at bigint, note text)");
+  Deno.writeTextFileSync(
+    `${server.folder}/tick.sql`,
+    "INSERT INTO tick VALUES (extract(epoch FROM clock_timestamp()) * 1e6, 'a short note')",
+  );
+  return server;
+}
+
+function tick(server: Cluster, seconds: number): Promise<unknown> {
+  return server.tool("pgbench", [
+    "-n",
+    "-M",
+    "prepared",
+    "-f",
+    "tick.sql",
+    "-R",
+    "1000",
+    "-T",
+    `${seconds}`,
+  ]);
+}
+
+/** The time of day in microseconds, which `Date` has only to the millisecond. */
+function preciseClock(): () => number {
+  const start = Date.now();
+  while (Date.now() === start);
+  const origin = start + 1 - performance.now();
+  return () => (origin + performance.now()) * 1000;
+}
+
+export async function benchLatency(bench: Bench): Promise<void> {
+  await using server = await tickingServer();
+  const cases = {
+    "pg_recvlogical, test_decoding": () => recvlogical(server, "test_decoding"),
+    "stream, from source": () => daemon(bench.source, "stream", server),
+    "stream, executable": () => daemon(bench.executable, "stream", server),
+  };
+  const results = Object.keys(cases).map(() => ({ delays: [] as number[], sender: 0, own: 0 }));
+  const rounds = Math.min(bench.rounds, 5);
+  for (let round = 0; round < rounds; round++) {
+    for (const [index, command] of Object.values(cases).entries()) {
+      const [result, now, decoder] = [results[index], preciseClock(), new TextDecoder()];
+      let isMeasured = false;
+      await using follower = new Follower(await command(), (bytes) => {
+        const arrival = now();
+        for (const [time] of isMeasured ? decoder.decode(bytes).matchAll(/\d{16}/g) : []) {
+          result.delays.push(arrival - Number(time));
+        }
+      });
+      await follower.ready();
+      await tick(server, WARM_SECONDS);
+      const pids = [await server.sql("SELECT pid FROM pg_stat_replication"), follower.child.pid];
+      const before = pids.map(cpuSecondsOf);
+      isMeasured = true;
+      await tick(server, MEASURED_SECONDS);
+      result.sender += cpuSecondsOf(pids[0]) - before[0];
+      result.own += cpuSecondsOf(pids[1]) - before[1];
+    }
+  }
+  const share = (seconds: number): string =>
+    `${(100 * seconds / rounds / MEASURED_SECONDS).toFixed(1)}%`;
+  const rows = results.map(({ delays, sender, own }, index) => [
+    ...[0.5, 0.99].map((rank) => `${percentile(delays, rank).toFixed(0)} µs`),
+    share(sender),
+    share(own),
+    Object.keys(cases)[index],
+  ]);
+  const head = ["Median", "99th", "Walsender", "Client", "Case"];
+  console.log(`Commit to line, and shares of a core\n${formatTable([head, ...rows])}`);
+}
+
+/** How long after the source has flushed a position the shadow has replayed it. */
+export async function benchShadowLag(bench: Bench): Promise<void> {
+  await using server = await tickingServer();
+  await using follower = new Follower(
+    await daemon(bench.executable, "shadow", server, ...shadowOptions(server)),
+  );
+  await follower.ready();
+  const { shadow } = await readStatus(`${server.folder}/state`);
+  const [source, standby] = [await connect(server.conninfo()), await connect(shadow!.url!)];
+  const lags: number[] = [];
+  let isOver = false;
+  tick(server, 30).finally(() => isOver = true);
+  for (; !isOver; await pause(Math.random() * 200)) {
+    const [[lsn]] = await source.query("SELECT pg_current_wal_flush_lsn()");
+    const start = performance.now();
+    await follower.until(async () =>
+      (await standby.query("SELECT pg_last_wal_replay_lsn() >= $1", [lsn]))[0][0] === "t"
+    );
+    lags.push(performance.now() - start);
+  }
+  await Promise.all([source.close(), standby.close()]);
+  const [median, most] = [0.5, 1].map((rank) => percentile(lags, rank).toFixed(0));
+  console.log(`Shadow lag over ${lags.length} samples: median ${median} ms, at most ${most} ms\n`);
+}
+
+/** `stream` through the WAL of bench.sql, which its server still has, beside `changes` on the files. */
+export async function benchCatchUp(bench: Bench): Promise<void> {
+  const built = await mainWorkload();
+  await using server = await startServer(built);
+  const [first, state] = [`${bench.scratch}/first`, `${bench.scratch}/state`];
+  const catalog = await openMirror(built.snapshot, {});
+  const job = new StreamJob({
+    format: new Deltaflood({}),
+    pipe: { write: () => {}, pending: undefined },
+  });
+  await new Daemon(Object.assign(job, { loadCatalog: () => Promise.resolve(catalog) }), {
+    conninfo: server.conninfo(),
+    stateDir: first,
+    slot: false,
+    endLsn: catalog.lsn - 1n,
+    log: { info: () => {}, warn: () => {} },
+    signal: new AbortController().signal,
+  }).run();
+  const prepare = (): void => {
+    rmSync(state, { recursive: true, force: true });
+    cpSync(first, state, { recursive: true });
+  };
+  const [fromSource, asExecutable] = bench.inBothForms("changes", [
+    "changes",
+    built.wal,
+    "--catalog",
+    built.snapshot,
+  ]);
+  const live = bench.inBothForms("stream", [
+    "stream",
+    "--source",
+    server.conninfo(),
+    "--state",
+    state,
+    "--endpos",
+    "now",
+  ], { prepare });
+  await compare(built.label, bench.rounds, [fromSource, live[0]]);
+  await compare(built.label, bench.rounds, [asExecutable, live[1]]);
+}
+
+/** Resident memory of both daemons, minute by minute, with a change of definition each second. */
+export async function benchSoak(bench: Bench): Promise<void> {
+  await using server = await tickingServer();
+  const stream = await daemon(bench.executable, "stream", server, "--file", `${server.folder}/out`);
+  const shadow = [
+    ...await daemon(bench.executable, "shadow", server, ...shadowOptions(server)),
+    "--state",
+    `${server.folder}/shadow`,
+  ];
+  await using first = new Follower(stream);
+  await using second = new Follower(shadow);
+  await Promise.all([first.ready(), second.ready()]);
+  const rows = [["Minute", "stream", "shadow"]];
+  const ticking = tick(server, SOAK_MINUTES * 60);
+  for (let minute = 1, start = performance.now(); minute <= SOAK_MINUTES; minute++) {
+    for (; performance.now() - start < minute * 60_000; await pause(1000)) {
+      await server.sql("CREATE TABLE passing AS SELECT 1 AS id; DROP TABLE passing");
+    }
+    rows.push([
+      `${minute}`,
+      ...[first, second].map(({ residentBytes }) => formatBytes(residentBytes)),
+    ]);
+  }
+  await ticking;
+  console.log(formatTable(rows));
+}

@@ -1,0 +1,98 @@
+// 100,000 updates that leave a 16 kB value unchanged, from the first update to the last line.
+
+import { formatBytes, formatCount, formatTable } from "../../cli/format.ts";
+import { buildModule } from "../../src/toast/module/build.ts";
+import { Cluster } from "../postgres/cluster.ts";
+import { run } from "../process.ts";
+import { daemon, Follower, recvlogical, shadowOptions } from "./follower.ts";
+import type { Bench } from "./subjects.ts";
+import { MAJOR } from "./workloads.ts";
+
+const UPDATES = 100_000;
+const WARM_ROWS = 1000;
+const END = "the-end-of-it";
+
+/** Hexadecimal text, which PostgreSQL does not manage to compress. */
+function fill(table: string, rows: number): string {
+  return `INSERT INTO ${table} SELECT g, 0, md5(g::text) || body FROM generate_series(1, ${rows}) g,
+    (SELECT string_agg(md5(n::text), '') body FROM generate_series(1, 499) n) AS shared`;
+}
+
+/** A hundred rows a transaction. */
+function updates(table: string, rows: number): string {
+  return `DO $$ BEGIN FOR i IN 0..${UPDATES / 100 - 1} LOOP
+      UPDATE ${table} SET n = n + 1 WHERE id BETWEEN i * 100 % ${rows} + 1 AND i * 100 % ${rows} + 100;
+      COMMIT;
+    END LOOP; END $$`;
+}
+
+export async function benchToast(bench: Bench): Promise<void> {
+  const settings = {
+    shared_buffers: "512MB",
+    max_wal_size: "32GB",
+    checkpoint_timeout: "1d",
+    synchronous_commit: "on",
+  };
+  await using server = await Cluster.create(MAJOR, { segmentMegabytes: 16, settings });
+  await server.sql(
+    `CREATE TABLE cold (id int PRIMARY KEY, n int, body text); ALTER TABLE cold ALTER body SET STORAGE EXTERNAL;
+    CREATE TABLE warm (LIKE cold INCLUDING ALL); CREATE TABLE mark (text text);
+    CREATE PUBLICATION everything FOR ALL TABLES; ${fill("cold", UPDATES)}; VACUUM cold`,
+  );
+  const { path } = await buildModule({ pgBin: server.bin, out: `${bench.scratch}/module.so` });
+  const shadowed = (walsieve: readonly string[], ...options: string[]) => () =>
+    daemon(walsieve, "stream", server, "--toast", "shadow", ...shadowOptions(server), ...options);
+  const cases = {
+    "REPLICA IDENTITY FULL, pgoutput": () =>
+      recvlogical(
+        server,
+        "pgoutput",
+        "-o",
+        "proto_version=1",
+        "-o",
+        "publication_names=everything",
+      ),
+    "shadow and SQL, from source": shadowed(bench.source),
+    "shadow and SQL, executable": shadowed(bench.executable),
+    "shadow and module, executable": shadowed(
+      bench.executable,
+      "--toast-reader",
+      "module",
+      "--toast-module",
+      path,
+    ),
+  };
+  const rows = [["Values", "Rows a second", "Source WAL", "Shadow disk", "Case"]];
+  for (const [name, command] of Object.entries(cases)) {
+    const identity = name.startsWith("shadow") ? "DEFAULT" : "FULL";
+    await server.sql(`TRUNCATE warm; VACUUM cold; ALTER TABLE cold REPLICA IDENTITY ${identity};
+      ALTER TABLE warm REPLICA IDENTITY ${identity}; CHECKPOINT`);
+    let [tail, bytes] = ["", 0];
+    await using follower = new Follower(await command(), (output) => {
+      bytes += output.length;
+      tail = tail.slice(-200) + String.fromCharCode(...output.subarray(-200));
+    });
+    const through = async (script: string): Promise<void> => {
+      tail = "";
+      await server.sql(`${script}; INSERT INTO mark VALUES ('${END}')`);
+      await follower.until(() => tail.includes(END));
+    };
+    await follower.ready();
+    for (const [table, count] of [["cold", UPDATES], ["warm", WARM_ROWS]] as const) {
+      if (table === "warm") await through(fill(table, count));
+      await run("sync", []);
+      const lsn = await server.sql("SELECT pg_current_wal_insert_lsn()");
+      const start = performance.now();
+      bytes = 0;
+      await through(updates(table, count));
+      const seconds = (performance.now() - start) / 1000;
+      if (bytes < UPDATES * 16_000) throw new Error(`${name} gave only ${bytes} bytes`);
+      const wal = Number(await server.sql(`SELECT pg_current_wal_insert_lsn() - '${lsn}'`));
+      const disk = identity === "FULL"
+        ? ""
+        : formatBytes(parseInt((await run("du", ["-sk", `${server.folder}/state`])).stdout) * 1024);
+      rows.push([table, formatCount(Math.round(UPDATES / seconds)), formatBytes(wal), disk, name]);
+    }
+  }
+  console.log(formatTable(rows));
+}
