@@ -119,7 +119,7 @@ async function runLive(paths: string[], flags: Flags & DaemonFlags): Promise<voi
     flags,
     filterJob({
       outDir,
-      pipe: await openPipe(),
+      pipe: openPipe(),
       manifest: manifest ?? true,
       force,
       keepToast,

@@ -8,11 +8,17 @@ import { outputError } from "./stdio.ts";
 /** Writes what it can without waiting, and returns how much that was. */
 type WriteNow = (bytes: Uint8Array) => number;
 
-/** A pipe takes this much whole or not at all. Of more, the runtime would not say how much went. */
-const ATOMIC_BYTES = 4096;
+/** Linux's `O_WRONLY | O_NONBLOCK | O_CLOEXEC`, and `MSG_DONTWAIT`. */
+const WITHOUT_WAITING = { open: 0o2004001, send: 0x40 };
 
-export async function openPipe(): Promise<Pipe> {
-  return new StandardOutput(await findWriteNow().catch(() => undefined) ?? (() => 0));
+export function openPipe(): Pipe {
+  let writeNow: WriteNow | undefined;
+  try {
+    writeNow = findWriteNow();
+  } catch {
+    // It is only a short cut.
+  }
+  return new StandardOutput(writeNow ?? (() => 0));
 }
 
 class StandardOutput implements Pipe {
@@ -25,17 +31,18 @@ class StandardOutput implements Pipe {
   }
 
   write(bytes: Uint8Array): void {
-    let at = 0;
     try {
       for (
         let count;
-        !this.pending && at < bytes.length && (count = this.#writeNow(bytes.subarray(at)));
-      ) at += count;
+        !this.pending && (count = this.#writeNow(bytes));
+        bytes = bytes.subarray(count)
+      ) {
+        if (count === bytes.length) return;
+      }
     } catch (error) {
       throw outputError(error);
     }
-    if (at === bytes.length) return;
-    this.#queue.push(bytes.slice(at));
+    this.#queue.push(bytes.slice());
     this.pending ??= this.#drain();
   }
 
@@ -55,22 +62,22 @@ class StandardOutput implements Pipe {
   }
 }
 
-async function findWriteNow(): Promise<WriteNow | undefined> {
-  const { isFile, isFifo, isCharDevice } = Deno.statSync("/dev/stdout");
+function findWriteNow(): WriteNow | undefined {
+  const { isFile, isFifo, isSocket, isCharDevice } = Deno.statSync("/dev/stdout");
   if (isFile || (isCharDevice && !Deno.stdout.isTerminal())) {
     return (bytes) => Deno.stdout.writeSync(bytes);
   }
-  // Linux can open a pipe a second time, in a mode that whoever shares it does not see.
-  if (!isFifo || Deno.build.os !== "linux" || Deno.version.deno.startsWith("1.")) return undefined;
-  const { constants, openSync, writeSync } = await import("node:fs");
-  const descriptor = openSync("/dev/stdout", constants.O_WRONLY | constants.O_NONBLOCK);
-  return (bytes) => {
-    if (bytes.length > ATOMIC_BYTES) return 0;
-    try {
-      return writeSync(descriptor, bytes);
-    } catch {
-      // The pipe is full, or the slow way will meet the same fault and report it.
-      return 0;
-    }
-  };
+  const mayCall = Deno.permissions.querySync({ name: "ffi" }).state === "granted";
+  if (!(isFifo || isSocket) || Deno.build.os !== "linux" || !mayCall) return undefined;
+  // The runtime has no write that gives up, but the C library has.
+  const { open, write, send } = Deno.dlopen("libc.so.6", {
+    open: { parameters: ["buffer", "i32"], result: "i32" },
+    write: { parameters: ["i32", "buffer", "u32"], result: "i32" },
+    send: { parameters: ["i32", "buffer", "u32", "i32"], result: "i32" },
+  }).symbols;
+  // After a fault, the slow way meets the same one and reports it.
+  if (isSocket) return (bytes) => Math.max(0, send(1, bytes, bytes.length, WITHOUT_WAITING.send));
+  // A pipe is opened a second time, since its mode is shared with whoever else has it open.
+  const descriptor = open(new TextEncoder().encode("/dev/stdout\0"), WITHOUT_WAITING.open);
+  return (bytes) => Math.max(0, write(descriptor, bytes, bytes.length));
 }

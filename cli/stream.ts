@@ -82,6 +82,6 @@ async function run(flags: Flags): Promise<void> {
   const { StreamJob } = await import("../src/daemon/stream_job.ts");
   const { openPipe } = await import("./pipe.ts");
   const file = flags.file === "-" ? undefined : flags.file;
-  const job = new StreamJob({ ...await printing(flags), file, pipe: await openPipe() }, toast);
+  const job = new StreamJob({ ...await printing(flags), file, pipe: openPipe() }, toast);
   await runDaemon(flags, job, () => job.reopen());
 }

@@ -49,8 +49,8 @@ async function compileOnOldDeno(folder: string, { out, target }: Options): Promi
   for (const [entry, module] of [["entry.js", "main.js"], [WORKER, "thread.js"]]) {
     await Deno.writeTextFile(`${folder}/${entry}`, `import "./shim.js";\nimport "./${module}";\n`);
   }
-  // Without the unstable flag, fsync ends the process.
-  const args = [...COMPILE, "--unstable-fs", "--output", out, "entry.js"];
+  // Without the unstable flags, fsync ends the process and the C library cannot be called.
+  const args = [...COMPILE, "--unstable-fs", "--unstable-ffi", "--output", out, "entry.js"];
   await run(deno, args, { cwd: folder, env: { DENORT_BIN: deno } });
 }
 

@@ -180,11 +180,10 @@ export class Pump implements Flow {
     for await (const batch of live.batches()) {
       const isCut = await this.#inTurn(() => this.#take(batch));
       if (isCut || this.halted.aborted || this.#isAtEnd) return;
-      const now = performance.now();
-      const isBehind = this.readLsn + BigInt(PAGE_BYTES) < live.serverLsn;
-      if (isBehind && now - restedAt < MAX_BUSY_MILLISECONDS) continue;
-      if (isBehind) await pause(0);
-      restedAt = now;
+      const isBehind = this.readLsn < live.serverLsn;
+      if (!isBehind || performance.now() - restedAt < MAX_BUSY_MILLISECONDS) continue;
+      await pause(0);
+      restedAt = performance.now();
     }
   }
 
@@ -195,10 +194,11 @@ export class Pump implements Flow {
     if (next && next.fromLsn <= whole.startLsn) await this.#enter(next);
     const limit = this.#endLsn !== undefined && this.#isSetUp ? this.#endLsn + 1n : undefined;
     const batch = this.#classifier.classify(recordsUpTo(whole, limit));
-    this.#takingSince = performance.now();
     for (const stage of this.#stages) {
       const busy = stage.take(batch);
-      if (busy) await busy;
+      if (!busy) continue;
+      this.#takingSince ??= performance.now();
+      await busy;
     }
     this.#takingSince = undefined;
     this.readLsn = endLsnOf(batch);

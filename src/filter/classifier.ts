@@ -39,6 +39,9 @@ const CLASS_WRITE_NOTES = {
   oidInPrefix: Note.classOidInPrefix,
 } as const;
 
+/** For this few, a loop is done before the runtime has begun to fill an array. */
+const FEW_RECORDS = 32;
+
 /** Does no I/O. A result is valid until the next call. */
 export class Classifier {
   readonly #options: ClassifierOptions;
@@ -56,7 +59,7 @@ export class Classifier {
   #classes = new Uint8Array();
   #routes = new Uint8Array();
   #notes = new Uint8Array();
-  readonly #shapes: (TableShape | undefined)[] = [];
+  #shapes: (TableShape | undefined)[] = [];
   #truncated = new Map<number, (TableShape | undefined)[]>();
   readonly #reportedGuesses = new WeakSet<RelationFile>();
   readonly #onRowCommitted: CommitListener = (heap, key) => this.#follower?.rowCommitted(heap, key);
@@ -106,14 +109,25 @@ export class Classifier {
       throw error;
     }
     this.#sequence.passed(batch);
+    // A live stream has a batch for each transaction, and spreading one takes as long as classifying it.
+    const { cluster, timeline, startLsn, byteLength, data, offsets, positions, pageHeaders } =
+      batch;
     return {
-      ...batch,
+      cluster,
+      timeline,
+      startLsn,
+      byteLength,
+      data,
+      offsets,
+      positions,
+      pageHeaders,
+      tornHeaderBytes: batch.tornHeaderBytes,
       classes: this.#classes.subarray(0, count),
       routes: this.#routes.subarray(0, count),
       notes: this.#notes.subarray(0, count),
       shapes: this.#shapes,
       truncated: this.#truncated,
-      boundaries: this.#follower?.boundaries.splice(0) ?? [],
+      boundaries: this.#follower?.boundaries.length ? this.#follower.boundaries.splice(0) : [],
     };
   }
 
@@ -127,14 +141,22 @@ export class Classifier {
       this.#routes = new Uint8Array(count * 2);
       this.#notes = new Uint8Array(count * 2);
     }
-    this.#classes.fill(RecordClass.user, 0, count);
-    this.#routes.fill(Route.none, 0, count);
-    this.#notes.fill(0, 0, count);
-    if (this.#options.database !== undefined) {
-      this.#files.length = this.#shapes.length = count;
-      this.#shapes.fill(undefined);
-    }
     if (this.#truncated.size > 0) this.#truncated = new Map();
+    const hasShapes = this.#options.database !== undefined;
+    if (count > FEW_RECORDS) {
+      this.#classes.fill(RecordClass.user, 0, count);
+      this.#routes.fill(Route.none, 0, count);
+      this.#notes.fill(0, 0, count);
+      if (hasShapes) this.#files.length = this.#shapes.length = count;
+      return void this.#shapes.fill(undefined);
+    }
+    this.#shapes = [];
+    for (let index = 0; index < count; index++) {
+      this.#classes[index] = RecordClass.user;
+      this.#routes[index] = Route.none;
+      this.#notes[index] = 0;
+      if (hasShapes) this.#shapes.push(undefined);
+    }
   }
 
   #use(mirror: Mirror): void {

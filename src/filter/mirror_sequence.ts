@@ -81,7 +81,7 @@ export class MirrorSequence {
 
   /** Records that the current mirror has taken the whole batch. */
   passed(batch: WalBatch): void {
-    const last = batch.positions.at(-1);
+    const last = batch.positions[batch.positions.length - 1] as number | undefined;
     if (last === undefined || !this.#current) return;
     this.#current.lsn = endLsnOf(batch);
     this.#current.previousLsn = batch.startLsn + BigInt(last);

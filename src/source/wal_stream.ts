@@ -44,6 +44,9 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
   readonly #session: Session;
   readonly #release: () => void;
   readonly #progress: Required<Progress> = { written: 0n, flushed: 0n, applied: 0n };
+  /** The whole of the buffer that the last message lay in. */
+  #room: Uint8Array = new Uint8Array();
+  #view = viewOf(this.#room);
   #position: Lsn;
   #serverEnd: Lsn;
   #state: "streaming" | "stopping" | "ended" = "streaming";
@@ -168,23 +171,25 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
   #gather(first: Uint8Array): WalChunk {
     const { wire } = this.#session;
     const lsn = this.#position;
-    const room = new Uint8Array(first.buffer, first.byteOffset);
-    let end = DATA_HEADER_BYTES;
+    if (this.#room.buffer !== first.buffer) {
+      this.#view = viewOf(this.#room = new Uint8Array(first.buffer));
+    }
+    const [room, view, from] = [this.#room, this.#view, first.byteOffset + DATA_HEADER_BYTES];
+    let end = from;
     for (let body: Uint8Array | undefined = first; body; body = wire.takeCopyData("w")) {
       if (body.length < DATA_HEADER_BYTES) throw wire.violation("XLogData", "a short message");
-      const view = viewOf(body);
-      const start = view.getBigUint64(1);
+      const start = view.getBigUint64(body.byteOffset + 1);
       if (start !== this.#position) {
         throw wire.violation(`WAL at ${formatLsn(this.#position)}`, `WAL at ${formatLsn(start)}`);
       }
-      this.#noteServerEnd(view.getBigUint64(9));
-      const bytes = body.subarray(DATA_HEADER_BYTES);
-      if (body !== first) room.set(bytes, end);
-      end += bytes.length;
-      this.#position += BigInt(bytes.length);
+      this.#noteServerEnd(view.getBigUint64(body.byteOffset + 9));
+      const length = body.length - DATA_HEADER_BYTES;
+      if (body !== first) room.set(body.subarray(DATA_HEADER_BYTES), end);
+      end += length;
+      this.#position += BigInt(length);
     }
     this.#demands = 0;
-    return { lsn, bytes: room.subarray(DATA_HEADER_BYTES, end), serverEnd: this.#serverEnd };
+    return { lsn, bytes: room.subarray(from, end), serverEnd: this.#serverEnd };
   }
 
   #noteServerEnd(lsn: Lsn): void {

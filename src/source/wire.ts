@@ -150,11 +150,13 @@ export class Wire {
   }
 
   async #read(): Promise<Message> {
-    this.#buffer.copyWithin(0, this.#start, this.#end);
+    if (this.#start < this.#end) this.#buffer.copyWithin(0, this.#start, this.#end);
     this.#end -= this.#start;
     this.#start = 0;
     while ((this.#nextLength() ?? 0) <= BUFFER_BYTES) {
-      this.#end += await this.#readInto(this.#buffer.subarray(this.#end));
+      this.#end += await this.#readInto(
+        this.#end === 0 ? this.#buffer : this.#buffer.subarray(this.#end),
+      );
       const message = this.#take();
       if (message) return message;
     }

@@ -42,6 +42,12 @@ export class BlockReference implements Locator {
   imageFlags = 0;
 }
 
+/** Each stage has a reader of its own, and a view takes longer to make than a small batch to read. */
+let latest: { data: Uint8Array; view: DataView } = {
+  data: new Uint8Array(),
+  view: viewOf(new Uint8Array()),
+};
+
 /** A cursor over the records of a batch. It allocates nothing, and each read replaces the last. */
 export class RecordReader {
   batch!: WalBatch;
@@ -65,7 +71,8 @@ export class RecordReader {
   load(batch: WalBatch): this {
     this.batch = batch;
     this.data = batch.data;
-    this.view = viewOf(batch.data);
+    if (batch.data !== latest.data) latest = { data: batch.data, view: viewOf(batch.data) };
+    this.view = latest.view;
     return this;
   }
 

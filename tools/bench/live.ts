@@ -57,9 +57,11 @@ function tick(server: Cluster, seconds: number): Promise<unknown> {
 
 /** The time of day in microseconds, which `Date` has only to the millisecond. */
 function preciseClock(): () => number {
-  const start = Date.now();
-  while (Date.now() === start);
-  const origin = start + 1 - performance.now();
+  // Each reading falls short of the truth, and least just after a tick.
+  let origin = -Infinity;
+  for (const end = performance.now() + 30; performance.now() < end;) {
+    origin = Math.max(origin, Date.now() - performance.now());
+  }
   return () => (origin + performance.now()) * 1000;
 }
 
@@ -75,10 +77,13 @@ export async function benchLatency(bench: Bench): Promise<void> {
   for (let round = 0; round < rounds; round++) {
     for (const [index, command] of Object.values(cases).entries()) {
       const [result, now, decoder] = [results[index], preciseClock(), new TextDecoder()];
-      let isMeasured = false;
+      let [isMeasured, rest] = [false, ""];
       await using follower = new Follower(await command(), (bytes) => {
         const arrival = now();
-        for (const [time] of isMeasured ? decoder.decode(bytes).matchAll(/\d{16}/g) : []) {
+        const text = rest + decoder.decode(bytes);
+        const lines = text.slice(0, text.lastIndexOf("\n") + 1);
+        rest = text.slice(lines.length);
+        for (const [time] of isMeasured ? lines.matchAll(/\d{16}/g) : []) {
           result.delays.push(arrival - Number(time));
         }
       });
