@@ -34,7 +34,7 @@ async function run({ state, source, json }: Flags): Promise<void> {
 }
 
 function table(status: Status): string {
-  const { command, phase, pid, lag_bytes, lag_seconds, changes, shadow, toast } = status;
+  const { command, phase, pid, lag_bytes, lag_seconds, changes, load, shadow, toast } = status;
   const size = (bytes: number | undefined): string | undefined =>
     bytes === undefined ? undefined : formatBytes(bytes);
   const seconds = lag_seconds === undefined ? "" : `, ${lag_seconds.toFixed(1)} s`;
@@ -53,6 +53,10 @@ function table(status: Status): string {
     [
       "Printed",
       changes && `${plural(changes.transactions, "transaction")}, ${size(changes.bytes)}`,
+    ],
+    [
+      "Loading",
+      load && `${load.tables_done} of ${plural(load.tables, "table")}, ${plural(load.rows, "row")}`,
     ],
     ["Shadow", shadow && `${shadow.state}${shadow.pid ? ` (process ${shadow.pid})` : ""}`],
     ["Shadow URL", shadow?.url],

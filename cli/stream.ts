@@ -14,6 +14,7 @@ import { type PrintFlags, printing, withPrintOptions } from "./print_options.ts"
 
 interface Flags extends DaemonFlags, PrintFlags, HostOptions {
   file?: string;
+  initialLoad?: boolean;
   toast: "disabled" | "shadow";
   toastReader?: ReaderName;
   toastModule?: string;
@@ -40,7 +41,8 @@ export function streamCommand(): Command {
       "--file <path>",
       "append to this file, each line exactly once, instead of to stdout",
       parsePath,
-    );
+    )
+    .option("--initial-load", "first copy the rows that the chosen tables already have");
   withDaemonOptions(withPrintOptions(command, "the state folder"))
     .optionsGroup("Long values that an update leaves unchanged:")
     .addOption(
@@ -82,6 +84,7 @@ async function run(flags: Flags): Promise<void> {
   const { StreamJob } = await import("../src/daemon/stream_job.ts");
   const { openPipe } = await import("./pipe.ts");
   const file = flags.file === "-" ? undefined : flags.file;
-  const job = new StreamJob({ ...await printing(flags), file, pipe: openPipe() }, toast);
+  const load = flags.initialLoad ? { copiesRows: true } : undefined;
+  const job = new StreamJob({ ...await printing(flags), file, load, pipe: openPipe() }, toast);
   await runDaemon(flags, job, () => job.reopen());
 }

@@ -1,16 +1,25 @@
+// The committed shapes of the tables, partitions and materialized views that write WAL.
+
 import type { Mirror } from "./mirror.ts";
-import { readClassRow } from "./rows.ts";
+import { type ClassRow, readClassRow } from "./rows.ts";
 import type { TableShape } from "./shape.ts";
 import { ShapeBuilder } from "./shape_builder.ts";
 import { CatalogOid, FIRST_USER_OID } from "./system_catalogs.ts";
 
-/** The committed shapes of a database's tables, partitions and materialized views that write WAL. */
 export function* loggedTables(mirror: Mirror, database: number): Generator<TableShape> {
   const view = mirror.view(database);
   for (const row of view.allRows(CatalogOid.class)) {
     const relation = readClassRow(row, mirror.layout);
-    const { oid, kind, persistence } = relation;
-    if (oid < FIRST_USER_OID || persistence !== "p" || !"rm".includes(kind)) continue;
-    yield new ShapeBuilder(view).table(relation);
+    if (isLogged(relation)) yield new ShapeBuilder(view).table(relation);
   }
+}
+
+export function loggedTable(mirror: Mirror, database: number, oid: number): TableShape | undefined {
+  const view = mirror.view(database);
+  const relation = view.relation(oid);
+  return relation && isLogged(relation) ? new ShapeBuilder(view).table(relation) : undefined;
+}
+
+function isLogged({ oid, kind, persistence }: ClassRow): boolean {
+  return oid >= FIRST_USER_OID && persistence === "p" && "rm".includes(kind);
 }

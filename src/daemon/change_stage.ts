@@ -12,11 +12,14 @@ import type { Resolver } from "../toast/resolver.ts";
 import { endLsnOf } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { Flow, Occasion, Settlement, Stage } from "./job.ts";
+import { Loader, type LoadOptions } from "./loader.ts";
 import type { Status } from "./status.ts";
 
 export interface ChangeOptions
   extends Pick<DecodeOptions, "memoryBytes" | "spillDir" | "unknownAsHex" | "rawEncoding"> {
   readonly selection: Selection;
+  /** With this, the destination gets no change to a table before that table has been loaded. */
+  readonly load?: LoadOptions;
 }
 
 /** Supplies the values that updates leave unchanged. */
@@ -37,6 +40,7 @@ export class ChangeStage implements Stage {
   readonly #toast: ToastSource | undefined;
   readonly #database: number;
   readonly #decoder: Decoder;
+  readonly #loader: Loader | undefined;
   #isDropped = false;
   #remindedAt = -Infinity;
 
@@ -48,12 +52,17 @@ export class ChangeStage implements Stage {
     this.#toast = toast;
     this.#database = mirror.database!;
     this.classifying = { database: this.#database, toleratesLoss: true };
+    // Once a state has loaded rows it goes on doing so, or a run without the option would leave a gap.
+    const load = progress.outputs.load?.copiesRows
+      ? { ...options.load, copiesRows: true }
+      : options.load;
+    const loader = this.#loader = load && new Loader(flow, selection, destination, load);
     this.#decoder = new Decoder(mirror, {
       ...options,
       // The temporary folder is often in memory.
       spillDir: options.spillDir ?? state.path,
       windowStart: progress.doneLsn,
-      select: (table) => selection.selects(table),
+      select: (table) => loader ? loader.ledger.note(table) : selection.selects(table),
       rewrites: selection.wantsRewrites,
       keepsValues: toast !== undefined,
       render: toast?.renderer?.render,
@@ -73,33 +82,46 @@ export class ChangeStage implements Stage {
   }
 
   get isReady(): boolean {
+    return this.isSetUp && (this.#loader?.ledger.isSettled ?? true);
+  }
+
+  get isSetUp(): boolean {
     return !this.#decoder.isMuted;
   }
 
   take(batch: ClassifiedBatch): Promise<void> | undefined {
-    const behindBytes = Math.max(0, Number(this.#flow.serverLsn - endLsnOf(batch)));
+    const ledger = this.#loader?.ledger;
     const batches = this.#decoder.decode(batch, this.#database);
-    if (!this.#toast) return this.#deliver(batches, behindBytes);
-    return this.#toast.resolver.pass(this.#decoder, batches, {
-      add: (changes) => this.#destination.add(changes),
-      checkpointBefore: (lsn) => this.#flow.checkpointBefore(batch, lsn),
-    }).then(() => this.#destination.pace(behindBytes));
+    if (!ledger) return this.#pass(batch, batches);
+    const review = (): undefined => {
+      ledger.end(batch.boundaries, this.isSetUp);
+      if (ledger.due.size > 0) this.#flow.wake();
+    };
+    ledger.begin(batch.boundaries, endLsnOf(batch));
+    return this.#pass(batch, ledger.sift(batches))?.then(review) ?? review();
+  }
+
+  chore(): (() => Promise<void>) | undefined {
+    const loader = this.#loader;
+    return loader?.ledger.due.size ? () => loader.load(this.#decoder.texts) : undefined;
   }
 
   hold(): () => boolean {
     const haveEnded = this.#decoder.watchOpen();
-    return () => this.isReady && haveEnded();
+    return () => this.isSetUp && haveEnded();
   }
 
-  async settle({ kind }: Occasion): Promise<Settlement> {
+  async settle({ kind, doneLsn }: Occasion): Promise<Settlement> {
     const { mark, sync, isExclusive } = await this.#destination.settle(kind === "last");
     const databases = this.#flow.mirror.view(0).databases();
     this.#isDropped = kind !== "commit" && !databases.some(({ oid }) => oid === this.#database);
     const wasMuted = this.#decoder.isMuted;
     if (wasMuted && !this.#mayStart()) return { outputs: {} };
     this.#decoder.isMuted = false;
+    if (kind !== "commit") this.#loader?.ledger.survey(this.#flow.readLsn);
+    const changes = { lastCommitLsn: this.#destination.delivered.lastLsn, mark };
     return {
-      outputs: { changes: { lastCommitLsn: this.#destination.delivered.lastLsn, mark } },
+      outputs: { changes, load: this.#loader?.state(doneLsn) },
       sync,
       isExclusive: wasMuted || isExclusive,
     };
@@ -114,14 +136,17 @@ export class ChangeStage implements Stage {
     );
   }
 
-  hasDelivered(lsn: Lsn): Promise<boolean> {
-    return this.#destination.hasDelivered(lsn);
+  async hasDelivered(lsn: Lsn): Promise<boolean> {
+    return (this.#loader?.ledger.loadedLsn ?? 0n) > lsn ||
+      await this.#destination.hasDelivered(lsn);
   }
 
   describe(): Partial<Status> {
     const { transactions, bytes } = this.#destination.delivered;
     const { openCount, store } = this.#decoder;
+    const load = this.#loader?.progress;
     return {
+      ...load && { phase: "loading", load },
       changes: {
         transactions,
         bytes,
@@ -134,6 +159,15 @@ export class ChangeStage implements Stage {
   async close(): Promise<void> {
     await this.#destination.close();
     this.#decoder.close();
+  }
+
+  #pass(batch: ClassifiedBatch, batches: IterableIterator<StoredBatch>): Promise<void> | undefined {
+    const behindBytes = Math.max(0, Number(this.#flow.serverLsn - endLsnOf(batch)));
+    if (!this.#toast) return this.#deliver(batches, behindBytes);
+    return this.#toast.resolver.pass(this.#decoder, batches, {
+      add: (changes) => this.#destination.add(changes),
+      checkpointBefore: (lsn) => this.#flow.checkpointBefore(batch, lsn),
+    }).then(() => this.#destination.pace(behindBytes));
   }
 
   /** It makes no promise unless it has to wait, since most batches of a live stream are tiny. */

@@ -2,6 +2,7 @@
 
 import { type FrameFormat, readFrames, writeFrames } from "../archive/frame_file.ts";
 import type { Stretch } from "../archive/timelines.ts";
+import type { LedgerState } from "../load/ledger.ts";
 import type { Mark } from "../source/continuity.ts";
 import { formatLsn, type Lsn, parseLsn } from "../wal/lsn.ts";
 
@@ -44,6 +45,7 @@ export interface RestartPoint {
 
 export interface Outputs {
   readonly changes?: ChangesOutput;
+  readonly load?: LedgerState & { readonly copiesRows: boolean };
   readonly segments?: { readonly doneLsn: Lsn };
   readonly shadow?: ShadowOutput;
   /** `reclaimLsn` is the last released record that can reclaim a value. */

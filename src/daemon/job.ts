@@ -65,6 +65,9 @@ export interface Flow {
   checkpointBefore(batch: ClassifiedBatch, commitLsn: Lsn): Promise<void>;
 }
 
+/** The run was asked to stop in the middle of work that the next run will do again. */
+export class Halted extends Error {}
+
 /** When a checkpoint is taken. */
 export interface Occasion {
   /** What the cursor will say is done. */
@@ -98,6 +101,11 @@ export interface Stage {
   /** Makes a test of whether it can do without the WAL before the present position. */
   hold?(): () => boolean;
   settle(occasion: Occasion): Settlement | Promise<Settlement>;
+  /**
+   * Long work that is due, if any is. It starts once a usual checkpoint is durable, and no WAL is read
+   * until the next one is. It throws {@link Halted} if it gives up because the run is ending.
+   */
+  chore?(): (() => Promise<void>) | undefined;
   /** The cursor has been saved. */
   saved?(progress: Progress): void | Promise<void>;
   /** Whether it has put out anything from `lsn` on, which cannot be taken back. */

@@ -41,6 +41,12 @@ export class LineDestination implements Destination<LinesMark> {
     this.#flow.wake();
   }
 
+  /** A load that was cut short had another snapshot, so its lines will not come again as they were. */
+  beginLoad(): Promise<void> {
+    this.#printer.file?.dropTail();
+    return this.#printer.stopThread();
+  }
+
   add(batch: StoredBatch): Promise<void> | undefined {
     return this.#printer.add(batch);
   }

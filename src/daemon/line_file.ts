@@ -93,6 +93,14 @@ export class LineFile {
     this.#writer.write(this.#tail ? bytes.subarray(this.#passTail(bytes)) : bytes);
   }
 
+  dropTail(): void {
+    const tail = this.#tail;
+    if (!tail) return;
+    if (tail.at < tail.end) this.#writer.truncate(tail.at);
+    tail.writer.close();
+    this.#tail = undefined;
+  }
+
   mark(): FileMark {
     const size = this.#tail?.at ?? this.#writer.stat().size;
     const endCrc = crcBefore(this.#reader, this.path, size);
@@ -119,7 +127,7 @@ export class LineFile {
     tail.writer.write(bytes.subarray(0, same), tail.at);
     tail.at += same;
     if (same === bytes.length && tail.at < tail.end) return same;
-    if (tail.at < tail.end) this.#writer.truncate(tail.at);
+    this.dropTail();
     if (old[same]) {
       this.#onWarning({
         code: "FILE_REWRITTEN",
@@ -127,8 +135,6 @@ export class LineFile {
           "happens if options were changed after a kill. They have been replaced",
       });
     }
-    tail.writer.close();
-    this.#tail = undefined;
     return same;
   }
 }

@@ -15,7 +15,7 @@ type Reading = (status: Status) => number | boolean | string | undefined;
 /** A name that ends in `_total` is a counter's. A string is an LSN. */
 const METRICS: readonly (readonly [name: string, help: string, read: Reading])[] = [
   ["healthy", "1 if the health check passes", (s) => s.healthy],
-  ["connected", "1 if the source is connected", (s) => /^(waiting|running)$/.test(s.phase)],
+  ["connected", "1 if the source is connected", (s) => /^(waiting|loading|running)$/.test(s.phase)],
   ["reconnects_total", "Connections to the source after the first", (s) => s.reconnects],
   ["timeline", "The timeline of the cursor", (s) => s.timeline],
   ["source_lsn", "The end of the source's WAL", (s) => s.source_lsn],
@@ -29,6 +29,7 @@ const METRICS: readonly (readonly [name: string, help: string, read: Reading])[]
   ["output_bytes_total", "Bytes of output", (s) => s.changes?.bytes],
   ["open_transactions", "Open transactions with changes", (s) => s.changes?.open_transactions],
   ["spilled_bytes_total", "Bytes written to spill files", (s) => s.changes?.spilled_bytes],
+  ["load_rows", "Rows that the present load has copied", (s) => s.load?.rows],
   ["shadow_up", "1 if the shadow takes queries", (s) => s.shadow && s.shadow.state === "ready"],
   ["shadow_restarts_total", "Restarts of the shadow", (s) => s.shadow?.restarts],
   [

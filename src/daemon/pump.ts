@@ -13,7 +13,15 @@ import { endLsnOf, recordsUpTo, type WalBatch } from "../wal/batch.ts";
 import { formatLsn, type Lsn, maxLsn, minLsn } from "../wal/lsn.ts";
 import { PAGE_BYTES, pageHeaderBytes } from "../wal/page.ts";
 import type { Progress } from "./cursor.ts";
-import type { DaemonOptions, Flow, Job, Occasion, Settlement, Stage } from "./job.ts";
+import {
+  type DaemonOptions,
+  type Flow,
+  Halted,
+  type Job,
+  type Occasion,
+  type Settlement,
+  type Stage,
+} from "./job.ts";
 import { LagClock } from "./lag_clock.ts";
 import { RestartPoints } from "./restart_points.ts";
 import type { StateFolder } from "./state_folder.ts";
@@ -109,11 +117,14 @@ export class Pump implements Flow {
       if (signal.aborted) return;
       const { endLsn } = this.options;
       this.#endLsn = endLsn === "now" ? live.serverLsn : endLsn;
-      await this.#checkpoint();
+      await Promise.race([this.#checkpoint(), ...failures]);
       await unlessAborted(Promise.race([this.#read(live), this.#keep(), ...failures]), signal);
+      // A chore may have come due with the last batch.
+      if (!signal.aborted) await Promise.race([this.#checkpoint(), ...failures]);
       halt();
       await Promise.race([this.#checkpoint("last"), ...failures]);
     } catch (error) {
+      if (error instanceof Halted) return;
       throw error instanceof ForkError ? await this.#judge(error) : error;
     } finally {
       halt();
@@ -228,10 +239,18 @@ export class Pump implements Flow {
   }
 
   async #checkpoint(kind: Occasion["kind"] = "usual"): Promise<void> {
-    const { saving, isReady } = await this.#inTurn(async () => ({
-      ...await this.#capture(kind),
-      isReady: this.#isReady,
-    }));
+    const { saving, isReady } = await this.#inTurn(async () => {
+      let { saving } = await this.#capture(kind);
+      for (const stage of kind === "usual" ? this.#stages : []) {
+        const chore = this.halted.aborted ? undefined : stage.chore?.();
+        if (!chore) continue;
+        this.#takingSince = performance.now();
+        await saving.then(chore);
+        await (saving = (await this.#capture(kind)).saving);
+        this.#takingSince = undefined;
+      }
+      return { saving, isReady: this.#isReady };
+    });
     await saving;
     if (!isReady || this.#isAnnounced) return;
     this.#isAnnounced = true;

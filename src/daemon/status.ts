@@ -16,7 +16,7 @@ export interface Status {
   readonly running: boolean;
   readonly pid?: number;
   /** `waiting` is for older transactions to end, or for the shadow to come up. */
-  readonly phase: "seeding" | "connecting" | "waiting" | "running" | "stopped";
+  readonly phase: "seeding" | "connecting" | "waiting" | "loading" | "running" | "stopped";
   readonly healthy: boolean;
   readonly source?: string;
   readonly system_id?: string;
@@ -39,6 +39,8 @@ export interface Status {
     readonly open_transactions: number;
     readonly spilled_bytes: number;
   };
+  /** While tables are being loaded. */
+  readonly load?: { tables: number; tables_done: number; rows: number; estimated_rows: number };
   readonly shadow?: ShadowStatus;
   readonly toast?: ToastStatus;
 }
@@ -89,7 +91,7 @@ export function statusOf(
   return {
     ...live,
     running: phase !== "stopped",
-    healthy: phase === "running" && (shadow?.state ?? "ready") === "ready",
+    healthy: (phase === "running" || phase === "loading") && (shadow?.state ?? "ready") === "ready",
     source: cursor?.source,
     system_id: cursor?.systemId.toString(),
     timeline: progress?.stretches.at(-1)?.timeline,

@@ -1,6 +1,8 @@
 // `walsieve stream`.
 
 import { resolve } from "node:path";
+import { standbyRefused } from "../load/load_session.ts";
+import type { Connection } from "../source/connection.ts";
 import { type ChangeOptions, ChangeStage } from "./change_stage.ts";
 import type { Flow, Job, Stage } from "./job.ts";
 import { LineDestination, type LineOptions } from "./line_destination.ts";
@@ -25,7 +27,10 @@ export class StreamJob implements Job {
   }
 
   checks(state: StateFolder): ReturnType<typeof toastChecks> {
-    return this.#toast ? toastChecks(this.#toast, state) : [];
+    const isPrimary = (_major: number, sql?: Connection): void => {
+      if (this.#options.load && sql?.isStandby) throw standbyRefused();
+    };
+    return [isPrimary, ...this.#toast ? toastChecks(this.#toast, state) : []];
   }
 
   async open(flow: Flow, add: (stage: Stage) => void): Promise<void> {

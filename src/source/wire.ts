@@ -83,10 +83,10 @@ export class Wire {
     }
   }
 
-  /** Takes the next message if it is CopyData of the given kind and has already arrived whole. */
-  takeCopyData(kind: string): Uint8Array | undefined {
+  /** Takes the next message if it is CopyData, of any given kind, and has already arrived whole. */
+  takeCopyData(kind?: string): Uint8Array | undefined {
     const isWanted = this.#buffer[this.#start] === 0x64 &&
-      this.#buffer[this.#start + HEADER_BYTES] === kind.charCodeAt(0);
+      (kind === undefined || this.#buffer[this.#start + HEADER_BYTES] === kind.charCodeAt(0));
     return isWanted ? this.#take()?.body : undefined;
   }
 

@@ -1,0 +1,194 @@
+// Copies the tables that the destination lacks, under one snapshot. The stream waits meanwhile, and
+// the source's slot holds its WAL.
+
+import type { TableShape } from "../catalog/shape.ts";
+import { loggedTable } from "../catalog/tables.ts";
+import { StoredBatch, type Texts } from "../changes/change_batch.ts";
+import { RowText } from "../changes/row_text.ts";
+import { WalsieveError } from "../errors.ts";
+import { Ledger } from "../load/ledger.ts";
+import { awaitEarlier, explained, type OpenSnapshot, openSnapshot } from "../load/load_session.ts";
+import { scout } from "../load/scout.ts";
+import { asText, selectFrom, TextRows } from "../load/text_rows.ts";
+import type { Destination, Load, Selection } from "../sinks/destination.ts";
+import { connect, type Connection } from "../source/connection.ts";
+import { copyOut } from "../source/copy_out.ts";
+import { quoteLiteral } from "../source/quote.ts";
+import { badReply } from "../source/reply.ts";
+import type { Lsn } from "../wal/lsn.ts";
+import { timeOfUnix } from "../wal/time.ts";
+import type { Outputs } from "./cursor.ts";
+import { type Flow, Halted } from "./job.ts";
+import type { Status } from "./status.ts";
+
+export interface LoadOptions {
+  /** Whether rows are copied. If not, a table's changes just start at its snapshot. */
+  readonly copiesRows: boolean;
+  /** Reads more under the snapshot, before the rows. It must make that durable itself. */
+  readonly seed?: (connection: Connection, load: Load) => Promise<void>;
+}
+
+const BLOCK_BYTES = 256 * 1024;
+const REMINDER_MILLISECONDS = 10_000;
+
+export class Loader {
+  readonly ledger: Ledger;
+  readonly #flow: Flow;
+  readonly #destination: Destination;
+  readonly #options: LoadOptions;
+  #progress: Status["load"];
+
+  constructor(flow: Flow, selection: Selection, destination: Destination, options: LoadOptions) {
+    const { mirror, progress: { doneLsn, outputs } } = flow;
+    const placeOf = (table: TableShape): string | undefined =>
+      selection.selects(table) ? destination.placeOf?.(table) ?? "" : undefined;
+    // Tables that were taken on without their rows need a load after all.
+    const isStale = options.copiesRows && !outputs.load?.copiesRows;
+    this.ledger = new Ledger(mirror, placeOf, doneLsn, isStale ? undefined : outputs.load);
+    this.#flow = flow;
+    this.#destination = destination;
+    this.#options = options;
+  }
+
+  get progress(): Status["load"] {
+    return this.#progress;
+  }
+
+  state(doneLsn: Lsn): Outputs["load"] {
+    return { ...this.ledger.state(doneLsn), copiesRows: this.#options.copiesRows };
+  }
+
+  /** The cursor must have been saved at the present position, and must be again before the stream goes on. */
+  async load(texts: Texts): Promise<void> {
+    const { options: { conninfo, log }, halted } = this.#flow;
+    this.#progress = { tables: this.ledger.due.size, tables_done: 0, rows: 0, estimated_rows: 0 };
+    const connection = await connect(conninfo, { onWarning: log.warn });
+    const close = (): Promise<void> => connection.close();
+    halted.addEventListener("abort", close);
+    try {
+      if (!halted.aborted) await this.#loadThrough(connection, texts);
+      if (halted.aborted && this.ledger.due.size > 0) throw new Halted();
+    } catch (error) {
+      throw halted.aborted ? new Halted() : explained(error);
+    } finally {
+      this.#progress = undefined;
+      halted.removeEventListener("abort", close);
+      await close();
+    }
+  }
+
+  async #loadThrough(connection: Connection, texts: Texts): Promise<void> {
+    const { options: { conninfo, archive, log }, mirror, readLsn, halted, state } = this.#flow;
+    const onWait = (message: string): void => log.info("waiting", message);
+    await requireFollowed(connection, state.cursor!.systemId, mirror.database!);
+    await awaitEarlier(connection, onWait);
+    const snapshot = await openSnapshot(connection, [...this.ledger.due], onWait);
+    await nudge(conninfo);
+    const ahead = await scout(mirror, readLsn, snapshot.lsn, { conninfo, archive }, halted);
+    if (!ahead) return;
+    const tables = [...snapshot.tables.keys()].sort((a, b) => a - b)
+      .flatMap((oid) => loggedTable(ahead, mirror.database!, oid) ?? [])
+      .filter((table) => this.ledger.isChosen(table));
+    const load = { tables, lsn: readLsn, shapeLsn: snapshot.lsn };
+    await this.#options.seed?.(connection, load);
+    if (this.#options.copiesRows && tables.length > 0) {
+      await this.#copy(connection, load, snapshot, texts);
+    }
+    const { xmin, xmax, running, lsn: untilLsn } = snapshot;
+    this.ledger.loaded(tables, {
+      xmin,
+      xmax,
+      running,
+      untilLsn,
+      tables: tables.map(({ oid }) => oid),
+    });
+  }
+
+  async #copy(
+    connection: Connection,
+    load: Load,
+    snapshot: OpenSnapshot,
+    texts: Texts,
+  ): Promise<void> {
+    const { log } = this.#flow.options;
+    const destination = this.#destination;
+    const sources = load.tables.map(({ oid }) => snapshot.tables.get(oid)!);
+    const uses = load.tables.map((shape) => ({ shape: asText(shape), hasRows: true }));
+    if (texts.options.unknownAsHex) load.tables.forEach((shape) => requireCodecs(shape, texts));
+    const estimated_rows = sources.reduce((sum, { rows }) => sum + rows, 0);
+    const progress = this.#progress = {
+      tables: uses.length,
+      tables_done: 0,
+      rows: 0,
+      estimated_rows,
+    };
+    log.info("load", `Loading ${uses.length} ${uses.length === 1 ? "table" : "tables"}`);
+    await destination.beginLoad?.(load);
+    const transaction = {
+      xid: 0,
+      commitLsn: load.lsn,
+      endLsn: load.lsn,
+      time: timeOfUnix(Date.now()),
+      origin: 0,
+    };
+    const rows = new TextRows(load.lsn);
+    let [isFirst, remindedAt] = [true, performance.now()];
+    const send = async (isLast: boolean): Promise<void> => {
+      await destination.add(new StoredBatch(transaction, isFirst, isLast, rows.out, uses, texts));
+      [isFirst, rows.out.length] = [false, 0];
+      log.progress?.(progress.rows, estimated_rows);
+      if (performance.now() - remindedAt < REMINDER_MILLISECONDS) return;
+      remindedAt = performance.now();
+      log.info("loading", `Loaded ${progress.rows} of about ${estimated_rows} rows`);
+    };
+    const [[encoding]] = await connection.query("SHOW server_encoding");
+    for (const [index, { name, isPopulated }] of sources.entries()) {
+      rows.begin(load.tables[index], index);
+      const statement = `COPY (${selectFrom(name, load.tables[index])}) TO STDOUT (ENCODING ${
+        quoteLiteral(encoding!)
+      })`;
+      if (isPopulated) {
+        await copyOut(connection, statement, (line) => {
+          rows.add(line);
+          progress.rows++;
+          return rows.out.length >= BLOCK_BYTES ? send(false) : undefined;
+        });
+      }
+      progress.tables_done++;
+    }
+    await send(true);
+    await destination.pace(0);
+    log.info("loaded", `Loaded ${progress.rows} rows`);
+  }
+}
+
+/** With several hosts in the connection string, this session may have reached another than the stream. */
+async function requireFollowed(
+  connection: Connection,
+  systemId: bigint,
+  database: number,
+): Promise<void> {
+  const [[found]] = await connection.query(
+    `SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database WHERE datname = current_database()`,
+  );
+  const expected = `${BigInt.asIntN(64, systemId)}/${database}`;
+  if (found !== expected) throw badReply(`the system and database ${expected}`, found);
+}
+
+/** A commit, even of nothing, has the WAL before it flushed within moments. */
+async function nudge(conninfo: string): Promise<void> {
+  const connection = await connect(conninfo);
+  await connection.query("SELECT pg_current_xact_id()").finally(() => connection.close());
+}
+
+/** COPY gives a value's text, where the stream would give its stored bytes. */
+function requireCodecs(shape: TableShape, { major, options }: Texts): void {
+  try {
+    new RowText(shape, major, { ...options, unknownAsHex: false });
+  } catch (error) {
+    if (!(error instanceof WalsieveError) || error.code !== "VALUE_NO_CODEC") throw error;
+    const remedy =
+      "A load cannot give what --unknown-as-hex does. Leave this table out, or use --toast-reader module instead";
+    throw new WalsieveError(error.code, error.message, remedy);
+  }
+}

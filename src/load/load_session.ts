@@ -1,0 +1,140 @@
+// A session on the source whose snapshot can be joined to the stream.
+
+import { WalsieveError } from "../errors.ts";
+import { pause } from "../pause.ts";
+import { type Connection, ServerError } from "../source/connection.ts";
+import { lsnColumn } from "../source/reply.ts";
+import type { Lsn } from "../wal/lsn.ts";
+import { parseSnapshot, type Snapshot } from "./cut.ts";
+
+export interface SourceTable {
+  /** Quoted and qualified. */
+  readonly name: string;
+  readonly kind: string;
+  readonly isPopulated: boolean;
+  /** The planner's guess. */
+  readonly rows: number;
+}
+
+export interface OpenSnapshot extends Snapshot {
+  /** The end of the WAL just after it was taken. */
+  readonly lsn: Lsn;
+  /** By OID, those of the tables that still exist. All are locked against DDL. */
+  readonly tables: ReadonlyMap<number, SourceTable>;
+}
+
+/** With these, output functions give the text that our codecs do. */
+const TEXT_SETTINGS =
+  "SET TimeZone = 'UTC'; SET lc_monetary = 'C'; SET search_path = pg_catalog, public";
+/** A table that has just been renamed or dropped, a deadlock with DDL, or a lock that takes too long. */
+const PASSING_STATES = /^(42P01|3F000|40P01|55P03)/;
+const REMINDER_MILLISECONDS = 10_000;
+
+export function standbyRefused(): WalsieveError {
+  return new WalsieveError(
+    "SOURCE_NOT_READY",
+    "Tables cannot be loaded from a standby, whose snapshots do not list running transactions",
+    "Point --source at the primary until the load is done",
+  );
+}
+
+/** Waits until every transaction that has written WAL so far has ended, and is seen to have. */
+export async function awaitEarlier(
+  connection: Connection,
+  onWait: (message: string) => void,
+): Promise<void> {
+  if (connection.isStandby) throw standbyRefused();
+  // A snapshot's own xmax may be short of ids that are in use, so we take one.
+  const [[ours]] = await connection.query("SELECT pg_current_xact_id()");
+  for (let waited = 0;; waited += 50) {
+    const [[oldest]] = await connection.query("SELECT pg_snapshot_xmin(pg_current_snapshot())");
+    if (BigInt(oldest!) > BigInt(ours!)) return;
+    if (waited % REMINDER_MILLISECONDS === 1000) {
+      onWait(
+        `Waiting for transaction ${BigInt.asUintN(32, BigInt(oldest!))} to end before loading`,
+      );
+    }
+    await pause(50);
+  }
+}
+
+/** Leaves the session in a transaction that has the snapshot. */
+export async function openSnapshot(
+  connection: Connection,
+  oids: readonly number[],
+  onWait: (message: string) => void,
+): Promise<OpenSnapshot> {
+  // While we queue for one lock, we hold up the DDL that waits for those that we have.
+  await connection.query(`SET lock_timeout = '10s'; ${TEXT_SETTINGS}`);
+  for (;;) {
+    try {
+      const snapshot = await attempt(connection, `{${oids}}`);
+      if (snapshot) return snapshot;
+    } catch (error) {
+      if (!(error instanceof ServerError) || !PASSING_STATES.test(error.sqlState)) {
+        throw explained(error);
+      }
+      onWait(`Cannot lock the tables yet: ${error.message}`);
+    }
+    await connection.query("ROLLBACK");
+    await pause(100);
+  }
+}
+
+/** Locks come first: a table that is rewritten or truncated after the snapshot reads as empty. */
+async function attempt(connection: Connection, oids: string): Promise<OpenSnapshot | undefined> {
+  const before = await describe(connection, oids);
+  const named = (kind: string): string[] =>
+    [...before.values()].filter((table) => table.kind === kind && table.isPopulated).map((
+      { name },
+    ) => name);
+  await connection.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
+  if (named("r").length > 0) {
+    await connection.query(`LOCK ONLY ${named("r").join(", ONLY ")} IN ACCESS SHARE MODE`);
+  }
+  const [[text]] = await connection.query("SELECT pg_current_snapshot()");
+  const [[lsn]] = await connection.query("SELECT pg_current_wal_insert_lsn()");
+  // A materialized view can be locked only by reading it, so its file is checked afterwards.
+  for (const name of named("m")) await connection.query(`SELECT FROM ${name} LIMIT 0`);
+  const tables = await describe(connection, oids);
+  const [[isMoved]] = await connection.query(
+    `SELECT bool_or(relfilenode IS DISTINCT FROM pg_relation_filenode(oid)) FROM pg_class WHERE oid = ANY ($1)`,
+    [oids],
+  );
+  const isSame = [...tables].every(([oid, { name, isPopulated }]) =>
+    before.get(oid)?.name === name && before.get(oid)?.isPopulated === isPopulated
+  );
+  return isSame && isMoved !== "t"
+    ? { ...parseSnapshot(text!), lsn: lsnColumn(lsn), tables }
+    : undefined;
+}
+
+async function describe(connection: Connection, oids: string): Promise<Map<number, SourceTable>> {
+  const rows = await connection.query(
+    `SELECT c.oid, quote_ident(nspname) || '.' || quote_ident(relname), relkind, relispopulated, reltuples::int8
+     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY ($1) AND relpersistence = 'p'`,
+    [oids],
+  );
+  return new Map(rows.map(([oid, name, kind, isPopulated, count]) => [
+    Number(oid),
+    {
+      name: name!,
+      kind: kind!,
+      isPopulated: isPopulated === "t",
+      rows: Math.max(0, Number(count)),
+    },
+  ]));
+}
+
+/** Gives the server's refusals the remedies of a load. */
+export function explained(error: unknown): unknown {
+  const state = error instanceof ServerError ? error.sqlState : "";
+  const remedy = state === "42501"
+    ? "Grant this role SELECT on the table, or pg_read_all_data. A table with row security needs BYPASSRLS"
+    : state === "53200"
+    ? "Raise max_locks_per_transaction, or choose fewer tables at first and add the others later"
+    : undefined;
+  return remedy
+    ? new WalsieveError("SOURCE_REFUSED", (error as Error).message, remedy, {}, { cause: error })
+    : error;
+}

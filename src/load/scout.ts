@@ -1,0 +1,38 @@
+// Finds the shapes that tables have under a load's snapshot, which is ahead of the stream.
+
+import type { Mirror } from "../catalog/mirror.ts";
+import { Classifier } from "../filter/classifier.ts";
+import { decodeMirror, encodeMirror } from "../seed/snapshot.ts";
+import { type LiveOptions, LiveWal } from "../source/live_wal.ts";
+import { endLsnOf } from "../wal/batch.ts";
+import type { Lsn } from "../wal/lsn.ts";
+
+/**
+ * Takes a copy of the mirror from `fromLsn` to `toLsn` or a little further. That also proves that the
+ * source has flushed all that the snapshot sees. Returns undefined if it is called off.
+ */
+export async function scout(
+  mirror: Mirror,
+  fromLsn: Lsn,
+  toLsn: Lsn,
+  options: Omit<LiveOptions, "cluster">,
+  signal: AbortSignal,
+): Promise<Mirror | undefined> {
+  const frames = encodeMirror(mirror);
+  const copy = decodeMirror(() => frames.next().value);
+  copy.lsn = fromLsn;
+  const classifier = new Classifier({ mirrors: [copy], toleratesLoss: true });
+  const wal = new LiveWal({ ...options, cluster: mirror.cluster }, { lsn: fromLsn });
+  const close = (): Promise<void> => wal.close();
+  signal.addEventListener("abort", close);
+  try {
+    for await (const batch of signal.aborted ? [] : wal.batches()) {
+      classifier.classify(batch);
+      if (endLsnOf(batch) >= toLsn) return copy;
+    }
+    return undefined;
+  } finally {
+    signal.removeEventListener("abort", close);
+    await close();
+  }
+}

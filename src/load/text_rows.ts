@@ -1,0 +1,108 @@
+// Turns the rows of COPY into stored inserts, so that whatever takes streamed rows takes loaded ones.
+
+import type { TableShape } from "../catalog/shape.ts";
+import { Action, align4, Entry } from "../changes/entry.ts";
+import { badReply } from "../source/reply.ts";
+import { ByteWriter } from "../values/byte_writer.ts";
+import { CUT_HEADER_BYTES } from "../wal/heap_records.ts";
+import type { Lsn } from "../wal/lsn.ts";
+import { INFOMASK2_OFFSET } from "../wal/tuple.ts";
+
+const [TAB, NEWLINE, BACKSLASH, NULL_LETTER] = [0x09, 0x0a, 0x5c, 0x4e];
+const HAS_NULLS = 1;
+
+/** What each byte stands for after a backslash. COPY writes no octal or hexadecimal escape. */
+const UNESCAPED = Uint8Array.from({ length: 256 }, (_, byte) => {
+  const control = "btnvfr".indexOf(String.fromCharCode(byte));
+  return control < 0 ? byte : 8 + control;
+});
+
+/** The shape of a table's loaded rows. Each value is a varlena of text, with no padding. */
+export function asText(shape: TableShape): TableShape {
+  const text = { length: -1, alignment: 1, missingValue: undefined, isText: true };
+  return { ...shape, columns: shape.columns.map((column) => ({ ...column, ...text })) };
+}
+
+/** A query for the columns that have values. It names none, since a name need not be UTF-8. */
+export function selectFrom(name: string, { columns }: TableShape): string {
+  const visible = columns.filter(({ type }) => type);
+  const aliases = visible.map((_, index) => `c${index}`);
+  const stored = aliases.filter((_, index) => visible[index].generated !== "virtual");
+  return `SELECT ${stored} FROM ONLY ${name}${aliases.length > 0 ? ` AS t (${aliases})` : ""}`;
+}
+
+export class TextRows {
+  /** Entries. The caller empties it. */
+  out = new ByteWriter(512 * 1024);
+  /** The position in the shape of each field of a line. */
+  #positions = new Int32Array();
+  #columnCount = 0;
+  #table = 0;
+  readonly #lsnLow: number;
+  readonly #lsnHigh: number;
+
+  constructor(lsn: Lsn) {
+    this.#lsnLow = Number(lsn & 0xffffffffn);
+    this.#lsnHigh = Number(lsn >> 32n);
+  }
+
+  /** The lines that follow are of this table, which has this index among the transaction's. */
+  begin({ columns }: TableShape, table: number): void {
+    const stored = columns.flatMap(({ type, generated }, index) =>
+      type && generated !== "virtual" ? [index] : []
+    );
+    this.#positions = Int32Array.from(stored);
+    this.#columnCount = columns.length;
+    this.#table = table;
+  }
+
+  /** Takes one line of text format, with its newline. */
+  add(line: Uint8Array): void {
+    const { out } = this;
+    const positions = this.#positions;
+    const bitmapBytes = this.#columnCount + 7 >> 3;
+    out.reserve(
+      Entry.bytes + CUT_HEADER_BYTES + bitmapBytes + line.length + 4 * positions.length + 4,
+    );
+    const { bytes, view, length: start } = out;
+    const tuple = start + Entry.bytes;
+    const bitmap = tuple + CUT_HEADER_BYTES;
+    let to = bitmap;
+    while (to < bitmap + bitmapBytes) bytes[to++] = 0;
+    let from = 0;
+    for (let field = 0; field < positions.length; field++, from++) {
+      if (line[from] === BACKSLASH && line[from + 1] === NULL_LETTER) {
+        from += 2;
+        continue;
+      }
+      const header = to;
+      to += 4;
+      for (
+        let byte;
+        from < line.length && (byte = line[from]) !== TAB && byte !== NEWLINE;
+        from++
+      ) {
+        bytes[to++] = byte === BACKSLASH ? UNESCAPED[line[++from]] : byte;
+      }
+      view.setUint32(header, (to - header) * 4, true);
+      bytes[bitmap + (positions[field] >> 3)] |= 1 << (positions[field] & 7);
+    }
+    if (Math.max(from, 1) !== line.length) {
+      throw badReply(
+        `a row of ${positions.length} values`,
+        `${line.length} bytes with another number`,
+      );
+    }
+    view.setUint16(tuple, this.#columnCount, true);
+    view.setUint16(tuple + 2, HAS_NULLS, true);
+    bytes[tuple + 4] = INFOMASK2_OFFSET + CUT_HEADER_BYTES + bitmapBytes;
+    out.length = align4(to);
+    view.setInt32(start + Entry.size, out.length - start, true);
+    view.setInt32(start + Entry.action, Action.insert, true);
+    view.setInt32(start + Entry.table, this.#table, true);
+    view.setInt32(start + Entry.newBytes, to - tuple, true);
+    view.setInt32(start + Entry.oldBytes, 0, true);
+    view.setUint32(start + Entry.lsn, this.#lsnLow, true);
+    view.setUint32(start + Entry.lsn + 4, this.#lsnHigh, true);
+  }
+}

@@ -1,0 +1,34 @@
+import type { Connection } from "./connection.ts";
+import { decodeRow } from "./session.ts";
+import { connectionLost } from "./wire.ts";
+
+/**
+ * Runs `COPY ... TO STDOUT`, and shows `visit` each row. The bytes are valid until it returns. The socket
+ * rests while a promise that it returns is pending. If it throws, the connection is closed.
+ */
+export async function copyOut(
+  connection: Connection,
+  statement: string,
+  visit: (row: Uint8Array) => Promise<void> | undefined,
+): Promise<void> {
+  const { session, release } = await connection.stream(statement);
+  const { wire } = session;
+  try {
+    await session.readRows(decodeRow, "H");
+    for (let message; (message = await session.receive()).type !== "c";) {
+      if (message.type !== "d") throw session.unexpected("a row of COPY", message.type);
+      try {
+        for (let row: Uint8Array | undefined = message.body; row; row = wire.takeCopyData()) {
+          const room = visit(row);
+          if (room) await room;
+        }
+      } catch (error) {
+        wire.fail(connectionLost("a COPY was left unfinished"));
+        throw error;
+      }
+    }
+    await session.readRows(decodeRow);
+  } finally {
+    release();
+  }
+}
