@@ -3,8 +3,8 @@
 
 import { layoutOfMajor } from "../wal/layouts.ts";
 import { Fork, type RecordReader } from "../wal/record.ts";
-import { recordTypeName, Rmgr, rmgrName } from "../wal/rmgr.ts";
-import { InvalidationKind, readTransactionEnd } from "../wal/xact.ts";
+import { HeapOp, OP_MASK, recordTypeName, Rmgr, rmgrName } from "../wal/rmgr.ts";
+import { type Invalidation, InvalidationKind, readTransactionEnd } from "../wal/xact.ts";
 
 export const Effect = {
   harmless: 0,
@@ -61,6 +61,7 @@ const PRUNES_ITEMS = 0x20 | 0x40 | 0x80;
 const HAS_XINFO = 0x80;
 const XINFO_HAS_FILES = 4;
 const XINFO_HAS_INVALIDATIONS = 8;
+const NO_INVALIDATIONS: readonly Invalidation[] = [];
 
 /** For each major met so far, the rule of every record type, indexed by `rmid << 4 | info >> 4`. */
 const rulesByMajor: Uint8Array[] = [];
@@ -80,6 +81,18 @@ export function changesFiles(record: RecordReader): boolean {
   const rule = ruleOf(record);
   return rule === Rule.changesFiles ||
     (rule === Rule.endsTransaction && (xinfoOf(record) & XINFO_HAS_FILES) !== 0);
+}
+
+/**
+ * Whether replay may keep a reader from logging in, as it does once a database is closed or a role is
+ * changed. DROP DATABASE marks its row in place, well before it removes any file.
+ */
+export function mayLockOut(record: RecordReader): boolean {
+  if (ruleOf(record) === Rule.endsTransaction) {
+    return invalidationsOf(record).some(({ id, database }) => id >= 0 && database === 0);
+  }
+  return record.rmid === Rmgr.heap && (record.info & OP_MASK) === HeapOp.inplace &&
+    record.blocks[0].database === 0;
 }
 
 function reclaims(record: RecordReader, rule: number): boolean {
@@ -103,9 +116,12 @@ function reclaims(record: RecordReader, rule: number): boolean {
  * a commit that drops no file. All that the commit shows of this is that it invalidates a relation.
  */
 function redefinesRelation(record: RecordReader): boolean {
-  if ((xinfoOf(record) & XINFO_HAS_INVALIDATIONS) === 0) return false;
-  const { invalidations } = readTransactionEnd(record, layoutOfMajor(record.batch.cluster.major)!);
-  return invalidations.some(({ id }) => id === InvalidationKind.relation);
+  return invalidationsOf(record).some(({ id }) => id === InvalidationKind.relation);
+}
+
+function invalidationsOf(record: RecordReader): readonly Invalidation[] {
+  if ((xinfoOf(record) & XINFO_HAS_INVALIDATIONS) === 0) return NO_INVALIDATIONS;
+  return readTransactionEnd(record, layoutOfMajor(record.batch.cluster.major)!).invalidations;
 }
 
 function touchesMainFork({ blocks, blockCount }: RecordReader): boolean {

@@ -4,13 +4,14 @@
 // whoever deletes a value commits after all who kept a pointer to it. A reader with TOAST visibility
 // minds no deletes, and for it the fence is the first record from the cursor on that reclaims.
 
-import { changesFiles, Effect, effectOf } from "../filter/reclaim.ts";
+import { changesFiles, Effect, effectOf, mayLockOut } from "../filter/reclaim.ts";
 import { type ClassifiedBatch, RecordClass, Route } from "../filter/verdicts.ts";
 import { assert } from "../errors.ts";
 import { type Lsn, maxLsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
 import { RecordReader } from "../wal/record.ts";
 import { recordTypeName, Rmgr, rmgrName, StandbyOp, XlogOp } from "../wal/rmgr.ts";
+import { readRedoLsn } from "./data_state.ts";
 import { requireNotBeyond } from "./received_wal.ts";
 import { StagedManifests } from "./staged_manifests.ts";
 
@@ -64,8 +65,11 @@ export class Fence {
 
   /** Checks a shadow that is stopped against the cursor. */
   async resume(releasedLsn: Lsn, consistentLsn: Lsn): Promise<void> {
+    const { folder, cluster } = this.#options;
     this.releasedLsn = releasedLsn;
-    requireNotBeyond(this.#options.folder, this.#options.cluster, releasedLsn, consistentLsn);
+    // A first run may have been killed before the backup's checkpoint was released.
+    this.backupLsn = readRedoLsn(`${folder}/data`, cluster.major);
+    requireNotBeyond(folder, cluster, releasedLsn, consistentLsn);
     await this.manifests.recover(releasedLsn);
   }
 
@@ -83,8 +87,10 @@ export class Fence {
       const effect = effectOf(record);
       const isToast = classes[index] === RecordClass.user;
       if (effect === Effect.unlisted && isToast) throw unlisted(record);
-      // A catalog's old rows are nothing to a reader.
-      if (effect === Effect.reclaims && classes[index] !== RecordClass.catalog) this.#hold(record);
+      // A catalog's old rows are nothing to a reader, but its files are.
+      const reclaims = effect === Effect.reclaims &&
+        (classes[index] !== RecordClass.catalog || changesFiles(record));
+      if (reclaims || mayLockOut(record)) this.#hold(record);
     }
   }
 
