@@ -103,7 +103,7 @@ export class StagedManifests {
       .then((bytes) => JSON.parse(new TextDecoder().decode(bytes))).catch(() => undefined);
     const lastReclaim = parseLsn(`${manifest?.last_reclaim_lsn}`);
     const isSound = manifest?.format_version === FORMAT_VERSION &&
-      manifest.start_lsn === formatLsn(lsn);
+      manifest.start_lsn === formatLsn(lsn) && Number.isInteger(manifest.crc32c);
     if (!isSound || lastReclaim === undefined) return false;
     if (manifest.crc32c !== await this.#checksum(lsn)) {
       throw damaged(this.#pathOf(lsn), "the checksum in its manifest", "another");
