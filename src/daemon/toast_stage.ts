@@ -51,7 +51,8 @@ export function toastChecks(
     (major) => options.reader === "module" && readModule(options.modulePath, major, options.pgBin),
     async (_major, sql) => {
       const [[mayRead] = []] = await sql?.query(
-        "SELECT rolcanlogin OR pg_has_role('pg_read_all_data', 'USAGE') FROM pg_roles WHERE oid = $1",
+        `SELECT rolcanlogin OR pg_has_role(session_user, 'pg_read_all_data', 'USAGE')
+         FROM pg_roles WHERE oid = $1`,
         [BOOTSTRAP_SUPERUSER],
       ) ?? [];
       if (mayRead === "f") throw mayNotRead(sql!.user);
@@ -139,6 +140,7 @@ export class ToastStage implements Stage {
       counts,
       connect: () => this.#connect(),
       progress: () => shadow.shadow?.replayedLsn ?? 0n,
+      isBehind: () => shadow.shadow!.replayedLsn < shadow.shadow!.store.releasedLsn,
       onWait: (message) => log.info("waiting", message),
     });
     const renders = options.reader === "module" && !options.unknownAsHex;
@@ -166,7 +168,9 @@ export class ToastStage implements Stage {
 
   settle(): Settlement {
     this.#noteNames();
-    if (this.#shadow.isReady && !this.#isChecking) {
+    // While WAL is read again, the mirror may lack a name that the shadow has.
+    const knowsNames = this.#flow.readLsn >= this.#flow.progress.doneLsn;
+    if (knowsNames && this.#shadow.isReady && !this.#isChecking) {
       this.#isChecking = true;
       const data = `${this.#flow.state.shadowPath}/data`;
       this.#pool.run(this.#fence.barrierLsn, (connection) => requireComplete(connection, data))
@@ -218,6 +222,7 @@ export class ToastStage implements Stage {
   /** The shadow trusts its socket, so we need no privilege on the source beyond REPLICATION. */
   async #connect(): Promise<Connection> {
     const server = this.#shadow.shadow!.server!;
+    this.#noteNames();
     let refusal: unknown;
     for (const user of [...this.#superusers, this.#sourceUser]) {
       // The source's libraries need not be on this host.
@@ -242,7 +247,8 @@ export class ToastStage implements Stage {
       `Cannot log in to the followed database on the shadow${
         refusal instanceof Error ? `: ${refusal.message}` : ""
       }`,
-      "On the source, that database must allow connections, and its first superuser or our role must have LOGIN",
+      "On the source, let that database allow connections, and give its first superuser or our role " +
+        "LOGIN. If a commit before that change needs a value, start afresh with `walsieve drop`",
     );
   }
 }

@@ -13,6 +13,8 @@ export interface PoolOptions {
   readonly connect: () => Promise<Connection>;
   /** How far the shadow has replayed, as far as can be told without a session. */
   readonly progress: () => Lsn;
+  /** Whether it has been given WAL that it has yet to replay. */
+  readonly isBehind: () => boolean;
   /** Told now and then what a read is waiting for. */
   readonly onWait: (message: string) => void;
 }
@@ -74,10 +76,11 @@ export class Pool {
     pastLsn: Lsn,
     work: (connection: Connection) => Promise<Result>,
   ): Promise<Result> {
-    const { dialect, counts, connect } = this.#options;
+    const { dialect, counts, connect, isBehind } = this.#options;
     const patience = new Patience(this.#options, pastLsn, this.#closing.signal);
     for (let cutQueries = 0;; await patience.wait(50)) {
       let isWorking = false;
+      const wasBehind = isBehind();
       try {
         if (!session.connection) {
           Object.assign(session, { connection: await connect(), replayedLsn: 0n });
@@ -91,6 +94,8 @@ export class Pool {
         await session.connection?.close();
         session.connection = undefined;
         if (isWorking) counts.fetch_errors++;
+        // The name or the right that a login lacks may be in the WAL that is still to be replayed.
+        if (wasBehind && error instanceof WalsieveError && error.code === "SHADOW_SETUP") continue;
         if (!mayPass(error) || (isWorking && ++cutQueries > MAX_CUT_QUERIES)) throw error;
       }
     }
