@@ -15,9 +15,11 @@ import { printerFor } from "../values/printer.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { ToastCounts } from "./counts.ts";
 import type { Datum, Dialect } from "./dialect.ts";
+import { isUnknownType } from "./module/module_dialect.ts";
 import type { Pool } from "./pool.ts";
 
 const NOTHING = new Uint8Array();
+const NOT_PERMITTED = "42501";
 
 export class Renderer {
   /** By shape, the positions of the columns that need it. */
@@ -103,11 +105,24 @@ export class Renderer {
 }
 
 function notRendered(cause: ServerError, { transaction }: StoredBatch): WalsieveError {
+  const [problem, remedy] = isUnknownType(cause)
+    ? [
+      "it drops the value's type, or creates that and also drops or rewrites a table",
+      "Pass --unknown-as-hex until this commit is printed, or leave its table out",
+    ]
+    : cause.sqlState === NOT_PERMITTED
+    ? [
+      "that takes a superuser, and the cluster's first one could not log in as of this commit",
+      "Pass --unknown-as-hex or leave its table out, until that role has LOGIN",
+    ]
+    : [
+      cause.message,
+      "Install the type's extension on this host, leave its table out, or pass --unknown-as-hex",
+    ];
   return new WalsieveError(
     "VALUE_NO_CODEC",
-    `The shadow cannot print a value of transaction ${transaction.xid}: ${cause.message}`,
-    "Install the type's extension on this host, leave its table out, or pass --unknown-as-hex. That " +
-      "is also the way past a transaction that drops the type, or creates it and drops a table",
+    `The shadow cannot print a value of transaction ${transaction.xid}: ${problem}`,
+    remedy,
     { lsn: transaction.commitLsn },
     { cause },
   );
