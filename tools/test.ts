@@ -1,5 +1,6 @@
 // `deno task test`: installs the PostgreSQL majors that are missing, then runs every test.
-// Arguments go to `deno test`. WALSIEVE_MAJORS=17,18 picks majors.
+// Arguments go to `deno test`. WALSIEVE_MAJORS=17,18 picks majors. `deno task test:all` sets
+// WALSIEVE_ALL, which runs each test of shadow TOAST on every major and with both readers.
 
 import { ensurePostgres, MAJORS } from "./postgres/install.ts";
 import { run } from "./process.ts";
