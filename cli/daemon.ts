@@ -86,7 +86,7 @@ export async function runDaemon(
   });
   if (flags.metrics) {
     const { serveMetrics } = await import("../src/daemon/metrics.ts");
-    const { hostname, port } = serveMetrics(flags.metrics, () => daemon.status()).addr;
+    const { hostname, port } = await serveMetrics(flags.metrics, () => daemon.status());
     const host = hostname.includes(":") ? `[${hostname}]` : hostname;
     inform("metrics", `Serving http://${host}:${port}/metrics and /health`);
   }

@@ -9,7 +9,9 @@ import { readInput } from "../src/archive/read_input.ts";
 import { concat } from "../src/wal/bytes.ts";
 import { Cluster } from "../tools/postgres/cluster.ts";
 import { run } from "../tools/process.ts";
+import { Running, Site } from "./daemon/support.ts";
 import { compress, COMPRESSORS, flipBit } from "./support/compression.ts";
+import { BIG } from "./support/decoding.ts";
 import { newestMajor } from "./support/majors.ts";
 
 const inProject = (path: string) => fileURLToPath(new URL(`../${path}`, import.meta.url));
@@ -120,6 +122,43 @@ Deno.test("the executable", async (test) => {
     const { stdout } = await executable(args);
     assert.equal(stdout.split("\n").length, 1001);
     assert.equal(stdout, (await source(args)).stdout);
+  });
+
+  await test.step("streams with a shadow, serves metrics, and knows that its state is locked", async () => {
+    await using site = await Site.create(newestMajor);
+    await site.sql(`${BIG} INSERT INTO t VALUES (1, big(500))`);
+    const args = site.args(
+      "stream",
+      "--toast",
+      "shadow",
+      "--pg-bin",
+      site.cluster.bin,
+      "--pg-user",
+      "nobody",
+    );
+    const withTools = { ...env, PATH: "/usr/bin:/bin" };
+    await using daemon = new Running(
+      [...args, "--initial-load", "--metrics", "0"],
+      [path],
+      withTools,
+    );
+    const output = new Response(daemon.child.stdout).text();
+    await daemon.sees("ready");
+    await site.sql("UPDATE t SET id = 2");
+    const [url] = /http\S+/.exec((await daemon.sees("metrics")).message)!;
+    const metrics = async () => await (await fetch(url)).text();
+    await daemon.reaches(
+      "a read",
+      async () => /^walsieve_toast_fetched_values_total 1$/m.test(await metrics()),
+    );
+    const status = async () =>
+      JSON.parse((await executable(["status", "--state", site.state, "--json"])).stdout);
+    assert.equal((await status()).shadow.state, "ready");
+    assert.match((await executable(args, undefined, false)).stderr, /STATE_LOCKED/);
+    await daemon.stop();
+    assert.equal((await output).split(await site.sql("SELECT body FROM t")).length, 3);
+    assert.equal((await status()).running, false);
+    await executable(["drop", "--state", site.state]);
   });
 
   await test.step("fetches nothing, removes its addon, and names no path of this machine", () => {

@@ -72,12 +72,12 @@ const TOAST_METRICS: readonly (readonly [name: string, help: string])[] = [
   ["skipped_checkpoints_total", "Checkpoints kept from the shadow"],
 ];
 
-export function serveMetrics(
-  address: Address,
-  status: () => Status,
-): Deno.HttpServer<Deno.NetAddr> {
+/** Serves for as long as the process lives, and resolves to the address that it got. */
+export function serveMetrics(address: Address, status: () => Status): Promise<Address> {
+  const { promise, resolve } = Promise.withResolvers<Address>();
   try {
-    return Deno.serve({ ...address, onListen: () => {} }, (request) => answer(request, status()));
+    Deno.serve({ ...address, onListen: resolve }, (request) => answer(request, status()));
+    return promise;
   } catch (error) {
     throw new WalsieveError(
       "IO_FAILED",

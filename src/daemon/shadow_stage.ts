@@ -155,7 +155,8 @@ export class ShadowStage implements Stage {
     const limit = minLsn(store.writtenLsn, fence?.limit(doneLsn, store.writtenLsn) ?? doneLsn);
     const releasedLsn = maxLsn(this.#output.releasedLsn, limit);
     fence?.noteRelease(releasedLsn);
-    if (!this.isReady) this.#remind("Waiting for the shadow to come up");
+    if (this.isReady && shadow.server!.state === "ready") this.#remindedAt = performance.now();
+    else this.#remind("Waiting for the shadow to come up");
     return {
       outputs: { shadow: this.#output = { ...this.#output, releasedLsn } },
       sync: async () => {

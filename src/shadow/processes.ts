@@ -63,6 +63,17 @@ export async function endProcesses(
   );
 }
 
+/** The segment that a server is replaying, from its startup process's title. Nothing else tells that. */
+export async function segmentInReplay(
+  dataFolder: string,
+  account: Account | undefined,
+): Promise<string | undefined> {
+  const title = `postgres: ${clusterNameOf(dataFolder)}: startup recovering `;
+  const processes = await processesOf(account?.uid ?? Deno.uid()!);
+  const command = processes.find(({ command }) => command.startsWith(title))?.command;
+  return /^[0-9A-F]{24}/.exec(command?.slice(title.length) ?? "")?.[0];
+}
+
 function send(pid: number, signal: Deno.Signal): void {
   try {
     Deno.kill(pid, signal);

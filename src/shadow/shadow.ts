@@ -2,9 +2,10 @@
 
 import { disk } from "../archive/disk.ts";
 import { type Lsn, maxLsn, minLsn } from "../wal/lsn.ts";
+import { parseSegmentName } from "../wal/segment_name.ts";
 import type { Settings } from "./configuration.ts";
 import { inspect } from "./ownership.ts";
-import { endProcesses } from "./processes.ts";
+import { endProcesses, segmentInReplay } from "./processes.ts";
 import type { Programs } from "./programs.ts";
 import { openSockets, removeSockets, type Sockets } from "./sockets.ts";
 import { Supervisor } from "./supervisor.ts";
@@ -26,6 +27,9 @@ export class Shadow {
   server: Supervisor | undefined;
   readonly #options: ShadowOptions;
   readonly #sender: Walsender;
+  /** While it replays WAL that it already has, it neither reports nor takes queries. */
+  #recoveringLsn: Lsn | undefined;
+  #timer: ReturnType<typeof setInterval> | undefined;
 
   private constructor(options: ShadowOptions, readonly store: WalStore, readonly sockets: Sockets) {
     this.#options = options;
@@ -45,7 +49,7 @@ export class Shadow {
 
   /** After a crash it may be behind this for a while. */
   get replayedLsn(): Lsn {
-    return this.#sender.shadow?.applyLsn || (this.server?.replayedLsn ?? 0n);
+    return this.#sender.shadow?.applyLsn || this.#recoveringLsn || (this.server?.replayedLsn ?? 0n);
   }
 
   /** How much it has been given and not replayed. */
@@ -62,6 +66,12 @@ export class Shadow {
   makeServer(): Supervisor {
     const server = this.server = new Supervisor({ ...this.#options, sockets: this.sockets });
     server.failed.catch(this.#options.onFailure);
+    const { folder, account, cluster, onFailure } = this.#options;
+    const look = async (): Promise<void> => {
+      const name = server.state === "starting" && await segmentInReplay(`${folder}/data`, account);
+      this.#recoveringLsn = name ? parseSegmentName(name, cluster.segmentBytes).lsn : undefined;
+    };
+    this.#timer = setInterval(() => look().catch(onFailure), 1000);
     return server;
   }
 
@@ -74,6 +84,7 @@ export class Shadow {
   }
 
   async close(): Promise<void> {
+    clearInterval(this.#timer);
     await this.server?.stop();
     await this.#sender.close();
     await this.store.close();
