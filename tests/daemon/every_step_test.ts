@@ -67,7 +67,7 @@ testOnEachMajor(
     const restore = keep(site.state);
     const { lsn: firstLsn } = cursorIn(site.state)!.progress!.points[0];
     const [rotated, cut] = [`${site.file}.1`, `${site.file}.cut`];
-    for (const fault of FAULTS) {
+    for (const fault of shareOf(major)) {
       const steps = await atEveryStep(fault, () => {
         restore();
         for (const path of [rotated, cut]) rmSync(path, { force: true });

@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
+import { pause } from "../../src/pause.ts";
 import { run } from "../../tools/process.ts";
 import { walsieve } from "../support/cli.ts";
 import { newestMajor, testOnEachMajor } from "../support/majors.ts";
@@ -62,6 +63,7 @@ for (const how of ["SQL", "BASE_BACKUP from a standby"]) {
       const leaks = [];
       while (!daemon.log.includes('"ready"') && daemon.code === undefined) {
         leaks.push(await holdersOfSecret(site.state));
+      await pause(100);
       }
       await daemon.sees("ready").finally(stop);
       await site.sql("CREATE DATABASE later; CREATE DATABASE copied STRATEGY file_copy");
