@@ -1,6 +1,7 @@
-// `deno task test`: installs the PostgreSQL majors that are missing, then runs every test.
+// `deno task test`: installs the PostgreSQL majors and the ClickHouse engine, then runs every test.
 // Arguments go to `deno test`. WALSIEVE_MAJORS=17,18 picks majors.
 
+import { ensureChdb } from "./clickhouse/install.ts";
 import { ensurePostgres, MAJORS } from "./postgres/install.ts";
 import { run } from "./process.ts";
 import { fromRoot } from "./root.ts";
@@ -18,6 +19,8 @@ for (const major of wanted) {
 }
 const missing = wanted.filter((major) => !versions.has(major));
 if (versions.size === 0 || (isCi && missing.length > 0)) Deno.exit(1);
+
+await ensureChdb();
 
 const { code } = await new Deno.Command(Deno.execPath(), {
   args: ["test", "-A", "--no-check", "--parallel", ...Deno.args.length > 0 ? Deno.args : ["tests"]],

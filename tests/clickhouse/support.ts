@@ -1,0 +1,23 @@
+// A client for the test engine.
+
+import type { Warning } from "../../src/errors.ts";
+import {
+  ClickHouseClient,
+  type ClientOptions,
+  parseAddress,
+} from "../../src/sinks/clickhouse/client.ts";
+import { Secret } from "../../src/source/secret.ts";
+
+export { Engine, type Injection } from "../../tools/clickhouse/engine.ts";
+
+/** `warnings` fills as they come. */
+export function clientOf(url: string, options: Partial<ClientOptions> = {}) {
+  const warnings: Warning[] = [];
+  const client = new ClickHouseClient({
+    address: parseAddress(url),
+    password: new Secret(""),
+    onWarning: (warning) => warnings.push(warning),
+    ...options,
+  });
+  return { client, warnings };
+}

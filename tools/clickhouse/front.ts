@@ -1,0 +1,121 @@
+// The child process of an `Engine`: chdb behind as much of ClickHouse's HTTP interface as walsieve
+// uses. Its arguments are chdb's folder and one for data. It ends when its standard input does.
+
+import { createRequire } from "node:module";
+import type { Injection } from "./engine.ts";
+
+interface Session {
+  queryAsync(sql: string, options: { format: string }): Promise<{ bytes(): Uint8Array }>;
+}
+
+const [chdbFolder, folder] = Deno.args;
+const chdb = createRequire(import.meta.url)(chdbFolder);
+const NOT_SETTINGS = ["query", "query_id", "default_format", "wait_end_of_query"];
+const TAG = "0123456789abcdef";
+const MAX_STATEMENTS = 10_000;
+
+/** Sessions that are not in use, by their settings. */
+const idle = new Map<string, Session[]>();
+const runningIds = new Set<string>();
+const statements: string[] = [];
+let injections: Injection[] = [];
+let injected = 0;
+let inputCount = 0;
+
+async function execute(sql: string, url: URL, rows?: Uint8Array): Promise<Uint8Array> {
+  const settings = [...url.searchParams].filter(([name]) => !NOT_SETTINGS.includes(name))
+    .map(([name, value]) => `${name} = '${value}'`).join(", ");
+  const format = url.searchParams.get("default_format") ?? "TabSeparated";
+  if (!idle.has(settings)) idle.set(settings, []);
+  let session = idle.get(settings)!.pop();
+  if (!session) {
+    session = new chdb.Session(`${folder}/data`) as Session;
+    if (settings) await session.queryAsync(`SET ${settings}`, { format });
+  }
+  // chdb takes binary rows only from a file.
+  const input = `${folder}/input-${inputCount++}`;
+  if (rows) Deno.writeFileSync(input, rows);
+  try {
+    const text = rows
+      ? sql.replace(/FORMAT \w+$/, (tail) => `FROM INFILE '${input}' ${tail}`)
+      : sql;
+    return (await session.queryAsync(text, { format })).bytes();
+  } finally {
+    if (rows) Deno.removeSync(input);
+    idle.get(settings)!.push(session);
+  }
+}
+
+function failure(message: string): Response {
+  const code = /Code: (\d+)/.exec(message)?.[1] ?? "1000";
+  return new Response(`${message}\n`, {
+    status: 500,
+    headers: { "x-clickhouse-exception-code": code },
+  });
+}
+
+function injectionFor(sql: string): Injection | undefined {
+  for (const injection of injections) {
+    if (injection.times === 0 || !new RegExp(injection.match ?? "").test(sql)) continue;
+    if (injection.skip) {
+      injection.skip--;
+      continue;
+    }
+    injection.times = (injection.times ?? 1) - 1;
+    return injection;
+  }
+  return undefined;
+}
+
+function faultyAnswer({ kind, code = 0 }: Injection, signal: AbortSignal): Promise<Response> {
+  injected++;
+  const message = `Code: ${code}. DB::Exception: Injected fault. (version 0.0.0.0)`;
+  if (kind === "error") return Promise.resolve(failure(message));
+  if (kind === "unavailable") return Promise.resolve(new Response("No server", { status: 503 }));
+  if (kind === "late error") {
+    const body = `\r\n__exception__\r\n${TAG}\r\n${message}\n${message.length + 1} ${TAG}` +
+      "\r\n__exception__\r\n";
+    return Promise.resolve(new Response(body, { headers: { "x-clickhouse-exception-tag": TAG } }));
+  }
+  return new Promise((resolve) =>
+    signal.addEventListener("abort", () => resolve(new Response(null, { status: 504 })))
+  );
+}
+
+async function answer(request: Request): Promise<Response> {
+  const url = new URL(request.url);
+  if (url.pathname === "/faults") {
+    if (request.method === "PUT") [injections, injected] = [await request.json(), 0];
+    return Response.json({ injected, statements });
+  }
+  const body = new Uint8Array(await request.arrayBuffer());
+  const [query, id] = [url.searchParams.get("query"), url.searchParams.get("query_id")];
+  const sql = query ?? new TextDecoder().decode(body);
+  const isTests = request.headers.has("x-no-faults");
+  const injection = isTests ? undefined : injectionFor(sql);
+  if (injection && !injection.isApplied) return faultyAnswer(injection, request.signal);
+  if (id !== null && runningIds.has(id)) {
+    return failure(`Code: 216. DB::Exception: Query with id = ${id} is already running.`);
+  }
+  if (!isTests && statements.push(sql) > MAX_STATEMENTS) statements.shift();
+  if (id !== null) runningIds.add(id);
+  let response: Response;
+  try {
+    const result = await execute(sql, url, query === null ? undefined : body);
+    const headers = { "x-clickhouse-exception-tag": TAG };
+    response = new Response(result as Uint8Array<ArrayBuffer>, { headers });
+  } catch (error) {
+    response = failure((error as Error).message);
+  }
+  if (id !== null) runningIds.delete(id);
+  return injection ? faultyAnswer(injection, request.signal) : response;
+}
+
+await execute("SELECT 1", new URL("http://127.0.0.1"));
+Deno.serve({
+  hostname: "127.0.0.1",
+  port: Number(Deno.args[2]),
+  onListen: ({ port }) => console.log(String(port)),
+}, answer);
+for await (const _ of Deno.stdin.readable);
+Deno.kill(Deno.pid, "SIGKILL");
