@@ -83,10 +83,10 @@ export class Wire {
     }
   }
 
-  /** Takes the next message if it is CopyData of the given kind and has already arrived whole. */
-  takeCopyData(kind: string): Uint8Array | undefined {
+  /** Takes the next message if it is CopyData, of any given kind, and has already arrived whole. */
+  takeCopyData(kind?: string): Uint8Array | undefined {
     const isWanted = this.#buffer[this.#start] === 0x64 &&
-      this.#buffer[this.#start + HEADER_BYTES] === kind.charCodeAt(0);
+      (kind === undefined || this.#buffer[this.#start + HEADER_BYTES] === kind.charCodeAt(0));
     return isWanted ? this.#take()?.body : undefined;
   }
 
@@ -150,11 +150,13 @@ export class Wire {
   }
 
   async #read(): Promise<Message> {
-    this.#buffer.copyWithin(0, this.#start, this.#end);
+    if (this.#start < this.#end) this.#buffer.copyWithin(0, this.#start, this.#end);
     this.#end -= this.#start;
     this.#start = 0;
     while ((this.#nextLength() ?? 0) <= BUFFER_BYTES) {
-      this.#end += await this.#readInto(this.#buffer.subarray(this.#end));
+      this.#end += await this.#readInto(
+        this.#end === 0 ? this.#buffer : this.#buffer.subarray(this.#end),
+      );
       const message = this.#take();
       if (message) return message;
     }
