@@ -52,7 +52,7 @@ export async function printing(flags: PrintFlags): Promise<Omit<StreamOptions, "
   };
 }
 
-function formatOptions(given: readonly string[]): FormatOptions {
+export function formatOptions(given: readonly string[]): FormatOptions {
   return Object.fromEntries(given.map((text) => {
     const equals = text.indexOf("=");
     return equals < 0 ? [text, true] : [text.slice(0, equals), text.slice(equals + 1)];

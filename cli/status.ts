@@ -35,6 +35,7 @@ async function run({ state, source, json }: Flags): Promise<void> {
 
 function table(status: Status): string {
   const { command, phase, pid, lag_bytes, lag_seconds, changes, load, shadow, toast } = status;
+  const sink = status.clickhouse;
   const size = (bytes: number | undefined): string | undefined =>
     bytes === undefined ? undefined : formatBytes(bytes);
   const seconds = lag_seconds === undefined ? "" : `, ${lag_seconds.toFixed(1)} s`;
@@ -57,6 +58,13 @@ function table(status: Status): string {
     [
       "Loading",
       load && `${load.tables_done} of ${plural(load.tables, "table")}, ${plural(load.rows, "row")}`,
+    ],
+    [
+      "ClickHouse",
+      sink &&
+      `${plural(sink.rows, "row")} in ${plural(sink.inserts, "insert")}${
+        sink.failing ? ", failing" : ""
+      }`,
     ],
     ["Shadow", shadow && `${shadow.state}${shadow.pid ? ` (process ${shadow.pid})` : ""}`],
     ["Shadow URL", shadow?.url],

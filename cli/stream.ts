@@ -1,5 +1,6 @@
 import type { HostOptions } from "../src/daemon/shadow_host.ts";
 import type { ReaderName } from "../src/daemon/toast_stage.ts";
+import { type ClickHouseFlags, sinking, withClickHouseOptions } from "./clickhouse_options.ts";
 import { Command, Option } from "./commander.ts";
 import {
   type DaemonFlags,
@@ -12,7 +13,7 @@ import { parseCount, parsePath } from "./input_options.ts";
 import { usageError } from "./messages.ts";
 import { type PrintFlags, printing, withPrintOptions } from "./print_options.ts";
 
-interface Flags extends DaemonFlags, PrintFlags, HostOptions {
+interface Flags extends DaemonFlags, PrintFlags, ClickHouseFlags, HostOptions {
   file?: string;
   initialLoad?: boolean;
   toast: "disabled" | "shadow";
@@ -29,6 +30,7 @@ Examples:
   walsieve stream --source postgresql://cdc@db1,db2/shop --state state --file shop.tsv --metrics 9187
   walsieve stream --source dbname=shop --state state --format wal2json --endpos now
   walsieve stream --source dbname=shop --state /var/lib/walsieve --toast shadow
+  walsieve stream --source dbname=shop --state state --clickhouse http://localhost:8123/shop --initial-load
 
 The source needs wal_level=logical, and the role needs REPLICATION. SIGTERM stops it in
 good order, and SIGHUP reopens --file.`;
@@ -43,7 +45,7 @@ export function streamCommand(): Command {
       parsePath,
     )
     .option("--initial-load", "first copy the rows that the chosen tables already have");
-  withDaemonOptions(withPrintOptions(command, "the state folder"))
+  withClickHouseOptions(withDaemonOptions(withPrintOptions(command, "the state folder")))
     .optionsGroup("Long values that an update leaves unchanged:")
     .addOption(
       new Option("--toast <mode>", "leave them out, or read them from a standby on this host")
@@ -85,6 +87,8 @@ async function run(flags: Flags): Promise<void> {
   const { openPipe } = await import("./pipe.ts");
   const file = flags.file === "-" ? undefined : flags.file;
   const load = flags.initialLoad ? { copiesRows: true } : undefined;
-  const job = new StreamJob({ ...await printing(flags), file, load, pipe: openPipe() }, toast);
+  const output = await sinking(flags, toast !== undefined) ??
+    { ...await printing(flags), file, pipe: openPipe() };
+  const job = new StreamJob({ ...output, load }, toast);
   await runDaemon(flags, job, () => job.reopen());
 }

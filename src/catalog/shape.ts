@@ -109,10 +109,14 @@ export interface TableShape extends TableName {
   readonly identityColumns: readonly number[];
   /** The primary key's columns, by position in `columns`. */
   readonly primaryKey: readonly number[];
+  /** Set if that key is deferrable, so that two rows may have the same key for a while. */
+  readonly isKeyDeferrable?: boolean;
   /** The OID of its TOAST table, or 0. */
   readonly toast: number;
   /** For a partition, its parent, and so on up to the root. */
   readonly ancestors: readonly TableName[];
+  /** For a partition, the root's columns. They have its own columns' names, perhaps in another order. */
+  readonly rootColumns?: readonly Column[];
   /** For the transient heap of a rewrite, the table whose rows it is taking. */
   readonly rewriteOf: TableShape | undefined;
   /** The id of the database's encoding. */

@@ -62,15 +62,19 @@ export class ShapeBuilder {
     };
     const marker = replicaIdentity === "index" ? Index.identity : Index.primary;
     const hasKey = replicaIdentity === "default" || replicaIdentity === "index";
+    const primaryKey = keyOf(Index.primary);
+    const ancestors = this.#ancestors(relation);
     return {
       ...this.#nameOf(relation),
       kind: relation.kind,
       columns: this.#columns(relation.oid),
       replicaIdentity,
       identityColumns: hasKey ? keyOf(marker, Index.immediate, Index.valid) : [],
-      primaryKey: keyOf(Index.primary),
+      primaryKey,
+      isKeyDeferrable: keyOf(Index.primary, Index.immediate).length < primaryKey.length,
       toast: relation.toast,
-      ancestors: this.#ancestors(relation),
+      ancestors,
+      rootColumns: ancestors.length > 0 ? this.#columns(ancestors.at(-1)!.oid) : undefined,
       rewriteOf: relation.rewriteOf
         ? this.#nested(() => this.table(this.#relation(relation.rewriteOf)))
         : undefined,

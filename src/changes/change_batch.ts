@@ -2,6 +2,7 @@
 
 import type { TableShape } from "../catalog/shape.ts";
 import { WalsieveError } from "../errors.ts";
+import type { Definitions } from "../filter/definitions.ts";
 import { ByteWriter } from "../values/byte_writer.ts";
 import { type Transcoder, transcoderFor } from "../values/encoding.ts";
 import { viewOf } from "../wal/bytes.ts";
@@ -31,6 +32,10 @@ export interface Transaction {
   readonly origin: number;
   /** If it has an origin, when it committed there. */
   readonly originTime?: bigint;
+  /** What it makes of tables' definitions, if the classifier was asked for that. */
+  readonly definitions?: Definitions;
+  /** Set if it comes only for the sake of those, and its changes are left out. */
+  readonly isPassedOver?: boolean;
 }
 
 /** What every change to a table has. */

@@ -4,6 +4,7 @@ import type { Mirror } from "../catalog/mirror.ts";
 import { noSuchDatabase } from "../catalog/rows.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import { assert, WalsieveError, type WarningHandler } from "../errors.ts";
+import type { Definitions } from "../filter/definitions.ts";
 import { type ClassifiedBatch, Note, RecordClass, Route } from "../filter/verdicts.ts";
 import type { PrinterOptions } from "../values/printer.ts";
 import { endLsnOf, firstRecordFrom } from "../wal/batch.ts";
@@ -134,7 +135,7 @@ export class Decoder {
     this.#firstCovered = firstRecordFrom(batch, this.#coverage.catalogLsn);
     for (let index = 0; (index = this.#takeChanges(batch, index, end)) < end; index++) {
       if (record.rmid === Rmgr.transaction && endsTransaction(record.info)) {
-        yield* this.#end(database);
+        yield* this.#end(database, batch.definitions?.get(index));
       } else if (record.rmid === Rmgr.logicalMessage) yield* this.#message(database);
       else if (record.rmid === Rmgr.xlog || record.rmid === Rmgr.standby) this.#observe();
       else if (
@@ -221,7 +222,7 @@ export class Decoder {
     return this.#last = transaction;
   }
 
-  *#end(database: number | undefined): Batches {
+  *#end(database: number | undefined, definitions?: Definitions): Batches {
     const record = this.#record;
     const end = readTransactionEnd(record, this.#catalog.layout);
     const { xid, subxids } = end;
@@ -234,13 +235,24 @@ export class Decoder {
       const transaction = this.#commitInRange(xid, transactionTime(record));
       const open = this.#open.get(xid);
       if (!transaction) this.passedLsn = record.lsn;
-      else if (this.#isPrintable(end, open) && open) {
+      if (transaction && this.#isPrintable(end, open) && open) {
         this.isCommittingDdl = end.invalidations.length > 0;
-        yield* this.#batches(transaction, open);
-      }
+        yield* this.#batches(definitions ? { ...transaction, definitions } : transaction, open);
+      } else if (definitions) yield* this.#definitionsAlone(xid, definitions);
     }
     this.#drop(xid);
     for (const subxid of subxids) this.#drop(subxid);
+  }
+
+  /** Whoever follows definitions needs every change to them since the catalog's point. */
+  #definitionsAlone(xid: number, definitions: Definitions): Batches {
+    const { lsn: commitLsn, endLsn, origin } = this.#record;
+    const time = transactionTime(this.#record);
+    this.isCommittingDdl = false;
+    return this.#batches(
+      { xid, commitLsn, endLsn, time, origin, definitions, isPassedOver: true },
+      new OpenTransaction(this.store),
+    );
   }
 
   #commitInRange(xid: number, time: bigint): Transaction | undefined {

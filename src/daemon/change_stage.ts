@@ -51,7 +51,8 @@ export class ChangeStage implements Stage {
     this.#destination = destination;
     this.#toast = toast;
     this.#database = mirror.database!;
-    this.classifying = { database: this.#database, toleratesLoss: true };
+    const { wantsDefinitions } = selection;
+    this.classifying = { database: this.#database, toleratesLoss: true, wantsDefinitions };
     // Once a state has loaded rows it goes on doing so, or a run without the option would leave a gap.
     const load = progress.outputs.load?.copiesRows
       ? { ...options.load, copiesRows: true }
@@ -146,6 +147,7 @@ export class ChangeStage implements Stage {
     const { openCount, store } = this.#decoder;
     const load = this.#loader?.progress;
     return {
+      ...this.#destination.status,
       ...load && { phase: "loading", load },
       changes: {
         transactions,

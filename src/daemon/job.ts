@@ -42,6 +42,8 @@ export interface Job {
   readonly isDisposable?: boolean;
   /** Gives the first mirror, if that is not to be taken from the source. */
   readonly loadCatalog?: () => Promise<Mirror>;
+  /** Refuses a source by its catalogs, while a first run can still be undone. */
+  vet?(mirror: Mirror): void;
   /** Adds each stage as it opens it, so that all are closed if a later one fails. */
   open(flow: Flow, add: (stage: Stage) => void): Promise<void>;
 }
@@ -89,7 +91,10 @@ export interface Settlement {
 export interface Stage {
   /** Where it needs the WAL from, if that is before the restart point. */
   readonly startLsn?: Lsn;
-  readonly classifying?: Pick<ClassifierOptions, "database" | "keepToast" | "toleratesLoss">;
+  readonly classifying?: Pick<
+    ClassifierOptions,
+    "database" | "keepToast" | "toleratesLoss" | "wantsDefinitions"
+  >;
   /** How long the cursor may lag, if the usual second is too long. */
   readonly checkpointMilliseconds?: number;
   readonly isReady: boolean;

@@ -30,6 +30,13 @@ const METRICS: readonly (readonly [name: string, help: string, read: Reading])[]
   ["open_transactions", "Open transactions with changes", (s) => s.changes?.open_transactions],
   ["spilled_bytes_total", "Bytes written to spill files", (s) => s.changes?.spilled_bytes],
   ["load_rows", "Rows that the present load has copied", (s) => s.load?.rows],
+  ["clickhouse_rows_total", "Rows that ClickHouse has acknowledged", (s) => s.clickhouse?.rows],
+  ["clickhouse_inserts_total", "The inserts that held them", (s) => s.clickhouse?.inserts],
+  ["clickhouse_insert_seconds_total", "The time those took", (s) => s.clickhouse?.insert_seconds],
+  ["clickhouse_statements_total", "Statements on tables", (s) => s.clickhouse?.statements],
+  ["clickhouse_retries_total", "Requests that were sent again", (s) => s.clickhouse?.retries],
+  ["clickhouse_failing", "1 while a request is being retried", (s) => s.clickhouse?.failing],
+  ["clickhouse_waiting_rows", "Rows in the next batch", (s) => s.clickhouse?.waiting_rows],
   ["shadow_up", "1 if the shadow takes queries", (s) => s.shadow && s.shadow.state === "ready"],
   ["shadow_restarts_total", "Restarts of the shadow", (s) => s.shadow?.restarts],
   [

@@ -44,6 +44,7 @@ export async function setUp(state: StateFolder, job: Job, options: DaemonOptions
     const mirror = await job.loadCatalog?.() ??
       await seed(state, job, options, connection.database);
     requireSameSystem(connection, server, mirror.cluster);
+    job.vet?.(mirror);
     await state.saveMirror(mirror);
     const { lsn } = mirror;
     const points = [{ lsn, safeLsn: lsn, serial: 0 }];

@@ -3,6 +3,7 @@
 import { within } from "../pause.ts";
 import { WalsieveError } from "../errors.ts";
 import type { FenceCounts } from "../shadow/fence.ts";
+import type { ClickHouseCounts } from "../sinks/clickhouse/destination.ts";
 import type { ToastCounts } from "../toast/counts.ts";
 import { connect } from "../source/connection.ts";
 import { identifySystem, readReplicationSlot } from "../source/replication.ts";
@@ -41,6 +42,7 @@ export interface Status {
   };
   /** While tables are being loaded. */
   readonly load?: { tables: number; tables_done: number; rows: number; estimated_rows: number };
+  readonly clickhouse?: ClickHouseCounts;
   readonly shadow?: ShadowStatus;
   readonly toast?: ToastStatus;
 }

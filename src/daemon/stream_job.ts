@@ -1,29 +1,42 @@
 // `walsieve stream`.
 
 import { resolve } from "node:path";
+import type { Mirror } from "../catalog/mirror.ts";
 import { standbyRefused } from "../load/load_session.ts";
 import type { Connection } from "../source/connection.ts";
 import { type ChangeOptions, ChangeStage } from "./change_stage.ts";
+import { type ClickHouseOptions, openClickHouse, vetTables } from "./clickhouse_sink.ts";
 import type { Flow, Job, Stage } from "./job.ts";
 import { LineDestination, type LineOptions } from "./line_destination.ts";
 import type { StateFolder } from "./state_folder.ts";
 import { openToast, toastChecks, type ToastOptions } from "./toast_stage.ts";
 
 export type StreamOptions = Omit<ChangeOptions, "selection"> & LineOptions;
+export type SinkStreamOptions = Omit<ChangeOptions, "selection"> & {
+  clickhouse: ClickHouseOptions;
+};
 
 export class StreamJob implements Job {
   readonly command = "stream";
   readonly fixed: Job["fixed"];
   readonly needs = { isLogical: true, senders: 2 };
-  readonly #options: StreamOptions;
+  readonly #options: StreamOptions | SinkStreamOptions;
   readonly #toast: ToastOptions | undefined;
   #lines: LineDestination | undefined;
 
   /** @param toast With this, unchanged values are read from a shadow. */
-  constructor(options: StreamOptions, toast?: ToastOptions) {
-    this.#options = { ...options, file: options.file && resolve(options.file) };
+  constructor(options: StreamOptions | SinkStreamOptions, toast?: ToastOptions) {
+    const isSink = "clickhouse" in options;
+    this.#options = isSink ? options : { ...options, file: options.file && resolve(options.file) };
     this.#toast = toast;
-    this.fixed = { toast: toast ? "shadow" : "disabled" };
+    this.fixed = {
+      clickhouse: isSink && `.../${options.clickhouse.address.database}`,
+      toast: toast ? "shadow" : "disabled",
+    };
+  }
+
+  vet(mirror: Mirror): void {
+    if ("clickhouse" in this.#options) vetTables(mirror, this.#options.clickhouse);
   }
 
   checks(state: StateFolder): ReturnType<typeof toastChecks> {
@@ -36,10 +49,17 @@ export class StreamJob implements Job {
   async open(flow: Flow, add: (stage: Stage) => void): Promise<void> {
     const options = this.#options;
     const toast = this.#toast && await openToast(flow, this.#toast, add);
-    // Only this thread can have values rendered.
-    const startThread = toast?.renderer ? undefined : options.startThread;
-    const lines = this.#lines = new LineDestination(flow, { ...options, startThread });
-    const stage = new ChangeStage(flow, { ...options, selection: options.format }, lines, toast);
+    const [selection, destination] = "clickhouse" in options
+      ? [options.clickhouse.choices, openClickHouse(flow, options.clickhouse, options)]
+      : [
+        options.format,
+        this.#lines = new LineDestination(flow, {
+          ...options,
+          // Only this thread can have values rendered.
+          startThread: toast?.renderer ? undefined : options.startThread,
+        }),
+      ];
+    const stage = new ChangeStage(flow, { ...options, selection }, destination, toast);
     add(stage);
     await stage.open();
   }

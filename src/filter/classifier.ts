@@ -14,6 +14,7 @@ import { formatLsn } from "../wal/lsn.ts";
 import { Fork, RecordReader } from "../wal/record.ts";
 import { BtreeOp, Heap2Op, HeapOp, OP_MASK, Rmgr, rmgrName } from "../wal/rmgr.ts";
 import { endsTransaction, readTransactionEnd } from "../wal/xact.ts";
+import type { Definitions } from "./definitions.ts";
 import { Follower } from "./follower.ts";
 import { MirrorSequence } from "./mirror_sequence.ts";
 import { RecordRole, recordRoles } from "./record_roles.ts";
@@ -28,6 +29,8 @@ export interface ClassifierOptions {
   keepToast?: boolean | number;
   /** Go on with a warning when pages that a standby needs turn out to have been dropped. */
   toleratesLoss?: boolean;
+  /** Give the new shapes at each commit that changes definitions. */
+  wantsDefinitions?: boolean;
   onWarning?: WarningHandler;
   /** Told the first file of each record that has one, while the mirror is as of that record. */
   onFile?: (index: number, file: RelationFile) => void;
@@ -61,6 +64,7 @@ export class Classifier {
   #notes = new Uint8Array();
   #shapes: (TableShape | undefined)[] = [];
   #truncated = new Map<number, (TableShape | undefined)[]>();
+  #definitions: Map<number, Definitions> | undefined;
   readonly #reportedGuesses = new WeakSet<RelationFile>();
   readonly #onRowCommitted: CommitListener = (heap, key) => this.#follower?.rowCommitted(heap, key);
 
@@ -128,6 +132,7 @@ export class Classifier {
       shapes: this.#shapes,
       truncated: this.#truncated,
       boundaries: this.#follower?.boundaries.length ? this.#follower.boundaries.splice(0) : [],
+      definitions: this.#definitions,
     };
   }
 
@@ -142,6 +147,7 @@ export class Classifier {
       this.#notes = new Uint8Array(count * 2);
     }
     if (this.#truncated.size > 0) this.#truncated = new Map();
+    this.#definitions = undefined;
     const hasShapes = this.#options.database !== undefined;
     if (count > FEW_RECORDS) {
       this.#classes.fill(RecordClass.user, 0, count);
@@ -175,7 +181,7 @@ export class Classifier {
       : database;
     if (oid === undefined) return;
     this.#followed = oid;
-    this.#follower = new Follower(oid, this.#sequence.startLsn);
+    this.#follower = new Follower(oid, this.#sequence.startLsn, this.#options.wantsDefinitions);
     this.#follower.useShapesOf(newest, this.#mirror);
   }
 
@@ -307,6 +313,8 @@ export class Classifier {
       const end = readTransactionEnd(record, mirror.layout);
       this.#follower?.end(mirror, record, end);
       mirror.end(end, this.#onRowCommitted);
+      const definitions = this.#follower?.takeDefinitions(mirror);
+      if (definitions) (this.#definitions ??= new Map()).set(record.index, definitions);
       // The database may not have existed yet, and creating one invalidates caches.
       if (!this.#follower && end.invalidations.length > 0) this.#findFollowed();
       return;

@@ -11,9 +11,12 @@ import type { RecordReader } from "../wal/record.ts";
 import { OP_MASK, Rmgr, StandbyOp, XactOp } from "../wal/rmgr.ts";
 import { forEachAssignment, topOfAborted, type TransactionEnd, xidPrecedes } from "../wal/xact.ts";
 import { type Boundary, BoundaryTracker } from "./boundaries.ts";
+import { type Definitions, definitionsAfter, movesParent } from "./definitions.ts";
 
 /** A change to these reaches no relation's invalidations, so the mirror reports it itself. */
 const TYPE_CATALOGS: ReadonlySet<number> = new Set([CatalogOid.type, CatalogOid.enum]);
+
+const NONE: Boundary["affected"] = [];
 
 export class Follower {
   /** The boundaries found since the classifier last took them. */
@@ -22,8 +25,11 @@ export class Follower {
   #shapes: ShapeCache | undefined;
   /** Until the WAL reaches the snapshot that has the shapes, the mirror that takes the records. */
   #standIn: Mirror | undefined;
+  /** Of the commit in hand: the relations that it names, and whether it may concern others too. */
+  #affected: Boundary["affected"] = NONE;
+  #isWide = false;
 
-  constructor(readonly database: number, startLsn: Lsn) {
+  constructor(readonly database: number, startLsn: Lsn, readonly wantsDefinitions = false) {
     this.#tracker = new BoundaryTracker(database, startLsn);
   }
 
@@ -102,11 +108,26 @@ export class Follower {
     if (boundary?.kind !== "commit") return;
     if (boundary.captureAll) this.#shapes?.invalidateAll();
     for (const { oid } of boundary.affected) this.#shapes?.invalidate(oid);
+    if (!this.wantsDefinitions) return;
+    this.#affected = boundary.affected;
+    this.#isWide = boundary.captureAll || movesParent(mirror, this.database, boundary);
+  }
+
+  /** What the last commit has made of tables' definitions, once the mirror has taken it. */
+  takeDefinitions(mirror: Mirror): Definitions | undefined {
+    const affected = this.#affected;
+    const isWide = this.#isWide;
+    if (affected === NONE && !isWide) return undefined;
+    this.#affected = NONE;
+    this.#isWide = false;
+    if (this.#standIn || !this.#shapes) return undefined;
+    return definitionsAfter(mirror, this.database, affected, isWide);
   }
 
   /** A commit has made or removed a mirrored row with this key. */
   rowCommitted({ catalog }: MirrorHeap, key: number): void {
     if (TYPE_CATALOGS.has(catalog.oid)) this.#shapes?.invalidate(key);
+    if (catalog.oid === CatalogOid.enum) this.#isWide = this.wantsDefinitions;
     // Shapes with reg* columns hold the names of a whole catalog.
     this.#shapes?.invalidate(-catalog.oid);
   }

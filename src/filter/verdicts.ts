@@ -3,6 +3,7 @@
 import type { TableShape } from "../catalog/shape.ts";
 import type { WalBatch } from "../wal/batch.ts";
 import type { Boundary } from "./boundaries.ts";
+import type { Definitions } from "./definitions.ts";
 
 /** What a record is about. */
 export const RecordClass = {
@@ -62,4 +63,6 @@ export interface ClassifiedBatch extends WalBatch {
   readonly truncated: ReadonlyMap<number, readonly (TableShape | undefined)[]>;
   /** The points in the batch at which the followed database's schema changes. */
   readonly boundaries: readonly Boundary[];
+  /** If they were asked for, what each commit makes of tables' definitions, by record index. */
+  readonly definitions?: ReadonlyMap<number, Definitions>;
 }

@@ -6,7 +6,10 @@ import type { Lsn } from "../wal/lsn.ts";
 import type { Format } from "./format.ts";
 
 /** Which changes are wanted. */
-export type Selection = Pick<Format, "selects" | "wantsRewrites" | "tableLists">;
+export interface Selection extends Pick<Format, "selects" | "wantsRewrites" | "tableLists"> {
+  /** Whether transactions are to have `definitions`, even those that are passed over. */
+  readonly wantsDefinitions?: boolean;
+}
 
 /** What has been delivered. The counts are those of this process. */
 export interface Delivered {
@@ -29,6 +32,8 @@ export interface Load {
 /** `Mark` is what the cursor keeps for it. No two calls overlap, but for `Receipt.sync`. */
 export interface Destination<Mark = unknown> {
   readonly delivered: Delivered;
+  /** Its own part of the status. */
+  readonly status?: object;
   /** Before the first change of a run, with the chosen tables as they are where it starts. */
   start?(tables: readonly TableShape[]): Promise<void>;
   /**

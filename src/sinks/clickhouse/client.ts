@@ -49,8 +49,8 @@ export class ClickHouseClient {
   readonly address: Address;
   /** How many requests have been sent again. */
   retries = 0;
-  /** How many are waiting for a fault to pass. */
-  failing = 0;
+  /** Whether the last attempt met a fault that passes. */
+  isFailing = false;
   readonly #options: ClientOptions;
   readonly #closing = new AbortController();
   readonly #stopping = new AbortController();
@@ -102,7 +102,10 @@ export class ClickHouseClient {
     const { signal } = this.#stopping;
     for (let attempt = 0;; attempt++) {
       const outcome = await this.#attempt(call);
-      if (outcome instanceof Uint8Array) return outcome;
+      if (outcome instanceof Uint8Array) {
+        this.isFailing = false;
+        return outcome;
+      }
       // The server may answer a moment before it forgets the id of the request that it answers.
       const isRoutine = outcome.code === ALREADY_RUNNING && attempt === 0;
       if (outcome.kind !== "transient" || (signal.aborted && !isRoutine)) {
@@ -118,9 +121,8 @@ export class ClickHouseClient {
         code: "CLICKHOUSE_RETRY",
         message: `${this.#describe(outcome)}. Trying again in ${delay / 1000} s`,
       });
-      this.failing++;
+      this.isFailing = true;
       await pause(delay, signal);
-      this.failing--;
     }
   }
 

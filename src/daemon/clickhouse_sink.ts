@@ -1,0 +1,37 @@
+// Joins the ClickHouse sink to a run of `stream`.
+
+import type { Mirror } from "../catalog/mirror.ts";
+import { loggedTables } from "../catalog/tables.ts";
+import { ClickHouseClient, type ClientOptions } from "../sinks/clickhouse/client.ts";
+import {
+  ClickHouseDestination,
+  type SinkOptions,
+  type SinkRun,
+} from "../sinks/clickhouse/destination.ts";
+import type { ChangeOptions } from "./change_stage.ts";
+import type { Flow } from "./job.ts";
+
+export type ClickHouseOptions =
+  & Pick<ClientOptions, "address" | "password" | "timeoutMilliseconds">
+  & Pick<SinkOptions, "choices" | "bounds" | "cluster" | "dropsTables">;
+
+export function vetTables(mirror: Mirror, { choices }: ClickHouseOptions): void {
+  choices.vet([...loggedTables(mirror, mirror.database!)].filter((each) => choices.selects(each)));
+}
+
+export function openClickHouse(
+  { mirror, progress: { outputs }, options: { log, signal } }: Flow,
+  options: ClickHouseOptions,
+  { unknownAsHex, rawEncoding, load }: Omit<ChangeOptions, "selection">,
+): ClickHouseDestination {
+  const isLoading = load?.copiesRows || outputs.load?.copiesRows;
+  // Reaching the end position halts the run too, and the last batch must still be retried then.
+  const client = new ClickHouseClient({ ...options, signal, onWarning: log.warn });
+  return new ClickHouseDestination(client, { ...options, unknownAsHex, rawEncoding, isLoading }, {
+    major: mirror.cluster.major,
+    source: `system ${mirror.cluster.systemId}, database ${mirror.database}`,
+    startLsn: mirror.lsn,
+    saved: outputs.changes as SinkRun["saved"],
+    onWarning: log.warn,
+  });
+}

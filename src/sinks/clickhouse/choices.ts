@@ -1,0 +1,140 @@
+// What the user has chosen for tables and columns, and which tables cannot be taken as chosen.
+
+import type { TableShape } from "../../catalog/shape.ts";
+import { type ErrorCode, WalsieveError } from "../../errors.ts";
+import { nameForMessage } from "../../values/encoding.ts";
+import type { Selection } from "../destination.ts";
+import { badOption } from "../options.ts";
+import { TableList } from "../table_list.ts";
+import {
+  hasValues,
+  isSameKey,
+  keyColumnsOf,
+  keyOf,
+  labelOf,
+  rootOf,
+  targetNameOf,
+} from "./target.ts";
+
+export interface ChoiceOptions {
+  /** Lists of names between commas, each `table` or `schema.table`. */
+  readonly tables?: string;
+  readonly appendOnly?: string;
+  /** Each is `table.column` or `schema.table.column`. */
+  readonly asText?: readonly string[];
+  /** Whether something supplies the long values that an update leaves unchanged. */
+  readonly hasToast: boolean;
+}
+
+const TOAST_REMEDY = "Use --toast shadow from the start, or give the table " +
+  "REPLICA IDENTITY FULL, or leave it out with -o tables=";
+
+const MAX_NAMED = 10;
+
+export class Choices implements Selection {
+  readonly wantsRewrites = true;
+  readonly wantsDefinitions = true;
+  readonly tableLists: readonly TableList[];
+  readonly #tables: TableList | undefined;
+  readonly #logs: TableList | undefined;
+  readonly #texts: ReadonlySet<string>;
+  readonly #hasToast: boolean;
+
+  constructor({ tables, appendOnly, asText = [], hasToast }: ChoiceOptions) {
+    const wrong = asText.find((name) => !/.\../s.test(name));
+    if (wrong !== undefined) {
+      throw badOption(`Expected a column, found "${wrong}"`, "Write --as-text TABLE.COLUMN");
+    }
+    [this.#tables, this.#logs] = [tables, appendOnly].map((list) =>
+      list === undefined ? undefined : TableList.ofNames(list)
+    );
+    this.tableLists = [this.#tables ?? [], this.#logs ?? []].flat();
+    this.#texts = new Set(asText);
+    this.#hasToast = hasToast;
+  }
+
+  selects(table: TableShape): boolean {
+    return this.#tables?.has(table) ?? true;
+  }
+
+  isLog(table: TableShape): boolean {
+    return this.#logs?.has({ ...rootOf(table), ancestors: [], encoding: table.encoding }) ?? false;
+  }
+
+  isText(table: TableShape, column: Uint8Array): boolean {
+    return namesOf(table, column).some((name) => this.#texts.has(name));
+  }
+
+  /** The columns that are to be text and that none of these tables has. */
+  unknownColumns(tables: readonly TableShape[]): string[] {
+    const unknown = new Set(this.#texts);
+    for (const table of unknown.size > 0 ? tables : []) {
+      for (const { name } of table.columns) {
+        for (const each of namesOf(table, name)) unknown.delete(each);
+      }
+    }
+    return [...unknown];
+  }
+
+  /** Whether an update can leave out a value that nothing will supply. */
+  mayLackValues(table: TableShape): boolean {
+    if (this.#hasToast || table.toast === 0 || table.kind === "m") return false;
+    const key = keyColumnsOf(table);
+    return table.replicaIdentity !== "full" &&
+      table.columns.some((column, index) =>
+        hasValues(column) && column.length === -1 && !key.includes(index)
+      );
+  }
+
+  /** Throws for tables that would stop the stream sooner or later. */
+  vet(tables: readonly TableShape[]): void {
+    const refuse = (code: ErrorCode, what: string, found: TableShape[], remedy: string): void => {
+      const names = [...new Set(found.map((table) => labelOf(table, rootOf(table))))];
+      if (names.length === 0) return;
+      const more = names.length > MAX_NAMED ? ` and ${names.length - MAX_NAMED} more` : "";
+      throw new WalsieveError(
+        code,
+        `${what} ${names.slice(0, MAX_NAMED).join(", ")}${more}`,
+        remedy,
+      );
+    };
+    for (const [name, group] of Map.groupBy(tables, targetNameOf)) {
+      if (group.every((table) => rootOf(table).oid === rootOf(group[0]).oid)) continue;
+      refuse(
+        "CLICKHOUSE_CLASH",
+        `Expected one table for ClickHouse's ${name}, found`,
+        group,
+        CLASH_REMEDY,
+      );
+    }
+    // A materialized view can have no key, and a plain refresh needs none.
+    const keyed = tables.filter((table) => table.kind !== "m" && !this.isLog(table));
+    const keyless = [...Map.groupBy(keyed, (table) => rootOf(table).oid).values()].filter(
+      (group) => {
+        const key = keyOf(group[0]);
+        return key.length === 0 || group.some((table) => !isSameKey(keyOf(table), key));
+      },
+    );
+    refuse(
+      "CLICKHOUSE_NO_KEY",
+      "Expected a key that updates and deletes name their rows by, found none in",
+      keyless.flat(),
+      "Give each a primary key that is not deferrable, or REPLICA IDENTITY USING INDEX, the same " +
+        "in all partitions. Or name it in --append-only, or leave it out with -o tables=",
+    );
+    refuse(
+      "CLICKHOUSE_UNCHANGED",
+      "With --toast disabled, an update would lack the long values that it leaves unchanged in",
+      tables.filter((table) => this.mayLackValues(table)),
+      TOAST_REMEDY,
+    );
+  }
+}
+
+export const CLASH_REMEDY = "Rename one of them, or leave it out with -o tables=";
+
+function namesOf(table: TableShape, column: Uint8Array): string[] {
+  const { schema, name } = rootOf(table);
+  const parts = [schema, name, column].map((part) => nameForMessage(part, table.encoding));
+  return [parts.join("."), parts.slice(1).join(".")];
+}

@@ -1,0 +1,278 @@
+// A stream's changes as rows of ClickHouse tables. See docs/clickhouse.md.
+
+import type { TableShape } from "../../catalog/shape.ts";
+import { type StoredBatch, Texts, type Transaction } from "../../changes/change_batch.ts";
+import { Action, EntryCursor } from "../../changes/entry.ts";
+import type { TextOptions } from "../../changes/row_text.ts";
+import { assert, type WarningHandler } from "../../errors.ts";
+import type { Lsn } from "../../wal/lsn.ts";
+import type { Delivered, Destination, Load, Receipt } from "../destination.ts";
+import type { Choices } from "./choices.ts";
+import type { ClickHouseClient } from "./client.ts";
+import { RowEncoder } from "./encoder.ts";
+import { Journal } from "./journal.ts";
+import { Layouts } from "./layout.ts";
+import { type Bounds, Outbox, type Slot } from "./outbox.ts";
+import { Schema } from "./schema.ts";
+import { Statements } from "./statements.ts";
+import { Meta, rootOf, type Target } from "./target.ts";
+import { positionBefore, Version } from "./version.ts";
+
+export interface SinkOptions extends TextOptions {
+  readonly choices: Choices;
+  readonly bounds: Bounds;
+  readonly cluster?: string;
+  /** Whether a table goes when its source is dropped. */
+  readonly dropsTables?: boolean;
+  /** Whether tables that come with rows are loaded. */
+  readonly isLoading?: boolean;
+}
+
+/** The run that a destination is part of. */
+export interface SinkRun {
+  readonly major: number;
+  /** Names the source's cluster and database, whose LSNs and OIDs mean nothing to another. */
+  readonly source: string;
+  /** The point that the tables given to `start` are as of. */
+  readonly startLsn: Lsn;
+  /** What the cursor has, unless this is the first run. */
+  readonly saved?: { readonly lastCommitLsn?: Lsn; readonly mark: ClickHouseMark };
+  readonly onWarning: WarningHandler;
+}
+
+export interface ClickHouseMark {
+  /** How far the journal had come. */
+  readonly serial: number;
+}
+
+/** Counts since the process started. The names are those of the status. */
+export interface ClickHouseCounts {
+  readonly rows: number;
+  readonly inserts: number;
+  readonly insert_seconds: number;
+  readonly statements: number;
+  readonly retries: number;
+  readonly failing: boolean;
+  readonly waiting_rows: number;
+}
+
+interface Route {
+  readonly encoder: RowEncoder;
+  readonly slot: Slot;
+}
+
+/** With less WAL than this waiting, rows go out as soon as they may. */
+const CAUGHT_UP_BYTES = 1024 * 1024;
+
+export class ClickHouseDestination implements Destination<ClickHouseMark> {
+  readonly #client: ClickHouseClient;
+  readonly #run: SinkRun;
+  readonly #journal: Journal;
+  readonly #schema: Schema;
+  readonly #outbox: Outbox;
+  readonly #cursor = new EntryCursor();
+  readonly #version = new Version();
+  readonly #routes = new WeakMap<TableShape, Route>();
+  /** By the batch's table index. Null for a table whose rows are not wanted. */
+  readonly #current: (Route | null | undefined)[] = [];
+  #isLoad = false;
+  /** Whether ClickHouse is known to have some of the transaction in hand. */
+  #isReplay = false;
+  #transactions = 0;
+  #lastLsn: Lsn | undefined;
+  #hasOutput = false;
+
+  constructor(client: ClickHouseClient, options: SinkOptions, run: SinkRun) {
+    const sql = new Statements(client.address.database, options.cluster);
+    const journal = this.#journal = new Journal(client, sql, run.source);
+    this.#client = client;
+    this.#run = run;
+    this.#lastLsn = run.saved?.lastCommitLsn;
+    this.#outbox = new Outbox(options.bounds, async (into, rows) => {
+      if (rows.length > 0) await client.insert(into, rows, journal.inserting);
+    });
+    this.#schema = new Schema({
+      journal,
+      sql,
+      layouts: new Layouts(options.choices, new Texts(run.major, options)),
+      dropsTables: options.dropsTables ?? false,
+      isLoading: options.isLoading ?? false,
+      flush: () => this.#flushForChange(),
+      onWarning: run.onWarning,
+    });
+  }
+
+  get delivered(): Delivered {
+    const { bytes } = this.#outbox.sent;
+    return { transactions: this.#transactions, bytes, lastLsn: this.#lastLsn };
+  }
+
+  get status(): { clickhouse: ClickHouseCounts } {
+    const { sent, rows } = this.#outbox;
+    const clickhouse = {
+      rows: sent.rows,
+      inserts: sent.inserts,
+      insert_seconds: sent.seconds,
+      statements: this.#journal.statementCount,
+      retries: this.#client.retries,
+      failing: this.#client.isFailing,
+      waiting_rows: rows,
+    };
+    return { clickhouse };
+  }
+
+  async start(tables: readonly TableShape[]): Promise<void> {
+    const { saved, startLsn } = this.#run;
+    await this.#journal.open(saved?.mark.serial ?? 0);
+    await this.#schema.start(tables, startLsn, !saved);
+  }
+
+  beginLoad(load: Load): Promise<void> {
+    return this.#schema.load(load);
+  }
+
+  /** A table that is renamed keeps its rows, so the place is not the name. */
+  placeOf(table: TableShape): string {
+    return `${rootOf(table).oid}`;
+  }
+
+  add(batch: StoredBatch): Promise<void> | undefined {
+    this.#outbox.check();
+    if (batch.isFirst) this.#begin(batch.transaction);
+    this.#current.length = 0;
+    batch.entries(this.#cursor);
+    return this.#write(batch);
+  }
+
+  pace(behindBytes: number): undefined {
+    this.#outbox.check();
+    this.#outbox.schedule(behindBytes < CAUGHT_UP_BYTES);
+  }
+
+  settle(): Promise<Receipt<ClickHouseMark>> {
+    const flushed = this.#outbox.flush();
+    // A cursor that has not moved is not synced, and the next call finds the fault instead.
+    flushed.catch(() => {});
+    return Promise.resolve().then(() => {
+      this.#outbox.check();
+      return { mark: { serial: this.#journal.serial }, sync: () => flushed };
+    });
+  }
+
+  /** A run that was killed may have sent more than its cursor says, so the tables are asked. */
+  async hasDelivered(lsn: Lsn): Promise<boolean> {
+    const position = positionBefore(lsn);
+    if ((this.#lastLsn ?? -1n) >= lsn || this.#journal.position > position) return true;
+    await this.#outbox.flush();
+    for (const { name, isRetired } of this.#journal.targets.values()) {
+      if (isRetired) continue;
+      const found = await this.#journal.query(
+        `SELECT 1 FROM ${this.#client.table(name)} WHERE ${Meta.version} >= ` +
+          `toUInt128('${position}') AND bitTest(toUInt64(${Meta.version}), 63) LIMIT 1`,
+      );
+      if (found.length > 0) return true;
+    }
+    return false;
+  }
+
+  /** What has not been acknowledged is not in the cursor either, so it can be let go. */
+  close(): Promise<void> {
+    this.#outbox.close();
+    this.#client.close();
+    return Promise.resolve();
+  }
+
+  #begin(transaction: Transaction): void {
+    const { xid, commitLsn } = transaction;
+    this.#isLoad = xid === 0;
+    this.#isReplay = !this.#isLoad && positionBefore(commitLsn) < this.#journal.position;
+    this.#hasOutput = false;
+    this.#version.begin(commitLsn);
+    if (!this.#isLoad) this.#schema.begin(transaction);
+  }
+
+  /** Goes on from the cursor. It makes no promise unless it has to wait. */
+  #write(batch: StoredBatch): Promise<void> | undefined {
+    const cursor = this.#cursor;
+    const outbox = this.#outbox;
+    while (cursor.next()) {
+      if (cursor.action === Action.message) continue;
+      if (this.#isLoad) this.#version.stepLoaded();
+      else this.#version.step(cursor);
+      if (this.#isReplay && this.#passesOver(batch)) continue;
+      const isRow = cursor.action < Action.truncate;
+      const route = isRow ? this.#current[cursor.table] ?? this.#knownRoute(batch) : undefined;
+      if (route === undefined) return this.#writeSlowly(batch).then(() => this.#write(batch));
+      if (route !== null) this.#writeRow(route);
+      const room = outbox.isFull ? outbox.launch() : undefined;
+      if (room) return room.then(() => this.#write(batch));
+    }
+    outbox.schedule(false);
+    if (!batch.isLast || this.#isLoad) return undefined;
+    if (this.#hasOutput) {
+      this.#transactions++;
+      this.#lastLsn = batch.transaction.commitLsn;
+    }
+    return this.#schema.commit(batch.transaction);
+  }
+
+  #passesOver({ tables }: StoredBatch): boolean {
+    const { action, table } = this.#cursor;
+    this.#isReplay = this.#version.position < this.#journal.position;
+    if (action >= Action.truncate) this.#schema.tables.cleared.add(tables[table].shape.oid);
+    return this.#isReplay;
+  }
+
+  #writeRow({ encoder, slot }: Route): void {
+    const outbox = this.#outbox;
+    const out = slot.out ?? outbox.open(slot);
+    const before = out.length;
+    outbox.rows += encoder.write(this.#cursor, this.#version, out);
+    outbox.bytes += out.length - before;
+    this.#hasOutput = true;
+  }
+
+  #shapeAtCursor({ tables }: StoredBatch): TableShape | undefined {
+    const { shape } = tables[this.#cursor.table];
+    return this.#isLoad ? shape : this.#schema.shapeFor(shape);
+  }
+
+  #knownRoute(batch: StoredBatch): Route | null | undefined {
+    const shape = this.#shapeAtCursor(batch);
+    if (!shape) return null;
+    const route = this.#routes.get(shape);
+    if (!route || route.encoder.target !== this.#schema.targetOf(shape)) return undefined;
+    return this.#current[this.#cursor.table] = route;
+  }
+
+  /** For a truncation, a rewrite, or the first row of a shape. */
+  async #writeSlowly(batch: StoredBatch): Promise<void> {
+    const schema = this.#schema;
+    const shape = this.#shapeAtCursor(batch);
+    if (!shape || shape.kind === "p") return;
+    const { position } = this.#version;
+    if (this.#cursor.action >= Action.truncate) {
+      this.#hasOutput = true;
+      await schema.clear(shape.oid, position);
+      if (!schema.targetOf(shape)?.isLog) return;
+    }
+    const target = this.#isLoad ? schema.targetOf(shape) : await schema.prepare(shape, position);
+    assert(target, "a table was loaded without beginLoad");
+    const route = this.#routeTo(target, shape, batch);
+    this.#writeRow(this.#current[this.#cursor.table] = route);
+  }
+
+  #routeTo(target: Target, shape: TableShape, { texts }: StoredBatch): Route {
+    const encoder = new RowEncoder(texts.rows(shape), target);
+    const slot = this.#outbox.slotFor(`${this.#client.table(target.name)} (${encoder.columnList})`);
+    const route = { encoder, slot };
+    this.#routes.set(shape, route);
+    return route;
+  }
+
+  async #flushForChange(): Promise<void> {
+    await this.#outbox.flush();
+    this.#outbox.forgetSlots();
+    this.#current.length = 0;
+  }
+}

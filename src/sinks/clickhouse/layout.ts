@@ -1,0 +1,114 @@
+// Works out the columns that a target needs for a source table's shape.
+
+import type { DataType, TableShape } from "../../catalog/shape.ts";
+import { nameOfBytes } from "../../catalog/sql_names.ts";
+import type { Texts } from "../../changes/change_batch.ts";
+import { EntryCursor } from "../../changes/entry.ts";
+import { RowText } from "../../changes/row_text.ts";
+import { WalsieveError } from "../../errors.ts";
+import { ByteWriter } from "../../values/byte_writer.ts";
+import { nameForMessage } from "../../values/encoding.ts";
+import { viewOf } from "../../wal/bytes.ts";
+import type { Choices } from "./choices.ts";
+import { unfitValue } from "./encoder.ts";
+import { conversionOf, literalOf } from "./expressions.ts";
+import {
+  hasValues,
+  idsOf,
+  labelOf,
+  Meta,
+  rootOf,
+  storedColumnsOf,
+  type Target,
+  type TargetColumn,
+} from "./target.ts";
+import { isStoredAsText, TEXT, valueTypeOf } from "./types.ts";
+
+/** A tuple with no attributes, in which each column has the value that old rows have. */
+const OLDEST_TUPLE = Uint8Array.of(0, 0, 0, 0, 24, 0);
+
+export class Layouts {
+  constructor(readonly choices: Choices, readonly texts: Texts) {}
+
+  /** A column that was Nullable or text stays so, which spares rewriting the rows that it has. */
+  columnsOf(
+    shape: TableShape,
+    key: readonly number[],
+    isLog: boolean,
+    old?: Target,
+  ): TargetColumn[] {
+    const columns = (shape.rootColumns ?? shape.columns).flatMap((column, index) => {
+      if (!hasValues(column)) return [];
+      const id = index + 1;
+      const was = old?.columns.find((each) => each.id === id);
+      const isKey = key.includes(id);
+      const type = valueTypeOf(column.type!, column.typeModifier);
+      // A log keeps the rows from before a rewrite, so its column must hold both types.
+      const isText = was?.isText || this.choices.isText(shape, column.name) ||
+        (isKey && type.isArray) || (isLog && was && !conversionOf(was.type, type, "value"));
+      const labels: Record<number, string> = {};
+      const form = this.#formOf(column.type!, shape, labels);
+      return {
+        id,
+        name: nameForMessage(column.name, shape.encoding),
+        type: isText ? TEXT : type,
+        isNullable: !isKey && (isLog || !column.notNull || (was?.isNullable ?? false)),
+        ...isText && { isText },
+        form,
+        ...Object.keys(labels).length > 0 && { labels },
+      };
+    });
+    const taken = new Set<string>(Object.values(Meta));
+    for (const { name } of storedColumnsOf(columns)) {
+      if (taken.has(name)) {
+        throw new WalsieveError(
+          "CLICKHOUSE_CLASH",
+          `Table ${
+            labelOf(shape, rootOf(shape))
+          } has a column ${name}, and the sink needs that name`,
+          "Rename the column, or leave the table out with -o tables=",
+        );
+      }
+      taken.add(name);
+    }
+    return columns;
+  }
+
+  /** What the rows have that were written before a column was added, unless that is NULL. */
+  defaultOf(shape: TableShape, target: TargetColumn): string | undefined {
+    const column = shape.columns[idsOf(shape).indexOf(target.id)];
+    if (!column?.missingValue || column.isText) return undefined;
+    const text = new RowText({ ...shape, columns: [column] }, this.texts.major, this.texts.options);
+    const cursor = new EntryCursor().open(OLDEST_TUPLE, viewOf(OLDEST_TUPLE), 0);
+    cursor.oldStart = cursor.oldEnd = OLDEST_TUPLE.length;
+    const out = new ByteWriter(64);
+    text.open(cursor, false);
+    text.print(text.columns[0], out);
+    const literal = literalOf(target.type, out.written());
+    if (literal === undefined) throw unfitValue(shape, target, out.written());
+    return literal;
+  }
+
+  #formOf(type: DataType, shape: TableShape, labels: Record<number, string>): string {
+    const inner = (part?: DataType): string => part ? this.#formOf(part, shape, labels) : "-";
+    switch (type.kind) {
+      case "base":
+        return isStoredAsText(type) ? "" : type.outputFunction;
+      case "domain":
+        return inner(type.base);
+      case "enum":
+        for (const [oid, label] of type.labels) {
+          labels[oid] = nameOfBytes(this.texts.names(shape).convert(label));
+        }
+        return "enum";
+      case "array":
+        return `${inner(type.element)}[]`;
+      case "composite":
+        return `(${type.columns.map((column) => inner(column.type))})`;
+      case "range":
+        return `range ${inner(type.subtype)}`;
+      case "multirange":
+        return `multi${inner(type.range)}`;
+    }
+  }
+}

@@ -1,0 +1,376 @@
+// Plans the statements that bring targets into line with the source's tables. It does no I/O.
+
+import type { TableShape } from "../../catalog/shape.ts";
+import { WalsieveError, type Warning } from "../../errors.ts";
+import type { Lsn } from "../../wal/lsn.ts";
+import { CLASH_REMEDY } from "./choices.ts";
+import { conversionOf } from "./expressions.ts";
+import { keyOfSource, keyOfTarget, OWN_PREFIX } from "./journal.ts";
+import type { Layouts } from "./layout.ts";
+import type { SourceTables } from "./source_tables.ts";
+import { canAlter, holdsLabels, renamedLabels, type Statements } from "./statements.ts";
+import {
+  idsOf,
+  isSameKey,
+  keyOf,
+  labelOf,
+  rootOf,
+  type StoredColumn,
+  type Target,
+  type TargetColumn,
+  targetNameOf,
+} from "./target.ts";
+
+export interface PlanContext {
+  readonly sql: Statements;
+  readonly layouts: Layouts;
+  readonly tables: SourceTables;
+  readonly dropsTables: boolean;
+}
+
+/** Why a table is being placed. A row needs its table's own key, where a commit can wait for one. */
+export type Need = "commit" | "row" | "load";
+
+const NEW_TABLE = `${OWN_PREFIX}_new`;
+const OLD_TABLE = `${OWN_PREFIX}_old`;
+
+export class Planner {
+  readonly steps: string[] = [];
+  readonly changes = new Map<string, Target | undefined>();
+  readonly warnings: Warning[] = [];
+  /** The names that it takes, and which no table but its own may have. */
+  readonly claimed = new Set<string>();
+  /** The tables that it has begun to follow, and whose earlier rows it has no copy of. */
+  readonly adopted: TableShape[] = [];
+  /** By OID, the tables of the load that it plans, if it does. */
+  loaded: ReadonlyMap<number, TableShape> | undefined;
+  readonly #context: PlanContext;
+  readonly #targets: Map<string, Target>;
+  /** By source, the key of the target that holds its rows. */
+  readonly #holders = new Map<number, string>();
+
+  /** @param lsn Where the stream is. */
+  constructor(context: PlanContext, targets: ReadonlyMap<string, Target>, readonly lsn: Lsn) {
+    this.#context = context;
+    this.#targets = new Map(targets);
+    for (const target of targets.values()) this.#index(target);
+  }
+
+  get isEmpty(): boolean {
+    return this.changes.size === 0 && this.steps.length === 0;
+  }
+
+  holderOf(oid: number): Target | undefined {
+    const target = this.#targets.get(this.#holders.get(oid) ?? "");
+    return target?.sources[oid] && target;
+  }
+
+  /** Whether a load has already brought in all that happens to a table here. */
+  isAhead(oid: number): boolean {
+    return this.#isLater(this.holderOf(oid)?.sources[oid].shapeLsn);
+  }
+
+  /** Makes a target that takes rows of this shape, and brings the table's rows to it. */
+  place(shape: TableShape, need: Need): void {
+    if (need !== "load" && this.isAhead(shape.oid)) return;
+    const { oid } = shape;
+    const root = rootOf(shape).oid;
+    const previous = this.holderOf(oid);
+    if (previous && previous.oid !== root && !previous.isPartitioned) {
+      // Its root may be about to take its name.
+      this.#rename(previous, `${OWN_PREFIX}_${oid}`);
+    }
+    const old = this.#live(root);
+    const bringsRows = previous !== undefined && previous.oid !== root;
+    if (!old) this.#create(shape);
+    else if (need === "load" || !this.#isLater(old.shapeLsn)) {
+      this.#reshape(old, shape, need !== "commit" || bringsRows);
+      const name = targetNameOf(shape);
+      if (need !== "row" && name !== old.name) {
+        this.#rename(this.#live(root)!, this.#claim(name, shape));
+      }
+    }
+    const target = this.#live(root)!;
+    const holder = this.holderOf(oid);
+    if (!holder) this.adopted.push(shape);
+    else if (holder.oid !== root) this.#move(shape, holder, target, need === "load");
+    const source = { ...target.sources[oid], ids: idsOf(shape) };
+    this.#put({ ...target, sources: { ...target.sources, [oid]: source } });
+  }
+
+  /** Removes a table's rows. A log keeps them, unless it is to be loaded again. */
+  clear(oid: number, need: Need): void {
+    const holder = this.holderOf(oid);
+    if (holder && (need === "load" || (!holder.isLog && !this.isAhead(oid)))) {
+      this.steps.push(this.#context.sql.clear(holder, oid));
+    }
+  }
+
+  /** Notes that a table's shape is that of a later point. */
+  markLoaded(oid: number, lsn: Lsn): void {
+    const [target, shapeLsn] = [this.holderOf(oid)!, `${lsn}`];
+    const sources = { ...target.sources, [oid]: { ...target.sources[oid], shapeLsn } };
+    this.#put({ ...target, sources, shapeLsn });
+  }
+
+  /** Deals with the targets and partitions whose sources have gone. */
+  sweep(): void {
+    const { tables, sql, dropsTables } = this.#context;
+    for (const target of [...this.#targets.values()]) {
+      if (target.isRetired || this.#isLater(target.shapeLsn)) continue;
+      const oids = Object.keys(target.sources).map(Number);
+      const isDropped = tables.gone.get(target.oid) === "dropped";
+      const parted = oids.filter((oid) =>
+        target.isPartitioned && (tables.gone.get(oid) ?? "left") !== "left"
+      );
+      const isLeft = oids.length > parted.length && !oids.some((oid) => tables.committed.has(oid));
+      if (isDropped && dropsTables) {
+        this.steps.push(sql.drop(target.name));
+        this.forget(target);
+      } else if (isDropped || isLeft) {
+        this.#retire(target);
+        this.#warn(
+          "CLICKHOUSE_TABLE_KEPT",
+          `ClickHouse's ${target.name} is kept and no longer followed: its source is ${
+            isDropped ? "dropped" : "unlogged or not chosen"
+          }`,
+        );
+      } else for (const oid of parted) this.#release(this.holderOf(oid)!, oid);
+    }
+  }
+
+  forget(target: Target): void {
+    this.#targets.delete(keyOfTarget(target));
+    this.changes.set(keyOfTarget(target), undefined);
+  }
+
+  #create(shape: TableShape): void {
+    const { layouts, sql, tables } = this.#context;
+    const isLog = layouts.choices.isLog(shape);
+    const key = isLog ? [] : keyOf(shape);
+    const final = this.loaded ? shape : tables.final(shape.oid);
+    const { oid } = rootOf(shape);
+    const target: Target = {
+      oid,
+      name: this.#claim(targetNameOf(final && rootOf(final).oid === oid ? final : shape), shape),
+      columns: layouts.columnsOf(shape, key, isLog),
+      key,
+      isLog,
+      isPartitioned: oid !== shape.oid,
+      sources: {},
+    };
+    this.steps.push(sql.create(target));
+    this.#put(target);
+  }
+
+  #reshape(old: Target, shape: TableShape, mustFitKey: boolean): void {
+    const { layouts, sql, tables } = this.#context;
+    const isLog = old.isLog || layouts.choices.isLog(shape);
+    const key = isLog ? [] : this.#keyFor(old, shape, mustFitKey);
+    const target = { ...old, isLog, key, columns: layouts.columnsOf(shape, key, isLog, old) };
+    if (JSON.stringify(target) === JSON.stringify(old)) return;
+    const oids = Object.keys(old.sources).map(Number);
+    const oldOf = ({ id }: TargetColumn): TargetColumn | undefined =>
+      old.columns.find((column) => column.id === id);
+    const origin = (column: TargetColumn): TargetColumn | string | undefined =>
+      oldOf(column) ??
+        this.#defaultOf([shape, ...oids.flatMap((oid) => tables.final(oid) ?? [])], column);
+    const defaults = ({ id }: StoredColumn): string => {
+      const from = origin(target.columns.find((column) => column.id === Math.abs(id))!);
+      if (id < 0) return from === undefined ? " DEFAULT true" : "";
+      return typeof from === "string" ? ` DEFAULT ${from}` : "";
+    };
+    const isConvertible = target.columns.every((column) =>
+      conversionOf((oldOf(column) ?? column).type, column.type, "value")
+    );
+    const isRewritten = (oid: number): boolean =>
+      tables.cleared.has(oid) || tables.isBeingDropped(oid) ||
+      (tables.definitionOf(oid)?.hasNewFile ?? false);
+    if (isConvertible) this.#warnOfStaleValues(old, target, shape, origin);
+    if (canAlter(old, target)) this.steps.push(...sql.alter(old, target, defaults));
+    else if (isConvertible || oids.every(isRewritten)) {
+      const fresh = { ...target, name: NEW_TABLE };
+      this.steps.push(
+        sql.create(fresh, isConvertible ? defaults : undefined),
+        ...isConvertible ? sql.copy(old, fresh, origin) : [],
+        sql.rename(old.name, OLD_TABLE),
+        sql.rename(NEW_TABLE, old.name),
+        sql.drop(OLD_TABLE),
+      );
+    } else {
+      const name = this.#setAside(old);
+      this.#warn(
+        "CLICKHOUSE_ROWS_MISSING",
+        `Table ${
+          labelOf(shape, rootOf(shape))
+        } has types that its rows in ClickHouse cannot be converted to. Those are kept as ${name}, and ${old.name} starts empty`,
+      );
+      this.steps.push(sql.create(target));
+    }
+    this.#put(target);
+  }
+
+  /** A key that has been dropped is kept until a row comes, since another usually follows it. */
+  #keyFor(old: Target, shape: TableShape, mustFit: boolean): readonly number[] {
+    const { tables } = this.#context;
+    const key = keyOf(shape);
+    if (isSameKey(key, old.key)) return old.key;
+    const isShared = Object.keys(old.sources).map(Number).every((oid) => {
+      const final = tables.final(oid);
+      return oid === shape.oid || !final ||
+        [final, tables.committed.get(oid) ?? final].some((each) => isSameKey(keyOf(each), key));
+    });
+    if (key.length > 0 && isShared) return key;
+    const ids = idsOf(shape);
+    return mustFit || old.key.some((id) => !ids.includes(id)) ? [] : old.key;
+  }
+
+  /** A partition that was made after a column was added does not know what older rows have. */
+  #defaultOf(shapes: readonly TableShape[], column: TargetColumn): string | undefined {
+    for (const shape of shapes) {
+      if (rootOf(shape).oid !== rootOf(shapes[0]).oid) continue;
+      const literal = this.#context.layouts.defaultOf(shape, column);
+      if (literal !== undefined) return literal;
+    }
+    return undefined;
+  }
+
+  #warnOfStaleValues(
+    old: Target,
+    target: Target,
+    shape: TableShape,
+    origin: (column: TargetColumn) => TargetColumn | string | undefined,
+  ): void {
+    const { tables } = this.#context;
+    const definition = tables.definitionOf(shape.oid);
+    if (old.isLog || tables.cleared.has(shape.oid) || definition?.isEmpty) return;
+    for (const column of target.columns) {
+      const from = origin(column);
+      // CLUSTER writes a default into the rows, unseen, and the catalog then forgets it.
+      const isStale = typeof from === "object"
+        ? from.type.kind === "text" && (from.form !== column.form ||
+          (!holdsLabels(from) && renamedLabels(from, column).length > 0))
+        : from === undefined && definition?.hasNewFile && !definition.isNew;
+      if (!isStale) continue;
+      this.#warn(
+        "CLICKHOUSE_VALUES_STALE",
+        `Column ${column.name} of ${
+          labelOf(shape, rootOf(shape))
+        } has changed in a way that the WAL shows no values for. Its older rows in ClickHouse may differ until they are written again`,
+      );
+    }
+  }
+
+  /** A partition has been attached or detached. */
+  #move(shape: TableShape, from: Target, to: Target, isLoaded: boolean): void {
+    const { sql, layouts, tables } = this.#context;
+    const { oid } = shape;
+    const ids = idsOf(shape);
+    const oldOf = (column: TargetColumn): TargetColumn | undefined =>
+      from.columns.find(({ id }) => id === from.sources[oid].ids[ids.indexOf(column.id)]);
+    const isConvertible = !from.isLog &&
+      to.columns.every((column) =>
+        conversionOf((oldOf(column) ?? column).type, column.type, "value")
+      );
+    if (isConvertible && !isLoaded) {
+      this.steps.push(
+        ...sql.copy(from, to, (column) => oldOf(column) ?? layouts.defaultOf(shape, column), oid),
+      );
+    } else if (!tables.cleared.has(oid)) this.adopted.push(shape);
+    if (from.isPartitioned) return this.#release(from, oid);
+    if (!isConvertible) return void this.#setAside(from, targetNameOf({ ...shape, ancestors: [] }));
+    this.steps.push(sql.drop(from.name));
+    this.forget(from);
+  }
+
+  #release(target: Target, oid: number): void {
+    const { [oid]: _, ...sources } = target.sources;
+    if (!target.isLog) this.steps.push(this.#context.sql.clear(target, oid));
+    this.#put({ ...target, sources });
+  }
+
+  #rename(target: Target, name: string): void {
+    if (target.name === name) return;
+    this.steps.push(this.#context.sql.rename(target.name, name));
+    this.#put({ ...target, name });
+  }
+
+  /** Frees a name and returns it. Tables can swap names, or be dropped and made again, in one transaction. */
+  #claim(name: string, shape: TableShape): string {
+    const { tables, dropsTables } = this.#context;
+    const refuse = (what: string): never => {
+      const label = labelOf(shape, rootOf(shape));
+      const message = `Table ${label} would be ${name} in ClickHouse, ${what}`;
+      throw new WalsieveError("CLICKHOUSE_CLASH", message, CLASH_REMEDY);
+    };
+    if (name.startsWith(OWN_PREFIX)) refuse("and the sink needs such names");
+    const holder = [...this.#targets.values()].find((target) => target.name === name);
+    if (!holder) this.claimed.add(name);
+    else if (holder.isRetired) this.#setAside(holder);
+    if (!holder || holder.isRetired) return name;
+    // A load is ahead of the stream, so the names that it brings are the later ones.
+    if (!this.loaded && this.#isLater(holder.shapeLsn)) {
+      return this.#spareName(name, rootOf(shape).oid);
+    }
+    const finals = Object.keys(holder.sources).map(Number).flatMap((oid) =>
+      (this.loaded ? this.loaded.get(oid) : tables.final(oid)) ?? []
+    );
+    const rival = finals.find((final) =>
+      rootOf(final).oid === holder.oid && targetNameOf(final) === name
+    );
+    if (rival) refuse(`and so would ${labelOf(rival, rootOf(rival))}`);
+    const isKept = finals.length === 0 && !(dropsTables && tables.isBeingDropped(holder.oid));
+    this.#rename(
+      holder,
+      isKept ? this.#spareName(holder.name, holder.oid) : `${OWN_PREFIX}_${holder.oid}`,
+    );
+    return name;
+  }
+
+  /** Retires a table under another name, and returns that. */
+  #setAside(target: Target, stem = target.name): string {
+    const name = this.#spareName(stem, target.oid);
+    this.steps.push(this.#context.sql.rename(target.name, name));
+    this.forget(target);
+    this.#put({ ...target, name, sources: {}, isRetired: true });
+    return name;
+  }
+
+  #spareName(stem: string, oid: number): string {
+    const names = new Set(Array.from(this.#targets.values(), ({ name }) => name));
+    let name = `${stem}_old_${oid}`;
+    while (names.has(name)) name += "_";
+    this.claimed.add(name);
+    return name;
+  }
+
+  #retire(target: Target): void {
+    this.forget(target);
+    this.#put({ ...target, sources: {}, isRetired: true });
+  }
+
+  #live(root: number): Target | undefined {
+    return this.#targets.get(keyOfSource(root));
+  }
+
+  #put(target: Target): void {
+    const key = keyOfTarget(target);
+    if (JSON.stringify(target) === JSON.stringify(this.#targets.get(key))) return;
+    this.#targets.set(key, target);
+    this.changes.set(key, target);
+    this.#index(target);
+  }
+
+  #index(target: Target): void {
+    const key = keyOfTarget(target);
+    for (const oid in target.sources) this.#holders.set(Number(oid), key);
+  }
+
+  #isLater(shapeLsn: string | undefined): boolean {
+    return shapeLsn !== undefined && this.lsn < BigInt(shapeLsn);
+  }
+
+  #warn(code: string, message: string): void {
+    this.warnings.push({ code, message });
+  }
+}

@@ -1,0 +1,205 @@
+// Keeps ClickHouse's tables in step with the source's definitions, through the journal.
+
+import type { TableShape } from "../../catalog/shape.ts";
+import type { Transaction } from "../../changes/change_batch.ts";
+import { WalsieveError, type WarningHandler } from "../../errors.ts";
+import type { Lsn } from "../../wal/lsn.ts";
+import type { Load } from "../destination.ts";
+import { type Journal, keyOfSource } from "./journal.ts";
+import type { Layouts } from "./layout.ts";
+import { type PlanContext, Planner } from "./planner.ts";
+import { SourceTables } from "./source_tables.ts";
+import type { Statements } from "./statements.ts";
+import { keyColumnsOf, labelOf, rootOf, type Target } from "./target.ts";
+import { positionAfter, positionBefore } from "./version.ts";
+
+export interface SchemaOptions {
+  readonly journal: Journal;
+  readonly sql: Statements;
+  readonly layouts: Layouts;
+  readonly dropsTables: boolean;
+  /** Whether a table that comes with rows is loaded, so that those need no warning. */
+  readonly isLoading: boolean;
+  /** Resolves when all rows so far have been acknowledged. */
+  readonly flush: () => Promise<void>;
+  readonly onWarning: WarningHandler;
+}
+
+export class Schema {
+  readonly tables: SourceTables;
+  readonly #options: SchemaOptions;
+  readonly #journal: Journal;
+  readonly #context: PlanContext;
+  /** The commit in hand. */
+  #lsn: Lsn = 0n;
+  /** Whether every target has been compared with its source in this run. */
+  #isChecked = false;
+
+  constructor(options: SchemaOptions) {
+    const { journal, layouts } = this.#options = options;
+    this.#journal = journal;
+    this.tables = new SourceTables(layouts.choices, (oid) => journal.targets.has(keyOfSource(oid)));
+    this.#context = { ...options, tables: this.tables };
+  }
+
+  /** `shapes` are as of `lsn`, which a replay starts at and which ClickHouse may be well beyond. */
+  async start(shapes: readonly TableShape[], lsn: Lsn, isFirstRun: boolean): Promise<void> {
+    const journal = this.#journal;
+    const { layouts: { choices }, onWarning, isLoading } = this.#options;
+    this.#lsn = lsn;
+    for (const shape of shapes) this.tables.add(shape);
+    for (const name of choices.unknownColumns(shapes)) {
+      onWarning({ code: "COLUMN_UNKNOWN", message: `No column matches "${name}"` });
+    }
+    const position = positionBefore(lsn);
+    if (isFirstRun && !isLoading && journal.targets.size > 0 && journal.position < position) {
+      onWarning({
+        code: "CLICKHOUSE_ROWS_MISSING",
+        message: "The database has tables from an earlier stream, and they lack what has " +
+          "happened since that ended. --initial-load makes them whole",
+      });
+    }
+    if (position >= journal.position) choices.vet(shapes.filter((shape) => !this.targetOf(shape)));
+    const names = await journal.tableNames();
+    const lost = this.#plan();
+    for (const target of journal.targets.values()) if (!names.has(target.name)) lost.forget(target);
+    await this.#apply(lost, 0n, true);
+    if (position >= journal.position) await this.#align(position, isFirstRun);
+  }
+
+  targetOf(shape: TableShape): Target | undefined {
+    return this.#journal.targets.get(keyOfSource(rootOf(shape).oid));
+  }
+
+  begin({ commitLsn, definitions }: Transaction): void {
+    this.#lsn = commitLsn;
+    this.tables.pending = definitions;
+    if (this.tables.cleared.size > 0) this.tables.cleared.clear();
+  }
+
+  /**
+   * The shape to read a row with, or undefined if its table is not followed. Unless the transaction
+   * itself redefines the table, that is the latest: a label or a schema can be renamed while rows
+   * wait for their commit, and a table's shape reads all the rows that the table has.
+   */
+  shapeFor(written: TableShape): TableShape | undefined {
+    const { tables } = this;
+    const { oid } = written;
+    const { shapeLsn } = this.targetOf(written)?.sources[oid] ?? {};
+    if (shapeLsn !== undefined && this.#lsn < BigInt(shapeLsn)) return written;
+    const final = tables.final(oid);
+    if (final && !tables.definitionOf(oid)) return final;
+    return final || (tables.pending && tables.committed.has(oid)) ? written : undefined;
+  }
+
+  /** Makes the target for a row at `position`. */
+  async prepare(shape: TableShape, position: bigint): Promise<Target> {
+    const planner = this.#plan();
+    planner.place(shape, "row");
+    await this.#apply(planner, position);
+    return planner.holderOf(shape.oid)!;
+  }
+
+  /** A table is truncated, or is about to be given all its rows anew. */
+  async clear(oid: number, position: bigint): Promise<void> {
+    const planner = this.#plan();
+    this.tables.cleared.add(oid);
+    planner.clear(oid, "row");
+    await this.#apply(planner, position);
+  }
+
+  /** It makes no promise unless there may be something to do. */
+  commit({ isPassedOver }: Transaction): Promise<void> | undefined {
+    const { tables } = this;
+    if (!tables.pending && this.#isChecked) return undefined;
+    if (tables.pending) tables.commit();
+    const position = positionAfter(this.#lsn);
+    if (position < this.#journal.position) return undefined;
+    // A refresh that finds no rows writes none, so nothing else in the WAL tells of it.
+    const emptied = [...isPassedOver ? [] : tables.pending?.tables.values() ?? []]
+      .filter(({ shape, isEmpty }) => isEmpty && shape.kind === "m");
+    return this.#align(position, false, emptied.map(({ shape }) => shape.oid));
+  }
+
+  async load({ tables: shapes, shapeLsn }: Load): Promise<void> {
+    const { tables } = this;
+    const planner = this.#plan();
+    planner.loaded = new Map(shapes.map((shape) => [shape.oid, shape]));
+    tables.pending = undefined;
+    tables.cleared.clear();
+    for (const { oid } of shapes) {
+      tables.cleared.add(oid);
+      planner.clear(oid, "load");
+    }
+    for (const shape of shapes) {
+      planner.place(shape, "load");
+      planner.markLoaded(shape.oid, shapeLsn);
+    }
+    // The stream's position says nothing of a load, which may be far ahead of it.
+    await this.#apply(planner, 0n, true);
+  }
+
+  async #align(position: bigint, isQuiet: boolean, emptied: readonly number[] = []): Promise<void> {
+    const { tables } = this;
+    const planner = this.#plan();
+    for (const oid of emptied) planner.clear(oid, "commit");
+    for (const oid of tables.changed) planner.place(tables.committed.get(oid)!, "commit");
+    planner.sweep();
+    await this.#apply(planner, position, isQuiet);
+    tables.changed.clear();
+    tables.gone.clear();
+    this.#isChecked = true;
+  }
+
+  #plan(): Planner {
+    return new Planner(this.#context, this.#journal.targets, this.#lsn);
+  }
+
+  async #apply(planner: Planner, position: bigint, isQuiet = false): Promise<void> {
+    if (planner.isEmpty) return;
+    const journal = this.#journal;
+    await this.#options.flush();
+    const ours = new Set(Array.from(journal.targets.values(), ({ name }) => name));
+    for (const name of planner.claimed.size > 0 ? await journal.tableNames() : []) {
+      if (!planner.claimed.has(name) || ours.has(name)) continue;
+      throw new WalsieveError(
+        "CLICKHOUSE_CLASH",
+        `Expected to make ${name} in ClickHouse, found a table of that name that walsieve did not make`,
+        "Rename or drop that table, or leave its source out with -o tables=",
+      );
+    }
+    for (const warning of planner.warnings) this.#options.onWarning(warning);
+    const isAtRow = position !== positionAfter(this.#lsn);
+    for (const shape of isQuiet ? [] : planner.adopted) this.#warnOfNewcomer(shape, isAtRow);
+    await journal.apply(position, planner.changes, planner.steps);
+  }
+
+  #warnOfNewcomer(adopted: TableShape, isAtRow: boolean): void {
+    const { onWarning, isLoading, layouts: { choices } } = this.#options;
+    const { oid } = adopted;
+    const shape = this.tables.final(oid) ?? adopted;
+    const warn = (code: string, what: string): void =>
+      onWarning({ code, message: `Table ${labelOf(shape)} ${what}` });
+    const { isNew, isEmpty } = this.tables.definitionOf(oid) ?? {};
+    // A new table's rows are all passed on if it was chosen when it got the first of them.
+    const isWhole = isEmpty || this.tables.cleared.has(oid) || (isNew && isAtRow);
+    if (!isWhole && !isLoading) {
+      warn(
+        "CLICKHOUSE_ROWS_MISSING",
+        "is followed from now on, and ClickHouse lacks any rows that it had before. " +
+          "--initial-load copies them",
+      );
+    }
+    if (keyColumnsOf(shape).length === 0 && shape.kind !== "m" && !choices.isLog(shape)) {
+      warn(
+        "CLICKHOUSE_NO_KEY",
+        "has no usable key. Until it has, an update or delete stops the stream",
+      );
+    } else if (choices.mayLackValues(shape)) {
+      warn(
+        "CLICKHOUSE_UNCHANGED",
+        "can have long values. With --toast disabled, an update that leaves one unchanged stops the stream",
+      );
+    }
+  }
+}

@@ -1,0 +1,58 @@
+import assert from "node:assert/strict";
+import { run } from "../../tools/process.ts";
+import { until } from "../daemon/support.ts";
+import { SET_UP, STEPS } from "./ddl.ts";
+import { majorFor, Replica } from "./replica.ts";
+
+const TABLES = /^empty_view full_view hollow late late_old_\d+ p2 q t z_u$/;
+
+Deno.test(`each kind of DDL is followed, and a replay of it changes nothing (PostgreSQL ${majorFor(0)})`, async (t) => {
+  await using replica = await Replica.create(majorFor(0));
+  await replica.sql(SET_UP);
+  await replica.catchUp();
+  // A state folder from before is what a crash leaves, if the cursor had not moved yet.
+  const first = `${replica.state}-first`;
+  await run("cp", ["-a", replica.state, first]);
+  await replica.sql("SELECT pg_create_physical_replication_slot('keep', true)");
+  let log = "";
+  for (const [name, sql] of STEPS) {
+    await t.step(name, async () => {
+      await replica.sql(sql);
+      log += await replica.catchUp();
+      await replica.assertEqual();
+    });
+  }
+  assert.doesNotMatch(log, /ROWS_MISSING|VALUES_STALE/);
+  assert.match((await replica.tableNames()).join(" "), TABLES);
+  const { statements } = await replica.engine.history();
+  replica.state = first;
+  await replica.catchUp();
+  await replica.assertEqual();
+  const again = (await replica.engine.history()).statements.slice(statements.length);
+  assert.deepEqual(again.filter((sql) => !/^SELECT|^TRUNCATE.*empty_view|journal/.test(sql)), []);
+});
+
+Deno.test(`a kill after any statement does no harm (PostgreSQL ${majorFor(1)})`, async () => {
+  await using replica = await Replica.create(majorFor(1));
+  const { engine } = replica;
+  await replica.sql(SET_UP);
+  await replica.catchUp();
+  for (const [, sql] of STEPS) await replica.sql(sql);
+  // Each run repeats the statement that the last was killed at, and is killed at the next.
+  const match = "^(CREATE|ALTER|RENAME|TRUNCATE|DROP|INSERT.* SELECT )";
+  let kills = 0;
+  for (;; kills++) {
+    await engine.inject({ kind: "silence", isApplied: true, match, skip: kills > 0 ? 1 : 0 });
+    await using stream = replica.start("--endpos", "now");
+    await until(
+      "the next statement",
+      async () => stream.code !== undefined || (await engine.history()).injected,
+    );
+    if (stream.code === undefined) continue;
+    assert.equal(stream.code, 0, stream.log);
+    break;
+  }
+  assert(kills > 60, `${kills} kills`);
+  await replica.assertEqual();
+  assert.match((await replica.tableNames()).join(" "), TABLES);
+});

@@ -1,0 +1,166 @@
+// A source, an engine and a stream between them, and a comparison of the two ends that shares no code
+// with the sink: PostgreSQL reads ClickHouse's values into a table like the source, and compares.
+
+import assert from "node:assert/strict";
+import { quoteName, quoteText } from "../../src/sinks/clickhouse/quote.ts";
+import { Cluster, type ClusterOptions } from "../../tools/postgres/cluster.ts";
+import { Running } from "../daemon/support.ts";
+import { walsieve } from "../support/cli.ts";
+import { majors } from "../support/majors.ts";
+import { Engine } from "./support.ts";
+
+/** Spreads tests over the majors. */
+export function majorFor(turn: number) {
+  return majors[turn % majors.length];
+}
+
+export class Replica implements AsyncDisposable {
+  state: string;
+  database = "copy";
+  /** The options of every run. */
+  options: string[] = [];
+
+  constructor(readonly cluster: Cluster, readonly engine: Engine) {
+    this.state = `${cluster.folder}/state`;
+  }
+
+  static async create(major: number, options: ClusterOptions = {}) {
+    return new Replica(...await Promise.all([Cluster.create(major, options), Engine.create()]));
+  }
+
+  sql(script: string) {
+    return this.cluster.sql(script);
+  }
+
+  args(...more: string[]) {
+    const ends = [
+      "--source",
+      this.cluster.conninfo(),
+      "--clickhouse",
+      this.engine.url(this.database),
+    ];
+    return ["stream", ...ends, "--state", this.state, ...this.options, ...more];
+  }
+
+  start(...more: string[]) {
+    return new Running(this.args(...more));
+  }
+
+  attempt(...more: string[]) {
+    return walsieve(this.args("--endpos", "now", ...more));
+  }
+
+  /** Returns the log. */
+  async catchUp(...more: string[]) {
+    const { code, stderr } = await this.attempt(...more);
+    assert.equal(code, 0, stderr);
+    return stderr;
+  }
+
+  async fails(expected: RegExp, ...more: string[]) {
+    const { code, stderr } = await this.attempt(...more);
+    assert.match(stderr, expected);
+    assert.equal(code, 1, stderr);
+  }
+
+  /** The live rows, with commas between values and spaces between rows. */
+  async live(table: string, columns = "* EXCEPT (_version, _is_deleted, _partition_oid)") {
+    const text = await this.engine.sql(
+      `SELECT ${columns} FROM ${this.database}.${table} FINAL WHERE NOT _is_deleted ORDER BY ALL`,
+    );
+    return text.replaceAll("\t", ",").replaceAll("\n", " ");
+  }
+
+  async tableNames() {
+    const text = await this.engine.sql(`SHOW TABLES FROM ${this.database}`);
+    return text.split("\n").filter((name) => name !== "_walsieve_journal");
+  }
+
+  /** Each table of the source, or each of these, has the same columns and rows in ClickHouse. */
+  async assertEqual(only?: string[]) {
+    const tables: SourceTable[] = JSON.parse(await this.sql(SOURCE_TABLES));
+    const chosen = tables.filter(({ target }) => only?.includes(target) ?? true);
+    assert.equal(chosen.length, only?.length ?? Math.max(1, tables.length));
+    const scripts = await Promise.all(chosen.map((table) => this.#comparison(table)));
+    assert.equal(await this.sql(`SET TimeZone = 'UTC';\n${scripts.join("\n")}`), "");
+  }
+
+  async [Symbol.asyncDispose]() {
+    await Promise.all([this.cluster[Symbol.asyncDispose](), this.engine[Symbol.asyncDispose]()]);
+  }
+
+  async #comparison({ name, target, columns, isPopulated }: SourceTable) {
+    const stored: string[][] = JSON.parse(
+      await this.engine.sql(
+        `SELECT name, type FROM system.columns WHERE database = '${this.database}' AND table = ${
+          quoteText(target)
+        }`,
+        "JSONCompact",
+      ),
+    ).data;
+    const types = new Map(stored.map(([name, type]) => [name, type]));
+    assert.deepEqual(
+      [...types.keys()].filter((name) =>
+        !/^_(version|is_deleted|partition_oid)$|_is_null$/.test(name)
+      ),
+      columns.map(({ name }) => name),
+      `the columns of ${target}`,
+    );
+    const values = columns.map(({ name, isBytes }) => {
+      const value = quoteName(name);
+      const text = (value: string) =>
+        isBytes ? `concat('\\\\x', hex(${value}))` : `toString(${value})`;
+      if (!types.get(name)!.startsWith("Array")) return `hex(${text(value)})`;
+      const quoted = `concat('"', replaceRegexpAll(${
+        text("e")
+      }, '["\\\\\\\\]', '\\\\\\\\\\\\0'), '"')`;
+      const list =
+        `hex(concat('{', arrayStringConcat(arrayMap(e -> ifNull(${quoted}, 'NULL'), ${value}), ','), '}'))`;
+      return types.has(`${name}_is_null`)
+        ? `if(${quoteName(`${name}_is_null`)}, NULL, ${list})`
+        : list;
+    });
+    const rows = await this.engine.sql(
+      `SELECT ${values} FROM ${this.database}.${quoteName(target)} FINAL WHERE NOT _is_deleted`,
+    );
+    // Text must be PostgreSQL's own. A native value must read back as the same value.
+    const theirs = columns.map(({ name, type, isBytes }, index) => {
+      const text = `convert_from(decode(c${index}, 'hex'), 'UTF8')`;
+      const isText = !isBytes && /^(Nullable\()?String/.test(types.get(name)!);
+      return `c${index} IS NULL, format('%s', ${isText ? text : `${text}::${type}`})`;
+    });
+    const ours = columns.map(({ quoted }) => `num_nulls(${quoted}) = 1, format('%s', ${quoted})`);
+    const [copy, source] = [`SELECT ${theirs} FROM pg_temp.copy`, `SELECT ${ours} FROM ${name}`];
+    const label = `'${target.replaceAll("'", "''")}'`;
+    return `BEGIN; CREATE TEMP TABLE copy (${columns.map((_, index) => `c${index} text`)});
+      COPY copy FROM stdin;\n${rows}${rows ? "\n" : ""}\\.
+      SELECT ${label}, 'has too', * FROM (${copy} ${
+      isPopulated ? `EXCEPT ALL ${source}` : ""
+    }) d LIMIT 5;
+      ${
+      isPopulated
+        ? `SELECT ${label}, 'lacks', * FROM (${source} EXCEPT ALL ${copy}) d LIMIT 5;`
+        : ""
+    }
+      ROLLBACK;`;
+  }
+}
+
+interface SourceTable {
+  name: string;
+  target: string;
+  isPopulated: boolean;
+  columns: { name: string; quoted: string; type: string; isBytes: boolean }[];
+}
+
+const SOURCE_TABLES = `
+  SELECT json_agg(json_build_object(
+    'name', c.oid::regclass::text,
+    'target', CASE nspname WHEN 'public' THEN relname::text ELSE nspname || '_' || relname END,
+    'isPopulated', relispopulated,
+    'columns', (
+      SELECT json_agg(json_build_object('name', attname, 'quoted', quote_ident(attname),
+        'type', format_type(atttypid, atttypmod), 'isBytes', atttypid IN (17, 1001)) ORDER BY attnum)
+      FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated <> 'v')))
+  FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+  WHERE c.oid >= 16384 AND relkind IN ('r', 'p', 'm') AND NOT relispartition AND relpersistence = 'p'`;
