@@ -70,6 +70,13 @@ test("A role with no superuser's rights will do, whatever its settings", async (
   await site.catchUp();
   await site.compare();
 
+  if (setting.reader === "module") {
+    await site.sql("CREATE EXTENSION cube; CREATE TABLE odd AS SELECT cube(1)");
+    await site.refuses(/VALUE_NO_CODEC: .*that takes a superuser/);
+    await site.catchUp("--unknown-as-hex");
+    assert.equal(site.takeRows().length, 1);
+  }
+
   // The shadow is now read as its first superuser, under another name and past a login trigger.
   await site.sql(`ALTER ROLE postgres LOGIN; ALTER ROLE postgres RENAME TO first;
     ALTER ROLE first SET session_preload_libraries = absent; REVOKE pg_read_all_data FROM reader`);

@@ -7,8 +7,6 @@ import { type Case, rows, runCases, spreadFrom, table, ToastSite, TOUCH } from "
 
 const test = spreadFrom(5);
 
-type Change = { columnvalues: unknown[] };
-
 const CASES: Case[] = [
   {
     name: "A transaction reads its own values back from disk, less those that it rolled back",
@@ -78,8 +76,6 @@ test("A backlog that is long enough for the second thread is printed as wal2json
     "--format",
     "wal2json",
     "-o",
-    "format-version=1",
-    "-o",
     "add-tables=public.t",
     "--toast-window",
     "1",
@@ -91,8 +87,12 @@ test("A backlog that is long enough for the second thread is printed as wal2json
   const source = (await site.sql("SELECT id, n, body FROM t")).split("\n").map((row) =>
     row.split("|")
   );
-  const changes = Deno.readTextFileSync(site.file).trimEnd().split("\n")
-    .flatMap((line) => JSON.parse(line).change.map(({ columnvalues }: Change) => columnvalues));
+  const lines = Deno.readTextFileSync(site.file).trimEnd().split("\n").map((line) =>
+    JSON.parse(line)
+  );
+  assert.match(lines.map(({ action }) => action).join(""), /^(BU{100}C|BC)+$/);
+  const changes = lines.filter(({ action }) => action === "U")
+    .map(({ columns }) => columns.map(({ value }: { value: unknown }) => value) as unknown[]);
   for (const [id, last, body] of source) {
     const own = changes.filter((values) => values[0] === Number(id));
     assert.deepEqual(own.map(([, n, text]) => text === body && n), range(1, Number(last)));
