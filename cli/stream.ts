@@ -27,7 +27,7 @@ const WINDOW_MEGABYTES = 64;
 const EXAMPLES = `
 Examples:
   walsieve stream --source dbname=shop --state state
-  walsieve stream --source postgresql://cdc@db1,db2/shop --state state --file shop.tsv --metrics 9187
+  walsieve stream --source postgresql://cdc@db1/shop --state state --file shop.tsv --metrics 9187
   walsieve stream --source dbname=shop --state state --format wal2json --endpos now
   walsieve stream --source dbname=shop --state /var/lib/walsieve --toast shadow
   walsieve stream --source dbname=shop --state state --clickhouse http://localhost:8123/shop --initial-load

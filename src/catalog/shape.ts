@@ -111,6 +111,8 @@ export interface TableShape extends TableName {
   readonly primaryKey: readonly number[];
   /** Set if that key is deferrable, so that two rows may have the same key for a while. */
   readonly isKeyDeferrable?: boolean;
+  /** Set if it is unlogged. The WAL has rows of such a table only as it is being made logged. */
+  readonly isUnlogged?: boolean;
   /** The OID of its TOAST table, or 0. */
   readonly toast: number;
   /** For a partition, its parent, and so on up to the root. */

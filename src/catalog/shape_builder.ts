@@ -72,6 +72,7 @@ export class ShapeBuilder {
       identityColumns: hasKey ? keyOf(marker, Index.immediate, Index.valid) : [],
       primaryKey,
       isKeyDeferrable: keyOf(Index.primary, Index.immediate).length < primaryKey.length,
+      isUnlogged: relation.persistence === "u",
       toast: relation.toast,
       ancestors,
       rootColumns: ancestors.length > 0 ? this.#columns(ancestors.at(-1)!.oid) : undefined,

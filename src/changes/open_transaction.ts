@@ -36,6 +36,7 @@ interface Mark {
   readonly size: number;
   readonly tableCount: number;
   readonly valueCount: number;
+  readonly skippedCount: number;
   readonly fault: WalsieveError | undefined;
 }
 
@@ -54,6 +55,8 @@ export class OpenTransaction {
   values: ValueLog | undefined;
   /** Whether an update has out-of-line values, which it may have left unchanged. */
   hasPointers = false;
+  /** Where that is noted, the tables that it has changed while they were not chosen. */
+  skipped: Set<number> | undefined;
   /** An upsert's row, until it is confirmed or taken back. */
   speculative: { shape: TableShape; draft: Draft } | undefined;
   /** The transient heap of the rewrite that it is at, by OID. */
@@ -83,6 +86,7 @@ export class OpenTransaction {
     this.#marks.set(subxid, {
       size: this.log.size,
       tableCount: this.tables.length,
+      skippedCount: this.skipped?.size ?? 0,
       valueCount: this.values?.count ?? 0,
       fault: this.fault,
     });
@@ -101,6 +105,9 @@ export class OpenTransaction {
       const mark = this.#marks?.get(subxid);
       this.#marks?.delete(subxid);
       if (mark) this.values?.cutTo(mark.valueCount);
+      if (mark && this.skipped && this.skipped.size > mark.skippedCount) {
+        this.skipped = new Set([...this.skipped].slice(0, mark.skippedCount));
+      }
       if (
         mark &&
         (!earliest || mark.size < earliest.size || (mark.size === earliest.size && !mark.fault))

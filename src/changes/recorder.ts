@@ -28,6 +28,14 @@ export interface RecorderOptions {
   rewrites?: boolean;
 }
 
+/** What only a live stream asks for. */
+export interface LiveRecording {
+  /** See {@link OpenTransaction.values}. */
+  keepsValues?: boolean;
+  /** See {@link OpenTransaction.skipped}. */
+  notesSkipped?: boolean;
+}
+
 export function notLogical(): WalsieveError {
   return new WalsieveError(
     "WAL_NOT_LOGICAL",
@@ -37,7 +45,7 @@ export function notLogical(): WalsieveError {
 }
 
 export class Recorder {
-  readonly #options: RecorderOptions & { keepsValues?: boolean };
+  readonly #options: RecorderOptions & LiveRecording;
   readonly #record: RecordReader;
   readonly #draft = new Draft();
   readonly #selected = new WeakMap<TableShape, boolean>();
@@ -47,7 +55,7 @@ export class Recorder {
   #startHigh = 0;
 
   /** @param record The cursor whose current record each call is about. */
-  constructor(record: RecordReader, options: RecorderOptions & { keepsValues?: boolean }) {
+  constructor(record: RecordReader, options: RecorderOptions & LiveRecording) {
     this.#record = record;
     this.#options = options;
   }
@@ -74,7 +82,7 @@ export class Recorder {
       else if (op === HeapOp.delete) this.#delete(transaction, shape);
       else if (op === HeapOp.confirm) this.#confirm(transaction);
       else this.#update(transaction, shape);
-    }
+    } else this.#skip(transaction, shape.rewriteOf ?? shape);
     // COPY writes the chunks of many rows, and then those rows over several records.
     if (!isMulti || record.mainU8(MultiInsert.flags) & MultiInsert.isLast) {
       transaction.chunks = undefined;
@@ -83,6 +91,7 @@ export class Recorder {
 
   truncate(transaction: OpenTransaction, shape: TableShape): void {
     if (this.#isSelected(shape)) this.#storeName(transaction, shape, Action.truncate);
+    else this.#skip(transaction, shape);
   }
 
   /** Takes a logical message, whose main data is `xl_logical_message`. */
@@ -98,6 +107,10 @@ export class Recorder {
     draft.lsnLow = Number(record.endLsn & 0xffffffffn) | 0;
     draft.lsnHigh = Number(record.endLsn >> 32n) | 0;
     transaction.store(draft, 0);
+  }
+
+  #skip(transaction: OpenTransaction, { oid }: TableShape): void {
+    if (this.#options.notesSkipped) (transaction.skipped ??= new Set()).add(oid);
   }
 
   #isSelected(shape: TableShape): boolean {

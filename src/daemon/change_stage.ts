@@ -51,19 +51,21 @@ export class ChangeStage implements Stage {
     this.#destination = destination;
     this.#toast = toast;
     this.#database = mirror.database!;
-    const { wantsDefinitions } = selection;
-    this.classifying = { database: this.#database, toleratesLoss: true, wantsDefinitions };
     // Once a state has loaded rows it goes on doing so, or a run without the option would leave a gap.
     const load = progress.outputs.load?.copiesRows
       ? { ...options.load, copiesRows: true }
       : options.load;
     const loader = this.#loader = load && new Loader(flow, selection, destination, load);
+    const wantsDefinitions = selection.wantsDefinitions || loader !== undefined;
+    this.classifying = { database: this.#database, toleratesLoss: true, wantsDefinitions };
     this.#decoder = new Decoder(mirror, {
       ...options,
       // The temporary folder is often in memory.
       spillDir: options.spillDir ?? state.path,
       windowStart: progress.doneLsn,
-      select: (table) => loader ? loader.ledger.note(table) : selection.selects(table),
+      select: (table) =>
+        loader ? loader.ledger.placeOf(table) !== undefined : selection.selects(table),
+      notesSkipped: loader !== undefined,
       rewrites: selection.wantsRewrites,
       keepsValues: toast !== undefined,
       render: toast?.renderer?.render,
@@ -94,12 +96,12 @@ export class ChangeStage implements Stage {
     const ledger = this.#loader?.ledger;
     const batches = this.#decoder.decode(batch, this.#database);
     if (!ledger) return this.#pass(batch, batches);
-    const review = (): undefined => {
-      ledger.end(batch.boundaries, this.isSetUp);
-      if (ledger.due.size > 0) this.#flow.wake();
-    };
-    ledger.begin(batch.boundaries, endLsnOf(batch));
-    return this.#pass(batch, ledger.sift(batches))?.then(review) ?? review();
+    const sifted = ledger.sift(this.#decoder, batches);
+    const wake = (): undefined => void (ledger.due.size > 0 && this.#flow.wake());
+    const wanted = this.#selection.wantsDefinitions
+      ? sifted
+      : sifted.filter(({ transaction }) => !transaction.isPassedOver);
+    return this.#pass(batch, wanted)?.then(wake) ?? wake();
   }
 
   chore(): (() => Promise<void>) | undefined {
@@ -119,7 +121,9 @@ export class ChangeStage implements Stage {
     const wasMuted = this.#decoder.isMuted;
     if (wasMuted && !this.#mayStart()) return { outputs: {} };
     this.#decoder.isMuted = false;
-    if (kind !== "commit") this.#loader?.ledger.survey(this.#flow.readLsn);
+    if (kind !== "commit" && this.#flow.readLsn === doneLsn) {
+      this.#loader?.ledger.survey(this.#flow.mirror, doneLsn);
+    }
     const changes = { lastCommitLsn: this.#destination.delivered.lastLsn, mark };
     return {
       outputs: { changes, load: this.#loader?.state(doneLsn) },
@@ -137,9 +141,11 @@ export class ChangeStage implements Stage {
     );
   }
 
-  async hasDelivered(lsn: Lsn): Promise<boolean> {
-    return (this.#loader?.ledger.loadedLsn ?? 0n) > lsn ||
-      await this.#destination.hasDelivered(lsn);
+  async hasDelivered(lsn: Lsn, timeline: number): Promise<boolean> {
+    // A load can be ahead of the stream, and on a timeline that the stream has yet to enter.
+    const loaded = this.#loader?.ledger.loaded;
+    if (loaded && loaded.lsn > lsn && loaded.timeline < timeline) return true;
+    return await this.#destination.hasDelivered(lsn);
   }
 
   describe(): Partial<Status> {

@@ -45,7 +45,8 @@ export interface RestartPoint {
 
 export interface Outputs {
   readonly changes?: ChangesOutput;
-  readonly load?: LedgerState & { readonly copiesRows: boolean };
+  /** With `isDue`, a load may have begun after this cursor. */
+  readonly load?: LedgerState & { readonly copiesRows: boolean; readonly isDue: boolean };
   readonly segments?: { readonly doneLsn: Lsn };
   readonly shadow?: ShadowOutput;
   /** `reclaimLsn` is the last released record that can reclaim a value. */

@@ -113,8 +113,8 @@ export interface Stage {
   chore?(): (() => Promise<void>) | undefined;
   /** The cursor has been saved. */
   saved?(progress: Progress): void | Promise<void>;
-  /** Whether it has put out anything from `lsn` on, which cannot be taken back. */
-  hasDelivered(lsn: Lsn): boolean | Promise<boolean>;
+  /** Whether it has put out anything from `lsn` on, of a timeline before this one. */
+  hasDelivered(lsn: Lsn, timeline: number): boolean | Promise<boolean>;
   describe(): Partial<Status>;
   close(): void | Promise<void>;
 }

@@ -29,6 +29,8 @@ export class LineDestination implements Destination<LinesMark> {
     this.#printer = new Printer(options, saved?.lastCommitLsn);
     if (!saved || options.file === undefined) return;
     this.#printer.file = LineFile.resume(saved.mark as LinesMark, flow.options.log.warn);
+    // A load that was cut short had another snapshot, so its lines will not come again as they were.
+    if (flow.progress.outputs.load?.isDue) this.#printer.file?.dropTail();
   }
 
   get delivered(): Delivered {
@@ -41,7 +43,7 @@ export class LineDestination implements Destination<LinesMark> {
     this.#flow.wake();
   }
 
-  /** A load that was cut short had another snapshot, so its lines will not come again as they were. */
+  /** Lines that an earlier run gave from here on come after the load now. */
   beginLoad(): Promise<void> {
     this.#printer.file?.dropTail();
     return this.#printer.stopThread();

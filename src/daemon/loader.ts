@@ -39,12 +39,14 @@ export class Loader {
   #progress: Status["load"];
 
   constructor(flow: Flow, selection: Selection, destination: Destination, options: LoadOptions) {
-    const { mirror, progress: { doneLsn, outputs } } = flow;
+    const { outputs } = flow.progress;
     const placeOf = (table: TableShape): string | undefined =>
-      selection.selects(table) ? destination.placeOf?.(table) ?? "" : undefined;
+      !table.isUnlogged && selection.selects(table)
+        ? destination.placeOf?.(table) ?? ""
+        : undefined;
     // Tables that were taken on without their rows need a load after all.
     const isStale = options.copiesRows && !outputs.load?.copiesRows;
-    this.ledger = new Ledger(mirror, placeOf, doneLsn, isStale ? undefined : outputs.load);
+    this.ledger = new Ledger(placeOf, isStale ? undefined : outputs.load);
     this.#flow = flow;
     this.#destination = destination;
     this.#options = options;
@@ -55,7 +57,11 @@ export class Loader {
   }
 
   state(doneLsn: Lsn): Outputs["load"] {
-    return { ...this.ledger.state(doneLsn), copiesRows: this.#options.copiesRows };
+    return {
+      ...this.ledger.state(doneLsn),
+      copiesRows: this.#options.copiesRows,
+      isDue: this.ledger.due.size > 0,
+    };
   }
 
   /** The cursor must have been saved at the present position, and must be again before the stream goes on. */
@@ -84,24 +90,24 @@ export class Loader {
     await awaitEarlier(connection, onWait);
     const snapshot = await openSnapshot(connection, [...this.ledger.due], onWait);
     await nudge(conninfo);
-    const ahead = await scout(mirror, readLsn, snapshot.lsn, { conninfo, archive }, halted);
+    const ahead = await scout(mirror, readLsn, snapshot.lsn, {
+      conninfo,
+      archive,
+      retries: "always",
+      onWarning: log.warn,
+    }, halted);
     if (!ahead) return;
     const tables = [...snapshot.tables.keys()].sort((a, b) => a - b)
-      .flatMap((oid) => loggedTable(ahead, mirror.database!, oid) ?? [])
-      .filter((table) => this.ledger.isChosen(table));
+      .flatMap((oid) => loggedTable(ahead.mirror, mirror.database!, oid) ?? [])
+      .filter((table) => this.ledger.placeOf(table) !== undefined);
     const load = { tables, lsn: readLsn, shapeLsn: snapshot.lsn };
     await this.#options.seed?.(connection, load);
     if (this.#options.copiesRows && tables.length > 0) {
       await this.#copy(connection, load, snapshot, texts);
     }
     const { xmin, xmax, running, lsn: untilLsn } = snapshot;
-    this.ledger.loaded(tables, {
-      xmin,
-      xmax,
-      running,
-      untilLsn,
-      tables: tables.map(({ oid }) => oid),
-    });
+    const cut = { xmin, xmax, running, untilLsn, tables: tables.map(({ oid }) => oid) };
+    this.ledger.noteLoad(tables, cut, ahead.timeline);
   }
 
   async #copy(

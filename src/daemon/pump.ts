@@ -221,7 +221,7 @@ export class Pump implements Flow {
   /** The cursor names a timeline before any output comes of it, so older output can be told apart. */
   async #enter(stretch: Stretch): Promise<void> {
     const { timeline, fromLsn } = stretch;
-    if (await this.#hasDelivered(fromLsn)) throw deliveredBeyond(fromLsn, timeline);
+    if (await this.#hasDelivered(fromLsn, timeline)) throw deliveredBeyond(fromLsn, timeline);
     this.#stretches = [...this.#stretches, stretch];
     await (await this.#capture("usual")).saving;
     const message = `Following the source onto timeline ${timeline} at ${formatLsn(fromLsn)}`;
@@ -301,7 +301,7 @@ export class Pump implements Flow {
   async #judge(fork: ForkError): Promise<ForkError> {
     const { forkLsn, timeline } = fork;
     // If the last turn failed, it was this fork that it failed on.
-    return await this.#inTurn(() => this.#hasDelivered(forkLsn))
+    return await this.#inTurn(() => this.#hasDelivered(forkLsn, Infinity))
       ? deliveredBeyond(forkLsn, timeline)
       : new HarmlessFork(
         forkLsn,
@@ -310,8 +310,8 @@ export class Pump implements Flow {
       );
   }
 
-  async #hasDelivered(lsn: Lsn): Promise<boolean> {
-    for (const stage of this.#stages) if (await stage.hasDelivered(lsn)) return true;
+  async #hasDelivered(lsn: Lsn, timeline: number): Promise<boolean> {
+    for (const stage of this.#stages) if (await stage.hasDelivered(lsn, timeline)) return true;
     return false;
   }
 
@@ -326,7 +326,8 @@ export class Pump implements Flow {
   get #isAtEnd(): boolean {
     const end = this.#endLsn;
     if (end === undefined || !this.#isSetUp) return false;
-    if (this.options.endLsn === "now") return this.readLsn >= end;
+    // A standby whose primary has died may be left with half a record for good.
+    if (this.options.endLsn === "now") return maxLsn(this.readLsn, this.#live!.drainedLsn) >= end;
     // A position just after a page's header is reached when the page before it is full.
     const inSegment = Number(end % BigInt(this.mirror.cluster.segmentBytes));
     const inPage = inSegment % PAGE_BYTES;

@@ -6,7 +6,7 @@
 import { stretchesBefore } from "../archive/timelines.ts";
 import { Rewriter } from "../filter/rewriter.ts";
 import { type ClassifiedBatch, RecordClass } from "../filter/verdicts.ts";
-import { pause } from "../pause.ts";
+import { pause, unlessAborted } from "../pause.ts";
 import { beginBootstrap, type Bootstrap } from "../shadow/bootstrap.ts";
 import type { Settings } from "../shadow/configuration.ts";
 import type { CopyResult } from "../shadow/copy_files.ts";
@@ -22,7 +22,7 @@ import { RecordHeader } from "../wal/record_header.ts";
 import { Rmgr } from "../wal/rmgr.ts";
 import { segmentStart } from "../wal/segment_name.ts";
 import type { Progress, ShadowOutput } from "./cursor.ts";
-import type { Flow, Job, Occasion, Settlement, Stage } from "./job.ts";
+import { type Flow, Halted, type Job, type Occasion, type Settlement, type Stage } from "./job.ts";
 import { type Host, hostChecks, type HostOptions, prepareHost } from "./shadow_host.ts";
 import type { Status } from "./status.ts";
 
@@ -98,11 +98,13 @@ export class ShadowStage implements Stage {
       return await this.#startServer();
     }
     log.info("bootstrap", "Copying the shadow's files");
-    const bootstrap = this.#bootstrap = await beginBootstrap({
+    const beginning = beginBootstrap({
       ...{ conninfo, folder, account, mirror, keepToast: this.classifying!.keepToast },
       onWarning: log.warn,
       onProgress: log.progress,
     });
+    const bootstrap = this.#bootstrap = await unlessAborted(beginning, this.#flow.halted);
+    if (!bootstrap) throw new Halted();
     this.startLsn = segmentStart(bootstrap.startLsn, mirror.cluster.segmentBytes);
     if (fence) fence.backupLsn = bootstrap.startLsn;
     bootstrap.copied.then((copy) => {
@@ -119,7 +121,10 @@ export class ShadowStage implements Stage {
   }
 
   get isSetUp(): boolean {
-    return this.#flow.progress.outputs.changes !== undefined || this.isReady;
+    const { changes, shadow } = this.#flow.progress.outputs;
+    return changes !== undefined ||
+      (!this.#options.fence && shadow !== undefined && shadow.releasedLsn > shadow.consistentLsn) ||
+      this.isReady;
   }
 
   async take(batch: ClassifiedBatch): Promise<void> {

@@ -8,6 +8,7 @@ import { type ChangeOptions, ChangeStage } from "./change_stage.ts";
 import { type ClickHouseOptions, openClickHouse, vetTables } from "./clickhouse_sink.ts";
 import type { Flow, Job, Stage } from "./job.ts";
 import { LineDestination, type LineOptions } from "./line_destination.ts";
+import { LineFile } from "./line_file.ts";
 import type { StateFolder } from "./state_folder.ts";
 import { openToast, toastChecks, type ToastOptions } from "./toast_stage.ts";
 
@@ -43,7 +44,11 @@ export class StreamJob implements Job {
     const isPrimary = (_major: number, sql?: Connection): void => {
       if (this.#options.load && sql?.isStandby) throw standbyRefused();
     };
-    return [isPrimary, ...this.#toast ? toastChecks(this.#toast, state) : []];
+    const { file } = "clickhouse" in this.#options ? { file: undefined } : this.#options;
+    const isWritable = async (): Promise<void> => {
+      if (file !== undefined) (await LineFile.open(file, () => {})).close();
+    };
+    return [isPrimary, isWritable, ...this.#toast ? toastChecks(this.#toast, state) : []];
   }
 
   async open(flow: Flow, add: (stage: Stage) => void): Promise<void> {

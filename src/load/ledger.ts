@@ -5,12 +5,13 @@
 
 import type { Mirror } from "../catalog/mirror.ts";
 import type { TableShape } from "../catalog/shape.ts";
-import { loggedTable, loggedTables } from "../catalog/tables.ts";
+import { loggedTables } from "../catalog/tables.ts";
 import { StoredBatch } from "../changes/change_batch.ts";
+import type { Decoder } from "../changes/decoder.ts";
 import { Action, EntryCursor } from "../changes/entry.ts";
-import type { Boundary } from "../filter/boundaries.ts";
+import type { TableUse } from "../changes/open_transaction.ts";
 import { ByteWriter } from "../values/byte_writer.ts";
-import { type Lsn, maxLsn } from "../wal/lsn.ts";
+import type { Lsn } from "../wal/lsn.ts";
 import { type Cut, sees } from "./cut.ts";
 
 /** What the cursor keeps. */
@@ -18,8 +19,8 @@ export interface LedgerState {
   /** The OID and the place of each whole table. */
   readonly whole: readonly (readonly [number, string])[];
   readonly cuts: readonly Cut[];
-  /** The loads so far hold commits up to here. */
-  readonly loadedLsn: Lsn;
+  /** Where the last load's snapshot was taken. */
+  readonly loaded?: { readonly lsn: Lsn; readonly timeline: number };
 }
 
 /** Where a table's rows go, or undefined if it is not chosen. */
@@ -28,36 +29,17 @@ export type PlaceOf = (table: TableShape) => string | undefined;
 export class Ledger {
   /** The tables that need a load. */
   readonly due = new Set<number>();
-  loadedLsn: Lsn;
-  readonly #mirror: Mirror;
-  readonly #placeOf: PlaceOf;
+  loaded: LedgerState["loaded"];
   readonly #whole: Map<number, string>;
-  #cuts: (Cut & { readonly oids: ReadonlySet<number> })[] = [];
-  /** For tables that are not whole, the places that their rows had. */
-  readonly #seen = new Map<number, Set<string | undefined>>();
-  /** The tables that this batch creates. */
-  readonly #born = new Set<number>();
-  /** Up to here, the ledger already has what the WAL says. */
-  readonly #knownLsn: Lsn;
-  #endLsn: Lsn = 0n;
+  #cuts: { readonly cut: Cut; readonly oids: ReadonlySet<number> }[];
   #isSurveyed = false;
   readonly #cursor = new EntryCursor();
   readonly #out = new ByteWriter();
 
-  constructor(mirror: Mirror, placeOf: PlaceOf, doneLsn: Lsn, saved: LedgerState | undefined) {
-    this.#mirror = mirror;
-    this.#placeOf = placeOf;
-    this.#knownLsn = doneLsn;
+  constructor(readonly placeOf: PlaceOf, saved: LedgerState | undefined) {
     this.#whole = new Map(saved?.whole);
-    this.loadedLsn = saved?.loadedLsn ?? 0n;
-    for (const cut of saved?.cuts ?? []) this.#cuts.push({ ...cut, oids: new Set(cut.tables) });
-  }
-
-  /** For a cursor that says `doneLsn`. */
-  state(doneLsn: Lsn): LedgerState {
-    this.#cuts = this.#cuts.filter(({ untilLsn }) => untilLsn > doneLsn);
-    const cuts = this.#cuts.map(({ oids: _, ...cut }) => cut);
-    return { whole: [...this.#whole], cuts, loadedLsn: this.loadedLsn };
+    this.loaded = saved?.loaded;
+    this.#cuts = saved?.cuts.map((cut) => ({ cut, oids: new Set(cut.tables) })) ?? [];
   }
 
   /** Whether every chosen table is known to be whole. */
@@ -65,87 +47,83 @@ export class Ledger {
     return this.#isSurveyed && this.due.size === 0;
   }
 
-  isChosen(table: TableShape): boolean {
-    return this.#placeOf(table) !== undefined;
+  /** For a cursor that says `doneLsn`. */
+  state(doneLsn: Lsn): LedgerState {
+    this.#cuts = this.#cuts.filter(({ cut }) => cut.untilLsn > doneLsn);
+    return { whole: [...this.#whole], cuts: this.#cuts.map(({ cut }) => cut), loaded: this.loaded };
   }
 
-  /** Before a batch is decoded. */
-  begin(boundaries: readonly Boundary[], endLsn: Lsn): void {
-    this.#endLsn = endLsn;
-    for (const { kind, affected, lsn } of boundaries) {
-      if (kind !== "commit" || lsn < this.#knownLsn) continue;
-      for (const { oid, change } of affected) {
-        if (change === "created" || change === "transient") this.#born.add(oid);
-      }
-    }
-  }
-
-  /** A row has been written in this shape. Returns whether it is chosen. */
-  note(table: TableShape): boolean {
-    const { oid } = table;
-    const place = this.#placeOf(table);
-    if (!this.#whole.has(oid)) this.#seen.set(oid, (this.#seen.get(oid) ?? new Set()).add(place));
-    // It has left the selection, if only within this batch or a transaction that is still open.
-    else if (place === undefined && this.#isCurrent(oid) && this.#whole.delete(oid)) {
-      this.due.add(oid);
-    }
-    return place !== undefined;
-  }
-
-  /** After a batch is decoded. With `isLive`, commits are being delivered. */
-  end(boundaries: readonly Boundary[], isLive: boolean): void {
-    const mirror = this.#mirror;
-    const database = mirror.database!;
-    for (const oid of isLive ? this.#born : []) {
-      this.#review(oid, loggedTable(mirror, database, oid));
-    }
-    this.#born.clear();
-    for (const { kind, affected, captureAll } of boundaries) {
-      for (const { oid, change } of kind === "command" ? [] : affected) {
-        if (kind === "commit" && isLive) this.#review(oid, loggedTable(mirror, database, oid));
-        if (kind === "commit" || change === "created") this.#seen.delete(oid);
-        // A partition is chosen and placed by its ancestors' names.
-        const isParent = change === "altered" && mirror.view(database).relation(oid)?.kind === "p";
-        if (isParent) this.#isSurveyed = false;
-      }
-      if (captureAll) this.#isSurveyed = false;
-    }
-  }
-
-  /** Looks at every table, if that is due. The mirror must be as of `lsn`. */
-  survey(lsn: Lsn): void {
-    if (this.#isSurveyed || lsn < this.#knownLsn) return;
+  /** Looks at every table once, since the options may have changed. The mirror is as of the cursor. */
+  survey(mirror: Mirror, lsn: Lsn): void {
+    if (this.#isSurveyed) return;
     this.#isSurveyed = true;
-    this.#endLsn = lsn + 1n;
-    const gone = new Set(this.#whole.keys());
-    for (const table of loggedTables(this.#mirror, this.#mirror.database!)) {
-      gone.delete(table.oid);
-      this.#review(table.oid, table);
+    const places = new Map<number, string | undefined>(
+      [...this.#whole.keys()].map((oid) => [oid, undefined]),
+    );
+    for (const table of loggedTables(mirror, mirror.database!)) {
+      places.set(table.oid, this.placeOf(table));
     }
-    for (const oid of gone) this.#review(oid, undefined);
+    for (const [oid, place] of places) {
+      if (!this.#isInLoad(oid, lsn)) this.#settle(oid, place, this.#whole.get(oid) === place);
+    }
   }
 
   /** A load has been delivered. Tables that it could not have are no longer due either. */
-  loaded(tables: readonly TableShape[], cut: Cut): void {
+  noteLoad(tables: readonly TableShape[], cut: Cut, timeline: number): void {
     this.due.clear();
-    for (const table of tables) this.#whole.set(table.oid, this.#placeOf(table)!);
-    this.#cuts.push({ ...cut, oids: new Set(cut.tables) });
-    this.loadedLsn = maxLsn(this.loadedLsn, cut.untilLsn);
+    for (const table of tables) this.#whole.set(table.oid, this.placeOf(table)!);
+    this.#cuts.push({ cut, oids: new Set(cut.tables) });
+    this.loaded = { lsn: cut.untilLsn, timeline };
   }
 
   /** The batches without the row changes that a load has or will have. Each lasts until the next. */
-  *sift(batches: Iterable<StoredBatch>): Generator<StoredBatch> {
+  *sift(decoder: Decoder, batches: Iterable<StoredBatch>): Generator<StoredBatch> {
     let isHeld: boolean[] | undefined;
     for (const batch of batches) {
-      if (batch.isFirst) isHeld = this.#heldOf(batch);
+      if (batch.isFirst) {
+        isHeld = batch.transaction.isPassedOver
+          ? undefined
+          : this.#commit(batch, decoder.committing!.skipped);
+      }
       yield isHeld ? this.#without(batch, isHeld) : batch;
     }
   }
 
-  #heldOf({ tables, transaction: { xid, commitLsn } }: StoredBatch): boolean[] | undefined {
-    const isHeld = ({ shape: { oid } }: { shape: TableShape }): boolean =>
-      (!this.#whole.has(oid) && !this.#born.has(oid)) ||
-      this.#cuts.some((cut) => commitLsn < cut.untilLsn && cut.oids.has(oid) && sees(cut, xid));
+  /** Returns which of a transaction's tables are held back, if any is. */
+  #commit(
+    { tables, transaction }: StoredBatch,
+    skipped: ReadonlySet<number> | undefined,
+  ): boolean[] | undefined {
+    const { xid, commitLsn, definitions } = transaction;
+    // The rows that a table gets just before it is dropped or leaves the selection are still delivered.
+    const leaving = new Set<number>();
+    const leave = (oid: number, isNew = false): void => {
+      if (this.#isInLoad(oid, commitLsn)) return;
+      if (isNew || this.#whole.has(oid)) leaving.add(oid);
+      this.#settle(oid, undefined, false);
+    };
+    for (const oid of definitions?.dropped ?? []) {
+      leave(oid, !this.due.has(oid) && this.#isSurveyed);
+    }
+    for (const oid of definitions?.unlogged ?? []) leave(oid);
+    for (const [oid, { shape, isNew }] of definitions?.tables ?? []) {
+      const place = this.placeOf(shape);
+      if (place === undefined) leave(oid, isNew);
+      else if (!this.#isInLoad(oid, commitLsn)) {
+        const hasStrayed = skipped?.has(oid) ||
+          tables.some((use) => use.shape.oid === oid && this.placeOf(use.shape) !== place);
+        this.#settle(oid, place, !hasStrayed && (isNew || this.#whole.get(oid) === place));
+      }
+    }
+    // A parent's name can take a partition out of the selection and back, with no word of the partition.
+    for (const oid of skipped ?? []) {
+      if (!this.#isInLoad(oid, commitLsn) && this.#whole.delete(oid)) this.#isSurveyed = false;
+    }
+    const isHeld = ({ shape: { oid } }: TableUse): boolean =>
+      (!this.#whole.has(oid) && !leaving.has(oid)) ||
+      this.#cuts.some(({ cut, oids }) =>
+        commitLsn < cut.untilLsn && oids.has(oid) && sees(cut, xid)
+      );
     return tables.some(isHeld) ? tables.map(isHeld) : undefined;
   }
 
@@ -161,22 +139,15 @@ export class Ledger {
     return new StoredBatch(transaction, isFirst, isLast, out, tables, texts);
   }
 
-  #review(oid: number, table: TableShape | undefined): void {
-    if (!this.#isCurrent(oid)) return;
-    const place = table && this.#placeOf(table);
-    const isNew = this.#born.delete(oid) &&
-      [...this.#seen.get(oid) ?? []].every((seen) => seen === place);
-    if (place !== undefined && (isNew || this.#whole.get(oid) === place)) {
-      return void this.#whole.set(oid, place);
-    }
-    this.#whole.delete(oid);
-    if (place === undefined) this.due.delete(oid);
-    else this.due.add(oid);
+  #settle(oid: number, place: string | undefined, isWhole: boolean): void {
+    if (place !== undefined && isWhole) this.#whole.set(oid, place);
+    else this.#whole.delete(oid);
+    if (place !== undefined && !isWhole) this.due.add(oid);
+    else this.due.delete(oid);
   }
 
-  /** Whether the mirror knows more of a table than the ledger does. */
-  #isCurrent(oid: number): boolean {
-    return this.#endLsn > this.#knownLsn &&
-      !this.#cuts.some(({ oids, untilLsn }) => this.#endLsn <= untilLsn && oids.has(oid));
+  /** Whether a load knows more of a table than the WAL does at this point. */
+  #isInLoad(oid: number, lsn: Lsn): boolean {
+    return this.#cuts.some(({ cut, oids }) => lsn < cut.untilLsn && oids.has(oid));
   }
 }

@@ -17,7 +17,7 @@ export async function scout(
   toLsn: Lsn,
   options: Omit<LiveOptions, "cluster">,
   signal: AbortSignal,
-): Promise<Mirror | undefined> {
+): Promise<{ mirror: Mirror; timeline: number } | undefined> {
   const frames = encodeMirror(mirror);
   const copy = decodeMirror(() => frames.next().value);
   copy.lsn = fromLsn;
@@ -28,7 +28,7 @@ export async function scout(
   try {
     for await (const batch of signal.aborted ? [] : wal.batches()) {
       classifier.classify(batch);
-      if (endLsnOf(batch) >= toLsn) return copy;
+      if (endLsnOf(batch) >= toLsn) return { mirror: copy, timeline: batch.timeline };
     }
     return undefined;
   } finally {

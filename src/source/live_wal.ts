@@ -17,7 +17,12 @@ import { segmentStart } from "../wal/segment_name.ts";
 import { Walker } from "../wal/walker.ts";
 import { connect, type Connection, ServerError } from "./connection.ts";
 import { Continuity, type Mark, START_ANEW } from "./continuity.ts";
-import { identifySystem, startReplication, type WalStream } from "./replication.ts";
+import {
+  dropReplicationSlot,
+  identifySystem,
+  startReplication,
+  type WalStream,
+} from "./replication.ts";
 import { fetchHistory, requireReached, requireSameSystem } from "./server_history.ts";
 import { restoreSlot, type Slot } from "./slot.ts";
 
@@ -48,8 +53,11 @@ const FIRST_DELAY_MILLISECONDS = 100;
 const MAX_DELAY_MILLISECONDS = 5000;
 const STOP_MILLISECONDS = 5000;
 const NO_SUCH_FILE = "58P01";
-/** Too many connections, a slot that our last session still holds, a slot that was just dropped. */
-const PASSING_STATES = /^(53[23]00|55006|55000|57|42704)/;
+const INVALID_SLOT = "55000";
+/** A slot that our last session still holds, that is invalid, or that has just been dropped. */
+const SLOT_STATES = /^(55006|55000|42704)/;
+/** Too many connections, or a server that is stopping. */
+const BUSY_STATES = /^(53[23]00|57)/;
 
 type Batches = AsyncGenerator<WalBatch, void>;
 
@@ -58,6 +66,8 @@ export class LiveWal {
   history: History = { stretches: [], files: new Map() };
   /** The furthest that the server has said its WAL goes. */
   serverLsn: Lsn = 0n;
+  /** Every whole record before this has been taken. */
+  drainedLsn: Lsn = 0n;
   connectionCount = 0;
   readonly #options: LiveOptions;
   readonly #before: LiveStart["before"];
@@ -169,10 +179,14 @@ export class LiveWal {
             const fresh = this.#continuity.take(batch);
             if (fresh) yield fresh;
           }
+          if (this.#inputLsn >= serverEnd) this.drainedLsn = this.#inputLsn;
         }
         return;
       } catch (error) {
-        if (!(error instanceof ServerError) || error.sqlState !== NO_SUCH_FILE) throw error;
+        const state = error instanceof ServerError ? error.sqlState : undefined;
+        // A slot that was invalidated for being idle still shows a position. The next try makes a new one.
+        if (state === INVALID_SLOT && slot) await dropReplicationSlot(this.#connection!, slot.name);
+        if (state !== NO_SUCH_FILE) throw error;
       }
       this.#stream = undefined;
       const gapLsn = this.#inputLsn;
@@ -226,9 +240,10 @@ export class LiveWal {
     if (!(error instanceof WalsieveError)) throw error;
     // The walker counts offsets from the start of its input, which is no file.
     if (error.position.file === undefined) error.position.offset = undefined;
-    const isRefusal = error instanceof ServerError && PASSING_STATES.test(error.sqlState);
-    const mayPass = isRefusal ||
-      (error.code === "SOURCE_CONNECTION" && (retries === "always" || this.connectionCount > 0));
+    const state = error instanceof ServerError ? error.sqlState : "";
+    const isAway = error.code === "SOURCE_CONNECTION" || BUSY_STATES.test(state);
+    const mayPass = SLOT_STATES.test(state) ||
+      (isAway && (retries === "always" || this.connectionCount > 0));
     if (!retries || !mayPass) throw error;
     const delay = this.#delayMilliseconds = Math.min(
       MAX_DELAY_MILLISECONDS,

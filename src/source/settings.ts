@@ -24,6 +24,8 @@ export interface ConnectOptions {
   replication?: "physical";
   /** Replaces the database that the connection string names. */
   database?: string;
+  /** Of the hosts that it names, tries only this one, whatever kind of server that is. */
+  only?: Host;
   /** Hears of ignored settings and of the server's warnings. */
   onWarning?: WarningHandler;
   /** Stands in for the process's environment variables. */
@@ -72,12 +74,12 @@ export interface Settings {
 /** Resolves a URL, `key=value` pairs, a database name or the empty string. It opens no socket. */
 export async function resolveSettings(
   conninfo: string,
-  { replication, database: otherDatabase, onWarning, env = Deno.env.toObject() }: ConnectOptions =
-    {},
+  { replication, database: otherDatabase, only, onWarning, env = Deno.env.toObject() }:
+    ConnectOptions = {},
 ): Promise<Settings> {
   const home = env.HOME || (await account())?.homedir || "/nonexistent";
   const values = await gatherValues(conninfo, env, home);
-  const hosts = listHosts(values);
+  const hosts = only ? [only] : listHosts(values);
   checkSupport(values, hosts, onWarning);
 
   const user = values.user || (await account())?.username;
@@ -109,7 +111,7 @@ export async function resolveSettings(
     timeZone: env.PGTZ?.toLowerCase() === "default" ? undefined : env.PGTZ,
     connectTimeoutSeconds: Math.max(0, integer(values, "connect_timeout") ?? 30),
     keepalives: integer(values, "keepalives") !== 0,
-    sessionKind: choice(values, "target_session_attrs", SESSION_KINDS),
+    sessionKind: only ? "any" : choice(values, "target_session_attrs", SESSION_KINDS),
     channelBinding: choice(values, "channel_binding", ["prefer", "disable", "require"]),
     allowedMethods: allowedMethods(values.require_auth),
     tls: resolveTls(values, env, home),

@@ -63,6 +63,7 @@ Deno.test("A first run that fails leaves no slot behind", async () => {
   assert.equal(await standby.sql("SELECT count(*) FROM pg_replication_slots"), "0");
   site.conninfo = site.cluster.conninfo("nowhere");
   assert.match((await site.attempt()).stderr, /1\. .*"nowhere" does not exist[^]*2\. .*wal_level/);
+  assert.match((await site.attempt("--file", `${site.file}/x`)).stderr, /3\. Cannot .*out.tsv/);
   site.conninfo = `host=${site.state}`;
   assert.equal(await site.start().exited, 1);
 });

@@ -5,7 +5,8 @@ import { connect } from "../../src/source/connection.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { tearRecord } from "../../tools/postgres/faults.ts";
 import { run } from "../../tools/process.ts";
-import { newestMajor, testOnEachMajor } from "../support/majors.ts";
+import { walsieve } from "../support/cli.ts";
+import { majors, newestMajor, testOnEachMajor } from "../support/majors.ts";
 import { range, replayed, Site, standbyOf } from "./support.ts";
 
 const insert = (id: number) => `INSERT INTO public.t VALUES (${id});`;
@@ -184,3 +185,51 @@ Deno.test("Another cluster is refused, and so is an older copy of the same one",
   assert.match((await site.attempt()).stderr, /SOURCE_DIVERGED: Expected the record/);
   assert.deepEqual(site.ids(), [1, 2]);
 });
+
+Deno.test("--endpos now ends on a standby that is left with half a record", async () => {
+  await using site = await Site.create(newestMajor, {
+    settings: { wal_keep_size: "64MB", wal_writer_delay: "10s" },
+  });
+  await using standby = await standbyOf(site.cluster);
+  site.conninfo = standby.conninfo();
+  await site.catchUp();
+  await site.sql(insert(1));
+  // The end of a segment is flushed as soon as it is written, and the rest of the record is not.
+  const open = await connect(site.cluster.conninfo());
+  await open.query("BEGIN; SELECT pg_logical_emit_message(true, '', repeat('x', 3000000))");
+  const [[end]] = await open.query("SELECT pg_current_wal_flush_lsn()");
+  await standby.waitFor(`SELECT pg_last_wal_receive_lsn() >= '${end}'`);
+  await site.cluster.stop("immediate");
+  await open.close();
+  await site.catchUp();
+  assert.deepEqual(site.ids(), [1]);
+});
+
+Deno.test("`drop` clears the slot from every host that has had it", async () => {
+  await using site = await Site.create(newestMajor, { settings: { wal_keep_size: "64MB" } });
+  await using standby = await standbyOf(site.cluster);
+  await site.catchUp();
+  await replayed(site.cluster, standby);
+  site.conninfo =
+    `host=${standby.folder},${site.cluster.folder},${site.state} user=postgres dbname=postgres`;
+  assert.match(await site.catchUp(), /SLOT_RECREATED/);
+  assert.match((await walsieve(["drop", "--state", site.state])).stderr, /SLOT_LEFT/);
+  for (const server of [site.cluster, standby]) {
+    assert.equal(await server.sql("SELECT count(*) FROM pg_replication_slots"), "0");
+  }
+});
+
+for (const major of majors.filter((major) => major >= 18)) {
+  Deno.test(`A slot that timed out is made again (PostgreSQL ${major})`, async () => {
+    await using site = await Site.create(major, {
+      settings: { wal_keep_size: "64MB", idle_replication_slot_timeout: "1s" },
+    });
+    await site.catchUp();
+    await site.cluster.waitFor(
+      "CHECKPOINT; SELECT invalidation_reason IS NOT NULL FROM pg_replication_slots",
+    );
+    await site.sql(insert(1));
+    assert.match(await site.catchUp(), /SLOT_RECREATED/);
+    assert.deepEqual(site.ids(), [1]);
+  });
+}

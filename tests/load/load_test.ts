@@ -239,3 +239,55 @@ Deno.test("A load that cannot be right is refused, and goes through once that is
   await site.catchUp(LOAD);
   assert.deepEqual(site.ids(), [1, 2, 3]);
 });
+
+Deno.test("Tables that change their names or their logging have each row once", async () => {
+  await using site = await Site.create(newestMajor);
+  const options = [LOAD, "-o", "tables=t,u,v,w"];
+  const create = (name: string) => `TABLE ${name} (id int PRIMARY KEY);`;
+  await site.sql(`CREATE ${create("a")} ${insert(1)}`);
+  await site.catchUp(...options);
+  await site.sql(
+    `BEGIN; CREATE UNLOGGED ${create("u")} ${insert(2, 2, "u")} ALTER TABLE u SET LOGGED; ${
+      insert(3, 3, "u")
+    } COMMIT;
+    BEGIN; ALTER TABLE t RENAME TO x; ${insert(90, 90, "x")} ROLLBACK;
+    BEGIN; SAVEPOINT s; ALTER TABLE t RENAME TO x; ${insert(91, 91, "x")} ROLLBACK TO s; ${
+      insert(4)
+    } COMMIT;
+    CREATE ${create("v_new")} ${insert(5, 5, "v_new")} ALTER TABLE v_new RENAME TO v; ${
+      insert(6, 6, "v")
+    }
+    BEGIN; CREATE ${create("w")} ${insert(7, 7, "w")} DROP TABLE w; COMMIT;
+    BEGIN; ${insert(8, 8, "u")} PREPARE TRANSACTION 'p'`,
+  );
+  await using daemon = site.start(...options);
+  await daemon.sees("waiting");
+  await site.sql(`COMMIT PREPARED 'p'; ${insert(9, 9, "a")} ALTER TABLE a RENAME TO w`);
+  await daemon.reaches(
+    "the later load",
+    async () => site.ids().includes(9) && (await site.status()).phase === "running",
+  );
+  await daemon.kill();
+  await site.sql(insert(10, 10, "w"));
+  await site.catchUp(...options);
+  assert.deepEqual(site.ids().sort((a, b) => a - b), range(1, 10));
+  await site.sql(
+    `BEGIN; ALTER TABLE v SET UNLOGGED; ${insert(11, 11, "v")} ALTER TABLE v SET LOGGED; COMMIT`,
+  );
+  await site.catchUp(...options);
+  assert.deepEqual(site.ids().slice(10), [5, 6, 11]);
+});
+
+Deno.test("A load can be on a timeline that the stream has yet to enter", async () => {
+  await using site = await Site.create(newestMajor, { settings: { wal_keep_size: "64MB" } });
+  await using standby = await standbyOf(site.cluster);
+  await site.sql(insert(1));
+  await site.catchUp(LOAD, "-o", "tables=none");
+  await site.cluster.stop();
+  await standby.sql(`SELECT pg_promote(); ${insert(2)}`);
+  site.conninfo = standby.conninfo();
+  await site.catchUp();
+  await standby.sql(insert(3));
+  await site.catchUp();
+  assert.deepEqual(site.ids(), [1, 2, 3]);
+});
