@@ -3,6 +3,7 @@
 
 import { parseArgs } from "node:util";
 import { benchChanges, benchFormats, benchSpill } from "./changes.ts";
+import { benchClickHouse, benchVisibility } from "./clickhouse.ts";
 import { benchFilter, benchMemory, benchVariety } from "./filter.ts";
 import { benchCatchUp, benchLatency, benchShadowLag, benchSoak } from "./live.ts";
 import { benchMirror } from "./mirror.ts";
@@ -22,6 +23,8 @@ const GROUPS: Readonly<Record<string, (bench: Bench) => Promise<void>>> = {
   "catch-up": benchCatchUp,
   soak: benchSoak,
   toast: benchToast,
+  clickhouse: benchClickHouse,
+  visibility: benchVisibility,
 };
 
 const { values, positionals } = parseArgs({

@@ -13,7 +13,7 @@ import type { Case } from "./timing.ts";
 export const MAJOR = 17;
 
 /** No checkpoint comes unasked, so a workload has the same page images every time. */
-const SETTINGS: Settings = {
+export const SETTINGS: Settings = {
   shared_buffers: "512MB",
   max_wal_size: "32GB",
   checkpoint_timeout: "1d",
