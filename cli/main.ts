@@ -5,6 +5,7 @@ import manifest from "../deno.json" with { type: "json" };
 import { changesCommand } from "./changes.ts";
 import { classifyCommand } from "./classify.ts";
 import { Command, CommanderError } from "./commander.ts";
+import { completeCommand, completionsCommand } from "./completions.ts";
 import { dropCommand } from "./drop.ts";
 import { filterCommand } from "./filter.ts";
 import { reportError } from "./messages.ts";
@@ -24,6 +25,7 @@ const COMMANDS = [
   statusCommand,
   dropCommand,
   moduleCommand,
+  completionsCommand,
 ];
 
 const EXAMPLES = `
@@ -47,6 +49,7 @@ const program = new Command("walsieve")
 for (const command of COMMANDS) {
   program.addCommand(command().copyInheritedSettings(program));
 }
+program.addCommand(completeCommand(program), { hidden: true });
 
 try {
   await program.parseAsync(Deno.args, { from: "user" });

@@ -1,14 +1,7 @@
 import assert from "node:assert/strict";
 import { run } from "../tools/process.ts";
 import { fromRoot } from "../tools/root.ts";
-
-const read = (path: string) => Deno.readTextFileSync(fromRoot(path));
-
-function sourcesIn(folder: string): string[] {
-  return [...Deno.readDirSync(fromRoot(folder))].flatMap(({ name, isDirectory }) =>
-    isDirectory ? sourcesIn(`${folder}/${name}`) : name.endsWith(".ts") ? [`${folder}/${name}`] : []
-  );
-}
+import { read, sourcesIn } from "./support/sources.ts";
 
 Deno.test("the demo sieves its fixture and shows rows from it", async () => {
   const { stdout } = await run(Deno.execPath(), ["task", "demo"], { cwd: fromRoot(".") });
