@@ -41,7 +41,10 @@ async function compileOnRunningDeno(folder: string, { out, target }: Options): P
 
 async function compileOnOldDeno(folder: string, { out, target }: Options): Promise<void> {
   if (target !== Deno.build.target) {
-    throw new Error(`Deno ${OLD_DENO} can build only for this machine, not for ${target}.`);
+    throw new Error(
+      `Deno ${OLD_DENO} can build only for this machine. For ${target}, build where Deno can ` +
+        "download its runtime base, or set DENORT_BIN to that target's denort.",
+    );
   }
   const deno = `${await condaInstall(`deno-${OLD_DENO}`, [`deno=${OLD_DENO}`])}/deno`;
   await Deno.copyFile(new URL("compile/shim.js", import.meta.url), `${folder}/shim.js`);
