@@ -192,9 +192,13 @@ export class Decoder {
         : this.#transactionOf(record.xid);
       if (transaction.fault) continue;
       try {
+        const shape = shapes[index];
         if (record.blockCount === 0) this.#truncate(transaction, truncated.get(index) ?? []);
-        else if (shapes[index] === undefined) transaction.hasUnreadRows = true;
-        else this.#recorder.heapRecord(transaction, shapes[index]!);
+        else if (shape === undefined) transaction.hasUnreadRows = true;
+        else {
+          this.#recorder.heapRecord(transaction, shape);
+          index = this.#recorder.similarRows(transaction, shape) - 1;
+        }
       } catch (error) {
         if (!(error instanceof WalsieveError) || error.code === "IO_FAILED") throw error;
         error.position.lsn ??= record.lsn;

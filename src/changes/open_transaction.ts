@@ -41,7 +41,7 @@ interface Mark {
 }
 
 /** Up to this size, a loop copies faster than making the subarray that `set` needs. */
-const LOOP_COPY_BYTES = 200;
+export const LOOP_COPY_BYTES = 200;
 
 export class OpenTransaction {
   readonly log: ChangeLog;
@@ -161,7 +161,13 @@ export class OpenTransaction {
 }
 
 /** Copies up to three bytes too many. */
-function copyWords(view: DataView, from: number, end: number, words: Int32Array, to: number): void {
+export function copyWords(
+  view: DataView,
+  from: number,
+  end: number,
+  words: Int32Array,
+  to: number,
+): void {
   for (; from < end; from = from + 4 | 0, to = to + 1 | 0) words[to] = view.getInt32(from, true);
 }
 

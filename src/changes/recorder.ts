@@ -2,7 +2,7 @@
 
 import type { TableShape } from "../catalog/shape.ts";
 import { WalsieveError } from "../errors.ts";
-import type { WalBatch } from "../wal/batch.ts";
+import type { ClassifiedBatch } from "../filter/verdicts.ts";
 import { viewOf } from "../wal/bytes.ts";
 import { readHeapPage } from "../wal/heap_page.ts";
 import {
@@ -19,6 +19,7 @@ import { HeapOp, OP_MASK, Rmgr } from "../wal/rmgr.ts";
 import { HAS_EXTERNAL } from "../wal/tuple.ts";
 import { Action, IS_REWRITTEN } from "./entry.ts";
 import { Draft, type OpenTransaction } from "./open_transaction.ts";
+import { type Source, storePlainRows } from "./plain_rows.ts";
 import { readChunk, ToastChunks } from "./toast_chunks.ts";
 
 export interface RecorderOptions {
@@ -51,8 +52,7 @@ export class Recorder {
   readonly #selected = new WeakMap<TableShape, boolean>();
   #lastShape: TableShape | undefined;
   #isLastSelected = false;
-  #startLow = 0;
-  #startHigh = 0;
+  #source!: Source;
 
   /** @param record The cursor whose current record each call is about. */
   constructor(record: RecordReader, options: RecorderOptions & LiveRecording) {
@@ -60,11 +60,20 @@ export class Recorder {
     this.#options = options;
   }
 
-  load({ startLsn }: WalBatch): void {
-    this.#draft.data = this.#record.data;
-    this.#draft.view = this.#record.view;
-    this.#startLow = Number(startLsn & 0xffffffffn);
-    this.#startHigh = Number(startLsn >> 32n);
+  load(batch: ClassifiedBatch): void {
+    const { data, view } = this.#record;
+    this.#draft.data = data;
+    this.#draft.view = view;
+    const startLow = Number(batch.startLsn & 0xffffffffn);
+    this.#source = { batch, view, startLow, startHigh: Number(batch.startLsn >> 32n) };
+  }
+
+  /** After {@link heapRecord}: stores the usual rows that follow, and returns the next index. */
+  similarRows(transaction: OpenTransaction, shape: TableShape): number {
+    const { index, xid } = this.#record;
+    const isUsual = shape.kind !== "t" && !shape.rewriteOf && !transaction.chunks &&
+      this.#isSelected(shape);
+    return isUsual ? storePlainRows(this.#source, index + 1, xid, transaction, shape) : index + 1;
   }
 
   /** Takes an insert, update, delete or confirmation. */
@@ -239,10 +248,11 @@ export class Recorder {
   #begin(type: number, newStart: number, newEnd: number): Draft {
     const { origin, batch, index } = this.#record;
     const draft = this.#draft;
-    const low = this.#startLow + batch.positions[index];
+    const { startLow, startHigh } = this.#source;
+    const low = startLow + batch.positions[index];
     draft.type = type | origin << 16;
     draft.lsnLow = low | 0;
-    draft.lsnHigh = (low > 0xffffffff ? this.#startHigh + 1 : this.#startHigh) | 0;
+    draft.lsnHigh = (low > 0xffffffff ? startHigh + 1 : startHigh) | 0;
     draft.newStart = newStart;
     draft.newEnd = newEnd;
     draft.oldStart = draft.oldEnd = 0;
