@@ -9,6 +9,7 @@ import { readInput } from "../src/archive/read_input.ts";
 import { concat } from "../src/wal/bytes.ts";
 import { Cluster } from "../tools/postgres/cluster.ts";
 import { run } from "../tools/process.ts";
+import { Replica } from "./clickhouse/replica.ts";
 import { Running, Site } from "./daemon/support.ts";
 import { compress, COMPRESSORS, flipBit } from "./support/compression.ts";
 import { BIG } from "./support/decoding.ts";
@@ -159,6 +160,16 @@ Deno.test("the executable", async (test) => {
     assert.equal((await output).split(await site.sql("SELECT body FROM t")).length, 3);
     assert.equal((await status()).running, false);
     await executable(["drop", "--state", site.state]);
+  });
+
+  await test.step("keeps a table in ClickHouse, through a fault", async () => {
+    await using replica = await Replica.create(newestMajor);
+    await replica.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");
+    await executable(replica.args("--initial-load", "--endpos", "now"));
+    await replica.sql("ALTER TABLE t ADD c date DEFAULT now(); INSERT INTO t VALUES (2)");
+    await replica.engine.inject({ kind: "late error", code: 252, match: "^INSERT" });
+    assert.match((await executable(replica.args("--endpos", "now"))).stderr, /Code: 252/);
+    await replica.assertEqual();
   });
 
   await test.step("fetches nothing, removes its addon, and names no path of this machine", () => {

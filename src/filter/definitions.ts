@@ -28,13 +28,14 @@ export interface Definitions {
 }
 
 /**
- * Whether a partitioned table gets another name or parent, which its partitions are not told of.
- * The mirror must not have taken the commit yet.
+ * Whether the commit concerns tables that it does not name: the partitions of one that gets another
+ * name or parent, or those that use a composite type. The mirror must not have taken it yet.
  */
-export function movesParent(mirror: Mirror, database: number, boundary: Boundary): boolean {
+export function reachesOthers(mirror: Mirror, database: number, boundary: Boundary): boolean {
   const [before, after] = [mirror.view(database), mirror.view(database, boundary.drainXid)];
   return boundary.affected.some(({ oid }) => {
     const [old, current] = [before.relation(oid), after.relation(oid)];
+    if (old?.kind === "c") return true;
     return old?.kind === "p" && current !== undefined &&
       (old.isPartition !== current.isPartition ||
         before.qualifiedName(old) !== after.qualifiedName(current));

@@ -11,7 +11,7 @@ import type { RecordReader } from "../wal/record.ts";
 import { OP_MASK, Rmgr, StandbyOp, XactOp } from "../wal/rmgr.ts";
 import { forEachAssignment, topOfAborted, type TransactionEnd, xidPrecedes } from "../wal/xact.ts";
 import { type Boundary, BoundaryTracker } from "./boundaries.ts";
-import { type Definitions, definitionsAfter, movesParent } from "./definitions.ts";
+import { type Definitions, definitionsAfter, reachesOthers } from "./definitions.ts";
 
 /** A change to these reaches no relation's invalidations, so the mirror reports it itself. */
 const TYPE_CATALOGS: ReadonlySet<number> = new Set([CatalogOid.type, CatalogOid.enum]);
@@ -110,7 +110,7 @@ export class Follower {
     for (const { oid } of boundary.affected) this.#shapes?.invalidate(oid);
     if (!this.wantsDefinitions) return;
     this.#affected = boundary.affected;
-    this.#isWide = boundary.captureAll || movesParent(mirror, this.database, boundary);
+    this.#isWide = boundary.captureAll || reachesOthers(mirror, this.database, boundary);
   }
 
   /** What the last commit has made of tables' definitions, once the mirror has taken it. */

@@ -56,3 +56,18 @@ Deno.test(`a kill after any statement does no harm (PostgreSQL ${majorFor(1)})`,
   await replica.assertEqual();
   assert.match((await replica.tableNames()).join(" "), TABLES);
 });
+
+Deno.test(`with --cluster, every statement on a table is for the cluster (PostgreSQL ${majorFor(2)})`, async () => {
+  await using replica = await Replica.create(majorFor(2));
+  await replica.sql(SET_UP);
+  await replica.catchUp("--cluster", "main");
+  await replica.sql(STEPS.map(([, sql]) => sql).join("\n"));
+  await replica.catchUp("--cluster", "main");
+  await replica.assertEqual();
+  const { statements } = await replica.engine.history();
+  const changes = statements.filter((sql) => !/^(SELECT|INSERT|SYSTEM)/.test(sql));
+  assert(changes.length > 60);
+  assert.deepEqual(changes.filter((sql) => !sql.includes(" ON CLUSTER `main`")), []);
+  assert.deepEqual(changes.filter((sql) => /ENGINE = (?!Replicated)/.test(sql)), []);
+  await replica.fails(/CLICKHOUSE_STATE: .* made for cluster main, not no cluster/);
+});

@@ -106,6 +106,10 @@ export class Replica implements AsyncDisposable {
       columns.map(({ name }) => name),
       `the columns of ${target}`,
     );
+    for (const column of columns) {
+      // An array that is kept as text has hex in it already.
+      if (column.type === "bytea[]") column.isBytes = types.get(column.name)!.startsWith("Array");
+    }
     const values = columns.map(({ name, isBytes }) => {
       const value = quoteName(name);
       const text = (value: string) =>
@@ -160,7 +164,7 @@ const SOURCE_TABLES = `
     'isPopulated', relispopulated,
     'columns', (
       SELECT json_agg(json_build_object('name', attname, 'quoted', quote_ident(attname),
-        'type', format_type(atttypid, atttypmod), 'isBytes', atttypid IN (17, 1001)) ORDER BY attnum)
+        'type', format_type(atttypid, atttypmod), 'isBytes', atttypid = 17) ORDER BY attnum)
       FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated <> 'v')))
   FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
   WHERE c.oid >= 16384 AND relkind IN ('r', 'p', 'm') AND NOT relispartition AND relpersistence = 'p'`;

@@ -32,6 +32,12 @@ async function execute(sql: string, url: URL, rows?: Uint8Array): Promise<Uint8A
     session = new chdb.Session(`${folder}/data`) as Session;
     if (settings) await session.queryAsync(`SET ${settings}`, { format });
   }
+  // chdb has no Keeper. It parses what is meant for a cluster, and then runs the plain form.
+  if (/ ON CLUSTER |^SYSTEM SYNC REPLICA /.test(sql)) {
+    await session.queryAsync(`EXPLAIN AST ${sql}`, { format });
+    sql = sql.replace(/ ON CLUSTER `\w+`/, "").replace("ENGINE = Replicated", "ENGINE = ")
+      .replace(/^SYSTEM SYNC REPLICA /, "DESCRIBE ");
+  }
   // chdb takes binary rows only from a file.
   const input = `${folder}/input-${inputCount++}`;
   if (rows) Deno.writeFileSync(input, rows);

@@ -35,6 +35,8 @@ export class Choices implements Selection {
   readonly wantsRewrites = true;
   readonly wantsDefinitions = true;
   readonly tableLists: readonly TableList[];
+  /** The tables that were not chosen at some time, and so may have rows that were passed over. */
+  readonly refused = new Set<number>();
   readonly #tables: TableList | undefined;
   readonly #logs: TableList | undefined;
   readonly #texts: ReadonlySet<string>;
@@ -54,7 +56,9 @@ export class Choices implements Selection {
   }
 
   selects(table: TableShape): boolean {
-    return this.#tables?.has(table) ?? true;
+    const isChosen = this.#tables?.has(table) ?? true;
+    if (!isChosen) this.refused.add(table.oid);
+    return isChosen;
   }
 
   isLog(table: TableShape): boolean {

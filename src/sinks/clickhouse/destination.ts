@@ -11,7 +11,7 @@ import type { Choices } from "./choices.ts";
 import type { ClickHouseClient } from "./client.ts";
 import { RowEncoder } from "./encoder.ts";
 import { Journal } from "./journal.ts";
-import { Layouts } from "./layout.ts";
+import { Layouts, withLabelsOf } from "./layout.ts";
 import { type Bounds, Outbox, type Slot } from "./outbox.ts";
 import { Schema } from "./schema.ts";
 import { Statements } from "./statements.ts";
@@ -240,7 +240,7 @@ export class ClickHouseDestination implements Destination<ClickHouseMark> {
   #knownRoute(batch: StoredBatch): Route | null | undefined {
     const shape = this.#shapeAtCursor(batch);
     if (!shape) return null;
-    const route = this.#routes.get(shape);
+    const route = this.#routes.get(batch.tables[this.#cursor.table].shape);
     if (!route || route.encoder.target !== this.#schema.targetOf(shape)) return undefined;
     return this.#current[this.#cursor.table] = route;
   }
@@ -262,11 +262,12 @@ export class ClickHouseDestination implements Destination<ClickHouseMark> {
     this.#writeRow(this.#current[this.#cursor.table] = route);
   }
 
-  #routeTo(target: Target, shape: TableShape, { texts }: StoredBatch): Route {
-    const encoder = new RowEncoder(texts.rows(shape), target);
+  #routeTo(target: Target, shape: TableShape, { tables, texts }: StoredBatch): Route {
+    const written = tables[this.#cursor.table].shape;
+    const encoder = new RowEncoder(texts.rows(withLabelsOf(shape, written)), target);
     const slot = this.#outbox.slotFor(`${this.#client.table(target.name)} (${encoder.columnList})`);
     const route = { encoder, slot };
-    this.#routes.set(shape, route);
+    this.#routes.set(written, route);
     return route;
   }
 

@@ -30,6 +30,8 @@ interface Head {
 }
 
 const FORMAT = 1;
+/** Older servers lack some of the types, functions and settings that the sink uses. */
+const OLDEST_YEAR = 24;
 const TABLE = `${OWN_PREFIX}_journal`;
 const encoder = new TextEncoder();
 
@@ -78,6 +80,7 @@ export class Journal {
   /** Reads it, and finishes what it says was begun. `leastSerial` is what the cursor has seen. */
   async open(leastSerial: number): Promise<void> {
     const sql = this.#sql;
+    await this.#checkVersion();
     const exists = (await this.tableNames()).has(TABLE);
     for (const statement of exists ? sql.sync(TABLE) : []) await this.#command(statement);
     const rows = exists
@@ -120,6 +123,16 @@ export class Journal {
 
   query(sql: string): Promise<string[][]> {
     return this.#client.rows(sql, { queryId: this.inserting.queryId });
+  }
+
+  async #checkVersion(): Promise<void> {
+    const [[version]] = await this.query("SELECT version()");
+    if (parseInt(version) >= OLDEST_YEAR) return;
+    throw new WalsieveError(
+      "CLICKHOUSE_REFUSED",
+      `Expected ClickHouse ${OLDEST_YEAR} or later, found ${version}`,
+      "Upgrade it",
+    );
   }
 
   #check(head: Head | undefined, leastSerial: number): void {

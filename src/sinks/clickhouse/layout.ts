@@ -22,10 +22,24 @@ import {
   type Target,
   type TargetColumn,
 } from "./target.ts";
-import { isStoredAsText, TEXT, valueTypeOf } from "./types.ts";
+import { isStoredAsText, TEXT, valueTypeOf, withoutDomains } from "./types.ts";
 
 /** A tuple with no attributes, in which each column has the value that old rows have. */
 const OLDEST_TUPLE = Uint8Array.of(0, 0, 0, 0, 24, 0);
+
+/** The shape that a row was written in, but with its enums' labels as they are in a later one. */
+export function withLabelsOf(latest: TableShape, written: TableShape): TableShape {
+  if (latest === written) return written;
+  const isEnum = (type: DataType): boolean => {
+    const base = withoutDomains(type);
+    return base.kind === "array" ? isEnum(base.element) : base.kind === "enum";
+  };
+  const columns = written.columns.map((column, index) => {
+    const type = latest.columns[index]?.type;
+    return type && type.oid === column.type?.oid && isEnum(type) ? { ...column, type } : column;
+  });
+  return { ...written, columns };
+}
 
 export class Layouts {
   constructor(readonly choices: Choices, readonly texts: Texts) {}

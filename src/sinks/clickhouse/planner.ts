@@ -117,13 +117,12 @@ export class Planner {
   sweep(): void {
     const { tables, sql, dropsTables } = this.#context;
     for (const target of [...this.#targets.values()]) {
-      if (target.isRetired || this.#isLater(target.shapeLsn)) continue;
       const oids = Object.keys(target.sources).map(Number);
-      const isDropped = tables.gone.get(target.oid) === "dropped";
-      const parted = oids.filter((oid) =>
-        target.isPartitioned && (tables.gone.get(oid) ?? "left") !== "left"
-      );
-      const isLeft = oids.length > parted.length && !oids.some((oid) => tables.committed.has(oid));
+      const parted = oids.filter((oid) => !tables.committed.has(oid) && !this.isAhead(oid));
+      const isDropped = !target.isRetired && tables.gone.get(target.oid) === "dropped";
+      // A partitioned table that loses its last partition is still there, and empty.
+      const isLeft = oids.length > 0 && parted.length === oids.length &&
+        (!target.isPartitioned || oids.some((oid) => (tables.gone.get(oid) ?? "left") === "left"));
       if (isDropped && dropsTables) {
         this.steps.push(sql.drop(target.name));
         this.forget(target);

@@ -62,7 +62,13 @@ export class Schema {
     if (position >= journal.position) choices.vet(shapes.filter((shape) => !this.targetOf(shape)));
     const names = await journal.tableNames();
     const lost = this.#plan();
-    for (const target of journal.targets.values()) if (!names.has(target.name)) lost.forget(target);
+    for (const target of journal.targets.values()) {
+      if (names.has(target.name)) continue;
+      lost.forget(target);
+      if (target.isRetired) continue;
+      const message = `ClickHouse's ${target.name} has gone. It is made again, without its rows`;
+      onWarning({ code: "CLICKHOUSE_ROWS_MISSING", message });
+    }
     await this.#apply(lost, 0n, true);
     if (position >= journal.position) await this.#align(position, isFirstRun);
   }
@@ -78,9 +84,9 @@ export class Schema {
   }
 
   /**
-   * The shape to read a row with, or undefined if its table is not followed. Unless the transaction
-   * itself redefines the table, that is the latest: a label or a schema can be renamed while rows
-   * wait for their commit, and a table's shape reads all the rows that the table has.
+   * The shape that decides a row's target, or undefined if its table is not followed. Unless the
+   * transaction itself redefines the table, that is the latest: a label or a schema can be renamed
+   * while rows wait for their commit.
    */
   shapeFor(written: TableShape): TableShape | undefined {
     const { tables } = this;
@@ -169,20 +175,18 @@ export class Schema {
       );
     }
     for (const warning of planner.warnings) this.#options.onWarning(warning);
-    const isAtRow = position !== positionAfter(this.#lsn);
-    for (const shape of isQuiet ? [] : planner.adopted) this.#warnOfNewcomer(shape, isAtRow);
+    for (const shape of isQuiet ? [] : planner.adopted) this.#warnOfNewcomer(shape);
     await journal.apply(position, planner.changes, planner.steps);
   }
 
-  #warnOfNewcomer(adopted: TableShape, isAtRow: boolean): void {
+  #warnOfNewcomer(adopted: TableShape): void {
     const { onWarning, isLoading, layouts: { choices } } = this.#options;
     const { oid } = adopted;
     const shape = this.tables.final(oid) ?? adopted;
     const warn = (code: string, what: string): void =>
       onWarning({ code, message: `Table ${labelOf(shape)} ${what}` });
     const { isNew, isEmpty } = this.tables.definitionOf(oid) ?? {};
-    // A new table's rows are all passed on if it was chosen when it got the first of them.
-    const isWhole = isEmpty || this.tables.cleared.has(oid) || (isNew && isAtRow);
+    const isWhole = isEmpty || this.tables.cleared.has(oid) || (isNew && !choices.refused.has(oid));
     if (!isWhole && !isLoading) {
       warn(
         "CLICKHOUSE_ROWS_MISSING",

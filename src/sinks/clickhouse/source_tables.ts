@@ -2,7 +2,7 @@
 
 import type { TableShape } from "../../catalog/shape.ts";
 import type { Definition, Definitions } from "../../filter/definitions.ts";
-import type { Selection } from "../destination.ts";
+import type { Choices } from "./choices.ts";
 
 export class SourceTables {
   /** By OID, as of the last commit. */
@@ -16,7 +16,7 @@ export class SourceTables {
   /** Relations that have gone since the targets were last brought into line, and why. */
   readonly gone = new Map<number, "dropped" | "detached" | "left">();
 
-  constructor(readonly selection: Selection, private readonly isHeld: (oid: number) => boolean) {}
+  constructor(readonly selection: Choices, private readonly isHeld: (oid: number) => boolean) {}
 
   definitionOf(oid: number): Definition | undefined {
     return this.pending?.tables.get(oid);
@@ -53,7 +53,10 @@ export class SourceTables {
         this.#remove(shape.oid, isDetached ? "detached" : "left");
       }
     }
-    for (const oid of dropped) this.#remove(oid, "dropped");
+    for (const oid of dropped) {
+      this.#remove(oid, "dropped");
+      this.selection.refused.delete(oid);
+    }
     for (const oid of unlogged) this.#remove(oid, "left");
   }
 

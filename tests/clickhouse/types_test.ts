@@ -1,0 +1,142 @@
+import assert from "node:assert/strict";
+import { fromRoot } from "../../tools/root.ts";
+import { SEED } from "../support/random.ts";
+import { majorFor, Replica } from "./replica.ts";
+
+/** The columns of the workload that have values beyond their native types. */
+const AS_TEXT = "times.a,times.d,times.e,nested.a";
+
+/** Both ends of each native type, and random values between them. */
+const NATIVE = `
+  CREATE TABLE native (a numeric(9,0), b numeric(18,18), c numeric(38,5), d numeric(76,9), e numeric(70,66),
+    f date, g timestamp, h timestamptz, i float4, j float8, k int2[], l numeric(5,2)[], m text[],
+    n timestamptz[], o bytea[], p uuid[], q bool[], r xid8, s int2, t int8);
+  INSERT INTO native VALUES
+    (999999999, 0.999999999999999999, 1e33 - 1e-5, 1e67 - 1e-9, 1e-66, '2299-12-31',
+     '2299-12-31 23:59:59.999999', '2299-12-31 23:59:59.999999+00', '7.038531e-26', '-0', '{-32768,NULL}',
+     '{-999.99,0}', ARRAY['', 'NULL', NULL, 'a,b', 'q"\\', '{', ' é'], '{"1969-12-31 23:59:59.5+00"}',
+     ARRAY['\\x00ff'::bytea], ARRAY[gen_random_uuid()], '{t,f,NULL}', '18446744073709551615', -1, -1),
+    (-999999999, -1e-18, 1e-5 - 1e33, 1e-9 - 1e67, -9999, '1900-01-01', '1900-01-01', '1900-01-01 00:00+00',
+     '-7.038531e-26', 'NaN', '{}', NULL, ARRAY[repeat('compressible', 900)], '{}', NULL, NULL, NULL, '0', 0, 0);
+  INSERT INTO native (k) SELECT array_agg(g) FROM generate_series(1, 300) g;
+  SELECT setseed(${SEED % 1000 / 1000});
+  CREATE FUNCTION any_number(digits int) RETURNS numeric LANGUAGE sql AS $$
+    SELECT (random() - 0.5)::numeric * 10::numeric ^ floor(random() * digits) + (random() / 1e12)::numeric $$;
+  CREATE FUNCTION any_time() RETURNS timestamp LANGUAGE sql AS $$
+    SELECT timestamp '1900-01-01' + random() * interval '146000 days' $$;
+  INSERT INTO native (a, b, c, d, e, f, g, h, i, j, s, t)
+  SELECT any_number(9), any_number(0), any_number(33), any_number(67), any_number(4), any_time(), any_time(),
+    date_trunc('second', any_time()), any_number(30), any_number(300), any_number(4), any_number(18)
+  FROM generate_series(1, 500);`;
+
+const ADD_KEYS = `
+  SELECT format('ALTER TABLE %I ADD id serial PRIMARY KEY, REPLICA IDENTITY FULL', tablename)
+  FROM pg_tables WHERE schemaname = 'public' \\gexec`;
+
+Deno.test(`every type arrives whole, streamed, rewritten or loaded (PostgreSQL ${majorFor(2)})`, async () => {
+  await using replica = await Replica.create(majorFor(2));
+  replica.options = ["--as-text", AS_TEXT];
+  await replica.catchUp();
+  await replica.sql(Deno.readTextFileSync(fromRoot("fixtures/workloads/types.sql")) + NATIVE);
+  // A renamed label inside a composite's text is beyond the sink, until the row is written again.
+  assert.match(await replica.catchUp(), /CLICKHOUSE_VALUES_STALE: Column d of public\.nested/);
+  await replica.assertEqual((await replica.tableNames()).filter((name) => name !== "nested"));
+  const typesOf = (table: string) =>
+    replica.engine.sql(
+      `SELECT arrayStringConcat(groupArray(replaceRegexpOne(type, 'Nullable\\\\((.*)\\\\)', '\\\\1')), ' ')
+       FROM system.columns WHERE database = 'copy' AND table = '${table}' AND length(name) = 1`,
+    );
+  assert.equal(await typesOf("ints"), "Int16 Int32 Int64 UInt32 Bool String String");
+  assert.equal(await typesOf("numerics"), "String Decimal(8, 3) String");
+
+  await replica.sql(ADD_KEYS);
+  await replica.catchUp();
+  await replica.assertEqual();
+  const contents = async () => {
+    const queries = (await replica.tableNames()).map((name) =>
+      `SELECT * EXCEPT _version FROM ${replica.database}.${name} FINAL ORDER BY id`
+    );
+    return await Promise.all(queries.map((query) => replica.engine.sql(query)));
+  };
+  const streamed = await contents();
+  const first = { state: replica.state, database: replica.database };
+  Object.assign(replica, { state: `${replica.state}-loaded`, database: "loaded" });
+  await replica.catchUp("--initial-load");
+  assert.deepEqual(await contents(), streamed);
+
+  // The rows that ClickHouse already has become PostgreSQL's text too.
+  Object.assign(replica, first);
+  await replica.catchUp(
+    "--as-text",
+    Array.from("abcdefghklmnopqrst", (name) => `native.${name}`).join(),
+  );
+  await replica.assertEqual(["native"]);
+  assert.match(await typesOf("native"), /^(String ){8}Float32 Float64( String){10}$/);
+});
+
+Deno.test(`values that others lose (PostgreSQL ${majorFor(3)})`, async (t) => {
+  await using replica = await Replica.create(majorFor(3));
+  await replica.catchUp();
+
+  await t.step("big integers keep every digit, in jsonb too", async () => {
+    await replica.sql(
+      `CREATE TABLE big AS SELECT 9007199254740993::int8 a, '{"k":9007199254740993}'::jsonb b`,
+    );
+    await replica.catchUp();
+    assert.equal(await replica.live("big"), '9007199254740993,{"k": 9007199254740993}');
+  });
+
+  await t.step(
+    "one that does not fit is named, and its override lets the stream go on",
+    async () => {
+      await replica.sql(`
+      CREATE TABLE v (a numeric, b float8, c timestamp, d date, e numeric(5,2), f int[], g text[], h timestamptz);
+      INSERT INTO v VALUES (1, 1, '2000-01-01 10:00', '2000-01-01', 1.5, '{1}', '{x}', '2000-01-01 00:00:00.25+00');
+      INSERT INTO v VALUES ('NaN', '-Infinity', '-infinity', '0044-03-15 BC', 'NaN', '[-2:-1]={4,5}',
+        ARRAY[['x',NULL],['NULL','']], '2300-01-01 00:00+00');
+      ALTER TABLE v ADD i date DEFAULT 'infinity';`);
+      const unfit = {
+        c: "-infinity",
+        d: "0044-03-15 BC",
+        e: "NaN",
+        f: "[-2:-1]={4,5}",
+        g: '{{x,NULL},{"NULL",""}}',
+        h: "2300-01-01 00:00:00+00",
+        i: "infinity",
+      };
+      for (const [column, value] of Object.entries(unfit)) {
+        const { code, stderr } = await replica.attempt();
+        assert.equal(code, 1);
+        assert(stderr.includes(`CLICKHOUSE_VALUE: Table public.v, column ${column}: `), stderr);
+        assert(stderr.includes(`found ${value}\n`), stderr);
+        replica.options.push(.../(--as-text) (\S+)/.exec(stderr)!.slice(1));
+      }
+      await replica.catchUp();
+      await replica.assertEqual();
+    },
+  );
+
+  await t.step(
+    "a stored generated column has its value, and a virtual one is left out",
+    async () => {
+      const virtual = replica.cluster.major >= 18
+        ? "w int GENERATED ALWAYS AS (a * 3) VIRTUAL,"
+        : "";
+      await replica.sql(`
+      CREATE TABLE g (a int PRIMARY KEY, s int GENERATED ALWAYS AS (a * 2) STORED, ${virtual} z text);
+      INSERT INTO g (a, z) VALUES (2, 'z');`);
+      await replica.catchUp();
+      assert.equal(await replica.live("g"), "2,4,z");
+    },
+  );
+});
+
+Deno.test(`text and names in another encoding become UTF-8 (PostgreSQL ${majorFor(0)})`, async () => {
+  await using replica = await Replica.create(majorFor(0), { initdbArgs: ["-E", "LATIN1"] });
+  const sql = (script: string) => replica.sql(`SET client_encoding = 'UTF8'; ${script}`);
+  await sql(`CREATE TABLE "é\`" ("ü'" varchar(9) PRIMARY KEY); INSERT INTO "é\`" VALUES ('lö')`);
+  await replica.catchUp("--initial-load");
+  await sql(`INSERT INTO "é\`" VALUES ('ß'); ALTER TABLE "é\`" ADD "à" varchar(3) DEFAULT 'ñ'`);
+  await replica.catchUp();
+  assert.equal(await replica.live('"é`"', `"ü'", "à"`), "lö,ñ ß,ñ");
+});
