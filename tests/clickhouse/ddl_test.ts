@@ -1,10 +1,31 @@
 import assert from "node:assert/strict";
+import { Daemon } from "../../src/daemon/daemon.ts";
+import { StreamJob } from "../../src/daemon/stream_job.ts";
+import { parseAddress } from "../../src/sinks/clickhouse/address.ts";
+import { Choices } from "../../src/sinks/clickhouse/choices.ts";
+import { Secret } from "../../src/source/secret.ts";
 import { run } from "../../tools/process.ts";
 import { until } from "../daemon/support.ts";
 import { SET_UP, STEPS } from "./ddl.ts";
 import { majorFor, Replica } from "./replica.ts";
 
 const TABLES = /^empty_view full_view hollow late late_old_\d+ p2 q t z_u$/;
+
+function streamHere({ cluster, engine, database, state }: Replica) {
+  const clickhouse = {
+    address: parseAddress(engine.url(database)),
+    password: new Secret(""),
+    choices: new Choices({ hasToast: false }),
+    bounds: { rows: 1000, bytes: 1e6, milliseconds: 1000 },
+  };
+  return new Daemon(new StreamJob({ clickhouse }), {
+    conninfo: cluster.conninfo(),
+    stateDir: state,
+    endLsn: "now",
+    log: { info() {}, warn() {} },
+    signal: new AbortController().signal,
+  }).run();
+}
 
 Deno.test(`each kind of DDL is followed, and a replay of it changes nothing (PostgreSQL ${majorFor(0)})`, async (t) => {
   await using replica = await Replica.create(majorFor(0));
@@ -29,30 +50,40 @@ Deno.test(`each kind of DDL is followed, and a replay of it changes nothing (Pos
   await replica.catchUp();
   await replica.assertEqual();
   const again = (await replica.engine.history()).statements.slice(statements.length);
-  assert.deepEqual(again.filter((sql) => !/^SELECT|^TRUNCATE.*empty_view|journal/.test(sql)), []);
+  assert.deepEqual(again.filter((sql) => !/^SELECT/.test(sql)), []);
 });
 
-Deno.test(`a kill after any statement does no harm (PostgreSQL ${majorFor(1)})`, async () => {
+Deno.test(`a crash after any statement does no harm (PostgreSQL ${majorFor(1)})`, async () => {
   await using replica = await Replica.create(majorFor(1));
   const { engine } = replica;
   await replica.sql(SET_UP);
   await replica.catchUp();
   for (const [, sql] of STEPS) await replica.sql(sql);
-  // Each run repeats the statement that the last was killed at, and is killed at the next.
+  // Each run repeats the statement that the last ended at, and ends at the next, which takes effect.
   const match = "^(CREATE|ALTER|RENAME|TRUNCATE|DROP|INSERT.* SELECT )";
-  let kills = 0;
-  for (;; kills++) {
-    await engine.inject({ kind: "silence", isApplied: true, match, skip: kills > 0 ? 1 : 0 });
+  let crashes = 0;
+  for (;; crashes++) {
+    assert(crashes < 200, "it makes no progress");
+    const skip = crashes > 0 ? 1 : 0;
+    // A process takes long to start, so most runs are ended in this one, by a fault that is for good.
+    if (crashes % 10 !== 5) {
+      await engine.inject({ kind: "error", code: 1, isApplied: true, match, skip });
+      const fault = await streamHere(replica).catch((error) => error);
+      if (!fault) break;
+      assert.match(fault.message, /Injected/);
+      continue;
+    }
+    await engine.inject({ kind: "silence", isApplied: true, match, skip });
     await using stream = replica.start("--endpos", "now");
     await until(
-      "the next statement",
+      "a statement",
       async () => stream.code !== undefined || (await engine.history()).injected,
     );
     if (stream.code === undefined) continue;
     assert.equal(stream.code, 0, stream.log);
     break;
   }
-  assert(kills > 60, `${kills} kills`);
+  assert(crashes > 60, `${crashes} crashes`);
   await replica.assertEqual();
   assert.match((await replica.tableNames()).join(" "), TABLES);
 });

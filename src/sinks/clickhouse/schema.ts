@@ -110,7 +110,8 @@ export class Schema {
   async clear(oid: number, position: bigint): Promise<void> {
     const planner = this.#plan();
     this.tables.cleared.add(oid);
-    planner.clear(oid, "row");
+    // A replay meets the journal's own position again, since a row may have been due there.
+    if (position > this.#journal.position) planner.clear(oid, "row");
     await this.#apply(planner, position);
   }
 
@@ -122,7 +123,8 @@ export class Schema {
     const position = positionAfter(this.#lsn);
     if (position < this.#journal.position) return undefined;
     // A refresh that finds no rows writes none, so nothing else in the WAL tells of it.
-    const emptied = [...isPassedOver ? [] : tables.pending?.tables.values() ?? []]
+    const isDone = isPassedOver || position === this.#journal.position;
+    const emptied = [...isDone ? [] : tables.pending?.tables.values() ?? []]
       .filter(({ shape, isEmpty }) => isEmpty && shape.kind === "m");
     return this.#align(position, false, emptied.map(({ shape }) => shape.oid));
   }
