@@ -13,32 +13,21 @@
  */
 
 export type { Catalog } from "./src/catalog/catalog.ts";
-export type { Column, DataType, TableName, TableShape } from "./src/catalog/shape.ts";
+export type { TableShape } from "./src/catalog/shape.ts";
 export {
   type Change,
   type ChangeBatch,
-  type RowValues,
-  type TableChange,
   type Transaction,
   UNCHANGED,
 } from "./src/changes/change_batch.ts";
-export { type ChangeOptions, ChangeStream } from "./src/changes/change_stream.ts";
-export { type ErrorCode, type Position, WalsieveError, type Warning } from "./src/errors.ts";
-export type { AffectedRelation, Boundary } from "./src/filter/boundaries.ts";
-export {
-  type ClassifyOptions,
-  ClassifyStream,
-  type FilterOptions,
-  FilterStream,
-  RewriteStream,
-} from "./src/filter/streams.ts";
+export { ChangeStream } from "./src/changes/change_stream.ts";
+export { WalsieveError, type Warning } from "./src/errors.ts";
+export type { Boundary } from "./src/filter/boundaries.ts";
+export { ClassifyStream, FilterStream, RewriteStream } from "./src/filter/streams.ts";
 export { type ClassifiedBatch, Note, RecordClass, Route } from "./src/filter/verdicts.ts";
-export { type CatalogOptions, openCatalog } from "./src/seed/open_catalog.ts";
+export { openCatalog } from "./src/seed/open_catalog.ts";
 export { DeltafloodStream } from "./src/sinks/deltaflood.ts";
-export type { FormatOptions } from "./src/sinks/options.ts";
 export { Wal2jsonStream } from "./src/sinks/wal2json.ts";
 export type { WalBatch } from "./src/wal/batch.ts";
-export { formatLsn, type Lsn } from "./src/wal/lsn.ts";
-export type { ClusterInfo } from "./src/wal/page.ts";
+export { formatLsn } from "./src/wal/lsn.ts";
 export { WalkStream } from "./src/wal/walk_stream.ts";
-export type { WalkOptions } from "./src/wal/walker.ts";

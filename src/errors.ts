@@ -68,7 +68,21 @@ export interface Position {
   lsn?: Lsn;
 }
 
-/** A fault in the input or the environment, as opposed to a bug in walsieve. */
+/**
+ * A fault in the input or the environment, as opposed to a bug in walsieve.
+ *
+ * @example Tell a fault in the input from a bug
+ * ```ts
+ * import { openCatalog, WalsieveError } from "@walsieve/walsieve";
+ *
+ * try {
+ *   await openCatalog("README.md");
+ * } catch (error) {
+ *   if (!(error instanceof WalsieveError)) throw error;
+ *   console.log(error.code, error.position.file, error.remedy);
+ * }
+ * ```
+ */
 export class WalsieveError extends Error {
   override readonly name = "WalsieveError";
 
@@ -89,7 +103,16 @@ export class WalsieveError extends Error {
   }
 }
 
-/** Something that the user should know and that does not stop the run. */
+/**
+ * Something that the user should know and that does not stop the run.
+ *
+ * @example Log warnings
+ * ```ts
+ * import { FilterStream, type Warning } from "@walsieve/walsieve";
+ *
+ * new FilterStream({ onWarning: ({ code, message }: Warning) => console.warn(code, message) });
+ * ```
+ */
 export interface Warning {
   /** The stable name of the warning. docs/errors.md explains each. */
   readonly code: string;

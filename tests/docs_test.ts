@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { run } from "../tools/process.ts";
 import { fromRoot } from "../tools/root.ts";
+import { Scratch } from "./support/fixtures.ts";
 import { read, sourcesIn } from "./support/sources.ts";
 
 Deno.test("the demo sieves its fixture and shows rows from it", async () => {
@@ -14,15 +15,26 @@ Deno.test("the demo sieves its fixture and shows rows from it", async () => {
   assert.match(stdout, /^\{"action":"D","timestamp":/m);
 });
 
-Deno.test("the examples in the library's documentation run", async () => {
-  const files = [...sourcesIn("src"), "docs/library.md"].filter((path) =>
-    read(path).includes('from "@walsieve/walsieve"')
+Deno.test("every export has an example, and the examples compile and run", async () => {
+  const exports = Array.from(read("mod.ts").matchAll(/^export [^{]*\{([^}]*)\} from "(.*)"/gm))
+    .flatMap(([, names, path]) => names.match(/\b(?!type\b)\w+/g)!.map((name) => ({ name, path })));
+  const hasExample = ({ name, path }) =>
+    new RegExp(`@example.*\\n \\* \`\`\`ts\\n( \\*.*\\n)+export \\w+ ${name}\\b`).test(read(path));
+  assert.deepEqual(exports.filter((each) => !hasExample(each)), []);
+  const files = [...new Set(exports.map(({ path }) => path)), "docs/library.md"];
+  // Deno gives each example all of its file's exports, so unused names must be allowed.
+  using scratch = new Scratch();
+  const config = `${scratch.root}/deno.json`;
+  Deno.writeTextFileSync(
+    config,
+    JSON.stringify({ imports: { "@walsieve/walsieve": fromRoot("mod.ts") } }),
   );
-  const { stdout } = await run(Deno.execPath(), ["test", "-A", "--no-check", "--doc", ...files], {
+  const args = ["test", "-A", "--doc", "--config", config, ...files];
+  const { stdout } = await run(Deno.execPath(), args, {
     cwd: fromRoot("."),
     env: { NO_COLOR: "1" },
   });
-  assert(Number(/(\d+) passed/.exec(stdout)?.[1]) >= 8, stdout);
+  assert(exports.length > 20 && Number(/(\d+) passed/.exec(stdout)?.[1]) >= exports.length, stdout);
 });
 
 Deno.test("docs/errors.md explains every error and warning code", () => {

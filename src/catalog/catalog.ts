@@ -2,7 +2,17 @@ import type { Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
 import { Mirror } from "./mirror.ts";
 
-/** A cluster's catalogs as of one point in its WAL. `openCatalog` makes one. */
+/**
+ * A cluster's catalogs as of one point in its WAL. `openCatalog` makes one.
+ *
+ * @example Say what a snapshot is of
+ * ```ts
+ * import { type Catalog, formatLsn, openCatalog } from "@walsieve/walsieve";
+ *
+ * const catalog: Catalog = await openCatalog("fixtures/demo/shop.snapshot");
+ * console.log(`PostgreSQL ${catalog.cluster.major} at ${formatLsn(catalog.lsn)}`);
+ * ```
+ */
 export interface Catalog {
   /** The cluster that it describes. */
   readonly cluster: ClusterInfo;

@@ -100,6 +100,17 @@ export interface TableName {
   readonly name: Uint8Array;
 }
 
+/**
+ * A table's definition. Names are bytes in the database's encoding.
+ *
+ * @example Choose the tables that have a primary key
+ * ```ts
+ * import { ChangeStream, openCatalog, type TableShape } from "@walsieve/walsieve";
+ *
+ * const catalog = await openCatalog("fixtures/demo/shop.snapshot");
+ * new ChangeStream({ catalog, select: (table: TableShape) => table.primaryKey.length > 0 });
+ * ```
+ */
 export interface TableShape extends TableName {
   /** `relkind`: `r` for a table, `m` a materialized view, `p` a partitioned table, `t` TOAST. */
   readonly kind: string;

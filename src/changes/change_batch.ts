@@ -12,13 +12,34 @@ import { Action, EntryCursor, IS_REWRITTEN } from "./entry.ts";
 import type { TableUse } from "./open_transaction.ts";
 import { Presence, RowText, TableText, type TextOptions } from "./row_text.ts";
 
-/** Stands for an out-of-line value that an update did not touch, and that the WAL therefore lacks. */
+/**
+ * Stands for an out-of-line value that an update did not touch, and that the WAL therefore lacks.
+ *
+ * @example Lay an update over the row that it replaces
+ * ```ts
+ * import { type Change, UNCHANGED } from "@walsieve/walsieve";
+ *
+ * function apply(change: Change, stored: Map<string, string | null>): void {
+ *   if (change.action !== "update") return;
+ *   for (const [column, value] of change.row) if (value !== UNCHANGED) stored.set(column, value);
+ * }
+ * ```
+ */
 export const UNCHANGED: unique symbol = Symbol("unchanged");
 
 /** Values by column name, in the table's order: PostgreSQL's own text, NULL, or {@link UNCHANGED}. */
 export type RowValues = ReadonlyMap<string, string | null | typeof UNCHANGED>;
 
-/** A committed transaction. */
+/**
+ * A committed transaction.
+ *
+ * @example Turn its time into a date
+ * ```ts
+ * import type { Transaction } from "@walsieve/walsieve";
+ *
+ * const dateOf = ({ time }: Transaction) => new Date(Date.UTC(2000, 0) + Number(time / 1000n));
+ * ```
+ */
 export interface Transaction {
   /** Its top-level id. A message sent outside any transaction has 0. */
   readonly xid: number;
@@ -32,6 +53,10 @@ export interface Transaction {
   readonly origin: number;
   /** If it has an origin, when it committed there. */
   readonly originTime?: bigint;
+}
+
+/** A transaction with what only a live stream is told of it. */
+export interface Commit extends Transaction {
   /** What it makes of tables' definitions, if the classifier was asked for that. */
   readonly definitions?: Definitions;
   /** Set if it comes only for the sake of those, and its changes are left out. */
@@ -54,6 +79,14 @@ export interface TableChange {
  * One change. `old` has the columns of the replica identity, where the WAL has them: for a delete, and
  * for an update that changes the key or has REPLICA IDENTITY FULL. A `rewrite` has replaced all rows,
  * perhaps with other values; if those were asked for, they follow as inserts.
+ *
+ * @example Name a change
+ * ```ts
+ * import type { Change } from "@walsieve/walsieve";
+ *
+ * const describe = (change: Change) =>
+ *   change.action === "message" ? change.prefix : `${change.action} on ${change.table}`;
+ * ```
  */
 export type Change =
   | TableChange & {
@@ -71,7 +104,24 @@ export type Change =
     readonly content: Uint8Array;
   };
 
-/** Some or all of one transaction's changes. Their values are turned into text as they are iterated. */
+/**
+ * Some or all of one transaction's changes. Their values are turned into text as they are iterated.
+ *
+ * @example Count the changes of each transaction
+ * ```ts
+ * import { type ChangeBatch, ChangeStream, openCatalog } from "@walsieve/walsieve";
+ *
+ * const catalog = await openCatalog("fixtures/demo/shop.snapshot");
+ * const file = await Deno.open("fixtures/demo/shop.wal.gz");
+ * const wal = file.readable.pipeThrough(new DecompressionStream("gzip"));
+ * const batches: AsyncIterable<ChangeBatch> = wal.pipeThrough(new ChangeStream({ catalog }));
+ * let count = 0;
+ * for await (const batch of batches) {
+ *   count = (batch.isFirst ? 0 : count) + [...batch].length;
+ *   if (batch.isLast) console.log(batch.transaction.xid, count);
+ * }
+ * ```
+ */
 export interface ChangeBatch extends Iterable<Change> {
   /** The transaction that they belong to. */
   readonly transaction: Transaction;
@@ -128,7 +178,7 @@ const scratch = new ByteWriter();
 
 export class StoredBatch implements ChangeBatch {
   constructor(
-    readonly transaction: Transaction,
+    readonly transaction: Commit,
     readonly isFirst: boolean,
     readonly isLast: boolean,
     readonly block: Pick<Block, "bytes" | "view" | "length">,

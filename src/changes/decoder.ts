@@ -5,7 +5,13 @@ import { noSuchDatabase } from "../catalog/rows.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import { assert, WalsieveError, type WarningHandler } from "../errors.ts";
 import type { Definitions } from "../filter/definitions.ts";
-import { type ClassifiedBatch, Note, RecordClass, Route } from "../filter/verdicts.ts";
+import {
+  type ClassifiedBatch,
+  Note,
+  RecordClass,
+  Route,
+  type Verdicts,
+} from "../filter/verdicts.ts";
 import type { PrinterOptions } from "../values/printer.ts";
 import { endLsnOf, firstRecordFrom } from "../wal/batch.ts";
 import { writesTuples } from "../wal/heap_records.ts";
@@ -22,7 +28,7 @@ import {
   transactionTime,
   xidPrecedes,
 } from "../wal/xact.ts";
-import { StoredBatch, Texts, type Transaction } from "./change_batch.ts";
+import { type Commit, StoredBatch, Texts, type Transaction } from "./change_batch.ts";
 import { Block, type LogOptions, LogStore } from "./change_log.ts";
 import { commitsLeftOut, Coverage } from "./coverage.ts";
 import { OpenTransaction } from "./open_transaction.ts";
@@ -124,7 +130,7 @@ export class Decoder {
   }
 
   /** `database` is the followed one, once it exists. */
-  *decode(batch: ClassifiedBatch, database: number | undefined): Batches {
+  *decode(batch: Verdicts, database: number | undefined): Batches {
     const end = batch.offsets.length;
     this.#endLsn = endLsnOf(batch);
     const record = this.#record.load(batch);
@@ -298,7 +304,7 @@ export class Decoder {
     return !incomplete;
   }
 
-  *#batches(transaction: Transaction, open: OpenTransaction): Batches {
+  *#batches(transaction: Commit, open: OpenTransaction): Batches {
     const { log, tables } = this.committing = open;
     const count = log.blockCount;
     if (count === 0) {

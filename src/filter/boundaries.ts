@@ -34,7 +34,21 @@ export interface AffectedRelation {
   readonly change?: "created" | "dropped" | "rewritten" | "altered" | "transient";
 }
 
-/** A record at which schema changes take effect or are given up. */
+/**
+ * A record at which schema changes take effect or are given up.
+ *
+ * @example List the schema changes in a segment
+ * ```ts
+ * import { type Boundary, ClassifyStream, openCatalog, WalkStream } from "@walsieve/walsieve";
+ *
+ * const catalog = await openCatalog("fixtures/demo/shop.snapshot");
+ * const file = await Deno.open("fixtures/demo/shop.wal.gz");
+ * const wal = file.readable.pipeThrough(new DecompressionStream("gzip"));
+ * const batches = wal.pipeThrough(new WalkStream()).pipeThrough(new ClassifyStream({ catalog }));
+ * const show = ({ kind, affected }: Boundary) => console.log(kind, affected.map((r) => r.name));
+ * for await (const { boundaries } of batches) boundaries.forEach(show);
+ * ```
+ */
 export interface Boundary {
   /** A `command` makes changes visible to the rest of their own transaction. */
   readonly kind: "commit" | "command" | "abort";

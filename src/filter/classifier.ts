@@ -18,7 +18,7 @@ import type { Definitions } from "./definitions.ts";
 import { Follower } from "./follower.ts";
 import { MirrorSequence } from "./mirror_sequence.ts";
 import { RecordRole, recordRoles } from "./record_roles.ts";
-import { type ClassifiedBatch, Note, RecordClass, Route } from "./verdicts.ts";
+import { Note, RecordClass, Route, type Verdicts } from "./verdicts.ts";
 
 export interface ClassifierOptions {
   /** What is known already, oldest first: a snapshot, or what {@link Classifier.mirrors} gave. */
@@ -95,7 +95,7 @@ export class Classifier {
     return this.#follower !== undefined;
   }
 
-  classify(batch: WalBatch): ClassifiedBatch {
+  classify(batch: WalBatch): Verdicts {
     const count = batch.offsets.length;
     this.#prepare(batch, count);
     const record = this.#record.load(batch);

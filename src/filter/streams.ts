@@ -57,7 +57,20 @@ export class ClassifyStream extends TransformStream<WalBatch, ClassifiedBatch> {
   }
 }
 
-/** Turns classified batches back into WAL, with a NOOP for each record that a standby does not get. */
+/**
+ * Turns classified batches back into WAL, with a NOOP for each record that a standby does not get.
+ *
+ * @example Filter in three steps
+ * ```ts
+ * import { ClassifyStream, RewriteStream, WalkStream } from "@walsieve/walsieve";
+ *
+ * const file = await Deno.open("fixtures/demo/shop.wal.gz");
+ * const wal = file.readable.pipeThrough(new DecompressionStream("gzip"));
+ * const filtered = wal.pipeThrough(new WalkStream()).pipeThrough(new ClassifyStream())
+ *   .pipeThrough(new RewriteStream());
+ * console.log((await new Response(filtered).bytes()).length);
+ * ```
+ */
 export class RewriteStream extends TransformStream<ClassifiedBatch, Uint8Array> {
   /** Makes a stream that takes the batches of a {@link ClassifyStream}. */
   constructor() {
@@ -70,11 +83,13 @@ export class RewriteStream extends TransformStream<ClassifiedBatch, Uint8Array> 
  * Walks, classifies and rewrites: WAL in, filtered WAL out, with every record at its old LSN. It gives
  * the bytes of the three streams piped together, without copying batches between them.
  *
- * @example Filter standard input to standard output
- * ```ts ignore
+ * @example Filter a compressed segment
+ * ```ts
  * import { FilterStream } from "@walsieve/walsieve";
  *
- * await Deno.stdin.readable.pipeThrough(new FilterStream()).pipeTo(Deno.stdout.writable);
+ * const file = await Deno.open("fixtures/demo/shop.wal.gz");
+ * const wal = file.readable.pipeThrough(new DecompressionStream("gzip"));
+ * console.log((await new Response(wal.pipeThrough(new FilterStream())).bytes()).length);
  * ```
  */
 export class FilterStream extends TransformStream<Uint8Array, Uint8Array> {

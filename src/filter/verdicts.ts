@@ -5,7 +5,17 @@ import type { WalBatch } from "../wal/batch.ts";
 import type { Boundary } from "./boundaries.ts";
 import type { Definitions } from "./definitions.ts";
 
-/** What a record is about. */
+/**
+ * What a record is about.
+ *
+ * @example Count the records of catalogs
+ * ```ts
+ * import { type ClassifiedBatch, RecordClass } from "@walsieve/walsieve";
+ *
+ * const count = ({ classes }: ClassifiedBatch) =>
+ *   classes.filter((each) => each === RecordClass.catalog).length;
+ * ```
+ */
 export const RecordClass = {
   /** The cluster as a whole: checkpoints, commits, file creation and the like. */
   special: 0,
@@ -19,7 +29,16 @@ export const RecordClass = {
 
 export const CLASS_NAMES = Object.keys(RecordClass) as readonly (keyof typeof RecordClass)[];
 
-/** Who needs a record. `both` is the other two together, so a route can be tested with `&`. */
+/**
+ * Who needs a record. `both` is the other two together, so a route can be tested with `&`.
+ *
+ * @example Ask whether a standby gets a record
+ * ```ts
+ * import { type ClassifiedBatch, Route } from "@walsieve/walsieve";
+ *
+ * const isKept = ({ routes }: ClassifiedBatch, index: number) => routes[index] & Route.shadow;
+ * ```
+ */
 export const Route = {
   /** Nobody: it becomes a NOOP. */
   none: 0,
@@ -31,7 +50,16 @@ export const Route = {
   both: 3,
 } as const;
 
-/** Bits that say more of a record. */
+/**
+ * Bits that say more of a record.
+ *
+ * @example Ask whether any record was kept on a guess
+ * ```ts
+ * import { type ClassifiedBatch, Note } from "@walsieve/walsieve";
+ *
+ * const hasGuess = ({ notes }: ClassifiedBatch) => notes.some((note) => note & Note.guessed);
+ * ```
+ */
 export const Note = {
   /** It is for the decoder, and its transaction has changed the followed database's catalogs. */
   deferred: 1,
@@ -49,7 +77,16 @@ export const Note = {
   linksSubtransaction: 64,
 } as const;
 
-/** A batch with a verdict on each record. The arrays are parallel to `offsets`. */
+/**
+ * A batch with a verdict on each record. The arrays are parallel to `offsets`.
+ *
+ * @example Find the tables whose rows a batch changes
+ * ```ts
+ * import type { ClassifiedBatch } from "@walsieve/walsieve";
+ *
+ * const oidsIn = ({ shapes }: ClassifiedBatch) => new Set(shapes.flatMap((s) => s?.oid ?? []));
+ * ```
+ */
 export interface ClassifiedBatch extends WalBatch {
   /** Values of {@link RecordClass}. */
   readonly classes: Uint8Array;
@@ -63,6 +100,10 @@ export interface ClassifiedBatch extends WalBatch {
   readonly truncated: ReadonlyMap<number, readonly (TableShape | undefined)[]>;
   /** The points in the batch at which the followed database's schema changes. */
   readonly boundaries: readonly Boundary[];
+}
+
+/** What the classifier itself gives. */
+export interface Verdicts extends ClassifiedBatch {
   /** If they were asked for, what each commit makes of tables' definitions, by record index. */
   readonly definitions?: ReadonlyMap<number, Definitions>;
 }

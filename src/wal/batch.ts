@@ -7,6 +7,13 @@ export const BATCH_BYTES = 1024 * 1024;
 /**
  * A stretch of WAL and the whole, checked records in it. Batches follow one another with no gap.
  * What no record or page header accounts for is padding, a fragment or a stale tail.
+ *
+ * @example Find a record's LSN
+ * ```ts
+ * import type { WalBatch } from "@walsieve/walsieve";
+ *
+ * const lsnOf = (batch: WalBatch, index: number) => batch.startLsn + BigInt(batch.positions[index]);
+ * ```
  */
 export interface WalBatch {
   /** The cluster that wrote the WAL. */

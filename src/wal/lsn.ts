@@ -1,7 +1,16 @@
 /** A byte position in the WAL: PostgreSQL's `XLogRecPtr`. */
 export type Lsn = bigint;
 
-/** Formats an LSN as PostgreSQL does, for example `1/A0`. */
+/**
+ * Formats an LSN as PostgreSQL does.
+ *
+ * @example Print a position
+ * ```ts
+ * import { formatLsn } from "@walsieve/walsieve";
+ *
+ * console.log(formatLsn(0x1000000a0n)); // 1/A0
+ * ```
+ */
 export function formatLsn(lsn: Lsn): string {
   return `${(lsn >> 32n).toString(16)}/${(lsn & 0xffffffffn).toString(16)}`.toUpperCase();
 }

@@ -1,7 +1,7 @@
 // Compares the shapes stamped on records with what the backend that wrote them saw in its catalogs.
 
 import assert from "node:assert/strict";
-import type { Column, DataType, TableName, TableShape } from "../../mod.ts";
+import type { Column, DataType, TableName, TableShape } from "../../src/catalog/shape.ts";
 import { viewOf } from "../../src/wal/bytes.ts";
 import { formatLsn, type Lsn } from "../../src/wal/lsn.ts";
 import { type Session, type StampedRow, text } from "./support.ts";

@@ -1,7 +1,8 @@
 // Runs the filter in this process, which is much quicker than starting the command.
 
 import assert from "node:assert/strict";
-import { type FilterOptions, FilterStream, WalsieveError } from "../../mod.ts";
+import { FilterStream, WalsieveError } from "../../mod.ts";
+import type { FilterOptions } from "../../src/filter/streams.ts";
 import { filter, type FilterJob } from "../../src/jobs/filter.ts";
 import { filterWithState } from "../../src/jobs/filter_state.ts";
 import { concat } from "../../src/wal/bytes.ts";

@@ -1,7 +1,7 @@
 // A stream's changes as rows of ClickHouse tables. See docs/clickhouse.md.
 
 import type { TableShape } from "../../catalog/shape.ts";
-import { type StoredBatch, Texts, type Transaction } from "../../changes/change_batch.ts";
+import { type Commit, type StoredBatch, Texts } from "../../changes/change_batch.ts";
 import { Action, EntryCursor } from "../../changes/entry.ts";
 import type { TextOptions } from "../../changes/row_text.ts";
 import { assert, type WarningHandler } from "../../errors.ts";
@@ -182,7 +182,7 @@ export class ClickHouseDestination implements Destination<ClickHouseMark> {
     return Promise.resolve();
   }
 
-  #begin(transaction: Transaction): void {
+  #begin(transaction: Commit): void {
     const { xid, commitLsn } = transaction;
     this.#isLoad = xid === 0;
     this.#isReplay = !this.#isLoad && positionBefore(commitLsn) < this.#journal.position;

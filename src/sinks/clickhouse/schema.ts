@@ -1,7 +1,7 @@
 // Keeps ClickHouse's tables in step with the source's definitions, through the journal.
 
 import type { TableShape } from "../../catalog/shape.ts";
-import type { Transaction } from "../../changes/change_batch.ts";
+import type { Commit } from "../../changes/change_batch.ts";
 import { WalsieveError, type WarningHandler } from "../../errors.ts";
 import type { Lsn } from "../../wal/lsn.ts";
 import type { Load } from "../destination.ts";
@@ -77,7 +77,7 @@ export class Schema {
     return this.#journal.targets.get(keyOfSource(rootOf(shape).oid));
   }
 
-  begin({ commitLsn, definitions }: Transaction): void {
+  begin({ commitLsn, definitions }: Commit): void {
     this.#lsn = commitLsn;
     this.tables.pending = definitions;
     if (this.tables.cleared.size > 0) this.tables.cleared.clear();
@@ -116,7 +116,7 @@ export class Schema {
   }
 
   /** It makes no promise unless there may be something to do. */
-  commit({ isPassedOver }: Transaction): Promise<void> | undefined {
+  commit({ isPassedOver }: Commit): Promise<void> | undefined {
     const { tables } = this;
     if (!tables.pending && this.#isChecked) return undefined;
     if (tables.pending) tables.commit();
