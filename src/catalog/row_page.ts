@@ -32,7 +32,7 @@ export function dataOffsetOf(tuple: Uint8Array): number {
   return tuple[4] - INFOMASK2_OFFSET;
 }
 
-export function lineAt(page: RowPage, at: number): number {
+function lineAt(page: RowPage, at: number): number {
   return page[at] & 0xffff;
 }
 

@@ -46,7 +46,7 @@ export interface SystemCatalog {
 }
 
 /** An OID and a name. */
-export const NAMED_ROW_BYTES = 68;
+const NAMED_ROW_BYTES = 68;
 /** Where `pg_proc.proargtypes`, an `oidvector`, starts. */
 export const PROC_ARGUMENTS_OFFSET = 112;
 

@@ -26,7 +26,7 @@ interface Session {
 }
 
 /** One is sending while the other is being read. */
-export const POOL_SIZE = 2;
+const POOL_SIZE = 2;
 const REMINDER_MILLISECONDS = 10_000;
 const MAX_STALL_MILLISECONDS = 600_000;
 /** More than this in a row, and it is the query that brings the shadow down. */

@@ -8,7 +8,7 @@ import { loadCrcAddon } from "./crc_addon.ts";
 export type CrcFunction = (bytes: Uint8Array, previous?: number) => number;
 
 /** Below this size JavaScript is quicker than a call into the addon. */
-export const NATIVE_CRC_MIN_BYTES = 1024;
+const NATIVE_CRC_MIN_BYTES = 1024;
 
 /** Table `n` advances a byte that is followed by `n` more. */
 const TABLES = new Int32Array(16 * 256);

@@ -87,7 +87,7 @@ export async function recvlogical(
   ];
 }
 
-export async function dropSlots(server: Cluster): Promise<void> {
+async function dropSlots(server: Cluster): Promise<void> {
   await server.waitFor("SELECT NOT EXISTS (SELECT FROM pg_replication_slots WHERE active)");
   await server.sql("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots");
 }

@@ -61,7 +61,7 @@ export function withoutDomains(type: DataType): DataType {
 }
 
 /** The name of the function that prints a base type, or a domain over one. */
-export function outputOf(type: DataType): string {
+function outputOf(type: DataType): string {
   const base = withoutDomains(type);
   return base.kind === "base" ? base.outputFunction : "";
 }
