@@ -1,5 +1,6 @@
 // `deno task test`: installs the PostgreSQL majors and the ClickHouse engine, then runs every test.
-// Arguments go to `deno test`. WALSIEVE_MAJORS=17,18 picks majors.
+// Arguments go to `deno test`. WALSIEVE_MAJORS=17,18 picks majors. `deno task test:all` sets
+// WALSIEVE_ALL, which runs each test of shadow TOAST on every major and with both readers.
 
 import { ensureChdb } from "./clickhouse/install.ts";
 import { ensurePostgres, MAJORS } from "./postgres/install.ts";
