@@ -115,6 +115,8 @@ export interface TableShape extends TableName {
   readonly ancestors: readonly TableName[];
   /** For the transient heap of a rewrite, the table whose rows it is taking. */
   readonly rewriteOf: TableShape | undefined;
+  /** For a TOAST table, the table or transient heap whose values it holds. */
+  readonly owner?: TableShape;
   /** The id of the database's encoding. */
   readonly encoding: number;
 }

@@ -4,7 +4,15 @@ import { alignmentAt, readColumns } from "./columns.ts";
 import { inconsistent } from "./heap.ts";
 import { isTypeOnSearchPath, objectNames } from "./object_names.ts";
 import type { Row } from "./row_page.ts";
-import { charAt, type ClassRow, displayName, nameAt, oidAt, readDatabaseRow } from "./rows.ts";
+import {
+  charAt,
+  type ClassRow,
+  displayName,
+  nameAt,
+  oidAt,
+  readClassRow,
+  readDatabaseRow,
+} from "./rows.ts";
 import type { Column, DataType, RangeType, TableName, TableShape } from "./shape.ts";
 import { CatalogOid } from "./system_catalogs.ts";
 import type { CatalogView } from "./view.ts";
@@ -74,8 +82,20 @@ export class ShapeBuilder {
       rewriteOf: relation.rewriteOf
         ? this.#nested(() => this.table(this.#relation(relation.rewriteOf)))
         : undefined,
+      ...relation.kind === "t" && { owner: this.#owner(relation) },
       encoding: readDatabaseRow(this.#row(CatalogOid.database, this.#view.database)).encoding,
     };
+  }
+
+  /** A TOAST table is named after its owner's OID, unless someone has renamed it. */
+  #owner({ oid, name }: ClassRow): TableShape | undefined {
+    const view = this.#view;
+    const named = view.relation(Number(/\d+$/.exec(displayName(name)) ?? 0));
+    const owner = named?.toast === oid
+      ? named
+      : Array.from(view.allRows(CatalogOid.class), (row) => readClassRow(row, view.layout))
+        .find(({ toast }) => toast === oid);
+    return owner && this.#nested(() => this.table(owner));
   }
 
   #nameOf({ oid, namespace, name }: ClassRow): TableName {

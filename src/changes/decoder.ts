@@ -25,7 +25,7 @@ import { StoredBatch, Texts, type Transaction } from "./change_batch.ts";
 import { Block, type LogOptions, LogStore } from "./change_log.ts";
 import { commitsLeftOut, Coverage } from "./coverage.ts";
 import { OpenTransaction } from "./open_transaction.ts";
-import { notLogical, Recorder, type RecorderOptions } from "./recorder.ts";
+import { type KeepOptions, notLogical, Recorder, type RecorderOptions } from "./recorder.ts";
 import type { TextOptions } from "./row_text.ts";
 
 /** Which commits to give. Every limit is inclusive. */
@@ -48,9 +48,7 @@ export interface DecodeOptions extends CommitRange, RecorderOptions, LogOptions,
   onWarning?: WarningHandler;
 }
 
-interface DecoderOptions extends DecodeOptions, Pick<PrinterOptions, "render"> {
-  /** See {@link OpenTransaction.values}. */
-  keepsValues?: boolean;
+interface DecoderOptions extends DecodeOptions, KeepOptions, Pick<PrinterOptions, "render"> {
   /** Commits before this are not the user's concern, though the WAL has them. */
   windowStart?: Lsn;
 }

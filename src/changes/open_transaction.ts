@@ -36,6 +36,7 @@ interface Mark {
   readonly size: number;
   readonly tableCount: number;
   readonly valueCount: number;
+  readonly eventBytes: number;
   readonly fault: WalsieveError | undefined;
 }
 
@@ -52,6 +53,8 @@ export class OpenTransaction {
   chunks: ToastChunks | undefined;
   /** All the out-of-line values that it has written, where those are kept. */
   values: ValueLog | undefined;
+  /** What it has done to chunks, where a chunk store wants to know. */
+  chunkEvents: ChangeLog | undefined;
   /** Whether an update has out-of-line values, which it may have left unchanged. */
   hasPointers = false;
   /** An upsert's row, until it is confirmed or taken back. */
@@ -71,8 +74,13 @@ export class OpenTransaction {
     return this.values ??= new ValueLog(this.#store);
   }
 
+  keepChunkEvents(): ChangeLog {
+    return this.chunkEvents ??= new ChangeLog(this.#store);
+  }
+
   close(): void {
     this.log.close();
+    this.chunkEvents?.close();
     this.values?.close();
   }
 
@@ -84,6 +92,7 @@ export class OpenTransaction {
       size: this.log.size,
       tableCount: this.tables.length,
       valueCount: this.values?.count ?? 0,
+      eventBytes: this.chunkEvents?.size ?? 0,
       fault: this.fault,
     });
   }
@@ -101,6 +110,7 @@ export class OpenTransaction {
       const mark = this.#marks?.get(subxid);
       this.#marks?.delete(subxid);
       if (mark) this.values?.cutTo(mark.valueCount);
+      if (mark) this.chunkEvents?.cutTo(mark.eventBytes);
       if (
         mark &&
         (!earliest || mark.size < earliest.size || (mark.size === earliest.size && !mark.fault))

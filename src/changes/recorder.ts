@@ -1,7 +1,7 @@
 // Turns heap records into stored changes.
 
 import type { TableShape } from "../catalog/shape.ts";
-import { WalsieveError } from "../errors.ts";
+import { assert, WalsieveError } from "../errors.ts";
 import type { WalBatch } from "../wal/batch.ts";
 import { viewOf } from "../wal/bytes.ts";
 import { readHeapPage } from "../wal/heap_page.ts";
@@ -17,15 +17,37 @@ import { restoreImage } from "../wal/image.ts";
 import type { RecordReader } from "../wal/record.ts";
 import { HeapOp, OP_MASK, Rmgr } from "../wal/rmgr.ts";
 import { HAS_EXTERNAL } from "../wal/tuple.ts";
+import type { ChangeLog } from "./change_log.ts";
 import { Action, IS_REWRITTEN } from "./entry.ts";
 import { Draft, type OpenTransaction } from "./open_transaction.ts";
-import { readChunk, ToastChunks } from "./toast_chunks.ts";
+import { type Chunk, readChunk, ToastChunks } from "./toast_chunks.ts";
 
 export interface RecorderOptions {
   /** Whether a table's changes are wanted. It is asked once for each shape. */
   select?: (table: TableShape) => boolean;
   /** Store the rows that a table rewrite writes, and not just that it happened. */
   rewrites?: boolean;
+}
+
+/** Logs what the current record does to the chunks of a chosen table. */
+export interface ChunkRecorder {
+  insert(
+    log: ChangeLog,
+    record: RecordReader,
+    toast: TableShape,
+    owner: TableShape,
+    chunk: Chunk,
+  ): void;
+  delete(log: ChangeLog, record: RecordReader, toast: TableShape, owner: TableShape): void;
+  truncate(log: ChangeLog, record: RecordReader, table: TableShape): void;
+}
+
+/** What is kept of out-of-line values, beside the rows that point to them. */
+export interface KeepOptions {
+  /** See {@link OpenTransaction.values}. */
+  keepsValues?: boolean;
+  /** It needs `keepsValues`. */
+  chunkRecorder?: ChunkRecorder;
 }
 
 export function notLogical(): WalsieveError {
@@ -37,7 +59,7 @@ export function notLogical(): WalsieveError {
 }
 
 export class Recorder {
-  readonly #options: RecorderOptions & { keepsValues?: boolean };
+  readonly #options: RecorderOptions & KeepOptions;
   readonly #record: RecordReader;
   readonly #draft = new Draft();
   readonly #selected = new WeakMap<TableShape, boolean>();
@@ -47,7 +69,7 @@ export class Recorder {
   #startHigh = 0;
 
   /** @param record The cursor whose current record each call is about. */
-  constructor(record: RecordReader, options: RecorderOptions & { keepsValues?: boolean }) {
+  constructor(record: RecordReader, options: RecorderOptions & KeepOptions) {
     this.#record = record;
     this.#options = options;
   }
@@ -66,6 +88,7 @@ export class Recorder {
     const isMulti = record.rmid === Rmgr.heap2;
     if (shape.kind === "t") {
       if (!isMulti && op === HeapOp.insert) this.#chunk(transaction, shape);
+      else if (!isMulti && op === HeapOp.delete) this.#noteChunk(transaction, shape);
       return;
     }
     if (this.#isSelected(shape.rewriteOf ?? shape)) {
@@ -82,7 +105,10 @@ export class Recorder {
   }
 
   truncate(transaction: OpenTransaction, shape: TableShape): void {
-    if (this.#isSelected(shape)) this.#storeName(transaction, shape, Action.truncate);
+    if (!this.#isSelected(shape)) return;
+    this.#storeName(transaction, shape, Action.truncate);
+    if (shape.toast === 0) return;
+    this.#options.chunkRecorder?.truncate(transaction.keepChunkEvents(), this.#record, shape);
   }
 
   /** Takes a logical message, whose main data is `xl_logical_message`. */
@@ -120,6 +146,19 @@ export class Recorder {
     const chunk = readChunk(insertedTuple(record));
     if (hasRow) (transaction.chunks ??= new ToastChunks()).add(chunk);
     if (keepsValues) transaction.keepValues().add(chunk, shape, record.lsn);
+    this.#noteChunk(transaction, shape, chunk);
+  }
+
+  /** Without a chunk, the record is a delete. */
+  #noteChunk(transaction: OpenTransaction, toast: TableShape, chunk?: Chunk): void {
+    const { chunkRecorder } = this.#options;
+    if (!chunkRecorder) return;
+    assert(toast.owner, "a TOAST table belongs to no table");
+    const owner = toast.owner.rewriteOf ?? toast.owner;
+    if (!this.#isSelected(owner)) return;
+    const log = transaction.keepChunkEvents();
+    if (chunk) chunkRecorder.insert(log, this.#record, toast, owner, chunk);
+    else chunkRecorder.delete(log, this.#record, toast, owner);
   }
 
   #insert(transaction: OpenTransaction, shape: TableShape): void {

@@ -3,9 +3,11 @@
 import { loggedTables } from "../catalog/tables.ts";
 import type { StoredBatch } from "../changes/change_batch.ts";
 import { type DecodeOptions, Decoder } from "../changes/decoder.ts";
+import type { ChunkRecorder } from "../changes/recorder.ts";
 import { WalsieveError } from "../errors.ts";
 import type { ClassifiedBatch } from "../filter/verdicts.ts";
 import { warnOfUnknownTables } from "../jobs/changes.ts";
+import type { Ledger } from "../load/ledger.ts";
 import type { Destination, Selection } from "../sinks/destination.ts";
 import type { Renderer } from "../toast/renderer.ts";
 import type { Resolver } from "../toast/resolver.ts";
@@ -26,6 +28,7 @@ export interface ChangeOptions
 export interface ToastSource {
   readonly resolver: Resolver;
   readonly renderer?: Renderer;
+  readonly chunkRecorder?: ChunkRecorder;
   /** No commit is delivered before it is. */
   readonly isReady: boolean;
 }
@@ -65,6 +68,7 @@ export class ChangeStage implements Stage {
       select: (table) => loader ? loader.ledger.note(table) : selection.selects(table),
       rewrites: selection.wantsRewrites,
       keepsValues: toast !== undefined,
+      chunkRecorder: toast?.chunkRecorder,
       render: toast?.renderer?.render,
       onWarning: log.warn,
     });
@@ -79,6 +83,10 @@ export class ChangeStage implements Stage {
       this.#selection.selects(table)
     );
     await this.#destination.start([...tables]);
+  }
+
+  get ledger(): Ledger | undefined {
+    return this.#loader?.ledger;
   }
 
   get isReady(): boolean {

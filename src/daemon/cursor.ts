@@ -50,6 +50,8 @@ export interface Outputs {
   readonly shadow?: ShadowOutput;
   /** `reclaimLsn` is the last released record that can reclaim a value. */
   readonly toast?: { readonly reader: "sql" | "module"; readonly reclaimLsn: Lsn };
+  /** `store` is in the names of the chunk store's tables. */
+  readonly chunks?: { readonly store: string; readonly isCreated: boolean };
 }
 
 /** Absent until commits are being delivered. */

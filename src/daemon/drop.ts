@@ -6,6 +6,7 @@ import { clearShadow } from "../shadow/shadow.ts";
 import { connect, ServerError } from "../source/connection.ts";
 import { dropReplicationSlot, identifySystem, readReplicationSlot } from "../source/replication.ts";
 import { requireSameSystem } from "../source/server_history.ts";
+import { tableNames } from "../toast/chunks/tables.ts";
 import type { Cursor } from "./cursor.ts";
 import type { Log } from "./job.ts";
 import { cursorIn, noState, StateFolder } from "./state_folder.ts";
@@ -39,6 +40,9 @@ export async function drop({ stateDir, conninfo, keepsSlot, log }: DropOptions):
     await clearShadow(state.shadowPath);
     state.remove();
     log.info("dropped", `Removed the state in ${state.path}`);
+    const store = cursor.progress?.outputs.chunks?.store;
+    if (store === undefined) return;
+    log.info("chunks", `In ClickHouse, ${tableNames(store).join(" and ")} can now be dropped`);
   } finally {
     state.close();
   }

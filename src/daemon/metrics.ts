@@ -52,7 +52,7 @@ const TOAST_METRICS: readonly (readonly [name: string, help: string])[] = [
   ["old_row_hits_total", "Values found in the old row"],
   ["window_hits_total", "Values found in the window"],
   ["window_bytes", "The size of the window"],
-  ["fetched_values_total", "Values read from the shadow"],
+  ["fetched_values_total", "Values read from the shadow or the chunk store"],
   ["fetched_bytes_total", "Their stored size"],
   ["fetches_total", "Queries for values"],
   ["fetch_seconds_total", "The time that those took"],
@@ -70,6 +70,13 @@ const TOAST_METRICS: readonly (readonly [name: string, help: string])[] = [
   ["fence_seconds_total", "The time for which any was held back"],
   ["fence_pending_bytes", "WAL that is stored and not yet released"],
   ["skipped_checkpoints_total", "Checkpoints kept from the shadow"],
+  ["chunk_births_total", "Chunks taken from the WAL for the chunk store"],
+  ["seeded_chunks_total", "Chunks copied to it from the source"],
+  ["chunk_bytes_total", "The data of both"],
+  ["chunk_tombstones_total", "Deaths of chunks and of whole TOAST tables"],
+  ["chunk_inserts_total", "Inserts that the chunk store acknowledged"],
+  ["forced_inserts_total", "Inserts sent early for a read"],
+  ["reclaimed_tombstones_total", "Tombstones removed, with what they marked"],
 ];
 
 /** Serves for as long as the process lives, and resolves to the address that it got. */

@@ -3,6 +3,7 @@
 import { within } from "../pause.ts";
 import { WalsieveError } from "../errors.ts";
 import type { FenceCounts } from "../shadow/fence.ts";
+import type { ChunkCounts } from "../toast/chunks/counts.ts";
 import type { ToastCounts } from "../toast/counts.ts";
 import { connect } from "../source/connection.ts";
 import { identifySystem, readReplicationSlot } from "../source/replication.ts";
@@ -60,7 +61,7 @@ export interface ShadowStatus {
   readonly staged_segments?: number;
 }
 
-export interface ToastStatus extends Partial<ToastCounts & FenceCounts> {
+export interface ToastStatus extends Partial<ToastCounts & FenceCounts & ChunkCounts> {
   readonly reader: string;
   /** No value is needed for a commit before this. */
   readonly resume_safe_lsn: string;

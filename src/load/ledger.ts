@@ -6,7 +6,7 @@
 import type { Mirror } from "../catalog/mirror.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import { loggedTable, loggedTables } from "../catalog/tables.ts";
-import { StoredBatch } from "../changes/change_batch.ts";
+import { StoredBatch, type Transaction } from "../changes/change_batch.ts";
 import { Action, EntryCursor } from "../changes/entry.ts";
 import type { Boundary } from "../filter/boundaries.ts";
 import { ByteWriter } from "../values/byte_writer.ts";
@@ -142,10 +142,19 @@ export class Ledger {
     }
   }
 
-  #heldOf({ tables, transaction: { xid, commitLsn } }: StoredBatch): boolean[] | undefined {
-    const isHeld = ({ shape: { oid } }: { shape: TableShape }): boolean =>
-      (!this.#whole.has(oid) && !this.#born.has(oid)) ||
+  isWhole(oid: number): boolean {
+    return this.#whole.has(oid);
+  }
+
+  /** Whether a load has, or will have, what a transaction of this batch did to a table. */
+  holds(oid: number, { xid, commitLsn }: Transaction): boolean {
+    return (!this.#whole.has(oid) && !this.#born.has(oid)) ||
       this.#cuts.some((cut) => commitLsn < cut.untilLsn && cut.oids.has(oid) && sees(cut, xid));
+  }
+
+  #heldOf({ tables, transaction }: StoredBatch): boolean[] | undefined {
+    const isHeld = ({ shape }: { shape: TableShape }): boolean =>
+      this.holds(shape.oid, transaction);
     return tables.some(isHeld) ? tables.map(isHeld) : undefined;
   }
 

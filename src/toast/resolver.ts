@@ -3,7 +3,8 @@
 // A value is looked for in the row's old image, among those that its own transaction wrote, in the
 // window, and last in the reader. Reads run ahead of printing, and the order of changes is kept.
 
-import { StoredBatch } from "../changes/change_batch.ts";
+import { StoredBatch, type Transaction } from "../changes/change_batch.ts";
+import type { ChangeLog } from "../changes/change_log.ts";
 import type { Decoder } from "../changes/decoder.ts";
 import { Action, EntryCursor } from "../changes/entry.ts";
 import { locatorOf } from "../changes/toast_chunks.ts";
@@ -34,6 +35,8 @@ export interface ResolverOptions {
   readonly renderer?: Renderer;
   readonly gate: Gate;
   readonly counts: ToastCounts;
+  /** For a store that is written to: takes what a committed transaction did to chunks. */
+  readonly keep?: (events: ChangeLog, transaction: Transaction) => Promise<void>;
 }
 
 /** Where whole changes go. */
@@ -61,10 +64,10 @@ export class Resolver {
 
   /** Passes on all that the decoder gives. No read is under way once it returns. */
   async pass(decoder: Decoder, batches: Iterable<StoredBatch>, outlet: Outlet): Promise<void> {
-    const { window, counts } = this.#options;
+    const { window, counts, keep } = this.#options;
     let renderLsn: Lsn | undefined;
     for (const batch of batches) {
-      const { hasPointers, values } = decoder.committing!;
+      const { hasPointers, values, chunkEvents } = decoder.committing!;
       if (batch.isFirst) renderLsn = await this.#begin(decoder, batch, outlet);
       if (!hasPointers && renderLsn === undefined && this.#queue.length === 0) {
         await outlet.add(batch);
@@ -75,6 +78,7 @@ export class Resolver {
           await this.#emit(outlet, MAX_BYTES_IN_FLIGHT);
         }
       }
+      if (batch.isLast && chunkEvents) await keep?.(chunkEvents, batch.transaction);
       if (batch.isLast && values) window.commit(values, batch.transaction.commitLsn);
     }
     await this.#emit(outlet, -1);
@@ -193,7 +197,11 @@ export class Resolver {
     }
     let held = window.find(relationId, valueId);
     if (held) counts.window_hits++;
-    else window.keep(relationId, valueId, held = reader.read(pointer, window.floorLsn));
+    else {window.keep(
+        relationId,
+        valueId,
+        held = reader.read(pointer, window.floorLsn, this.#cursor.lsn),
+      );}
     return held;
   }
 }

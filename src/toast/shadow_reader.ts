@@ -11,8 +11,11 @@ import type { Arrival, Held } from "./window.ts";
 
 /** Where values come from that no recent transaction wrote. Nothing can be written through it. */
 export interface ValueReader {
-  /** Asks for a value as it is once the commit at `floorLsn` has taken effect. */
-  read(pointer: ToastPointer, floorLsn: Lsn): Held;
+  /**
+   * Asks for a value as it is once the commit at `floorLsn` has taken effect. `upperLsn` is that of the
+   * record with the pointer, for a store that has later values of the same id.
+   */
+  read(pointer: ToastPointer, floorLsn: Lsn, upperLsn: Lsn): Held;
 }
 
 /** A query goes out when it has this much to fetch, or when somebody waits for it. */
