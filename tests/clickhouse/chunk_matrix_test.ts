@@ -1,0 +1,96 @@
+// The TOAST acceptance matrix: both stores print the same lines, and those have the source's values.
+
+import assert from "node:assert/strict";
+import { clearShadow } from "../../src/shadow/shadow.ts";
+import { Running } from "../daemon/support.ts";
+import { RECLAIMS, SAME_TRANSACTION, VALUES } from "../toast/cases.ts";
+import { type Case, rows, table, TOUCH } from "../toast/support.ts";
+import { ChunkRig, spreadFrom } from "./chunk_support.ts";
+
+const test = spreadFrom(0);
+
+const LARGE: Case[] = [
+  {
+    name: "A transaction spills, less what it rolled back, and is larger than the window",
+    work: `BEGIN; ${rows(3, 100)} SAVEPOINT s; UPDATE t SET body = big(500, 'no' || id);
+      ROLLBACK TO s; ${rows(101, 150)} ${TOUCH} COMMIT; ${TOUCH}`,
+  },
+  {
+    name: "Values of megabytes are read in slices, compressed or not",
+    before: `ALTER TABLE t ALTER body SET STORAGE EXTERNAL;
+      UPDATE t SET body = repeat(big(3000), 100) WHERE id = 1;
+      ALTER TABLE t ALTER body SET STORAGE EXTENDED; UPDATE t SET body = squeezable(20000) WHERE id = 2`,
+    work: `${TOUCH} DELETE FROM t; VACUUM t`,
+  },
+  {
+    name: "A TOAST table is rewritten by itself, which moves chunks with no record of it",
+    before: `${rows(3, 6)} DELETE FROM t WHERE id < 3`,
+    work: `SELECT 'VACUUM FULL ' || reltoastrelid::regclass FROM pg_class WHERE oid = 't'::regclass
+      \\gexec\n DELETE FROM t WHERE id = 6; ${TOUCH}`,
+  },
+];
+
+/** Follows `work` with a shadow too. Both runs find all of it in the WAL at once. */
+async function assertBothStores(rig: ChunkRig, work: () => Promise<unknown>, ...more: string[]) {
+  const { site } = rig;
+  const [state, file] = [`${site.state}.shadow`, `${site.file}.shadow`];
+  const both = async () => {
+    const place = ["--source", site.conninfo, "--state", state, "--file", file];
+    await using shadow = new Running(["stream", ...place, ...site.flags, "--endpos", "now"]);
+    await rig.catchUp(...more);
+    assert.equal(await shadow.exited, 0, shadow.log);
+  };
+  try {
+    await both();
+    await work();
+    await both();
+  } finally {
+    await clearShadow(`${state}/shadow`);
+  }
+  await site.compare();
+  assert(Deno.readTextFileSync(site.file) === Deno.readTextFileSync(file), "the lines differ");
+}
+
+async function runCases(major: number, cases: readonly Case[], ...flags: string[]) {
+  const enter = (index: number) => `SET search_path = case_${index}, public;`;
+  const script = cases.map(({ before = "" }, index) =>
+    `CREATE SCHEMA case_${index}; ${enter(index)} ${table()} ${rows(1, 2)} ${before};`
+  );
+  await using rig = await ChunkRig.with(major, script.join("\n"));
+  const work = cases.map(({ work }, index) => `${enter(index)} ${work};`).join("\n");
+  await assertBothStores(rig, () => rig.site.sql(work), ...flags);
+}
+
+// A table that becomes logged is taken on as of its seed, so what came before that is not printed.
+const STREAMED = RECLAIMS.filter(({ work }) => !work.includes("SET LOGGED"));
+
+test("Both stores find an unchanged value wherever it is", (major) =>
+  runCases(major, [...VALUES, ...LARGE], "--memory", "1", "--toast-window", "1"));
+
+test("Both stores outlast what reclaims a value on the source", (major) =>
+  runCases(major, [...STREAMED, ...SAME_TRANSACTION]));
+
+test("Both stores tell apart values of one id and size", async (major) => {
+  await using rig = await ChunkRig.with(
+    major,
+    `${table()} INSERT INTO t VALUES (1, 0, big(100, 'old')); ${table("u")} ${rows(1, 1, "u")}`,
+  );
+  const { site } = rig;
+  const toast = await site.sql("SELECT reltoastrelid::regclass FROM pg_class WHERE relname = 't'");
+  const stored = `SELECT chunk_id, sum(length(chunk_data)) FROM ${toast} GROUP BY 1`;
+  const before = await site.sql(stored);
+  await site.cluster.stop();
+  await site.cluster.tool("pg_resetwal", ["-o", before.split("|")[0], site.cluster.data]);
+  await site.cluster.start();
+  // The rewrite empties the window, so the new value is read from the store too.
+  await assertBothStores(
+    rig,
+    () =>
+      site.sql(`${TOUCH} DELETE FROM t; VACUUM t; INSERT INTO t VALUES (2, 0, big(100, 'new'));
+      VACUUM FULL u; ${TOUCH}`),
+  );
+  assert.equal(await site.sql(stored), before);
+  const { statements } = await rig.engine.history();
+  assert.equal(statements.filter((sql) => sql.startsWith("SELECT value_id")).length, 2);
+  await rig.assertReclaimedTo(["t", "u"]);
+});
