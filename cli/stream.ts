@@ -1,5 +1,6 @@
 import type { HostOptions } from "../src/daemon/shadow_host.ts";
 import type { ReaderName } from "../src/daemon/toast_stage.ts";
+import { type ClickHouseFlags, sinking, withClickHouseOptions } from "./clickhouse_options.ts";
 import { Command, Option } from "./commander.ts";
 import {
   type DaemonFlags,
@@ -12,10 +13,10 @@ import { parseCount, parsePath } from "./input_options.ts";
 import { usageError } from "./messages.ts";
 import { type PrintFlags, printing, withPrintOptions } from "./print_options.ts";
 
-interface Flags extends DaemonFlags, PrintFlags, HostOptions {
+interface Flags extends DaemonFlags, PrintFlags, ClickHouseFlags, HostOptions {
   file?: string;
   initialLoad?: boolean;
-  toast: "disabled" | "shadow";
+  toast?: "disabled" | "shadow" | "clickhouse";
   toastReader?: ReaderName;
   toastModule?: string;
   toastWindow?: number;
@@ -29,6 +30,7 @@ Examples:
   walsieve stream --source postgresql://cdc@db1,db2/shop --state state --file shop.tsv --metrics 9187
   walsieve stream --source dbname=shop --state state --format wal2json --endpos now
   walsieve stream --source dbname=shop --state /var/lib/walsieve --toast shadow
+  walsieve stream --source dbname=shop --state state --clickhouse http://localhost:8123/shop --initial-load
 
 The source needs wal_level=logical, and the role needs REPLICATION. SIGTERM stops it in
 good order, and SIGHUP reopens --file.`;
@@ -43,11 +45,15 @@ export function streamCommand(): Command {
       parsePath,
     )
     .option("--initial-load", "first copy the rows that the chosen tables already have");
-  withDaemonOptions(withPrintOptions(command, "the state folder"))
+  withClickHouseOptions(withDaemonOptions(withPrintOptions(command, "the state folder")))
     .optionsGroup("Long values that an update leaves unchanged:")
     .addOption(
-      new Option("--toast <mode>", "leave them out, or read them from a standby on this host")
-        .choices(["disabled", "shadow"]).default("disabled"),
+      new Option(
+        "--toast <mode>",
+        "leave them out, read them from a standby on this host, or keep them in ClickHouse " +
+          "(default: clickhouse with --clickhouse, else disabled)",
+      )
+        .choices(["disabled", "shadow", "clickhouse"]),
     )
     .addOption(
       new Option("--toast-reader <reader>", "how to read them (default: as last time, else sql)")
@@ -71,20 +77,31 @@ export function streamCommand(): Command {
 async function run(flags: Flags): Promise<void> {
   const { pgBin, pgUser, toastReader: reader, toastModule: modulePath, toastWindow, unknownAsHex } =
     flags;
-  if (flags.toast !== "shadow" && (reader ?? modulePath ?? toastWindow) !== undefined) {
+  const mode = flags.toast ?? (flags.clickhouse === undefined ? "disabled" : "clickhouse");
+  if (mode === "clickhouse" && flags.clickhouse === undefined) {
+    throw usageError(
+      "--toast clickhouse keeps values beside the tables of --clickhouse",
+      "Pass --clickhouse, or use --toast shadow",
+    );
+  }
+  const unused = reader ?? modulePath ?? (mode === "disabled" ? toastWindow : undefined);
+  if (mode !== "shadow" && unused !== undefined) {
     throw usageError(
       "Some of these options are for a shadow",
       "Pass --toast shadow, or leave them out",
     );
   }
   const windowBytes = (toastWindow ?? WINDOW_MEGABYTES) * 2 ** 20;
-  const toast = flags.toast === "shadow"
+  const shadow = mode === "shadow"
     ? { pgBin, pgUser, reader, modulePath, windowBytes, unknownAsHex }
     : undefined;
   const { StreamJob } = await import("../src/daemon/stream_job.ts");
   const { openPipe } = await import("./pipe.ts");
   const file = flags.file === "-" ? undefined : flags.file;
   const load = flags.initialLoad ? { copiesRows: true } : undefined;
-  const job = new StreamJob({ ...await printing(flags), file, load, pipe: openPipe() }, toast);
+  const sink = await sinking(flags, mode !== "disabled");
+  const output = sink ?? { ...await printing(flags), file, pipe: openPipe() };
+  const toast = mode === "clickhouse" ? { ...sink!.clickhouse, windowBytes } : shadow;
+  const job = new StreamJob({ ...output, load }, toast);
   await runDaemon(flags, job, () => job.reopen());
 }

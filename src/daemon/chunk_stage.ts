@@ -1,5 +1,6 @@
 // `stream --toast clickhouse`: keeps the chosen tables' chunks in ClickHouse, and reads them back.
 
+import type { ClassifiedBatch } from "../filter/verdicts.ts";
 import type { Ledger } from "../load/ledger.ts";
 import { ClickHouseClient, type ClientOptions } from "../sinks/clickhouse/client.ts";
 import { ChunkCounts } from "../toast/chunks/counts.ts";
@@ -110,7 +111,24 @@ export class ChunkStage implements Stage, ToastSource {
     };
   }
 
-  take(): undefined {}
+  /** Chunks come through the resolver. A rewrite that leaves none shows only as an unwritten file. */
+  take({ boundaries }: ClassifiedBatch): undefined {
+    const { mirror, progress: { doneLsn, points } } = this.#flow;
+    for (const { kind, lsn: commitLsn, drainXid: xid, affected } of boundaries) {
+      if (kind !== "commit" || commitLsn < doneLsn) continue;
+      for (const { oid, change, fileCreated = 0n } of affected) {
+        const owner = this.#writer.relations.get(oid);
+        if (!owner || change !== "rewritten" || fileCreated < points[0].lsn) continue;
+        const view = mirror.view(mirror.database!);
+        const relation = view.relation(oid);
+        const file = relation && mirror.storage.find(view.locatorOf(relation));
+        // A file gets its kind from the first record for one of its pages.
+        const isEmpty = file?.createdLsn === fileCreated && file.kind === undefined;
+        if (!isEmpty || this.ledger.holds(owner, { xid, commitLsn })) continue;
+        this.#writer.clear(oid, owner, commitLsn, commitLsn);
+      }
+    }
+  }
 
   settle({ kind, doneLsn }: Occasion): Settlement {
     this.#isLast = kind === "last";
@@ -145,6 +163,8 @@ export class ChunkStage implements Stage, ToastSource {
         toast_reclaim_lsn: formatLsn(this.#reclaimedLsn),
         ...this.#toastCounts,
         ...this.#counts,
+        chunk_retries: this.#clients.reduce((sum, { retries }) => sum + retries, 0),
+        chunk_store_failing: this.#tables.client.isFailing,
       },
     };
   }

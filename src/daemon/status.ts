@@ -3,6 +3,7 @@
 import { within } from "../pause.ts";
 import { WalsieveError } from "../errors.ts";
 import type { FenceCounts } from "../shadow/fence.ts";
+import type { ClickHouseCounts } from "../sinks/clickhouse/destination.ts";
 import type { ChunkCounts } from "../toast/chunks/counts.ts";
 import type { ToastCounts } from "../toast/counts.ts";
 import { connect } from "../source/connection.ts";
@@ -42,6 +43,7 @@ export interface Status {
   };
   /** While tables are being loaded. */
   readonly load?: { tables: number; tables_done: number; rows: number; estimated_rows: number };
+  readonly clickhouse?: ClickHouseCounts;
   readonly shadow?: ShadowStatus;
   readonly toast?: ToastStatus;
 }
@@ -71,6 +73,9 @@ export interface ToastStatus extends Partial<ToastCounts & FenceCounts & ChunkCo
   readonly stored_bytes?: number;
   /** Filtered WAL that is stored and not yet released. */
   readonly fence_pending_bytes?: number;
+  /** Requests to the chunk store that were sent again, and whether one is waiting for that. */
+  readonly chunk_retries?: number;
+  readonly chunk_store_failing?: boolean;
 }
 
 const ASK_MILLISECONDS = 3000;

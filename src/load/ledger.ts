@@ -147,7 +147,7 @@ export class Ledger {
   }
 
   /** Whether a load has, or will have, what a transaction of this batch did to a table. */
-  holds(oid: number, { xid, commitLsn }: Transaction): boolean {
+  holds(oid: number, { xid, commitLsn }: Pick<Transaction, "xid" | "commitLsn">): boolean {
     return (!this.#whole.has(oid) && !this.#born.has(oid)) ||
       this.#cuts.some((cut) => commitLsn < cut.untilLsn && cut.oids.has(oid) && sees(cut, xid));
   }
