@@ -40,8 +40,11 @@ export class Loader {
 
   constructor(flow: Flow, selection: Selection, destination: Destination, options: LoadOptions) {
     const { mirror, progress: { doneLsn, outputs } } = flow;
+    // If rows are not copied, holding back those of a table that has moved would only lose them.
     const placeOf = (table: TableShape): string | undefined =>
-      selection.selects(table) ? destination.placeOf?.(table) ?? "" : undefined;
+      selection.selects(table)
+        ? options.copiesRows && destination.placeOf?.(table) || ""
+        : undefined;
     // Tables that were taken on without their rows need a load after all.
     const isStale = options.copiesRows && !outputs.load?.copiesRows;
     this.ledger = new Ledger(mirror, placeOf, doneLsn, isStale ? undefined : outputs.load);

@@ -97,7 +97,8 @@ export function statusOf(
   return {
     ...live,
     running: phase !== "stopped",
-    healthy: (phase === "running" || phase === "loading") && (shadow?.state ?? "ready") === "ready",
+    healthy: (phase === "running" || phase === "loading") &&
+      (shadow?.state ?? "ready") === "ready" && !live.toast?.chunk_store_failing,
     source: cursor?.source,
     system_id: cursor?.systemId.toString(),
     timeline: progress?.stretches.at(-1)?.timeline,

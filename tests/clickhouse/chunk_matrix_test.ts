@@ -2,9 +2,10 @@
 
 import assert from "node:assert/strict";
 import { clearShadow } from "../../src/shadow/shadow.ts";
+import { connect } from "../../src/source/connection.ts";
 import { Running } from "../daemon/support.ts";
 import { RECLAIMS, SAME_TRANSACTION, VALUES } from "../toast/cases.ts";
-import { type Case, rows, table, TOUCH } from "../toast/support.ts";
+import { type Case, KEEPS_WAL, rows, table, TOUCH, watch } from "../toast/support.ts";
 import { ChunkRig, spreadFrom } from "./chunk_support.ts";
 
 const test = spreadFrom(0);
@@ -93,4 +94,49 @@ test("Both stores tell apart values of one id and size", async (major) => {
   const { statements } = await rig.engine.history();
   assert.equal(statements.filter((sql) => sql.startsWith("SELECT value_id")).length, 2);
   await rig.assertReclaimedTo(["t", "u"]);
+});
+
+test("Page images, super-deletes and a dropped database are followed", async (major) => {
+  // The older index is filled first, so an upsert can be stopped with its row already written.
+  await using rig = await ChunkRig.with(
+    major,
+    `${table()} ${rows(1, 200)} CREATE TABLE race (id int, n int, body text); ${watch("race")}
+     CREATE FUNCTION stop(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql
+       AS $$ BEGIN IF n = 9 THEN PERFORM pg_advisory_xact_lock(1); END IF; RETURN n; END $$;
+     CREATE INDEX ON race (stop(n)); ALTER TABLE race ADD PRIMARY KEY (id)`,
+    KEEPS_WAL,
+  );
+  const { site } = rig;
+  await rig.catchUp();
+  const hasLogged = async (from: string, record: RegExp) =>
+    (await site.waldump(from, "-r", "Heap")).some(({ text }) => record.test(text));
+  const other = await connect(site.conninfo);
+  try {
+    for (let start; !start || !await hasLogged(start, /^INSERT .*flags:? 0x0?0\b.* FPW/);) {
+      start = await site.lsn();
+      let isOver = false;
+      const rewriting = site.sql("VACUUM FULL t").finally(() => isOver = true);
+      while (!isOver) await other.query("CHECKPOINT");
+      await rewriting;
+    }
+    const start = await site.lsn();
+    await other.query("SET search_path = public; BEGIN; SELECT pg_advisory_xact_lock(1)");
+    const loser = site.sql(
+      "INSERT INTO race VALUES (1, 9, big(500, 'loser')) ON CONFLICT (id) DO UPDATE SET n = 1",
+    );
+    await site.cluster.waitFor("SELECT count(*) = 1 FROM pg_locks WHERE NOT granted");
+    await other.query("INSERT INTO race VALUES (1, 0, big(500, 'winner')); COMMIT");
+    await loser;
+    assert(await hasLogged(start, /^DELETE .*flags:? 0x08/));
+  } finally {
+    await other.close();
+  }
+  await site.sql(TOUCH);
+  await rig.assertReclaimedTo(["t", "race"]);
+  await site.compare();
+
+  const body = await site.sql("UPDATE t SET n = 7 WHERE id = 1; SELECT body FROM t WHERE id = 1");
+  await site.cluster.sql("DROP DATABASE shop");
+  await rig.start().sees("DATABASE_DROPPED");
+  assert.deepEqual(site.takeRows().map((row) => row.body === body), [true]);
 });

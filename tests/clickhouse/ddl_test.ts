@@ -29,7 +29,12 @@ Deno.test(`each kind of DDL is followed, and a replay of it changes nothing (Pos
   await replica.catchUp();
   await replica.assertEqual();
   const again = (await replica.engine.history()).statements.slice(statements.length);
-  assert.deepEqual(again.filter((sql) => !/^SELECT|^TRUNCATE.*empty_view|journal/.test(sql)), []);
+  assert.deepEqual(
+    again.filter((sql) =>
+      !/^SELECT|^TRUNCATE.*empty_view|_walsieve_(journal|chunks|tombstones)/.test(sql)
+    ),
+    [],
+  );
 });
 
 Deno.test(`a kill after any statement does no harm (PostgreSQL ${majorFor(1)})`, async () => {

@@ -73,7 +73,9 @@ export class Replica implements AsyncDisposable {
 
   async tableNames() {
     const text = await this.engine.sql(`SHOW TABLES FROM ${this.database}`);
-    return text.split("\n").filter((name) => name !== "_walsieve_journal");
+    return text.split("\n").filter((name) =>
+      !/^_walsieve_(journal|chunks_|tombstones_)/.test(name)
+    );
   }
 
   /** Each table of the source, or each of these, has the same columns and rows in ClickHouse. */

@@ -63,7 +63,7 @@ for (const how of ["SQL", "BASE_BACKUP from a standby"]) {
       const leaks = [];
       while (!daemon.log.includes('"ready"') && daemon.code === undefined) {
         leaks.push(await holdersOfSecret(site.state));
-      await pause(100);
+        await pause(100);
       }
       await daemon.sees("ready").finally(stop);
       await site.sql("CREATE DATABASE later; CREATE DATABASE copied STRATEGY file_copy");

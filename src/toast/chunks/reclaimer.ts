@@ -31,8 +31,10 @@ export class Reclaimer {
   /** Returns whether there may be more. */
   async #clearRelations(horizonLsn: Lsn): Promise<boolean> {
     const { client, tombstones } = this.#tables;
+    // As numbers in JSON, large LSNs would be rounded.
     const marks = await client.rows(
-      `SELECT relation, commit_lsn, lsn FROM ${tombstones} WHERE line = 0 AND commit_lsn < ${horizonLsn}
+      `SELECT relation, toString(commit_lsn), toString(lsn) FROM ${tombstones}
+      WHERE line = 0 AND commit_lsn < ${horizonLsn}
       ORDER BY commit_lsn DESC, lsn DESC LIMIT 1 BY relation LIMIT ${STEP_RELATIONS}`,
     );
     if (marks.length === 0) return false;
@@ -49,7 +51,7 @@ export class Reclaimer {
   async #removeChunks(horizonLsn: Lsn): Promise<boolean> {
     const { client, chunks, tombstones } = this.#tables;
     const [[count, commitLsn, lsn]] = await client.rows(
-      `SELECT count(), max(commit_lsn), argMax(lsn, (commit_lsn, lsn)) FROM (
+      `SELECT count(), toString(max(commit_lsn)), toString(argMax(lsn, (commit_lsn, lsn))) FROM (
         SELECT commit_lsn, lsn FROM ${tombstones} WHERE line != 0 AND commit_lsn < ${horizonLsn}
         ORDER BY commit_lsn, lsn LIMIT ${this.#stepTombstones})`,
     );
