@@ -46,7 +46,7 @@ test("A seed under writes and rewrites is cut short, and done again", async (maj
     assert.notDeepEqual(await rig.storedChunks(), []);
     const daemon = rig.start("--initial-load");
     await daemon.sees("ready");
-    await site.drain(daemon);
+    await daemon.reaches("a read", () => site.published.toast?.fetched_values);
     await daemon.kill();
   } finally {
     isOver = true;
@@ -92,7 +92,8 @@ test("A commit that the snapshot does not see is streamed, although it came firs
     await daemon.sees("ready");
     await site.sql(`SELECT pg_cancel_backend(pid) ${waiters}`);
     await committing;
-    await site.drain(daemon);
+    // Two values of nine chunks are unseen. The seed has the others.
+    assert.equal((await site.counts(daemon)).chunk_births, 18);
     await daemon.stop();
   } finally {
     for (const connection of [older, locker, unseen]) await connection.close();
