@@ -42,10 +42,12 @@ export interface ChunkRecorder {
   truncate(log: ChangeLog, record: RecordReader, table: TableShape): void;
 }
 
-/** What is kept of out-of-line values, beside the rows that point to them. */
-export interface KeepOptions {
+/** What only a live stream asks for. */
+export interface LiveRecording {
   /** See {@link OpenTransaction.values}. */
   keepsValues?: boolean;
+  /** See {@link OpenTransaction.skipped}. */
+  notesSkipped?: boolean;
   /** It needs `keepsValues`. */
   chunkRecorder?: ChunkRecorder;
 }
@@ -59,7 +61,7 @@ export function notLogical(): WalsieveError {
 }
 
 export class Recorder {
-  readonly #options: RecorderOptions & KeepOptions;
+  readonly #options: RecorderOptions & LiveRecording;
   readonly #record: RecordReader;
   readonly #draft = new Draft();
   readonly #selected = new WeakMap<TableShape, boolean>();
@@ -69,7 +71,7 @@ export class Recorder {
   #startHigh = 0;
 
   /** @param record The cursor whose current record each call is about. */
-  constructor(record: RecordReader, options: RecorderOptions & KeepOptions) {
+  constructor(record: RecordReader, options: RecorderOptions & LiveRecording) {
     this.#record = record;
     this.#options = options;
   }
@@ -97,7 +99,7 @@ export class Recorder {
       else if (op === HeapOp.delete) this.#delete(transaction, shape);
       else if (op === HeapOp.confirm) this.#confirm(transaction);
       else this.#update(transaction, shape);
-    }
+    } else this.#skip(transaction, shape.rewriteOf ?? shape);
     // COPY writes the chunks of many rows, and then those rows over several records.
     if (!isMulti || record.mainU8(MultiInsert.flags) & MultiInsert.isLast) {
       transaction.chunks = undefined;
@@ -105,7 +107,7 @@ export class Recorder {
   }
 
   truncate(transaction: OpenTransaction, shape: TableShape): void {
-    if (!this.#isSelected(shape)) return;
+    if (!this.#isSelected(shape)) return this.#skip(transaction, shape);
     this.#storeName(transaction, shape, Action.truncate);
     if (shape.toast === 0) return;
     this.#options.chunkRecorder?.truncate(transaction.keepChunkEvents(), this.#record, shape);
@@ -124,6 +126,10 @@ export class Recorder {
     draft.lsnLow = Number(record.endLsn & 0xffffffffn) | 0;
     draft.lsnHigh = Number(record.endLsn >> 32n) | 0;
     transaction.store(draft, 0);
+  }
+
+  #skip(transaction: OpenTransaction, { oid }: TableShape): void {
+    if (this.#options.notesSkipped) (transaction.skipped ??= new Set()).add(oid);
   }
 
   #isSelected(shape: TableShape): boolean {
@@ -155,7 +161,7 @@ export class Recorder {
     if (!chunkRecorder) return;
     assert(toast.owner, "a TOAST table belongs to no table");
     const owner = toast.owner.rewriteOf ?? toast.owner;
-    if (!this.#isSelected(owner)) return;
+    if (!this.#isSelected(owner)) return this.#skip(transaction, owner);
     const log = transaction.keepChunkEvents();
     if (chunk) chunkRecorder.insert(log, this.#record, toast, owner, chunk);
     else chunkRecorder.delete(log, this.#record, toast, owner);

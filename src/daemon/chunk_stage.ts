@@ -178,7 +178,7 @@ export class ChunkStage implements Stage, ToastSource {
   #clearAbandoned(doneLsn: Lsn): void {
     const { mirror, readLsn } = this.#flow;
     // After a restart or a seed, the store knows of relations that the mirror has yet to meet.
-    if (readLsn < maxLsn(doneLsn, this.ledger.loadedLsn)) return;
+    if (readLsn < maxLsn(doneLsn, this.ledger.loaded?.lsn ?? 0n)) return;
     const view = mirror.view(mirror.database!);
     for (const [relation, owner] of this.#writer.relations) {
       if (this.ledger.isWhole(owner) && view.relation(owner)?.toast === relation) continue;
@@ -209,5 +209,5 @@ export class ChunkStage implements Stage, ToastSource {
  */
 function horizonOf({ doneLsn, outputs: { changes, load } }: Progress): Lsn {
   const deliveredLsn = changes?.lastCommitLsn === undefined ? 0n : changes.lastCommitLsn + 1n;
-  return minLsn(doneLsn, maxLsn(deliveredLsn, load?.loadedLsn ?? 0n));
+  return minLsn(doneLsn, maxLsn(deliveredLsn, load?.loaded?.lsn ?? 0n));
 }

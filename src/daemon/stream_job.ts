@@ -10,6 +10,7 @@ import { type ChunkOptions, openChunks } from "./chunk_stage.ts";
 import { type ClickHouseOptions, openClickHouse, vetTables } from "./clickhouse_sink.ts";
 import type { Flow, Job, Stage } from "./job.ts";
 import { LineDestination, type LineOptions } from "./line_destination.ts";
+import { LineFile } from "./line_file.ts";
 import type { StateFolder } from "./state_folder.ts";
 import { openToast, toastChecks, type ToastOptions } from "./toast_stage.ts";
 
@@ -47,8 +48,12 @@ export class StreamJob implements Job {
     const isPrimary = (_major: number, sql?: Connection): void => {
       if ((this.#options.load || this.#chunks) && sql?.isStandby) throw standbyRefused();
     };
-    if (this.#chunks) return [isPrimary, (_major, sql) => sql && requireToastAccess(sql)];
-    return [isPrimary, ...this.#toast ? toastChecks(this.#toast, state) : []];
+    const { file } = "clickhouse" in this.#options ? { file: undefined } : this.#options;
+    const isWritable = async (): Promise<void> => {
+      if (file !== undefined) (await LineFile.open(file, () => {})).close();
+    };
+    if (this.#chunks) return [isPrimary, isWritable, (_major, sql) => sql && requireToastAccess(sql)];
+    return [isPrimary, isWritable, ...this.#toast ? toastChecks(this.#toast, state) : []];
   }
 
   async open(flow: Flow, add: (stage: Stage) => void): Promise<void> {
