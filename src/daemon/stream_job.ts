@@ -52,7 +52,9 @@ export class StreamJob implements Job {
     const isWritable = async (): Promise<void> => {
       if (file !== undefined) (await LineFile.open(file, () => {})).close();
     };
-    if (this.#chunks) return [isPrimary, isWritable, (_major, sql) => sql && requireToastAccess(sql)];
+    if (this.#chunks) {
+      return [isPrimary, isWritable, (_major, sql) => sql && requireToastAccess(sql)];
+    }
     return [isPrimary, isWritable, ...this.#toast ? toastChecks(this.#toast, state) : []];
   }
 

@@ -130,7 +130,7 @@ export class Ledger {
     }
     const isHeld = ({ shape: { oid } }: TableUse): boolean =>
       (!this.#whole.has(oid) && !leaving.has(oid)) ||
-this.#isSeen(oid, transaction);
+      this.#isSeen(oid, transaction);
     return tables.some(isHeld) ? tables.map(isHeld) : undefined;
   }
 
@@ -154,7 +154,9 @@ this.#isSeen(oid, transaction);
   }
 
   #isSeen(oid: number, { xid, commitLsn }: Pick<Transaction, "xid" | "commitLsn">): boolean {
-    return this.#cuts.some(({ cut, oids }) => commitLsn < cut.untilLsn && oids.has(oid) && sees(cut, xid));
+    return this.#cuts.some(({ cut, oids }) =>
+      commitLsn < cut.untilLsn && oids.has(oid) && sees(cut, xid)
+    );
   }
 
   /** Whether a load knows more of a table than the WAL does at this point. */
