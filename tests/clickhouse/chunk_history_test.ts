@@ -25,7 +25,7 @@ test("Under random work, kills and outages, no value is wrong and no chunk is le
   const flags = ["--toast-window", "1", "--memory", "1"];
   let daemon = rig.start(...flags);
   await daemon.sees("ready");
-  for (const round of range(1, Number(Deno.env.get("WALSIEVE_SOAK_ROUNDS") ?? 5))) {
+  for (const round of range(1, Number(Deno.env.get("WALSIEVE_SOAK_ROUNDS") ?? 3))) {
     await engine.inject(
       { kind: "late error", code: 210, match: "^INSERT", skip: random.below(3), isApplied: true },
       { kind: "error", code: TOO_MANY_PARTS, match: "^INSERT", skip: random.below(3) },

@@ -62,7 +62,8 @@ test("A commit that the snapshot does not see is streamed, although it came firs
   const { site } = rig;
   const only = (names: string) => ["--initial-load", "-o", `tables=mark,${names}`];
   await rig.catchUp(...only("t"));
-  await site.sql(rows(1, 2, "u"));
+  // The store misses this rewrite, so `t` needs a new seed although no row of it has changed.
+  await site.sql(`${rows(1, 2, "u")} VACUUM FULL t`);
   await rig.catchUp(...only("none"));
   site.takeRows();
   const [older, locker, unseen] = await Promise.all(range(1, 3).map(() => connect(site.conninfo)));

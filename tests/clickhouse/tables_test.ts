@@ -117,6 +117,7 @@ Deno.test(`keys, versions and partitions (PostgreSQL ${majorFor(1)})`, async (t)
 
 Deno.test(`what cannot be copied is refused, with a remedy that works (PostgreSQL ${majorFor(2)})`, async (t) => {
   await using replica = await Replica.create(majorFor(2));
+  replica.options = ["--toast", "disabled"];
 
   await t.step("at the start, which leaves no slot", async () => {
     await replica.sql(
@@ -140,7 +141,7 @@ Deno.test(`what cannot be copied is refused, with a remedy that works (PostgreSQ
     await replica.fails(
       /CLICKHOUSE_NO_KEY: Table public\.twins: .* a delete\n.*\n.*--append-only public\.twins/,
     );
-    replica.options = ["--append-only", "public.twins"];
+    replica.options.push("--append-only", "public.twins");
     await replica.catchUp();
     assert.equal(
       await replica.engine.sql("SELECT _action FROM copy.twins FINAL ORDER BY _version"),
