@@ -112,14 +112,13 @@ test("Page images, super-deletes and a dropped database are followed", async (ma
     (await site.waldump(from, "-r", "Heap")).some(({ text }) => record.test(text));
   const other = await connect(site.conninfo);
   try {
-    for (let start; !start || !await hasLogged(start, /^INSERT .*flags:? 0x0?0\b.* FPW/);) {
-      start = await site.lsn();
+    const start = await site.lsn();
+    while (!await hasLogged(start, /^INSERT .*flags:? 0x0?0\b.* FPW/)) {
       let isOver = false;
       const rewriting = site.sql("VACUUM FULL t").finally(() => isOver = true);
       while (!isOver) await other.query("CHECKPOINT");
       await rewriting;
     }
-    const start = await site.lsn();
     await other.query("SET search_path = public; BEGIN; SELECT pg_advisory_xact_lock(1)");
     const loser = site.sql(
       "INSERT INTO race VALUES (1, 9, big(500, 'loser')) ON CONFLICT (id) DO UPDATE SET n = 1",

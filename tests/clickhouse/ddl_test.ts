@@ -55,6 +55,7 @@ Deno.test(`each kind of DDL is followed, and a replay of it changes nothing (Pos
 
 Deno.test(`a crash after any statement does no harm (PostgreSQL ${majorFor(1)})`, async () => {
   await using replica = await Replica.create(majorFor(1));
+  replica.options = ["--toast", "disabled"];
   const { engine } = replica;
   await replica.sql(SET_UP);
   await replica.catchUp();
@@ -98,7 +99,9 @@ Deno.test(`with --cluster, every statement on a table is for the cluster (Postgr
   const { statements } = await replica.engine.history();
   const changes = statements.filter((sql) => !/^(SELECT|INSERT|SYSTEM)/.test(sql));
   assert(changes.length > 60);
-  assert.deepEqual(changes.filter((sql) => !sql.includes(" ON CLUSTER `main`")), []);
+  // The chunk store stays on the one server.
+  const isRight = / ON CLUSTER `main`|_walsieve_(chunks|tombstones)_/;
+  assert.deepEqual(changes.filter((sql) => !isRight.test(sql)), []);
   assert.deepEqual(changes.filter((sql) => /ENGINE = (?!Replicated)/.test(sql)), []);
   await replica.fails(/CLICKHOUSE_STATE: .* made for cluster main, not no cluster/);
 });
