@@ -97,11 +97,12 @@ Deno.test(`with --cluster, every statement on a table is for the cluster (Postgr
   await replica.catchUp("--cluster", "main");
   await replica.assertEqual();
   const { statements } = await replica.engine.history();
-  const changes = statements.filter((sql) => !/^(SELECT|INSERT|SYSTEM)/.test(sql));
-  assert(changes.length > 60);
   // The chunk store stays on the one server.
-  const isRight = / ON CLUSTER `main`|_walsieve_(chunks|tombstones)_/;
-  assert.deepEqual(changes.filter((sql) => !isRight.test(sql)), []);
+  const changes = statements.filter((sql) => !/^(SELECT|INSERT|SYSTEM)/.test(sql)).filter((sql) =>
+    !/_walsieve_(chunks|tombstones)_/.test(sql)
+  );
+  assert(changes.length > 60);
+  assert.deepEqual(changes.filter((sql) => !sql.includes(" ON CLUSTER `main`")), []);
   assert.deepEqual(changes.filter((sql) => /ENGINE = (?!Replicated)/.test(sql)), []);
   await replica.fails(/CLICKHOUSE_STATE: .* made for cluster main, not no cluster/);
 });
