@@ -4,6 +4,7 @@ import { within } from "../pause.ts";
 import { WalsieveError } from "../errors.ts";
 import type { FenceCounts } from "../shadow/fence.ts";
 import type { ClickHouseCounts } from "../sinks/clickhouse/destination.ts";
+import type { ChunkCounts } from "../toast/chunks/counts.ts";
 import type { ToastCounts } from "../toast/counts.ts";
 import { connect } from "../source/connection.ts";
 import { identifySystem, readReplicationSlot } from "../source/replication.ts";
@@ -62,7 +63,7 @@ export interface ShadowStatus {
   readonly staged_segments?: number;
 }
 
-export interface ToastStatus extends Partial<ToastCounts & FenceCounts> {
+export interface ToastStatus extends Partial<ToastCounts & FenceCounts & ChunkCounts> {
   readonly reader: string;
   /** No value is needed for a commit before this. */
   readonly resume_safe_lsn: string;
@@ -72,6 +73,9 @@ export interface ToastStatus extends Partial<ToastCounts & FenceCounts> {
   readonly stored_bytes?: number;
   /** Filtered WAL that is stored and not yet released. */
   readonly fence_pending_bytes?: number;
+  /** Requests to the chunk store that were sent again, and whether one is waiting for that. */
+  readonly chunk_retries?: number;
+  readonly chunk_store_failing?: boolean;
 }
 
 const ASK_MILLISECONDS = 3000;
@@ -93,7 +97,8 @@ export function statusOf(
   return {
     ...live,
     running: phase !== "stopped",
-    healthy: (phase === "running" || phase === "loading") && (shadow?.state ?? "ready") === "ready",
+    healthy: (phase === "running" || phase === "loading") &&
+      (shadow?.state ?? "ready") === "ready" && !live.toast?.chunk_store_failing,
     source: cursor?.source,
     system_id: cursor?.systemId.toString(),
     timeline: progress?.stretches.at(-1)?.timeline,

@@ -50,11 +50,12 @@ Deno.test(`each kind of DDL is followed, and a replay of it changes nothing (Pos
   await replica.catchUp();
   await replica.assertEqual();
   const again = (await replica.engine.history()).statements.slice(statements.length);
-  assert.deepEqual(again.filter((sql) => !/^SELECT/.test(sql)), []);
+  assert.deepEqual(again.filter((sql) => !/^SELECT|_walsieve_(chunks|tombstones)/.test(sql)), []);
 });
 
 Deno.test(`a crash after any statement does no harm (PostgreSQL ${majorFor(1)})`, async () => {
   await using replica = await Replica.create(majorFor(1));
+  replica.options = ["--toast", "disabled"];
   const { engine } = replica;
   await replica.sql(SET_UP);
   await replica.catchUp();
@@ -96,7 +97,10 @@ Deno.test(`with --cluster, every statement on a table is for the cluster (Postgr
   await replica.catchUp("--cluster", "main");
   await replica.assertEqual();
   const { statements } = await replica.engine.history();
-  const changes = statements.filter((sql) => !/^(SELECT|INSERT|SYSTEM)/.test(sql));
+  // The chunk store stays on the one server.
+  const changes = statements.filter((sql) => !/^(SELECT|INSERT|SYSTEM)/.test(sql)).filter((sql) =>
+    !/_walsieve_(chunks|tombstones)_/.test(sql)
+  );
   assert(changes.length > 60);
   assert.deepEqual(changes.filter((sql) => !sql.includes(" ON CLUSTER `main`")), []);
   assert.deepEqual(changes.filter((sql) => /ENGINE = (?!Replicated)/.test(sql)), []);
