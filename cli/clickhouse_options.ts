@@ -4,7 +4,7 @@ import type { SinkStreamOptions } from "../src/daemon/stream_job.ts";
 import { type Command, Option } from "./commander.ts";
 import { parseCount, parsePath } from "./input_options.ts";
 import { usageError } from "./messages.ts";
-import { formatOptions, type PrintFlags } from "./print_options.ts";
+import { decoding, formatOptions, type PrintFlags } from "./print_options.ts";
 
 interface SinkFlags {
   clickhousePasswordFile?: string;
@@ -88,12 +88,8 @@ export async function sinking(
     { tables: undefined },
     formatOptions(flags.option ?? []),
   );
-  const { unknownAsHex, rawEncoding, spillDir } = flags;
   return {
-    unknownAsHex,
-    rawEncoding,
-    spillDir,
-    memoryBytes: flags.memory * 2 ** 20,
+    ...decoding(flags),
     clickhouse: {
       address: parseAddress(flags.clickhouse),
       password: readPassword(clickhousePasswordFile),

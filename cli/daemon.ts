@@ -6,6 +6,7 @@ import type { Lsn } from "../src/wal/lsn.ts";
 import { type Command, InvalidArgumentError, Option } from "./commander.ts";
 import { parsePath, parsePosition } from "./input_options.ts";
 import { inform, type LogFormat, showProgress, startLog, warn } from "./messages.ts";
+import { onInterrupt } from "./signals.ts";
 import { OutputClosed } from "./stdio.ts";
 
 export interface DaemonFlags {
@@ -66,13 +67,11 @@ export async function runDaemon(
 ): Promise<never> {
   startLog(flags.logFormat ?? "plain");
   const stopping = new AbortController();
-  for (const [signal, number] of [["SIGINT", 2], ["SIGTERM", 15]] as const) {
-    Deno.addSignalListener(signal, () => {
-      if (stopping.signal.aborted) Deno.exit(128 + number);
-      inform("stopping", "Finishing what is in hand. A second signal stops at once");
-      stopping.abort();
-    });
-  }
+  onInterrupt((exitStatus) => {
+    if (stopping.signal.aborted) Deno.exit(exitStatus);
+    inform("stopping", "Finishing what is in hand. A second signal stops at once");
+    stopping.abort();
+  });
   Deno.addSignalListener("SIGHUP", onHangUp);
   const { Daemon } = await import("../src/daemon/daemon.ts");
   const daemon = new Daemon(job, {

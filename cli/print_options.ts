@@ -1,5 +1,6 @@
 // The options of the commands that print row changes.
 
+import type { DecodeOptions } from "../src/changes/decoder.ts";
 import type { StreamOptions } from "../src/daemon/stream_job.ts";
 import type { FormatName } from "../src/sinks/formats.ts";
 import type { FormatOptions } from "../src/sinks/options.ts";
@@ -34,18 +35,22 @@ export function withPrintOptions(command: Command, spillsTo: string): Command {
     .option("--spill-dir <dir>", `where to spill (default: ${spillsTo})`, parsePath);
 }
 
+/** The options that hold wherever the changes go. */
+export function decoding(
+  { unknownAsHex, rawEncoding, spillDir, memory }: PrintFlags,
+): Pick<DecodeOptions, "unknownAsHex" | "rawEncoding" | "spillDir" | "memoryBytes"> {
+  return { unknownAsHex, rawEncoding, spillDir, memoryBytes: memory * 2 ** 20 };
+}
+
 export async function printing(flags: PrintFlags): Promise<Omit<StreamOptions, "pipe" | "file">> {
   const { makeFormat } = await import("../src/sinks/formats.ts");
   const { PrintThread } = await import("./print_thread.ts");
-  const { unknownAsHex, rawEncoding, spillDir } = flags;
+  const { unknownAsHex, rawEncoding } = flags;
   const options = formatOptions(flags.option ?? []);
   const setUp = { format: flags.format, options, unknownAsHex, rawEncoding };
   return {
+    ...decoding(flags),
     format: makeFormat(flags.format, options, warn),
-    unknownAsHex,
-    rawEncoding,
-    spillDir,
-    memoryBytes: flags.memory * 2 ** 20,
     startThread: navigator.hardwareConcurrency > 1
       ? (major, file) => new PrintThread({ ...setUp, major, file })
       : undefined,

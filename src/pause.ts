@@ -1,3 +1,7 @@
+// Ways of waiting.
+
+const REMINDER_MILLISECONDS = 10_000;
+
 /** Waits, but no longer than until `signal` aborts. It never rejects. */
 export function pause(milliseconds: number, signal?: AbortSignal): Promise<void> {
   return new Promise((resolve) => {
@@ -36,5 +40,32 @@ export async function within<Result>(
     return await unlessAborted(work, limit.signal);
   } finally {
     clearTimeout(timer);
+  }
+}
+
+/** How work in the background reports a fault. The promise never resolves, and may go unwatched. */
+export function pendingFailure(): { promise: Promise<never>; reject: (error: unknown) => void } {
+  const { promise, reject } = Promise.withResolvers<never>();
+  promise.catch(() => {});
+  return { promise, reject };
+}
+
+/** Spaces out the messages that say that a long wait is still going on. */
+export class Reminder {
+  #dueAt: number;
+
+  constructor(firstMilliseconds = REMINDER_MILLISECONDS) {
+    this.#dueAt = performance.now() + firstMilliseconds;
+  }
+
+  /** Whether a message is due. If so, the next is not due for a while. */
+  take(): boolean {
+    if (performance.now() < this.#dueAt) return false;
+    this.postpone();
+    return true;
+  }
+
+  postpone(): void {
+    this.#dueAt = performance.now() + REMINDER_MILLISECONDS;
   }
 }

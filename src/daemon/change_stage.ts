@@ -8,6 +8,7 @@ import { WalsieveError } from "../errors.ts";
 import type { ClassifiedBatch } from "../filter/verdicts.ts";
 import { warnOfUnknownTables } from "../jobs/changes.ts";
 import type { Ledger } from "../load/ledger.ts";
+import { Reminder } from "../pause.ts";
 import type { Destination, Selection } from "../sinks/destination.ts";
 import type { Renderer } from "../toast/renderer.ts";
 import type { Resolver } from "../toast/resolver.ts";
@@ -33,8 +34,6 @@ export interface ToastSource {
   readonly isReady: boolean;
 }
 
-const REMINDER_MILLISECONDS = 10_000;
-
 export class ChangeStage implements Stage {
   readonly classifying: Stage["classifying"];
   readonly #flow: Flow;
@@ -44,8 +43,8 @@ export class ChangeStage implements Stage {
   readonly #database: number;
   readonly #decoder: Decoder;
   readonly #loader: Loader | undefined;
+  readonly #reminder = new Reminder(0);
   #isDropped = false;
-  #remindedAt = -Infinity;
 
   constructor(flow: Flow, options: ChangeOptions, destination: Destination, toast?: ToastSource) {
     const { mirror, progress, options: { log }, state } = flow;
@@ -198,8 +197,7 @@ export class ChangeStage implements Stage {
   /** A transaction that was open at the seed may have changes in WAL that we never saw. */
   #mayStart(): boolean {
     const awaited = [...this.#decoder.olderOpen];
-    if (awaited.length > 0 && performance.now() - this.#remindedAt > REMINDER_MILLISECONDS) {
-      this.#remindedAt = performance.now();
+    if (awaited.length > 0 && this.#reminder.take()) {
       const list = awaited.slice(0, 10).join(", ") + (awaited.length > 10 ? " and more" : "");
       this.#flow.options.log.info("waiting", `Waiting for older transactions to end: ${list}`);
     }

@@ -2,6 +2,7 @@
 
 import type { ClassifiedBatch } from "../filter/verdicts.ts";
 import type { Ledger } from "../load/ledger.ts";
+import { pendingFailure } from "../pause.ts";
 import { ClickHouseClient, type ClientOptions } from "../sinks/clickhouse/client.ts";
 import { ChunkCounts } from "../toast/chunks/counts.ts";
 import { chunkRecorder } from "../toast/chunks/events.ts";
@@ -44,7 +45,8 @@ export async function openChunks(
 export class ChunkStage implements Stage, ToastSource {
   readonly resolver: Resolver;
   readonly chunkRecorder = chunkRecorder;
-  readonly failed: Promise<never>;
+  readonly #failure = pendingFailure();
+  readonly failed = this.#failure.promise;
   readonly isReady = true;
   /** It says which tables are whole, and which transactions a seed has seen. */
   ledger!: Ledger;
@@ -55,7 +57,6 @@ export class ChunkStage implements Stage, ToastSource {
   readonly #clients: readonly ClickHouseClient[];
   readonly #toastCounts = new ToastCounts();
   readonly #counts = new ChunkCounts();
-  readonly #fail: (error: unknown) => void;
   #isCreated: boolean;
   #isLast = false;
   #saved: Progress;
@@ -87,9 +88,6 @@ export class ChunkStage implements Stage, ToastSource {
       keep: (events, transaction) =>
         writer.commit(events, transaction.commitLsn, (oid) => this.ledger.holds(oid, transaction)),
     });
-    const { promise, reject } = Promise.withResolvers<never>();
-    [this.failed, this.#fail] = [promise, reject];
-    promise.catch(() => {});
   }
 
   /** Takes the store back to the cursor, since what lies beyond may be from before a fork. */
@@ -198,7 +196,7 @@ export class ChunkStage implements Stage, ToastSource {
       this.#reclaimAt = start + Math.max(MIN_RECLAIM_GAP_MILLISECONDS, cost / MAX_RECLAIM_SHARE);
     }).catch((error) => {
       // The next run takes up a step that a stop has cut short.
-      if (!this.#flow.options.signal.aborted) this.#fail(error);
+      if (!this.#flow.options.signal.aborted) this.#failure.reject(error);
     });
   }
 }

@@ -10,6 +10,7 @@ import { Ledger } from "../load/ledger.ts";
 import { awaitEarlier, explained, type OpenSnapshot, openSnapshot } from "../load/load_session.ts";
 import { scout } from "../load/scout.ts";
 import { asText, selectFrom, TextRows } from "../load/text_rows.ts";
+import { Reminder } from "../pause.ts";
 import type { Destination, Load, Selection } from "../sinks/destination.ts";
 import { connect, type Connection } from "../source/connection.ts";
 import { copyOut } from "../source/copy_out.ts";
@@ -29,7 +30,6 @@ export interface LoadOptions {
 }
 
 const BLOCK_BYTES = 256 * 1024;
-const REMINDER_MILLISECONDS = 10_000;
 
 export class Loader {
   readonly ledger: Ledger;
@@ -139,13 +139,14 @@ export class Loader {
       origin: 0,
     };
     const rows = new TextRows(load.lsn);
-    let [isFirst, remindedAt] = [true, performance.now()];
+    const reminder = new Reminder();
+    let isFirst = true;
     const send = async (isLast: boolean): Promise<void> => {
       await destination.add(new StoredBatch(transaction, isFirst, isLast, rows.out, uses, texts));
-      [isFirst, rows.out.length] = [false, 0];
+      isFirst = false;
+      rows.out.length = 0;
       log.progress?.(progress.rows, estimated_rows);
-      if (performance.now() - remindedAt < REMINDER_MILLISECONDS) return;
-      remindedAt = performance.now();
+      if (!reminder.take()) return;
       log.info("loading", `Loaded ${progress.rows} of about ${estimated_rows} rows`);
     };
     const [[encoding]] = await connection.query("SHOW server_encoding");

@@ -6,7 +6,7 @@
 import { stretchesBefore } from "../archive/timelines.ts";
 import { Rewriter } from "../filter/rewriter.ts";
 import { type ClassifiedBatch, RecordClass } from "../filter/verdicts.ts";
-import { pause, unlessAborted } from "../pause.ts";
+import { pause, pendingFailure, Reminder, unlessAborted } from "../pause.ts";
 import { beginBootstrap, type Bootstrap } from "../shadow/bootstrap.ts";
 import type { Settings } from "../shadow/configuration.ts";
 import type { CopyResult } from "../shadow/copy_files.ts";
@@ -33,8 +33,6 @@ export interface ShadowStageOptions extends Host {
   readonly configure?: () => Promise<Settings>;
 }
 
-const REMINDER_MILLISECONDS = 10_000;
-
 export function shadowJob(options: HostOptions): Job {
   return {
     command: "shadow",
@@ -56,15 +54,16 @@ export function shadowJob(options: HostOptions): Job {
 export class ShadowStage implements Stage {
   readonly checkpointMilliseconds = 200;
   readonly classifying: Stage["classifying"];
-  readonly failed: Promise<never>;
+  readonly #failure = pendingFailure();
+  readonly failed = this.#failure.promise;
   /** During a bootstrap, where the shadow's WAL starts. */
   startLsn: Lsn | undefined;
   shadow: Shadow | undefined;
   readonly #flow: Flow;
   readonly #options: ShadowStageOptions;
-  readonly #fail: (error: unknown) => void;
   readonly #rewriter = new Rewriter();
   readonly #record = new RecordReader();
+  readonly #reminder = new Reminder();
   #login = { user: "", database: "" };
   #bootstrap: Bootstrap | undefined;
   #copy: CopyResult | undefined;
@@ -73,16 +72,12 @@ export class ShadowStage implements Stage {
   /** The highest settings that the WAL has asked for. */
   #limits: Limits | undefined;
   #isConsistent = false;
-  #remindedAt = performance.now();
 
   constructor(flow: Flow, options: ShadowStageOptions) {
     this.#flow = flow;
     this.#options = options;
     this.#output = flow.progress.outputs.shadow;
     this.classifying = { keepToast: options.fence && flow.mirror.database };
-    const { promise, reject } = Promise.withResolvers<never>();
-    [this.failed, this.#fail] = [promise, reject];
-    promise.catch(() => {});
   }
 
   /** Starts the shadow that there is, even if the source is down, or starts to build one. */
@@ -110,7 +105,7 @@ export class ShadowStage implements Stage {
     bootstrap.copied.then((copy) => {
       this.#copy = copy;
       this.#flow.wake();
-    }, this.#fail);
+    }, this.#failure.reject);
   }
 
   /** Whether it has been seen to take queries, with its files in agreement. */
@@ -160,7 +155,7 @@ export class ShadowStage implements Stage {
     const limit = minLsn(store.writtenLsn, fence?.limit(doneLsn, store.writtenLsn) ?? doneLsn);
     const releasedLsn = maxLsn(this.#output.releasedLsn, limit);
     fence?.noteRelease(releasedLsn);
-    if (this.isReady && shadow.server!.state === "ready") this.#remindedAt = performance.now();
+    if (this.isReady && shadow.server!.state === "ready") this.#reminder.postpone();
     else this.#remind("Waiting for the shadow to come up");
     return {
       outputs: { shadow: this.#output = { ...this.#output, releasedLsn } },
@@ -225,7 +220,7 @@ export class ShadowStage implements Stage {
       settings: await configure?.(),
       onRestart: (reason) =>
         log.warn({ code: "SHADOW_RESTART", message: `Restarting the shadow: ${reason}` }),
-      onFailure: this.#fail,
+      onFailure: this.#failure.reject,
     });
   }
 
@@ -269,8 +264,7 @@ export class ShadowStage implements Stage {
   }
 
   #remind(message: string): void {
-    if (performance.now() - this.#remindedAt < REMINDER_MILLISECONDS) return;
-    this.#remindedAt = performance.now();
+    if (!this.#reminder.take()) return;
     const { replayedLsn, store } = this.shadow!;
     const [replayed, released] = [replayedLsn, store.releasedLsn].map(formatLsn);
     this.#flow.options.log.info(

@@ -3,6 +3,7 @@
 import { displayName, nameAt } from "../catalog/rows.ts";
 import { CatalogOid } from "../catalog/system_catalogs.ts";
 import { WalsieveError } from "../errors.ts";
+import { pendingFailure } from "../pause.ts";
 import type { Settings } from "../shadow/configuration.ts";
 import { Fence } from "../shadow/fence.ts";
 import { makeSharedFolder, publishForAccount } from "../shadow/ownership.ts";
@@ -103,7 +104,8 @@ export async function openToast(
 export class ToastStage implements Stage {
   readonly resolver: Resolver;
   readonly renderer: Renderer | undefined;
-  readonly failed: Promise<never>;
+  readonly #failure = pendingFailure();
+  readonly failed = this.#failure.promise;
   /** Whether the shadow has been found fit to read from. */
   isReady = false;
   readonly #flow: Flow;
@@ -112,7 +114,6 @@ export class ToastStage implements Stage {
   readonly #reader: ReaderName;
   readonly #pool: Pool;
   readonly #counts = new ToastCounts();
-  readonly #fail: (error: unknown) => void;
   /** The shadow is behind the mirror, so it may know a role or the database by an older name. */
   readonly #superusers = new Set<string>();
   readonly #databases = new Set<string>();
@@ -155,9 +156,6 @@ export class ToastStage implements Stage {
         mayAdmit: (lsn) => fence.admit(lsn),
       },
     });
-    const { promise, reject } = Promise.withResolvers<never>();
-    [this.failed, this.#fail] = [promise, reject];
-    promise.catch(() => {});
   }
 
   get isSetUp(): boolean {
@@ -174,7 +172,7 @@ export class ToastStage implements Stage {
       this.#isChecking = true;
       const data = `${this.#flow.state.shadowPath}/data`;
       this.#pool.run(this.#fence.barrierLsn, (connection) => requireComplete(connection, data))
-        .then(() => this.isReady = true, this.#fail);
+        .then(() => this.isReady = true, this.#failure.reject);
     }
     return { outputs: { toast: { reader: this.#reader, reclaimLsn: this.#fence.reclaimLsn } } };
   }
@@ -185,7 +183,7 @@ export class ToastStage implements Stage {
     this.#size.dueAt = Infinity;
     toastBytes(this.#flow.state.shadowPath, this.#flow.mirror).then((bytes) => {
       this.#size = { bytes, dueAt: performance.now() + MEASURE_MILLISECONDS };
-    }, this.#fail);
+    }, this.#failure.reject);
   }
 
   hasDelivered(): boolean {

@@ -25,7 +25,7 @@ import { decodeMirror, encodeMirror } from "../seed/snapshot.ts";
 import { WalsieveError, type Warning } from "../errors.ts";
 import { Classifier } from "../filter/classifier.ts";
 import { endLsnOf, recordsBefore, recordsFrom, type WalBatch } from "../wal/batch.ts";
-import { formatLsn, type Lsn, minLsn } from "../wal/lsn.ts";
+import { formatLsn, type Lsn, maxLsn, minLsn } from "../wal/lsn.ts";
 import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
 import { segmentName, segmentStart } from "../wal/segment_name.ts";
 import { type FilterJob, type FilterResult, filterRun } from "./filter.ts";
@@ -129,7 +129,7 @@ async function advance(job: StateJob, given: FilePlan): Promise<FilterResult> {
     timeline: last.timeline,
     keepToast: job.keepToast ?? false,
   };
-  await saveState(job, plan, cluster, next, entry > resumeLsn ? entry : resumeLsn);
+  await saveState(job, plan, cluster, next, maxLsn(entry, resumeLsn));
   return {
     ...result,
     held: reader.isHoldingBack ? reader.fileAt(unpublishedLsn)?.name : undefined,

@@ -1,6 +1,6 @@
 // Publishes files in `--out-dir` without destroying anything.
 
-import { ioError } from "../archive/io_error.ts";
+import { attemptIo, ioError } from "../archive/io_error.ts";
 import {
   type ArchiveFile,
   archiveFolderOf,
@@ -119,11 +119,7 @@ function outputIsInput(message: string, file: string): WalsieveError {
 }
 
 function realPath(path: string): string {
-  try {
-    return Deno.realPathSync(path);
-  } catch (error) {
-    throw ioError(error, "read", path);
-  }
+  return attemptIo("read", path, () => Deno.realPathSync(path));
 }
 
 /**

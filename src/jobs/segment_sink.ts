@@ -6,7 +6,7 @@ import { WalsieveError } from "../errors.ts";
 import { ManifestWriter } from "../filter/manifest.ts";
 import type { ClassifiedBatch } from "../filter/verdicts.ts";
 import { firstRecordFrom } from "../wal/batch.ts";
-import type { Lsn } from "../wal/lsn.ts";
+import { type Lsn, minLsn } from "../wal/lsn.ts";
 import { segmentStart } from "../wal/segment_name.ts";
 import { OUTPUT_MODE, type OutputFolder } from "./output_folder.ts";
 
@@ -46,7 +46,7 @@ export class SegmentSink {
     for (let start = from; start < to;) {
       const segment = this.#open ?? this.#begin(batch, segmentStart(start, segmentBytes));
       const segmentEnd = segment.lsn + BigInt(segmentBytes);
-      const end = to < segmentEnd ? to : segmentEnd;
+      const end = minLsn(to, segmentEnd);
       segment.timeline = batch.timeline;
       segment.file?.write(
         output.subarray(Number(start - batch.startLsn), Number(end - batch.startLsn)),

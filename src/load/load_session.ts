@@ -1,7 +1,7 @@
 // A session on the source whose snapshot can be joined to the stream.
 
 import { WalsieveError } from "../errors.ts";
-import { pause } from "../pause.ts";
+import { pause, Reminder } from "../pause.ts";
 import { type Connection, ServerError } from "../source/connection.ts";
 import { lsnColumn } from "../source/reply.ts";
 import type { Lsn } from "../wal/lsn.ts";
@@ -28,7 +28,6 @@ const TEXT_SETTINGS =
   "SET TimeZone = 'UTC'; SET lc_monetary = 'C'; SET search_path = pg_catalog, public";
 /** A table that has just been renamed or dropped, a deadlock with DDL, or a lock that takes too long. */
 const PASSING_STATES = /^(42P01|3F000|40P01|55P03)/;
-const REMINDER_MILLISECONDS = 10_000;
 
 export function standbyRefused(): WalsieveError {
   return new WalsieveError(
@@ -46,13 +45,13 @@ export async function awaitEarlier(
   if (connection.isStandby) throw standbyRefused();
   // A snapshot's own xmax may be short of ids that are in use, so we take one.
   const [[ours]] = await connection.query("SELECT pg_current_xact_id()");
-  for (let waited = 0;; waited += 50) {
-    const [[oldest]] = await connection.query("SELECT pg_snapshot_xmin(pg_current_snapshot())");
-    if (BigInt(oldest!) > BigInt(ours!)) return;
-    if (waited % REMINDER_MILLISECONDS === 1000) {
-      onWait(
-        `Waiting for transaction ${BigInt.asUintN(32, BigInt(oldest!))} to end before loading`,
-      );
+  const reminder = new Reminder(1000);
+  for (;;) {
+    const [[text]] = await connection.query("SELECT pg_snapshot_xmin(pg_current_snapshot())");
+    const oldest = BigInt(text!);
+    if (oldest > BigInt(ours!)) return;
+    if (reminder.take()) {
+      onWait(`Waiting for transaction ${BigInt.asUintN(32, oldest)} to end before loading`);
     }
     await pause(50);
   }

@@ -5,6 +5,7 @@ import { removeOnExit } from "../archive/pending_file.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import { SYSTEM_CATALOGS } from "../catalog/system_catalogs.ts";
 import { type ErrorCode, WalsieveError, type WarningHandler } from "../errors.ts";
+import { pause } from "../pause.ts";
 import { connect, type Connection, ServerError } from "../source/connection.ts";
 import { LiveWal } from "../source/live_wal.ts";
 import { quoteIdentifier } from "../source/quote.ts";
@@ -88,7 +89,7 @@ export async function seedMirror(conninfo: string, options: SeedOptions = {}): P
       await connection.close();
       remove();
     }
-    await new Promise((resolve) => setTimeout(resolve, 50 * 2 ** attempt));
+    await pause(50 * 2 ** attempt);
   }
 }
 

@@ -1,6 +1,7 @@
 // Lands a backup of the source, less the pages of user relations, in the shadow's data folder.
 
 import { WalsieveError } from "../errors.ts";
+import { pause } from "../pause.ts";
 import { type BackupPoint, baseBackup } from "../source/base_backup.ts";
 import type { Connection } from "../source/connection.ts";
 import { quoteLiteral } from "../source/quote.ts";
@@ -168,7 +169,7 @@ async function readControl(connection: Connection): Promise<ControlFile & { byte
     ) ?? new Uint8Array();
     const control = parseControlFile(bytes, connection.major);
     if (control) return { ...control, bytes };
-    await new Promise((resolve) => setTimeout(resolve, 10));
+    await pause(10);
   }
   throw badControlFile();
 }

@@ -1,7 +1,7 @@
 // The five settings that a standby must have at least as high as its primary.
 
 import type { RecordReader } from "../wal/record.ts";
-import { Rmgr } from "../wal/rmgr.ts";
+import { Rmgr, XlogOp } from "../wal/rmgr.ts";
 
 /** In the order of both `xl_parameter_change` and `ControlFileData`. */
 export const LIMIT_NAMES = [
@@ -14,11 +14,11 @@ export const LIMIT_NAMES = [
 
 export type Limits = Readonly<Record<typeof LIMIT_NAMES[number], number>>;
 
-const PARAMETER_CHANGE = 0x60;
-
 /** The limits in a PARAMETER_CHANGE record, or undefined for any other record. */
 export function readParameterChange(record: RecordReader): Limits | undefined {
-  if (record.rmid !== Rmgr.xlog || (record.info & 0xf0) !== PARAMETER_CHANGE) return undefined;
+  if (record.rmid !== Rmgr.xlog || (record.info & 0xf0) !== XlogOp.parameterChange) {
+    return undefined;
+  }
   if (record.mainBytes < LIMIT_NAMES.length * 4) {
     throw record.malformed(`a parameter change of ${record.mainBytes} bytes`);
   }

@@ -2,7 +2,7 @@
 // that account. It therefore writes, and changes owners and modes, only in folders that the account
 // cannot write to, where no link can have been planted.
 
-import { ioError } from "../archive/io_error.ts";
+import { attemptIo, ioError } from "../archive/io_error.ts";
 import { folderOf } from "../archive/listing.ts";
 import { makeFolder, PendingFile } from "../archive/pending_file.ts";
 import { WalsieveError } from "../errors.ts";
@@ -52,12 +52,10 @@ export function setAccess(
   uid: number | null = null,
   gid: number | null = null,
 ): void {
-  try {
+  attemptIo("set the owner and mode of", path, () => {
     if (uid !== null || gid !== null) Deno.chownSync(path, uid, gid);
     if (mode !== undefined) Deno.chmodSync(path, mode);
-  } catch (error) {
-    throw ioError(error, "set the owner and mode of", path);
-  }
+  });
 }
 
 /** What is at a path, without following a link there, or undefined if nothing is. */

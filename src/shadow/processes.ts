@@ -3,6 +3,7 @@
 // line has a name that is made from the identity of the data folder.
 
 import { WalsieveError } from "../errors.ts";
+import { pause } from "../pause.ts";
 import { type Account, inspect } from "./ownership.ts";
 import { attempt } from "./programs.ts";
 
@@ -52,7 +53,7 @@ export async function endProcesses(
         if (!signalled.has(pid)) send(pid, signal);
         signalled.add(pid);
       }
-      await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
+      await pause(POLL_MILLISECONDS);
     }
   }
   if (left.length === 0) return;

@@ -5,7 +5,7 @@ import { namesIn } from "../archive/listing.ts";
 import { removeLeftovers } from "../archive/pending_file.ts";
 import { type History, timelineOfSegment } from "../archive/timelines.ts";
 import { WalsieveError } from "../errors.ts";
-import { formatLsn, type Lsn } from "../wal/lsn.ts";
+import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
 import { historyName, parseSegmentName, segmentName, segmentStart } from "../wal/segment_name.ts";
 import { currentTimeline, historyFile } from "./history.ts";
 import { type Account, giveTo, inspect, publishForAccount } from "./ownership.ts";
@@ -83,7 +83,7 @@ export class SegmentFolders {
     }
     removeLeftovers(this.archive);
     const archived = new Set(this.renameArchived());
-    const lastArchived = [...archived].reduce((last, lsn) => lsn > last ? lsn : last, -1n);
+    const lastArchived = [...archived].reduce(maxLsn, -1n);
     const staged = new Set<Lsn>();
     for (const { path, lsn } of this.#list(this.staged)) {
       if (lsn >= writtenLsn || archived.has(lsn)) disk.remove(path);

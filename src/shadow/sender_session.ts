@@ -2,7 +2,7 @@
 
 import { WalsieveError } from "../errors.ts";
 import { viewOf } from "../wal/bytes.ts";
-import { formatLsn, type Lsn, parseLsn } from "../wal/lsn.ts";
+import { formatLsn, type Lsn, minLsn, parseLsn } from "../wal/lsn.ts";
 import { segmentName } from "../wal/segment_name.ts";
 import { type ClientWire, Hangup } from "./client_wire.ts";
 import { historyName } from "../wal/segment_name.ts";
@@ -221,9 +221,7 @@ export class SenderSession {
         const lsn = this.positionLsn!;
         const endLsn = this.#successorOf(timeline)?.fromLsn;
         if (endLsn !== undefined && lsn >= endLsn) return true;
-        const walEnd = endLsn !== undefined && endLsn < store.releasedLsn
-          ? endLsn
-          : store.releasedLsn;
+        const walEnd = minLsn(store.releasedLsn, endLsn ?? store.releasedLsn);
         if (this.#keepalive) {
           const { wantsReply } = this.#keepalive;
           this.#keepalive = undefined;

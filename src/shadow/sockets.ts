@@ -2,7 +2,7 @@
 // lies in a subfolder that the account owns, and that nobody else can enter.
 
 import { disk } from "../archive/disk.ts";
-import { ioError } from "../archive/io_error.ts";
+import { attemptIo } from "../archive/io_error.ts";
 import { publishFile } from "../archive/pending_file.ts";
 import { type Account, giveTo, inspect, makeSharedFolder } from "./ownership.ts";
 import { readStoredJson } from "./stored_json.ts";
@@ -27,7 +27,7 @@ export interface Sockets {
 /** Makes `<folder>/run`, or a stand-in under /tmp. It reuses the one that a killed run left. */
 export async function openSockets(folder: string, account: Account | undefined): Promise<Sockets> {
   await makeSharedFolder(folder, account);
-  let run = recordedStandIn(folder) ?? `${Deno.realPathSync(folder)}/run`;
+  let run = findSockets(folder).senderHost;
   const bytes = new TextEncoder().encode(`${socketsIn(run).shadowHost}/${SOCKET_NAME}`).length;
   // libpq splits `host` at commas, and has no way to escape one.
   if (bytes > MAX_SOCKET_BYTES || /[,\p{Cc}]/u.test(run)) run = await makeStandIn(folder);
@@ -38,7 +38,7 @@ export async function openSockets(folder: string, account: Account | undefined):
   return sockets;
 }
 
-/** Where the sockets of a shadow are, for another process. It creates nothing. */
+/** Where the sockets of a shadow are, or would be. It creates nothing. */
 export function findSockets(folder: string): Sockets {
   return socketsIn(recordedStandIn(folder) ?? `${Deno.realPathSync(folder)}/run`);
 }
@@ -89,11 +89,7 @@ async function makeStandIn(folder: string): Promise<string> {
   // Recorded first, so that no crash leaves a folder that nothing names.
   const record = JSON.stringify({ format_version: 1, path, owner: identityOf(folder) });
   await publishFile(recordPath(folder), [new TextEncoder().encode(`${record}\n`)]);
-  try {
-    // Unlike the disk's own call, this one fails if something is there already.
-    Deno.mkdirSync(path, { mode: 0o700 });
-  } catch (error) {
-    throw ioError(error, "create the folder", path);
-  }
+  // Unlike the disk's own call, this one fails if something is there already.
+  attemptIo("create the folder", path, () => Deno.mkdirSync(path, { mode: 0o700 }));
   return path;
 }

@@ -1,9 +1,10 @@
 // Keeps the shadow's postmaster running, as a child of this process.
 
 import { disk } from "../archive/disk.ts";
-import { ioError } from "../archive/io_error.ts";
+import { attemptIo, ioError } from "../archive/io_error.ts";
 import { assert, WalsieveError } from "../errors.ts";
-import type { Lsn } from "../wal/lsn.ts";
+import { pause, pendingFailure } from "../pause.ts";
+import { type Lsn, maxLsn } from "../wal/lsn.ts";
 import { parseSegmentName, segmentStart } from "../wal/segment_name.ts";
 import {
   configurationPath,
@@ -50,25 +51,26 @@ const FIRST_BACKOFF_MILLISECONDS = 100;
 const STEADY_MILLISECONDS = 60_000;
 
 export class Supervisor {
+  readonly #failure = pendingFailure();
   /** Rejects when the shadow cannot be kept running. It never resolves. */
-  readonly failed: Promise<never>;
+  readonly failed = this.#failure.promise;
 
   readonly #options: SupervisorOptions;
   readonly #folder: string;
   readonly #data: string;
   readonly #segmentBytes: number;
   readonly #log: ServerLog;
-  readonly #fail: (error: unknown) => void;
   #limits: Limits;
   #restarts = 0;
   /** The furthest that replay is known to have come, in this or an earlier life. */
   #replayedLsn = 0n;
   #running: Promise<void> | undefined;
-  #isOver = false;
+  /** Aborts once it has been stopped, or has given up. */
+  readonly #over = new AbortController();
   #child: Deno.ChildProcess | undefined;
   /** Whether we are the ones who end the current postmaster. */
   #isEnding = false;
-  #endBackoff: (() => void) | undefined;
+
   /** Starts, stops and changes of configuration take turns. */
   #turn: Promise<unknown> = Promise.resolve();
 
@@ -89,10 +91,6 @@ export class Supervisor {
     this.#segmentBytes = control.segmentBytes;
     this.#limits = highestLimits(control.limits, readStoredLimits(this.#folder) ?? control.limits);
     this.#log = new ServerLog(`${this.#folder}/postgres.log`);
-    const { promise, reject } = Promise.withResolvers<never>();
-    this.failed = promise;
-    this.#fail = reject;
-    promise.catch(() => {});
   }
 
   /** `starting` lasts until it accepts connections, and covers the pauses between restarts. */
@@ -132,14 +130,14 @@ export class Supervisor {
   start(): void {
     assert(!this.#running && !this.#isOver, "a supervisor was started twice");
     this.#running = this.#supervise().catch((error) => {
-      this.#isOver = true;
-      this.#fail(error);
+      this.#over.abort();
+      this.#failure.reject(error);
     });
   }
 
   /** Takes the apply LSN that the shadow reports to the walsender. */
   noteReplayed(lsn: Lsn): void {
-    if (lsn > this.#replayedLsn) this.#replayedLsn = lsn;
+    this.#replayedLsn = maxLsn(this.#replayedLsn, lsn);
   }
 
   /** The shadow's durable restartpoint, or 0 if that cannot be read just now. */
@@ -175,8 +173,8 @@ export class Supervisor {
 
   /** Shuts the shadow down, by force if it takes too long. It cannot be started again. */
   async stop(): Promise<void> {
-    this.#isOver = true;
-    this.#endBackoff?.();
+    this.#over.abort();
+
     await this.#inTurn(() => this.#end());
     await this.#running;
   }
@@ -200,16 +198,17 @@ export class Supervisor {
       }
       const reachedLsn = this.#reachedLsn();
       deaths = wasHealthy || reachedLsn > furthestLsn ? 1 : deaths + 1;
-      if (reachedLsn > furthestLsn) furthestLsn = reachedLsn;
+      furthestLsn = maxLsn(furthestLsn, reachedLsn);
       if (deaths >= MAX_FRUITLESS_DEATHS) throw this.#keepsDying(deaths);
       this.#options.onRestart?.(
         status.signal ? `it was ended by ${status.signal}` : `it exited with status ${status.code}`,
       );
-      await new Promise<void>((resolve) => {
-        const timer = setTimeout(resolve, FIRST_BACKOFF_MILLISECONDS << (deaths - 1));
-        this.#endBackoff = () => (clearTimeout(timer), resolve());
-      });
+      await pause(FIRST_BACKOFF_MILLISECONDS << (deaths - 1), this.#over.signal);
     }
+  }
+
+  get #isOver(): boolean {
+    return this.#over.signal.aborted;
   }
 
   async #prepare(): Promise<void> {
@@ -308,7 +307,7 @@ export class Supervisor {
   #reachedLsn(): Lsn {
     this.noteReplayed(this.redoLsn());
     const lsn = readControlFile(this.#data, this.#options.programs.major)?.minRecoveryLsn ?? 0n;
-    return lsn > this.#replayedLsn ? lsn : this.#replayedLsn;
+    return maxLsn(lsn, this.#replayedLsn);
   }
 
   #keepsDying(deaths: number): WalsieveError {
@@ -330,12 +329,7 @@ export class Supervisor {
 }
 
 function absolutePath(folder: string): string {
-  let path;
-  try {
-    path = Deno.realPathSync(folder);
-  } catch (error) {
-    throw ioError(error, "read", folder);
-  }
+  const path = attemptIo("read", folder, () => Deno.realPathSync(folder));
   if (!/[\r\n]/.test(path)) return path;
   // The path is one of the lines of postmaster.pid, which are found by counting.
   throw new WalsieveError(

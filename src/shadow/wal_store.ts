@@ -6,7 +6,7 @@ import { disk, type DiskFile } from "../archive/disk.ts";
 import { ioError } from "../archive/io_error.ts";
 import type { History } from "../archive/timelines.ts";
 import { assert } from "../errors.ts";
-import type { Lsn } from "../wal/lsn.ts";
+import { type Lsn, minLsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
 import { segmentStart } from "../wal/segment_name.ts";
 import { currentTimeline } from "./history.ts";
@@ -265,5 +265,5 @@ class Turns {
 }
 
 function earliest(...lsns: Lsn[]): Lsn {
-  return lsns.reduce((least, lsn) => lsn < least ? lsn : least);
+  return lsns.reduce(minLsn);
 }

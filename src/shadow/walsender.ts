@@ -3,6 +3,7 @@
 
 import { disk } from "../archive/disk.ts";
 import { ioError } from "../archive/io_error.ts";
+import { pendingFailure } from "../pause.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { segmentStart } from "../wal/segment_name.ts";
 import { ClientWire } from "./client_wire.ts";
@@ -34,13 +35,13 @@ export interface WalsenderOptions {
 }
 
 export class Walsender {
+  readonly #failure = pendingFailure();
   /** Rejects if the store cannot be read or the socket fails. No client can cause that. */
-  readonly failed: Promise<never>;
+  readonly failed = this.#failure.promise;
 
   readonly #options: WalsenderOptions;
   readonly #listener: Deno.Listener;
   readonly #sessions = new Map<SenderSession, Promise<void>>();
-  readonly #fail: (error: unknown) => void;
   readonly #unwatch: () => void;
   readonly #timer: ReturnType<typeof setInterval>;
   readonly #accepting: Promise<void>;
@@ -50,16 +51,12 @@ export class Walsender {
   private constructor(options: WalsenderOptions, listener: Deno.Listener) {
     this.#options = options;
     this.#listener = listener;
-    const { promise, reject } = Promise.withResolvers<never>();
-    this.failed = promise;
-    this.#fail = reject;
-    promise.catch(() => {});
     this.#unwatch = options.store.watch(() => {
       for (const session of this.#sessions.keys()) session.wake();
     });
     this.#timer = setInterval(() => this.#tick(), options.tickMilliseconds ?? 5000);
     this.#accepting = this.#accept().catch((error) => {
-      if (!this.#closed) reject(ioError(error, "listen on", options.path));
+      if (!this.#closed) this.#failure.reject(ioError(error, "listen on", options.path));
     });
   }
 
@@ -143,7 +140,7 @@ export class Walsender {
       this.#shadow = undefined;
       onProgress?.(undefined);
     });
-    this.#sessions.set(session, served.catch(this.#fail));
+    this.#sessions.set(session, served.catch(this.#failure.reject));
   }
 
   /** Ticks are counted, not seconds, so that a stall of our own drops nobody. */

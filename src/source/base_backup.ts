@@ -1,11 +1,12 @@
 import { assert, WalsieveError } from "../errors.ts";
+import { viewOf } from "../wal/bytes.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { Connection } from "./connection.ts";
 import { quoteLiteral } from "./quote.ts";
 import { badReply, lsnColumn, numberColumn } from "./reply.ts";
 import { decodeRow, type Row, type Session } from "./session.ts";
 import { BLOCK_BYTES, parseTarHeader, type TarHeader } from "./tar_header.ts";
-import { connectionLost, viewOf } from "./wire.ts";
+import { connectionLost } from "./wire.ts";
 
 /** How to take a backup. */
 export interface BackupOptions {

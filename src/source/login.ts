@@ -2,11 +2,12 @@
 // a stand-in for a socket, so that each request for authentication is vetted before pg sees it.
 
 import { WalsieveError } from "../errors.ts";
+import { viewOf } from "../wal/bytes.ts";
 import { reasonOf } from "./files.ts";
 import { parseFields, ServerError } from "./server_error.ts";
 import type { Settings, Target } from "./settings.ts";
 import { needsNewerRuntime } from "./tls_files.ts";
-import { viewOf, type Wire } from "./wire.ts";
+import type { Wire } from "./wire.ts";
 
 /** The part of pg's `Connection` that writes the client's messages. */
 export interface Frontend {

@@ -1,6 +1,8 @@
+import { within } from "../pause.ts";
+import { viewOf } from "../wal/bytes.ts";
 import { parseFields, ServerError } from "./server_error.ts";
 import type { Frontend } from "./login.ts";
-import { type Message, viewOf, type Wire } from "./wire.ts";
+import type { Message, Wire } from "./wire.ts";
 
 /** A row as the server sent it. The bytes are valid until the next message is read. */
 export type RawRow = (Uint8Array | null)[];
@@ -18,6 +20,7 @@ export function decodeRow(row: RawRow): Row {
 
 /** The messages that say nothing that a caller needs: descriptions and acknowledgements. */
 const UNREMARKABLE = "TC12nIK";
+const GOODBYE_MILLISECONDS = 1000;
 
 /** A logged-in session at the level of messages, for the commands in this folder to build on. */
 export class Session {
@@ -62,12 +65,7 @@ export class Session {
   /** Says goodbye if that can be done promptly, and fails whatever is still under way. */
   async close(reason: Error): Promise<void> {
     this.frontend.end();
-    let timer: ReturnType<typeof setTimeout> | undefined;
-    await Promise.race([
-      this.wire.flushed,
-      new Promise((resolve) => timer = setTimeout(resolve, 1000)),
-    ]);
-    clearTimeout(timer);
+    await within(GOODBYE_MILLISECONDS, this.wire.flushed);
     this.wire.fail(reason);
   }
 

@@ -1,7 +1,9 @@
-import { formatLsn, type Lsn } from "../wal/lsn.ts";
+import { viewOf } from "../wal/bytes.ts";
+import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
+import { timeOfUnix } from "../wal/time.ts";
 import { lsnColumn, numberColumn } from "./reply.ts";
 import { decodeRow, type Row, type Session } from "./session.ts";
-import { connectionLost, viewOf } from "./wire.ts";
+import { connectionLost } from "./wire.ts";
 
 /** A run of WAL. It starts where the one before it ended, and may end inside a record. */
 export interface WalChunk {
@@ -33,7 +35,6 @@ const DATA_HEADER_BYTES = 25;
 const KEEPALIVE_BYTES = 18;
 /** Standby status update: CopyData's letter and length, then the letter `r`. */
 const STATUS_HEADER = [0x64, 0, 0, 0, 38, 0x72];
-const POSTGRES_EPOCH_MILLISECONDS = Date.UTC(2000, 0, 1);
 
 /**
  * The WAL that START_REPLICATION sends. The socket is read only during a pull, so a consumer that
@@ -172,7 +173,8 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     const { wire } = this.#session;
     const lsn = this.#position;
     if (this.#room.buffer !== first.buffer) {
-      this.#view = viewOf(this.#room = new Uint8Array(first.buffer));
+      this.#room = new Uint8Array(first.buffer);
+      this.#view = viewOf(this.#room);
     }
     const [room, view, from] = [this.#room, this.#view, first.byteOffset + DATA_HEADER_BYTES];
     let end = from;
@@ -221,10 +223,10 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     const bytes = new Uint8Array(STATUS_HEADER.length + 33);
     bytes.set(STATUS_HEADER);
     const view = viewOf(bytes.subarray(STATUS_HEADER.length));
-    view.setBigUint64(0, written > flushed ? written : flushed);
+    view.setBigUint64(0, maxLsn(written, flushed));
     view.setBigUint64(8, flushed);
     view.setBigUint64(16, applied);
-    view.setBigInt64(24, BigInt(Date.now() - POSTGRES_EPOCH_MILLISECONDS) * 1000n);
+    view.setBigInt64(24, timeOfUnix(Date.now()));
     view.setUint8(32, Number(this.#wantReply));
     this.#wantReply = false;
     this.#session.wire.send(bytes);

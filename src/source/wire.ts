@@ -2,6 +2,7 @@
 // columns into text. This one reads only when asked, and hands out views of its buffer.
 
 import { WalsieveError, type WarningHandler } from "../errors.ts";
+import { concat, viewOf } from "../wal/bytes.ts";
 import { reasonOf } from "./files.ts";
 import { describeFields, parseFields, ServerError } from "./server_error.ts";
 import { closeQuietly, type Transport, writeAll } from "./transport.ts";
@@ -16,11 +17,6 @@ export interface Message {
 
 const BUFFER_BYTES = 1024 * 1024;
 const HEADER_BYTES = 5;
-
-/** A view for reading the protocol's big-endian integers. */
-export function viewOf(bytes: Uint8Array): DataView {
-  return new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
-}
 
 /** Whether bytes lie in the buffer that is reused, as opposed to one made for a large message. */
 export function isBorrowed(bytes: Uint8Array): boolean {
@@ -66,9 +62,7 @@ export class Wire {
   send(bytes: Uint8Array): void {
     if (this.#failure || this.#outbox.push(bytes) > 1) return;
     this.#flushed = this.#flushed.then(async () => {
-      const parts = this.#outbox.splice(0);
-      const joined = new Uint8Array(parts.reduce((sum, { length }) => sum + length, 0));
-      parts.reduce((at, part) => (joined.set(part, at), at + part.length), 0);
+      const joined = concat(this.#outbox.splice(0));
       // The next read reports a broken socket, after any error that the server sent to explain it.
       await writeAll(this.#transport, joined).catch(() => {});
     });

@@ -1,7 +1,7 @@
 // A few sessions on the shadow, each of which makes sure of replay before it reads.
 
 import { WalsieveError } from "../errors.ts";
-import { pause } from "../pause.ts";
+import { pause, Reminder } from "../pause.ts";
 import { type Connection, ServerError } from "../source/connection.ts";
 import { formatLsn, type Lsn, parseLsn } from "../wal/lsn.ts";
 import type { ToastCounts } from "./counts.ts";
@@ -27,7 +27,6 @@ interface Session {
 
 /** One is sending while the other is being read. */
 const POOL_SIZE = 2;
-const REMINDER_MILLISECONDS = 10_000;
 const MAX_STALL_MILLISECONDS = 600_000;
 /** More than this in a row, and it is the query that brings the shadow down. */
 const MAX_CUT_QUERIES = 20;
@@ -119,9 +118,9 @@ export class Pool {
 
 /** Waits for as long as the shadow's replay moves at all. */
 class Patience {
+  readonly #reminder = new Reminder();
   #lsn: Lsn | undefined;
   #movedAt = performance.now();
-  #remindedAt = this.#movedAt;
 
   constructor(
     readonly options: PoolOptions,
@@ -134,11 +133,9 @@ class Patience {
     this.closing.throwIfAborted();
     const [now, lsn] = [performance.now(), this.options.progress()];
     if (lsn !== this.#lsn) [this.#lsn, this.#movedAt] = [lsn, now];
-    if (now - this.#remindedAt < REMINDER_MILLISECONDS) return;
-    this.#remindedAt = now;
-    const state = `the shadow to open and replay past ${formatLsn(this.pastLsn)}; it is at ${
-      formatLsn(lsn)
-    }`;
+    if (!this.#reminder.take()) return;
+    const [wanted, reached] = [this.pastLsn, lsn].map(formatLsn);
+    const state = `the shadow to open and replay past ${wanted}; it is at ${reached}`;
     if (now - this.#movedAt < MAX_STALL_MILLISECONDS) {
       return this.options.onWait(`Waiting for ${state}`);
     }

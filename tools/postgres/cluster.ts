@@ -1,6 +1,7 @@
 // A throwaway PostgreSQL cluster for tests, fixtures and benchmarks.
 
 import { existsSync } from "node:fs";
+import { pause } from "../../src/pause.ts";
 import { run, type RunOptions, type RunResult } from "../process.ts";
 import { ensurePostgres } from "./install.ts";
 
@@ -127,7 +128,7 @@ export class Cluster implements AsyncDisposable {
     const deadline = Date.now() + 120_000;
     while (await this.sql(query, database) !== "t") {
       if (Date.now() > deadline) throw new Error(`Timed out: ${query}\n${this.log().slice(-3000)}`);
-      await new Promise((resolve) => setTimeout(resolve, 30));
+      await pause(30);
     }
   }
 

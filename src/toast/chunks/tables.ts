@@ -4,6 +4,7 @@
 // merge can drop only a row that was sent twice.
 
 import { WalsieveError } from "../../errors.ts";
+import { writeLength } from "../../sinks/clickhouse/binary.ts";
 import type { ClickHouseClient, RequestOptions } from "../../sinks/clickhouse/client.ts";
 import { quoteName, quoteText } from "../../sinks/clickhouse/quote.ts";
 import type { ByteWriter } from "../../values/byte_writer.ts";
@@ -57,9 +58,7 @@ export function writeBirth(
   out.view.setUint32(out.length, valueId, true);
   out.view.setInt32(out.length + 4, sequence, true);
   out.length += 8;
-  let rest = data.length;
-  for (; rest >= 0x80; rest >>>= 7) out.byte(rest & 0x7f | 0x80);
-  out.byte(rest);
+  writeLength(data.length, out);
   out.append(data);
 }
 
