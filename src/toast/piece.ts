@@ -8,7 +8,7 @@ import { viewOf } from "../wal/bytes.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { ToastPointer } from "../wal/varlena.ts";
 import { unreadable } from "./dialect.ts";
-import type { Held } from "./window.ts";
+import type { Arrival, Held } from "./window.ts";
 
 export interface Found extends Held {
   readonly column: number;
@@ -39,13 +39,17 @@ export class Piece {
   async complete(out: ByteWriter): Promise<StoredBatch> {
     const { batch, additions } = this;
     if (additions.length === 0) return batch;
-    const { bytes, length } = batch.block;
-    let copied = out.length = 0;
-    let awaited;
+    const { transaction, isFirst, isLast, tables, texts, block: { bytes, length } } = batch;
+    let copied = 0;
+    let awaited: Arrival | undefined;
+    out.length = 0;
     for (const { start, end, lsn, values } of additions) {
       try {
         for (const value of values) {
-          if (value.arrival && value.arrival !== awaited) await (awaited = value.arrival).wait();
+          if (value.arrival && value.arrival !== awaited) {
+            awaited = value.arrival;
+            await awaited.wait();
+          }
           checkSizes(value);
         }
       } catch (error) {
@@ -56,7 +60,8 @@ export class Piece {
         { column, isCompressed, parts: [bytes], byteLength: bytes.length }
       ));
       const size = valuesBytes(added);
-      out.append(bytes.subarray(copied, copied = end));
+      out.append(bytes.subarray(copied, end));
+      copied = end;
       out.view.setInt32(out.length - (end - start) + Entry.size, end - start + size, true);
       out.reserve(size);
       writeValues(added, out.bytes, out.view, out.length);
@@ -64,14 +69,7 @@ export class Piece {
     }
     out.append(bytes.subarray(copied, length));
     const block = { bytes: out.bytes, view: out.view, length: out.length };
-    return new StoredBatch(
-      batch.transaction,
-      batch.isFirst,
-      batch.isLast,
-      block,
-      batch.tables,
-      batch.texts,
-    );
+    return new StoredBatch(transaction, isFirst, isLast, block, tables, texts);
   }
 }
 

@@ -9,7 +9,7 @@ import type { StoredBatch } from "../changes/change_batch.ts";
 import { Action, EntryCursor } from "../changes/entry.ts";
 import { Presence, type RowText } from "../changes/row_text.ts";
 import { assert, WalsieveError } from "../errors.ts";
-import { ServerError } from "../source/connection.ts";
+import { type Connection, ServerError } from "../source/connection.ts";
 import { ByteWriter } from "../values/byte_writer.ts";
 import { printerFor } from "../values/printer.ts";
 import type { Lsn } from "../wal/lsn.ts";
@@ -37,9 +37,8 @@ export class Renderer {
 
   /** For the printers. */
   readonly render = ({ oid }: BaseType, bytes: Uint8Array): Uint8Array => {
-    const key = `${oid}:${
-      Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString("latin1")
-    }`;
+    const stored = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString("latin1");
+    const key = `${oid}:${stored}`;
     this.#wanted?.set(key, { typeOid: oid, bytes: bytes.slice() });
     const text = this.#wanted ? NOTHING : this.#texts.get(key);
     assert(text, "a value was printed that had not been rendered");
@@ -54,13 +53,11 @@ export class Renderer {
   async prepare(batch: StoredBatch, pastLsn: Lsn): Promise<void> {
     const wanted = this.#collect(batch);
     if (wanted.size === 0) return;
-    const texts = await this.pool.run(
-      pastLsn,
-      (connection) => this.dialect.render!(connection, [...wanted.values()]),
-    )
-      .catch((error) =>
-        Promise.reject(error instanceof ServerError ? notRendered(error, batch) : error)
-      );
+    const render = (connection: Connection): Promise<Uint8Array[]> =>
+      this.dialect.render!(connection, [...wanted.values()]);
+    const texts = await this.pool.run(pastLsn, render).catch((error) => {
+      throw error instanceof ServerError ? notRendered(error, batch) : error;
+    });
     this.#texts = new Map(Array.from(wanted.keys(), (key, index) => [key, texts[index]]));
     this.counts.rendered_values += texts.length;
   }

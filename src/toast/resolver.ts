@@ -18,7 +18,7 @@ import { readToastPointer, type ToastPointer } from "../wal/varlena.ts";
 import type { ToastCounts } from "./counts.ts";
 import { type Addition, type Found, Piece } from "./piece.ts";
 import type { Renderer } from "./renderer.ts";
-import type { ValueReader } from "./shadow_reader.ts";
+import type { ValueReader } from "./value_reader.ts";
 import type { Held, Window } from "./window.ts";
 
 /** What stands between the reader and the WAL that it needs. */
@@ -49,6 +49,8 @@ export interface Outlet {
 const PIECE_BYTES = 512 * 1024;
 /** One row may be larger than this, and then goes alone. */
 const MAX_BYTES_IN_FLIGHT = 8 * 1024 * 1024;
+/** A limit that lets not even an empty piece stay. */
+const EVERYTHING = -1;
 
 export class Resolver {
   readonly #options: ResolverOptions;
@@ -81,7 +83,7 @@ export class Resolver {
       if (batch.isLast && chunkEvents) await keep?.(chunkEvents, batch.transaction);
       if (batch.isLast && values) window.commit(values, batch.transaction.commitLsn);
     }
-    await this.#emit(outlet, -1);
+    await this.#emit(outlet, EVERYTHING);
     counts.window_bytes = window.byteLength;
   }
 
@@ -99,7 +101,7 @@ export class Resolver {
     if (decoder.isCommittingDdl) this.#ddlLsn = commitLsn;
     const neededLsn = isRendered ? renderLsn : window.floorLsn;
     if ((isRendered || decoder.committing!.hasPointers) && !gate.isOpenTo(neededLsn)) {
-      await this.#emit(outlet, -1);
+      await this.#emit(outlet, EVERYTHING);
       await outlet.checkpointBefore(commitLsn);
       counts.forced_checkpoints++;
     }
@@ -128,9 +130,7 @@ export class Resolver {
       const additions: Addition[] = [];
       let valueBytes = 0;
       for (let start = from; valueBytes < PIECE_BYTES && cursor.next(); start = cursor.nextStart) {
-        if (
-          cursor.action !== Action.update || !(cursor.bytes[cursor.newStart + 2] & HAS_EXTERNAL)
-        ) continue;
+        if (!mayLackValues(cursor)) continue;
         const values = this.#find(tables[cursor.table].shape, own);
         for (const { bytes } of values) valueBytes += bytes.length;
         additions.push({
@@ -174,7 +174,7 @@ export class Resolver {
     return lacking.map(({ column, pointer }) => {
       const isInOld = cursor.hasOld && (states[column] === PLAIN || states[column] === COMPRESSED);
       if (isInOld) this.#options.counts.old_row_hits++;
-      const held = isInOld
+      const held: Held = isInOld
         ? { bytes: bytes.slice(starts[column], ends[column]) }
         : this.#lookUp(pointer, own);
       return {
@@ -182,7 +182,7 @@ export class Resolver {
         pointer,
         isCompressed: pointer.compressed,
         bytes: held.bytes,
-        arrival: (held as Held).arrival,
+        arrival: held.arrival,
       };
     });
   }
@@ -195,13 +195,18 @@ export class Resolver {
       counts.own_hits++;
       return { bytes };
     }
-    let held = window.find(relationId, valueId);
-    if (held) counts.window_hits++;
-    else {window.keep(
-        relationId,
-        valueId,
-        held = reader.read(pointer, window.floorLsn, this.#cursor.lsn),
-      );}
+    const recent = window.find(relationId, valueId);
+    if (recent) {
+      counts.window_hits++;
+      return recent;
+    }
+    const held = reader.read(pointer, window.floorLsn, this.#cursor.lsn);
+    window.keep(relationId, valueId, held);
     return held;
   }
+}
+
+/** Only an update can have left an out-of-line value unchanged. */
+function mayLackValues({ action, bytes, newStart }: EntryCursor): boolean {
+  return action === Action.update && (bytes[newStart + 2] & HAS_EXTERNAL) !== 0;
 }

@@ -4,6 +4,7 @@ import { WalsieveError } from "../errors.ts";
 import type { Connection } from "../source/connection.ts";
 import { quoteIdentifier } from "../source/quote.ts";
 import { viewOf } from "../wal/bytes.ts";
+import { Assembly } from "./assembly.ts";
 import { type Dialect, unreadable, type Wanted } from "./dialect.ts";
 
 export class SqlDialect implements Dialect {
@@ -25,35 +26,17 @@ export class SqlDialect implements Dialect {
     values: readonly Wanted[],
   ): Promise<void> {
     const name = this.#names.get(relationId) ?? await this.#lookUp(connection, relationId);
-    const filling = new Map(
-      values.map(({ valueId, target }) => [valueId, { target, at: 0, next: 0 }]),
-    );
+    const assembly = new Assembly(values, (problem) => unreadable(relationId, problem));
     await connection.queryEach(
       `SELECT chunk_id, chunk_seq, chunk_data FROM ${name}
        WHERE chunk_id = ANY ($1) AND tableoid = $2 ORDER BY 1, 2`,
-      [`{${[...filling.keys()]}}`, relationId],
+      [`{${values.map(({ valueId }) => valueId)}}`, relationId],
       ([id, sequence, data]) => {
         if (!id || !sequence || !data) throw unreadable(relationId, "a chunk has a NULL");
-        const [valueId, number] = [viewOf(id).getUint32(0), viewOf(sequence).getInt32(0)];
-        const value = filling.get(valueId);
-        if (value?.next !== number) {
-          throw unreadable(
-            relationId,
-            `expected chunk ${value?.next} of value ${valueId}, found ${number}`,
-          );
-        }
-        if (value.at + data.length <= value.target.length) value.target.set(data, value.at);
-        value.at += data.length;
-        value.next++;
+        assembly.add(viewOf(id).getUint32(0), viewOf(sequence).getInt32(0), data);
       },
     );
-    for (const [valueId, { target, at }] of filling) {
-      if (at === target.length) continue;
-      throw unreadable(
-        relationId,
-        `expected ${target.length} bytes of value ${valueId}, found ${at}`,
-      );
-    }
+    assembly.requireWhole();
   }
 
   forget(): void {

@@ -1,12 +1,12 @@
-// Recent out-of-line values, which spare a read from the shadow and the wait for its replay.
+// Recent out-of-line values, which spare a read from the shadow or the chunk store.
 //
-// The window has every value that was committed after its floor, so any other is on a shadow that has
-// replayed past the floor. It also keeps values that were read from there, until their ids are reused.
+// The window has every value that was committed after its floor, so the reader has any other once it
+// is past the floor. It also keeps values that were read from there, until their ids are reused.
 
 import type { ValueLog } from "../changes/value_log.ts";
 import { type Lsn, maxLsn } from "../wal/lsn.ts";
 
-/** A value, which may still be on its way from the shadow. */
+/** A value, which may still be on its way from the reader. */
 export interface Held {
   readonly bytes: Uint8Array;
   readonly arrival?: Arrival;
@@ -65,7 +65,7 @@ export class Window {
     this.#read.clear();
   }
 
-  /** Keeps a value that is being read from the shadow. This never raises the floor. */
+  /** Keeps a value that the reader has been asked for. This never raises the floor. */
   keep(relation: number, valueId: number, held: Held): void {
     this.#add(this.#read, { key: `${relation}/${valueId}`, ...held });
   }
@@ -102,6 +102,8 @@ class Queue {
   }
 
   clear(): void {
-    [this.bytes, this.#newer, this.#older] = [0, [], []];
+    this.bytes = 0;
+    this.#newer = [];
+    this.#older = [];
   }
 }

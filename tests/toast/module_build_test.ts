@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
-import { buildModule, readModule } from "../../src/toast/module/build.ts";
+import { buildModule } from "../../src/toast/module/build.ts";
+import { readModule } from "../../src/toast/module/module_file.ts";
 import { MODULE_SOURCE } from "../../src/toast/module/source.ts";
 import { run } from "../../tools/process.ts";
 import { fromRoot } from "../../tools/root.ts";

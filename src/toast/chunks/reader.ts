@@ -3,11 +3,12 @@
 import { WalsieveError } from "../../errors.ts";
 import type { ClickHouseClient } from "../../sinks/clickhouse/client.ts";
 import { viewOf } from "../../wal/bytes.ts";
-import { type Lsn, maxLsn } from "../../wal/lsn.ts";
+import type { Lsn } from "../../wal/lsn.ts";
 import type { ToastPointer } from "../../wal/varlena.ts";
+import { Assembly } from "../assembly.ts";
 import type { ToastCounts } from "../counts.ts";
-import type { ValueReader } from "../shadow_reader.ts";
-import type { Arrival, Held } from "../window.ts";
+import { type Asked, Gatherer, type QueryLimits, type ValueReader } from "../value_reader.ts";
+import type { Held } from "../window.ts";
 
 export interface ChunkReaderOptions {
   readonly client: Pick<ClickHouseClient, "query">;
@@ -18,46 +19,15 @@ export interface ChunkReaderOptions {
   readonly acknowledged: (lsn: Lsn) => Promise<void>;
 }
 
-interface Wanted {
-  readonly target: Uint8Array;
-  readonly upperLsn: Lsn;
-  /** How many bytes have come, and in how many chunks. */
-  at: number;
-  next: number;
-}
-
-/** By value id. */
-type Values = Map<number, Wanted>;
-
 /** A query costs milliseconds whatever its size, so these are larger than the shadow's. */
-const QUERY_BYTES = 2 * 1024 * 1024;
-const QUERY_VALUES = 1024;
+const LIMITS: QueryLimits = { bytes: 2 * 1024 * 1024, values: 1024 };
 /** A longer value is read in slices of this many chunks, about 8 MB. */
 const SLICE_CHUNKS = 4096;
 const QUERIES_AT_ONCE = 2;
 
-class Query implements Arrival {
-  values: Values | undefined = new Map();
-  bytes = 0;
-  floorLsn: Lsn = 0n;
-  #sent: Promise<void> | undefined;
-
-  constructor(readonly send: (values: Values, floorLsn: Lsn) => Promise<void>) {}
-
-  wait(): Promise<void> {
-    if (this.#sent) return this.#sent;
-    this.#sent = this.send(this.values!, this.floorLsn);
-    this.#sent.catch(() => {});
-    // The window may keep this object for long, and must not keep all the values with it.
-    this.values = undefined;
-    return this.#sent;
-  }
-}
-
 export class ChunkReader implements ValueReader {
   readonly #options: ChunkReaderOptions;
-  /** By TOAST table, the query that is being filled. */
-  readonly #filling = new Map<number, Query>();
+  readonly #gatherer = new Gatherer(LIMITS, this.#send.bind(this));
   /** The last queries, oldest first. The next one waits for the first of them. */
   readonly #lanes: Promise<unknown>[] = new Array(QUERIES_AT_ONCE).fill(Promise.resolve());
 
@@ -65,25 +35,12 @@ export class ChunkReader implements ValueReader {
     this.#options = options;
   }
 
-  read({ relationId, valueId, storedBytes }: ToastPointer, floorLsn: Lsn, upperLsn: Lsn): Held {
-    // An id that is wanted again may have been reused, and one query has one bound for each id.
-    const filling = this.#filling.get(relationId);
-    if (filling?.values?.has(valueId)) filling.wait();
-    const query = this.#filling.get(relationId) ??
-      new Query((values, floorLsn) => this.#send(relationId, values, floorLsn));
-    const target = new Uint8Array(storedBytes);
-    this.#filling.set(relationId, query);
-    query.values!.set(valueId, { target, upperLsn, at: 0, next: 0 });
-    query.floorLsn = maxLsn(query.floorLsn, floorLsn);
-    if ((query.bytes += storedBytes) >= QUERY_BYTES || query.values!.size >= QUERY_VALUES) {
-      query.wait();
-    }
-    return { bytes: target, arrival: query };
+  read(pointer: ToastPointer, floorLsn: Lsn, upperLsn: Lsn): Held {
+    return this.#gatherer.read(pointer, floorLsn, upperLsn);
   }
 
-  #send(relationId: number, values: Values, floorLsn: Lsn): Promise<void> {
+  #send(relationId: number, values: readonly Asked[], floorLsn: Lsn): Promise<void> {
     const { counts, acknowledged } = this.#options;
-    this.#filling.delete(relationId);
     counts.fetches_queued++;
     const done = Promise.all([this.#lanes.shift(), acknowledged(floorLsn)]).then(async () => {
       const start = performance.now();
@@ -104,30 +61,24 @@ export class ChunkReader implements ValueReader {
     return done;
   }
 
-  async #fetch(relationId: number, values: Values): Promise<void> {
+  async #fetch(relationId: number, values: readonly Asked[]): Promise<void> {
     const { client, counts } = this.#options;
-    for (let from = 0, rest = values; rest.size > 0; from += SLICE_CHUNKS) {
-      fill(relationId, rest, await client.query(this.#statement(relationId, rest, from)));
+    const assembly = new Assembly(values, (problem) => missing(relationId, problem));
+    for (let from = 0, rest = values; rest.length > 0; from += SLICE_CHUNKS) {
+      addChunks(relationId, await client.query(this.#statement(relationId, rest, from)), assembly);
       counts.fetches++;
-      rest = new Map([...rest].filter(([, { next }]) => next === from + SLICE_CHUNKS));
+      rest = rest.filter(({ valueId }) => assembly.chunkCountOf(valueId) === from + SLICE_CHUNKS);
     }
-    for (const [valueId, { target, at }] of values) {
-      if (at !== target.length) {
-        throw missing(
-          relationId,
-          `expected ${target.length} bytes of value ${valueId}, found ${at}`,
-        );
-      }
-      counts.fetched_values++;
-      counts.fetched_bytes += at;
-    }
+    assembly.requireWhole();
+    counts.fetched_values += values.length;
+    for (const { target } of values) counts.fetched_bytes += target.length;
   }
 
   /** Of each id it takes the last value born by its bound. An insert may have been applied twice. */
-  #statement(relationId: number, values: Values, from: number): string {
+  #statement(relationId: number, values: readonly Asked[], from: number): string {
     const { table } = this.#options;
-    const ids = [...values.keys()];
-    const bounds = Array.from(values.values(), ({ upperLsn }) => upperLsn);
+    const ids = values.map(({ valueId }) => valueId);
+    const bounds = values.map(({ upperLsn }) => upperLsn);
     const where = `relation = ${relationId} AND value_id IN (${ids})`;
     return `SELECT value_id, sequence, data FROM ${table}
       WHERE ${where} AND sequence >= ${from} AND sequence < ${from + SLICE_CHUNKS}
@@ -140,8 +91,8 @@ export class ChunkReader implements ValueReader {
   }
 }
 
-/** Copies chunks, which are in RowBinary, into their values. */
-function fill(relationId: number, values: Values, rows: Uint8Array): void {
+/** `rows` are in RowBinary. */
+function addChunks(relationId: number, rows: Uint8Array, assembly: Assembly): void {
   const view = viewOf(rows);
   for (let at = 0; at < rows.length;) {
     if (at + 9 > rows.length) throw missing(relationId, "expected a chunk, found part of one");
@@ -149,19 +100,11 @@ function fill(relationId: number, values: Values, rows: Uint8Array): void {
     let length = 0;
     at += 8;
     for (let shift = 0, byte = 0x80; byte & 0x80; shift += 7) {
-      length += ((byte = rows[at++]) & 0x7f) * 2 ** shift;
+      byte = rows[at++];
+      length += (byte & 0x7f) * 2 ** shift;
     }
-    const value = values.get(valueId);
-    if (value?.next !== sequence) {
-      throw missing(
-        relationId,
-        `expected chunk ${value?.next} of value ${valueId}, found ${sequence}`,
-      );
-    }
-    const data = rows.subarray(at, at += length);
-    if (value.at + data.length <= value.target.length) value.target.set(data, value.at);
-    value.at += data.length;
-    value.next++;
+    assembly.add(valueId, sequence, rows.subarray(at, at + length));
+    at += length;
   }
 }
 

@@ -36,7 +36,8 @@ export class ChunkWriter {
       for (let at = 0, size; at < length; at += size) {
         size = view.getUint32(at + Event.size, true);
         const owner = view.getUint32(at + Event.owner, true);
-        if (owner !== stamp.owner) isSkipped = isHeld(stamp.owner = owner);
+        if (owner !== stamp.owner) isSkipped = isHeld(owner);
+        stamp.owner = owner;
         if (isSkipped) continue;
         const sequence = view.getInt32(at + Event.sequence, true);
         const copiedTo = view.getUint32(at + Event.copiedTo, true);
@@ -92,7 +93,8 @@ export class ChunkWriter {
     const { chunks, tombstones } = this.#tables;
     if (this.#births.length > 0) {
       this.#send(chunks, this.#births.written());
-      [this.#births, this.#firstLsn] = [new ByteWriter(), undefined];
+      this.#births = new ByteWriter();
+      this.#firstLsn = undefined;
     }
     if (this.#tombstones.length > 0) {
       this.#send(tombstones, this.#tombstones.written());

@@ -10,8 +10,6 @@ import { defaultModulePath, examine } from "./module_file.ts";
 import { mismatchOf } from "./protocol.ts";
 import { MODULE_SOURCE } from "./source.ts";
 
-export { defaultModulePath, readModule } from "./module_file.ts";
-
 export interface BuildOptions {
   /** The `bin` folder of the PostgreSQL to build for. */
   readonly pgBin?: string;

@@ -1,0 +1,83 @@
+// What the shadow's reader and the chunk store's have in common: values are gathered into few
+// queries, and those are sent ahead.
+
+import { type Lsn, maxLsn } from "../wal/lsn.ts";
+import type { ToastPointer } from "../wal/varlena.ts";
+import type { Wanted } from "./dialect.ts";
+import type { Arrival, Held } from "./window.ts";
+
+/** Where values come from that no recent transaction wrote. Nothing can be written through it. */
+export interface ValueReader {
+  /**
+   * Asks for a value as it is once the commit at `floorLsn` has taken effect. `upperLsn` is that of the
+   * record with the pointer, for a store that has later values of the same id.
+   */
+  read(pointer: ToastPointer, floorLsn: Lsn, upperLsn: Lsn): Held;
+}
+
+/** A value in a query, with the `upperLsn` that it was asked for with. */
+export interface Asked extends Wanted {
+  readonly upperLsn: Lsn;
+}
+
+/** A query goes out when it has this much to fetch, or when somebody waits for it. */
+export interface QueryLimits {
+  readonly bytes: number;
+  readonly values: number;
+}
+
+/** Fills the targets of values of one TOAST table. Their ids are distinct. */
+type Send = (relationId: number, values: readonly Asked[], floorLsn: Lsn) => Promise<void>;
+
+export class Gatherer implements ValueReader {
+  readonly #limits: QueryLimits;
+  readonly #send: Send;
+  /** By TOAST table, the query that is being filled. */
+  readonly #filling = new Map<number, Query>();
+
+  constructor(limits: QueryLimits, send: Send) {
+    this.#limits = limits;
+    this.#send = send;
+  }
+
+  read({ relationId, valueId, storedBytes }: ToastPointer, floorLsn: Lsn, upperLsn: Lsn): Held {
+    // An id that has left the window may be wanted again, perhaps for another value by then.
+    const filling = this.#filling.get(relationId);
+    if (filling?.values.has(valueId)) filling.wait();
+    const query = this.#filling.get(relationId) ?? this.#begin(relationId);
+    const target = new Uint8Array(storedBytes);
+    query.values.set(valueId, { valueId, target, upperLsn });
+    query.bytes += storedBytes;
+    query.floorLsn = maxLsn(query.floorLsn, floorLsn);
+    if (query.bytes >= this.#limits.bytes || query.values.size >= this.#limits.values) query.wait();
+    return { bytes: target, arrival: query };
+  }
+
+  #begin(relationId: number): Query {
+    const query = new Query((values, floorLsn) => {
+      this.#filling.delete(relationId);
+      return this.#send(relationId, values, floorLsn);
+    });
+    this.#filling.set(relationId, query);
+    return query;
+  }
+}
+
+class Query implements Arrival {
+  /** By value id. */
+  readonly values = new Map<number, Asked>();
+  bytes = 0;
+  floorLsn: Lsn = 0n;
+  #sent: Promise<void> | undefined;
+
+  constructor(readonly send: (values: readonly Asked[], floorLsn: Lsn) => Promise<void>) {}
+
+  wait(): Promise<void> {
+    if (this.#sent) return this.#sent;
+    this.#sent = this.send([...this.values.values()], this.floorLsn);
+    this.#sent.catch(() => {});
+    // The window may keep this object for long, and must not keep all the values with it.
+    this.values.clear();
+    return this.#sent;
+  }
+}
