@@ -1,7 +1,7 @@
 // The options of every command that reads WAL.
 
 import type { Mirror } from "../src/catalog/mirror.ts";
-import type { InputOptions } from "../src/jobs/filter.ts";
+import type { InputOptions } from "../src/jobs/input.ts";
 import { type Lsn, parseLsn } from "../src/wal/lsn.ts";
 import { type Command, InvalidArgumentError } from "./commander.ts";
 import { showProgress, usageError, warn } from "./messages.ts";

@@ -1,7 +1,7 @@
 // Lines of text, in a file or on standard output.
 
 import type { StoredBatch } from "../changes/change_batch.ts";
-import { MIN_THREADED_BYTES } from "../jobs/changes.ts";
+import { MIN_THREADED_BYTES } from "../jobs/change_output.ts";
 import type { Delivered, Destination, Receipt } from "../sinks/destination.ts";
 import { BATCH_BYTES } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";

@@ -7,7 +7,7 @@ import { removeLeftovers } from "../archive/pending_file.ts";
 import { segmentOn } from "../archive/gap_filler.ts";
 import { Rewriter } from "../filter/rewriter.ts";
 import type { ClassifiedBatch } from "../filter/verdicts.ts";
-import { clip } from "../jobs/filter.ts";
+import { clip } from "../jobs/input.ts";
 import { OutputFolder } from "../jobs/output_folder.ts";
 import { SegmentSink } from "../jobs/segment_sink.ts";
 import { BATCH_BYTES } from "../wal/batch.ts";

@@ -1,14 +1,12 @@
 // `stream --toast shadow`: joins the shadow, its fence and a reader into a resolver for the changes.
 
-import { displayName, nameAt } from "../catalog/rows.ts";
-import { CatalogOid } from "../catalog/system_catalogs.ts";
 import { WalsieveError } from "../errors.ts";
 import { pendingFailure } from "../pause.ts";
 import type { Settings } from "../shadow/configuration.ts";
 import { Fence } from "../shadow/fence.ts";
 import { makeSharedFolder, publishForAccount } from "../shadow/ownership.ts";
 import { toastBytes } from "../shadow/toast_size.ts";
-import { connect, type Connection, ServerError } from "../source/connection.ts";
+import type { Connection } from "../source/connection.ts";
 import { resolveSettings } from "../source/settings.ts";
 import { requireComplete } from "../toast/completeness.ts";
 import { ToastCounts } from "../toast/counts.ts";
@@ -18,12 +16,13 @@ import { Pool } from "../toast/pool.ts";
 import { Renderer } from "../toast/renderer.ts";
 import { Resolver } from "../toast/resolver.ts";
 import { ShadowReader } from "../toast/shadow_reader.ts";
-import { mayNotRead, SqlDialect } from "../toast/sql_dialect.ts";
+import { SqlDialect } from "../toast/sql_dialect.ts";
 import { Window } from "../toast/window.ts";
 import { formatLsn } from "../wal/lsn.ts";
 import type { Progress } from "./cursor.ts";
 import type { Flow, Settlement, Stage } from "./job.ts";
 import { hostChecks, type HostOptions, prepareHost } from "./shadow_host.ts";
+import { requireLogin, ShadowLogin } from "./shadow_login.ts";
 import { ShadowStage } from "./shadow_stage.ts";
 import type { StateFolder } from "./state_folder.ts";
 import type { Status } from "./status.ts";
@@ -38,10 +37,7 @@ export interface ToastOptions extends HostOptions {
   readonly unknownAsHex?: boolean;
 }
 
-const BOOTSTRAP_SUPERUSER = 10;
 const MEASURE_MILLISECONDS = 30_000;
-/** No such role or database, or one that may not be used. */
-const WRONG_LOGIN = /^(28000|3D000|42501|55000)/;
 
 export function toastChecks(
   options: ToastOptions,
@@ -50,14 +46,7 @@ export function toastChecks(
   return [
     ...hostChecks(options, state),
     (major) => options.reader === "module" && readModule(options.modulePath, major, options.pgBin),
-    async (_major, sql) => {
-      const [[mayRead] = []] = await sql?.query(
-        `SELECT rolcanlogin OR pg_has_role(session_user, 'pg_read_all_data', 'USAGE')
-         FROM pg_roles WHERE oid = $1`,
-        [BOOTSTRAP_SUPERUSER],
-      ) ?? [];
-      if (mayRead === "f") throw mayNotRead(sql!.user);
-    },
+    (_major, sql) => sql && requireLogin(sql),
   ];
 }
 
@@ -114,10 +103,7 @@ export class ToastStage implements Stage {
   readonly #reader: ReaderName;
   readonly #pool: Pool;
   readonly #counts = new ToastCounts();
-  /** The shadow is behind the mirror, so it may know a role or the database by an older name. */
-  readonly #superusers = new Set<string>();
-  readonly #databases = new Set<string>();
-  readonly #sourceUser: string;
+  readonly #login: ShadowLogin;
   #saved: Progress;
   #isChecking = false;
   #size = { bytes: undefined as number | undefined, dueAt: 0 };
@@ -132,14 +118,16 @@ export class ToastStage implements Stage {
     const { mirror, options: { log } } = flow;
     const counts = this.#counts;
     const dialect = options.reader === "module" ? new ModuleDialect() : new SqlDialect();
-    [this.#flow, this.#shadow, this.#fence, this.#reader] = [flow, shadow, fence, options.reader];
-    this.#sourceUser = user;
+    this.#flow = flow;
+    this.#shadow = shadow;
+    this.#fence = fence;
+    this.#reader = options.reader;
     this.#saved = flow.progress;
-    this.#noteNames();
+    this.#login = new ShadowLogin(mirror, user);
     const pool = this.#pool = new Pool({
       dialect,
       counts,
-      connect: () => this.#connect(),
+      connect: () => this.#login.connect(shadow.shadow!.server!),
       progress: () => shadow.shadow?.replayedLsn ?? 0n,
       isBehind: () => shadow.shadow!.replayedLsn < shadow.shadow!.store.releasedLsn,
       onWait: (message) => log.info("waiting", message),
@@ -165,7 +153,7 @@ export class ToastStage implements Stage {
   take(): undefined {}
 
   settle(): Settlement {
-    this.#noteNames();
+    this.#login.noteNames();
     // While WAL is read again, the mirror may lack a name that the shadow has.
     const knowsNames = this.#flow.readLsn >= this.#flow.progress.doneLsn;
     if (knowsNames && this.#shadow.isReady && !this.#isChecking) {
@@ -207,46 +195,5 @@ export class ToastStage implements Stage {
 
   close(): Promise<void> {
     return this.#pool.close();
-  }
-
-  #noteNames(): void {
-    const { mirror } = this.#flow;
-    const [role] = mirror.view(0).rows(CatalogOid.authid, BOOTSTRAP_SUPERUSER);
-    const database = mirror.view(0).databases().find(({ oid }) => oid === mirror.database);
-    if (role) this.#superusers.add(displayName(nameAt(role, 4)));
-    if (database) this.#databases.add(database.name);
-  }
-
-  /** The shadow trusts its socket, so we need no privilege on the source beyond REPLICATION. */
-  async #connect(): Promise<Connection> {
-    const server = this.#shadow.shadow!.server!;
-    this.#noteNames();
-    let refusal: unknown;
-    for (const user of [...this.#superusers, this.#sourceUser]) {
-      // The source's libraries need not be on this host.
-      const libraries = this.#superusers.has(user) ? ["session", "local"] : ["local"];
-      const env = { PGOPTIONS: libraries.map((kind) => `-c ${kind}_preload_libraries=`).join(" ") };
-      for (const database of this.#databases) {
-        try {
-          const connection = await connect(server.url(user, database), { env });
-          const [[oid]] = await connection.query(
-            "SELECT oid FROM pg_database WHERE datname = current_database()",
-          );
-          if (Number(oid) === this.#flow.mirror.database) return connection;
-          await connection.close();
-        } catch (error) {
-          if (!(error instanceof ServerError) || !WRONG_LOGIN.test(error.sqlState)) throw error;
-          refusal = error;
-        }
-      }
-    }
-    throw new WalsieveError(
-      "SHADOW_SETUP",
-      `Cannot log in to the followed database on the shadow${
-        refusal instanceof Error ? `: ${refusal.message}` : ""
-      }`,
-      "On the source, let that database allow connections, and give its first superuser or our role " +
-        "LOGIN. If a commit before that change needs a value, start afresh with `walsieve drop`",
-    );
   }
 }

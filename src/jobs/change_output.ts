@@ -19,6 +19,8 @@ export interface ChangeOutput {
   close(): OutputCounts | Promise<OutputCounts>;
 }
 
+/** For less WAL than this, a thread takes longer to start than it saves. */
+export const MIN_THREADED_BYTES = 64 * 2 ** 20;
 const FLUSH_BYTES = 256 * 1024;
 
 /** Gathers text into large writes. If a transaction fails, what is still here of it stays here. */

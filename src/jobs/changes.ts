@@ -3,18 +3,21 @@
 import { planRun, type RunPlan } from "../archive/plan.ts";
 import { RunReader } from "../archive/run_reader.ts";
 import type { Mirror } from "../catalog/mirror.ts";
-import { nameAt, readClassRow } from "../catalog/rows.ts";
-import { CatalogOid } from "../catalog/system_catalogs.ts";
 import { commitsLeftOut } from "../changes/coverage.ts";
 import { type DecodeOptions, Decoder } from "../changes/decoder.ts";
-import type { WarningHandler } from "../errors.ts";
 import { Classifier } from "../filter/classifier.ts";
 import type { Format } from "../sinks/format.ts";
+import { warnOfUnknownTables } from "../sinks/unknown_tables.ts";
 import { endLsnOf, recordsUpTo } from "../wal/batch.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import { xidPrecedes } from "../wal/xact.ts";
-import { BufferedOutput, type ChangeOutput, type OutputCounts } from "./change_output.ts";
-import type { InputOptions } from "./filter.ts";
+import {
+  BufferedOutput,
+  type ChangeOutput,
+  MIN_THREADED_BYTES,
+  type OutputCounts,
+} from "./change_output.ts";
+import type { InputOptions } from "./input.ts";
 
 export interface ChangesJob extends InputOptions, Omit<DecodeOptions, "select" | "rewrites"> {
   catalog: Mirror;
@@ -31,9 +34,6 @@ export interface ChangesResult extends OutputCounts {
   readonly unfinished: number;
   readonly spilledBytes: number;
 }
-
-/** For less WAL than this, a thread takes longer to start than it saves. */
-export const MIN_THREADED_BYTES = 64 * 2 ** 20;
 
 export async function changes(job: ChangesJob): Promise<ChangesResult> {
   const { catalog, database, format } = job;
@@ -117,26 +117,6 @@ async function planChanges(job: ChangesJob): Promise<RunPlan> {
     job.onWarning?.(commitsLeftOut(catalog.lsn));
   }
   return { ...plan, before: [], files: files.slice(first) };
-}
-
-export function warnOfUnknownTables(
-  { tableLists }: Pick<Format, "tableLists">,
-  catalog: Mirror,
-  database: number,
-  onWarning?: WarningHandler,
-): void {
-  const view = catalog.view(database);
-  const encoding = view.databases().find(({ oid }) => oid === database)?.encoding ?? 0;
-  for (const list of tableLists.filter(({ unmatched }) => unmatched.length > 0)) {
-    for (const row of view.allRows(CatalogOid.class)) {
-      const { name, namespace, kind } = readClassRow(row, catalog.layout);
-      const [schema] = "rpm".includes(kind) ? view.rows(CatalogOid.namespace, namespace) : [];
-      if (schema) list.has({ schema: nameAt(schema, 4), name, ancestors: [], encoding });
-    }
-    for (const name of list.unmatched) {
-      onWarning?.({ code: "TABLE_UNKNOWN", message: `No table matches "${name}"` });
-    }
-  }
 }
 
 function lowest(a: Lsn | undefined, b: Lsn | undefined): Lsn | undefined {

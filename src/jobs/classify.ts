@@ -6,10 +6,9 @@ import type { Boundary } from "../filter/boundaries.ts";
 import { Classifier } from "../filter/classifier.ts";
 import { CLASS_NAMES, Route } from "../filter/verdicts.ts";
 import { firstRecordFrom } from "../wal/batch.ts";
-import type { Lsn } from "../wal/lsn.ts";
 import { RecordReader } from "../wal/record.ts";
 import { recordTypeName, rmgrName } from "../wal/rmgr.ts";
-import { clip, type InputOptions, planInput } from "./filter.ts";
+import { clip, type InputOptions, planInput, type Span } from "./input.ts";
 import { RelationNames } from "./relation_names.ts";
 
 export type Grouping = "class" | "rmgr" | "record" | "relation";
@@ -36,7 +35,7 @@ export interface Group extends Counts {
 }
 
 export interface Report {
-  readonly span?: { readonly major: number; readonly startLsn: Lsn; readonly endLsn: Lsn };
+  readonly span?: Span;
   readonly total: Counts;
   /** Largest first. */
   readonly groups: readonly Group[];
@@ -58,7 +57,7 @@ export async function classify(job: ClassifyJob): Promise<Report> {
   });
   const counts = new Map<number | string, Counts>();
   const record = new RecordReader();
-  let span: Report["span"];
+  let span: Span | undefined;
   let isKnown = mayHave(job.catalog, job.database);
   try {
     for await (const whole of reader.batches()) {

@@ -1,24 +1,18 @@
 // `walsieve filter`: a run of segments in, filtered segments out.
 
-import { type FilePlan, planRun, type RunPlan } from "../archive/plan.ts";
-import { type RunOptions, RunReader } from "../archive/run_reader.ts";
+import type { FilePlan, RunPlan } from "../archive/plan.ts";
+import { RunReader } from "../archive/run_reader.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import { WalsieveError } from "../errors.ts";
 import { Classifier } from "../filter/classifier.ts";
 import { Rewriter } from "../filter/rewriter.ts";
 import { type Stats, Tally } from "../filter/tally.ts";
-import { endLsnOf, firstRecordFrom, recordsFrom, type WalBatch } from "../wal/batch.ts";
+import { firstRecordFrom, recordsFrom, type WalBatch } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { segmentName, segmentStart } from "../wal/segment_name.ts";
+import { clip, type InputOptions, planInput, type Span } from "./input.ts";
 import { OutputFolder, replaceableFile, requireNotInput, STANDARD_INPUT } from "./output_folder.ts";
 import { SegmentSink, tooManyForManifest } from "./segment_sink.ts";
-
-/** How a command reads its WAL. */
-export interface InputOptions extends Omit<RunOptions, "holdsBack"> {
-  inputs: readonly string[];
-  siblings?: boolean;
-  timeline?: number;
-}
 
 export interface FilterJob extends InputOptions {
   outDir?: string;
@@ -36,7 +30,7 @@ export interface FilterJob extends InputOptions {
 export interface FilterResult {
   readonly stats: Stats;
   /** The WAL that was written. Undefined if none was. */
-  readonly span?: { readonly major: number; readonly startLsn: Lsn; readonly endLsn: Lsn };
+  readonly span?: Span;
   readonly segmentCount: number;
   readonly copiedCount: number;
   /** How many earlier siblings were read to learn the catalogs' files. */
@@ -52,10 +46,6 @@ export interface Resumption {
   readonly resumeLsn: Lsn;
   readonly windowStart: Lsn;
   onBatch(batch: WalBatch): void;
-}
-
-export function planInput(options: InputOptions, catalog: Mirror | undefined): Promise<RunPlan> {
-  return planRun(options.inputs, { ...options, neededFrom: catalog?.lsn });
 }
 
 export async function filter(job: FilterJob): Promise<FilterResult> {
@@ -80,7 +70,7 @@ export async function filterRun(
   const sink = await openSink(job, plan, { seededFiles, reader, keepsNames: !resumption });
   const rewriter = new Rewriter();
   const tally = new Tally();
-  let span: FilterResult["span"];
+  let span: Span | undefined;
   let endsInSegment = false;
   try {
     for await (const whole of reader.batches()) {
@@ -119,15 +109,6 @@ export async function filterRun(
     siblingCount: resumption ? 0 : before.length,
     hasCatalog: mirrors.some(({ isComplete }) => isComplete),
   };
-}
-
-/** The part of a batch that lies in a window. It is empty unless the first is below the second. */
-export function clip(batch: WalBatch, start: Lsn = 0n, end: Lsn | undefined): [Lsn, Lsn] {
-  const batchEnd = endLsnOf(batch);
-  return [
-    start > batch.startLsn ? start : batch.startLsn,
-    end !== undefined && end < batchEnd ? end : batchEnd,
-  ];
 }
 
 function filesOf(plan: RunPlan): Omit<FilePlan, "cluster"> {

@@ -1,39 +1,16 @@
 // The files of a data directory or plain base backup that seeding reads.
 
 import { ioError } from "../archive/io_error.ts";
-import { WAL_LEVEL_LOGICAL } from "../wal/xact.ts";
 import { DEFAULT_TABLESPACE, GLOBAL_TABLESPACE } from "../catalog/system_catalogs.ts";
 import { WalsieveError } from "../errors.ts";
-import { viewOf } from "../wal/bytes.ts";
-import { crc32c } from "../wal/crc32c.ts";
-import { type Layout, layoutOfMajor } from "../wal/layouts.ts";
+import { layoutOfMajor } from "../wal/layouts.ts";
 import { type Lsn, parseLsn } from "../wal/lsn.ts";
-import { type ClusterInfo, PAGE_BYTES } from "../wal/page.ts";
+import { PAGE_BYTES } from "../wal/page.ts";
 import type { Locator } from "../wal/record.ts";
 import { readRelationMap } from "../wal/relmap.ts";
+import { type Control, CONTROL_FILE, parseControl } from "./control_file.ts";
 
-export const CONTROL_FILE = "global/pg_control";
 export const MAP_FILE = "pg_filenode.map";
-
-/** What seeding needs of `ControlFileData`. */
-export interface Control {
-  readonly cluster: ClusterInfo;
-  readonly layout: Layout;
-  readonly catalogVersion: number;
-  /** `DBState`. */
-  readonly state: number;
-  readonly checkpointLsn: Lsn;
-  readonly redoLsn: Lsn;
-  readonly timeline: number;
-  /** As of the checkpoint. */
-  readonly nextXid: number;
-  readonly isLogical: boolean;
-  /** On a standby, how far WAL must be replayed for the files to agree. */
-  readonly minRecoveryLsn: Lsn;
-  readonly minRecoveryTimeline: number;
-  readonly blocksPerFile: number;
-  readonly hasChecksums: boolean;
-}
 
 export interface BackupLabel {
   readonly startLsn: Lsn;
@@ -160,40 +137,16 @@ export class DataFolder {
     if (!layout) {
       throw this.invalid("PG_VERSION", `PostgreSQL 15 to 18, found ${major}`, "Upgrade the source");
     }
-    const view = viewOf(bytes);
-    const { controlCrcOffset } = layout;
-    const isSound = bytes.length >= controlCrcOffset + 4 &&
-      crc32c(bytes.subarray(0, controlCrcOffset)) === view.getUint32(controlCrcOffset, true);
-    if (!isSound) {
+    const control = parseControl(bytes, layout);
+    if (!control) {
       throw this.invalid(CONTROL_FILE, "a control file, found one with a wrong checksum");
     }
-    if (view.getUint32(216, true) !== PAGE_BYTES) {
-      const found = `pages of ${PAGE_BYTES} bytes, found ${view.getUint32(216, true)}`;
-      throw this.invalid(
-        CONTROL_FILE,
-        found,
-        "Use a PostgreSQL built with the default block sizes",
-      );
-    }
-    return {
-      cluster: {
-        major,
-        systemId: view.getBigUint64(0, true),
-        segmentBytes: view.getUint32(228, true),
-      },
-      layout,
-      catalogVersion: view.getUint32(12, true),
-      state: view.getUint32(16, true),
-      checkpointLsn: view.getBigUint64(32, true),
-      redoLsn: view.getBigUint64(40, true),
-      timeline: view.getUint32(48, true),
-      nextXid: view.getUint32(64, true),
-      isLogical: view.getUint32(172, true) === WAL_LEVEL_LOGICAL,
-      minRecoveryLsn: view.getBigUint64(136, true),
-      minRecoveryTimeline: view.getUint32(144, true),
-      blocksPerFile: view.getUint32(220, true),
-      hasChecksums: view.getUint32(252, true) !== 0,
-    };
+    if (control.pageBytes === PAGE_BYTES) return control;
+    throw this.invalid(
+      CONTROL_FILE,
+      `pages of ${PAGE_BYTES} bytes, found ${control.pageBytes}`,
+      "Use a PostgreSQL built with the default block sizes",
+    );
   }
 
   #unlessMissing<Result>(

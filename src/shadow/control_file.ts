@@ -1,41 +1,28 @@
 // What the shadow needs of `global/pg_control` and `backup_label`.
 
+import { type Control, parseControl } from "../seed/control_file.ts";
 import type { BackupPoint } from "../source/base_backup.ts";
 import { viewOf } from "../wal/bytes.ts";
-import { crc32c } from "../wal/crc32c.ts";
 import { layoutOfMajor } from "../wal/layouts.ts";
-import { type Lsn, parseLsn } from "../wal/lsn.ts";
+import { parseLsn } from "../wal/lsn.ts";
 import { type Limits, readLimits } from "./limits.ts";
 
-export const CONTROL_PATH = "global/pg_control";
-export const LABEL_PATH = "backup_label";
+export const LABEL_FILE = "backup_label";
 
 /** `PG_CONTROL_FILE_SIZE`. */
 export const CONTROL_BYTES = 8192;
 
-export interface ControlFile {
-  /** Where replay starts, unless there is a `backup_label`. */
-  readonly redoLsn: Lsn;
-  /** That of the last checkpoint or restartpoint. */
-  readonly timeline: number;
-  readonly minRecoveryLsn: Lsn;
+const LIMITS_OFFSET = 180;
+
+export interface ControlFile extends Control {
   readonly limits: Limits;
-  readonly segmentBytes: number;
 }
 
-/** Returns undefined if the checksum is wrong, as it is for a read that met the server's write. */
+/** Returns undefined if the file is not sound. */
 export function parseControlFile(bytes: Uint8Array, major: number): ControlFile | undefined {
-  const crcOffset = layoutOfMajor(major)?.controlCrcOffset;
-  if (crcOffset === undefined || bytes.length < crcOffset + 4) return undefined;
-  const view = viewOf(bytes);
-  if (crc32c(bytes.subarray(0, crcOffset)) !== view.getUint32(crcOffset, true)) return undefined;
-  return {
-    redoLsn: view.getBigUint64(40, true),
-    timeline: view.getUint32(48, true),
-    minRecoveryLsn: view.getBigUint64(136, true),
-    limits: readLimits(view, 180),
-    segmentBytes: view.getUint32(228, true),
-  };
+  const layout = layoutOfMajor(major);
+  const control = layout && parseControl(bytes, layout);
+  return control && { ...control, limits: readLimits(viewOf(bytes), LIMITS_OFFSET) };
 }
 
 /** Where a backup's label says that replay starts. */

@@ -2,6 +2,7 @@
 
 import { WalsieveError } from "../errors.ts";
 import { pause } from "../pause.ts";
+import { CONTROL_FILE } from "../seed/control_file.ts";
 import { type BackupPoint, baseBackup } from "../source/base_backup.ts";
 import type { Connection } from "../source/connection.ts";
 import { quoteLiteral } from "../source/quote.ts";
@@ -11,9 +12,8 @@ import { concat } from "../wal/bytes.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import {
   CONTROL_BYTES,
-  CONTROL_PATH,
   type ControlFile,
-  LABEL_PATH,
+  LABEL_FILE,
   parseControlFile,
   parseLabel,
 } from "./control_file.ts";
@@ -88,7 +88,7 @@ async function copyByReplication(
   });
   // The socket rests meanwhile. The server waits, as wal_sender_timeout does not apply to backups.
   const paths = new DataPaths(connection.major, await onStart(backup.start));
-  const missing = new Set([LABEL_PATH, CONTROL_PATH]);
+  const missing = new Set([LABEL_FILE, CONTROL_FILE]);
   for await (const { tablespace, type, body, size, ...entry } of backup.entries) {
     const path = tablespace === undefined ? entry.path : `pg_tblspc/${tablespace}/${entry.path}`;
     if (type !== "file") {
@@ -97,7 +97,7 @@ async function copyByReplication(
       // Of an unlogged relation the server sends only the `_init` fork, which is skipped.
       const fate = paths.fateOf(path);
       if (fate !== "skip") await landing.write(path, fate === "keep" ? body : []);
-    } else if (path === LABEL_PATH) {
+    } else if (path === LABEL_FILE) {
       await landing.write(path, body);
     } else {
       const bytes = size === CONTROL_BYTES ? await gather(body) : new Uint8Array();
@@ -141,7 +141,7 @@ async function copyBySql(
     onProgress?.(index + 1, kept.length, "files");
   }
   // Last, because on a standby it says how far the files before it may have come.
-  await landing.write(CONTROL_PATH, [(await readControl(connection)).bytes]);
+  await landing.write(CONTROL_FILE, [(await readControl(connection)).bytes]);
 
   const [[endText, label] = []] = await connection.query(
     "SELECT lsn, labelfile FROM pg_backup_stop(false)",
@@ -156,7 +156,7 @@ async function copyBySql(
       "Run walsieve again",
     );
   }
-  await landing.write(LABEL_PATH, [new TextEncoder().encode(label!)]);
+  await landing.write(LABEL_FILE, [new TextEncoder().encode(label!)]);
   return { start, end: { lsn: lsnColumn(endText) } };
 }
 
@@ -165,7 +165,7 @@ async function readControl(connection: Connection): Promise<ControlFile & { byte
   for (let attempt = 0; attempt < CONTROL_ATTEMPTS; attempt++) {
     const bytes = await connection.queryBytes(
       "SELECT pg_read_binary_file($1, 0, $2, true)",
-      [CONTROL_PATH, CONTROL_BYTES],
+      [CONTROL_FILE, CONTROL_BYTES],
     ) ?? new Uint8Array();
     const control = parseControlFile(bytes, connection.major);
     if (control) return { ...control, bytes };
@@ -183,7 +183,7 @@ async function gather(body: AsyncIterable<Uint8Array>): Promise<Uint8Array> {
 function badControlFile(): WalsieveError {
   return new WalsieveError(
     "SHADOW_SETUP",
-    `Expected a sound ${CONTROL_PATH} from the source, found one with a wrong checksum`,
+    `Expected a sound ${CONTROL_FILE} from the source, found one with a wrong checksum`,
     "Run walsieve again. If it recurs, check that the source is a 64-bit little-endian build of " +
       "PostgreSQL 15 to 18",
   );

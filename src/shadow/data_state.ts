@@ -2,13 +2,13 @@
 // files, so reads are bounded and nothing of their content is ever shown.
 
 import { ioError } from "../archive/io_error.ts";
+import { CONTROL_FILE } from "../seed/control_file.ts";
 import { viewOf } from "../wal/bytes.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import {
   CONTROL_BYTES,
-  CONTROL_PATH,
   type ControlFile,
-  LABEL_PATH,
+  LABEL_FILE,
   parseControlFile,
   parseLabel,
 } from "./control_file.ts";
@@ -20,7 +20,7 @@ const STATUS_LINE = 7;
 /** Returns undefined if the file is missing or stays damaged. */
 export function readControlFile(data: string, major: number): ControlFile | undefined {
   for (let attempt = 0; attempt < 5; attempt++) {
-    const control = parseControlFile(readSmallFile(`${data}/${CONTROL_PATH}`), major);
+    const control = parseControlFile(readSmallFile(`${data}/${CONTROL_FILE}`), major);
     if (control) return control;
   }
   return undefined;
@@ -32,7 +32,7 @@ export function readControlFile(data: string, major: number): ControlFile | unde
  */
 export function readRedoLsn(data: string, major: number): Lsn | undefined {
   // The server updates the control file before it renames the label, hence this order.
-  const label = readText(`${data}/${LABEL_PATH}`);
+  const label = readText(`${data}/${LABEL_FILE}`);
   return label ? parseLabel(label)?.lsn : readControlFile(data, major)?.redoLsn;
 }
 

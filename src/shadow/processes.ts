@@ -5,7 +5,7 @@
 import { WalsieveError } from "../errors.ts";
 import { pause } from "../pause.ts";
 import { type Account, inspect } from "./ownership.ts";
-import { attempt } from "./programs.ts";
+import { runProgram } from "./run_program.ts";
 
 interface Process {
   readonly pid: number;
@@ -86,7 +86,7 @@ function send(pid: number, signal: Deno.Signal): void {
 /** A zombie has no command line, and so matches nothing. */
 async function processesOf(uid: number): Promise<Process[]> {
   if (Deno.build.os !== "linux") {
-    const { output } = await attempt("ps", ["-ww", "-U", `${uid}`, "-o", "pid=", "-o", "args="]);
+    const { output } = await runProgram("ps", ["-ww", "-U", `${uid}`, "-o", "pid=", "-o", "args="]);
     return Array.from(
       output.matchAll(/^ *(\d+) +(.*)$/gm),
       ([, pid, command]) => ({ pid: Number(pid), command }),

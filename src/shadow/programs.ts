@@ -3,8 +3,7 @@
 import { folderOf } from "../archive/listing.ts";
 import { WalsieveError } from "../errors.ts";
 import type { Account } from "./ownership.ts";
-
-export type { Account } from "./ownership.ts";
+import { runProgram, searchPath } from "./run_program.ts";
 
 /** An installation of PostgreSQL's server. */
 export interface Programs {
@@ -17,32 +16,13 @@ export interface Programs {
   readonly postgres: string;
 }
 
-/** What a relocated build needs to find its libraries and locales, and restore_command its tools. */
-const INHERITED = ["LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "LOCPATH", "LOCALE_ARCHIVE", "ICU_DATA"];
-
-/**
- * How to run a program as the account. Our environment stays behind: it may hold the source's
- * password, and PG* variables would steer the shadow and its walreceiver.
- */
-export function commandOptions(account: Account | undefined): Deno.CommandOptions {
-  const env: Record<string, string> = {
-    LC_ALL: "C",
-    PATH: ["/usr/bin", "/bin", ...searchPath()].join(":"),
-  };
-  for (const name of INHERITED) {
-    const value = Deno.env.get(name);
-    if (value) env[name] = value;
-  }
-  return { clearEnv: true, env, cwd: "/", stdin: "null", uid: account?.uid, gid: account?.gid };
-}
-
 /** Finds the server of the source's major: in `pgBin` if that is given, else in the usual places. */
 export async function findPrograms(major: number, pgBin?: string): Promise<Programs> {
   const others = new Set<string>();
   for await (const folder of pgBin === undefined ? usualFolders(major) : [pgBin]) {
     const postgres = await Deno.realPath(`${folder}/postgres`).catch(() => undefined);
     if (!postgres) continue;
-    const { output } = await attempt(postgres, ["--version"]);
+    const { output } = await runProgram(postgres, ["--version"]);
     const version = /\(PostgreSQL\) (\d\S*)/.exec(output)?.[1];
     if (version && parseInt(version) === major) {
       return { major, version, bin: folderOf(postgres), postgres };
@@ -64,7 +44,7 @@ export async function findAccount(pgUser = "postgres"): Promise<Account | undefi
   if (Deno.uid() !== 0) return undefined;
   // Unlike /etc/passwd, `id` also knows the accounts of a directory service.
   const [uid, gid] = await Promise.all(["-u", "-g"].map(async (flag) => {
-    const { success, output } = await attempt("id", [flag, "--", pgUser]);
+    const { success, output } = await runProgram("id", [flag, "--", pgUser]);
     return success && /^\d+$/.test(output) ? Number(output) : undefined;
   }));
   if (uid && gid !== undefined) return { name: pgUser, uid, gid };
@@ -83,7 +63,7 @@ export async function checkAccount(
   folder: string,
 ): Promise<void> {
   if (!account) return;
-  const tryIn = (cwd: string) => attempt(programs.postgres, ["--version"], account, cwd);
+  const tryIn = (cwd: string) => runProgram(programs.postgres, ["--version"], account, cwd);
   const { success, output } = await tryIn("/");
   if (!success) {
     throw new WalsieveError(
@@ -94,13 +74,10 @@ export async function checkAccount(
     );
   }
   let closed: string | undefined;
-  for (
-    let path = await Deno.realPath(folder);
-    !(await tryIn(path)).success;
-    path = folderOf(path)
-  ) {
+  let path = await Deno.realPath(folder);
+  while (closed !== "/" && !(await tryIn(path)).success) {
     closed = path;
-    if (path === "/") break;
+    path = folderOf(path);
   }
   if (closed === undefined) return;
   throw new WalsieveError(
@@ -111,29 +88,10 @@ export async function checkAccount(
   );
 }
 
-/** Runs a program to its end. The output is what it printed, or else why it could not start. */
-export async function attempt(
-  program: string,
-  args: string[],
-  account?: Account,
-  cwd = "/",
-): Promise<{ success: boolean; output: string }> {
-  try {
-    const { success, stdout, stderr } = await new Deno.Command(program, {
-      ...commandOptions(account),
-      args,
-      cwd,
-    }).output();
-    return { success, output: new TextDecoder().decode(success ? stdout : stderr).trim() };
-  } catch (error) {
-    return { success: false, output: (error as Error).message };
-  }
-}
-
 async function* usualFolders(major: number): AsyncGenerator<string> {
   yield* searchPath();
   for (const folder of searchPath()) {
-    const { success, output } = await attempt(`${folder}/pg_config`, ["--bindir"]);
+    const { success, output } = await runProgram(`${folder}/pg_config`, ["--bindir"]);
     if (success) yield output;
   }
   yield `/usr/lib/postgresql/${major}/bin`;
@@ -143,9 +101,4 @@ async function* usualFolders(major: number): AsyncGenerator<string> {
     yield `${prefix}/opt/postgresql@${major}/bin`;
   }
   yield "/usr/local/pgsql/bin";
-}
-
-/** Relative entries are left out, or the current folder would decide what root runs. */
-function searchPath(): string[] {
-  return (Deno.env.get("PATH") ?? "").split(":").filter((folder) => folder.startsWith("/"));
 }

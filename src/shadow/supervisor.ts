@@ -4,6 +4,7 @@ import { disk } from "../archive/disk.ts";
 import { attemptIo, ioError } from "../archive/io_error.ts";
 import { assert, WalsieveError } from "../errors.ts";
 import { pause, pendingFailure } from "../pause.ts";
+import { CONTROL_FILE } from "../seed/control_file.ts";
 import { type Lsn, maxLsn } from "../wal/lsn.ts";
 import { parseSegmentName, segmentStart } from "../wal/segment_name.ts";
 import {
@@ -12,12 +13,12 @@ import {
   type Settings,
   writeConfiguration,
 } from "./configuration.ts";
-import { CONTROL_PATH } from "./control_file.ts";
 import { endsRecordEarly, isReady, readControlFile, readRedoLsn } from "./data_state.ts";
 import { exceeds, highestLimits, type Limits } from "./limits.ts";
 import { type Account, inspect } from "./ownership.ts";
 import { clusterNameOf, endProcesses } from "./processes.ts";
-import { commandOptions, type Programs } from "./programs.ts";
+import type { Programs } from "./programs.ts";
+import { commandOptions } from "./run_program.ts";
 import { ServerLog } from "./server_log.ts";
 import { shadowUrl, SOCKET_NAME, type Sockets } from "./sockets.ts";
 
@@ -85,10 +86,10 @@ export class Supervisor {
         "SHADOW_SETUP",
         `Expected a control file of PostgreSQL ${options.programs.major}, found none that is sound`,
         "Run `walsieve drop` and start again, which builds a new shadow",
-        { file: `${this.#data}/${CONTROL_PATH}` },
+        { file: `${this.#data}/${CONTROL_FILE}` },
       );
     }
-    this.#segmentBytes = control.segmentBytes;
+    this.#segmentBytes = control.cluster.segmentBytes;
     this.#limits = highestLimits(control.limits, readStoredLimits(this.#folder) ?? control.limits);
     this.#log = new ServerLog(`${this.#folder}/postgres.log`);
   }

@@ -1,7 +1,7 @@
 // Values and transactions that are larger than the memory that they are given.
 
 import assert from "node:assert/strict";
-import { MIN_THREADED_BYTES } from "../../src/jobs/changes.ts";
+import { MIN_THREADED_BYTES } from "../../src/jobs/change_output.ts";
 import { range } from "../daemon/support.ts";
 import { type Case, rows, runCases, spreadFrom, table, ToastSite, TOUCH } from "./support.ts";
 

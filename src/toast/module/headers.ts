@@ -2,7 +2,8 @@
 
 import { exists } from "../../archive/listing.ts";
 import { WalsieveError } from "../../errors.ts";
-import { attempt, findPrograms } from "../../shadow/programs.ts";
+import { findPrograms } from "../../shadow/programs.ts";
+import { runProgram } from "../../shadow/run_program.ts";
 import { layoutOfMajor } from "../../wal/layouts.ts";
 
 export interface Headers {
@@ -22,7 +23,7 @@ export async function findHeaders(major?: number, pgBin?: string): Promise<Heade
     (major === undefined ? await newestBin() : (await findPrograms(major)).bin);
   // Programs are run from the root folder, where a relative path would mean something else.
   const folder = bin.startsWith("/") ? bin : `${Deno.cwd()}/${bin}`;
-  const { success, output } = await attempt(
+  const { success, output } = await runProgram(
     `${folder}/pg_config`,
     ["--version", "--includedir-server", "--includedir", "--cppflags"],
   );

@@ -1,0 +1,59 @@
+// Reads `global/pg_control`.
+
+import { viewOf } from "../wal/bytes.ts";
+import { crc32c } from "../wal/crc32c.ts";
+import type { Layout } from "../wal/layouts.ts";
+import type { Lsn } from "../wal/lsn.ts";
+import type { ClusterInfo } from "../wal/page.ts";
+import { WAL_LEVEL_LOGICAL } from "../wal/xact.ts";
+
+export const CONTROL_FILE = "global/pg_control";
+
+/** What a seed and the shadow need of `ControlFileData`. */
+export interface Control {
+  readonly cluster: ClusterInfo;
+  readonly layout: Layout;
+  readonly catalogVersion: number;
+  /** `DBState`. */
+  readonly state: number;
+  readonly checkpointLsn: Lsn;
+  readonly redoLsn: Lsn;
+  readonly timeline: number;
+  /** As of the checkpoint. */
+  readonly nextXid: number;
+  readonly isLogical: boolean;
+  /** On a standby, how far WAL must be replayed for the files to agree. */
+  readonly minRecoveryLsn: Lsn;
+  readonly minRecoveryTimeline: number;
+  readonly pageBytes: number;
+  readonly blocksPerFile: number;
+  readonly hasChecksums: boolean;
+}
+
+/** Returns undefined if the checksum is wrong, as it is for a read that met the server's write. */
+export function parseControl(bytes: Uint8Array, layout: Layout): Control | undefined {
+  const view = viewOf(bytes);
+  const crcOffset = layout.controlCrcOffset;
+  if (bytes.length < crcOffset + 4) return undefined;
+  if (crc32c(bytes.subarray(0, crcOffset)) !== view.getUint32(crcOffset, true)) return undefined;
+  return {
+    cluster: {
+      major: layout.major,
+      systemId: view.getBigUint64(0, true),
+      segmentBytes: view.getUint32(228, true),
+    },
+    layout,
+    catalogVersion: view.getUint32(12, true),
+    state: view.getUint32(16, true),
+    checkpointLsn: view.getBigUint64(32, true),
+    redoLsn: view.getBigUint64(40, true),
+    timeline: view.getUint32(48, true),
+    nextXid: view.getUint32(64, true),
+    isLogical: view.getUint32(172, true) === WAL_LEVEL_LOGICAL,
+    minRecoveryLsn: view.getBigUint64(136, true),
+    minRecoveryTimeline: view.getUint32(144, true),
+    pageBytes: view.getUint32(216, true),
+    blocksPerFile: view.getUint32(220, true),
+    hasChecksums: view.getUint32(252, true) !== 0,
+  };
+}
