@@ -4,6 +4,7 @@ import { WalsieveError } from "../errors.ts";
 import { pause, Reminder } from "../pause.ts";
 import { type Connection, ServerError } from "../source/connection.ts";
 import { lsnColumn } from "../source/reply.ts";
+import { SqlState, sqlStateOf } from "../source/server_error.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { parseSnapshot, type Snapshot } from "./cut.ts";
 
@@ -28,6 +29,13 @@ const TEXT_SETTINGS =
   "SET TimeZone = 'UTC'; SET lc_monetary = 'C'; SET search_path = pg_catalog, public";
 /** A table that has just been renamed or dropped, a deadlock with DDL, or a lock that takes too long. */
 const PASSING_STATES = /^(42P01|3F000|40P01|55P03)/;
+
+const REMEDIES: Readonly<Record<string, string | undefined>> = {
+  [SqlState.insufficientPrivilege]:
+    "Grant this role SELECT on the table, or pg_read_all_data. A table with row security needs BYPASSRLS",
+  [SqlState.outOfMemory]:
+    "Raise max_locks_per_transaction, or choose fewer tables at first and add the others later",
+};
 
 export function standbyRefused(): WalsieveError {
   return new WalsieveError(
@@ -127,12 +135,7 @@ async function describe(connection: Connection, oids: string): Promise<Map<numbe
 
 /** Gives the server's refusals the remedies of a load. */
 export function explained(error: unknown): unknown {
-  const state = error instanceof ServerError ? error.sqlState : "";
-  const remedy = state === "42501"
-    ? "Grant this role SELECT on the table, or pg_read_all_data. A table with row security needs BYPASSRLS"
-    : state === "53200"
-    ? "Raise max_locks_per_transaction, or choose fewer tables at first and add the others later"
-    : undefined;
+  const remedy = REMEDIES[sqlStateOf(error)];
   return remedy
     ? new WalsieveError("SOURCE_REFUSED", (error as Error).message, remedy, {}, { cause: error })
     : error;

@@ -1,7 +1,7 @@
 // Makes a backup of nothing but the catalog files out of BASE_BACKUP, by discarding all others.
 
 import { SYSTEM_CATALOGS } from "../catalog/system_catalogs.ts";
-import { baseBackup } from "../source/base_backup.ts";
+import { baseBackup, pathInDataFolder } from "../source/base_backup.ts";
 import { type Connection, ServerError } from "../source/connection.ts";
 import { createReplicationSlot } from "../source/replication.ts";
 import { CONTROL_FILE } from "./control_file.ts";
@@ -27,16 +27,9 @@ export async function copyByReplication(
   await createReplicationSlot(connection, slot, { temporary: true }).catch((error) => {
     if (!(error instanceof ServerError)) throw error;
   });
-  const options = {
-    label: "walsieve snapshot",
-    fastCheckpoint: true,
-    wal: withWal,
-    progress: onProgress,
-  };
+  const options = { label: "walsieve snapshot", wal: withWal, progress: onProgress };
   for await (const entry of (await baseBackup(connection, options)).entries) {
-    const file = entry.tablespace === undefined
-      ? entry.path
-      : `pg_tblspc/${entry.tablespace}/${entry.path}`;
+    const file = pathInDataFolder(entry);
     if (entry.type !== "file" || !isWanted(file, wanted)) continue;
     await writeScratchFile(
       `${path}/${file}`,

@@ -9,6 +9,7 @@ import { pause } from "../pause.ts";
 import { connect, type Connection, ServerError } from "../source/connection.ts";
 import { LiveWal } from "../source/live_wal.ts";
 import { quoteIdentifier } from "../source/quote.ts";
+import { SqlState } from "../source/server_error.ts";
 import { layoutOfMajor } from "../wal/layouts.ts";
 import { copyByReplication } from "./copy_by_replication.ts";
 import { copyBySql, FILE_FUNCTIONS, mayReadFiles } from "./copy_by_sql.ts";
@@ -41,7 +42,6 @@ const PASSING: readonly ErrorCode[] = [
   "CATALOG_WAL_MISSING",
   "WAL_GAP",
 ];
-const NO_SUCH_DATABASE = "3D000";
 
 export async function seedMirror(conninfo: string, options: SeedOptions = {}): Promise<Seed> {
   const { onWarning, scratchFolder, streamsWal = false } = options;
@@ -118,7 +118,9 @@ async function chooseMethod(
     connection = await connect(conninfo, { onWarning });
   } catch (error) {
     // pg_hba.conf may admit the role for replication alone.
-    if (!(error instanceof ServerError) || error.sqlState === NO_SUCH_DATABASE) throw error;
+    if (!(error instanceof ServerError) || error.sqlState === SqlState.invalidCatalogName) {
+      throw error;
+    }
     return { method: "BASE_BACKUP" };
   }
   try {

@@ -13,7 +13,8 @@ import { connect, type Connection, ServerError } from "../source/connection.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { requireSameCluster } from "../wal/page.ts";
 import type { Locator } from "../wal/record.ts";
-import { copyFiles, type CopyResult, type FileFate } from "./copy_files.ts";
+import { copyFiles, type CopyResult } from "./copy_files.ts";
+import type { FileFate } from "./data_paths.ts";
 import { type Account, makeSharedFolder } from "./ownership.ts";
 import { clearShadow } from "./shadow.ts";
 

@@ -3,7 +3,7 @@
 import { WalsieveError } from "../errors.ts";
 import { pause } from "../pause.ts";
 import { CONTROL_FILE } from "../seed/control_file.ts";
-import { type BackupPoint, baseBackup } from "../source/base_backup.ts";
+import { type BackupPoint, baseBackup, pathInDataFolder } from "../source/base_backup.ts";
 import type { Connection } from "../source/connection.ts";
 import { quoteLiteral } from "../source/quote.ts";
 import { badReply, lsnColumn } from "../source/reply.ts";
@@ -27,8 +27,6 @@ import {
 import { Landing } from "./landing.ts";
 import type { Account } from "./ownership.ts";
 
-export type { FileChooser, FileFate } from "./data_paths.ts";
-
 export interface CopyOptions {
   /** An SQL session for `sql`, a physical one for `replication`. A failure closes it. */
   readonly connection: Connection;
@@ -43,7 +41,7 @@ export interface CopyOptions {
    */
   readonly onStart: (start: BackupPoint) => Promise<FileChooser>;
   /** SQL counts files, because the granted functions tell no sizes. A total of bytes is an estimate. */
-  readonly onProgress?: (done: number, total: number, unit: "bytes" | "files") => void;
+  readonly onProgress?: (done: number, total: number) => void;
 }
 
 export interface CopyResult {
@@ -83,14 +81,14 @@ async function copyByReplication(
 ): Promise<Span> {
   const backup = await baseBackup(connection, {
     label: LABEL,
-    fastCheckpoint: true,
-    progress: onProgress && ((done, total) => onProgress(done, Math.max(done, total), "bytes")),
+    progress: onProgress && ((done, total) => onProgress(done, Math.max(done, total))),
   });
   // The socket rests meanwhile. The server waits, as wal_sender_timeout does not apply to backups.
   const paths = new DataPaths(connection.major, await onStart(backup.start));
   const missing = new Set([LABEL_FILE, CONTROL_FILE]);
-  for await (const { tablespace, type, body, size, ...entry } of backup.entries) {
-    const path = tablespace === undefined ? entry.path : `pg_tblspc/${tablespace}/${entry.path}`;
+  for await (const entry of backup.entries) {
+    const { type, body, size } = entry;
+    const path = pathInDataFolder(entry);
     if (type !== "file") {
       if (paths.isFolder(path)) landing.makeFolder(path);
     } else if (!missing.delete(path)) {
@@ -138,7 +136,7 @@ async function copyBySql(
   for (const folder of ["global", "base", "pg_tblspc", ...LOG_FOLDERS]) await visit(folder);
   for (const [index, path] of kept.entries()) {
     await landing.writeIfAny(path, readServerFile(connection, path));
-    onProgress?.(index + 1, kept.length, "files");
+    onProgress?.(index + 1, kept.length);
   }
   // Last, because on a standby it says how far the files before it may have come.
   await landing.write(CONTROL_FILE, [(await readControl(connection)).bytes]);

@@ -113,10 +113,6 @@ export class Supervisor {
     return this.#limits;
   }
 
-  get logPath(): string {
-    return this.#log.path;
-  }
-
   /** The furthest that replay is known to have come. After a crash the shadow is behind it. */
   get replayedLsn(): Lsn {
     return this.#replayedLsn;

@@ -12,8 +12,6 @@ import { errorResponse, Refusal } from "./sender_messages.ts";
 import { SenderSession, type StandbyProgress } from "./sender_session.ts";
 import type { WalStore } from "./wal_store.ts";
 
-export type { StandbyProgress } from "./sender_session.ts";
-
 /** The `application_name` by which the shadow is told from other clients. */
 export const SHADOW_APPLICATION = "walsieve_shadow";
 
@@ -93,11 +91,6 @@ export class Walsender {
       if (positionLsn !== undefined && positionLsn <= (oldest ?? positionLsn)) oldest = positionLsn;
     }
     return oldest && segmentStart(oldest, this.#options.store.cluster.segmentBytes);
-  }
-
-  /** Asks the shadow to report now. Unasked, it does so each second and when it runs out of WAL. */
-  requestReply(): void {
-    this.#shadow?.session.ping(true);
   }
 
   /** Drops every client and removes the socket. */

@@ -12,8 +12,6 @@ import { connectionLost } from "./wire.ts";
 export interface BackupOptions {
   /** One line, for `backup_label` and the server's log. */
   label: string;
-  /** Whether the checkpoint at the start runs at full speed. A spread one can take minutes. */
-  fastCheckpoint: boolean;
   /** Whether the WAL from start to end comes along, under `pg_wal`. */
   wal?: boolean;
   /** Called about once a second. The total is an estimate, which costs the server a scan. */
@@ -66,7 +64,7 @@ const SILENCE_MILLISECONDS = 600_000;
  *
  * @example
  * ```ts ignore
- * const backup = await baseBackup(connection, { label: "walsieve", fastCheckpoint: true });
+ * const backup = await baseBackup(connection, { label: "walsieve" });
  * for await (const entry of backup.entries) {
  *   if (isWanted(entry)) for await (const bytes of entry.body) await write(entry, bytes);
  * }
@@ -75,15 +73,13 @@ const SILENCE_MILLISECONDS = 600_000;
  */
 export async function baseBackup(
   connection: Connection,
-  { label, fastCheckpoint, wal = false, progress }: BackupOptions,
+  { label, wal = false, progress }: BackupOptions,
 ): Promise<BaseBackup> {
   if (/[\r\n]/.test(label)) {
     throw new WalsieveError("USAGE", "A backup's label has a line break", "Use a one-line label");
   }
   const { session, release } = await connection.stream(
-    `BASE_BACKUP (LABEL ${quoteLiteral(label)}, CHECKPOINT '${
-      fastCheckpoint ? "fast" : "spread"
-    }', ` +
+    `BASE_BACKUP (LABEL ${quoteLiteral(label)}, CHECKPOINT 'fast', ` +
       `WAL ${wal}, PROGRESS ${progress !== undefined}, WAIT false, MANIFEST 'no')`,
   );
   const { rows: [startRow, ...folders] } = await session.readRows(decodeRow, "H").catch((error) => {
@@ -117,6 +113,11 @@ export async function baseBackup(
       return end;
     },
   };
+}
+
+/** An entry's path from the data folder, through the link to its tablespace if it is in one. */
+export function pathInDataFolder({ tablespace, path }: BackupEntry): string {
+  return tablespace === undefined ? path : `pg_tblspc/${tablespace}/${path}`;
 }
 
 function parsePoint([lsn, timeline]: Row = []): BackupPoint {

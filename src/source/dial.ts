@@ -4,7 +4,7 @@ import { WalsieveError, type WarningHandler } from "../errors.ts";
 import { reasonOf } from "./files.ts";
 import { socketPath } from "./hosts.ts";
 import { authenticate } from "./login.ts";
-import { ServerError } from "./server_error.ts";
+import { ServerError, SqlState } from "./server_error.ts";
 import { decodeRow, Session } from "./session.ts";
 import { describeTarget, type Settings, type Target } from "./settings.ts";
 import { startTls } from "./tls.ts";
@@ -101,7 +101,8 @@ class Dialer {
       return await this.#attempt(address, mode !== "disable" && mode !== "allow", signal);
     } catch (error) {
       const reached = this.#reached;
-      const wasRejected = error instanceof ServerError && error.sqlState !== "57P03";
+      const wasRejected = error instanceof ServerError &&
+        error.sqlState !== SqlState.cannotConnectNow;
       const tryAgain = mode === "prefer"
         ? reached === "handshake" || reached === "tls login" && wasRejected
         : mode === "allow" && reached === "plain login" && wasRejected;

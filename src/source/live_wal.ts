@@ -15,7 +15,7 @@ import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
 import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
 import { segmentStart } from "../wal/segment_name.ts";
 import { Walker } from "../wal/walker.ts";
-import { connect, type Connection, ServerError } from "./connection.ts";
+import { connect, type Connection } from "./connection.ts";
 import { Continuity, type Mark, START_ANEW } from "./continuity.ts";
 import {
   dropReplicationSlot,
@@ -23,6 +23,7 @@ import {
   startReplication,
   type WalStream,
 } from "./replication.ts";
+import { SqlState, sqlStateOf } from "./server_error.ts";
 import { fetchHistory, requireReached, requireSameSystem } from "./server_history.ts";
 import { restoreSlot, type Slot } from "./slot.ts";
 
@@ -52,8 +53,6 @@ export interface LiveStart {
 const FIRST_DELAY_MILLISECONDS = 100;
 const MAX_DELAY_MILLISECONDS = 5000;
 const STOP_MILLISECONDS = 5000;
-const NO_SUCH_FILE = "58P01";
-const INVALID_SLOT = "55000";
 /** A slot that our last session still holds, that is invalid, or that has just been dropped. */
 const SLOT_STATES = /^(55006|55000|42704)/;
 /** Too many connections, or a server that is stopping. */
@@ -183,10 +182,12 @@ export class LiveWal {
         }
         return;
       } catch (error) {
-        const state = error instanceof ServerError ? error.sqlState : undefined;
+        const state = sqlStateOf(error);
         // A slot that was invalidated for being idle still shows a position. The next try makes a new one.
-        if (state === INVALID_SLOT && slot) await dropReplicationSlot(this.#connection!, slot.name);
-        if (state !== NO_SUCH_FILE) throw error;
+        if (state === SqlState.objectNotInPrerequisiteState && slot) {
+          await dropReplicationSlot(this.#connection!, slot.name);
+        }
+        if (state !== SqlState.undefinedFile) throw error;
       }
       this.#stream = undefined;
       const gapLsn = this.#inputLsn;
@@ -240,7 +241,7 @@ export class LiveWal {
     if (!(error instanceof WalsieveError)) throw error;
     // The walker counts offsets from the start of its input, which is no file.
     if (error.position.file === undefined) error.position.offset = undefined;
-    const state = error instanceof ServerError ? error.sqlState : "";
+    const state = sqlStateOf(error);
     const isAway = error.code === "SOURCE_CONNECTION" || BUSY_STATES.test(state);
     const mayPass = SLOT_STATES.test(state) ||
       (isAway && (retries === "always" || this.connectionCount > 0));

@@ -5,6 +5,7 @@ import { layoutOfMajor } from "../wal/layouts.ts";
 import { connect, type Connection, ServerError } from "./connection.ts";
 import { quoteIdentifier } from "./quote.ts";
 import { show } from "./replication.ts";
+import { SqlState, sqlStateOf } from "./server_error.ts";
 
 export interface Needs {
   readonly isLogical: boolean;
@@ -20,8 +21,6 @@ interface Problem {
   readonly remedy: string;
 }
 
-const NO_SUCH_DATABASE = "3D000";
-
 /** Returns a replication connection, or throws SOURCE_NOT_READY with every problem and its fix. */
 export async function preflight(
   conninfo: string,
@@ -36,7 +35,9 @@ export async function preflight(
     // Nothing more can be found out, and the reason is better told by its own code.
     if (open.length === 0) throw mostTelling(sql as WalsieveError, sender as WalsieveError);
     if (sender instanceof Error) problems.set(topicOf(sender), sender);
-    if (sql instanceof ServerError && sql.sqlState === NO_SUCH_DATABASE) problems.set("db", sql);
+    if (sql instanceof ServerError && sql.sqlState === SqlState.invalidCatalogName) {
+      problems.set("db", sql);
+    }
     await checkSettings(open[0], needs, problems);
     if (!(sql instanceof Error)) await checkCatalogs(sql, needs, problems, open.length - 1);
     for (const check of needs.checks ?? []) {
@@ -125,8 +126,9 @@ async function checkCatalogs(
 
 /** The catalogs say the same as some refusals do, and say it better. */
 function topicOf(error: WalsieveError): string {
-  const state = error instanceof ServerError ? error.sqlState : "";
-  return state === "42501" ? "role" : state === "53300" ? "senders" : "login";
+  const state = sqlStateOf(error);
+  if (state === SqlState.insufficientPrivilege) return "role";
+  return state === SqlState.tooManyConnections ? "senders" : "login";
 }
 
 function mostTelling(sql: WalsieveError, sender: WalsieveError): WalsieveError {

@@ -99,13 +99,9 @@ export async function readReplicationSlot(
   return { restartLsn: lsnColumn(lsn), restartTimeline: numberColumn(timeline) };
 }
 
-/** DROP_REPLICATION_SLOT. With `wait`, a slot that is in use is dropped when it is let go. */
-export async function dropReplicationSlot(
-  connection: Connection,
-  name: string,
-  { wait = false }: { wait?: boolean } = {},
-): Promise<void> {
-  await connection.query(`DROP_REPLICATION_SLOT ${quoteSlot(name)}${wait ? " WAIT" : ""}`);
+/** DROP_REPLICATION_SLOT. It fails if the slot is in use. */
+export async function dropReplicationSlot(connection: Connection, name: string): Promise<void> {
+  await connection.query(`DROP_REPLICATION_SLOT ${quoteSlot(name)}`);
 }
 
 /**

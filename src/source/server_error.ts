@@ -1,5 +1,17 @@
 import { type ErrorCode, WalsieveError } from "../errors.ts";
 
+/** The SQLSTATEs that are acted on, by their names in errcodes.txt. */
+export const SqlState = {
+  invalidCatalogName: "3D000",
+  insufficientPrivilege: "42501",
+  outOfMemory: "53200",
+  tooManyConnections: "53300",
+  objectNotInPrerequisiteState: "55000",
+  objectInUse: "55006",
+  cannotConnectNow: "57P03",
+  undefinedFile: "58P01",
+} as const;
+
 /** The fields of an ErrorResponse or NoticeResponse, by their one-letter codes. */
 export type Fields = Record<string, string | undefined>;
 
@@ -66,6 +78,11 @@ export class ServerError extends WalsieveError {
     this.sqlState = sqlState;
     this.isFatal = severity === "FATAL" || severity === "PANIC";
   }
+}
+
+/** Empty unless the server reported the error. */
+export function sqlStateOf(error: unknown): string {
+  return error instanceof ServerError ? error.sqlState : "";
 }
 
 /** Splits the body of an ErrorResponse or NoticeResponse. */

@@ -4,9 +4,10 @@ import { forkOf, type History, parseHistory, type Stretch } from "../archive/tim
 import { WalsieveError } from "../errors.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
-import { type Connection, ServerError } from "./connection.ts";
+import type { Connection } from "./connection.ts";
 import { START_ANEW } from "./continuity.ts";
 import { type SystemIdentity, timelineHistory } from "./replication.ts";
+import { SqlState, sqlStateOf } from "./server_error.ts";
 
 /** The server's history left ours before the point that we had read to. */
 export class ForkError extends WalsieveError {
@@ -29,7 +30,7 @@ export async function fetchHistory(connection: Connection, timeline: number): Pr
     try {
       files.set(older, (await timelineHistory(connection, older)).content);
     } catch (error) {
-      if (!(error instanceof ServerError) || error.sqlState !== "58P01") throw error;
+      if (sqlStateOf(error) !== SqlState.undefinedFile) throw error;
       // A server that was restored from an archive may lack it, and its lines are known.
       const own = stretches.filter((stretch) => stretch.timeline <= older);
       const lines = own.slice(1)

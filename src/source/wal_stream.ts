@@ -70,11 +70,6 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     return this.#endOfTimeline;
   }
 
-  /** The furthest that the server has said its WAL goes, in data or in a keepalive. */
-  get serverEnd(): Lsn {
-    return this.#serverEnd;
-  }
-
   /** Reads the server's answer to the command. `startReplication` calls this. */
   async open(silenceMilliseconds: number, tickMilliseconds: number): Promise<void> {
     this.#session.wire.watch(silenceMilliseconds, tickMilliseconds, (isOverdue) => {

@@ -2,7 +2,8 @@
 
 import { WalsieveError } from "../errors.ts";
 import { pause, Reminder } from "../pause.ts";
-import { type Connection, ServerError } from "../source/connection.ts";
+import type { Connection } from "../source/connection.ts";
+import { sqlStateOf } from "../source/server_error.ts";
 import { formatLsn, type Lsn, parseLsn } from "../wal/lsn.ts";
 import type { ToastCounts } from "./counts.ts";
 import type { Dialect } from "./dialect.ts";
@@ -148,6 +149,6 @@ class Patience {
 }
 
 function mayPass(error: unknown): boolean {
-  if (error instanceof ServerError && PASSING_STATES.test(error.sqlState)) return true;
+  if (PASSING_STATES.test(sqlStateOf(error))) return true;
   return error instanceof WalsieveError && error.code === "SOURCE_CONNECTION";
 }

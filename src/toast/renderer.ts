@@ -10,6 +10,7 @@ import { Action, EntryCursor } from "../changes/entry.ts";
 import { Presence, type RowText } from "../changes/row_text.ts";
 import { assert, WalsieveError } from "../errors.ts";
 import { type Connection, ServerError } from "../source/connection.ts";
+import { SqlState } from "../source/server_error.ts";
 import { ByteWriter } from "../values/byte_writer.ts";
 import { printerFor } from "../values/printer.ts";
 import type { Lsn } from "../wal/lsn.ts";
@@ -19,7 +20,6 @@ import { isUnknownType } from "./module/module_dialect.ts";
 import type { Pool } from "./pool.ts";
 
 const NOTHING = new Uint8Array();
-const NOT_PERMITTED = "42501";
 
 export class Renderer {
   /** By shape, the positions of the columns that need it. */
@@ -107,7 +107,7 @@ function notRendered(cause: ServerError, { transaction }: StoredBatch): Walsieve
       "it drops the value's type, or creates that and also drops or rewrites a table",
       "Pass --unknown-as-hex until this commit is printed, or leave its table out",
     ]
-    : cause.sqlState === NOT_PERMITTED
+    : cause.sqlState === SqlState.insufficientPrivilege
     ? [
       "that takes a superuser, and the cluster's first one could not log in as of this commit",
       "Pass --unknown-as-hex or leave its table out, until that role has LOGIN",

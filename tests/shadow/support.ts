@@ -127,7 +127,7 @@ export async function createRig(source: Cluster, options: RigOptions = {}) {
   const rig = {
     ...{ folder, data, copy, store, sockets, sender, programs, supervise },
     supervisor: supervise(),
-    log: () => Deno.readTextFileSync(rig.supervisor.logPath),
+    log: () => Deno.readTextFileSync(`${folder}/postgres.log`),
     /** Writes the source's new WAL, unfiltered, without releasing it. */
     async fetch() {
       const { timeline } = store.history.stretches.at(-1)!;

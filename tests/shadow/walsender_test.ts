@@ -50,9 +50,6 @@ testOnEachMajor("a standby and pg_receivewal follow the release across a fork", 
     await store.sync();
     await store.publish();
     await until(() => sender.shadow?.applyLsn === store.releasedLsn, rig.log);
-    const before = sender.shadow;
-    sender.requestReply();
-    await until(() => sender.shadow !== before);
     assert.equal(sender.shadow!.writeLsn, store.releasedLsn);
     assert.equal(await rig.sql("SELECT count(*) FROM t"), "1");
 

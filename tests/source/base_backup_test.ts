@@ -9,12 +9,12 @@ import { newestMajor, testOnEachMajor } from "../support/majors.ts";
 import { fakeServer, LOGGED_IN, message, READY, row } from "./fake_server.ts";
 import { createTlsCluster, open, refuses, settled, transports } from "./support.ts";
 
-const FAST = { label: "test", fastCheckpoint: true };
+const PLAIN = { label: "test" };
 const physical = (conninfo: string) => open(conninfo, { replication: "physical" });
 const contentOf = async ({ body }: BackupEntry) =>
   Buffer.concat(await Array.fromAsync(body, (bytes) => bytes.slice()));
 const skipAll = async (connection: Parameters<typeof baseBackup>[0]) =>
-  await Array.fromAsync((await baseBackup(connection, FAST)).entries, ({ path }) => path);
+  await Array.fromAsync((await baseBackup(connection, PLAIN)).entries, ({ path }) => path);
 
 testOnEachMajor("a base backup with a tablespace restores to a working server", async (major) => {
   await using source = await Cluster.create(major);
@@ -30,7 +30,6 @@ testOnEachMajor("a base backup with a tablespace restores to a working server", 
   const reports: number[][] = [];
   const backup = await baseBackup(connection, {
     label: "it's \\ mine",
-    fastCheckpoint: true,
     wal: true,
     progress: (...report) => reports.push(report),
   });
@@ -84,7 +83,7 @@ Deno.test("a base backup waits for its consumer, and never ends early in silence
   for (const [route, conninfo] of Object.entries(transports(cluster))) {
     await t.step(route, async () => {
       await using connection = await physical(conninfo);
-      const { entries } = await baseBackup(connection, FAST);
+      const { entries } = await baseBackup(connection, PLAIN);
       const sent = Number(await settled(cluster, `SELECT backup_streamed ${ofBackup}`));
       assert.ok(sent < 24 << 20, `the server sent ${sent} bytes`);
       await cluster.sql(`SELECT pg_terminate_backend(pid) ${ofBackup}`);
@@ -95,7 +94,7 @@ Deno.test("a base backup waits for its consumer, and never ends early in silence
 
   await t.step("leaving early closes the connection", async () => {
     await using connection = await physical(cluster.conninfo());
-    for await (const _ of (await baseBackup(connection, FAST)).entries) break;
+    for await (const _ of (await baseBackup(connection, PLAIN)).entries) break;
     await refuses(identifySystem(connection), "SOURCE_CONNECTION", /unfinished/);
   });
 

@@ -108,7 +108,7 @@ testOnEachMajor("streams through a slot, then across a promotion", async (major)
     restartLsn: reached,
     restartTimeline: 1,
   });
-  await dropReplicationSlot(connection, "1st", { wait: true });
+  await dropReplicationSlot(connection, "1st");
   assert.equal(await readReplicationSlot(connection, "1st"), undefined);
 
   await using standby = await primary.backup();

@@ -1,7 +1,8 @@
 // Reads values through the module in walsieve.c, which sees chunks whether or not they are deleted.
 
 import { WalsieveError } from "../../errors.ts";
-import { type Connection, ServerError } from "../../source/connection.ts";
+import type { Connection } from "../../source/connection.ts";
+import { sqlStateOf } from "../../source/server_error.ts";
 import { viewOf } from "../../wal/bytes.ts";
 import { type Datum, type Dialect, unreadable, type Wanted } from "../dialect.ts";
 import {
@@ -19,7 +20,7 @@ const ITEM_BYTES = 8;
 
 /** Whether `render` failed because the shadow has not replayed the creation of a type. */
 export function isUnknownType(error: unknown): boolean {
-  return error instanceof ServerError && error.sqlState === UNKNOWN_TYPE;
+  return sqlStateOf(error) === UNKNOWN_TYPE;
 }
 
 export class ModuleDialect implements Dialect {
