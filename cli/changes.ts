@@ -62,7 +62,7 @@ async function run(paths: string[], flags: Flags): Promise<void> {
       "Pass --catalog with a snapshot, a base backup or a stopped data directory",
     );
   }
-  if (startLsn! > endLsn! || flags.startTime! > flags.endTime!) {
+  if (isBackwards(startLsn, endLsn) || isBackwards(flags.startTime, flags.endTime)) {
     throw usageError("The range ends before it starts", "Swap its limits");
   }
   const { startThread, ...decoding } = await printing(flags);
@@ -84,6 +84,10 @@ async function run(paths: string[], flags: Flags): Promise<void> {
     startThread: startThread && (() => startThread(catalog.cluster.major)),
   });
   say(flags.quiet ? "" : summary(result));
+}
+
+function isBackwards(start: bigint | undefined, end: bigint | undefined): boolean {
+  return start !== undefined && end !== undefined && start > end;
 }
 
 function summary(

@@ -40,11 +40,8 @@ export function warn({ code, message }: Warning): void {
   const seen = warned.get(code) ?? new Set();
   if (seen.has(message) || seen.size > MAX_WARNINGS_OF_A_KIND) return;
   warned.set(code, seen.add(message));
-  say(
-    `walsieve: warning ${code}: ${
-      seen.size > MAX_WARNINGS_OF_A_KIND ? "More of these are not shown" : message
-    }`,
-  );
+  const text = seen.size > MAX_WARNINGS_OF_A_KIND ? "More of these are not shown" : message;
+  say(`walsieve: warning ${code}: ${text}`);
 }
 
 /** Draws a bar, on a terminal only. */

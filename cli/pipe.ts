@@ -32,12 +32,11 @@ class StandardOutput implements Pipe {
 
   write(bytes: Uint8Array): void {
     try {
-      for (
-        let count;
-        !this.pending && (count = this.#writeNow(bytes));
-        bytes = bytes.subarray(count)
-      ) {
+      while (!this.pending) {
+        const count = this.#writeNow(bytes);
+        if (count === 0) break;
         if (count === bytes.length) return;
+        bytes = bytes.subarray(count);
       }
     } catch (error) {
       throw outputError(error);
@@ -48,17 +47,22 @@ class StandardOutput implements Pipe {
 
   /** After a failure, `pending` stays rejected. */
   async #drain(): Promise<void> {
-    for (let bytes; (bytes = this.#queue.shift());) {
-      for (let at = 0; at < bytes.length;) {
-        at += await Deno.stdout.write(bytes.subarray(at)).catch((error) =>
-          // A parent can hand down a pipe in non-blocking mode.
-          error instanceof Deno.errors.WouldBlock
-            ? pause(1).then(() => 0)
-            : Promise.reject(outputError(error))
-        );
-      }
+    while (this.#queue.length > 0) {
+      const bytes = this.#queue.shift()!;
+      for (let at = 0; at < bytes.length;) at += await writeSome(bytes.subarray(at));
     }
     this.pending = undefined;
+  }
+}
+
+async function writeSome(bytes: Uint8Array): Promise<number> {
+  try {
+    return await Deno.stdout.write(bytes);
+  } catch (error) {
+    // A parent can hand down a pipe in non-blocking mode.
+    if (!(error instanceof Deno.errors.WouldBlock)) throw outputError(error);
+    await pause(1);
+    return 0;
   }
 }
 

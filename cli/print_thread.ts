@@ -82,7 +82,8 @@ export class PrintThread implements PrintingThread {
   }
 
   #useBuffer(bytes: Uint8Array<SharedArrayBuffer>): void {
-    this.#view = viewOf(this.#bytes = bytes);
+    this.#bytes = bytes;
+    this.#view = viewOf(bytes);
   }
 
   #send(ending?: PrintRequest["ending"]): void {

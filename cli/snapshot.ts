@@ -37,10 +37,7 @@ async function run({ source, out, force = false }: Flags): Promise<void> {
     onProgress: showProgress,
   });
   const databases = plural(mirror.view(0).databases().length, "database");
-  say(
-    `Saved the catalogs of ${databases} to ${out} (${
-      formatBytes(Deno.statSync(out).size)
-    }, by ${method})`,
-  );
+  const size = formatBytes(Deno.statSync(out).size);
+  say(`Saved the catalogs of ${databases} to ${out} (${size}, by ${method})`);
   say(`It serves PostgreSQL ${mirror.cluster.major} WAL from ${formatLsn(mirror.lsn)} on`);
 }

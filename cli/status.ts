@@ -36,6 +36,7 @@ async function run({ state, source, json }: Flags): Promise<void> {
 function table(status: Status): string {
   const { command, phase, pid, lag_bytes, lag_seconds, changes, load, shadow, toast } = status;
   const sink = status.clickhouse;
+  const sent = sink && `${plural(sink.rows, "row")} in ${plural(sink.inserts, "insert")}`;
   const size = (bytes: number | undefined): string | undefined =>
     bytes === undefined ? undefined : formatBytes(bytes);
   const seconds = lag_seconds === undefined ? "" : `, ${lag_seconds.toFixed(1)} s`;
@@ -59,13 +60,7 @@ function table(status: Status): string {
       "Loading",
       load && `${load.tables_done} of ${plural(load.tables, "table")}, ${plural(load.rows, "row")}`,
     ],
-    [
-      "ClickHouse",
-      sink &&
-      `${plural(sink.rows, "row")} in ${plural(sink.inserts, "insert")}${
-        sink.failing ? ", failing" : ""
-      }`,
-    ],
+    ["ClickHouse", sink && (sink.failing ? `${sent}, failing` : sent)],
     ["Shadow", shadow && `${shadow.state}${shadow.pid ? ` (process ${shadow.pid})` : ""}`],
     ["Shadow URL", shadow?.url],
     ["Shadow is at", shadow?.replay_lsn],

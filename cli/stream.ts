@@ -75,8 +75,8 @@ export function streamCommand(): Command {
 }
 
 async function run(flags: Flags): Promise<void> {
-  const { pgBin, pgUser, toastReader: reader, toastModule: modulePath, toastWindow, unknownAsHex } =
-    flags;
+  const { pgBin, pgUser, unknownAsHex } = flags;
+  const { toastReader: reader, toastModule: modulePath, toastWindow } = flags;
   const mode = flags.toast ?? (flags.clickhouse === undefined ? "disabled" : "clickhouse");
   if (mode === "clickhouse" && flags.clickhouse === undefined) {
     throw usageError(

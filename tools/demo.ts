@@ -22,24 +22,15 @@ async function show(title: string, args: string[], isBinary = false): Promise<Ui
 
 console.log(`${WAL} is the WAL that PostgreSQL wrote for fixtures/workloads/demo.sql.`);
 await show("What writes the WAL?", ["classify", WAL, ...CATALOG, "--by", "relation"]);
-const filtered = await show("Sieve it, so that a standby replays only the catalogs", [
-  "filter",
-  WAL,
-  ...CATALOG,
-], true);
-for (
-  const [name, bytes] of [["input", gunzipSync(Deno.readFileSync(fromRoot(WAL)))], [
-    "output",
-    filtered,
-  ]] as const
-) {
+const sieve = ["filter", WAL, ...CATALOG];
+const output = await show("Sieve it, so that a standby replays only the catalogs", sieve, true);
+const input = gunzipSync(Deno.readFileSync(fromRoot(WAL)));
+for (const [name, bytes] of Object.entries({ input, output })) {
   const holds = Buffer.from(bytes).includes(SECRET) ? "holds" : "does not hold";
   console.log(`The ${name} has ${bytes.length} bytes and ${holds} the row value "${SECRET}".`);
 }
 await show("Read the rows out of it", ["changes", WAL, ...CATALOG, "-o", "tables=customer"]);
 await show("What was deleted, and when?", [
   ...["changes", WAL, ...CATALOG, "-q", "--format", "wal2json"],
-  ...["actions=delete", "include-timestamp", "include-transaction=off"].flatMap((
-    option,
-  ) => ["-o", option]),
+  ...["-o", "actions=delete", "-o", "include-timestamp", "-o", "include-transaction=off"],
 ]);

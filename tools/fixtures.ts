@@ -1,5 +1,6 @@
 // Regenerates the WAL in fixtures/ from real servers: `deno task fixtures`.
 
+import { namesIn } from "../src/archive/listing.ts";
 import { seedMirror } from "../src/seed/seed.ts";
 import { writeSnapshot } from "../src/seed/snapshot.ts";
 import { Cluster } from "./postgres/cluster.ts";
@@ -11,9 +12,7 @@ const workload = (name: string): string =>
   Deno.readTextFileSync(fromRoot(`fixtures/workloads/${name}.sql`));
 
 function segmentsOf(cluster: Cluster): string[] {
-  return [...Deno.readDirSync(cluster.archive)].map(({ name }) => name).filter((name) =>
-    name.length === 24
-  ).sort();
+  return namesIn(cluster.archive).filter((name) => name.length === 24);
 }
 
 async function gzip(from: string, to: string): Promise<void> {
@@ -46,9 +45,8 @@ for (const major of MAJORS) {
 {
   await using cluster = await Cluster.create(MAJORS.at(-1)!, { archive: true });
   await cluster.sql("CREATE DATABASE shop");
-  const narrow = (): number => oid;
   const oid = Number(await cluster.sql("SELECT oid FROM pg_database WHERE datname = 'shop'"));
-  const { mirror } = await seedMirror(cluster.conninfo("shop"), { narrow });
+  const { mirror } = await seedMirror(cluster.conninfo("shop"), { narrow: () => oid });
   // The checkpoint marks where transactions start, so that the one segment stands alone.
   await cluster.sql(`CHECKPOINT;\n${workload("demo")}`, "shop");
   await cluster.switchWal();

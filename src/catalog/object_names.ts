@@ -72,11 +72,10 @@ export function isTypeOnSearchPath(
   let builtIn = builtInTypes.get(view.layout.major);
   if (!builtIn) {
     const types = new Catalogs(view, new Set()).objects(CatalogOid.type);
-    builtIn = new Set(
-      types.filter(({ schema, oid }) => schema === "pg_catalog" && oid < FIRST_USER_OID).map((
-        { name },
-      ) => name),
+    const fromInitdb = types.filter(({ schema, oid }) =>
+      schema === "pg_catalog" && oid < FIRST_USER_OID
     );
+    builtIn = new Set(fromInitdb.map(({ name }) => name));
     builtInTypes.set(view.layout.major, builtIn);
   }
   return !builtIn.has(nameOfBytes(name));

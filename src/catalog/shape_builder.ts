@@ -95,7 +95,7 @@ export class ShapeBuilder {
   /** A TOAST table is named after its owner's OID, unless someone has renamed it. */
   #owner({ oid, name }: ClassRow): TableShape | undefined {
     const view = this.#view;
-    const named = view.relation(Number(/\d+$/.exec(displayName(name)) ?? 0));
+    const named = view.relation(Number(/\d+$/.exec(displayName(name))?.[0] ?? 0));
     const owner = named?.toast === oid
       ? named
       : Array.from(view.allRows(CatalogOid.class), (row) => readClassRow(row, view.layout))

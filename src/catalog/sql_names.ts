@@ -72,10 +72,14 @@ const STANDARD_NAMES: ReadonlyMap<number, string> = new Map([
 ]);
 
 /** The fields of an interval's modifier, by their bit. */
-const INTERVAL_FIELDS = [[2, "year"], [1, "month"], [3, "day"], [10, "hour"], [11, "minute"], [
-  12,
-  "second",
-]] as const;
+const INTERVAL_FIELDS = [
+  [2, "year"],
+  [1, "month"],
+  [3, "day"],
+  [10, "hour"],
+  [11, "minute"],
+  [12, "second"],
+] as const;
 const ALL_INTERVAL_FIELDS = 0x7fff;
 const FULL_PRECISION = 0xffff;
 

@@ -72,21 +72,21 @@ export class Daemon {
         await unlessAborted(setUp(state, this.#job, this.#options), signal);
       }
       if (signal.aborted) return true;
-      await (this.#pump = new Pump(this.#options, state, () => this.#announce(state))).run(
-        this.#job,
-      );
+      this.#pump = new Pump(this.#options, state, () => this.#announce(state));
+      await this.#pump.run(this.#job);
       log.info("stopped", `Stopped at ${formatLsn(state.cursor!.progress!.doneLsn)}`);
       return true;
     } catch (error) {
+      if (error instanceof ForkError) {
+        await this.#goBack(state, error);
+        return false;
+      }
       // A source that was never reached is more likely a mistake than an outage.
       const mayPass = error instanceof WalsieveError && error.code === "SOURCE_CONNECTION" &&
         state.cursor && endLsn === undefined;
-      if (error instanceof ForkError) await this.#goBack(state, error);
-      else if (!mayPass) throw error;
-      else {
-        log.warn({ code: "SOURCE_RETRY", message: `${error.message}. Trying again` });
-        await pause(RETRY_MILLISECONDS, signal);
-      }
+      if (!mayPass) throw error;
+      log.warn({ code: "SOURCE_RETRY", message: `${error.message}. Trying again` });
+      await pause(RETRY_MILLISECONDS, signal);
       return false;
     }
   }
@@ -103,13 +103,12 @@ export class Daemon {
     const stretches = stretchesBefore(progress.stretches, doneLsn);
     const rewound = { ...progress, doneLsn, mark: undefined, stretches, points };
     await state.save({ ...cursor, progress: canRewind ? rewound : undefined });
+    const outcome = canRewind ? "Nothing was delivered from beyond it" : "Starting afresh";
     this.#options.log.warn({
       code: "TIMELINE_REWOUND",
       message:
         `The source's timeline ${timeline} forked at ${formatLsn(forkLsn)}, before the last ` +
-        `WAL that was read. ${
-          canRewind ? "Nothing was delivered from beyond it" : "Starting afresh"
-        }`,
+        `WAL that was read. ${outcome}`,
     });
   }
 

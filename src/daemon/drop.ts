@@ -60,14 +60,11 @@ async function dropEverywhere(
   const { targets } = await resolveSettings(conninfo);
   const unreached: WalsieveError[] = [];
   for (const only of targets) {
-    const connection = await connect(conninfo, {
-      replication: "physical",
-      only,
-      onWarning: log.warn,
-    })
-      .catch((error) =>
-        error?.code === "SOURCE_CONNECTION" ? void unreached.push(error) : Promise.reject(error)
-      );
+    const options = { replication: "physical", only, onWarning: log.warn } as const;
+    const connection = await connect(conninfo, options).catch((error) => {
+      if (error?.code !== "SOURCE_CONNECTION") throw error;
+      unreached.push(error);
+    });
     if (connection) await dropSlot(connection, cursor, slot, log);
   }
   if (unreached.length === targets.length) throw unreached[0];

@@ -160,7 +160,9 @@ function read(file: Deno.FsFile, path: string, position: number, length: number)
     const bytes = new Uint8Array(length);
     file.seekSync(position, Deno.SeekMode.Start);
     let filled = 0;
-    for (let count; filled < length && (count = file.readSync(bytes.subarray(filled)));) {
+    while (filled < length) {
+      const count = file.readSync(bytes.subarray(filled));
+      if (!count) break;
       filled += count;
     }
     return bytes.subarray(0, filled);

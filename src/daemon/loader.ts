@@ -40,11 +40,11 @@ export class Loader {
 
   constructor(flow: Flow, selection: Selection, destination: Destination, options: LoadOptions) {
     const { outputs } = flow.progress;
-    // If rows are not copied, holding back those of a table that has moved would only lose them.
-    const placeOf = (table: TableShape): string | undefined =>
-      !table.isUnlogged && selection.selects(table)
-        ? options.copiesRows && destination.placeOf?.(table) || ""
-        : undefined;
+    const placeOf = (table: TableShape): string | undefined => {
+      if (table.isUnlogged || !selection.selects(table)) return undefined;
+      // If rows are not copied, holding back those of a table that has moved would only lose them.
+      return options.copiesRows ? destination.placeOf?.(table) ?? "" : "";
+    };
     // Tables that were taken on without their rows need a load after all.
     const isStale = options.copiesRows && !outputs.load?.copiesRows;
     this.ledger = new Ledger(placeOf, isStale ? undefined : outputs.load);
@@ -152,9 +152,8 @@ export class Loader {
     const [[encoding]] = await connection.query("SHOW server_encoding");
     for (const [index, { name, isPopulated }] of sources.entries()) {
       rows.begin(load.tables[index], index);
-      const statement = `COPY (${selectFrom(name, load.tables[index])}) TO STDOUT (ENCODING ${
-        quoteLiteral(encoding!)
-      })`;
+      const query = selectFrom(name, load.tables[index]);
+      const statement = `COPY (${query}) TO STDOUT (ENCODING ${quoteLiteral(encoding!)})`;
       if (isPopulated) {
         await copyOut(connection, statement, (line) => {
           rows.add(line);

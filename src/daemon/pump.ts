@@ -118,7 +118,10 @@ export class Pump implements Flow {
       const { endLsn } = this.options;
       this.#endLsn = endLsn === "now" ? live.serverLsn : endLsn;
       await Promise.race([this.#checkpoint(), ...failures]);
-      await unlessAborted(Promise.race([this.#read(live), this.#keep(), ...failures]), signal);
+      await unlessAborted(
+        Promise.race([this.#read(live), this.#keepCheckpointing(), ...failures]),
+        signal,
+      );
       // A chore may have come due with the last batch.
       if (!signal.aborted) await Promise.race([this.#checkpoint(), ...failures]);
       halt();
@@ -142,13 +145,10 @@ export class Pump implements Flow {
   describe(): Partial<Status> {
     const live = this.#live;
     const isUp = live?.isConnected ?? false;
+    const phase = this.#isAnnounced ? "running" : "waiting";
     return Object.assign(
       {
-        phase: !live?.connectionCount || !isUp
-          ? "connecting"
-          : this.#isAnnounced
-          ? "running"
-          : "waiting",
+        phase: isUp ? phase : "connecting",
         source_lsn: live?.connectionCount ? formatLsn(this.serverLsn) : undefined,
         read_lsn: formatLsn(this.readLsn),
         lag_seconds: this.#lag.seconds(isUp && this.readLsn >= this.serverLsn),
@@ -228,7 +228,7 @@ export class Pump implements Flow {
     this.options.log.info("timeline", message);
   }
 
-  async #keep(): Promise<void> {
+  async #keepCheckpointing(): Promise<void> {
     const gaps = this.#stages.map((stage) => stage.checkpointMilliseconds ?? Infinity);
     while (!this.#isAtEnd) {
       await pause(Math.min(CHECKPOINT_MILLISECONDS, ...gaps), this.#alarm.signal);
@@ -246,7 +246,8 @@ export class Pump implements Flow {
         if (!chore) continue;
         this.#takingSince = performance.now();
         await saving.then(chore);
-        await (saving = (await this.#capture(kind)).saving);
+        saving = (await this.#capture(kind)).saving;
+        await saving;
         this.#takingSince = undefined;
       }
       return { saving, isReady: this.#isReady };
@@ -329,11 +330,10 @@ export class Pump implements Flow {
     // A standby whose primary has died may be left with half a record for good.
     if (this.options.endLsn === "now") return maxLsn(this.readLsn, this.#live!.drainedLsn) >= end;
     // A position just after a page's header is reached when the page before it is full.
-    const inSegment = Number(end % BigInt(this.mirror.cluster.segmentBytes));
+    const { segmentBytes } = this.mirror.cluster;
+    const inSegment = Number(end % BigInt(segmentBytes));
     const inPage = inSegment % PAGE_BYTES;
-    const slack = inPage <= pageHeaderBytes(inSegment, this.mirror.cluster.segmentBytes)
-      ? inPage
-      : 0;
+    const slack = inPage <= pageHeaderBytes(inSegment, segmentBytes) ? inPage : 0;
     // A commit may start right at the end position, unless the source has nothing there.
     return this.readLsn > end ||
       (this.readLsn >= end - BigInt(slack) && this.readLsn >= this.serverLsn);

@@ -63,8 +63,11 @@ class SegmentStage implements Stage {
     this.#writtenLsn = this.#doneLsn = this.startLsn;
     const nameOf = (lsn: Lsn, _timeline: number, _bytes: number, isWhole: boolean): string => {
       const name = segmentOn(flow.history.stretches, lsn, segmentBytes);
-      if (isWhole && lsn === this.startLsn) disk.remove(`${folder!.path}/${name}.partial`);
-      if (isWhole && lsn === this.startLsn) disk.remove(`${folder!.path}/${name}.partial.json`);
+      if (isWhole && lsn === this.startLsn) {
+        // The last run may have ended in this segment.
+        disk.remove(`${folder!.path}/${name}.partial`);
+        disk.remove(`${folder!.path}/${name}.partial.json`);
+      }
       return isWhole ? name : `${name}.partial`;
     };
     this.#sink = folder && new SegmentSink({ folder, manifest, seededFiles, nameOf });

@@ -94,7 +94,11 @@ export class ShadowStage implements Stage {
     }
     log.info("bootstrap", "Copying the shadow's files");
     const beginning = beginBootstrap({
-      ...{ conninfo, folder, account, mirror, keepToast: this.classifying!.keepToast },
+      conninfo,
+      folder,
+      account,
+      mirror,
+      keepToast: this.classifying!.keepToast,
       onWarning: log.warn,
       onProgress: log.progress,
     });
@@ -157,8 +161,9 @@ export class ShadowStage implements Stage {
     fence?.noteRelease(releasedLsn);
     if (this.isReady && shadow.server!.state === "ready") this.#reminder.postpone();
     else this.#remind("Waiting for the shadow to come up");
+    this.#output = { ...this.#output, releasedLsn };
     return {
-      outputs: { shadow: this.#output = { ...this.#output, releasedLsn } },
+      outputs: { shadow: this.#output },
       sync: async () => {
         await store.sync();
         await fence?.manifests.write(store, releasedLsn);
@@ -216,7 +221,12 @@ export class ShadowStage implements Stage {
     // WAL that was stored but not released is made again, so nothing of it needs to be trusted.
     const position = { startLsn, releasedLsn, writtenLsn: releasedLsn };
     return this.shadow = await Shadow.open({
-      ...{ folder, cluster, history, programs, account, ...position },
+      folder,
+      cluster,
+      history,
+      programs,
+      account,
+      ...position,
       settings: await configure?.(),
       onRestart: (reason) =>
         log.warn({ code: "SHADOW_RESTART", message: `Restarting the shadow: ${reason}` }),

@@ -46,7 +46,8 @@ export class DirtyTree {
     const member = this.#members.get(subxid);
     if (!member || member.root === top) return;
     this.#count(member.root, -1);
-    this.#count(member.root = top, 1);
+    member.root = top;
+    this.#count(top, 1);
   }
 
   /** Removes these xids, and returns their dirt together if any had some. */

@@ -4,7 +4,7 @@ import { RunReader } from "../archive/run_reader.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import type { Boundary } from "../filter/boundaries.ts";
 import { Classifier } from "../filter/classifier.ts";
-import { CLASS_NAMES, Route } from "../filter/verdicts.ts";
+import { CLASS_NAMES, type ClassifiedBatch, Route } from "../filter/verdicts.ts";
 import { firstRecordFrom } from "../wal/batch.ts";
 import { RecordReader } from "../wal/record.ts";
 import { recordTypeName, rmgrName } from "../wal/rmgr.ts";
@@ -70,17 +70,9 @@ export async function classify(job: ClassifyJob): Promise<Report> {
         if (boundary.lsn >= from && boundary.lsn < to) job.onBoundary?.(boundary);
       }
       record.load(batch);
-      for (
-        let index = firstRecordFrom(batch, from), end = firstRecordFrom(batch, to);
-        index < end;
-        index++
-      ) {
-        record.read(index);
-        const key = job.by === "relation"
-          ? record.blockCount > 0 ? names.at(index) : NO_RELATION
-          : job.by === "class"
-          ? batch.classes[index]
-          : record.rmid << 8 | (job.by === "record" ? record.info & 0xf0 : 0);
+      const end = firstRecordFrom(batch, to);
+      for (let index = firstRecordFrom(batch, from); index < end; index++) {
+        const key = keyOf(job.by, record.read(index), batch, names);
         count(entryOf(counts, key), record, batch.routes[index] & Route.shadow);
       }
     }
@@ -97,6 +89,18 @@ export async function classify(job: ClassifyJob): Promise<Report> {
   return { span, isFollowing, ...summarize(counts, nameOf) };
 }
 
+/** Numbers get their names at the end, when there are few of them. */
+function keyOf(
+  by: Grouping,
+  record: RecordReader,
+  { classes }: ClassifiedBatch,
+  names: RelationNames,
+): number | string {
+  if (by === "relation") return record.blockCount > 0 ? names.at(record.index) : NO_RELATION;
+  if (by === "class") return classes[record.index];
+  return record.rmid << 8 | (by === "record" ? record.info & 0xf0 : 0);
+}
+
 /** The classifier follows any OID, since the WAL may go on to create that database. */
 function mayHave(catalog: Mirror | undefined, database: string | number | undefined): boolean {
   return !catalog || typeof database !== "number" ||
@@ -105,10 +109,12 @@ function mayHave(catalog: Mirror | undefined, database: string | number | undefi
 
 function entryOf<Key>(counts: Map<Key, Counts>, key: Key): Counts {
   let entry = counts.get(key);
-  if (!entry) {
-    counts.set(key, entry = { records: 0, bytes: 0, image_bytes: 0, kept: 0, kept_bytes: 0 });
-  }
+  if (!entry) counts.set(key, entry = noCounts());
   return entry;
+}
+
+function noCounts(): Counts {
+  return { records: 0, bytes: 0, image_bytes: 0, kept: 0, kept_bytes: 0 };
 }
 
 function count(counts: Counts, record: RecordReader, kept: number): void {
@@ -125,7 +131,7 @@ function summarize<Key>(
   nameOf: (key: Key) => string,
 ): Pick<Report, "total" | "groups"> {
   const byName = new Map<string, Counts>();
-  const total = entryOf(new Map(), "");
+  const total = noCounts();
   for (const [key, entry] of counts) {
     for (const target of [total, entryOf(byName, nameOf(key))]) {
       for (const field of Object.keys(entry) as (keyof Counts)[]) target[field] += entry[field];

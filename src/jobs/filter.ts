@@ -139,7 +139,8 @@ async function openSink(
   }
   if (typeof manifest === "string") {
     if (files.length > 1) throw tooManyForManifest();
-    requireNotInput(manifest = replaceableFile(manifest), read);
+    manifest = replaceableFile(manifest);
+    requireNotInput(manifest, read);
   }
   if (outDir === undefined && typeof manifest !== "string") return undefined;
   const folder = outDir === undefined ? undefined : await OutputFolder.open(outDir, named, force);

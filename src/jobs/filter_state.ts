@@ -107,13 +107,8 @@ async function advance(job: StateJob, given: FilePlan): Promise<FilterResult> {
   const entryPoints = new Map<Lsn, Lsn>();
   const size = BigInt(cluster.segmentBytes);
   const onBatch = (batch: WalBatch): void => {
-    for (
-      let lsn = segmentStart(batch.startLsn + size - 1n, cluster.segmentBytes);
-      lsn < endLsnOf(batch);
-      lsn += size
-    ) {
-      entryPoints.set(lsn, batch.startLsn);
-    }
+    const first = segmentStart(batch.startLsn + size - 1n, cluster.segmentBytes);
+    for (let lsn = first; lsn < endLsnOf(batch); lsn += size) entryPoints.set(lsn, batch.startLsn);
   };
   const windowStart = minLsn(progress?.unpublishedLsn ?? resumeLsn, fresh[0].lsn);
   const result = await filterRun(job, plan, reader, mirrors, { resumeLsn, windowStart, onBatch });
@@ -185,9 +180,8 @@ async function loadState({ stateDir, keepToast = false, loadCatalog }: StateJob)
   if (!loadCatalog || mirrors.at(-1)?.isComplete) return { progress, mirrors };
   const catalog = await loadCatalog();
   if (mirrors.length > 0 && catalog.lsn < mirrors[0].lsn) {
-    const message = `The catalog is as of ${
-      formatLsn(catalog.lsn)
-    }, but the state has moved past that`;
+    const point = formatLsn(catalog.lsn);
+    const message = `The catalog is as of ${point}, but the state has moved past that`;
     throw new WalsieveError("CATALOG_WAL_MISSING", message, "Take a new snapshot", { file: path });
   }
   return { progress, mirrors: [...mirrors, catalog] };
@@ -204,9 +198,8 @@ async function saveState(
   const mirrors = await mirrorsAt(job, plan, lsn);
   const folder = `${job.stateDir}/held`;
   const needed = new Set<string>();
-  for (
-    const file of plan.files.filter((file) => file.lsn >= segmentStart(lsn, cluster.segmentBytes))
-  ) {
+  const firstLsn = segmentStart(lsn, cluster.segmentBytes);
+  for (const file of plan.files.filter((file) => file.lsn >= firstLsn)) {
     const name = segmentName(file.timeline, file.lsn, cluster.segmentBytes) +
       (file.isPartial ? ".partial" : "");
     const path = `${folder}/${name}`;
@@ -222,14 +215,11 @@ async function saveState(
     unpublishedLsn: `${unpublishedLsn}`,
     mirrorCount: mirrors.length,
   };
-  await writeFrames(
-    `${job.stateDir}/state`,
-    FORMAT,
-    function* () {
-      yield jsonFrame(head);
-      for (const mirror of mirrors) yield* encodeMirror(mirror);
-    }(),
-  );
+  function* frames(): Generator<Uint8Array> {
+    yield jsonFrame(head);
+    for (const mirror of mirrors) yield* encodeMirror(mirror);
+  }
+  await writeFrames(`${job.stateDir}/state`, FORMAT, frames());
   for (const { path, kind } of listFolder(folder)) {
     if (kind === "segment" && !needed.has(path)) disk.remove(path);
   }

@@ -136,9 +136,8 @@ function compare(fresh: string, old: string): { adds: boolean; conflict?: number
     let adds = false;
     let lacks = false;
     for (let offset = 0; offset < size; offset += ours.byteLength) {
-      files.forEach((file, index) =>
-        readFully(file, new Uint8Array([ours, theirs][index].fill(0).buffer))
-      );
+      readPadded(files[0], ours);
+      readPadded(files[1], theirs);
       for (let i = 0; i < ours.length; i++) {
         if (ours[i] === theirs[i]) continue;
         adds ||= ours[i] !== 0;
@@ -154,6 +153,8 @@ function compare(fresh: string, old: string): { adds: boolean; conflict?: number
   }
 }
 
-function readFully(file: Deno.FsFile, buffer: Uint8Array): void {
+/** Past the end of the file, the words are zeros. */
+function readPadded(file: Deno.FsFile, words: Int32Array): void {
+  const buffer = new Uint8Array(words.fill(0).buffer);
   for (let at = 0; at < buffer.length;) at += file.readSync(buffer.subarray(at)) ?? buffer.length;
 }

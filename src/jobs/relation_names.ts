@@ -34,7 +34,8 @@ export class RelationNames {
     let text = this.#texts.get(file);
     if (text === undefined) {
       const name = complete({ file }, mirrors());
-      this.#texts.set(file, text = format(name));
+      text = format(name);
+      this.#texts.set(file, text);
       this.#names.set(text, name);
     }
     this.#ofRecords[index] = text;
@@ -53,9 +54,8 @@ export class RelationNames {
 
 function format({ file, database, namespace, schema, relation }: Name): string {
   if (relation === undefined) return `${file.tablespace}/${file.database}/${file.number}`;
-  return `${file.database ? `${database ?? file.database}.` : ""}${
-    schema ?? namespace
-  }.${relation}`;
+  const prefix = file.database ? `${database ?? file.database}.` : "";
+  return `${prefix}${schema ?? namespace}.${relation}`;
 }
 
 /** Fills in the parts of a name that the mirrors have. */

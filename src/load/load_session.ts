@@ -75,7 +75,7 @@ export async function openSnapshot(
   await connection.query(`SET lock_timeout = '10s'; ${TEXT_SETTINGS}`);
   for (;;) {
     try {
-      const snapshot = await attempt(connection, `{${oids}}`);
+      const snapshot = await lockAndSnapshot(connection, `{${oids}}`);
       if (snapshot) return snapshot;
     } catch (error) {
       if (!(error instanceof ServerError) || !PASSING_STATES.test(error.sqlState)) {
@@ -89,12 +89,15 @@ export async function openSnapshot(
 }
 
 /** Locks come first: a table that is rewritten or truncated after the snapshot reads as empty. */
-async function attempt(connection: Connection, oids: string): Promise<OpenSnapshot | undefined> {
+async function lockAndSnapshot(
+  connection: Connection,
+  oids: string,
+): Promise<OpenSnapshot | undefined> {
   const before = await describe(connection, oids);
   const named = (kind: string): string[] =>
-    [...before.values()].filter((table) => table.kind === kind && table.isPopulated).map((
-      { name },
-    ) => name);
+    [...before.values()]
+      .filter((table) => table.kind === kind && table.isPopulated)
+      .map(({ name }) => name);
   await connection.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
   if (named("r").length > 0) {
     await connection.query(`LOCK ONLY ${named("r").join(", ONLY ")} IN ACCESS SHARE MODE`);

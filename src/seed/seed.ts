@@ -80,10 +80,8 @@ export async function seedMirror(conninfo: string, options: SeedOptions = {}): P
         ?.oid;
       return { mirror, method };
     } catch (error) {
-      if (
-        !(error instanceof WalsieveError && PASSING.includes(error.code)) ||
-        attempt === MAX_ATTEMPTS
-      ) throw error;
+      const mayPass = error instanceof WalsieveError && PASSING.includes(error.code);
+      if (!mayPass || attempt === MAX_ATTEMPTS) throw error;
       onWarning?.({ code: "SNAPSHOT_RETRY", message: `${error.message}. Trying again` });
     } finally {
       await connection.close();

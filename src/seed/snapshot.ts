@@ -127,9 +127,8 @@ export function* encodeMirror(mirror: Mirror): Generator<Uint8Array> {
   };
   yield jsonFrame(saved);
   for (const heap of heaps) {
-    const parts = [...heap.pages].flatMap((
-      [block, page],
-    ) => [Uint32Array.of(block, page.length), page]);
+    const parts: Uint32Array[] = [];
+    for (const [block, page] of heap.pages) parts.push(Uint32Array.of(block, page.length), page);
     for (let at = 0; at < parts.length; at += PAGES_PER_FRAME * 2) {
       yield new Uint8Array(joinRows(parts.slice(at, at + PAGES_PER_FRAME * 2)).buffer);
     }
@@ -163,8 +162,11 @@ export function decodeMirror(nextFrame: NextFrame, narrow?: Narrow): Mirror {
   for (const [multixact, xid] of saved.updaters) transactions.noteUpdater(multixact, xid);
   for (const [xid, activity] of saved.activity) mirror.rule.activity.set(xid, activity);
   for (const { tablespace, database, map, files } of saved.directories) {
-    if (database !== 0 && narrow) mirror.scope = narrow(mirror);
-    if (database !== 0) narrow = undefined;
+    // The shared catalogs come first, so pg_database is whole by the first database's folder.
+    if (database !== 0 && narrow) {
+      mirror.scope = narrow(mirror);
+      narrow = undefined;
+    }
     mirror.storage.directory(tablespace, database).map = map && new Map(map);
     for (const { number, kind, createdLsn, pageCount, ...verdict } of files) {
       const file = mirror.storage.file({ tablespace, database, number });

@@ -57,7 +57,9 @@ export class ClientWire {
       throw protocolViolation(expected, `one of ${length}`);
     }
     await this.#fill(letterBytes + length);
-    return this.#buffer.subarray(this.#start, this.#start += letterBytes + length);
+    const start = this.#start;
+    this.#start += letterBytes + length;
+    return this.#buffer.subarray(start, this.#start);
   }
 
   async #fill(wantedBytes: number): Promise<void> {

@@ -47,8 +47,9 @@ export class StagedManifests {
       const { lsn } = parseSegmentName(name, this.#segmentBytes);
       const isDue = lsn + BigInt(this.#segmentBytes) <= releasedLsn &&
         names.includes(name.slice(0, 24));
-      if (name.length > 24 && !isDue) disk.remove(`${this.#staged}/${name}`);
-      if (name.length > 24 || !isDue) continue;
+      const isManifest = name.length > 24;
+      if (isManifest && !isDue) disk.remove(`${this.#staged}/${name}`);
+      if (isManifest || !isDue) continue;
       if (await this.#validate(lsn)) this.#written.push(lsn);
       else await this.#rebuild(lsn);
     }
@@ -57,21 +58,14 @@ export class StagedManifests {
   /** Gives a manifest to each whole segment before `lsn` that lacks one. */
   async write({ publishedLsn }: WalStore, lsn: Lsn): Promise<void> {
     const size = BigInt(this.#segmentBytes);
-    const last = this.#written.at(-1);
-    for (
-      let next = last === undefined ? publishedLsn : last + size;
-      next + size <= lsn;
-      next += size
-    ) {
-      await this.#publish(next);
-    }
+    const first = this.#writtenEnd ?? publishedLsn;
+    for (let next = first; next + size <= lsn; next += size) await this.#publish(next);
   }
 
   /** Where publishing must stop, for a durable cursor that says `doneLsn`. */
   safeLsn(doneLsn: Lsn): Lsn {
     const unsafe = this.#written.find((lsn) => (this.#lastReclaims.get(lsn) ?? 0n) > doneLsn);
-    return unsafe ??
-      (this.#written.at(-1) ?? -BigInt(this.#segmentBytes)) + BigInt(this.#segmentBytes);
+    return unsafe ?? this.#writtenEnd ?? 0n;
   }
 
   forgetPublished({ publishedLsn }: WalStore): void {
@@ -82,6 +76,12 @@ export class StagedManifests {
     for (const lsn of this.#lastReclaims.keys()) {
       if (lsn < publishedLsn) this.#lastReclaims.delete(lsn);
     }
+  }
+
+  /** The end of the last segment that has a manifest. */
+  get #writtenEnd(): Lsn | undefined {
+    const last = this.#written.at(-1);
+    return last === undefined ? undefined : last + BigInt(this.#segmentBytes);
   }
 
   async #publish(lsn: Lsn): Promise<void> {

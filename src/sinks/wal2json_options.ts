@@ -83,11 +83,9 @@ export class Wal2jsonOptions {
   }
 
   wantsMessage(prefix: string): boolean {
-    const [added, filtered] = [
-      this.settings["add-msg-prefixes"],
-      this.settings["filter-msg-prefixes"],
-    ]
-      .map((list) => splitList(list ?? "").map(unescape));
+    const prefixesIn = (list = ""): string[] => splitList(list).map(unescape);
+    const added = prefixesIn(this.settings["add-msg-prefixes"]);
+    const filtered = prefixesIn(this.settings["filter-msg-prefixes"]);
     return !filtered.includes(prefix) && (added.length === 0 || added.includes(prefix));
   }
 }

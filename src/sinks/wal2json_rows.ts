@@ -53,17 +53,14 @@ export class JsonRows {
     this.#settings = settings;
     this.#warnings = warnings;
     this.#columns = text.columns.map((column) => this.#member(column, true));
-    this.#identity = text.columns.filter(({ index }) =>
-      identityColumns.length === 0 || identityColumns.includes(index)
-    )
+    this.#identity = text.columns
+      .filter(({ index }) => identityColumns.length === 0 || identityColumns.includes(index))
       .map((column) => this.#member(column, false));
     this.primaryKey = Snippet.of((out) => {
       if (!settings["include-pk"]) return;
       out.ascii(',"pk":[');
-      for (
-        const [number, column] of text.columns.filter(({ index }) => primaryKey.includes(index))
-          .entries()
-      ) {
+      const keyColumns = text.columns.filter(({ index }) => primaryKey.includes(index));
+      for (const [number, column] of keyColumns.entries()) {
         if (number > 0) out.byte(COMMA);
         this.#describe(column, out);
         out.ascii("}");
@@ -138,13 +135,7 @@ export class JsonRows {
 
   #member(column: TextColumn, isRow: boolean): Member {
     const settings = this.#settings;
-    const { type, notNull } = column.column;
-    const isNumber = NUMBERS.includes(type!.oid) && !settings["numeric-data-types-as-string"];
-    const special = type!.oid === TypeOid.bool
-      ? Kind.boolean
-      : type!.oid === TypeOid.bytea
-      ? Kind.bytes
-      : undefined;
+    const { notNull } = column.column;
     const opening = Snippet.of((out) => {
       this.#describe(column, out);
       out.ascii(',"value":');
@@ -156,12 +147,17 @@ export class JsonRows {
       }
       out.ascii("}");
     });
-    return {
-      column,
-      opening,
-      closing,
-      kind: isNumber ? Kind.number : special ?? (column.isPlain ? Kind.plain : Kind.text),
-    };
+    return { column, opening, closing, kind: this.#kindOf(column) };
+  }
+
+  #kindOf({ column, isPlain }: TextColumn): number {
+    const { oid } = column.type!;
+    if (NUMBERS.includes(oid) && !this.#settings["numeric-data-types-as-string"]) {
+      return Kind.number;
+    }
+    if (oid === TypeOid.bool) return Kind.boolean;
+    if (oid === TypeOid.bytea) return Kind.bytes;
+    return isPlain ? Kind.plain : Kind.text;
   }
 
   #describe(column: TextColumn, out: ByteWriter): void {

@@ -15,7 +15,9 @@ export function parseDer(bytes: Uint8Array): Der[] {
     let length = bytes[at + 1];
     let start = at + 2;
     if (length >= 0x80) {
-      const digits = bytes.subarray(start, start += length - 0x80);
+      const digitCount = length - 0x80;
+      const digits = bytes.subarray(start, start + digitCount);
+      start += digitCount;
       length = digits.reduce((sum, digit) => sum * 256 + digit, 0);
       if (digits[0] === 0 || length < 0x80) throw new Error("a DER length is malformed");
     }

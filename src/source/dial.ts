@@ -50,7 +50,10 @@ class Dialer {
 
   /** Returns undefined if the next host should be tried. As in libpq, a refusal ends the search. */
   async connect(kind: string): Promise<Session | undefined> {
-    const addresses = await findAddresses(this.target).catch((error) => (this.#note(error), []));
+    const addresses = await findAddresses(this.target).catch((error) => {
+      this.#note(error);
+      return [];
+    });
     for (const address of addresses) {
       try {
         const session = await this.#withTimeout((signal) => this.#negotiate(address, signal));

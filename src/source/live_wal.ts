@@ -246,10 +246,8 @@ export class LiveWal {
     const mayPass = SLOT_STATES.test(state) ||
       (isAway && (retries === "always" || this.connectionCount > 0));
     if (!retries || !mayPass) throw error;
-    const delay = this.#delayMilliseconds = Math.min(
-      MAX_DELAY_MILLISECONDS,
-      this.#delayMilliseconds * 2 || FIRST_DELAY_MILLISECONDS,
-    );
+    const doubled = this.#delayMilliseconds * 2 || FIRST_DELAY_MILLISECONDS;
+    const delay = this.#delayMilliseconds = Math.min(doubled, MAX_DELAY_MILLISECONDS);
     onWarning?.({ code: "SOURCE_RETRY", message: `${error.message}. Trying again in ${delay} ms` });
     await pause(delay, signal);
   }

@@ -115,10 +115,9 @@ async function checkCatalogs(
         "--no-slot",
     });
   } else if (slotKind === "logical" || slotUser !== null) {
+    const obstacle = slotKind === "logical" ? "logical" : `held by process ${slotUser}`;
     problems.set("slot", {
-      message: `Slot ${slot} is ${
-        slotKind === "logical" ? "logical" : `held by process ${slotUser}`
-      }`,
+      message: `Slot ${slot} is ${obstacle}`,
       remedy: "Pass --slot with another name",
     });
   }

@@ -33,8 +33,7 @@ export async function restoreSlot(
     code: "SLOT_RECREATED",
     message:
       `Slot ${slot.name} was missing or invalid at ${connection.description}, and has been ` +
-      `made again. It keeps WAL from ${
-        formatLsn(restartLsn)
-      } on. If another server had the slot, drop it there`,
+      `made again. It keeps WAL from ${formatLsn(restartLsn)} on. ` +
+      "If another server had the slot, drop it there",
   });
 }

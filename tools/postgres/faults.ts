@@ -6,10 +6,9 @@ import type { Cluster } from "./cluster.ts";
  */
 export async function tearRecord(cluster: Cluster, text: string): Promise<void> {
   await cluster.switchWal();
+  const repeats = Math.ceil(1.2e6 / text.length);
   const lastSegment = await cluster.sql(`
-    SELECT pg_logical_emit_message(true, 'torn', repeat('${text}', ${
-    Math.ceil(1.2e6 / text.length)
-  })) \\gset
+    SELECT pg_logical_emit_message(true, 'torn', repeat('${text}', ${repeats})) \\gset
     SELECT pg_walfile_name(pg_current_wal_insert_lsn());
   `);
   await cluster.waitFor(
