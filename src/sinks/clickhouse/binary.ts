@@ -20,15 +20,25 @@ const POWERS = [1, 10, 100, 1000, 10_000];
 class Wide {
   readonly #words = new Uint32Array(8);
   #count = 0;
+  /** The number, for as long as a double holds it exactly. After that it is -1, and the words do. */
+  #small = 0;
 
   begin(byteLength: number): void {
     this.#count = byteLength >> 2;
-    for (let index = 0; index < this.#count; index++) this.#words[index] = 0;
+    this.#small = 0;
   }
 
   /** `factor` is at most a million, so that each product is exact. */
   push(factor: number, addend: number): void {
     const words = this.#words;
+    if (this.#small >= 0) {
+      const sum = this.#small * factor + addend;
+      if (sum <= Number.MAX_SAFE_INTEGER) return void (this.#small = sum);
+      words.fill(0);
+      words[0] = this.#small;
+      words[1] = this.#small / WORD;
+      this.#small = -1;
+    }
     for (let index = 0, carry = addend; index < this.#count; index++) {
       const sum = words[index] * factor + carry;
       words[index] = sum;
@@ -39,6 +49,7 @@ class Wide {
   write(isNegative: boolean, out: ByteWriter): void {
     const words = this.#words;
     out.reserve(32);
+    if (this.#small >= 0) return this.#writeSmall(isNegative ? -this.#small : this.#small, out);
     for (let index = 0, carry = 1; index < this.#count; index++) {
       let word = words[index];
       if (isNegative) {
@@ -48,6 +59,15 @@ class Wide {
       out.view.setUint32(out.length, word, true);
       out.length += 4;
     }
+  }
+
+  #writeSmall(value: number, out: ByteWriter): void {
+    const { view, length } = out;
+    const high = Math.floor(value / WORD) | 0;
+    view.setInt32(length, value | 0, true);
+    view.setInt32(length + 4, high, true);
+    for (let word = 2; word < this.#count; word++) view.setInt32(length + 4 * word, high >> 31);
+    out.length = length + 4 * this.#count;
   }
 }
 

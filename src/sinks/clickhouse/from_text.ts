@@ -185,12 +185,15 @@ const parseDate: Parse = (bytes, _view, start, end, out) => {
   return end - start === 10 && !Number.isNaN(day);
 };
 
+/** What the last digit of a fraction is worth, by the number of its places. */
+const MICROSECONDS = [1e6, 1e5, 1e4, 1000, 100, 10, 1];
+
 const parseTimestamp: Parse = (bytes, _view, start, end, out) => {
   const seconds = dayOf(bytes, start, end) * 86_400 + digitsAt(bytes, start + 11, 2) * 3600 +
     digitsAt(bytes, start + 14, 2) * 60 + digitsAt(bytes, start + 17, 2);
   if (end - start >= 22 && bytes[end - 3] === PLUS && digitsAt(bytes, end - 2, 2) === 0) end -= 3;
   const places = Math.max(0, end - start - 20);
-  const fraction = digitsAt(bytes, start + 20, places) * 10 ** (6 - places);
+  const fraction = digitsAt(bytes, start + 20, places) * MICROSECONDS[places];
   const isWhole = end - start === 19 || (places > 0 && places <= 6 && bytes[start + 19] === POINT);
   if (!isWhole || Number.isNaN(seconds + fraction)) return false;
   // The microseconds can be beyond 2^53, so the two words are worked out apart.
