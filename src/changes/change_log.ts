@@ -199,14 +199,17 @@ export class ChangeLog {
   }
 
   /** Each block is valid until the next. */
-  *blocks(): Generator<Block> {
+  blocks(): Iterable<Block> {
+    return this.#file ? this.#blocksFrom(this.#file) : this.#blocks;
+  }
+
+  *#blocksFrom(file: Deno.FsFile): Generator<Block> {
     const store = this.#store;
-    const file = this.#file;
-    if (file) store.onDisk(() => file.seekSync(0, Deno.SeekMode.Start));
+    store.onDisk(() => file.seekSync(0, Deno.SeekMode.Start));
     for (const length of this.#spilled) {
       const block = store.take(length);
       while (block.length < length) {
-        const read = store.onDisk(() => file!.readSync(block.bytes.subarray(block.length, length)));
+        const read = store.onDisk(() => file.readSync(block.bytes.subarray(block.length, length)));
         assert(read, "a spill file has shrunk");
         block.length += read;
       }

@@ -34,6 +34,7 @@ import { commitsLeftOut, Coverage } from "./coverage.ts";
 import { OpenTransaction } from "./open_transaction.ts";
 import { type LiveRecording, notLogical, Recorder, type RecorderOptions } from "./recorder.ts";
 import type { TextOptions } from "./row_text.ts";
+import { XidMap } from "./xid_map.ts";
 
 /** Which commits to give. Every limit is inclusive. */
 export interface CommitRange {
@@ -81,7 +82,7 @@ export class Decoder {
   readonly #record = new RecordReader();
   readonly #recorder: Recorder;
   /** By top xid, and the top of each subtransaction. */
-  readonly #open = new Map<number, OpenTransaction>();
+  readonly #open = new XidMap<OpenTransaction>();
   readonly #tops = new Map<number, number>();
   readonly #olderOpen: Set<number>;
   /** The transaction of the last change, which is likely to be that of the next. */
@@ -114,7 +115,7 @@ export class Decoder {
 
   /** How many transactions have changes and no end yet. */
   get openCount(): number {
-    return [...this.#open.values()].filter(({ log }) => log.size > 0).length;
+    return this.#open.keys().filter((xid) => this.#open.get(xid)!.log.size > 0).length;
   }
 
   /** The transactions that were open at the catalog's point, and have not ended since. */
@@ -124,7 +125,7 @@ export class Decoder {
 
   /** Makes a test of whether all transactions have ended of which something is held now. */
   watchOpen(): () => boolean {
-    const [open, links] = [[...this.#open.keys()], [...this.#tops.keys()]];
+    const [open, links] = [this.#open.keys(), [...this.#tops.keys()]];
     return () =>
       !open.some((xid) => this.#open.has(xid)) && !links.some((xid) => this.#tops.has(xid));
   }
@@ -224,7 +225,7 @@ export class Decoder {
   #transactionOf(xid: number): OpenTransaction {
     const top = this.#tops.get(xid) ?? xid;
     let transaction = this.#open.get(top);
-    if (!transaction) this.#open.set(top, transaction = new OpenTransaction(this.store));
+    if (!transaction) this.#open.add(top, transaction = new OpenTransaction(this.store));
     if (top !== xid) transaction.mark(xid);
     this.#lastXid = xid;
     return this.#last = transaction;
