@@ -58,10 +58,11 @@ export class Classifier {
   #followed = -1;
   readonly #kernels = new KernelFinder();
   /** The file of each record that was read and routed to the decoder. */
-  readonly #files: (RelationFile | undefined)[] = [];
+  #files: (RelationFile | undefined)[] = [];
   #classes = new Uint8Array();
   #routes = new Uint8Array();
   #notes = new Uint8Array();
+  /** Longer than a batch, with stale entries after its end. */
   #shapes: (TableShape | undefined)[] = [];
   #truncated = new Map<number, (TableShape | undefined)[]>();
   #definitions: Map<number, Definitions> | undefined;
@@ -141,27 +142,29 @@ export class Classifier {
       this.#roles = recordRoles(batch.cluster.major);
       this.#use(this.#sequence.begin(batch));
     }
+    const hasShapes = this.#options.database !== undefined;
     if (this.#classes.length < count) {
       this.#classes = new Uint8Array(count * 2);
       this.#routes = new Uint8Array(count * 2);
       this.#notes = new Uint8Array(count * 2);
+      if (hasShapes) {
+        this.#files = new Array(count * 2).fill(undefined);
+        this.#shapes = new Array(count * 2).fill(undefined);
+      }
     }
     if (this.#truncated.size > 0) this.#truncated = new Map();
     this.#definitions = undefined;
-    const hasShapes = this.#options.database !== undefined;
     if (count > FEW_RECORDS) {
       this.#classes.fill(RecordClass.user, 0, count);
       this.#routes.fill(Route.none, 0, count);
       this.#notes.fill(0, 0, count);
-      if (hasShapes) this.#files.length = this.#shapes.length = count;
-      return void this.#shapes.fill(undefined);
+      return void this.#shapes.fill(undefined, 0, count);
     }
-    this.#shapes = [];
     for (let index = 0; index < count; index++) {
       this.#classes[index] = RecordClass.user;
       this.#routes[index] = Route.none;
       this.#notes[index] = 0;
-      if (hasShapes) this.#shapes.push(undefined);
+      if (hasShapes) this.#shapes[index] = undefined;
     }
   }
 
@@ -223,6 +226,7 @@ export class Classifier {
     // These records change nothing, so one transaction sees one shape of a file among them.
     let last = -1;
     let lastXid = 0;
+    let lastFile: RelationFile | undefined;
     for (let index = from; index < to; index++) {
       const twin = twins[index];
       if (twin < validFrom || classes[twin] !== user) return index;
@@ -231,12 +235,14 @@ export class Classifier {
       routes[index] = route;
       if (!(route & Route.decoder)) continue;
       const xid = view.getUint32(batch.offsets[index] + RecordHeader.xid, true);
-      if (last >= 0 && xid === lastXid && twins[last] === twin) {
+      const file = this.#files[twin];
+      if (last >= 0 && xid === lastXid && file === lastFile) {
         this.#shapes[index] = this.#shapes[last];
         this.#notes[index] = this.#notes[last];
-      } else this.#routeToDecoder(index, xid, this.#files[twin]);
+      } else this.#routeToDecoder(index, xid, file);
       last = index;
       lastXid = xid;
+      lastFile = file;
     }
     return to;
   }

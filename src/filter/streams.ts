@@ -51,7 +51,7 @@ export class ClassifyStream extends TransformStream<WalBatch, ClassifiedBatch> {
       transform(batch, out) {
         const { classes, routes, notes, shapes, ...rest } = classifier.classify(batch);
         const copies = { classes: classes.slice(), routes: routes.slice(), notes: notes.slice() };
-        out.enqueue({ ...rest, ...copies, shapes: shapes.slice() });
+        out.enqueue({ ...rest, ...copies, shapes: shapes.slice(0, classes.length) });
       },
     });
   }

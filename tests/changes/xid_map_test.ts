@@ -1,12 +1,13 @@
 import assert from "node:assert/strict";
 import { XidMap } from "../../src/changes/xid_map.ts";
+import { Random } from "../support/random.ts";
 
 Deno.test("an XidMap agrees with a Map while xids contend for its slots", () => {
   const xids = [0, 5, 1024, 1029, 2053, 2 ** 31 + 5, 2 ** 32 - 1019];
   const [map, model] = [new XidMap<number>(), new Map<number, number>()];
-  for (let step = 0, state = 1; step < 2000; step++) {
-    state = state * 48271 % 2147483647;
-    const xid = xids[state % xids.length];
+  const random = new Random();
+  for (let step = 0; step < 2000; step++) {
+    const xid = random.pick(xids);
     if (model.delete(xid)) map.delete(xid);
     else {
       map.add(xid, step);
