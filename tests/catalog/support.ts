@@ -1,11 +1,5 @@
-import {
-  type Boundary,
-  type ClassifyOptions,
-  ClassifyStream,
-  Note,
-  Route,
-  WalkStream,
-} from "../../mod.ts";
+import { type Boundary, ClassifyStream, Note, Route, WalkStream } from "../../mod.ts";
+import type { ClassifyOptions } from "../../src/filter/streams.ts";
 import { takeSnapshot } from "../../src/jobs/snapshot.ts";
 import { openMirror } from "../../src/seed/open_catalog.ts";
 import { connect } from "../../src/source/connection.ts";

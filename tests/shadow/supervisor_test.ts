@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
+import { namesIn } from "../../src/archive/listing.ts";
 import { type Limits, readParameterChange } from "../../src/shadow/limits.ts";
-import { namesIn } from "../../src/shadow/ownership.ts";
 import { MAX_LOG_BYTES, ServerLog } from "../../src/shadow/server_log.ts";
 import { findSockets, openSockets, removeSockets } from "../../src/shadow/sockets.ts";
 import { RecordReader } from "../../src/wal/record.ts";

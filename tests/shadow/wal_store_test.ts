@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { disk } from "../../src/archive/disk.ts";
-import { namesIn } from "../../src/shadow/ownership.ts";
+import { namesIn } from "../../src/archive/listing.ts";
 import { WalStore, type WalStoreOptions } from "../../src/shadow/wal_store.ts";
 import { concat } from "../../src/wal/bytes.ts";
 import { segmentName } from "../../src/wal/segment_name.ts";
