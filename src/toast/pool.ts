@@ -3,7 +3,7 @@
 import { WalsieveError } from "../errors.ts";
 import { pause, Reminder } from "../pause.ts";
 import type { Connection } from "../source/connection.ts";
-import { sqlStateOf } from "../source/server_error.ts";
+import { SqlState, sqlStateOf } from "../source/server_error.ts";
 import { formatLsn, type Lsn, parseLsn } from "../wal/lsn.ts";
 import type { ToastCounts } from "./counts.ts";
 import type { Dialect } from "./dialect.ts";
@@ -78,6 +78,7 @@ export class Pool {
   ): Promise<Result> {
     const { dialect, counts, connect, isBehind } = this.#options;
     const patience = new Patience(this.#options, pastLsn, this.#closing.signal);
+    let wasDenied = false;
     for (let cutQueries = 0;; await patience.wait(50)) {
       let isWorking = false;
       const wasBehind = isBehind();
@@ -96,6 +97,11 @@ export class Pool {
         if (isWorking) counts.fetch_errors++;
         // The name or the right that a login lacks may be in the WAL that is still to be replayed.
         if (wasBehind && error instanceof WalsieveError && error.code === "SHADOW_SETUP") continue;
+        // Replay may have taken this role's rights since it logged in, and let a better one in.
+        if (isWorking && !wasDenied && sqlStateOf(error) === SqlState.insufficientPrivilege) {
+          wasDenied = true;
+          continue;
+        }
         if (!mayPass(error) || (isWorking && ++cutQueries > MAX_CUT_QUERIES)) throw error;
       }
     }

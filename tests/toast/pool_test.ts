@@ -1,0 +1,39 @@
+import assert from "node:assert/strict";
+import { type Connection, ServerError } from "../../src/source/connection.ts";
+import { ToastCounts } from "../../src/toast/counts.ts";
+import { Pool } from "../../src/toast/pool.ts";
+
+const DENIED = new ServerError({ C: "42501", M: "permission denied" });
+
+/** Its sessions have replayed all that is asked, and are known by their users: 1, 2 and so on. */
+function fakePool(): Pool {
+  let logins = 0;
+  const session = {
+    query: () => Promise.resolve([["1/0"]]),
+    close: () => Promise.resolve(),
+  };
+  return new Pool({
+    dialect: { probe: () => Promise.resolve(), fetch: () => Promise.resolve() },
+    counts: new ToastCounts(),
+    connect: () => Promise.resolve({ ...session, user: `${++logins}` } as unknown as Connection),
+    progress: () => 0n,
+    isBehind: () => false,
+    onWait: () => {},
+  });
+}
+
+Deno.test("A session whose role has lost its rights gives way to a new login", async () => {
+  const work = ({ user }: Connection) =>
+    user === "1" ? Promise.reject(DENIED) : Promise.resolve(user);
+  assert.equal(await fakePool().run(0n, work), "2");
+});
+
+Deno.test("A refusal that a new login meets too is reported", async () => {
+  const users: string[] = [];
+  const work = ({ user }: Connection) => {
+    users.push(user);
+    return Promise.reject(DENIED);
+  };
+  await assert.rejects(fakePool().run(0n, work), DENIED);
+  assert.deepEqual(users, ["1", "2"]);
+});
