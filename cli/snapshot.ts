@@ -1,6 +1,7 @@
 import { formatLsn } from "../src/wal/lsn.ts";
 import { Command } from "./commander.ts";
 import { formatBytes, plural } from "./format.ts";
+import { parsePath } from "./input_options.ts";
 import { say, showProgress, warn } from "./messages.ts";
 import { cleanUpOnSignal } from "./signals.ts";
 
@@ -22,7 +23,7 @@ export function snapshotCommand(): Command {
     .summary("save a running server's catalogs, for --catalog")
     .description("Saves a running server's catalogs, so that its WAL can be read with no server.")
     .requiredOption("--source <conn>", "a libpq URL or key=value string")
-    .requiredOption("--out <file>", "where to save the snapshot")
+    .requiredOption("--out <file>", "where to save the snapshot", parsePath)
     .option("--force", "replace a file that is there and is no snapshot")
     .addHelpText("after", EXAMPLES)
     .action(run);

@@ -204,6 +204,7 @@ Deno.test("A mistake in usage exits 2, and writes nothing", async () => {
       [["filter", "--outdir", "out"], /Did you mean --out-dir/],
       [["filter", folder, "--out-dir"], /argument missing/],
       [["filter", folder, "--manifest", ""], /Expected a path/],
+      [["snapshot", "--source", `host=${folder}`, "--out", ""], /Expected a path/],
       [["filter", "--manifest", "-"], /Expected the path of a file/],
       [["filter", folder, "--timeline", "0"], /whole number/],
       [["filter", "--timeline", "2"], /the input is a pipe/],
