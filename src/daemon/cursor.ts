@@ -96,10 +96,10 @@ const FORMAT: FrameFormat = {
 
 /** As JSON, with LSNs in PostgreSQL's notation. */
 export function cursorText(cursor: Cursor): string {
-  return JSON.stringify(cursor, (key, value) => {
-    if (typeof value !== "bigint") return value;
-    return isLsn(key) ? formatLsn(value) : `${value}`;
-  });
+  return JSON.stringify(
+    cursor,
+    (key, value) => typeof value !== "bigint" ? value : isLsn(key) ? formatLsn(value) : `${value}`,
+  );
 }
 
 export function writeCursor(path: string, cursor: Cursor): Promise<void> {
@@ -107,15 +107,12 @@ export function writeCursor(path: string, cursor: Cursor): Promise<void> {
 }
 
 export function readCursor(path: string): Cursor {
-  const revive = (key: string, value: string): unknown => {
-    if (isLsn(key)) return BigInt(parseLsn(value)!);
-    return key === "systemId" ? BigInt(value) : value;
-  };
-  return readFrames(
-    path,
-    FORMAT,
-    (nextFrame) => JSON.parse(new TextDecoder().decode(nextFrame()), revive),
-  );
+  return readFrames(path, FORMAT, (nextFrame) =>
+    JSON.parse(
+      new TextDecoder().decode(nextFrame()),
+      (key, value) =>
+        isLsn(key) ? BigInt(parseLsn(value)!) : key === "systemId" ? BigInt(value) : value,
+    ));
 }
 
 function isLsn(key: string): boolean {

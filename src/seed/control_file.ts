@@ -7,8 +7,6 @@ import type { Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
 import { WAL_LEVEL_LOGICAL } from "../wal/xact.ts";
 
-export const CONTROL_FILE = "global/pg_control";
-
 /** What a seed and the shadow need of `ControlFileData`. */
 export interface Control {
   readonly cluster: ClusterInfo;

@@ -4,8 +4,7 @@ import { SYSTEM_CATALOGS } from "../catalog/system_catalogs.ts";
 import { baseBackup, pathInDataFolder } from "../source/base_backup.ts";
 import { type Connection, ServerError } from "../source/connection.ts";
 import { createReplicationSlot } from "../source/replication.ts";
-import { CONTROL_FILE } from "./control_file.ts";
-import { DataFolder, MAP_FILE } from "./data_folder.ts";
+import { CONTROL_FILE, DataFolder, MAP_FILE } from "./data_folder.ts";
 import { writeScratchFile } from "./scratch_folder.ts";
 import { catalogPaths, LOG_FOLDERS } from "./wanted_files.ts";
 

@@ -6,8 +6,7 @@ import { listServerFolder, readServerFile } from "../source/server_files.ts";
 import { parseLsn } from "../wal/lsn.ts";
 import { PAGE_BYTES } from "../wal/page.ts";
 import { segmentName } from "../wal/segment_name.ts";
-import { CONTROL_FILE } from "./control_file.ts";
-import { DataFolder, MAP_FILE, type Place } from "./data_folder.ts";
+import { CONTROL_FILE, DataFolder, MAP_FILE, type Place } from "./data_folder.ts";
 import { writeScratchFile } from "./scratch_folder.ts";
 import { catalogPaths, LOG_FOLDERS } from "./wanted_files.ts";
 

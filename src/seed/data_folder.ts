@@ -8,8 +8,9 @@ import { type Lsn, parseLsn } from "../wal/lsn.ts";
 import { PAGE_BYTES } from "../wal/page.ts";
 import type { Locator } from "../wal/record.ts";
 import { readRelationMap } from "../wal/relmap.ts";
-import { type Control, CONTROL_FILE, parseControl } from "./control_file.ts";
+import { type Control, parseControl } from "./control_file.ts";
 
+export const CONTROL_FILE = "global/pg_control";
 export const MAP_FILE = "pg_filenode.map";
 
 export interface BackupLabel {

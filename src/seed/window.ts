@@ -10,8 +10,7 @@ import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
 import { RecordReader } from "../wal/record.ts";
 import { Rmgr, XlogOp } from "../wal/rmgr.ts";
 import { segmentName, segmentStart } from "../wal/segment_name.ts";
-import { CONTROL_FILE } from "./control_file.ts";
-import type { DataFolder } from "./data_folder.ts";
+import { CONTROL_FILE, type DataFolder } from "./data_folder.ts";
 
 /** Values of `DBState`. */
 const SHUT_DOWN = 1;

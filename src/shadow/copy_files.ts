@@ -2,7 +2,7 @@
 
 import { WalsieveError } from "../errors.ts";
 import { pause } from "../pause.ts";
-import { CONTROL_FILE } from "../seed/control_file.ts";
+import { CONTROL_FILE } from "../seed/data_folder.ts";
 import { type BackupPoint, baseBackup, pathInDataFolder } from "../source/base_backup.ts";
 import type { Connection } from "../source/connection.ts";
 import { quoteLiteral } from "../source/quote.ts";

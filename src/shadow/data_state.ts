@@ -2,7 +2,7 @@
 // files, so reads are bounded and nothing of their content is ever shown.
 
 import { ioError } from "../archive/io_error.ts";
-import { CONTROL_FILE } from "../seed/control_file.ts";
+import { CONTROL_FILE } from "../seed/data_folder.ts";
 import { viewOf } from "../wal/bytes.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import {

@@ -4,7 +4,7 @@ import { disk } from "../archive/disk.ts";
 import { attemptIo, ioError } from "../archive/io_error.ts";
 import { assert, WalsieveError } from "../errors.ts";
 import { pause, pendingFailure } from "../pause.ts";
-import { CONTROL_FILE } from "../seed/control_file.ts";
+import { CONTROL_FILE } from "../seed/data_folder.ts";
 import { type Lsn, maxLsn } from "../wal/lsn.ts";
 import { parseSegmentName, segmentStart } from "../wal/segment_name.ts";
 import {
