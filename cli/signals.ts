@@ -1,15 +1,20 @@
 import { discardUnfinishedFiles } from "../src/archive/pending_file.ts";
 
-/** Takes over SIGINT and SIGTERM. `exitStatus` is what a shell gives for that signal. */
-export function onInterrupt(handle: (exitStatus: number) => void): void {
-  for (const [signal, number] of [["SIGINT", 2], ["SIGTERM", 15]] as const) {
-    Deno.addSignalListener(signal, () => handle(128 + number));
-  }
+/**
+ * Takes over SIGINT and SIGTERM, and returns what gives them back. `exitStatus` is what a shell
+ * gives for that signal.
+ */
+export function onInterrupt(handle: (exitStatus: number) => void): () => void {
+  const listeners = [["SIGINT", () => handle(130)], ["SIGTERM", () => handle(143)]] as const;
+  for (const [signal, listener] of listeners) Deno.addSignalListener(signal, listener);
+  return () => {
+    for (const [signal, listener] of listeners) Deno.removeSignalListener(signal, listener);
+  };
 }
 
 /** Removes temporary files when the user interrupts a command that writes some. */
-export function cleanUpOnSignal(): void {
-  onInterrupt((exitStatus) => {
+export function cleanUpOnSignal(): () => void {
+  return onInterrupt((exitStatus) => {
     discardUnfinishedFiles();
     Deno.exit(exitStatus);
   });

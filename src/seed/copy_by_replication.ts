@@ -1,7 +1,7 @@
 // Makes a backup of nothing but the catalog files out of BASE_BACKUP, by discarding all others.
 
 import { SYSTEM_CATALOGS } from "../catalog/system_catalogs.ts";
-import { baseBackup, pathInDataFolder } from "../source/base_backup.ts";
+import { baseBackup } from "../source/base_backup.ts";
 import { type Connection, ServerError } from "../source/connection.ts";
 import { createReplicationSlot } from "../source/replication.ts";
 import { CONTROL_FILE, DataFolder, MAP_FILE } from "./data_folder.ts";
@@ -28,7 +28,9 @@ export async function copyByReplication(
   });
   const options = { label: "walsieve snapshot", wal: withWal, progress: onProgress };
   for await (const entry of (await baseBackup(connection, options)).entries) {
-    const file = pathInDataFolder(entry);
+    const file = entry.tablespace === undefined
+      ? entry.path
+      : `pg_tblspc/${entry.tablespace}/${entry.path}`;
     if (entry.type !== "file" || !isWanted(file, wanted)) continue;
     await writeScratchFile(
       `${path}/${file}`,

@@ -3,7 +3,7 @@
 import { WalsieveError } from "../errors.ts";
 import { pause } from "../pause.ts";
 import { CONTROL_FILE } from "../seed/data_folder.ts";
-import { type BackupPoint, baseBackup, pathInDataFolder } from "../source/base_backup.ts";
+import { type BackupPoint, baseBackup } from "../source/base_backup.ts";
 import type { Connection } from "../source/connection.ts";
 import { quoteLiteral } from "../source/quote.ts";
 import { badReply, lsnColumn } from "../source/reply.ts";
@@ -86,9 +86,8 @@ async function copyByReplication(
   // The socket rests meanwhile. The server waits, as wal_sender_timeout does not apply to backups.
   const paths = new DataPaths(connection.major, await onStart(backup.start));
   const missing = new Set([LABEL_FILE, CONTROL_FILE]);
-  for await (const entry of backup.entries) {
-    const { type, body, size } = entry;
-    const path = pathInDataFolder(entry);
+  for await (const { tablespace, type, body, size, ...entry } of backup.entries) {
+    const path = tablespace === undefined ? entry.path : `pg_tblspc/${tablespace}/${entry.path}`;
     if (type !== "file") {
       if (paths.isFolder(path)) landing.makeFolder(path);
     } else if (!missing.delete(path)) {

@@ -115,11 +115,6 @@ export async function baseBackup(
   };
 }
 
-/** An entry's path from the data folder, through the link to its tablespace if it is in one. */
-export function pathInDataFolder({ tablespace, path }: BackupEntry): string {
-  return tablespace === undefined ? path : `pg_tblspc/${tablespace}/${path}`;
-}
-
 function parsePoint([lsn, timeline]: Row = []): BackupPoint {
   return { lsn: lsnColumn(lsn), timeline: numberColumn(timeline) };
 }
