@@ -3,10 +3,9 @@
 import { WalsieveError } from "../errors.ts";
 import { pause } from "../pause.ts";
 import { clearShadow } from "../shadow/shadow.ts";
-import { connect, type Connection } from "../source/connection.ts";
+import { connect, type Connection, ServerError } from "../source/connection.ts";
 import { DEFAULT_SOCKET_FOLDERS } from "../source/hosts.ts";
 import { dropReplicationSlot, identifySystem, readReplicationSlot } from "../source/replication.ts";
-import { SqlState, sqlStateOf } from "../source/server_error.ts";
 import { requireSameSystem } from "../source/server_history.ts";
 import { resolveSettings } from "../source/settings.ts";
 import { tableNames } from "../toast/chunks/tables.ts";
@@ -24,6 +23,7 @@ export interface DropOptions {
 
 /** The server needs a moment to notice that a killed run has gone. */
 const SLOT_WAIT_MILLISECONDS = 5000;
+const SLOT_IN_USE = "55006";
 
 /** The slot goes first, so that a failure leaves the state that names it. */
 export async function drop({ stateDir, conninfo, keepsSlot, log }: DropOptions): Promise<void> {
@@ -94,7 +94,7 @@ async function dropSlot(
         await dropReplicationSlot(connection, slot);
         return log.info("slot", `Dropped replication slot ${slot} at ${connection.description}`);
       } catch (error) {
-        const isHeld = sqlStateOf(error) === SqlState.objectInUse;
+        const isHeld = error instanceof ServerError && error.sqlState === SLOT_IN_USE;
         if (!isHeld || Date.now() > deadline) throw error;
       }
     }

@@ -152,8 +152,9 @@ export class Loader {
     const [[encoding]] = await connection.query("SHOW server_encoding");
     for (const [index, { name, isPopulated }] of sources.entries()) {
       rows.begin(load.tables[index], index);
-      const query = selectFrom(name, load.tables[index]);
-      const statement = `COPY (${query}) TO STDOUT (ENCODING ${quoteLiteral(encoding!)})`;
+      const statement = `COPY (${selectFrom(name, load.tables[index])}) TO STDOUT (ENCODING ${
+        quoteLiteral(encoding!)
+      })`;
       if (isPopulated) {
         await copyOut(connection, statement, (line) => {
           rows.add(line);

@@ -246,8 +246,7 @@ export class Pump implements Flow {
         if (!chore) continue;
         this.#takingSince = performance.now();
         await saving.then(chore);
-        saving = (await this.#capture(kind)).saving;
-        await saving;
+        await (saving = (await this.#capture(kind)).saving);
         this.#takingSince = undefined;
       }
       return { saving, isReady: this.#isReady };

@@ -62,10 +62,16 @@ export class StreamJob implements Job {
     const chunks = this.#chunks && await openChunks(flow, this.#chunks, add);
     const options = this.#options;
     const toast = this.#toast && await openToast(flow, this.#toast, add);
-    const selection = "clickhouse" in options ? options.clickhouse.choices : options.format;
-    const destination = "clickhouse" in options
-      ? openClickHouse(flow, options.clickhouse, options)
-      : this.#openLines(flow, options, toast?.renderer !== undefined);
+    const [selection, destination] = "clickhouse" in options
+      ? [options.clickhouse.choices, openClickHouse(flow, options.clickhouse, options)]
+      : [
+        options.format,
+        this.#lines = new LineDestination(flow, {
+          ...options,
+          // Only this thread can have values rendered.
+          startThread: toast?.renderer ? undefined : options.startThread,
+        }),
+      ];
     const load = chunks?.seeding(options.load) ?? options.load;
     const stage = new ChangeStage(
       flow,
@@ -81,11 +87,5 @@ export class StreamJob implements Job {
   /** The file has been moved away, and lines are to go to a new one of its name. */
   reopen(): void {
     this.#lines?.reopen();
-  }
-
-  #openLines(flow: Flow, options: LineOptions, isRendered: boolean): LineDestination {
-    // Only this thread can have values rendered.
-    const startThread = isRendered ? undefined : options.startThread;
-    return this.#lines = new LineDestination(flow, { ...options, startThread });
   }
 }

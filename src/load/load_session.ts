@@ -1,10 +1,9 @@
 // A session on the source whose snapshot can be joined to the stream.
 
 import { WalsieveError } from "../errors.ts";
-import { pause, Reminder } from "../pause.ts";
+import { pause } from "../pause.ts";
 import { type Connection, ServerError } from "../source/connection.ts";
 import { lsnColumn } from "../source/reply.ts";
-import { SqlState, sqlStateOf } from "../source/server_error.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { parseSnapshot, type Snapshot } from "./cut.ts";
 
@@ -29,13 +28,7 @@ const TEXT_SETTINGS =
   "SET TimeZone = 'UTC'; SET lc_monetary = 'C'; SET search_path = pg_catalog, public";
 /** A table that has just been renamed or dropped, a deadlock with DDL, or a lock that takes too long. */
 const PASSING_STATES = /^(42P01|3F000|40P01|55P03)/;
-
-const REMEDIES: Readonly<Record<string, string | undefined>> = {
-  [SqlState.insufficientPrivilege]:
-    "Grant this role SELECT on the table, or pg_read_all_data. A table with row security needs BYPASSRLS",
-  [SqlState.outOfMemory]:
-    "Raise max_locks_per_transaction, or choose fewer tables at first and add the others later",
-};
+const REMINDER_MILLISECONDS = 10_000;
 
 export function standbyRefused(): WalsieveError {
   return new WalsieveError(
@@ -53,13 +46,13 @@ export async function awaitEarlier(
   if (connection.isStandby) throw standbyRefused();
   // A snapshot's own xmax may be short of ids that are in use, so we take one.
   const [[ours]] = await connection.query("SELECT pg_current_xact_id()");
-  const reminder = new Reminder(1000);
-  for (;;) {
-    const [[text]] = await connection.query("SELECT pg_snapshot_xmin(pg_current_snapshot())");
-    const oldest = BigInt(text!);
-    if (oldest > BigInt(ours!)) return;
-    if (reminder.take()) {
-      onWait(`Waiting for transaction ${BigInt.asUintN(32, oldest)} to end before loading`);
+  for (let waited = 0;; waited += 50) {
+    const [[oldest]] = await connection.query("SELECT pg_snapshot_xmin(pg_current_snapshot())");
+    if (BigInt(oldest!) > BigInt(ours!)) return;
+    if (waited % REMINDER_MILLISECONDS === 1000) {
+      onWait(
+        `Waiting for transaction ${BigInt.asUintN(32, BigInt(oldest!))} to end before loading`,
+      );
     }
     await pause(50);
   }
@@ -138,7 +131,12 @@ async function describe(connection: Connection, oids: string): Promise<Map<numbe
 
 /** Gives the server's refusals the remedies of a load. */
 export function explained(error: unknown): unknown {
-  const remedy = REMEDIES[sqlStateOf(error)];
+  const state = error instanceof ServerError ? error.sqlState : "";
+  const remedy = state === "42501"
+    ? "Grant this role SELECT on the table, or pg_read_all_data. A table with row security needs BYPASSRLS"
+    : state === "53200"
+    ? "Raise max_locks_per_transaction, or choose fewer tables at first and add the others later"
+    : undefined;
   return remedy
     ? new WalsieveError("SOURCE_REFUSED", (error as Error).message, remedy, {}, { cause: error })
     : error;

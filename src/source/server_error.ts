@@ -1,13 +1,11 @@
 import { type ErrorCode, WalsieveError } from "../errors.ts";
 
-/** The SQLSTATEs that are acted on, by their names in errcodes.txt. */
+/** SQLSTATEs, by their names in errcodes.txt. */
 export const SqlState = {
   invalidCatalogName: "3D000",
   insufficientPrivilege: "42501",
-  outOfMemory: "53200",
   tooManyConnections: "53300",
   objectNotInPrerequisiteState: "55000",
-  objectInUse: "55006",
   cannotConnectNow: "57P03",
   undefinedFile: "58P01",
 } as const;
