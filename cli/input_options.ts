@@ -24,7 +24,7 @@ export function withInputOptions(command: Command): Command {
     )
     .option(
       "--catalog <path>",
-      "a snapshot, plain base backup or stopped data directory of the source",
+      "a snapshot, base backup or stopped data directory of the source",
       parsePath,
     )
     .option("--timeline <n>", "follow this timeline's history instead of the newest", parseCount)
@@ -70,6 +70,11 @@ export async function loadCatalog(
   { inputs }: InputOptions,
   options: { database?: string | number; shapes: boolean },
 ): Promise<Mirror> {
-  const { openMirror } = await import("../src/seed/open_catalog.ts");
-  return await openMirror(path, { ...options, walPaths: inputs });
+  const { openMirror, tarFolderOf } = await import("../src/seed/open_catalog.ts");
+  const open = (): Promise<Mirror> =>
+    openMirror(path, { ...options, walPaths: inputs, onProgress: showProgress });
+  if (tarFolderOf(path) === undefined) return await open();
+  // The work that follows may never yield to a listener, so signals get their default back.
+  const { cleanUpOnSignal } = await import("./signals.ts");
+  return await open().finally(cleanUpOnSignal());
 }

@@ -1,12 +1,11 @@
 // Makes a backup of nothing but the catalog files out of BASE_BACKUP, by discarding all others.
 
-import { SYSTEM_CATALOGS } from "../catalog/system_catalogs.ts";
 import { baseBackup } from "../source/base_backup.ts";
 import { type Connection, ServerError } from "../source/connection.ts";
 import { createReplicationSlot } from "../source/replication.ts";
-import { CONTROL_FILE, DataFolder, MAP_FILE } from "./data_folder.ts";
+import { DataFolder } from "./data_folder.ts";
 import { writeScratchFile } from "./scratch_folder.ts";
-import { catalogPaths, LOG_FOLDERS } from "./wanted_files.ts";
+import { catalogPaths, isWanted } from "./wanted_files.ts";
 
 /**
  * Files pass only once, and a rewritten catalog's may pass before the file that names it. So this
@@ -49,12 +48,4 @@ export async function copyByReplication(
   for (const place of folder.places()) {
     for (const file of catalogPaths(folder, place)) wanted.add(file);
   }
-}
-
-function isWanted(file: string, wanted: ReadonlySet<string>): boolean {
-  const relation = /^((?:global|base|pg_tblspc)\/(?:.*\/)?(\d+))(?:\.\d+)?$/.exec(file);
-  if (relation) return SYSTEM_CATALOGS.has(Number(relation[2])) || wanted.has(relation[1]);
-  return ["PG_VERSION", "backup_label", CONTROL_FILE].includes(file) ||
-    file.endsWith(`/${MAP_FILE}`) ||
-    /^pg_wal\/[^/]+$/.test(file) || LOG_FOLDERS.some((log) => file.startsWith(`${log}/`));
 }

@@ -151,8 +151,8 @@ export class DataFolder {
     if (!version || !bytes) {
       throw this.invalid(
         version ? CONTROL_FILE : "PG_VERSION",
-        "a data directory or a plain base backup, but this file is missing",
-        "Name the folder that holds `base` and `global`. Unpack a tar-format backup first",
+        "a data directory or a base backup, but this file is missing",
+        "Name the folder that holds `base` and `global`, or `base.tar`",
       );
     }
     const major = parseInt(new TextDecoder().decode(version));

@@ -1,4 +1,4 @@
-import { statOf } from "../archive/listing.ts";
+import { baseName, exists, folderOf, statOf } from "../archive/listing.ts";
 import type { Catalog } from "../catalog/catalog.ts";
 import type { Mirror, ShapeScope } from "../catalog/mirror.ts";
 import { useNativeCrc } from "../wal/crc32c.ts";
@@ -6,6 +6,7 @@ import { readSnapshot } from "./snapshot.ts";
 
 /** A smaller snapshot is checked before the addon would have loaded. */
 const NATIVE_CRC_FILE_BYTES = 32 * 2 ** 20;
+const BASE_ARCHIVES = ["base.tar", "base.tar.gz", "base.tar.lz4", "base.tar.zst"];
 
 /** Options for {@link openCatalog}. */
 export interface CatalogOptions {
@@ -18,10 +19,12 @@ export interface CatalogOptions {
   shapes?: boolean;
   /** Where to look for the WAL of a base backup that has none in its `pg_wal`. */
   walPaths?: readonly string[];
+  /** Told how much of each file of a tar-format backup has been read. */
+  onProgress?: (doneBytes: number, totalBytes: number) => void;
 }
 
 /**
- * Loads a file from `walsieve snapshot`, a plain base backup or a stopped data directory.
+ * Loads a file from `walsieve snapshot`, a base backup or a stopped data directory.
  *
  * @example Filter with exact routing
  * ```ts
@@ -37,7 +40,7 @@ export function openCatalog(path: string, options: CatalogOptions = {}): Promise
 
 export async function openMirror(
   path: string,
-  { database, shapes = true, walPaths = [] }: CatalogOptions,
+  { database, shapes = true, walPaths = [], onProgress }: CatalogOptions,
 ): Promise<Mirror> {
   const narrow = (mirror: Mirror): ShapeScope => {
     mirror.database = chooseDatabase(mirror, database);
@@ -45,10 +48,24 @@ export async function openMirror(
     return shapes ? mirror.database ?? "all" : "none";
   };
   const { isDirectory, size } = statOf(path);
+  const tarFolder = tarFolderOf(path);
+  if (tarFolder !== undefined) {
+    const { restoreTarBackup } = await import("./tar_backup.ts");
+    return await restoreTarBackup(tarFolder, walPaths, narrow, onProgress);
+  }
   if (size > NATIVE_CRC_FILE_BYTES) await useNativeCrc();
   if (!isDirectory) return readSnapshot(path, narrow);
   const { restoreMirror } = await import("./restore.ts");
   return await restoreMirror(path, walPaths, narrow);
+}
+
+/** The folder of a tar-format backup, given that or its `base.tar`. One that is unpacked has none. */
+export function tarFolderOf(path: string): string | undefined {
+  if (!statOf(path).isDirectory) {
+    return BASE_ARCHIVES.includes(baseName(path)) ? folderOf(path) : undefined;
+  }
+  const holds = (name: string): boolean => exists(`${path}/${name}`);
+  return BASE_ARCHIVES.some(holds) && !holds("PG_VERSION") ? path : undefined;
 }
 
 function chooseDatabase(mirror: Mirror, wanted: string | number | undefined): number | undefined {

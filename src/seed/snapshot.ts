@@ -25,7 +25,7 @@ export const SNAPSHOT_FORMAT: FrameFormat = {
   name: "walsieve snapshot",
   version: 1,
   code: "CATALOG_INVALID",
-  remedy: "Give a file from `walsieve snapshot`, a plain base backup or a stopped data directory",
+  remedy: "Give a file from `walsieve snapshot`, a base backup or a stopped data directory",
 };
 
 /** Cuts a mirror's scope down to save memory. It gets the mirror once `pg_database` is in it. */

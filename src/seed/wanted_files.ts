@@ -6,7 +6,7 @@ import { CatalogOid, SYSTEM_CATALOGS } from "../catalog/system_catalogs.ts";
 import { viewOf } from "../wal/bytes.ts";
 import { readHeapPage } from "../wal/heap_page.ts";
 import type { Locator } from "../wal/record.ts";
-import type { DataFolder, Place } from "./data_folder.ts";
+import { CONTROL_FILE, type DataFolder, MAP_FILE, type Place } from "./data_folder.ts";
 
 /** The folders that hold transactions' outcomes. All their files are needed. */
 export const LOG_FOLDERS: readonly string[] = [
@@ -38,6 +38,15 @@ export function catalogPaths(folder: DataFolder, place: Place): string[] {
     }
   }
   return paths;
+}
+
+/** @param wanted Paths of catalog files whose numbers are not their catalogs' OIDs. */
+export function isWanted(file: string, wanted: ReadonlySet<string>): boolean {
+  const relation = /^((?:global|base|pg_tblspc)\/(?:.*\/)?(\d+))(?:\.\d+)?$/.exec(file);
+  if (relation) return SYSTEM_CATALOGS.has(Number(relation[2])) || wanted.has(relation[1]);
+  return ["PG_VERSION", "backup_label", CONTROL_FILE].includes(file) ||
+    file.endsWith(`/${MAP_FILE}`) ||
+    /^pg_wal\/[^/]+$/.test(file) || LOG_FOLDERS.some((log) => file.startsWith(`${log}/`));
 }
 
 function* classRows(folder: DataFolder, file: Locator): Generator<ClassRow> {

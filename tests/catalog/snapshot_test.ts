@@ -76,6 +76,8 @@ testOnEachMajor("Every kind of catalog serves, with transactions open", async (m
   await using open = await openSession(cluster, "shop");
   await open.sql("BEGIN; CREATE TABLE pending (e e); ALTER TYPE e ADD VALUE 'b'");
   await using withoutWal = await cluster.backup(["-X", "none", ...mapped("ts3")]);
+  const method = ["gzip", "server-lz4", "zstd", "none"][major % 4];
+  await using packed = await cluster.backup(["-Ft", "-Z", method]);
   const taken = [];
   for (const source of [cluster, standby]) {
     for (const role of ["postgres", "streamer"]) {
@@ -92,7 +94,7 @@ testOnEachMajor("Every kind of catalog serves, with transactions open", async (m
     COMMIT PREPARED 'c'; ROLLBACK PREPARED 'k'; VACUUM FULL pg_class`,
     "shop",
   );
-  const folders = [stopped, withWal.data, withoutWal.data, standby.data];
+  const folders = [stopped, withWal.data, withoutWal.data, standby.data, packed.data];
   await assertCatalogsServe(cluster, [...folders, ...taken.map(({ path }) => path)], "shop");
   const hash = await cluster.sql("SELECT rolpassword FROM pg_authid WHERE rolname = 'streamer'");
   for (const { path } of taken) assert(!holdsText(Deno.readFileSync(path), hash.slice(20, 32)));

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { gunzipSync } from "node:zlib";
 import { parseTime } from "../../cli/times.ts";
 import { fromRoot } from "../../tools/root.ts";
 import { walsieve } from "../support/cli.ts";
@@ -16,6 +17,7 @@ Deno.test("changes reads a base backup and its archive with no server, and selec
   const { cluster } = source;
   await source.sql("CREATE DATABASE shop");
   await using backup = await cluster.backup();
+  await using packed = await cluster.backup(["-Ft", "-z", "-X", "none"]);
   source.database = "shop";
   await source.sql("CREATE TABLE t (id int)");
   const session = await source.session();
@@ -50,6 +52,19 @@ Deno.test("changes reads a base backup and its archive with no server, and selec
   assert.equal(await ids("--start-time", firstTime, "--end-time", lastTime), "2,3");
   assert.equal(await ids("--startpos", "0/0", "--endpos", "0/0"), "1,2,3,4");
   assert.equal(await ids("--dbname", "later"), "5");
+  const base = `${packed.data}/base.tar.gz`;
+  assert.equal(await ids("--catalog", base), "1,2,3,4");
+  const whole = gunzipSync(Deno.readFileSync(base));
+  Deno.removeSync(base);
+  for (
+    const [bytes, fault] of [
+      [whole.subarray(0, 100_000), /CATALOG_INVALID: .* found its end\n.*base\.tar, offset 100000/],
+      [whole.subarray(1), /CATALOG_INVALID: Expected a tar header/],
+    ] as const
+  ) {
+    Deno.writeFileSync(`${packed.data}/base.tar`, bytes);
+    assert.match((await changes("--catalog", packed.data)).stderr, fault);
+  }
   assert.match((await changes("--dbname", "shop", "--endpos", "9/0")).stderr, /WAL_ENDS_EARLY/);
   for (const args of [[], ["--dbname", "shpo"], ["--dbname", "12345"]]) {
     const { code, stderr } = await changes(...args);
