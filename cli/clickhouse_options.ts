@@ -34,7 +34,11 @@ export function withClickHouseOptions(command: Command): Command {
       new Option("--clickhouse <url>", "keep the tables in http[s]://[user@]host:port/DATABASE")
         .conflicts(["file", "format"]),
     )
-    .option("--clickhouse-password-file <path>", "(default: CLICKHOUSE_PASSWORD)", parsePath)
+    .option(
+      "--clickhouse-password-file <path>",
+      "its first line is the password (default: CLICKHOUSE_PASSWORD)",
+      parsePath,
+    )
     .option(
       "--clickhouse-timeout <s>",
       `send an insert again after this long (default: ${DEFAULTS.clickhouseTimeout})`,

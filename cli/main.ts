@@ -13,6 +13,7 @@ import { moduleCommand } from "./module.ts";
 import { shadowCommand } from "./shadow.ts";
 import { snapshotCommand } from "./snapshot.ts";
 import { statusCommand } from "./status.ts";
+import { writeOutput } from "./stdio.ts";
 import { streamCommand } from "./stream.ts";
 
 const COMMANDS = [
@@ -45,6 +46,7 @@ const program = new Command("walsieve")
   .version(manifest.version)
   .showHelpAfterError("(add --help for usage)")
   .addHelpText("after", EXAMPLES)
+  .configureOutput({ writeOut: writeOutput })
   .exitOverride();
 for (const command of COMMANDS) {
   program.addCommand(command().copyInheritedSettings(program));

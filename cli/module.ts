@@ -25,6 +25,7 @@ export function moduleCommand(): Command {
     .summary("build the optional C module for the shadow")
     .description("Builds the C module that the shadow can load. The source server never needs it.")
     .showHelpAfterError("(add --help for usage)")
+    .configureOutput({ writeOut: writeOutput })
     .exitOverride();
   module.command("build")
     .description("compile the module for one major of PostgreSQL")

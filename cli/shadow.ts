@@ -11,9 +11,10 @@ import {
 const EXAMPLES = `
 Examples:
   walsieve shadow --source postgresql://replica@db.example.com/shop --state /var/lib/walsieve
-  pg_dump --schema-only "$(walsieve status --state /var/lib/walsieve --json | jq -r .shadow.url)"
+  pg_dump --schema-only "$(walsieve status --state /var/lib/walsieve --json | jq -r .shadow.url)&user=postgres"
 
-This host needs the source's major of PostgreSQL, and the role needs REPLICATION.`;
+This host needs the source's major of PostgreSQL, and the role needs REPLICATION. The URL
+is there once the log says "walsieve is ready".`;
 
 export function shadowCommand(): Command {
   const command = withSourceAndState(new Command("shadow"))

@@ -15,6 +15,11 @@ export type ClickHouseOptions =
   & Pick<ClientOptions, "address" | "password" | "timeoutMilliseconds">
   & Pick<SinkOptions, "choices" | "bounds" | "cluster" | "dropsTables">;
 
+export function reachClickHouse(options: ClickHouseOptions, signal: AbortSignal): Promise<void> {
+  const client = new ClickHouseClient({ ...options, signal });
+  return client.reach().finally(() => client.close());
+}
+
 export function vetTables(mirror: Mirror, { choices }: ClickHouseOptions): void {
   choices.vet([...loggedTables(mirror, mirror.database!)].filter((each) => choices.selects(each)));
 }

@@ -23,6 +23,7 @@ export class Daemon {
   readonly #options: DaemonOptions;
   #state: StateFolder | undefined;
   #pump: Pump | undefined;
+  #hasBeenReady = false;
   #publishing: Promise<void> = Promise.resolve();
 
   constructor(job: Job, options: DaemonOptions) {
@@ -50,6 +51,7 @@ export class Daemon {
         () => Deno.makeTempDirSync({ prefix: "walsieve-state-" }),
       );
     const state = this.#state = await StateFolder.open(folder);
+    const isFirstRun = !state.cursor?.progress;
     const ending = new AbortController();
     const reporting = this.#report(state, ending.signal);
     try {
@@ -59,6 +61,7 @@ export class Daemon {
       ending.abort();
       await reporting;
       if (stateDir === undefined) state.remove();
+      else if (isFirstRun && !this.#hasBeenReady) this.#remindOfSlot(state);
       state.close();
     }
   }
@@ -91,6 +94,16 @@ export class Daemon {
     }
   }
 
+  /** Whoever gives up before a first run is ready may not know that it has left something. */
+  #remindOfSlot({ cursor, path }: StateFolder): void {
+    if (cursor?.slot === undefined) return;
+    this.#options.log.info(
+      "slot_kept",
+      `Slot ${cursor.slot} keeps WAL on the source for the next run. ` +
+        `If there will be none, run walsieve drop --state ${path}`,
+    );
+  }
+
   /** Takes the cursor back to a fork, or to nothing if the job can start again. */
   async #goBack(state: StateFolder, fork: ForkError): Promise<void> {
     const { forkLsn, timeline } = fork;
@@ -115,6 +128,7 @@ export class Daemon {
 
   /** Whoever reads this in the log must find the same in `status`. */
   async #announce(state: StateFolder): Promise<void> {
+    this.#hasBeenReady = true;
     await this.#publish(state);
     const from = formatLsn(state.cursor!.progress!.doneLsn);
     this.#options.log.info("ready", `walsieve is ready, and follows the source from ${from} on`);

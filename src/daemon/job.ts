@@ -36,6 +36,8 @@ export interface Job {
   readonly command: DaemonName;
   readonly fixed: Cursor["fixed"];
   readonly needs: Pick<Needs, "isLogical" | "senders">;
+  /** Tries the destination, before a first run has asked anything of the source. */
+  reach?(signal: AbortSignal): Promise<void>;
   /** What else the preflight should try. */
   checks?(state: StateFolder): Needs["checks"];
   /** Whether its outputs can be thrown away and made again if the source's history forks. */

@@ -19,6 +19,7 @@ export async function setUp(state: StateFolder, job: Job, options: DaemonOptions
   const { conninfo, log, stateDir } = options;
   const resumed = state.cursor;
   const slot = resumed ? resumed.slot : chooseSlot(options);
+  if (!resumed) await job.reach?.(options.signal);
   const connection = await preflight(
     conninfo,
     { ...job.needs, slot, checks: job.checks?.(state) },

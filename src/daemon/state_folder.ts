@@ -44,7 +44,7 @@ export class StateFolder {
     if (stranger !== undefined && !exists(`${path}/cursor`)) {
       throw new WalsieveError(
         "STATE_INVALID",
-        `Expected an empty folder or a daemon's state, found one that holds ${stranger}`,
+        `Expected an empty folder or walsieve's own state, found one that holds ${stranger}`,
         "Give --state a folder of its own",
         { file: path },
       );

@@ -1,7 +1,7 @@
 // What `status` prints and `--metrics` serves. The names are those of the JSON.
 
 import { within } from "../pause.ts";
-import { WalsieveError } from "../errors.ts";
+import { WalsieveError, type WarningHandler } from "../errors.ts";
 import type { FenceCounts } from "../shadow/fence.ts";
 import type { ClickHouseCounts } from "../sinks/clickhouse/destination.ts";
 import type { ChunkCounts } from "../toast/chunks/counts.ts";
@@ -120,7 +120,11 @@ export async function publishStatus(folder: string, status: Status): Promise<voi
 }
 
 /** The status of a state folder, whether or not a process is using it. */
-export async function readStatus(folder: string, conninfo?: string): Promise<Status> {
+export async function readStatus(
+  folder: string,
+  conninfo?: string,
+  onWarning?: WarningHandler,
+): Promise<Status> {
   const isRunning = await isInUse(folder);
   const cursor = cursorIn(folder);
   const published: Status | undefined = isRunning
@@ -128,7 +132,7 @@ export async function readStatus(folder: string, conninfo?: string): Promise<Sta
     : undefined;
   const command = cursor?.command ?? published?.command;
   if (!command) throw noState(folder);
-  const source = cursor && await askSource(conninfo ?? cursor.source, cursor);
+  const source = cursor && await askSource(conninfo ?? cursor.source, cursor, onWarning);
   const status = statusOf(cursor, {
     command,
     phase: isRunning ? "connecting" : "stopped",
@@ -154,6 +158,7 @@ function storedToast(cursor: Cursor | undefined): ToastStatus | undefined {
 export function askSource(
   conninfo: string,
   { systemId, slot }: Cursor,
+  onWarning?: WarningHandler,
 ): Promise<{ lsn: Lsn; slotLsn?: Lsn } | undefined> {
   const ask = async () => {
     const connection = await connect(conninfo, { replication: "physical" });
@@ -169,6 +174,10 @@ export function askSource(
   };
   return within(
     ASK_MILLISECONDS,
-    ask().catch((error) => error instanceof WalsieveError ? undefined : Promise.reject(error)),
+    ask().catch((error) => {
+      if (!(error instanceof WalsieveError)) throw error;
+      onWarning?.(error);
+      return undefined;
+    }),
   );
 }

@@ -7,7 +7,12 @@ import type { Connection } from "../source/connection.ts";
 import { requireToastAccess } from "../toast/chunks/seed.ts";
 import { type ChangeOptions, ChangeStage } from "./change_stage.ts";
 import { type ChunkOptions, openChunks } from "./chunk_stage.ts";
-import { type ClickHouseOptions, openClickHouse, vetTables } from "./clickhouse_sink.ts";
+import {
+  type ClickHouseOptions,
+  openClickHouse,
+  reachClickHouse,
+  vetTables,
+} from "./clickhouse_sink.ts";
 import type { Flow, Job, Stage } from "./job.ts";
 import { LineDestination, type LineOptions } from "./line_destination.ts";
 import { LineFile } from "./line_file.ts";
@@ -38,6 +43,10 @@ export class StreamJob implements Job {
       clickhouse: isSink && `.../${options.clickhouse.address.database}`,
       toast: this.#chunks ? "clickhouse" : toast ? "shadow" : "disabled",
     };
+  }
+
+  async reach(signal: AbortSignal): Promise<void> {
+    if ("clickhouse" in this.#options) await reachClickHouse(this.#options.clickhouse, signal);
   }
 
   vet(mirror: Mirror): void {

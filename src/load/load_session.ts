@@ -130,7 +130,8 @@ async function describe(connection: Connection, oids: string): Promise<Map<numbe
 export function explained(error: unknown): unknown {
   const state = error instanceof ServerError ? error.sqlState : "";
   const remedy = state === "42501"
-    ? "Grant this role SELECT on the table, or pg_read_all_data. A table with row security needs BYPASSRLS"
+    ? "Grant this role SELECT on the table and USAGE on its schema, or pg_read_all_data. " +
+      "A table with row security needs BYPASSRLS"
     : state === "53200"
     ? "Raise max_locks_per_transaction, or choose fewer tables at first and add the others later"
     : undefined;

@@ -15,6 +15,7 @@ import { RowKernel } from "./kernel/row_kernel.ts";
 import type { Template } from "./kernel/template.ts";
 import { badOption, type FormatOptions, readOptions, type Settings } from "./options.ts";
 import { TableList } from "./table_list.ts";
+import { WAL2JSON_OPTIONS } from "./wal2json_options.ts";
 
 const DEFAULTS = {
   "include-xids": true,
@@ -71,6 +72,13 @@ export class Deltaflood implements Format {
   readonly #kernel: RowKernel<RowPlan>;
 
   constructor(options: FormatOptions, onWarning?: WarningHandler) {
+    const foreign = Object.keys(options).find(isForWal2json);
+    if (foreign) {
+      throw badOption(
+        `Format deltaflood has no option "${foreign}", but wal2json does`,
+        `Pass --format wal2json, or use one of: ${Object.keys(DEFAULTS).join(", ")}`,
+      );
+    }
     const settings = this.#settings = readOptions("deltaflood", DEFAULTS, options);
     if (settings.separator === "") {
       throw badOption("Option separator is empty", "Give it at least one character");
@@ -254,4 +262,9 @@ export class DeltafloodStream extends TransformStream<ChangeBatch, Uint8Array> {
   constructor(options: FormatOptions = {}, onWarning?: WarningHandler) {
     super(formatTransformer(new Deltaflood(options, onWarning)));
   }
+}
+
+function isForWal2json(spelling: string): boolean {
+  const name = spelling.replaceAll("_", "-");
+  return WAL2JSON_OPTIONS.includes(name) && !Object.hasOwn(DEFAULTS, name);
 }

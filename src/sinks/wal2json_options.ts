@@ -26,7 +26,12 @@ const DEFAULTS = {
   "include-typmod": true,
   "pretty-print": false,
   "write-in-chunks": false,
+  // These two can only be turned off.
+  "include-default": false,
+  "include-domain-data-type": false,
 };
+
+export const WAL2JSON_OPTIONS: readonly string[] = Object.keys(DEFAULTS);
 
 export type Wal2jsonSettings = Settings<typeof DEFAULTS>;
 
@@ -47,8 +52,11 @@ export class Wal2jsonOptions {
     if (settings["format-version"] !== "2") {
       throw badOption(
         `Expected format-version 2, found "${settings["format-version"]}"`,
-        "Only version 2 is written",
+        "Only version 2 is written, with a line for each change. Change the consumer to read that",
       );
+    }
+    for (const name of ["include-default", "include-domain-data-type"] as const) {
+      if (settings[name]) throw badOption(`Option ${name} is not supported`, "Leave it out");
     }
     const actions = splitList(settings.actions.toLowerCase());
     const unknown = actions.find((action) => !ACTIONS.includes(action));

@@ -8,7 +8,11 @@ export type Fields = Record<string, string | undefined>;
  * messages, so the patterns use only the parts that it leaves alone. The first match wins.
  */
 const REMEDIES: [RegExp, string][] = [
-  [/^28P01/, "Check the user name and the password, in the string, PGPASSWORD or ~/.pgpass"],
+  [
+    /^28P01/,
+    "Check the user name and the password, in the string, PGPASSWORD or ~/.pgpass. In that file, " +
+    "spaces at the end of a line count",
+  ],
   [
     /^28000 .*pg_hba\.conf/s,
     "Add a line for this user and address to the server's pg_hba.conf and reload it. Streaming " +

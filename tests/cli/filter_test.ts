@@ -106,6 +106,9 @@ Deno.test("A pipe that is empty, cut or not WAL is a fault, unless --partial all
 Deno.test("A closed pipe ends it quietly, and a full disk does not", async () => {
   const closed = await shell('walsieve filter "$1" | head -c 100');
   assert.deepEqual([closed.code, closed.stderr, closed.bytes.length], [0, "", 100]);
+  for (const args of ["--version", "stream --help", "module build --help"]) {
+    assert.equal((await shell(`walsieve ${args} | true`)).stderr, "");
+  }
   for (const command of ["filter", "classify"]) {
     const full = await shell(`walsieve ${command} "$1" > /dev/full`);
     assert.match(full.stderr, /IO_FAILED: .*standard output: no space left.*\n {2}remedy: Free/);

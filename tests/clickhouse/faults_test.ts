@@ -10,6 +10,11 @@ Deno.test(`faults of ClickHouse (PostgreSQL ${majorFor(0)})`, async (t) => {
   const { engine } = replica;
   const match = "^INSERT INTO `copy`.`t`";
   await replica.sql("CREATE TABLE t (id int PRIMARY KEY)");
+  await t.step("a first run gives up on a wrong address, before it makes a slot", async () => {
+    await engine.inject({ kind: "unavailable" });
+    await replica.fails(/CLICKHOUSE_UNAVAILABLE: Cannot reach[^]*HTTP port/);
+    assert.equal(await replica.sql("SELECT count(*) FROM pg_replication_slots"), "0");
+  });
   await using stream = replica.start(
     "--clickhouse-timeout",
     "2",

@@ -46,6 +46,8 @@ testOnEachMajor(
       null,
     );
     assert.doesNotMatch(stderr + log, /cret/);
+    const status = await walsieve(["status", "--state", site.state]);
+    assert.match(status.stderr, /warning SOURCE_AUTHENTICATION: .*asks for a password/);
     const drop = (env = {}) => walsieve(["drop", "--state", site.state], { env });
     assert.match((await drop()).stderr, /SOURCE_AUTHENTICATION[^]*--keep-slot/);
     assert(existsSync(site.state));
@@ -66,6 +68,15 @@ Deno.test("A first run that fails leaves no slot behind", async () => {
   assert.match((await site.attempt("--file", `${site.file}/x`)).stderr, /3\. Cannot .*out.tsv/);
   site.conninfo = `host=${site.state}`;
   assert.equal(await site.start().exited, 1);
+});
+
+Deno.test("A first run that is stopped before it is ready names the slot that it leaves", async () => {
+  await using site = await Site.create(newestMajor);
+  await site.sql("BEGIN; INSERT INTO t VALUES (1); PREPARE TRANSACTION 'older'");
+  await using daemon = site.start();
+  await daemon.sees("slot");
+  await daemon.stop();
+  assert.match(daemon.log, new RegExp(`Slot ${await slotsOf(site)} keeps WAL.*walsieve drop`));
 });
 
 Deno.test("The state folder is private, locked, checked and tied to its options", async () => {

@@ -96,6 +96,7 @@ Deno.test("a wrong deltaflood option is an error that suggests the right one", (
   const refuses = (options: Record<string, string | boolean>, remedy: RegExp) =>
     assert.throws(() => new Deltaflood(options), { code: "USAGE", remedy });
   refuses({ "skip-null": true }, /^Did you mean skip-nulls\?/);
+  refuses({ "format_version": "2" }, /^Pass --format wal2json/);
   refuses({ "include-xid": "on" }, /^Did you mean include-xids\?/);
   refuses({ constructor: "x" }, /^The options are: include-xids, /);
   refuses({ "full-name": "ture" }, /^Did you mean true\?/);

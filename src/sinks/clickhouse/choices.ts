@@ -26,7 +26,7 @@ export interface ChoiceOptions {
   readonly hasToast: boolean;
 }
 
-const TOAST_REMEDY = "Use --toast shadow from the start, or give the table " +
+const TOAST_REMEDY = "Use another --toast from the start, or give the table " +
   "REPLICA IDENTITY FULL, or leave it out with -o tables=";
 
 const MAX_NAMED = 10;

@@ -41,6 +41,7 @@ interface Call extends RequestOptions {
 const TIMEOUT_MILLISECONDS = 60_000;
 /** A statement may copy a whole table. */
 const COMMAND_TIMEOUT_MILLISECONDS = 6 * 3600_000;
+const REACH_MILLISECONDS = 30_000;
 const GRACE_MILLISECONDS = 5000;
 const FIRST_DELAY_MILLISECONDS = 50;
 const MAX_DELAY_MILLISECONDS = 10_000;
@@ -66,6 +67,23 @@ export class ClickHouseClient {
   /** A table of the database, quoted. Requests have no current database, since it may not exist yet. */
   table(name: string): string {
     return `${quoteName(this.address.database)}.${quoteName(name)}`;
+  }
+
+  /** Logs in, with no second try: a server that was never reached is more likely a mistake. */
+  async reach(): Promise<void> {
+    const sql = "SELECT 1";
+    const timeoutMilliseconds = REACH_MILLISECONDS;
+    const outcome = await this.#attempt({ sql, format: "RowBinary", timeoutMilliseconds });
+    if (outcome instanceof Uint8Array) return;
+    if (outcome.kind === "login") throw this.#errorOf(outcome, sql);
+    // Only ClickHouse gives a code, so the address is right.
+    if (outcome.code !== undefined) return;
+    throw new WalsieveError(
+      outcome.kind === "transient" ? "CLICKHOUSE_UNAVAILABLE" : "CLICKHOUSE_REFUSED",
+      `Cannot reach ${this.#describe(outcome)}`,
+      "Check that it is running, and that the URL names its HTTP port: 8123, or 8443 for https, " +
+        "by default. DENO_CERT names a file with a private certificate authority",
+    );
   }
 
   /** Runs a statement that returns nothing. */
@@ -195,7 +213,8 @@ export class ClickHouseClient {
       return new WalsieveError(
         "CLICKHOUSE_AUTHENTICATION",
         message,
-        "Check the user in the URL, and CLICKHOUSE_PASSWORD or --clickhouse-password-file",
+        "Check the user in the URL, and CLICKHOUSE_PASSWORD or --clickhouse-password-file. " +
+          "In that file, spaces at the end of the line count",
       );
     }
     return new WalsieveError(
