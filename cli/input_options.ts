@@ -70,11 +70,6 @@ export async function loadCatalog(
   { inputs }: InputOptions,
   options: { database?: string | number; shapes: boolean },
 ): Promise<Mirror> {
-  const { openMirror, tarFolderOf } = await import("../src/seed/open_catalog.ts");
-  const open = (): Promise<Mirror> =>
-    openMirror(path, { ...options, walPaths: inputs, onProgress: showProgress });
-  if (tarFolderOf(path) === undefined) return await open();
-  // The work that follows may never yield to a listener, so signals get their default back.
-  const { cleanUpOnSignal } = await import("./signals.ts");
-  return await open().finally(cleanUpOnSignal());
+  const { openMirror } = await import("../src/seed/open_catalog.ts");
+  return await openMirror(path, { ...options, walPaths: inputs, onProgress: showProgress });
 }

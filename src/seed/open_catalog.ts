@@ -60,7 +60,7 @@ export async function openMirror(
 }
 
 /** The folder of a tar-format backup, given that or its `base.tar`. One that is unpacked has none. */
-export function tarFolderOf(path: string): string | undefined {
+function tarFolderOf(path: string): string | undefined {
   if (!statOf(path).isDirectory) {
     return BASE_ARCHIVES.includes(baseName(path)) ? folderOf(path) : undefined;
   }

@@ -294,7 +294,7 @@ export class RowEncoder {
       "CLICKHOUSE_UNCHANGED",
       `Table ${labelOf(this.#shape)}, column ${target.name}: expected a value in an update, ` +
         "found a long one that it left unchanged and that the WAL lacks",
-      "Leave the table out with -o tables=, or start afresh with --toast shadow",
+      "Leave the table out with -o tables=, or start afresh with another --toast",
     );
   }
 
