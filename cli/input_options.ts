@@ -24,7 +24,7 @@ export function withInputOptions(command: Command): Command {
     )
     .option(
       "--catalog <path>",
-      "a snapshot, plain base backup or stopped data directory of the source",
+      "a snapshot, base backup or stopped data directory of the source",
       parsePath,
     )
     .option("--timeline <n>", "follow this timeline's history instead of the newest", parseCount)
@@ -71,5 +71,5 @@ export async function loadCatalog(
   options: { database?: string | number; shapes: boolean },
 ): Promise<Mirror> {
   const { openMirror } = await import("../src/seed/open_catalog.ts");
-  return await openMirror(path, { ...options, walPaths: inputs });
+  return await openMirror(path, { ...options, walPaths: inputs, onProgress: showProgress });
 }
