@@ -40,6 +40,11 @@ Deno.test("transport and logins, on Debian's clickhouse-server", async (t) => {
     await client.command(`CREATE TABLE ${client.table("t")} (a UInt32) ENGINE = TinyLog`);
     await client.insert(client.table("t"), rows, { queryId: "walsieve d" });
     assert.deepEqual(await client.query(`SELECT * FROM ${client.table("t")}`), rows);
+    // No URL holds this statement, as with a list of very many columns.
+    const newlines = Uint8Array.of(0x0a, 0x0a, 0x20, 0x3b);
+    await client.command("CREATE TABLE d.wide (a UInt32) ENGINE = TinyLog");
+    await client.insert(`d.wide (${" ".repeat(70_000)}a)`, newlines);
+    assert.deepEqual(await client.query("SELECT * FROM d.wide"), newlines);
   });
 
   await t.step("an error is found, whether the status tells of it or not", async () => {

@@ -115,6 +115,38 @@ Deno.test(`keys, versions and partitions (PostgreSQL ${majorFor(1)})`, async (t)
   });
 });
 
+Deno.test(`no rows are lost or left behind by unusual DDL (PostgreSQL ${majorFor(0)})`, async () => {
+  await using replica = await Replica.create(majorFor(0));
+  await replica.catchUp();
+  const parted = (name: string) =>
+    `CREATE TABLE ${name} (id int PRIMARY KEY, n int NOT NULL, v text) PARTITION BY LIST (id);
+     CREATE TABLE ${name}1 PARTITION OF ${name} DEFAULT; CREATE TABLE ${name}2 PARTITION OF ${name} FOR VALUES IN (2);
+     INSERT INTO ${name} VALUES (1, 1, 'one'), (2, 2, 'two');`;
+  const afterDetaching = Object.entries({
+    a: "ALTER TABLE a DROP v; INSERT INTO a VALUES (3, 3)",
+    b: "ALTER TABLE b ALTER n TYPE bigint",
+    c: "ALTER TABLE c DROP CONSTRAINT c_pkey, ADD PRIMARY KEY (id, n); UPDATE c SET v = 'x'",
+    d: "DROP TABLE d; ALTER TABLE d2 RENAME TO d",
+  }).map(([name, sql]) =>
+    `${parted(name)} BEGIN; ALTER TABLE ${name} DETACH PARTITION ${name}2; ${sql}; COMMIT;`
+  );
+  const longNames = Array.from({ length: 450 }, (_, index) => `${"ж".repeat(29)}${index} int`);
+  await replica.sql(`${afterDetaching.join("")}
+    CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1);
+    BEGIN; ALTER TABLE t SET UNLOGGED; DELETE FROM t; ALTER TABLE t SET LOGGED; COMMIT;
+    CREATE TABLE dots (id int PRIMARY KEY, "a.b" int[], "a.c" int[]); INSERT INTO dots VALUES (1, '{1}', '{1,2}');
+    CREATE TABLE wide (id int PRIMARY KEY, ${longNames}); INSERT INTO wide VALUES (1, 2)`);
+  assert.doesNotMatch(await replica.catchUp(), /ROWS_MISSING/);
+  await replica.assertEqual(["a", "a2", "b", "b2", "c", "c2", "d", "t", "dots"]);
+  assert.equal(await replica.live("wide", `id, "${"ж".repeat(29)}0"`), "1,2");
+  assert.match((await replica.tableNames()).join(" "), /^a a2 b b2 c c2 d d_old_\d+ dots t wide$/);
+  await replica.sql(`${parted("e")} ALTER TABLE e1 SET UNLOGGED`);
+  assert.match(
+    await replica.catchUp(),
+    /CLICKHOUSE_ROWS_MISSING: ClickHouse's e lacks a partition/,
+  );
+});
+
 Deno.test(`what cannot be copied is refused, with a remedy that works (PostgreSQL ${majorFor(2)})`, async (t) => {
   await using replica = await Replica.create(majorFor(2));
   replica.options = ["--toast", "disabled"];

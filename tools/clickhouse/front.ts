@@ -88,6 +88,17 @@ function faultyAnswer({ kind, code = 0 }: Injection, signal: AbortSignal): Promi
   );
 }
 
+/** An insert is in the URL, or on the line before its rows. */
+function statementOf(url: URL, body: Uint8Array): [sql: string, rows?: Uint8Array] {
+  const query = url.searchParams.get("query");
+  if (query !== null) return [query, body];
+  const end = body.indexOf(0x0a);
+  const line = new TextDecoder().decode(body.subarray(0, Math.max(0, end)));
+  return /^INSERT .* FORMAT RowBinary$/s.test(line)
+    ? [line, body.subarray(end + 1)]
+    : [new TextDecoder().decode(body)];
+}
+
 async function answer(request: Request): Promise<Response> {
   const url = new URL(request.url);
   if (url.pathname === "/faults") {
@@ -95,8 +106,8 @@ async function answer(request: Request): Promise<Response> {
     return Response.json({ injected, statements });
   }
   const body = new Uint8Array(await request.arrayBuffer());
-  const [query, id] = [url.searchParams.get("query"), url.searchParams.get("query_id")];
-  const sql = query ?? new TextDecoder().decode(body);
+  const id = url.searchParams.get("query_id");
+  const [sql, rows] = statementOf(url, body);
   const isTests = request.headers.has("x-no-faults");
   const injection = isTests ? undefined : injectionFor(sql);
   if (injection && !injection.isApplied) return faultyAnswer(injection, request.signal);
@@ -107,7 +118,7 @@ async function answer(request: Request): Promise<Response> {
   if (id !== null) runningIds.add(id);
   let response: Response;
   try {
-    const result = await execute(sql, url, query === null ? undefined : body);
+    const result = await execute(sql, url, rows);
     const headers = { "x-clickhouse-exception-tag": TAG };
     response = new Response(result as Uint8Array<ArrayBuffer>, { headers });
   } catch (error) {

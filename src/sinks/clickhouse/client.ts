@@ -41,6 +41,8 @@ interface Call extends RequestOptions {
 const TIMEOUT_MILLISECONDS = 60_000;
 /** A statement may copy a whole table. */
 const COMMAND_TIMEOUT_MILLISECONDS = 6 * 3600_000;
+/** Proxies refuse URLs of 8 kB. A longer insert goes before its rows, at the cost of a copy. */
+const MAX_URL_QUERY_LENGTH = 4096;
 const GRACE_MILLISECONDS = 5000;
 const FIRST_DELAY_MILLISECONDS = 50;
 const MAX_DELAY_MILLISECONDS = 10_000;
@@ -132,7 +134,11 @@ export class ClickHouseClient {
     // With the result held back until the end, most faults come with a status of their own.
     const parameters = { wait_end_of_query: 1, ...call.settings };
     for (const [name, value] of Object.entries(parameters)) url.searchParams.set(name, `${value}`);
-    if (call.rows) url.searchParams.set("query", call.sql);
+    const isInUrl = call.rows && encodeURIComponent(call.sql).length <= MAX_URL_QUERY_LENGTH;
+    if (isInUrl) url.searchParams.set("query", call.sql);
+    const sent = call.rows && !isInUrl
+      ? Buffer.concat([Buffer.from(`${call.sql}\n`), call.rows])
+      : call.rows;
     if (call.format) url.searchParams.set("default_format", call.format);
     if (call.queryId) url.searchParams.set("query_id", call.queryId);
     const login = Buffer.from(`${address.user}:${password.reveal()}`).toString("base64");
@@ -141,7 +147,7 @@ export class ClickHouseClient {
       const response = await fetch(url, {
         method: "POST",
         headers: { authorization: `Basic ${login}`, "accept-encoding": "identity" },
-        body: call.rows as Uint8Array<ArrayBuffer> | undefined ?? call.sql,
+        body: sent as Uint8Array<ArrayBuffer> | undefined ?? call.sql,
         // A redirect would turn the request into a GET, or take the password elsewhere.
         redirect: "manual",
         signal: limit.signal,

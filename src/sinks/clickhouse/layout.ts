@@ -57,14 +57,17 @@ export class Layouts {
       const was = old?.columns.find((each) => each.id === id);
       const isKey = key.includes(id);
       const type = valueTypeOf(column.type!, column.typeModifier);
+      const name = nameForMessage(column.name, shape.encoding);
+      // ClickHouse takes arrays named `a.b` and `a.c` for one nested table, whose lengths must agree.
+      const mayBeArray = !isKey && !name.includes(".");
       // A log keeps the rows from before a rewrite, so its column must hold both types.
       const isText = was?.isText || this.choices.isText(shape, column.name) ||
-        (isKey && type.isArray) || (isLog && was && !conversionOf(was.type, type, "value"));
+        (type.isArray && !mayBeArray) || (isLog && was && !conversionOf(was.type, type, "value"));
       const labels: Record<number, string> = {};
       const form = this.#formOf(column.type!, shape, labels);
       return {
         id,
-        name: nameForMessage(column.name, shape.encoding),
+        name,
         type: isText ? TEXT : type,
         isNullable: !isKey && (isLog || !column.notNull || (was?.isNullable ?? false)),
         ...isText && { isText },

@@ -12,6 +12,7 @@ import { canAlter, holdsLabels, renamedLabels, type Statements } from "./stateme
 import {
   idsOf,
   isSameKey,
+  keyColumnsOf,
   keyOf,
   labelOf,
   rootOf,
@@ -48,6 +49,8 @@ export class Planner {
   readonly #targets: Map<string, Target>;
   /** By source, the key of the target that holds its rows. */
   readonly #holders = new Map<number, string>();
+  /** Two roots can trade partitions, so each is moved out only once. */
+  readonly #leavers = new Set<number>();
 
   /** @param lsn Where the stream is. */
   constructor(context: PlanContext, targets: ReadonlyMap<string, Target>, readonly lsn: Lsn) {
@@ -80,6 +83,7 @@ export class Planner {
       // Its root may be about to take its name.
       this.#rename(previous, `${OWN_PREFIX}_${oid}`);
     }
+    if (need !== "load") this.#moveLeavers(shape, need);
     const old = this.#live(root);
     const bringsRows = previous !== undefined && previous.oid !== root;
     if (!old) this.#create(shape);
@@ -95,6 +99,7 @@ export class Planner {
     if (!holder) this.adopted.push(shape);
     else if (holder.oid !== root) this.#move(shape, holder, target, need === "load");
     const source = { ...target.sources[oid], ids: idsOf(shape) };
+    if (isSame(source, target.sources[oid])) return;
     this.#put({ ...target, sources: { ...target.sources, [oid]: source } });
   }
 
@@ -116,13 +121,14 @@ export class Planner {
   /** Deals with the targets and partitions whose sources have gone. */
   sweep(): void {
     const { tables, sql, dropsTables } = this.#context;
+    const hasLeft = (oid: number): boolean => (tables.gone.get(oid) ?? "left") === "left";
     for (const target of [...this.#targets.values()]) {
       const oids = Object.keys(target.sources).map(Number);
       const parted = oids.filter((oid) => !tables.committed.has(oid) && !this.isAhead(oid));
       const isDropped = !target.isRetired && tables.gone.get(target.oid) === "dropped";
       // A partitioned table that loses its last partition is still there, and empty.
       const isLeft = oids.length > 0 && parted.length === oids.length &&
-        (!target.isPartitioned || oids.some((oid) => (tables.gone.get(oid) ?? "left") === "left"));
+        (!target.isPartitioned || oids.some(hasLeft));
       if (isDropped && dropsTables) {
         this.steps.push(sql.drop(target.name));
         this.forget(target);
@@ -134,13 +140,38 @@ export class Planner {
             isDropped ? "dropped" : "unlogged or not chosen"
           }`,
         );
-      } else for (const oid of parted) this.#release(this.holderOf(oid)!, oid);
+      } else {
+        for (const oid of parted) this.#release(this.holderOf(oid)!, oid);
+        if (!parted.some(hasLeft)) continue;
+        const message =
+          `ClickHouse's ${target.name} lacks a partition that is now unlogged or not chosen`;
+        this.#warn("CLICKHOUSE_ROWS_MISSING", message);
+      }
     }
   }
 
   forget(target: Target): void {
     this.#targets.delete(keyOfTarget(target));
     this.changes.set(keyOfTarget(target), undefined);
+  }
+
+  /** Partitions that the transaction detaches take their rows away before their root changes. */
+  #moveLeavers(shape: TableShape, need: Need): void {
+    const { layouts, tables } = this.#context;
+    const old = this.#live(rootOf(shape).oid);
+    if (!old?.isPartitioned || old.isLog || !tables.pending) return;
+    const columns = layouts.columnsOf(shape, old.key, false, old);
+    if (isSameKey(keyOf(shape), old.key) && isSame(columns, old.columns)) return;
+    for (const [key, { ids }] of Object.entries(old.sources)) {
+      const final = tables.final(Number(key));
+      if (!final || final.oid === shape.oid || rootOf(final).oid === old.oid) continue;
+      // Before the commit, its rows need not yet fit a key or a table that it ends up with.
+      const fits = need === "commit" || (!this.#live(rootOf(final).oid) &&
+        isSameKey(keyColumnsOf(final).map((index) => ids[index]), old.key));
+      if (!fits || this.#leavers.has(final.oid)) continue;
+      this.#leavers.add(final.oid);
+      this.place(final, "commit");
+    }
   }
 
   #create(shape: TableShape): void {
@@ -167,7 +198,7 @@ export class Planner {
     const isLog = old.isLog || layouts.choices.isLog(shape);
     const key = isLog ? [] : this.#keyFor(old, shape, mustFitKey);
     const target = { ...old, isLog, key, columns: layouts.columnsOf(shape, key, isLog, old) };
-    if (JSON.stringify(target) === JSON.stringify(old)) return;
+    if (isSame([isLog, key, target.columns], [old.isLog, old.key, old.columns])) return;
     const oids = Object.keys(old.sources).map(Number);
     const oldOf = ({ id }: TargetColumn): TargetColumn | undefined =>
       old.columns.find((column) => column.id === id);
@@ -265,12 +296,13 @@ export class Planner {
     const { sql, layouts, tables } = this.#context;
     const { oid } = shape;
     const ids = idsOf(shape);
+    const oldId = ({ id }: TargetColumn): number => from.sources[oid].ids[ids.indexOf(id)];
     const oldOf = (column: TargetColumn): TargetColumn | undefined =>
-      from.columns.find(({ id }) => id === from.sources[oid].ids[ids.indexOf(column.id)]);
-    const isConvertible = !from.isLog &&
-      to.columns.every((column) =>
-        conversionOf((oldOf(column) ?? column).type, column.type, "value")
-      );
+      from.columns.find(({ id }) => id === oldId(column));
+    const isConvertible = !from.isLog && to.columns.every((column) => {
+      const old = oldOf(column);
+      return old ? conversionOf(old.type, column.type, "value") : !oldId(column);
+    });
     if (isConvertible && !isLoaded) {
       this.steps.push(
         ...sql.copy(from, to, (column) => oldOf(column) ?? layouts.defaultOf(shape, column), oid),
@@ -318,7 +350,10 @@ export class Planner {
       rootOf(final).oid === holder.oid && targetNameOf(final) === name
     );
     if (rival) refuse(`and so would ${labelOf(rival, rootOf(rival))}`);
-    const isKept = finals.length === 0 && !(dropsTables && tables.isBeingDropped(holder.oid));
+    const isEnding = holder.isPartitioned
+      ? finals.every((final) => rootOf(final).oid !== holder.oid)
+      : finals.length === 0;
+    const isKept = isEnding && !(dropsTables && tables.isBeingDropped(holder.oid));
     this.#rename(
       holder,
       isKept ? this.#spareName(holder.name, holder.oid) : `${OWN_PREFIX}_${holder.oid}`,
@@ -354,7 +389,6 @@ export class Planner {
 
   #put(target: Target): void {
     const key = keyOfTarget(target);
-    if (JSON.stringify(target) === JSON.stringify(this.#targets.get(key))) return;
     this.#targets.set(key, target);
     this.changes.set(key, target);
     this.#index(target);
@@ -372,4 +406,8 @@ export class Planner {
   #warn(code: string, message: string): void {
     this.warnings.push({ code, message });
   }
+}
+
+function isSame(a: unknown, b: unknown): boolean {
+  return JSON.stringify(a) === JSON.stringify(b);
 }

@@ -122,10 +122,10 @@ export class Schema {
     if (tables.pending) tables.commit();
     const position = positionAfter(this.#lsn);
     if (position < this.#journal.position) return undefined;
-    // A refresh that finds no rows writes none, so nothing else in the WAL tells of it.
+    // A refresh or SET LOGGED that finds no rows writes none, so nothing else in the WAL tells of it.
     const isDone = isPassedOver || position === this.#journal.position;
     const emptied = [...isDone ? [] : tables.pending?.tables.values() ?? []]
-      .filter(({ shape, isEmpty }) => isEmpty && shape.kind === "m");
+      .filter(({ isEmpty }) => isEmpty);
     return this.#align(position, false, emptied.map(({ shape }) => shape.oid));
   }
 

@@ -48,11 +48,10 @@ export class Statements {
     ];
     const names = key.map((id) => quoteName(columns.find((column) => column.id === id)!.name));
     // Partitions need not be unique among each other, and a row that moves leaves a tombstone behind.
-    const order = key.length === 0
-      ? [Meta.version]
-      : isPartitioned
-      ? [...names, Meta.partition]
-      : names;
+    const order = [
+      ...key.length > 0 ? names : [Meta.version],
+      ...isPartitioned ? [Meta.partition] : [],
+    ];
     return this.createTable(
       name,
       definitions.join(", "),
