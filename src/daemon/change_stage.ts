@@ -8,6 +8,7 @@ import { WalsieveError } from "../errors.ts";
 import type { ClassifiedBatch } from "../filter/verdicts.ts";
 import { warnOfUnknownTables } from "../jobs/changes.ts";
 import type { Ledger } from "../load/ledger.ts";
+import { labelOf } from "../sinks/clickhouse/target.ts";
 import type { Destination, Selection } from "../sinks/destination.ts";
 import type { Renderer } from "../toast/renderer.ts";
 import type { Resolver } from "../toast/resolver.ts";
@@ -68,7 +69,7 @@ export class ChangeStage implements Stage {
       windowStart: progress.doneLsn,
       select: (table) =>
         loader ? loader.ledger.placeOf(table) !== undefined : selection.selects(table),
-      notesSkipped: loader !== undefined,
+      notesSkipped: wantsDefinitions,
       rewrites: selection.wantsRewrites,
       keepsValues: toast !== undefined,
       chunkRecorder: toast?.chunkRecorder,
@@ -103,7 +104,13 @@ export class ChangeStage implements Stage {
   take(batch: ClassifiedBatch): Promise<void> | undefined {
     const ledger = this.#loader?.ledger;
     const batches = this.#decoder.decode(batch, this.#database);
-    if (!ledger) return this.#pass(batch, batches);
+    if (!ledger) {
+      const keepsCopies = this.#destination.wholeTables !== undefined;
+      return this.#pass(
+        batch,
+        keepsCopies ? batches.map((each) => this.#warnOfStrays(each)) : batches,
+      );
+    }
     const sifted = ledger.sift(this.#decoder, batches);
     const wake = (): undefined => void (ledger.due.size > 0 && this.#flow.wake());
     const wanted = this.#selection.wantsDefinitions
@@ -130,7 +137,7 @@ export class ChangeStage implements Stage {
     if (wasMuted && !this.#mayStart()) return { outputs: {} };
     this.#decoder.isMuted = false;
     if (kind !== "commit" && this.#flow.readLsn === doneLsn) {
-      this.#loader?.ledger.survey(this.#flow.mirror, doneLsn);
+      this.#loader?.survey(doneLsn);
     }
     const changes = { lastCommitLsn: this.#destination.delivered.lastLsn, mark };
     return {
@@ -184,6 +191,22 @@ export class ChangeStage implements Stage {
       add: (changes) => this.#destination.add(changes),
       checkpointBefore: (lsn) => this.#flow.checkpointBefore(batch, lsn),
     }).then(() => this.#destination.pace(behindBytes));
+  }
+
+  /** With no loads, nothing makes up for what a table got under a name that is not chosen. */
+  #warnOfStrays(batch: StoredBatch): StoredBatch {
+    const tables = batch.isFirst ? batch.transaction.definitions?.tables : undefined;
+    for (const oid of tables && this.#decoder.committing!.skipped || []) {
+      const shape = tables!.get(oid)?.shape;
+      if (!shape || !this.#selection.selects(shape)) continue;
+      this.#flow.options.log.warn({
+        code: "CLICKHOUSE_ROWS_MISSING",
+        message: `Table ${
+          labelOf(shape)
+        } was changed while it was not chosen, and ClickHouse lacks those changes. --initial-load copies it`,
+      });
+    }
+    return batch;
   }
 
   /** It makes no promise unless it has to wait, since most batches of a live stream are tiny. */

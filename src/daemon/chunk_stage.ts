@@ -133,8 +133,9 @@ export class ChunkStage implements Stage, ToastSource {
   settle({ kind, doneLsn }: Occasion): Settlement {
     this.#isLast = kind === "last";
     if (kind !== "commit") this.#clearAbandoned(doneLsn);
+    const { store, client: { address } } = this.#tables;
     return {
-      outputs: { chunks: { store: this.#tables.store, isCreated: this.#isCreated } },
+      outputs: { chunks: { store, isCreated: this.#isCreated, address } },
       sync: () => this.#writer.flush(),
     };
   }

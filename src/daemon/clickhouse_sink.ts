@@ -23,11 +23,13 @@ export function openClickHouse(
   { mirror, progress: { outputs }, options: { log, signal } }: Flow,
   options: ClickHouseOptions,
   { unknownAsHex, rawEncoding, load }: Omit<ChangeOptions, "selection">,
+  awaitsLoad: SinkOptions["awaitsLoad"],
 ): ClickHouseDestination {
   const isLoading = load?.copiesRows || outputs.load?.copiesRows;
   // Reaching the end position halts the run too, and the last batch must still be retried then.
   const client = new ClickHouseClient({ ...options, signal, onWarning: log.warn });
-  return new ClickHouseDestination(client, { ...options, unknownAsHex, rawEncoding, isLoading }, {
+  const sink = { ...options, unknownAsHex, rawEncoding, isLoading, awaitsLoad };
+  return new ClickHouseDestination(client, sink, {
     major: mirror.cluster.major,
     source: `system ${mirror.cluster.systemId}, database ${mirror.database}`,
     startLsn: mirror.lsn,

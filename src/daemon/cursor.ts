@@ -3,6 +3,7 @@
 import { type FrameFormat, readFrames, writeFrames } from "../archive/frame_file.ts";
 import type { Stretch } from "../archive/timelines.ts";
 import type { LedgerState } from "../load/ledger.ts";
+import type { Address } from "../sinks/clickhouse/address.ts";
 import type { Mark } from "../source/continuity.ts";
 import { formatLsn, type Lsn, parseLsn } from "../wal/lsn.ts";
 
@@ -51,8 +52,12 @@ export interface Outputs {
   readonly shadow?: ShadowOutput;
   /** `reclaimLsn` is the last released record that can reclaim a value. */
   readonly toast?: { readonly reader: "sql" | "module"; readonly reclaimLsn: Lsn };
-  /** `store` is in the names of the chunk store's tables. */
-  readonly chunks?: { readonly store: string; readonly isCreated: boolean };
+  /** `store` is in the names of the chunk store's tables, and `address` is where they were last used. */
+  readonly chunks?: {
+    readonly store: string;
+    readonly isCreated: boolean;
+    readonly address: Address;
+  };
 }
 
 /** Absent until commits are being delivered. */

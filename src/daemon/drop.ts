@@ -3,13 +3,15 @@
 import { WalsieveError } from "../errors.ts";
 import { pause } from "../pause.ts";
 import { clearShadow } from "../shadow/shadow.ts";
+import { ClickHouseClient } from "../sinks/clickhouse/client.ts";
 import { connect, type Connection, ServerError } from "../source/connection.ts";
 import { DEFAULT_SOCKET_FOLDERS } from "../source/hosts.ts";
 import { dropReplicationSlot, identifySystem, readReplicationSlot } from "../source/replication.ts";
+import { Secret } from "../source/secret.ts";
 import { requireSameSystem } from "../source/server_history.ts";
 import { resolveSettings } from "../source/settings.ts";
-import { tableNames } from "../toast/chunks/tables.ts";
-import type { Cursor } from "./cursor.ts";
+import { ChunkTables, tableNames } from "../toast/chunks/tables.ts";
+import type { Cursor, Outputs } from "./cursor.ts";
 import type { Log } from "./job.ts";
 import { cursorIn, noState, StateFolder } from "./state_folder.ts";
 
@@ -18,6 +20,8 @@ export interface DropOptions {
   /** The default is the one in the state. */
   readonly conninfo?: string;
   readonly keepsSlot?: boolean;
+  /** For ClickHouse, if the state has a chunk store. */
+  readonly password?: Secret;
   readonly log: Log;
 }
 
@@ -26,7 +30,8 @@ const SLOT_WAIT_MILLISECONDS = 5000;
 const SLOT_IN_USE = "55006";
 
 /** The slot goes first, so that a failure leaves the state that names it. */
-export async function drop({ stateDir, conninfo, keepsSlot, log }: DropOptions): Promise<void> {
+export async function drop(options: DropOptions): Promise<void> {
+  const { stateDir, conninfo, keepsSlot, password = new Secret(""), log } = options;
   if (!cursorIn(stateDir)) throw noState(stateDir);
   const state = await StateFolder.open(stateDir);
   try {
@@ -39,14 +44,33 @@ export async function drop({ stateDir, conninfo, keepsSlot, log }: DropOptions):
         throw new WalsieveError(error.code, error.message, remedy, {}, { cause: error });
       });
     }
+    const chunks = cursor.progress?.outputs.chunks;
+    if (chunks) await dropChunks(chunks, password, log);
     await clearShadow(state.shadowPath);
     state.remove();
     log.info("dropped", `Removed the state in ${state.path}`);
-    const store = cursor.progress?.outputs.chunks?.store;
-    if (store === undefined) return;
-    log.info("chunks", `In ClickHouse, ${tableNames(store).join(" and ")} can now be dropped`);
   } finally {
     state.close();
+  }
+}
+
+/** Tables that are left hold nothing up, as a slot would, so a failure is only a warning. */
+async function dropChunks(
+  { store, address }: NonNullable<Outputs["chunks"]>,
+  password: Secret,
+  log: Log,
+): Promise<void> {
+  const names = `${tableNames(store).join(" and ")} in ClickHouse's database ${address.database}`;
+  // A client that has been told to stop makes one attempt, of a few seconds.
+  const client = new ClickHouseClient({ address, password, signal: AbortSignal.abort() });
+  try {
+    await new ChunkTables(client, store).drop();
+    log.info("chunks", `Dropped ${names}`);
+  } catch (error) {
+    if (!(error instanceof WalsieveError)) throw error;
+    log.warn({ code: "CHUNK_STORE_LEFT", message: `${error.message}. Drop ${names} yourself` });
+  } finally {
+    client.close();
   }
 }
 

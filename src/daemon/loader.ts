@@ -1,13 +1,20 @@
 // Copies the tables that the destination lacks, under one snapshot. The stream waits meanwhile, and
 // the source's slot holds its WAL.
 
+import type { Mirror } from "../catalog/mirror.ts";
 import type { TableShape } from "../catalog/shape.ts";
-import { loggedTable } from "../catalog/tables.ts";
+import { loggedTable, loggedTables } from "../catalog/tables.ts";
 import { StoredBatch, type Texts } from "../changes/change_batch.ts";
 import { RowText } from "../changes/row_text.ts";
 import { WalsieveError } from "../errors.ts";
 import { Ledger } from "../load/ledger.ts";
-import { awaitEarlier, explained, type OpenSnapshot, openSnapshot } from "../load/load_session.ts";
+import {
+  awaitEarlier,
+  explained,
+  locate,
+  type OpenSnapshot,
+  openSnapshot,
+} from "../load/load_session.ts";
 import { scout } from "../load/scout.ts";
 import { asText, selectFrom, TextRows } from "../load/text_rows.ts";
 import type { Destination, Load, Selection } from "../sinks/destination.ts";
@@ -22,7 +29,7 @@ import { type Flow, Halted } from "./job.ts";
 import type { Status } from "./status.ts";
 
 export interface LoadOptions {
-  /** Whether rows are copied. If not, a table's changes just start at its snapshot. */
+  /** Whether rows are copied. If not, changes just start at the snapshot, but for tables that join later. */
   readonly copiesRows: boolean;
   /** Reads more under the snapshot, before the rows. It must make that durable itself. */
   readonly seed?: (connection: Connection, load: Load) => Promise<void>;
@@ -55,6 +62,13 @@ export class Loader {
 
   get progress(): Status["load"] {
     return this.#progress;
+  }
+
+  /** The mirror and the destination must be as of `lsn`. */
+  survey(lsn: Lsn): void {
+    this.ledger.survey(this.#flow.mirror, lsn);
+    const kept = this.#options.copiesRows ? this.#destination.wholeTables?.() : undefined;
+    if (kept) this.ledger.confine(kept);
   }
 
   state(doneLsn: Lsn): Outputs["load"] {
@@ -101,14 +115,46 @@ export class Loader {
     const tables = [...snapshot.tables.keys()].sort((a, b) => a - b)
       .flatMap((oid) => loggedTable(ahead.mirror, mirror.database!, oid) ?? [])
       .filter((table) => this.ledger.placeOf(table) !== undefined);
+    const copied = tables.filter(({ oid }) =>
+      this.#options.copiesRows || this.ledger.joined.has(oid)
+    );
+    const others = this.#reshapedBy(copied, ahead.mirror);
+    // The cursor must say that these are due before the destination lets go of their rows.
+    if (others.length > 0) return others.forEach(({ oid }) => this.ledger.demand(oid));
     const load = { tables, lsn: readLsn, shapeLsn: snapshot.lsn };
     await this.#options.seed?.(connection, load);
-    if (this.#options.copiesRows && tables.length > 0) {
-      await this.#copy(connection, load, snapshot, texts);
+    if (copied.length > 0) {
+      await this.#copy(connection, { ...load, tables: copied }, snapshot, texts);
     }
     const { xmin, xmax, running, lsn: untilLsn } = snapshot;
     const cut = { xmin, xmax, running, untilLsn, tables: tables.map(({ oid }) => oid) };
     this.ledger.noteLoad(tables, cut, ahead.timeline);
+  }
+
+  /**
+   * A load gives a place its layout as of the snapshot. If that is not the one that the stream has come
+   * to, the other partitions' changes in between would not fit, so those must be loaded too.
+   */
+  #reshapedBy(copied: readonly TableShape[], ahead: Mirror): TableShape[] {
+    const { ledger } = this;
+    const destination = this.#destination;
+    const partitions = copied.filter(({ ancestors }) => ancestors.length > 0);
+    if (!destination.layoutOf || partitions.length === 0) return [];
+    const byPlace = (tables: Iterable<TableShape>): Map<string, TableShape[]> =>
+      Map.groupBy(
+        [...tables].filter((table) => ledger.placeOf(table) !== undefined),
+        (table) => destination.placeOf!(table),
+      );
+    const [before, after] = [this.#flow.mirror, ahead].map((mirror) =>
+      byPlace(loggedTables(mirror, mirror.database!))
+    );
+    const isCopied = ({ oid }: TableShape): boolean =>
+      (this.#options.copiesRows ? ledger.due : ledger.joined).has(oid);
+    return [...byPlace(partitions)].flatMap(([place, [table]]) => {
+      const [old = [], layout] = [before.get(place), destination.layoutOf!(table)];
+      const isSame = old.length > 0 && old.every((each) => destination.layoutOf!(each) === layout);
+      return isSame ? [] : [...old, ...after.get(place)!].filter((each) => !isCopied(each));
+    });
   }
 
   async #copy(
@@ -149,11 +195,11 @@ export class Loader {
       log.info("loading", `Loaded ${progress.rows} of about ${estimated_rows} rows`);
     };
     const [[encoding]] = await connection.query("SHOW server_encoding");
-    for (const [index, { name, isPopulated }] of sources.entries()) {
+    for (const [index, { isPopulated }] of sources.entries()) {
       rows.begin(load.tables[index], index);
-      const statement = `COPY (${selectFrom(name, load.tables[index])}) TO STDOUT (ENCODING ${
-        quoteLiteral(encoding!)
-      })`;
+      const { name, condition } = await locate(connection, load.tables[index].oid);
+      const query = `${selectFrom(name, load.tables[index])} WHERE ${condition}`;
+      const statement = `COPY (${query}) TO STDOUT (ENCODING ${quoteLiteral(encoding!)})`;
       if (isPopulated) {
         await copyOut(connection, statement, (line) => {
           rows.add(line);

@@ -242,12 +242,12 @@ export class Pump implements Flow {
     const { saving, isReady } = await this.#inTurn(async () => {
       let { saving } = await this.#capture(kind);
       for (const stage of kind === "usual" ? this.#stages : []) {
-        const chore = this.halted.aborted ? undefined : stage.chore?.();
-        if (!chore) continue;
-        this.#takingSince = performance.now();
-        await saving.then(chore);
-        await (saving = (await this.#capture(kind)).saving);
-        this.#takingSince = undefined;
+        for (let chore; !this.halted.aborted && (chore = stage.chore?.());) {
+          this.#takingSince = performance.now();
+          await saving.then(chore);
+          await (saving = (await this.#capture(kind)).saving);
+          this.#takingSince = undefined;
+        }
       }
       return { saving, isReady: this.#isReady };
     });

@@ -62,8 +62,9 @@ export class StreamJob implements Job {
     const chunks = this.#chunks && await openChunks(flow, this.#chunks, add);
     const options = this.#options;
     const toast = this.#toast && await openToast(flow, this.#toast, add);
+    const awaitsLoad = (oid: number): boolean => chunks?.ledger.joined.has(oid) ?? false;
     const [selection, destination] = "clickhouse" in options
-      ? [options.clickhouse.choices, openClickHouse(flow, options.clickhouse, options)]
+      ? [options.clickhouse.choices, openClickHouse(flow, options.clickhouse, options, awaitsLoad)]
       : [
         options.format,
         this.#lines = new LineDestination(flow, {

@@ -19,6 +19,8 @@ export interface LedgerState {
   /** The OID and the place of each whole table. */
   readonly whole: readonly (readonly [number, string])[];
   readonly cuts: readonly Cut[];
+  /** See {@link Ledger.joined}. */
+  readonly joined?: readonly number[];
   /** Where the last load's snapshot was taken. */
   readonly loaded?: { readonly lsn: Lsn; readonly timeline: number };
 }
@@ -29,6 +31,8 @@ export type PlaceOf = (table: TableShape) => string | undefined;
 export class Ledger {
   /** The tables that need a load. */
   readonly due = new Set<number>();
+  /** Those that came due while they were followed, so that only their rows make up for what is held back. */
+  readonly joined: Set<number>;
   loaded: LedgerState["loaded"];
   readonly #whole: Map<number, string>;
   #cuts: { readonly cut: Cut; readonly oids: ReadonlySet<number> }[];
@@ -38,6 +42,7 @@ export class Ledger {
 
   constructor(readonly placeOf: PlaceOf, saved: LedgerState | undefined) {
     this.#whole = new Map(saved?.whole);
+    this.joined = new Set(saved?.joined);
     this.loaded = saved?.loaded;
     this.#cuts = saved?.cuts.map((cut) => ({ cut, oids: new Set(cut.tables) })) ?? [];
   }
@@ -50,7 +55,8 @@ export class Ledger {
   /** For a cursor that says `doneLsn`. */
   state(doneLsn: Lsn): LedgerState {
     this.#cuts = this.#cuts.filter(({ cut }) => cut.untilLsn > doneLsn);
-    return { whole: [...this.#whole], cuts: this.#cuts.map(({ cut }) => cut), loaded: this.loaded };
+    const cuts = this.#cuts.map(({ cut }) => cut);
+    return { whole: [...this.#whole], cuts, joined: [...this.joined], loaded: this.loaded };
   }
 
   /** Looks at every table once, since the options may have changed. The mirror is as of the cursor. */
@@ -68,9 +74,22 @@ export class Ledger {
     }
   }
 
+  /** Has a table loaded, even if it is whole. */
+  demand(oid: number): void {
+    this.#whole.delete(oid);
+    this.due.add(oid);
+    this.joined.add(oid);
+  }
+
+  /** The destination has only these whole, whatever it was given. */
+  confine(kept: ReadonlySet<number>): void {
+    for (const oid of this.#whole.keys()) if (!kept.has(oid)) this.demand(oid);
+  }
+
   /** A load has been delivered. Tables that it could not have are no longer due either. */
   noteLoad(tables: readonly TableShape[], cut: Cut, timeline: number): void {
     this.due.clear();
+    this.joined.clear();
     for (const table of tables) this.#whole.set(table.oid, this.placeOf(table)!);
     this.#cuts.push({ cut, oids: new Set(cut.tables) });
     this.loaded = { lsn: cut.untilLsn, timeline };
@@ -121,12 +140,16 @@ export class Ledger {
       else if (!this.#isInLoad(oid, commitLsn)) {
         const hasStrayed = skipped?.has(oid) ||
           tables.some((use) => use.shape.oid === oid && this.placeOf(use.shape) !== place);
-        this.#settle(oid, place, !hasStrayed && (isNew || this.#whole.get(oid) === place));
+        if (!hasStrayed && (isNew || this.#whole.get(oid) === place)) {
+          this.#settle(oid, place, true);
+        } else if (!this.due.has(oid)) this.demand(oid);
       }
     }
     // A parent's name can take a partition out of the selection and back, with no word of the partition.
     for (const oid of skipped ?? []) {
-      if (!this.#isInLoad(oid, commitLsn) && this.#whole.delete(oid)) this.#isSurveyed = false;
+      if (this.#isInLoad(oid, commitLsn) || !this.#whole.delete(oid)) continue;
+      this.joined.add(oid);
+      this.#isSurveyed = false;
     }
     const isHeld = ({ shape: { oid } }: TableUse): boolean =>
       (!this.#whole.has(oid) && !leaving.has(oid)) ||
@@ -150,7 +173,7 @@ export class Ledger {
     if (place !== undefined && isWhole) this.#whole.set(oid, place);
     else this.#whole.delete(oid);
     if (place !== undefined && !isWhole) this.due.add(oid);
-    else this.due.delete(oid);
+    else for (const set of [this.due, this.joined]) set.delete(oid);
   }
 
   #isSeen(oid: number, { xid, commitLsn }: Pick<Transaction, "xid" | "commitLsn">): boolean {

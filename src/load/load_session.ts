@@ -3,6 +3,7 @@
 import { WalsieveError } from "../errors.ts";
 import { pause } from "../pause.ts";
 import { type Connection, ServerError } from "../source/connection.ts";
+import { quoteLiteral } from "../source/quote.ts";
 import { lsnColumn } from "../source/reply.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { parseSnapshot, type Snapshot } from "./cut.ts";
@@ -28,6 +29,8 @@ const TEXT_SETTINGS =
   "SET TimeZone = 'UTC'; SET lc_monetary = 'C'; SET search_path = pg_catalog, public";
 /** A table that has just been renamed or dropped, a deadlock with DDL, or a lock that takes too long. */
 const PASSING_STATES = /^(42P01|3F000|40P01|55P03)/;
+/** What a query for a table that {@link locate} named gets, if it is too late. */
+const RENAMED_STATES = /^(42P01|3F000|22012)/;
 const REMINDER_MILLISECONDS = 10_000;
 
 export function standbyRefused(): WalsieveError {
@@ -126,6 +129,23 @@ async function describe(connection: Connection, oids: string): Promise<Map<numbe
   ]));
 }
 
+/**
+ * A table's name as it is now, since no lock of ours stops a schema from being renamed. A query that
+ * has the condition fails if the name has gone to another table by then.
+ */
+export async function locate(
+  connection: Connection,
+  oid: number,
+): Promise<{ name: string; condition: string }> {
+  // A session hears of other sessions' DDL only when it takes a lock that it does not hold.
+  await connection.query("SAVEPOINT s; LOCK pg_am IN ACCESS SHARE MODE; ROLLBACK TO s; RELEASE s");
+  const [[name]] = await connection.query(
+    `SELECT identity FROM pg_identify_object('pg_class'::regclass, ${oid}, 0)`,
+  );
+  const isSame = `${quoteLiteral(name!)}::regclass::oid = '${oid}'`;
+  return { name: name!, condition: `1 / (${isSame})::int = 1` };
+}
+
 /** Gives the server's refusals the remedies of a load. */
 export function explained(error: unknown): unknown {
   const state = error instanceof ServerError ? error.sqlState : "";
@@ -133,6 +153,8 @@ export function explained(error: unknown): unknown {
     ? "Grant this role SELECT on the table, or pg_read_all_data. A table with row security needs BYPASSRLS"
     : state === "53200"
     ? "Raise max_locks_per_transaction, or choose fewer tables at first and add the others later"
+    : RENAMED_STATES.test(state)
+    ? "A schema was renamed just as its table was to be copied. Run again"
     : undefined;
   return remedy
     ? new WalsieveError("SOURCE_REFUSED", (error as Error).message, remedy, {}, { cause: error })

@@ -43,6 +43,10 @@ export interface Destination<Mark = unknown> {
   beginLoad?(load: Load): Promise<void>;
   /** Names where a table's rows go. One whose place changes, as when it is attached, is loaded anew. */
   placeOf?(table: TableShape): string;
+  /** Differs between two shapes that one place cannot take rows of at the same time. */
+  layoutOf?(table: TableShape): string;
+  /** If it keeps copies of tables: the OIDs of those that it has, less any that it knows to lack rows. */
+  wholeTables?(): ReadonlySet<number>;
   /** The batch stays valid, and no other is added, until a promise that this returns has settled. */
   add(batch: StoredBatch): Promise<void> | undefined;
   /** A batch of WAL has been dealt with, and this much more is waiting at the source. */

@@ -47,8 +47,12 @@ test("The sink equals the source with the chunk store, its default, and with a s
   } finally {
     await clearShadow(`${state}-shadow/shadow`);
   }
-  const { stderr } = await walsieve(["drop", "--state", replica.state]);
-  assert.match(stderr, /_walsieve_chunks_\w+ and _walsieve_tombstones_\w+ can now be dropped/);
+  assert.equal((await walsieve(["drop", "--state", replica.state])).code, 0);
+  assert.equal(await replica.engine.sql("SHOW TABLES FROM unloaded"), "_walsieve_journal\np");
+  await replica.engine.inject({ kind: "unavailable", times: 9 });
+  const { code, stderr } = await walsieve(["drop", "--state", `${state}-chunks`]);
+  assert.match(stderr, /CHUNK_STORE_LEFT: .* _walsieve_chunks_\w+ and _walsieve_tombstones_\w+ /);
+  assert.equal(code, 0);
 });
 
 Deno.test("The chunk store needs --clickhouse", async () => {

@@ -50,14 +50,14 @@ Deno.test(`keys, versions and partitions (PostgreSQL ${majorFor(1)})`, async (t)
   );
 
   await t.step(
-    "a partition that brings rows from outside the selection gets a warning",
+    "a partition that brings rows from outside the selection is loaded",
     async () => {
       const log = await follow(
         `ALTER TABLE p DETACH PARTITION p2; CREATE TABLE p9 (LIKE p); INSERT INTO p9 VALUES (9);
       ALTER TABLE p ATTACH PARTITION p9 FOR VALUES IN (9)`,
       );
-      assert.match(log, /CLICKHOUSE_ROWS_MISSING: Table public.p9 /);
-      assert.equal(await replica.live("p"), "");
+      assert.doesNotMatch(log, /CLICKHOUSE_ROWS_MISSING/);
+      assert.equal(await replica.live("p"), "9");
     },
   );
 
@@ -189,6 +189,15 @@ Deno.test(`what cannot be copied is refused, with a remedy that works (PostgreSQ
     await replica.engine.sql("DROP TABLE copy.theirs");
     await replica.catchUp();
     assert.equal(await replica.live("theirs"), "1");
+  });
+
+  await t.step("rows and changes from outside the selection get a warning", async () => {
+    await replica.sql(`CREATE TABLE staged (id int PRIMARY KEY); INSERT INTO staged VALUES (1);
+      ALTER TABLE staged RENAME TO joined;
+      BEGIN; ALTER TABLE theirs RENAME TO away; DELETE FROM away; ALTER TABLE away RENAME TO theirs; COMMIT`);
+    const log = await replica.catchUp("-o", "tables=t,k,long,twins,theirs,joined");
+    assert.match(log, /CLICKHOUSE_ROWS_MISSING: Table public.joined is followed from now on/);
+    assert.match(log, /CLICKHOUSE_ROWS_MISSING: Table public.theirs was changed while/);
   });
 
   await t.step("a long value that the WAL lacks is never blanked", async () => {

@@ -15,7 +15,7 @@ import { Layouts, withLabelsOf } from "./layout.ts";
 import { type Bounds, Outbox, type Slot } from "./outbox.ts";
 import { Schema } from "./schema.ts";
 import { Statements } from "./statements.ts";
-import { Meta, rootOf, type Target } from "./target.ts";
+import { keyOf, Meta, rootOf, type Target } from "./target.ts";
 import { positionBefore, Version } from "./version.ts";
 
 export interface SinkOptions extends TextOptions {
@@ -26,6 +26,8 @@ export interface SinkOptions extends TextOptions {
   readonly dropsTables?: boolean;
   /** Whether tables that come with rows are loaded. */
   readonly isLoading?: boolean;
+  /** If not, whether this one will be. */
+  readonly awaitsLoad?: (oid: number) => boolean;
 }
 
 /** The run that a destination is part of. */
@@ -68,6 +70,7 @@ export class ClickHouseDestination implements Destination<ClickHouseMark> {
   readonly #client: ClickHouseClient;
   readonly #run: SinkRun;
   readonly #journal: Journal;
+  readonly #layouts: Layouts;
   readonly #schema: Schema;
   readonly #outbox: Outbox;
   readonly #cursor = new EntryCursor();
@@ -91,12 +94,14 @@ export class ClickHouseDestination implements Destination<ClickHouseMark> {
     this.#outbox = new Outbox(options.bounds, async (into, rows) => {
       if (rows.length > 0) await client.insert(into, rows, journal.inserting);
     });
+    this.#layouts = new Layouts(options.choices, new Texts(run.major, options));
     this.#schema = new Schema({
       journal,
       sql,
-      layouts: new Layouts(options.choices, new Texts(run.major, options)),
+      layouts: this.#layouts,
       dropsTables: options.dropsTables ?? false,
       isLoading: options.isLoading ?? false,
+      awaitsLoad: options.awaitsLoad,
       flush: () => this.#flushForChange(),
       onWarning: run.onWarning,
     });
@@ -134,6 +139,19 @@ export class ClickHouseDestination implements Destination<ClickHouseMark> {
   /** A table that is renamed keeps its rows, so the place is not the name. */
   placeOf(table: TableShape): string {
     return `${rootOf(table).oid}`;
+  }
+
+  /** A log has no key and no NOT NULL, and takes rows of any shape. */
+  layoutOf(table: TableShape): string {
+    if (this.#layouts.choices.isLog(table) || this.#schema.targetOf(table)?.isLog) return "";
+    return JSON.stringify([keyOf(table), this.#layouts.columnsOf(table, [], false)]);
+  }
+
+  wholeTables(): ReadonlySet<number> {
+    const sources = this.#journal.targets.values().flatMap(({ sources }) =>
+      Object.entries(sources)
+    );
+    return new Set(sources.filter(([, { lacksRows }]) => !lacksRows).map(([oid]) => Number(oid)));
   }
 
   add(batch: StoredBatch): Promise<void> | undefined {

@@ -114,6 +114,12 @@ export class Journal {
     await this.#finish(steps, 0);
   }
 
+  /** For a new stream, to which an earlier one's position says nothing. */
+  rewind(changes: TargetChanges): Promise<void> {
+    this.position = 0n;
+    return this.apply(0n, changes, []);
+  }
+
   async tableNames(): Promise<Set<string>> {
     const database = quoteText(this.#sql.database);
     return new Set(

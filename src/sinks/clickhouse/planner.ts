@@ -8,7 +8,8 @@ import { conversionOf } from "./expressions.ts";
 import { keyOfSource, keyOfTarget, OWN_PREFIX } from "./journal.ts";
 import type { Layouts } from "./layout.ts";
 import type { SourceTables } from "./source_tables.ts";
-import { canAlter, holdsLabels, renamedLabels, type Statements } from "./statements.ts";
+import { staleValues } from "./stale_values.ts";
+import { canAlter, type Statements } from "./statements.ts";
 import {
   idsOf,
   isSameKey,
@@ -16,6 +17,7 @@ import {
   keyOf,
   labelOf,
   rootOf,
+  type Source,
   type StoredColumn,
   type Target,
   type TargetColumn,
@@ -98,7 +100,9 @@ export class Planner {
     const holder = this.holderOf(oid);
     if (!holder) this.adopted.push(shape);
     else if (holder.oid !== root) this.#move(shape, holder, target, need === "load");
-    const source = { ...target.sources[oid], ids: idsOf(shape) };
+    const lacksRows = holder?.sources[oid].lacksRows ||
+      (this.adopted.includes(shape) && !this.#context.tables.startsEmpty(oid));
+    const source = { ...target.sources[oid], ids: idsOf(shape), ...lacksRows && { lacksRows } };
     if (isSame(source, target.sources[oid])) return;
     this.#put({ ...target, sources: { ...target.sources, [oid]: source } });
   }
@@ -114,8 +118,17 @@ export class Planner {
   /** Notes that a table's shape is that of a later point. */
   markLoaded(oid: number, lsn: Lsn): void {
     const [target, shapeLsn] = [this.holderOf(oid)!, `${lsn}`];
-    const sources = { ...target.sources, [oid]: { ...target.sources[oid], shapeLsn } };
+    const sources = { ...target.sources, [oid]: { ids: target.sources[oid].ids, shapeLsn } };
     this.#put({ ...target, sources, shapeLsn });
+  }
+
+  /** Takes back every {@link markLoaded} of a later point. */
+  unmarkLoads(): void {
+    for (const target of [...this.#targets.values()]) {
+      if (!this.#isLater(target.shapeLsn)) continue;
+      const sources = mapSources(target, { shapeLsn: undefined });
+      this.#put({ ...target, sources, shapeLsn: undefined });
+    }
   }
 
   /** Deals with the targets and partitions whose sources have gone. */
@@ -216,7 +229,9 @@ export class Planner {
     const isRewritten = (oid: number): boolean =>
       tables.cleared.has(oid) || tables.isBeingDropped(oid) ||
       (tables.definitionOf(oid)?.hasNewFile ?? false);
-    if (isConvertible) this.#warnOfStaleValues(old, target, shape, origin);
+    if (isConvertible && !old.isLog) {
+      this.warnings.push(...staleValues(tables, target, shape, origin));
+    }
     if (canAlter(old, target)) this.steps.push(...sql.alter(old, target, defaults));
     else if (isConvertible || oids.every(isRewritten)) {
       const fresh = { ...target, name: NEW_TABLE };
@@ -236,6 +251,7 @@ export class Planner {
         } has types that its rows in ClickHouse cannot be converted to. Those are kept as ${name}, and ${old.name} starts empty`,
       );
       this.steps.push(sql.create(target));
+      target.sources = mapSources(target, { lacksRows: true });
     }
     this.#put(target);
   }
@@ -246,7 +262,7 @@ export class Planner {
     const key = keyOf(shape);
     if (isSameKey(key, old.key)) return old.key;
     const isShared = Object.keys(old.sources).map(Number).every((oid) => {
-      const final = tables.final(oid);
+      const final = this.loaded ? this.loaded.get(oid) : tables.final(oid);
       return oid === shape.oid || !final ||
         [final, tables.committed.get(oid) ?? final].some((each) => isSameKey(keyOf(each), key));
     });
@@ -263,32 +279,6 @@ export class Planner {
       if (literal !== undefined) return literal;
     }
     return undefined;
-  }
-
-  #warnOfStaleValues(
-    old: Target,
-    target: Target,
-    shape: TableShape,
-    origin: (column: TargetColumn) => TargetColumn | string | undefined,
-  ): void {
-    const { tables } = this.#context;
-    const definition = tables.definitionOf(shape.oid);
-    if (old.isLog || tables.cleared.has(shape.oid) || definition?.isEmpty) return;
-    for (const column of target.columns) {
-      const from = origin(column);
-      // CLUSTER writes a default into the rows, unseen, and the catalog then forgets it.
-      const isStale = typeof from === "object"
-        ? from.type.kind === "text" && (from.form !== column.form ||
-          (!holdsLabels(from) && renamedLabels(from, column).length > 0))
-        : from === undefined && definition?.hasNewFile && !definition.isNew;
-      if (!isStale) continue;
-      this.#warn(
-        "CLICKHOUSE_VALUES_STALE",
-        `Column ${column.name} of ${
-          labelOf(shape, rootOf(shape))
-        } has changed in a way that the WAL shows no values for. Its older rows in ClickHouse may differ until they are written again`,
-      );
-    }
   }
 
   /** A partition has been attached or detached. */
@@ -406,6 +396,12 @@ export class Planner {
   #warn(code: string, message: string): void {
     this.warnings.push({ code, message });
   }
+}
+
+function mapSources({ sources }: Target, change: Partial<Source>): Target["sources"] {
+  return Object.fromEntries(
+    Object.entries(sources).map(([oid, source]) => [oid, { ...source, ...change }]),
+  );
 }
 
 function isSame(a: unknown, b: unknown): boolean {

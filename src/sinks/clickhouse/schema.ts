@@ -3,14 +3,14 @@
 import type { TableShape } from "../../catalog/shape.ts";
 import type { Commit } from "../../changes/change_batch.ts";
 import { WalsieveError, type WarningHandler } from "../../errors.ts";
-import type { Lsn } from "../../wal/lsn.ts";
+import { formatLsn, type Lsn } from "../../wal/lsn.ts";
 import type { Load } from "../destination.ts";
 import { type Journal, keyOfSource } from "./journal.ts";
 import type { Layouts } from "./layout.ts";
 import { type PlanContext, Planner } from "./planner.ts";
 import { SourceTables } from "./source_tables.ts";
 import type { Statements } from "./statements.ts";
-import { keyColumnsOf, labelOf, rootOf, type Target } from "./target.ts";
+import { keyColumnsOf, labelOf, Meta, rootOf, type Target } from "./target.ts";
 import { positionAfter, positionBefore } from "./version.ts";
 
 export interface SchemaOptions {
@@ -18,8 +18,10 @@ export interface SchemaOptions {
   readonly sql: Statements;
   readonly layouts: Layouts;
   readonly dropsTables: boolean;
-  /** Whether a table that comes with rows is loaded, so that those need no warning. */
+  /** Whether every table that comes with rows is loaded, so that those need no warning. */
   readonly isLoading: boolean;
+  /** Whether this one will be, all the same. */
+  readonly awaitsLoad?: (oid: number) => boolean;
   /** Resolves when all rows so far have been acknowledged. */
   readonly flush: () => Promise<void>;
   readonly onWarning: WarningHandler;
@@ -45,28 +47,23 @@ export class Schema {
   /** `shapes` are as of `lsn`, which a replay starts at and which ClickHouse may be well beyond. */
   async start(shapes: readonly TableShape[], lsn: Lsn, isFirstRun: boolean): Promise<void> {
     const journal = this.#journal;
-    const { layouts: { choices }, onWarning, isLoading } = this.#options;
+    const { layouts: { choices }, onWarning } = this.#options;
     this.#lsn = lsn;
     for (const shape of shapes) this.tables.add(shape);
     for (const name of choices.unknownColumns(shapes)) {
       onWarning({ code: "COLUMN_UNKNOWN", message: `No column matches "${name}"` });
     }
     const position = positionBefore(lsn);
-    if (isFirstRun && !isLoading && journal.targets.size > 0 && journal.position < position) {
-      onWarning({
-        code: "CLICKHOUSE_ROWS_MISSING",
-        message: "The database has tables from an earlier stream, and they lack what has " +
-          "happened since that ended. --initial-load makes them whole",
-      });
-    }
-    if (position >= journal.position) choices.vet(shapes.filter((shape) => !this.targetOf(shape)));
     const names = await journal.tableNames();
+    if (isFirstRun && journal.targets.size > 0) await this.#takeOver(names);
+    if (position >= journal.position) choices.vet(shapes.filter((shape) => !this.targetOf(shape)));
     const lost = this.#plan();
     for (const target of journal.targets.values()) {
       if (names.has(target.name)) continue;
       lost.forget(target);
       if (target.isRetired) continue;
-      const message = `ClickHouse's ${target.name} has gone. It is made again, without its rows`;
+      const rows = this.#options.isLoading ? "and loaded" : "without its rows";
+      const message = `ClickHouse's ${target.name} has gone. It is made again, ${rows}`;
       onWarning({ code: "CLICKHOUSE_ROWS_MISSING", message });
     }
     await this.#apply(lost, 0n, true);
@@ -147,6 +144,35 @@ export class Schema {
     await this.#apply(planner, 0n, true);
   }
 
+  /** The source may have been restored to a point before the one that an earlier stream reached. */
+  async #takeOver(names: ReadonlySet<string>): Promise<void> {
+    const journal = this.#journal;
+    const { sql, isLoading, onWarning } = this.#options;
+    for (const { name, isRetired } of isLoading ? [] : journal.targets.values()) {
+      if (isRetired || !names.has(name)) continue;
+      const later = `${Meta.version} > toUInt128('${positionAfter(this.#lsn)}')`;
+      const found = await journal.query(`SELECT 1 FROM ${sql.table(name)} WHERE ${later} LIMIT 1`);
+      if (found.length === 0) continue;
+      throw new WalsieveError(
+        "CLICKHOUSE_STATE",
+        `ClickHouse's ${name} has rows from beyond ${
+          formatLsn(this.#lsn)
+        }, where this stream starts, and those would outrank its changes`,
+        "Pass --initial-load, or use another database",
+      );
+    }
+    if (!isLoading && journal.position !== positionBefore(this.#lsn)) {
+      onWarning({
+        code: "CLICKHOUSE_ROWS_MISSING",
+        message: "The database has tables from an earlier stream, and they lack what has " +
+          "happened since that ended. --initial-load makes them whole",
+      });
+    }
+    const planner = this.#plan();
+    planner.unmarkLoads();
+    await journal.rewind(planner.changes);
+  }
+
   async #align(position: bigint, isQuiet: boolean, emptied: readonly number[] = []): Promise<void> {
     const { tables } = this;
     const planner = this.#plan();
@@ -182,14 +208,12 @@ export class Schema {
   }
 
   #warnOfNewcomer(adopted: TableShape): void {
-    const { onWarning, isLoading, layouts: { choices } } = this.#options;
+    const { onWarning, isLoading, awaitsLoad, layouts: { choices } } = this.#options;
     const { oid } = adopted;
     const shape = this.tables.final(oid) ?? adopted;
     const warn = (code: string, what: string): void =>
       onWarning({ code, message: `Table ${labelOf(shape)} ${what}` });
-    const { isNew, isEmpty } = this.tables.definitionOf(oid) ?? {};
-    const isWhole = isEmpty || this.tables.cleared.has(oid) || (isNew && !choices.refused.has(oid));
-    if (!isWhole && !isLoading) {
+    if (!this.tables.startsEmpty(oid) && !isLoading && !awaitsLoad?.(oid)) {
       warn(
         "CLICKHOUSE_ROWS_MISSING",
         "is followed from now on, and ClickHouse lacks any rows that it had before. " +

@@ -26,6 +26,12 @@ export class SourceTables {
     return this.gone.get(oid) === "dropped" || (this.pending?.dropped.includes(oid) ?? false);
   }
 
+  /** Whether all the rows that a table has are among those of the transaction in hand. */
+  startsEmpty(oid: number): boolean {
+    const { isNew = false, isEmpty } = this.definitionOf(oid) ?? {};
+    return isEmpty || this.cleared.has(oid) || (isNew && !this.selection.refused.has(oid));
+  }
+
   /** A table's shape once the transaction in hand has committed, if it is chosen then. */
   final(oid: number): TableShape | undefined {
     const { pending } = this;

@@ -29,6 +29,8 @@ export interface Source {
   readonly ids: readonly number[];
   /** It was loaded, and has all that happened to its definition before this LSN in decimal. */
   readonly shapeLsn?: string;
+  /** It may have rows that the target was never given. */
+  readonly lacksRows?: boolean;
 }
 
 export interface TargetColumn {

@@ -102,6 +102,13 @@ export class ChunkTables {
     );
   }
 
+  async drop(): Promise<void> {
+    const settings = { max_table_size_to_drop: 0 };
+    for (const table of [this.chunks, this.tombstones]) {
+      await this.client.command(`DROP TABLE IF EXISTS ${table}`, { settings });
+    }
+  }
+
   async requirePresent(): Promise<void> {
     const { origin, database } = this.client.address;
     const names = tableNames(this.store);
