@@ -105,7 +105,7 @@ test("A commit that the snapshot does not see is streamed, although it came firs
   await rig.assertReclaimedTo(["u"], ...only("u"));
 });
 
-test("A role needs pg_read_all_data, and a table that becomes logged is seeded", async (major) => {
+test("A role needs pg_read_all_data, and a table that becomes logged is loaded", async (major) => {
   await using rig = await ChunkRig.with(
     major,
     `${table()} ${rows(1, 2)} ALTER TABLE t SET UNLOGGED; CREATE ROLE cdc LOGIN REPLICATION`,
@@ -119,7 +119,10 @@ test("A role needs pg_read_all_data, and a table that becomes logged is seeded",
   await daemon.sees("ready");
   await site.sql("ALTER TABLE t SET LOGGED");
   await daemon.sees("chunks", 2);
-  await daemon.reaches("the seed", () => site.published.toast?.seeded_chunks);
+  await daemon.sees("loaded");
+  await site.counts(daemon);
+  const loaded = site.takeRows().filter(({ _table }) => _table === "t");
+  assert.deepEqual(loaded.map(({ _action, id }) => `${_action} ${id}`), ["insert 1", "insert 2"]);
   await site.sql(TOUCH);
   assert.equal((await site.counts(daemon)).fetched_values, 2);
   await site.compare();
