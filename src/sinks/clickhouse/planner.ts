@@ -8,13 +8,16 @@ import { conversionOf } from "./expressions.ts";
 import { keyOfSource, keyOfTarget, OWN_PREFIX } from "./journal.ts";
 import type { Layouts } from "./layout.ts";
 import type { SourceTables } from "./source_tables.ts";
-import { canAlter, holdsLabels, renamedLabels, type Statements } from "./statements.ts";
+import { staleValues } from "./stale_values.ts";
+import { canAlter, type Statements } from "./statements.ts";
 import {
   idsOf,
   isSameKey,
+  keyColumnsOf,
   keyOf,
   labelOf,
   rootOf,
+  type Source,
   type StoredColumn,
   type Target,
   type TargetColumn,
@@ -48,6 +51,8 @@ export class Planner {
   readonly #targets: Map<string, Target>;
   /** By source, the key of the target that holds its rows. */
   readonly #holders = new Map<number, string>();
+  /** Two roots can trade partitions, so each is moved out only once. */
+  readonly #leavers = new Set<number>();
 
   /** @param lsn Where the stream is. */
   constructor(context: PlanContext, targets: ReadonlyMap<string, Target>, readonly lsn: Lsn) {
@@ -80,6 +85,7 @@ export class Planner {
       // Its root may be about to take its name.
       this.#rename(previous, `${OWN_PREFIX}_${oid}`);
     }
+    if (need !== "load") this.#moveLeavers(shape, need);
     const old = this.#live(root);
     const bringsRows = previous !== undefined && previous.oid !== root;
     if (!old) this.#create(shape);
@@ -94,7 +100,10 @@ export class Planner {
     const holder = this.holderOf(oid);
     if (!holder) this.adopted.push(shape);
     else if (holder.oid !== root) this.#move(shape, holder, target, need === "load");
-    const source = { ...target.sources[oid], ids: idsOf(shape) };
+    const lacksRows = holder?.sources[oid].lacksRows ||
+      (this.adopted.includes(shape) && !this.#context.tables.startsEmpty(oid));
+    const source = { ...target.sources[oid], ids: idsOf(shape), ...lacksRows && { lacksRows } };
+    if (isSame(source, target.sources[oid])) return;
     this.#put({ ...target, sources: { ...target.sources, [oid]: source } });
   }
 
@@ -109,20 +118,30 @@ export class Planner {
   /** Notes that a table's shape is that of a later point. */
   markLoaded(oid: number, lsn: Lsn): void {
     const [target, shapeLsn] = [this.holderOf(oid)!, `${lsn}`];
-    const sources = { ...target.sources, [oid]: { ...target.sources[oid], shapeLsn } };
+    const sources = { ...target.sources, [oid]: { ids: target.sources[oid].ids, shapeLsn } };
     this.#put({ ...target, sources, shapeLsn });
+  }
+
+  /** Takes back every {@link markLoaded} of a later point. */
+  unmarkLoads(): void {
+    for (const target of [...this.#targets.values()]) {
+      if (!this.#isLater(target.shapeLsn)) continue;
+      const sources = mapSources(target, { shapeLsn: undefined });
+      this.#put({ ...target, sources, shapeLsn: undefined });
+    }
   }
 
   /** Deals with the targets and partitions whose sources have gone. */
   sweep(): void {
     const { tables, sql, dropsTables } = this.#context;
+    const hasLeft = (oid: number): boolean => (tables.gone.get(oid) ?? "left") === "left";
     for (const target of [...this.#targets.values()]) {
       const oids = Object.keys(target.sources).map(Number);
       const parted = oids.filter((oid) => !tables.committed.has(oid) && !this.isAhead(oid));
       const isDropped = !target.isRetired && tables.gone.get(target.oid) === "dropped";
       // A partitioned table that loses its last partition is still there, and empty.
       const isLeft = oids.length > 0 && parted.length === oids.length &&
-        (!target.isPartitioned || oids.some((oid) => (tables.gone.get(oid) ?? "left") === "left"));
+        (!target.isPartitioned || oids.some(hasLeft));
       if (isDropped && dropsTables) {
         this.steps.push(sql.drop(target.name));
         this.forget(target);
@@ -134,13 +153,38 @@ export class Planner {
             isDropped ? "dropped" : "unlogged or not chosen"
           }`,
         );
-      } else for (const oid of parted) this.#release(this.holderOf(oid)!, oid);
+      } else {
+        for (const oid of parted) this.#release(this.holderOf(oid)!, oid);
+        if (!parted.some(hasLeft)) continue;
+        const message =
+          `ClickHouse's ${target.name} lacks a partition that is now unlogged or not chosen`;
+        this.#warn("CLICKHOUSE_ROWS_MISSING", message);
+      }
     }
   }
 
   forget(target: Target): void {
     this.#targets.delete(keyOfTarget(target));
     this.changes.set(keyOfTarget(target), undefined);
+  }
+
+  /** Partitions that the transaction detaches take their rows away before their root changes. */
+  #moveLeavers(shape: TableShape, need: Need): void {
+    const { layouts, tables } = this.#context;
+    const old = this.#live(rootOf(shape).oid);
+    if (!old?.isPartitioned || old.isLog || !tables.pending) return;
+    const columns = layouts.columnsOf(shape, old.key, false, old);
+    if (isSameKey(keyOf(shape), old.key) && isSame(columns, old.columns)) return;
+    for (const [key, { ids }] of Object.entries(old.sources)) {
+      const final = tables.final(Number(key));
+      if (!final || final.oid === shape.oid || rootOf(final).oid === old.oid) continue;
+      // Before the commit, its rows need not yet fit a key or a table that it ends up with.
+      const fits = need === "commit" || (!this.#live(rootOf(final).oid) &&
+        isSameKey(keyColumnsOf(final).map((index) => ids[index]), old.key));
+      if (!fits || this.#leavers.has(final.oid)) continue;
+      this.#leavers.add(final.oid);
+      this.place(final, "commit");
+    }
   }
 
   #create(shape: TableShape): void {
@@ -167,7 +211,7 @@ export class Planner {
     const isLog = old.isLog || layouts.choices.isLog(shape);
     const key = isLog ? [] : this.#keyFor(old, shape, mustFitKey);
     const target = { ...old, isLog, key, columns: layouts.columnsOf(shape, key, isLog, old) };
-    if (JSON.stringify(target) === JSON.stringify(old)) return;
+    if (isSame([isLog, key, target.columns], [old.isLog, old.key, old.columns])) return;
     const oids = Object.keys(old.sources).map(Number);
     const oldOf = ({ id }: TargetColumn): TargetColumn | undefined =>
       old.columns.find((column) => column.id === id);
@@ -185,7 +229,9 @@ export class Planner {
     const isRewritten = (oid: number): boolean =>
       tables.cleared.has(oid) || tables.isBeingDropped(oid) ||
       (tables.definitionOf(oid)?.hasNewFile ?? false);
-    if (isConvertible) this.#warnOfStaleValues(old, target, shape, origin);
+    if (isConvertible && !old.isLog) {
+      this.warnings.push(...staleValues(tables, target, shape, origin));
+    }
     if (canAlter(old, target)) this.steps.push(...sql.alter(old, target, defaults));
     else if (isConvertible || oids.every(isRewritten)) {
       const fresh = { ...target, name: NEW_TABLE };
@@ -205,6 +251,7 @@ export class Planner {
         } has types that its rows in ClickHouse cannot be converted to. Those are kept as ${name}, and ${old.name} starts empty`,
       );
       this.steps.push(sql.create(target));
+      target.sources = mapSources(target, { lacksRows: true });
     }
     this.#put(target);
   }
@@ -215,7 +262,7 @@ export class Planner {
     const key = keyOf(shape);
     if (isSameKey(key, old.key)) return old.key;
     const isShared = Object.keys(old.sources).map(Number).every((oid) => {
-      const final = tables.final(oid);
+      const final = this.loaded ? this.loaded.get(oid) : tables.final(oid);
       return oid === shape.oid || !final ||
         [final, tables.committed.get(oid) ?? final].some((each) => isSameKey(keyOf(each), key));
     });
@@ -234,43 +281,18 @@ export class Planner {
     return undefined;
   }
 
-  #warnOfStaleValues(
-    old: Target,
-    target: Target,
-    shape: TableShape,
-    origin: (column: TargetColumn) => TargetColumn | string | undefined,
-  ): void {
-    const { tables } = this.#context;
-    const definition = tables.definitionOf(shape.oid);
-    if (old.isLog || tables.cleared.has(shape.oid) || definition?.isEmpty) return;
-    for (const column of target.columns) {
-      const from = origin(column);
-      // CLUSTER writes a default into the rows, unseen, and the catalog then forgets it.
-      const isStale = typeof from === "object"
-        ? from.type.kind === "text" && (from.form !== column.form ||
-          (!holdsLabels(from) && renamedLabels(from, column).length > 0))
-        : from === undefined && definition?.hasNewFile && !definition.isNew;
-      if (!isStale) continue;
-      this.#warn(
-        "CLICKHOUSE_VALUES_STALE",
-        `Column ${column.name} of ${
-          labelOf(shape, rootOf(shape))
-        } has changed in a way that the WAL shows no values for. Its older rows in ClickHouse may differ until they are written again`,
-      );
-    }
-  }
-
   /** A partition has been attached or detached. */
   #move(shape: TableShape, from: Target, to: Target, isLoaded: boolean): void {
     const { sql, layouts, tables } = this.#context;
     const { oid } = shape;
     const ids = idsOf(shape);
+    const oldId = ({ id }: TargetColumn): number => from.sources[oid].ids[ids.indexOf(id)];
     const oldOf = (column: TargetColumn): TargetColumn | undefined =>
-      from.columns.find(({ id }) => id === from.sources[oid].ids[ids.indexOf(column.id)]);
-    const isConvertible = !from.isLog &&
-      to.columns.every((column) =>
-        conversionOf((oldOf(column) ?? column).type, column.type, "value")
-      );
+      from.columns.find(({ id }) => id === oldId(column));
+    const isConvertible = !from.isLog && to.columns.every((column) => {
+      const old = oldOf(column);
+      return old ? conversionOf(old.type, column.type, "value") : !oldId(column);
+    });
     if (isConvertible && !isLoaded) {
       this.steps.push(
         ...sql.copy(from, to, (column) => oldOf(column) ?? layouts.defaultOf(shape, column), oid),
@@ -318,7 +340,10 @@ export class Planner {
       rootOf(final).oid === holder.oid && targetNameOf(final) === name
     );
     if (rival) refuse(`and so would ${labelOf(rival, rootOf(rival))}`);
-    const isKept = finals.length === 0 && !(dropsTables && tables.isBeingDropped(holder.oid));
+    const isEnding = holder.isPartitioned
+      ? finals.every((final) => rootOf(final).oid !== holder.oid)
+      : finals.length === 0;
+    const isKept = isEnding && !(dropsTables && tables.isBeingDropped(holder.oid));
     this.#rename(
       holder,
       isKept ? this.#spareName(holder.name, holder.oid) : `${OWN_PREFIX}_${holder.oid}`,
@@ -354,7 +379,6 @@ export class Planner {
 
   #put(target: Target): void {
     const key = keyOfTarget(target);
-    if (JSON.stringify(target) === JSON.stringify(this.#targets.get(key))) return;
     this.#targets.set(key, target);
     this.changes.set(key, target);
     this.#index(target);
@@ -372,4 +396,14 @@ export class Planner {
   #warn(code: string, message: string): void {
     this.warnings.push({ code, message });
   }
+}
+
+function mapSources({ sources }: Target, change: Partial<Source>): Target["sources"] {
+  return Object.fromEntries(
+    Object.entries(sources).map(([oid, source]) => [oid, { ...source, ...change }]),
+  );
+}
+
+function isSame(a: unknown, b: unknown): boolean {
+  return JSON.stringify(a) === JSON.stringify(b);
 }
