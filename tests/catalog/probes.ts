@@ -1,10 +1,26 @@
 // Compares the shapes stamped on records with what the backend that wrote them saw in its catalogs.
 
 import assert from "node:assert/strict";
-import type { Column, DataType, TableName, TableShape } from "../../mod.ts";
+import {
+  type Column,
+  type DataType,
+  openCatalog,
+  type TableName,
+  type TableShape,
+} from "../../mod.ts";
 import { viewOf } from "../../src/wal/bytes.ts";
 import { formatLsn, type Lsn } from "../../src/wal/lsn.ts";
-import { type Session, type StampedRow, text } from "./support.ts";
+import type { Cluster } from "../../tools/postgres/cluster.ts";
+import { assertSameBytes, joined } from "../support/fixtures.ts";
+import { sieve } from "../support/sieve.ts";
+import {
+  archivedFrom,
+  classifyArchive,
+  openSession,
+  type Session,
+  type StampedRow,
+  text,
+} from "./support.ts";
 
 /** Defines `oracle.shape(table)`, which gives what {@link describeShape} must. */
 export const ORACLE = `
@@ -129,4 +145,37 @@ export function compareProbes(rows: readonly StampedRow[], probes: readonly Prob
     if (row.shape) assert.deepEqual(describeShape(row.shape), expected);
     return row.shape ? [] : [row];
   });
+}
+
+/** Probes every table, and checks that each catalog gives their shapes and the same filtered WAL. */
+export async function assertCatalogsServe(
+  cluster: Cluster,
+  paths: string[],
+  database = "postgres",
+) {
+  await using session = await openSession(cluster, database);
+  await cluster.switchWal();
+  const tables = await session.sql(`SELECT string_agg(oid::regclass::text, ' ') FROM pg_class
+    WHERE relkind = 'r' AND oid > 16383 AND relname !~ '^pgbench'`);
+  const probes: Probe[] = [];
+  for (const table of tables.split(" ")) probes.push(await probe(session, table));
+  await cluster.switchWal();
+  const open = (path: string) => openCatalog(path, { database, walPaths: [cluster.archive] });
+  const outputs = [];
+  for (const path of paths) {
+    const catalog = await open(path);
+    const { lsn } = catalog;
+    const { rows } = await classifyArchive(cluster, { catalog }, lsn);
+    assert.deepEqual(compareProbes(rows, probes), [], path);
+    const { output } = await sieve(joined(archivedFrom(cluster, lsn)), [], {
+      catalog: await open(path),
+      keepToast: true,
+    });
+    // Its first segment has WAL from before the catalog, unless the catalog ends with a switch.
+    outputs.push(output.subarray(lsn % 2n ** 20n ? 2 ** 20 : 0));
+  }
+  const length = Math.min(...outputs.map(({ length }) => length));
+  for (const output of outputs) {
+    assertSameBytes(output.subarray(-length), outputs[0].subarray(-length));
+  }
 }

@@ -5,49 +5,13 @@ import { openCatalog } from "../../mod.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { run } from "../../tools/process.ts";
 import { walsieve } from "../support/cli.ts";
-import { assertSameBytes, holdsText, joined } from "../support/fixtures.ts";
+import { holdsText } from "../support/fixtures.ts";
 import { newestMajor, testOnEachMajor } from "../support/majors.ts";
-import { faultOf, runFilter, sieve } from "../support/sieve.ts";
-import { compareProbes, ORACLE, type Probe, probe } from "./probes.ts";
-import {
-  archivedFrom,
-  classifyArchive,
-  openSession,
-  snapshot,
-  tablespaceFolder,
-  withCatalog,
-} from "./support.ts";
+import { faultOf, runFilter } from "../support/sieve.ts";
+import { assertCatalogsServe, ORACLE } from "./probes.ts";
+import { archivedFrom, openSession, snapshot, tablespaceFolder, withCatalog } from "./support.ts";
 
 const as = (cluster: Cluster, role: string) => `${cluster.conninfo()} user=${role}`;
-
-/** Probes every table, and checks that each catalog gives their shapes and the same filtered WAL. */
-async function assertCatalogsServe(cluster: Cluster, paths: string[], database = "postgres") {
-  await using session = await openSession(cluster, database);
-  await cluster.switchWal();
-  const tables = await session.sql(`SELECT string_agg(oid::regclass::text, ' ') FROM pg_class
-    WHERE relkind = 'r' AND oid > 16383 AND relname !~ '^pgbench'`);
-  const probes: Probe[] = [];
-  for (const table of tables.split(" ")) probes.push(await probe(session, table));
-  await cluster.switchWal();
-  const open = (path: string) => openCatalog(path, { database, walPaths: [cluster.archive] });
-  const outputs = [];
-  for (const path of paths) {
-    const catalog = await open(path);
-    const { lsn } = catalog;
-    const { rows } = await classifyArchive(cluster, { catalog }, lsn);
-    assert.deepEqual(compareProbes(rows, probes), [], path);
-    const { output } = await sieve(joined(archivedFrom(cluster, lsn)), [], {
-      catalog: await open(path),
-      keepToast: true,
-    });
-    // Its first segment has WAL from before the catalog, unless the catalog ends with a switch.
-    outputs.push(output.subarray(lsn % 2n ** 20n ? 2 ** 20 : 0));
-  }
-  const length = Math.min(...outputs.map(({ length }) => length));
-  for (const output of outputs) {
-    assertSameBytes(output.subarray(-length), outputs[0].subarray(-length));
-  }
-}
 
 testOnEachMajor("Every kind of catalog serves, with transactions open", async (major) => {
   const settings = { wal_keep_size: "100MB" };

@@ -16,3 +16,13 @@ export const newestMajor = Math.max(...majors);
 export function testOnEachMajor(name: string, body: (major: number) => Promise<void>) {
   for (const major of majors) Deno.test(`${name} (PostgreSQL ${major})`, () => body(major));
 }
+
+/** Registers a test for one major, so that tests with different turns cover them all. */
+export function testOnOneMajor(
+  turn: number,
+  name: string,
+  body: (major: number, test: Deno.TestContext) => Promise<void>,
+) {
+  const major = majors[turn % majors.length];
+  Deno.test(`${name} (PostgreSQL ${major})`, (test) => body(major, test));
+}
