@@ -21,6 +21,7 @@ export class CommitLog implements History {
   oldestRunning: number | undefined;
   readonly #folder: DataFolder;
   readonly #files = new Map<string, DataView>();
+  readonly #missing = new Set<DataView>();
 
   constructor(folder: DataFolder) {
     this.#folder = folder;
@@ -34,6 +35,16 @@ export class CommitLog implements History {
     return isLost ? "aborted" : outcome;
   }
 
+  /**
+   * Whether vacuum removed the file with this outcome before it was copied. The xid's rows are then
+   * frozen or pruned, by records that the mirror does not redo.
+   */
+  hasForgotten(xid: number): boolean {
+    const [file, at] = this.#locate("pg_xact", xid >>> 2);
+    return this.#missing.has(file) && (file.getUint8(at) >> (xid & 3) * 2 & 3) === 0 &&
+      this.outcomeOf(xid) !== "open";
+  }
+
   record(xid: number, outcome: Outcome): void {
     const [file, at] = this.#locate("pg_xact", xid >>> 2);
     const shift = (xid & 3) * 2;
@@ -44,7 +55,8 @@ export class CommitLog implements History {
   updaterOf(multixact: number): number {
     const [offsets, slot] = this.#locate("pg_multixact/offsets", multixact * 4);
     const first = offsets.getUint32(slot, true);
-    for (let member = first; first !== 0; member = (member + 1) >>> 0 || 1) {
+    // No multixact starts at offset 0, but one that wraps round has a member there.
+    for (let member = first; first !== 0; member = (member + 1) >>> 0) {
       const inPage = member % MEMBERS_PER_PAGE;
       const position = Math.floor(member / MEMBERS_PER_PAGE) * PAGE_BYTES +
         (inPage >> 2) * GROUP_BYTES;
@@ -63,8 +75,10 @@ export class CommitLog implements History {
     let file = this.#files.get(path);
     if (!file) {
       const bytes = new Uint8Array(FILE_BYTES);
-      bytes.set(this.#folder.read(path)?.subarray(0, FILE_BYTES) ?? []);
+      const copied = this.#folder.read(path);
+      bytes.set(copied?.subarray(0, FILE_BYTES) ?? []);
       this.#files.set(path, file = viewOf(bytes));
+      if (!copied) this.#missing.add(file);
     }
     return [file, position % FILE_BYTES];
   }

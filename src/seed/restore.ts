@@ -17,7 +17,7 @@ import { WalsieveError } from "../errors.ts";
 import { writesTuples } from "../wal/heap_records.ts";
 import { Fork, type Locator, type RecordReader } from "../wal/record.ts";
 import { DatabaseOp, INIT_PAGE, Rmgr, StandbyOp, StorageOp } from "../wal/rmgr.ts";
-import { endsTransaction, readTransactionEnd } from "../wal/xact.ts";
+import { endsTransaction, readList, readTransactionEnd } from "../wal/xact.ts";
 import { CommitLog } from "./commit_log.ts";
 import { DataFolder } from "./data_folder.ts";
 import { hasRightChecksum } from "./page_checksum.ts";
@@ -51,6 +51,8 @@ class Restore {
   readonly #running: RunningTransactions;
   /** The relation maps as a standby had them on disk. */
   readonly #standbyMaps = new Set<ReadonlyMap<number, number> | undefined>();
+  /** The latest xid to lock each mirrored catalog exclusively, by `database/catalog`. */
+  readonly #lockers = new Map<string, number>();
 
   constructor(folder: DataFolder, window: Window | undefined) {
     const { cluster, checkpointLsn, isLogical, nextXid } = folder.control;
@@ -102,6 +104,11 @@ class Restore {
     }
     if (record.rmid === Rmgr.standby && op === StandbyOp.runningXacts) {
       this.#log.oldestRunning = record.mainU32(16);
+    }
+    if (record.rmid === Rmgr.standby && op === StandbyOp.lock) {
+      for (const [xid, database, oid] of readList(record, 0, 12, (at) => record.mainU32s(at, 3))) {
+        if (SYSTEM_CATALOGS.has(oid)) this.#lockers.set(`${database}/${oid}`, xid);
+      }
     }
     mirror.observe(record);
   }
@@ -194,21 +201,37 @@ class Restore {
         if (error instanceof WalsieveError) error.position.file ??= `${this.#folder.path}/${path}`;
         throw error;
       }
+      this.#refuseForgottenWriters();
       transactions.settleByHistory(this.#log);
     }
     this.#refuseEarlyMaps();
   }
 
+  #refuseForgottenWriters(): void {
+    for (const xid of this.#mirror.transactions.writers) {
+      if (!this.#log.hasForgotten(xid)) continue;
+      throw new WalsieveError(
+        "CATALOG_UNSTABLE",
+        `The commit log lacks transaction ${xid}, as it does if vacuum cut it while the backup ran`,
+        "Take the backup again",
+        { file: `${this.#folder.path}/pg_xact` },
+      );
+    }
+  }
+
   /**
    * A standby writes a new map without moving the point to which a copy must be replayed. Then the map
-   * names a file that the window never finishes: one that it creates, or one with no rows yet.
+   * names a file that the window never finishes: one that it creates, one with no rows yet, or one
+   * that was begun before it, in which case the rewrite still has its lock at the window's end.
    */
   #refuseEarlyMaps(): void {
-    for (const { map, files } of this.#mirror.storage.directories()) {
+    for (const { database, map, files } of this.#mirror.storage.directories()) {
       if (!this.#standbyMaps.has(map)) continue;
-      for (const number of map!.values()) {
+      for (const [oid, number] of map!) {
         const file = files.get(number);
-        if (!file?.createdLsn && !file?.heap?.select(() => true).next().done) continue;
+        const locker = number === oid ? undefined : this.#lockers.get(`${database}/${oid}`);
+        const isLocked = locker !== undefined && this.#log.outcomeOf(locker) === "open";
+        if (!isLocked && !file?.createdLsn && !file?.heap?.select(() => true).next().done) continue;
         throw new WalsieveError(
           "CATALOG_UNSTABLE",
           "The standby had replayed only part of a catalog's rewrite when it was copied",
