@@ -155,15 +155,22 @@ export class FileRule {
     return row && this.verdictOf(row, view);
   }
 
-  /** The WAL does not name the template, but file numbers are unique until OIDs wrap round. */
+  /**
+   * The WAL does not name the template, so this asks each database that has the same relation map.
+   * They agree until OIDs wrap round.
+   */
   #asInTemplate({ database, number }: RelationFile): Verdict {
     const { storage } = this.#state;
+    const mapOf = (oid: number): string =>
+      `${[...new CatalogView(this.#state, oid).home?.map ?? []]}`;
+    const isLikeCopy = (other: number): boolean => [mapOf(database), ""].includes(mapOf(other));
     const verdicts: Verdict[] = [];
     for (const other of storage.databases) {
-      if (other === database) continue;
+      if (other === database || other === 0) continue;
       const named = this.#lookUpIn(other, number);
-      if (named) verdicts.push(named);
       const seen = storage.directories(other).flatMap(({ files }) => files.get(number) ?? []);
+      if ((!named && seen.length === 0) || !isLikeCopy(other)) continue;
+      if (named) verdicts.push(named);
       for (const { kind, certainty } of seen) {
         if (!named && kind && certainty !== "guessed") verdicts.push({ kind, certainty });
       }
@@ -171,7 +178,9 @@ export class FileRule {
     const safest = verdicts.find(({ kind }) => kind === "catalog") ??
       verdicts.find(({ kind }) => kind !== "user") ?? verdicts[0];
     if (!safest) return { kind: "catalog", certainty: "guessed" };
-    return { kind: safest.kind, certainty: "inferred", catalogOid: safest.catalogOid };
+    const { kind, catalogOid } = safest;
+    const isDisputed = kind === "catalog" && verdicts.some((verdict) => verdict.kind !== kind);
+    return { kind, certainty: isDisputed ? "guessed" : "inferred", catalogOid };
   }
 
   /** SET TABLESPACE moves a table, then its TOAST table, then that table's indexes. */

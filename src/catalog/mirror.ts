@@ -3,7 +3,7 @@
 // A mirror that starts from a snapshot is complete. One that starts empty learns what the WAL
 // happens to show, and says when it has to guess.
 
-import { assert } from "../errors.ts";
+import { assert, WalsieveError } from "../errors.ts";
 import { type Layout, layoutOfMajor } from "../wal/layouts.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
@@ -22,7 +22,7 @@ import {
 import { forEachAssignment, isNowLogical, readList, type TransactionEnd } from "../wal/xact.ts";
 import { FileRule, type Verdict } from "./file_rule.ts";
 import { inconsistent, MirrorHeap } from "./heap.ts";
-import { redo } from "./heap_redo.ts";
+import { redo, type RedoResult } from "./heap_redo.ts";
 import type { Row } from "./row_page.ts";
 import { readClassRow } from "./rows.ts";
 import { type Directory, type FileKind, type RelationFile, Storage } from "./storage.ts";
@@ -134,7 +134,17 @@ export class Mirror {
 
   /** Redoes a record on a mirrored catalog. */
   redo(file: RelationFile, heap: MirrorHeap, record: RecordReader): ClassWrite | undefined {
-    const { imaged, written, unknownPrefixBytes } = redo(file, heap, record, this.transactions);
+    let result: RedoResult;
+    try {
+      result = redo(file, heap, record, this.transactions);
+    } catch (error) {
+      const isMisfit = error instanceof WalsieveError && error.code === "CATALOG_INCONSISTENT";
+      if (!isMisfit || file.certainty !== "guessed") throw error;
+      // It is not the catalog that it was taken for. Its pg_class row will say what it is.
+      this.assign(file, { kind: "catalog", certainty: "guessed" });
+      return undefined;
+    }
+    const { imaged, written, unknownPrefixBytes } = result;
     // Only pg_attribute has rows that a complete mirror leaves out.
     if (unknownPrefixBytes !== undefined && this.isComplete && !heap.catalog.ignores) {
       throw inconsistent(
