@@ -36,12 +36,13 @@ interface Mark {
   readonly size: number;
   readonly tableCount: number;
   readonly valueCount: number;
+  readonly eventBytes: number;
   readonly skippedCount: number;
   readonly fault: WalsieveError | undefined;
 }
 
 /** Up to this size, a loop copies faster than making the subarray that `set` needs. */
-const LOOP_COPY_BYTES = 200;
+export const LOOP_COPY_BYTES = 200;
 
 export class OpenTransaction {
   readonly log: ChangeLog;
@@ -53,6 +54,8 @@ export class OpenTransaction {
   chunks: ToastChunks | undefined;
   /** All the out-of-line values that it has written, where those are kept. */
   values: ValueLog | undefined;
+  /** What it has done to chunks, where a chunk store wants to know. */
+  chunkEvents: ChangeLog | undefined;
   /** Whether an update has out-of-line values, which it may have left unchanged. */
   hasPointers = false;
   /** Where that is noted, the tables that it has changed while they were not chosen. */
@@ -74,8 +77,13 @@ export class OpenTransaction {
     return this.values ??= new ValueLog(this.#store);
   }
 
+  keepChunkEvents(): ChangeLog {
+    return this.chunkEvents ??= new ChangeLog(this.#store);
+  }
+
   close(): void {
     this.log.close();
+    this.chunkEvents?.close();
     this.values?.close();
   }
 
@@ -88,6 +96,7 @@ export class OpenTransaction {
       tableCount: this.tables.length,
       skippedCount: this.skipped?.size ?? 0,
       valueCount: this.values?.count ?? 0,
+      eventBytes: this.chunkEvents?.size ?? 0,
       fault: this.fault,
     });
   }
@@ -105,6 +114,7 @@ export class OpenTransaction {
       const mark = this.#marks?.get(subxid);
       this.#marks?.delete(subxid);
       if (mark) this.values?.cutTo(mark.valueCount);
+      if (mark) this.chunkEvents?.cutTo(mark.eventBytes);
       if (mark && this.skipped && this.skipped.size > mark.skippedCount) {
         this.skipped = new Set([...this.skipped].slice(0, mark.skippedCount));
       }
@@ -161,7 +171,13 @@ export class OpenTransaction {
 }
 
 /** Copies up to three bytes too many. */
-function copyWords(view: DataView, from: number, end: number, words: Int32Array, to: number): void {
+export function copyWords(
+  view: DataView,
+  from: number,
+  end: number,
+  words: Int32Array,
+  to: number,
+): void {
   for (; from < end; from = from + 4 | 0, to = to + 1 | 0) words[to] = view.getInt32(from, true);
 }
 

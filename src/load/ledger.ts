@@ -6,7 +6,7 @@
 import type { Mirror } from "../catalog/mirror.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import { loggedTables } from "../catalog/tables.ts";
-import { StoredBatch } from "../changes/change_batch.ts";
+import { StoredBatch, type Transaction } from "../changes/change_batch.ts";
 import type { Decoder } from "../changes/decoder.ts";
 import { Action, EntryCursor } from "../changes/entry.ts";
 import type { TableUse } from "../changes/open_transaction.ts";
@@ -89,12 +89,21 @@ export class Ledger {
     }
   }
 
+  isWhole(oid: number): boolean {
+    return this.#whole.has(oid);
+  }
+
+  /** Whether a load has, or will have, what the transaction that was last sifted did to a table. */
+  holds(oid: number, transaction: Pick<Transaction, "xid" | "commitLsn">): boolean {
+    return !this.#whole.has(oid) || this.#isSeen(oid, transaction);
+  }
+
   /** Returns which of a transaction's tables are held back, if any is. */
   #commit(
     { tables, transaction }: StoredBatch,
     skipped: ReadonlySet<number> | undefined,
   ): boolean[] | undefined {
-    const { xid, commitLsn, definitions } = transaction;
+    const { commitLsn, definitions } = transaction;
     // The rows that a table gets just before it is dropped or leaves the selection are still delivered.
     const leaving = new Set<number>();
     const leave = (oid: number, isNew = false): void => {
@@ -121,9 +130,7 @@ export class Ledger {
     }
     const isHeld = ({ shape: { oid } }: TableUse): boolean =>
       (!this.#whole.has(oid) && !leaving.has(oid)) ||
-      this.#cuts.some(({ cut, oids }) =>
-        commitLsn < cut.untilLsn && oids.has(oid) && sees(cut, xid)
-      );
+      this.#isSeen(oid, transaction);
     return tables.some(isHeld) ? tables.map(isHeld) : undefined;
   }
 
@@ -144,6 +151,12 @@ export class Ledger {
     else this.#whole.delete(oid);
     if (place !== undefined && !isWhole) this.due.add(oid);
     else this.due.delete(oid);
+  }
+
+  #isSeen(oid: number, { xid, commitLsn }: Pick<Transaction, "xid" | "commitLsn">): boolean {
+    return this.#cuts.some(({ cut, oids }) =>
+      commitLsn < cut.untilLsn && oids.has(oid) && sees(cut, xid)
+    );
   }
 
   /** Whether a load knows more of a table than the WAL does at this point. */

@@ -1,7 +1,7 @@
 // Keeps ClickHouse's tables in step with the source's definitions, through the journal.
 
 import type { TableShape } from "../../catalog/shape.ts";
-import type { Transaction } from "../../changes/change_batch.ts";
+import type { Commit } from "../../changes/change_batch.ts";
 import { WalsieveError, type WarningHandler } from "../../errors.ts";
 import type { Lsn } from "../../wal/lsn.ts";
 import type { Load } from "../destination.ts";
@@ -62,7 +62,13 @@ export class Schema {
     if (position >= journal.position) choices.vet(shapes.filter((shape) => !this.targetOf(shape)));
     const names = await journal.tableNames();
     const lost = this.#plan();
-    for (const target of journal.targets.values()) if (!names.has(target.name)) lost.forget(target);
+    for (const target of journal.targets.values()) {
+      if (names.has(target.name)) continue;
+      lost.forget(target);
+      if (target.isRetired) continue;
+      const message = `ClickHouse's ${target.name} has gone. It is made again, without its rows`;
+      onWarning({ code: "CLICKHOUSE_ROWS_MISSING", message });
+    }
     await this.#apply(lost, 0n, true);
     if (position >= journal.position) await this.#align(position, isFirstRun);
   }
@@ -71,16 +77,16 @@ export class Schema {
     return this.#journal.targets.get(keyOfSource(rootOf(shape).oid));
   }
 
-  begin({ commitLsn, definitions }: Transaction): void {
+  begin({ commitLsn, definitions }: Commit): void {
     this.#lsn = commitLsn;
     this.tables.pending = definitions;
     if (this.tables.cleared.size > 0) this.tables.cleared.clear();
   }
 
   /**
-   * The shape to read a row with, or undefined if its table is not followed. Unless the transaction
-   * itself redefines the table, that is the latest: a label or a schema can be renamed while rows
-   * wait for their commit, and a table's shape reads all the rows that the table has.
+   * The shape that decides a row's target, or undefined if its table is not followed. Unless the
+   * transaction itself redefines the table, that is the latest: a label or a schema can be renamed
+   * while rows wait for their commit.
    */
   shapeFor(written: TableShape): TableShape | undefined {
     const { tables } = this;
@@ -104,19 +110,21 @@ export class Schema {
   async clear(oid: number, position: bigint): Promise<void> {
     const planner = this.#plan();
     this.tables.cleared.add(oid);
-    planner.clear(oid, "row");
+    // A replay meets the journal's own position again, since a row may have been due there.
+    if (position > this.#journal.position) planner.clear(oid, "row");
     await this.#apply(planner, position);
   }
 
   /** It makes no promise unless there may be something to do. */
-  commit({ isPassedOver }: Transaction): Promise<void> | undefined {
+  commit({ isPassedOver }: Commit): Promise<void> | undefined {
     const { tables } = this;
     if (!tables.pending && this.#isChecked) return undefined;
     if (tables.pending) tables.commit();
     const position = positionAfter(this.#lsn);
     if (position < this.#journal.position) return undefined;
     // A refresh that finds no rows writes none, so nothing else in the WAL tells of it.
-    const emptied = [...isPassedOver ? [] : tables.pending?.tables.values() ?? []]
+    const isDone = isPassedOver || position === this.#journal.position;
+    const emptied = [...isDone ? [] : tables.pending?.tables.values() ?? []]
       .filter(({ shape, isEmpty }) => isEmpty && shape.kind === "m");
     return this.#align(position, false, emptied.map(({ shape }) => shape.oid));
   }
@@ -169,20 +177,18 @@ export class Schema {
       );
     }
     for (const warning of planner.warnings) this.#options.onWarning(warning);
-    const isAtRow = position !== positionAfter(this.#lsn);
-    for (const shape of isQuiet ? [] : planner.adopted) this.#warnOfNewcomer(shape, isAtRow);
+    for (const shape of isQuiet ? [] : planner.adopted) this.#warnOfNewcomer(shape);
     await journal.apply(position, planner.changes, planner.steps);
   }
 
-  #warnOfNewcomer(adopted: TableShape, isAtRow: boolean): void {
+  #warnOfNewcomer(adopted: TableShape): void {
     const { onWarning, isLoading, layouts: { choices } } = this.#options;
     const { oid } = adopted;
     const shape = this.tables.final(oid) ?? adopted;
     const warn = (code: string, what: string): void =>
       onWarning({ code, message: `Table ${labelOf(shape)} ${what}` });
     const { isNew, isEmpty } = this.tables.definitionOf(oid) ?? {};
-    // A new table's rows are all passed on if it was chosen when it got the first of them.
-    const isWhole = isEmpty || this.tables.cleared.has(oid) || (isNew && isAtRow);
+    const isWhole = isEmpty || this.tables.cleared.has(oid) || (isNew && !choices.refused.has(oid));
     if (!isWhole && !isLoading) {
       warn(
         "CLICKHOUSE_ROWS_MISSING",
