@@ -43,7 +43,7 @@ Deno.test("field cases", async (t) => {
   );
 
   await fieldCase(
-    "big integers, NaN, infinities and odd arrays survive in JSON",
+    "big integers, NaN, infinities and odd arrays survive in each format",
     "",
     `CREATE TABLE v AS SELECT 9007199254740993::int8 a, '{"k":9007199254740993}'::jsonb b, 'NaN'::numeric c,
       '-Infinity'::float8 d, '-infinity'::timestamp e, '0044-03-15 BC'::date f, '[-2:-1]={4,5}'::int[] g,
@@ -55,7 +55,10 @@ Deno.test("field cases", async (t) => {
       const values = JSON.parse(lines[0], exact).columns.map(({ value }: { value: string }) =>
         value
       );
-      assert.equal(values.join("|"), await source.sql("SELECT * FROM v"));
+      const expected = await source.sql("SELECT * FROM v");
+      assert.equal(values.join("|"), expected);
+      const fields = (await source.print({ "include-xids": false })).lines[0].split("\t").slice(4);
+      assert.equal(fields.filter((_, index) => index % 2).join("|"), expected);
     },
   );
 

@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { clearShadow } from "../../src/shadow/shadow.ts";
 import { connect } from "../../src/source/connection.ts";
 import { Running } from "../daemon/support.ts";
+import { HIGH_OIDS } from "../support/counters.ts";
 import { RECLAIMS, SAME_TRANSACTION, VALUES } from "../toast/cases.ts";
 import { type Case, KEEPS_WAL, rows, table, TOUCH, watch } from "../toast/support.ts";
 import { ChunkRig, spreadFrom } from "./chunk_support.ts";
@@ -57,7 +58,7 @@ async function runCases(major: number, cases: readonly Case[], ...flags: string[
   const script = cases.map(({ before = "" }, index) =>
     `CREATE SCHEMA case_${index}; ${enter(index)} ${table()} ${rows(1, 2)} ${before};`
   );
-  await using rig = await ChunkRig.with(major, script.join("\n"));
+  await using rig = await ChunkRig.with(major, script.join("\n"), HIGH_OIDS);
   const work = cases.map(({ work }, index) => `${enter(index)} ${work};`).join("\n");
   await assertBothStores(rig, () => rig.site.sql(work), ...flags);
 }

@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { clearShadow } from "../../src/shadow/shadow.ts";
 import { walsieve } from "../support/cli.ts";
+import { HIGH_OIDS } from "../support/counters.ts";
 import { hostFlags } from "../toast/support.ts";
 import { spreadFrom } from "./chunk_support.ts";
 import { Replica } from "./replica.ts";
@@ -14,7 +15,7 @@ const fill = (name: string, first: number, last: number) =>
     FROM generate_series(1, 300) g) FROM generate_series(${first}, ${last}) id;`;
 
 test("The sink equals the source with the chunk store, its default, and with a shadow", async (major) => {
-  await using replica = await Replica.create(major);
+  await using replica = await Replica.create(major, HIGH_OIDS);
   await replica.sql(
     `CREATE TABLE t (id int PRIMARY KEY, n int, body text); ${fill("t", 1, 9)}
      CREATE TABLE p (LIKE t INCLUDING ALL) PARTITION BY RANGE (id); 

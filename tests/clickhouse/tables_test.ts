@@ -7,7 +7,7 @@ import { majorFor, Replica } from "./replica.ts";
 Deno.test(`keys, versions and partitions (PostgreSQL ${majorFor(1)})`, async (t) => {
   await using replica = await Replica.create(majorFor(1));
   await replica.sql("CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id)");
-  replica.options = ["-o", "tables=t,p,u,k,e", "--append-only", "k"];
+  replica.options = ["-o", "tables=t,p,u,k,e,i", "--append-only", "k"];
   await replica.catchUp();
   const follow = async (sql: string) => {
     await replica.sql(sql);
@@ -23,6 +23,20 @@ Deno.test(`keys, versions and partitions (PostgreSQL ${majorFor(1)})`, async (t)
       assert.equal(
         await replica.engine.sql("SELECT sorting_key FROM system.tables WHERE name = 't'"),
         "(id)",
+      );
+    },
+  );
+
+  await t.step(
+    "a table is ordered by its replica identity, which is all that a delete has",
+    async () => {
+      await follow(`CREATE TABLE i (id int PRIMARY KEY, n int NOT NULL UNIQUE);
+      ALTER TABLE i REPLICA IDENTITY USING INDEX i_n_key; INSERT INTO i VALUES (1, 7), (3, 8);
+      UPDATE i SET id = 2 WHERE id = 1; UPDATE i SET n = 9 WHERE id = 2; DELETE FROM i WHERE id = 3`);
+      assert.equal(await replica.live("i"), "2,9");
+      assert.equal(
+        await replica.engine.sql("SELECT sorting_key FROM system.tables WHERE name = 'i'"),
+        "(n)",
       );
     },
   );
@@ -110,7 +124,7 @@ Deno.test(`keys, versions and partitions (PostgreSQL ${majorFor(1)})`, async (t)
     assert.match(await follow("DROP TABLE u"), /CLICKHOUSE_TABLE_KEPT/);
     assert.equal(await replica.live("u"), "1,2");
     replica.options.push("--drop-tables");
-    await follow("DROP TABLE t, p, e");
+    await follow("DROP TABLE t, p, e, i");
     assert.deepEqual(await replica.tableNames(), ["k", "u"]);
   });
 });

@@ -1,6 +1,6 @@
 // Moves a cluster's 32-bit counters, so that a test can see them wrap round.
 
-import type { Cluster } from "../../tools/postgres/cluster.ts";
+import type { Cluster, ClusterOptions } from "../../tools/postgres/cluster.ts";
 
 export const WRAP = 2 ** 32;
 
@@ -45,6 +45,11 @@ export async function setCounters(cluster: Cluster, { xid, oid, multixact }: Cou
   }
   await reset(args, logs);
 }
+
+/** Options for a cluster whose OIDs are negative as signed numbers, and soon wrap round. */
+export const HIGH_OIDS: ClusterOptions = {
+  beforeStart: (cluster) => cluster.tool("pg_resetwal", ["-o", String(WRAP - 500), cluster.data]),
+};
 
 export async function freezeAll(cluster: Cluster) {
   await cluster.sql("ALTER DATABASE template0 ALLOW_CONNECTIONS true");

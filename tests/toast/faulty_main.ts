@@ -57,6 +57,12 @@ const FAULTS = {
     Fence.prototype.noteSaved = () => {};
   },
 
+  /** Reminders come after two seconds. */
+  "fast clock"() {
+    const now = performance.now.bind(performance);
+    performance.now = () => now() * 5;
+  },
+
   "slow replay": () => delayCommits(0),
   "slow second life": () => delayCommits(1),
 

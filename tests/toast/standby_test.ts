@@ -136,7 +136,12 @@ test("Reads outlast what the shadow goes through", async (setting, t) => {
 
 test("A shadow that reopens behind where it was is waited for", async (setting) => {
   await using site = await ToastSite.with(setting, table());
-  await using daemon = site.startWith(["slow second life"], "0/0", "--toast-window", "1");
+  await using daemon = site.startWith(
+    ["slow second life", "fast clock"],
+    "0/0",
+    "--toast-window",
+    "1",
+  );
   await daemon.sees("ready");
   const before = await site.lsn();
   await site.sql(`${rows(1, 30)} UPDATE t SET n = 1 WHERE id = 1`);
@@ -146,6 +151,8 @@ test("A shadow that reopens behind where it was is waited for", async (setting) 
   await site.sql("UPDATE t SET n = 1 WHERE id = 2");
   await daemon.reaches("the wait", () => site.published.toast!.replay_waits! > replay_waits);
   assert.equal(await site.shadowSql(`SELECT pg_last_wal_replay_lsn() - '${before}' < 6e5`), "t");
+  const progress = /Waiting for the shadow to open and replay past \S+; it is at \w+\/\w+/;
+  await daemon.reaches("word of its progress", () => progress.test(daemon.log));
   site.hurryShadow();
   assert.equal((await site.counts(daemon)).fetched_values, 2);
   await site.compare();
