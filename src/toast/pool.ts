@@ -111,7 +111,7 @@ export class Pool {
       counts.replay_wait_bytes = Math.max(0, Number(pastLsn - session.replayedLsn));
       if (session.replayedLsn > pastLsn) return;
       if (tries === 0) counts.replay_waits++;
-      await patience.wait(Math.min(tries, 20));
+      await patience.wait(Math.min(tries, 20), session.replayedLsn);
       counts.replay_wait_seconds += (performance.now() - start) / 1000;
     }
   }
@@ -129,10 +129,11 @@ class Patience {
     readonly closing: AbortSignal,
   ) {}
 
-  async wait(milliseconds: number): Promise<void> {
+  /** @param askedLsn What a session says. A shadow reports nothing while it replays its own WAL. */
+  async wait(milliseconds: number, askedLsn?: Lsn): Promise<void> {
     await pause(milliseconds, this.closing);
     this.closing.throwIfAborted();
-    const [now, lsn] = [performance.now(), this.options.progress()];
+    const [now, lsn] = [performance.now(), askedLsn ?? this.options.progress()];
     if (lsn !== this.#lsn) [this.#lsn, this.#movedAt] = [lsn, now];
     if (now - this.#remindedAt < REMINDER_MILLISECONDS) return;
     this.#remindedAt = now;

@@ -151,8 +151,10 @@ test("A shadow that reopens behind where it was is waited for", async (setting) 
   await site.sql("UPDATE t SET n = 1 WHERE id = 2");
   await daemon.reaches("the wait", () => site.published.toast!.replay_waits! > replay_waits);
   assert.equal(await site.shadowSql(`SELECT pg_last_wal_replay_lsn() - '${before}' < 6e5`), "t");
-  const progress = /Waiting for the shadow to open and replay past \S+; it is at \w+\/\w+/;
+  const progress = /Waiting for the shadow to open and replay past (\S+); it is at (\w+\/\w+)/;
   await daemon.reaches("word of its progress", () => progress.test(daemon.log));
+  const [, wanted, reached] = progress.exec(daemon.log)!;
+  assert.equal(await site.sql(`SELECT '${reached}'::pg_lsn <= '${wanted}'`), "t");
   site.hurryShadow();
   assert.equal((await site.counts(daemon)).fetched_values, 2);
   await site.compare();
