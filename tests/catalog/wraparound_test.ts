@@ -57,61 +57,54 @@ testOnOneMajor(
   },
 );
 
+/** A table that takes this file number, with a row that spells a word of eight letters. */
+function tableAt(number: string, name: string, word: string, more = "") {
+  const hex = new TextEncoder().encode(word).reverse().toHex();
+  return `${skipToOid(number)} CREATE TABLE ${name} (n int8) ${more};
+    INSERT INTO ${name} VALUES (x'${hex}'::int8);
+    SELECT pg_relation_filenode('${name}') = ${number};`;
+}
+
 testOnOneMajor(
   0,
   "After OIDs wrap round, a file number may mean something else in each place",
   async (major) => {
     const settings = { allow_in_place_tablespaces: "on" };
     await using cluster = await Cluster.create(major, { archive: true, settings });
-    const fileOf = (name: string, database: string) =>
-      cluster.sql(`SELECT pg_relation_filenode('${name}')`, database);
     await cluster.sql(`CREATE DATABASE mapped; CREATE DATABASE plain; CREATE DATABASE model;
-    CREATE TABLESPACE extra LOCATION ''; ${ORACLE} VACUUM FULL pg_namespace, pg_authid;
-    \\c mapped
-    VACUUM FULL pg_type;
-    \\c plain
-    VACUUM FULL pg_index`);
-    const [namespace, authid, type, index] = [
-      await fileOf("pg_namespace", "postgres"),
-      await fileOf("pg_authid", "postgres"),
-      await fileOf("pg_type", "mapped"),
-      await fileOf("pg_index", "plain"),
-    ];
-    await setCounters(cluster, { oid: WRAP - 20 });
+      CREATE TABLESPACE extra LOCATION ''; ${ORACLE}`);
+    const rewrite = (name: string, database?: string) =>
+      cluster.sql(`VACUUM FULL ${name}; SELECT pg_relation_filenode('${name}')`, database);
+    const namespace = await rewrite("pg_namespace");
+    const label = await rewrite("pg_description");
+    const authid = await rewrite("pg_authid");
+    const type = await rewrite("pg_type", "mapped");
+    const index = await rewrite("pg_index", "plain");
+    await cluster.sql("VACUUM pg_class");
+    await setCounters(cluster, { oid: WRAP - 30 });
     const { path, lsn } = await snapshot(cluster);
-    const table = (name: string, word: string, more = "") =>
-      `CREATE TABLE ${name} (n int8) ${more}; INSERT INTO ${name} VALUES (x'${
-        new TextEncoder().encode(word).reverse().toHex()
-      }'::int8);`;
-    await cluster.sql(
-      `CREATE TYPE high AS ENUM ('a'); CREATE TABLE high_oid (e high PRIMARY KEY DEFAULT 'a');
-    VACUUM FULL pg_class; ${skipToOid(namespace)} ${
-        table("elsewhere", "secret-1", "TABLESPACE extra")
-      }
-    \\c model
-    ${skipToOid(authid)} ${table("as_shared", "secret-2")} ${skipToOid(type)} ${
-        table("as_mapped", "secret-3")
-      }
-    ${skipToOid(index)} ${table("as_plain", "in-doubt")}
-    \\c postgres
-    CREATE DATABASE copied TEMPLATE model;
-    \\c copied
-    INSERT INTO as_plain SELECT n FROM as_shared`,
-    );
-    assert.deepEqual(
-      [
-        await fileOf("elsewhere", "postgres"),
-        ...await Promise.all(
-          ["as_shared", "as_mapped", "as_plain"].map((name) => fileOf(name, "copied")),
-        ),
-      ],
-      [namespace, authid, type, index],
-    );
+    const script = [
+      "CREATE TYPE high AS ENUM ('a'); CREATE TABLE high_oid (e high PRIMARY KEY DEFAULT 'a');",
+      "CREATE TEMP TABLE first (); VACUUM FULL pg_class;",
+      tableAt(namespace, "elsewhere", "secret-1", "TABLESPACE extra"),
+      tableAt(label, "pg_temp.brief", "secret-2"),
+      "COMMENT ON TYPE high IS 'for the shadow';",
+      "\\c model",
+      tableAt(authid, "as_shared", "secret-3"),
+      tableAt(type, "as_mapped", "secret-4"),
+      tableAt(index, "as_plain", "in-doubt"),
+      "\\c postgres",
+      "CREATE DATABASE copied TEMPLATE model;",
+      "\\c copied",
+      "INSERT INTO as_plain SELECT n FROM as_shared",
+    ];
+    assert.equal(await cluster.sql(script.join("\n")), "t\nt\nt\nt\nt");
     await assertCatalogsServe(cluster, [path, (await snapshot(cluster)).path]);
     const catalog = await openCatalog(path);
     const wal = joined(archivedFrom(cluster, lsn));
     const { output, warnings } = await sieve(wal, [], { catalog });
     assert(holdsText(wal, "secret-") && !holdsText(output, "secret-"));
+    assert(holdsText(output, "for the shadow"));
     // Either of two databases could be the template, and the file is a catalog in one of them.
     assert.deepEqual(warnings, ["ROUTE_GUESSED"]);
   },

@@ -2,10 +2,10 @@
 
 import assert from "node:assert/strict";
 import { connect } from "../../src/source/connection.ts";
-import { setCounters, skipToOid, WRAP, WRAP_XIDS } from "../support/counters.ts";
+import { freezeAll, setCounters, skipToOid, WRAP, WRAP_XIDS } from "../support/counters.ts";
 import { testOnOneMajor } from "../support/majors.ts";
 import { rows, spreadFrom, table, ToastSite, TOUCH, watch } from "../toast/support.ts";
-import { assertSameSchemas, startShadow } from "./shadow_support.ts";
+import { assertSameSchemas, query, startShadow } from "./shadow_support.ts";
 import { range, Site } from "./support.ts";
 
 const test = spreadFrom(3);
@@ -40,7 +40,7 @@ testOnOneMajor(
   2,
   "A load's cut and a shadow's copy may lie across the wrap of xids",
   async (major) => {
-    await using site = await Site.create(major);
+    await using site = await Site.create(major, { settings: { track_commit_timestamp: "on" } });
     await site.sql(`CREATE TABLE gate (); CREATE TABLE a (); CREATE TABLE b (); ${insert(1)}`);
     await setCounters(site.cluster, { xid: WRAP - 100 });
     await site.catchUp("--initial-load", "-o", "tables=none");
@@ -66,7 +66,18 @@ testOnOneMajor(
     await using shadow = startShadow(site);
     await shadow.sees("ready");
     await site.sql(`COMMIT PREPARED 'a'; COMMIT PREPARED 'b'; ${insert(7)}`);
-    await assertSameSchemas(site, shadow);
+    // The shadow also replays what keeps the logs: their truncation, origins and commit times.
+    await freezeAll(site.cluster);
+    await site.sql(
+      `SELECT pg_replication_origin_create('o'), pg_replication_origin_advance('o', '1/1');
+      ALTER SYSTEM SET full_page_writes = off; SELECT pg_reload_conf(); CREATE TABLE last (); CHECKPOINT`,
+    );
+    const url = await assertSameSchemas(site, shadow);
+    const logs =
+      `SELECT pg_ls_dir('pg_xact'), pg_xact_commit_timestamp(xmin) AT TIME ZONE 'UTC', remote_lsn
+      FROM pg_class, pg_replication_origin_status WHERE relname = 'last'`;
+    assert.match(await site.sql(logs), /^0000\|.+\|1\/1$/);
+    assert.equal(await query(site.cluster, url, logs), await site.sql(logs));
     await shadow.stop();
 
     site.state = stream;

@@ -25,7 +25,7 @@ test("A load is exact amid rewritten values, vacuums and blank pages", async (se
     for (let round = 0; !isOver; round++) {
       await site.sql(`INSERT INTO t VALUES (${round % 20}, 0, big(512))
         ON CONFLICT (id) DO UPDATE SET body = big(512) || random();
-        UPDATE t SET n = n + 1 WHERE id % 20 = ${round * 7 % 20}; VACUUM t`);
+        UPDATE t SET n = n + 1 WHERE id % 20 = ${round * 7 % 20}; VACUUM t; SELECT pg_sleep(0.05)`);
     }
   })();
   await using daemon = site.start("--initial-load");
