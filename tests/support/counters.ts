@@ -7,7 +7,7 @@ export const WRAP = 2 ** 32;
 export interface Counters {
   xid?: number;
   oid?: number;
-  /** The next multixact, and where its members go. No table may be vacuumed afterwards. */
+  /** The next multixact, and where its members go. It needs a high `xid` too. */
   multixact?: { id: number; offset: number };
 }
 
@@ -26,10 +26,14 @@ export async function setCounters(cluster: Cluster, { xid, oid, multixact }: Cou
     }
     await cluster.start();
   };
-  // Xids move in steps that are small enough for freezing to keep up.
+  // Counters move in steps that freezing can keep up with, and that force no autovacuum.
+  cluster.configure({ autovacuum_freeze_max_age: 2e9, autovacuum_multixact_freeze_max_age: 2e9 });
   for (const step of [1.5e9, 3e9].filter((step) => step < (xid ?? 0))) {
     await freezeAll(cluster);
-    await reset(["-x", step], [["pg_xact", step / 2 ** 20]]);
+    await reset(["-x", step, ...multixact ? ["-m", `${step},${step}`] : []], [
+      ["pg_xact", step / 2 ** 20],
+      ...multixact ? [["pg_multixact/offsets", step / 2 ** 16] as [string, number]] : [],
+    ]);
   }
   if (xid && xid > 1.5e9) await freezeAll(cluster);
   const args = oid ? ["-o", String(oid)] : [];
