@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 
-export interface RunOptions extends Pick<Deno.CommandOptions, "cwd" | "env" | "uid" | "gid"> {
+export interface RunOptions
+  extends Pick<Deno.CommandOptions, "cwd" | "env" | "uid" | "gid" | "signal"> {
   input?: Uint8Array | string;
   /** Whether a non-zero exit throws. It does by default. */
   check?: boolean;

@@ -1,16 +1,7 @@
 // A source with a snapshot and a test_decoding slot, and our changes in test_decoding's words.
 
 import assert from "node:assert/strict";
-import {
-  type Change,
-  type ChangeOptions,
-  ChangeStream,
-  openCatalog,
-  type RowValues,
-  type TableShape,
-  UNCHANGED,
-} from "../../mod.ts";
-import { formatType, nameOfBytes, quoteName, TypeOid } from "../../src/catalog/sql_names.ts";
+import { type ChangeOptions, ChangeStream, openCatalog } from "../../mod.ts";
 import { changes, type ChangesJob } from "../../src/jobs/changes.ts";
 import { takeSnapshot } from "../../src/jobs/snapshot.ts";
 import { openMirror } from "../../src/seed/open_catalog.ts";
@@ -20,20 +11,11 @@ import { Wal2json } from "../../src/sinks/wal2json.ts";
 import { connect, type Connection } from "../../src/source/connection.ts";
 import { concat } from "../../src/wal/bytes.ts";
 import { Cluster, type ClusterOptions } from "../../tools/postgres/cluster.ts";
+import { asTestDecoding, changesInPluginLine } from "../../tools/regress/plugin_wording.ts";
 
 /** 16 kB of hex for `big(500)`, which is stored out of line. */
 export const BIG = `CREATE FUNCTION big(k int) RETURNS text LANGUAGE sql
   AS $$ SELECT string_agg(md5(g || '/' || k), '') FROM generate_series(1, k) g $$;`;
-
-const BARE_TYPES: number[] = [
-  TypeOid.int2,
-  TypeOid.int4,
-  TypeOid.int8,
-  TypeOid.oid,
-  TypeOid.float4,
-  TypeOid.float8,
-  TypeOid.numeric,
-];
 
 export class Source implements AsyncDisposable {
   readonly snapshot: string;
@@ -138,17 +120,20 @@ export class Source implements AsyncDisposable {
   async assertEqualsTestDecoding(options: Partial<ChangeOptions> = {}) {
     const ours: string[] = [];
     for await (const batch of await this.batches(options)) {
+      const { xid } = batch.transaction;
       for (const change of batch) {
-        ours.push(...describe(change, batch.transaction.xid, this.cluster.major));
+        if (change.action === "message") continue;
+        ours.push(
+          ...asTestDecoding(change, xid, this.cluster.major).map((line) => `${xid} ${line}`),
+        );
       }
     }
     let xid = "";
     const theirs = (await this.pluginOutput()).flatMap((line) => {
       if (line.startsWith("BEGIN")) xid = line.slice(6);
-      const truncated = /^table (.*): TRUNCATE: [a-z_() -]*$/s.exec(line)?.[1].split(", ");
-      return (truncated?.map((name) => `table ${name}: TRUNCATE`) ??
-        (line.startsWith("table ") ? [line] : []))
-        .map((change) => `${xid} ${change}`);
+      return line.startsWith("table ")
+        ? changesInPluginLine(line).map((one) => `${xid} ${one}`)
+        : [];
     });
     for (const [index, line] of theirs.entries()) {
       assert.equal(ours[index], line, `change ${index}`);
@@ -161,53 +146,4 @@ export class Source implements AsyncDisposable {
     for (const session of this.#sessions) await session.close();
     await this.cluster[Symbol.asyncDispose]();
   }
-}
-
-function describe(change: Change, xid: number, major: number) {
-  if (change.action === "message" || change.action === "rewrite") return [];
-  const name = `${quoteName(change.schema, major)}.${quoteName(change.table, major)}`;
-  const head = `${xid} table ${name}: ${change.action.toUpperCase()}`;
-  const row = (values: RowValues, skipsNulls = false) =>
-    describeRow(change.shape, values, skipsNulls, major);
-  switch (change.action) {
-    case "insert":
-      return [`${head}:${row(change.row)}`];
-    case "update":
-      return [
-        `${head}:${change.old ? ` old-key:${row(change.old, true)} new-tuple:` : ""}${
-          row(change.row)
-        }`,
-      ];
-    case "delete":
-      return [`${head}:${change.old ? row(change.old, true) : " (no-tuple-data)"}`];
-    default:
-      return [head];
-  }
-}
-
-function describeRow(shape: TableShape, values: RowValues, skipsNulls: boolean, major: number) {
-  const utf8 = (latin: string) =>
-    new TextDecoder().decode(Uint8Array.from(latin, (c) => c.charCodeAt(0)));
-  return shape.columns.map(({ name, type }) => {
-    // The plugin shows a virtual column as NULL.
-    const value = values.get(utf8(nameOfBytes(name))) ?? null;
-    if (!type || (value === null && skipsNulls)) return "";
-    const typeName = formatType(type, -1, major).replace(/^bpchar/, "character").replace(
-      /^"bit"/,
-      "bit",
-    );
-    return ` ${utf8(`${quoteName(nameOfBytes(name), major)}[${typeName}]`)}:${
-      literal(type.oid, value)
-    }`;
-  }).join("");
-}
-
-function literal(oid: number, value: string | null | typeof UNCHANGED) {
-  if (value === null) return "null";
-  if (value === UNCHANGED) return "unchanged-toast-datum";
-  if (BARE_TYPES.includes(oid)) return value;
-  if (oid === TypeOid.bool) return String(value === "t");
-  return `${oid === TypeOid.bit || oid === TypeOid.varbit ? "B" : ""}'${
-    value.replaceAll("'", "''")
-  }'`;
 }
