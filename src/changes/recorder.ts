@@ -1,8 +1,8 @@
 // Turns heap records into stored changes.
 
 import type { TableShape } from "../catalog/shape.ts";
-import { WalsieveError } from "../errors.ts";
-import type { WalBatch } from "../wal/batch.ts";
+import { assert, WalsieveError } from "../errors.ts";
+import type { ClassifiedBatch } from "../filter/verdicts.ts";
 import { viewOf } from "../wal/bytes.ts";
 import { readHeapPage } from "../wal/heap_page.ts";
 import {
@@ -17,9 +17,11 @@ import { restoreImage } from "../wal/image.ts";
 import type { RecordReader } from "../wal/record.ts";
 import { HeapOp, OP_MASK, Rmgr } from "../wal/rmgr.ts";
 import { HAS_EXTERNAL } from "../wal/tuple.ts";
+import type { ChangeLog } from "./change_log.ts";
 import { Action, IS_REWRITTEN } from "./entry.ts";
 import { Draft, type OpenTransaction } from "./open_transaction.ts";
-import { readChunk, ToastChunks } from "./toast_chunks.ts";
+import { type Source, storePlainRows } from "./plain_rows.ts";
+import { type Chunk, readChunk, ToastChunks } from "./toast_chunks.ts";
 
 export interface RecorderOptions {
   /** Whether a table's changes are wanted. It is asked once for each shape. */
@@ -28,12 +30,27 @@ export interface RecorderOptions {
   rewrites?: boolean;
 }
 
+/** Logs what the current record does to the chunks of a chosen table. */
+export interface ChunkRecorder {
+  insert(
+    log: ChangeLog,
+    record: RecordReader,
+    toast: TableShape,
+    owner: TableShape,
+    chunk: Chunk,
+  ): void;
+  delete(log: ChangeLog, record: RecordReader, toast: TableShape, owner: TableShape): void;
+  truncate(log: ChangeLog, record: RecordReader, table: TableShape): void;
+}
+
 /** What only a live stream asks for. */
 export interface LiveRecording {
   /** See {@link OpenTransaction.values}. */
   keepsValues?: boolean;
   /** See {@link OpenTransaction.skipped}. */
   notesSkipped?: boolean;
+  /** It needs `keepsValues`. */
+  chunkRecorder?: ChunkRecorder;
 }
 
 export function notLogical(): WalsieveError {
@@ -51,8 +68,7 @@ export class Recorder {
   readonly #selected = new WeakMap<TableShape, boolean>();
   #lastShape: TableShape | undefined;
   #isLastSelected = false;
-  #startLow = 0;
-  #startHigh = 0;
+  #source!: Source;
 
   /** @param record The cursor whose current record each call is about. */
   constructor(record: RecordReader, options: RecorderOptions & LiveRecording) {
@@ -60,11 +76,20 @@ export class Recorder {
     this.#options = options;
   }
 
-  load({ startLsn }: WalBatch): void {
-    this.#draft.data = this.#record.data;
-    this.#draft.view = this.#record.view;
-    this.#startLow = Number(startLsn & 0xffffffffn);
-    this.#startHigh = Number(startLsn >> 32n);
+  load(batch: ClassifiedBatch): void {
+    const { data, view } = this.#record;
+    this.#draft.data = data;
+    this.#draft.view = view;
+    const startLow = Number(batch.startLsn & 0xffffffffn);
+    this.#source = { batch, view, startLow, startHigh: Number(batch.startLsn >> 32n) };
+  }
+
+  /** After {@link heapRecord}: stores the usual rows that follow, and returns the next index. */
+  similarRows(transaction: OpenTransaction, shape: TableShape): number {
+    const { index, xid } = this.#record;
+    const isUsual = shape.kind !== "t" && !shape.rewriteOf && !transaction.chunks &&
+      this.#isSelected(shape);
+    return isUsual ? storePlainRows(this.#source, index + 1, xid, transaction, shape) : index + 1;
   }
 
   /** Takes an insert, update, delete or confirmation. */
@@ -74,6 +99,7 @@ export class Recorder {
     const isMulti = record.rmid === Rmgr.heap2;
     if (shape.kind === "t") {
       if (!isMulti && op === HeapOp.insert) this.#chunk(transaction, shape);
+      else if (!isMulti && op === HeapOp.delete) this.#noteChunk(transaction, shape);
       return;
     }
     if (this.#isSelected(shape.rewriteOf ?? shape)) {
@@ -90,8 +116,10 @@ export class Recorder {
   }
 
   truncate(transaction: OpenTransaction, shape: TableShape): void {
-    if (this.#isSelected(shape)) this.#storeName(transaction, shape, Action.truncate);
-    else this.#skip(transaction, shape);
+    if (!this.#isSelected(shape)) return this.#skip(transaction, shape);
+    this.#storeName(transaction, shape, Action.truncate);
+    if (shape.toast === 0) return;
+    this.#options.chunkRecorder?.truncate(transaction.keepChunkEvents(), this.#record, shape);
   }
 
   /** Takes a logical message, whose main data is `xl_logical_message`. */
@@ -133,6 +161,19 @@ export class Recorder {
     const chunk = readChunk(insertedTuple(record));
     if (hasRow) (transaction.chunks ??= new ToastChunks()).add(chunk);
     if (keepsValues) transaction.keepValues().add(chunk, shape, record.lsn);
+    this.#noteChunk(transaction, shape, chunk);
+  }
+
+  /** Without a chunk, the record is a delete. */
+  #noteChunk(transaction: OpenTransaction, toast: TableShape, chunk?: Chunk): void {
+    const { chunkRecorder } = this.#options;
+    if (!chunkRecorder) return;
+    assert(toast.owner, "a TOAST table belongs to no table");
+    const owner = toast.owner.rewriteOf ?? toast.owner;
+    if (!this.#isSelected(owner)) return this.#skip(transaction, owner);
+    const log = transaction.keepChunkEvents();
+    if (chunk) chunkRecorder.insert(log, this.#record, toast, owner, chunk);
+    else chunkRecorder.delete(log, this.#record, toast, owner);
   }
 
   #insert(transaction: OpenTransaction, shape: TableShape): void {
@@ -239,10 +280,11 @@ export class Recorder {
   #begin(type: number, newStart: number, newEnd: number): Draft {
     const { origin, batch, index } = this.#record;
     const draft = this.#draft;
-    const low = this.#startLow + batch.positions[index];
+    const { startLow, startHigh } = this.#source;
+    const low = startLow + batch.positions[index];
     draft.type = type | origin << 16;
     draft.lsnLow = low | 0;
-    draft.lsnHigh = (low > 0xffffffff ? this.#startHigh + 1 : this.#startHigh) | 0;
+    draft.lsnHigh = (low > 0xffffffff ? startHigh + 1 : startHigh) | 0;
     draft.newStart = newStart;
     draft.newEnd = newEnd;
     draft.oldStart = draft.oldEnd = 0;

@@ -40,9 +40,10 @@ export class Loader {
 
   constructor(flow: Flow, selection: Selection, destination: Destination, options: LoadOptions) {
     const { outputs } = flow.progress;
+    // If rows are not copied, holding back those of a table that has moved would only lose them.
     const placeOf = (table: TableShape): string | undefined =>
       !table.isUnlogged && selection.selects(table)
-        ? destination.placeOf?.(table) ?? ""
+        ? options.copiesRows && destination.placeOf?.(table) || ""
         : undefined;
     // Tables that were taken on without their rows need a load after all.
     const isStale = options.copiesRows && !outputs.load?.copiesRows;

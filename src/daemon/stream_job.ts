@@ -4,7 +4,9 @@ import { resolve } from "node:path";
 import type { Mirror } from "../catalog/mirror.ts";
 import { standbyRefused } from "../load/load_session.ts";
 import type { Connection } from "../source/connection.ts";
+import { requireToastAccess } from "../toast/chunks/seed.ts";
 import { type ChangeOptions, ChangeStage } from "./change_stage.ts";
+import { type ChunkOptions, openChunks } from "./chunk_stage.ts";
 import { type ClickHouseOptions, openClickHouse, vetTables } from "./clickhouse_sink.ts";
 import type { Flow, Job, Stage } from "./job.ts";
 import { LineDestination, type LineOptions } from "./line_destination.ts";
@@ -23,16 +25,18 @@ export class StreamJob implements Job {
   readonly needs = { isLogical: true, senders: 2 };
   readonly #options: StreamOptions | SinkStreamOptions;
   readonly #toast: ToastOptions | undefined;
+  readonly #chunks: ChunkOptions | undefined;
   #lines: LineDestination | undefined;
 
-  /** @param toast With this, unchanged values are read from a shadow. */
-  constructor(options: StreamOptions | SinkStreamOptions, toast?: ToastOptions) {
+  /** @param toast With this, unchanged values are read from a shadow or from a chunk store. */
+  constructor(options: StreamOptions | SinkStreamOptions, toast?: ToastOptions | ChunkOptions) {
     const isSink = "clickhouse" in options;
     this.#options = isSink ? options : { ...options, file: options.file && resolve(options.file) };
-    this.#toast = toast;
+    if (toast && "address" in toast) this.#chunks = toast;
+    else this.#toast = toast;
     this.fixed = {
       clickhouse: isSink && `.../${options.clickhouse.address.database}`,
-      toast: toast ? "shadow" : "disabled",
+      toast: this.#chunks ? "clickhouse" : toast ? "shadow" : "disabled",
     };
   }
 
@@ -42,16 +46,20 @@ export class StreamJob implements Job {
 
   checks(state: StateFolder): ReturnType<typeof toastChecks> {
     const isPrimary = (_major: number, sql?: Connection): void => {
-      if (this.#options.load && sql?.isStandby) throw standbyRefused();
+      if ((this.#options.load || this.#chunks) && sql?.isStandby) throw standbyRefused();
     };
     const { file } = "clickhouse" in this.#options ? { file: undefined } : this.#options;
     const isWritable = async (): Promise<void> => {
       if (file !== undefined) (await LineFile.open(file, () => {})).close();
     };
+    if (this.#chunks) {
+      return [isPrimary, isWritable, (_major, sql) => sql && requireToastAccess(sql)];
+    }
     return [isPrimary, isWritable, ...this.#toast ? toastChecks(this.#toast, state) : []];
   }
 
   async open(flow: Flow, add: (stage: Stage) => void): Promise<void> {
+    const chunks = this.#chunks && await openChunks(flow, this.#chunks, add);
     const options = this.#options;
     const toast = this.#toast && await openToast(flow, this.#toast, add);
     const [selection, destination] = "clickhouse" in options
@@ -64,7 +72,14 @@ export class StreamJob implements Job {
           startThread: toast?.renderer ? undefined : options.startThread,
         }),
       ];
-    const stage = new ChangeStage(flow, { ...options, selection }, destination, toast);
+    const load = chunks?.seeding(options.load) ?? options.load;
+    const stage = new ChangeStage(
+      flow,
+      { ...options, selection, load },
+      destination,
+      toast ?? chunks,
+    );
+    if (chunks) chunks.ledger = stage.ledger!;
     add(stage);
     await stage.open();
   }
