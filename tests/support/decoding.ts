@@ -1,7 +1,8 @@
 // A source with a snapshot and a test_decoding slot, and our changes in test_decoding's words.
 
 import assert from "node:assert/strict";
-import { type ChangeOptions, ChangeStream, openCatalog } from "../../mod.ts";
+import { ChangeStream, openCatalog } from "../../mod.ts";
+import type { ChangeOptions } from "../../src/changes/change_stream.ts";
 import { changes, type ChangesJob } from "../../src/jobs/changes.ts";
 import { takeSnapshot } from "../../src/jobs/snapshot.ts";
 import { openMirror } from "../../src/seed/open_catalog.ts";

@@ -1,6 +1,6 @@
 // A change in test_decoding's words.
 
-import { type Change, type RowValues, type TableShape, UNCHANGED } from "../../mod.ts";
+import type { TableShape } from "../../src/catalog/shape.ts";
 import {
   bytesOfName,
   formatType,
@@ -8,6 +8,7 @@ import {
   quoteName,
   TypeOid,
 } from "../../src/catalog/sql_names.ts";
+import { type Change, type RowValues, UNCHANGED } from "../../src/changes/change_batch.ts";
 
 const BARE_TYPES: readonly number[] = [
   TypeOid.int2,
