@@ -1,10 +1,11 @@
 // The text of `regclass` values and their kin. PostgreSQL qualifies a name unless the search path
 // finds it, and we take the path to be the default: `pg_catalog`, then `public`.
 
+import { PROC_ARGUMENTS_OFFSET } from "./procedures.ts";
 import type { Row } from "./row_page.ts";
 import { charAt, nameAt, oidAt, readDatabaseRow } from "./rows.ts";
 import { bytesOfName, nameOfBytes, quoteName, standardTypeName } from "./sql_names.ts";
-import { CatalogOid, FIRST_USER_OID, PROC_ARGUMENTS_OFFSET } from "./system_catalogs.ts";
+import { CatalogOid, FIRST_USER_OID } from "./system_catalogs.ts";
 import type { CatalogView } from "./view.ts";
 
 type Names = Map<number, string>;

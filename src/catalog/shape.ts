@@ -24,7 +24,10 @@ interface CommonType extends Storage {
 /** A type with an output function of its own: built in, or from an extension. */
 export interface BaseType extends CommonType {
   readonly kind: "base";
-  /** The name of its output function in `pg_proc`, such as `int4out` or `hstore_out`. */
+  /**
+   * The name of its output function, such as `int4out` or `hstore_out`. For a `LANGUAGE internal`
+   * function, that of the built-in one that it stands for.
+   */
   readonly outputFunction: string;
   /**
    * For `regclass` and its kin, the text of each OID that exists. For `aclitem`, the unquoted name

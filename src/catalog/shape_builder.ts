@@ -3,6 +3,7 @@
 import { alignmentAt, readColumns } from "./columns.ts";
 import { inconsistent } from "./heap.ts";
 import { isTypeOnSearchPath, objectNames } from "./object_names.ts";
+import { builtInBehind } from "./procedures.ts";
 import type { Row } from "./row_page.ts";
 import {
   charAt,
@@ -164,10 +165,9 @@ export class ShapeBuilder {
         return { ...common, kind: "multirange", range: this.#type(oidAt(range, 0)) as RangeType };
       }
     }
-    const outputFunction = displayName(
-      nameAt(this.#row(CatalogOid.proc, oidAt(row, Type.output)), 4),
-    );
-    if (outputFunction === "array_out") {
+    const output = this.#row(CatalogOid.proc, oidAt(row, Type.output));
+    const outputFunction = builtInBehind(output.data)?.name ?? displayName(nameAt(output, 4));
+    if (outputFunction === "array_out" && oidAt(row, Type.element) !== 0) {
       return { ...common, kind: "array", element: this.#type(oidAt(row, Type.element)) };
     }
     const names = objectNames(outputFunction, view, this.dependencies);

@@ -1,6 +1,7 @@
 // The catalogs that the mirror holds, and how their rows are found.
 
 import type { Layout } from "../wal/layouts.ts";
+import { keptProcedureBytes, PROC_ARGUMENTS_OFFSET } from "./procedures.ts";
 
 /** OIDs and file numbers below this were assigned by initdb: `FirstNormalObjectId`. */
 export const FIRST_USER_OID = 16384;
@@ -47,8 +48,6 @@ export interface SystemCatalog {
 
 /** An OID and a name. */
 const NAMED_ROW_BYTES = 68;
-/** Where `pg_proc.proargtypes`, an `oidvector`, starts. */
-export const PROC_ARGUMENTS_OFFSET = 112;
 
 /** The file number that a `pg_class` row names. A mapped catalog's transient heap names its OID. */
 function fileNumberOf(data: DataView, layout: Layout): number {
@@ -89,8 +88,7 @@ const CATALOGS: readonly SystemCatalog[] = [
     oid: CatalogOid.proc,
     isMapped: true,
     minimumBytes: PROC_ARGUMENTS_OFFSET + 24,
-    keptBytes: (data) =>
-      PROC_ARGUMENTS_OFFSET + (data.getUint32(PROC_ARGUMENTS_OFFSET, true) >>> 2),
+    keptBytes: keptProcedureBytes,
   },
   {
     oid: CatalogOid.authid,
