@@ -24,11 +24,14 @@ export interface DecodedCommit extends Commit {
 
 export const SLOT = "walsieve_regress";
 
-/** Has test_decoding write all that its slot holds to a file. */
+/**
+ * Has test_decoding write all that its slot holds to a file. With `skip-empty-xacts`, that of
+ * PostgreSQL 15 and 16 would print no COMMIT for a transaction of messages alone.
+ */
 export async function dumpSlot(source: Cluster, path: string): Promise<void> {
   await source.sql(
     `COPY (SELECT lsn, xid, encode(data, 'hex') FROM pg_logical_slot_peek_binary_changes(
-      '${SLOT}', NULL, NULL, 'skip-empty-xacts', 'on')) TO '${path}'`,
+      '${SLOT}', NULL, NULL)) TO '${path}'`,
     DATABASE,
   );
 }
