@@ -101,7 +101,3 @@ export function readFrames<Result>(
 export function jsonFrame(value: unknown): Uint8Array {
   return new TextEncoder().encode(JSON.stringify(value));
 }
-
-export function parseJsonFrame<Value>(frame: Uint8Array): Value {
-  return JSON.parse(new TextDecoder().decode(frame));
-}

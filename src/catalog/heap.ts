@@ -8,6 +8,7 @@ import {
   dataOffsetOf,
   Field,
   findLine,
+  hasData,
   joinRows,
   nextRow,
   packRow,
@@ -207,7 +208,7 @@ export class MirrorHeap {
   #pack({ line, xmin, xmax, tuple }: NewRow): RowPage {
     const { catalog, layout } = this;
     const dataOffset = dataOffsetOf(tuple);
-    if (!(dataOffset >= 5 && tuple.length - dataOffset >= catalog.minimumBytes)) {
+    if (!hasData(tuple.length, dataOffset, catalog.minimumBytes)) {
       throw inconsistent(`a row of catalog ${catalog.oid} has only ${tuple.length} bytes`);
     }
     const data = viewOf(tuple.subarray(dataOffset));

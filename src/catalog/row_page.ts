@@ -12,6 +12,8 @@ export type RowPage = Uint32Array;
 /** Positions of a row's fields, in words from its start. */
 export const Field = { xmin: 1, xmax: 2, key: 3, secondKey: 4 } as const;
 const HEADER_WORDS = 5;
+/** Where `t_hoff`, the last byte of its header, lies in a tuple. */
+const T_HOFF = 4;
 /** The longest that a tuple can be. */
 const SLAB_BYTES = 64 * 1024;
 
@@ -29,7 +31,7 @@ export interface Row {
 
 /** Where the attributes start in a tuple that begins at `t_infomask2`. */
 export function dataOffsetOf(tuple: Uint8Array): number {
-  return tuple[4] - INFOMASK2_OFFSET;
+  return tuple[T_HOFF] - INFOMASK2_OFFSET;
 }
 
 function lineAt(page: RowPage, at: number): number {
@@ -78,11 +80,10 @@ export function unpackRow(page: RowPage, at: number): Row {
   if (slabUsed + length > slab.byteLength) [slab, slabUsed] = [new ArrayBuffer(SLAB_BYTES), 0];
   const tuple = new Uint8Array(slab, slabUsed, length);
   slabUsed += length;
-  const byteAt = (index: number): number => page[index >> 2] >>> (index & 3) * 8 & 0xff;
   const end = nextRow(page, at) * 4;
   for (let from = (at + HEADER_WORDS) * 4 + 2, to = 0; to < length && from < end;) {
-    const byte = byteAt(from++);
-    if (byte === 0) to += byteAt(from++);
+    const byte = byteAt(page, from++);
+    if (byte === 0) to += byteAt(page, from++);
     else tuple[to++] = byte;
   }
   const dataOffset = dataOffsetOf(tuple);
@@ -100,9 +101,35 @@ export function joinRows(parts: readonly RowPage[]): RowPage {
   return page;
 }
 
-/** Whether the rows' lengths add up to the page's, as they must before anything loops over them. */
-export function isWellFormed(page: RowPage): boolean {
+/**
+ * Whether the rows' lengths add up to the page's, as they must before anything loops over them, and
+ * each row has this many bytes of attributes.
+ */
+export function isWellFormed(page: RowPage, minimumBytes: number): boolean {
   let at = 0;
-  while (at < page.length && page[at] >>> 16 > HEADER_WORDS) at = nextRow(page, at);
+  for (; at < page.length && page[at] >>> 16 > HEADER_WORDS; at = nextRow(page, at)) {
+    const length = page[at + HEADER_WORDS] & 0xffff;
+    if (!hasData(length, packedDataOffset(page, at), minimumBytes)) return false;
+  }
   return at === page.length;
+}
+
+/** Whether a tuple of this length has its attributes after its header, and enough of them. */
+export function hasData(length: number, dataOffset: number, minimumBytes: number): boolean {
+  return dataOffset > T_HOFF && length - dataOffset >= minimumBytes;
+}
+
+/** As {@link dataOffsetOf}, without unpacking the whole row. */
+function packedDataOffset(page: RowPage, at: number): number {
+  const end = nextRow(page, at) * 4;
+  for (let from = (at + HEADER_WORDS) * 4 + 2, to = 0; to <= T_HOFF && from < end;) {
+    const byte = byteAt(page, from++);
+    if (byte === 0) to += byteAt(page, from++);
+    else if (to++ === T_HOFF) return byte - INFOMASK2_OFFSET;
+  }
+  return 0;
+}
+
+function byteAt(page: RowPage, index: number): number {
+  return page[index >> 2] >>> (index & 3) * 8 & 0xff;
 }

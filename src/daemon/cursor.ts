@@ -1,6 +1,21 @@
 // The cursor: all that a daemon must remember, in one file that is replaced whole.
 
 import { type FrameFormat, readFrames, writeFrames } from "../archive/frame_file.ts";
+import {
+  FLAG,
+  INTEGER,
+  listOf,
+  LSN_TEXT,
+  NUMBER,
+  objectOf,
+  oneOf,
+  optional,
+  pairOf,
+  parseJson,
+  TEXT,
+  UINT32,
+  UINT64_TEXT,
+} from "../archive/json_shape.ts";
 import type { Stretch } from "../archive/timelines.ts";
 import type { LedgerState } from "../load/ledger.ts";
 import type { Mark } from "../source/continuity.ts";
@@ -94,6 +109,54 @@ const FORMAT: FrameFormat = {
   remedy: "Restore the state folder from a backup, or start afresh with an empty one",
 };
 
+const CUT = objectOf({
+  xmin: UINT32,
+  xmax: UINT32,
+  running: listOf(UINT32),
+  tables: listOf(UINT32),
+  untilLsn: LSN_TEXT,
+});
+
+/** The members of every destination's mark. */
+const MARK = objectOf({
+  file: optional(objectOf({ path: TEXT, inode: NUMBER, size: INTEGER, endCrc: INTEGER })),
+  isFinal: optional(FLAG),
+  serial: optional(INTEGER),
+});
+
+const OUTPUTS = objectOf({
+  changes: optional(objectOf({ lastCommitLsn: optional(LSN_TEXT), mark: MARK })),
+  load: optional(objectOf({
+    whole: listOf(pairOf(UINT32, TEXT)),
+    cuts: listOf(CUT),
+    loaded: optional(objectOf({ lsn: LSN_TEXT, timeline: UINT32 })),
+    copiesRows: FLAG,
+    isDue: FLAG,
+  })),
+  segments: optional(objectOf({ doneLsn: LSN_TEXT })),
+  shadow: optional(
+    objectOf({ startLsn: LSN_TEXT, releasedLsn: LSN_TEXT, consistentLsn: LSN_TEXT }),
+  ),
+  toast: optional(objectOf({ reader: TEXT, reclaimLsn: LSN_TEXT })),
+  chunks: optional(objectOf({ store: TEXT, isCreated: FLAG })),
+});
+
+const CURSOR = objectOf({
+  command: oneOf("stream", "shadow", "filter"),
+  fixed: objectOf({}),
+  source: TEXT,
+  systemId: UINT64_TEXT,
+  slot: optional(TEXT),
+  progress: optional(objectOf({
+    database: TEXT,
+    doneLsn: LSN_TEXT,
+    mark: optional(objectOf({ lsn: LSN_TEXT, crc: INTEGER })),
+    stretches: listOf(objectOf({ timeline: UINT32, fromLsn: LSN_TEXT })),
+    points: listOf(objectOf({ lsn: LSN_TEXT, safeLsn: LSN_TEXT, serial: INTEGER }), 1),
+    outputs: OUTPUTS,
+  })),
+});
+
 /** As JSON, with LSNs in PostgreSQL's notation. */
 export function cursorText(cursor: Cursor): string {
   return JSON.stringify(
@@ -108,8 +171,9 @@ export function writeCursor(path: string, cursor: Cursor): Promise<void> {
 
 export function readCursor(path: string): Cursor {
   return readFrames(path, FORMAT, (nextFrame) =>
-    JSON.parse(
-      new TextDecoder().decode(nextFrame()),
+    parseJson(
+      nextFrame(),
+      CURSOR,
       (key, value) =>
         isLsn(key) ? BigInt(parseLsn(value)!) : key === "systemId" ? BigInt(value) : value,
     ));

@@ -1,5 +1,6 @@
 // What `status` prints and `--metrics` serves. The names are those of the JSON.
 
+import { LSN_TEXT, NUMBER, objectOf, optional, parseJson, TEXT } from "../archive/json_shape.ts";
 import { within } from "../pause.ts";
 import { WalsieveError } from "../errors.ts";
 import type { FenceCounts } from "../shadow/fence.ts";
@@ -80,6 +81,21 @@ export interface ToastStatus extends Partial<ToastCounts & FenceCounts & ChunkCo
 
 const ASK_MILLISECONDS = 3000;
 
+/** The parts of a published status that are computed with. Without them the file is ignored. */
+const PUBLISHED = objectOf({
+  command: TEXT,
+  phase: TEXT,
+  pid: optional(NUMBER),
+  source_lsn: optional(LSN_TEXT),
+  read_lsn: optional(LSN_TEXT),
+  lag_seconds: optional(NUMBER),
+  changes: optional(objectOf({ transactions: NUMBER, bytes: NUMBER })),
+  load: optional(objectOf({ tables: NUMBER, tables_done: NUMBER, rows: NUMBER })),
+  clickhouse: optional(objectOf({ rows: NUMBER, inserts: NUMBER })),
+  shadow: optional(objectOf({ state: TEXT, replay_lsn: optional(LSN_TEXT) })),
+  toast: optional(objectOf({ stored_bytes: optional(NUMBER) })),
+});
+
 /** Joins what is stored to what only a running process knows. */
 export function statusOf(
   cursor: Cursor | undefined,
@@ -123,8 +139,9 @@ export async function publishStatus(folder: string, status: Status): Promise<voi
 export async function readStatus(folder: string, conninfo?: string): Promise<Status> {
   const isRunning = await isInUse(folder);
   const cursor = cursorIn(folder);
-  const published: Status | undefined = isRunning
-    ? await Deno.readTextFile(`${folder}/status`).then(JSON.parse).catch(() => undefined)
+  const published = isRunning
+    ? await Deno.readFile(`${folder}/status`).then((bytes) => parseJson<Status>(bytes, PUBLISHED))
+      .catch(() => undefined)
     : undefined;
   const command = cursor?.command ?? published?.command;
   if (!command) throw noState(folder);

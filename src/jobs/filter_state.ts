@@ -6,14 +6,9 @@
 // version of the last segment, all without undoing anything.
 
 import { disk } from "../archive/disk.ts";
-import {
-  type FrameFormat,
-  jsonFrame,
-  parseJsonFrame,
-  readFrames,
-  writeFrames,
-} from "../archive/frame_file.ts";
+import { type FrameFormat, jsonFrame, readFrames, writeFrames } from "../archive/frame_file.ts";
 import { ioError } from "../archive/io_error.ts";
+import { FLAG, objectOf, parseJson, shapeOf, UINT32, UINT64_TEXT } from "../archive/json_shape.ts";
 import { exists, listFolder } from "../archive/listing.ts";
 import { makeFolder, PROCESS_ID, publishFile, removeLeftovers } from "../archive/pending_file.ts";
 import { type FilePlan, planRun } from "../archive/plan.ts";
@@ -47,6 +42,17 @@ interface Progress {
   readonly timeline: number;
   readonly keepToast: boolean;
 }
+
+const SAVED_PROGRESS = objectOf({
+  openLsn: UINT64_TEXT,
+  unpublishedLsn: UINT64_TEXT,
+  timeline: UINT32,
+  keepToast: FLAG,
+  mirrorCount: shapeOf(
+    "a count from 1 on",
+    (value) => Number.isInteger(value) && Number(value) > 0,
+  ),
+});
 
 interface State {
   readonly progress: Progress | undefined;
@@ -162,7 +168,10 @@ async function loadState({ stateDir, keepToast = false, loadCatalog }: StateJob)
   const { progress, mirrors }: State = !exists(path)
     ? { progress: undefined, mirrors: [] }
     : readFrames(path, FORMAT, (nextFrame) => {
-      const saved = parseJsonFrame<Record<keyof Progress | "mirrorCount", never>>(nextFrame());
+      const saved = parseJson<Record<keyof Progress | "mirrorCount", never>>(
+        nextFrame(),
+        SAVED_PROGRESS,
+      );
       return {
         progress: {
           ...saved,

@@ -7,10 +7,21 @@ import {
   type FrameFormat,
   jsonFrame,
   type NextFrame,
-  parseJsonFrame,
   readFrames,
   writeFrames,
 } from "../archive/frame_file.ts";
+import {
+  FLAG,
+  INTEGER,
+  listOf,
+  objectOf,
+  oneOf,
+  optional,
+  pairOf,
+  parseJson,
+  UINT32,
+  UINT64_TEXT,
+} from "../archive/json_shape.ts";
 import { layoutOfMajor } from "../wal/layouts.ts";
 import type { Activity } from "../catalog/file_rule.ts";
 import type { MirrorHeap } from "../catalog/heap.ts";
@@ -68,6 +79,58 @@ interface SavedMirror {
   readonly activity: [number, Activity][];
   readonly directories: SavedDirectory[];
 }
+
+const NUMBERS = listOf(INTEGER);
+const PAIRS = listOf(pairOf(INTEGER, INTEGER));
+
+const SAVED_FILE = objectOf({
+  number: UINT32,
+  kind: optional(oneOf("catalog", "toastHeap", "toastIndex", "user")),
+  certainty: oneOf("known", "inferred", "guessed"),
+  catalogOid: UINT32,
+  rewriter: UINT32,
+  createdLsn: optional(UINT64_TEXT),
+  pageCount: UINT32,
+});
+
+const ACTIVITY = objectOf({
+  catalogLocks: NUMBERS,
+  lastLockIsCatalog: FLAG,
+  pendingCatalog: optional(UINT32),
+  lastTable: UINT32,
+  newDatabase: UINT32,
+});
+
+const SAVED_MIRROR = objectOf({
+  major: UINT32,
+  systemId: UINT64_TEXT,
+  segmentBytes: oneOf(...Array.from({ length: 11 }, (_, power) => 2 ** (20 + power))),
+  lsn: UINT64_TEXT,
+  previousLsn: optional(UINT64_TEXT),
+  isComplete: FLAG,
+  scope: (value) => (typeof value === "number" ? UINT32 : oneOf("none", "all"))(value),
+  database: optional(UINT32),
+  seededFiles: UINT32,
+  isLogical: optional(FLAG),
+  seam: optional(objectOf({
+    lsn: UINT64_TEXT,
+    nextXid: INTEGER,
+    firstLinkedXid: INTEGER,
+    firstLinkedLsn: UINT64_TEXT,
+    openTops: NUMBERS,
+  })),
+  tops: PAIRS,
+  aborted: NUMBERS,
+  prepared: optional(NUMBERS),
+  updaters: PAIRS,
+  activity: listOf(pairOf(INTEGER, ACTIVITY)),
+  directories: listOf(objectOf({
+    tablespace: UINT32,
+    database: UINT32,
+    map: optional(PAIRS),
+    files: listOf(SAVED_FILE),
+  })),
+});
 
 export function writeSnapshot(path: string, mirror: Mirror): Promise<void> {
   return writeFrames(path, SNAPSHOT_FORMAT, encodeMirror(mirror));
@@ -142,7 +205,7 @@ function canLookUp({ kind, certainty }: RelationFile): boolean {
 
 /** Throws a TypeError or RangeError if the frames make no sense. */
 export function decodeMirror(nextFrame: NextFrame, narrow?: Narrow): Mirror {
-  const saved = parseJsonFrame<SavedMirror>(nextFrame());
+  const saved = parseJson<SavedMirror>(nextFrame(), SAVED_MIRROR);
   const { major, segmentBytes, isComplete, scope } = saved;
   if (!layoutOfMajor(major)) throw new RangeError(`PostgreSQL ${major} is not supported`);
   const cluster = { major, segmentBytes, systemId: BigInt(saved.systemId) };
@@ -188,7 +251,7 @@ function loadPages(
   for (let at = 0; heap && at < words.length; at += 2 + words[at + 1]) {
     const block = words[at];
     const page = words.slice(at + 2, at + 2 + words[at + 1]);
-    if (!isWellFormed(page) || at + 2 > words.length) {
+    if (!isWellFormed(page, heap.catalog.minimumBytes) || at + 2 > words.length) {
       throw new RangeError("A page's rows do not add up");
     }
     heap.setPage(block, page);

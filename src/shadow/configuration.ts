@@ -1,6 +1,7 @@
 // The shadow's whole configuration. Nothing of the source's is used, so its preload libraries, its
 // archive_command and its paths stay away from this host.
 
+import { UINT32 } from "../archive/json_shape.ts";
 import { removeLeftovers } from "../archive/pending_file.ts";
 import { LIMIT_NAMES, type Limits } from "./limits.ts";
 import { type Account, makeSharedFolder, publishForAccount } from "./ownership.ts";
@@ -54,8 +55,8 @@ export async function writeConfiguration(configuration: Configuration): Promise<
 export function readStoredLimits(folder: string): Limits | undefined {
   const path = `${folder}/config/limits.json`;
   const stored = readStoredJson(path);
-  const bad = stored && LIMIT_NAMES.find((name) => !Number.isInteger(stored[name]));
-  if (bad) throw badStoredJson(path, `a number for ${bad}`, `${stored[bad]}`);
+  const bad = stored && LIMIT_NAMES.find((name) => UINT32(stored[name]) !== undefined);
+  if (bad) throw badStoredJson(path, `a number for ${bad}`, JSON.stringify(stored[bad]));
   return stored as Limits | undefined;
 }
 

@@ -2,6 +2,7 @@
 // and its last reclaiming record, which the cursor must have passed before the segment is published.
 
 import { disk } from "../archive/disk.ts";
+import { INTEGER, LSN_TEXT, objectOf, oneOf, parseJson } from "../archive/json_shape.ts";
 import { namesIn } from "../archive/listing.ts";
 import { publishFile, removeLeftovers } from "../archive/pending_file.ts";
 import { readInput } from "../archive/read_input.ts";
@@ -16,10 +17,23 @@ import { parseSegmentName, segmentName, segmentStart } from "../wal/segment_name
 import { Walker } from "../wal/walker.ts";
 import { inspect } from "./ownership.ts";
 import { damaged } from "./segment_folders.ts";
+import { MAX_STORED_JSON_BYTES } from "./stored_json.ts";
 import type { WalStore } from "./wal_store.ts";
 
 const FORMAT_VERSION = 1;
-const MAX_MANIFEST_BYTES = 4096;
+const MANIFEST = objectOf({
+  format_version: oneOf(FORMAT_VERSION),
+  start_lsn: LSN_TEXT,
+  crc32c: INTEGER,
+  last_reclaim_lsn: LSN_TEXT,
+});
+
+interface Manifest {
+  readonly format_version: number;
+  readonly start_lsn: string;
+  readonly crc32c: number;
+  readonly last_reclaim_lsn: string;
+}
 
 export class StagedManifests {
   readonly #staged: string;
@@ -85,7 +99,7 @@ export class StagedManifests {
   }
 
   async #publish(lsn: Lsn): Promise<void> {
-    const manifest = {
+    const manifest: Manifest = {
       format_version: FORMAT_VERSION,
       start_lsn: formatLsn(lsn),
       crc32c: await this.#checksum(lsn),
@@ -99,12 +113,12 @@ export class StagedManifests {
   /** Returns whether the manifest is usable. A sound one that the segment contradicts is a fault. */
   async #validate(lsn: Lsn): Promise<boolean> {
     const path = `${this.#pathOf(lsn)}.json`;
-    const manifest = inspect(path) && await readStart(path, MAX_MANIFEST_BYTES)
-      .then((bytes) => JSON.parse(new TextDecoder().decode(bytes))).catch(() => undefined);
-    const lastReclaim = parseLsn(`${manifest?.last_reclaim_lsn}`);
-    const isSound = manifest?.format_version === FORMAT_VERSION &&
-      manifest.start_lsn === formatLsn(lsn) && Number.isInteger(manifest.crc32c);
-    if (!isSound || lastReclaim === undefined) return false;
+    const manifest = inspect(path) && await readStart(path, MAX_STORED_JSON_BYTES)
+      .then((bytes) => parseJson<Manifest>(bytes, MANIFEST)).catch(() => undefined);
+    if (manifest?.start_lsn !== formatLsn(lsn)) return false;
+    const lastReclaim = parseLsn(manifest.last_reclaim_lsn)!;
+    // One far beyond the segment would keep it from ever being published.
+    if (lastReclaim !== 0n && segmentStart(lastReclaim, this.#segmentBytes) !== lsn) return false;
     if (manifest.crc32c !== await this.#checksum(lsn)) {
       throw damaged(this.#pathOf(lsn), "the checksum in its manifest", "another");
     }

@@ -1,10 +1,17 @@
 import { ioError } from "../archive/io_error.ts";
 import { WalsieveError } from "../errors.ts";
 
+/** Ours hold a few short fields. */
+export const MAX_STORED_JSON_BYTES = 4096;
+
 /** Reads a small file of ours in format 1, or returns undefined if it is not there. */
 export function readStoredJson(path: string): Record<string, unknown> | undefined {
   let stored;
   try {
+    const { size } = Deno.statSync(path);
+    if (size > MAX_STORED_JSON_BYTES) {
+      throw badStoredJson(path, `at most ${MAX_STORED_JSON_BYTES} bytes`, `${size}`);
+    }
     stored = JSON.parse(Deno.readTextFileSync(path));
   } catch (error) {
     if (error instanceof Deno.errors.NotFound) return undefined;
@@ -12,7 +19,7 @@ export function readStoredJson(path: string): Record<string, unknown> | undefine
     throw ioError(error, "read", path);
   }
   if (stored?.format_version === 1) return stored;
-  throw badStoredJson(path, "format version 1", `${stored?.format_version}`);
+  throw badStoredJson(path, "format version 1", JSON.stringify(stored?.format_version));
 }
 
 export function badStoredJson(file: string, expected: string, found: string): WalsieveError {
