@@ -3,7 +3,7 @@
 import type { Mirror } from "../catalog/mirror.ts";
 import { noSuchDatabase } from "../catalog/rows.ts";
 import type { TableShape } from "../catalog/shape.ts";
-import { assert, WalsieveError, type WarningHandler } from "../errors.ts";
+import { WalsieveError, type WarningHandler } from "../errors.ts";
 import type { Definitions } from "../filter/definitions.ts";
 import {
   type ClassifiedBatch,
@@ -238,7 +238,7 @@ export class Decoder {
     const top = end.isCommit ? undefined : topOfAborted(end, this.#tops);
     this.#last = undefined;
     this.#coverage.observeEnd(record);
-    if (top !== undefined) this.#open.get(top)?.rollBack([xid, ...subxids]);
+    if (top !== undefined) this.#rollBack(top, [xid, ...subxids]);
     else if (end.isCommit && (end.database ?? database) === database) {
       if (end.database !== undefined) this.#databases.add(end.database);
       const transaction = this.#commitInRange(xid, transactionTime(record));
@@ -251,6 +251,12 @@ export class Decoder {
     }
     this.#drop(xid);
     for (const subxid of subxids) this.#drop(subxid);
+  }
+
+  #rollBack(top: number, subxids: readonly number[]): void {
+    const open = this.#open.get(top);
+    if (!open || open.rollBack(subxids)) return;
+    open.fault = this.#record.malformed("an abort that leaves out a later subtransaction");
   }
 
   /** Whoever follows definitions needs every change to them since the catalog's point. */
@@ -301,7 +307,9 @@ export class Decoder {
     if (incomplete) {
       onWarning?.({ code: incomplete.code, message: `${incomplete.message}. It is left out` });
     } else if (open?.fault) throw open.fault;
-    assert(incomplete || !open?.hasChangesOutside(end.subxids), "a rolled-back change was kept");
+    if (!incomplete && open?.hasChangesOutside(end.subxids)) {
+      throw record.malformed("a commit that leaves out a subtransaction which did not abort");
+    }
     return !incomplete;
   }
 

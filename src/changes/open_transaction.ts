@@ -33,6 +33,8 @@ export class Draft {
 
 /** How things stood at a subtransaction's first change. */
 interface Mark {
+  /** How many marks came before it and still stand. */
+  readonly depth: number;
   readonly size: number;
   readonly tableCount: number;
   readonly valueCount: number;
@@ -92,6 +94,7 @@ export class OpenTransaction {
     this.#marks ??= new Map();
     if (this.#marks.has(subxid)) return;
     this.#marks.set(subxid, {
+      depth: this.#marks.size,
       size: this.log.size,
       tableCount: this.tables.length,
       skippedCount: this.skipped?.size ?? 0,
@@ -107,7 +110,8 @@ export class OpenTransaction {
     return marks !== undefined && subxids.filter((subxid) => marks.has(subxid)).length < marks.size;
   }
 
-  rollBack(subxids: readonly number[]): void {
+  /** Returns false if a later subtransaction stays. The log is then of no more use. */
+  rollBack(subxids: readonly number[]): boolean {
     this.chunks = this.speculative = undefined;
     let earliest: Mark | undefined;
     for (const subxid of subxids) {
@@ -118,17 +122,19 @@ export class OpenTransaction {
       if (mark && this.skipped && this.skipped.size > mark.skippedCount) {
         this.skipped = new Set([...this.skipped].slice(0, mark.skippedCount));
       }
-      if (
-        mark &&
-        (!earliest || mark.size < earliest.size || (mark.size === earliest.size && !mark.fault))
-      ) earliest = mark;
+      if (mark && (!earliest || mark.depth < earliest.depth)) earliest = mark;
     }
-    if (!earliest) return;
+    if (!earliest) return true;
+    if (this.#marks!.size !== earliest.depth) {
+      this.#marks = undefined;
+      return false;
+    }
     this.log.cutTo(earliest.size);
     for (const { shape, hasRows } of this.tables.splice(earliest.tableCount)) {
       if (hasRows) this.#tableIndexes?.delete(shape);
     }
     this.fault = earliest.fault;
+    return true;
   }
 
   /** The index of a table whose row is about to be stored. */
