@@ -1,6 +1,7 @@
 // The text of `regclass` values and their kin. PostgreSQL qualifies a name unless the search path
 // finds it, and we take the path to be the default: `pg_catalog`, then `public`.
 
+import { inconsistent } from "./heap.ts";
 import type { Row } from "./row_page.ts";
 import { charAt, nameAt, oidAt, readDatabaseRow } from "./rows.ts";
 import { bytesOfName, nameOfBytes, quoteName, standardTypeName } from "./sql_names.ts";
@@ -110,9 +111,9 @@ class Catalogs {
 
   /** In each schema, one for the database's encoding comes before one for any encoding. */
   collations(): Names {
-    const { encoding } = readDatabaseRow(
-      this.view.rows(CatalogOid.database, this.view.database)[0],
-    );
+    const [database] = this.view.rows(CatalogOid.database, this.view.database);
+    if (!database) throw inconsistent(`database ${this.view.database} is not in pg_database`);
+    const { encoding } = readDatabaseRow(database);
     const objects = this.objects(CatalogOid.collation);
     const usable = [encoding, ANY_ENCODING].flatMap((wanted) =>
       objects.filter(({ row }) => row.data.getInt32(Offset.encoding, true) === wanted)
@@ -138,10 +139,7 @@ class Catalogs {
     const objects = this.objects(catalog);
     const isOperator = catalog === CatalogOid.operator;
     const argumentsOf = ({ row }: NamedObject): number[] =>
-      isOperator ? [oidAt(row, Offset.left), oidAt(row, Offset.right)] : Array.from(
-        { length: row.data.getInt16(Offset.argumentCount, true) },
-        (_, index) => oidAt(row, PROC_ARGUMENTS_OFFSET + 24 + index * 4),
-      );
+      isOperator ? [oidAt(row, Offset.left), oidAt(row, Offset.right)] : argumentTypesOf(row);
     const found = foundOnPath(objects, (object) => `${argumentsOf(object)} ${object.name}`);
     const write = isOperator ? (name: string) => name : this.quote;
     if (!hasArguments) {
@@ -174,6 +172,15 @@ class Catalogs {
     this.dependencies.add(-catalog);
     return [...this.view.allRows(catalog)];
   }
+}
+
+function argumentTypesOf(routine: Row): number[] {
+  const length = routine.data.getUint16(Offset.argumentCount, true);
+  const first = PROC_ARGUMENTS_OFFSET + 24;
+  if (first + length * 4 > routine.data.byteLength) {
+    throw inconsistent(`function ${oidAt(routine, 0)} has fewer arguments than it counts`);
+  }
+  return Array.from({ length }, (_, index) => oidAt(routine, first + index * 4));
 }
 
 /** The first object with each key along the search path. */

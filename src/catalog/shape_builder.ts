@@ -13,7 +13,7 @@ import {
   readClassRow,
   readDatabaseRow,
 } from "./rows.ts";
-import type { Column, DataType, RangeType, TableName, TableShape } from "./shape.ts";
+import type { Column, DataType, TableName, TableShape } from "./shape.ts";
 import { CatalogOid } from "./system_catalogs.ts";
 import type { CatalogView } from "./view.ts";
 
@@ -46,8 +46,19 @@ const IDENTITIES: Readonly<Record<string, TableShape["replicaIdentity"]>> = {
   i: "index",
 };
 
-/** PostgreSQL's own stack gives out long before types or partitions nest this deep. */
-const MAX_DEPTH = 1000;
+/** Shapes are built, compared, cloned and printed by recursion, and this depth fits the stack. */
+const MAX_DEPTH = 200;
+
+/** The positions of an index's key columns in a table that has this many. */
+function keyColumnsOf(index: Row, columnCount: number): number[] {
+  const { data } = index;
+  return Array.from({ length: data.getUint16(Index.keyCount, true) }, (_, i) => {
+    const at = Index.keys + i * 2;
+    const number = at + 2 <= data.byteLength ? data.getInt16(at, true) : 0;
+    if (number >= 1 && number <= columnCount) return number - 1;
+    throw inconsistent(`the key of index ${oidAt(index, 0)} has a column that its table lacks`);
+  });
+}
 
 export class ShapeBuilder {
   /** The OIDs of every relation and type that was read, and of each catalog read as a whole. */
@@ -63,10 +74,10 @@ export class ShapeBuilder {
   table(relation: ClassRow): TableShape {
     const replicaIdentity = IDENTITIES[relation.replicaIdentity] ?? "default";
     const indexes = this.#view.rows(CatalogOid.index, relation.oid);
+    const columns = this.#columns(relation.oid);
     const keyOf = (...flags: number[]): number[] => {
       const index = indexes.find(({ data }) => flags.every((flag) => data.getUint8(flag) !== 0));
-      const length = index?.data.getUint16(Index.keyCount, true) ?? 0;
-      return Array.from({ length }, (_, i) => index!.data.getInt16(Index.keys + i * 2, true) - 1);
+      return index ? keyColumnsOf(index, columns.length) : [];
     };
     const marker = replicaIdentity === "index" ? Index.identity : Index.primary;
     const hasKey = replicaIdentity === "default" || replicaIdentity === "index";
@@ -75,7 +86,7 @@ export class ShapeBuilder {
     return {
       ...this.#nameOf(relation),
       kind: relation.kind,
-      columns: this.#columns(relation.oid),
+      columns,
       replicaIdentity,
       identityColumns: hasKey ? keyOf(marker, Index.immediate, Index.valid) : [],
       primaryKey,
@@ -160,8 +171,9 @@ export class ShapeBuilder {
         };
       case "m": {
         const [range] = view.rowsBySecondKey(CatalogOid.range, oid);
-        if (!range) throw inconsistent(`multirange type ${oid} has no range`);
-        return { ...common, kind: "multirange", range: this.#type(oidAt(range, 0)) as RangeType };
+        const type = range && this.#type(oidAt(range, 0));
+        if (type?.kind !== "range") throw inconsistent(`multirange type ${oid} has no range`);
+        return { ...common, kind: "multirange", range: type };
       }
     }
     const outputFunction = displayName(

@@ -1,7 +1,8 @@
 // Turns heap records into stored changes.
 
+import { inconsistent } from "../catalog/heap.ts";
 import type { TableShape } from "../catalog/shape.ts";
-import { assert, WalsieveError } from "../errors.ts";
+import { WalsieveError } from "../errors.ts";
 import type { ClassifiedBatch } from "../filter/verdicts.ts";
 import { viewOf } from "../wal/bytes.ts";
 import { readHeapPage } from "../wal/heap_page.ts";
@@ -168,7 +169,7 @@ export class Recorder {
   #noteChunk(transaction: OpenTransaction, toast: TableShape, chunk?: Chunk): void {
     const { chunkRecorder } = this.#options;
     if (!chunkRecorder) return;
-    assert(toast.owner, "a TOAST table belongs to no table");
+    if (!toast.owner) throw inconsistent(`TOAST table ${toast.oid} belongs to no table`);
     const owner = toast.owner.rewriteOf ?? toast.owner;
     if (!this.#isSelected(owner)) return this.#skip(transaction, owner);
     const log = transaction.keepChunkEvents();
