@@ -121,6 +121,7 @@ export function writeDecimal(
   view: DataView,
   start: number,
   end: number,
+  precision: number,
   scale: number,
   byteLength: number,
   out: ByteWriter,
@@ -128,10 +129,15 @@ export function writeDecimal(
   if (end - start < 2 || (end - start & 1) !== 0) return false;
   const header = view.getUint16(start, true);
   // NaN, infinities and the long form, which needs a scale over 63, are left to their text.
-  if (header >> 14 !== 2 || (header >> 7 & 0x3f) > scale) return false;
-  const weight = header << 25 >> 25;
+  if (header >> 14 !== 2 || (header >> 7 & 0x3f) !== scale) return false;
+  const places = 4 * ((header << 25 >> 25) + 1) + scale;
+  // Whatever places the column lacks must be the leading zeros of the first four.
+  if (places > precision && end > start + 2) {
+    const room = Math.max(0, precision + 4 - places);
+    if (room === 0 || view.getUint16(start + 2, true) >= POWERS[room]) return false;
+  }
   wide.begin(byteLength);
-  for (let at = start + 2, left = 4 * (weight + 1) + scale; left > 0; at += 2, left -= 4) {
+  for (let at = start + 2, left = places; left > 0; at += 2, left -= 4) {
     const digit = at < end ? view.getUint16(at, true) : 0;
     if (digit > 9999) return false;
     if (left >= 4) wide.push(10_000, digit);

@@ -42,10 +42,11 @@ const Op = {
   date: 7,
   timestamp: 8,
   uuid: 9,
+  bool: 10,
 } as const;
 
 const OPS: Readonly<Record<Kind, number>> = {
-  bool: Op.copy,
+  bool: Op.bool,
   int16: Op.copy,
   int32: Op.word,
   uint32: Op.word,
@@ -71,6 +72,7 @@ interface Field {
   readonly hasSuffix: boolean;
   readonly isKey: boolean;
   readonly width: number;
+  readonly precision: number;
   readonly scale: number;
   readonly parse: Parse;
   readonly source: TextColumn;
@@ -115,6 +117,7 @@ export class RowEncoder {
         hasSuffix: isNullable && type.isArray === true,
         isKey: target.key.includes(id),
         width: widthOf(type),
+        precision: type.precision ?? 0,
         scale: type.scale ?? 0,
         parse: parserFor(type),
         source,
@@ -250,13 +253,16 @@ export class RowEncoder {
         out.copy(bytes, view, start, end);
         return true;
       case Op.decimal:
-        return writeDecimal(view, start, end, field.scale, field.width, out);
+        return writeDecimal(view, start, end, field.precision, field.scale, field.width, out);
       case Op.date:
         return writeDate(view, start, out);
       case Op.timestamp:
         return writeTimestamp(view, start, out);
       case Op.uuid:
         writeUuid(view, start, out);
+        return true;
+      case Op.bool:
+        out.byte(bytes[start] === 0 ? 0 : 1);
         return true;
       case Op.given:
         return field.parse(bytes, view, start, end, out);
@@ -339,7 +345,9 @@ function opOf(column: Column, { type }: TargetColumn, isConverted: boolean): num
   if (type.isArray) return Op.printed;
   if (type.kind === "text" && isStoredAsText(column.type!) && !isConverted) return Op.string;
   const isNatural = isSameType(valueTypeOf(column.type!, column.typeModifier), type);
-  return isNatural ? OPS[type.kind] : Op.printed;
+  // The ops for values of one size read that many bytes, unchecked.
+  const length = type.kind === "decimal" || type.kind === "bytes" ? -1 : widthOf(type);
+  return isNatural && column.length === length ? OPS[type.kind] : Op.printed;
 }
 
 /** NULL if the column can hold that, and otherwise zero. */

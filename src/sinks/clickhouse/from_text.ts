@@ -29,7 +29,13 @@ export function parserFor(type: ValueType): Parse {
   if (type.isArray) return arrayParser(parserFor(elementOf(type)));
   switch (type.kind) {
     case "bool":
-      return (bytes, _view, start, _end, out) => (out.byte(bytes[start] === TRUE ? 1 : 0), true);
+      return (
+        bytes,
+        _view,
+        start,
+        end,
+        out,
+      ) => (out.byte(bytes[start] === TRUE ? 1 : 0), end > start);
     case "int16": {
       const parse = numberParser(5, 0, 4);
       return (bytes, view, start, end, out) =>
@@ -69,7 +75,7 @@ export function forEachElement(
   take: (element?: ByteWriter) => boolean,
 ): boolean {
   // Other bounds are written before the brace, and another dimension right after it.
-  if (bytes[start] !== OPEN || bytes[start + 1] === OPEN) return false;
+  if (end - start < 2 || bytes[start] !== OPEN || bytes[start + 1] === OPEN) return false;
   for (let at = start + 1; at < end - 1; at++) {
     const isQuoted = bytes[at] === QUOTE;
     element.length = 0;
@@ -77,7 +83,7 @@ export function forEachElement(
       for (at++; at < end && bytes[at] !== QUOTE; at++) {
         element.byte(bytes[bytes[at] === BACKSLASH ? ++at : at]);
       }
-      at++;
+      if (++at >= end) return false;
     } else for (; at < end - 1 && bytes[at] !== COMMA; at++) element.byte(bytes[at]);
     const isNull = !isQuoted && element.length === 4 && element.view.getUint32(0) === NULL_WORD;
     if (!take(isNull ? undefined : element)) return false;
@@ -209,15 +215,16 @@ const PLUS = codeOf("+");
 function writeHex(bytes: Uint8Array, start: number, end: number, out: ByteWriter): void {
   const nibble = (code: number): number => (code & 15) + (code >> 6) * 9;
   for (let at = start; at < end; at += 2) {
-    if (bytes[at] === MINUS) at++;
     out.byte(nibble(bytes[at]) << 4 | nibble(bytes[at + 1]));
   }
 }
 
+const UUID_GROUPS = [[0, 8], [9, 13], [14, 18], [19, 23], [24, 36]];
+
 const parseUuid: Parse = (bytes, _view, start, end, out) => {
   if (end - start !== 36) return false;
   scratch.length = 0;
-  writeHex(bytes, start, end, scratch);
+  for (const [from, to] of UUID_GROUPS) writeHex(bytes, start + from, start + to, scratch);
   writeUuid(scratch.view, 0, out);
   return true;
 };
