@@ -19,6 +19,11 @@ const TYPES: Record<string, TarHeader["type"] | undefined> = {
   "5": "directory",
 };
 
+/** NaN unless all are digits, where `parseInt` would stop at the first that is not. */
+function parseOctal(field: string): number {
+  return /^ *[0-7]+ *$/.test(field) ? parseInt(field, 8) : NaN;
+}
+
 /**
  * Parses a header as the server writes it: plain ustar, with no long names or extensions. Returns
  * undefined for a block of zeros, two of which end an archive.
@@ -29,7 +34,7 @@ export function parseTarHeader(block: Uint8Array): TarHeader | undefined {
     new TextDecoder().decode(block.subarray(start, start + length)).split("\0")[0];
   // The checksum counts its own eight bytes as spaces.
   const sum = block.reduce((sum, byte, at) => sum + (at >= 148 && at < 156 ? 0x20 : byte), 0);
-  const stored = parseInt(text(148, 8), 8);
+  const stored = parseOctal(text(148, 8));
   if (stored !== sum) throw badReply(`a tar header with checksum ${sum}`, stored);
 
   const name = text(0, 100);
@@ -43,8 +48,8 @@ export function parseTarHeader(block: Uint8Array): TarHeader | undefined {
   // From 8 GB on, the size is in base 256.
   const size = block[124] === 0x80
     ? block.subarray(125, 136).reduce((sum, byte) => sum * 256 + byte, 0)
-    : parseInt(text(124, 12), 8);
-  if (!Number.isSafeInteger(size) || size < 0) throw badReply(`the size of ${name}`, text(124, 12));
+    : parseOctal(text(124, 12));
+  if (!Number.isSafeInteger(size)) throw badReply(`the size of ${name}`, text(124, 12));
   const header = { path: parts.join("/"), type, size };
   return type === "symlink" ? { ...header, linkTarget: text(157, 100) } : header;
 }
