@@ -1,0 +1,20 @@
+import { fuzz } from "./harness.ts";
+import { ACCEPTED, HARMLESS } from "./outcome.ts";
+
+fuzz("pages", 100, [ACCEPTED, "WAL_BAD_PAGE"]);
+fuzz("records", 150, [ACCEPTED, "WAL_BAD_RECORD"]);
+fuzz("changes", 40, [ACCEPTED]);
+fuzz("transactions", 40, [ACCEPTED]);
+fuzz("savepoints", 100, [ACCEPTED, HARMLESS, "WAL_BAD_RECORD"]);
+fuzz("catalog_rows", 300, [ACCEPTED, "CATALOG_INCONSISTENT"]);
+fuzz("tuples", 1000, [ACCEPTED, "VALUE_CORRUPT"]);
+fuzz("values", 3000, [ACCEPTED, "VALUE_CORRUPT"]);
+fuzz("clickhouse", 2000, [ACCEPTED, HARMLESS, "VALUE_CORRUPT", "CLICKHOUSE_VALUE"]);
+fuzz("compression", 1000, [ACCEPTED, HARMLESS, "refused"]);
+fuzz("snapshot", 20, ["CATALOG_INVALID"]);
+fuzz("filter_state", 30, ["STATE_INVALID"]);
+fuzz("cursor", 500, [ACCEPTED, HARMLESS, "STATE_INVALID"]);
+fuzz("small_files", 200, [ACCEPTED, "STATE_INVALID"]);
+fuzz("history", 2000, [ACCEPTED, HARMLESS, "ARCHIVE_BAD_HISTORY"]);
+fuzz("tar", 2000, [ACCEPTED, HARMLESS, "SOURCE_PROTOCOL"]);
+fuzz("walsender", 300, [ACCEPTED, HARMLESS, "08P01"]);
