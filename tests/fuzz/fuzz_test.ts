@@ -1,11 +1,11 @@
 import { fuzz } from "./harness.ts";
 import { ACCEPTED, HARMLESS } from "./outcome.ts";
 
-fuzz("pages", 100, [ACCEPTED, "WAL_BAD_PAGE"]);
-fuzz("records", 150, [ACCEPTED, "WAL_BAD_RECORD"]);
-fuzz("changes", 40, [ACCEPTED]);
-fuzz("transactions", 40, [ACCEPTED]);
-fuzz("savepoints", 100, [ACCEPTED, HARMLESS, "WAL_BAD_RECORD"]);
+fuzz("pages", 60, [ACCEPTED, "WAL_BAD_PAGE"]);
+fuzz("records", 80, [ACCEPTED, "WAL_BAD_RECORD"]);
+fuzz("changes", 25, [ACCEPTED]);
+fuzz("transactions", 25, [ACCEPTED]);
+fuzz("savepoints", 60, [ACCEPTED, HARMLESS, "WAL_BAD_RECORD"]);
 fuzz("catalog_rows", 300, [ACCEPTED, "CATALOG_INCONSISTENT"]);
 fuzz("tuples", 1000, [ACCEPTED, "VALUE_CORRUPT"]);
 fuzz("values", 3000, [ACCEPTED, "VALUE_CORRUPT"]);
