@@ -4,16 +4,20 @@
 import { parseArgs } from "node:util";
 import { benchChanges, benchFormats, benchSpill } from "./changes.ts";
 import { benchClickHouse, benchVisibility } from "./clickhouse.ts";
+import { benchCompressed } from "./compressed.ts";
 import { benchFilter, benchMemory, benchVariety } from "./filter.ts";
 import { benchCatchUp, benchLatency, benchShadowLag, benchSoak } from "./live.ts";
 import { benchMirror } from "./mirror.ts";
+import { benchScale } from "./scale.ts";
 import { type Bench, openBench } from "./subjects.ts";
 import { benchToast } from "./toast.ts";
 
 const GROUPS: Readonly<Record<string, (bench: Bench) => Promise<void>>> = {
   filter: benchFilter,
   variety: benchVariety,
+  compressed: benchCompressed,
   memory: benchMemory,
+  scale: benchScale,
   mirror: benchMirror,
   changes: benchChanges,
   formats: benchFormats,

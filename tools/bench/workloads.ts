@@ -110,6 +110,6 @@ async function build({ settings, setUp, work, keepsData }: Recipe, folder: strin
   await Deno.rename(unfinished, folder);
 }
 
-function segmentsIn(folder: string): string[] {
+export function segmentsIn(folder: string): string[] {
   return [...Deno.readDirSync(folder)].map(({ name }) => name).sort();
 }

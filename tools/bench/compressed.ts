@@ -1,0 +1,55 @@
+// `filter` on a compressed archive, beside the format's own program doing nothing but decompress it.
+
+import { existsSync } from "node:fs";
+import { dirname } from "node:path";
+import { ensureProgram, type Program } from "../ensure_program.ts";
+import { run } from "../process.ts";
+import type { Bench } from "./subjects.ts";
+import { compare } from "./timing.ts";
+import { benchWorkload, segmentsIn } from "./workloads.ts";
+
+const ROUNDS = 5;
+
+/** By suffix. The default levels of xz and brotli are too slow for an archive_command. */
+const COMPRESSORS: Readonly<Record<string, readonly [Program, ...string[]]>> = {
+  gz: ["gzip"],
+  zst: ["zstd"],
+  lz4: ["lz4"],
+  br: ["brotli", "-q", "5"],
+  xz: ["xz", "-1"],
+  lzma: ["xz", "-1", "--format=lzma"],
+};
+
+/** Every format, on bench.sql. */
+export async function benchCompressed(bench: Bench): Promise<void> {
+  const { wal, label } = await benchWorkload();
+  for (const [suffix, [name, ...options]] of Object.entries(COMPRESSORS)) {
+    const program = await ensureProgram(name);
+    const folder = `${dirname(wal)}/wal-${suffix}`;
+    if (!existsSync(folder)) await compressAll(wal, folder, suffix, program, options);
+    const files = segmentsIn(folder).map((file) => `${folder}/${file}`);
+    // Without -m, lz4 takes its second file for the output.
+    const flags = name === "lz4" ? "-mdc" : "-dc";
+    await compare(`${label}, as .${suffix}`, Math.min(bench.rounds, ROUNDS), [
+      { name: `${name} ${flags}`, command: [program, flags, ...files] },
+      ...bench.inBothForms("filter", ["filter", folder]),
+    ]);
+  }
+}
+
+async function compressAll(
+  wal: string,
+  folder: string,
+  suffix: string,
+  program: string,
+  options: readonly string[],
+): Promise<void> {
+  console.error(`Building ${folder}`);
+  const unfinished = `${folder}.unfinished`;
+  await Deno.mkdir(unfinished, { recursive: true });
+  for (const name of segmentsIn(wal)) {
+    const { bytes } = await run(program, [...options, "-c", `${wal}/${name}`]);
+    await Deno.writeFile(`${unfinished}/${name}.${suffix}`, bytes);
+  }
+  await Deno.rename(unfinished, folder);
+}
