@@ -2,7 +2,7 @@
 
 import { dirname, resolve } from "node:path";
 import { parseArgs } from "node:util";
-import { bundle, TARGETS, WORKER } from "./compile/bundle.ts";
+import { bundle, TARGETS, WORKERS } from "./compile/bundle.ts";
 import { condaInstall } from "./postgres/install.ts";
 import { run } from "./process.ts";
 
@@ -27,8 +27,7 @@ const COMPILE = [
   "--no-check",
   "--no-config",
   "--no-lock",
-  "--include",
-  WORKER,
+  ...WORKERS.flatMap((name) => ["--include", name]),
 ];
 
 /** Returns false if the runtime base cannot be downloaded. */
@@ -48,8 +47,11 @@ async function compileOnOldDeno(folder: string, { out, target }: Options): Promi
   }
   const deno = `${await condaInstall(`deno-${OLD_DENO}`, [`deno=${OLD_DENO}`])}/deno`;
   await Deno.copyFile(new URL("compile/shim.js", import.meta.url), `${folder}/shim.js`);
-  await Deno.rename(`${folder}/${WORKER}`, `${folder}/thread.js`);
-  for (const [entry, module] of [["entry.js", "main.js"], [WORKER, "thread.js"]]) {
+  const threads = WORKERS.map((name) => [name, `bare_${name}`]);
+  for (const [entry, module] of threads) {
+    await Deno.rename(`${folder}/${entry}`, `${folder}/${module}`);
+  }
+  for (const [entry, module] of [["entry.js", "main.js"], ...threads]) {
     await Deno.writeTextFile(`${folder}/${entry}`, `import "./shim.js";\nimport "./${module}";\n`);
   }
   // Without the unstable flags, fsync ends the process and the C library cannot be called.

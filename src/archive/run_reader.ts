@@ -10,6 +10,7 @@ import { gap } from "../wal/page_checks.ts";
 import { segmentName } from "../wal/segment_name.ts";
 import { type WalEnd, Walker } from "../wal/walker.ts";
 import type { FilePlan, RunPlan } from "./plan.ts";
+import { ReadAhead } from "./read_ahead.ts";
 import { readInput } from "./read_input.ts";
 import { isUnwritten, peekHeader, type SegmentFile } from "./segment_file.ts";
 
@@ -116,10 +117,15 @@ export class RunReader {
   /** Returns whether the window is complete, so that the end of the WAL is of no concern. */
   async *#readFiles(plan: FilePlan, cluster: ClusterInfo): AsyncGenerator<WalBatch, boolean> {
     const files = [...plan.before, ...plan.files];
-    for (const [index, file] of files.entries()) {
-      this.#options.onProgress?.(index, files.length);
-      if (file.lsn > this.#inputLsn) throw this.#gapBefore(file, cluster);
-      yield* this.#readFile(file, cluster, index === files.length - 1);
+    const ahead = new ReadAhead(files.map(({ path }) => path), cluster.segmentBytes);
+    try {
+      for (const [index, file] of files.entries()) {
+        this.#options.onProgress?.(index, files.length);
+        if (file.lsn > this.#inputLsn) throw this.#gapBefore(file, cluster);
+        yield* this.#readFile(file, cluster, index === files.length - 1, ahead);
+      }
+    } finally {
+      ahead.close();
     }
     const windowEnd = this.windowEnd = this.#inputLsn;
     for (const file of plan.after) {
@@ -127,7 +133,7 @@ export class RunReader {
       if (file.lsn < this.#inputLsn) continue;
       const isOurs = (await peekHeader(file))?.cluster.systemId === cluster.systemId;
       if (!isOurs || await isUnwritten(file, cluster)) break;
-      for await (const batch of this.#readFile(file, cluster, true)) {
+      for await (const batch of this.#readFile(file, cluster, true, ahead)) {
         yield batch;
         if (this.#outputLsn >= windowEnd) return true;
       }
@@ -135,12 +141,17 @@ export class RunReader {
     return this.#outputLsn >= windowEnd;
   }
 
-  async *#readFile(file: SegmentFile, { segmentBytes }: ClusterInfo, isLast: boolean): Batches {
+  async *#readFile(
+    file: SegmentFile,
+    { segmentBytes }: ClusterInfo,
+    isLast: boolean,
+    ahead: ReadAhead,
+  ): Batches {
     const partial = isLast && (file.isPartial || this.#options.partial);
     const lsn = this.#inputLsn;
     this.#started.push({ ...file, lsn });
     let size = 0;
-    for await (const chunk of readInput(file.path, { partial })) {
+    for await (const chunk of ahead.read(file.path, partial)) {
       size += chunk.length;
       if (file.kind === "segment" && size > segmentBytes) throw wrongSize(file, segmentBytes, size);
       yield* this.#push(chunk, size % segmentBytes !== 0);

@@ -138,7 +138,7 @@ function readCodedWeights(at: number, end: number): number {
 /** A Huffman decoding table for literals. */
 export class HuffmanTable {
   /** For each value of the next `log` bits: the length of the code << 8 | the symbol. */
-  readonly #entries = new Uint16Array(1 << MAX_HUFFMAN_BITS);
+  readonly entries: Uint16Array = new Uint16Array(1 << MAX_HUFFMAN_BITS);
   /** The length of the longest code, or -1 while the table is undefined. */
   log = -1;
 
@@ -171,7 +171,7 @@ export class HuffmanTable {
       slotOfWeight[weight] = slot;
       slot += slots;
     }
-    const entries = this.#entries;
+    const { entries } = this;
     for (let symbol = 0; symbol < count; symbol++) {
       const weight = weights[symbol];
       const entry = log + 1 - weight << 8 | symbol;
@@ -186,8 +186,7 @@ export class HuffmanTable {
 
   /** Decodes one stream, and tells whether it held exactly the symbols from `to` to `toEnd`. */
   decode(start: number, end: number, to: number, toEnd: number): boolean {
-    const entries = this.#entries;
-    const { log } = this;
+    const { entries, log } = this;
     const mask = (1 << log) - 1;
     const bottom = 8 * start;
     let bit = streamTop(start, end);

@@ -28,13 +28,18 @@ export async function benchCompressed(bench: Bench): Promise<void> {
     const folder = `${dirname(wal)}/wal-${suffix}`;
     if (!existsSync(folder)) await compressAll(wal, folder, suffix, program, options);
     const files = segmentsIn(folder).map((file) => `${folder}/${file}`);
-    // Without -m, lz4 takes its second file for the output.
-    const flags = name === "lz4" ? "-mdc" : "-dc";
     await compare(`${label}, as .${suffix}`, Math.min(bench.rounds, ROUNDS), [
-      { name: `${name} ${flags}`, command: [program, flags, ...files] },
+      { name: `${name} -dc`, command: [...decompressor(name, program), ...files] },
       ...bench.inBothForms("filter", ["filter", folder]),
     ]);
   }
+}
+
+/** A command that writes all the files that follow it to standard output. */
+function decompressor(name: Program, program: string): string[] {
+  // Before version 1.1, brotli takes only one file with -c.
+  if (name === "brotli") return ["sh", "-ec", 'for file; do "$0" -dc "$file"; done', program];
+  return [program, name === "lz4" ? "-mdc" : "-dc"];
 }
 
 async function compressAll(

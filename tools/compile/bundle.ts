@@ -13,8 +13,10 @@ export const TARGETS: Readonly<Record<string, string>> = {
   "aarch64-apple-darwin": "darwin-arm64",
 };
 
-/** The printing thread's script. It lies beside every chunk that may start it. */
-export const WORKER = "print_worker.js";
+const PRINT_WORKER = "print_worker.js";
+const READ_AHEAD_WORKER = "read_ahead_worker.js";
+/** The scripts of the threads. They lie beside every chunk that may start them. */
+export const WORKERS: readonly string[] = [PRINT_WORKER, READ_AHEAD_WORKER];
 
 const ROOT = new URL("../../", import.meta.url);
 
@@ -46,15 +48,16 @@ export async function bundle(staging: string, target: string): Promise<string> {
     // Unless minified, the bundle would name the paths of the cache and the registry.
     run(Deno.execPath(), [
       ...["bundle", "--config", `${staging}/deno.json`, "--minify", ...options],
-      fileURLToPath(inProject(`cli/${entry}`)),
+      fileURLToPath(inProject(entry)),
     ]);
-  await build("main.ts", "--outdir", folder, "--code-splitting");
+  await build("cli/main.ts", "--outdir", folder, "--code-splitting");
+  await build(`src/archive/${READ_AHEAD_WORKER}`, "--outdir", folder, "--code-splitting");
   for (const { name } of [...Deno.readDirSync(folder)]) {
     const path = `${folder}/${name}`;
     if (name !== "main.js") await Deno.writeTextFile(path, enclose(await Deno.readTextFile(path)));
   }
   // As one function, for the reason that enclose.ts gives.
-  await build(WORKER, "--output", `${folder}/${WORKER}`, "--format", "iife");
+  await build(`cli/${PRINT_WORKER}`, "--output", `${folder}/${PRINT_WORKER}`, "--format", "iife");
   return folder;
 }
 

@@ -15,6 +15,9 @@ export interface Format {
   readonly load?: () => Promise<{ decode: Codec }>;
 }
 
+/** A chunk must fit in a parcel of the threads that read ahead. */
+const MAX_CHUNK_BYTES = 1024 * 1024;
+
 const ZSTD: Format = {
   name: "zstd",
   magics: ["\x28\xb5\x2f\xfd"],
@@ -74,7 +77,9 @@ export async function* decompress(
     }
     for await (const chunk of (await load()).decode(source, window)) {
       offset += chunk.length;
-      if (chunk.length > 0) yield chunk;
+      for (let at = 0; at < chunk.length; at += MAX_CHUNK_BYTES) {
+        yield chunk.subarray(at, at + MAX_CHUNK_BYTES);
+      }
     }
   } catch (error) {
     if (!(partial && error instanceof CutShort)) throw explain(error, source, name, offset);

@@ -1,6 +1,5 @@
 // The LZ4 frame format, and the legacy format of `lz4 -l`.
 
-import { decodeLz4Block } from "../../wal/lz4.ts";
 import { littleEndian } from "../../wal/zstd.ts";
 import type { ByteSource } from "../byte_source.ts";
 import {
@@ -22,6 +21,7 @@ const LEGACY_BLOCK_BYTES = 8 * 1024 * 1024;
 /** `LZ4_compressBound` of a legacy block. All magic numbers are larger. */
 const MAX_LEGACY_BODY_BYTES = LEGACY_BLOCK_BYTES + Math.floor(LEGACY_BLOCK_BYTES / 255) + 16;
 const HISTORY_BYTES = 64 * 1024;
+const STEP_BYTES = 256 * 1024;
 
 const INDEPENDENT_BLOCKS = 0x20;
 const BLOCK_CHECKSUMS = 0x10;
@@ -101,7 +101,7 @@ async function* decodeLegacyFrame(
     if (bodyBytes > MAX_LEGACY_BODY_BYTES) return;
     source.consume(4);
     await source.fill(bodyBytes);
-    window.reset(0, LEGACY_BLOCK_BYTES);
+    window.reset(HISTORY_BYTES, LEGACY_BLOCK_BYTES);
     yield* decodeBlock(source, window, bodyBytes, false);
   }
 }
@@ -116,10 +116,30 @@ function* decodeBlock(
   const body = source.consume(bodyBytes);
   const cut = body.length < bodyBytes;
   if (stored) yield window.append(body);
-  else {
-    const end = decodeLz4Block(body, window.nextStep(), window.end);
-    if (end < 0 && !cut) throw new BadData("expected a sound block, found a damaged one");
-    yield window.advance(end < 0 ? ~end : end);
+  else if (!(yield* decodeSequences(body, window)) && !cut) {
+    throw new BadData("expected a sound block, found a damaged one");
   }
   if (cut) throw new CutShort();
+}
+
+/** Returns whether the block is sound. Small steps keep the output in the processor's cache. */
+function* decodeSequences(body: Uint8Array, window: OutputWindow): Generator<Uint8Array, boolean> {
+  const { kernel } = window;
+  kernel.load(body);
+  let roomBytes = window.nextStep().length - window.end;
+  for (let from = 0; from < body.length; from = kernel.loops.lz4UsedBytes()) {
+    window.nextStep();
+    const start = window.end;
+    const end = kernel.loops.decodeLz4(
+      from,
+      body.length,
+      start,
+      start + STEP_BYTES,
+      start + roomBytes,
+    );
+    yield window.advance(end < 0 ? ~end : end);
+    if (end < 0) return false;
+    roomBytes -= end - start;
+  }
+  return body.length > 0;
 }

@@ -14,6 +14,6 @@ export async function* decode(
     if (!header) throw new BadData("expected a header, found other bytes");
     checkWindow(header.windowBytes);
     window.reset(header.windowBytes, LZMA_STEP_BYTES);
-    yield* new LzmaDecoder(header.properties).run(source, window, header.contentBytes);
+    yield* new LzmaDecoder(window, header.properties).run(source, header.contentBytes);
   }
 }

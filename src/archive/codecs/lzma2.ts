@@ -32,11 +32,12 @@ export async function* decodeLzma2(
       continue;
     }
     const compressedBytes = await takeSize(source);
-    if (control >= LZMA_NEW_PROPERTIES) decoder = new LzmaDecoder(await takeProperties(source));
-    else if (!decoder) throw unexpected(control);
-    else if (control >= LZMA_NEW_MODEL) decoder = new LzmaDecoder(decoder.properties);
+    if (control >= LZMA_NEW_PROPERTIES) {
+      decoder = new LzmaDecoder(window, await takeProperties(source));
+    } else if (!decoder) throw unexpected(control);
+    else if (control >= LZMA_NEW_MODEL) decoder = new LzmaDecoder(window, decoder.properties);
     const start = source.offset;
-    yield* decoder.run(source, window, (control & 0x1f) * 0x10000 + size);
+    yield* decoder.run(source, (control & 0x1f) * 0x10000 + size);
     if (decoder.sawEndMarker) throw new BadData("expected the end of a chunk, found an end marker");
     checkStated("chunk size", compressedBytes, source.offset - start);
   }

@@ -1,7 +1,11 @@
-import { borrowBuffer, returnBuffer } from "../buffer_pool.ts";
+import { CodecKernel } from "./kernel/kernel.ts";
 
 /** Past this size, moving the history more often is a better deal than more memory. */
 const MAX_SLACK_BYTES = 16 * 1024 * 1024;
+const MAX_SPARE_BYTES = 64 * 1024 * 1024;
+
+/** Kept from one file to the next, which then has no page faults to pay for. */
+let spare: CodecKernel | undefined;
 
 /** A decoder's output, kept in one piece with the history that its matches may reach into. */
 export class OutputWindow {
@@ -10,14 +14,18 @@ export class OutputWindow {
   end = 0;
   #historyBytes = 0;
   #stepBytes = 0;
+  #kernel: CodecKernel | undefined;
+
+  /** The loops that write to this window. */
+  get kernel(): CodecKernel {
+    if (!this.#kernel) [this.#kernel, spare] = [spare ?? new CodecKernel(), undefined];
+    return this.#kernel;
+  }
 
   /** Starts with no history, for a decoder that writes at most `stepBytes` at a time. */
   reset(historyBytes: number, stepBytes: number): void {
     const size = historyBytes + Math.min(4 * historyBytes, MAX_SLACK_BYTES) + stepBytes + 16;
-    if (size > this.bytes.length) {
-      this.close();
-      this.bytes = borrowBuffer(size);
-    }
+    if (size > this.bytes.length) this.bytes = this.kernel.window(size);
     this.#historyBytes = historyBytes;
     this.#stepBytes = stepBytes;
     this.end = 0;
@@ -47,7 +55,8 @@ export class OutputWindow {
 
   /** Gives up the memory. */
   close(): void {
-    returnBuffer(this.bytes);
+    if (this.#kernel && this.#kernel.buffer.byteLength <= MAX_SPARE_BYTES) spare = this.#kernel;
+    this.#kernel = undefined;
     this.bytes = new Uint8Array(0);
   }
 }

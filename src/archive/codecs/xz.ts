@@ -11,6 +11,7 @@ import {
   takeNumber,
   unsupported,
 } from "./codec.ts";
+import type { CodecKernel } from "./kernel/kernel.ts";
 import { decodeLzma2 } from "./lzma2.ts";
 import type { OutputWindow } from "./output_window.ts";
 import { type Check, Crc, startCheck } from "./xz_checks.ts";
@@ -33,20 +34,22 @@ export async function* decode(
   source: ByteSource,
   window: OutputWindow,
 ): AsyncGenerator<Uint8Array> {
+  const { kernel } = window;
   for (let more = true; more;) {
     await expectBytes(source, "magic number", HEADER_MAGIC);
     const flags = (await take(source, 2)).slice();
-    await expectBytes(source, "header checksum", crc32(flags));
+    await expectBytes(source, "header checksum", crc32(kernel, flags));
     const totals: Totals = { blocks: 0, unpaddedBytes: 0, contentBytes: 0 };
     while ((await peek(source, 1))[0] !== 0) {
-      yield* decodeBlock(source, window, await startCheck(flags[0] << 8 | flags[1]), totals);
+      const check = await startCheck(kernel, flags[0] << 8 | flags[1]);
+      yield* decodeBlock(source, window, check, totals);
     }
-    const words = await readIndex(source, totals) / 4 - 1;
+    const words = await readIndex(source, new Crc(kernel, 32), totals) / 4 - 1;
     const footer = Uint8Array.of(words, words >> 8, words >> 16, words >> 24, ...flags);
     await expectBytes(
       source,
       "footer",
-      Uint8Array.of(...crc32(footer), ...footer, ...FOOTER_MAGIC),
+      Uint8Array.of(...crc32(kernel, footer), ...footer, ...FOOTER_MAGIC),
     );
     more = await skipZeros(source);
     checkStated("padding to a remainder of", 0, source.offset % 4);
@@ -61,7 +64,7 @@ async function* decodeBlock(
 ): AsyncGenerator<Uint8Array> {
   const headerBytes = 4 * (await peek(source, 1))[0];
   const header = (await take(source, headerBytes)).slice();
-  await expectBytes(source, "block header checksum", crc32(header));
+  await expectBytes(source, "block header checksum", crc32(window.kernel, header));
   let at = 2;
   const next = (): number => header[at++] ?? 0;
   const compressedBytes = header[1] & HAS_COMPRESSED_SIZE ? await readVarint(next) : undefined;
@@ -91,9 +94,9 @@ async function* decodeBlock(
 }
 
 /** Checks the index against the blocks that were decoded, and returns its size. */
-async function readIndex(source: ByteSource, totals: Totals): Promise<number> {
+async function readIndex(source: ByteSource, crc: Crc, totals: Totals): Promise<number> {
   const start = source.offset;
-  const crc = new Crc(32).update(await take(source, 1));
+  crc.update(await take(source, 1));
   const next = async (): Promise<number> => {
     crc.update(await peek(source, 1));
     return takeNumber(source, 1);
@@ -128,8 +131,8 @@ async function expectBytes(source: ByteSource, what: string, expected: Uint8Arra
   throw new BadData(`expected ${what} ${hex(expected)}, found ${hex(found)}`);
 }
 
-function crc32(bytes: Uint8Array): Uint8Array {
-  return new Crc(32).update(bytes).digest();
+function crc32(kernel: CodecKernel, bytes: Uint8Array): Uint8Array {
+  return new Crc(kernel, 32).update(bytes).digest();
 }
 
 function hex(bytes: Uint8Array): string {

@@ -13,7 +13,6 @@ import {
   ZSTD_MAGIC,
   type ZstdFrameHeader,
 } from "../../wal/zstd.ts";
-import { ZstdBlockDecoder } from "../../wal/zstd_block.ts";
 import { MAX_BLOCK_BYTES } from "../../wal/zstd_entropy.ts";
 import type { ByteSource } from "../byte_source.ts";
 import {
@@ -28,6 +27,7 @@ import {
 } from "./codec.ts";
 import type { OutputWindow } from "./output_window.ts";
 import { ZLIB_OPTIONS, ZlibStream } from "./zlib_stream.ts";
+import { KernelBlockDecoder } from "./zstd_loops.ts";
 
 /**
  * The runtime's decoder is over twice as fast as the one for page images, but Deno 1 lacks it.
@@ -86,7 +86,7 @@ async function* decodeInJavaScript(
   frame: ZstdFrameHeader,
   window: OutputWindow,
 ): AsyncGenerator<Uint8Array> {
-  const decoder = new ZstdBlockDecoder();
+  const decoder = new KernelBlockDecoder(window.kernel);
   const hash = frame.hasChecksum && (await import("./xxhash.ts")).xxhash.create64();
   window.reset(frame.windowBytes, MAX_BLOCK_BYTES);
   let size = 0;
