@@ -16,7 +16,7 @@ import { type PrintFlags, printing, withPrintOptions } from "./print_options.ts"
 interface Flags extends DaemonFlags, PrintFlags, ClickHouseFlags, HostOptions {
   file?: string;
   initialLoad?: boolean;
-  toast: "disabled" | "shadow";
+  toast?: "disabled" | "shadow" | "clickhouse";
   toastReader?: ReaderName;
   toastModule?: string;
   toastWindow?: number;
@@ -48,8 +48,12 @@ export function streamCommand(): Command {
   withClickHouseOptions(withDaemonOptions(withPrintOptions(command, "the state folder")))
     .optionsGroup("Long values that an update leaves unchanged:")
     .addOption(
-      new Option("--toast <mode>", "leave them out, or read them from a standby on this host")
-        .choices(["disabled", "shadow"]).default("disabled"),
+      new Option(
+        "--toast <mode>",
+        "leave them out, read them from a standby on this host, or keep them in ClickHouse " +
+          "(default: clickhouse with --clickhouse, else disabled)",
+      )
+        .choices(["disabled", "shadow", "clickhouse"]),
     )
     .addOption(
       new Option("--toast-reader <reader>", "how to read them (default: as last time, else sql)")
@@ -73,22 +77,31 @@ export function streamCommand(): Command {
 async function run(flags: Flags): Promise<void> {
   const { pgBin, pgUser, toastReader: reader, toastModule: modulePath, toastWindow, unknownAsHex } =
     flags;
-  if (flags.toast !== "shadow" && (reader ?? modulePath ?? toastWindow) !== undefined) {
+  const mode = flags.toast ?? (flags.clickhouse === undefined ? "disabled" : "clickhouse");
+  if (mode === "clickhouse" && flags.clickhouse === undefined) {
+    throw usageError(
+      "--toast clickhouse keeps values beside the tables of --clickhouse",
+      "Pass --clickhouse, or use --toast shadow",
+    );
+  }
+  const unused = reader ?? modulePath ?? (mode === "disabled" ? toastWindow : undefined);
+  if (mode !== "shadow" && unused !== undefined) {
     throw usageError(
       "Some of these options are for a shadow",
       "Pass --toast shadow, or leave them out",
     );
   }
   const windowBytes = (toastWindow ?? WINDOW_MEGABYTES) * 2 ** 20;
-  const toast = flags.toast === "shadow"
+  const shadow = mode === "shadow"
     ? { pgBin, pgUser, reader, modulePath, windowBytes, unknownAsHex }
     : undefined;
   const { StreamJob } = await import("../src/daemon/stream_job.ts");
   const { openPipe } = await import("./pipe.ts");
   const file = flags.file === "-" ? undefined : flags.file;
   const load = flags.initialLoad ? { copiesRows: true } : undefined;
-  const output = await sinking(flags, toast !== undefined) ??
-    { ...await printing(flags), file, pipe: openPipe() };
+  const sink = await sinking(flags, mode !== "disabled");
+  const output = sink ?? { ...await printing(flags), file, pipe: openPipe() };
+  const toast = mode === "clickhouse" ? { ...sink!.clickhouse, windowBytes } : shadow;
   const job = new StreamJob({ ...output, load }, toast);
   await runDaemon(flags, job, () => job.reopen());
 }

@@ -5,7 +5,13 @@ import { noSuchDatabase } from "../catalog/rows.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import { assert, WalsieveError, type WarningHandler } from "../errors.ts";
 import type { Definitions } from "../filter/definitions.ts";
-import { type ClassifiedBatch, Note, RecordClass, Route } from "../filter/verdicts.ts";
+import {
+  type ClassifiedBatch,
+  Note,
+  RecordClass,
+  Route,
+  type Verdicts,
+} from "../filter/verdicts.ts";
 import type { PrinterOptions } from "../values/printer.ts";
 import { endLsnOf, firstRecordFrom } from "../wal/batch.ts";
 import { writesTuples } from "../wal/heap_records.ts";
@@ -22,12 +28,13 @@ import {
   transactionTime,
   xidPrecedes,
 } from "../wal/xact.ts";
-import { StoredBatch, Texts, type Transaction } from "./change_batch.ts";
+import { type Commit, StoredBatch, Texts, type Transaction } from "./change_batch.ts";
 import { Block, type LogOptions, LogStore } from "./change_log.ts";
 import { commitsLeftOut, Coverage } from "./coverage.ts";
 import { OpenTransaction } from "./open_transaction.ts";
 import { type LiveRecording, notLogical, Recorder, type RecorderOptions } from "./recorder.ts";
 import type { TextOptions } from "./row_text.ts";
+import { XidMap } from "./xid_map.ts";
 
 /** Which commits to give. Every limit is inclusive. */
 export interface CommitRange {
@@ -75,7 +82,7 @@ export class Decoder {
   readonly #record = new RecordReader();
   readonly #recorder: Recorder;
   /** By top xid, and the top of each subtransaction. */
-  readonly #open = new Map<number, OpenTransaction>();
+  readonly #open = new XidMap<OpenTransaction>();
   readonly #tops = new Map<number, number>();
   readonly #olderOpen: Set<number>;
   /** The transaction of the last change, which is likely to be that of the next. */
@@ -108,7 +115,7 @@ export class Decoder {
 
   /** How many transactions have changes and no end yet. */
   get openCount(): number {
-    return [...this.#open.values()].filter(({ log }) => log.size > 0).length;
+    return this.#open.keys().filter((xid) => this.#open.get(xid)!.log.size > 0).length;
   }
 
   /** The transactions that were open at the catalog's point, and have not ended since. */
@@ -118,13 +125,13 @@ export class Decoder {
 
   /** Makes a test of whether all transactions have ended of which something is held now. */
   watchOpen(): () => boolean {
-    const [open, links] = [[...this.#open.keys()], [...this.#tops.keys()]];
+    const [open, links] = [this.#open.keys(), [...this.#tops.keys()]];
     return () =>
       !open.some((xid) => this.#open.has(xid)) && !links.some((xid) => this.#tops.has(xid));
   }
 
   /** `database` is the followed one, once it exists. */
-  *decode(batch: ClassifiedBatch, database: number | undefined): Batches {
+  *decode(batch: Verdicts, database: number | undefined): Batches {
     const end = batch.offsets.length;
     this.#endLsn = endLsnOf(batch);
     const record = this.#record.load(batch);
@@ -218,7 +225,7 @@ export class Decoder {
   #transactionOf(xid: number): OpenTransaction {
     const top = this.#tops.get(xid) ?? xid;
     let transaction = this.#open.get(top);
-    if (!transaction) this.#open.set(top, transaction = new OpenTransaction(this.store));
+    if (!transaction) this.#open.add(top, transaction = new OpenTransaction(this.store));
     if (top !== xid) transaction.mark(xid);
     this.#lastXid = xid;
     return this.#last = transaction;
@@ -298,7 +305,7 @@ export class Decoder {
     return !incomplete;
   }
 
-  *#batches(transaction: Transaction, open: OpenTransaction): Batches {
+  *#batches(transaction: Commit, open: OpenTransaction): Batches {
     const { log, tables } = this.committing = open;
     const count = log.blockCount;
     if (count === 0) {

@@ -1,7 +1,7 @@
 // Turns heap records into stored changes.
 
 import type { TableShape } from "../catalog/shape.ts";
-import { WalsieveError } from "../errors.ts";
+import { assert, WalsieveError } from "../errors.ts";
 import type { ClassifiedBatch } from "../filter/verdicts.ts";
 import { viewOf } from "../wal/bytes.ts";
 import { readHeapPage } from "../wal/heap_page.ts";
@@ -17,10 +17,11 @@ import { restoreImage } from "../wal/image.ts";
 import type { RecordReader } from "../wal/record.ts";
 import { HeapOp, OP_MASK, Rmgr } from "../wal/rmgr.ts";
 import { HAS_EXTERNAL } from "../wal/tuple.ts";
+import type { ChangeLog } from "./change_log.ts";
 import { Action, IS_REWRITTEN } from "./entry.ts";
 import { Draft, type OpenTransaction } from "./open_transaction.ts";
 import { type Source, storePlainRows } from "./plain_rows.ts";
-import { readChunk, ToastChunks } from "./toast_chunks.ts";
+import { type Chunk, readChunk, ToastChunks } from "./toast_chunks.ts";
 
 export interface RecorderOptions {
   /** Whether a table's changes are wanted. It is asked once for each shape. */
@@ -29,12 +30,27 @@ export interface RecorderOptions {
   rewrites?: boolean;
 }
 
+/** Logs what the current record does to the chunks of a chosen table. */
+export interface ChunkRecorder {
+  insert(
+    log: ChangeLog,
+    record: RecordReader,
+    toast: TableShape,
+    owner: TableShape,
+    chunk: Chunk,
+  ): void;
+  delete(log: ChangeLog, record: RecordReader, toast: TableShape, owner: TableShape): void;
+  truncate(log: ChangeLog, record: RecordReader, table: TableShape): void;
+}
+
 /** What only a live stream asks for. */
 export interface LiveRecording {
   /** See {@link OpenTransaction.values}. */
   keepsValues?: boolean;
   /** See {@link OpenTransaction.skipped}. */
   notesSkipped?: boolean;
+  /** It needs `keepsValues`. */
+  chunkRecorder?: ChunkRecorder;
 }
 
 export function notLogical(): WalsieveError {
@@ -83,6 +99,7 @@ export class Recorder {
     const isMulti = record.rmid === Rmgr.heap2;
     if (shape.kind === "t") {
       if (!isMulti && op === HeapOp.insert) this.#chunk(transaction, shape);
+      else if (!isMulti && op === HeapOp.delete) this.#noteChunk(transaction, shape);
       return;
     }
     if (this.#isSelected(shape.rewriteOf ?? shape)) {
@@ -99,8 +116,10 @@ export class Recorder {
   }
 
   truncate(transaction: OpenTransaction, shape: TableShape): void {
-    if (this.#isSelected(shape)) this.#storeName(transaction, shape, Action.truncate);
-    else this.#skip(transaction, shape);
+    if (!this.#isSelected(shape)) return this.#skip(transaction, shape);
+    this.#storeName(transaction, shape, Action.truncate);
+    if (shape.toast === 0) return;
+    this.#options.chunkRecorder?.truncate(transaction.keepChunkEvents(), this.#record, shape);
   }
 
   /** Takes a logical message, whose main data is `xl_logical_message`. */
@@ -142,6 +161,19 @@ export class Recorder {
     const chunk = readChunk(insertedTuple(record));
     if (hasRow) (transaction.chunks ??= new ToastChunks()).add(chunk);
     if (keepsValues) transaction.keepValues().add(chunk, shape, record.lsn);
+    this.#noteChunk(transaction, shape, chunk);
+  }
+
+  /** Without a chunk, the record is a delete. */
+  #noteChunk(transaction: OpenTransaction, toast: TableShape, chunk?: Chunk): void {
+    const { chunkRecorder } = this.#options;
+    if (!chunkRecorder) return;
+    assert(toast.owner, "a TOAST table belongs to no table");
+    const owner = toast.owner.rewriteOf ?? toast.owner;
+    if (!this.#isSelected(owner)) return this.#skip(transaction, owner);
+    const log = transaction.keepChunkEvents();
+    if (chunk) chunkRecorder.insert(log, this.#record, toast, owner, chunk);
+    else chunkRecorder.delete(log, this.#record, toast, owner);
   }
 
   #insert(transaction: OpenTransaction, shape: TableShape): void {
