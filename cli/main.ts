@@ -1,32 +1,22 @@
-// The `walsieve` command. Each subcommand declares its options in a file of its own, and loads the
-// code that does its work only when it runs.
+// The `walsieve` command. Each subcommand has a file of its own, which is loaded only if it may be
+// needed.
 
 import manifest from "../deno.json" with { type: "json" };
-import { changesCommand } from "./changes.ts";
-import { classifyCommand } from "./classify.ts";
 import { Command, CommanderError } from "./commander.ts";
-import { completeCommand, completionsCommand } from "./completions.ts";
-import { dropCommand } from "./drop.ts";
-import { filterCommand } from "./filter.ts";
 import { reportError } from "./messages.ts";
-import { moduleCommand } from "./module.ts";
-import { shadowCommand } from "./shadow.ts";
-import { snapshotCommand } from "./snapshot.ts";
-import { statusCommand } from "./status.ts";
-import { streamCommand } from "./stream.ts";
 
-const COMMANDS = [
-  filterCommand,
-  classifyCommand,
-  changesCommand,
-  snapshotCommand,
-  streamCommand,
-  shadowCommand,
-  statusCommand,
-  dropCommand,
-  moduleCommand,
-  completionsCommand,
-];
+const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {
+  filter: async () => (await import("./filter.ts")).filterCommand(),
+  classify: async () => (await import("./classify.ts")).classifyCommand(),
+  changes: async () => (await import("./changes.ts")).changesCommand(),
+  snapshot: async () => (await import("./snapshot.ts")).snapshotCommand(),
+  stream: async () => (await import("./stream.ts")).streamCommand(),
+  shadow: async () => (await import("./shadow.ts")).shadowCommand(),
+  status: async () => (await import("./status.ts")).statusCommand(),
+  drop: async () => (await import("./drop.ts")).dropCommand(),
+  module: async () => (await import("./module.ts")).moduleCommand(),
+  completions: async () => (await import("./completions.ts")).completionsCommand(),
+};
 
 const EXAMPLES = `
 Examples:
@@ -46,10 +36,16 @@ const program = new Command("walsieve")
   .showHelpAfterError("(add --help for usage)")
   .addHelpText("after", EXAMPLES)
   .exitOverride();
-for (const command of COMMANDS) {
-  program.addCommand(command().copyInheritedSettings(program));
+
+// Help, completion and the suggestions for a mistyped name need every command.
+const isNamed = Object.hasOwn(COMMANDS, Deno.args[0]);
+for (const load of isNamed ? [COMMANDS[Deno.args[0]]] : Object.values(COMMANDS)) {
+  program.addCommand((await load()).copyInheritedSettings(program));
 }
-program.addCommand(completeCommand(program), { hidden: true });
+if (!isNamed) {
+  const { completeCommand } = await import("./completions.ts");
+  program.addCommand(completeCommand(program), { hidden: true });
+}
 
 try {
   await program.parseAsync(Deno.args, { from: "user" });
