@@ -96,6 +96,6 @@ function summary(
   if (unfinished > 0) {
     lines.push(`  ${plural(unfinished, "more transaction")} had not ended by then`);
   }
-  if (spilledBytes > 0) lines.push(`  ${formatBytes(spilledBytes)} went through spill files`);
+  if (spilledBytes > 0) lines.push(`  ${formatBytes(spilledBytes)} went through the spill file`);
   return lines.join("\n");
 }

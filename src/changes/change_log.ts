@@ -1,13 +1,14 @@
 // The stored changes of open transactions. They share one budget of memory; beyond it, the largest
-// goes to a file that has no name, so that not even a crash leaves one behind.
+// go to disk.
 
-import { ioError } from "../archive/io_error.ts";
-import { assert } from "../errors.ts";
 import { viewOf } from "../wal/bytes.ts";
+import { type Extent, SpillFile } from "./spill_file.ts";
 
 /** A log's blocks grow in these steps: most transactions are tiny, and some are huge. */
 const BLOCK_SIZES = [2 * 1024, 32 * 1024, 256 * 1024];
 const DEFAULT_MEMORY_BYTES = 64 * 2 ** 20;
+/** Spilling goes on down to this share of the budget, so that the logs are seldom sorted. */
+const SHARE_KEPT = 7 / 8;
 
 /** Whole entries, in the first `length` bytes. */
 export class Block {
@@ -34,7 +35,7 @@ export interface LogOptions {
 export class LogStore {
   /** How much has gone to disk. */
   spilledBytes = 0;
-  readonly #options: LogOptions;
+  readonly file: SpillFile;
   /** Those that have blocks. A Set would make a new table every few transactions. */
   readonly #logs: ChangeLog[] = [];
   readonly #spares: Block[][] = BLOCK_SIZES.map(() => []);
@@ -43,15 +44,13 @@ export class LogStore {
   #spareBytes = 0;
 
   constructor(options: LogOptions) {
-    this.#options = options;
+    this.file = new SpillFile(options.spillDir);
     this.#budgetBytes = options.memoryBytes ?? DEFAULT_MEMORY_BYTES;
   }
 
   /** Gives a log a block, after making room for it within the budget as far as that is possible. */
   lend(log: ChangeLog, size: number): Block {
-    while (this.#usedBytes > 0 && this.#usedBytes + size > this.#budgetBytes) {
-      this.#logs.reduce((a, b) => b.memoryBytes > a.memoryBytes ? b : a).spill();
-    }
+    if (this.#usedBytes + size > this.#budgetBytes) this.#makeRoom(size);
     const block = this.take(size);
     this.#usedBytes += block.bytes.length;
     if (log.memoryBytes === 0) log.place = this.#logs.push(log) - 1;
@@ -85,31 +84,20 @@ export class LogStore {
     spares.push(block);
   }
 
-  openFile(): Deno.FsFile {
-    return this.onDisk(() => {
-      const path = Deno.makeTempFileSync({
-        dir: this.#options.spillDir,
-        prefix: "walsieve-spill-",
-      });
-      try {
-        return Deno.openSync(path, { read: true, write: true });
-      } finally {
-        Deno.removeSync(path);
-      }
-    });
-  }
-
-  onDisk<Result>(action: () => Result): Result {
-    try {
-      return action();
-    } catch (error) {
-      throw ioError(
-        error,
-        "spill a large transaction to",
-        this.#options.spillDir ?? "the temporary folder",
-      );
+  #makeRoom(size: number): void {
+    for (const log of this.#logs.toSorted((a, b) => b.memoryBytes - a.memoryBytes)) {
+      log.spill();
+      if (this.#usedBytes + size <= SHARE_KEPT * this.#budgetBytes) return;
     }
   }
+}
+
+/** A block on disk. */
+interface Spilled {
+  readonly extent: Extent;
+  /** Its place in its log. */
+  readonly start: number;
+  end: number;
 }
 
 /** One transaction's entries: first those on disk, then those in memory. */
@@ -121,9 +109,7 @@ export class ChangeLog {
   place = 0;
   readonly #store: LogStore;
   readonly #blocks: Block[] = [];
-  #file: Deno.FsFile | undefined;
-  /** The lengths of the blocks in the file. */
-  readonly #spilled: number[] = [];
+  readonly #spilled: Spilled[] = [];
   #spilledBytes = 0;
 
   constructor(store: LogStore) {
@@ -152,38 +138,44 @@ export class ChangeLog {
       if ((block.length -= cut) === 0) this.#store.takeBack(this, this.#blocks.pop()!);
     }
     while (this.size > size) {
-      const length = this.#spilled.pop()!;
-      const cut = Math.min(length, this.size - size);
-      this.#spilledBytes = this.size -= cut;
-      if (cut < length) this.#spilled.push(length - cut);
+      const last = this.#spilled.at(-1)!;
+      this.#spilledBytes = this.size = last.end = Math.max(last.start, size);
+      if (last.end === last.start) this.#store.file.release(this.#spilled.pop()!.extent);
     }
   }
 
   spill(): void {
     const store = this.#store;
-    const file = this.#file ??= store.openFile();
-    store.onDisk(() => file.seekSync(this.#spilledBytes, Deno.SeekMode.Start));
-    for (const block of this.#blocks.splice(0)) {
-      for (let at = 0; at < block.length;) {
-        at += store.onDisk(() => file.writeSync(block.bytes.subarray(at, block.length)));
+    const blocks = this.#blocks;
+    let count = 0;
+    try {
+      for (const block of blocks) {
+        if (block.length > 0) {
+          const extent = store.file.write(block.bytes.subarray(0, block.length));
+          const start = this.#spilledBytes;
+          this.#spilled.push({ extent, start, end: this.#spilledBytes += block.length });
+        }
+        store.spilledBytes += block.length;
+        store.takeBack(this, block);
+        count++;
       }
-      this.#spilled.push(block.length);
-      this.#spilledBytes += block.length;
-      store.spilledBytes += block.length;
-      store.takeBack(this, block);
+    } finally {
+      blocks.splice(0, count);
     }
   }
 
   /** A copy of the bytes from `start` up to `end`. */
   read(start: number, end: number): Uint8Array {
     const bytes = new Uint8Array(end - start);
-    const store = this.#store;
-    const spilledEnd = Math.min(end, this.#spilledBytes) - start;
-    if (spilledEnd > 0) store.onDisk(() => this.#file!.seekSync(start, Deno.SeekMode.Start));
-    for (let at = 0; at < spilledEnd;) {
-      const count = store.onDisk(() => this.#file!.readSync(bytes.subarray(at, spilledEnd)));
-      assert(count, "a spill file has shrunk");
-      at += count;
+    for (let index = this.#spilledIndexAt(start); index < this.#spilled.length; index++) {
+      const block = this.#spilled[index];
+      const [from, to] = [Math.max(start, block.start), Math.min(end, block.end)];
+      if (block.start >= end) break;
+      this.#store.file.read(
+        block.extent,
+        from - block.start,
+        bytes.subarray(from - start, to - start),
+      );
     }
     let at = this.#spilledBytes;
     for (const { bytes: held, length } of this.#blocks) {
@@ -200,28 +192,33 @@ export class ChangeLog {
 
   /** Each block is valid until the next. */
   blocks(): Iterable<Block> {
-    return this.#file ? this.#blocksFrom(this.#file) : this.#blocks;
+    return this.#spilled.length > 0 ? this.#allBlocks() : this.#blocks;
   }
 
-  *#blocksFrom(file: Deno.FsFile): Generator<Block> {
+  close(): void {
+    this.cutTo(0);
+  }
+
+  *#allBlocks(): Generator<Block> {
     const store = this.#store;
-    store.onDisk(() => file.seekSync(0, Deno.SeekMode.Start));
-    for (const length of this.#spilled) {
-      const block = store.take(length);
-      while (block.length < length) {
-        const read = store.onDisk(() => file.readSync(block.bytes.subarray(block.length, length)));
-        assert(read, "a spill file has shrunk");
-        block.length += read;
-      }
+    for (const { extent, start, end } of this.#spilled) {
+      const block = store.take(end - start);
+      block.length = end - start;
+      store.file.read(extent, 0, block.bytes.subarray(0, block.length));
       yield block;
       store.recycle(block);
     }
     yield* this.#blocks;
   }
 
-  close(): void {
-    this.cutTo(0);
-    this.#file?.close();
-    this.#file = undefined;
+  /** The first block on disk that ends after a position. */
+  #spilledIndexAt(position: number): number {
+    let [low, high] = [0, this.#spilled.length];
+    while (low < high) {
+      const middle = low + high >> 1;
+      if (this.#spilled[middle].end > position) high = middle;
+      else low = middle + 1;
+    }
+    return low;
   }
 }

@@ -28,7 +28,7 @@ const METRICS: readonly (readonly [name: string, help: string, read: Reading])[]
   ["transactions_total", "Transactions that gave output", (s) => s.changes?.transactions],
   ["output_bytes_total", "Bytes of output", (s) => s.changes?.bytes],
   ["open_transactions", "Open transactions with changes", (s) => s.changes?.open_transactions],
-  ["spilled_bytes_total", "Bytes written to spill files", (s) => s.changes?.spilled_bytes],
+  ["spilled_bytes_total", "Bytes written to the spill file", (s) => s.changes?.spilled_bytes],
   ["load_rows", "Rows that the present load has copied", (s) => s.load?.rows],
   ["clickhouse_rows_total", "Rows that ClickHouse has acknowledged", (s) => s.clickhouse?.rows],
   ["clickhouse_inserts_total", "The inserts that held them", (s) => s.clickhouse?.inserts],
