@@ -14,6 +14,8 @@ import { Running, Site } from "./daemon/support.ts";
 import { compress, COMPRESSORS, flipBit } from "./support/compression.ts";
 import { BIG } from "./support/decoding.ts";
 import { newestMajor } from "./support/majors.ts";
+import { WalBuilder } from "./support/wal_builder.ts";
+import { splitSegments } from "./support/wal_format.ts";
 
 const inProject = (path: string) => fileURLToPath(new URL(`../${path}`, import.meta.url));
 
@@ -81,6 +83,20 @@ Deno.test("the executable", async (test) => {
       assert.match(stderr, /ARCHIVE_BAD_COMPRESSION/);
     });
   }
+
+  await test.step("decompresses a long archive on its threads", async () => {
+    const builder = new WalBuilder({ segmentBytes: 16 * 2 ** 20 }).fillTo(100_000, 700);
+    for (const _ in COMPRESSORS) builder.switch();
+    const formats = Object.entries(COMPRESSORS);
+    Deno.mkdirSync(`${root}/long`);
+    for (const [name, bytes] of Object.entries(splitSegments(builder.wal))) {
+      const [suffix, command] = formats.pop()!;
+      Deno.writeFileSync(`${root}/long/${name}${suffix}`, await compress(command, bytes));
+    }
+    const { bytes, stderr } = await executable(["filter", `${root}/long`, "--quiet"]);
+    assert.equal(Buffer.compare(bytes, builder.expected), 0);
+    assert.equal(stderr, "");
+  });
 
   await test.step("writes the same --out-dir", async () => {
     const input = inProject(`fixtures/wal/${newestMajor}`);

@@ -23,7 +23,7 @@ export class LzmaDecoder {
    * @param properties The numbers of context bits, packed into one byte.
    */
   constructor(private readonly window: OutputWindow, readonly properties: number) {
-    window.kernel.loops.startModel(properties);
+    this.window.kernel.loops.startModel(properties);
   }
 
   /** Whether the last run ended with a marker. */

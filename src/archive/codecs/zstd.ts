@@ -30,8 +30,8 @@ import { ZLIB_OPTIONS, ZlibStream } from "./zlib_stream.ts";
 import { KernelBlockDecoder } from "./zstd_loops.ts";
 
 /**
- * The runtime's decoder is over twice as fast as the one for page images, but Deno 1 lacks it.
- * Tests turn it off to reach the other.
+ * The runtime's decoder is a little faster than ours, but Deno 1 lacks it. Tests turn it off to
+ * reach the other.
  */
 export const zstdDecoder = { native: "createZstdDecompress" in zlib };
 
@@ -49,7 +49,7 @@ export async function* decode(
     checkWindow(frame.windowBytes);
     yield* zstdDecoder.native
       ? decodeNatively(source, frame, header)
-      : decodeInJavaScript(source, frame, window);
+      : decodeInKernel(source, frame, window);
   }
 }
 
@@ -81,7 +81,7 @@ async function* decodeNatively(
   }
 }
 
-async function* decodeInJavaScript(
+async function* decodeInKernel(
   source: ByteSource,
   frame: ZstdFrameHeader,
   window: OutputWindow,
