@@ -49,6 +49,8 @@ if (!isNamed) {
 
 try {
   await program.parseAsync(Deno.args, { from: "user" });
+  // All output has been written, and a runtime that is left to end takes 10 ms to tidy up.
+  Deno.exit(0);
 } catch (error) {
   Deno.exit(error instanceof CommanderError ? error.exitCode && 2 : reportError(error));
 }

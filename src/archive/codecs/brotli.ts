@@ -27,9 +27,12 @@ export async function* decode(source: ByteSource): AsyncGenerator<Uint8Array> {
       for (let state = Result.NeedsMoreInput; state !== Result.ResultSuccess;) {
         const { code, chunk } = step(stream, source);
         yield chunk;
+        const isFull = chunk.length === STEP_BYTES;
+        // Left to the collector, chunks pile up and each new one takes fresh pages.
+        (chunk.buffer as ArrayBuffer).transfer(0);
         state = code;
         // The decoder asks for input even while it holds output that did not fit.
-        if (code === Result.NeedsMoreInput && chunk.length < STEP_BYTES) await peek(source, 1);
+        if (code === Result.NeedsMoreInput && !isFull) await peek(source, 1);
       }
     } finally {
       stream.free();
