@@ -8,7 +8,7 @@ import type { Bench } from "./subjects.ts";
 import { compare } from "./timing.ts";
 import { benchWorkload, segmentsIn } from "./workloads.ts";
 
-const ROUNDS = 5;
+const ROUNDS = 3;
 
 /** By suffix. The default levels of xz and brotli are too slow for an archive_command. */
 const COMPRESSORS: Readonly<Record<string, readonly [Program, ...string[]]>> = {
