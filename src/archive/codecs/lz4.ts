@@ -1,5 +1,6 @@
 // The LZ4 frame format, and the legacy format of `lz4 -l`.
 
+import { PAGE_BYTES } from "../../wal/page.ts";
 import { littleEndian } from "../../wal/zstd.ts";
 import type { ByteSource } from "../byte_source.ts";
 import {
@@ -127,7 +128,8 @@ function* decodeSequences(body: Uint8Array, window: OutputWindow): Generator<Uin
   const { kernel } = window;
   kernel.load(body);
   let roomBytes = window.nextStep().length - window.end;
-  for (let from = 0; from < body.length; from = kernel.loops.lz4UsedBytes()) {
+  let heldBytes = 0;
+  for (let from = 0; from < body.length;) {
     window.nextStep();
     const start = window.end;
     const end = kernel.loops.decodeLz4(
@@ -137,7 +139,11 @@ function* decodeSequences(body: Uint8Array, window: OutputWindow): Generator<Uin
       start + STEP_BYTES,
       start + roomBytes,
     );
-    yield window.advance(end < 0 ? ~end : end);
+    const readyBytes = heldBytes + window.advance(end < 0 ? ~end : end).length;
+    from = kernel.loops.lz4UsedBytes();
+    // The walker is fastest on whole pages, so the rest waits in the history.
+    heldBytes = end < 0 || from === body.length ? 0 : readyBytes % PAGE_BYTES;
+    yield window.bytes.subarray(window.end - readyBytes, window.end - heldBytes);
     if (end < 0) return false;
     roomBytes -= end - start;
   }
