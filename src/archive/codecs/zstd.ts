@@ -13,7 +13,6 @@ import {
   ZSTD_MAGIC,
   type ZstdFrameHeader,
 } from "../../wal/zstd.ts";
-import { ZstdBlockDecoder } from "../../wal/zstd_block.ts";
 import { MAX_BLOCK_BYTES } from "../../wal/zstd_entropy.ts";
 import type { ByteSource } from "../byte_source.ts";
 import {
@@ -28,10 +27,11 @@ import {
 } from "./codec.ts";
 import type { OutputWindow } from "./output_window.ts";
 import { ZLIB_OPTIONS, ZlibStream } from "./zlib_stream.ts";
+import { KernelBlockDecoder } from "./zstd_loops.ts";
 
 /**
- * The runtime's decoder is over twice as fast as the one for page images, but Deno 1 lacks it.
- * Tests turn it off to reach the other.
+ * The runtime's decoder is a little faster than ours, but Deno 1 lacks it. Tests turn it off to
+ * reach the other.
  */
 export const zstdDecoder = { native: "createZstdDecompress" in zlib };
 
@@ -49,7 +49,7 @@ export async function* decode(
     checkWindow(frame.windowBytes);
     yield* zstdDecoder.native
       ? decodeNatively(source, frame, header)
-      : decodeInJavaScript(source, frame, window);
+      : decodeInKernel(source, frame, window);
   }
 }
 
@@ -81,12 +81,12 @@ async function* decodeNatively(
   }
 }
 
-async function* decodeInJavaScript(
+async function* decodeInKernel(
   source: ByteSource,
   frame: ZstdFrameHeader,
   window: OutputWindow,
 ): AsyncGenerator<Uint8Array> {
-  const decoder = new ZstdBlockDecoder();
+  const decoder = new KernelBlockDecoder(window.kernel);
   const hash = frame.hasChecksum && (await import("./xxhash.ts")).xxhash.create64();
   window.reset(frame.windowBytes, MAX_BLOCK_BYTES);
   let size = 0;
