@@ -26,7 +26,11 @@ await ensureChdb();
 const { code } = await new Deno.Command(Deno.execPath(), {
   args: ["test", "-A", "--no-check", "--parallel", ...Deno.args.length > 0 ? Deno.args : ["tests"]],
   cwd: fromRoot("."),
-  env: { WALSIEVE_MAJORS: [...versions.keys()].join(",") },
+  env: {
+    WALSIEVE_MAJORS: [...versions.keys()].join(","),
+    // Many tests spend their time waiting for a server.
+    DENO_JOBS: Deno.env.get("DENO_JOBS") ?? `${navigator.hardwareConcurrency + 2}`,
+  },
 }).spawn().status;
 console.log(`Tested against PostgreSQL ${[...versions.values()].join(", ")}`);
 if (missing.length > 0) {
