@@ -66,10 +66,13 @@ export class ShapeBuilder {
   readonly dependencies = new Set<number>();
   readonly #view: CatalogView;
   readonly #types = new Map<number, DataType>();
+  readonly #share: (type: DataType) => DataType;
   #depth = 0;
 
-  constructor(view: CatalogView) {
+  /** @param share Gives an equal type that other shapes already have, or else the one it is given. */
+  constructor(view: CatalogView, share = (type: DataType): DataType => type) {
     this.#view = view;
+    this.#share = share;
   }
 
   table(relation: ClassRow): TableShape {
@@ -134,7 +137,7 @@ export class ShapeBuilder {
   }
 
   #type(oid: number): DataType {
-    const type = this.#types.get(oid) ?? this.#nested(() => this.#buildType(oid));
+    const type = this.#types.get(oid) ?? this.#share(this.#nested(() => this.#buildType(oid)));
     this.#types.set(oid, type);
     this.dependencies.add(oid);
     return type;

@@ -2,7 +2,7 @@
 
 import type { Mirror } from "./mirror.ts";
 import type { ClassRow } from "./rows.ts";
-import type { TableShape } from "./shape.ts";
+import type { DataType, TableShape } from "./shape.ts";
 import { ShapeBuilder } from "./shape_builder.ts";
 import type { RelationFile } from "./storage.ts";
 import type { CatalogView } from "./view.ts";
@@ -27,6 +27,8 @@ export class ShapeCache {
    * again and again, and its transaction must not hold a copy for each row.
    */
   readonly #latest = new Map<number, TableShape>();
+  /** Likewise, since thousands of tables may use one type. */
+  readonly #types = new Map<number, DataType>();
   #builtCount = 0;
 
   constructor(mirror: Mirror, database: number) {
@@ -84,6 +86,7 @@ export class ShapeCache {
     this.#committed.clear();
     this.#dependents.clear();
     this.#latest.clear();
+    this.#types.clear();
     this.#builtCount = 0;
     for (const shapes of this.#own.values()) shapes.clear();
   }
@@ -92,11 +95,9 @@ export class ShapeCache {
     const view = this.#mirror.view(this.#database, xid);
     const relation = relationOf(subject, view);
     if (!relation) return undefined;
-    const builder = new ShapeBuilder(view);
-    const [built, latest] = [builder.table(relation), this.#latest.get(relation.oid)];
-    const shape = latest && isSame(built, latest, new Map()) ? latest : built;
+    const builder = new ShapeBuilder(view, (type) => shared(type, this.#types));
     if (++this.#builtCount > MAX_SHAPES) this.invalidateAll();
-    this.#latest.set(relation.oid, shape);
+    const shape = shared(builder.table(relation), this.#latest);
     (own ?? this.#committed).set(subject, shape);
     for (const oid of own ? [] : builder.dependencies) {
       this.#dependents.set(oid, (this.#dependents.get(oid) ?? new Set<Subject>()).add(subject));
@@ -111,9 +112,17 @@ function relationOf(subject: Subject, view: CatalogView): ClassRow | undefined {
     : view.relationInFile(subject.number, subject.tablespace);
 }
 
+/** The last of its OID if that is just the same, and else this one, which becomes the last. */
+function shared<Part extends { oid: number }>(built: Part, latest: Map<number, Part>): Part {
+  const last = latest.get(built.oid);
+  if (last && isSame(built, last, new Map())) return last;
+  latest.set(built.oid, built);
+  return built;
+}
+
 /** Compares shapes, or parts of them. `compared` keeps a type that is used often from being walked often. */
 function isSame(a: unknown, b: unknown, compared: Map<unknown, unknown>): boolean {
-  if (typeof a !== "object" || typeof b !== "object" || !a || !b) return a === b;
+  if (a === b || typeof a !== "object" || typeof b !== "object" || !a || !b) return a === b;
   if (a instanceof Uint8Array && b instanceof Uint8Array) {
     return a.length === b.length && a.every((byte, index) => byte === b[index]);
   }

@@ -25,17 +25,15 @@ export const DRAIN_BYTES = 2 * 1024 * 1024;
 
 /** Bytes that are written over and over, such as a column's name. */
 export class Snippet {
-  readonly #bytes: Uint8Array;
   readonly #length: number;
-  /** The same, to be written eight at a time. A NaN's bits may not survive that, so then it is empty. */
-  readonly #doubles: Float64Array;
+  /** There is one for each column of each table, so it spares a typed array's overhead. */
+  readonly #words: number[];
 
   constructor(bytes: Uint8Array) {
-    const doubles = new Float64Array((bytes.length + 7) >> 3);
-    new Uint8Array(doubles.buffer).set(bytes);
-    this.#bytes = bytes.slice();
+    const words = new Int32Array((bytes.length + 3) >> 2);
+    new Uint8Array(words.buffer).set(bytes);
     this.#length = bytes.length;
-    this.#doubles = doubles.some(Number.isNaN) ? new Float64Array() : doubles;
+    this.#words = Array.from(words);
   }
 
   /** Collects what `write` writes. */
@@ -46,13 +44,11 @@ export class Snippet {
   }
 
   writeTo(out: ByteWriter): void {
-    const doubles = this.#doubles;
-    if (doubles.length === 0) return out.append(this.#bytes);
-    out.reserve(doubles.length << 3);
+    const words = this.#words;
+    out.reserve(words.length << 2);
     const { view, length } = out;
-    view.setFloat64(length, doubles[0], true);
-    for (let index = 1; index < doubles.length; index++) {
-      view.setFloat64(length + (index << 3), doubles[index], true);
+    for (let index = 0; index < words.length; index++) {
+      view.setInt32(length + (index << 2), words[index], true);
     }
     out.length = length + this.#length;
   }
