@@ -138,9 +138,8 @@ function summary(result: FilterResult, outDir: string | undefined): string {
     const part = (count: number, size: number): string =>
       `${plural(count, "record")}, ${formatBytes(size)} (${formatShare(size, bytes)})`;
     lines.push(
-      `Filtered PostgreSQL ${span.major} WAL from ${formatLsn(span.startLsn)} to ${
-        formatLsn(span.endLsn)
-      }`,
+      `Filtered PostgreSQL ${span.major} WAL from ${formatLsn(span.startLsn)} to ` +
+        `${formatLsn(span.endLsn)}`,
       `  kept     ${part(stats.kept, stats.kept_bytes)}`,
       `  dropped  ${part(stats.dropped, stats.dropped_bytes)}`,
     );
@@ -160,9 +159,8 @@ function summary(result: FilterResult, outDir: string | undefined): string {
   if (held) lines.push(`Holding back ${held} until its last record is whole`);
   if (siblingCount >= MANY_SIBLINGS) {
     lines.push(
-      `Read ${
-        plural(siblingCount, "earlier segment")
-      } to track the catalogs; --state would spare that`,
+      `Read ${plural(siblingCount, "earlier segment")} to track the catalogs; --state would ` +
+        "spare that",
     );
   }
   return lines.join("\n");

@@ -40,9 +40,8 @@ export class Coverage {
     if (range.endLsn !== undefined && range.endLsn < catalog.lsn) {
       throw new WalsieveError(
         "CATALOG_TOO_NEW",
-        `The range ends at ${formatLsn(range.endLsn)}, before the catalog was taken at ${
-          formatLsn(catalog.lsn)
-        }`,
+        `The range ends at ${formatLsn(range.endLsn)}, before the catalog was taken at ` +
+          formatLsn(catalog.lsn),
         "Use a snapshot or base backup from before the changes",
       );
     }
@@ -116,25 +115,21 @@ export class Coverage {
     if (seam && this.#openThen.has(xid) && !this.isWhole(xid)) {
       const { timeline, cluster } = record.batch;
       const needed = xidPrecedes(xid, seam.firstLinkedXid)
-        ? `from before segment ${
-          segmentName(timeline, this.#startLsn, cluster.segmentBytes)
-        } too, back to a checkpoint at which it had not begun`
+        ? `from before segment ${segmentName(timeline, this.#startLsn, cluster.segmentBytes)} ` +
+          "too, back to a checkpoint at which it had not begun"
         : `from segment ${segmentName(timeline, seam.firstLinkedLsn, cluster.segmentBytes)} on`;
       return record.fault(
         "TRANSACTION_INCOMPLETE",
-        `Transaction ${xid} may have begun before ${
-          formatLsn(this.#startLsn)
-        }, where the WAL starts, ` +
-          "so some of its changes may be missing",
+        `Transaction ${xid} may have begun before ${formatLsn(this.#startLsn)}, where the WAL ` +
+          "starts, so some of its changes may be missing",
         `Give the WAL ${needed}, ${OR_SKIP}`,
       );
     }
     if (!open?.hasUnreadRows) return undefined;
     return record.fault(
       "TRANSACTION_INCOMPLETE",
-      `Transaction ${xid} wrote rows whose shapes the catalog taken at ${
-        formatLsn(this.catalogLsn)
-      } does not give, ` +
+      `Transaction ${xid} wrote rows whose shapes the catalog taken at ` +
+        `${formatLsn(this.catalogLsn)} does not give, ` +
         "as happens if it was changing definitions at that time",
       `Use a catalog from before it began, ${OR_SKIP}`,
     );

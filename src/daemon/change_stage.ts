@@ -200,9 +200,8 @@ export class ChangeStage implements Stage {
       if (!shape || !this.#selection.selects(shape)) continue;
       this.#flow.options.log.warn({
         code: "CLICKHOUSE_ROWS_MISSING",
-        message: `Table ${
-          labelOf(shape)
-        } was changed while it was not chosen, and ClickHouse lacks those changes. --initial-load copies it`,
+        message: `Table ${labelOf(shape)} was changed while it was not chosen, and ClickHouse ` +
+          "lacks those changes. --initial-load copies it",
       });
     }
     return batch;

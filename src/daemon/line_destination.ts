@@ -95,7 +95,8 @@ export class LineDestination implements Destination<LinesMark> {
     const old = printer.file;
     if (!this.#mustReopen || (old?.hasTail && !old.isAt(path!))) return false;
     this.#mustReopen = false;
-    if (path === undefined || old?.isAt(path)) return false;
+    if (path === undefined) return false;
+    if (old?.isAt(path)) return await old.lock().then(() => false);
     await printer.stopThread();
     await old?.sync();
     const { log } = this.#flow.options;

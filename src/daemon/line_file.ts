@@ -42,10 +42,13 @@ export class LineFile {
   /** Opens a file to go on after whatever it holds. */
   static async open(path: string, onWarning: WarningHandler): Promise<LineFile> {
     const file = new LineFile(path, onWarning);
-    await disk.syncFolder(folderOf(Deno.realPathSync(path))).catch((error) => {
+    try {
+      await file.lock();
+      await disk.syncFolder(folderOf(Deno.realPathSync(path)));
+    } catch (error) {
       file.close();
       throw error;
-    });
+    }
     return file;
   }
 
@@ -69,6 +72,17 @@ export class LineFile {
         "Lines of that run's last moments may come again",
     });
     return undefined;
+  }
+
+  /** Keeps other streams out until it is closed. Where the file system has no locks, it does nothing. */
+  async lock(): Promise<void> {
+    if (await this.#reader.tryLock(true).catch(() => true)) return;
+    throw new WalsieveError(
+      "STATE_LOCKED",
+      "Another process has locked the file that --file names",
+      "Give each stream a file of its own",
+      { file: this.path },
+    );
   }
 
   /** Whether it holds output of an earlier run that this one has yet to reach. */

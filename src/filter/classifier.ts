@@ -346,19 +346,16 @@ export class Classifier {
     this.#options.onWarning?.({
       code: "ROUTE_GUESSED",
       message: `File ${describe(file)} may be a catalog, so its records are kept from ` +
-        `${
-          formatLsn(this.#record.lsn)
-        } on, though they may hold user rows. A catalog would settle it`,
+        `${formatLsn(this.#record.lsn)} on, though they may hold user rows. A catalog would ` +
+        "settle it",
     });
   }
 
   #checkCorrection(file: RelationFile, inferred: FileKind): void {
     if (this.#keeps({ ...file, kind: inferred }) || !this.#keeps(file)) return;
     const message = `File ${describe(file)} turns out to be a ` +
-      `${
-        file.kind === "catalog" ? "catalog" : "TOAST relation"
-      }, and earlier pages of it were dropped, ` +
-      "so a standby cannot replay the output";
+      `${file.kind === "catalog" ? "catalog" : "TOAST relation"}, and earlier pages of it ` +
+      "were dropped, so a standby cannot replay the output";
     const remedy =
       "Take a snapshot or a base backup, and filter the WAL from there on with --catalog";
     if (!this.#options.toleratesLoss) {

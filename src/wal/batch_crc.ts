@@ -41,8 +41,7 @@ export function areChecksumsRight({ loops, tail }: Kernel, count: number): boole
 /** The error for the record at `offset`, which {@link findBadCrc} named. */
 export function badCrc(view: DataView, offset: number, lsn: Lsn): WalsieveError {
   const stored = hex(view.getInt32(offset + RecordHeader.crc, true), 8);
-  const message = `Damaged record: expected checksum ${stored}, found ${
-    hex(recordCrc(view, offset), 8)
-  }`;
+  const message = `Damaged record: expected checksum ${stored}, found ` +
+    `${hex(recordCrc(view, offset), 8)}`;
   return new WalsieveError("WAL_BAD_CRC", message, RESTORE_REMEDY, { lsn });
 }

@@ -73,9 +73,8 @@ export function checkContinuation(
   };
   if (page.flags & ~PageFlag.all || Boolean(page.flags & PageFlag.longHeader) !== opensSegment) {
     fail(
-      `expected the flags of a ${opensSegment ? "long" : "short"} header, found ${
-        hex(page.flags, 4)
-      }`,
+      `expected the flags of a ${opensSegment ? "long" : "short"} header, found ` +
+        `${hex(page.flags, 4)}`,
     );
   }
   const found = continuedBytes(page);

@@ -88,6 +88,7 @@ Deno.test("The state folder is private, locked, checked and tied to its options"
   await using daemon = site.start("--no-slot");
   await daemon.sees("ready");
   assert.equal(await slotsOf(site), "");
+  assert.match((await site.attempt("--state", `${site.state}2`)).stderr, /has locked the file/);
   assert.equal((await run("find", [site.state, "-perm", "/077"])).stdout, "");
   assert.match((await site.attempt()).stderr, /STATE_LOCKED/);
   assert.match((await walsieve(["drop", "--state", site.state])).stderr, /STATE_LOCKED/);

@@ -80,9 +80,8 @@ export class Layouts {
       if (taken.has(name)) {
         throw new WalsieveError(
           "CLICKHOUSE_CLASH",
-          `Table ${
-            labelOf(shape, rootOf(shape))
-          } has a column ${name}, and the sink needs that name`,
+          `Table ${labelOf(shape, rootOf(shape))} has a column ${name}, and the sink needs ` +
+            "that name",
           "Rename the column, or leave the table out with -o tables=",
         );
       }

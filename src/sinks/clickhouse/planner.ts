@@ -149,9 +149,8 @@ export class Planner {
         this.#retire(target);
         this.#warn(
           "CLICKHOUSE_TABLE_KEPT",
-          `ClickHouse's ${target.name} is kept and no longer followed: its source is ${
-            isDropped ? "dropped" : "unlogged or not chosen"
-          }`,
+          `ClickHouse's ${target.name} is kept and no longer followed: its source is ` +
+            `${isDropped ? "dropped" : "unlogged or not chosen"}`,
         );
       } else {
         for (const oid of parted) this.#release(this.holderOf(oid)!, oid);
@@ -246,9 +245,8 @@ export class Planner {
       const name = this.#setAside(old);
       this.#warn(
         "CLICKHOUSE_ROWS_MISSING",
-        `Table ${
-          labelOf(shape, rootOf(shape))
-        } has types that its rows in ClickHouse cannot be converted to. Those are kept as ${name}, and ${old.name} starts empty`,
+        `Table ${labelOf(shape, rootOf(shape))} has types that its rows in ClickHouse cannot ` +
+          `be converted to. Those are kept as ${name}, and ${old.name} starts empty`,
       );
       this.steps.push(sql.create(target));
       target.sources = mapSources(target, { lacksRows: true });

@@ -155,9 +155,8 @@ export class Schema {
       if (found.length === 0) continue;
       throw new WalsieveError(
         "CLICKHOUSE_STATE",
-        `ClickHouse's ${name} has rows from beyond ${
-          formatLsn(this.#lsn)
-        }, where this stream starts, and those would outrank its changes`,
+        `ClickHouse's ${name} has rows from beyond ${formatLsn(this.#lsn)}, where this stream ` +
+          "starts, and those would outrank its changes",
         "Pass --initial-load, or use another database",
       );
     }
