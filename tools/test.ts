@@ -1,11 +1,12 @@
 // `deno task test`: installs the PostgreSQL majors and the ClickHouse engine, then runs every test.
-// Arguments go to `deno test`. WALSIEVE_MAJORS=17,18 picks majors. `deno task test:all` sets
-// WALSIEVE_ALL, which runs each test of shadow TOAST on every major and with both readers.
+// It takes paths, and then flags for `deno test`. WALSIEVE_MAJORS=17,18 picks majors.
+// `deno task test:all` sets WALSIEVE_ALL, which runs on every major what is otherwise spread over them.
 
 import { ensureChdb } from "./clickhouse/install.ts";
+import { Cluster } from "./postgres/cluster.ts";
 import { ensurePostgres, MAJORS } from "./postgres/install.ts";
 import { run } from "./process.ts";
-import { fromRoot } from "./root.ts";
+import { runTestFiles } from "./test_files.ts";
 
 const isCi = Boolean(Deno.env.get("CI"));
 const wanted = isCi ? MAJORS : Deno.env.get("WALSIEVE_MAJORS")?.split(",").map(Number) ?? MAJORS;
@@ -23,17 +24,15 @@ if (versions.size === 0 || (isCi && missing.length > 0)) Deno.exit(1);
 
 await ensureChdb();
 
-const { code } = await new Deno.Command(Deno.execPath(), {
-  args: ["test", "-A", "--no-check", "--parallel", ...Deno.args.length > 0 ? Deno.args : ["tests"]],
-  cwd: fromRoot("."),
-  env: {
-    WALSIEVE_MAJORS: [...versions.keys()].join(","),
-    // Many tests spend their time waiting for a server.
-    DENO_JOBS: Deno.env.get("DENO_JOBS") ?? `${navigator.hardwareConcurrency + 2}`,
-  },
-}).spawn().status;
+const templates = await Cluster.makeTemplates([...versions.keys()]);
+const flagsAt = [...Deno.args, "-"].findIndex((arg) => arg.startsWith("-"));
+const paths = flagsAt > 0 ? Deno.args.slice(0, flagsAt) : ["tests"];
+const hasPassed = await runTestFiles(paths, Deno.args.slice(flagsAt), {
+  WALSIEVE_MAJORS: [...versions.keys()].join(","),
+  WALSIEVE_TEMPLATES: templates,
+}).finally(() => Deno.remove(templates, { recursive: true }));
 console.log(`Tested against PostgreSQL ${[...versions.values()].join(", ")}`);
 if (missing.length > 0) {
   console.log(`NOT tested against PostgreSQL ${missing.join(", ")}: see above`);
 }
-Deno.exit(code);
+Deno.exit(hasPassed ? 0 : 1);

@@ -5,7 +5,7 @@ import { Buffer } from "node:buffer";
 import { existsSync } from "node:fs";
 import { concat } from "../../src/wal/bytes.ts";
 import { walsieve } from "../support/cli.ts";
-import { newestMajor, testOnEachMajor } from "../support/majors.ts";
+import { newestMajor, testOnOneMajor } from "../support/majors.ts";
 import { assertShadows, catalogsOnly, installAmcheck, replay } from "../support/standby.ts";
 import { replayed, Running, Site, standbyOf } from "./support.ts";
 
@@ -16,7 +16,8 @@ const segmentsIn = (folder: string) =>
   Array.from(Deno.readDirSync(folder), ({ name }) => name).filter((name) => /^\w{24}$/.test(name))
     .sort();
 
-testOnEachMajor(
+testOnOneMajor(
+  0,
   "A standby replays a live folder, through a kill and a promotion",
   async (major) => {
     await using site = await Site.create(major, { settings: { wal_keep_size: "128MB" } });

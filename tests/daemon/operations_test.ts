@@ -4,13 +4,14 @@ import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { run } from "../../tools/process.ts";
 import { walsieve } from "../support/cli.ts";
-import { newestMajor, testOnEachMajor } from "../support/majors.ts";
+import { newestMajor, testOnOneMajor } from "../support/majors.ts";
 import { Running, Site, standbyOf } from "./support.ts";
 
 const slotsOf = (site: Site) =>
   site.sql("SELECT string_agg(slot_name, ',') FROM pg_replication_slots");
 
-testOnEachMajor(
+testOnOneMajor(
+  1,
   "The preflight lists all that is wrong, and its fixes are enough",
   async (major) => {
     await using site = await Site.create(major, {

@@ -6,7 +6,7 @@ import { Cluster } from "../../tools/postgres/cluster.ts";
 import { tearRecord } from "../../tools/postgres/faults.ts";
 import { run } from "../../tools/process.ts";
 import { walsieve } from "../support/cli.ts";
-import { majors, newestMajor, testOnEachMajor } from "../support/majors.ts";
+import { majors, newestMajor, testOnOneMajor } from "../support/majors.ts";
 import { range, replayed, Site, standbyOf } from "./support.ts";
 
 const insert = (id: number) => `INSERT INTO public.t VALUES (${id});`;
@@ -20,7 +20,8 @@ async function cutOff(primary: Cluster, standby: Cluster) {
   await standby.waitFor("SELECT NOT EXISTS (SELECT FROM pg_stat_wal_receiver)");
 }
 
-testOnEachMajor(
+testOnOneMajor(
+  1,
   "It goes on through a restart, a crash that tears a record, and a lost slot",
   async (major) => {
     await using site = await Site.create(major, {
@@ -57,7 +58,7 @@ testOnEachMajor(
   },
 );
 
-testOnEachMajor("It follows two promotions, whether it is running or not", async (major) => {
+testOnOneMajor(2, "It follows two promotions, whether it is running or not", async (major) => {
   await using site = await Site.create(major, { settings: { wal_keep_size: "64MB" } });
   await using second = await standbyOf(site.cluster);
   await using third = await standbyOf(second);
@@ -81,7 +82,7 @@ testOnEachMajor("It follows two promotions, whether it is running or not", async
   assert.match((await site.attempt()).stderr, /SOURCE_DIVERGED[^]*This is the old primary/);
 });
 
-testOnEachMajor("It stops if it has delivered a commit from beyond the fork", async (major) => {
+testOnOneMajor(3, "It stops if it has delivered a commit from beyond the fork", async (major) => {
   await using site = await Site.create(major, { settings: { wal_keep_size: "64MB" } });
   await using standby = await standbyOf(site.cluster);
   site.conninfo = either(site.cluster, standby);
@@ -108,7 +109,8 @@ testOnEachMajor("It stops if it has delivered a commit from beyond the fork", as
   assert.deepEqual(site.ids(), [1, 2]);
 });
 
-testOnEachMajor(
+testOnOneMajor(
+  0,
   "It goes back to the fork if nothing from beyond it was delivered",
   async (major) => {
     await using site = await Site.create(major, { settings: { wal_keep_size: "64MB" } });
@@ -129,7 +131,7 @@ testOnEachMajor(
   },
 );
 
-testOnEachMajor("WAL that is gone is named, and an archive fills the gap", async (major) => {
+testOnOneMajor(1, "WAL that is gone is named, and an archive fills the gap", async (major) => {
   await using site = await Site.create(major, {
     archive: true,
     settings: { max_slot_wal_keep_size: "1MB", min_wal_size: "2MB" },

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { pause } from "../../src/pause.ts";
 import { connect } from "../../src/source/connection.ts";
 import { walsieve } from "../support/cli.ts";
-import { newestMajor, testOnEachMajor } from "../support/majors.ts";
+import { newestMajor, testOnOneMajor } from "../support/majors.ts";
 import { account, assertLines, idsIn, ORACLE, range, Running, Site } from "./support.ts";
 
 const insert = (first: number, last = first, body = "'x'") =>
@@ -16,7 +16,8 @@ function assertCounts(ids: number[], last: number) {
 
 const SLOT = "(SELECT restart_lsn FROM pg_replication_slots WHERE slot_type = 'physical')";
 
-testOnEachMajor(
+testOnOneMajor(
+  2,
   "Each run prints what has committed since the last, prepared or not",
   async (major) => {
     await using site = await Site.create(major);
@@ -47,7 +48,8 @@ testOnEachMajor(
   },
 );
 
-testOnEachMajor(
+testOnOneMajor(
+  3,
   "It is not ready until older transactions end, and prints none in part",
   async (major) => {
     await using site = await Site.create(major);

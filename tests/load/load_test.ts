@@ -7,7 +7,7 @@ import { connect } from "../../src/source/connection.ts";
 import { fromRoot } from "../../tools/root.ts";
 import { range, Site, standbyOf } from "../daemon/support.ts";
 import { walsieve } from "../support/cli.ts";
-import { newestMajor, testOnEachMajor } from "../support/majors.ts";
+import { newestMajor, testOnOneMajor } from "../support/majors.ts";
 import { Random } from "../support/random.ts";
 
 const LOAD = "--initial-load";
@@ -28,7 +28,8 @@ function replay(text: string) {
     Array.from(tables[table] ?? [], (row) => row.join("|")).sort().join("\n");
 }
 
-testOnEachMajor(
+testOnOneMajor(
+  2,
   "Loaded rows have the text of streamed ones, whatever the role's settings",
   async (major) => {
     await using site = await Site.create(major);
@@ -81,7 +82,8 @@ testOnEachMajor(
   },
 );
 
-testOnEachMajor(
+testOnOneMajor(
+  3,
   "A load under writes, DDL and kills joins the stream with no gap and no duplicate",
   async (major) => {
     const random = new Random(major);
@@ -132,7 +134,8 @@ testOnEachMajor(
   },
 );
 
-testOnEachMajor(
+testOnOneMajor(
+  0,
   "The cut goes by what the snapshot sees, not by where a commit is",
   async (major) => {
     await using site = await Site.create(major);

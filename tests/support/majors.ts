@@ -17,12 +17,13 @@ export function testOnEachMajor(name: string, body: (major: number) => Promise<v
   for (const major of majors) Deno.test(`${name} (PostgreSQL ${major})`, () => body(major));
 }
 
-/** Registers a test for one major, so that tests with different turns cover them all. */
+/** Registers a test for one major, so that tests with different turns cover them all, or for each with WALSIEVE_ALL. */
 export function testOnOneMajor(
   turn: number,
   name: string,
   body: (major: number, test: Deno.TestContext) => Promise<void>,
 ) {
-  const major = majors[turn % majors.length];
-  Deno.test(`${name} (PostgreSQL ${major})`, (test) => body(major, test));
+  for (const major of Deno.env.get("WALSIEVE_ALL") ? majors : [majors[turn % majors.length]]) {
+    Deno.test(`${name} (PostgreSQL ${major})`, (test) => body(major, test));
+  }
 }

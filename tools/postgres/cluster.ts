@@ -33,6 +33,9 @@ const DEFAULT_SETTINGS: Settings = {
 /** PostgreSQL refuses to run as root, so root runs it as `nobody`. */
 const OWNER = Deno.uid() === 0 ? { uid: 65534, gid: 65534 } : {};
 
+/** The folder of the one cluster that is a copy of a template. A second needs another identifier. */
+let copied: string | undefined;
+
 /** Listens only on a socket in its own folder, unless its settings say otherwise. */
 export class Cluster implements AsyncDisposable {
   /** Holds the data folder, the archive, the log and the socket; free for scratch files too. */
@@ -52,11 +55,7 @@ export class Cluster implements AsyncDisposable {
   static async create(major: number, options: ClusterOptions = {}): Promise<Cluster> {
     const cluster = new Cluster(major, options.bin ?? await ensurePostgres(major));
     try {
-      await cluster.tool("initdb", [
-        ...["-D", cluster.data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C"],
-        ...["--no-sync", "--data-checksums", `--wal-segsize=${options.segmentMegabytes ?? 1}`],
-        ...options.initdbArgs ?? [],
-      ]);
+      await cluster.#initialize(options);
       cluster.configure({ ...DEFAULT_SETTINGS, ...options.settings });
       if (options.archive) {
         cluster.configure({ archive_mode: "on", archive_command: "cp %p ../archive/%f" });
@@ -68,6 +67,17 @@ export class Cluster implements AsyncDisposable {
       await cluster[Symbol.asyncDispose]();
       throw error;
     }
+  }
+
+  /** Returns a folder for WALSIEVE_TEMPLATES. Copying a data folder is much quicker than initdb. */
+  static async makeTemplates(majors: readonly number[]): Promise<string> {
+    const folder = await Deno.makeTempDir({ dir: "/tmp", prefix: "walsieve-templates-" });
+    for (const major of majors) {
+      await using cluster = new Cluster(major, await ensurePostgres(major));
+      await cluster.#initialize({});
+      await Deno.rename(cluster.data, `${folder}/${major}`);
+    }
+    return folder;
   }
 
   /** A libpq connection string for the superuser. */
@@ -152,5 +162,19 @@ export class Cluster implements AsyncDisposable {
   async [Symbol.asyncDispose](): Promise<void> {
     if (existsSync(`${this.data}/postmaster.pid`)) await this.stop("immediate").catch(() => {});
     await Deno.remove(this.folder, { recursive: true });
+    if (copied === this.folder) copied = undefined;
+  }
+
+  async #initialize({ segmentMegabytes, initdbArgs, bin }: ClusterOptions): Promise<void> {
+    const template = `${Deno.env.get("WALSIEVE_TEMPLATES")}/${this.major}`;
+    if (!copied && !segmentMegabytes && !initdbArgs && !bin && existsSync(template)) {
+      copied = this.folder;
+      return void await run("cp", ["-Rp", template, this.data]);
+    }
+    await this.tool("initdb", [
+      ...["-D", this.data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C"],
+      ...["--no-sync", "--data-checksums", `--wal-segsize=${segmentMegabytes ?? 1}`],
+      ...initdbArgs ?? [],
+    ]);
   }
 }

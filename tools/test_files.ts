@@ -1,0 +1,42 @@
+// Runs each test file in a process of its own. Tests start thousands of programs, and every start
+// copies its parent's page tables, which are large if one process has all the tests.
+
+import { run } from "./process.ts";
+import { fromRoot } from "./root.ts";
+
+/** These go first, so that no long file is left to run alone at the end. */
+const SLOW = /\/(daemon|toast|clickhouse|catalog|load)\//;
+
+function testFilesIn(path: string): string[] {
+  if (!Deno.statSync(fromRoot(path)).isDirectory) return [path];
+  return Array.from(Deno.readDirSync(fromRoot(path)))
+    .filter(({ name, isDirectory }) => isDirectory || name.endsWith("_test.ts"))
+    .flatMap(({ name }) => testFilesIn(`${path.replace(/\/$/, "")}/${name}`));
+}
+
+/** Prints each file's output as it ends, and returns whether all passed. */
+export async function runTestFiles(
+  paths: readonly string[],
+  flags: readonly string[],
+  env: Record<string, string>,
+): Promise<boolean> {
+  const files = paths.flatMap(testFilesIn).sort();
+  const queue = files.toSorted((a, b) => Number(SLOW.test(b)) - Number(SLOW.test(a)));
+  const failures: string[] = [];
+  let passed = 0;
+  const work = async (): Promise<void> => {
+    for (let file = queue.shift(); file; file = queue.shift()) {
+      const args = ["test", "-A", "--no-check", ...flags, file];
+      const result = await run(Deno.execPath(), args, { cwd: fromRoot("."), env, check: false });
+      console.log(`${result.stdout}${result.stderr}`.trimEnd());
+      passed += Number(/ (\d+) passed/.exec(result.stdout)?.[1] ?? 0);
+      if (result.code !== 0) failures.push(file);
+    }
+  };
+  // Many tests spend their time waiting for a server.
+  const jobs = Number(Deno.env.get("DENO_JOBS")) || navigator.hardwareConcurrency + 2;
+  await Promise.all(Array.from({ length: jobs }, work));
+  console.log(`\n${passed} tests passed in ${files.length} files`);
+  for (const file of failures) console.log(`FAILED: ${file}`);
+  return failures.length === 0;
+}
