@@ -147,9 +147,8 @@ export async function atEveryStep(
     {
       using faulty = new FaultyDisk(fault, step);
       await work().catch((error) => {
-        if (!faulty.hasStruck || !(error instanceof Crash || error.code === "IO_FAILED")) {
-          throw error;
-        }
+        const isOurs = error instanceof Crash || /no space left/.test(error.message);
+        if (!faulty.hasStruck || !isOurs) throw error;
       });
       hasStruck = faulty.hasStruck;
     }
