@@ -1,12 +1,12 @@
 import assert from "node:assert/strict";
 import * as fc from "npm:fast-check@5.0.1";
 import { describeTarget, resolveSettings } from "../../src/source/settings.ts";
+import { freePort } from "../../tools/free_port.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { newestMajor } from "../support/majors.ts";
 import { SEED } from "../support/random.ts";
 import {
   agreesWithPsql,
-  freePort,
   NO_ENV,
   open,
   refuses,

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { WalsieveError } from "../../src/errors.ts";
 import { connect, type ConnectOptions } from "../../src/source/connection.ts";
+import { freePort } from "../../tools/free_port.ts";
 import { Cluster, type ClusterOptions } from "../../tools/postgres/cluster.ts";
 import { run } from "../../tools/process.ts";
 
@@ -9,11 +10,6 @@ export const SECRET = "s3cret";
 
 /** Keeps the developer's own PG* variables and dot files out of a test. */
 export const NO_ENV = { HOME: "/nonexistent" };
-
-export function freePort() {
-  using listener = Deno.listen({ hostname: "127.0.0.1", port: 0 });
-  return listener.addr.port;
-}
 
 /** Connects, and closes at the end of an `await using` block. */
 export async function open(conninfo: string, options: ConnectOptions = {}) {

@@ -10,6 +10,7 @@ import { openMirror } from "../../src/seed/open_catalog.ts";
 import { Deltaflood } from "../../src/sinks/deltaflood.ts";
 import { connect } from "../../src/source/connection.ts";
 import { Cluster } from "../postgres/cluster.ts";
+import { freePort } from "../free_port.ts";
 import { mainWorkload } from "./changes.ts";
 import {
   cpuSecondsOf,
@@ -137,7 +138,10 @@ export async function benchShadowLag(bench: Bench): Promise<void> {
 /** `stream` through the WAL of bench.sql, which its server still has, beside `changes` on the files. */
 export async function benchCatchUp(bench: Bench): Promise<void> {
   const built = await mainWorkload();
-  await using server = await startServer(built);
+  await using server = await startServer(built, {
+    listen_addresses: "127.0.0.1",
+    port: freePort(),
+  });
   const [first, state] = [`${bench.scratch}/first`, `${bench.scratch}/state`];
   const catalog = await openMirror(built.snapshot, {});
   const job = new StreamJob({
@@ -156,23 +160,25 @@ export async function benchCatchUp(bench: Bench): Promise<void> {
     rmSync(state, { recursive: true, force: true });
     cpSync(first, state, { recursive: true });
   };
-  const [fromSource, asExecutable] = bench.inBothForms("changes", [
-    "changes",
-    built.wal,
-    "--catalog",
-    built.snapshot,
-  ]);
-  const live = bench.inBothForms("stream", [
-    "stream",
-    "--source",
-    server.conninfo(),
-    "--state",
-    state,
-    "--endpos",
-    "now",
-  ], { prepare });
-  await compare(built.label, bench.rounds, [fromSource, live[0]]);
-  await compare(built.label, bench.rounds, [asExecutable, live[1]]);
+  const sources = {
+    TCP: `${server.conninfo()} host=127.0.0.1`,
+    "a unix socket": server.conninfo(),
+  };
+  for (
+    const [form, walsieve] of Object.entries({ source: bench.source, executable: bench.executable })
+  ) {
+    await compare(`${built.label}, ${form}`, bench.rounds, [
+      {
+        name: "changes",
+        command: [...walsieve, "changes", built.wal, "--catalog", built.snapshot],
+      },
+      ...Object.entries(sources).map(([way, source]) => ({
+        name: `stream over ${way}`,
+        command: [...walsieve, "stream", "--source", source, "--state", state, "--endpos", "now"],
+        prepare,
+      })),
+    ]);
+  }
 }
 
 /** Resident memory of both daemons, minute by minute, with a change of definition each second. */

@@ -71,10 +71,10 @@ export async function workload(recipe: Recipe): Promise<Workload> {
 }
 
 /** Starts a server on a workload's kept data directory, which outlives it. */
-export async function startServer({ data }: Workload): Promise<Cluster> {
+export async function startServer({ data }: Workload, settings: Settings = {}): Promise<Cluster> {
   const cluster = new Cluster(MAJOR, await ensurePostgres(MAJOR));
   await Deno.symlink(data, cluster.data);
-  cluster.configure({ archive_mode: "off" });
+  cluster.configure({ archive_mode: "off", listen_addresses: "", port: 5432, ...settings });
   await cluster.start();
   return cluster;
 }
