@@ -6,14 +6,14 @@ import { Cluster } from "../../tools/postgres/cluster.ts";
 import { run } from "../../tools/process.ts";
 import { walsieve } from "../support/cli.ts";
 import { holdsText } from "../support/fixtures.ts";
-import { newestMajor, testOnEachMajor } from "../support/majors.ts";
+import { newestMajor, testOnTwoMajors } from "../support/majors.ts";
 import { faultOf, runFilter } from "../support/sieve.ts";
 import { assertCatalogsServe, ORACLE } from "./probes.ts";
 import { archivedFrom, openSession, snapshot, tablespaceFolder, withCatalog } from "./support.ts";
 
 const as = (cluster: Cluster, role: string) => `${cluster.conninfo()} user=${role}`;
 
-testOnEachMajor("Every kind of catalog serves, with transactions open", async (major) => {
+testOnTwoMajors(1, "Every kind of catalog serves, with transactions open", async (major) => {
   const settings = { wal_keep_size: "100MB" };
   await using cluster = await Cluster.create(major, { archive: true, settings });
   const location = tablespaceFolder(cluster, "ts");
@@ -66,7 +66,7 @@ testOnEachMajor("Every kind of catalog serves, with transactions open", async (m
   await faultOf(openCatalog(cluster.data), "CATALOG_INVALID");
 });
 
-testOnEachMajor("Snapshots are exact under load, DDL and catalog rewrites", async (major) => {
+testOnTwoMajors(0, "Snapshots are exact under load, DDL and catalog rewrites", async (major) => {
   const settings = { full_page_writes: "off" };
   await using cluster = await Cluster.create(major, { archive: true, settings });
   await cluster.sql(`${ORACLE} CREATE ROLE streamer LOGIN REPLICATION; CREATE TABLE load (n int)`);

@@ -14,7 +14,7 @@ import {
   readFolder,
   segmentsOf,
 } from "../support/fixtures.ts";
-import { majors, newestMajor, testOnEachMajor } from "../support/majors.ts";
+import { majors, newestMajor, testOnTwoMajors } from "../support/majors.ts";
 import { faultOf, runFilter } from "../support/sieve.ts";
 import { assertShadows, catalogsOnly, installAmcheck, replay } from "../support/standby.ts";
 import { geometryOf } from "../support/wal_format.ts";
@@ -41,7 +41,7 @@ const EVERY_INDEX = `
   SELECT ${MARK} || g, ARRAY[${MARK}], point(g, g) FROM generate_series(1, 1000) g;
   ALTER TABLE item ADD n int DEFAULT 1; DELETE FROM item WHERE id > 300; VACUUM item;`;
 
-testOnEachMajor("A standby replays WAL that was filtered with no catalog", async (major) => {
+testOnTwoMajors(0, "A standby replays WAL that was filtered with no catalog", async (major) => {
   await using source = await Cluster.create(major, { archive: true });
   await installAmcheck(source);
   await source.tool("pgbench", ["-i", "-I", "dtp"]);

@@ -13,7 +13,7 @@ import { StreamJob } from "../../src/daemon/stream_job.ts";
 import { Deltaflood } from "../../src/sinks/deltaflood.ts";
 import { formatLsn, parseLsn } from "../../src/wal/lsn.ts";
 import { run } from "../../tools/process.ts";
-import { majors, testOnEachMajor } from "../support/majors.ts";
+import { majors, testOnEachMajor, testOnTwoMajors } from "../support/majors.ts";
 import { atEveryStep, Crash, FAULTS, FaultyDisk } from "./faulty_disk.ts";
 import { assertSameSchemas, startShadow } from "./shadow_support.ts";
 import { account, assertLines, ORACLE, range, Site } from "./support.ts";
@@ -96,7 +96,8 @@ testOnEachMajor(
   },
 );
 
-testOnEachMajor(
+testOnTwoMajors(
+  0,
   "A fault at any step of the set-up leaves no slot without a state",
   async (major) => {
     await using site = await Site.create(major);
@@ -152,7 +153,8 @@ testOnEachMajor("A fault at any step of live filtering leaves the same segments"
   }
 });
 
-testOnEachMajor(
+testOnTwoMajors(
+  0,
   "A fault at any step of feeding the shadow, or amid its copy, does it no harm",
   async (major) => {
     await using site = await Site.create(major);

@@ -5,7 +5,7 @@ import { existsSync } from "node:fs";
 import { pause } from "../../src/pause.ts";
 import { run } from "../../tools/process.ts";
 import { walsieve } from "../support/cli.ts";
-import { newestMajor, testOnEachMajor } from "../support/majors.ts";
+import { newestMajor, testOnTwoMajors } from "../support/majors.ts";
 import {
   assertSameSchemas,
   caughtUp,
@@ -44,7 +44,8 @@ function churn(site: Site) {
 }
 
 for (const how of ["SQL", "BASE_BACKUP from a standby"]) {
-  testOnEachMajor(
+  testOnTwoMajors(
+    Number(how === "SQL"),
     `A shadow built by ${how} under DDL has every schema and no row`,
     async (major) => {
       await using site = await Site.create(major, {
@@ -79,7 +80,8 @@ for (const how of ["SQL", "BASE_BACKUP from a standby"]) {
   );
 }
 
-testOnEachMajor(
+testOnTwoMajors(
+  1,
   "It restarts the shadow, raises its settings, prunes its WAL and stops it",
   async (major) => {
     await using site = await Site.create(major);

@@ -12,7 +12,7 @@ import {
   Scratch,
   segmentsOf,
 } from "../support/fixtures.ts";
-import { newestMajor, testOnEachMajor } from "../support/majors.ts";
+import { newestMajor, testOnTwoMajors } from "../support/majors.ts";
 import { faultOf, filteredFiles, type JobOptions, runFilter } from "../support/sieve.ts";
 import { dropped, kept, WalBuilder } from "../support/wal_builder.ts";
 import { PAGE, splitSegments } from "../support/wal_format.ts";
@@ -53,7 +53,7 @@ class Archiver {
   }
 }
 
-testOnEachMajor("--state holds a segment until its last record is whole", async (major) => {
+testOnTwoMajors(0, "--state holds a segment until its last record is whole", async (major) => {
   using scratch = new Scratch();
   const source = fixtureFiles(major);
   const whole = await filteredFiles(scratch, [scratch.folder(source)]);

@@ -16,7 +16,7 @@ import {
   Scratch,
   segmentsOf,
 } from "../support/fixtures.ts";
-import { newestMajor, testOnEachMajor } from "../support/majors.ts";
+import { newestMajor, testOnTwoMajors } from "../support/majors.ts";
 import { faultOf, filteredFiles, runFilter, sieve } from "../support/sieve.ts";
 import { geometryOf } from "../support/wal_format.ts";
 import { assertFiltered } from "../support/waldump.ts";
@@ -135,7 +135,7 @@ async function assertFollows(scratch: Scratch, archive: Files, timelines: number
   return files;
 }
 
-testOnEachMajor("A folder with a promotion and a recovery is followed", async (major) => {
+testOnTwoMajors(1, "A folder with a promotion and a recovery is followed", async (major) => {
   using scratch = new Scratch();
   await using primary = await Cluster.create(major, { archive: true });
   await primary.sql(CREATE);

@@ -11,7 +11,7 @@ import { formatLsn } from "../../src/wal/lsn.ts";
 import type { Cluster } from "../../tools/postgres/cluster.ts";
 import { fakeServer, int, message, READY, row } from "../source/fake_server.ts";
 import { open, refuses } from "../source/support.ts";
-import { newestMajor, testOnEachMajor } from "../support/majors.ts";
+import { newestMajor, testOnTwoMajors } from "../support/majors.ts";
 import { sieve } from "../support/sieve.ts";
 import { assertShadows, installAmcheck } from "../support/standby.ts";
 import { account, createRig, createSource, promote, readWal, stateFolder } from "./support.ts";
@@ -21,7 +21,7 @@ const MARK = "user-data-mark";
 const catalogsOnly: FileChooser = ({ number }) => number < 16384 ? "keep" : "empty";
 const pathsIn = (folder: string) => readdirSync(folder, { recursive: true, encoding: "utf8" });
 
-testOnEachMajor("both methods land a shadow that has no user page", async (major) => {
+testOnTwoMajors(1, "both methods land a shadow that has no user page", async (major) => {
   await using source = await createSource(major, { allow_in_place_tablespaces: "on" });
   Deno.mkdirSync(`${source.folder}/space`);
   source.own(`${source.folder}/space`);

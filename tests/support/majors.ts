@@ -17,13 +17,25 @@ export function testOnEachMajor(name: string, body: (major: number) => Promise<v
   for (const major of majors) Deno.test(`${name} (PostgreSQL ${major})`, () => body(major));
 }
 
-/** Registers a test for one major, so that tests with different turns cover them all, or for each with WALSIEVE_ALL. */
-export function testOnOneMajor(
-  turn: number,
-  name: string,
-  body: (major: number, test: Deno.TestContext) => Promise<void>,
-) {
-  for (const major of Deno.env.get("WALSIEVE_ALL") ? majors : [majors[turn % majors.length]]) {
+type Body = (major: number, test: Deno.TestContext) => Promise<void>;
+
+/** Registers a test for one major, so that tests with different turns cover them all. */
+export function testOnOneMajor(turn: number, name: string, body: Body) {
+  testOnSome([majors[turn % majors.length]], name, body);
+}
+
+/** The same, for every other major. */
+export function testOnTwoMajors(turn: number, name: string, body: Body) {
+  testOnSome(
+    majors.filter((_, index) => index % 2 === turn % Math.min(2, majors.length)),
+    name,
+    body,
+  );
+}
+
+/** With WALSIEVE_ALL, no major is left to another test. */
+function testOnSome(some: number[], name: string, body: Body) {
+  for (const major of Deno.env.get("WALSIEVE_ALL") ? majors : some) {
     Deno.test(`${name} (PostgreSQL ${major})`, (test) => body(major, test));
   }
 }
