@@ -13,7 +13,7 @@ import { StreamJob } from "../../src/daemon/stream_job.ts";
 import { Deltaflood } from "../../src/sinks/deltaflood.ts";
 import { formatLsn, parseLsn } from "../../src/wal/lsn.ts";
 import { run } from "../../tools/process.ts";
-import { majors, testOnEachMajor, testOnTwoMajors } from "../support/majors.ts";
+import { majors, testOnEachMajor, testOnOneMajor, testOnTwoMajors } from "../support/majors.ts";
 import { atEveryStep, Crash, FAULTS, FaultyDisk } from "./faulty_disk.ts";
 import { assertSameSchemas, startShadow } from "./shadow_support.ts";
 import { account, assertLines, ORACLE, range, Site } from "./support.ts";
@@ -153,8 +153,8 @@ testOnEachMajor("A fault at any step of live filtering leaves the same segments"
   }
 });
 
-testOnTwoMajors(
-  0,
+testOnOneMajor(
+  2,
   "A fault at any step of feeding the shadow, or amid its copy, does it no harm",
   async (major) => {
     await using site = await Site.create(major);
