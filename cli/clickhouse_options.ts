@@ -22,7 +22,7 @@ export interface ClickHouseFlags extends SinkFlags {
   clickhouse?: string;
 }
 
-const DEFAULTS = { batchRows: 500_000, batchMb: 32, batchMs: 1000, clickhouseTimeout: 60 };
+const DEFAULTS = { batchRows: 500_000, batchMb: 8, batchMs: 1000, clickhouseTimeout: 60 };
 /** A batch is one buffer, and a timer holds 31 bits of milliseconds. */
 const LIMITS = { batchRows: 2 ** 31, batchMb: 1024, batchMs: 3600_000, clickhouseTimeout: 86_400 };
 

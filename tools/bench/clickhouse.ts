@@ -88,7 +88,7 @@ export async function benchVisibility(bench: Bench): Promise<void> {
   await using server = await Cluster.create(MAJOR, { segmentMegabytes: 16, settings: SETTINGS });
   await using engine = await Engine.create();
   await server.sql("CREATE TABLE tick (id bigserial PRIMARY KEY, at timestamptz, note text)");
-  const insert = "INSERT INTO tick (at, note) SELECT now(), 'a short note'";
+  const insert = "INSERT INTO public.tick (at, note) SELECT now(), 'a short note'";
   Deno.writeTextFileSync(`${server.folder}/tick.sql`, `${insert} FROM generate_series(1, 10)`);
   const options = ["--clickhouse", engine.url("copy"), "--initial-load"];
   await using follower = new Follower(await daemon(bench.executable, "stream", server, ...options));
