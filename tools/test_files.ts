@@ -14,7 +14,7 @@ function testFilesIn(path: string): string[] {
     .flatMap(({ name }) => testFilesIn(`${path.replace(/\/$/, "")}/${name}`));
 }
 
-/** Prints each file's output as it ends, and returns whether all passed. */
+/** Prints each file's output as it ends, but that of failures last. Returns whether all passed. */
 export async function runTestFiles(
   paths: readonly string[],
   flags: readonly string[],
@@ -22,21 +22,23 @@ export async function runTestFiles(
 ): Promise<boolean> {
   const files = paths.flatMap(testFilesIn).sort();
   const queue = files.toSorted((a, b) => Number(SLOW.test(b)) - Number(SLOW.test(a)));
-  const failures: string[] = [];
+  const failures = new Map<string, string>();
   let passed = 0;
   const work = async (): Promise<void> => {
     for (let file = queue.shift(); file; file = queue.shift()) {
       const args = ["test", "-A", "--no-check", ...flags, file];
       const result = await run(Deno.execPath(), args, { cwd: fromRoot("."), env, check: false });
-      console.log(`${result.stdout}${result.stderr}`.trimEnd());
+      const output = `${result.stdout}${result.stderr}`.trimEnd();
       passed += Number(/ (\d+) passed/.exec(result.stdout)?.[1] ?? 0);
-      if (result.code !== 0) failures.push(file);
+      if (result.code === 0) console.log(output);
+      else failures.set(file, output);
     }
   };
   // Many tests spend their time waiting for a server.
   const jobs = Number(Deno.env.get("DENO_JOBS")) || navigator.hardwareConcurrency + 2;
   await Promise.all(Array.from({ length: jobs }, work));
+  for (const output of failures.values()) console.log(output);
   console.log(`\n${passed} tests passed in ${files.length} files`);
-  for (const file of failures) console.log(`FAILED: ${file}`);
-  return failures.length === 0;
+  for (const file of failures.keys()) console.log(`FAILED: ${file}`);
+  return failures.size === 0;
 }

@@ -19,6 +19,8 @@ export interface StorePosition {
   readonly releasedLsn: Lsn;
 }
 
+const FORK = ".fork";
+const SEGMENT_FILE = /^[0-9A-F]{24}(\.fork)?$/;
 const REBUILD = "Restore the state folder as a whole, or run `walsieve drop` and start again";
 
 export class SegmentFolders {
@@ -42,11 +44,18 @@ export class SegmentFolders {
     return `${this.staged}/${segmentName(0, lsn, this.segmentBytes)}`;
   }
 
+  /**
+   * A segment with a fork in it gets a suffix, so that restore_command misses it and it is streamed.
+   * Only then does the shadow have it under each timeline's name, and it looks for the record of a
+   * prepared transaction under the name of the timeline that it is replaying.
+   */
   archivePath(lsn: Lsn): string {
     const { stretches } = this.history;
-    const end = segmentStart(lsn, this.segmentBytes) + this.#size;
+    const start = segmentStart(lsn, this.segmentBytes);
+    const end = start + this.#size;
     const timeline = timelineOfSegment(stretches, end) ?? stretches[0].timeline;
-    return `${this.archive}/${segmentName(timeline, lsn, this.segmentBytes)}`;
+    const hasFork = stretches.some(({ fromLsn }) => start < fromLsn && fromLsn < end);
+    return `${this.archive}/${segmentName(timeline, lsn, this.segmentBytes)}${hasFork ? FORK : ""}`;
   }
 
   /** Gives archived segments the names that the history now asks for, and lists where they start. */
@@ -135,7 +144,7 @@ export class SegmentFolders {
   }
 
   #list(folder: string): { path: string; lsn: Lsn }[] {
-    return namesIn(folder).filter((name) => /^[0-9A-F]{24}$/.test(name)).map((name) => ({
+    return namesIn(folder).filter((name) => SEGMENT_FILE.test(name)).map((name) => ({
       path: `${folder}/${name}`,
       lsn: parseSegmentName(name, this.segmentBytes).lsn,
     }));

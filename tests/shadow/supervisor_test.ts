@@ -13,6 +13,7 @@ import {
   account,
   createRig,
   createSource,
+  promote,
   readWal,
   SEGMENT,
   stateFolder,
@@ -220,4 +221,31 @@ Deno.test("the log is bounded, and a query's text cannot pose as a message", asy
   for (const name of namesIn(state.path)) {
     assert(Deno.statSync(`${state.path}/${name}`).size <= MAX_LOG_BYTES);
   }
+});
+
+testOnEachMajor("a prepared transaction may lie on either side of a fork", async (major) => {
+  await using source = await createSource(major);
+  await source.sql("CREATE TABLE t (n int)");
+  await using rig = await createRig(source);
+  const { store } = rig;
+  const prepare = (name: string) =>
+    source.sql(`BEGIN; INSERT INTO t VALUES (1); PREPARE TRANSACTION '${name}'`);
+  // At each shutdown's checkpoint, replay reads the records of prepared transactions again.
+  await source.sql(GROW);
+  await prepare("before");
+  const history = await promote(source);
+  await prepare("after");
+  await source.stop();
+  await source.start();
+  await source.sql(`COMMIT PREPARED 'before'; COMMIT PREPARED 'after'; ${GROW} ${GROW}`);
+  const old = await readWal(source, store.writtenLsn);
+  const { fromLsn } = history.stretches[1];
+  store.write(store.writtenLsn, old.subarray(0, Number(fromLsn - store.writtenLsn)));
+  await store.follow(history);
+  await rig.feed();
+  await store.sync();
+  await store.publish();
+  rig.supervisor.start();
+  await rig.shows(COUNT, "5");
+  assert.equal(rig.supervisor.restarts, 0, rig.log());
 });

@@ -94,7 +94,7 @@ Deno.test("what lies past the cursor is thrown away, with its timeline", async (
   assert(isSame(readAll(store), concat([slice(1, 4.5), slice(7, 7.25)])));
 });
 
-Deno.test("the segment of a fork takes the new timeline's name, even once published", async () => {
+Deno.test("the segment of a fork is kept from restore_command, even once published", async () => {
   using state = stateFolder();
   await fill(state.path);
   await using store = await openStore(state.path, { writtenLsn: at(5.5), releasedLsn: at(5) });
@@ -102,8 +102,8 @@ Deno.test("the segment of a fork takes the new timeline's name, even once publis
   await store.follow({ ...lineOf([3, at(2.5)], [4, at(4)]), files: new Map([[4, file]]) });
   await store.publish();
   assert.deepEqual(namesIn(`${state.path}/archive`), [
-    ...[nameOf(1, 1), "00000002.history", "00000003.history", nameOf(3, 2), nameOf(3, 3)],
-    ...["00000004.history", nameOf(4, 4)],
+    ...[nameOf(1, 1), "00000002.history", "00000003.history", `${nameOf(3, 2)}.fork`],
+    ...[nameOf(3, 3), "00000004.history", nameOf(4, 4)],
   ]);
   assert.deepEqual(Deno.readFileSync(`${state.path}/archive/00000004.history`), file);
   assert.match(Deno.readTextFileSync(`${state.path}/archive/00000003.history`), /^1\t0\/280000$/m);

@@ -142,7 +142,7 @@ testOnEachMajor("streams through a slot, then across a promotion", async (major)
 
 Deno.test("a stalled consumer holds the server back and stays connected", async (t) => {
   await using cluster = await createTlsCluster(newestMajor, {
-    settings: { wal_keep_size: "256MB", wal_sender_timeout: "1s" },
+    settings: { wal_keep_size: "256MB", wal_sender_timeout: "4s" },
   });
   const lsn = await writeWal(cluster, 1);
   const end = await writeWal(cluster, 48);
@@ -155,14 +155,16 @@ Deno.test("a stalled consumer holds the server back and stays connected", async 
     const stream = await startReplication(connection, {
       lsn,
       timeline: 1,
-      silenceMilliseconds: 1200,
+      silenceMilliseconds: 4500,
     });
     const position = await follow(cluster, stream, 1, lsn, lsn + 1n);
     stalled.push({ route, connection, stream, position });
   }
   await cluster.waitFor(
-    "SELECT count(*) = 3 FROM pg_stat_replication WHERE reply_time > backend_start + interval '1.5 s'",
+    "SELECT count(*) = 3 FROM pg_stat_replication WHERE reply_time > backend_start + interval '5 s'",
   );
+  // The comparisons below hold up this thread, and its replies with it.
+  await cluster.sql("ALTER SYSTEM SET wal_sender_timeout = 0; SELECT pg_reload_conf()");
   for (const { route, connection, stream, position } of stalled) {
     await t.step(route, async () => {
       const sent = parseLsn(await settled(cluster, `SELECT sent_lsn ${sender(route)}`))!;
@@ -182,10 +184,10 @@ Deno.test("a stalled consumer holds the server back and stays connected", async 
     const stream = await startReplication(connection, {
       lsn: end,
       timeline: 1,
-      silenceMilliseconds: 800,
+      silenceMilliseconds: 3000,
     });
-    const outcome = refuses(Array.fromAsync(stream), "SOURCE_CONNECTION", /sent nothing for 0.8 s/);
-    await cluster.waitFor(`SELECT reply_time > backend_start + interval '1.3 s' ${sender("idle")}`);
+    const outcome = refuses(Array.fromAsync(stream), "SOURCE_CONNECTION", /sent nothing for 3 s/);
+    await cluster.waitFor(`SELECT reply_time > backend_start + interval '4 s' ${sender("idle")}`);
     const pid = Number(await cluster.sql(`SELECT pid ${sender("idle")}`));
     Deno.kill(pid, "SIGSTOP");
     await outcome.finally(() => Deno.kill(pid, "SIGCONT"));
