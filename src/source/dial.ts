@@ -4,7 +4,7 @@ import { WalsieveError, type WarningHandler } from "../errors.ts";
 import { reasonOf } from "./files.ts";
 import { socketPath } from "./hosts.ts";
 import { authenticate } from "./login.ts";
-import { ServerError, SqlState } from "./server_error.ts";
+import { ServerError, SqlState, sqlStateOf } from "./server_error.ts";
 import { decodeRow, Session } from "./session.ts";
 import { describeTarget, type Settings, type Target } from "./settings.ts";
 import { startTls } from "./tls.ts";
@@ -16,6 +16,7 @@ import { connectionLost, Wire } from "./wire.ts";
 const SSL_REQUEST = Uint8Array.of(0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f);
 /** No message is longer than the most that the server can allocate. */
 const MAX_MESSAGE_BYTES = 2 ** 30 + 4;
+const NO_TIMEOUT = " -c transaction_timeout=0";
 const MAX_TIMER_MILLISECONDS = 2 ** 31 - 1;
 
 /** Logs in to the first host that answers and suits `target_session_attrs`. */
@@ -42,7 +43,7 @@ class Dialer {
   #reached: "socket" | "handshake" | "tls login" | "plain login" | "session" = "socket";
 
   constructor(
-    private readonly settings: Settings,
+    private settings: Settings,
     private readonly target: Target,
     private readonly failures: WalsieveError[],
     private readonly onWarning?: WarningHandler,
@@ -154,7 +155,13 @@ class Dialer {
       return session;
     } catch (error) {
       closeQuietly(transport);
-      throw error;
+      // A short timeout can strike before the SET, which shows that the server knows the setting.
+      const options = settings.options ?? "";
+      if (sqlStateOf(error) !== SqlState.transactionTimeout || options.endsWith(NO_TIMEOUT)) {
+        throw error;
+      }
+      this.settings = { ...settings, options: options + NO_TIMEOUT };
+      return await this.#attempt(address, wantTls, signal, isDowngraded);
     }
   }
 

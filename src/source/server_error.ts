@@ -2,6 +2,7 @@ import { type ErrorCode, WalsieveError } from "../errors.ts";
 
 /** SQLSTATEs, by their names in errcodes.txt. */
 export const SqlState = {
+  transactionTimeout: "25P04",
   invalidCatalogName: "3D000",
   insufficientPrivilege: "42501",
   tooManyConnections: "53300",

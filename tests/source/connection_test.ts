@@ -94,11 +94,14 @@ Deno.test("a connection to a real server", async (t) => {
       ...["statement_timeout = 1", "idle_session_timeout = 1", "search_path = public, pg_catalog"],
       ...["idle_in_transaction_session_timeout = 1", "bytea_output = escape", "exit_on_error = on"],
       ...["client_encoding = LATIN1", "standard_conforming_strings = off", "DateStyle = German"],
-      ...newestMajor >= 17 ? ["transaction_timeout = 150"] : [],
+      ...newestMajor >= 17 ? ["transaction_timeout = 1"] : [],
     ];
     await cluster.sql(`CREATE ROLE awkward LOGIN; CREATE VIEW pg_class AS SELECT 1;
       ${settings.map((setting) => `ALTER ROLE awkward SET ${setting};`).join("")}`);
-    await using connection = await open(`${cluster.conninfo()} user=awkward client_encoding=SJIS`);
+    // The delay lets that timeout strike during the login.
+    await using connection = await open(
+      `${cluster.conninfo()} user=awkward client_encoding=SJIS options='-c post_auth_delay=1'`,
+    );
     await refuses(connection.query("SELECT 1 / 0"), "SOURCE_REFUSED", /zero/);
     await connection.query("BEGIN; SELECT pg_sleep(0.2)");
     await cluster.sql("SELECT pg_sleep(0.02)");
