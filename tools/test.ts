@@ -30,6 +30,8 @@ const paths = flagsAt > 0 ? Deno.args.slice(0, flagsAt) : ["tests"];
 const hasPassed = await runTestFiles(paths, Deno.args.slice(flagsAt), {
   WALSIEVE_MAJORS: [...versions.keys()].join(","),
   WALSIEVE_TEMPLATES: templates,
+  // Deno may fetch a package's metadata again at any start, and would say so among the product's logs.
+  DENO_LOG: "warn",
 }).finally(() => Deno.remove(templates, { recursive: true }));
 console.log(`Tested against PostgreSQL ${[...versions.values()].join(", ")}`);
 if (missing.length > 0) {

@@ -60,6 +60,12 @@ Deno.test("wal2json output equals that of Debian's plugin", async () => {
   );
   await using source = await Source.create(15, { bin: `${DEBIAN}/bin` });
   await source.sql(BIG);
+  // Newer minor releases take only the plugins that this setting lists.
+  if (await source.sql("SELECT current_setting('output_plugin_libraries', true)")) {
+    source.cluster.configure({ output_plugin_libraries: "wal2json" });
+    await source.sql("SELECT pg_reload_conf()");
+    await source.cluster.waitFor("SELECT current_setting('output_plugin_libraries') = 'wal2json'");
+  }
   await source.attach("wal2json");
   await source.sql(workload("workloads/types") + workload("workloads/transactions") + MORE);
   await source.sql(workload("deltaflood/workload").replaceAll("keyless", "keyless2"));
