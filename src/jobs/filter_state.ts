@@ -5,18 +5,13 @@
 // is unfinished can wait for the next, a call can be repeated, and a new timeline can bring another
 // version of the last segment, all without undoing anything.
 
-import { disk } from "../archive/disk.ts";
-import { type FrameFormat, jsonFrame, readFrames, writeFrames } from "../archive/frame_file.ts";
-import { ioError } from "../archive/io_error.ts";
-import { FLAG, objectOf, parseJson, shapeOf, UINT32, UINT64_TEXT } from "../archive/json_shape.ts";
 import { exists, listFolder } from "../archive/listing.ts";
-import { makeFolder, PROCESS_ID, publishFile, removeLeftovers } from "../archive/pending_file.ts";
+import { makeFolder, publishFile } from "../archive/pending_file.ts";
 import { type FilePlan, planRun } from "../archive/plan.ts";
 import { readInput } from "../archive/read_input.ts";
 import { RunReader } from "../archive/run_reader.ts";
 import type { SegmentFile } from "../archive/segment_file.ts";
 import type { Mirror } from "../catalog/mirror.ts";
-import { decodeMirror, encodeMirror } from "../seed/snapshot.ts";
 import { WalsieveError, type Warning } from "../errors.ts";
 import { Classifier } from "../filter/classifier.ts";
 import { endLsnOf, recordsBefore, recordsFrom, type WalBatch } from "../wal/batch.ts";
@@ -24,40 +19,15 @@ import { formatLsn, type Lsn, maxLsn, minLsn } from "../wal/lsn.ts";
 import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
 import { segmentName, segmentStart } from "../wal/segment_name.ts";
 import { type FilterJob, type FilterResult, filterRun } from "./filter.ts";
-
-const START_AFRESH = "Start again with an empty state folder and a new snapshot";
-const FORMAT: FrameFormat = {
-  name: "walsieve filter state",
-  version: 1,
-  code: "STATE_INVALID",
-  remedy: START_AFRESH,
-};
-
-interface Progress {
-  /** The first segment that can still be filtered. The mirror is as of a point at or before it. */
-  readonly openLsn: Lsn;
-  /** The first segment that has not been published. */
-  readonly unpublishedLsn: Lsn;
-  /** The newest timeline that has been given. */
-  readonly timeline: number;
-  readonly keepToast: boolean;
-}
-
-const SAVED_PROGRESS = objectOf({
-  openLsn: UINT64_TEXT,
-  unpublishedLsn: UINT64_TEXT,
-  timeline: UINT32,
-  keepToast: FLAG,
-  mirrorCount: shapeOf(
-    "a count from 1 on",
-    (value) => Number.isInteger(value) && Number(value) > 0,
-  ),
-});
-
-interface State {
-  readonly progress: Progress | undefined;
-  readonly mirrors: Mirror[];
-}
+import {
+  lockFolder,
+  type Progress,
+  readState,
+  saveState,
+  START_AFRESH,
+  type State,
+  statePath,
+} from "./filter_store.ts";
 
 type StateJob = FilterJob & { outDir: string; stateDir: string };
 
@@ -130,7 +100,9 @@ async function advance(job: StateJob, given: FilePlan): Promise<FilterResult> {
     timeline: last.timeline,
     keepToast: job.keepToast ?? false,
   };
-  await saveState(job, plan, cluster, next, maxLsn(entry, resumeLsn));
+  const lsn = maxLsn(entry, resumeLsn);
+  const needed = plan.files.filter((file) => file.lsn >= segmentStart(lsn, cluster.segmentBytes));
+  await saveState(job, next, await mirrorsAt(job, plan, lsn), needed, cluster);
   return {
     ...result,
     held: reader.isHoldingBack ? reader.fileAt(unpublishedLsn)?.name : undefined,
@@ -159,23 +131,8 @@ function isDone(
 }
 
 async function loadState({ stateDir, keepToast = false, loadCatalog }: StateJob): Promise<State> {
-  const path = `${stateDir}/state`;
-  const { progress, mirrors }: State = !exists(path)
-    ? { progress: undefined, mirrors: [] }
-    : readFrames(path, FORMAT, (nextFrame) => {
-      const saved = parseJson<Record<keyof Progress | "mirrorCount", never>>(
-        nextFrame(),
-        SAVED_PROGRESS,
-      );
-      return {
-        progress: {
-          ...saved,
-          openLsn: BigInt(saved.openLsn),
-          unpublishedLsn: BigInt(saved.unpublishedLsn),
-        },
-        mirrors: Array.from({ length: saved.mirrorCount }, () => decodeMirror(nextFrame)),
-      };
-    });
+  const path = statePath(stateDir);
+  const { progress, mirrors } = readState(stateDir);
   if (progress && progress.keepToast !== keepToast) {
     const message = `This state was made ${progress.keepToast ? "with" : "without"} --keep-toast`;
     throw new WalsieveError(
@@ -196,44 +153,6 @@ async function loadState({ stateDir, keepToast = false, loadCatalog }: StateJob)
   return { progress, mirrors: [...mirrors, catalog] };
 }
 
-/** The WAL is made durable before the state that needs it, and removed only after. */
-async function saveState(
-  job: StateJob,
-  plan: FilePlan,
-  cluster: ClusterInfo,
-  progress: Progress,
-  lsn: Lsn,
-): Promise<void> {
-  const mirrors = await mirrorsAt(job, plan, lsn);
-  const folder = `${job.stateDir}/held`;
-  const needed = new Set<string>();
-  const firstLsn = segmentStart(lsn, cluster.segmentBytes);
-  for (const file of plan.files.filter((file) => file.lsn >= firstLsn)) {
-    const name = segmentName(file.timeline, file.lsn, cluster.segmentBytes) +
-      (file.isPartial ? ".partial" : "");
-    const path = `${folder}/${name}`;
-    needed.add(path);
-    if (file.path !== path) {
-      await publishFile(path, readInput(file.path, { partial: file.isPartial || job.partial }));
-    }
-  }
-  const { openLsn, unpublishedLsn } = progress;
-  const head = {
-    ...progress,
-    openLsn: `${openLsn}`,
-    unpublishedLsn: `${unpublishedLsn}`,
-    mirrorCount: mirrors.length,
-  };
-  function* frames(): Generator<Uint8Array> {
-    yield jsonFrame(head);
-    for (const mirror of mirrors) yield* encodeMirror(mirror);
-  }
-  await writeFrames(`${job.stateDir}/state`, FORMAT, frames());
-  for (const { path, kind } of listFolder(folder)) {
-    if (kind === "segment" && !needed.has(path)) disk.remove(path);
-  }
-}
-
 /** Filtering took the mirrors past the point to be saved, so the saved ones are brought up to it. */
 async function mirrorsAt(job: StateJob, plan: FilePlan, lsn: Lsn): Promise<readonly Mirror[]> {
   const { progress, mirrors } = await loadState(job);
@@ -248,29 +167,4 @@ async function mirrorsAt(job: StateJob, plan: FilePlan, lsn: Lsn): Promise<reado
   const saved = classifier.mirrors.filter((_, index, all) => !(all[index + 1]?.lsn <= lsn));
   saved[0].lsn = lsn;
   return saved;
-}
-
-/**
- * Waits for other calls, and returns what unlocks the folder. The lock file names its holder until
- * then, so a name found in it is that of a process which was killed and left temporary files.
- */
-async function lockFolder({ stateDir, outDir }: StateJob): Promise<() => void> {
-  const path = `${stateDir}/lock`;
-  let file: Deno.FsFile | undefined;
-  try {
-    const lock = file = await Deno.open(path, { write: true, create: true, mode: 0o600 });
-    await lock.lock(true);
-    const killed = Deno.readTextFileSync(path);
-    for (const folder of killed ? [stateDir, `${stateDir}/held`, outDir] : []) {
-      removeLeftovers(folder, killed);
-    }
-    lock.writeSync(new TextEncoder().encode(PROCESS_ID));
-    return () => {
-      lock.truncateSync(0);
-      lock.close();
-    };
-  } catch (error) {
-    file?.close();
-    throw ioError(error, "lock", stateDir);
-  }
 }
