@@ -54,6 +54,7 @@ export class Session {
       if (ends.includes(type)) return { rows, end: type };
       if (type === "D") rows.push(convert(this.#splitRow(body)));
       else if (!UNREMARKABLE.includes(type)) throw this.unexpected("a result", type);
+      for (let row; (row = this.wire.takeDataRow());) rows.push(convert(this.#splitRow(row)));
     }
   }
 

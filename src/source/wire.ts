@@ -77,6 +77,11 @@ export class Wire {
     }
   }
 
+  /** Takes the next message if it is DataRow and has already arrived whole. */
+  takeDataRow(): Uint8Array | undefined {
+    return this.#buffer[this.#start] === 0x44 ? this.#take()?.body : undefined;
+  }
+
   /** Takes the next message if it is CopyData, of any given kind, and has already arrived whole. */
   takeCopyData(kind?: string): Uint8Array | undefined {
     const isWanted = this.#buffer[this.#start] === 0x64 &&
