@@ -9,106 +9,15 @@ import { pause } from "../../src/pause.ts";
 import { openMirror } from "../../src/seed/open_catalog.ts";
 import { Deltaflood } from "../../src/sinks/deltaflood.ts";
 import { connect } from "../../src/source/connection.ts";
-import { Cluster } from "../postgres/cluster.ts";
 import { freePort } from "../free_port.ts";
 import { mainWorkload } from "./changes.ts";
-import {
-  cpuSecondsOf,
-  daemon,
-  Follower,
-  percentile,
-  recvlogical,
-  shadowOptions,
-} from "./follower.ts";
+import { daemon, Follower, percentile, shadowOptions } from "./follower.ts";
 import type { Bench } from "./subjects.ts";
 import { compare } from "./timing.ts";
-import { MAJOR, startServer } from "./workloads.ts";
+import { tick, tickingServer } from "./ticking.ts";
+import { startServer } from "./workloads.ts";
 
-const WARM_SECONDS = 5;
-const MEASURED_SECONDS = 10;
 const SOAK_MINUTES = 10;
-
-/** Each transaction inserts the time just before its commit, which is not flushed to disk. */
-async function tickingServer(): Promise<Cluster> {
-  const server = await Cluster.create(MAJOR, {
-    segmentMegabytes: 16,
-    settings: { autovacuum: "on" },
-  });
-  await server.sql("CREATE TABLE tick (at bigint, note text)");
-  Deno.writeTextFileSync(
-    `${server.folder}/tick.sql`,
-    "INSERT INTO tick VALUES (extract(epoch FROM clock_timestamp()) * 1e6, 'a short note')",
-  );
-  return server;
-}
-
-function tick(server: Cluster, seconds: number): Promise<unknown> {
-  return server.tool("pgbench", [
-    "-n",
-    "-M",
-    "prepared",
-    "-f",
-    "tick.sql",
-    "-R",
-    "1000",
-    "-T",
-    `${seconds}`,
-  ]);
-}
-
-/** The time of day in microseconds, which `Date` has only to the millisecond. */
-function preciseClock(): () => number {
-  // Each reading falls short of the truth, and least just after a tick.
-  let origin = -Infinity;
-  for (const end = performance.now() + 30; performance.now() < end;) {
-    origin = Math.max(origin, Date.now() - performance.now());
-  }
-  return () => (origin + performance.now()) * 1000;
-}
-
-export async function benchLatency(bench: Bench): Promise<void> {
-  await using server = await tickingServer();
-  const cases = {
-    "pg_recvlogical, test_decoding": () => recvlogical(server, "test_decoding"),
-    "stream, from source": () => daemon(bench.source, "stream", server),
-    "stream, executable": () => daemon(bench.executable, "stream", server),
-  };
-  const results = Object.keys(cases).map(() => ({ delays: [] as number[], sender: 0, own: 0 }));
-  const rounds = Math.min(bench.rounds, 5);
-  for (let round = 0; round < rounds; round++) {
-    for (const [index, command] of Object.values(cases).entries()) {
-      const [result, now, decoder] = [results[index], preciseClock(), new TextDecoder()];
-      let [isMeasured, rest] = [false, ""];
-      await using follower = new Follower(await command(), (bytes) => {
-        const arrival = now();
-        const text = rest + decoder.decode(bytes);
-        const lines = text.slice(0, text.lastIndexOf("\n") + 1);
-        rest = text.slice(lines.length);
-        for (const [time] of isMeasured ? lines.matchAll(/\d{16}/g) : []) {
-          result.delays.push(arrival - Number(time));
-        }
-      });
-      await follower.ready();
-      await tick(server, WARM_SECONDS);
-      const pids = [await server.sql("SELECT pid FROM pg_stat_replication"), follower.child.pid];
-      const before = pids.map(cpuSecondsOf);
-      isMeasured = true;
-      await tick(server, MEASURED_SECONDS);
-      result.sender += cpuSecondsOf(pids[0]) - before[0];
-      result.own += cpuSecondsOf(pids[1]) - before[1];
-    }
-  }
-  const share = (seconds: number): string =>
-    `${(100 * seconds / rounds / MEASURED_SECONDS).toFixed(1)}%`;
-  const rows = results.map(({ delays, sender, own }, index) => [
-    ...[0.5, 0.99].map((rank) => `${percentile(delays, rank).toFixed(0)} µs`),
-    share(sender),
-    share(own),
-    Object.keys(cases)[index],
-  ]);
-  const head = ["Median", "99th", "Walsender", "Client", "Case"];
-  console.log(`Commit to line, and shares of a core\n${formatTable([head, ...rows])}`);
-}
 
 /** How long after the source has flushed a position the shadow has replayed it. */
 export async function benchShadowLag(bench: Bench): Promise<void> {
