@@ -1,6 +1,7 @@
 // The child process of an `Engine`: chdb behind as much of ClickHouse's HTTP interface as walsieve
 // uses. Its arguments are chdb's folder and one for data. It ends when its standard input does.
 
+import { rmSync } from "node:fs";
 import { createRequire } from "node:module";
 import type { Injection } from "./engine.ts";
 
@@ -22,7 +23,7 @@ let injections: Injection[] = [];
 let injected = 0;
 let inputCount = 0;
 
-async function execute(sql: string, url: URL, rows?: Uint8Array): Promise<Uint8Array> {
+async function execute(sql: string, url: URL, input?: string): Promise<Uint8Array> {
   const settings = [...url.searchParams].filter(([name]) => !NOT_SETTINGS.includes(name))
     .map(([name, value]) => `${name} = '${value}'`).join(", ");
   const format = url.searchParams.get("default_format") ?? "TabSeparated";
@@ -38,16 +39,12 @@ async function execute(sql: string, url: URL, rows?: Uint8Array): Promise<Uint8A
     sql = sql.replace(/ ON CLUSTER `\w+`/, "").replace("ENGINE = Replicated", "ENGINE = ")
       .replace(/^SYSTEM SYNC REPLICA /, "DESCRIBE ");
   }
-  // chdb takes binary rows only from a file.
-  const input = `${folder}/input-${inputCount++}`;
-  if (rows) Deno.writeFileSync(input, rows);
   try {
-    const text = rows
+    const text = input
       ? sql.replace(/FORMAT \w+$/, (tail) => `FROM INFILE '${input}' ${tail}`)
       : sql;
     return (await session.queryAsync(text, { format })).bytes();
   } finally {
-    if (rows) Deno.removeSync(input);
     idle.get(settings)!.push(session);
   }
 }
@@ -88,15 +85,26 @@ function faultyAnswer({ kind, code = 0 }: Injection, signal: AbortSignal): Promi
   );
 }
 
-/** An insert is in the URL, or on the line before its rows. */
-function statementOf(url: URL, body: Uint8Array): [sql: string, rows?: Uint8Array] {
+/** An insert is in the URL, or on the line before its rows. chdb takes those only from a file. */
+async function receive(
+  request: Request,
+  url: URL,
+  path: string,
+): Promise<[sql: string, input?: string]> {
   const query = url.searchParams.get("query");
-  if (query !== null) return [query, body];
+  if (query !== null) {
+    using file = Deno.createSync(path);
+    for await (const bytes of request.body ?? []) {
+      for (let at = 0; at < bytes.length;) at += file.writeSync(bytes.subarray(at));
+    }
+    return [query, path];
+  }
+  const body = new Uint8Array(await request.arrayBuffer());
   const end = body.indexOf(0x0a);
   const line = new TextDecoder().decode(body.subarray(0, Math.max(0, end)));
-  return /^INSERT .* FORMAT RowBinary$/s.test(line)
-    ? [line, body.subarray(end + 1)]
-    : [new TextDecoder().decode(body)];
+  if (!/^INSERT .* FORMAT RowBinary$/s.test(line)) return [new TextDecoder().decode(body)];
+  Deno.writeFileSync(path, body.subarray(end + 1));
+  return [line, path];
 }
 
 async function answer(request: Request): Promise<Response> {
@@ -105,9 +113,16 @@ async function answer(request: Request): Promise<Response> {
     if (request.method === "PUT") [injections, injected] = [await request.json(), 0];
     return Response.json({ injected, statements });
   }
-  const body = new Uint8Array(await request.arrayBuffer());
+  const path = `${folder}/input-${inputCount++}`;
+  try {
+    return await respond(request, url, ...await receive(request, url, path));
+  } finally {
+    rmSync(path, { force: true });
+  }
+}
+
+async function respond(request: Request, url: URL, sql: string, input?: string): Promise<Response> {
   const id = url.searchParams.get("query_id");
-  const [sql, rows] = statementOf(url, body);
   const isTests = request.headers.has("x-no-faults");
   const injection = isTests ? undefined : injectionFor(sql);
   if (injection && !injection.isApplied) return faultyAnswer(injection, request.signal);
@@ -118,7 +133,7 @@ async function answer(request: Request): Promise<Response> {
   if (id !== null) runningIds.add(id);
   let response: Response;
   try {
-    const result = await execute(sql, url, rows);
+    const result = await execute(sql, url, input);
     const headers = { "x-clickhouse-exception-tag": TAG };
     response = new Response(result as Uint8Array<ArrayBuffer>, { headers });
   } catch (error) {
