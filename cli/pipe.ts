@@ -3,6 +3,7 @@
 
 import type { Pipe } from "../src/daemon/printer.ts";
 import { pause } from "../src/pause.ts";
+import { ByteWriter } from "../src/values/byte_writer.ts";
 import { outputError } from "./stdio.ts";
 
 /** Writes what it can without waiting, and returns how much that was. */
@@ -10,6 +11,9 @@ type WriteNow = (bytes: Uint8Array) => number;
 
 /** Linux's `O_WRONLY | O_NONBLOCK | O_CLOEXEC`, and `MSG_DONTWAIT`. */
 const WITHOUT_WAITING = { open: 0o2004001, send: 0x40 };
+
+const ROOM_BYTES = 1024 * 1024;
+const MAX_KEPT_BYTES = 4 * ROOM_BYTES;
 
 export function openPipe(): Pipe {
   let writeNow: WriteNow | undefined;
@@ -24,10 +28,16 @@ export function openPipe(): Pipe {
 class StandardOutput implements Pipe {
   pending: Promise<void> | undefined;
   readonly #writeNow: WriteNow;
-  readonly #queue: Uint8Array[] = [];
+  /** One gathers bytes while the other is being written. */
+  #queued = new ByteWriter();
+  #spare = new ByteWriter();
 
   constructor(writeNow: WriteNow) {
     this.#writeNow = writeNow;
+  }
+
+  get hasRoom(): boolean {
+    return this.#queued.length < ROOM_BYTES;
   }
 
   write(bytes: Uint8Array): void {
@@ -41,15 +51,21 @@ class StandardOutput implements Pipe {
     } catch (error) {
       throw outputError(error);
     }
-    this.#queue.push(bytes.slice());
-    this.pending ??= this.#drain();
+    this.#queued.append(bytes);
+    if (this.pending) return;
+    this.pending = this.#drain();
+    // Nobody waits for it while there is room.
+    this.pending.catch(() => {});
   }
 
   /** After a failure, `pending` stays rejected. */
   async #drain(): Promise<void> {
-    while (this.#queue.length > 0) {
-      const bytes = this.#queue.shift()!;
+    while (this.#queued.length > 0) {
+      const bytes = this.#queued.written();
+      [this.#queued, this.#spare] = [this.#spare, this.#queued];
       for (let at = 0; at < bytes.length;) at += await writeSome(bytes.subarray(at));
+      this.#spare.length = 0;
+      if (this.#spare.bytes.length > MAX_KEPT_BYTES) this.#spare = new ByteWriter();
     }
     this.pending = undefined;
   }

@@ -12,6 +12,8 @@ export interface Pipe {
   write(bytes: Uint8Array): void;
   /** Resolves when all has been written. It is undefined if all has. */
   readonly pending: Promise<void> | undefined;
+  /** Whether it takes more while some is pending, so that printing and writing overlap. */
+  readonly hasRoom?: boolean;
 }
 
 export interface PrintingThread extends ChangeOutput {
@@ -63,7 +65,8 @@ export class Printer {
   add(batch: StoredBatch): Promise<void> | undefined {
     if (this.#thread) return this.#thread.add(batch);
     this.#local.add(batch);
-    return this.#options.pipe.pending;
+    const { pipe } = this.#options;
+    return pipe.hasRoom ? undefined : pipe.pending;
   }
 
   /** Writes out all that has been added. */

@@ -1,5 +1,4 @@
 import { within } from "../pause.ts";
-import { viewOf } from "../wal/bytes.ts";
 import { parseFields, ServerError } from "./server_error.ts";
 import type { Frontend } from "./login.ts";
 import type { Message, Wire } from "./wire.ts";
@@ -71,15 +70,14 @@ export class Session {
   }
 
   #splitRow(body: Uint8Array): RawRow {
-    const view = viewOf(body);
     const row: RawRow = [];
     let at = 2;
     while (at + 4 <= body.length) {
-      const length = view.getInt32(at);
+      const length = body[at] << 24 | body[at + 1] << 16 | body[at + 2] << 8 | body[at + 3];
       at += 4;
       row.push(length < 0 ? null : body.subarray(at, at += length));
     }
-    if (at === body.length && row.length === view.getUint16(0)) return row;
+    if (at === body.length && row.length === (body[0] << 8 | body[1])) return row;
     throw this.wire.violation(`a row that fills its ${body.length} bytes`, `one of ${at}`);
   }
 }

@@ -35,7 +35,7 @@ export class Piece {
     readonly byteLength: number,
   ) {}
 
-  /** Waits for the values, and gives the batch with them in it, which lasts until `out` is reused. */
+  /** Once only: waits for the values, and gives the batch with them, which lasts until `out` is reused. */
   async complete(out: ByteWriter): Promise<StoredBatch> {
     const { batch, additions } = this;
     if (additions.length === 0) return batch;
@@ -66,6 +66,7 @@ export class Piece {
       out.reserve(size);
       writeValues(added, out.bytes, out.view, out.length);
       out.length += size;
+      for (const { slab } of values) slab?.release();
     }
     out.append(bytes.subarray(copied, length));
     const block = { bytes: out.bytes, view: out.view, length: out.length };

@@ -46,7 +46,8 @@ export interface Outlet {
   checkpointBefore(commitLsn: Lsn): Promise<void>;
 }
 
-const PIECE_BYTES = 512 * 1024;
+/** With its last row, a piece should still fit the 256 kB that the printing kernel takes. */
+const PIECE_BYTES = 128 * 1024;
 /** One row may be larger than this, and then goes alone. */
 const MAX_BYTES_IN_FLIGHT = 8 * 1024 * 1024;
 /** A limit that lets not even an empty piece stay. */
@@ -156,7 +157,7 @@ export class Resolver {
     }
   }
 
-  /** The values that the update at the cursor lacks. */
+  /** The values that the update at the cursor lacks. Their piece releases their slabs. */
   #find(shape: TableShape, own: ValueLog | undefined): Found[] {
     const cursor = this.#cursor;
     const { bytes } = cursor;
@@ -177,12 +178,14 @@ export class Resolver {
       const held: Held = isInOld
         ? { bytes: bytes.slice(starts[column], ends[column]) }
         : this.#lookUp(pointer, own);
+      held.slab?.hold();
       return {
         column,
         pointer,
         isCompressed: pointer.compressed,
         bytes: held.bytes,
         arrival: held.arrival,
+        slab: held.slab,
       };
     });
   }

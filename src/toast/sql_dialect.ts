@@ -3,7 +3,6 @@
 import { WalsieveError } from "../errors.ts";
 import type { Connection } from "../source/connection.ts";
 import { quoteIdentifier } from "../source/quote.ts";
-import { viewOf } from "../wal/bytes.ts";
 import { Assembly } from "./assembly.ts";
 import { type Dialect, unreadable, type Wanted } from "./dialect.ts";
 
@@ -33,7 +32,7 @@ export class SqlDialect implements Dialect {
       [`{${values.map(({ valueId }) => valueId)}}`, relationId],
       ([id, sequence, data]) => {
         if (!id || !sequence || !data) throw unreadable(relationId, "a chunk has a NULL");
-        assembly.add(viewOf(id).getUint32(0), viewOf(sequence).getInt32(0), data);
+        assembly.add(int32In(id) >>> 0, int32In(sequence), data);
       },
     );
     assembly.requireWhole();
@@ -52,6 +51,10 @@ export class SqlDialect implements Dialect {
     this.#names.set(relationId, name);
     return name;
   }
+}
+
+function int32In(column: Uint8Array): number {
+  return column[0] << 24 | column[1] << 16 | column[2] << 8 | column[3];
 }
 
 export function mayNotRead(user: string): WalsieveError {

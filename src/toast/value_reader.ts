@@ -4,6 +4,7 @@
 import { type Lsn, maxLsn } from "../wal/lsn.ts";
 import type { ToastPointer } from "../wal/varlena.ts";
 import type { Wanted } from "./dialect.ts";
+import { Slabs } from "./slabs.ts";
 import type { Arrival, Held } from "./window.ts";
 
 /** Where values come from that no recent transaction wrote. Nothing can be written through it. */
@@ -32,6 +33,7 @@ type Send = (relationId: number, values: readonly Asked[], floorLsn: Lsn) => Pro
 export class Gatherer implements ValueReader {
   readonly #limits: QueryLimits;
   readonly #send: Send;
+  readonly #slabs = new Slabs();
   /** By TOAST table, the query that is being filled. */
   readonly #filling = new Map<number, Query>();
 
@@ -45,12 +47,12 @@ export class Gatherer implements ValueReader {
     const filling = this.#filling.get(relationId);
     if (filling?.values.has(valueId)) filling.wait();
     const query = this.#filling.get(relationId) ?? this.#begin(relationId);
-    const target = new Uint8Array(storedBytes);
+    const { bytes: target, slab } = this.#slabs.carve(storedBytes);
     query.values.set(valueId, { valueId, target, upperLsn });
     query.bytes += storedBytes;
     query.floorLsn = maxLsn(query.floorLsn, floorLsn);
     if (query.bytes >= this.#limits.bytes || query.values.size >= this.#limits.values) query.wait();
-    return { bytes: target, arrival: query };
+    return { bytes: target, arrival: query, slab };
   }
 
   #begin(relationId: number): Query {

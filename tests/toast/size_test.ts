@@ -35,6 +35,17 @@ const CASES: Case[] = [
     work: `BEGIN; ${TOUCH.repeat(3)} COMMIT`,
     counts: { fetched_values: 120 },
   },
+  {
+    name:
+      "Memory for values is used again only when the window and all waiting rows are done with it",
+    before: rows(3, 900),
+    work: `BEGIN; ${
+      range(0, 112).map((step) =>
+        `UPDATE t SET n = n + 1 WHERE id BETWEEN ${step * 8 - 2} AND ${step * 8 + 8};`
+      ).join("")
+    } COMMIT`,
+    rising: ["window_hits", "fetched_values"],
+  },
 ];
 
 test(
