@@ -13,7 +13,7 @@ import { OutputClosed } from "./stdio.ts";
 
 const PARCEL_BYTES = 1024 * 1024;
 /** How many parcels can be under way. A slow reader of the output holds the decoder back. */
-const PARCEL_COUNT = 4;
+const PARCEL_COUNT = 8;
 
 export class PrintThread implements PrintingThread {
   readonly #worker = new Worker(new URL("./print_worker.js", import.meta.url), { type: "module" });

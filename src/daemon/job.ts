@@ -39,13 +39,13 @@ export interface Job {
   /** Tries the destination, before a first run has asked anything of the source. */
   reach?(signal: AbortSignal): Promise<void>;
   /** What else the preflight should try. */
-  checks?(state: StateFolder): Needs["checks"];
+  checks?(state: StateFolder): Needs["checks"] | Promise<Needs["checks"]>;
   /** Whether its outputs can be thrown away and made again if the source's history forks. */
   readonly isDisposable?: boolean;
   /** Gives the first mirror, if that is not to be taken from the source. */
   readonly loadCatalog?: () => Promise<Mirror>;
   /** Refuses a source by its catalogs, while a first run can still be undone. */
-  vet?(mirror: Mirror): void;
+  vet?(mirror: Mirror): void | Promise<void>;
   /** Adds each stage as it opens it, so that all are closed if a later one fails. */
   open(flow: Flow, add: (stage: Stage) => void): Promise<void>;
 }

@@ -193,7 +193,8 @@ export class Pump implements Flow {
       if (isCut || this.halted.aborted || this.#isAtEnd) return;
       const isBehind = this.readLsn < live.serverLsn;
       if (!isBehind || performance.now() - restedAt < MAX_BUSY_MILLISECONDS) continue;
-      await pause(0);
+      // The shortest timer takes over 2 ms.
+      await new Promise((resolve) => setImmediate(resolve));
       restedAt = performance.now();
     }
   }

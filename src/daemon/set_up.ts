@@ -22,7 +22,7 @@ export async function setUp(state: StateFolder, job: Job, options: DaemonOptions
   if (!resumed) await job.reach?.(options.signal);
   const connection = await preflight(
     conninfo,
-    { ...job.needs, slot, checks: job.checks?.(state) },
+    { ...job.needs, slot, checks: await job.checks?.(state) },
     log.warn,
   );
   let isNewSlot = false;
@@ -45,7 +45,7 @@ export async function setUp(state: StateFolder, job: Job, options: DaemonOptions
     const mirror = await job.loadCatalog?.() ??
       await seed(state, job, options, connection.database);
     requireSameSystem(connection, server, mirror.cluster);
-    job.vet?.(mirror);
+    await job.vet?.(mirror);
     await state.saveMirror(mirror);
     const { lsn } = mirror;
     const points = [{ lsn, safeLsn: lsn, serial: 0 }];

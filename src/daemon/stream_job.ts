@@ -1,23 +1,18 @@
-// `walsieve stream`.
+// `walsieve stream`. The shadow, the chunk store and ClickHouse are loaded only for a run that uses them.
 
 import { resolve } from "node:path";
 import type { Mirror } from "../catalog/mirror.ts";
 import { standbyRefused } from "../load/load_session.ts";
 import type { Connection } from "../source/connection.ts";
-import { requireToastAccess } from "../toast/chunks/seed.ts";
+import type { Needs } from "../source/preflight.ts";
 import { type ChangeOptions, ChangeStage } from "./change_stage.ts";
-import { type ChunkOptions, openChunks } from "./chunk_stage.ts";
-import {
-  type ClickHouseOptions,
-  openClickHouse,
-  reachClickHouse,
-  vetTables,
-} from "./clickhouse_sink.ts";
+import type { ChunkOptions } from "./chunk_stage.ts";
+import type { ClickHouseOptions } from "./clickhouse_sink.ts";
 import type { Flow, Job, Stage } from "./job.ts";
 import { LineDestination, type LineOptions } from "./line_destination.ts";
 import { LineFile } from "./line_file.ts";
 import type { StateFolder } from "./state_folder.ts";
-import { openToast, toastChecks, type ToastOptions } from "./toast_stage.ts";
+import type { ToastOptions } from "./toast_stage.ts";
 
 export type StreamOptions = Omit<ChangeOptions, "selection"> & LineOptions;
 export type SinkStreamOptions = Omit<ChangeOptions, "selection"> & {
@@ -46,14 +41,18 @@ export class StreamJob implements Job {
   }
 
   async reach(signal: AbortSignal): Promise<void> {
-    if ("clickhouse" in this.#options) await reachClickHouse(this.#options.clickhouse, signal);
+    if (!("clickhouse" in this.#options)) return;
+    const { reachClickHouse } = await import("./clickhouse_sink.ts");
+    await reachClickHouse(this.#options.clickhouse, signal);
   }
 
-  vet(mirror: Mirror): void {
-    if ("clickhouse" in this.#options) vetTables(mirror, this.#options.clickhouse);
+  async vet(mirror: Mirror): Promise<void> {
+    if (!("clickhouse" in this.#options)) return;
+    const { vetTables } = await import("./clickhouse_sink.ts");
+    vetTables(mirror, this.#options.clickhouse);
   }
 
-  checks(state: StateFolder): ReturnType<typeof toastChecks> {
+  async checks(state: StateFolder): Promise<Needs["checks"]> {
     const isPrimary = (_major: number, sql?: Connection): void => {
       if ((this.#options.load || this.#chunks) && sql?.isStandby) throw standbyRefused();
     };
@@ -62,18 +61,31 @@ export class StreamJob implements Job {
       if (file !== undefined) (await LineFile.open(file, () => {})).close();
     };
     if (this.#chunks) {
+      const { requireToastAccess } = await import("../toast/chunks/seed.ts");
       return [isPrimary, isWritable, (_major, sql) => sql && requireToastAccess(sql)];
     }
-    return [isPrimary, isWritable, ...this.#toast ? toastChecks(this.#toast, state) : []];
+    if (!this.#toast) return [isPrimary, isWritable];
+    const { toastChecks } = await import("./toast_stage.ts");
+    return [isPrimary, isWritable, ...toastChecks(this.#toast, state)];
   }
 
   async open(flow: Flow, add: (stage: Stage) => void): Promise<void> {
-    const chunks = this.#chunks && await openChunks(flow, this.#chunks, add);
+    const chunks = this.#chunks &&
+      await (await import("./chunk_stage.ts")).openChunks(flow, this.#chunks, add);
     const options = this.#options;
-    const toast = this.#toast && await openToast(flow, this.#toast, add);
+    const toast = this.#toast &&
+      await (await import("./toast_stage.ts")).openToast(flow, this.#toast, add);
     const awaitsLoad = (oid: number): boolean => chunks?.ledger.joined.has(oid) ?? false;
     const [selection, destination] = "clickhouse" in options
-      ? [options.clickhouse.choices, openClickHouse(flow, options.clickhouse, options, awaitsLoad)]
+      ? [
+        options.clickhouse.choices,
+        (await import("./clickhouse_sink.ts")).openClickHouse(
+          flow,
+          options.clickhouse,
+          options,
+          awaitsLoad,
+        ),
+      ]
       : [
         options.format,
         this.#lines = new LineDestination(flow, {
