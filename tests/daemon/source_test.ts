@@ -3,11 +3,11 @@
 import assert from "node:assert/strict";
 import { connect } from "../../src/source/connection.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
-import { tearRecord } from "../../tools/postgres/faults.ts";
+import { loseRewriteCommit, tearRecord } from "../../tools/postgres/faults.ts";
 import { run } from "../../tools/process.ts";
 import { walsieve } from "../support/cli.ts";
 import { majors, newestMajor, testOnOneMajor } from "../support/majors.ts";
-import { range, replayed, Site, standbyOf } from "./support.ts";
+import { account, assertLines, ORACLE, range, replayed, Site, standbyOf } from "./support.ts";
 
 const insert = (id: number) => `INSERT INTO public.t VALUES (${id});`;
 const either = (...clusters: Cluster[]) =>
@@ -55,6 +55,27 @@ testOnOneMajor(
     await daemon.sees("SLOT_RECREATED");
     await daemon.stop();
     assert.deepEqual(site.ids(), [1, 2, 30, 3, 40, 4]);
+  },
+);
+
+testOnOneMajor(
+  3,
+  "It goes on through a crash that costs a catalog's rewrite its commit",
+  async (major) => {
+    await using site = await Site.create(major);
+    await site.catchUp();
+    await site.sql(ORACLE);
+    for (const [id, catalog] of ["pg_class", "pg_attribute"].entries()) {
+      await site.sql(
+        `BEGIN; ${insert(id)} ALTER TABLE t ADD c${id} int DEFAULT 7; UPDATE t SET id = id; COMMIT`,
+      );
+      await loseRewriteCommit(site.cluster, catalog);
+    }
+    await site.sql(`ALTER TABLE t RENAME c0 TO last; ${insert(2)}`);
+    await site.catchUp();
+    const text = Deno.readTextFileSync(site.file);
+    assert.match(text, /update\tid\t0\tc0\t7\n[^]*insert\tid\t2\tlast\t7\tc1\t7\n$/);
+    assertLines(text, await account(site.cluster));
   },
 );
 

@@ -1,7 +1,7 @@
 // Runs the daemons as processes, and says what their output should be in test_decoding's account.
 
 import assert from "node:assert/strict";
-import { existsSync } from "node:fs";
+import { existsSync, readdirSync, renameSync } from "node:fs";
 import { pause } from "../../src/pause.ts";
 import { clearShadow } from "../../src/shadow/shadow.ts";
 import { Cluster, type ClusterOptions } from "../../tools/postgres/cluster.ts";
@@ -162,8 +162,21 @@ export async function replayed(primary: Cluster, standby: Cluster) {
 
 export const ORACLE = "SELECT pg_create_logical_replication_slot('oracle', 'test_decoding')";
 
+/**
+ * A rewrite of a mapped catalog takes effect just before its commit. After a crash between the two,
+ * logical decoding ignores the files that say where rows have moved, and so loses columns that a
+ * transaction added. A file's name ends with the rewrite's xid, and 2 always counts as committed.
+ */
+function honourLostRewrites(cluster: Cluster) {
+  const folder = `${cluster.data}/pg_logical/mappings`;
+  for (const name of readdirSync(folder)) {
+    renameSync(`${folder}/${name}`, `${folder}/${name.replace(/\w+$/, "2")}`);
+  }
+}
+
 /** What the slot `oracle` has, as deltaflood lines. Values must need no escapes. */
 export async function account(cluster: Cluster, upTo?: string) {
+  honourLostRewrites(cluster);
   const text = await cluster.sql(
     `SELECT data FROM pg_logical_slot_peek_changes('oracle', ${upTo ? `'${upTo}'` : "NULL"}, NULL)`,
   );

@@ -1,3 +1,4 @@
+import { run } from "../process.ts";
 import type { Cluster } from "./cluster.ts";
 
 /**
@@ -16,5 +17,25 @@ export async function tearRecord(cluster: Cluster, text: string): Promise<void> 
   );
   await cluster.stop("immediate");
   await Deno.remove(`${cluster.data}/pg_wal/${lastSegment}`);
+  await cluster.start();
+}
+
+/**
+ * Makes the server crash in VACUUM FULL of a mapped catalog, once the map names the new file and before
+ * the commit, and restarts it. Nothing may be streaming from it.
+ */
+export async function loseRewriteCommit(cluster: Cluster, catalog: string): Promise<void> {
+  await cluster.switchWal();
+  const segment = await cluster.sql(
+    `VACUUM FULL ${catalog}; SELECT pg_walfile_name(pg_current_wal_insert_lsn())`,
+  );
+  await cluster.stop("immediate");
+  const path = `${cluster.data}/pg_wal/${segment}`;
+  const { stdout } = await run(`${cluster.bin}/pg_waldump`, [path], { check: false });
+  const [, low] = /^rmgr: RelMap[^]*?^rmgr: Transaction.*? lsn: \w+\/(\w+),.* COMMIT /m.exec(
+    stdout,
+  )!;
+  const bytes = Deno.readFileSync(path);
+  Deno.writeFileSync(path, bytes.fill(0, parseInt(low, 16) % bytes.length));
   await cluster.start();
 }
