@@ -3,14 +3,15 @@
 
 import type { Pipe } from "../src/daemon/printer.ts";
 import { pause } from "../src/pause.ts";
+import { MSG_DONTWAIT, openLibc } from "../src/source/libc.ts";
 import { ByteWriter } from "../src/values/byte_writer.ts";
 import { outputError } from "./stdio.ts";
 
 /** Writes what it can without waiting, and returns how much that was. */
 type WriteNow = (bytes: Uint8Array) => number;
 
-/** Linux's `O_WRONLY | O_NONBLOCK | O_CLOEXEC`, and `MSG_DONTWAIT`. */
-const WITHOUT_WAITING = { open: 0o2004001, send: 0x40 };
+/** Linux's `O_WRONLY | O_NONBLOCK | O_CLOEXEC`. */
+const WITHOUT_WAITING = 0o2004001;
 
 const ROOM_BYTES = 1024 * 1024;
 const MAX_KEPT_BYTES = 4 * ROOM_BYTES;
@@ -87,17 +88,13 @@ function findWriteNow(): WriteNow | undefined {
   if (isFile || (isCharDevice && !Deno.stdout.isTerminal())) {
     return (bytes) => Deno.stdout.writeSync(bytes);
   }
-  const mayCall = Deno.permissions.querySync({ name: "ffi" }).state === "granted";
-  if (!(isFifo || isSocket) || Deno.build.os !== "linux" || !mayCall) return undefined;
   // The runtime has no write that gives up, but the C library has.
-  const { open, write, send } = Deno.dlopen("libc.so.6", {
-    open: { parameters: ["buffer", "i32"], result: "i32" },
-    write: { parameters: ["i32", "buffer", "u32"], result: "i32" },
-    send: { parameters: ["i32", "buffer", "u32", "i32"], result: "i32" },
-  }).symbols;
+  const libc = isFifo || isSocket ? openLibc() : undefined;
+  if (!libc) return undefined;
+  const { open, write, send } = libc;
   // After a fault, the slow way meets the same one and reports it.
-  if (isSocket) return (bytes) => Math.max(0, send(1, bytes, bytes.length, WITHOUT_WAITING.send));
+  if (isSocket) return (bytes) => Math.max(0, send(1, bytes, bytes.length, MSG_DONTWAIT));
   // A pipe is opened a second time, since its mode is shared with whoever else has it open.
-  const descriptor = open(new TextEncoder().encode("/dev/stdout\0"), WITHOUT_WAITING.open);
+  const descriptor = open(new TextEncoder().encode("/dev/stdout\0"), WITHOUT_WAITING);
   return (bytes) => Math.max(0, write(descriptor, bytes, bytes.length));
 }

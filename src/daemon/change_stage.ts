@@ -92,6 +92,10 @@ export class ChangeStage implements Stage {
     return this.#loader?.ledger;
   }
 
+  get mayBlock(): boolean | undefined {
+    return this.#destination.mayBlock;
+  }
+
   get isReady(): boolean {
     return this.isSetUp && (this.#loader?.ledger.isSettled ?? true);
   }

@@ -99,6 +99,8 @@ export interface Stage {
   >;
   /** How long the cursor may lag, if the usual second is too long. */
   readonly checkpointMilliseconds?: number;
+  /** It has no sockets of its own to answer, so the reader may block the thread for a moment. */
+  readonly mayBlock?: boolean;
   readonly isReady: boolean;
   /** Whether the run may end. A first run goes past its end position until it is ready. */
   readonly isSetUp?: boolean;

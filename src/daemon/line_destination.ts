@@ -16,6 +16,7 @@ export interface LineOptions extends PrinterOptions {
 }
 
 export class LineDestination implements Destination<LinesMark> {
+  readonly mayBlock = true;
   readonly #flow: Flow;
   readonly #path: string | undefined;
   readonly #printer: Printer;
@@ -65,6 +66,11 @@ export class LineDestination implements Destination<LinesMark> {
     await this.#printer.flush();
     const isExclusive = await this.#reopenIfDue();
     const { file } = this.#printer;
+    // A run's first checkpoint comes before any WAL, so the thread is up by the time of the rows.
+    const { serverLsn, readLsn, mirror } = this.#flow;
+    if (!isLast && serverLsn - readLsn >= MIN_THREADED_BYTES) {
+      this.#printer.useThread(mirror.cluster.major);
+    }
     return {
       mark: { file: file?.mark(), isFinal: isLast && !file?.hasTail },
       sync: file && (() => file.sync()),

@@ -79,8 +79,8 @@ export class Printer {
   }
 
   /**
-   * Moves to the second thread if that is up, and else starts it. All must have been flushed. The thread
-   * opens the file by name, so it is of no use if the file is rotated meanwhile.
+   * Starts the second thread and moves to it. All must have been flushed. A thread opens the file by name,
+   * which fails if that is rotated meanwhile, so with a file the move waits for a call that finds it up.
    */
   useThread(major: number): void {
     const { file } = this;
@@ -96,6 +96,7 @@ export class Printer {
       file && { path: file.path, inode: file.inode },
     );
     if (!thread) return;
+    if (!file) return void (this.#thread = thread);
     const fresh = { thread, file, isUp: false };
     this.#spare = fresh;
     thread.flush().then(() => fresh.isUp = true, () => {});

@@ -6,7 +6,7 @@ import type { Mirror } from "../catalog/mirror.ts";
 import { Classifier } from "../filter/classifier.ts";
 import { pause, unlessAborted, within } from "../pause.ts";
 import { lastRecordOf, type Mark } from "../source/continuity.ts";
-import { LiveWal } from "../source/live_wal.ts";
+import { type Burst, LiveWal } from "../source/live_wal.ts";
 import { ForkError } from "../source/server_history.ts";
 import { withoutSecrets } from "../source/settings.ts";
 import { endLsnOf, recordsUpTo, type WalBatch } from "../wal/batch.ts";
@@ -177,6 +177,7 @@ export class Pump implements Flow {
       slot: slot === undefined ? undefined : { name: slot, isTemporary: stateDir === undefined },
       // A run with an end is a task that someone waits for.
       retries: endLsn === undefined ? "always" : "once connected",
+      mayBlock: endLsn === undefined && this.#stages.every(({ mayBlock }) => mayBlock),
       onWarning: log.warn,
       onEvent: log.info,
     }, {
@@ -188,15 +189,21 @@ export class Pump implements Flow {
   async #read(live: LiveWal): Promise<void> {
     if (this.#isAtEnd) return;
     let restedAt = performance.now();
-    for await (const batch of live.batches()) {
-      const isCut = await this.#inTurn(() => this.#take(batch));
-      if (isCut || this.halted.aborted || this.#isAtEnd) return;
-      const isBehind = this.readLsn < live.serverLsn;
-      if (!isBehind || performance.now() - restedAt < MAX_BUSY_MILLISECONDS) continue;
+    for await (const burst of live.bursts()) {
+      if (await this.#inTurn(() => this.#takeAll(burst))) return;
+      if (performance.now() - restedAt < MAX_BUSY_MILLISECONDS) continue;
       // The shortest timer takes over 2 ms.
       await new Promise((resolve) => setImmediate(resolve));
       restedAt = performance.now();
     }
+  }
+
+  /** Returns whether the reading is over. */
+  async #takeAll(burst: Burst): Promise<boolean> {
+    for (const batch of burst) {
+      if (await this.#take(batch) || this.halted.aborted || this.#isAtEnd) return true;
+    }
+    return false;
   }
 
   /** Returns whether the end position lies in the batch. */

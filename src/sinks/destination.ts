@@ -32,6 +32,8 @@ export interface Load {
 /** `Mark` is what the cursor keeps for it. No two calls overlap, but for `Receipt.sync`. */
 export interface Destination<Mark = unknown> {
   readonly delivered: Delivered;
+  /** It has no sockets of its own to answer, so the thread may be blocked for a moment. */
+  readonly mayBlock?: boolean;
   /** Its own part of the status. */
   readonly status?: object;
   /** Before the first change of a run, with the chosen tables as they are where it starts. */

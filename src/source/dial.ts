@@ -1,6 +1,7 @@
 // Finds a server among the hosts, their addresses, and the choices that sslmode leaves open.
 
 import { WalsieveError, type WarningHandler } from "../errors.ts";
+import { watchForSocket } from "./direct_read.ts";
 import { reasonOf } from "./files.ts";
 import { socketPath } from "./hosts.ts";
 import { authenticate } from "./login.ts";
@@ -130,7 +131,9 @@ class Dialer {
   ): Promise<Session> {
     const { settings, target, onWarning } = this;
     this.#reached = "socket";
+    const findDirectRead = settings.readsDirectly ? watchForSocket() : undefined;
     const socket = await openSocket(target, address, settings.keepalives, signal);
+    const directRead = findDirectRead?.();
     let transport: Transport = socket;
     signal.addEventListener("abort", () => closeQuietly(transport));
     try {
@@ -140,7 +143,7 @@ class Dialer {
         transport = await startTls(socket as Deno.TcpConn, target, settings, signal, onWarning);
       }
       this.#reached = transport === socket ? "plain login" : "tls login";
-      const wire = new Wire(transport, onWarning);
+      const wire = new Wire(transport, onWarning, transport === socket ? directRead : undefined);
       const channel = { certificate: transport.certificate, isDowngraded };
       const frontend = await authenticate(wire, settings, target, channel);
       this.#reached = "session";

@@ -21,6 +21,7 @@ import {
   dropReplicationSlot,
   identifySystem,
   startReplication,
+  type WalChunk,
   type WalStream,
 } from "./replication.ts";
 import { SqlState, sqlStateOf } from "./server_error.ts";
@@ -35,6 +36,8 @@ export interface LiveOptions {
   readonly archive?: string;
   /** When to connect again after a fault that may pass. The default is never. */
   readonly retries?: "always" | "once connected";
+  /** Whether it may block the thread for a moment, to have the next commit sooner. */
+  readonly mayBlock?: boolean;
   readonly onWarning?: WarningHandler;
   readonly onEvent?: (event: string, message: string) => void;
 }
@@ -53,12 +56,16 @@ export interface LiveStart {
 const FIRST_DELAY_MILLISECONDS = 100;
 const MAX_DELAY_MILLISECONDS = 5000;
 const STOP_MILLISECONDS = 5000;
+/** How long timers, signals and other sockets can be kept waiting. */
+const BLOCK_MILLISECONDS = 20;
 /** A slot that our last session still holds, that is invalid, or that has just been dropped. */
 const SLOT_STATES = /^(55006|55000|42704)/;
 /** Too many connections, or a server that is stopping. */
 const BUSY_STATES = /^(53[23]00|57)/;
 
-type Batches = AsyncGenerator<WalBatch, void>;
+/** Batches that come with no promise between them. Each is valid until the next is pulled. */
+export type Burst = Iterable<WalBatch>;
+type Bursts = AsyncGenerator<Burst, void>;
 
 export class LiveWal {
   /** The server's, as of the last connection. */
@@ -77,6 +84,8 @@ export class LiveWal {
   #confirmedLsn: Lsn = 0n;
   #delayMilliseconds = 0;
   #walker = new Walker();
+  /** What cut the last burst short. It is thrown where the connection is looked after. */
+  #fault: { error: unknown } | undefined;
   /** The end of the bytes that the walker has taken. */
   #inputLsn: Lsn = 0n;
 
@@ -98,7 +107,12 @@ export class LiveWal {
   }
 
   /** It ends only when closed. Each batch is valid until the next is pulled. */
-  async *batches(): Batches {
+  async *batches(): AsyncGenerator<WalBatch, void> {
+    for await (const burst of this.bursts()) yield* burst;
+  }
+
+  /** The same batches. A burst must be read to its end before the next is pulled. */
+  async *bursts(): Bursts {
     const { segmentBytes } = this.#options.cluster;
     for (await this.connect(); !this.#closing.signal.aborted; await this.connect()) {
       this.#walker = new Walker();
@@ -127,8 +141,12 @@ export class LiveWal {
   }
 
   async #open(): Promise<void> {
-    const { conninfo, cluster, slot, onWarning, onEvent } = this.#options;
-    const connection = await connect(conninfo, { replication: "physical", onWarning });
+    const { conninfo, cluster, slot, mayBlock: readsDirectly, onWarning, onEvent } = this.#options;
+    const connection = await connect(conninfo, {
+      replication: "physical",
+      readsDirectly,
+      onWarning,
+    });
     try {
       const server = await identifySystem(connection);
       requireSameSystem(connection, server, cluster);
@@ -158,7 +176,7 @@ export class LiveWal {
   }
 
   /** Returns at the end of the timeline. */
-  async *#readTimeline(): Batches {
+  async *#readTimeline(): Bursts {
     const { slot, cluster } = this.#options;
     for (;;) {
       const next = maxLsn(this.#inputLsn, this.#continuity.lsn) + 1n;
@@ -169,16 +187,10 @@ export class LiveWal {
         this.confirm(this.#confirmedLsn);
         // Leaving a `for await` would end the stream, which must outlast the last confirmation.
         for (let step; !(step = await stream.next()).done;) {
-          const { bytes, serverEnd } = step.value;
-          this.serverLsn = maxLsn(this.serverLsn, serverEnd);
           this.#delayMilliseconds = 0;
           if (this.#walker.isInHugeRecord) await useNativeCrc();
-          this.#inputLsn += BigInt(bytes.length);
-          for (const batch of this.#walker.push(bytes, this.#inputLsn < serverEnd)) {
-            const fresh = this.#continuity.take(batch);
-            if (fresh) yield fresh;
-          }
-          if (this.#inputLsn >= serverEnd) this.drainedLsn = this.#inputLsn;
+          yield this.#burstFrom(stream, step.value);
+          if (this.#fault) throw this.#fault.error;
         }
         return;
       } catch (error) {
@@ -200,7 +212,31 @@ export class LiveWal {
     }
   }
 
-  async *#readArchive(): Batches {
+  /** Once it has caught up, it goes on with what comes in the next moment. */
+  *#burstFrom(stream: WalStream, first: WalChunk): Burst {
+    const blocksUntil = this.#options.mayBlock ? performance.now() + BLOCK_MILLISECONDS : 0;
+    this.#fault = undefined;
+    try {
+      for (let chunk: WalChunk | undefined = first; chunk;) {
+        const { bytes, serverEnd } = chunk;
+        this.serverLsn = maxLsn(this.serverLsn, serverEnd);
+        this.#inputLsn += BigInt(bytes.length);
+        const isBehind = this.#inputLsn < serverEnd;
+        for (const batch of this.#walker.push(bytes, isBehind)) {
+          const fresh = this.#continuity.take(batch);
+          if (fresh) yield fresh;
+        }
+        if (isBehind) return;
+        this.drainedLsn = this.#inputLsn;
+        const left = Math.floor(blocksUntil - performance.now());
+        chunk = left > 0 ? stream.nextWithin(left) : undefined;
+      }
+    } catch (error) {
+      this.#fault = { error };
+    }
+  }
+
+  async *#readArchive(): Bursts {
     const { archive, cluster, onEvent } = this.#options;
     if (archive === undefined) return;
     const from = this.#inputLsn;
@@ -214,7 +250,7 @@ export class LiveWal {
       for (const batch of this.#walker.push(bytes)) {
         requireSameCluster(cluster, batch.cluster, "the source", { lsn: batch.startLsn });
         const fresh = this.#continuity.take(batch);
-        if (fresh) yield fresh;
+        if (fresh) yield [fresh];
       }
     }
   }

@@ -3,6 +3,7 @@
 
 import { WalsieveError, type WarningHandler } from "../errors.ts";
 import { concat, viewOf } from "../wal/bytes.ts";
+import type { DirectRead } from "./direct_read.ts";
 import { reasonOf } from "./files.ts";
 import { describeFields, parseFields, ServerError } from "./server_error.ts";
 import { closeQuietly, type Transport, writeAll } from "./transport.ts";
@@ -32,6 +33,7 @@ export class Wire {
 
   readonly #transport: Transport;
   readonly #onWarning?: WarningHandler;
+  readonly #directRead?: DirectRead;
   readonly #buffer = new Uint8Array(BUFFER_BYTES);
   readonly #view = viewOf(this.#buffer);
   #start = 0;
@@ -43,9 +45,10 @@ export class Wire {
   #silentTicks = 0;
   #timer?: ReturnType<typeof setInterval>;
 
-  constructor(transport: Transport, onWarning?: WarningHandler) {
+  constructor(transport: Transport, onWarning?: WarningHandler, directRead?: DirectRead) {
     this.#transport = transport;
     this.#onWarning = onWarning;
+    this.#directRead = directRead;
   }
 
   /** Why the session ended, if it has. */
@@ -75,6 +78,13 @@ export class Wire {
       const message = this.#take() ?? await this.#read();
       if (!this.#absorb(message)) return message;
     }
+  }
+
+  /** Blocks until bytes come, for at most that long. It does nothing if it cannot, or some are unread. */
+  fillWithin(milliseconds: number): void {
+    if (!this.#directRead || this.#failure || this.#isReading || this.#start < this.#end) return;
+    this.#start = 0;
+    this.#end = this.#directRead(this.#buffer, milliseconds);
   }
 
   /** Takes the next message if it is DataRow and has already arrived whole. */
