@@ -19,17 +19,23 @@ import { RESTORE_REMEDY } from "./page.ts";
 import { hasValidCrc, recordCrc, RecordHeader } from "./record_header.ts";
 
 /**
- * Returns the index of the first record whose checksum is wrong, or -1.
+ * Returns the index of the first of `count` records whose checksum is wrong, or -1.
  *
  * @param kernel The one that holds the records, if any does. It is left with their twins.
  */
-export function findBadCrc(data: Uint8Array, offsets: Int32Array, kernel?: Kernel): number {
-  if (kernel && offsets.length > 0) {
-    if (data.length <= kernel.tail.length) kernel.loops.findTwins(offsets.length);
-    else if (areChecksumsRight(kernel, offsets.length)) return -1;
+export function findBadCrc(
+  view: DataView,
+  offsets: Int32Array,
+  count: number,
+  kernel?: Kernel,
+): number {
+  if (kernel && count > 0) {
+    const last = offsets[count - 1];
+    if (last + view.getInt32(last, true) <= kernel.tail.length) kernel.loops.findTwins(count);
+    else if (areChecksumsRight(kernel, count)) return -1;
   }
-  const view = viewOf(data);
-  return offsets.findIndex((offset) => !hasValidCrc(view, offset));
+  for (let index = 0; index < count; index++) if (!hasValidCrc(view, offsets[index])) return index;
+  return -1;
 }
 
 /** Whether the kernel's first `count` records, at least one, all have the right checksum. */

@@ -10,6 +10,9 @@ export type CrcFunction = (bytes: Uint8Array, previous?: number) => number;
 /** Below this size JavaScript is quicker than a call into the addon. */
 const NATIVE_CRC_MIN_BYTES = 1024;
 
+/** Below this size, fetching all 16 tables into the cache takes longer than using four. */
+const WIDE_MIN_BYTES = 256;
+
 /** Table `n` advances a byte that is followed by `n` more. */
 const TABLES = new Int32Array(16 * 256);
 for (let byte = 0; byte < 256; byte++) {
@@ -47,7 +50,7 @@ export function advanceCrc(register: number, view: DataView, start: number, end:
     return ~native(bytes, ~register >>> 0);
   }
   let at = start;
-  for (; at + 16 <= end; at += 16) {
+  for (const wideEnd = end - start < WIDE_MIN_BYTES ? 0 : end; at + 16 <= wideEnd; at += 16) {
     register = crcOfWord(register ^ view.getInt32(at, true), 12) ^
       crcOfWord(view.getInt32(at + 4, true), 8) ^
       crcOfWord(view.getInt32(at + 8, true), 4) ^

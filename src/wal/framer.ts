@@ -185,12 +185,9 @@ export class Framer {
 
   /** Checks the framed records' CRCs. The first bad one, and all after it, become unframed again. */
   verify(): BadRecord | undefined {
-    const data = this.#data.subarray(0, this.#next);
-    const index = findBadCrc(
-      data,
-      this.#offsets.subarray(0, this.#count),
-      this.#data === this.#kernel.data ? this.#kernel : undefined,
-    );
+    const view = this.#view;
+    const kernel = this.#data === this.#kernel.data ? this.#kernel : undefined;
+    const index = findBadCrc(view, this.#offsets, this.#count, kernel);
     if (index < 0) return undefined;
     const offset = this.#offsets[index];
     this.#count = index;
@@ -200,7 +197,6 @@ export class Framer {
     const inSegment = Number(lsn % BigInt(this.cluster.segmentBytes));
     const headerBytes = pageHeaderBytes(inSegment, this.cluster.segmentBytes);
     if (inSegment % PAGE_BYTES === headerBytes) this.#headersFramed -= headerBytes;
-    const view = viewOf(data);
     // Framing has checked this link, so it names the last good record.
     this.#previousLsn = view.getBigUint64(offset + RecordHeader.previous, true);
     const error = badCrc(view, offset, lsn);
