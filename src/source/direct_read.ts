@@ -23,7 +23,8 @@ export function watchForSocket(): () => DirectRead | undefined {
     const fresh = [...listSockets() ?? []].filter(([name]) => !before.has(name));
     if (fresh.length !== 1) return undefined;
     const [[, descriptor]] = fresh;
-    const request = Int32Array.of(descriptor, POLLIN);
+    // Only bytes take the quick way into the C library.
+    const request = new Uint8Array(Int32Array.of(descriptor, POLLIN).buffer);
     return (buffer, milliseconds) =>
       libc.poll(request, 1, milliseconds) > 0
         ? Math.max(0, libc.recv(descriptor, buffer, buffer.length, MSG_DONTWAIT))

@@ -63,6 +63,9 @@ const SLOT_STATES = /^(55006|55000|42704)/;
 /** Too many connections, or a server that is stopping. */
 const BUSY_STATES = /^(53[23]00|57)/;
 
+/** Deno 1 walks the stack at each use of this global. */
+const clock = performance;
+
 /** Batches that come with no promise between them. Each is valid until the next is pulled. */
 export type Burst = Iterable<WalBatch>;
 type Bursts = AsyncGenerator<Burst, void>;
@@ -214,7 +217,7 @@ export class LiveWal {
 
   /** Once it has caught up, it goes on with what comes in the next moment. */
   *#burstFrom(stream: WalStream, first: WalChunk): Burst {
-    const blocksUntil = this.#options.mayBlock ? performance.now() + BLOCK_MILLISECONDS : 0;
+    const blocksUntil = this.#options.mayBlock ? clock.now() + BLOCK_MILLISECONDS : 0;
     this.#fault = undefined;
     try {
       for (let chunk: WalChunk | undefined = first; chunk;) {
@@ -228,7 +231,7 @@ export class LiveWal {
         }
         if (isBehind) return;
         this.drainedLsn = this.#inputLsn;
-        const left = Math.floor(blocksUntil - performance.now());
+        const left = Math.floor(blocksUntil - clock.now());
         chunk = left > 0 ? stream.nextWithin(left) : undefined;
       }
     } catch (error) {
