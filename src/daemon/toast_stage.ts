@@ -129,7 +129,7 @@ export class ToastStage implements Stage {
       counts,
       connect: () => this.#login.connect(shadow.shadow!.server!),
       progress: () => shadow.shadow?.replayedLsn ?? 0n,
-      isBehind: () => shadow.shadow!.replayedLsn < shadow.shadow!.store.releasedLsn,
+      isBehind: () => shadow.shadow!.replayedLsn < shadow.shadow!.store.sendableLsn,
       onWait: (message) => log.info("waiting", message),
     });
     const renders = options.reader === "module" && !options.unknownAsHex;

@@ -3,9 +3,9 @@
 import { WalsieveError } from "../errors.ts";
 import { viewOf } from "../wal/bytes.ts";
 import { formatLsn, type Lsn, minLsn, parseLsn } from "../wal/lsn.ts";
-import { segmentName } from "../wal/segment_name.ts";
+import { PAGE_BYTES } from "../wal/page.ts";
+import { historyName, segmentName } from "../wal/segment_name.ts";
 import { type ClientWire, Hangup } from "./client_wire.ts";
-import { historyName } from "../wal/segment_name.ts";
 import { currentTimeline, historyFile } from "./history.ts";
 import * as messages from "./sender_messages.ts";
 import { protocolViolation, Refusal, WAL_HEADER_BYTES } from "./sender_messages.ts";
@@ -132,13 +132,13 @@ export class SenderSession {
   }
 
   async #answer(command: string): Promise<Uint8Array[]> {
-    const { cluster, history, releasedLsn } = this.#store;
+    const { cluster, history, sendableLsn } = this.#store;
     if (command === "") return [messages.EMPTY_QUERY];
     if (/^IDENTIFY_SYSTEM$/i.test(command)) {
       const row = messages.resultRow({
         systemid: `${cluster.systemId}`,
         timeline: `${currentTimeline(history)}`,
-        xlogpos: formatLsn(releasedLsn),
+        xlogpos: formatLsn(sendableLsn),
         dbname: null,
       });
       return [row, messages.commandComplete("IDENTIFY_SYSTEM")];
@@ -221,14 +221,19 @@ export class SenderSession {
         const lsn = this.positionLsn!;
         const endLsn = this.#successorOf(timeline)?.fromLsn;
         if (endLsn !== undefined && lsn >= endLsn) return true;
-        const walEnd = minLsn(store.releasedLsn, endLsn ?? store.releasedLsn);
+        const walEnd = minLsn(store.sendableLsn, endLsn ?? store.sendableLsn);
         if (this.#keepalive) {
           const { wantsReply } = this.#keepalive;
           this.#keepalive = undefined;
           await this.#wire.send(messages.keepalive(walEnd, wantsReply));
         } else if (lsn < walEnd) {
           this.#checkHeld(lsn, timeline, true);
-          const room = buffer.subarray(WAL_HEADER_BYTES, WAL_HEADER_BYTES + Number(walEnd - lsn));
+          // A full chunk ends with a page, never with a page's header. See `WalStore.sendableLsn`.
+          const most = Math.min(
+            Number(walEnd - lsn),
+            CHUNK_BYTES - Number(lsn % BigInt(PAGE_BYTES)),
+          );
+          const room = buffer.subarray(WAL_HEADER_BYTES, WAL_HEADER_BYTES + most);
           const count = reader.read(lsn, room);
           const whole = buffer.subarray(0, WAL_HEADER_BYTES + count);
           await this.#wire.send(messages.frameWal(whole, lsn, walEnd));

@@ -55,7 +55,7 @@ export class Shadow {
   /** How much it has been given and not replayed. */
   get backlogBytes(): bigint {
     if (!this.server) return 0n;
-    return this.store.releasedLsn - maxLsn(this.server.replayedLsn, this.store.startLsn);
+    return this.store.sendableLsn - maxLsn(this.server.replayedLsn, this.store.startLsn);
   }
 
   /** How much is stored and not yet released. */

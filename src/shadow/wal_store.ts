@@ -7,7 +7,7 @@ import { ioError } from "../archive/io_error.ts";
 import type { History } from "../archive/timelines.ts";
 import { assert } from "../errors.ts";
 import { type Lsn, minLsn } from "../wal/lsn.ts";
-import type { ClusterInfo } from "../wal/page.ts";
+import { type ClusterInfo, PAGE_BYTES, pageHeaderBytes } from "../wal/page.ts";
 import { segmentStart } from "../wal/segment_name.ts";
 import { currentTimeline } from "./history.ts";
 import { type Account, giveTo, makePrivateFolder, makeSharedFolder } from "./ownership.ts";
@@ -80,6 +80,17 @@ export class WalStore {
 
   get releasedLsn(): Lsn {
     return this.#releasedLsn;
+  }
+
+  /**
+   * The release, less a page header that it ends with. A standby that has such a header takes the zeros
+   * after it for a bad record, and may then kill every walreceiver before that can bring the real one.
+   */
+  get sendableLsn(): Lsn {
+    const inSegment = Number(this.#releasedLsn % this.#size);
+    const inPage = inSegment % PAGE_BYTES;
+    const isBare = inPage <= pageHeaderBytes(inSegment, this.cluster.segmentBytes);
+    return isBare ? this.#releasedLsn - BigInt(inPage) : this.#releasedLsn;
   }
 
   /** The end of the archive. */

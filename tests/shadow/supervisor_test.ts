@@ -4,6 +4,7 @@ import { namesIn } from "../../src/archive/listing.ts";
 import { type Limits, readParameterChange } from "../../src/shadow/limits.ts";
 import { MAX_LOG_BYTES, ServerLog } from "../../src/shadow/server_log.ts";
 import { findSockets, openSockets, removeSockets } from "../../src/shadow/sockets.ts";
+import { formatLsn, parseLsn } from "../../src/wal/lsn.ts";
 import { RecordReader } from "../../src/wal/record.ts";
 import { segmentStart } from "../../src/wal/segment_name.ts";
 import { Walker } from "../../src/wal/walker.ts";
@@ -249,3 +250,42 @@ testOnEachMajor("a prepared transaction may lie on either side of a fork", async
   await rig.shows(COUNT, "5");
   assert.equal(rig.supervisor.restarts, 0, rig.log());
 });
+
+testOnEachMajor(
+  "a release that stops at a page's first record holds back the header",
+  async (major) => {
+    await using source = await createSource(major);
+    await source.sql("CREATE TABLE t (id int)");
+    await using rig = await createRig(source);
+    await rig.feed();
+    rig.supervisor.start();
+    await rig.shows(COUNT, "0");
+    const ends = {
+      // A message's record is 54 bytes longer than its text.
+      24: `DO $$ DECLARE room int; BEGIN LOOP
+      room := 8192 - (pg_current_wal_insert_lsn() - '0/0') % 8192;
+      EXIT WHEN room = 8192 - 24;
+      PERFORM pg_logical_emit_message(false, '', repeat('x', CASE WHEN room > 400 THEN room - 54 ELSE 999 END));
+    END LOOP; END $$`,
+      40: "SELECT FROM pg_switch_wal()",
+    };
+    for (const [index, [headerBytes, endPage]] of Object.entries(ends).entries()) {
+      let first;
+      // The source may write a record of its own in between.
+      do {
+        first = parseLsn(
+          await source.sql(`${endPage} \\g /dev/null\nSELECT pg_current_wal_insert_lsn()`),
+        )!;
+      } while (first % 8192n !== BigInt(headerBytes));
+      await source.sql("INSERT INTO t VALUES (1)");
+      await rig.fetch();
+      rig.store.release(first);
+      const page = formatLsn(first - BigInt(headerBytes));
+      await rig.shows(`SELECT pg_last_wal_replay_lsn() = '${page}'`, "t");
+      await rig.shows("SELECT pg_last_wal_receive_lsn() IS NOT NULL", "t");
+      assert.equal(await rig.sql(`SELECT pg_last_wal_receive_lsn() <= '${page}'`), "t", rig.log());
+      await rig.feed();
+      await rig.shows(COUNT, `${index + 1}`);
+    }
+  },
+);
