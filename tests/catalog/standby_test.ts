@@ -100,6 +100,9 @@ async function reuseFileNumber(source: Cluster) {
     SELECT binary_upgrade_set_next_heap_pg_class_oid(900001),
       binary_upgrade_set_next_pg_type_oid(900002), binary_upgrade_set_next_array_pg_type_oid(900003),
       binary_upgrade_set_next_heap_relfilenode(${number});
+    -- Newer minor releases, such as 15.20, want this too.
+    SELECT format('SELECT %s(%L)', proname, '{0/1}') FROM pg_proc
+      WHERE proname = 'binary_upgrade_set_next_attribute_versions' \\gexec
     CREATE TABLE heir (note name); INSERT INTO heir VALUES (${MARK})`);
   assert.equal(await source.sql("SELECT pg_relation_filenode('heir')"), number);
 }

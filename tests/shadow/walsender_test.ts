@@ -124,10 +124,12 @@ Deno.test("a request waits for the release, and pruned WAL is refused", async ()
   assert.deepEqual(await identifySystem(connection), identity);
   assert.equal(sender.neededLsn, undefined);
 
-  const stream = await startReplication(connection, { lsn: 3n * START + 10n, timeline: 1 });
+  const stream = await startReplication(connection, { lsn: 3n * START + 100n, timeline: 1 });
   assert.equal(sender.neededLsn, 3n * START);
   const pulled = stream.next();
-  store.release(3n * START + 13n);
+  store.release(3n * START + 40n);
+  assert.equal(store.sendableLsn, 3n * START);
+  store.release(3n * START + 103n);
   assert.deepEqual([...(await pulled).value!.bytes], [7, 7, 7]);
   stream.report({ applied: 3n * START });
   await stream.stop();
