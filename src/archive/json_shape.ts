@@ -63,6 +63,12 @@ export function objectOf(members: Readonly<Record<string, Shape>>): Shape {
   };
 }
 
+/** An object whose members, whatever their names, have one shape. */
+export function recordOf(shape: Shape): Shape {
+  return (value) =>
+    objectOf(Object.fromEntries(Object.keys(value ?? {}).map((name) => [name, shape])))(value);
+}
+
 /**
  * Throws a SyntaxError for text that is not JSON, and a TypeError for JSON of another shape.
  *

@@ -216,8 +216,8 @@ export class Decoder {
   }
 
   #truncate(transaction: OpenTransaction, shapes: readonly (TableShape | undefined)[]): void {
-    for (const shape of shapes) {
-      if (shape) this.#recorder.truncate(transaction, shape);
+    for (const [ordinal, shape] of shapes.entries()) {
+      if (shape) this.#recorder.truncate(transaction, shape, ordinal);
       else transaction.hasUnreadRows = true;
     }
   }

@@ -14,6 +14,8 @@ export interface TableUse {
   readonly shape: TableShape;
   /** Whether rows of it are stored, and not just its name. */
   readonly hasRows: boolean;
+  /** For a truncation, its place among all the tables of its record, chosen or not. */
+  readonly ordinal?: number;
 }
 
 /** The change being stored. One object is filled in again and again. */

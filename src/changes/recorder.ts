@@ -116,9 +116,9 @@ export class Recorder {
     }
   }
 
-  truncate(transaction: OpenTransaction, shape: TableShape): void {
+  truncate(transaction: OpenTransaction, shape: TableShape, ordinal: number): void {
     if (!this.#isSelected(shape)) return this.#skip(transaction, shape);
-    this.#storeName(transaction, shape, Action.truncate);
+    this.#storeName(transaction, shape, Action.truncate, ordinal);
     if (shape.toast === 0) return;
     this.#options.chunkRecorder?.truncate(transaction.keepChunkEvents(), this.#record, shape);
   }
@@ -246,10 +246,10 @@ export class Recorder {
     return rewrites;
   }
 
-  #storeName(transaction: OpenTransaction, shape: TableShape, type: number): void {
+  #storeName(transaction: OpenTransaction, shape: TableShape, type: number, ordinal = 0): void {
     transaction.store(
       this.#begin(type, 0, 0),
-      transaction.tables.push({ shape, hasRows: false }) - 1,
+      transaction.tables.push({ shape, hasRows: false, ordinal }) - 1,
     );
   }
 

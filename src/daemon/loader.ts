@@ -7,6 +7,7 @@ import { loggedTable, loggedTables } from "../catalog/tables.ts";
 import { StoredBatch, type Texts } from "../changes/change_batch.ts";
 import { RowText } from "../changes/row_text.ts";
 import { WalsieveError } from "../errors.ts";
+import { requireDistinctLabels } from "../load/labels.ts";
 import { Ledger } from "../load/ledger.ts";
 import {
   awaitEarlier,
@@ -210,6 +211,7 @@ export class Loader {
       }
       progress.tables_done++;
     }
+    await requireDistinctLabels(connection, load.tables);
     await send(true);
     await destination.pace(0);
     log.info("loaded", `Loaded ${progress.rows} rows`);

@@ -23,6 +23,8 @@ export interface Definitions {
   readonly tables: ReadonlyMap<number, Definition>;
   /** Relations of any kind that no longer exist. */
   readonly dropped: readonly number[];
+  /** Those of them that the transaction created too. */
+  readonly transient: readonly number[];
   /** Those that exist and write no WAL. */
   readonly unlogged: readonly number[];
 }
@@ -74,5 +76,6 @@ export function definitionsAfter(
     }
   }
   const count = tables.size + dropped.length + unlogged.length;
-  return count > 0 ? { tables, dropped, unlogged } : undefined;
+  const transient = affected.filter(({ change }) => change === "transient").map(({ oid }) => oid);
+  return count > 0 ? { tables, dropped, transient, unlogged } : undefined;
 }

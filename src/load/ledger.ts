@@ -130,9 +130,8 @@ export class Ledger {
       if (isNew || this.#whole.has(oid)) leaving.add(oid);
       this.#settle(oid, undefined, false);
     };
-    for (const oid of definitions?.dropped ?? []) {
-      leave(oid, !this.due.has(oid) && this.#isSurveyed);
-    }
+    const transient = definitions && this.#isSurveyed ? new Set(definitions.transient) : undefined;
+    for (const oid of definitions?.dropped ?? []) leave(oid, transient?.has(oid));
     for (const oid of definitions?.unlogged ?? []) leave(oid);
     for (const [oid, { shape, isNew }] of definitions?.tables ?? []) {
       const place = this.placeOf(shape);

@@ -15,6 +15,7 @@ fuzz("snapshot", 20, ["CATALOG_INVALID"]);
 fuzz("filter_state", 30, ["STATE_INVALID"]);
 fuzz("cursor", 500, [ACCEPTED, HARMLESS, "STATE_INVALID"]);
 fuzz("small_files", 200, [ACCEPTED, "STATE_INVALID"]);
+fuzz("journal", 1000, [ACCEPTED, HARMLESS, "CLICKHOUSE_STATE"]);
 fuzz("history", 2000, [ACCEPTED, HARMLESS, "ARCHIVE_BAD_HISTORY"]);
 fuzz("tar", 2000, [ACCEPTED, HARMLESS, "SOURCE_PROTOCOL"]);
 fuzz("walsender", 300, [ACCEPTED, HARMLESS, "08P01"]);

@@ -216,7 +216,8 @@ export class ClickHouseDestination implements Destination<ClickHouseMark> {
     while (cursor.next()) {
       if (cursor.action === Action.message) continue;
       if (this.#isLoad) this.#version.stepLoaded();
-      else this.#version.step(cursor);
+      else if (cursor.action !== Action.truncate) this.#version.step(cursor);
+      else this.#version.stepTruncated(cursor, batch.tables[cursor.table].ordinal!);
       if (this.#isReplay && this.#passesOver(batch)) continue;
       const isRow = cursor.action < Action.truncate;
       const route = isRow ? this.#current[cursor.table] ?? this.#knownRoute(batch) : undefined;

@@ -6,10 +6,12 @@
 // most the last one runs twice. All rows before the position were acknowledged before it was
 // written, so a replay passes over them, and never meets a table that has moved on.
 
+import { type Shape, shapeOf } from "../../archive/json_shape.ts";
 import { WalsieveError } from "../../errors.ts";
 import { ByteWriter } from "../../values/byte_writer.ts";
 import { writeLength } from "./binary.ts";
 import type { ClickHouseClient, RequestOptions } from "./client.ts";
+import { doneOf, HEAD, type Head, readEntry, TARGET, VERSIONED } from "./journal_entries.ts";
 import { quoteText } from "./quote.ts";
 import type { Statements } from "./statements.ts";
 import type { Target } from "./target.ts";
@@ -19,15 +21,6 @@ export const OWN_PREFIX = "_walsieve";
 
 /** Targets by {@link keyOfTarget}. Undefined stands for one that is removed. */
 export type TargetChanges = ReadonlyMap<string, Target | undefined>;
-
-interface Head {
-  readonly format: number;
-  /** The source's system identifier and database. */
-  readonly owner: string;
-  readonly cluster?: string;
-  readonly position: string;
-  readonly steps: readonly string[];
-}
 
 const FORMAT = 1;
 /** Older servers lack some of the types, functions and settings that the sink uses. */
@@ -86,14 +79,25 @@ export class Journal {
     const rows = exists
       ? await this.query(`SELECT key, value, serial FROM ${sql.table(TABLE)} FINAL`)
       : [];
-    const values = new Map(rows.map(([key, value]) => [key, JSON.parse(value)]));
-    const head: Head | undefined = values.get("head");
+    const entries = new Map(rows.map(([key, value]) => [key, value]));
+    const read = <Value>(key: string, shape: Shape): Value =>
+      readEntry(entries, key, shape, sql.table(TABLE));
+    // A head of another format may have other members.
+    let head = rows.length > 0 ? read<Head>("head", VERSIONED) : undefined;
+    if (head?.format === FORMAT) head = read<Head>("head", HEAD);
     this.serial = rows.reduce((most, [, , serial]) => Math.max(most, Number(serial)), 0);
     this.#check(head, leastSerial);
     if (!head) return await this.#create();
     this.position = BigInt(head.position);
-    for (const [key, value] of values) if (value?.columns) this.targets.set(key, value);
-    await this.#finish(head.steps, values.get("done"));
+    for (const key of entries.keys().filter((key) => /^(table|retired) /.test(key))) {
+      const isOwn = shapeOf(
+        "that table",
+        (value) => !value || keyOfTarget(value as Target) === key,
+      );
+      const target = read<Target | null>(key, (value) => TARGET(value) ?? isOwn(value));
+      if (target) this.targets.set(key, target);
+    }
+    await this.#finish(head.steps, read("done", doneOf(head)));
   }
 
   /** All rows before `position` must have been acknowledged. */

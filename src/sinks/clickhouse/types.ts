@@ -23,6 +23,10 @@ const KINDS = {
 
 export type Kind = keyof typeof KINDS;
 
+export function isKind(value: unknown): value is Kind {
+  return typeof value === "string" && Object.hasOwn(KINDS, value);
+}
+
 /** It is stored in ClickHouse as JSON. */
 export interface ValueType {
   readonly kind: Kind;

@@ -50,6 +50,13 @@ export class Version {
     this.#low = rank << 16;
   }
 
+  /** Moves to a truncation. Counting those of its record would depend on which tables are chosen. */
+  stepTruncated(cursor: EntryCursor, ordinal: number): void {
+    this.#rank = 0;
+    this.step(cursor);
+    this.#low = this.#low + ordinal | 0;
+  }
+
   /** Moves to a loaded row. Those count up from 0, and so stay below the top bit that changes have. */
   stepLoaded(): void {
     this.#low = ++this.#loadedRows | 0;
