@@ -230,6 +230,12 @@ export class ShadowStage implements Stage {
       settings: await configure?.(),
       onRestart: (reason) =>
         log.warn({ code: "SHADOW_RESTART", message: `Restarting the shadow: ${reason}` }),
+      onCancel: (pid) =>
+        log.warn({
+          code: "SHADOW_QUERY_CANCELLED",
+          message: `Cancelled the query of process ${pid} on the shadow: it waited for a lock ` +
+            "while replay waited for a reader. Run it again",
+        }),
       onFailure: this.#failure.reject,
     });
   }

@@ -118,6 +118,7 @@ function settingsOf(
     lc_messages: "C",
     log_line_prefix: "%m [%p] ",
     log_checkpoints: "off",
+    log_recovery_conflict_waits: "on",
     ...settings,
     ...limits,
   };

@@ -75,6 +75,20 @@ export async function segmentInReplay(
   return /^[0-9A-F]{24}/.exec(command?.slice(title.length) ?? "")?.[0];
 }
 
+/** Cancels the statement of each session that is waiting for a lock. Returns their pids. */
+export async function cancelLockWaits(
+  dataFolder: string,
+  account: Account | undefined,
+): Promise<number[]> {
+  // Titles tell it, for the lock may be on a catalog without which no session can begin.
+  const title = `postgres: ${clusterNameOf(dataFolder)}: `;
+  const pids = (await processesOf(account?.uid ?? Deno.uid()!))
+    .filter(({ command }) => command.startsWith(title) && / \[local\] .* waiting *$/.test(command))
+    .map(({ pid }) => pid);
+  for (const pid of pids) send(pid, "SIGINT");
+  return pids;
+}
+
 function send(pid: number, signal: Deno.Signal): void {
   try {
     Deno.kill(pid, signal);

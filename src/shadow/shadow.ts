@@ -16,6 +16,7 @@ export interface ShadowOptions extends WalStoreOptions {
   readonly programs: Programs;
   readonly settings?: Settings;
   readonly onRestart: (reason: string) => void;
+  readonly onCancel: (pid: number) => void;
   readonly onFailure: (error: unknown) => void;
 }
 

@@ -14,6 +14,7 @@ import {
   writeConfiguration,
 } from "./configuration.ts";
 import { endsRecordEarly, isReady, readControlFile, readRedoLsn } from "./data_state.ts";
+import { DeadlockBreaker } from "./deadlock_breaker.ts";
 import { exceeds, highestLimits, type Limits } from "./limits.ts";
 import { type Account, inspect } from "./ownership.ts";
 import { clusterNameOf, endProcesses } from "./processes.ts";
@@ -32,6 +33,8 @@ export interface SupervisorOptions {
   readonly settings?: Settings;
   /** Hears why the shadow is about to be started again. */
   readonly onRestart?: (reason: string) => void;
+  /** Hears of each session whose statement was cancelled to free replay. */
+  readonly onCancel?: (pid: number) => void;
   /** How long a fast shutdown may take before it is forced. The default is 30 s. */
   readonly stopMilliseconds?: number;
 }
@@ -232,8 +235,10 @@ export class Supervisor {
     this.#isEnding = false;
     const startedAt = performance.now();
     const seen = { redo: false, open: false, replayFault: false };
+    const breaker = new DeadlockBreaker(this.#data, this.#options);
     const reader = child.stderr.getReader();
     const logged = this.#log.follow(reader, (message) => {
+      breaker.hear(message);
       seen.redo ||= message.startsWith("redo starts at ");
       seen.open ||= message.startsWith("database system is ready to accept");
       seen.replayFault ||= message.startsWith("startup process (PID ");
@@ -248,6 +253,7 @@ export class Supervisor {
     const timer = setTimeout(() => reader.cancel().catch(() => {}), 250);
     await logged;
     clearTimeout(timer);
+    breaker.rest();
     const isFromOutside = status.success || status.signal === "SIGKILL";
     const wasSteady = performance.now() - startedAt > STEADY_MILLISECONDS;
     return { status, wasHealthy: seen.open && !seen.replayFault && (isFromOutside || wasSteady) };

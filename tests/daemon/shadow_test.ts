@@ -4,8 +4,9 @@ import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { pause } from "../../src/pause.ts";
 import { run } from "../../tools/process.ts";
+import { open, refuses } from "../source/support.ts";
 import { walsieve } from "../support/cli.ts";
-import { newestMajor, testOnTwoMajors } from "../support/majors.ts";
+import { newestMajor, testOnEachMajor, testOnTwoMajors } from "../support/majors.ts";
 import {
   assertSameSchemas,
   caughtUp,
@@ -196,4 +197,31 @@ Deno.test("The preflight names what the host lacks along with what the source do
   const { code, stderr } = await walsieve(shadowArgs(site, "--pg-bin", site.cluster.folder));
   assert.equal(code, 1);
   assert.match(stderr, /1\. .*max_replication_slots[^]*2\. [^]*--pg-bin/);
+});
+
+testOnEachMajor("A query and replay that wait for each other are parted", async (major) => {
+  await using site = await Site.create(major);
+  await site.sql("CREATE TABLE gone ()");
+  await using daemon = startShadow(site);
+  const url = await caughtUp(site, daemon);
+  await using reader = await open(url);
+  await using bystander = await open(url);
+  await using writer = await open(site.conninfo);
+  for (const session of [reader, bystander]) {
+    await session.query("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+  }
+  await site.sql("DROP TABLE gone");
+  await writer.query("BEGIN; ALTER TABLE public.t ADD c int; SELECT pg_switch_wal()");
+  await caughtUp(site, daemon);
+  // This is what pg_dump does. The commit that frees the lock comes after the vacuum.
+  const lock = "LOCK public.t IN ACCESS SHARE MODE";
+  const locking = refuses(reader.query(lock), "SOURCE_REFUSED", /canceling/);
+  await site.sql("VACUUM pg_class");
+  await writer.query("COMMIT");
+  await daemon.sees("SHADOW_QUERY_CANCELLED");
+  await locking;
+  // Replay is still waiting, so a query that begins to wait only now is in the same trap.
+  await refuses(bystander.query(lock), "SOURCE_REFUSED", /canceling/);
+  await assertSameSchemas(site, daemon);
+  await daemon.stop();
 });
