@@ -7,6 +7,11 @@ import { fromRoot } from "./root.ts";
 /** These go first, so that no long file is left to run alone at the end. */
 const SLOW = /\/(daemon|toast|clickhouse|catalog|load)\//;
 
+/** A file that hangs fails by name, and does not hold up the whole run. */
+const MAX_FILE_MINUTES = Deno.env.get("WALSIEVE_ALL") || Deno.env.get("WALSIEVE_FUZZ_ROUNDS")
+  ? 600
+  : 15;
+
 function testFilesIn(path: string): string[] {
   if (!Deno.statSync(fromRoot(path)).isDirectory) return [path];
   return Array.from(Deno.readDirSync(fromRoot(path)))
@@ -27,8 +32,11 @@ export async function runTestFiles(
   const work = async (): Promise<void> => {
     for (let file = queue.shift(); file; file = queue.shift()) {
       const args = ["test", "-A", "--no-check", ...flags, file];
-      const result = await run(Deno.execPath(), args, { cwd: fromRoot("."), env, check: false });
-      const output = `${result.stdout}${result.stderr}`.trimEnd();
+      const signal = AbortSignal.timeout(MAX_FILE_MINUTES * 60_000);
+      const options = { cwd: fromRoot("."), env, check: false, signal };
+      const result = await run(Deno.execPath(), args, options);
+      const ending = signal.aborted ? `\nStopped after ${MAX_FILE_MINUTES} minutes` : "";
+      const output = `${result.stdout}${result.stderr}${ending}`.trimEnd();
       passed += Number(/ (\d+) passed/.exec(result.stdout)?.[1] ?? 0);
       if (result.code === 0) console.log(output);
       else failures.set(file, output);

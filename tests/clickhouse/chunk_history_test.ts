@@ -130,7 +130,7 @@ test("A rewrite from beyond a fork is taken back", async (major) => {
   await site.sql(TOUCH);
   await rig.catchUp();
   await replayed(site.cluster, standby);
-  await standby.sql("SELECT pg_promote()");
+  await standby.promote();
   // This stores the value anew, compressed and under its old id, and prints nothing.
   await site.sql("VACUUM FULL t");
   await rig.catchUp();

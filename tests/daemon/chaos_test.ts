@@ -104,7 +104,7 @@ testOnEachMajor("Kills, crashes and a promotion lose nothing and repeat nothing"
     await replayed(primary, standby);
     await primary.stop();
   }
-  await standby.sql("SELECT pg_promote()");
+  await standby.promote();
   const fork = Deno.readTextFileSync(`${standby.data}/pg_wal/00000002.history`).split("\t")[1];
   // A slot cannot be made while a transaction is prepared, and does not come along in a promotion.
   await standby.sql(`${SETTLE_PREPARED.replace("COMMIT", "ROLLBACK")}\n${ORACLE}`);

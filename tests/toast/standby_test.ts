@@ -194,7 +194,7 @@ test("The source is replaced by its promoted standby", async (setting) => {
   await site.drain(daemon);
   await replayed(site.cluster, standby);
   await site.cluster.stop();
-  await standby.sql("SELECT pg_promote()");
+  await standby.promote();
   site.writer.cluster = standby;
   await site.sql(`COMMIT PREPARED 'p'; ${TOUCH} VACUUM FULL t; SELECT pg_switch_wal(); ${TOUCH}`);
   await site.drain(daemon);

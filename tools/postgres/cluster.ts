@@ -129,6 +129,11 @@ export class Cluster implements AsyncDisposable {
     await this.tool("pg_ctl", ["-D", this.data, "-m", mode, "-w", "stop"]);
   }
 
+  /** Needs no session, which a standby cannot give if its primary died with a catalog locked. */
+  async promote(): Promise<void> {
+    await this.tool("pg_ctl", ["-D", this.data, "-w", "-t", "120", "promote"]);
+  }
+
   log(): string {
     return Deno.readTextFileSync(`${this.folder}/log`);
   }
