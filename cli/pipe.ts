@@ -32,13 +32,15 @@ class StandardOutput implements Pipe {
   /** One gathers bytes while the other is being written. */
   #queued = new ByteWriter();
   #spare = new ByteWriter();
+  /** The write of one buffer, after which the two change places. */
+  #writing: Promise<void> | undefined;
 
   constructor(writeNow: WriteNow) {
     this.#writeNow = writeNow;
   }
 
-  get hasRoom(): boolean {
-    return this.#queued.length < ROOM_BYTES;
+  get room(): Promise<void> | undefined {
+    return this.#queued.length < ROOM_BYTES ? undefined : this.#writing;
   }
 
   write(bytes: Uint8Array): void {
@@ -64,12 +66,16 @@ class StandardOutput implements Pipe {
     while (this.#queued.length > 0) {
       const bytes = this.#queued.written();
       [this.#queued, this.#spare] = [this.#spare, this.#queued];
-      for (let at = 0; at < bytes.length;) at += await writeSome(bytes.subarray(at));
+      await (this.#writing = writeWhole(bytes));
       this.#spare.length = 0;
       if (this.#spare.bytes.length > MAX_KEPT_BYTES) this.#spare = new ByteWriter();
     }
     this.pending = undefined;
   }
+}
+
+async function writeWhole(bytes: Uint8Array): Promise<void> {
+  for (let at = 0; at < bytes.length;) at += await writeSome(bytes.subarray(at));
 }
 
 async function writeSome(bytes: Uint8Array): Promise<number> {

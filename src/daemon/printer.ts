@@ -12,8 +12,8 @@ export interface Pipe {
   write(bytes: Uint8Array): void;
   /** Resolves when all has been written. It is undefined if all has. */
   readonly pending: Promise<void> | undefined;
-  /** Whether it takes more while some is pending, so that printing and writing overlap. */
-  readonly hasRoom?: boolean;
+  /** Resolves when it takes more, which is sooner, so that printing and writing overlap. Undefined if it does. */
+  readonly room?: Promise<void>;
 }
 
 export interface PrintingThread extends ChangeOutput {
@@ -65,8 +65,7 @@ export class Printer {
   add(batch: StoredBatch): Promise<void> | undefined {
     if (this.#thread) return this.#thread.add(batch);
     this.#local.add(batch);
-    const { pipe } = this.#options;
-    return pipe.hasRoom ? undefined : pipe.pending;
+    return this.#options.pipe.room;
   }
 
   /** Writes out all that has been added. */

@@ -26,8 +26,8 @@ interface Session {
   replayedLsn: Lsn;
 }
 
-/** One is sending while the other is being read. */
-const POOL_SIZE = 2;
+/** A socket holds only about 200 kB, so it takes several to keep the shadow busy while rows are printed. */
+const POOL_SIZE = 4;
 const MAX_STALL_MILLISECONDS = 600_000;
 /** More than this in a row, and it is the query that brings the shadow down. */
 const MAX_CUT_QUERIES = 20;

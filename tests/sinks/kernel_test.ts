@@ -52,6 +52,7 @@ const USUAL: Readonly<Record<string, string>> = {
   timestamptz: moments("timestamptz"),
   text: `SELECT repeat('a', n % 35) || chr(n) || repeat('z', n % 19) FROM generate_series(1, 400) n
     UNION ALL SELECT repeat('"', n) FROM generate_series(0, 130) n
+    UNION ALL SELECT repeat('a', n) || E'\\t' || repeat('z', 330 - n) FROM generate_series(0, 330) n
     UNION ALL VALUES (big(500)), (repeat('in line', 500)), (repeat(big(50), 60))`,
   jsonb: `SELECT jsonb_build_object(chr(n), jsonb_build_array(n / 8.0, 'a' || chr(n), n > 9, NULL))
     FROM generate_series(1, 300) n UNION ALL

@@ -7,6 +7,7 @@
 
 import { putJsonb } from "./jsonb";
 import {
+  copyPlainBlocks,
   DECLINED,
   ESCAPES,
   MAX_ESCAPE_BYTES,
@@ -33,6 +34,7 @@ const KB: usize = 1024;
 /** Vectors are read and written this far past the end of what matters. */
 const SLACK: usize = 64;
 const MAX_ATTRIBUTES: usize = 2048;
+const LONG_TEXT_BYTES: usize = 256;
 
 // Where everything lies in memory, after the tables of values.as. row_kernel.ts reads these.
 export const MAX_TABLES: usize = KB;
@@ -246,8 +248,9 @@ function putValue(to: usize, op: i32, start: usize, end: usize): usize {
 
 @inline
 function putString(to: usize, start: usize, end: usize): usize {
-  const fits = to + MAX_ESCAPE_BYTES * (end - start) <= OUTPUT + OUTPUT_BYTES;
-  return fits ? putText(to, start, end, ESCAPES) : DECLINED;
+  if (to + MAX_ESCAPE_BYTES * (end - start) > OUTPUT + OUTPUT_BYTES) return DECLINED;
+  const done = end - start >= LONG_TEXT_BYTES ? copyPlainBlocks(to, start, end) : 0;
+  return putText(to + done, start + done, end, ESCAPES);
 }
 
 /**

@@ -184,12 +184,9 @@ export function putEscape(to: usize, byte: usize, escapes: usize): usize {
 export function putText(to: usize, from: usize, end: usize, escapes: usize): usize {
   while (from < end) {
     const bytes = v128.load(from);
-    // Adding one makes all from 0x7F to 0xFE negative, and 0xFF zero.
-    const outside = i8x16.lt_s(i8x16.add(bytes, i8x16.splat(1)), i8x16.splat(0x21));
-    const marks = v128.or(i8x16.eq(bytes, i8x16.splat(0x22)), i8x16.eq(bytes, i8x16.splat(0x5c)));
     const count = min<usize>(end - from, 16);
     v128.store(to, bytes);
-    if (<usize>ctz(i8x16.bitmask(v128.or(outside, marks))) >= count) {
+    if (<usize>ctz(i8x16.bitmask(unusual(bytes))) >= count) {
       from += count;
       to += count;
       continue;
@@ -199,4 +196,29 @@ export function putText(to: usize, from: usize, end: usize, escapes: usize): usi
     }
   }
   return to;
+}
+
+/** Copies long text for as far as whole blocks of it need no escape. Returns how much that was. */
+export function copyPlainBlocks(to: usize, from: usize, end: usize): usize {
+  let done: usize = 0;
+  for (; from + done + 64 <= end; done += 64) {
+    const a = v128.load(from + done), b = v128.load(from + done, 16);
+    const c = v128.load(from + done, 32), d = v128.load(from + done, 48);
+    const marks = v128.or(v128.or(unusual(a), unusual(b)), v128.or(unusual(c), unusual(d)));
+    if (v128.any_true(marks)) break;
+    v128.store(to + done, a);
+    v128.store(to + done, b, 16);
+    v128.store(to + done, c, 32);
+    v128.store(to + done, d, 48);
+  }
+  return done;
+}
+
+/** Marks the bytes that may have an escape. */
+@inline
+function unusual(bytes: v128): v128 {
+  // Adding one makes all from 0x7F to 0xFE negative, and 0xFF zero.
+  const outside = i8x16.lt_s(i8x16.add(bytes, i8x16.splat(1)), i8x16.splat(0x21));
+  const marks = v128.or(i8x16.eq(bytes, i8x16.splat(0x22)), i8x16.eq(bytes, i8x16.splat(0x5c)));
+  return v128.or(outside, marks);
 }
