@@ -69,7 +69,7 @@ async function measure(time: string, { command, prepare, timesItself }: Case): P
   };
 }
 
-function median(values: readonly number[]): number {
+export function median(values: readonly number[]): number {
   const sorted = values.toSorted((a, b) => a - b);
   return (sorted[sorted.length - 1 >> 1] + sorted[sorted.length >> 1]) / 2;
 }
