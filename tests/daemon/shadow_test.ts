@@ -207,10 +207,12 @@ testOnEachMajor("A query and replay that wait for each other are parted", async 
   await using reader = await open(url);
   await using bystander = await open(url);
   await using writer = await open(site.conninfo);
+  await using elsewhere = await open(site.cluster.conninfo("template1"));
   for (const session of [reader, bystander]) {
     await session.query("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
   }
   await site.sql("DROP TABLE gone");
+  await elsewhere.query("BEGIN; LOCK pg_class");
   await writer.query("BEGIN; ALTER TABLE public.t ADD c int; SELECT pg_switch_wal()");
   await caughtUp(site, daemon);
   // This is what pg_dump does. The commit that frees the lock comes after the vacuum.
@@ -220,7 +222,9 @@ testOnEachMajor("A query and replay that wait for each other are parted", async 
   await writer.query("COMMIT");
   await daemon.sees("SHADOW_QUERY_CANCELLED");
   await locking;
-  // Replay is still waiting, so a query that begins to wait only now is in the same trap.
+  await elsewhere.query("COMMIT");
+  // Replay is still waiting, so a login or a query that begins to wait only now is in the same trap.
+  await assert.rejects(open(inDatabase(url, "template1")), /canceling statement/);
   await refuses(bystander.query(lock), "SOURCE_REFUSED", /canceling/);
   await assertSameSchemas(site, daemon);
   await daemon.stop();
