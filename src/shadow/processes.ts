@@ -69,10 +69,8 @@ export async function segmentInReplay(
   dataFolder: string,
   account: Account | undefined,
 ): Promise<string | undefined> {
-  const title = `postgres: ${clusterNameOf(dataFolder)}: startup recovering `;
-  const processes = await processesOf(account?.uid ?? Deno.uid()!);
-  const command = processes.find(({ command }) => command.startsWith(title))?.command;
-  return /^[0-9A-F]{24}/.exec(command?.slice(title.length) ?? "")?.[0];
+  const [found] = await childrenTitled(/^startup recovering ([0-9A-F]{24})/, dataFolder, account);
+  return found?.match[1];
 }
 
 /** Cancels the statement of each session that is waiting for a lock. Returns their pids. */
@@ -81,12 +79,22 @@ export async function cancelLockWaits(
   account: Account | undefined,
 ): Promise<number[]> {
   // Titles tell it, for the lock may be on a catalog without which no session can begin.
-  const title = `postgres: ${clusterNameOf(dataFolder)}: `;
-  const pids = (await processesOf(account?.uid ?? Deno.uid()!))
-    .filter(({ command }) => command.startsWith(title) && / \[local\] .* waiting *$/.test(command))
-    .map(({ pid }) => pid);
-  for (const pid of pids) send(pid, "SIGINT");
-  return pids;
+  const waiting = await childrenTitled(/ \[local\] .* waiting *$/, dataFolder, account);
+  for (const { pid } of waiting) send(pid, "SIGINT");
+  return waiting.map(({ pid }) => pid);
+}
+
+/** A server's children whose titles match after the part that they all share. */
+async function childrenTitled(
+  pattern: RegExp,
+  dataFolder: string,
+  account: Account | undefined,
+): Promise<{ pid: number; match: RegExpExecArray }[]> {
+  const prefix = `postgres: ${clusterNameOf(dataFolder)}: `;
+  return (await processesOf(account?.uid ?? Deno.uid()!)).flatMap(({ pid, command }) => {
+    const match = command.startsWith(prefix) && pattern.exec(command.slice(prefix.length));
+    return match ? [{ pid, match }] : [];
+  });
 }
 
 function send(pid: number, signal: Deno.Signal): void {
