@@ -46,13 +46,7 @@ export class ByteSource {
   async fill(count = 1): Promise<boolean> {
     if (this.#end - this.#start < count && !this.ended) this.#makeRoom(count);
     while (this.#end - this.#start < count && !this.ended) {
-      try {
-        const read = await this.read(this.#buffer.subarray(this.#end));
-        if (read === null) this.ended = true;
-        else this.#end += read;
-      } catch (error) {
-        throw ioError(error, "read", this.name);
-      }
+      this.#end += await this.#readInto(this.#buffer.subarray(this.#end));
     }
     return this.#end - this.#start >= count;
   }
@@ -65,10 +59,30 @@ export class ByteSource {
     return bytes;
   }
 
+  /** Consumes all the rest. What has not been read yet is read straight into `buffer`. */
+  async *drain(buffer = this.#buffer): AsyncGenerator<Uint8Array> {
+    if (this.#end > this.#start) yield this.consume();
+    while (!this.ended) {
+      const bytes = buffer.subarray(0, await this.#readInto(buffer));
+      this.offset += bytes.length;
+      if (bytes.length > 0) yield bytes;
+    }
+  }
+
   /** Closes the file, but leaves stdin open. */
   close(): void {
     returnBuffer(this.#buffer);
     this.file?.close();
+  }
+
+  async #readInto(buffer: Uint8Array): Promise<number> {
+    try {
+      const read = await this.read(buffer);
+      this.ended = read === null;
+      return read ?? 0;
+    } catch (error) {
+      throw ioError(error, "read", this.name);
+    }
   }
 
   #makeRoom(count: number): void {

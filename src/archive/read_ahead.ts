@@ -4,7 +4,7 @@
 // gave. So chunks and errors are those of `readInput`, whether or not a thread ever runs.
 
 import { type Order, type Parcel, PARCEL_BYTES } from "./read_ahead_service.ts";
-import { readInput } from "./read_input.ts";
+import { readInput, type ReadInputOptions } from "./read_input.ts";
 import { COMPRESSION_SUFFIXES } from "./suffixes.ts";
 
 /** Tests lower these. */
@@ -41,9 +41,9 @@ export class ReadAhead {
   }
 
   /** Yields what {@link readInput} does. Any file can be read, but only the next in the list is ready. */
-  read(path: string, partial = false): AsyncGenerator<Uint8Array> {
+  read(path: string, options: ReadInputOptions = {}): AsyncGenerator<Uint8Array> {
     const thread = this.#threadOf.get(path);
-    return thread ? readWith(thread, path, partial) : readInput(path, { partial });
+    return thread ? readWith(thread, path, options) : readInput(path, options);
   }
 
   /** Stops the threads, which would keep the process alive. */
@@ -61,11 +61,11 @@ function mayLoad(script: URL): boolean {
 async function* readWith(
   thread: Thread,
   path: string,
-  partial: boolean,
+  options: ReadInputOptions,
 ): AsyncGenerator<Uint8Array> {
   let givenBytes = yield* thread.read(path);
   if (givenBytes === undefined) return;
-  for await (const chunk of readInput(path, { partial })) {
+  for await (const chunk of readInput(path, options)) {
     if (givenBytes < chunk.length) yield chunk.subarray(givenBytes);
     givenBytes = Math.max(0, givenBytes - chunk.length);
   }

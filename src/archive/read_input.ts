@@ -4,6 +4,8 @@ import { ByteSource } from "./byte_source.ts";
 export interface ReadInputOptions {
   /** The file may still be being written, so compressed data that is cut short is a clean end. */
   partial?: boolean;
+  /** Where to put the chunks of a plain file. Others may lie anywhere. */
+  into?: Uint8Array;
 }
 
 /**
@@ -16,7 +18,7 @@ export interface ReadInputOptions {
  */
 export async function* readInput(
   path: string,
-  { partial = false }: ReadInputOptions = {},
+  { partial = false, into }: ReadInputOptions = {},
 ): AsyncGenerator<Uint8Array> {
   const source = await ByteSource.open(path);
   try {
@@ -25,7 +27,7 @@ export async function* readInput(
       const format = await recognize(source);
       if (format) return yield* decompress(source, format, partial);
     }
-    while (await source.fill()) yield source.consume();
+    yield* source.drain(into);
   } finally {
     source.close();
   }

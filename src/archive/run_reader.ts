@@ -62,7 +62,8 @@ export class RunReader {
     let finishing = this.#walker.finish();
     try {
       if (plan.stream !== undefined) {
-        for await (const chunk of readInput(plan.stream, this.#options)) yield* this.#push(chunk);
+        const options = { partial: this.#options.partial, into: this.#walker.inbox };
+        for await (const chunk of readInput(plan.stream, options)) yield* this.#push(chunk);
       } else if (!plan.cluster || (yield* this.#readFiles(plan, plan.cluster))) return;
     } catch (error) {
       if (!await this.#isSoundNow(error)) throw error;
@@ -151,7 +152,7 @@ export class RunReader {
     const lsn = this.#inputLsn;
     this.#started.push({ ...file, lsn });
     let size = 0;
-    for await (const chunk of ahead.read(file.path, partial)) {
+    for await (const chunk of ahead.read(file.path, { partial, into: this.#walker.inbox })) {
       size += chunk.length;
       if (file.kind === "segment" && size > segmentBytes) throw wrongSize(file, segmentBytes, size);
       yield* this.#push(chunk, size % segmentBytes !== 0);

@@ -20,11 +20,12 @@ export const NOOP_TYPE = XlogOp.noop | Rmgr.xlog << 8;
 const head = new Int32Array(8);
 
 /** Tells a kernel, once, what each byte of a link adds to the CRC. */
-export function loadLinkTable({ byLinkByte }: Kernel): void {
+export function loadLinkTable({ byLinkByte, byLinkInPage }: Kernel): void {
   if (byLinkByte[1] !== 0) return;
   for (let i = 0; i < byLinkByte.length; i++) {
     byLinkByte[i] = crcOfWord((i & 0xff) << (i >> 8 & 3) * 8, i < 1024 ? 8 : 4);
   }
+  for (let i = 0; i < byLinkInPage.length; i++) byLinkInPage[i] = crcOfWord(i * 8, 8);
 }
 
 /**

@@ -23,8 +23,8 @@ export class Rewriter {
   rewrite(batch: ClassifiedBatch): Uint8Array {
     const { byteLength, cluster } = batch;
     const found = this.#kernels.find(batch);
-    const kernel = found && byteLength <= found.scratch.length ? found : undefined;
-    this.#output = kernel?.scratch.subarray(0, byteLength).fill(0) ?? new Uint8Array(byteLength);
+    const kernel = found && byteLength <= found.output.length ? found : undefined;
+    this.#output = kernel?.output.subarray(0, byteLength).fill(0) ?? new Uint8Array(byteLength);
     this.#segmentBytes = cluster.segmentBytes;
     this.#inSegment = Number(batch.startLsn % BigInt(cluster.segmentBytes));
     this.#writePageHeaders(batch.pageHeaders);
@@ -54,7 +54,7 @@ export class Rewriter {
         index = kernel.loops.writeRecords(
           index,
           count,
-          this.#inSegment,
+          batch.startLsn,
           this.#segmentBytes,
           NOOP_TYPE,
           CREATE_TABLESPACE,

@@ -22,25 +22,27 @@ import { hasValidCrc, recordCrc, RecordHeader } from "./record_header.ts";
  * Returns the index of the first of `count` records whose checksum is wrong, or -1.
  *
  * @param kernel The one that holds the records, if any does. It is left with their twins.
+ * @param sealed How many of them it has taken into its fold already.
  */
 export function findBadCrc(
   view: DataView,
   offsets: Int32Array,
   count: number,
   kernel?: Kernel,
+  sealed = 0,
 ): number {
   if (kernel && count > 0) {
     const last = offsets[count - 1];
-    if (last + view.getInt32(last, true) <= kernel.tail.length) kernel.loops.findTwins(count);
-    else if (areChecksumsRight(kernel, count)) return -1;
+    if (last + view.getInt32(last, true) <= kernel.tail.length) kernel.loops.describeRecords(count);
+    else if (areChecksumsRight(kernel, count, sealed)) return -1;
   }
   for (let index = 0; index < count; index++) if (!hasValidCrc(view, offsets[index])) return index;
   return -1;
 }
 
 /** Whether the kernel's first `count` records, at least one, all have the right checksum. */
-export function areChecksumsRight({ loops, tail }: Kernel, count: number): boolean {
-  loops.foldChecksums(count);
+export function areChecksumsRight({ loops, tail }: Kernel, count: number, sealed = 0): boolean {
+  loops.foldChecksums(sealed, count);
   return advanceCrc(0, viewOf(tail), 0, tail.length) === 0;
 }
 

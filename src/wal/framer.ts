@@ -5,7 +5,7 @@ import { WalsieveError } from "../errors.ts";
 import { BATCH_BYTES, type WalBatch } from "./batch.ts";
 import { badCrc, findBadCrc } from "./batch_crc.ts";
 import { align8, concat, viewOf } from "./bytes.ts";
-import { Kernel } from "./kernel/kernel.ts";
+import type { Kernel } from "./kernel/kernel.ts";
 import { formatLsn, type Lsn } from "./lsn.ts";
 import {
   type ClusterInfo,
@@ -41,16 +41,18 @@ const LANDMARKS = [XlogOp.switch, XlogOp.checkpointShutdown, XlogOp.endOfRecover
   .reduce((bits: number, op) => bits | 1 << (op >> 4), 0);
 
 export class Framer {
-  readonly #kernel = new Kernel();
+  readonly #kernel: Kernel;
   /** The kernel's, except while a record is too large for that. */
-  #data = this.#kernel.data;
-  #view = viewOf(this.#data);
+  #data: Uint8Array;
+  #view: DataView;
   #filled = 0;
   #headers: Uint8Array = new Uint8Array(4096);
   #headersFilled = 0;
-  readonly #offsets = this.#kernel.offsets;
-  readonly #positions = this.#kernel.positions;
+  readonly #offsets: Int32Array;
+  readonly #positions: Int32Array;
   #count = 0;
+  /** How many of those records the kernel has taken into its checksum. */
+  #sealed = 0;
   /** Where the first record that is not yet framed starts in the data. */
   #next = 0;
   /** The page header bytes before that record's first byte, and before the last framed byte. */
@@ -61,7 +63,12 @@ export class Framer {
   /** The LSN of the last framed record. Unknown before the first. */
   #previousLsn: Lsn | undefined;
 
-  constructor(readonly cluster: ClusterInfo, startLsn: Lsn) {
+  constructor(readonly cluster: ClusterInfo, startLsn: Lsn, kernel: Kernel) {
+    this.#kernel = kernel;
+    this.#data = kernel.data;
+    this.#view = viewOf(kernel.data);
+    this.#offsets = kernel.offsets;
+    this.#positions = kernel.positions;
     this.restartAt(startLsn);
   }
 
@@ -102,12 +109,13 @@ export class Framer {
    * are as expected. Returns how many bytes it took. {@link frame} must follow, for what stopped it.
    */
   addUsualPages(bytes: Uint8Array, { magic, timeline, address }: ExpectedPage): number {
-    const { loops, cursor, scratch, headers, data } = this.#kernel;
+    const { loops, cursor, inbox, headers, data } = this.#kernel;
     const wanted = Math.max(BATCH_BYTES + PAGE_BYTES - this.#filled, this.missingBytes);
     const room = data.length - this.#filled;
-    const pages = Math.floor(Math.min(bytes.length, wanted, room) / PAGE_BYTES);
+    const pages = Math.floor(Math.min(bytes.length, wanted, room, inbox.length) / PAGE_BYTES);
     if (pages <= 0 || this.#previousLsn === undefined || this.#data !== data) return 0;
-    scratch.set(bytes.subarray(0, pages * PAGE_BYTES));
+    const from = bytes.buffer === inbox.buffer ? bytes.byteOffset - inbox.byteOffset : 0;
+    if (bytes.buffer !== inbox.buffer) inbox.set(bytes.subarray(0, pages * PAGE_BYTES));
     cursor.set([
       this.#filled,
       this.#next,
@@ -115,12 +123,14 @@ export class Framer {
       this.#headersFilled,
       this.#headersBeforeNext,
       this.#headersFramed,
+      this.#sealed,
     ]);
     const identity = BigInt(timeline) << 32n | BigInt(magic);
-    const taken = loops.addPages(pages, identity, address, this.#previousLsn, LANDMARKS);
+    const taken = loops.addPages(from, pages, identity, address, this.#previousLsn, LANDMARKS);
     this.#keepHeaders(headers.subarray(0, taken * SHORT_HEADER_BYTES));
     [this.#filled, this.#next, this.#count, , this.#headersBeforeNext, this.#headersFramed] =
       cursor;
+    this.#sealed = this.#count;
     this.#notePrevious();
     return taken * PAGE_BYTES;
   }
@@ -187,7 +197,8 @@ export class Framer {
   verify(): BadRecord | undefined {
     const view = this.#view;
     const kernel = this.#data === this.#kernel.data ? this.#kernel : undefined;
-    const index = findBadCrc(view, this.#offsets, this.#count, kernel);
+    const index = findBadCrc(view, this.#offsets, this.#count, kernel, this.#sealed);
+    this.#sealed = 0;
     if (index < 0) return undefined;
     const offset = this.#offsets[index];
     this.#count = index;

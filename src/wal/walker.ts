@@ -15,6 +15,7 @@ import {
   trailingFragment,
 } from "./end_messages.ts";
 import { Framer } from "./framer.ts";
+import { Kernel } from "./kernel/kernel.ts";
 import type { Lsn } from "./lsn.ts";
 import {
   advanceLsn,
@@ -71,6 +72,7 @@ type Batches = Generator<WalBatch, void>;
 /** Does no I/O. A batch is valid only until its generator resumes. */
 export class Walker {
   readonly #options: WalkOptions;
+  readonly #kernel = new Kernel();
   readonly #header = new Uint8Array(LONG_HEADER_BYTES);
   readonly #headerView = viewOf(this.#header);
   /** Both are set by the first page header. */
@@ -90,6 +92,11 @@ export class Walker {
 
   constructor(options: WalkOptions = {}) {
     this.#options = options;
+  }
+
+  /** Input that is read into this is spared a copy. A push of any other input overwrites it. */
+  get inbox(): Uint8Array {
+    return this.#kernel.inbox;
   }
 
   /** Whether the input has stopped in a record with more than a batch of it still to come. */
@@ -247,7 +254,7 @@ export class Walker {
     const { cluster } = readSegmentHeader(this.#header);
     this.#firstLsn = address;
     this.#expected = { cluster, magic, timeline, address };
-    this.#framer = new Framer(cluster, address);
+    this.#framer = new Framer(cluster, address, this.#kernel);
     if (!(flags & PageFlag.continues)) return;
     this.#leadingBytes = remainingBytes;
     this.#options.onWarning?.(leadingFragment(address, remainingBytes));

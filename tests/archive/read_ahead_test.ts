@@ -57,7 +57,7 @@ async function assertAsDirect(planned: string[], read = planned, partial = false
   const threaded = [];
   try {
     for (const path of read) {
-      const { threadedCount, ...found } = await outcome(ahead.read(path, partial));
+      const { threadedCount, ...found } = await outcome(ahead.read(path, { partial }));
       assert.deepEqual({ ...found, threadedCount: 0 }, await outcome(readInput(path, { partial })));
       threaded.push(threadedCount > 0);
     }

@@ -19,27 +19,31 @@ const REMOVABLE: u64 = 4 << 16;
 /** A batch, and a last record as long again. */
 export const DATA_BYTES: usize = 2048 * KB;
 export const MAX_RECORDS: usize = 46 * KB;
-export const SCRATCH_BYTES: usize = DATA_BYTES + 2 * PAGE;
-export const HEADERS_BYTES: usize = DATA_BYTES / PAGE * PAGE_HEADER;
+export const INBOX_BYTES: usize = 256 * KB;
+export const OUTPUT_BYTES: usize = DATA_BYTES + 2 * PAGE;
+export const HEADERS_BYTES: usize = INBOX_BYTES / PAGE * PAGE_HEADER;
 export const TAIL_BYTES: usize = 5280;
 export const TOTALS_BYTES: usize = 64;
 export const TABLED_LENGTHS: usize = 16 * KB;
 
 export const DATA: usize = 0;
 /**
- * Holds in turn the pages that come in, the codewords and the output, so that a batch takes less of
- * the cache. Zeros lie before it, for the fold to look back into. It is out of step with DATA, since
- * a load waits for an earlier store whose address ends in the same twelve bits.
+ * The pages that come in. The areas are out of step with each other, since a load waits for an earlier
+ * store whose address ends in the same twelve bits.
  */
-export const SCRATCH: usize = DATA + DATA_BYTES + 7 * KB;
-export const TAIL: usize = SCRATCH + SCRATCH_BYTES;
+export const INBOX: usize = DATA + DATA_BYTES + KB;
+export const OUTPUT: usize = INBOX + INBOX_BYTES + 2 * KB;
+/** A stretch of DATA as codewords. What has been folded lies before it, to be looked back into. */
+const WINDOW: usize = OUTPUT + OUTPUT_BYTES + 7 * KB;
+export const TAIL: usize = WINDOW + DATA_BYTES + PAGE;
 export const HEADERS: usize = TAIL + PAGE;
-export const CURSOR: usize = HEADERS + HEADERS_BYTES;
+export const CURSOR: usize = HEADERS + KB;
 export const TOTALS: usize = CURSOR + 64;
 const NOOP: usize = TOTALS + TOTALS_BYTES;
 export const OFFSETS: usize = CURSOR + KB;
-export const POSITIONS: usize = OFFSETS + MAX_RECORDS * 4;
-export const TWINS: usize = POSITIONS + MAX_RECORDS * 4;
+export const POSITIONS: usize = OFFSETS + MAX_RECORDS * 4 + KB;
+const LENGTHS: usize = POSITIONS + MAX_RECORDS * 4 + KB;
+export const TWINS: usize = LENGTHS + MAX_RECORDS * 4 + KB;
 export const ROUTES: usize = TWINS + MAX_RECORDS * 4;
 export const CLASSES: usize = ROUTES + MAX_RECORDS;
 export const NOTES: usize = CLASSES + MAX_RECORDS;
@@ -47,7 +51,9 @@ export const NOTES: usize = CLASSES + MAX_RECORDS;
 export const BY_LENGTH: usize = NOTES + MAX_RECORDS;
 /** What each value of each of the eight bytes of xl_prev adds to a NOOP's CRC. */
 export const BY_LINK_BYTE: usize = BY_LENGTH + TABLED_LENGTHS * 8;
-const RECENT: usize = BY_LINK_BYTE + 8 * KB;
+/** The same for the part of xl_prev that lies within a page, in steps of eight. */
+export const BY_LINK_IN_PAGE: usize = BY_LINK_BYTE + 8 * KB;
+const RECENT: usize = BY_LINK_IN_PAGE + 4 * KB;
 const RECENT_COUNT: usize = 256;
 const RECENT_BYTES: u32 = 32;
 
@@ -55,8 +61,14 @@ const RECENT_BYTES: u32 = 32;
 const LAG_1: usize = 5275 - 4508;
 const LAG_2: usize = 5275 - 2751;
 const LAG_3: usize = 5275;
-/** About a page of short records. */
-const GROUP = 96;
+const LOOK_BACK: usize = LAG_3 + 63 & ~63;
+/** The window moves on when this much of it has been folded, and so stays in the cache. */
+const SLIDE_BYTES: usize = 48 * KB;
+
+/** The offsets in DATA at which the window starts, and up to which it is filled and folded. */
+let windowStart: usize = 0;
+let windowFilled: usize = 0;
+let windowFolded: usize = 0;
 
 /** How far a framer is. Its fields of the same names explain these. */
 @unmanaged
@@ -67,22 +79,34 @@ class Cursor {
   headersFilled: u32;
   headersBeforeNext: u32;
   headersFramed: u32;
+  sealed: u32;
 }
 
 /**
- * Moves pages from SCRATCH to DATA, and their headers to HEADERS, and frames their records. Returns
- * how many it took. It stops before a page that is not the next or does not continue as it should,
- * and after one with a record that is invalid or a landmark, which it leaves unframed.
+ * Moves pages from INBOX to DATA, and their headers to HEADERS, and frames, seals and folds their
+ * records while each page is in the nearest cache. Returns how many pages it took. It stops before one
+ * that is not the next or does not continue as it should, and after one with a record that is invalid
+ * or a landmark, which it leaves unframed.
  *
+ * @param from Where the first page lies in INBOX.
  * @param identity The first eight bytes of a page with no flags.
  * @param landmarks A bit for each such type of the XLOG resource manager.
  */
-export function addPages(pages: u32, identity: u64, address: u64, previous: u64, landmarks: u32): u32 {
+export function addPages(
+  from: usize,
+  pages: u32,
+  identity: u64,
+  address: u64,
+  previous: u64,
+  landmarks: u32,
+): u32 {
   const cursor = changetype<Cursor>(CURSOR);
   const start = address - cursor.filled - cursor.headersFilled;
+  if (cursor.sealed == 0) openWindow(cursor.count ? offsetOf(0) : cursor.next);
+  sealRecords(cursor.sealed, cursor.count, cursor.filled);
   let taken: u32 = 0;
   while (taken < pages) {
-    const page = SCRATCH + taken * PAGE;
+    const page = INBOX + from + taken * PAGE;
     const held = cursor.filled - cursor.next;
     if ((load<u64>(page) & ~REMOVABLE) != (held ? identity | CONTINUES : identity)) break;
     if (load<u64>(page, 8) != address + taken * PAGE) break;
@@ -95,16 +119,19 @@ export function addPages(pages: u32, identity: u64, address: u64, previous: u64,
     cursor.headersFilled += <u32> PAGE_HEADER;
     if (!held) cursor.headersBeforeNext = cursor.headersFilled;
     if (cursor.count) previous = start + positionOf(cursor.count - 1);
+    fillWindow(cursor.next, cursor.filled);
     if (!frame(cursor, start, previous, landmarks)) break;
+    foldUpTo(cursor.next);
+    if (windowFolded - windowStart >= SLIDE_BYTES) slideWindow(cursor.next);
   }
   return taken;
 }
 
 /** Returns whether it stopped only for want of bytes. */
-@inline
 function frame(cursor: Cursor, start: u64, previous: u64, landmarks: u32): bool {
   const filled = cursor.filled;
   const headersFilled = cursor.headersFilled;
+  const shift = windowStart;
   let next = cursor.next;
   let slot = cursor.count << 2;
   let position = next + cursor.headersBeforeNext;
@@ -126,6 +153,8 @@ function frame(cursor: Cursor, start: u64, previous: u64, landmarks: u32): bool 
     }
     store<u32>(slot, next, OFFSETS);
     store<u32>(slot, position, POSITIONS);
+    describe(slot, next, totalBytes);
+    seal(next, totalBytes, next - shift);
     slot += 4;
     previous = start + position;
     next = end;
@@ -139,63 +168,90 @@ function frame(cursor: Cursor, start: u64, previous: u64, landmarks: u32): bool 
 
 /**
  * Reduces the checksums of all records to TAIL, whose CRC from a zero register is zero if theirs are
- * right. batch_crc.ts explains both steps. It finds their twins too, while it has them in hand.
+ * right. batch_crc.ts explains both steps. It describes the records too, while it has them in hand.
+ *
+ * @param sealed How many of them {@link addPages} has dealt with.
  */
-export function foldChecksums(count: i32): void {
-  let limit = offsetOf(0) + HEADER;
-  let at: usize = 0;
-  memory.fill(SCRATCH, 0, limit);
-  forgetRecent();
-  // A few records at a time, so that each step finds them in the nearest cache.
-  for (let from = 0; from < count; from += GROUP) {
-    const to = min(from + GROUP, count);
-    const body = limit;
-    limit = offsetOf(to - 1) + lengthOf(to - 1, 0) + HEADER + 7 & ~7;
-    memory.copy(SCRATCH + body, DATA + body, limit - body);
-    for (let index = from; index < to; index++) {
-      const record = offsetOf(index);
-      findTwin(index, record);
-      makeCodeword(record);
-    }
-    if (to == count) {
-      memory.fill(SCRATCH + limit, 0, TAIL_BYTES + 64);
-      limit += 63;
-    }
-    for (; at + 64 <= limit; at += 64) {
-      v128.store(at, folded(at), SCRATCH);
-      v128.store(at + 16, folded(at + 16), SCRATCH);
-      v128.store(at + 32, folded(at + 32), SCRATCH);
-      v128.store(at + 48, folded(at + 48), SCRATCH);
-    }
-  }
+export function foldChecksums(sealed: i32, count: i32): void {
+  const last = offsetOf(count - 1);
+  const end = last + load<u32>(last, DATA) + 7 & ~7;
+  if (sealed == 0) openWindow(offsetOf(0));
+  sealRecords(sealed, count, end);
+  memory.fill(WINDOW + end + HEADER - windowStart, 0, TAIL_BYTES + 64);
+  foldUpTo(end + HEADER + 63);
+  const at = windowFolded - windowStart;
   for (let i: usize = 0; i < TAIL_BYTES; i += 16) v128.store(i, folded(at + i), TAIL);
 }
 
+/** Starts on a new batch, at its first record. */
+function openWindow(first: usize): void {
+  memory.fill(WINDOW - LOOK_BACK, 0, LOOK_BACK + HEADER);
+  windowStart = windowFilled = windowFolded = first;
+  forgetRecent();
+}
+
+/** Copies data up to `end`. The record before `next` has its header where that of `next` would be. */
+function fillWindow(next: usize, end: usize): void {
+  const from = max(windowFilled, next + HEADER);
+  if (from >= end) return;
+  memory.copy(WINDOW + from - windowStart, DATA + from, end - from);
+  windowFilled = end;
+}
+
+function slideWindow(next: usize): void {
+  const keptBytes = LOOK_BACK + max(windowFilled, next + HEADER) - windowFolded;
+  memory.copy(WINDOW - LOOK_BACK, WINDOW - LOOK_BACK + windowFolded - windowStart, keptBytes);
+  windowStart = windowFolded;
+}
+
+/** Catches up with records that TypeScript framed, which end at `end` or before. */
+function sealRecords(from: i32, to: i32, end: usize): void {
+  if (from < to) fillWindow(offsetOf(from), end);
+  for (let index = from; index < to; index++) {
+    const record = offsetOf(index);
+    const totalBytes = load<u32>(record, DATA);
+    describe(index << 2, record, totalBytes);
+    seal(record, totalBytes, record - windowStart);
+  }
+}
+
+/** Turns a record's copy, which lies at `copy` in the window, into a codeword. */
 @inline
-function makeCodeword(record: usize): void {
-  const end = record + load<u32>(record, DATA);
-  store<u64>(end - 1 & ~7, 0, SCRATCH + HEADER);
-  v128.store(end, v128.load(record, DATA), SCRATCH, 1);
-  store<u64>(end, load<u64>(record, DATA + 16) ^ 0xffffffff_00000000, SCRATCH + 16, 1);
+function seal(record: usize, totalBytes: u32, copy: usize): void {
+  const end = copy + totalBytes;
+  store<u64>(end - 1 & ~7, 0, WINDOW + HEADER);
+  v128.store(end, v128.load(record, DATA), WINDOW, 1);
+  store<u64>(end, load<u64>(record, DATA + 16) ^ 0xffffffff_00000000, WINDOW + 16, 1);
   // Last, because a body under four bytes leaves header bytes to be inverted.
-  store<u32>(record, ~load<u32>(record, SCRATCH + HEADER), SCRATCH + HEADER);
+  store<u32>(copy, ~load<u32>(copy, WINDOW + HEADER), WINDOW + HEADER);
+}
+
+function foldUpTo(limit: usize): void {
+  let at = windowFolded - windowStart;
+  for (const end = limit - windowStart; at + 64 <= end; at += 64) {
+    v128.store(at, folded(at), WINDOW);
+    v128.store(at + 16, folded(at + 16), WINDOW);
+    v128.store(at + 32, folded(at + 32), WINDOW);
+    v128.store(at + 48, folded(at + 48), WINDOW);
+  }
+  windowFolded = windowStart + at;
 }
 
 @inline
 function folded(at: usize): v128 {
   return v128.xor(
-    v128.xor(v128.load(at, SCRATCH), v128.load(at, SCRATCH - LAG_1, 1)),
-    v128.xor(v128.load(at, SCRATCH - LAG_2, 1), v128.load(at, SCRATCH - LAG_3, 1)),
+    v128.xor(v128.load(at, WINDOW), v128.load(at, WINDOW - LAG_1, 1)),
+    v128.xor(v128.load(at, WINDOW - LAG_2, 1), v128.load(at, WINDOW - LAG_3, 1)),
   );
 }
 
-/**
- * Gives each plain record its twin: an earlier plain record of the same type and file. The first of
- * each kind, and all other records, get -1.
- */
-export function findTwins(count: i32): void {
+/** Notes the length and the twin of each record. */
+export function describeRecords(count: i32): void {
   forgetRecent();
-  for (let index = 0; index < count; index++) findTwin(index, offsetOf(index));
+  for (let index = 0; index < count; index++) {
+    const record = offsetOf(index);
+    describe(index << 2, record, load<u32>(record, DATA));
+  }
 }
 
 @inline
@@ -203,23 +259,28 @@ function forgetRecent(): void {
   memory.fill(RECENT, 0xff, RECENT_COUNT * RECENT_BYTES);
 }
 
+/**
+ * A plain record's twin is an earlier plain record of the same type and file. The first of each kind,
+ * and all other records, get -1. `slot` is four times the record's index.
+ */
 @inline
-function findTwin(index: i32, record: usize): void {
+function describe(slot: usize, record: usize, totalBytes: u32): void {
   let twin = -1;
-  if (isPlain(record)) {
+  if (isPlain(record, totalBytes)) {
     // The record's tablespace and type, then its database and file number.
     const kind = <u64> load<u32>(record, DATA + 28) << 16 | load<u16>(record, DATA + 16);
     const file = load<u64>(record, DATA + 32);
-    const slot = <u32> ((file + kind) * 0x9e3779b9_7f4a7c15 >> 56) * RECENT_BYTES;
-    if (load<u64>(slot, RECENT) == file && load<u64>(slot, RECENT + 8) == kind) {
-      twin = load<i32>(slot, RECENT + 16);
+    const entry = <u32> ((file + kind) * 0x9e3779b9_7f4a7c15 >> 56) * RECENT_BYTES;
+    if (load<u64>(entry, RECENT) == file && load<u64>(entry, RECENT + 8) == kind) {
+      twin = load<i32>(entry, RECENT + 16);
     } else {
-      store<u64>(slot, file, RECENT);
-      store<u64>(slot, kind, RECENT + 8);
-      store<i32>(slot, index, RECENT + 16);
+      store<u64>(entry, file, RECENT);
+      store<u64>(entry, kind, RECENT + 8);
+      store<i32>(entry, slot >> 2, RECENT + 16);
     }
   }
-  store<i32>(index << 2, twin, TWINS);
+  store<u32>(slot, totalBytes, LENGTHS);
+  store<i32>(slot, twin, TWINS);
 }
 
 /**
@@ -227,12 +288,12 @@ function findTwin(index: i32, record: usize): void {
  * perhaps the old block of an update, and short main data.
  */
 @inline
-function isPlain(record: usize): bool {
+function isPlain(record: usize, totalBytes: u32): bool {
   // Block 0, with WILL_INIT or not, and with HAS_DATA just if it has some.
   const dataBytes = <u32> load<u16>(record, DATA + 26);
   if ((load<u16>(record, DATA + 24) & 0xbfff) != <u32> (dataBytes != 0) << 13) return false;
   // The header that the main data must have. None matches if the record is too short or too long.
-  const main = (load<u32>(record, DATA) - dataBytes - 46 << 8) + 255;
+  const main = (totalBytes - dataBytes - 46 << 8) + 255;
   if (load<u16>(record, DATA + 44) == main) return true;
   // Block 1, with SAME_REL and nothing else, takes eight bytes.
   return load<u32>(record, DATA + 44) == 0x8001 && load<u16>(record, DATA + 52) == main - (8 << 8);
@@ -268,70 +329,79 @@ function repeats(index: i32, bytes: usize): bool {
 
 @inline
 function lengthOf(index: i32, ahead: i32): u32 {
-  return load<u32>(load<u32>((index << 2) + ahead * 4, OFFSETS), DATA);
+  return load<u32>((index << 2) + ahead * 4, LENGTHS);
 }
 
 /**
- * Writes records to SCRATCH, which must hold zeros, from index `first` on. Returns the index of the
+ * Writes records to OUTPUT, which must hold zeros, from index `first` on. Returns the index of the
  * first that is a NOOP of a length not in the table, or has the type `special`.
  *
- * @param inSegment Where the batch starts in its segment.
+ * @param start The batch's LSN.
  */
 export function writeRecords(
   first: i32,
   count: i32,
-  inSegment: u32,
+  start: u64,
   segmentBytes: u32,
   noopType: u32,
   special: u32,
 ): i32 {
+  const inSegment = <u32> start & segmentBytes - 1;
   let index = first;
-  while ((index = writeNoops(index, count, inSegment, noopType)) < count) {
+  while (index < count) {
     const record = offsetOf(index);
-    const totalBytes = load<u32>(record, DATA);
+    const totalBytes = lengthOf(index, 0);
     if (load<u8>(index, ROUTES) & 1) {
       if ((load<u16>(record, DATA + 16) & 0xfff0) == special) break;
       scatter(DATA + record, totalBytes, positionOf(index), inSegment, segmentBytes);
     } else {
-      const entry = totalBytes < <u32> TABLED_LENGTHS ? load<u64>(totalBytes << 3, BY_LENGTH) : 0;
+      const entry = entryOf(totalBytes);
       if (entry == 0) break;
       const link = load<u64>(record, DATA + 8);
-      writeNoop(NOOP, totalBytes, link, entry, <u64> crcOfUpperLink(link) << 32 | noopType);
-      scatter(NOOP, 32, positionOf(index), inSegment, segmentBytes);
+      const position = positionOf(index);
+      const isSplit = (inSegment + position & <u32> PAGE - 1) > <u32> PAGE - 32;
+      const type = <u64> crcOfLink(link) << 32 | noopType;
+      writeNoop(isSplit ? NOOP : OUTPUT + position, totalBytes, link, entry, type);
+      if (isSplit) scatter(NOOP, 32, position, inSegment, segmentBytes);
     }
-    index++;
+    index = writeNoops(index + 1, count, start, noopType);
   }
   return index;
 }
 
-/** Writes a run of NOOPs that start on one page and whose links differ only in two bytes. */
-function writeNoops(first: i32, count: i32, inSegment: u32, noopType: u32): i32 {
-  if (first == count) return first;
-  const lastFit = (inSegment + positionOf(first) | <u32> PAGE - 1) - 31 - inSegment;
-  const firstLink = load<u64>(offsetOf(first), DATA + 8);
-  const common = <u64> crcOfUpperLink(firstLink) << 32 | noopType;
+/** Writes a run of NOOPs on the page of the record before them, without reading the records. */
+function writeNoops(first: i32, count: i32, start: u64, noopType: u32): i32 {
+  let link = start + positionOf(first - 1);
+  const page = link & ~<u64> (PAGE - 1);
+  const lastFit = <i32> (page - start) + <i32> PAGE - 32;
+  if (first == count || <i32> positionOf(first) > lastFit) return first;
+  const common = <u64> crcOfLink(page) << 32 | noopType;
   let index = first;
   for (; index < count; index++) {
     const position = positionOf(index);
-    if (<i32> position > <i32> lastFit || load<u8>(index, ROUTES) & 1) break;
-    const record = offsetOf(index);
-    const totalBytes = load<u32>(record, DATA);
-    const link = load<u64>(record, DATA + 8);
-    if (totalBytes >= <u32> TABLED_LENGTHS || (link ^ firstLink) > 0xffff) break;
-    const entry = load<u64>(totalBytes << 3, BY_LENGTH);
+    if (<i32> position > lastFit || load<u8>(index, ROUTES) & 1) break;
+    const totalBytes = lengthOf(index, 0);
+    const entry = entryOf(totalBytes);
     if (entry == 0) break;
-    writeNoop(SCRATCH + position, totalBytes, link, entry, common);
+    const crc = load<u32>((<u32> link & <u32> PAGE - 1) >> 1, BY_LINK_IN_PAGE);
+    writeNoop(OUTPUT + position, totalBytes, link, entry, <u64> crc << 32 ^ common);
+    link = start + position;
   }
   return index;
 }
 
-/** `common` is the type, and above it what the link's upper six bytes add to the CRC. */
 @inline
-function writeNoop(to: usize, totalBytes: u32, link: u64, entry: u64, common: u64): void {
-  const crc = <u32> (entry >> 32) ^ crcOfLinkByte(link, 0) ^ crcOfLinkByte(link, 1);
+function entryOf(totalBytes: u32): u64 {
+  if (totalBytes >= <u32> TABLED_LENGTHS) return 0;
+  return load<u64>(totalBytes << 3, BY_LENGTH);
+}
+
+/** `type` has above it what the link adds to the CRC. */
+@inline
+function writeNoop(to: usize, totalBytes: u32, link: u64, entry: u64, type: u64): void {
   store<u32>(to, totalBytes);
   store<u64>(to, link, 8);
-  store<u64>(to, <u64> crc << 32 ^ common, 16);
+  store<u64>(to, entry & 0xffffffff_00000000 ^ type, 16);
   store<u32>(to, <u32> entry, 24);
 }
 
@@ -339,7 +409,7 @@ function writeNoop(to: usize, totalBytes: u32, link: u64, entry: u64, common: u6
 function scatter(from: usize, bytes: u32, position: u32, inSegment: u32, segmentBytes: u32): void {
   while (bytes > 0) {
     const piece = min(bytes, <u32> PAGE - (inSegment + position & <u32> PAGE - 1));
-    memory.copy(SCRATCH + position, from, piece);
+    memory.copy(OUTPUT + position, from, piece);
     from += piece;
     bytes -= piece;
     position += piece;
@@ -347,10 +417,10 @@ function scatter(from: usize, bytes: u32, position: u32, inSegment: u32, segment
   }
 }
 
-@inline
-function crcOfUpperLink(link: u64): u32 {
-  return crcOfLinkByte(link, 2) ^ crcOfLinkByte(link, 3) ^ crcOfLinkByte(link, 4) ^
-    crcOfLinkByte(link, 5) ^ crcOfLinkByte(link, 6) ^ crcOfLinkByte(link, 7);
+function crcOfLink(link: u64): u32 {
+  return crcOfLinkByte(link, 0) ^ crcOfLinkByte(link, 1) ^ crcOfLinkByte(link, 2) ^
+    crcOfLinkByte(link, 3) ^ crcOfLinkByte(link, 4) ^ crcOfLinkByte(link, 5) ^
+    crcOfLinkByte(link, 6) ^ crcOfLinkByte(link, 7);
 }
 
 @inline

@@ -11,8 +11,10 @@ type Constant =
   | "DATA"
   | "DATA_BYTES"
   | "MAX_RECORDS"
-  | "SCRATCH"
-  | "SCRATCH_BYTES"
+  | "INBOX"
+  | "INBOX_BYTES"
+  | "OUTPUT"
+  | "OUTPUT_BYTES"
   | "HEADERS"
   | "HEADERS_BYTES"
   | "CURSOR"
@@ -28,18 +30,26 @@ type Constant =
   | "TOTALS_BYTES"
   | "BY_LENGTH"
   | "TABLED_LENGTHS"
-  | "BY_LINK_BYTE";
+  | "BY_LINK_BYTE"
+  | "BY_LINK_IN_PAGE";
 
 /** The functions of kernel.as, which documents them. */
 export interface Loops {
-  addPages(pages: number, identity: bigint, address: Lsn, previous: Lsn, landmarks: number): number;
-  foldChecksums(count: number): void;
-  findTwins(count: number): void;
+  addPages(
+    from: number,
+    pages: number,
+    identity: bigint,
+    address: Lsn,
+    previous: Lsn,
+    landmarks: number,
+  ): number;
+  foldChecksums(sealed: number, count: number): void;
+  describeRecords(count: number): void;
   sumVerdicts(from: number, to: number): number;
   writeRecords(
     first: number,
     count: number,
-    inSegment: number,
+    start: Lsn,
     segmentBytes: number,
     noopType: number,
     special: number,
@@ -63,11 +73,13 @@ export class Kernel {
   readonly classes: Uint8Array;
   readonly notes: Uint8Array;
   readonly totals: Int32Array;
-  readonly scratch: Uint8Array;
+  readonly inbox: Uint8Array;
+  readonly output: Uint8Array;
   readonly headers: Uint8Array;
   readonly cursor: Int32Array;
   readonly byLength: Int32Array;
   readonly byLinkByte: Int32Array;
+  readonly byLinkInPage: Int32Array;
 
   constructor() {
     compiled ??= new WebAssembly.Module(
@@ -87,11 +99,13 @@ export class Kernel {
     this.classes = new Uint8Array(buffer, constant("CLASSES"), records);
     this.notes = new Uint8Array(buffer, constant("NOTES"), records);
     this.totals = new Int32Array(buffer, constant("TOTALS"), constant("TOTALS_BYTES") / 4);
-    this.scratch = new Uint8Array(buffer, constant("SCRATCH"), constant("SCRATCH_BYTES"));
+    this.inbox = new Uint8Array(buffer, constant("INBOX"), constant("INBOX_BYTES"));
+    this.output = new Uint8Array(buffer, constant("OUTPUT"), constant("OUTPUT_BYTES"));
     this.headers = new Uint8Array(buffer, constant("HEADERS"), constant("HEADERS_BYTES"));
-    this.cursor = new Int32Array(buffer, constant("CURSOR"), 6);
+    this.cursor = new Int32Array(buffer, constant("CURSOR"), 7);
     this.byLength = new Int32Array(buffer, constant("BY_LENGTH"), constant("TABLED_LENGTHS") * 2);
     this.byLinkByte = new Int32Array(buffer, constant("BY_LINK_BYTE"), 8 * 256);
+    this.byLinkInPage = new Int32Array(buffer, constant("BY_LINK_IN_PAGE"), 1024);
     owners.set(buffer, this);
   }
 }
@@ -112,7 +126,7 @@ export class KernelFinder {
     spare.data.set(data);
     spare.offsets.set(offsets);
     spare.positions.set(positions);
-    spare.loops.findTwins(offsets.length);
+    spare.loops.describeRecords(offsets.length);
     return spare;
   }
 }
