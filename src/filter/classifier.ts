@@ -195,8 +195,12 @@ export class Classifier {
     let { version } = mirror.storage;
     // Verdicts on records before this one may be out of date.
     let validFrom = from;
+    // Whether every record that can be a twin has kept the verdict that all start with.
+    let isQuiet = from === 0;
     for (let index = from; index < to; index++) {
-      if (twins && (index = this.#copyVerdicts(twins, validFrom, index, to)) === to) break;
+      if (twins && isQuiet) index = nextWithoutTwin(twins, index, to);
+      else if (twins) index = this.#copyVerdicts(twins, validFrom, index, to);
+      if (index === to) break;
       record.read(index);
       const role = this.#roles[record.rmid << 4 | record.info >> 4];
       if (role === RecordRole.unknown) throw this.#unknownRecord();
@@ -206,10 +210,13 @@ export class Classifier {
         this.#follower?.link(record.xid, record.topXid);
       }
       if (record.blockCount === 0) this.#classifyWithoutPages(role);
-      else this.#classifyPages(role);
+      else {
+        this.#classifyPages(role);
+        isQuiet &&= this.#classes[index] === RecordClass.user && this.#routes[index] === Route.none;
+      }
       if (onFile && record.blockCount > 0) onFile(index, mirror.storage.file(record.blocks[0]));
       if (version !== mirror.storage.version) {
-        [version, validFrom] = [mirror.storage.version, index + 1];
+        [version, validFrom, isQuiet] = [mirror.storage.version, index + 1, false];
       }
     }
   }
@@ -383,6 +390,17 @@ export function isKept(
 ): boolean {
   if (kind === "user" || kind === undefined) return false;
   return kind === "catalog" || keepToast === true || keepToast === database;
+}
+
+function nextWithoutTwin(twins: Int32Array, from: number, to: number): number {
+  let index = from;
+  while (
+    index + 4 <= to && (twins[index] | twins[index + 1] | twins[index + 2] | twins[index + 3]) >= 0
+  ) {
+    index += 4;
+  }
+  while (index < to && twins[index] >= 0) index++;
+  return index;
 }
 
 function describe({ tablespace, database, number }: RelationFile): string {

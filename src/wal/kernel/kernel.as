@@ -4,6 +4,9 @@
 // They only speed up the usual case. Whatever they pass over, and every error, is left to the
 // TypeScript beside their callers. They trust the offsets that they are given, so a batch must be
 // framed first.
+//
+// Deno checks the bounds of every access to memory, which costs three times what the access does. So
+// the inner loops load whole words and take them apart.
 
 const KB: usize = 1024;
 const PAGE: usize = 8 * KB;
@@ -54,8 +57,7 @@ export const BY_LINK_BYTE: usize = BY_LENGTH + TABLED_LENGTHS * 8;
 /** The same for the part of xl_prev that lies within a page, in steps of eight. */
 export const BY_LINK_IN_PAGE: usize = BY_LINK_BYTE + 8 * KB;
 const RECENT: usize = BY_LINK_IN_PAGE + 4 * KB;
-const RECENT_COUNT: usize = 256;
-const RECENT_BYTES: u32 = 32;
+const RECENT_BYTES: usize = 256 * 16;
 
 /** CRC-32C's polynomial divides x^5275 + x^4508 + x^2751 + 1, and so does its eighth power. */
 const LAG_1: usize = 5275 - 4508;
@@ -135,35 +137,32 @@ function frame(cursor: Cursor, start: u64, previous: u64, landmarks: u32): bool 
   let next = cursor.next;
   let slot = cursor.count << 2;
   let position = next + cursor.headersBeforeNext;
-  let isHungry = true;
-  while (next < filled) {
+  while (true) {
     const totalBytes = load<u32>(next, DATA);
-    if (
-      totalBytes - HEADER > MAX_RECORD_BYTES - HEADER ||
-      (load<u64>(next, DATA + 8) != previous && next + 16 <= filled)
-    ) {
-      isHungry = false;
-      break;
-    }
     const end = next + totalBytes + 7 & ~7;
-    if (end > filled) break;
-    if (load<u8>(next, DATA + 17) == 0 && landmarks >> (load<u8>(next, DATA + 16) >> 4) & 1) {
-      isHungry = false;
-      break;
-    }
+    const head = v128.load(next, DATA);
+    if (totalBytes - HEADER > filled - next - HEADER) break;
+    if (i64x2.extract_lane(head, 1) != previous) break;
+    const type = load<u64>(next, DATA + 16);
+    if ((type & 0xff00) == 0) if (landmarks >> (<u32> type >> 4 & 15) & 1) break;
     store<u32>(slot, next, OFFSETS);
     store<u32>(slot, position, POSITIONS);
-    describe(slot, next, totalBytes);
-    seal(next, totalBytes, next - shift);
+    const body = load<u64>(next, DATA + HEADER);
+    describe(slot, next, totalBytes, type, body);
+    seal(next - shift, totalBytes, head, type, body);
     slot += 4;
     previous = start + position;
     next = end;
     position = end + headersFilled;
+    if (end + HEADER > filled) break;
   }
   if (next > cursor.next) cursor.headersBeforeNext = cursor.headersFramed = headersFilled;
   cursor.next = next;
   cursor.count = slot >> 2;
-  return isHungry;
+  if (next == filled) return true;
+  const totalBytes = load<u32>(next, DATA);
+  return totalBytes >= HEADER && totalBytes <= MAX_RECORD_BYTES && next + totalBytes > filled &&
+    (next + 16 > filled || load<u64>(next, DATA + 8) == previous);
 }
 
 /**
@@ -210,20 +209,25 @@ function sealRecords(from: i32, to: i32, end: usize): void {
   for (let index = from; index < to; index++) {
     const record = offsetOf(index);
     const totalBytes = load<u32>(record, DATA);
-    describe(index << 2, record, totalBytes);
-    seal(record, totalBytes, record - windowStart);
+    const type = load<u64>(record, DATA + 16);
+    const body = load<u64>(record, DATA + HEADER);
+    describe(index << 2, record, totalBytes, type, body);
+    seal(record - windowStart, totalBytes, v128.load(record, DATA), type, body);
   }
 }
 
-/** Turns a record's copy, which lies at `copy` in the window, into a codeword. */
+/**
+ * Turns a record's copy, at `copy` in the window, into a codeword. The zeros after it run into the next
+ * record's first word of body, so each record writes that word again.
+ */
 @inline
-function seal(record: usize, totalBytes: u32, copy: usize): void {
+function seal(copy: usize, totalBytes: u32, head: v128, type: u64, body: u64): void {
   const end = copy + totalBytes;
-  store<u64>(end - 1 & ~7, 0, WINDOW + HEADER);
-  v128.store(end, v128.load(record, DATA), WINDOW, 1);
-  store<u64>(end, load<u64>(record, DATA + 16) ^ 0xffffffff_00000000, WINDOW + 16, 1);
-  // Last, because a body under four bytes leaves header bytes to be inverted.
-  store<u32>(copy, ~load<u32>(copy, WINDOW + HEADER), WINDOW + HEADER);
+  store<u64>(copy, body ^ 0xffffffff, WINDOW + HEADER);
+  v128.store(end, head, WINDOW, 1);
+  v128.store(end, i64x2.replace_lane(i64x2.splat(0), 0, type ^ 0xffffffff_00000000), WINDOW + 16, 1);
+  // A body under four bytes leaves header bytes to be inverted.
+  if (totalBytes < 28) store<u32>(end, totalBytes ^ <u32> -1 >>> (totalBytes - 24) * 8, WINDOW, 1);
 }
 
 function foldUpTo(limit: usize): void {
@@ -250,13 +254,14 @@ export function describeRecords(count: i32): void {
   forgetRecent();
   for (let index = 0; index < count; index++) {
     const record = offsetOf(index);
-    describe(index << 2, record, load<u32>(record, DATA));
+    const type = load<u64>(record, DATA + 16);
+    describe(index << 2, record, load<u32>(record, DATA), type, load<u64>(record, DATA + HEADER));
   }
 }
 
 @inline
 function forgetRecent(): void {
-  memory.fill(RECENT, 0xff, RECENT_COUNT * RECENT_BYTES);
+  memory.fill(RECENT, 0xff, RECENT_BYTES);
 }
 
 /**
@@ -264,39 +269,37 @@ function forgetRecent(): void {
  * and all other records, get -1. `slot` is four times the record's index.
  */
 @inline
-function describe(slot: usize, record: usize, totalBytes: u32): void {
-  let twin = -1;
-  if (isPlain(record, totalBytes)) {
-    // The record's tablespace and type, then its database and file number.
-    const kind = <u64> load<u32>(record, DATA + 28) << 16 | load<u16>(record, DATA + 16);
-    const file = load<u64>(record, DATA + 32);
-    const entry = <u32> ((file + kind) * 0x9e3779b9_7f4a7c15 >> 56) * RECENT_BYTES;
-    if (load<u64>(entry, RECENT) == file && load<u64>(entry, RECENT + 8) == kind) {
-      twin = load<i32>(entry, RECENT + 16);
-    } else {
-      store<u64>(entry, file, RECENT);
-      store<u64>(entry, kind, RECENT + 8);
-      store<i32>(entry, slot >> 2, RECENT + 16);
-    }
-  }
+function describe(slot: usize, record: usize, totalBytes: u32, type: u64, body: u64): void {
   store<u32>(slot, totalBytes, LENGTHS);
-  store<i32>(slot, twin, TWINS);
+  store<i32>(slot, twinOf(slot, record, totalBytes, type, body), TWINS);
 }
 
 /**
- * Whether a record is well formed and of the usual kind: one block of a main fork with no image,
- * perhaps the old block of an update, and short main data.
+ * A plain record is well formed and of the usual kind: one block of a main fork with no image, perhaps
+ * the old block of an update, and short main data.
  */
 @inline
-function isPlain(record: usize, totalBytes: u32): bool {
+function twinOf(slot: usize, record: usize, totalBytes: u32, type: u64, body: u64): i32 {
   // Block 0, with WILL_INIT or not, and with HAS_DATA just if it has some.
-  const dataBytes = <u32> load<u16>(record, DATA + 26);
-  if ((load<u16>(record, DATA + 24) & 0xbfff) != <u32> (dataBytes != 0) << 13) return false;
+  const dataBytes = <u32> body >> 16;
+  if ((<u32> body & 0xbfff) != (dataBytes + 0xffff >> 3 & 0x2000)) return -1;
   // The header that the main data must have. None matches if the record is too short or too long.
   const main = (totalBytes - dataBytes - 46 << 8) + 255;
-  if (load<u16>(record, DATA + 44) == main) return true;
-  // Block 1, with SAME_REL and nothing else, takes eight bytes.
-  return load<u32>(record, DATA + 44) == 0x8001 && load<u16>(record, DATA + 52) == main - (8 << 8);
+  if (load<u16>(record, DATA + 44) != main) {
+    // Block 1, with SAME_REL and nothing else, takes eight bytes.
+    if (load<u32>(record, DATA + 44) != 0x8001) return -1;
+    if (load<u16>(record, DATA + 52) != main - (8 << 8)) return -1;
+  }
+  // The record's tablespace and type, with room for an index, and its database and file number.
+  const kind = body >> 32 << 32 | <u32> type << 16;
+  const file = load<u64>(record, DATA + 32);
+  const entry = (<u32> (file >> 32) + <u32> kind) * 0x9e3779b1 >> 24 << 4;
+  const recent = v128.load(entry, RECENT);
+  const twin = <u64> i64x2.extract_lane(recent, 1) ^ kind;
+  if (i64x2.extract_lane(recent, 0) == file) if (twin < 0xffff) return <i32> twin;
+  store<u64>(entry, file, RECENT);
+  store<u64>(entry, kind | slot >> 2, RECENT + 8);
+  return -1;
 }
 
 /**
@@ -308,15 +311,18 @@ export function sumVerdicts(from: i32, to: i32): bool {
   let notes: u64 = 0;
   for (let index = from; index < to;) {
     const slot = <u32> load<u8>(index, CLASSES) << 4 | (<u32> load<u8>(index, ROUTES) & 1) << 3;
-    let sum = <u64> 1 << 32 | lengthOf(index, 0);
+    let sum = <u64> 1 << 32 | lengthOf(index);
     notes |= load<u8>(index++, NOTES);
     // Most records have the verdict of the one before, so eight are compared at a time.
+    let lengths = i32x4.splat(0);
     for (; index + 8 <= to && repeats(index, CLASSES) && repeats(index, ROUTES); index += 8) {
-      sum += <u64> 8 << 32 | lengthOf(index, 0) + lengthOf(index, 1) + lengthOf(index, 2) +
-        lengthOf(index, 3) + lengthOf(index, 4) + lengthOf(index, 5) + lengthOf(index, 6) +
-        lengthOf(index, 7);
+      lengths = i32x4.add(lengths, v128.load(index << 2, LENGTHS, 4));
+      lengths = i32x4.add(lengths, v128.load(index << 2, LENGTHS + 16, 4));
+      sum += <u64> 8 << 32;
       notes |= load<u64>(index, NOTES);
     }
+    sum += i32x4.extract_lane(lengths, 0) + i32x4.extract_lane(lengths, 1) +
+      i32x4.extract_lane(lengths, 2) + i32x4.extract_lane(lengths, 3);
     store<u64>(slot, load<u64>(slot, TOTALS) + sum, TOTALS);
   }
   return notes != 0;
@@ -328,8 +334,8 @@ function repeats(index: i32, bytes: usize): bool {
 }
 
 @inline
-function lengthOf(index: i32, ahead: i32): u32 {
-  return load<u32>((index << 2) + ahead * 4, LENGTHS);
+function lengthOf(index: i32): u32 {
+  return load<u32>(index << 2, LENGTHS);
 }
 
 /**
@@ -348,9 +354,10 @@ export function writeRecords(
 ): i32 {
   const inSegment = <u32> start & segmentBytes - 1;
   let index = first;
+  let kept = first;
   while (index < count) {
     const record = offsetOf(index);
-    const totalBytes = lengthOf(index, 0);
+    const totalBytes = lengthOf(index);
     if (load<u8>(index, ROUTES) & 1) {
       if ((load<u16>(record, DATA + 16) & 0xfff0) == special) break;
       scatter(DATA + record, totalBytes, positionOf(index), inSegment, segmentBytes);
@@ -364,30 +371,44 @@ export function writeRecords(
       writeNoop(isSplit ? NOOP : OUTPUT + position, totalBytes, link, entry, type);
       if (isSplit) scatter(NOOP, 32, position, inSegment, segmentBytes);
     }
-    index = writeNoops(index + 1, count, start, noopType);
+    if (kept <= index) kept = nextKept(index + 1, count);
+    index = writeNoops(index + 1, kept, start, noopType);
   }
   return index;
 }
 
-/** Writes a run of NOOPs on the page of the record before them, without reading the records. */
-function writeNoops(first: i32, count: i32, start: u64, noopType: u32): i32 {
-  let link = start + positionOf(first - 1);
-  const page = link & ~<u64> (PAGE - 1);
-  const lastFit = <i32> (page - start) + <i32> PAGE - 32;
-  if (first == count || <i32> positionOf(first) > lastFit) return first;
-  const common = <u64> crcOfLink(page) << 32 | noopType;
-  let index = first;
-  for (; index < count; index++) {
-    const position = positionOf(index);
-    if (<i32> position > lastFit || load<u8>(index, ROUTES) & 1) break;
-    const totalBytes = lengthOf(index, 0);
-    const entry = entryOf(totalBytes);
-    if (entry == 0) break;
-    const crc = load<u32>((<u32> link & <u32> PAGE - 1) >> 1, BY_LINK_IN_PAGE);
-    writeNoop(OUTPUT + position, totalBytes, link, entry, <u64> crc << 32 ^ common);
-    link = start + position;
+function nextKept(from: i32, count: i32): i32 {
+  for (; from < count; from += 16) {
+    const bits = i8x16.bitmask(i8x16.shl(v128.load(from, ROUTES, 1), 7));
+    if (bits) return min(from + ctz(bits), count);
   }
-  return index;
+  return count;
+}
+
+/** Writes a run of NOOPs on the page of the record before them, without reading the records. */
+function writeNoops(first: i32, limit: i32, start: u64, noopType: u32): i32 {
+  if (first == limit) return first;
+  const link = start + positionOf(first - 1);
+  const page = link & ~<u64> (PAGE - 1);
+  const pageAt = <usize> (page - start);
+  let before = <usize> (link - page);
+  let inPage = positionOf(first) - pageAt;
+  if (inPage > PAGE - 32) return first;
+  const common = <u64> crcOfLink(page) << 32 | noopType;
+  let slot = first << 2;
+  do {
+    const totalBytes = load<u32>(slot, LENGTHS);
+    if (totalBytes >= <u32> TABLED_LENGTHS) break;
+    const entry = load<u64>(totalBytes << 3, BY_LENGTH);
+    if (entry == 0) break;
+    const type = <u64> load<u32>(before >> 1, BY_LINK_IN_PAGE) << 32 ^ common;
+    writeNoop(OUTPUT + pageAt + inPage, totalBytes, page + before, entry, type);
+    before = inPage;
+    inPage += totalBytes + 7 & ~7;
+    slot += 4;
+    if (inPage > PAGE - 32) break;
+  } while (slot < limit << 2);
+  return slot >> 2;
 }
 
 @inline
@@ -399,10 +420,8 @@ function entryOf(totalBytes: u32): u64 {
 /** `type` has above it what the link adds to the CRC. */
 @inline
 function writeNoop(to: usize, totalBytes: u32, link: u64, entry: u64, type: u64): void {
-  store<u32>(to, totalBytes);
-  store<u64>(to, link, 8);
-  store<u64>(to, entry & 0xffffffff_00000000 ^ type, 16);
-  store<u32>(to, <u32> entry, 24);
+  v128.store(to, i64x2(totalBytes, link));
+  v128.store(to, i64x2(entry & 0xffffffff_00000000 ^ type, <u32> entry), 16);
 }
 
 /** Copies bytes to a position in the output, stepping over page headers. */
