@@ -1,7 +1,7 @@
 // Segments are separate files, so other threads can decompress the next ones while this one is used.
 //
 // A thread reports no faults. It only stops, and its file is then read here, past the bytes that it
-// gave. So chunks and errors are those of `readInput`, whether or not a thread ever runs.
+// gave. So bytes and errors are those of `readInput`, whether or not a thread ever runs.
 
 import { type Order, type Parcel, PARCEL_BYTES } from "./read_ahead_service.ts";
 import { readInput, type ReadInputOptions } from "./read_input.ts";
@@ -87,7 +87,7 @@ class Thread {
     this.#worker.onmessage = ({ data }) => this.#take(data);
     this.#worker.onerror = (event) => {
       event.preventDefault();
-      this.#take({ start: 0, lengths: [], ending: "failed" });
+      this.#take({ start: 0, end: 0, ending: "failed" });
     };
     this.#worker.postMessage(order);
   }
@@ -103,9 +103,8 @@ class Thread {
           await new Promise<void>((resolve) => this.#onParcel = resolve);
         }
         const parcel = this.#parcels.shift()!;
-        let at = parcel.start;
-        for (const length of parcel.lengths) yield this.#memory.subarray(at, at += length);
-        givenBytes += at - parcel.start;
+        if (parcel.end > parcel.start) yield this.#memory.subarray(parcel.start, parcel.end);
+        givenBytes += parcel.end - parcel.start;
         ending = parcel.ending;
         this.#worker.postMessage(parcel.start);
       }

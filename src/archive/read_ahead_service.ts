@@ -10,10 +10,10 @@ export interface Order {
   readonly memory: SharedArrayBuffer;
 }
 
-/** The next chunks of the current file, one after another. */
+/** The next bytes of the current file. */
 export interface Parcel {
   readonly start: number;
-  readonly lengths: readonly number[];
+  readonly end: number;
   /** After `failed` nothing more comes. */
   readonly ending?: "whole" | "failed";
 }
@@ -37,7 +37,6 @@ export class ReadAheadService {
   #onReturn: (() => void) | undefined;
   #start = 0;
   #end = 0;
-  #lengths: number[] = [];
 
   constructor({ paths, memory }: Order, send: (parcel: Parcel) => void) {
     this.#paths = paths;
@@ -73,15 +72,13 @@ export class ReadAheadService {
       chunk = this.#aligned.subarray(phase, phase + chunk.length);
     }
     this.#memory.set(chunk, this.#end);
-    this.#lengths.push(chunk.length);
     this.#end += chunk.length;
   }
 
   async #handOver(ending?: Parcel["ending"]): Promise<void> {
-    this.#send({ start: this.#start, lengths: this.#lengths, ending });
+    this.#send({ start: this.#start, end: this.#end, ending });
     if (this.#spares.length === 0) await new Promise<void>((resolve) => this.#onReturn = resolve);
     this.#start = this.#end = this.#spares.pop()! + (ending ? 0 : this.#end % WORD_BYTES);
-    this.#lengths = [];
   }
 }
 

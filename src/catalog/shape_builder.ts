@@ -61,18 +61,24 @@ function keyColumnsOf(index: Row, columnCount: number): number[] {
   });
 }
 
+/** Each gives an equal part that other shapes already have, or else the one that it is given. */
+export interface Sharing {
+  type(type: DataType): DataType;
+  columns(columns: Column[]): Column[];
+  schema(oid: number, name: Uint8Array): Uint8Array;
+}
+
 export class ShapeBuilder {
   /** The OIDs of every relation and type that was read, and of each catalog read as a whole. */
   readonly dependencies = new Set<number>();
   readonly #view: CatalogView;
   readonly #types = new Map<number, DataType>();
-  readonly #share: (type: DataType) => DataType;
+  readonly #sharing: Sharing | undefined;
   #depth = 0;
 
-  /** @param share Gives an equal type that other shapes already have, or else the one it is given. */
-  constructor(view: CatalogView, share = (type: DataType): DataType => type) {
+  constructor(view: CatalogView, sharing?: Sharing) {
     this.#view = view;
-    this.#share = share;
+    this.#sharing = sharing;
   }
 
   table(relation: ClassRow): TableShape {
@@ -133,12 +139,16 @@ export class ShapeBuilder {
   #columns(relation: number): Column[] {
     this.dependencies.add(relation);
     const rows = this.#view.rows(CatalogOid.attribute, relation);
-    return readColumns(rows, this.#view.layout, (oid) => this.#type(oid));
+    const columns = readColumns(rows, this.#view.layout, (oid) => this.#type(oid));
+    return this.#sharing?.columns(columns) ?? columns;
   }
 
   #type(oid: number): DataType {
-    const type = this.#types.get(oid) ?? this.#share(this.#nested(() => this.#buildType(oid)));
-    this.#types.set(oid, type);
+    let type = this.#types.get(oid);
+    if (!type) {
+      const built = this.#nested(() => this.#buildType(oid));
+      this.#types.set(oid, type = this.#sharing?.type(built) ?? built);
+    }
     this.dependencies.add(oid);
     return type;
   }
@@ -190,7 +200,8 @@ export class ShapeBuilder {
   }
 
   #schema(oid: number): Uint8Array {
-    return nameAt(this.#row(CatalogOid.namespace, oid), 4);
+    const name = nameAt(this.#row(CatalogOid.namespace, oid), 4);
+    return this.#sharing?.schema(oid, name) ?? name;
   }
 
   #relation(oid: number): ClassRow {

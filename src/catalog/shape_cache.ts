@@ -2,8 +2,9 @@
 
 import type { Mirror } from "./mirror.ts";
 import type { ClassRow } from "./rows.ts";
-import type { DataType, TableShape } from "./shape.ts";
+import type { TableShape } from "./shape.ts";
 import { ShapeBuilder } from "./shape_builder.ts";
+import { SharedParts } from "./shared_parts.ts";
 import type { RelationFile } from "./storage.ts";
 import type { CatalogView } from "./view.ts";
 
@@ -22,13 +23,7 @@ export class ShapeCache {
   readonly #dependents = new Map<number, Set<Subject>>();
   /** By top xid, for transactions that see changes of their own. */
   readonly #own = new Map<number, Map<Subject, TableShape>>();
-  /**
-   * By OID, the last shape that was built. A loop that makes temporary tables has the same shapes built
-   * again and again, and its transaction must not hold a copy for each row.
-   */
-  readonly #latest = new Map<number, TableShape>();
-  /** Likewise, since thousands of tables may use one type. */
-  readonly #types = new Map<number, DataType>();
+  #parts = new SharedParts();
   #builtCount = 0;
 
   constructor(mirror: Mirror, database: number) {
@@ -85,8 +80,7 @@ export class ShapeCache {
   invalidateAll(): void {
     this.#committed.clear();
     this.#dependents.clear();
-    this.#latest.clear();
-    this.#types.clear();
+    this.#parts = new SharedParts();
     this.#builtCount = 0;
     for (const shapes of this.#own.values()) shapes.clear();
   }
@@ -95,9 +89,9 @@ export class ShapeCache {
     const view = this.#mirror.view(this.#database, xid);
     const relation = relationOf(subject, view);
     if (!relation) return undefined;
-    const builder = new ShapeBuilder(view, (type) => shared(type, this.#types));
     if (++this.#builtCount > MAX_SHAPES) this.invalidateAll();
-    const shape = shared(builder.table(relation), this.#latest);
+    const builder = new ShapeBuilder(view, this.#parts);
+    const shape = this.#parts.table(builder.table(relation));
     (own ?? this.#committed).set(subject, shape);
     for (const oid of own ? [] : builder.dependencies) {
       this.#dependents.set(oid, (this.#dependents.get(oid) ?? new Set<Subject>()).add(subject));
@@ -110,27 +104,4 @@ function relationOf(subject: Subject, view: CatalogView): ClassRow | undefined {
   return typeof subject === "number"
     ? view.relation(subject)
     : view.relationInFile(subject.number, subject.tablespace);
-}
-
-/** The last of its OID if that is just the same, and else this one, which becomes the last. */
-function shared<Part extends { oid: number }>(built: Part, latest: Map<number, Part>): Part {
-  const last = latest.get(built.oid);
-  if (last && isSame(built, last, new Map())) return last;
-  latest.set(built.oid, built);
-  return built;
-}
-
-/** Compares shapes, or parts of them. `compared` keeps a type that is used often from being walked often. */
-function isSame(a: unknown, b: unknown, compared: Map<unknown, unknown>): boolean {
-  if (a === b || typeof a !== "object" || typeof b !== "object" || !a || !b) return a === b;
-  if (a instanceof Uint8Array && b instanceof Uint8Array) {
-    return a.length === b.length && a.every((byte, index) => byte === b[index]);
-  }
-  if (compared.get(a) === b) return true;
-  compared.set(a, b);
-  const [ours, theirs] = [a, b].map((part) =>
-    part instanceof Map ? [...part] : Object.values(part)
-  );
-  return ours.length === theirs.length &&
-    ours.every((part, index) => isSame(part, theirs[index], compared));
 }

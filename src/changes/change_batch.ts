@@ -1,6 +1,6 @@
 // Committed changes, as the decoder hands them out.
 
-import type { TableShape } from "../catalog/shape.ts";
+import type { Column, TableShape } from "../catalog/shape.ts";
 import { WalsieveError } from "../errors.ts";
 import type { Definitions } from "../filter/definitions.ts";
 import { ByteWriter } from "../values/byte_writer.ts";
@@ -10,7 +10,7 @@ import type { Lsn } from "../wal/lsn.ts";
 import type { Block } from "./change_log.ts";
 import { Action, EntryCursor, IS_REWRITTEN } from "./entry.ts";
 import type { TableUse } from "./open_transaction.ts";
-import { Presence, RowText, TableText, type TextOptions } from "./row_text.ts";
+import { Presence, RowText, TableText, type TextColumn, type TextOptions } from "./row_text.ts";
 
 /**
  * Stands for an out-of-line value that an update did not touch, and that the WAL therefore lacks.
@@ -134,6 +134,7 @@ export interface ChangeBatch extends Iterable<Change> {
 /** Makes each shape's printers once. */
 export class Texts {
   readonly #tables = new WeakMap<TableShape, TableText>();
+  readonly #columns = new WeakMap<readonly Column[], readonly TextColumn[]>();
   #transcode: Transcoder | undefined;
 
   constructor(readonly major: number, readonly options: TextOptions) {}
@@ -164,7 +165,7 @@ export class Texts {
     const text = this.#tables.get(shape);
     return text instanceof RowText
       ? text
-      : this.#keep(new RowText(shape, this.major, this.options));
+      : this.#keep(new RowText(shape, this.major, this.options, this.#columns));
   }
 
   #keep<Text extends TableText>(text: Text): Text {

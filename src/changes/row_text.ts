@@ -3,6 +3,7 @@
 import type { Column, TableShape } from "../catalog/shape.ts";
 import { bytesOfName, formatType } from "../catalog/sql_names.ts";
 import { WalsieveError } from "../errors.ts";
+import { remember } from "../remember.ts";
 import { ByteWriter } from "../values/byte_writer.ts";
 import { nameForMessage, type Transcoder, transcoderFor } from "../values/encoding.ts";
 import type { Print } from "../values/payload.ts";
@@ -97,15 +98,29 @@ export class TableText {
 
 export class RowText extends TableText {
   readonly columns: readonly TextColumn[];
-  readonly #locator: AttributeLocator;
+  /** Made on first use, since the row kernel prints most tables without it. */
+  #locator!: AttributeLocator;
   #cursor!: EntryCursor;
   #isOld = false;
 
-  /** Throws VALUE_NO_CODEC if a column cannot be printed. */
-  constructor(shape: TableShape, major: number, options: TextOptions) {
+  /**
+   * Throws VALUE_NO_CODEC if a column cannot be printed.
+   *
+   * @param known What was made before of lists of columns, which tables can share.
+   */
+  constructor(
+    shape: TableShape,
+    major: number,
+    options: TextOptions,
+    known = new WeakMap<readonly Column[], readonly TextColumn[]>(),
+  ) {
     super(shape, major, options);
-    this.#locator = new AttributeLocator(shape.columns);
-    this.columns = shape.columns.flatMap((column, index) => {
+    this.columns = remember(known, shape.columns, () => this.#makeColumns());
+  }
+
+  #makeColumns(): TextColumn[] {
+    const { shape, major, options } = this;
+    return shape.columns.flatMap((column, index) => {
       if (!column.type || column.generated === "virtual") return [];
       try {
         const { print, plain } = printerFor(column.type, {
@@ -130,6 +145,7 @@ export class RowText extends TableText {
   open(cursor: EntryCursor, isOld: boolean): void {
     this.#cursor = cursor;
     this.#isOld = isOld;
+    this.#locator ??= new AttributeLocator(this.shape.columns);
     try {
       if (isOld) this.#locator.locate(cursor.bytes, cursor.oldStart, cursor.oldEnd);
       else this.#locator.locate(cursor.bytes, cursor.newStart, cursor.oldStart);

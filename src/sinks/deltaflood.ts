@@ -6,6 +6,7 @@ import type { ChangeBatch, StoredBatch } from "../changes/change_batch.ts";
 import { Action, EntryCursor, IS_REWRITTEN } from "../changes/entry.ts";
 import { Presence, type RowText, type TableText, type TextColumn } from "../changes/row_text.ts";
 import type { WarningHandler } from "../errors.ts";
+import { remember } from "../remember.ts";
 import { ByteWriter } from "../values/byte_writer.ts";
 import { writeInteger } from "../values/digits.ts";
 import { formatLsn } from "../wal/lsn.ts";
@@ -65,6 +66,7 @@ export class Deltaflood implements Format {
     (text) => this.#planNames(text),
     (text) => this.#planRows(text),
   );
+  readonly #columnPlans = new WeakMap<RowText["columns"], RowPlan["columns"]>();
   readonly #cursor = new EntryCursor();
   readonly #labels: Readonly<Record<"xid" | "lsn" | "null" | Verb, Snippet>>;
   /** The pseudo-columns of the transaction being written. */
@@ -213,19 +215,19 @@ export class Deltaflood implements Format {
   }
 
   #planNames(text: TableText): NamePlan {
-    const qualified = bytesOfName(
-      qualifyName(nameOfBytes(text.schema), nameOfBytes(text.name), text.major),
-    );
-    const more = this.#settings["full-name"] ? ["_qualified_table", qualified] : [];
+    const qualified = (): Uint8Array =>
+      bytesOfName(qualifyName(nameOfBytes(text.schema), nameOfBytes(text.name), text.major));
+    const more = this.#settings["full-name"] ? ["_qualified_table", qualified()] : [];
     return { text, head: this.#fields("_table", text.name, ...more) };
   }
 
   #planRows(text: RowText): RowPlan {
-    const columns = text.columns.map((column) => ({
-      column,
-      label: this.#fields("", column.name, ""),
-      isBool: this.#settings["convert-bool"] && column.column.type?.oid === TypeOid.bool,
-    }));
+    const columns = remember(this.#columnPlans, text.columns, () =>
+      text.columns.map((column) => ({
+        column,
+        label: this.#fields("", column.name, ""),
+        isBool: this.#settings["convert-bool"] && column.column.type?.oid === TypeOid.bool,
+      })));
     return { head: this.#planNames(text).head, text, columns };
   }
 

@@ -15,7 +15,7 @@ import { RowKernel } from "./kernel/row_kernel.ts";
 import type { Template } from "./kernel/template.ts";
 import type { FormatOptions } from "./options.ts";
 import type { TableList } from "./table_list.ts";
-import { JsonRows, writeJsonString } from "./wal2json_rows.ts";
+import { JsonRows, type KnownMembers, writeJsonString } from "./wal2json_rows.ts";
 import { Wal2jsonOptions } from "./wal2json_options.ts";
 
 const snippet = (text: string): Snippet => Snippet.of((out) => out.ascii(text));
@@ -49,6 +49,7 @@ export class Wal2json implements Format {
     (text) => this.#planRows(text),
   );
   readonly #kernel = new RowKernel<RowPlan>(JSON_ESCAPES, this.#describe.bind(this));
+  readonly #members: KnownMembers = new WeakMap();
   readonly #cursor = new EntryCursor();
   /** The members that every object of the current transaction has. */
   readonly #stamp = new ByteWriter(128);
@@ -199,7 +200,7 @@ export class Wal2json implements Format {
   }
 
   #planRows(text: RowText): RowPlan {
-    const rows = new JsonRows(text, this.#options.settings, this.#warnings);
+    const rows = new JsonRows(text, this.#options.settings, this.#warnings, this.#members);
     return { names: this.#planNames(text).names, text, rows };
   }
 }

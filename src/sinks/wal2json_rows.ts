@@ -3,6 +3,7 @@
 import { TypeOid } from "../catalog/sql_names.ts";
 import type { EntryCursor } from "../changes/entry.ts";
 import { Presence, type RowText, type TextColumn } from "../changes/row_text.ts";
+import { remember } from "../remember.ts";
 import type { ByteWriter } from "../values/byte_writer.ts";
 import { needsJsonEscape, printJsonString } from "../values/quoting.ts";
 import { viewOf } from "../wal/bytes.ts";
@@ -34,6 +35,9 @@ interface Member {
   readonly closing: Snippet;
 }
 
+/** For each list of columns, its members in a row and in an identity. Tables can share a list. */
+export type KnownMembers = WeakMap<RowText["columns"], readonly Member[][]>;
+
 export function writeJsonString(bytes: Uint8Array, out: ByteWriter): void {
   printJsonString(bytes, viewOf(bytes), 0, bytes.length, out);
 }
@@ -47,15 +51,25 @@ export class JsonRows {
   readonly #columns: readonly Member[];
   readonly #identity: readonly Member[];
 
-  constructor(text: RowText, settings: Wal2jsonSettings, warnings: TableWarnings) {
+  constructor(
+    text: RowText,
+    settings: Wal2jsonSettings,
+    warnings: TableWarnings,
+    known: KnownMembers,
+  ) {
     const { identityColumns, primaryKey } = text.shape;
     this.#text = text;
     this.#settings = settings;
     this.#warnings = warnings;
-    this.#columns = text.columns.map((column) => this.#member(column, true));
-    this.#identity = text.columns
-      .filter(({ index }) => identityColumns.length === 0 || identityColumns.includes(index))
-      .map((column) => this.#member(column, false));
+    const [inRow, inIdentity] = remember(
+      known,
+      text.columns,
+      () => [true, false].map((isRow) => text.columns.map((column) => this.#member(column, isRow))),
+    );
+    this.#columns = inRow;
+    this.#identity = identityColumns.length === 0
+      ? inIdentity
+      : inIdentity.filter(({ column }) => identityColumns.includes(column.index));
     this.primaryKey = Snippet.of((out) => {
       if (!settings["include-pk"]) return;
       out.ascii(',"pk":[');

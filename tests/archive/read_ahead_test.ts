@@ -1,7 +1,7 @@
-// Whatever the threads do, the chunks and faults must be those of reading each file directly.
+// Whatever the threads do, the bytes and faults must be those of reading each file directly.
 
 import assert from "node:assert/strict";
-import { hash } from "node:crypto";
+import { createHash } from "node:crypto";
 import { ReadAhead, readAheadLimits } from "../../src/archive/read_ahead.ts";
 import { readInput } from "../../src/archive/read_input.ts";
 import { WalsieveError } from "../../src/errors.ts";
@@ -36,19 +36,19 @@ function save(scratch: Scratch, files: readonly (readonly [suffix: string, Uint8
 }
 
 async function outcome(reader: AsyncIterable<Uint8Array>) {
-  const chunks = [];
+  const hash = createHash("md5");
   let threadedCount = 0;
   let fault;
   try {
     for await (const chunk of reader) {
-      chunks.push(hash("md5", Uint8Array.from(chunk)));
+      hash.update(Uint8Array.from(chunk));
       if (chunk.buffer instanceof SharedArrayBuffer) threadedCount++;
     }
   } catch (error) {
     if (!(error instanceof WalsieveError)) throw error;
     fault = { ...error, message: error.message };
   }
-  return { chunks, fault, threadedCount };
+  return { digest: hash.digest("hex"), fault, threadedCount };
 }
 
 /** Returns, for each file read, whether a thread gave any of it. */
@@ -79,7 +79,7 @@ Deno.test("threads give every format in order, among plain and empty files", asy
   assert.deepEqual(await assertAsDirect(paths), paths.map((_, index) => index >= 2));
 });
 
-Deno.test("a damaged, cut or missing file gives the same fault after the same chunks", async () => {
+Deno.test("a damaged, cut or missing file gives the same fault after the same bytes", async () => {
   using scratch = new Scratch();
   for (const [suffix, bytes] of compressed) {
     const paths = save(scratch, [

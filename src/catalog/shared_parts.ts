@@ -1,0 +1,59 @@
+// Lets shapes, and parts of them, that are just the same be one object. Thousands of partitions have
+// the same columns, and a loop that makes temporary tables has the same shapes built again and again.
+// Later stages then derive what they need from each only once.
+
+import type { Column, DataType, TableShape } from "./shape.ts";
+import type { Sharing } from "./shape_builder.ts";
+
+export class SharedParts implements Sharing {
+  /** The last of each OID. */
+  readonly #tables = new Map<number, TableShape>();
+  readonly #types = new Map<number, DataType>();
+  readonly #schemas = new Map<number, Uint8Array>();
+  /** The last of each hash. */
+  readonly #columns = new Map<number, Column[]>();
+
+  table(shape: TableShape): TableShape {
+    return shared(shape, shape.oid, this.#tables);
+  }
+
+  type(type: DataType): DataType {
+    return shared(type, type.oid, this.#types);
+  }
+
+  schema(oid: number, name: Uint8Array): Uint8Array {
+    return shared(name, oid, this.#schemas);
+  }
+
+  columns(columns: Column[]): Column[] {
+    let hash = 0;
+    for (const { name, type } of columns) {
+      for (const byte of name) hash = Math.imul(hash, 31) + byte | 0;
+      hash = Math.imul(hash, 31) + (type?.oid ?? 0) | 0;
+    }
+    return shared(columns, hash, this.#columns);
+  }
+}
+
+/** The last of its key if that is just the same, and else this one, which becomes the last. */
+function shared<Part>(built: Part, key: number, latest: Map<number, Part>): Part {
+  const last = latest.get(key);
+  if (last && isSame(built, last, new Map())) return last;
+  latest.set(key, built);
+  return built;
+}
+
+/** Compares shapes, or parts of them. `compared` keeps a type that is used often from being walked often. */
+function isSame(a: unknown, b: unknown, compared: Map<unknown, unknown>): boolean {
+  if (a === b || typeof a !== "object" || typeof b !== "object" || !a || !b) return a === b;
+  if (a instanceof Uint8Array && b instanceof Uint8Array) {
+    return a.length === b.length && a.every((byte, index) => byte === b[index]);
+  }
+  if (compared.get(a) === b) return true;
+  compared.set(a, b);
+  const [ours, theirs] = [a, b].map((part) =>
+    part instanceof Map ? [...part] : Object.values(part)
+  );
+  return ours.length === theirs.length &&
+    ours.every((part, index) => isSame(part, theirs[index], compared));
+}
