@@ -116,6 +116,12 @@ export class ChangeLog {
     this.#store = store;
   }
 
+  /** How much can be added without another block. */
+  get roomBytes(): number {
+    const block = this.#blocks.at(-1);
+    return block ? block.bytes.length - block.length : 0;
+  }
+
   /** Adds room for an entry, which is the last `size` bytes of the block's length. */
   append(size: number): Block {
     const blocks = this.#blocks;

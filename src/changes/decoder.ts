@@ -179,11 +179,8 @@ export class Decoder {
   }
 
   /** Stores changes from `from` on, and returns the index of the first other record of interest, read. */
-  #takeChanges(
-    { routes, classes, notes, shapes, truncated }: ClassifiedBatch,
-    from: number,
-    end: number,
-  ): number {
+  #takeChanges(batch: ClassifiedBatch, from: number, end: number): number {
+    const { routes, classes, notes, shapes, truncated } = batch;
     const record = this.#record;
     for (let index = from; index < end; index++) {
       const isChange = routes[index] & Route.decoder;
@@ -204,7 +201,7 @@ export class Decoder {
         else if (shape === undefined) transaction.hasUnreadRows = true;
         else {
           this.#recorder.heapRecord(transaction, shape);
-          index = this.#recorder.similarRows(transaction, shape) - 1;
+          index = this.#recorder.similarRows(batch, transaction, shape) - 1;
         }
       } catch (error) {
         if (!(error instanceof WalsieveError) || error.code === "IO_FAILED") throw error;

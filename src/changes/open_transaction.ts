@@ -46,7 +46,7 @@ interface Mark {
 }
 
 /** Up to this size, a loop copies faster than making the subarray that `set` needs. */
-export const LOOP_COPY_BYTES = 200;
+const LOOP_COPY_BYTES = 200;
 
 export class OpenTransaction {
   readonly log: ChangeLog;
@@ -139,11 +139,16 @@ export class OpenTransaction {
     return true;
   }
 
+  /** The index of the table of the last row that was stored, if it has this shape. Else -1. */
+  lastTableIf(shape: TableShape): number {
+    const last = this.#lastTable < this.tables.length ? this.tables[this.#lastTable] : undefined;
+    return last?.shape === shape && last.hasRows ? this.#lastTable : -1;
+  }
+
   /** The index of a table whose row is about to be stored. */
   tableOfRow(shape: TableShape): number {
     const { tables } = this;
-    const last = this.#lastTable < tables.length ? tables[this.#lastTable] : undefined;
-    if (last?.shape === shape && last.hasRows) return this.#lastTable;
+    if (this.lastTableIf(shape) >= 0) return this.#lastTable;
     // Most transactions touch too few tables to be worth a map.
     if (tables.length > 8) this.#tableIndexes ??= new Map();
     let index = this.#tableIndexes?.get(shape) ??
@@ -179,7 +184,7 @@ export class OpenTransaction {
 }
 
 /** Copies up to three bytes too many. */
-export function copyWords(
+function copyWords(
   view: DataView,
   from: number,
   end: number,

@@ -21,7 +21,7 @@ import { HAS_EXTERNAL } from "../wal/tuple.ts";
 import type { ChangeLog } from "./change_log.ts";
 import { Action, IS_REWRITTEN } from "./entry.ts";
 import { Draft, type OpenTransaction } from "./open_transaction.ts";
-import { type Source, storePlainRows } from "./plain_rows.ts";
+import { PlainRows } from "./plain_rows.ts";
 import { type Chunk, readChunk, ToastChunks } from "./toast_chunks.ts";
 
 export interface RecorderOptions {
@@ -69,7 +69,10 @@ export class Recorder {
   readonly #selected = new WeakMap<TableShape, boolean>();
   #lastShape: TableShape | undefined;
   #isLastSelected = false;
-  #source!: Source;
+  readonly #plainRows = new PlainRows();
+  /** The two halves of the batch's first LSN. */
+  #startLow = 0;
+  #startHigh = 0;
 
   /** @param record The cursor whose current record each call is about. */
   constructor(record: RecordReader, options: RecorderOptions & LiveRecording) {
@@ -81,16 +84,16 @@ export class Recorder {
     const { data, view } = this.#record;
     this.#draft.data = data;
     this.#draft.view = view;
-    const startLow = Number(batch.startLsn & 0xffffffffn);
-    this.#source = { batch, view, startLow, startHigh: Number(batch.startLsn >> 32n) };
+    this.#startLow = Number(batch.startLsn & 0xffffffffn);
+    this.#startHigh = Number(batch.startLsn >> 32n);
   }
 
   /** After {@link heapRecord}: stores the usual rows that follow, and returns the next index. */
-  similarRows(transaction: OpenTransaction, shape: TableShape): number {
-    const { index, xid } = this.#record;
+  similarRows(batch: ClassifiedBatch, transaction: OpenTransaction, shape: TableShape): number {
+    const { index } = this.#record;
     const isUsual = shape.kind !== "t" && !shape.rewriteOf && !transaction.chunks &&
       this.#isSelected(shape);
-    return isUsual ? storePlainRows(this.#source, index + 1, xid, transaction, shape) : index + 1;
+    return isUsual ? this.#plainRows.storeAfter(batch, index, transaction) : index + 1;
   }
 
   /** Takes an insert, update, delete or confirmation. */
@@ -281,11 +284,10 @@ export class Recorder {
   #begin(type: number, newStart: number, newEnd: number): Draft {
     const { origin, batch, index } = this.#record;
     const draft = this.#draft;
-    const { startLow, startHigh } = this.#source;
-    const low = startLow + batch.positions[index];
+    const low = this.#startLow + batch.positions[index];
     draft.type = type | origin << 16;
     draft.lsnLow = low | 0;
-    draft.lsnHigh = (low > 0xffffffff ? startHigh + 1 : startHigh) | 0;
+    draft.lsnHigh = (low > 0xffffffff ? this.#startHigh + 1 : this.#startHigh) | 0;
     draft.newStart = newStart;
     draft.newEnd = newEnd;
     draft.oldStart = draft.oldEnd = 0;

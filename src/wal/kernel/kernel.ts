@@ -18,6 +18,7 @@ type Constant =
   | "HEADERS"
   | "HEADERS_BYTES"
   | "CURSOR"
+  | "ROWS"
   | "TAIL"
   | "TAIL_BYTES"
   | "OFFSETS"
@@ -33,7 +34,7 @@ type Constant =
   | "BY_LINK_BYTE"
   | "BY_LINK_IN_PAGE";
 
-/** The functions of kernel.as, which documents them. */
+/** The functions of the `.as` files, which document them. */
 export interface Loops {
   addPages(
     from: number,
@@ -45,6 +46,8 @@ export interface Loops {
   ): number;
   foldChecksums(sealed: number, count: number): void;
   describeRecords(count: number): void;
+  copyRows(model: number, count: number, table: number, room: number, start: Lsn): number;
+  rowsBytes(): number;
   sumVerdicts(from: number, to: number): number;
   writeRecords(
     first: number,
@@ -75,6 +78,7 @@ export class Kernel {
   readonly totals: Int32Array;
   readonly inbox: Uint8Array;
   readonly output: Uint8Array;
+  readonly rows: Uint8Array;
   readonly headers: Uint8Array;
   readonly cursor: Int32Array;
   readonly byLength: Int32Array;
@@ -101,6 +105,7 @@ export class Kernel {
     this.totals = new Int32Array(buffer, constant("TOTALS"), constant("TOTALS_BYTES") / 4);
     this.inbox = new Uint8Array(buffer, constant("INBOX"), constant("INBOX_BYTES"));
     this.output = new Uint8Array(buffer, constant("OUTPUT"), constant("OUTPUT_BYTES"));
+    this.rows = new Uint8Array(buffer, constant("ROWS"), constant("DATA_BYTES"));
     this.headers = new Uint8Array(buffer, constant("HEADERS"), constant("HEADERS_BYTES"));
     this.cursor = new Int32Array(buffer, constant("CURSOR"), 7);
     this.byLength = new Int32Array(buffer, constant("BY_LENGTH"), constant("TABLED_LENGTHS") * 2);

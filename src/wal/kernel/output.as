@@ -1,0 +1,129 @@
+// Lays a batch out as WAL again, with NOOPs in place of the records that are dropped.
+
+import {
+  BY_LENGTH,
+  BY_LINK_BYTE,
+  BY_LINK_IN_PAGE,
+  DATA,
+  lengthOf,
+  LENGTHS,
+  NOOP,
+  offsetOf,
+  OUTPUT,
+  PAGE,
+  PAGE_HEADER,
+  positionOf,
+  ROUTES,
+  TABLED_LENGTHS,
+} from "./memory";
+
+const LONG_PAGE_HEADER: usize = 40;
+
+/**
+ * Writes records to OUTPUT, which must hold zeros, from index `first` on. Returns the index of the
+ * first that is a NOOP of a length not in the table, or has the type `special`.
+ *
+ * @param start The batch's LSN.
+ */
+export function writeRecords(
+  first: i32,
+  count: i32,
+  start: u64,
+  segmentBytes: u32,
+  noopType: u32,
+  special: u32,
+): i32 {
+  const inSegment = <u32> start & segmentBytes - 1;
+  let index = first;
+  let kept = first;
+  while (index < count) {
+    const record = offsetOf(index);
+    const totalBytes = lengthOf(index);
+    if (load<u8>(index, ROUTES) & 1) {
+      if ((load<u16>(record, DATA + 16) & 0xfff0) == special) break;
+      scatter(DATA + record, totalBytes, positionOf(index), inSegment, segmentBytes);
+    } else {
+      const entry = entryOf(totalBytes);
+      if (entry == 0) break;
+      const link = load<u64>(record, DATA + 8);
+      const position = positionOf(index);
+      const isSplit = (inSegment + position & <u32> PAGE - 1) > <u32> PAGE - 32;
+      const type = <u64> crcOfLink(link) << 32 | noopType;
+      writeNoop(isSplit ? NOOP : OUTPUT + position, totalBytes, link, entry, type);
+      if (isSplit) scatter(NOOP, 32, position, inSegment, segmentBytes);
+    }
+    if (kept <= index) kept = nextKept(index + 1, count);
+    index = writeNoops(index + 1, kept, start, noopType);
+  }
+  return index;
+}
+
+function nextKept(from: i32, count: i32): i32 {
+  for (; from < count; from += 16) {
+    const bits = i8x16.bitmask(i8x16.shl(v128.load(from, ROUTES, 1), 7));
+    if (bits) return min(from + ctz(bits), count);
+  }
+  return count;
+}
+
+/** Writes a run of NOOPs on the page of the record before them, without reading the records. */
+function writeNoops(first: i32, limit: i32, start: u64, noopType: u32): i32 {
+  if (first == limit) return first;
+  const link = start + positionOf(first - 1);
+  const page = link & ~<u64> (PAGE - 1);
+  const pageAt = <usize> (page - start);
+  let before = <usize> (link - page);
+  let inPage = positionOf(first) - pageAt;
+  if (inPage > PAGE - 32) return first;
+  const common = <u64> crcOfLink(page) << 32 | noopType;
+  let slot = first << 2;
+  do {
+    const totalBytes = load<u32>(slot, LENGTHS);
+    if (totalBytes >= <u32> TABLED_LENGTHS) break;
+    const entry = load<u64>(totalBytes << 3, BY_LENGTH);
+    if (entry == 0) break;
+    const type = <u64> load<u32>(before >> 1, BY_LINK_IN_PAGE) << 32 ^ common;
+    writeNoop(OUTPUT + pageAt + inPage, totalBytes, page + before, entry, type);
+    before = inPage;
+    inPage += totalBytes + 7 & ~7;
+    slot += 4;
+    if (inPage > PAGE - 32) break;
+  } while (slot < limit << 2);
+  return slot >> 2;
+}
+
+@inline
+function entryOf(totalBytes: u32): u64 {
+  if (totalBytes >= <u32> TABLED_LENGTHS) return 0;
+  return load<u64>(totalBytes << 3, BY_LENGTH);
+}
+
+/** `type` has above it what the link adds to the CRC. */
+@inline
+function writeNoop(to: usize, totalBytes: u32, link: u64, entry: u64, type: u64): void {
+  v128.store(to, i64x2(totalBytes, link));
+  v128.store(to, i64x2(entry & 0xffffffff_00000000 ^ type, <u32> entry), 16);
+}
+
+/** Copies bytes to a position in the output, stepping over page headers. */
+function scatter(from: usize, bytes: u32, position: u32, inSegment: u32, segmentBytes: u32): void {
+  while (bytes > 0) {
+    const piece = min(bytes, <u32> PAGE - (inSegment + position & <u32> PAGE - 1));
+    memory.copy(OUTPUT + position, from, piece);
+    from += piece;
+    bytes -= piece;
+    position += piece;
+    position += <u32> (inSegment + position & segmentBytes - 1 ? PAGE_HEADER : LONG_PAGE_HEADER);
+  }
+}
+
+function crcOfLink(link: u64): u32 {
+  return crcOfLinkByte(link, 0) ^ crcOfLinkByte(link, 1) ^ crcOfLinkByte(link, 2) ^
+    crcOfLinkByte(link, 3) ^ crcOfLinkByte(link, 4) ^ crcOfLinkByte(link, 5) ^
+    crcOfLinkByte(link, 6) ^ crcOfLinkByte(link, 7);
+}
+
+@inline
+function crcOfLinkByte(link: u64, byte: u32): u32 {
+  return load<u32>((<u32> (link >> byte * 8) & 0xff) * 4 + byte * 1024, BY_LINK_BYTE);
+}
