@@ -24,7 +24,10 @@ Deno.test("No module exports a variable, whose changes an enclosed chunk would h
     for (const { name, isDirectory } of Deno.readDirSync(folder)) {
       const path = `${folder}/${name}`;
       if (isDirectory) check(path);
-      else assert.ok(!/^export (let|var) /m.test(Deno.readTextFileSync(path)), path);
+      // The kernels' AssemblyScript is compiled to WebAssembly, and never bundled.
+      else if (!name.endsWith(".as")) {
+        assert.ok(!/^export (let|var) /m.test(Deno.readTextFileSync(path)), path);
+      }
     }
   };
   for (const folder of ["src", "cli"]) check(fromRoot(folder));
