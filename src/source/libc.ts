@@ -1,4 +1,6 @@
-// The few calls of Linux's C library that the runtime has no match for. Each is only a short cut.
+// The few calls of Linux's C library that the runtime has no match for.
+
+import { openLibrary } from "../archive/host_library.ts";
 
 const CALLS = {
   open: { parameters: ["buffer", "i32"], result: "i32" },
@@ -12,15 +14,6 @@ export type Libc = Deno.DynamicLibrary<typeof CALLS>["symbols"];
 
 export const MSG_DONTWAIT = 0x40;
 
-let opened: Libc | undefined;
-
-/** Undefined on other systems, and where permissions do not allow it. It never prompts. */
 export function openLibc(): Libc | undefined {
-  if (Deno.build.os !== "linux") return undefined;
-  if (Deno.permissions.querySync({ name: "ffi" }).state !== "granted") return undefined;
-  try {
-    return opened ??= Deno.dlopen("libc.so.6", CALLS).symbols;
-  } catch {
-    return undefined;
-  }
+  return openLibrary("libc.so.6", CALLS);
 }

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
-import { ReadAhead, readAheadLimits } from "../../src/archive/read_ahead.ts";
+import { ReadAhead, readAheadLimits } from "../../src/archive/ahead/read_ahead.ts";
 import { readInput } from "../../src/archive/read_input.ts";
 import { WalsieveError } from "../../src/errors.ts";
 import { concat } from "../../src/wal/bytes.ts";
@@ -16,6 +16,7 @@ import { splitSegments } from "../support/wal_format.ts";
 
 // Each file is more than a thread can hold.
 Object.assign(readAheadLimits, { minBytes: 0, parcelCount: 2, threadCount: 2 });
+const HUGE_PAGE = 2 * MEGABYTE;
 const TEXT = mixedBytes(new Random(1), 100_003);
 const PLAIN = concat([
   Uint8Array.of(0x16, 0xd1, 0x02, 0x00),
@@ -37,34 +38,35 @@ function save(scratch: Scratch, files: readonly (readonly [suffix: string, Uint8
 
 async function outcome(reader: AsyncIterable<Uint8Array>) {
   const hash = createHash("md5");
-  let threadedCount = 0;
+  let helper = "none";
   let fault;
   try {
     for await (const chunk of reader) {
       hash.update(Uint8Array.from(chunk));
-      if (chunk.buffer instanceof SharedArrayBuffer) threadedCount++;
+      if (chunk.buffer instanceof SharedArrayBuffer) helper = "thread";
+      if (chunk.buffer.byteLength === PLAIN.length + HUGE_PAGE) helper = "library";
     }
   } catch (error) {
     if (!(error instanceof WalsieveError)) throw error;
     fault = { ...error, message: error.message };
   }
-  return { digest: hash.digest("hex"), fault, threadedCount };
+  return { digest: hash.digest("hex"), fault, helper };
 }
 
-/** Returns, for each file read, whether a thread gave any of it. */
+/** Returns, for each file read, what kind of helper gave any of it. */
 async function assertAsDirect(planned: string[], read = planned, partial = false) {
   const ahead = new ReadAhead(planned, PLAIN.length);
-  const threaded = [];
+  const helpers = [];
   try {
     for (const path of read) {
-      const { threadedCount, ...found } = await outcome(ahead.read(path, { partial }));
-      assert.deepEqual({ ...found, threadedCount: 0 }, await outcome(readInput(path, { partial })));
-      threaded.push(threadedCount > 0);
+      const { helper, ...found } = await outcome(ahead.read(path, { partial }));
+      assert.deepEqual({ ...found, helper: "none" }, await outcome(readInput(path, { partial })));
+      helpers.push(helper);
     }
   } finally {
     ahead.close();
   }
-  return threaded;
+  return helpers;
 }
 
 Deno.test("threads give every format in order, among plain and empty files", async () => {
@@ -76,7 +78,10 @@ Deno.test("threads give every format in order, among plain and empty files", asy
     [".xz", PLAIN],
     [".lz4", await compress("lz4 -l", new Uint8Array(9 * MEGABYTE))],
   ]);
-  assert.deepEqual(await assertAsDirect(paths), paths.map((_, index) => index >= 2));
+  assert.deepEqual(
+    await assertAsDirect(paths),
+    paths.map((_, index) => index < 2 ? "none" : "thread"),
+  );
 });
 
 Deno.test("a damaged, cut or missing file gives the same fault after the same bytes", async () => {
@@ -88,16 +93,77 @@ Deno.test("a damaged, cut or missing file gives the same fault after the same by
       [suffix, bytes],
     ]);
     await assertAsDirect(paths, paths, suffix === ".gz" || suffix === ".lz4");
+    await assertAsDirect(paths.slice(1));
   }
   const paths = save(scratch, compressed.slice(0, 2));
-  assert.deepEqual(await assertAsDirect([`${scratch.path()}.gz`, ...paths]), [false, true, false]);
+  assert.deepEqual(await assertAsDirect([`${scratch.path()}.gz`, ...paths]), [
+    "none",
+    "thread",
+    "none",
+  ]);
+});
+
+/** Only Linux's libraries are used. */
+const BY_LIBRARY = Deno.build.os === "linux" ? "library" : "thread";
+
+async function saveCompressed(scratch: Scratch, suffix: string, commands: string[]) {
+  const files = await Promise.all(commands.map((command) => compress(command, PLAIN)));
+  return save(scratch, files.map((bytes) => [suffix, bytes]));
+}
+
+Deno.test("the host's libraries give lz4 and zstd frames of every kind", async () => {
+  using scratch = new Scratch();
+  const variants = {
+    ".lz4": ["lz4", "lz4 -B4 -BD", "lz4 -BX", "lz4 --no-frame-crc", "lz4 -BX --no-frame-crc"],
+    ".zst": ["zstd", "zstd --no-check", "zstd --long=27", "zstd --fast=9"],
+  };
+  for (const [suffix, commands] of Object.entries(variants)) {
+    const paths = await saveCompressed(scratch, suffix, commands);
+    assert.deepEqual(await assertAsDirect(paths), paths.map(() => BY_LIBRARY));
+    await assertAsDirect(paths, [0, 0, 2, 1].map((index) => paths[index]));
+  }
+});
+
+Deno.test("threads take over from a library at the first file that it cannot give", async () => {
+  using scratch = new Scratch();
+  const [whole, short] = [await compress("lz4", PLAIN), await compress("lz4", TEXT)];
+  const odd = [
+    await compress("lz4 -l", PLAIN),
+    await compress("gzip -1", PLAIN),
+    concat([whole, short]),
+    concat([whole, Uint8Array.of(1)]),
+    await compress("lz4", concat([PLAIN, TEXT])),
+    short,
+    new Uint8Array(),
+    new Uint8Array(PLAIN.length + MEGABYTE),
+  ];
+  for (const bytes of odd) {
+    const paths = save(scratch, [whole, bytes, whole, whole].map((file) => [".lz4", file]));
+    const [before, , ...after] = await assertAsDirect(paths);
+    assert.deepEqual([before, after[0]], [BY_LIBRARY, "thread"]);
+  }
+  const [path] = save(scratch, [[".lz4", whole]]);
+  assert.deepEqual(await assertAsDirect([path, `${scratch.path()}.lz4`]), [BY_LIBRARY, "none"]);
+});
+
+Deno.test("a library lets no damage pass that a checksum covers", async () => {
+  using scratch = new Scratch();
+  const random = new Random(2);
+  for (const command of ["lz4", "lz4 -BX", "lz4 -BX --no-frame-crc", "zstd"]) {
+    const bytes = await compress(command, PLAIN);
+    const bits = Array.from({ length: 12 }, () => random.below(8 * bytes.length));
+    for (const bit of [8 * 4 + 2, 8 * 4 + 4, 8 * bytes.length - 1, ...bits]) {
+      const suffix = command === "zstd" ? ".zst" : ".lz4";
+      await assertAsDirect(save(scratch, [[suffix, flipBit(bytes, bit)], [suffix, bytes]]));
+    }
+  }
 });
 
 Deno.test("files can be read out of turn, twice, or in part", async () => {
   using scratch = new Scratch();
   const paths = save(scratch, compressed.slice(0, 4));
   const threaded = await assertAsDirect(paths, [2, 1, 1, 0].map((index) => paths[index]));
-  assert.deepEqual(threaded, [false, true, false, false]);
+  assert.deepEqual(threaded, ["none", "thread", "none", "none"]);
 
   const ahead = new ReadAhead(paths, PLAIN.length);
   for await (const _ of ahead.read(paths[0])) break;
@@ -133,7 +199,7 @@ Deno.test("a run names the same damaged record with threads as without", async (
 Deno.test("a process ends when it closes early, and needs no permission for threads", async () => {
   using scratch = new Scratch();
   const paths = save(scratch, [compressed[1], compressed[1], compressed[2]]);
-  const module = import.meta.resolve("../../src/archive/read_ahead.ts");
+  const module = import.meta.resolve("../../src/archive/ahead/read_ahead.ts");
   const [script] = save(scratch, [[
     ".js",
     new TextEncoder().encode(`

@@ -51,7 +51,7 @@ export async function bundle(staging: string, target: string): Promise<string> {
       fileURLToPath(inProject(entry)),
     ]);
   await build("cli/main.ts", "--outdir", folder, "--code-splitting");
-  await build(`src/archive/${READ_AHEAD_WORKER}`, "--outdir", folder, "--code-splitting");
+  await build(`src/archive/ahead/${READ_AHEAD_WORKER}`, "--outdir", folder, "--code-splitting");
   for (const { name } of [...Deno.readDirSync(folder)]) {
     const path = `${folder}/${name}`;
     if (name !== "main.js") await Deno.writeTextFile(path, enclose(await Deno.readTextFile(path)));

@@ -61,9 +61,10 @@ async function* decodeFrame(source: ByteSource, window: OutputWindow): AsyncGene
       checkStated("block checksum", littleEndian(source.available, bodyBytes, 4), found);
     }
     for (const chunk of decodeBlock(source, window, bodyBytes, header >= STORED)) {
+      yield chunk;
+      // This comes second, since a look at the file's header ends with the first chunk.
       hash?.update(chunk);
       size += chunk.length;
-      yield chunk;
     }
     await take(source, checksumBytes);
   }

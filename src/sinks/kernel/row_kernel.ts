@@ -10,6 +10,7 @@ import { viewOf } from "../../wal/bytes.ts";
 import { copyLiterals } from "../../wal/copy.ts";
 import { inflateDatum } from "../../wal/varlena.ts";
 import { DRAIN_BYTES } from "../format.ts";
+import { instantiate } from "../../wal/wasm.ts";
 import { KERNEL_BASE64 } from "./binary.ts";
 import { type Fallback, Template } from "./template.ts";
 
@@ -52,8 +53,6 @@ interface Placement {
 
 const NOWHERE: Placement = { address: 0, fallbacks: [] };
 
-let compiled: WebAssembly.Module | undefined;
-
 export class RowKernel<Plan extends { readonly text: RowText }> {
   readonly #describe: (template: Template, plan: Plan, action: number, hasOld: boolean) => void;
   readonly #template = new Template();
@@ -82,11 +81,8 @@ export class RowKernel<Plan extends { readonly text: RowText }> {
     escapes: readonly (string | undefined)[],
     describe: (template: Template, plan: Plan, action: number, hasOld: boolean) => void,
   ) {
-    compiled ??= new WebAssembly.Module(
-      Uint8Array.from(atob(KERNEL_BASE64), (char) => char.charCodeAt(0)),
-    );
     const host = { inflate: this.#inflate.bind(this), print: this.#print.bind(this) };
-    const { exports } = new WebAssembly.Instance(compiled, { host });
+    const exports = instantiate(KERNEL_BASE64, { host });
     const { buffer } = exports.memory as WebAssembly.Memory;
     const layout = this.#layout = Object.fromEntries(
       CONSTANTS.map((name) => [name, (exports[name] as WebAssembly.Global).value]),

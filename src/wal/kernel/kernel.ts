@@ -5,6 +5,7 @@
 
 import type { WalBatch } from "../batch.ts";
 import type { Lsn } from "../lsn.ts";
+import { instantiate } from "../wasm.ts";
 import { KERNEL_BASE64 } from "./binary.ts";
 
 type Constant =
@@ -62,7 +63,6 @@ export interface Loops {
 /** The part of a batch that the loops read. */
 export type Records = Pick<WalBatch, "data" | "offsets" | "positions">;
 
-let compiled: WebAssembly.Module | undefined;
 const owners = new WeakMap<ArrayBufferLike, Kernel>();
 
 export class Kernel {
@@ -86,10 +86,7 @@ export class Kernel {
   readonly byLinkInPage: Int32Array;
 
   constructor() {
-    compiled ??= new WebAssembly.Module(
-      Uint8Array.from(atob(KERNEL_BASE64), (char) => char.charCodeAt(0)),
-    );
-    const { exports } = new WebAssembly.Instance(compiled);
+    const exports = instantiate(KERNEL_BASE64);
     const { buffer } = exports.memory as WebAssembly.Memory;
     const constant = (name: Constant): number => (exports[name] as WebAssembly.Global).value;
     const records = constant("MAX_RECORDS");

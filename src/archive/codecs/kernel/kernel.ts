@@ -1,5 +1,6 @@
 // One instance of the WebAssembly in codecs.as. A decoder's output and history lie in its memory.
 
+import { instantiate } from "../../../wal/wasm.ts";
 import { KERNEL_BASE64 } from "./binary.ts";
 
 /** The functions of the `.as` files, which document them. */
@@ -41,18 +42,13 @@ const PAGE_BYTES = 64 * 1024;
 /** The loops copy whole vectors, and so write past the end of their output. */
 const OVERRUN_BYTES = 64;
 
-let compiled: WebAssembly.Module | undefined;
-
 export class CodecKernel {
   readonly loops: Loops;
   readonly #exports: WebAssembly.Exports;
   readonly #memory: WebAssembly.Memory;
 
   constructor() {
-    compiled ??= new WebAssembly.Module(
-      Uint8Array.from(atob(KERNEL_BASE64), (char) => char.charCodeAt(0)),
-    );
-    this.#exports = new WebAssembly.Instance(compiled).exports;
+    this.#exports = instantiate(KERNEL_BASE64);
     this.#memory = this.#exports.memory as WebAssembly.Memory;
     this.loops = this.#exports as unknown as Loops;
   }

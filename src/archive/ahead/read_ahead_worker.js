@@ -1,7 +1,7 @@
 // The entry of a decompressing thread. It is JavaScript so that one URL finds it in the sources and
 // in the executable's bundle.
 
-import { ReadAheadService } from "./read_ahead_service.ts";
+import { ReadAheadService } from "./service.ts";
 
 self.onmessage = ({ data: order }) => {
   const service = new ReadAheadService(order, (parcel) => self.postMessage(parcel));

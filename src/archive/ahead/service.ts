@@ -1,7 +1,7 @@
-// What a thread of read_ahead.ts does: it decompresses its files into parcels of shared memory.
+// What a thread of thread.ts does: it decompresses its files into parcels of shared memory.
 // Transferring buffers instead would make the collector run every few segments.
 
-import { readInput } from "./read_input.ts";
+import { readInput } from "../read_input.ts";
 
 /** The first message to a thread. Each later one is the `start` of a parcel that has been used. */
 export interface Order {

@@ -1,0 +1,18 @@
+// The host's C libraries. Each use of one is only a short cut, so none is required.
+
+const opened = new Map<Deno.ForeignLibraryInterface, unknown>();
+
+/** Undefined off Linux, and where the host or the permissions do not allow it. It never prompts. */
+export function openLibrary<const Calls extends Deno.ForeignLibraryInterface>(
+  name: string,
+  calls: Calls,
+): Deno.DynamicLibrary<Calls>["symbols"] | undefined {
+  if (Deno.build.os !== "linux") return undefined;
+  if (Deno.permissions.querySync({ name: "ffi" }).state !== "granted") return undefined;
+  try {
+    if (!opened.has(calls)) opened.set(calls, Deno.dlopen(name, calls).symbols);
+  } catch {
+    return undefined;
+  }
+  return opened.get(calls) as Deno.DynamicLibrary<Calls>["symbols"];
+}
