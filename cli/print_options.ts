@@ -31,7 +31,7 @@ export function withPrintOptions(command: Command, spillsTo: string): Command {
     )
     .option("--unknown-as-hex", "print values of unknown types as their stored bytes")
     .option("--raw-encoding", "leave text in the database's encoding")
-    .option("--memory <mb>", "memory for open transactions; more spills to disk", parseCount, 64)
+    .option("--memory <mb>", "memory for open transactions; more spills to disk", parseCount, 32)
     .option("--spill-dir <dir>", `where to spill (default: ${spillsTo})`, parsePath);
 }
 

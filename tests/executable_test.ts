@@ -98,6 +98,28 @@ Deno.test("the executable", async (test) => {
     assert.equal(stderr, "");
   });
 
+  for (const suffix of [".zst", ".lz4"]) {
+    await test.step(`decompresses a long archive of ${suffix}, and sees a wrong checksum`, async () => {
+      const builder = new WalBuilder({ segmentBytes: 16 * 2 ** 20 });
+      for (let count = 0; count < 5; count++) {
+        builder.fillTo(count * 2 ** 24 + 100_000, 700).switch();
+      }
+      const folder = `${root}/long${suffix}`;
+      Deno.mkdirSync(folder);
+      let path = "";
+      for (const [name, bytes] of Object.entries(splitSegments(builder.wal))) {
+        path = `${folder}/${name}${suffix}`;
+        Deno.writeFileSync(path, await compress(COMPRESSORS[suffix], bytes));
+      }
+      const { bytes } = await executable(["filter", folder]);
+      assert.equal(Buffer.compare(bytes, builder.expected), 0);
+      const last = Deno.readFileSync(path);
+      Deno.writeFileSync(path, flipBit(last, 8 * last.length - 1));
+      const { stderr } = await executable(["filter", folder], undefined, false);
+      assert.match(stderr, /ARCHIVE_BAD_COMPRESSION/);
+    });
+  }
+
   await test.step("writes the same --out-dir", async () => {
     const input = inProject(`fixtures/wal/${newestMajor}`);
     await executable(["filter", input, "--out-dir", `${root}/ours`]);

@@ -5,6 +5,7 @@ import { parseArgs } from "node:util";
 import { bundle, TARGETS, WORKERS } from "./compile/bundle.ts";
 import { condaInstall } from "./postgres/install.ts";
 import { run } from "./process.ts";
+import { V8_FLAGS } from "./v8_flags.ts";
 
 /** The newest Deno that can serve as its own runtime base, and so needs no download to compile. */
 const OLD_DENO = "1.41.0";
@@ -27,6 +28,7 @@ const COMPILE = [
   "--no-check",
   "--no-config",
   "--no-lock",
+  V8_FLAGS,
   ...WORKERS.flatMap((name) => ["--include", name]),
 ];
 

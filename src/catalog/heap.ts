@@ -4,6 +4,7 @@
 import { WalsieveError } from "../errors.ts";
 import { viewOf } from "../wal/bytes.ts";
 import type { Layout } from "../wal/layouts.ts";
+import { BlockIndex } from "./block_index.ts";
 import {
   dataOffsetOf,
   Field,
@@ -29,47 +30,6 @@ export interface NewRow {
 }
 
 const EMPTY: RowPage = new Uint32Array();
-
-/** The blocks that hold rows with each value of one key. Most keys are on one block. */
-class BlockIndex {
-  readonly #blocks = new Map<number, number | number[]>();
-
-  constructor(readonly field: number) {}
-
-  blocksOf(key: number): readonly number[] {
-    const blocks = this.#blocks.get(key) ?? [];
-    return typeof blocks === "number" ? [blocks] : blocks;
-  }
-
-  add(block: number, rows: RowPage): void {
-    for (let at = 0; at < rows.length; at = nextRow(rows, at)) {
-      const key = rows[at + this.field];
-      if (key === 0) continue;
-      const blocks = this.#blocks.get(key);
-      if (blocks === undefined) this.#blocks.set(key, block);
-      else if (blocks === block) continue;
-      else if (typeof blocks === "number") this.#blocks.set(key, [blocks, block]);
-      else if (!blocks.includes(block)) blocks.push(block);
-    }
-  }
-
-  /** Touches only the keys that leave: a large Map pays dearly for deleting a key and adding it again. */
-  replace(block: number, old: RowPage, rows: RowPage): void {
-    this.add(block, rows);
-    if (old.length === 0) return;
-    const staying = new Set<number>();
-    for (let at = 0; at < rows.length; at = nextRow(rows, at)) staying.add(rows[at + this.field]);
-    for (let at = 0; at < old.length; at = nextRow(old, at)) {
-      const key = old[at + this.field];
-      if (staying.has(key)) continue;
-      const blocks = this.#blocks.get(key);
-      if (blocks === block) this.#blocks.delete(key);
-      if (typeof blocks !== "object") continue;
-      const others = blocks.filter((other) => other !== block);
-      this.#blocks.set(key, others.length === 1 ? others[0] : others);
-    }
-  }
-}
 
 export class MirrorHeap {
   readonly #pages = new Map<number, RowPage>();
@@ -142,8 +102,11 @@ export class MirrorHeap {
   }
 
   setPage(block: number, page: RowPage): void {
-    this.#byKey.replace(block, this.#page(block), page);
-    if (this.catalog.secondKey) this.#bySecondKey.replace(block, this.#page(block), page);
+    const old = this.#page(block);
+    // Most page images are logged for hint bits, and bring the rows that are here already.
+    if (old.length === page.length && old.every((word, at) => word === page[at])) return;
+    this.#byKey.replace(block, old, page);
+    if (this.catalog.secondKey) this.#bySecondKey.replace(block, old, page);
     if (page.length === 0) this.#pages.delete(block);
     else this.#pages.set(block, page);
   }

@@ -14,6 +14,9 @@ export const Field = { xmin: 1, xmax: 2, key: 3, secondKey: 4 } as const;
 const HEADER_WORDS = 5;
 /** Where `t_hoff`, the last byte of its header, lies in a tuple. */
 const T_HOFF = 4;
+/** The high byte of `t_infomask`, which nothing reads. With a fixed value, a hinted row is the same. */
+const HINTS = 3;
+const NO_HINTS = 0x08;
 /** The longest that a tuple can be. */
 const SLAB_BYTES = 64 * 1024;
 
@@ -62,7 +65,7 @@ export function packRow(line: number, fields: readonly number[], tuple: Uint8Arr
   let end = HEADER_WORDS * 4 + 2;
   for (let at = 0; at < tuple.length;) {
     const start = at;
-    if ((scratchBytes[end++] = tuple[at++]) !== 0) continue;
+    if ((scratchBytes[end++] = at++ === HINTS ? NO_HINTS : tuple[start]) !== 0) continue;
     while (at < tuple.length && tuple[at] === 0 && at - start < 255) at++;
     scratchBytes[end++] = at - start;
   }

@@ -15,7 +15,7 @@ import {
   readDatabaseRow,
 } from "./rows.ts";
 import type { Column, DataType, TableName, TableShape } from "./shape.ts";
-import { CatalogOid } from "./system_catalogs.ts";
+import { CatalogOid, FIRST_USER_OID } from "./system_catalogs.ts";
 import type { CatalogView } from "./view.ts";
 
 /** Offsets in `pg_type`. */
@@ -50,6 +50,8 @@ const IDENTITIES: Readonly<Record<string, TableShape["replicaIdentity"]>> = {
 /** Shapes are built, compared, cloned and printed by recursion, and this depth fits the stack. */
 const MAX_DEPTH = 200;
 
+const NONE: readonly never[] = Object.freeze([]);
+
 /** The positions of an index's key columns in a table that has this many. */
 function keyColumnsOf(index: Row, columnCount: number): number[] {
   const { data } = index;
@@ -66,6 +68,7 @@ export interface Sharing {
   type(type: DataType): DataType;
   columns(columns: Column[]): Column[];
   schema(oid: number, name: Uint8Array): Uint8Array;
+  name(oid: number, name: Uint8Array): Uint8Array;
 }
 
 export class ShapeBuilder {
@@ -74,9 +77,12 @@ export class ShapeBuilder {
   readonly #view: CatalogView;
   readonly #types = new Map<number, DataType>();
   readonly #sharing: Sharing | undefined;
+  readonly #builtIn: Map<number, DataType> | undefined;
   #depth = 0;
 
-  constructor(view: CatalogView, sharing?: Sharing) {
+  /** @param builtIn Built-in types that depend on nothing else, as this view has them. It adds more. */
+  constructor(view: CatalogView, sharing?: Sharing, builtIn?: Map<number, DataType>) {
+    this.#builtIn = builtIn;
     this.#view = view;
     this.#sharing = sharing;
   }
@@ -85,20 +91,24 @@ export class ShapeBuilder {
     const replicaIdentity = IDENTITIES[relation.replicaIdentity] ?? "default";
     const indexes = this.#view.rows(CatalogOid.index, relation.oid);
     const columns = this.#columns(relation.oid);
-    const keyOf = (...flags: number[]): number[] => {
+    const keyOf = (...flags: number[]): readonly number[] => {
       const index = indexes.find(({ data }) => flags.every((flag) => data.getUint8(flag) !== 0));
-      return index ? keyColumnsOf(index, columns.length) : [];
+      return index ? keyColumnsOf(index, columns.length) : NONE;
     };
     const marker = replicaIdentity === "index" ? Index.identity : Index.primary;
     const hasKey = replicaIdentity === "default" || replicaIdentity === "index";
     const primaryKey = keyOf(Index.primary);
     const ancestors = this.#ancestors(relation);
+    const { oid, schema, name } = this.#nameOf(relation);
+    // With a spread, V8 would keep most of these fields in an array of their own.
     return {
-      ...this.#nameOf(relation),
+      oid,
+      schema,
+      name,
       kind: relation.kind,
       columns,
       replicaIdentity,
-      identityColumns: hasKey ? keyOf(marker, Index.immediate, Index.valid) : [],
+      identityColumns: hasKey ? keyOf(marker, Index.immediate, Index.valid) : NONE,
       primaryKey,
       isKeyDeferrable: keyOf(Index.primary, Index.immediate).length < primaryKey.length,
       isUnlogged: relation.persistence === "u",
@@ -108,7 +118,7 @@ export class ShapeBuilder {
       rewriteOf: relation.rewriteOf
         ? this.#nested(() => this.table(this.#relation(relation.rewriteOf)))
         : undefined,
-      ...relation.kind === "t" && { owner: this.#owner(relation) },
+      owner: relation.kind === "t" ? this.#owner(relation) : undefined,
       encoding: readDatabaseRow(this.#row(CatalogOid.database, this.#view.database)).encoding,
     };
   }
@@ -126,12 +136,12 @@ export class ShapeBuilder {
 
   #nameOf({ oid, namespace, name }: ClassRow): TableName {
     this.dependencies.add(oid);
-    return { oid, schema: this.#schema(namespace), name };
+    return { oid, schema: this.#schema(namespace), name: this.#sharing?.name(oid, name) ?? name };
   }
 
-  #ancestors(relation: ClassRow): TableName[] {
+  #ancestors(relation: ClassRow): readonly TableName[] {
     const [link] = relation.isPartition ? this.#view.rows(CatalogOid.inherits, relation.oid) : [];
-    if (!link) return [];
+    if (!link) return NONE;
     const parent = this.#relation(oidAt(link, 4));
     return [this.#nameOf(parent), ...this.#nested(() => this.#ancestors(parent))];
   }
@@ -144,10 +154,13 @@ export class ShapeBuilder {
   }
 
   #type(oid: number): DataType {
-    let type = this.#types.get(oid);
+    let type = this.#types.get(oid) ?? this.#builtIn?.get(oid);
     if (!type) {
       const built = this.#nested(() => this.#buildType(oid));
       this.#types.set(oid, type = this.#sharing?.type(built) ?? built);
+      if (oid < FIRST_USER_OID && type.kind === "base" && !type.names) {
+        this.#builtIn?.set(oid, type);
+      }
     }
     this.dependencies.add(oid);
     return type;

@@ -2,7 +2,7 @@
 
 import type { Mirror } from "./mirror.ts";
 import type { ClassRow } from "./rows.ts";
-import type { TableShape } from "./shape.ts";
+import type { DataType, TableShape } from "./shape.ts";
 import { ShapeBuilder } from "./shape_builder.ts";
 import { SharedParts } from "./shared_parts.ts";
 import type { RelationFile } from "./storage.ts";
@@ -19,10 +19,12 @@ export class ShapeCache {
   readonly #database: number;
   /** For transactions that have changed no mirrored catalog. */
   readonly #committed = new Map<Subject, TableShape>();
-  /** By OID, the committed shapes that were built from it. */
-  readonly #dependents = new Map<number, Set<Subject>>();
+  /** By OID, the committed shapes that were built from it. Mostly that is only its own. */
+  readonly #dependents = new Map<number, Subject | Set<Subject>>();
   /** By top xid, for transactions that see changes of their own. */
   readonly #own = new Map<number, Map<Subject, TableShape>>();
+  /** As they are committed. Nearly every table needs some. */
+  readonly #builtInTypes = new Map<number, DataType>();
   #parts = new SharedParts();
   #builtCount = 0;
 
@@ -72,14 +74,18 @@ export class ShapeCache {
 
   /** A commit has changed this relation, type or catalog. */
   invalidate(oid: number): void {
-    for (const subject of this.#dependents.get(oid) ?? []) this.#committed.delete(subject);
+    const known = this.#dependents.get(oid);
+    if (known instanceof Set) known.forEach((subject) => this.#committed.delete(subject));
+    else if (known !== undefined) this.#committed.delete(known);
     this.#dependents.delete(oid);
+    this.#builtInTypes.delete(oid);
     for (const shapes of this.#own.values()) shapes.clear();
   }
 
   invalidateAll(): void {
     this.#committed.clear();
     this.#dependents.clear();
+    this.#builtInTypes.clear();
     this.#parts = new SharedParts();
     this.#builtCount = 0;
     for (const shapes of this.#own.values()) shapes.clear();
@@ -90,11 +96,13 @@ export class ShapeCache {
     const relation = relationOf(subject, view);
     if (!relation) return undefined;
     if (++this.#builtCount > MAX_SHAPES) this.invalidateAll();
-    const builder = new ShapeBuilder(view, this.#parts);
+    const builder = new ShapeBuilder(view, this.#parts, own ? undefined : this.#builtInTypes);
     const shape = this.#parts.table(builder.table(relation));
     (own ?? this.#committed).set(subject, shape);
     for (const oid of own ? [] : builder.dependencies) {
-      this.#dependents.set(oid, (this.#dependents.get(oid) ?? new Set<Subject>()).add(subject));
+      const known = this.#dependents.get(oid) ?? subject;
+      if (known instanceof Set) known.add(subject);
+      else this.#dependents.set(oid, known === subject ? subject : new Set([known, subject]));
     }
     return shape;
   }

@@ -2,8 +2,12 @@
 // the same columns, and a loop that makes temporary tables has the same shapes built again and again.
 // Later stages then derive what they need from each only once.
 
+import { isSameBytes } from "../wal/bytes.ts";
 import type { Column, DataType, TableShape } from "./shape.ts";
 import type { Sharing } from "./shape_builder.ts";
+
+/** A buffer for each name would take ten times its size. A whole slab goes to a thread with any name. */
+const SLAB_BYTES = 512;
 
 export class SharedParts implements Sharing {
   /** The last of each OID. */
@@ -12,6 +16,8 @@ export class SharedParts implements Sharing {
   readonly #schemas = new Map<number, Uint8Array>();
   /** The last of each hash. */
   readonly #columns = new Map<number, Column[]>();
+  #slab = new Uint8Array();
+  #slabUsed = 0;
 
   table(shape: TableShape): TableShape {
     return shared(shape, shape.oid, this.#tables);
@@ -23,6 +29,16 @@ export class SharedParts implements Sharing {
 
   schema(oid: number, name: Uint8Array): Uint8Array {
     return shared(name, oid, this.#schemas);
+  }
+
+  name(oid: number, name: Uint8Array): Uint8Array {
+    const last = this.#tables.get(oid)?.name;
+    if (last && isSameBytes(name, last)) return last;
+    if (this.#slabUsed + name.length > this.#slab.length) {
+      [this.#slab, this.#slabUsed] = [new Uint8Array(SLAB_BYTES), 0];
+    }
+    this.#slab.set(name, this.#slabUsed);
+    return this.#slab.subarray(this.#slabUsed, this.#slabUsed += name.length);
   }
 
   columns(columns: Column[]): Column[] {
@@ -46,9 +62,7 @@ function shared<Part>(built: Part, key: number, latest: Map<number, Part>): Part
 /** Compares shapes, or parts of them. `compared` keeps a type that is used often from being walked often. */
 function isSame(a: unknown, b: unknown, compared: Map<unknown, unknown>): boolean {
   if (a === b || typeof a !== "object" || typeof b !== "object" || !a || !b) return a === b;
-  if (a instanceof Uint8Array && b instanceof Uint8Array) {
-    return a.length === b.length && a.every((byte, index) => byte === b[index]);
-  }
+  if (a instanceof Uint8Array && b instanceof Uint8Array) return isSameBytes(a, b);
   if (compared.get(a) === b) return true;
   compared.set(a, b);
   const [ours, theirs] = [a, b].map((part) =>

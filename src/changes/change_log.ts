@@ -6,7 +6,7 @@ import { type Extent, SpillFile } from "./spill_file.ts";
 
 /** A log's blocks grow in these steps: most transactions are tiny, and some are huge. */
 const BLOCK_SIZES = [2 * 1024, 32 * 1024, 256 * 1024];
-const DEFAULT_MEMORY_BYTES = 64 * 2 ** 20;
+const DEFAULT_MEMORY_BYTES = 32 * 2 ** 20;
 /** Spilling goes on down to this share of the budget, so that the logs are seldom sorted. */
 const SHARE_KEPT = 7 / 8;
 

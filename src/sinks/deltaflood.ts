@@ -197,7 +197,7 @@ export class Deltaflood implements Format {
   #describe(template: Template, { head, columns }: RowPlan, action: number, hasOld: boolean): void {
     const labels = this.#labels;
     const line = (verb: Snippet, isOld: boolean): void => {
-      template.text(head);
+      template.name(head);
       template.stamp();
       template.text(verb);
       template.open(isOld);

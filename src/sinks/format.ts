@@ -4,6 +4,7 @@ import type { TableShape } from "../catalog/shape.ts";
 import { type ChangeBatch, type StoredBatch, storedBatchOf } from "../changes/change_batch.ts";
 import type { RowText, TableText } from "../changes/row_text.ts";
 import type { WarningHandler } from "../errors.ts";
+import { remember } from "../remember.ts";
 import { ByteWriter } from "../values/byte_writer.ts";
 import type { Print } from "../values/payload.ts";
 import { viewOf } from "../wal/bytes.ts";
@@ -55,11 +56,14 @@ export class Snippet {
 }
 
 /** Makes a format's plan for each selected table once, and finds those of each transaction. */
-export class TablePlans<NamePlan, RowPlan> {
+export class TablePlans<NamePlan, RowPlan extends NamePlan> {
   /** By the transaction's table index. Undefined for a table that is not selected. */
   readonly names: (NamePlan | undefined)[] = [];
   readonly rows: (RowPlan | undefined)[] = [];
-  readonly #made = new WeakMap<TableShape, { names?: NamePlan; rows?: RowPlan }>();
+  readonly #rowPlans = new WeakMap<TableShape, RowPlan>();
+  /** Of the tables whose rows have not come up. */
+  readonly #namePlans = new WeakMap<TableShape, NamePlan>();
+  readonly #unselected = new WeakSet<TableShape>();
 
   constructor(
     readonly format: Format,
@@ -71,16 +75,19 @@ export class TablePlans<NamePlan, RowPlan> {
   begin({ tables, texts }: StoredBatch): void {
     for (let index = 0; index < tables.length; index++) {
       const { shape, hasRows } = tables[index];
-      let made = this.#made.get(shape);
-      if (!made) {
-        this.#made.set(
+      this.names[index] = this.rows[index] = this.#rowPlans.get(shape);
+      if (this.rows[index] || this.#unselected.has(shape)) continue;
+      if (!this.format.selects(shape)) this.#unselected.add(shape);
+      else if (hasRows) {
+        const plan = this.names[index] = this.rows[index] = this.planRows(texts.rows(shape));
+        this.#rowPlans.set(shape, plan);
+      } else {
+        this.names[index] = remember(
+          this.#namePlans,
           shape,
-          made = this.format.selects(shape) ? { names: this.planNames(texts.names(shape)) } : {},
+          () => this.planNames(texts.names(shape)),
         );
       }
-      if (made.names && hasRows) made.rows ??= this.planRows(texts.rows(shape));
-      this.names[index] = made.names;
-      this.rows[index] = made.rows;
     }
   }
 }

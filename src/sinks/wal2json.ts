@@ -124,7 +124,7 @@ export class Wal2json implements Format {
     if (!actions[action] || lacksKey || settings["include-lsn"]) return;
     template.text(OPENINGS[action]);
     template.stamp();
-    template.text(names);
+    template.name(names);
     if (action !== Action.delete) {
       template.text(COLUMNS);
       rows.describeColumns(template);

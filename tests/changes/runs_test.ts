@@ -93,3 +93,23 @@ testOnOneMajor(1, "tables with nearly the same columns each keep their own", asy
     ["longer", "a", "character varying(4)", 2],
   ]);
 });
+
+testOnOneMajor(2, "a built-in type has its name as each transaction sees it", async (major) => {
+  await using source = await Source.create(major);
+  await source.sql(
+    "SELECT format('CREATE TABLE t%s (v inet)', n) FROM generate_series(1, 4) n \\gexec",
+  );
+  await source.attach();
+  await source.sql(`
+    INSERT INTO t1 VALUES ('::1');
+    BEGIN; ALTER TYPE inet RENAME TO undone; INSERT INTO t2 VALUES ('::1'); ROLLBACK;
+    INSERT INTO t2 VALUES ('::2');
+    BEGIN; ALTER TYPE inet RENAME TO address; INSERT INTO t3 VALUES ('::3'); COMMIT;
+    INSERT INTO t4 VALUES ('::4');
+    INSERT INTO t1 VALUES ('::5');`);
+  const { lines } = await source.print({ "include-transaction": false }, { json: true });
+  assert.deepEqual(
+    lines.filter(Boolean).map((line) => JSON.parse(line).columns[0].type),
+    ["inet", "inet", "address", "address", "address"],
+  );
+});

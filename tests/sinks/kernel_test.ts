@@ -257,7 +257,7 @@ Deno.test("the row kernel prints what the formats print", async (t) => {
     const each = (statement: string) =>
       `DO $$ BEGIN FOR n IN 1..1100 LOOP EXECUTE format('${statement}', n); END LOOP; END $$;`;
     const batches = await run(
-      each("CREATE TABLE many_%s (v int)") + each("INSERT INTO many_%1$s VALUES (%1$s)"),
+      each("CREATE TABLE many_%1$s (v_%1$s int)") + each("INSERT INTO many_%1$s VALUES (%1$s)"),
     );
     assert.equal(assertSameBothWays(batches, STYLES[0]).taken, 1024);
     const bulky: Style = ["deltaflood", { "skip-nulls": false, null: "-".repeat(3000) }];
@@ -267,6 +267,11 @@ Deno.test("the row kernel prints what the formats print", async (t) => {
     const [again] = (await run("INSERT INTO many_1100 VALUES (1)")).slice(-1);
     const later = assertSameBothWays([...batches, ...Array(100_010).fill(again)], bulky);
     assert.equal(later.taken, taken + 10);
+    // Tables that differ only in name share their templates.
+    const equal = await run(
+      each("CREATE TABLE equal_%s (v int)") + each("INSERT INTO equal_%1$s VALUES (%1$s)"),
+    );
+    assert.equal(assertSameBothWays(equal, bulky).taken, 1024);
   });
 
   await t.step("random values", async () => {

@@ -1,5 +1,4 @@
-// Each pair of workloads differs by a factor of ten in one thing, and in the rows that come with it.
-// A ratio of ten or less is linear time.
+// Each pair of workloads differs by a factor of ten in one thing, and in nothing else.
 
 import type { Bench } from "./subjects.ts";
 import { type Case, compare } from "./timing.ts";
@@ -9,31 +8,33 @@ const ROUNDS = 3;
 const COLUMNS = "(id int, placed timestamptz, note text)";
 const ROWS = "SELECT g, now(), md5(g::text) FROM generate_series";
 
-/** Every table gets 20 rows in a transaction of its own, ten times over. */
+/** 100,000 transactions go round the tables, and each inserts 20 rows into one. */
 function manyTables(count: number): Promise<Workload> {
   return workload({
-    name: `written-tables-${count}`,
+    name: `tables-in-turn-${count}`,
     setUp: (cluster) =>
       cluster.sql(`
         SELECT format('CREATE TABLE t%s ${COLUMNS}', n) FROM generate_series(1, ${count}) n \\gexec`),
     work: (cluster) =>
       cluster.sql(`
         SELECT format('INSERT INTO t%s ${ROWS}(1, 20) g', n)
-        FROM generate_series(1, 10) pass, generate_series(1, ${count}) n ORDER BY pass, n \\gexec`),
+        FROM generate_series(1, ${100_000 / count}) pass, generate_series(1, ${count}) n
+        ORDER BY pass, n \\gexec`),
   });
 }
 
-/** Every transaction inserts 200 rows and is prepared before the first one commits. */
+/** 10,000 transactions insert 200 rows each. So many at a time are prepared before one commits. */
 function manyTransactions(count: number): Promise<Workload> {
   return workload({
-    name: `open-transactions-${count}`,
+    name: `open-at-once-${count}`,
     settings: { max_prepared_transactions: count },
     setUp: (cluster) => cluster.sql(`CREATE TABLE t ${COLUMNS}`),
     work: (cluster) =>
       cluster.sql(`
         SELECT 'BEGIN', 'INSERT INTO t ${ROWS}(1, 200) g', format('PREPARE TRANSACTION %L', n)
         FROM generate_series(1, ${count}) n \\gexec
-        SELECT format('COMMIT PREPARED %L', n) FROM generate_series(1, ${count}) n \\gexec`),
+        SELECT format('COMMIT PREPARED %L', n) FROM generate_series(1, ${count}) n \\gexec
+      `.repeat(10_000 / count)),
   });
 }
 

@@ -2,6 +2,7 @@
 
 import { run } from "../process.ts";
 import { fromRoot } from "../root.ts";
+import { V8_FLAGS } from "../v8_flags.ts";
 import type { Case } from "./timing.ts";
 
 /** What every group of cases is given. */
@@ -18,7 +19,8 @@ export interface Bench extends AsyncDisposable {
 
 /** The command that runs one of the project's scripts. */
 export function script(path: string): string[] {
-  return [Deno.execPath(), "run", "-A", "--config", fromRoot("deno.json"), fromRoot(path)];
+  const config = fromRoot("deno.json");
+  return [Deno.execPath(), "run", "-A", V8_FLAGS, "--config", config, fromRoot(path)];
 }
 
 /** Compiles the executable from the sources as they are now, unless WALSIEVE_EXECUTABLE names one. */

@@ -9,10 +9,11 @@ import { JSON_ESCAPES } from "../../values/quoting.ts";
 import { viewOf } from "../../wal/bytes.ts";
 import { copyLiterals } from "../../wal/copy.ts";
 import { inflateDatum } from "../../wal/varlena.ts";
-import { DRAIN_BYTES } from "../format.ts";
 import { instantiate } from "../../wal/wasm.ts";
+import { DRAIN_BYTES } from "../format.ts";
 import { KERNEL_BASE64 } from "./binary.ts";
-import { type Fallback, Template } from "./template.ts";
+import type { Fallback } from "./template.ts";
+import { type DescribePlan, TemplateStore } from "./template_store.ts";
 
 /** The functions of rows.as, which documents them. */
 interface Loops {
@@ -39,23 +40,8 @@ const CONSTANTS = [
 ] as const;
 type Layout = Readonly<Record<typeof CONSTANTS[number], number>>;
 
-/**
- * Once the room for templates is used up, new tables go without. After this many transactions all
- * templates are dropped, which is seldom enough for making them again to cost little.
- */
-const TRANSACTIONS_WHILE_FULL = 100_000;
-
-/** Where a table's templates are, or 0 if it has none. */
-interface Placement {
-  readonly address: number;
-  readonly fallbacks: readonly Fallback[];
-}
-
-const NOWHERE: Placement = { address: 0, fallbacks: [] };
-
 export class RowKernel<Plan extends { readonly text: RowText }> {
-  readonly #describe: (template: Template, plan: Plan, action: number, hasOld: boolean) => void;
-  readonly #template = new Template();
+  readonly #store: TemplateStore<Plan>;
   readonly #loops: Loops;
   readonly #layout: Layout;
   readonly #memory: Uint8Array;
@@ -64,10 +50,6 @@ export class RowKernel<Plan extends { readonly text: RowText }> {
   #printed = new ByteWriter();
   /** By the transaction's table index. */
   readonly #fallbacks: (readonly Fallback[])[] = [];
-  #placements = new WeakMap<Plan, Placement>();
-  #usedBytes = 0;
-  #isFull = false;
-  #transactionsWhileFull = 0;
   /** Whether any table of the transaction has templates, and whether its batch is in memory. */
   #hasTemplates = false;
   #isLoaded = false;
@@ -79,7 +61,7 @@ export class RowKernel<Plan extends { readonly text: RowText }> {
    */
   constructor(
     escapes: readonly (string | undefined)[],
-    describe: (template: Template, plan: Plan, action: number, hasOld: boolean) => void,
+    describe: DescribePlan<Plan>,
   ) {
     const host = { inflate: this.#inflate.bind(this), print: this.#print.bind(this) };
     const exports = instantiate(KERNEL_BASE64, { host });
@@ -87,10 +69,11 @@ export class RowKernel<Plan extends { readonly text: RowText }> {
     const layout = this.#layout = Object.fromEntries(
       CONSTANTS.map((name) => [name, (exports[name] as WebAssembly.Global).value]),
     ) as Layout;
-    this.#describe = describe;
     this.#loops = exports as unknown as Loops;
     this.#memory = new Uint8Array(buffer);
     this.#view = viewOf(this.#memory);
+    const room = new Uint8Array(buffer, layout.TEMPLATES, layout.TEMPLATES_BYTES);
+    this.#store = new TemplateStore(room, describe);
     this.#tables = new Int32Array(buffer, layout.TABLES, layout.MAX_TABLES);
     const escape = (char: string): string => escapes[char.charCodeAt(0)] || char;
     for (let byte = 0; byte < 256; byte++) {
@@ -166,17 +149,10 @@ export class RowKernel<Plan extends { readonly text: RowText }> {
     const { STAMP, STAMP_BYTES, MAX_TABLES } = this.#layout;
     this.#hasTemplates = false;
     if (stamp.length > STAMP_BYTES) return;
-    if (this.#isFull && ++this.#transactionsWhileFull > TRANSACTIONS_WHILE_FULL) {
-      this.#placements = new WeakMap();
-      this.#usedBytes = this.#transactionsWhileFull = 0;
-      this.#isFull = false;
-    }
+    this.#store.beginTransaction();
     const count = Math.min(batch.tables.length, MAX_TABLES);
     for (let index = 0; index < count; index++) {
-      const plan = plans[index];
-      const { address, fallbacks } = plan
-        ? this.#placements.get(plan) ?? this.#place(plan)
-        : NOWHERE;
+      const { address, fallbacks } = this.#store.placementOf(plans[index]);
       this.#fallbacks[index] = fallbacks;
       this.#tables[index] = address;
       this.#hasTemplates ||= address !== 0;
@@ -184,23 +160,5 @@ export class RowKernel<Plan extends { readonly text: RowText }> {
     const memory = this.#memory;
     for (let index = 0; index < stamp.length; index++) memory[STAMP + index] = stamp.bytes[index];
     this.#loops.begin(count, stamp.length, batch.transaction.origin);
-  }
-
-  #place(plan: Plan): Placement {
-    if (this.#isFull) return NOWHERE;
-    const { TEMPLATES, TEMPLATES_BYTES } = this.#layout;
-    const table = this.#template.layOut(
-      plan.text,
-      (template, action, hasOld) => this.#describe(template, plan, action, hasOld),
-    );
-    let placement = NOWHERE;
-    if (table && table.bytes.length > TEMPLATES_BYTES - this.#usedBytes) this.#isFull = true;
-    else if (table) {
-      placement = { address: TEMPLATES + this.#usedBytes, fallbacks: table.fallbacks };
-      this.#memory.set(table.bytes, placement.address);
-      this.#usedBytes += table.bytes.length;
-    }
-    this.#placements.set(plan, placement);
-    return placement;
   }
 }

@@ -52,7 +52,7 @@ const STEP_BYTES: usize = 65 * KB;
 
 export const STAMP: usize = 64 * KB;
 export const STAMP_BYTES: usize = KB;
-/** For each table of the transaction, the address of its templates, or 0. */
+/** For each table of the transaction, the address of its Placement, or 0. */
 export const TABLES: usize = STAMP + STAMP_BYTES + SLACK;
 /** The start and end of each attribute of the open tuple. A NULL starts at 0. */
 const PLACES: usize = TABLES + MAX_TABLES * 4;
@@ -66,6 +66,7 @@ export const TEMPLATES: usize = OUTPUT + OUTPUT_BYTES + STEP_BYTES;
 const enum Op {
   end,
   stamp,
+  name,
   openNew,
   openOld,
   boolLetter,
@@ -83,6 +84,13 @@ const enum Op {
   timestamp,
   timestamptz,
   other,
+}
+
+/** The table's name follows. */
+@unmanaged
+class Placement {
+  table: usize;
+  nameBytes: usize;
 }
 
 @unmanaged
@@ -141,11 +149,12 @@ export function writeChanges(from: usize, end: usize): usize {
     const entry = changetype<Entry>(INPUT + from);
     const action = entry.type ^ originBits;
     if (action > LAST_ROW_ACTION || entry.table >= tableCount) break;
-    const table = load<usize>(entry.table << 2, TABLES);
-    if (table == 0) break;
+    const placement = load<usize>(entry.table << 2, TABLES);
+    if (placement == 0) break;
+    const table = changetype<Placement>(placement).table;
     const template = load<usize>(table + (2 * action + <u32>(entry.oldBytes != 0) << 2));
     if (template == 0) break;
-    const next = fillIn(table + template, changetype<Table>(table), entry, to);
+    const next = fillIn(table + template, changetype<Placement>(placement), entry, to);
     if (next == DECLINED) break;
     to = next;
     from += entry.size;
@@ -159,7 +168,7 @@ export function writtenBytes(): usize {
   return written;
 }
 
-function fillIn(at: usize, table: Table, entry: Entry, to: usize): usize {
+function fillIn(at: usize, placement: Placement, entry: Entry, to: usize): usize {
   while (to - OUTPUT < OUTPUT_BYTES) {
     const step = changetype<Step>(at);
     const op = <i32>step.op;
@@ -188,12 +197,13 @@ function fillIn(at: usize, table: Table, entry: Entry, to: usize): usize {
     }
     to = putBytes(to, text, step.textBytes);
     if (op == Op.end) return to;
-    if (op == Op.stamp) {
+    if (op < Op.openNew) {
       if (to - OUTPUT >= OUTPUT_BYTES) break;
-      to = putBytes(to, STAMP, stampBytes);
+      const name = changetype<usize>(placement) + offsetof<Placement>();
+      to = op == Op.stamp ? putBytes(to, STAMP, stampBytes) : putBytes(to, name, placement.nameBytes);
       continue;
     }
-    if (!locate(table, entry, op == Op.openOld)) break;
+    if (!locate(changetype<Table>(placement.table), entry, op == Op.openOld)) break;
   }
   return DECLINED;
 }

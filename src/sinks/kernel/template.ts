@@ -6,7 +6,8 @@
 //   each attribute's length and alignment mask (16 bits each)
 //   the templates' steps:  op, closing byte (8 bits each), attribute, two lengths (16), two texts
 //
-// A step writes its first text and does its op. For a NULL it writes only its second text.
+// A step writes its first text and does its op. For a NULL it writes only its second text. The table's
+// name is kept apart, so that tables which differ in nothing else can share their templates.
 
 import { Action } from "../../changes/entry.ts";
 import type { RowText, TextColumn } from "../../changes/row_text.ts";
@@ -23,23 +24,24 @@ import type { Snippet } from "../format.ts";
 const Op = {
   end: 0,
   stamp: 1,
-  openNew: 2,
-  openOld: 3,
-  boolLetter: 4,
-  boolDigit: 5,
-  boolWord: 6,
-  int2: 7,
-  int4: 8,
-  uint4: 9,
-  int8: 10,
-  numeric: 11,
-  text: 12,
-  jsonb: 13,
-  uuid: 14,
-  date: 15,
-  timestamp: 16,
-  timestamptz: 17,
-  other: 18,
+  name: 2,
+  openNew: 3,
+  openOld: 4,
+  boolLetter: 5,
+  boolDigit: 6,
+  boolWord: 7,
+  int2: 8,
+  int4: 9,
+  uint4: 10,
+  int8: 11,
+  numeric: 12,
+  text: 13,
+  jsonb: 14,
+  uuid: 15,
+  date: 16,
+  timestamp: 17,
+  timestamptz: 18,
+  other: 19,
 } as const;
 
 const VARLENA = -1;
@@ -88,22 +90,25 @@ export interface Fallback extends Pick<ValueStyle, "amend"> {
 /** Describes one kind of change. If it describes nothing, such changes are left to the format. */
 export type Describe = (template: Template, action: number, hasOld: boolean) => void;
 
+/** Its bytes are valid until the next table is laid out. */
+export interface TableTemplates {
+  readonly bytes: Uint8Array;
+  readonly name: Uint8Array;
+  /** For each attribute. */
+  readonly fallbacks: readonly Fallback[];
+}
+
 /** Takes the parts of a change's text, in order. */
 export class Template {
   readonly #out = new ByteWriter();
   /** The text since the last step. */
   readonly #pending = new ByteWriter(256);
+  readonly #name = new ByteWriter(256);
   #fallbacks: Fallback[] = [];
   #fits = true;
 
-  /**
-   * The templates of a table, valid until the next call, and a fallback for each attribute.
-   * Undefined if the kernel cannot print it.
-   */
-  layOut(
-    text: RowText,
-    describe: Describe,
-  ): { bytes: Uint8Array; fallbacks: Fallback[] } | undefined {
+  /** Undefined if the kernel cannot print the table. */
+  layOut(text: RowText, describe: Describe): TableTemplates | undefined {
     if (!isPrintable(text)) return undefined;
     const out = this.#out;
     this.#fallbacks = [];
@@ -118,7 +123,8 @@ export class Template {
         out.view.setUint32(4 * (2 * action + Number(hasOld)), isDescribed ? start : 0, true);
       }
     }
-    return this.#fits ? { bytes: out.written(), fallbacks: this.#fallbacks } : undefined;
+    if (!this.#fits) return undefined;
+    return { bytes: out.written(), name: this.#name.written(), fallbacks: this.#fallbacks };
   }
 
   text(...snippets: Snippet[]): void {
@@ -128,6 +134,14 @@ export class Template {
   /** The text that all changes of a transaction share. */
   stamp(): void {
     this.#step(Op.stamp);
+  }
+
+  /** The text that names the table. It must be the same in all of the table's templates. */
+  name(snippet: Snippet): void {
+    this.#name.length = 0;
+    snippet.writeTo(this.#name);
+    this.#fits &&= this.#name.length <= MAX_TEXT_BYTES;
+    this.#step(Op.name);
   }
 
   /** Turns to the new or the old tuple, for the values that follow. */
