@@ -16,3 +16,14 @@ export function openLibrary<const Calls extends Deno.ForeignLibraryInterface>(
   }
   return opened.get(calls) as Deno.DynamicLibrary<Calls>["symbols"];
 }
+
+const held = new Set<readonly unknown[]>();
+
+/** Keeps a nonblocking call's buffers until it ends. Deno 1 would let the collector free them. */
+export function holding<Result>(
+  buffers: readonly unknown[],
+  call: Promise<Result>,
+): Promise<Result> {
+  held.add(buffers);
+  return call.finally(() => held.delete(buffers));
+}

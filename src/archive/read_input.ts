@@ -1,5 +1,8 @@
 import { ByteSource } from "./byte_source.ts";
 
+/** Deno 1 takes a millisecond over each `import()`, even of a module that it has. */
+let formats: Promise<typeof import("./codecs/formats.ts")> | undefined;
+
 /** Options for {@link readInput}. */
 export interface ReadInputOptions {
   /** The file may still be being written, so compressed data that is cut short is a clean end. */
@@ -23,7 +26,7 @@ export async function* readInput(
   const source = await ByteSource.open(path);
   try {
     if (await source.fill() && !await beginsWithWalPage(source)) {
-      const { decompress, recognize } = await import("./codecs/formats.ts");
+      const { decompress, recognize } = await (formats ??= import("./codecs/formats.ts"));
       const format = await recognize(source);
       if (format) return yield* decompress(source, format, partial);
     }

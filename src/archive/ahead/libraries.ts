@@ -2,13 +2,15 @@
 // calls on its pool of threads, which have no JavaScript to load and compile first.
 
 import { viewOf } from "../../wal/bytes.ts";
-import { openLibrary } from "../host_library.ts";
+import { holding, openLibrary } from "../host_library.ts";
 
-/**
- * Decodes a whole file, and tells whether it is sound, checksums included, and fills the output
- * exactly. Deno 1 lets the collector free a buffer that a call is using, so the caller must hold both.
- */
-export type DecodeWhole = (input: Uint8Array, output: Uint8Array) => Promise<boolean>;
+/** Gives undefined unless the file is sound, as far as is known yet, and fills the output exactly. */
+export type DecodeWhole = (input: Uint8Array, output: Uint8Array) => Promise<Decoded | undefined>;
+
+export interface Decoded {
+  /** Whether its checksum is right. The output may be read, but not changed, until that is known. */
+  readonly isSound: boolean | Promise<boolean>;
+}
 
 const ZSTD_CALLS = {
   ZSTD_decompress: {
@@ -46,7 +48,11 @@ function openZstd(): DecodeWhole | undefined {
   const zstd = openLibrary("libzstd.so.1", ZSTD_CALLS);
   return zstd && (async (input, output) => {
     const [room, inputBytes] = [BigInt(output.length), BigInt(input.length)];
-    return Number(await zstd.ZSTD_decompress(output, room, input, inputBytes)) === output.length;
+    const size = await holding(
+      [input, output],
+      zstd.ZSTD_decompress(output, room, input, inputBytes),
+    );
+    return Number(size) === output.length ? { isSound: true } : undefined;
   });
 }
 
@@ -60,17 +66,16 @@ function openLz4(): DecodeWhole | undefined {
     // LZ4F_decompressOptions_t. Its second field is skipChecksums, which libraries before 1.9.4 ignore.
     const options = new Uint32Array(new ArrayBuffer(16)).fill(hasher ? 1 : 0, 1, 2);
     const [context, written, used] = [word(0), word(output.length), word(input.length)];
-    if (lz4.LZ4F_createDecompressionContext(context, LZ4F_VERSION)) return false;
+    if (lz4.LZ4F_createDecompressionContext(context, LZ4F_VERSION)) return undefined;
     // It stops after one frame, and gives zero only if that was whole.
-    const missing = await lz4.LZ4F_decompress(context[0], output, written, input, used, options);
+    const buffers = [output, written, input, used, options] as const;
+    const missing = await holding(buffers, lz4.LZ4F_decompress(context[0], ...buffers));
     lz4.LZ4F_freeDecompressionContext(context[0]);
-    if (missing || Number(used[0]) < input.length || Number(written[0]) < output.length) {
-      return false;
-    }
-    // Reading the options here keeps them from being freed during the call.
-    if (!options[1]) return true;
+    if (missing || used[0] < input.length || written[0] < output.length) return undefined;
+    if (!hasher) return { isSound: true };
     const stated = viewOf(input).getUint32(input.length - 4, true);
-    return await hasher!.XXH32(output, written[0], 0) === stated;
+    const hashing = holding([output], hasher.XXH32(output, written[0], 0));
+    return { isSound: hashing.then((found) => found === stated) };
   });
 }
 
