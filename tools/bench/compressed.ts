@@ -6,7 +6,7 @@ import { ensureProgram, type Program } from "../ensure_program.ts";
 import { run } from "../process.ts";
 import type { Bench } from "./subjects.ts";
 import { compare } from "./timing.ts";
-import { benchWorkload, segmentsIn } from "./workloads.ts";
+import { benchWorkload, segmentsIn, type Workload } from "./workloads.ts";
 
 const ROUNDS = 3;
 
@@ -20,19 +20,35 @@ const COMPRESSORS: Readonly<Record<string, readonly [Program, ...string[]]>> = {
   lzma: ["xz", "-1", "--format=lzma"],
 };
 
-/** Every format, on bench.sql. */
+/** The formats that the host's libraries decode. They are quick enough for any number of rounds. */
+const BY_LIBRARY = ["zst", "lz4"];
+
+/** Every format on bench.sql, and the quickest on ten times that, where start-up counts for less. */
 export async function benchCompressed(bench: Bench): Promise<void> {
-  const { wal, label } = await benchWorkload();
-  for (const [suffix, [name, ...options]] of Object.entries(COMPRESSORS)) {
-    const program = await ensureProgram(name);
-    const folder = `${dirname(wal)}/wal-${suffix}`;
-    if (!existsSync(folder)) await compressAll(wal, folder, suffix, program, options);
-    const files = segmentsIn(folder).map((file) => `${folder}/${file}`);
-    await compare(`${label}, as .${suffix}`, Math.min(bench.rounds, ROUNDS), [
-      { name: `${name} -dc`, command: [...decompressor(name, program), ...files] },
-      ...bench.inBothForms("filter", ["filter", folder]),
-    ]);
+  for (const suffix of Object.keys(COMPRESSORS)) {
+    const rounds = BY_LIBRARY.includes(suffix) ? bench.rounds : Math.min(bench.rounds, ROUNDS);
+    await compareOn(await benchWorkload(), suffix, rounds, bench);
   }
+  await compareOn(await benchWorkload(10), "lz4", Math.min(bench.rounds, ROUNDS), bench);
+}
+
+async function compareOn(
+  { wal, label }: Workload,
+  suffix: string,
+  rounds: number,
+  bench: Bench,
+): Promise<void> {
+  const [name, ...options] = COMPRESSORS[suffix];
+  const program = await ensureProgram(name);
+  const folder = `${dirname(wal)}/wal-${suffix}`;
+  if (!existsSync(folder)) await compressAll(wal, folder, suffix, program, options);
+  const files = segmentsIn(folder).map((file) => `${folder}/${file}`);
+  const unaided = [...bench.source.toSpliced(-1, 0, "--deny-ffi"), "filter", folder];
+  await compare(`${label}, as .${suffix}`, rounds, [
+    { name: `${name} -dc`, command: [...decompressor(name, program), ...files] },
+    ...bench.inBothForms("filter", ["filter", folder]),
+    ...BY_LIBRARY.includes(suffix) ? [{ name: "from source, no library", command: unaided }] : [],
+  ]);
 }
 
 /** A command that writes all the files that follow it to standard output. */
