@@ -9,8 +9,8 @@ import type { ClusterInfo } from "../wal/page.ts";
 import { gap } from "../wal/page_checks.ts";
 import { segmentName } from "../wal/segment_name.ts";
 import { type WalEnd, Walker } from "../wal/walker.ts";
-import type { FilePlan, RunPlan } from "./plan.ts";
 import { ReadAhead } from "./ahead/read_ahead.ts";
+import type { FilePlan, RunPlan } from "./plan.ts";
 import { readInput } from "./read_input.ts";
 import { isUnwritten, peekHeader, type SegmentFile } from "./segment_file.ts";
 
