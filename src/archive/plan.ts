@@ -9,7 +9,20 @@ import { type ArchiveFile, archiveFolderOf, listFolder, recognizeFile, statOf } 
 import { readInput } from "./read_input.ts";
 import { isUnwritten, misnamed, peekHeader, type SegmentFile } from "./segment_file.ts";
 
+/** A catalog's place in the cluster's history. */
+export interface CatalogPoint {
+  /** It has the effect of every record before this. */
+  readonly lsn: Lsn;
+  /** Where the last of those records starts, and on which timeline, if that is known. */
+  readonly previousLsn?: Lsn;
+  readonly timeline?: number;
+}
+
 export interface PlanOptions {
+  /** Only a line of history that passes through this catalog's point is followed. */
+  catalog?: CatalogPoint;
+  /** Where a state folder has got to. A line that passes through it is preferred to the others. */
+  resumedAt?: CatalogPoint;
   /** Read the segments that lie beside the named files, for the records and catalogs they share. */
   siblings?: boolean;
   /** Follow this timeline's history instead of the newest. */

@@ -27,9 +27,10 @@ export interface WalReader {
 export type WalOrigin = readonly string[] | ((cluster: ClusterInfo, startLsn: Lsn) => WalReader);
 
 export class Window {
-  /** After a replay: where the window ends, and its last record. */
+  /** After a replay: where the window ends, its last record, and that record's timeline. */
   endLsn: Lsn = 0n;
   lastLsn: Lsn | undefined;
+  timeline: number | undefined;
 
   private constructor(
     readonly openReader: () => WalReader,
@@ -116,6 +117,7 @@ export class Window {
 
   #endAt(record: RecordReader): void {
     this.lastLsn = record.lsn;
+    this.timeline = record.batch.timeline;
     this.endLsn = endOf(record);
   }
 }
