@@ -75,7 +75,8 @@ export class Daemon {
         await unlessAborted(setUp(state, this.#job, this.#options), signal);
       }
       if (signal.aborted) return true;
-      this.#pump = new Pump(this.#options, state, () => this.#announce(state));
+      const start = this.#job.startPoint?.(state.cursor!.progress!);
+      this.#pump = new Pump(this.#options, state, () => this.#announce(state), start);
       await this.#pump.run(this.#job);
       log.info("stopped", `Stopped at ${formatLsn(state.cursor!.progress!.doneLsn)}`);
       return true;

@@ -7,7 +7,7 @@ import type { ClassifierOptions } from "../filter/classifier.ts";
 import type { ClassifiedBatch } from "../filter/verdicts.ts";
 import type { Needs } from "../source/preflight.ts";
 import type { Lsn } from "../wal/lsn.ts";
-import type { Cursor, DaemonName, Outputs, Progress } from "./cursor.ts";
+import type { Cursor, DaemonName, Outputs, Progress, RestartPoint } from "./cursor.ts";
 import type { StateFolder } from "./state_folder.ts";
 import type { Status } from "./status.ts";
 
@@ -46,6 +46,8 @@ export interface Job {
   readonly loadCatalog?: () => Promise<Mirror>;
   /** Refuses a source by its catalogs, while a first run can still be undone. */
   vet?(mirror: Mirror): void | Promise<void>;
+  /** Chooses the restart point to read from. The default is the newest. */
+  startPoint?(progress: Progress): RestartPoint;
   /** Adds each stage as it opens it, so that all are closed if a later one fails. */
   open(flow: Flow, add: (stage: Stage) => void): Promise<void>;
 }
@@ -63,6 +65,8 @@ export interface Flow {
   readonly history: History;
   /** Aborts when the run is ending, for whatever reason. */
   readonly halted: AbortSignal;
+  /** Whether the end position has been reached, so that only the last checkpoints remain. */
+  readonly isAtEnd: boolean;
   /** Asks for a checkpoint soon. */
   wake(): void;
   /** For a stage that is taking a batch: saves a cursor that stops just short of one of its commits. */

@@ -61,9 +61,10 @@ export class Pump implements Flow {
     readonly options: DaemonOptions,
     readonly state: StateFolder,
     private readonly onReady: () => Promise<void>,
+    start = state.cursor!.progress!.points[0],
   ) {
     const progress = this.progress = state.cursor!.progress!;
-    this.readLsn = progress.points[0].lsn;
+    this.readLsn = start.lsn;
     this.mirror = state.loadMirror(this.readLsn);
     this.#points = new RestartPoints(state, progress.points);
     this.#source = withoutSecrets(options.conninfo);
@@ -187,7 +188,7 @@ export class Pump implements Flow {
   }
 
   async #read(live: LiveWal): Promise<void> {
-    if (this.#isAtEnd) return;
+    if (this.isAtEnd) return;
     let restedAt = performance.now();
     for await (const burst of live.bursts()) {
       if (await this.#inTurn(() => this.#takeAll(burst))) return;
@@ -201,7 +202,7 @@ export class Pump implements Flow {
   /** Returns whether the reading is over. */
   async #takeAll(burst: Burst): Promise<boolean> {
     for (const batch of burst) {
-      if (await this.#take(batch) || this.halted.aborted || this.#isAtEnd) return true;
+      if (await this.#take(batch) || this.halted.aborted || this.isAtEnd) return true;
     }
     return false;
   }
@@ -238,7 +239,7 @@ export class Pump implements Flow {
 
   async #keepCheckpointing(): Promise<void> {
     const gaps = this.#stages.map((stage) => stage.checkpointMilliseconds ?? Infinity);
-    while (!this.#isAtEnd) {
+    while (!this.isAtEnd) {
       await pause(Math.min(CHECKPOINT_MILLISECONDS, ...gaps), this.#alarm.signal);
       if (this.halted.aborted) return;
       if (this.#alarm.signal.aborted) this.#alarm = new AbortController();
@@ -331,7 +332,7 @@ export class Pump implements Flow {
     return this.#stages.every((stage) => stage.isSetUp ?? stage.isReady);
   }
 
-  get #isAtEnd(): boolean {
+  get isAtEnd(): boolean {
     const end = this.#endLsn;
     if (end === undefined || !this.#isSetUp) return false;
     // A standby whose primary has died may be left with half a record for good.
