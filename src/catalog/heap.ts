@@ -176,9 +176,9 @@ export class MirrorHeap {
     const data = viewOf(tuple.subarray(dataOffset));
     if (catalog.ignores?.(data, layout)) return NO_ROWS;
     const key = data.getUint32(catalog.keyOffset ?? 0, true);
-    const kept = catalog.keptBytes
-      ? tuple.slice().fill(0, dataOffset + catalog.keptBytes(data))
-      : tuple;
+    const kept = catalog.keptBytes || catalog.blank ? tuple.slice() : tuple;
+    if (catalog.keptBytes) kept.fill(0, dataOffset + catalog.keptBytes(data));
+    catalog.blank?.(kept.subarray(dataOffset));
     return packRow(line, [xmin, xmax, key, catalog.secondKey?.(data, layout) ?? 0], kept);
   }
 }

@@ -23,6 +23,7 @@ import { forEachAssignment, isNowLogical, readList, type TransactionEnd } from "
 import { FileRule, type Verdict } from "./file_rule.ts";
 import { inconsistent, MirrorHeap } from "./heap.ts";
 import { redo, type RedoResult } from "./heap_redo.ts";
+import type { Monetary } from "./monetary.ts";
 import type { Row } from "./row_page.ts";
 import { readClassRow } from "./rows.ts";
 import { type Directory, type FileKind, type RelationFile, Storage } from "./storage.ts";
@@ -61,6 +62,10 @@ export class Mirror {
   lsn: Lsn;
   /** The last of those records, where known. The next must link to it, or the history is another. */
   previousLsn: Lsn | undefined;
+  /** The timeline that the last of those records is on. Snapshots of version 0.1.0 do not say. */
+  timeline: number | undefined;
+  /** What is known of the source's `lc_monetary`. Snapshots of version 0.1.0 do not say. */
+  monetary: Monetary | undefined;
   /** How many catalog files its snapshot named. */
   seededFiles = 0;
   /** The database to follow when the user names none. */
@@ -145,7 +150,7 @@ export class Mirror {
       return undefined;
     }
     const { imaged, written, unknownPrefixBytes } = result;
-    // Only pg_attribute has rows that a complete mirror leaves out.
+    // A complete mirror lacks only the rows that their catalog ignores.
     if (unknownPrefixBytes !== undefined && this.isComplete && !heap.catalog.ignores) {
       throw inconsistent(
         `an update changes a row of catalog ${heap.catalog.oid} that is not there`,

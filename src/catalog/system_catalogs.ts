@@ -1,6 +1,7 @@
 // The catalogs that the mirror holds, and how their rows are found.
 
 import type { Layout } from "../wal/layouts.ts";
+import { blankSettings, isForOneRole, SETTINGS_OFFSET } from "./database_settings.ts";
 import { keptProcedureBytes, PROC_ARGUMENTS_OFFSET } from "./procedures.ts";
 
 /** OIDs and file numbers below this were assigned by initdb: `FirstNormalObjectId`. */
@@ -20,6 +21,7 @@ export const CatalogOid = {
   inherits: 2611,
   namespace: 2615,
   operator: 2617,
+  dbRoleSetting: 2964,
   collation: 3456,
   enum: 3501,
   range: 3541,
@@ -44,6 +46,8 @@ export interface SystemCatalog {
   ignores?(data: DataView, layout: Layout): boolean;
   /** How much of a row is kept. The rest is blanked, so that no secret reaches a snapshot. */
   keptBytes?(data: DataView): number;
+  /** Blanks the secrets of a row that has them in its middle. */
+  blank?(data: Uint8Array): void;
 }
 
 /** An OID and a name. */
@@ -101,6 +105,15 @@ const CATALOGS: readonly SystemCatalog[] = [
   { oid: CatalogOid.collation, minimumBytes: 84 },
   { oid: CatalogOid.tsDictionary, minimumBytes: 72 },
   { oid: CatalogOid.tsConfig, minimumBytes: 72 },
+  // A database's `lc_monetary` says what its `money` values mean.
+  {
+    oid: CatalogOid.dbRoleSetting,
+    isMapped: true,
+    isShared: true,
+    minimumBytes: SETTINGS_OFFSET,
+    ignores: isForOneRole,
+    blank: blankSettings,
+  },
 ];
 
 export const SYSTEM_CATALOGS: ReadonlyMap<number, SystemCatalog> = new Map(

@@ -85,6 +85,7 @@ export class MirrorSequence {
     if (last === undefined || !this.#current) return;
     this.#current.lsn = endLsnOf(batch);
     this.#current.previousLsn = batch.startLsn + BigInt(last);
+    this.#current.timeline = batch.timeline;
   }
 }
 

@@ -32,18 +32,12 @@ import {
 type StateJob = FilterJob & { outDir: string; stateDir: string };
 
 export async function filterWithState(job: StateJob): Promise<FilterResult> {
-  const given = await planRun(job.inputs, { ...job, siblings: false });
-  if (given.stream !== undefined || given.files.some(({ isSingle }) => isSingle === false)) {
-    throw new WalsieveError(
-      "USAGE",
-      "--state needs each segment in a file of its own",
-      "Name the files, as %p does",
-    );
-  }
   await makeFolder(`${job.stateDir}/held`, 0o700);
   const unlock = await lockFolder(job);
   try {
-    const result = await advance(job, given);
+    const state = await loadState(job);
+    const given = await planGiven(job, state);
+    const result = await advance(job, state, given);
     for (const { path, name, kind } of given.extras) {
       const copy = `${job.stateDir}/held/${name}`;
       if (kind === "history" && (job.force || !exists(copy))) {
@@ -56,8 +50,25 @@ export async function filterWithState(job: StateJob): Promise<FilterResult> {
   }
 }
 
-async function advance(job: StateJob, given: FilePlan): Promise<FilterResult> {
-  const { progress, mirrors } = await loadState(job);
+/** Among several timelines, it follows a line of history that the state or the catalog is on. */
+async function planGiven(job: StateJob, { progress, mirrors }: State): Promise<FilePlan> {
+  const point = progress ? { resumedAt: mirrors.at(-1) } : { catalog: mirrors.at(-1) };
+  const given = await planRun(job.inputs, { ...job, ...point, siblings: false });
+  if (given.stream !== undefined || given.files.some(({ isSingle }) => isSingle === false)) {
+    throw new WalsieveError(
+      "USAGE",
+      "--state needs each segment in a file of its own",
+      "Name the files, as %p does",
+    );
+  }
+  return given;
+}
+
+async function advance(
+  job: StateJob,
+  { progress, mirrors }: State,
+  given: FilePlan,
+): Promise<FilterResult> {
   const { cluster } = given;
   if (cluster && mirrors.length > 0) {
     requireSameCluster(mirrors[0].cluster, cluster, "the state or catalog", {

@@ -83,6 +83,7 @@ class Restore {
     mirror.transactions.endSeeding(this.#log);
     mirror.lsn = this.#window?.endLsn ?? mirror.lsn;
     mirror.previousLsn = this.#window?.lastLsn;
+    mirror.timeline = this.#window?.timeline ?? this.#folder.control.timeline;
     mirror.transactions.seam = this.#running.seamAt(mirror.lsn, this.#log);
     mirror.seededFiles = this.#countCatalogFiles();
     return mirror;
