@@ -15,10 +15,11 @@ import { type ClassRow, oidAt, toastOwnerOf } from "./rows.ts";
 import type { Certainty, FileKind, RelationFile } from "./storage.ts";
 import {
   CatalogOid,
-  FIRST_USER_OID,
+  FIRST_UNPINNED_OID,
   GLOBAL_TABLESPACE,
   TOAST_NAMESPACE,
 } from "./system_catalogs.ts";
+import { isSystemOid, isSystemRelation } from "./system_relations.ts";
 import { CatalogView, EVERYONE, type MirrorState } from "./view.ts";
 
 export interface Verdict {
@@ -60,7 +61,7 @@ export class FileRule {
   }
 
   noteLock(xid: number, database: number, relation: number, isReminder: boolean): void {
-    const isCatalog = relation < FIRST_USER_OID;
+    const isCatalog = isSystemOid(relation, new CatalogView(this.#state, database));
     const activity = isCatalog ? this.#activityOf(xid) : this.activity.get(xid);
     if (!activity) return;
     if (isCatalog && !activity.catalogLocks.includes(database)) {
@@ -91,7 +92,9 @@ export class FileRule {
   /** What the catalogs say of a file, if they name it. */
   lookUp(file: RelationFile): Verdict | undefined {
     const { tablespace, database, number } = file;
-    if (number < FIRST_USER_OID) return { kind: "catalog", certainty: "known", catalogOid: number };
+    if (number < FIRST_UNPINNED_OID) {
+      return { kind: "catalog", certainty: "known", catalogOid: number };
+    }
     if (tablespace !== GLOBAL_TABLESPACE) {
       return this.#lookUpIn(database, number, tablespace) ?? this.fallback?.lookUp(file);
     }
@@ -127,15 +130,15 @@ export class FileRule {
   /** What a `pg_class` row makes of the file that it names. */
   verdictOf(row: ClassRow, view: CatalogView): Verdict {
     const certainty = "known";
-    if (row.oid < FIRST_USER_OID) return { kind: "catalog", certainty, catalogOid: row.oid };
-    if (isCatalogRewrite(row)) {
+    if (isSystemRelation(row, view)) return { kind: "catalog", certainty, catalogOid: row.oid };
+    if (isCatalogRewrite(row, view)) {
       return { kind: "catalog", certainty, catalogOid: row.rewriteOf, rewriter: row.xmin };
     }
     if (row.namespace !== TOAST_NAMESPACE) return { kind: "user", certainty };
     // The TOAST index of a transient heap has no relrewrite. Its name is the only link.
     const owner = toastOwnerOf(row);
-    const table = owner >= FIRST_USER_OID ? view.relation(owner) : undefined;
-    if (owner < FIRST_USER_OID || (table && isCatalogRewrite(table))) {
+    const table = view.relation(owner);
+    if (isSystemOid(owner, view) || (table && isCatalogRewrite(table, view))) {
       return { kind: "catalog", certainty };
     }
     return { kind: row.kind === "i" ? "toastIndex" : "toastHeap", certainty };
@@ -153,6 +156,11 @@ export class FileRule {
     const row = view.relationInFile(number, tablespace) ??
       new CatalogView(this.#state, database).relationInFile(number, tablespace);
     return row && this.verdictOf(row, view);
+  }
+
+  #lookUpAnywhere(number: number): Verdict[] {
+    const { databases } = this.#state.storage;
+    return [...databases].flatMap((database) => this.#lookUpIn(database, number) ?? []);
   }
 
   /**
@@ -175,8 +183,12 @@ export class FileRule {
         if (!named && kind && certainty !== "guessed") verdicts.push({ kind, certainty });
       }
     }
+    const { fallback } = this;
+    if (fallback && verdicts.length === 0) verdicts.push(...fallback.#lookUpAnywhere(number));
     const safest = verdicts.find(({ kind }) => kind === "catalog") ??
       verdicts.find(({ kind }) => kind !== "user") ?? verdicts[0];
+    // Without a snapshot, a file that is older than the WAL is a user's, and so is its copy.
+    if (!safest && !this.#isComplete) return INFERRED_USER;
     if (!safest) return { kind: "catalog", certainty: "guessed" };
     const { kind, catalogOid } = safest;
     const isDisputed = kind === "catalog" && verdicts.some((verdict) => verdict.kind !== kind);
@@ -211,6 +223,6 @@ export class FileRule {
   }
 }
 
-function isCatalogRewrite({ rewriteOf }: ClassRow): boolean {
-  return rewriteOf > 0 && rewriteOf < FIRST_USER_OID;
+function isCatalogRewrite({ rewriteOf }: ClassRow, view: CatalogView): boolean {
+  return rewriteOf > 0 && isSystemOid(rewriteOf, view);
 }

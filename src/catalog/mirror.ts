@@ -27,7 +27,12 @@ import type { Monetary } from "./monetary.ts";
 import type { Row } from "./row_page.ts";
 import { readClassRow } from "./rows.ts";
 import { type Directory, type FileKind, type RelationFile, Storage } from "./storage.ts";
-import { CatalogOid, GLOBAL_TABLESPACE, SYSTEM_CATALOGS } from "./system_catalogs.ts";
+import {
+  CatalogOid,
+  FIRST_UNPINNED_OID,
+  GLOBAL_TABLESPACE,
+  SYSTEM_CATALOGS,
+} from "./system_catalogs.ts";
 import { type CommitListener, Transactions } from "./transactions.ts";
 import { CatalogView, EVERYONE } from "./view.ts";
 
@@ -105,6 +110,21 @@ export class Mirror {
     const verdict = file.kind === undefined ? this.rule.lookUp(file) : undefined;
     if (verdict) this.assign(file, verdict);
     return file;
+  }
+
+  /**
+   * Looks again at the catalog files of a saved mirror. Version 0.1.0 took every file with a number
+   * below 16384 for a catalog, and did not always note which catalog a file was.
+   */
+  reviewCatalogFiles(): void {
+    for (const { files } of this.storage.directories()) {
+      for (const file of files.values()) {
+        const isSettled = file.catalogOid > 0 && file.catalogOid < FIRST_UNPINNED_OID;
+        if (file.kind !== "catalog" || isSettled) continue;
+        const verdict = this.rule.lookUp(file);
+        if (verdict) this.assign(file, verdict);
+      }
+    }
   }
 
   /** Whether the rows of this catalog are held for this database. */
@@ -290,6 +310,11 @@ export class Mirror {
       number: relation.fileNumber,
     });
     if (file?.kind === undefined || file.certainty === "known") return;
-    this.assign(file, this.rule.verdictOf(relation, this.view(pgClass.database, EVERYONE)));
+    const verdict = this.rule.verdictOf(relation, this.view(pgClass.database, EVERYONE));
+    // Without a snapshot, a table of information_schema looks like a user's. A standby does not
+    // need it, and could not replay the rest of a file whose first records were dropped.
+    const isInformationSchema = (verdict.catalogOid ?? 0) >= FIRST_UNPINNED_OID;
+    if (isInformationSchema && file.kind === "user" && !this.isComplete) return;
+    this.assign(file, verdict);
   }
 }

@@ -4,7 +4,9 @@ import type { Layout } from "../wal/layouts.ts";
 import { blankSettings, isForOneRole, SETTINGS_OFFSET } from "./database_settings.ts";
 import { keptProcedureBytes, PROC_ARGUMENTS_OFFSET } from "./procedures.ts";
 
-/** OIDs and file numbers below this were assigned by initdb: `FirstNormalObjectId`. */
+/** A relation with a lower OID or file number is a system catalog: `FirstUnpinnedObjectId`. */
+export const FIRST_UNPINNED_OID = 12000;
+/** initdb assigns no OID from here on: `FirstNormalObjectId`. A user's may be lower. */
 export const FIRST_USER_OID = 16384;
 export const GLOBAL_TABLESPACE = 1664;
 export const DEFAULT_TABLESPACE = 1663;

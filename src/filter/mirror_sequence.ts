@@ -21,6 +21,7 @@ export class MirrorSequence {
 
   constructor(mirrors: readonly Mirror[]) {
     this.#waiting = [...mirrors];
+    for (const mirror of mirrors) mirror.reviewCatalogFiles();
   }
 
   get mirrors(): Mirror[] {

@@ -2,8 +2,8 @@ import type { Mirror } from "../catalog/mirror.ts";
 import { FIRST_USER_OID } from "../catalog/system_catalogs.ts";
 
 /**
- * The size of the followed database's files that initdb did not make. On the shadow those are TOAST
- * tables and their indexes, and any catalog that has been rewritten. Files may vanish meanwhile.
+ * The size of the followed database's files with numbers above initdb's. On the shadow those are
+ * TOAST tables and their indexes, and any rewritten catalog. Files may vanish meanwhile.
  */
 export async function toastBytes(folder: string, { database }: Mirror): Promise<number> {
   const list = (path: string): Promise<string[]> =>

@@ -163,7 +163,7 @@ for (const major of majors) {
   });
 }
 
-Deno.test("With no catalog, a guess is reported and a loss stops the run", async () => {
+Deno.test("With no catalog, a copied user table is dropped and a loss stops the run", async () => {
   await using source = await Cluster.create(newestMajor, { archive: true });
   await source.sql(`CREATE TABLE u AS SELECT ${MARK} AS note; CREATE DATABASE origin;
     \\c origin
@@ -179,8 +179,9 @@ Deno.test("With no catalog, a guess is reported and a loss stops the run", async
       .map((name) => `${source.archive}/${name}`);
   };
   const copy = await stretch("CREATE DATABASE copy TEMPLATE origin STRATEGY wal_log");
-  const guessed = await runFilter(copy, { siblings: false });
-  assert(guessed.warnings.includes("ROUTE_GUESSED") && guessed.stats.guessed > 0);
+  const { output, stats } = await runFilter(copy, { siblings: false });
+  assert(!holdsText(output, MARKER));
+  assert.equal(stats.guessed, 0);
 
   for (const catalog of ["pg_class", "pg_namespace"]) {
     await source.sql(`VACUUM FULL ${catalog}`, catalog === "pg_class" ? "origin" : "postgres");
