@@ -2,6 +2,7 @@
 
 import type { Mirror } from "../src/catalog/mirror.ts";
 import type { InputOptions } from "../src/jobs/input.ts";
+import type { CatalogOptions } from "../src/seed/open_catalog.ts";
 import { type Lsn, parseLsn } from "../src/wal/lsn.ts";
 import { type Command, InvalidArgumentError } from "./commander.ts";
 import { showProgress, usageError, warn } from "./messages.ts";
@@ -52,6 +53,12 @@ export function parseCount(text: string): number {
   return Number(text);
 }
 
+/** PostgreSQL takes no locale to have more than ten. */
+export function parseMoneyDigits(text: string): number {
+  if (!/^(\d|10)$/.test(text)) throw new InvalidArgumentError("Expected a number from 0 to 10.");
+  return Number(text);
+}
+
 export function inputOptions(paths: readonly string[], flags: InputFlags): InputOptions {
   const inputs = [...flags.in ?? [], ...paths];
   if (inputs.every((path) => path === "-") && Deno.stdin.isTerminal()) {
@@ -68,7 +75,7 @@ export function inputOptions(paths: readonly string[], flags: InputFlags): Input
 export async function loadCatalog(
   path: string,
   { inputs }: InputOptions,
-  options: { database?: string | number; shapes: boolean },
+  options: Pick<CatalogOptions, "database" | "shapes" | "moneyDigits">,
 ): Promise<Mirror> {
   const { openMirror } = await import("../src/seed/open_catalog.ts");
   return await openMirror(path, { ...options, walPaths: inputs, onProgress: showProgress });

@@ -35,6 +35,11 @@ export class DataFolder {
     return this.#unlessMissing(relativePath, (path) => Deno.readFileSync(path));
   }
 
+  /** What a folder holds. One that is not there holds nothing. */
+  list(relativePath: string): Deno.DirEntry[] {
+    return this.#unlessMissing(relativePath, (path) => [...Deno.readDirSync(path)]) ?? [];
+  }
+
   readLabel(): BackupLabel | undefined {
     const bytes = this.read("backup_label");
     if (!bytes) return undefined;
@@ -60,8 +65,7 @@ export class DataFolder {
   /** The folders of every database, and `global` first. */
   places(): Place[] {
     const oidsIn = (folder: string): number[] =>
-      this.#unlessMissing(folder, (path) => [...Deno.readDirSync(path)])
-        ?.filter(({ name }) => /^\d+$/.test(name)).map(({ name }) => Number(name)) ?? [];
+      this.list(folder).filter(({ name }) => /^\d+$/.test(name)).map(({ name }) => Number(name));
     const databases = [DEFAULT_TABLESPACE, ...oidsIn("pg_tblspc")].flatMap((tablespace) =>
       oidsIn(this.tablespacePath(tablespace)).map((database) => ({ tablespace, database }))
     );
@@ -70,8 +74,9 @@ export class DataFolder {
 
   /** The prepared transactions. Since 17 their files' names start with the epoch. */
   preparedXids(): number[] {
-    const files = this.#unlessMissing("pg_twophase", (path) => [...Deno.readDirSync(path)]) ?? [];
-    return files.map(({ name }) => parseInt(name.slice(-8), 16)).filter(Number.isInteger);
+    return this.list("pg_twophase").map(({ name }) => parseInt(name.slice(-8), 16)).filter(
+      Number.isInteger,
+    );
   }
 
   tablespacePath(tablespace: number): string {

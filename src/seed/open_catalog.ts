@@ -1,6 +1,7 @@
 import { baseName, exists, folderOf, statOf } from "../archive/listing.ts";
 import type { Catalog } from "../catalog/catalog.ts";
 import type { Mirror, ShapeScope } from "../catalog/mirror.ts";
+import { EVERY_DATABASE, MONEY_DIGITS } from "../catalog/monetary.ts";
 import { useNativeCrc } from "../wal/crc32c.ts";
 import { readSnapshot } from "./snapshot.ts";
 
@@ -17,6 +18,11 @@ export interface CatalogOptions {
   database?: string | number;
   /** Hold table shapes, as row changes need. Routing does not. The default is true. */
   shapes?: boolean;
+  /**
+   * The fraction digits of `money`, from 0 to 10, in place of those that the catalog has or lacks.
+   * `SELECT scale(0::money::numeric)` gives them on the source.
+   */
+  moneyDigits?: number;
   /** Where to look for the WAL of a base backup that has none in its `pg_wal`. */
   walPaths?: readonly string[];
   /** Told how much of each file of a tar-format backup has been read. */
@@ -38,7 +44,19 @@ export function openCatalog(path: string, options: CatalogOptions = {}): Promise
   return openMirror(path, options);
 }
 
-export async function openMirror(
+export async function openMirror(path: string, options: CatalogOptions): Promise<Mirror> {
+  const { moneyDigits } = options;
+  if (moneyDigits !== undefined && !MONEY_DIGITS.includes(moneyDigits)) {
+    throw new RangeError(`Expected moneyDigits from 0 to 10, found ${moneyDigits}`);
+  }
+  const mirror = await readMirror(path, options);
+  if (moneyDigits !== undefined) {
+    mirror.monetary = { databaseDigits: [[EVERY_DATABASE, moneyDigits]] };
+  }
+  return mirror;
+}
+
+async function readMirror(
   path: string,
   { database, shapes = true, walPaths = [], onProgress }: CatalogOptions,
 ): Promise<Mirror> {
@@ -55,8 +73,8 @@ export async function openMirror(
   }
   if (size > NATIVE_CRC_FILE_BYTES) await useNativeCrc();
   if (!isDirectory) return readSnapshot(path, narrow);
-  const { restoreMirror } = await import("./restore.ts");
-  return await restoreMirror(path, walPaths, narrow);
+  const { restoreConfigured } = await import("./configuration.ts");
+  return await restoreConfigured(path, walPaths, narrow);
 }
 
 /** The folder of a tar-format backup, given that or its `base.tar`. One that is unpacked has none. */

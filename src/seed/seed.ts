@@ -13,6 +13,7 @@ import { SqlState } from "../source/server_error.ts";
 import { layoutOfMajor } from "../wal/layouts.ts";
 import { copyByReplication } from "./copy_by_replication.ts";
 import { copyBySql, FILE_FUNCTIONS, mayReadFiles } from "./copy_by_sql.ts";
+import { learnMonetary } from "./learn_monetary.ts";
 import { restoreMirror } from "./restore.ts";
 import type { Narrow } from "./snapshot.ts";
 import type { WalOrigin } from "./window.ts";
@@ -78,6 +79,10 @@ export async function seedMirror(conninfo: string, options: SeedOptions = {}): P
       );
       mirror.database = mirror.view(0).databases().find(({ name }) => name === connection.database)
         ?.oid;
+      // This session is closed first, since the role may have no connection to spare.
+      await connection.close();
+      mirror.monetary = {};
+      if (mirror.scope !== "none") await learnMonetary(conninfo, mirror);
       return { mirror, method };
     } catch (error) {
       const mayPass = error instanceof WalsieveError && PASSING.includes(error.code);

@@ -19,6 +19,7 @@ import {
   optional,
   pairOf,
   parseJson,
+  TEXT,
   UINT32,
   UINT64_TEXT,
 } from "../archive/json_shape.ts";
@@ -26,6 +27,7 @@ import { layoutOfMajor } from "../wal/layouts.ts";
 import type { Activity } from "../catalog/file_rule.ts";
 import type { MirrorHeap } from "../catalog/heap.ts";
 import { Mirror, type ShapeScope } from "../catalog/mirror.ts";
+import { type Monetary, MONEY_DIGITS } from "../catalog/monetary.ts";
 import { Field, isWellFormed, joinRows, nextRow } from "../catalog/row_page.ts";
 import type { Certainty, FileKind, RelationFile } from "../catalog/storage.ts";
 import type { Seam } from "../catalog/transactions.ts";
@@ -66,6 +68,8 @@ interface SavedMirror {
   readonly segmentBytes: number;
   readonly lsn: string;
   readonly previousLsn?: string;
+  readonly timeline?: number;
+  readonly monetary?: Monetary;
   readonly isComplete: boolean;
   readonly scope: ShapeScope;
   readonly database?: number;
@@ -101,12 +105,23 @@ const ACTIVITY = objectOf({
   newDatabase: UINT32,
 });
 
+const DIGITS = oneOf(...MONEY_DIGITS);
+
+const MONETARY = objectOf({
+  serverLocale: optional(TEXT),
+  localeDigits: optional(listOf(pairOf(TEXT, DIGITS))),
+  databaseDigits: optional(listOf(pairOf(UINT32, DIGITS))),
+  lacksSettings: optional(FLAG),
+});
+
 const SAVED_MIRROR = objectOf({
   major: UINT32,
   systemId: UINT64_TEXT,
   segmentBytes: oneOf(...Array.from({ length: 11 }, (_, power) => 2 ** (20 + power))),
   lsn: UINT64_TEXT,
   previousLsn: optional(UINT64_TEXT),
+  timeline: optional(UINT32),
+  monetary: optional(MONETARY),
   isComplete: FLAG,
   scope: (value) => (typeof value === "number" ? UINT32 : oneOf("none", "all"))(value),
   database: optional(UINT32),
@@ -163,6 +178,8 @@ export function* encodeMirror(mirror: Mirror): Generator<Uint8Array> {
     systemId: String(cluster.systemId),
     lsn: String(mirror.lsn),
     previousLsn: mirror.previousLsn?.toString(),
+    timeline: mirror.timeline,
+    monetary: mirror.monetary,
     isComplete: mirror.isComplete,
     scope: mirror.scope,
     database: mirror.database,
@@ -212,6 +229,8 @@ export function decodeMirror(nextFrame: NextFrame, narrow?: Narrow): Mirror {
   const cluster = { major, segmentBytes, systemId: BigInt(saved.systemId) };
   const mirror = new Mirror({ cluster, lsn: BigInt(saved.lsn), isComplete, scope });
   mirror.previousLsn = optionalBigInt(saved.previousLsn);
+  mirror.timeline = saved.timeline;
+  mirror.monetary = saved.monetary;
   mirror.database = saved.database;
   mirror.seededFiles = saved.seededFiles;
   const { transactions } = mirror;

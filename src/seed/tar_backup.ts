@@ -9,8 +9,8 @@ import type { Mirror } from "../catalog/mirror.ts";
 import { WalsieveError } from "../errors.ts";
 import { pause } from "../pause.ts";
 import { BLOCK_BYTES, parseTarHeader, type TarHeader } from "../source/tar_header.ts";
+import { configurationPaths, isConfiguration, restoreConfigured } from "./configuration.ts";
 import { DataFolder } from "./data_folder.ts";
-import { restoreMirror } from "./restore.ts";
 import { writeScratchFile } from "./scratch_folder.ts";
 import type { Narrow } from "./snapshot.ts";
 import { catalogPaths, isWanted } from "./wanted_files.ts";
@@ -24,7 +24,7 @@ const MAX_PASSES = 3;
 /** Files are read synchronously, so signals get their turn only this often. */
 const TURN_MILLISECONDS = 50;
 
-/** Like `restoreMirror`, for the folder that holds `base.tar`. */
+/** Like `restoreConfigured`, for the folder that holds `base.tar`. */
 export async function restoreTarBackup(
   folder: string,
   walPaths: readonly string[],
@@ -39,7 +39,7 @@ export async function restoreTarBackup(
   const remove = removeOnExit(scratch);
   try {
     await unpackCatalogs(folder, scratch, onProgress);
-    return await restoreMirror(scratch, walPaths, narrow);
+    return await restoreConfigured(scratch, walPaths, narrow);
   } catch (error) {
     if (error instanceof WalsieveError && error.code !== "IO_FAILED") {
       error.position.file &&= error.position.file.replace(scratch, () => folder);
@@ -63,7 +63,8 @@ async function unpackCatalogs(folder: string, to: string, onProgress?: OnProgres
       for await (const { path, body } of new TarFile(archive, onProgress).files()) {
         const file = prefix + path;
         if (pass > 1 && !left.delete(file)) continue;
-        if (isWanted(file, wanted) || file.startsWith("pg_twophase/")) {
+        const isNeeded = isWanted(file, wanted) || wanted.has(file) || isConfiguration(file);
+        if (isNeeded || file.startsWith("pg_twophase/")) {
           await writeScratchFile(`${to}/${file}`, body);
         } else left.set(file, archive);
       }
@@ -72,6 +73,7 @@ async function unpackCatalogs(folder: string, to: string, onProgress?: OnProgres
     for (const place of data.places()) {
       for (const file of catalogPaths(data, place)) wanted.add(file);
     }
+    for (const file of configurationPaths(data)) wanted.add(file);
     archives = [...new Set([...wanted].flatMap((file) => left.get(file) ?? []))];
   }
 }

@@ -5,7 +5,7 @@ import { corruptValue } from "../wal/varlena.ts";
 import type { ByteWriter } from "./byte_writer.ts";
 import { type Codec, printStored } from "./codec.ts";
 import { alignUp, expectRoom, type Print, VARLENA_HEADER_BYTES } from "./payload.ts";
-import { quoteWritten, quotingFor } from "./quoting.ts";
+import { arrayQuoting, quoteWritten } from "./quoting.ts";
 
 const MAX_DIMENSIONS = 6;
 const HEADER_BYTES = 12;
@@ -40,7 +40,7 @@ function writeRepeated(byte: number, count: number, out: ByteWriter): void {
 
 /** `quoted` is false if no element can need quotes. */
 export function arrayPrinter(element: Codec, delimiter: number, quoted: boolean): Print {
-  const quoting = quotingFor(`{}${String.fromCharCode(delimiter)}`, true);
+  const quoting = arrayQuoting(delimiter);
   const strides = new Array<number>(MAX_DIMENSIONS).fill(0);
   return (bytes, view, start, end, out) => {
     expectRoom(start, end, HEADER_BYTES);

@@ -12,9 +12,7 @@ import {
 } from "../wal/tuple.ts";
 import { type Codec, nestedPointer, printCompressed, printStored } from "./codec.ts";
 import { type Print, VARLENA_HEADER_BYTES } from "./payload.ts";
-import { quoteWritten, quotingFor } from "./quoting.ts";
-
-const QUOTING = quotingFor("(),", false);
+import { COMPOSITE_QUOTING, quoteWritten } from "./quoting.ts";
 
 /** `codecs` has one entry for each column, which is undefined for a dropped one. */
 export function compositePrinter(
@@ -46,7 +44,7 @@ export function compositePrinter(
       } else {
         continue;
       }
-      if (codec.alphabet !== "word") quoteWritten(out, textStart, QUOTING);
+      if (codec.alphabet !== "word") quoteWritten(out, textStart, COMPOSITE_QUOTING);
     }
     out.ascii(")");
   };

@@ -6,8 +6,8 @@
 import type { ByteWriter } from "./byte_writer.ts";
 import type { Print } from "./payload.ts";
 
-const QUOTE = 0x22;
-const BACKSLASH = 0x5c;
+export const QUOTE = 0x22;
+export const BACKSLASH = 0x5c;
 const NEEDS_QUOTES = 1;
 const NEEDS_ESCAPE = 2;
 
@@ -20,13 +20,20 @@ export interface Quoting {
 }
 
 /** The quoting of a container that gives a meaning to these characters. */
-export function quotingFor(punctuation: string, array: boolean): Quoting {
+function quotingFor(punctuation: string, array: boolean): Quoting {
   const classes = new Uint8Array(256);
   for (const character of `${punctuation} \t\n\v\f\r`) {
     classes[character.charCodeAt(0)] = NEEDS_QUOTES;
   }
   classes[QUOTE] = classes[BACKSLASH] = NEEDS_QUOTES | NEEDS_ESCAPE;
   return { classes, array };
+}
+
+export const COMPOSITE_QUOTING: Quoting = quotingFor("(),", false);
+export const RANGE_QUOTING: Quoting = quotingFor("()[],", false);
+
+export function arrayQuoting(delimiter: number): Quoting {
+  return quotingFor(`{}${String.fromCharCode(delimiter)}`, true);
 }
 
 /** Quotes, in place and only if need be, what was written from `start` on. */

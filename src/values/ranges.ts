@@ -10,15 +10,13 @@ import {
   type Print,
   VARLENA_HEADER_BYTES,
 } from "./payload.ts";
-import { quoteWritten, quotingFor } from "./quoting.ts";
+import { quoteWritten, RANGE_QUOTING } from "./quoting.ts";
 
 const EMPTY = 0x01;
 const LOWER_INCLUSIVE = 0x02;
 const UPPER_INCLUSIVE = 0x04;
 const LOWER_INFINITE = 0x08;
 const UPPER_INFINITE = 0x10;
-
-const QUOTING = quotingFor("()[],", false);
 
 function alignOffset(offset: number, { alignment }: Codec): number {
   return alignUp(offset + VARLENA_HEADER_BYTES, alignment) - VARLENA_HEADER_BYTES;
@@ -30,7 +28,7 @@ function writeBound(bound: Codec, value: Payload, offset: number, out: ByteWrite
   const { bytes, view, start, size } = value;
   const textStart = out.length;
   const end = printStored(bound, bytes, view, start + offset, start + size, out);
-  if (bound.alphabet !== "word") quoteWritten(out, textStart, QUOTING);
+  if (bound.alphabet !== "word") quoteWritten(out, textStart, RANGE_QUOTING);
   return end - start;
 }
 
