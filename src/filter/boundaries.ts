@@ -4,7 +4,8 @@
 // message gets past it only if it is the followed database's, and below it OIDs stand alone.
 
 import type { Mirror } from "../catalog/mirror.ts";
-import { CatalogOid, FIRST_USER_OID } from "../catalog/system_catalogs.ts";
+import { CatalogOid } from "../catalog/system_catalogs.ts";
+import { isSystemOid } from "../catalog/system_relations.ts";
 import { Horizon } from "../wal/horizon.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { RecordReader } from "../wal/record.ts";
@@ -94,7 +95,7 @@ export class BoundaryTracker {
     if (mirror.rule.activity.get(xid)?.newDatabase === database) return;
     const dirt = this.tree.touch(xid, mirror.transactions.topOf(xid), lsn);
     dirt.isProven = true;
-    if (relation >= FIRST_USER_OID) touchRelation(dirt, relation, lsn);
+    if (!isSystemOid(relation, mirror.view(database))) touchRelation(dirt, relation, lsn);
   }
 
   /** Takes the invalidations that end a command, which only `wal_level=logical` logs. */
@@ -145,12 +146,14 @@ export class BoundaryTracker {
 
   /** What invalidations say of shapes, if anything. A syscache message names no row, only a cache. */
   #classify(
-    { layout }: Mirror,
+    mirror: Mirror,
     messages: readonly Invalidation[],
     lsn: Lsn,
     root: number,
     isDirty: boolean,
   ): Dirt | undefined {
+    const { layout } = mirror;
+    const view = mirror.view(this.database);
     const dirt = newDirt(lsn);
     // ANALYZE and VACUUM invalidate a relation for its statistics alone. A transaction that we
     // have seen whole, and that wrote no definition, did no more than that.
@@ -160,7 +163,7 @@ export class BoundaryTracker {
       const isRelation = id === InvalidationKind.relation;
       dirt.captureAll ||= (isRelation && oid === 0) || layout.namespaceCaches.includes(id) ||
         (id === InvalidationKind.catalog && oid === CatalogOid.namespace);
-      if (isRelation && oid >= FIRST_USER_OID && mayDefine) touchRelation(dirt, oid, lsn);
+      if (isRelation && mayDefine && !isSystemOid(oid, view)) touchRelation(dirt, oid, lsn);
     }
     return dirt.captureAll || dirt.relations.size > 0 ? dirt : undefined;
   }
