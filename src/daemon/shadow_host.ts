@@ -1,10 +1,11 @@
 // What this host must have to run a shadow.
 
+import type { KeepOptions } from "../catalog/data_catalogs.ts";
 import type { Account } from "../shadow/ownership.ts";
 import { checkAccount, findAccount, findPrograms, type Programs } from "../shadow/programs.ts";
 import type { StateFolder } from "./state_folder.ts";
 
-export interface HostOptions {
+export interface HostOptions extends KeepOptions {
   readonly pgBin?: string;
   readonly pgUser?: string;
 }
