@@ -7,6 +7,7 @@ import {
   type InputFlags,
   inputOptions,
   loadCatalog,
+  parseMoneyDigits,
   parsePosition,
   withInputOptions,
 } from "./input_options.ts";
@@ -22,6 +23,7 @@ interface Flags extends InputFlags, PrintFlags {
   startTime?: bigint;
   endTime?: bigint;
   skipIncomplete?: boolean;
+  moneyDigits?: number;
   quiet?: boolean;
 }
 
@@ -49,6 +51,11 @@ export function changesCommand(): Command {
       "--skip-incomplete",
       "leave out transactions that began before the WAL, instead of stopping",
     )
+    .option(
+      "--money-digits <n>",
+      "the fraction digits of money, where the catalog does not have them",
+      parseMoneyDigits,
+    )
     .option("-q, --quiet", "print no summary")
     .addHelpText("after", EXAMPLES)
     .action(run);
@@ -68,7 +75,11 @@ async function run(paths: string[], flags: Flags): Promise<void> {
   const { startThread, ...decoding } = await printing(flags);
   const input = inputOptions(paths, flags);
   const wanted = parseDatabase(flags.dbname);
-  const catalog = await loadCatalog(flags.catalog, input, { database: wanted, shapes: true });
+  const catalog = await loadCatalog(flags.catalog, input, {
+    database: wanted,
+    shapes: true,
+    moneyDigits: flags.moneyDigits,
+  });
   const { changes } = await import("../src/jobs/changes.ts");
   const result = await changes({
     ...flags,

@@ -50,6 +50,7 @@ export type ErrorCode =
   | "VALUE_CORRUPT"
   | "VALUE_ENCODING"
   | "VALUE_NO_CODEC"
+  | "VALUE_NO_SCALE"
   | "WAL_BAD_CRC"
   | "WAL_BAD_PAGE"
   | "WAL_BAD_RECORD"

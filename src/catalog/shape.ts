@@ -37,6 +37,8 @@ export interface BaseType extends CommonType {
    * of each role. Absent for every other type.
    */
   readonly names?: ReadonlyMap<number, Uint8Array>;
+  /** For `money`, the fraction digits of the database's `lc_monetary`, if they are known. */
+  readonly fractionDigits?: number;
 }
 
 /** A type printed by `array_out`. */

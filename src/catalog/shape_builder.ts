@@ -2,6 +2,7 @@
 
 import { alignmentAt, readColumns } from "./columns.ts";
 import { inconsistent } from "./heap.ts";
+import { moneyDigits } from "./monetary.ts";
 import { isTypeOnSearchPath, objectNames } from "./object_names.ts";
 import { builtInBehind } from "./procedures.ts";
 import type { Row } from "./row_page.ts";
@@ -162,9 +163,8 @@ export class ShapeBuilder {
     if (!type) {
       const built = this.#nested(() => this.#buildType(oid));
       this.#types.set(oid, type = this.#sharing?.type(built) ?? built);
-      if (oid < FIRST_USER_OID && type.kind === "base" && !type.names) {
-        this.#builtIn?.set(oid, type);
-      }
+      const isFixed = type.kind === "base" && !type.names && type.outputFunction !== "cash_out";
+      if (oid < FIRST_USER_OID && isFixed) this.#builtIn?.set(oid, type);
     }
     this.dependencies.add(oid);
     return type;
@@ -211,6 +211,11 @@ export class ShapeBuilder {
     const outputFunction = builtInBehind(output.data)?.name ?? displayName(nameAt(output, 4));
     if (outputFunction === "array_out" && oidAt(row, Type.element) !== 0) {
       return { ...common, kind: "array", element: this.#type(oidAt(row, Type.element)) };
+    }
+    if (outputFunction === "cash_out") {
+      this.dependencies.add(-CatalogOid.dbRoleSetting);
+      const fractionDigits = moneyDigits(view, view.monetary);
+      return { ...common, kind: "base", outputFunction, fractionDigits };
     }
     const names = objectNames(outputFunction, view, this.dependencies);
     return { ...common, kind: "base", outputFunction, names };

@@ -3,6 +3,7 @@
 import type { Layout } from "../wal/layouts.ts";
 import type { Locator } from "../wal/record.ts";
 import type { MirrorHeap } from "./heap.ts";
+import type { Monetary } from "./monetary.ts";
 import type { Row } from "./row_page.ts";
 import {
   type ClassRow,
@@ -21,6 +22,7 @@ export interface MirrorState {
   readonly layout: Layout;
   readonly storage: Storage;
   readonly transactions: Transactions;
+  readonly monetary?: Monetary;
 }
 
 /** Stands for the xid of a viewer that sees every open transaction's changes. */
@@ -47,6 +49,10 @@ export class CatalogView {
     const row = homes.length > 1 ? this.rows(CatalogOid.database, this.database)[0] : undefined;
     return homes.find((home) => row && home.tablespace === readDatabaseRow(row).tablespace) ??
       homes[0];
+  }
+
+  get monetary(): Monetary | undefined {
+    return this.#state.monetary;
   }
 
   /** The visible rows with this key. */

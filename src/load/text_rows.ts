@@ -4,6 +4,7 @@ import type { TableShape } from "../catalog/shape.ts";
 import { Action, align4, Entry } from "../changes/entry.ts";
 import { badReply } from "../source/reply.ts";
 import { ByteWriter } from "../values/byte_writer.ts";
+import { moneyRewriter, type Rewrite } from "../values/money_text.ts";
 import { CUT_HEADER_BYTES } from "../wal/heap_records.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { INFOMASK2_OFFSET } from "../wal/tuple.ts";
@@ -36,6 +37,8 @@ export class TextRows {
   out = new ByteWriter(512 * 1024);
   /** The position in the shape of each field of a line. */
   #positions = new Int32Array();
+  /** By field, what mends the text of a value that holds `money`. */
+  #rewrites: (Rewrite | undefined)[] = [];
   #columnCount = 0;
   #table = 0;
   readonly #lsnLow: number;
@@ -52,6 +55,7 @@ export class TextRows {
       type && generated !== "virtual" ? [index] : []
     );
     this.#positions = Int32Array.from(stored);
+    this.#rewrites = stored.map((index) => moneyRewriter(columns[index].type!));
     this.#columnCount = columns.length;
     this.#table = table;
   }
@@ -64,7 +68,8 @@ export class TextRows {
     out.reserve(
       Entry.bytes + CUT_HEADER_BYTES + bitmapBytes + line.length + 4 * positions.length + 4,
     );
-    const { bytes, view, length: start } = out;
+    const start = out.length;
+    let { bytes, view } = out;
     const tuple = start + Entry.bytes;
     const bitmap = tuple + CUT_HEADER_BYTES;
     let to = bitmap;
@@ -83,6 +88,14 @@ export class TextRows {
         from++
       ) {
         bytes[to++] = byte === BACKSLASH ? UNESCAPED[line[++from]] : byte;
+      }
+      const rewrite = this.#rewrites[field];
+      if (rewrite) {
+        out.length = header + 4;
+        rewrite(bytes.slice(header + 4, to), out);
+        to = out.length;
+        out.reserve(line.length - from + 4 * positions.length + 4);
+        ({ bytes, view } = out);
       }
       view.setUint32(header, (to - header) * 4, true);
       bytes[bitmap + (positions[field] >> 3)] |= 1 << (positions[field] & 7);

@@ -12,6 +12,7 @@ import * as integers from "./integers.ts";
 import { printJsonb } from "./jsonb.ts";
 import { printJsonpath } from "./jsonpath.ts";
 import { printLquery, printLtree, printLtxtquery } from "./ltree.ts";
+import { moneyPrinter } from "./money.ts";
 import { macAddressPrinter, printCidr, printInet } from "./network.ts";
 import { printNumeric } from "./numeric.ts";
 import { aclItemBytes, aclItemPrinter, objectNamePrinter } from "./object_names.ts";
@@ -47,7 +48,6 @@ const BY_OUTPUT_FUNCTION = new Map(Object.entries<Entry>({
   txid_snapshot_out: [VARLENA, "plain", integers.printSnapshot],
   int2vectorout: [VARLENA, "plain", integers.integerVectorPrinter(2, integers.printInt2)],
   oidvectorout: [VARLENA, "plain", integers.integerVectorPrinter(4, integers.printUint4)],
-  cash_out: [8, "plain", integers.printMoney],
   numeric_out: [VARLENA, "word", printNumeric],
   float4out: [4, "word", printFloat4],
   float8out: [8, "word", printFloat8],
@@ -121,7 +121,9 @@ const NO_OBJECT = new Map(Object.entries({
   regtypeout: "-",
 }));
 
-function entryFor({ outputFunction, names }: BaseType, major: number): Entry | undefined {
+function entryFor(type: BaseType, major: number): Entry | undefined {
+  const { outputFunction, names } = type;
+  if (outputFunction === "cash_out") return [8, "plain", moneyPrinter(type)];
   const none = NO_OBJECT.get(outputFunction);
   if (names && none) return [4, "any", objectNamePrinter(names, none)];
   if (names && outputFunction === "aclitemout") {

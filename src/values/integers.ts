@@ -45,14 +45,6 @@ export const printInt8: Print = (_bytes, view, start, end, out) => {
 
 export const printUint8: Print = checked((value, out) => out.ascii(String(value.uint64(0))));
 
-/** As with `lc_monetary=C`: `-$1,234.50`. */
-export const printMoney: Print = checked((value, out) => {
-  const cents = BigInt.asIntN(64, value.uint64(0));
-  const digits = String(cents < 0n ? -cents : cents).padStart(3, "0");
-  const dollars = digits.slice(0, -2).replace(/\B(?=(\d{3})+$)/g, ",");
-  out.ascii(`${cents < 0n ? "-" : ""}$${dollars}.${digits.slice(-2)}`);
-});
-
 export const printTid: Print = checked((value, out) => {
   out.ascii(`(${value.uint16(0) * 0x10000 + value.uint16(2)},${value.uint16(4)})`);
 });

@@ -117,7 +117,9 @@ export async function loadTypes(cluster: Cluster, database: string) {
     if (row.proname === "array_out") {
       return { ...common, kind: "array", element: typeOf(row.typelem) };
     }
-    return { ...common, kind: "base", outputFunction: row.proname, ...row.names && { names } };
+    const fractionDigits = row.proname === "cash_out" ? 2 : undefined;
+    const details = { ...row.names && { names }, fractionDigits };
+    return { ...common, kind: "base", outputFunction: row.proname, ...details };
   }
   return typeOf;
 }
