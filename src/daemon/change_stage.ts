@@ -24,6 +24,8 @@ export interface ChangeOptions
   readonly selection: Selection;
   /** With this, the destination gets no change to a table before that table has been loaded. */
   readonly load?: LoadOptions;
+  /** The first commit to deliver, if that lies before the cursor. */
+  readonly rewindLsn?: Lsn;
 }
 
 /** Supplies the values that updates leave unchanged. */
@@ -65,7 +67,7 @@ export class ChangeStage implements Stage {
       ...options,
       // The temporary folder is often in memory.
       spillDir: options.spillDir ?? state.path,
-      windowStart: progress.doneLsn,
+      windowStart: options.rewindLsn ?? progress.doneLsn,
       select: (table) =>
         loader ? loader.ledger.placeOf(table) !== undefined : selection.selects(table),
       notesSkipped: wantsDefinitions,
