@@ -1,6 +1,8 @@
 // `stream --toast clickhouse`: keeps the chosen tables' chunks in ClickHouse, and reads them back.
 
-import type { ClassifiedBatch } from "../filter/verdicts.ts";
+import type { Boundary } from "../filter/boundaries.ts";
+import type { Definitions } from "../filter/definitions.ts";
+import type { Verdicts } from "../filter/verdicts.ts";
 import type { Ledger } from "../load/ledger.ts";
 import { pendingFailure } from "../pause.ts";
 import { ClickHouseClient, type ClientOptions } from "../sinks/clickhouse/client.ts";
@@ -8,6 +10,7 @@ import { ChunkCounts } from "../toast/chunks/counts.ts";
 import { chunkRecorder } from "../toast/chunks/events.ts";
 import { ChunkReader } from "../toast/chunks/reader.ts";
 import { Reclaimer } from "../toast/chunks/reclaimer.ts";
+import { originalOf, swapsOf } from "../toast/chunks/repack.ts";
 import { seedChunks } from "../toast/chunks/seed.ts";
 import { ChunkTables } from "../toast/chunks/tables.ts";
 import { ChunkWriter } from "../toast/chunks/writer.ts";
@@ -57,6 +60,8 @@ export class ChunkStage implements Stage, ToastSource {
   readonly #clients: readonly ClickHouseClient[];
   readonly #toastCounts = new ToastCounts();
   readonly #counts = new ChunkCounts();
+  /** The tables that pg_repack began to copy in this run, so that every chunk of the copy was seen. */
+  readonly #repacking = new Set<number>();
   #isCreated: boolean;
   #isLast = false;
   #saved: Progress;
@@ -109,22 +114,16 @@ export class ChunkStage implements Stage, ToastSource {
     };
   }
 
-  /** Chunks come through the resolver. A rewrite that leaves none shows only as an unwritten file. */
-  take({ boundaries }: ClassifiedBatch): undefined {
-    const { mirror, progress: { doneLsn, points } } = this.#flow;
-    for (const { kind, lsn: commitLsn, drainXid: xid, affected } of boundaries) {
-      if (kind !== "commit" || commitLsn < doneLsn) continue;
-      for (const { oid, change, fileCreated = 0n } of affected) {
-        const owner = this.#writer.relations.get(oid);
-        if (!owner || change !== "rewritten" || fileCreated < points[0].lsn) continue;
-        const view = mirror.view(mirror.database!);
-        const relation = view.relation(oid);
-        const file = relation && mirror.storage.find(view.locatorOf(relation));
-        // A file gets its kind from the first record for one of its pages.
-        const isEmpty = file?.createdLsn === fileCreated && file.kind === undefined;
-        if (!isEmpty || this.ledger.holds(owner, { xid, commitLsn })) continue;
-        this.#writer.clear(oid, owner, commitLsn, commitLsn);
-      }
+  /** Chunks come through the resolver. This looks for the commits that replace chunks without any. */
+  take(batch: Verdicts): undefined {
+    for (const [index, definitions] of batch.definitions ?? []) {
+      const commitLsn = batch.startLsn + BigInt(batch.positions[index]);
+      const commit = batch.boundaries.find(({ lsn }) => lsn === commitLsn);
+      if (commit && commitLsn >= this.#flow.progress.doneLsn) this.#noteSwaps(commit, definitions);
+    }
+    for (const boundary of batch.boundaries) {
+      const isNew = boundary.lsn >= this.#flow.progress.doneLsn;
+      if (boundary.kind === "commit" && isNew) this.#noteEmptyRewrites(boundary);
     }
   }
 
@@ -173,14 +172,49 @@ export class ChunkStage implements Stage, ToastSource {
     await this.#reclaiming;
   }
 
-  /** Marks the TOAST tables that were dropped or replaced, or whose tables are no longer followed. */
+  /** A table whose new TOAST table has chunks that the store never got is seeded and loaded again. */
+  #noteSwaps(
+    { affected, drainXid: xid, lsn: commitLsn }: Boundary,
+    definitions: Definitions,
+  ): void {
+    const { relations } = this.#writer;
+    for (const { shape, isNew } of definitions.tables.values()) {
+      const original = isNew ? originalOf(shape) : undefined;
+      if (original !== undefined) this.#repacking.add(original);
+    }
+    for (const { owner, toast, isRepack } of swapsOf(definitions, affected)) {
+      // An earlier run may have been of a version that did not follow pg_repack's copies.
+      const isFollowed = isRepack && (this.#repacking.delete(owner) ||
+        relations.get(toast) === owner || !relations.values().some((each) => each === owner));
+      if (!isFollowed && !this.ledger.holds(owner, { xid, commitLsn })) this.ledger.demand(owner);
+    }
+  }
+
+  /** A rewrite that leaves no chunk shows only as a file that was never written. */
+  #noteEmptyRewrites({ affected, drainXid: xid, lsn: commitLsn }: Boundary): void {
+    const { mirror, progress: { points } } = this.#flow;
+    for (const { oid, change, fileCreated = 0n } of affected) {
+      const owner = this.#writer.relations.get(oid);
+      if (!owner || change !== "rewritten" || fileCreated < points[0].lsn) continue;
+      const view = mirror.view(mirror.database!);
+      const relation = view.relation(oid);
+      const file = relation && mirror.storage.find(view.locatorOf(relation));
+      // A file gets its kind from the first record for one of its pages.
+      const isEmpty = file?.createdLsn === fileCreated && file.kind === undefined;
+      if (!isEmpty || this.ledger.holds(owner, { xid, commitLsn })) continue;
+      this.#writer.clear(oid, owner, commitLsn, commitLsn);
+    }
+  }
+
+  /** Marks the TOAST tables that were dropped, or whose tables are no longer followed. */
   #clearAbandoned(doneLsn: Lsn): void {
     const { mirror, readLsn } = this.#flow;
     // After a restart or a seed, the store knows of relations that the mirror has yet to meet.
     if (readLsn < maxLsn(doneLsn, this.ledger.loaded?.lsn ?? 0n)) return;
     const view = mirror.view(mirror.database!);
     for (const [relation, owner] of this.#writer.relations) {
-      if (this.ledger.isWhole(owner) && view.relation(owner)?.toast === relation) continue;
+      // Until pg_repack swaps them, the TOAST table of its copy is not yet the owner's.
+      if (this.ledger.isWhole(owner) && view.relation(relation)?.kind === "t") continue;
       this.#writer.relations.delete(relation);
       this.#writer.clear(relation, owner, doneLsn, 0n);
     }

@@ -1,6 +1,7 @@
 // What the user has chosen for tables and columns, and which tables cannot be taken as chosen.
 
 import type { TableShape } from "../../catalog/shape.ts";
+import { isWorkingTable } from "../../catalog/working_tables.ts";
 import { type ErrorCode, WalsieveError } from "../../errors.ts";
 import { nameForMessage } from "../../values/encoding.ts";
 import type { Selection } from "../destination.ts";
@@ -56,7 +57,7 @@ export class Choices implements Selection {
   }
 
   selects(table: TableShape): boolean {
-    const isChosen = this.#tables?.has(table) ?? true;
+    const isChosen = this.#tables?.has(table) ?? !isWorkingTable(table);
     if (!isChosen) this.refused.add(table.oid);
     return isChosen;
   }

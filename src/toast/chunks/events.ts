@@ -7,6 +7,7 @@ import type { ChunkRecorder } from "../../changes/recorder.ts";
 import type { Chunk } from "../../changes/toast_chunks.ts";
 import { Delete, Insert } from "../../wal/heap_records.ts";
 import type { RecordReader } from "../../wal/record.ts";
+import { originalOf } from "./repack.ts";
 
 /** Offsets in an entry. One with no line is a truncation, and one with data is a birth. */
 export const Event = {
@@ -59,7 +60,7 @@ function append(
   const page = line === 0 ? undefined : record.blocks[0];
   view.setUint32(at + Event.size, size, true);
   view.setUint32(at + Event.relation, relation, true);
-  view.setUint32(at + Event.owner, owner.oid, true);
+  view.setUint32(at + Event.owner, originalOf(owner) ?? owner.oid, true);
   view.setUint32(at + Event.file, page?.number ?? 0, true);
   view.setUint32(at + Event.block, page?.block ?? 0, true);
   view.setUint32(at + Event.line, line, true);

@@ -11,6 +11,7 @@ import { quoteIdentifier } from "../../source/quote.ts";
 import { badReply } from "../../source/reply.ts";
 import { viewOf } from "../../wal/bytes.ts";
 import type { ChunkCounts } from "./counts.ts";
+import { ORIGINAL_SQL } from "./repack.ts";
 import type { ChunkTables } from "./tables.ts";
 import type { ChunkWriter } from "./writer.ts";
 
@@ -57,8 +58,9 @@ export async function seedChunks(
     await tables.erase(`owner IN (${owners.slice(from, from + OWNERS_AT_ONCE)})`);
   }
   const toasts = await connection.query(
-    `SELECT oid, reltoastrelid, reltoastrelid::regclass FROM pg_class
-     WHERE oid = ANY ($1) AND reltoastrelid <> 0`,
+    `SELECT owner, reltoastrelid, reltoastrelid::regclass
+     FROM pg_class, coalesce(${ORIGINAL_SQL}, oid::int8) owner
+     WHERE owner = ANY ($1::int8[]) AND reltoastrelid <> 0`,
     [`{${owners}}`],
   );
   for (const [owner, relation, name] of toasts) {
