@@ -1,8 +1,10 @@
+import { pause } from "../pause.ts";
 import { borrowBuffer, returnBuffer } from "./buffer_pool.ts";
 import { ioError } from "./io_error.ts";
 
 /** Small enough that the bytes are still in the processor's cache when they are used. */
 const READ_BYTES = 256 * 1024;
+const MAX_STDIN_PAUSE_MILLISECONDS = 20;
 
 /** A file, a pipe or stdin, read ahead into one buffer. Views of it last until the next fill. */
 export class ByteSource {
@@ -23,7 +25,7 @@ export class ByteSource {
 
   /** Opens a path, or stdin for `-`. */
   static async open(path: string): Promise<ByteSource> {
-    if (path === "-") return new ByteSource("stdin", (into) => Deno.stdin.read(into));
+    if (path === "-") return new ByteSource("stdin", readStdin);
     try {
       // Synchronous calls are faster, but on a pipe they could hold up timers and signals for ever.
       if (Deno.statSync(path).isFile) {
@@ -94,5 +96,17 @@ export class ByteSource {
     } else old.copyWithin(0, this.#start, this.#end);
     this.#end -= this.#start;
     this.#start = 0;
+  }
+}
+
+/** Whoever shares standard input with us can make it non-blocking, as Node does. */
+async function readStdin(into: Uint8Array): Promise<number | null> {
+  for (let tries = 0;; tries++) {
+    try {
+      return await Deno.stdin.read(into);
+    } catch (error) {
+      if (!(error instanceof Deno.errors.WouldBlock)) throw error;
+      await pause(Math.min(tries, MAX_STDIN_PAUSE_MILLISECONDS));
+    }
   }
 }
