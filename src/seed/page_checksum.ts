@@ -17,9 +17,18 @@ const SUMMED_BYTES = PAGE_BYTES + 2 * FIRST_SUMS.length * 4;
 
 /** Whether a page matches its checksum. One that was never written has none. */
 export function hasRightChecksum(page: Uint8Array, block: number): boolean {
+  const stored = viewOf(page).getUint16(CHECKSUM_OFFSET, true);
+  if (stored === 0) return page.every((byte) => byte === 0);
+  return checksumOf(page, block) === stored;
+}
+
+export function setChecksum(page: Uint8Array, block: number): void {
+  viewOf(page).setUint16(CHECKSUM_OFFSET, checksumOf(page, block), true);
+}
+
+function checksumOf(page: Uint8Array, block: number): number {
   const view = viewOf(page);
   const stored = view.getUint16(CHECKSUM_OFFSET, true);
-  if (stored === 0) return page.every((byte) => byte === 0);
   const sums = Int32Array.from(FIRST_SUMS);
   for (let at = 0; at < SUMMED_BYTES; at += 4) {
     const word = at < PAGE_BYTES ? view.getInt32(at, true) : 0;
@@ -27,5 +36,5 @@ export function hasRightChecksum(page: Uint8Array, block: number): boolean {
     const mixed = sums[lane] ^ (at === CHECKSUM_OFFSET ? word ^ stored : word);
     sums[lane] = Math.imul(mixed, FNV_PRIME) ^ mixed >>> 17;
   }
-  return (sums.reduce((all, sum) => all ^ sum, block) >>> 0) % 65535 + 1 === stored;
+  return (sums.reduce((all, sum) => all ^ sum, block) >>> 0) % 65535 + 1;
 }
