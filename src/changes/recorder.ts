@@ -33,6 +33,8 @@ export interface RecorderOptions {
 
 /** Logs what the current record does to the chunks of a chosen table. */
 export interface ChunkRecorder {
+  /** Whether it wants the chunks of a table that is not chosen. */
+  wants(owner: TableShape): boolean;
   insert(
     log: ChangeLog,
     record: RecordReader,
@@ -174,7 +176,8 @@ export class Recorder {
     if (!chunkRecorder) return;
     if (!toast.owner) throw inconsistent(`TOAST table ${toast.oid} belongs to no table`);
     const owner = toast.owner.rewriteOf ?? toast.owner;
-    if (!this.#isSelected(owner)) return this.#skip(transaction, owner);
+    const isWanted = this.#isSelected(owner) || chunkRecorder.wants(owner);
+    if (!isWanted) return this.#skip(transaction, owner);
     const log = transaction.keepChunkEvents();
     if (chunk) chunkRecorder.insert(log, this.#record, toast, owner, chunk);
     else chunkRecorder.delete(log, this.#record, toast, owner);

@@ -28,6 +28,8 @@ export const Event = {
 const NO_CHUNK: Chunk = { valueId: 0, sequence: 0, bytes: new Uint8Array() };
 
 export const chunkRecorder: ChunkRecorder = {
+  wants: (owner) => originalOf(owner) !== undefined,
+
   insert(log, record, toast, owner, chunk): void {
     // VACUUM FULL and CLUSTER, whose inserts are not for logical decoding, give the new file to the
     // old TOAST table. Any other rewrite puts the new table in the old one's place.
