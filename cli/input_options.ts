@@ -28,7 +28,7 @@ export function withInputOptions(command: Command): Command {
       "a snapshot, base backup or stopped data directory of the source",
       parsePath,
     )
-    .option("--timeline <n>", "follow this timeline's history instead of the newest", parseCount)
+    .option("--timeline <n>", "the timeline to follow, where the input has several", parseCount)
     .option("--partial", "accept input that stops in the middle of a segment")
     .option("--no-siblings", "do not read the segments that lie beside the named files");
 }

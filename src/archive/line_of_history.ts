@@ -1,45 +1,37 @@
 // Chooses one file for each segment, where an archive has several timelines or several copies.
 
-import { WalsieveError, type WarningHandler } from "../errors.ts";
+import { WalsieveError } from "../errors.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
 import { hex8, parseSegmentName } from "../wal/segment_name.ts";
 import type { ArchiveFile } from "./listing.ts";
 import { peekHeader, type SegmentFile } from "./segment_file.ts";
+import { probe } from "./timeline_scan.ts";
 import { readHistory, type Stretch, timelineOfSegment } from "./timelines.ts";
 
 export class LineOfHistory {
-  constructor(
-    readonly cluster: ClusterInfo,
-    readonly known: readonly ArchiveFile[],
-    readonly onWarning: WarningHandler | undefined,
-  ) {}
+  constructor(readonly cluster: ClusterInfo, readonly known: readonly ArchiveFile[]) {}
 
-  /** One file for each segment on the way to a timeline, which defaults to the newest. */
+  /**
+   * One file for each segment on the way to a timeline.
+   *
+   * @param isChecked Whether to refuse two files of one segment that cannot both be right.
+   */
   async follow(
     files: readonly SegmentFile[],
-    wanted?: number,
-    reports = false,
+    timeline: number,
+    isChecked = false,
   ): Promise<SegmentFile[]> {
-    const timeline = wanted ?? files.reduce((newest, file) => Math.max(newest, file.timeline), 0);
     const isSingle = files.every((file) => file.timeline === timeline);
     const stretches = isSingle
       ? [{ timeline, fromLsn: 0n }]
-      : await this.#stretches(files, timeline);
+      : await this.stretches(files, timeline);
     const size = BigInt(this.cluster.segmentBytes);
     const chosen = new Map<Lsn, SegmentFile>();
-    let abandoned = 0;
     for (const file of files) {
+      if (timelineOfSegment(stretches, file.lsn + size) !== file.timeline) continue;
       const other = chosen.get(file.lsn);
-      if (timelineOfSegment(stretches, file.lsn + size) !== file.timeline) abandoned++;
-      else chosen.set(file.lsn, other ? await this.#better(other, file, reports) : file);
-    }
-    if (abandoned > 0 && reports) {
-      this.onWarning?.({
-        code: "TIMELINE_SKIPPED",
-        message: `Following timeline ${timeline}; left out ${abandoned} of the segment files, ` +
-          "as they are on other timelines. --timeline picks another",
-      });
+      chosen.set(file.lsn, other ? await this.#better(other, file, isChecked) : file);
     }
     return [...chosen.values()].sort((a, b) => Number(a.lsn - b.lsn));
   }
@@ -55,7 +47,8 @@ export class LineOfHistory {
       ...nearby.filter(({ kind }) => kind === "segment")
         .map((file) => ({ ...file, ...parseSegmentName(file.name, segmentBytes) })),
     ];
-    const newest = await this.follow(all);
+    const newestTimeline = all.reduce((newest, file) => Math.max(newest, file.timeline), 0);
+    const newest = await this.follow(all, newestTimeline);
     const timelines = new Map(newest.map(({ lsn, timeline }) => [lsn, timeline]));
     const isOnNewest = files.every(({ lsn, timeline }) => timelines.get(lsn) === timeline);
     return isOnNewest ? newest : await this.follow(all, files.at(-1)!.timeline);
@@ -68,27 +61,33 @@ export class LineOfHistory {
     );
   }
 
+  hasHistory(timeline: number): boolean {
+    return this.#history(timeline) !== undefined;
+  }
+
   #history(timeline: number): ArchiveFile | undefined {
     return this.known.find(({ kind, name }) =>
       kind === "history" && name.startsWith(hex8(timeline))
     );
   }
 
-  async #stretches(files: readonly SegmentFile[], timeline: number): Promise<Stretch[]> {
+  /** The timelines that lead to one, oldest first. */
+  async stretches(files: readonly SegmentFile[], timeline: number): Promise<Stretch[]> {
     const history = this.#history(timeline);
     if (history) return await readHistory(history.path, timeline);
-    // With no history file, each timeline starts at its first segment. The walker checks the joins.
+    // With no history file, each timeline starts in its first segment. The walker checks the joins.
     const stretches: Stretch[] = [];
     const sorted = files.toSorted((a, b) => b.timeline - a.timeline || Number(a.lsn - b.lsn));
     let first = sorted.find((file) => file.timeline === timeline);
     if (!first) throw noSuchTimeline(timeline, files);
     while (first) {
       const child: SegmentFile = first;
-      stretches.unshift({ timeline: child.timeline, fromLsn: child.lsn });
       // Its first page is a copy from before the fork, which rules out the timelines in between.
       const copied = (await peekHeader(child))?.timeline ?? child.timeline;
       const newestParent = Math.min(copied, child.timeline - 1);
       first = sorted.find((file) => file.timeline <= newestParent && file.lsn < child.lsn);
+      const fromLsn = copied < child.timeline ? await startIn(child) : child.lsn;
+      stretches.unshift({ timeline: child.timeline, fromLsn });
     }
     return stretches;
   }
@@ -112,6 +111,15 @@ export class LineOfHistory {
     if (header) requireSameCluster(this.cluster, header.cluster, first.path, { file: second.path });
     return first;
   }
+}
+
+/** Where a timeline's own records start in its first segment. */
+async function startIn(file: SegmentFile): Promise<Lsn> {
+  const lsn = await probe(
+    file,
+    ({ batch, lsn }) => batch.timeline >= file.timeline ? lsn : undefined,
+  );
+  return lsn ?? file.lsn;
 }
 
 function noSuchTimeline(timeline: number, files: readonly SegmentFile[]): WalsieveError {

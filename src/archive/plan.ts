@@ -4,32 +4,17 @@ import { WalsieveError, type WarningHandler } from "../errors.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
 import { parseSegmentName } from "../wal/segment_name.ts";
+import { chooseTimeline, type TimelineOptions } from "./choose_timeline.ts";
 import { LineOfHistory } from "./line_of_history.ts";
 import { type ArchiveFile, archiveFolderOf, listFolder, recognizeFile, statOf } from "./listing.ts";
 import { readInput } from "./read_input.ts";
 import { isUnwritten, misnamed, peekHeader, type SegmentFile } from "./segment_file.ts";
 
-/** A catalog's place in the cluster's history. */
-export interface CatalogPoint {
-  /** It has the effect of every record before this. */
-  readonly lsn: Lsn;
-  /** Where the last of those records starts, and on which timeline, if that is known. */
-  readonly previousLsn?: Lsn;
-  readonly timeline?: number;
-}
-
-export interface PlanOptions {
-  /** Only a line of history that passes through this catalog's point is followed. */
-  catalog?: CatalogPoint;
-  /** Where a state folder has got to. A line that passes through it is preferred to the others. */
-  resumedAt?: CatalogPoint;
+export interface PlanOptions extends TimelineOptions {
   /** Read the segments that lie beside the named files, for the records and catalogs they share. */
   siblings?: boolean;
-  /** Follow this timeline's history instead of the newest. */
-  timeline?: number;
   /** Siblings that end before this are of no use. */
   neededFrom?: Lsn;
-  onWarning?: WarningHandler;
 }
 
 /** Standard input, or a pipe with a name. It cannot be looked at before it is read. */
@@ -74,8 +59,9 @@ export async function planRun(
   const located = [];
   for (const file of segments) located.push(await locate(file, cluster));
   const nearby = folders.length > 0 ? [] : nearbyFiles(segments);
-  const line = new LineOfHistory(cluster, [...histories, ...nearby], options.onWarning);
-  const files = await line.follow(located, options.timeline, true);
+  const line = new LineOfHistory(cluster, [...histories, ...nearby]);
+  const timeline = await chooseTimeline(line, located, options);
+  const files = await line.follow(located, timeline, true);
   if (files.length === 0) throw noSegments(inputs);
   const header = await peekHeader(files[0]);
   if (header?.address !== files[0].lsn) throw misnamed(files[0], header);

@@ -21,7 +21,7 @@ export interface Span {
 }
 
 export function planInput(options: InputOptions, catalog: Mirror | undefined): Promise<RunPlan> {
-  return planRun(options.inputs, { ...options, neededFrom: catalog?.lsn });
+  return planRun(options.inputs, { ...options, catalog, neededFrom: catalog?.lsn });
 }
 
 /** The part of a batch that lies in a window. It is empty unless the first is below the second. */

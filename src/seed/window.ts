@@ -3,12 +3,13 @@
 import { archiveFolderOf, listFolder, statOf } from "../archive/listing.ts";
 import { type FilePlan, planRun } from "../archive/plan.ts";
 import { RunReader } from "../archive/run_reader.ts";
+import { endOf, isXlog } from "../archive/timeline_scan.ts";
 import { WalsieveError } from "../errors.ts";
 import { firstRecordFrom, type WalBatch } from "../wal/batch.ts";
 import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
 import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
 import { RecordReader } from "../wal/record.ts";
-import { Rmgr, XlogOp } from "../wal/rmgr.ts";
+import { XlogOp } from "../wal/rmgr.ts";
 import { segmentName, segmentStart } from "../wal/segment_name.ts";
 import { CONTROL_FILE, type DataFolder } from "./data_folder.ts";
 
@@ -132,18 +133,6 @@ function holdersOf(segment: string, folder: DataFolder, walPaths: readonly strin
       kind === "segment" && name.slice(8) === segment.slice(8)
     )
   );
-}
-
-/** A switch takes up the rest of its segment. */
-function endOf(record: RecordReader): Lsn {
-  const { segmentBytes } = record.batch.cluster;
-  return isXlog(record, XlogOp.switch)
-    ? segmentStart(record.endLsn + BigInt(segmentBytes - 1), segmentBytes)
-    : record.endLsn;
-}
-
-function isXlog({ rmid, info }: RecordReader, op: number): boolean {
-  return rmid === Rmgr.xlog && (info & 0xf0) === op;
 }
 
 function missingWal(folder: DataFolder, problem: string): WalsieveError {

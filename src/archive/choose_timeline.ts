@@ -1,0 +1,187 @@
+// Decides which timeline to follow, where an archive has several.
+//
+// A failover and a restore drill leave the same kinds of file: a history file, and segments of a new
+// timeline. Two things tell them apart. A catalog lies on one line of history, which rules out those
+// that had forked off before it. And a primary that has failed commits nothing once its successor has
+// begun, while production goes on committing after a drill.
+
+import { WalsieveError, type WarningHandler } from "../errors.ts";
+import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
+import type { RecordReader } from "../wal/record.ts";
+import { formatTime } from "../wal/time.ts";
+import type { LineOfHistory } from "./line_of_history.ts";
+import type { SegmentFile } from "./segment_file.ts";
+import { type Commit, endOf, lastCommit, probe, takeoverTime } from "./timeline_scan.ts";
+import { forkOf, type Stretch } from "./timelines.ts";
+
+/** A catalog's place in the cluster's history. */
+export interface CatalogPoint {
+  /** It has the effect of every record before this. */
+  readonly lsn: Lsn;
+  /** Where the last of those records starts, and on which timeline, if that is known. */
+  readonly previousLsn?: Lsn;
+  readonly timeline?: number;
+}
+
+export interface TimelineOptions {
+  /** Follow this timeline's history. */
+  timeline?: number;
+  /** Only a line of history that passes through this catalog's point is followed. */
+  catalog?: CatalogPoint;
+  /** Where a state folder has got to. A line that passes through it is preferred to the others. */
+  resumedAt?: CatalogPoint;
+  /** Nothing after this is wanted, so lines that part later are all the same. */
+  endLsn?: Lsn;
+  onWarning?: WarningHandler;
+}
+
+/** A place in the WAL of one timeline. */
+interface Point {
+  readonly timeline: number;
+  readonly lsn: Lsn;
+}
+
+/** A timeline, with the timelines and the files that lead to its end. */
+interface Line {
+  readonly timeline: number;
+  readonly stretches: readonly Stretch[];
+  readonly files: readonly SegmentFile[];
+}
+
+/** Throws WAL_TIMELINE where the files do not show which line is the cluster's. */
+export async function chooseTimeline(
+  history: LineOfHistory,
+  files: readonly SegmentFile[],
+  options: TimelineOptions,
+): Promise<number> {
+  const timelines = [...new Set(files.map(({ timeline }) => timeline))];
+  const catalog = options.catalog ?? options.resumedAt;
+  const point = catalog && await locate(catalog, timelines.length > 1 ? files : [], history);
+  const only = options.timeline ?? (timelines.length === 1 ? timelines[0] : undefined);
+  if (only !== undefined) {
+    if (options.catalog && point && point.timeline < only) {
+      requireOnLine(await history.stretches(files, only), point);
+    }
+    return only;
+  }
+  if (point && history.hasHistory(point.timeline)) timelines.push(point.timeline);
+  const lines: Line[] = [];
+  for (const timeline of new Set(timelines.sort((a, b) => b - a))) {
+    const stretches = await history.stretches(files, timeline);
+    lines.push({ timeline, stretches, files: await history.follow(files, timeline) });
+  }
+  const own = lines.filter(({ stretches }) => !point || passesThrough(stretches, point));
+  const candidates = own.length > 0 ? own : lines;
+  const [newest] = candidates;
+  if (options.catalog && point) requireOnLine(newest.stretches, point);
+  // An older line that the catalog is not on was given up before the catalog was taken.
+  const others = lines.filter((line) =>
+    candidates.includes(line) || line.timeline > newest.timeline
+  );
+  for (const other of others.filter((line) => line !== newest)) {
+    await leaveOut(other, newest, candidates.includes(other), history, options);
+  }
+  return newest.timeline;
+}
+
+/** Warns if a line has commits that the followed one lacks, and throws if it may be the one meant. */
+async function leaveOut(
+  other: Line,
+  followed: Line,
+  isCandidate: boolean,
+  { cluster }: LineOfHistory,
+  { endLsn, onWarning }: TimelineOptions,
+): Promise<void> {
+  const fork = partingOf(followed.stretches, other.stretches);
+  if (endLsn !== undefined && endLsn < fork) return;
+  const ownFiles = other.files.filter(({ timeline }) => timeline === other.timeline);
+  const theirs = await lastCommit(ownFiles, fork, cluster);
+  if (!theirs) return;
+  if (isCandidate) {
+    const successors = followed.files.filter(({ timeline }) => timeline > other.timeline);
+    const takeover = await takeoverTime(successors, other.timeline, cluster);
+    if (takeover === undefined || theirs.time > takeover) {
+      const ours = await lastCommit(successors, fork, cluster);
+      throw twoLines(fork, [other, theirs], [followed, ours]);
+    }
+  }
+  const reason = isCandidate ? "was given up for it" : "forked off before the catalog was taken";
+  onWarning?.({
+    code: "TIMELINE_SKIPPED",
+    message: `Following timeline ${followed.timeline}. Timeline ${other.timeline} ${reason}, so ` +
+      `its commits from ${formatLsn(fork)} on are left out. The last is ${describe(theirs)}`,
+  });
+}
+
+/** A snapshot of version 0.1.0 does not name its timeline, so its last record is looked for. */
+async function locate(
+  { lsn, previousLsn = lsn, timeline }: CatalogPoint,
+  files: readonly SegmentFile[],
+  { cluster }: LineOfHistory,
+): Promise<Point | undefined> {
+  if (timeline !== undefined) return { timeline, lsn: previousLsn };
+  const size = BigInt(cluster.segmentBytes);
+  const timelineOfLast = (record: RecordReader): number | undefined =>
+    record.lsn === previousLsn && endOf(record) === lsn ? record.batch.timeline : undefined;
+  const found = new Set<number>();
+  for (const file of files) {
+    const holdsIt = file.lsn <= previousLsn && previousLsn < file.lsn + size;
+    const candidate = holdsIt ? await probe(file, timelineOfLast) : undefined;
+    if (candidate !== undefined) found.add(candidate);
+  }
+  return found.size === 1 ? { timeline: [...found][0], lsn: previousLsn } : undefined;
+}
+
+/** Where two lines part. Without history files, they may be known back to different timelines. */
+function partingOf(ours: readonly Stretch[], theirs: readonly Stretch[]): Lsn {
+  const indexIn = (stretches: readonly Stretch[], wanted: number): number =>
+    stretches.findIndex(({ timeline }) => timeline === wanted);
+  const shared = ours.findLast(({ timeline }) => indexIn(theirs, timeline) >= 0);
+  if (!shared) return maxLsn(ours[0].fromLsn, theirs[0].fromLsn);
+  const after = (stretches: readonly Stretch[]): Stretch[] =>
+    stretches.slice(indexIn(stretches, shared.timeline) + 1);
+  return forkOf(after(ours), after(theirs))!;
+}
+
+/** A line that is not known as far back as the point is taken to pass through it. */
+function passesThrough(stretches: readonly Stretch[], { timeline, lsn }: Point): boolean {
+  const there = stretches.findLast(({ fromLsn }) => fromLsn <= lsn);
+  return there ? there.timeline === timeline : stretches[0].timeline >= timeline;
+}
+
+/** A line that ends on an earlier timeline than the catalog's may yet lead up to it. */
+function requireOnLine(stretches: readonly Stretch[], point: Point): void {
+  const { timeline } = stretches.at(-1)!;
+  if (timeline <= point.timeline || passesThrough(stretches, point)) return;
+  throw new WalsieveError(
+    "WAL_TIMELINE",
+    `The catalog comes from another line of history: it is on timeline ${point.timeline} at ` +
+      `${formatLsn(point.lsn)}, which is not on the way to timeline ${timeline}`,
+    `Give the segments of timeline ${point.timeline}, with --timeline ${point.timeline}. For ` +
+      `timeline ${timeline}, use a catalog that was taken on it, or from before the timelines parted`,
+    { lsn: point.lsn },
+  );
+}
+
+function twoLines(
+  fork: Lsn,
+  [older, olderCommit]: [Line, Commit],
+  [newer, newerCommit]: [Line, Commit | undefined],
+): WalsieveError {
+  const newerEnd = newerCommit
+    ? `its last commit is ${describe(newerCommit)}`
+    : "it has no commit of its own";
+  return new WalsieveError(
+    "WAL_TIMELINE",
+    `Two lines of history part at ${formatLsn(fork)}, and either may be meant. Timeline ` +
+      `${older.timeline} went on with commits, the last ${describe(olderCommit)}. Timeline ` +
+      `${newer.timeline} is newer, but may be a restore drill's: ${newerEnd}`,
+    `Pass --timeline ${older.timeline} or --timeline ${newer.timeline}. On the primary, ` +
+      "SELECT timeline_id FROM pg_control_checkpoint() says which it is on",
+    { lsn: fork },
+  );
+}
+
+function describe({ lsn, time }: Commit): string {
+  return `at ${formatLsn(lsn)}, ${formatTime(time)}`;
+}
