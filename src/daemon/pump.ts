@@ -51,6 +51,7 @@ export class Pump implements Flow {
   #stretches: readonly Stretch[];
   #endLsn: Lsn | undefined;
   #isAnnounced = false;
+  #askedLsn: Lsn = 0n;
   /** Batches and checkpoints take turns. After a fault, no turn comes again. */
   #turn: Promise<unknown> = Promise.resolve();
   #saving: Promise<void> = Promise.resolve();
@@ -73,7 +74,7 @@ export class Pump implements Flow {
   }
 
   get serverLsn(): Lsn {
-    return maxLsn(this.#live?.serverLsn ?? 0n, this.readLsn);
+    return maxLsn(maxLsn(this.#live?.serverLsn ?? 0n, this.#askedLsn), this.readLsn);
   }
 
   get history(): History {
@@ -101,7 +102,7 @@ export class Pump implements Flow {
   }
 
   noteServerLsn(lsn: Lsn): void {
-    if (this.#live) this.#live.serverLsn = maxLsn(this.#live.serverLsn, lsn);
+    this.#askedLsn = lsn;
   }
 
   /** Returns at the end position, or when asked to stop. */
@@ -325,7 +326,7 @@ export class Pump implements Flow {
   }
 
   get #isReady(): boolean {
-    return this.#stages.every(({ isReady }) => isReady);
+    return !this.#live!.isInArchive && this.#stages.every(({ isReady }) => isReady);
   }
 
   get #isSetUp(): boolean {

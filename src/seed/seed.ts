@@ -74,7 +74,7 @@ export async function seedMirror(conninfo: string, options: SeedOptions = {}): P
       }
       const mirror = await restoreMirror(
         path,
-        streamsWal ? streamed(conninfo) : [],
+        streamsWal ? streamed(conninfo, onWarning) : [],
         options.narrow,
       );
       mirror.database = mirror.view(0).databases().find(({ name }) => name === connection.database)
@@ -96,10 +96,10 @@ export async function seedMirror(conninfo: string, options: SeedOptions = {}): P
   }
 }
 
-function streamed(conninfo: string): WalOrigin {
+function streamed(conninfo: string, onWarning?: WarningHandler): WalOrigin {
   return (cluster, lsn) => ({
     async *batches() {
-      const wal = new LiveWal({ conninfo, cluster }, { lsn });
+      const wal = new LiveWal({ conninfo, cluster, retries: "once connected", onWarning }, { lsn });
       try {
         yield* wal.batches();
       } finally {

@@ -78,7 +78,8 @@ export async function baseBackup(
   if (/[\r\n]/.test(label)) {
     throw new WalsieveError("USAGE", "A backup's label has a line break", "Use a one-line label");
   }
-  const { session, release } = await connection.stream(
+  const { session, release } = await connection.borrow();
+  session.frontend.query(
     `BASE_BACKUP (LABEL ${quoteLiteral(label)}, CHECKPOINT 'fast', ` +
       `WAL ${wal}, PROGRESS ${progress !== undefined}, WAIT false, MANIFEST 'no')`,
   );

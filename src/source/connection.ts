@@ -1,6 +1,7 @@
 import { Buffer } from "node:buffer";
 import { assert, WalsieveError } from "../errors.ts";
 import { dial } from "./dial.ts";
+import type { Host } from "./hosts.ts";
 import { decodeRow, type RawRow, type Row, type Session } from "./session.ts";
 import { type ConnectOptions, describeTarget, resolveSettings } from "./settings.ts";
 import { isBorrowed } from "./wire.ts";
@@ -32,6 +33,7 @@ export async function connect(conninfo: string, options: ConnectOptions = {}): P
     settings.user,
     settings.database,
     describeTarget(settings, [target]),
+    { host: target.host, hostaddr: target.hostaddr, port: target.port },
   );
 }
 
@@ -49,12 +51,14 @@ export class Connection {
    * @param user The role that logged in.
    * @param database The database that the settings name, also for a physical connection.
    * @param description Names the server and the role for messages, without a password.
+   * @param host The host that answered, for a second session that must reach the same server.
    */
   constructor(
     session: Session,
     readonly user: string,
     readonly database: string,
     readonly description: string,
+    readonly host: Host,
   ) {
     this.#session = session;
   }
@@ -62,6 +66,11 @@ export class Connection {
   /** The server's major version, such as 17. */
   get major(): number {
     return parseInt(this.#session.wire.parameters.get("server_version") ?? "");
+  }
+
+  /** False once the session has been closed, or seen to fail. */
+  get isOpen(): boolean {
+    return this.#session.wire.failure === undefined;
   }
 
   /** Whether the server is in recovery. */
@@ -114,13 +123,12 @@ export class Connection {
   }
 
   /**
-   * Sends a command that streams, and lends out the session. No other call may be made until
-   * `release`, which the borrower calls when the server is ready for a command or the wire failed.
+   * Lends out the session, for a command that streams. No other call may be made until `release`,
+   * which the borrower calls when the server is ready for a command or the wire failed.
    */
-  stream(command: string): Promise<{ session: Session; release: () => void }> {
+  borrow(): Promise<{ session: Session; release: () => void }> {
     return this.#inTurn((session) => {
       this.#isStreaming = true;
-      session.frontend.query(command);
       const release = (): void => {
         session.wire.unwatch();
         this.#isStreaming = false;

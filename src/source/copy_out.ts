@@ -11,8 +11,9 @@ export async function copyOut(
   statement: string,
   visit: (row: Uint8Array) => Promise<void> | undefined,
 ): Promise<void> {
-  const { session, release } = await connection.stream(statement);
+  const { session, release } = await connection.borrow();
   const { wire } = session;
+  session.frontend.query(statement);
   try {
     await session.readRows(decodeRow, "H");
     for (let message; (message = await session.receive()).type !== "c";) {

@@ -7,7 +7,7 @@
 
 import { readArchived, segmentOn } from "../archive/gap_filler.ts";
 import { type History, type Stretch, stretchesBefore } from "../archive/timelines.ts";
-import { WalsieveError, type WarningHandler } from "../errors.ts";
+import { type ErrorCode, WalsieveError, type WarningHandler } from "../errors.ts";
 import { pause, within } from "../pause.ts";
 import type { WalBatch } from "../wal/batch.ts";
 import { useNativeCrc } from "../wal/crc32c.ts";
@@ -24,7 +24,8 @@ import {
   type WalChunk,
   type WalStream,
 } from "./replication.ts";
-import { SqlState, sqlStateOf } from "./server_error.ts";
+import { findSegment } from "./retained_wal.ts";
+import { isWalRemoved, SqlState, sqlStateOf } from "./server_error.ts";
 import { fetchHistory, requireReached, requireSameSystem } from "./server_history.ts";
 import { restoreSlot, type Slot } from "./slot.ts";
 
@@ -62,6 +63,8 @@ const BLOCK_MILLISECONDS = 20;
 const SLOT_STATES = /^(55006|55000|42704)/;
 /** Too many connections, or a server that is stopping. */
 const BUSY_STATES = /^(53[23]00|57)/;
+/** Faults that the next run would meet again. */
+const DEAD_ENDS: readonly ErrorCode[] = ["WAL_GAP", "SOURCE_DIVERGED"];
 
 /** Deno 1 walks the stack at each use of this global. */
 const clock = performance;
@@ -73,8 +76,8 @@ type Bursts = AsyncGenerator<Burst, void>;
 export class LiveWal {
   /** The server's, as of the last connection. */
   history: History = { stretches: [], files: new Map() };
-  /** The furthest that the server has said its WAL goes. */
-  serverLsn: Lsn = 0n;
+  /** Whether WAL that the server lacks is being read from the archive, which may yet prove to have a gap. */
+  isInArchive = false;
   /** Every whole record before this has been taken. */
   drainedLsn: Lsn = 0n;
   connectionCount = 0;
@@ -84,7 +87,12 @@ export class LiveWal {
   readonly #closing = new AbortController();
   #connection: Connection | undefined;
   #stream: WalStream | undefined;
+  #serverLsn: Lsn = 0n;
   #confirmedLsn: Lsn = 0n;
+  /** The slot is not moved back before this, where the server may have no WAL. */
+  #slotFloorLsn: Lsn = 0n;
+  /** Whether the slot was missing or invalid, and has been made again. */
+  #hasMadeSlot = false;
   #delayMilliseconds = 0;
   #walker = new Walker();
   /** What cut the last burst short. It is thrown where the connection is looked after. */
@@ -99,7 +107,12 @@ export class LiveWal {
   }
 
   get isConnected(): boolean {
-    return this.#connection !== undefined;
+    return this.#connection?.isOpen ?? false;
+  }
+
+  /** The furthest that the server has said its WAL goes. */
+  get serverLsn(): Lsn {
+    return maxLsn(this.#serverLsn, this.#stream?.serverEnd ?? 0n);
   }
 
   /** Connects unless it is connected. It returns with no connection only if it was closed. */
@@ -116,10 +129,8 @@ export class LiveWal {
 
   /** The same batches. A burst must be read to its end before the next is pulled. */
   async *bursts(): Bursts {
-    const { segmentBytes } = this.#options.cluster;
     for (await this.connect(); !this.#closing.signal.aborted; await this.connect()) {
       this.#walker = new Walker();
-      this.#inputLsn = segmentStart(this.#continuity.lsn, segmentBytes);
       this.#continuity.restart();
       try {
         yield* this.#readTimeline();
@@ -133,7 +144,7 @@ export class LiveWal {
   /** Lets the slot give up the WAL before `lsn`. */
   confirm(lsn: Lsn): void {
     this.#confirmedLsn = lsn;
-    this.#stream?.report({ written: this.#inputLsn, flushed: lsn, applied: lsn });
+    this.#stream?.moveSlot(this.#slotLsn);
   }
 
   /** Makes sure that the server has heard the last confirmation. It never fails. */
@@ -143,8 +154,14 @@ export class LiveWal {
     await this.#disconnect();
   }
 
+  /** Where the slot should be. Zero leaves it where it is. */
+  get #slotLsn(): Lsn {
+    return this.#options.slot && this.#confirmedLsn > this.#slotFloorLsn ? this.#confirmedLsn : 0n;
+  }
+
   async #open(): Promise<void> {
-    const { conninfo, cluster, slot, mayBlock: readsDirectly, onWarning, onEvent } = this.#options;
+    const { conninfo, cluster, archive: folder, mayBlock: readsDirectly } = this.#options;
+    const { onWarning, onEvent } = this.#options;
     const connection = await connect(conninfo, {
       replication: "physical",
       readsDirectly,
@@ -161,10 +178,17 @@ export class LiveWal {
       if (reached) {
         requireReached(connection, server, history.stretches, reached.stretches, reached.lsn);
       }
-      if (slot) await restoreSlot(connection, slot, onWarning);
+      // A run that cannot go on must fail before it makes a slot.
+      const { stretches } = history;
+      const archive = folder === undefined ? undefined : { folder, cluster };
+      const places = { connection, serverLsn: server.lsn, stretches, archive };
+      const place = await findSegment(places, lsn);
+      if (place === "nowhere") throw this.#gone(stretches, segmentStart(lsn, cluster.segmentBytes));
+      this.isInArchive = place === "archive";
+      await this.#restoreSlot(connection);
       if (this.#closing.signal.aborted) return await connection.close();
       this.history = history;
-      this.serverLsn = server.lsn;
+      this.#serverLsn = server.lsn;
       this.#connection = connection;
       this.connectionCount++;
       onEvent?.(
@@ -176,42 +200,64 @@ export class LiveWal {
       await connection.close();
       throw error;
     }
+    // The slot is taken at once, since a load may come before the first batch is pulled.
+    this.#inputLsn = segmentStart(this.#continuity.lsn, cluster.segmentBytes);
+    await this.#startStream();
+  }
+
+  async #restoreSlot(connection: Connection): Promise<void> {
+    const { slot, onWarning } = this.#options;
+    if (!slot) return;
+    const { isNew, restartLsn } = await restoreSlot(connection, slot, onWarning);
+    this.#hasMadeSlot ||= isNew;
+    this.#slotFloorLsn = this.isInArchive ? restartLsn : 0n;
+  }
+
+  async #startStream(): Promise<WalStream> {
+    const connection = this.#connection!;
+    const slot = this.#options.slot?.name;
+    const next = maxLsn(this.#inputLsn, this.#continuity.lsn) + 1n;
+    const { timeline } = stretchesBefore(this.history.stretches, next).at(-1)!;
+    try {
+      const start = { lsn: this.#inputLsn, timeline, slot, slotLsn: this.#slotLsn };
+      const stream = this.#stream = await startReplication(connection, start);
+      // A confirmation may have come meanwhile.
+      stream.moveSlot(this.#slotLsn);
+      return stream;
+    } catch (error) {
+      // A slot that was invalidated for being idle still shows a position. The next try makes a new one.
+      if (sqlStateOf(error) === SqlState.objectNotInPrerequisiteState && slot !== undefined) {
+        await dropReplicationSlot(connection, slot);
+      }
+      throw error;
+    }
   }
 
   /** Returns at the end of the timeline. */
   async *#readTimeline(): Bursts {
-    const { slot, cluster } = this.#options;
-    for (;;) {
-      const next = maxLsn(this.#inputLsn, this.#continuity.lsn) + 1n;
-      const { timeline } = stretchesBefore(this.history.stretches, next).at(-1)!;
+    for (let stream = this.#stream!;; stream = await this.#startStream()) {
       try {
-        const start = { lsn: this.#inputLsn, timeline, slot: slot?.name };
-        const stream = this.#stream = await startReplication(this.#connection!, start);
-        this.confirm(this.#confirmedLsn);
         // Leaving a `for await` would end the stream, which must outlast the last confirmation.
         for (let step; !(step = await stream.next()).done;) {
           this.#delayMilliseconds = 0;
+          this.isInArchive = false;
           if (this.#walker.isInHugeRecord) await useNativeCrc();
           yield this.#burstFrom(stream, step.value);
           if (this.#fault) throw this.#fault.error;
         }
         return;
       } catch (error) {
-        const state = sqlStateOf(error);
-        // A slot that was invalidated for being idle still shows a position. The next try makes a new one.
-        if (state === SqlState.objectNotInPrerequisiteState && slot) {
-          await dropReplicationSlot(this.#connection!, slot.name);
-        }
-        if (state !== SqlState.undefinedFile) throw error;
+        if (!isWalRemoved(error)) throw error;
       }
-      this.#stream = undefined;
+      this.#forgetStream();
+      this.isInArchive = true;
       const gapLsn = this.#inputLsn;
       yield* this.#readArchive();
-      if (this.#inputLsn === gapLsn) {
-        throw this.#gone(segmentOn(this.history.stretches, gapLsn, cluster.segmentBytes));
-      }
+      if (this.#inputLsn === gapLsn) throw this.#gone(this.history.stretches, gapLsn);
       // The error has dropped a temporary slot.
-      if (slot) await restoreSlot(this.#connection!, slot, this.#options.onWarning);
+      await this.#restoreSlot(this.#connection!);
+      // If the archive has all that the server has written, no chunk will come to say so.
+      this.isInArchive = this.#inputLsn < this.serverLsn;
     }
   }
 
@@ -222,7 +268,6 @@ export class LiveWal {
     try {
       for (let chunk: WalChunk | undefined = first; chunk;) {
         const { bytes, serverEnd } = chunk;
-        this.serverLsn = maxLsn(this.serverLsn, serverEnd);
         this.#inputLsn += BigInt(bytes.length);
         const isBehind = this.#inputLsn < serverEnd;
         for (const batch of this.#walker.push(bytes, isBehind)) {
@@ -258,8 +303,9 @@ export class LiveWal {
     }
   }
 
-  #gone(segment: string): WalsieveError {
-    const { archive } = this.#options;
+  #gone(stretches: readonly Stretch[], lsn: Lsn): WalsieveError {
+    const { archive, cluster } = this.#options;
+    const segment = segmentOn(stretches, lsn, cluster.segmentBytes);
     const [where, how] = archive === undefined
       ? ["", "Pass --archive with a folder that has"]
       : [`, nor does ${archive} have it`, `Restore into ${archive}`];
@@ -267,12 +313,14 @@ export class LiveWal {
       "WAL_GAP",
       `The WAL is gone: the source no longer has segment ${segment}${where}`,
       `${how} that segment and those after it. If there is none, changes are lost. ${START_ANEW}`,
-      { lsn: this.#inputLsn },
+      { lsn },
     );
   }
 
   /** Throws a fault that will not pass, and waits after one that may. */
   async #recover(error: unknown): Promise<void> {
+    const isDeadEnd = error instanceof WalsieveError && DEAD_ENDS.includes(error.code);
+    if (isDeadEnd) await within(STOP_MILLISECONDS, this.#dropNewSlot().catch(() => {}));
     await this.#disconnect();
     const { signal } = this.#closing;
     if (signal.aborted) return;
@@ -291,9 +339,23 @@ export class LiveWal {
     await pause(delay, signal);
   }
 
+  /** A slot that was made for a run which cannot go on would only keep WAL. */
+  async #dropNewSlot(): Promise<void> {
+    const connection = this.#connection;
+    if (!this.#hasMadeSlot || !connection) return;
+    await this.#stream?.stop();
+    await dropReplicationSlot(connection, this.#options.slot!.name);
+  }
+
+  #forgetStream(): void {
+    this.#serverLsn = this.serverLsn;
+    this.#stream = undefined;
+  }
+
   async #disconnect(): Promise<void> {
     const connection = this.#connection;
-    this.#connection = this.#stream = undefined;
+    this.#connection = undefined;
+    this.#forgetStream();
     await connection?.close();
   }
 }

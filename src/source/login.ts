@@ -26,6 +26,10 @@ const SESSION_SETTINGS = {
   lock_timeout: "0",
   idle_in_transaction_session_timeout: "0",
   idle_session_timeout: "0",
+  // With these, the server ends a session whose client has stopped, or whose host has vanished.
+  wal_sender_timeout: "10s",
+  tcp_user_timeout: "10min",
+  tcp_keepalives_idle: "60s",
   search_path: "pg_catalog",
   row_security: "off",
   default_transaction_isolation: "read committed",

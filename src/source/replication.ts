@@ -10,7 +10,7 @@ import { badReply, lsnColumn, numberColumn } from "./reply.ts";
 import { decodeRow } from "./session.ts";
 import { WalStream } from "./wal_stream.ts";
 
-export type { EndOfTimeline, Progress, WalChunk, WalStream } from "./wal_stream.ts";
+export type { EndOfTimeline, WalChunk, WalStream } from "./wal_stream.ts";
 
 /** The reply to IDENTIFY_SYSTEM. */
 export interface SystemIdentity {
@@ -32,20 +32,12 @@ export interface ReplicationOptions {
   /** The first byte wanted. It need not start a record, a page or a segment. */
   lsn: Lsn;
   timeline: number;
-  /** The slot that reports of flushed WAL advance. */
   slot?: string;
+  /** Where the slot moves at once. By default it stays where it is. */
+  slotLsn?: Lsn;
   /** How long a pull waits on a server that does not even answer a ping. The default is 60 s. */
   silenceMilliseconds?: number;
 }
-
-const UNIT_MILLISECONDS: Record<string, number | undefined> = {
-  "": 1,
-  ms: 1,
-  s: 1000,
-  min: 60_000,
-  h: 3_600_000,
-  d: 86_400_000,
-};
 
 /** IDENTIFY_SYSTEM. */
 export async function identifySystem(connection: Connection): Promise<SystemIdentity> {
@@ -112,30 +104,22 @@ export async function dropReplicationSlot(connection: Connection, name: string):
  * const stream = await startReplication(connection, { lsn, timeline, slot: "walsieve" });
  * for await (const { lsn, bytes } of stream) {
  *   await store(lsn, bytes);
- *   stream.report({ flushed: lsn + BigInt(bytes.length) });
+ *   stream.moveSlot(lsn + BigInt(bytes.length));
  * }
  * const next = stream.endOfTimeline;
  * ```
  */
 export async function startReplication(
   connection: Connection,
-  { lsn, timeline, slot, silenceMilliseconds = 60_000 }: ReplicationOptions,
+  { lsn, timeline, slot, slotLsn = 0n, silenceMilliseconds = 60_000 }: ReplicationOptions,
 ): Promise<WalStream> {
-  const timeout = await show(connection, "wal_sender_timeout");
-  const unit = UNIT_MILLISECONDS[timeout.replace(/^\d+/, "")];
-  if (unit === undefined) throw badReply("a duration", timeout);
-  // A stalled consumer sees no keepalives, so status updates must come often enough unasked.
-  const tickMilliseconds = Math.min(
-    1000,
-    (parseInt(timeout) * unit || Infinity) / 4,
-    silenceMilliseconds / 4,
-  );
   const slotClause = slot === undefined ? "" : `SLOT ${quoteSlot(slot)} `;
-  const { session, release } = await connection.stream(
-    `START_REPLICATION ${slotClause}PHYSICAL ${formatLsn(lsn)} TIMELINE ${timeline}`,
-  );
-  const stream = new WalStream(session, release, lsn);
-  await stream.open(silenceMilliseconds, tickMilliseconds);
+  const commandFor = (start: Lsn): string =>
+    `START_REPLICATION ${slotClause}PHYSICAL ${formatLsn(start)} TIMELINE ${timeline}`;
+  const { session, release } = await connection.borrow();
+  const stream = new WalStream(session, release, commandFor, lsn);
+  stream.moveSlot(slotLsn);
+  await stream.open(silenceMilliseconds);
   return stream;
 }
 

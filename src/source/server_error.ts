@@ -5,6 +5,7 @@ export const SqlState = {
   transactionTimeout: "25P04",
   invalidCatalogName: "3D000",
   insufficientPrivilege: "42501",
+  duplicateObject: "42710",
   tooManyConnections: "53300",
   objectNotInPrerequisiteState: "55000",
   cannotConnectNow: "57P03",
@@ -55,7 +56,7 @@ const REMEDIES: [RegExp, string][] = [
   [/^42710 ReplicationSlot/, "Choose another name, or drop the slot if nothing uses it"],
   [/^55006 ReplicationSlot/, "Stop the process that is using the slot"],
   [
-    /^58P01 (WalSndSegmentOpen|CheckXLogRemoved)/,
+    /^58P01 WalSndSegmentOpen|^\w+ CheckXLogRemoved/,
     "Read that WAL from the archive, or start afresh. A replication slot keeps WAL on the server, " +
     "up to max_slot_wal_keep_size",
   ],
@@ -68,6 +69,8 @@ export class ServerError extends WalsieveError {
   readonly sqlState: string;
   /** Whether the server ended the session. */
   readonly isFatal: boolean;
+  /** The server's function that raised it. */
+  readonly routine: string | undefined;
 
   constructor(fields: Fields) {
     const { C: sqlState = "XX000", R: routine, H: hint, V: severity } = fields;
@@ -79,6 +82,7 @@ export class ServerError extends WalsieveError {
       remedy ?? hint ?? "See the server's log",
     );
     this.sqlState = sqlState;
+    this.routine = routine;
     this.isFatal = severity === "FATAL" || severity === "PANIC";
   }
 }
@@ -86,6 +90,15 @@ export class ServerError extends WalsieveError {
 /** Empty unless the server reported the error. */
 export function sqlStateOf(error: unknown): string {
   return error instanceof ServerError ? error.sqlState : "";
+}
+
+/**
+ * Whether a walsender found its segment gone. If that happens while the file is open, CheckXLogRemoved
+ * takes the SQLSTATE from whatever `errno` holds, so that it is usually XX000.
+ */
+export function isWalRemoved(error: unknown): boolean {
+  if (!(error instanceof ServerError)) return false;
+  return error.sqlState === SqlState.undefinedFile || error.routine === "CheckXLogRemoved";
 }
 
 /** Splits the body of an ErrorResponse or NoticeResponse. */

@@ -1,7 +1,7 @@
 // The physical slot that keeps the source from recycling WAL which is still needed.
 
 import type { WarningHandler } from "../errors.ts";
-import { formatLsn } from "../wal/lsn.ts";
+import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import type { Connection } from "./connection.ts";
 import { createReplicationSlot, dropReplicationSlot, readReplicationSlot } from "./replication.ts";
 
@@ -21,14 +21,15 @@ export async function ensureSlot(connection: Connection, slot: Slot): Promise<bo
   return true;
 }
 
-/** Slots are not replicated, so a standby that has taken over lacks ours. */
+/** Slots are not replicated, so a standby that has taken over lacks ours. Says where the slot is. */
 export async function restoreSlot(
   connection: Connection,
   slot: Slot,
   onWarning?: WarningHandler,
-): Promise<void> {
-  if (!await ensureSlot(connection, slot) || slot.isTemporary) return;
+): Promise<{ isNew: boolean; restartLsn: Lsn }> {
+  const isNew = await ensureSlot(connection, slot);
   const { restartLsn = 0n } = await readReplicationSlot(connection, slot.name) ?? {};
+  if (!isNew || slot.isTemporary) return { isNew, restartLsn };
   onWarning?.({
     code: "SLOT_RECREATED",
     message:
@@ -36,4 +37,5 @@ export async function restoreSlot(
       `made again. It keeps WAL from ${formatLsn(restartLsn)} on. ` +
       "If another server had the slot, drop it there",
   });
+  return { isNew, restartLsn };
 }

@@ -1,7 +1,21 @@
+// The WAL of one timeline, read so that the server never has to wait for us.
+//
+// Synchronous commits. A sender that has a flush position is a synchronous standby as soon as
+// synchronous_standby_names matches it, as `*` does. So none is reported while streaming. But only a
+// flush position moves the slot. One is therefore sent, and withdrawn, in the same write as
+// START_REPLICATION. WalSndLoop reads both messages before it leaves the state `catchup`, in which
+// syncrep.c ignores a sender. To move the slot later, the COPY is restarted on the same connection.
+//
+// Shutdown. A server that is stopping waits until all its WAL has been sent and acknowledged, but its
+// sender exits when the COPY ends. So a slow consumer delays it only until the next restart. While the
+// consumer is stalled, the stream is "parked": it discards the WAL that arrives, and asks for it again
+// afterwards. The slot stays active meanwhile, so nothing drops it for being idle.
+
 import { viewOf } from "../wal/bytes.ts";
 import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
-import { timeOfUnix } from "../wal/time.ts";
+import { emptyFeedback, statusUpdate } from "./feedback.ts";
 import { lsnColumn, numberColumn } from "./reply.ts";
+import { ServerError } from "./server_error.ts";
 import { decodeRow, type Row, type Session } from "./session.ts";
 import { connectionLost } from "./wire.ts";
 
@@ -21,85 +35,108 @@ export interface EndOfTimeline {
   readonly switchLsn: Lsn;
 }
 
-/** How far the consumer has got. Each is the LSN after the last byte dealt with. */
-export interface Progress {
-  written?: Lsn;
-  /** The slot, if there is one, lets go of the WAL before this. */
-  flushed?: Lsn;
-  applied?: Lsn;
-}
-
 /** XLogData: the letter `w`, the start, the server's end and the time. */
 const DATA_HEADER_BYTES = 25;
 /** Primary keepalive: the letter `k`, the server's end, the time and whether to reply. */
 const KEEPALIVE_BYTES = 18;
-/** Standby status update: CopyData's letter and length, then the letter `r`. */
-const STATUS_HEADER = [0x64, 0, 0, 0, 38, 0x72];
+
+/** A status update is sent at each tick. */
+const TICK_MILLISECONDS = 1000;
+/** The stream is parked after this many ticks without a pull. */
+const PARK_TICKS = 3;
+/** A COPY is restarted at this age, unless it has brought no WAL and the slot need not move. */
+const RESTART_TICKS = 5;
 
 /**
- * The WAL that START_REPLICATION sends. The socket is read only during a pull, so a consumer that
- * stalls holds the server back. It ends after {@link stop} or at the end of the timeline, and
- * throws in every other case. Leaving a `for await` loop early stops it.
+ * The WAL that START_REPLICATION sends. The backlog of a slow consumer stays on the server. It ends
+ * after {@link stop} or at the end of the timeline, and throws in every other case. Leaving a
+ * `for await` loop early stops it.
  */
 export class WalStream implements AsyncIterableIterator<WalChunk> {
   readonly #session: Session;
   readonly #release: () => void;
-  readonly #progress: Required<Progress> = { written: 0n, flushed: 0n, applied: 0n };
+  readonly #commandFor: (lsn: Lsn) => string;
   /** The whole of the buffer that the last message lay in. */
   #room: Uint8Array = new Uint8Array();
   #view = viewOf(this.#room);
+  /** The end of what the consumer has been given. */
   #position: Lsn;
+  /** Where the present COPY started, and the end of what it has brought. */
+  #copyStart: Lsn;
+  #received: Lsn;
   #serverEnd: Lsn;
-  #state: "streaming" | "stopping" | "ended" = "streaming";
+  /** Where the slot is to be, and what the server was last told of that. */
+  #slotLsn: Lsn = 0n;
+  #sentSlotLsn: Lsn = 0n;
+  /** `restarting` lasts until the server has answered the new command, and `stopping` likewise. */
+  #state: "restarting" | "streaming" | "stopping" | "ended" = "restarting";
+  #isStopWanted = false;
+  #isParked = false;
+  #isPulling = false;
+  /** The pull that discards WAL while the stream is parked. The next consumer takes it over. */
+  #parkedPull?: Promise<WalChunk | undefined>;
+  #ticksSincePull = 0;
+  #ticksSinceStart = 0;
   #failure?: unknown;
   #endOfTimeline?: EndOfTimeline;
   #turn: Promise<unknown> = Promise.resolve();
   #isStatusQueued = false;
-  #wantReply = false;
-  /** How many keepalives have asked for a reply since the last tick or WAL. */
-  #demands = 0;
+  #wantsReply = false;
 
-  constructor(session: Session, release: () => void, start: Lsn) {
+  /** @param commandFor Gives the START_REPLICATION command for a position. */
+  constructor(session: Session, release: () => void, commandFor: (lsn: Lsn) => string, start: Lsn) {
     this.#session = session;
     this.#release = release;
-    this.#position = this.#serverEnd = start;
+    this.#commandFor = commandFor;
+    this.#position =
+      this.#copyStart =
+      this.#received =
+      this.#serverEnd =
+        start;
   }
 
-  /** Set once the stream has ended because the server has moved to a later timeline. */
+  /**
+   * Set once the stream has ended because the server has moved to a later timeline. A stream that was
+   * parked then may have ended short of the switch.
+   */
   get endOfTimeline(): EndOfTimeline | undefined {
     return this.#endOfTimeline;
   }
 
-  /** Reads the server's answer to the command. `startReplication` calls this. */
-  async open(silenceMilliseconds: number, tickMilliseconds: number): Promise<void> {
-    this.#session.wire.watch(silenceMilliseconds, tickMilliseconds, (isOverdue) => {
-      this.#demands = 0;
-      this.#wantReply ||= isOverdue;
-      this.#queueStatus();
-    });
-    await this.#inTurn(async () => {
-      // A request that starts at the very end of a timeline gets its result with no COPY.
-      const { rows, end } = await this.#session.readRows(decodeRow, "WZ");
-      if (end === "Z") this.#finish(rows);
-    });
+  /** How far the server has said that its WAL goes. It is kept up to date during a stall too. */
+  get serverEnd(): Lsn {
+    return this.#serverEnd;
   }
 
-  /** Tells the server at once. Positions never move back, and one that is left out stays put. */
-  report(progress: Progress): void {
-    for (const name of ["written", "flushed", "applied"] as const) {
-      const lsn = progress[name] ?? 0n;
-      if (lsn <= this.#progress[name]) continue;
-      this.#progress[name] = lsn;
-      this.#queueStatus();
-    }
+  /** Sends the command, and reads the server's answer. `startReplication` calls this. */
+  async open(silenceMilliseconds: number): Promise<void> {
+    const tick = Math.min(TICK_MILLISECONDS, silenceMilliseconds / 4);
+    this.#session.wire.watch(silenceMilliseconds, tick, (isOverdue) => this.#tick(isOverdue));
+    this.#sendStart(this.#position);
+    await this.#inTurn(() => this.#readStart());
+  }
+
+  /** Lets the slot give up the WAL before `lsn`, within a few seconds or at {@link stop}. */
+  moveSlot(lsn: Lsn): void {
+    this.#slotLsn = maxLsn(this.#slotLsn, lsn);
   }
 
   /** Waits for WAL, and returns all that has arrived. */
   async next(): Promise<IteratorResult<WalChunk, undefined>> {
-    const value = await this.#inTurn(() => this.#pull());
-    if (value) return { done: false, value };
-    if (this.#failure) throw this.#failure;
-    return { done: true, value };
+    const parkedPull = this.#parkedPull;
+    this.#parkedPull = undefined;
+    this.#isParked = false;
+    this.#isPulling = true;
+    this.#steer();
+    try {
+      const value = await (parkedPull ?? this.#inTurn(() => this.#pull()));
+      if (value) return { done: false, value };
+      if (this.#failure) throw this.#failure;
+      return { done: true, value };
+    } finally {
+      this.#isPulling = false;
+      this.#ticksSincePull = 0;
+    }
   }
 
   /**
@@ -107,7 +144,7 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
    * {@link next}'s, as it always is without `readsDirectly`.
    */
   nextWithin(milliseconds: number): WalChunk | undefined {
-    if (this.#state !== "streaming") return undefined;
+    if (this.#state !== "streaming" || this.#isParked) return undefined;
     const { wire } = this.#session;
     wire.fillWithin(milliseconds);
     const body = wire.takeCopyData("w");
@@ -115,11 +152,12 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
   }
 
   /**
-   * Sends the last report, discards WAL that is on its way, and leaves the connection ready for
-   * another command. A pull that is waiting ends. It does nothing if the stream has ended.
+   * Moves the slot, discards WAL that is on its way, and leaves the connection ready for another
+   * command. A pull that is waiting ends. It does nothing if the stream has ended.
    */
   async stop(): Promise<void> {
-    this.#sendDone();
+    this.#isStopWanted = true;
+    this.#steer();
     await this.#inTurn(() => this.#pull());
   }
 
@@ -131,6 +169,64 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
 
   [Symbol.asyncIterator](): this {
     return this;
+  }
+
+  #tick(isOverdue: boolean): void {
+    this.#wantsReply ||= isOverdue;
+    this.#queueStatus();
+    if (this.#state !== "streaming") return;
+    this.#ticksSinceStart++;
+    if (this.#isPulling || this.#isParked) this.#steer();
+    else if (++this.#ticksSincePull >= PARK_TICKS) this.#park();
+  }
+
+  #park(): void {
+    this.#isParked = true;
+    // The consumer may still be at work on its last chunk.
+    this.#session.wire.replaceBuffer();
+    if (this.#received < this.#serverEnd) this.#restart(this.#serverEnd);
+    this.#parkedPull = this.#inTurn(() => this.#pull());
+    this.#parkedPull.catch(() => {});
+  }
+
+  /** Restarts or ends the COPY if that is due. A pull must be under way or follow, to read the answer. */
+  #steer(): void {
+    if (this.#state !== "streaming") return;
+    const mustMoveSlot = this.#slotLsn > this.#sentSlotLsn;
+    if (this.#isStopWanted) return mustMoveSlot ? this.#restart(this.#position) : this.#sendDone();
+    const hasSkipped = !this.#isParked && this.#received !== this.#position;
+    const isOld = this.#ticksSinceStart >= RESTART_TICKS;
+    if (hasSkipped || (isOld && (mustMoveSlot || this.#received > this.#copyStart))) {
+      this.#restart(this.#isParked ? this.#serverEnd : this.#position);
+    }
+  }
+
+  /** With the end and the start in one write, the slot is idle for no longer than the server needs. */
+  #restart(lsn: Lsn): void {
+    this.#session.frontend.endCopyFrom();
+    this.#sendStart(lsn);
+  }
+
+  /** Nothing may be awaited between these messages, so that they leave in one write. */
+  #sendStart(lsn: Lsn): void {
+    const { frontend, wire } = this.#session;
+    this.#state = "restarting";
+    this.#copyStart = this.#received = lsn;
+    this.#sentSlotLsn = this.#slotLsn;
+    frontend.query(this.#commandFor(lsn));
+    wire.send(statusUpdate({ written: 0n, flushed: this.#slotLsn }));
+    this.#sendStatus();
+    // A slot that was a standby's would keep that standby's xmin, and so hold up vacuum for ever.
+    wire.send(emptyFeedback());
+  }
+
+  async #readStart(): Promise<void> {
+    // A request that starts at the very end of a timeline gets its result with no COPY.
+    const { rows, end } = await this.#session.readRows(decodeRow, "WZ");
+    if (end === "Z") return this.#finish(rows);
+    this.#state = "streaming";
+    this.#ticksSinceStart = 0;
+    this.#steer();
   }
 
   /** Lets one reader at a time at the session, and ends the stream if it throws. */
@@ -146,39 +242,52 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
 
   async #pull(): Promise<WalChunk | undefined> {
     const session = this.#session;
-    while (this.#state !== "ended") {
-      const { type, body } = await session.receive();
-      if (type === "d" && body[0] === 0x77) {
-        const chunk = this.#gather(body);
-        if (this.#state === "streaming" && chunk.bytes.length > 0) return chunk;
-      } else if (type === "d" && body[0] === 0x6b && body.length >= KEEPALIVE_BYTES) {
-        this.#noteServerEnd(viewOf(body).getBigUint64(1));
-        if (body[17]) this.#answerKeepalive();
-      } else if (type === "c") {
-        const wasStopped = this.#state === "stopping";
-        this.#sendDone();
-        // Keepalives may still follow the server's CopyDone.
-        const rows: Row[] = [];
-        for (let end = "d"; end === "d";) {
-          const result = await session.readRows(decodeRow, "dZ");
-          rows.push(...result.rows);
-          end = result.end;
+    try {
+      while (this.#state !== "ended") {
+        const { type, body } = await session.receive();
+        if (type === "d" && body[0] === 0x77) {
+          const chunk = this.#state === "streaming" ? this.#gather(body) : undefined;
+          if (chunk?.bytes.length && !this.#isParked) return chunk;
+        } else if (type === "d" && body[0] === 0x6b && body.length >= KEEPALIVE_BYTES) {
+          this.#noteServerEnd(viewOf(body).getBigUint64(1));
+          if (body[17]) this.#queueStatus();
+        } else if (type === "c") {
+          await this.#readEnd();
+        } else if (type === "C") {
+          throw session.wire.fail(connectionLost("the server has shut down"));
+        } else {
+          throw session.unexpected("WAL or a keepalive", type);
         }
-        if (wasStopped) this.#end();
-        else this.#finish(rows);
-      } else if (type === "C") {
-        throw session.wire.fail(connectionLost("the server has shut down"));
-      } else {
-        throw session.unexpected("WAL or a keepalive", type);
       }
+      return undefined;
+    } catch (error) {
+      // Such an error need not be about the consumer's position, and another command may be under way.
+      const isUnclear = this.#state === "restarting" || this.#received !== this.#position;
+      if (!isUnclear || !(error instanceof ServerError)) throw error;
+      throw session.wire.fail(connectionLost(error.message));
     }
-    return undefined;
+  }
+
+  /** Reads what follows the server's CopyDone. */
+  async #readEnd(): Promise<void> {
+    const state = this.#state;
+    if (state === "streaming") this.#sendDone();
+    // Keepalives may still come first.
+    const rows: Row[] = [];
+    for (let end = "d"; end === "d";) {
+      const result = await this.#session.readRows(decodeRow, "dZ");
+      rows.push(...result.rows);
+      end = result.end;
+    }
+    if (state === "restarting") await this.#readStart();
+    else if (state === "stopping") this.#end();
+    else this.#finish(rows);
   }
 
   /** Joins the XLogData messages that have already arrived, in place, to spare the consumer pulls. */
   #gather(first: Uint8Array): WalChunk {
     const { wire } = this.#session;
-    const lsn = this.#position;
+    const lsn = this.#received;
     if (this.#room.buffer !== first.buffer) {
       this.#room = new Uint8Array(first.buffer);
       this.#view = viewOf(this.#room);
@@ -188,31 +297,21 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     for (let body: Uint8Array | undefined = first; body; body = wire.takeCopyData("w")) {
       if (body.length < DATA_HEADER_BYTES) throw wire.violation("XLogData", "a short message");
       const start = view.getBigUint64(body.byteOffset + 1);
-      if (start !== this.#position) {
-        throw wire.violation(`WAL at ${formatLsn(this.#position)}`, `WAL at ${formatLsn(start)}`);
+      if (start !== this.#received) {
+        throw wire.violation(`WAL at ${formatLsn(this.#received)}`, `WAL at ${formatLsn(start)}`);
       }
       this.#noteServerEnd(view.getBigUint64(body.byteOffset + 9));
       const length = body.length - DATA_HEADER_BYTES;
       if (body !== first) room.set(body.subarray(DATA_HEADER_BYTES), end);
       end += length;
-      this.#position += BigInt(length);
+      this.#received += BigInt(length);
     }
-    this.#demands = 0;
+    if (!this.#isParked) this.#position = this.#received;
     return { lsn, bytes: room.subarray(from, end), serverEnd: this.#serverEnd };
   }
 
   #noteServerEnd(lsn: Lsn): void {
     if (lsn > this.#serverEnd) this.#serverEnd = lsn;
-  }
-
-  /**
-   * A server that is shutting down asks again and again until all that it sent is flushed, which a
-   * consumer with an open transaction may never report. It also settles for "received, with no word
-   * on flushing", which is true, and which moves neither the slot nor a synchronous commit.
-   */
-  #answerKeepalive(): void {
-    if (++this.#demands < 3) this.#queueStatus();
-    else this.#sendStatus({ written: this.#position, flushed: 0n, applied: 0n });
   }
 
   /** At most one update waits behind a slow socket, and it carries the latest positions. */
@@ -221,27 +320,22 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     this.#isStatusQueued = true;
     this.#session.wire.flushed.then(() => {
       this.#isStatusQueued = false;
-      this.#sendStatus(this.#progress);
+      if (this.#state === "streaming" || this.#state === "restarting") this.#sendStatus();
     });
   }
 
-  #sendStatus({ written, flushed, applied }: Required<Progress>): void {
-    if (this.#state !== "streaming") return;
-    const bytes = new Uint8Array(STATUS_HEADER.length + 33);
-    bytes.set(STATUS_HEADER);
-    const view = viewOf(bytes.subarray(STATUS_HEADER.length));
-    view.setBigUint64(0, maxLsn(written, flushed));
-    view.setBigUint64(8, flushed);
-    view.setBigUint64(16, applied);
-    view.setBigInt64(24, timeOfUnix(Date.now()));
-    view.setUint8(32, Number(this.#wantReply));
-    this.#wantReply = false;
-    this.#session.wire.send(bytes);
+  /** With no flush position, a server that is stopping waits only for the written one. */
+  #sendStatus(): void {
+    const update = {
+      written: this.#received,
+      applied: this.#slotLsn,
+      wantsReply: this.#wantsReply,
+    };
+    this.#wantsReply = false;
+    this.#session.wire.send(statusUpdate(update));
   }
 
   #sendDone(): void {
-    if (this.#state !== "streaming") return;
-    this.#sendStatus(this.#progress);
     this.#state = "stopping";
     this.#session.frontend.endCopyFrom();
   }

@@ -34,8 +34,8 @@ export class Wire {
   readonly #transport: Transport;
   readonly #onWarning?: WarningHandler;
   readonly #directRead?: DirectRead;
-  readonly #buffer = new Uint8Array(BUFFER_BYTES);
-  readonly #view = viewOf(this.#buffer);
+  #buffer = new Uint8Array(BUFFER_BYTES);
+  #view = viewOf(this.#buffer);
   #start = 0;
   #end = 0;
   #outbox: Uint8Array[] = [];
@@ -85,6 +85,12 @@ export class Wire {
     if (!this.#directRead || this.#failure || this.#isReading || this.#start < this.#end) return;
     this.#start = 0;
     this.#end = this.#directRead(this.#buffer, milliseconds);
+  }
+
+  /** Keeps the messages taken so far valid for good. No read may be under way. */
+  replaceBuffer(): void {
+    this.#buffer = this.#buffer.slice();
+    this.#view = viewOf(this.#buffer);
   }
 
   /** Takes the next message if it is DataRow and has already arrived whole. */

@@ -13,8 +13,8 @@ import {
 import { formatLsn, parseLsn } from "../../src/wal/lsn.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { newestMajor, testOnEachMajor } from "../support/majors.ts";
-import { fakeServer, int, LOGGED_IN, message, READY, row } from "./fake_server.ts";
-import { createTlsCluster, open, refuses, settled, transports } from "./support.ts";
+import { fakeServer, int, LOGGED_IN, message, READY } from "./fake_server.ts";
+import { createTlsCluster, open, refuses, transports } from "./support.ts";
 
 const MEGABYTE = 1n << 20n;
 const physical = (conninfo: string) => open(conninfo, { replication: "physical" });
@@ -84,10 +84,6 @@ testOnEachMajor("streams through a slot, then across a promotion", async (major)
 
   const stream = await startReplication(connection, { lsn, timeline, slot: "1st" });
   const reached = await follow(primary, stream, 1, lsn, await writeWal(primary, 3));
-  stream.report({ written: lsn + 3n, flushed: lsn + 2n, applied: lsn + 1n });
-  stream.report({ flushed: lsn });
-  await primary.waitFor(`SELECT (write_lsn - 3, flush_lsn - 2, replay_lsn - 1) = (l, l, l)
-    FROM pg_stat_replication, (VALUES (pg_lsn '${formatLsn(lsn)}')) v(l)`);
   {
     await using rival = await physical(primary.conninfo());
     const start = (slot: string) => startReplication(rival, { lsn, timeline, slot });
@@ -100,7 +96,8 @@ testOnEachMajor("streams through a slot, then across a promotion", async (major)
     }
     assert.equal((await identifySystem(rival)).systemId, systemId);
   }
-  stream.report({ flushed: reached });
+  stream.moveSlot(reached);
+  stream.moveSlot(lsn);
   const waiting = stream.next();
   await stream.stop();
   assert.deepEqual([(await waiting).done, stream.endOfTimeline], [true, undefined]);
@@ -132,17 +129,16 @@ testOnEachMajor("streams through a slot, then across a promotion", async (major)
   const next = await startReplication(follower, { lsn: switchLsn, timeline: 2 });
   await follow(standby, next, 2, switchLsn, await writeWal(standby, 1));
 
-  // Nothing more is reported as flushed, and the server must be able to shut down all the same.
-  next.report({ flushed: switchLsn });
+  // Nothing is reported as flushed, and the server must be able to shut down all the same.
   await Promise.all([
     refuses(Array.fromAsync(next), "SOURCE_CONNECTION", /shut down/),
     standby.stop(),
   ]);
 });
 
-Deno.test("a stalled consumer holds the server back and stays connected", async (t) => {
+Deno.test("a stalled consumer stays connected, and misses no WAL", async (t) => {
   await using cluster = await createTlsCluster(newestMajor, {
-    settings: { wal_keep_size: "256MB", wal_sender_timeout: "4s" },
+    settings: { wal_keep_size: "256MB" },
   });
   const lsn = await writeWal(cluster, 1);
   const end = await writeWal(cluster, 48);
@@ -163,12 +159,8 @@ Deno.test("a stalled consumer holds the server back and stays connected", async 
   await cluster.waitFor(
     "SELECT count(*) = 3 FROM pg_stat_replication WHERE reply_time > backend_start + interval '5 s'",
   );
-  // The comparisons below hold up this thread, and its replies with it.
-  await cluster.sql("ALTER SYSTEM SET wal_sender_timeout = 0; SELECT pg_reload_conf()");
   for (const { route, connection, stream, position } of stalled) {
     await t.step(route, async () => {
-      const sent = parseLsn(await settled(cluster, `SELECT sent_lsn ${sender(route)}`))!;
-      assert.ok(sent < lsn + 24n * MEGABYTE, `the server sent ${sent - lsn} bytes`);
       await follow(cluster, stream, 1, position, end);
       await stream.stop();
 
@@ -208,7 +200,6 @@ Deno.test("a stream with a hole, a cut or a stray message fails", async () => {
   ) {
     await using server = fakeServer([
       LOGGED_IN,
-      Buffer.concat([row("1min"), READY]),
       Buffer.concat([message("W", [0, 0, 0]), data(16, "abc"), fault]),
     ], "hang up");
     await using connection = await physical(server.conninfo);

@@ -1,0 +1,47 @@
+// Whether the WAL at a position can still be had, from the server or from an archive.
+
+import { readArchived } from "../archive/gap_filler.ts";
+import { type Stretch, stretchesBefore } from "../archive/timelines.ts";
+import type { Lsn } from "../wal/lsn.ts";
+import type { ClusterInfo } from "../wal/page.ts";
+import type { Connection } from "./connection.ts";
+import { startReplication } from "./replication.ts";
+import { isWalRemoved } from "./server_error.ts";
+
+export interface WalPlaces {
+  readonly connection: Connection;
+  /** The end of the server's WAL, and the timelines that lead there. */
+  readonly serverLsn: Lsn;
+  readonly stretches: readonly Stretch[];
+  readonly archive?: { readonly folder: string; readonly cluster: ClusterInfo };
+}
+
+/**
+ * Says where the segment that holds `lsn` is. The server is asked to send it, because a slot's position
+ * proves nothing: `wal_keep_size` may keep more, and a slot that was moved back may keep less. If the
+ * server refuses, it also drops the session's temporary slots.
+ */
+export async function findSegment(
+  { connection, serverLsn, stretches, archive }: WalPlaces,
+  lsn: Lsn,
+): Promise<"server" | "archive" | "nowhere"> {
+  const { timeline } = stretchesBefore(stretches, lsn + 1n).at(-1)!;
+  if (lsn >= serverLsn || await serverHas(connection, lsn, timeline)) return "server";
+  if (archive === undefined) return "nowhere";
+  for await (
+    const _bytes of readArchived(archive.folder, archive.cluster, stretches, lsn, serverLsn)
+  ) {
+    return "archive";
+  }
+  return "nowhere";
+}
+
+async function serverHas(connection: Connection, lsn: Lsn, timeline: number): Promise<boolean> {
+  try {
+    for await (const _chunk of await startReplication(connection, { lsn, timeline })) break;
+    return true;
+  } catch (error) {
+    if (isWalRemoved(error)) return false;
+    throw error;
+  }
+}
