@@ -15,13 +15,22 @@ export type ClickHouseOptions =
   & Pick<ClientOptions, "address" | "password" | "timeoutMilliseconds">
   & Pick<SinkOptions, "choices" | "bounds" | "cluster" | "dropsTables">;
 
-export function reachClickHouse(options: ClickHouseOptions, signal: AbortSignal): Promise<void> {
+export async function reachClickHouse(
+  options: ClickHouseOptions,
+  signal: AbortSignal,
+): Promise<void> {
   const client = new ClickHouseClient({ ...options, signal });
-  return client.reach().finally(() => client.close());
+  try {
+    await client.reach();
+    await client.requireVersion();
+  } finally {
+    client.close();
+  }
 }
 
 export function vetTables(mirror: Mirror, { choices }: ClickHouseOptions): void {
-  choices.vet([...loggedTables(mirror, mirror.database!)].filter((each) => choices.selects(each)));
+  const tables = [...loggedTables(mirror, mirror.database!)];
+  choices.vet(tables.filter((table) => choices.selects(table)), "first");
 }
 
 export function openClickHouse(

@@ -1,31 +1,10 @@
 import assert from "node:assert/strict";
-import { Daemon } from "../../src/daemon/daemon.ts";
-import { StreamJob } from "../../src/daemon/stream_job.ts";
-import { parseAddress } from "../../src/sinks/clickhouse/address.ts";
-import { Choices } from "../../src/sinks/clickhouse/choices.ts";
-import { Secret } from "../../src/source/secret.ts";
 import { run } from "../../tools/process.ts";
 import { until } from "../daemon/support.ts";
 import { SET_UP, STEPS } from "./ddl.ts";
 import { majorFor, Replica } from "./replica.ts";
 
 const TABLES = /^empty_view full_view hollow late late_old_\d+ p2 q t z_u$/;
-
-function streamHere({ cluster, engine, database, state }: Replica) {
-  const clickhouse = {
-    address: parseAddress(engine.url(database)),
-    password: new Secret(""),
-    choices: new Choices({ hasToast: false }),
-    bounds: { rows: 1000, bytes: 1e6, milliseconds: 1000 },
-  };
-  return new Daemon(new StreamJob({ clickhouse }), {
-    conninfo: cluster.conninfo(),
-    stateDir: state,
-    endLsn: "now",
-    log: { info() {}, warn() {} },
-    signal: new AbortController().signal,
-  }).run();
-}
 
 Deno.test(`each kind of DDL is followed, and a replay of it changes nothing (PostgreSQL ${majorFor(0)})`, async (t) => {
   await using replica = await Replica.create(majorFor(0));
@@ -61,7 +40,7 @@ Deno.test(`a crash after any statement does no harm (PostgreSQL ${majorFor(1)})`
   await replica.catchUp();
   for (const [, sql] of STEPS) await replica.sql(sql);
   // Each run repeats the statement that the last ended at, and ends at the next, which takes effect.
-  const match = "^(CREATE|ALTER|RENAME|TRUNCATE|DROP|INSERT.* SELECT )";
+  const match = "^(CREATE|ALTER|RENAME|EXCHANGE|TRUNCATE|DROP|INSERT.* SELECT )";
   let crashes = 0;
   for (;; crashes++) {
     assert(crashes < 200, "it makes no progress");
@@ -69,7 +48,7 @@ Deno.test(`a crash after any statement does no harm (PostgreSQL ${majorFor(1)})`
     // A process takes long to start, so most runs are ended in this one, by a fault that is for good.
     if (crashes % 10 !== 5) {
       await engine.inject({ kind: "error", code: 1, isApplied: true, match, skip });
-      const fault = await streamHere(replica).catch((error) => error);
+      const fault = await replica.streamHere().then(() => undefined, (error) => error);
       if (!fault) break;
       assert.match(fault.message, /Injected/);
       continue;

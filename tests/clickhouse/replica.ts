@@ -2,7 +2,12 @@
 // with the sink: PostgreSQL reads ClickHouse's values into a table like the source, and compares.
 
 import assert from "node:assert/strict";
+import { Daemon } from "../../src/daemon/daemon.ts";
+import { StreamJob } from "../../src/daemon/stream_job.ts";
+import { parseAddress } from "../../src/sinks/clickhouse/address.ts";
+import { type ChoiceOptions, Choices } from "../../src/sinks/clickhouse/choices.ts";
 import { quoteName, quoteText } from "../../src/sinks/clickhouse/quote.ts";
+import { Secret } from "../../src/source/secret.ts";
 import { Cluster, type ClusterOptions } from "../../tools/postgres/cluster.ts";
 import { Running } from "../daemon/support.ts";
 import { walsieve } from "../support/cli.ts";
@@ -55,6 +60,29 @@ export class Replica implements AsyncDisposable {
     const { code, stderr } = await this.attempt(...more);
     assert.equal(code, 0, stderr);
     return stderr;
+  }
+
+  /**
+   * Streams up to now in this process, which is quicker than starting one, with `--toast disabled`.
+   * Returns the warnings, and throws a fault.
+   */
+  async streamHere(choices: Partial<ChoiceOptions> = {}, copiesRows = false) {
+    const clickhouse = {
+      address: parseAddress(this.engine.url(this.database)),
+      password: new Secret(""),
+      choices: new Choices({ hasToast: false, ...choices }),
+      bounds: { rows: 1000, bytes: 1e6, milliseconds: 1000 },
+    };
+    const load = copiesRows ? { copiesRows } : undefined;
+    let warnings = "";
+    await new Daemon(new StreamJob({ clickhouse, load }), {
+      conninfo: this.cluster.conninfo(),
+      stateDir: this.state,
+      endLsn: "now",
+      log: { info() {}, warn: ({ code, message }) => void (warnings += `${code}: ${message}\n`) },
+      signal: new AbortController().signal,
+    }).run();
+    return warnings;
   }
 
   async fails(expected: RegExp, ...more: string[]) {

@@ -89,7 +89,7 @@ Deno.test("transport and logins, on Debian's clickhouse-server", async (t) => {
         return stderr;
       };
       // Only a user who has logged in is told the version.
-      const loggedIn = /Expected ClickHouse 24 or later, found 18\./;
+      const loggedIn = /Expected ClickHouse 24\.4 or later, found 18\./;
       const env = { CLICKHOUSE_PASSWORD: PASSWORD };
       assert.match(
         await attempt(http, { CLICKHOUSE_PASSWORD: "s3cret, wrong" }),

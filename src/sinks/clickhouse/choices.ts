@@ -27,8 +27,21 @@ export interface ChoiceOptions {
   readonly hasToast: boolean;
 }
 
-const TOAST_REMEDY = "Use another --toast from the start, or give the table " +
-  "REPLICA IDENTITY FULL, or leave it out with -o tables=";
+/** A stream that has begun goes on from the definitions at its cursor, and not from today's. */
+const REMEDIES = {
+  first: {
+    key: "Give each a primary key that is not deferrable, or REPLICA IDENTITY USING INDEX, the " +
+      "same in all partitions. Or name it in --append-only, or leave it out with -o tables=",
+    toast: "Use another --toast, or give the table REPLICA IDENTITY FULL, or leave it out with " +
+      "-o tables=",
+  },
+  later: {
+    key: "Name each in --append-only, or leave it out with -o tables=. To follow it by a key, " +
+      "give it one, and choose it once the stream has caught up without it",
+    toast: "Leave the table out with -o tables=. To follow it, give it REPLICA IDENTITY FULL, " +
+      "and choose it once the stream has caught up without it",
+  },
+};
 
 const MAX_NAMED = 10;
 
@@ -91,8 +104,8 @@ export class Choices implements Selection {
       );
   }
 
-  /** Throws for tables that would stop the stream sooner or later. */
-  vet(tables: readonly TableShape[]): void {
+  /** Throws for tables that would stop the stream sooner or later. A first run has no state yet. */
+  vet(tables: readonly TableShape[], run: "first" | "later"): void {
     const refuse = (code: ErrorCode, what: string, found: TableShape[], remedy: string): void => {
       const names = [...new Set(found.map((table) => labelOf(table, rootOf(table))))];
       if (names.length === 0) return;
@@ -103,13 +116,14 @@ export class Choices implements Selection {
         remedy,
       );
     };
-    for (const [name, group] of Map.groupBy(tables, targetNameOf)) {
+    // Once there is a state, the second table gets another name instead.
+    for (const [name, group] of run === "first" ? Map.groupBy(tables, targetNameOf) : []) {
       if (group.every((table) => rootOf(table).oid === rootOf(group[0]).oid)) continue;
       refuse(
         "CLICKHOUSE_CLASH",
         `Expected one table for ClickHouse's ${name}, found`,
         group,
-        CLASH_REMEDY,
+        "Rename one of them, or leave it out with -o tables=",
       );
     }
     // A materialized view can have no key, and a plain refresh needs none.
@@ -124,19 +138,16 @@ export class Choices implements Selection {
       "CLICKHOUSE_NO_KEY",
       "Expected a key that updates and deletes name their rows by, found none in",
       keyless.flat(),
-      "Give each a primary key that is not deferrable, or REPLICA IDENTITY USING INDEX, the same " +
-        "in all partitions. Or name it in --append-only, or leave it out with -o tables=",
+      REMEDIES[run].key,
     );
     refuse(
       "CLICKHOUSE_UNCHANGED",
       "With --toast disabled, an update would lack the long values that it leaves unchanged in",
       tables.filter((table) => this.mayLackValues(table)),
-      TOAST_REMEDY,
+      REMEDIES[run].toast,
     );
   }
 }
-
-export const CLASH_REMEDY = "Rename one of them, or leave it out with -o tables=";
 
 function namesOf(table: TableShape, column: Uint8Array): string[] {
   const { schema, name } = rootOf(table);

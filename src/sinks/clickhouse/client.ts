@@ -1,5 +1,5 @@
 // Talks to ClickHouse over HTTP. A request whose outcome is unknown is sent again, so every
-// statement must be one that does no harm if it runs twice in a row.
+// statement must do no harm if it runs twice in a row, or else come with `hasRun`.
 
 import { Buffer } from "node:buffer";
 import { WalsieveError, type WarningHandler } from "../../errors.ts";
@@ -30,6 +30,8 @@ export interface RequestOptions {
    */
   readonly queryId?: string;
   readonly timeoutMilliseconds?: number;
+  /** For a statement that must not run twice: whether an attempt with no answer took effect. */
+  readonly hasRun?: () => Promise<boolean>;
 }
 
 interface Call extends RequestOptions {
@@ -38,6 +40,8 @@ interface Call extends RequestOptions {
   readonly format?: string;
 }
 
+/** The first version with the setting `lightweight_deletes_sync`, the newest thing that we use. */
+const OLDEST = { year: 24, release: 4 };
 const TIMEOUT_MILLISECONDS = 60_000;
 /** A statement may copy a whole table. */
 const COMMAND_TIMEOUT_MILLISECONDS = 6 * 3600_000;
@@ -88,6 +92,17 @@ export class ClickHouseClient {
     );
   }
 
+  async requireVersion(): Promise<void> {
+    const [[version]] = await this.rows("SELECT version()");
+    const [year, release] = version.split(".").map(Number);
+    if (year > OLDEST.year || (year === OLDEST.year && release >= OLDEST.release)) return;
+    throw new WalsieveError(
+      "CLICKHOUSE_REFUSED",
+      `Expected ClickHouse ${OLDEST.year}.${OLDEST.release} or later, found ${version}`,
+      "Upgrade it",
+    );
+  }
+
   /** Runs a statement that returns nothing. */
   async command(sql: string, options: RequestOptions = {}): Promise<void> {
     await this.#send({ timeoutMilliseconds: COMMAND_TIMEOUT_MILLISECONDS, ...options, sql });
@@ -121,6 +136,7 @@ export class ClickHouseClient {
   async #send(call: Call): Promise<Uint8Array> {
     const { signal } = this.#stopping;
     for (let attempt = 0;; attempt++) {
+      if (attempt > 0 && await call.hasRun?.()) return new Uint8Array();
       const outcome = await this.#attempt(call);
       if (outcome instanceof Uint8Array) {
         this.isFailing = false;
@@ -150,7 +166,8 @@ export class ClickHouseClient {
     const { address, password, timeoutMilliseconds = TIMEOUT_MILLISECONDS } = this.#options;
     const url = new URL(address.origin);
     // With the result held back until the end, most faults come with a status of their own.
-    const parameters = { wait_end_of_query: 1, ...call.settings };
+    // Behind a balancer, as in ClickHouse Cloud, a read must see what another replica was sent.
+    const parameters = { wait_end_of_query: 1, select_sequential_consistency: 1, ...call.settings };
     for (const [name, value] of Object.entries(parameters)) url.searchParams.set(name, `${value}`);
     const isInUrl = call.rows && encodeURIComponent(call.sql).length <= MAX_URL_QUERY_LENGTH;
     if (isInUrl) url.searchParams.set("query", call.sql);

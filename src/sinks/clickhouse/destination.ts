@@ -8,8 +8,9 @@ import { assert, type WarningHandler } from "../../errors.ts";
 import type { Lsn } from "../../wal/lsn.ts";
 import type { Delivered, Destination, Load, Receipt } from "../destination.ts";
 import type { Choices } from "./choices.ts";
-import type { ClickHouseClient } from "./client.ts";
-import { RowEncoder } from "./encoder.ts";
+import type { Address, ClickHouseClient } from "./client.ts";
+import { Database } from "./database.ts";
+import { RowEncoder, UnexpectedNull } from "./encoder.ts";
 import { Journal } from "./journal.ts";
 import { Layouts, withLabelsOf } from "./layout.ts";
 import { type Bounds, Outbox, type Slot } from "./outbox.ts";
@@ -45,6 +46,8 @@ export interface SinkRun {
 export interface ClickHouseMark {
   /** How far the journal had come. */
   readonly serial: number;
+  /** Where the database was last reached, for `walsieve drop`. Older states lack it. */
+  readonly address?: Address;
 }
 
 /** Counts since the process started. The names are those of the status. */
@@ -69,6 +72,8 @@ const CAUGHT_UP_BYTES = 1024 * 1024;
 export class ClickHouseDestination implements Destination<ClickHouseMark> {
   readonly #client: ClickHouseClient;
   readonly #run: SinkRun;
+  readonly #isLoading: boolean;
+  readonly #database: Database;
   readonly #journal: Journal;
   readonly #layouts: Layouts;
   readonly #schema: Schema;
@@ -87,20 +92,23 @@ export class ClickHouseDestination implements Destination<ClickHouseMark> {
 
   constructor(client: ClickHouseClient, options: SinkOptions, run: SinkRun) {
     const sql = new Statements(client.address.database, options.cluster);
-    const journal = this.#journal = new Journal(client, sql, run.source);
+    const database = this.#database = new Database(client, sql, run.onWarning);
+    const journal = this.#journal = new Journal(database, run.source);
+    this.#isLoading = options.isLoading ?? false;
     this.#client = client;
     this.#run = run;
     this.#lastLsn = run.saved?.lastCommitLsn;
     this.#outbox = new Outbox(options.bounds, async (into, rows) => {
-      if (rows.length > 0) await client.insert(into, rows, journal.inserting);
+      if (rows.length > 0) await database.insert(into, rows);
     });
     this.#layouts = new Layouts(options.choices, new Texts(run.major, options));
     this.#schema = new Schema({
+      database,
       journal,
       sql,
       layouts: this.#layouts,
       dropsTables: options.dropsTables ?? false,
-      isLoading: options.isLoading ?? false,
+      isLoading: this.#isLoading,
       awaitsLoad: options.awaitsLoad,
       flush: () => this.#flushForChange(),
       onWarning: run.onWarning,
@@ -118,7 +126,7 @@ export class ClickHouseDestination implements Destination<ClickHouseMark> {
       rows: sent.rows,
       inserts: sent.inserts,
       insert_seconds: sent.seconds,
-      statements: this.#journal.statementCount,
+      statements: this.#database.statementCount,
       retries: this.#client.retries,
       failing: this.#client.isFailing,
       waiting_rows: rows,
@@ -128,7 +136,12 @@ export class ClickHouseDestination implements Destination<ClickHouseMark> {
 
   async start(tables: readonly TableShape[]): Promise<void> {
     const { saved, startLsn } = this.#run;
-    await this.#journal.open(saved?.mark.serial ?? 0);
+    await this.#client.requireVersion();
+    await this.#journal.open({
+      leastSerial: saved?.mark.serial ?? 0,
+      isAfresh: !saved && this.#isLoading,
+      isLeftOut: (oid) => this.#layouts.choices.refused.has(oid),
+    });
     await this.#schema.start(tables, startLsn, !saved);
   }
 
@@ -173,7 +186,8 @@ export class ClickHouseDestination implements Destination<ClickHouseMark> {
     flushed.catch(() => {});
     return Promise.resolve().then(() => {
       this.#outbox.check();
-      return { mark: { serial: this.#journal.serial }, sync: () => flushed };
+      const mark = { serial: this.#journal.serial, address: this.#client.address };
+      return { mark, sync: () => flushed };
     });
   }
 
@@ -184,7 +198,7 @@ export class ClickHouseDestination implements Destination<ClickHouseMark> {
     await this.#outbox.flush();
     for (const { name, isRetired } of this.#journal.targets.values()) {
       if (isRetired) continue;
-      const found = await this.#journal.query(
+      const found = await this.#database.query(
         `SELECT 1 FROM ${this.#client.table(name)} WHERE ${Meta.version} >= ` +
           `toUInt128('${position}') AND bitTest(toUInt64(${Meta.version}), 63) LIMIT 1`,
       );
@@ -222,7 +236,11 @@ export class ClickHouseDestination implements Destination<ClickHouseMark> {
       const isRow = cursor.action < Action.truncate;
       const route = isRow ? this.#current[cursor.table] ?? this.#knownRoute(batch) : undefined;
       if (route === undefined) return this.#writeSlowly(batch).then(() => this.#write(batch));
-      if (route !== null) this.#writeRow(route);
+      try {
+        if (route !== null) this.#writeRow(route);
+      } catch (error) {
+        return this.#writeNullable(batch, error).then(() => this.#write(batch));
+      }
       const room = outbox.isFull ? outbox.launch() : undefined;
       if (room) return room.then(() => this.#write(batch));
     }
@@ -278,7 +296,20 @@ export class ClickHouseDestination implements Destination<ClickHouseMark> {
     const target = this.#isLoad ? schema.targetOf(shape) : await schema.prepare(shape, position);
     assert(target, "a table was loaded without beginLoad");
     const route = this.#routeTo(target, shape, batch);
-    this.#writeRow(this.#current[this.#cursor.table] = route);
+    this.#current[this.#cursor.table] = route;
+    try {
+      this.#writeRow(route);
+    } catch (error) {
+      await this.#writeNullable(batch, error);
+    }
+  }
+
+  /** Writes the row at the cursor again, if it failed only for want of a Nullable column. */
+  async #writeNullable(batch: StoredBatch, error: unknown): Promise<void> {
+    if (!(error instanceof UnexpectedNull)) throw error;
+    const position = this.#isLoad ? 0n : this.#version.position;
+    await this.#schema.allowNull(this.#shapeAtCursor(batch)!, error.column.id, position);
+    await this.#writeSlowly(batch);
   }
 
   #routeTo(target: Target, shape: TableShape, { tables, texts }: StoredBatch): Route {

@@ -5,6 +5,7 @@ import { Action, type EntryCursor } from "../../changes/entry.ts";
 import { Presence, type RowText, type TextColumn } from "../../changes/row_text.ts";
 import { WalsieveError } from "../../errors.ts";
 import { ByteWriter } from "../../values/byte_writer.ts";
+import { nameForMessage } from "../../values/encoding.ts";
 import { AttributeLocator, NULL, PLAIN } from "../../wal/tuple.ts";
 import {
   writeDate,
@@ -83,6 +84,20 @@ const REPLACE = LOG_ACTIONS.indexOf("replace");
 const TRUNCATE = LOG_ACTIONS.indexOf("truncate");
 const SHOWN_BYTES = 100;
 const KEPT_SCRATCH_BYTES = 1024 * 1024;
+
+/**
+ * A NULL in a column that is not Nullable. From PostgreSQL 18 on, `NOT NULL ... NOT VALID` marks a
+ * column as NOT NULL in `pg_attribute` and lets its older rows keep their NULLs.
+ */
+export class UnexpectedNull extends WalsieveError {
+  constructor(shape: TableShape, readonly column: TargetColumn) {
+    super(
+      "CLICKHOUSE_VALUE",
+      `Table ${labelOf(shape)}, column ${column.name}: expected a value, found NULL`,
+      "Leave the table out with -o tables=",
+    );
+  }
+}
 
 export class RowEncoder {
   /** The list of columns for an insert. One that the shape lacks is left to its default. */
@@ -300,17 +315,20 @@ export class RowEncoder {
       "CLICKHOUSE_UNCHANGED",
       `Table ${labelOf(this.#shape)}, column ${target.name}: expected a value in an update, ` +
         "found a long one that it left unchanged and that the WAL lacks",
-      "Leave the table out with -o tables=, or start afresh with another --toast",
+      "Leave the table out with -o tables=. Or run `walsieve drop`, and then a new stream with " +
+        "--initial-load and another --toast",
     );
   }
 
   #writeNull(field: Field, out: ByteWriter): void {
     if (field.target.isNullable) return writeBlank(field, out);
+    if (!field.isKey) throw new UnexpectedNull(this.#shape, field.target);
     throw new WalsieveError(
       "CLICKHOUSE_VALUE",
       `Table ${labelOf(this.#shape)}, column ${field.target.name}: expected a value, as the ` +
-        "column is NOT NULL, found NULL",
-      "Validate or drop the constraint and load the table again, or leave it out with -o tables=",
+        "column is in the key, found NULL",
+      `Pass --append-only ${forShell(labelOf(this.#shape, rootOf(this.#shape)))}, or leave the ` +
+        "table out with -o tables=",
     );
   }
 
@@ -320,7 +338,7 @@ export class RowEncoder {
     return new WalsieveError(
       "CLICKHOUSE_NO_KEY",
       `Table ${label}: expected only inserts, as it has no usable key, found ${change}`,
-      `Pass --append-only ${label}, or leave the table out with -o tables=`,
+      `Pass --append-only ${forShell(label)}, or leave the table out with -o tables=`,
     );
   }
 }
@@ -331,13 +349,20 @@ export function unfitValue(
   text: Uint8Array,
 ): WalsieveError {
   const label = labelOf(shape, rootOf(shape));
+  const source = (shape.rootColumns ?? shape.columns)[column.id - 1];
+  const name = source ? nameForMessage(source.name, shape.encoding) : column.name;
   const shown = new TextDecoder().decode(text.subarray(0, SHOWN_BYTES));
   return new WalsieveError(
     "CLICKHOUSE_VALUE",
-    `Table ${label}, column ${column.name}: expected a value that ${sqlTypeOf(column.type)} ` +
+    `Table ${label}, column ${name}: expected a value that ${sqlTypeOf(column.type)} ` +
       `holds, found ${shown}${text.length > SHOWN_BYTES ? "..." : ""}`,
-    `Pass --as-text ${label}.${column.name} to keep the column as PostgreSQL's text`,
+    `Pass --as-text ${forShell(`${label}.${name}`)} to keep the column as PostgreSQL's text`,
   );
+}
+
+/** A name in a remedy, as it can be pasted into a command line. */
+function forShell(text: string): string {
+  return /^[\p{L}\p{N}_.]+$/u.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
 }
 
 function opOf(column: Column, { type }: TargetColumn, isConverted: boolean): number {

@@ -1,31 +1,41 @@
 // What the sink has done to ClickHouse's tables, kept in a table beside them.
 //
 // ClickHouse has no transactions, so a change is first written down in one insert: the tables as
-// they will be, the statements that make them so, and the position in the stream. The statements
-// then run one by one, and each is ticked off. A run that finds some left begins with those, so at
-// most the last one runs twice. All rows before the position were acknowledged before it was
-// written, so a replay passes over them, and never meets a table that has moved on.
+// they will be, the steps that make them so, and the position in the stream. The steps then run one
+// by one, and each is ticked off. A run that finds some left begins with those, so at most the last
+// one runs twice. All rows before the position were acknowledged before it was written, so a replay
+// passes over them, and never meets a table that has moved on.
 
-import { type Shape, shapeOf } from "../../archive/json_shape.ts";
+import { optional, type Shape, shapeOf, TEXT } from "../../archive/json_shape.ts";
 import { WalsieveError } from "../../errors.ts";
 import { ByteWriter } from "../../values/byte_writer.ts";
 import { writeLength } from "./binary.ts";
-import type { ClickHouseClient, RequestOptions } from "./client.ts";
+import type { Database } from "./database.ts";
 import { doneOf, HEAD, type Head, readEntry, TARGET, VERSIONED } from "./journal_entries.ts";
+import { JOURNAL_TABLE } from "./names.ts";
 import { quoteText } from "./quote.ts";
+import { falloutOf, isScratch, withUsableNames, withWayOut } from "./refusals.ts";
+import { releaseStatement } from "./release.ts";
 import type { Statements } from "./statements.ts";
+import type { Step } from "./steps.ts";
 import type { Target } from "./target.ts";
-
-/** No source table may have a name that starts so. */
-export const OWN_PREFIX = "_walsieve";
 
 /** Targets by {@link keyOfTarget}. Undefined stands for one that is removed. */
 export type TargetChanges = ReadonlyMap<string, Target | undefined>;
 
-const FORMAT = 1;
-/** Older servers lack some of the types, functions and settings that the sink uses. */
-const OLDEST_YEAR = 24;
-const TABLE = `${OWN_PREFIX}_journal`;
+export interface OpenOptions {
+  /** The entry that the cursor has seen. */
+  readonly leastSerial: number;
+  /** Whether this is a new stream that will load every table. */
+  readonly isAfresh: boolean;
+  /** Whether a source table is known not to be chosen. */
+  readonly isLeftOut: (oid: number) => boolean;
+}
+
+/** In format 1, every step is a statement. */
+const FORMATS = [1, 2];
+const FORMAT = 2;
+const AFRESH = "start afresh: run `walsieve drop`, and then a new stream with --initial-load";
 const encoder = new TextEncoder();
 
 /** A retired table is known only by its name, since its source may come back and need another. */
@@ -43,51 +53,52 @@ export class Journal {
   position = 0n;
   /** Rises with each write. */
   serial = 0;
-  statementCount = 0;
-  readonly inserting: RequestOptions;
-  readonly #commanding: RequestOptions;
-  readonly #client: ClickHouseClient;
+  /** The tables that were followed until {@link open} gave up a step that concerned them. */
+  readonly givenUp: Target[] = [];
+  readonly #database: Database;
   readonly #sql: Statements;
-  readonly #owner: string;
+  readonly #source: string;
+  /** The source whose OIDs and LSNs the entries have. */
+  #owner: string;
 
-  constructor(client: ClickHouseClient, sql: Statements, owner: string) {
-    this.#client = client;
-    this.#sql = sql;
-    this.#owner = owner;
-    // With one id, nothing can be overtaken by a request that timed out or whose process was killed.
-    const queryId = `walsieve ${sql.database}`;
-    const settings = { async_insert: 0, max_partitions_per_insert_block: 0 };
-    this.inserting = { queryId, settings };
-    this.#commanding = {
-      queryId,
-      settings: {
-        ...settings,
-        alter_sync: 2,
-        max_query_size: 16 * 1024 * 1024,
-        max_table_size_to_drop: 0,
-        max_partition_size_to_drop: 0,
-      },
-    };
+  constructor(database: Database, source: string) {
+    this.#database = database;
+    this.#sql = database.sql;
+    this.#owner = this.#source = source;
   }
 
-  /** Reads it, and finishes what it says was begun. `leastSerial` is what the cursor has seen. */
-  async open(leastSerial: number): Promise<void> {
-    const sql = this.#sql;
-    await this.#checkVersion();
-    const exists = (await this.tableNames()).has(TABLE);
-    for (const statement of exists ? sql.sync(TABLE) : []) await this.#command(statement);
+  /** Whether the tables are those of another source's stream, until {@link rewind}. */
+  get isForeign(): boolean {
+    return this.#owner !== this.#source;
+  }
+
+  /** The names of the tables that get rows. */
+  get followed(): Set<string> {
+    const live = this.targets.values().filter(({ isRetired }) => !isRetired);
+    return new Set(live.map(({ name }) => name));
+  }
+
+  /** Reads it, and finishes what it says was begun. */
+  async open(options: OpenOptions): Promise<void> {
+    const [database, sql] = [this.#database, this.#sql];
+    const exists = (await database.tableNames()).has(JOURNAL_TABLE);
+    for (const statement of exists ? sql.sync(JOURNAL_TABLE) : []) {
+      await database.command(statement);
+    }
     const rows = exists
-      ? await this.query(`SELECT key, value, serial FROM ${sql.table(TABLE)} FINAL`)
+      ? await database.query(`SELECT key, value, serial FROM ${sql.table(JOURNAL_TABLE)} FINAL`)
       : [];
     const entries = new Map(rows.map(([key, value]) => [key, value]));
     const read = <Value>(key: string, shape: Shape): Value =>
-      readEntry(entries, key, shape, sql.table(TABLE));
+      readEntry(entries, key, shape, sql.table(JOURNAL_TABLE));
     // A head of another format may have other members.
     let head = rows.length > 0 ? read<Head>("head", VERSIONED) : undefined;
-    if (head?.format === FORMAT) head = read<Head>("head", HEAD);
+    if (head && FORMATS.includes(head.format)) head = read<Head>("head", HEAD);
+    const released = read<string | null>("released", (value) => optional(TEXT)(value ?? undefined));
     this.serial = rows.reduce((most, [, , serial]) => Math.max(most, Number(serial)), 0);
-    this.#check(head, leastSerial);
+    this.#check(head, released, options);
     if (!head) return await this.#create();
+    this.#owner = head.owner;
     this.position = BigInt(head.position);
     for (const key of entries.keys().filter((key) => /^(table|retired) /.test(key))) {
       const isOwn = shapeOf(
@@ -97,12 +108,98 @@ export class Journal {
       const target = read<Target | null>(key, (value) => TARGET(value) ?? isOwn(value));
       if (target) this.targets.set(key, target);
     }
-    await this.#finish(head.steps, read("done", doneOf(head)));
+    const done = read<number>("done", doneOf(head));
+    if (released && !this.isForeign) await this.#write([["released", null]]);
+    if (head.format === FORMAT || done === head.steps.length) {
+      return await this.#finish(head.steps, done, options);
+    }
+    await this.#finish(await this.#upgrade(head.steps.slice(done)), 0, options);
   }
 
   /** All rows before `position` must have been acknowledged. */
-  async apply(position: bigint, changes: TargetChanges, steps: readonly string[]): Promise<void> {
+  async apply(position: bigint, changes: TargetChanges, steps: readonly Step[]): Promise<void> {
     if (position > this.position) this.position = position;
+    await this.#begin(changes, steps);
+    await this.#finish(steps, 0);
+  }
+
+  /** For a new stream, to which an earlier one's position says nothing. */
+  rewind(changes: TargetChanges): Promise<void> {
+    this.position = 0n;
+    this.#owner = this.#source;
+    return this.#begin(changes, [], [["released", null]]);
+  }
+
+  #check(head: Head | undefined, released: string | null, options: OpenOptions): void {
+    const { database, cluster } = this.#sql;
+    const refuse = (what: string, remedy: string): never => {
+      throw new WalsieveError("CLICKHOUSE_STATE", `Database ${database} ${what}`, remedy);
+    };
+    const clusterOf = (name?: string): string =>
+      name === undefined ? "no cluster" : `cluster ${name}`;
+    if (head && !FORMATS.includes(head.format)) {
+      refuse(`has a journal of format ${head.format}, not ${FORMAT}`, "Use a newer walsieve");
+    }
+    if (head && head.owner !== this.#source) {
+      const systemId = /\d+/.exec(head.owner)?.[0] ?? "";
+      const release = releaseStatement(this.#sql.table(JOURNAL_TABLE), systemId);
+      const what = `follows another source: expected ${this.#source}, found ${head.owner}`;
+      if (released !== systemId) {
+        refuse(
+          what,
+          "Give each source a ClickHouse database of its own. If that stream has ended for good, " +
+            `as after pg_upgrade, run this in ClickHouse, and then a new stream with --initial-load: ${release}`,
+        );
+      }
+      if (!options.isAfresh) {
+        refuse(what, "To replace its tables, run a new stream with --initial-load");
+      }
+    }
+    if (head && head.cluster !== cluster) {
+      refuse(
+        `was made for ${clusterOf(head.cluster)}, not ${clusterOf(cluster)}`,
+        head.cluster === undefined ? "Leave out --cluster" : `Pass --cluster ${head.cluster}`,
+      );
+    }
+    if (this.serial < options.leastSerial) {
+      refuse(
+        `has lost what it was sent: expected entry ${options.leastSerial} in ${JOURNAL_TABLE}, ` +
+          `found ${this.serial}`,
+        `Check the URL. If the database was dropped or restored, ${AFRESH}`,
+      );
+    }
+  }
+
+  async #create(): Promise<void> {
+    const [database, sql] = [this.#database, this.#sql];
+    // A user who may not create databases is refused even for one that exists.
+    const known = await database.query(
+      `SELECT 1 FROM system.databases WHERE name = ${quoteText(sql.database)}`,
+    );
+    if (known.length === 0 || sql.cluster !== undefined) {
+      await database.command(sql.createDatabase());
+    }
+    const columns = "key String, value String, serial UInt64";
+    await database.command(sql.createTable(JOURNAL_TABLE, columns, "(serial) ORDER BY key"));
+    await this.#begin(new Map(), []);
+  }
+
+  /** Writes the unfinished steps of format 1 down again, and returns them. */
+  async #upgrade(unfinished: readonly Step[]): Promise<Step[]> {
+    const { steps, renamed } = withUsableNames(unfinished, [...this.targets.values()], this.#sql);
+    const changes = new Map<string, Target | undefined>();
+    for (const [old, target] of renamed) {
+      changes.set(keyOfTarget(old), undefined).set(keyOfTarget(target), target);
+    }
+    await this.#begin(changes, steps);
+    return steps;
+  }
+
+  async #begin(
+    changes: TargetChanges,
+    steps: readonly Step[],
+    more: readonly (readonly [string, unknown])[] = [],
+  ): Promise<void> {
     const head: Head = {
       format: FORMAT,
       owner: this.#owner,
@@ -110,89 +207,61 @@ export class Journal {
       position: `${this.position}`,
       steps,
     };
-    await this.#write([["head", head], ["done", 0], ...changes]);
+    await this.#write([["head", head], ["done", 0], ...changes, ...more]);
     for (const [key, target] of changes) {
       if (target) this.targets.set(key, target);
       else this.targets.delete(key);
     }
-    await this.#finish(steps, 0);
   }
 
-  /** For a new stream, to which an earlier one's position says nothing. */
-  rewind(changes: TargetChanges): Promise<void> {
-    this.position = 0n;
-    return this.apply(0n, changes, []);
-  }
-
-  async tableNames(): Promise<Set<string>> {
-    const database = quoteText(this.#sql.database);
-    return new Set(
-      (await this.query(`SELECT name FROM system.tables WHERE database = ${database}`)).flat(),
-    );
-  }
-
-  query(sql: string): Promise<string[][]> {
-    return this.#client.rows(sql, { queryId: this.inserting.queryId });
-  }
-
-  async #checkVersion(): Promise<void> {
-    const [[version]] = await this.query("SELECT version()");
-    if (parseInt(version) >= OLDEST_YEAR) return;
-    throw new WalsieveError(
-      "CLICKHOUSE_REFUSED",
-      `Expected ClickHouse ${OLDEST_YEAR} or later, found ${version}`,
-      "Upgrade it",
-    );
-  }
-
-  #check(head: Head | undefined, leastSerial: number): void {
-    const refuse = (what: string, remedy: string): never => {
-      throw new WalsieveError("CLICKHOUSE_STATE", `Database ${this.#sql.database} ${what}`, remedy);
-    };
-    const clusterOf = (name?: string): string =>
-      name === undefined ? "no cluster" : `cluster ${name}`;
-    if (head && head.format !== FORMAT) {
-      refuse(`has a journal of format ${head.format}, not ${FORMAT}`, "Use a newer walsieve");
-    } else if (head && head.owner !== this.#owner) {
-      refuse(
-        `follows another source: expected ${this.#owner}, found ${head.owner}`,
-        "Give each source a ClickHouse database of its own",
-      );
-    } else if (head && head.cluster !== this.#sql.cluster) {
-      refuse(
-        `was made for ${clusterOf(head.cluster)}, not ${clusterOf(this.#sql.cluster)}`,
-        "Keep to that, or use another database",
-      );
-    } else if (this.serial < leastSerial) {
-      refuse(
-        `has lost what it was sent: expected entry ${leastSerial} in ${TABLE}, found ${this.serial}`,
-        "Check the URL. If the database was dropped or restored, start afresh with `walsieve drop`",
-      );
-    }
-  }
-
-  async #create(): Promise<void> {
-    const sql = this.#sql;
-    // A user who may not create databases is refused even for one that exists.
-    const known = await this.query(
-      `SELECT 1 FROM system.databases WHERE name = ${quoteText(sql.database)}`,
-    );
-    if (known.length === 0 || sql.cluster !== undefined) await this.#command(sql.createDatabase());
-    const columns = "key String, value String, serial UInt64";
-    await this.#command(sql.createTable(TABLE, columns, "(serial) ORDER BY key"));
-    await this.apply(0n, new Map(), []);
-  }
-
-  async #finish(steps: readonly string[], done: number): Promise<void> {
+  /** Only while the journal is being opened, and so with `opening`, may a step be given up. */
+  async #finish(steps: readonly Step[], done: number, opening?: OpenOptions): Promise<void> {
+    const { followed } = this;
     while (done < steps.length) {
-      await this.#command(steps[done]);
+      try {
+        await this.#database.run(steps[done], followed);
+      } catch (error) {
+        if (!(error instanceof WalsieveError) || error.code !== "CLICKHOUSE_REFUSED") throw error;
+        const rest = await this.#giveUp(steps.slice(done), error, opening);
+        return await this.#finish(rest, 0, opening);
+      }
       await this.#write([["done", ++done]]);
     }
   }
 
-  async #command(statement: string): Promise<void> {
-    await this.#client.command(statement, this.#commanding);
-    this.statementCount++;
+  /** Gives up the first of `steps` and returns those that are still to run, or else throws. */
+  async #giveUp(
+    steps: readonly Step[],
+    refusal: WalsieveError,
+    opening: OpenOptions | undefined,
+  ): Promise<readonly Step[]> {
+    const { tables, rest } = falloutOf(steps, this.#sql.database);
+    if (tables.size === 0) throw refusal;
+    const present = [...await this.#database.tableNames()].filter((name) => tables.has(name));
+    const atStake = present.filter((name) => !isScratch(name));
+    const targets = [...this.targets.values()].filter(({ name }) => tables.has(name));
+    const sources = targets.flatMap(({ sources }) => Object.keys(sources).map(Number));
+    const isUnwanted = sources.length > 0 && sources.every((oid) => opening?.isLeftOut(oid));
+    if (!opening || (atStake.length > 0 && !opening.isAfresh && !isUnwanted)) {
+      throw withWayOut(refusal, atStake);
+    }
+    for (const name of present.filter(isScratch)) {
+      await this.#database.command(this.#sql.drop(name));
+    }
+    const changes = new Map<string, Target | undefined>();
+    for (const target of targets) changes.set(keyOfTarget(target), undefined);
+    for (const name of atStake) {
+      const oid = targets[0]?.oid ?? 0;
+      const unknown = { columns: [], key: [], isLog: false, isPartitioned: false, sources: {} };
+      const kept = { ...unknown, oid, name, isRetired: true };
+      changes.set(keyOfTarget(kept), kept);
+    }
+    await this.#begin(changes, rest);
+    // A table that was only about to be made has lost no rows.
+    const wasNew = typeof steps[0] === "string" && steps[0].startsWith("CREATE") &&
+      tables.size === 1;
+    if (!wasNew) this.givenUp.push(...targets.filter(({ isRetired }) => !isRetired));
+    return rest;
   }
 
   async #write(entries: readonly (readonly [string, unknown])[]): Promise<void> {
@@ -207,7 +276,7 @@ export class Journal {
       out.view.setBigUint64(out.length, BigInt(this.serial + 1), true);
       out.length += 8;
     }
-    await this.#client.insert(this.#sql.table(TABLE), out.written(), this.inserting);
+    await this.#database.insert(this.#sql.table(JOURNAL_TABLE), out.written());
     this.serial++;
   }
 }

@@ -15,6 +15,7 @@ import {
   UINT64_TEXT,
 } from "../../archive/json_shape.ts";
 import { WalsieveError } from "../../errors.ts";
+import { STEP, type Step } from "./steps.ts";
 import type { Target } from "./target.ts";
 import { isKind } from "./types.ts";
 
@@ -24,7 +25,7 @@ export interface Head {
   readonly owner: string;
   readonly cluster?: string;
   readonly position: string;
-  readonly steps: readonly string[];
+  readonly steps: readonly Step[];
 }
 
 export const VERSIONED: Shape = objectOf({ format: INTEGER });
@@ -33,7 +34,7 @@ export const HEAD: Shape = objectOf({
   owner: TEXT,
   cluster: optional(TEXT),
   position: shapeOf("a position", (value) => typeof value === "string" && /^\d{1,39}$/.test(value)),
-  steps: listOf(TEXT),
+  steps: listOf(STEP),
 });
 
 const TARGET_MEMBERS = objectOf({
@@ -42,6 +43,7 @@ const TARGET_MEMBERS = objectOf({
   columns: listOf(objectOf({
     id: UINT32,
     name: TEXT,
+    flagName: optional(TEXT),
     type: objectOf({
       kind: shapeOf("a kind of value", isKind),
       precision: optional(UINT32),
@@ -61,6 +63,7 @@ const TARGET_MEMBERS = objectOf({
   ),
   shapeLsn: optional(UINT64_TEXT),
   isRetired: optional(FLAG),
+  isReplaceable: optional(FLAG),
 });
 
 const CONSISTENT = shapeOf("a table with distinct columns that include its key", (value) => {
@@ -94,7 +97,7 @@ export function readEntry<Value>(
     throw new WalsieveError(
       "CLICKHOUSE_STATE",
       `Entry "${key}" of ${table} is damaged: ${(error as Error).message}`,
-      "Put the entry right, or start afresh in another database with `walsieve drop` and --initial-load",
+      "Put the entry right. Or run `walsieve drop`, and then a new stream to another database with --initial-load",
     );
   }
 }

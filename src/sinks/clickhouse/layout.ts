@@ -5,23 +5,14 @@ import { nameOfBytes } from "../../catalog/sql_names.ts";
 import type { Texts } from "../../changes/change_batch.ts";
 import { EntryCursor } from "../../changes/entry.ts";
 import { RowText } from "../../changes/row_text.ts";
-import { WalsieveError } from "../../errors.ts";
 import { ByteWriter } from "../../values/byte_writer.ts";
 import { nameForMessage } from "../../values/encoding.ts";
 import { viewOf } from "../../wal/bytes.ts";
 import type { Choices } from "./choices.ts";
 import { unfitValue } from "./encoder.ts";
 import { conversionOf, literalOf } from "./expressions.ts";
-import {
-  hasValues,
-  idsOf,
-  labelOf,
-  Meta,
-  rootOf,
-  storedColumnsOf,
-  type Target,
-  type TargetColumn,
-} from "./target.ts";
+import { freeName, VIRTUAL_COLUMNS } from "./names.ts";
+import { flagNameOf, hasValues, idsOf, Meta, type Target, type TargetColumn } from "./target.ts";
 import { isStoredAsText, TEXT, valueTypeOf, withoutDomains } from "./types.ts";
 
 /** A tuple with no attributes, in which each column has the value that old rows have. */
@@ -75,19 +66,7 @@ export class Layouts {
         ...Object.keys(labels).length > 0 && { labels },
       };
     });
-    const taken = new Set<string>(Object.values(Meta));
-    for (const { name } of storedColumnsOf(columns)) {
-      if (taken.has(name)) {
-        throw new WalsieveError(
-          "CLICKHOUSE_CLASH",
-          `Table ${labelOf(shape, rootOf(shape))} has a column ${name}, and the sink needs ` +
-            "that name",
-          "Rename the column, or leave the table out with -o tables=",
-        );
-      }
-      taken.add(name);
-    }
-    return columns;
+    return withFreeNames(columns);
   }
 
   /** What the rows have that were written before a column was added, unless that is NULL. */
@@ -127,4 +106,22 @@ export class Layouts {
         return `multi${inner(type.range)}`;
     }
   }
+}
+
+/** A column whose name ClickHouse or the sink needs gets underscores after it, until that is free. */
+export function withFreeNames(columns: readonly TargetColumn[]): TargetColumn[] {
+  const used = new Set<string>([...Object.values(Meta), ...VIRTUAL_COLUMNS]);
+  const taken = new Set([...used, ...columns.map(({ name }) => name)]);
+  const take = (wanted: string): string => {
+    const name = freeName(wanted, taken);
+    taken.add(name);
+    return name;
+  };
+  return columns.map((column) => {
+    const name = used.has(column.name) ? take(column.name) : column.name;
+    used.add(name);
+    if (!column.type.isArray || !column.isNullable) return { ...column, name };
+    const flagName = take(flagNameOf(name));
+    return { ...column, name, ...flagName !== flagNameOf(name) && { flagName } };
+  });
 }

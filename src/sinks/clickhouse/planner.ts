@@ -1,15 +1,17 @@
 // Plans the statements that bring targets into line with the source's tables. It does no I/O.
 
 import type { TableShape } from "../../catalog/shape.ts";
-import { WalsieveError, type Warning } from "../../errors.ts";
+import type { Warning } from "../../errors.ts";
 import type { Lsn } from "../../wal/lsn.ts";
-import { CLASH_REMEDY } from "./choices.ts";
 import { conversionOf } from "./expressions.ts";
-import { keyOfSource, keyOfTarget, OWN_PREFIX } from "./journal.ts";
-import type { Layouts } from "./layout.ts";
+import { keyOfSource, keyOfTarget } from "./journal.ts";
+import { type Layouts, withFreeNames } from "./layout.ts";
+import { alterSteps, rebuildSteps, successorStep } from "./migration.ts";
+import { fitTableName, OWN_PREFIX } from "./names.ts";
 import type { SourceTables } from "./source_tables.ts";
 import { staleValues } from "./stale_values.ts";
-import { canAlter, type Statements } from "./statements.ts";
+import { canAlter, type Origin, type Statements } from "./statements.ts";
+import type { Step } from "./steps.ts";
 import {
   idsOf,
   isSameKey,
@@ -18,7 +20,6 @@ import {
   labelOf,
   rootOf,
   type Source,
-  type StoredColumn,
   type Target,
   type TargetColumn,
   targetNameOf,
@@ -34,11 +35,8 @@ export interface PlanContext {
 /** Why a table is being placed. A row needs its table's own key, where a commit can wait for one. */
 export type Need = "commit" | "row" | "load";
 
-const NEW_TABLE = `${OWN_PREFIX}_new`;
-const OLD_TABLE = `${OWN_PREFIX}_old`;
-
 export class Planner {
-  readonly steps: string[] = [];
+  readonly steps: Step[] = [];
   readonly changes = new Map<string, Target | undefined>();
   readonly warnings: Warning[] = [];
   /** The names that it takes, and which no table but its own may have. */
@@ -47,6 +45,8 @@ export class Planner {
   readonly adopted: TableShape[] = [];
   /** By OID, the tables of the load that it plans, if it does. */
   loaded: ReadonlyMap<number, TableShape> | undefined;
+  /** By their roots' OIDs, the tables that users' indexes keep from being altered in place. */
+  unalterable: ReadonlySet<number> = new Set();
   readonly #context: PlanContext;
   readonly #targets: Map<string, Target>;
   /** By source, the key of the target that holds its rows. */
@@ -91,15 +91,15 @@ export class Planner {
     if (!old) this.#create(shape);
     else if (need === "load" || !this.#isLater(old.shapeLsn)) {
       this.#reshape(old, shape, need !== "commit" || bringsRows);
-      const name = targetNameOf(shape);
+      const name = this.#nameOf(shape);
       if (need !== "row" && name !== old.name) {
         this.#rename(this.#live(root)!, this.#claim(name, shape));
       }
     }
-    const target = this.#live(root)!;
     const holder = this.holderOf(oid);
     if (!holder) this.adopted.push(shape);
-    else if (holder.oid !== root) this.#move(shape, holder, target, need === "load");
+    else if (holder.oid !== root) this.#move(shape, holder, this.#live(root)!, need === "load");
+    const target = this.#live(root)!;
     const lacksRows = holder?.sources[oid].lacksRows ||
       (this.adopted.includes(shape) && !this.#context.tables.startsEmpty(oid));
     const source = { ...target.sources[oid], ids: idsOf(shape), ...lacksRows && { lacksRows } };
@@ -128,6 +128,26 @@ export class Planner {
       if (!this.#isLater(target.shapeLsn)) continue;
       const sources = mapSources(target, { shapeLsn: undefined });
       this.#put({ ...target, sources, shapeLsn: undefined });
+    }
+  }
+
+  /** Makes these columns Nullable. */
+  allowNulls(old: Target, ids: readonly number[]): Target {
+    if (ids.length === 0) return old;
+    const columns = old.columns.map((column) =>
+      ids.includes(column.id) ? { ...column, isNullable: true } : column
+    );
+    const target = { ...old, columns: withFreeNames(columns) };
+    this.#convert(old, target, ({ id }) => old.columns.find((column) => column.id === id));
+    this.#put(target);
+    return target;
+  }
+
+  /** Retires the tables of another source. Those with the names of these are to be replaced. */
+  supersede(shapes: readonly TableShape[]): void {
+    const names = new Set(shapes.map((shape) => this.#nameOf(shape)));
+    for (const target of [...this.#targets.values()]) {
+      this.#retire({ ...target, isReplaceable: !target.isRetired && names.has(target.name) });
     }
   }
 
@@ -192,16 +212,21 @@ export class Planner {
     const key = isLog ? [] : keyOf(shape);
     const final = this.loaded ? shape : tables.final(shape.oid);
     const { oid } = rootOf(shape);
+    const name = this.#nameOf(final && rootOf(final).oid === oid ? final : shape);
+    const former = this.#named(name);
     const target: Target = {
       oid,
-      name: this.#claim(targetNameOf(final && rootOf(final).oid === oid ? final : shape), shape),
+      name: former?.isReplaceable ? name : this.#claim(name, shape),
       columns: layouts.columnsOf(shape, key, isLog),
       key,
       isLog,
       isPartitioned: oid !== shape.oid,
       sources: {},
     };
-    this.steps.push(sql.create(target));
+    if (former?.isReplaceable) {
+      this.steps.push(...rebuildSteps(sql, former, target));
+      this.forget(former);
+    } else this.steps.push(sql.create(target));
     this.#put(target);
   }
 
@@ -217,11 +242,6 @@ export class Planner {
     const origin = (column: TargetColumn): TargetColumn | string | undefined =>
       oldOf(column) ??
         this.#defaultOf([shape, ...oids.flatMap((oid) => tables.final(oid) ?? [])], column);
-    const defaults = ({ id }: StoredColumn): string => {
-      const from = origin(target.columns.find((column) => column.id === Math.abs(id))!);
-      if (id < 0) return from === undefined ? " DEFAULT true" : "";
-      return typeof from === "string" ? ` DEFAULT ${from}` : "";
-    };
     const isConvertible = target.columns.every((column) =>
       conversionOf((oldOf(column) ?? column).type, column.type, "value")
     );
@@ -231,27 +251,26 @@ export class Planner {
     if (isConvertible && !old.isLog) {
       this.warnings.push(...staleValues(tables, target, shape, origin));
     }
-    if (canAlter(old, target)) this.steps.push(...sql.alter(old, target, defaults));
-    else if (isConvertible || oids.every(isRewritten)) {
-      const fresh = { ...target, name: NEW_TABLE };
-      this.steps.push(
-        sql.create(fresh, isConvertible ? defaults : undefined),
-        ...isConvertible ? sql.copy(old, fresh, origin) : [],
-        sql.rename(old.name, OLD_TABLE),
-        sql.rename(NEW_TABLE, old.name),
-        sql.drop(OLD_TABLE),
-      );
-    } else {
+    if (isConvertible) this.#convert(old, target, origin);
+    else if (oids.every(isRewritten)) this.steps.push(...rebuildSteps(sql, old, target));
+    else {
       const name = this.#setAside(old);
       this.#warn(
         "CLICKHOUSE_ROWS_MISSING",
         `Table ${labelOf(shape, rootOf(shape))} has types that its rows in ClickHouse cannot ` +
           `be converted to. Those are kept as ${name}, and ${old.name} starts empty`,
       );
-      this.steps.push(sql.create(target));
+      this.steps.push(successorStep(sql, { ...old, name }, target));
       target.sources = mapSources(target, { lacksRows: true });
     }
     this.#put(target);
+  }
+
+  /** Gives a table a new layout that its rows can be converted to. */
+  #convert(old: Target, target: Target, origin: Origin): void {
+    const isInPlace = canAlter(old, target) && !this.unalterable.has(old.oid);
+    const stepsOf = isInPlace ? alterSteps : rebuildSteps;
+    this.steps.push(...stepsOf(this.#context.sql, old, target, origin));
   }
 
   /** A key that has been dropped is kept until a row comes, since another usually follows it. */
@@ -292,8 +311,17 @@ export class Planner {
       return old ? conversionOf(old.type, column.type, "value") : !oldId(column);
     });
     if (isConvertible && !isLoaded) {
+      // With NOT NULL ... NOT VALID, rows can bring NULLs to a column that seems to take none.
+      const risky = layouts.texts.major < 18
+        ? []
+        : to.columns.filter((column) =>
+          !column.isNullable && !to.key.includes(column.id) && oldOf(column)?.isNullable
+        );
+      const widened = this.allowNulls(to, risky.map(({ id }) => id));
+      const origin: Origin = (column) => oldOf(column) ?? layouts.defaultOf(shape, column);
       this.steps.push(
-        ...sql.copy(from, to, (column) => oldOf(column) ?? layouts.defaultOf(shape, column), oid),
+        ...sql.sync(from.name),
+        sql.insertSelect(sql.copy(from, widened, origin, oid)),
       );
     } else if (!tables.cleared.has(oid)) this.adopted.push(shape);
     if (from.isPartitioned) return this.#release(from, oid);
@@ -317,27 +345,23 @@ export class Planner {
   /** Frees a name and returns it. Tables can swap names, or be dropped and made again, in one transaction. */
   #claim(name: string, shape: TableShape): string {
     const { tables, dropsTables } = this.#context;
-    const refuse = (what: string): never => {
-      const label = labelOf(shape, rootOf(shape));
-      const message = `Table ${label} would be ${name} in ClickHouse, ${what}`;
-      throw new WalsieveError("CLICKHOUSE_CLASH", message, CLASH_REMEDY);
-    };
-    if (name.startsWith(OWN_PREFIX)) refuse("and the sink needs such names");
-    const holder = [...this.#targets.values()].find((target) => target.name === name);
+    const root = rootOf(shape).oid;
+    const holder = this.#named(name);
+    if (holder && holder === this.#live(root)) return name;
     if (!holder) this.claimed.add(name);
     else if (holder.isRetired) this.#setAside(holder);
     if (!holder || holder.isRetired) return name;
     // A load is ahead of the stream, so the names that it brings are the later ones.
-    if (!this.loaded && this.#isLater(holder.shapeLsn)) {
-      return this.#spareName(name, rootOf(shape).oid);
-    }
+    if (!this.loaded && this.#isLater(holder.shapeLsn)) return this.#spareName(name, root);
+    const isNamed = (table?: TableShape): boolean =>
+      table !== undefined && this.#nameOf(table) === name;
+    // If the stream has both tables under this name too, the holder has not made way for the load.
+    const isContested = !this.loaded || isNamed(tables.final(shape.oid));
     const finals = Object.keys(holder.sources).map(Number).flatMap((oid) =>
-      (this.loaded ? this.loaded.get(oid) : tables.final(oid)) ?? []
+      this.loaded?.get(oid) ?? (isContested ? tables.final(oid) : undefined) ?? []
     );
-    const rival = finals.find((final) =>
-      rootOf(final).oid === holder.oid && targetNameOf(final) === name
-    );
-    if (rival) refuse(`and so would ${labelOf(rival, rootOf(rival))}`);
+    const rival = finals.find((final) => rootOf(final).oid === holder.oid && isNamed(final));
+    if (rival) return this.#secondName(shape, rival);
     const isEnding = holder.isPartitioned
       ? finals.every((final) => rootOf(final).oid !== holder.oid)
       : finals.length === 0;
@@ -347,6 +371,29 @@ export class Planner {
       isKept ? this.#spareName(holder.name, holder.oid) : `${OWN_PREFIX}_${holder.oid}`,
     );
     return name;
+  }
+
+  /** Stopping would not help: a rename on the source comes later in the WAL than the clash. */
+  #secondName(shape: TableShape, rival: TableShape): string {
+    const root = rootOf(shape);
+    const name = this.#claim(this.#nameOf(shape, `_${root.oid}`), shape);
+    if (this.#live(root.oid)?.name === name) return name;
+    this.#warn(
+      "CLICKHOUSE_CLASH",
+      `Table ${labelOf(shape, root)} is ${name} in ClickHouse, since ${
+        labelOf(rival, rootOf(rival))
+      } ` +
+        `has ${this.#nameOf(shape)}. Rename one of them to give it a name of its own`,
+    );
+    return name;
+  }
+
+  #nameOf(shape: TableShape, suffix?: string): string {
+    return fitTableName(this.#context.sql.database, targetNameOf(shape), suffix);
+  }
+
+  #named(name: string): Target | undefined {
+    return this.#targets.values().find((target) => target.name === name);
   }
 
   /** Retires a table under another name, and returns that. */
@@ -359,9 +406,10 @@ export class Planner {
   }
 
   #spareName(stem: string, oid: number): string {
-    const names = new Set(Array.from(this.#targets.values(), ({ name }) => name));
-    let name = `${stem}_old_${oid}`;
-    while (names.has(name)) name += "_";
+    const { database } = this.#context.sql;
+    let suffix = `_old_${oid}`;
+    while (this.#named(fitTableName(database, stem, suffix))) suffix += "_";
+    const name = fitTableName(database, stem, suffix);
     this.claimed.add(name);
     return name;
   }

@@ -5,15 +5,20 @@ import type { Commit } from "../../changes/change_batch.ts";
 import { WalsieveError, type WarningHandler } from "../../errors.ts";
 import { formatLsn, type Lsn } from "../../wal/lsn.ts";
 import type { Load } from "../destination.ts";
+import type { Database } from "./database.ts";
 import { type Journal, keyOfSource } from "./journal.ts";
 import type { Layouts } from "./layout.ts";
+import { changedColumns, fatesOf } from "./migration.ts";
+import { JOURNAL_TABLE } from "./names.ts";
 import { type PlanContext, Planner } from "./planner.ts";
 import { SourceTables } from "./source_tables.ts";
 import type { Statements } from "./statements.ts";
-import { keyColumnsOf, labelOf, Meta, rootOf, type Target } from "./target.ts";
+import { keyColumnsOf, labelOf, Meta, rootOf, storedColumnsOf, type Target } from "./target.ts";
 import { positionAfter, positionBefore } from "./version.ts";
+import type { Moves } from "./views.ts";
 
 export interface SchemaOptions {
+  readonly database: Database;
   readonly journal: Journal;
   readonly sql: Statements;
   readonly layouts: Layouts;
@@ -47,26 +52,35 @@ export class Schema {
   /** `shapes` are as of `lsn`, which a replay starts at and which ClickHouse may be well beyond. */
   async start(shapes: readonly TableShape[], lsn: Lsn, isFirstRun: boolean): Promise<void> {
     const journal = this.#journal;
-    const { layouts: { choices }, onWarning } = this.#options;
+    const { database, layouts: { choices }, onWarning } = this.#options;
     this.#lsn = lsn;
     for (const shape of shapes) this.tables.add(shape);
     for (const name of choices.unknownColumns(shapes)) {
       onWarning({ code: "COLUMN_UNKNOWN", message: `No column matches "${name}"` });
     }
     const position = positionBefore(lsn);
-    const names = await journal.tableNames();
-    if (isFirstRun && journal.targets.size > 0) await this.#takeOver(names);
-    if (position >= journal.position) choices.vet(shapes.filter((shape) => !this.targetOf(shape)));
-    const lost = this.#plan();
-    for (const target of journal.targets.values()) {
-      if (names.has(target.name)) continue;
-      lost.forget(target);
-      if (target.isRetired) continue;
+    const names = await database.tableNames();
+    const targets = [...journal.targets.values()];
+    await database.makeDurable(new Set([JOURNAL_TABLE, ...journal.followed]));
+    if (journal.isForeign) {
+      const planner = this.#plan();
+      planner.supersede(shapes);
+      await journal.rewind(planner.changes);
+    } else if (isFirstRun && targets.length > 0) await this.#takeOver(names);
+    if (position >= journal.position) {
+      choices.vet(shapes.filter((shape) => !this.targetOf(shape)), "later");
+    }
+    const lost = [...journal.targets.values()].filter(({ name }) => !names.has(name));
+    for (const { name, isRetired, sources } of [...lost, ...journal.givenUp]) {
+      if (isRetired) continue;
+      // The replay may pass over rows of a table that the transaction in hand has made.
+      for (const oid in sources) choices.refused.add(Number(oid));
       const rows = this.#options.isLoading ? "and loaded" : "without its rows";
-      const message = `ClickHouse's ${target.name} has gone. It is made again, ${rows}`;
+      const message = `ClickHouse's ${name} has gone. If it is chosen it is made again, ${rows}`;
       onWarning({ code: "CLICKHOUSE_ROWS_MISSING", message });
     }
-    await this.#apply(lost, 0n, true);
+    await this.#change(0n, true, (planner) => lost.forEach((target) => planner.forget(target)));
+    await database.connectViews(journal.followed, []);
     if (position >= journal.position) await this.#align(position, isFirstRun);
   }
 
@@ -97,19 +111,22 @@ export class Schema {
 
   /** Makes the target for a row at `position`. */
   async prepare(shape: TableShape, position: bigint): Promise<Target> {
-    const planner = this.#plan();
-    planner.place(shape, "row");
-    await this.#apply(planner, position);
+    const planner = await this.#change(position, false, (planner) => planner.place(shape, "row"));
     return planner.holderOf(shape.oid)!;
+  }
+
+  /** Makes a column Nullable for a row at `position`. */
+  async allowNull(shape: TableShape, column: number, position: bigint): Promise<void> {
+    const target = this.targetOf(shape)!;
+    await this.#change(position, true, (planner) => planner.allowNulls(target, [column]));
   }
 
   /** A table is truncated, or is about to be given all its rows anew. */
   async clear(oid: number, position: bigint): Promise<void> {
-    const planner = this.#plan();
     this.tables.cleared.add(oid);
     // A replay meets the journal's own position again, since a row may have been due there.
-    if (position > this.#journal.position) planner.clear(oid, "row");
-    await this.#apply(planner, position);
+    if (position <= this.#journal.position) return;
+    await this.#change(position, false, (planner) => planner.clear(oid, "row"));
   }
 
   /** It makes no promise unless there may be something to do. */
@@ -128,36 +145,34 @@ export class Schema {
 
   async load({ tables: shapes, shapeLsn }: Load): Promise<void> {
     const { tables } = this;
-    const planner = this.#plan();
-    planner.loaded = new Map(shapes.map((shape) => [shape.oid, shape]));
     tables.pending = undefined;
     tables.cleared.clear();
-    for (const { oid } of shapes) {
-      tables.cleared.add(oid);
-      planner.clear(oid, "load");
-    }
-    for (const shape of shapes) {
-      planner.place(shape, "load");
-      planner.markLoaded(shape.oid, shapeLsn);
-    }
+    for (const { oid } of shapes) tables.cleared.add(oid);
     // The stream's position says nothing of a load, which may be far ahead of it.
-    await this.#apply(planner, 0n, true);
+    await this.#change(0n, true, (planner) => {
+      planner.loaded = new Map(shapes.map((shape) => [shape.oid, shape]));
+      for (const { oid } of shapes) planner.clear(oid, "load");
+      for (const shape of shapes) {
+        planner.place(shape, "load");
+        planner.markLoaded(shape.oid, shapeLsn);
+      }
+    });
   }
 
   /** The source may have been restored to a point before the one that an earlier stream reached. */
   async #takeOver(names: ReadonlySet<string>): Promise<void> {
     const journal = this.#journal;
-    const { sql, isLoading, onWarning } = this.#options;
+    const { database, sql, isLoading, onWarning } = this.#options;
     for (const { name, isRetired } of isLoading ? [] : journal.targets.values()) {
       if (isRetired || !names.has(name)) continue;
       const later = `${Meta.version} > toUInt128('${positionAfter(this.#lsn)}')`;
-      const found = await journal.query(`SELECT 1 FROM ${sql.table(name)} WHERE ${later} LIMIT 1`);
+      const found = await database.query(`SELECT 1 FROM ${sql.table(name)} WHERE ${later} LIMIT 1`);
       if (found.length === 0) continue;
       throw new WalsieveError(
         "CLICKHOUSE_STATE",
         `ClickHouse's ${name} has rows from beyond ${formatLsn(this.#lsn)}, where this stream ` +
           "starts, and those would outrank its changes",
-        "Pass --initial-load, or use another database",
+        "Pass --initial-load",
       );
     }
     if (!isLoading && journal.position !== positionBefore(this.#lsn)) {
@@ -174,11 +189,17 @@ export class Schema {
 
   async #align(position: bigint, isQuiet: boolean, emptied: readonly number[] = []): Promise<void> {
     const { tables } = this;
-    const planner = this.#plan();
-    for (const oid of emptied) planner.clear(oid, "commit");
-    for (const oid of tables.changed) planner.place(tables.committed.get(oid)!, "commit");
-    planner.sweep();
-    await this.#apply(planner, position, isQuiet);
+    // A table that has its OID in its name takes its own name as soon as that is free.
+    const displaced = this.#journal.targets.values()
+      .filter(({ name, oid }) => name.endsWith(`_${oid}`))
+      .flatMap(({ sources }) => Object.keys(sources).map(Number))
+      .filter((oid) => tables.committed.has(oid));
+    const changed = new Set([...tables.changed, ...displaced]);
+    await this.#change(position, isQuiet, (planner) => {
+      for (const oid of emptied) planner.clear(oid, "commit");
+      for (const oid of changed) planner.place(tables.committed.get(oid)!, "commit");
+      planner.sweep();
+    });
     tables.changed.clear();
     tables.gone.clear();
     this.#isChecked = true;
@@ -188,22 +209,85 @@ export class Schema {
     return new Planner(this.#context, this.#journal.targets, this.#lsn);
   }
 
-  async #apply(planner: Planner, position: bigint, isQuiet = false): Promise<void> {
-    if (planner.isEmpty) return;
-    const journal = this.#journal;
+  /** Plans a change and makes it. `plan` may be called twice, each time with a new planner. */
+  async #change(
+    position: bigint,
+    isQuiet: boolean,
+    plan: (planner: Planner) => void,
+  ): Promise<Planner> {
+    let planner = this.#plan();
+    plan(planner);
+    if (planner.isEmpty) return planner;
     await this.#options.flush();
-    const ours = new Set(Array.from(journal.targets.values(), ({ name }) => name));
-    for (const name of planner.claimed.size > 0 ? await journal.tableNames() : []) {
-      if (!planner.claimed.has(name) || ours.has(name)) continue;
+    const unalterable = await this.#checkAdditions(planner);
+    if (unalterable.size > 0) {
+      planner = this.#plan();
+      planner.unalterable = unalterable;
+      plan(planner);
+    }
+    await this.#checkNames(planner);
+    for (const warning of planner.warnings) this.#options.onWarning(warning);
+    for (const shape of isQuiet ? [] : planner.adopted) this.#warnOfNewcomer(shape);
+    const { steps, changes } = planner;
+    const moves = this.#movesOf(planner);
+    const isReplacing = steps.some((step) => typeof step !== "string");
+    if (moves.length > 0 || planner.claimed.size > 0 || isReplacing) {
+      steps.push({ kind: "views", moves });
+    }
+    await this.#journal.apply(position, changes, steps);
+    return planner;
+  }
+
+  /** The tables that a plan renames or drops. */
+  #movesOf({ changes, steps }: Planner): Moves {
+    const planned = [...changes.values()].filter((target) => target !== undefined);
+    const byOid = Map.groupBy(planned, ({ oid }) => oid);
+    return [...steps.length > 0 ? changes.keys() : []].flatMap((key): Moves => {
+      const old = this.#journal.targets.get(key);
+      if (!old) return [];
+      const successors = byOid.get(old.oid);
+      if (!successors) return [[old.name, null]];
+      const renamed = successors.find(({ name }) => name !== old.name);
+      return renamed ? [[old.name, renamed.name]] : [];
+    });
+  }
+
+  /**
+   * Throws if a user's column has a name that a table is to get. Returns the tables in which a
+   * user's index or projection uses a column that is to change, which ClickHouse would refuse.
+   */
+  async #checkAdditions(planner: Planner): Promise<Set<number>> {
+    const unalterable = new Set<number>();
+    for (const [key, target] of planner.changes) {
+      const old = this.#journal.targets.get(key);
+      if (!old || !target || target.columns === old.columns) continue;
+      const definition = await this.#options.database.definitionOf(old.name);
+      const ours = new Map(fatesOf(old, target));
+      for (const { name } of storedColumnsOf(target.columns)) {
+        if (ours.has(name) || !definition.columns.has(name)) continue;
+        throw new WalsieveError(
+          "CLICKHOUSE_CLASH",
+          `Expected to add the column ${name} to ClickHouse's ${old.name}, found one of that name ` +
+            "that walsieve did not make",
+          "Rename or drop that column in ClickHouse",
+        );
+      }
+      const dependents = definition.dependentsOf(changedColumns(old, target));
+      if (dependents.length > 0) unalterable.add(old.oid);
+    }
+    return unalterable;
+  }
+
+  async #checkNames({ claimed }: Planner): Promise<void> {
+    const ours = new Set(Array.from(this.#journal.targets.values(), ({ name }) => name));
+    for (const name of claimed.size > 0 ? await this.#options.database.tableNames() : []) {
+      if (!claimed.has(name) || ours.has(name)) continue;
       throw new WalsieveError(
         "CLICKHOUSE_CLASH",
         `Expected to make ${name} in ClickHouse, found a table of that name that walsieve did not make`,
-        "Rename or drop that table, or leave its source out with -o tables=",
+        "Rename or drop that table in ClickHouse, or leave its source out with -o tables=",
       );
     }
-    for (const warning of planner.warnings) this.#options.onWarning(warning);
-    for (const shape of isQuiet ? [] : planner.adopted) this.#warnOfNewcomer(shape);
-    await journal.apply(position, planner.changes, planner.steps);
   }
 
   #warnOfNewcomer(adopted: TableShape): void {

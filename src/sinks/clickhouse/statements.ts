@@ -1,8 +1,9 @@
-// The sink's statements. Each does no harm if it runs twice in a row.
+// The sink's statements. Except for EXCHANGE, each does no harm if it runs twice in a row.
 
 import { bytesOfName } from "../../catalog/sql_names.ts";
 import { conversionOf, isWidening, relabelled } from "./expressions.ts";
 import { quoteName, quoteText } from "./quote.ts";
+import { type CopyStep, REPLACED } from "./steps.ts";
 import {
   Meta,
   metaColumnsOf,
@@ -14,6 +15,9 @@ import {
 
 /** Where a column's values come from when rows are copied: an old column, or else a constant. */
 export type Origin = (column: TargetColumn) => TargetColumn | string | undefined;
+
+/** The cursor moves on once an insert is acknowledged, so the insert must outlast a power cut. */
+export const DURABLE: readonly string[] = ["fsync_after_insert = 1", "fsync_part_directory = 1"];
 
 export class Statements {
   readonly #onCluster: string;
@@ -31,13 +35,17 @@ export class Statements {
   }
 
   /** `rest` follows the engine's arguments. */
-  createTable(name: string, columns: string, rest: string, settings: string[] = []): string {
+  createTable(name: string, columns: string, rest: string): string {
     const isReplicated = this.cluster !== undefined;
     // A block that is sent again after a truncation must not be taken for a duplicate.
-    const all = isReplicated ? [...settings, "replicated_deduplication_window = 0"] : settings;
+    const settings = isReplicated ? [...DURABLE, "replicated_deduplication_window = 0"] : DURABLE;
     return `CREATE TABLE IF NOT EXISTS ${this.table(name)}${this.#onCluster} (${columns}) ` +
-      `ENGINE = ${isReplicated ? "Replicated" : ""}ReplacingMergeTree${rest}` +
-      (all.length > 0 ? ` SETTINGS ${all.join(", ")}` : "");
+      `ENGINE = ${isReplicated ? "Replicated" : ""}ReplacingMergeTree${rest} ` +
+      `SETTINGS ${settings.join(", ")}`;
+  }
+
+  makeDurable(name: string): string {
+    return this.#alter(name, `MODIFY SETTING ${DURABLE.join(", ")}`);
   }
 
   create(target: Target, defaults: (column: StoredColumn) => string = () => ""): string {
@@ -68,6 +76,19 @@ export class Statements {
     return `RENAME TABLE IF EXISTS ${this.table(from)} TO ${this.table(to)}${this.#onCluster}`;
   }
 
+  markReplaced(name: string): string {
+    return this.#alter(name, `MODIFY COMMENT ${quoteText(REPLACED)}`);
+  }
+
+  exchange(first: string, second: string): string {
+    return `EXCHANGE TABLES ${this.table(first)} AND ${this.table(second)}${this.#onCluster}`;
+  }
+
+  /** A view is its user's, who may not have made it on the whole cluster. */
+  modifyQuery(view: { database: string; name: string }, query: string): string {
+    return `ALTER TABLE ${quoteName(view.database)}.${quoteName(view.name)} MODIFY QUERY ${query}`;
+  }
+
   /** Removes the rows of one source, whatever their versions. */
   clear({ name, isPartitioned }: Target, source: number): string {
     return isPartitioned
@@ -81,7 +102,7 @@ export class Statements {
   }
 
   /** Copies the live rows, of one source if it is given. They keep their versions. */
-  copy(from: Target, to: Target, origin: Origin, source?: number): string[] {
+  copy(from: Target, to: Target, origin: Origin, source?: number): CopyStep {
     const values = to.columns.flatMap((column) => {
       const old = origin(column);
       const [value, isNull] = typeof old === "object" ? valueOf(old, column) : [
@@ -92,20 +113,29 @@ export class Statements {
     });
     const meta = metaColumnsOf(to).map(([name]) => name);
     const metaValues = meta.map((name) => {
-      if (name === Meta.partition) return source ?? name;
+      if (name === Meta.partition) return `${source ?? name}`;
       return name === Meta.action && !from.isLog ? "'insert'" : name;
     });
-    const names = [...storedColumnsOf(to.columns).map(({ name }) => quoteName(name)), ...meta];
+    const names = [...storedColumnsOf(to.columns).map(({ name }) => name), ...meta];
+    const expressions = [...values, ...metaValues];
     const conditions = [
       from.isLog ? "true" : `NOT ${Meta.isDeleted}`,
       ...from.isPartitioned && source !== undefined ? [`${Meta.partition} = ${source}`] : [],
     ];
-    return [
-      ...this.sync(from.name),
-      `INSERT INTO ${this.table(to.name)} (${names.join(", ")}) ` +
-      `SELECT ${[...values, ...metaValues].join(", ")} FROM ${this.table(from.name)} FINAL ` +
-      `WHERE ${conditions.join(" AND ")}`,
-    ];
+    return {
+      kind: "copy",
+      from: from.name,
+      to: to.name,
+      values: names.map((name, index) => [name, expressions[index]]),
+      condition: conditions.join(" AND "),
+    };
+  }
+
+  insertSelect({ from, to, values, condition }: CopyStep): string {
+    const names = values.map(([name]) => quoteName(name));
+    return `INSERT INTO ${this.table(to)} (${names.join(", ")}) ` +
+      `SELECT ${values.map(([, value]) => value).join(", ")} FROM ${this.table(from)} FINAL ` +
+      `WHERE ${condition}`;
   }
 
   /** For changes that {@link canAlter} allows. */

@@ -3,6 +3,7 @@
 import type { Column, TableName, TableShape } from "../../catalog/shape.ts";
 import { nameOfBytes } from "../../catalog/sql_names.ts";
 import { nameForMessage } from "../../values/encoding.ts";
+import { OWN_PREFIX } from "./names.ts";
 import { sqlTypeOf, type ValueType } from "./types.ts";
 
 /** It is immutable, and is stored in ClickHouse as JSON. */
@@ -22,6 +23,8 @@ export interface Target {
   readonly shapeLsn?: string;
   /** Set once it is no longer followed. */
   readonly isRetired?: boolean;
+  /** Set for a retired table of another source, which a new table of its name is to replace. */
+  readonly isReplaceable?: boolean;
 }
 
 export interface Source {
@@ -37,6 +40,8 @@ export interface TargetColumn {
   /** Its `attnum` in the source table or the root, which outlasts a rename. */
   readonly id: number;
   readonly name: string;
+  /** The name of the flag that says its array is NULL, if a column has the usual one. */
+  readonly flagName?: string;
   readonly type: ValueType;
   readonly isNullable: boolean;
   /** Whether it is text by choice, though its type has a mapping of its own. */
@@ -66,10 +71,14 @@ export const Meta = {
 export const LOG_ACTIONS = ["insert", "update", "delete", "truncate", "replace"] as const;
 
 export function storedColumnsOf(columns: readonly TargetColumn[]): StoredColumn[] {
-  return columns.flatMap(({ id, name, type, isNullable }) => [
+  return columns.flatMap(({ id, name, flagName = flagNameOf(name), type, isNullable }) => [
     { id, name, sqlType: sqlTypeOf(type, isNullable) },
-    ...type.isArray && isNullable ? [{ id: -id, name: `${name}_is_null`, sqlType: "Bool" }] : [],
+    ...type.isArray && isNullable ? [{ id: -id, name: flagName, sqlType: "Bool" }] : [],
   ]);
+}
+
+export function flagNameOf(column: string): string {
+  return `${column}_is_null`;
 }
 
 /** The columns that follow the source's, as names and types. */
@@ -91,12 +100,14 @@ export function labelOf(shape: TableShape, table: TableName = shape): string {
   return [table.schema, table.name].map((part) => nameForMessage(part, shape.encoding)).join(".");
 }
 
+/** Before it is cut to a length that ClickHouse takes. */
 export function targetNameOf(shape: TableShape): string {
   const root = rootOf(shape);
   const [schema, name] = [root.schema, root.name].map((part) =>
     nameForMessage(part, shape.encoding)
   );
-  return schema === "public" ? name : `${schema}_${name}`;
+  const joined = schema === "public" ? name : `${schema}_${name}`;
+  return joined.startsWith(OWN_PREFIX) ? `_${joined}` : joined;
 }
 
 export function hasValues({ type, generated }: Column): boolean {

@@ -38,7 +38,9 @@ export async function requireToastAccess(sql: Connection): Promise<void> {
   throw new WalsieveError(
     "SOURCE_NOT_READY",
     `Role ${sql.user} may not read the TOAST tables that seed the chunk store`,
-    `Run GRANT pg_read_all_data TO ${quoteIdentifier(sql.user)}; or pass --toast shadow`,
+    `Run GRANT pg_read_all_data TO ${
+      quoteIdentifier(sql.user)
+    }; or pass --toast shadow to a new stream`,
   );
 }
 

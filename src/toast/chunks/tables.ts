@@ -7,6 +7,7 @@ import { WalsieveError } from "../../errors.ts";
 import { writeLength } from "../../sinks/clickhouse/binary.ts";
 import type { ClickHouseClient, RequestOptions } from "../../sinks/clickhouse/client.ts";
 import { quoteName, quoteText } from "../../sinks/clickhouse/quote.ts";
+import { DURABLE } from "../../sinks/clickhouse/statements.ts";
 import type { ByteWriter } from "../../values/byte_writer.ts";
 import type { Lsn } from "../../wal/lsn.ts";
 
@@ -28,8 +29,6 @@ export interface Stamp {
 const STAMP_COLUMNS = `relation UInt32, owner UInt32, file UInt32, block UInt32, line UInt16,
   commit_lsn UInt64, lsn UInt64`;
 const STAMP_BYTES = 34;
-/** The cursor counts on what is acknowledged, so that must outlast a power cut. */
-const DURABLE = "fsync_after_insert = 1, fsync_part_directory = 1";
 /** A read takes whole granules, and a chunk has 2 kB. */
 const GRANULE_ROWS = 128;
 
@@ -93,11 +92,13 @@ export class ChunkTables {
       `CREATE TABLE IF NOT EXISTS ${this.chunks} (${STAMP_COLUMNS},
         value_id UInt32, sequence Int32, data String, INDEX commits commit_lsn TYPE minmax GRANULARITY 16)
       ENGINE = ReplacingMergeTree ORDER BY (relation, value_id, commit_lsn, lsn, sequence)
-      SETTINGS index_granularity = ${GRANULE_ROWS}, ${DURABLE}`,
+      SETTINGS index_granularity = ${GRANULE_ROWS}, ${DURABLE.join(", ")}`,
     );
     await client.command(
       `CREATE TABLE IF NOT EXISTS ${this.tombstones} (${STAMP_COLUMNS})
-      ENGINE = ReplacingMergeTree ORDER BY (commit_lsn, lsn, relation) SETTINGS ${DURABLE}`,
+      ENGINE = ReplacingMergeTree ORDER BY (commit_lsn, lsn, relation) SETTINGS ${
+        DURABLE.join(", ")
+      }`,
     );
   }
 

@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { WalsieveError } from "../../../src/errors.ts";
 import type { ClickHouseClient } from "../../../src/sinks/clickhouse/client.ts";
+import { Database } from "../../../src/sinks/clickhouse/database.ts";
 import { Journal, keyOfTarget } from "../../../src/sinks/clickhouse/journal.ts";
 import { type PlanContext, Planner } from "../../../src/sinks/clickhouse/planner.ts";
 import { canAlter, Statements } from "../../../src/sinks/clickhouse/statements.ts";
@@ -32,13 +33,13 @@ const ENTRIES = Object.entries({
 async function open(rows: string[][]) {
   const commands: string[] = [];
   const client = {
-    rows: (query: string) =>
-      query.includes("FINAL") ? rows : [[query.includes("version") ? "26.7" : "_walsieve_journal"]],
+    rows: (query: string) => query.includes("FINAL") ? rows : [["_walsieve_journal"]],
     command: (statement: string) => commands.push(statement),
     insert() {},
   };
-  const journal = new Journal(client as unknown as ClickHouseClient, sql, "ours");
-  await journal.open(4);
+  const database = new Database(client as unknown as ClickHouseClient, sql, () => {});
+  const journal = new Journal(database, "ours");
+  await journal.open({ leastSerial: 4, isAfresh: false, isLeftOut: () => false });
   assert.equal(journal.targets.size, rows.filter(([, value]) => value.includes("columns")).length);
   new Planner({ sql } as PlanContext, journal.targets, 1n).unmarkLoads();
   for (const [key, each] of journal.targets) {

@@ -1,0 +1,80 @@
+// The steps that take one table from an old layout to a new one.
+
+import { OWN_PREFIX } from "./names.ts";
+import type { Origin, Statements } from "./statements.ts";
+import type { CreateStep, Step } from "./steps.ts";
+import type { ColumnFates } from "./table_definition.ts";
+import { metaColumnsOf, type StoredColumn, storedColumnsOf, type Target } from "./target.ts";
+
+/** Changes a table in place, where {@link canAlter} allows that. */
+export function alterSteps(sql: Statements, old: Target, target: Target, origin: Origin): Step[] {
+  return sql.alter(old, target, defaultsOf(target, origin));
+}
+
+/**
+ * Makes a new table with all that users have added to the old one, and puts it in the old one's
+ * place. With `origin`, it gets the old one's rows first.
+ */
+export function rebuildSteps(
+  sql: Statements,
+  old: Target,
+  target: Target,
+  origin?: Origin,
+): Step[] {
+  const fresh = { ...target, name: `${OWN_PREFIX}_new_${target.oid}` };
+  return [
+    successorStep(sql, old, fresh, origin),
+    ...origin ? [...sql.sync(old.name), sql.copy(old, fresh, origin)] : [],
+    sql.markReplaced(old.name),
+    { kind: "exchange", from: old.name, to: fresh.name },
+    sql.drop(fresh.name),
+  ];
+}
+
+/** Makes an empty table with all that users have added to the old one. */
+export function successorStep(
+  sql: Statements,
+  old: Target,
+  target: Target,
+  origin?: Origin,
+): CreateStep {
+  const statement = sql.create(target, origin && defaultsOf(target, origin));
+  return {
+    kind: "create",
+    from: old.name,
+    to: target.name,
+    statement,
+    fates: fatesOf(old, target),
+  };
+}
+
+/** Columns are matched by their ids. Those of another source's table can be matched only by name. */
+export function fatesOf(old: Target, target: Target): ColumnFates {
+  const keyOf = ({ id, name }: StoredColumn): number | string => old.isReplaceable ? name : id;
+  const names = new Map(storedColumnsOf(target.columns).map((each) => [keyOf(each), each.name]));
+  const meta = metaColumnsOf(target).map(([name]) => name);
+  return [
+    ...storedColumnsOf(old.columns).map((each) =>
+      [each.name, names.get(keyOf(each)) ?? null] as const
+    ),
+    ...metaColumnsOf(old).map(([name]) => [name, meta.includes(name) ? name : null] as const),
+  ];
+}
+
+/** The old columns that are dropped, renamed or given another type. */
+export function changedColumns(old: Target, target: Target): Set<string> {
+  const after = new Map(storedColumnsOf(target.columns).map((column) => [column.id, column]));
+  const changed = storedColumnsOf(old.columns).filter(({ id, name, sqlType }) =>
+    after.get(id)?.name !== name || after.get(id)?.sqlType !== sqlType
+  );
+  return new Set(changed.map(({ name }) => name));
+}
+
+/** Gives each new column the value that older rows have in it. */
+function defaultsOf(target: Target, origin: Origin): (column: StoredColumn) => string {
+  return ({ id }) => {
+    const from = origin(target.columns.find((column) => column.id === Math.abs(id))!);
+    if (id < 0) return from === undefined ? " DEFAULT true" : "";
+    return typeof from === "string" ? ` DEFAULT ${from}` : "";
+  };
+}

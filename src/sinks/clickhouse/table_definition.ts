@@ -1,0 +1,125 @@
+// A table's CREATE statement in parts, so that what a user has added to one of the sink's tables can
+// be given to the table that replaces it.
+
+import { quoteName } from "./quote.ts";
+import { clausesOf, itemsOf, sqlOf, type Token, tokensOf } from "./tokens.ts";
+
+/** The sink's columns in an old table, each with its name in the new one, or null if it is dropped. */
+export type ColumnFates = readonly (readonly [old: string, current: string | null])[];
+
+const OTHER_ELEMENTS = ["INDEX", "PROJECTION", "CONSTRAINT"];
+const VALUE_CLAUSES = ["DEFAULT", "MATERIALIZED", "ALIAS", "EPHEMERAL"];
+const STORAGE_CLAUSES = ["COMMENT", "CODEC", "STATISTICS", "TTL", "SETTINGS"];
+/** In the order in which they follow the sorting key. */
+const TABLE_CLAUSES = ["SAMPLE", "TTL", "SETTINGS", "COMMENT"];
+
+/** A column's clauses by their keywords. Its type has the empty keyword. */
+type Column = ReadonlyMap<string, readonly Token[]>;
+
+export class TableDefinition {
+  readonly columns = new Map<string, Column>();
+  /** Indexes, projections and constraints. */
+  readonly #others: Token[][] = [];
+  /** Up to the list of columns. */
+  readonly #head: readonly Token[];
+  /** After that list. The engine and its keys have the empty keyword. */
+  readonly #clauses: ReadonlyMap<string, readonly Token[]>;
+
+  constructor(statement: string) {
+    const tokens = tokensOf(statement);
+    const open = tokens.findIndex(({ word }) => word === "(");
+    const close = tokens.findIndex(({ word, depth }) => word === ")" && depth === 0);
+    this.#head = tokens.slice(0, open);
+    this.#clauses = clausesOf(tokens.slice(close + 1), TABLE_CLAUSES);
+    for (const element of itemsOf(tokens.slice(open + 1, close))) {
+      const [{ word, name }, ...rest] = element;
+      if (OTHER_ELEMENTS.includes(word)) this.#others.push(element);
+      else this.columns.set(name!, clausesOf(rest, [...VALUE_CLAUSES, ...STORAGE_CLAUSES]));
+    }
+  }
+
+  /** By name, each as `name = value`. */
+  get settings(): Map<string, string> {
+    const items = itemsOf(this.#clauses.get("SETTINGS")?.slice(1) ?? []);
+    return new Map(items.map((item) => [item[0].word, sqlOf(item)]));
+  }
+
+  /** The indexes, projections and constraints that use any of these columns, as `INDEX name`. */
+  dependentsOf(columns: ReadonlySet<string>): string[] {
+    return this.#others.filter((element) => uses(element.slice(2), columns)).map(labelOf);
+  }
+
+  /** Whether a column has stored values that its definition would not give again. */
+  hasOwnValues(name: string): boolean {
+    const column = this.columns.get(name)!;
+    const expression = column.get("MATERIALIZED");
+    if (expression) return !uses(expression, new Set(this.columns.keys()));
+    return !column.has("ALIAS") && !column.has("EPHEMERAL");
+  }
+
+  /**
+   * This statement, with all that `old` has beyond the sink's own columns, engine and keys. As in
+   * PostgreSQL, an index or constraint goes with a column that it uses, and so does a projection.
+   */
+  withAdditionsOf(old: TableDefinition, fates: ColumnFates): string {
+    const names = new Map(fates);
+    const oldNames = new Map(fates.map(([name, current]) => [current, name]));
+    const follow = (tokens: readonly Token[]): string => withNewNames(tokens, names);
+    const ours = Array.from(this.columns, ([name, column]) => {
+      const was = old.columns.get(oldNames.get(name) ?? "");
+      const kept = STORAGE_CLAUSES.flatMap((keyword) => was?.get(keyword) ?? []);
+      const type = sqlOf(column.get("")!);
+      const isCompact = was && sqlOf(was.get("")!) === `LowCardinality(${type})`;
+      const value = sqlOf(column.get("DEFAULT") ?? []);
+      return [quoteName(name), isCompact ? `LowCardinality(${type})` : type, value, follow(kept)];
+    });
+    const theirs = [...old.columns]
+      .filter(([name]) => !names.has(name) && !this.columns.has(name))
+      .map(([name, column]) => {
+        const [type, ...clauses] = column.values();
+        return [quoteName(name), sqlOf(type), follow(clauses.flat())];
+      });
+    const dropped = droppedColumns(fates);
+    const others = old.#others.filter((element) => !uses(element.slice(2), dropped))
+      .map((element) => [labelOf(element), follow(element.slice(2))]);
+    const settings = new Map([...this.settings, ...old.settings]);
+    return joined([
+      sqlOf(this.#head),
+      `(${[...ours, ...theirs, ...others].map(joined).join(", ")})`,
+      sqlOf(this.#clauses.get("")!),
+      follow(old.#clauses.get("SAMPLE") ?? []),
+      follow(old.#clauses.get("TTL") ?? []),
+      `SETTINGS ${[...settings.values()].join(", ")}`,
+      sqlOf(old.#clauses.get("COMMENT") ?? []),
+    ]);
+  }
+}
+
+export function droppedColumns(fates: ColumnFates): Set<string> {
+  return new Set(fates.filter(([, current]) => current === null).map(([name]) => name));
+}
+
+function labelOf(element: readonly Token[]): string {
+  return sqlOf(element.slice(0, 2));
+}
+
+function joined(parts: readonly string[]): string {
+  return parts.filter((part) => part !== "").join(" ");
+}
+
+/** A name is not a column's if it is called as a function, or is the type of an index. */
+function columnAt(tokens: readonly Token[], index: number): string | undefined {
+  const isCalled = tokens[index + 1]?.text === "(";
+  return isCalled || tokens[index - 1]?.word === "TYPE" ? undefined : tokens[index].name;
+}
+
+function uses(tokens: readonly Token[], columns: ReadonlySet<string>): boolean {
+  return tokens.some((_, index) => columns.has(columnAt(tokens, index) ?? ""));
+}
+
+function withNewNames(tokens: readonly Token[], names: ReadonlyMap<string, string | null>): string {
+  return sqlOf(tokens.map((token, index) => {
+    const name = names.get(columnAt(tokens, index) ?? "") ?? token.name;
+    return name === token.name ? token : { ...token, text: ` ${quoteName(name!)}` };
+  }));
+}

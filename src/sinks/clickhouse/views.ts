@@ -1,0 +1,82 @@
+// Keeps users' materialized views fed from the sink's tables.
+//
+// A view names its source in its query, but ClickHouse feeds it by a separate link, which goes with
+// the table when that is renamed. Once the two disagree, the view gets no rows and nothing says so.
+// `MODIFY QUERY` makes the link anew, even if the query is the same.
+
+import type { Warning } from "../../errors.ts";
+import { quoteName } from "./quote.ts";
+import { sqlOf, tableAt, type Token, tokensOf } from "./tokens.ts";
+
+/** Tables that have lost their names, each with its new one, or null if it has been dropped. */
+export type Moves = readonly (readonly [old: string, current: string | null])[];
+
+export interface View {
+  readonly database: string;
+  readonly name: string;
+  readonly query: string;
+  /** The table of the sink's database that ClickHouse feeds it from, if any. */
+  readonly feeder: string | undefined;
+  /** Such a view runs its query on a schedule, and is not fed. */
+  readonly isRefreshable: boolean;
+}
+
+/**
+ * The query that a view must be given, if any. A view stays with its table's name if a table that is
+ * followed has that name, and otherwise goes with its table.
+ */
+export function queryFor(
+  view: View,
+  database: string,
+  followed: ReadonlySet<string>,
+  moves: Moves,
+): string | undefined {
+  const tokens = tokensOf(view.query);
+  const source = sourceOf(tokens, database);
+  // The link also tells of a rename that an older version made without mending the view.
+  const linked: Moves = source && followed.has(view.feeder ?? "") ? [[source, view.feeder!]] : [];
+  const renames = new Map([...linked, ...moves].filter(([old]) => !followed.has(old)));
+  const renamed = tokens.map((token, index) => {
+    const name = renames.get(tableAt(tokens, index - 2, database) ?? "");
+    if (!name) return token;
+    // The rest of the query may call the table by its old name alone.
+    const isSource = ["FROM", "JOIN"].includes(tokens[index - 3]?.word);
+    const alias = isSource && tokens[index + 1]?.word !== "AS" ? ` AS ${token.word}` : "";
+    return { ...token, text: quoteName(name) + alias };
+  });
+  if (renamed.some((token, index) => token !== tokens[index])) return sqlOf(renamed);
+  const isCutOff = source !== undefined && followed.has(source) && view.feeder !== source;
+  return isCutOff && !view.isRefreshable ? view.query : undefined;
+}
+
+/** The warning for a view whose table has been dropped, with no other to take its name. */
+export function warningFor(
+  view: View,
+  database: string,
+  followed: ReadonlySet<string>,
+  moves: Moves,
+): Warning | undefined {
+  const source = sourceOf(tokensOf(view.query), database);
+  const isDropped = moves.some(([old, current]) => old === source && current === null);
+  if (!isDropped || followed.has(source!)) return undefined;
+  return {
+    code: "CLICKHOUSE_DEPENDENT",
+    message: `Materialized view ${view.database}.${view.name} gets no more rows: ${source} has ` +
+      "been dropped, or has become a partition of another table",
+  };
+}
+
+/** A view is fed from the leftmost table of its query, which may be inside a subquery. */
+function sourceOf(tokens: readonly Token[], database: string): string | undefined {
+  const froms = [...tokens.keys()].filter((index) => tokens[index].word === "FROM");
+  let depth = 0;
+  for (const index of froms) {
+    if (tokens[index].depth !== depth) continue;
+    if (tokens[index + 2]?.word === ".") return tableAt(tokens, index + 1, database);
+    if (tokens[index + 1]?.word !== "(") break;
+    depth++;
+  }
+  // The query selects from a table of its own WITH clause.
+  const first = froms.find((index) => tokens[index + 2]?.word === ".");
+  return first === undefined ? undefined : tableAt(tokens, first + 1, database);
+}
