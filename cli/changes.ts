@@ -102,12 +102,15 @@ function isBackwards(start: bigint | undefined, end: bigint | undefined): boolea
 }
 
 function summary(
-  { transactions, bytes, firstLsn, lastLsn, unfinished, spilledBytes }: ChangesResult,
+  { transactions, bytes, firstLsn, lastLsn, unfinished, spilledBytes, startsAtLsn }: ChangesResult,
 ): string {
   const range = firstLsn === undefined
     ? ""
     : `, committed from ${formatLsn(firstLsn)} to ${formatLsn(lastLsn!)}`;
   const lines = [`Printed ${plural(transactions, "transaction")} (${formatBytes(bytes)})${range}`];
+  if (startsAtLsn !== undefined) {
+    lines.push(`  It began at ${formatLsn(startsAtLsn)}. Earlier commits need an earlier catalog`);
+  }
   if (unfinished > 0) {
     lines.push(`  ${plural(unfinished, "more transaction")} had not ended by then`);
   }

@@ -57,9 +57,13 @@ export async function printing(flags: PrintFlags): Promise<Omit<StreamOptions, "
   };
 }
 
+/** Takes the values of `-o`, in their order. */
 export function formatOptions(given: readonly string[]): FormatOptions {
-  return Object.fromEntries(given.map((text) => {
-    const equals = text.indexOf("=");
-    return equals < 0 ? [text, true] : [text.slice(0, equals), text.slice(equals + 1)];
-  }));
+  const options = new Map<string, (string | true)[]>();
+  for (const text of given) {
+    const [, spelling, value] = /^([^=]*)(?:=(.*))?$/s.exec(text)!;
+    const name = spelling.replaceAll("_", "-");
+    options.set(name, [...options.get(name) ?? [], value ?? true]);
+  }
+  return Object.fromEntries(options);
 }

@@ -12,6 +12,8 @@ export interface ClassRow {
   readonly oid: number;
   readonly name: Uint8Array;
   readonly namespace: number;
+  /** `relam`: the OID of its access method, or 0. */
+  readonly accessMethod: number;
   /** `relfilenode`, which is 0 for a mapped catalog and for a relation with no storage. */
   readonly fileNumber: number;
   /** 0 for the database's default. */
@@ -67,6 +69,7 @@ export function readClassRow(row: Row, { pgClass }: Layout): ClassRow {
     oid: oidAt(row, 0),
     name: nameAt(row, 4),
     namespace: oidAt(row, 68),
+    accessMethod: oidAt(row, 84),
     fileNumber: oidAt(row, 88),
     tablespace: oidAt(row, 92),
     toast: oidAt(row, pgClass.reltoastrelid),

@@ -108,6 +108,16 @@ export interface TableName {
   readonly name: Uint8Array;
 }
 
+/** What a choice of tables goes by. */
+export interface NamedTable extends TableName {
+  /** For a partition, its parent, and so on up to the root. */
+  readonly ancestors: readonly TableName[];
+  /** For a table with `INHERITS`, its parents, their parents and so on. */
+  readonly inheritsFrom?: readonly TableName[];
+  /** The id of the database's encoding. */
+  readonly encoding: number;
+}
+
 /**
  * A table's definition. Names are bytes in the database's encoding.
  *
@@ -119,7 +129,7 @@ export interface TableName {
  * new ChangeStream({ catalog, select: (table: TableShape) => table.primaryKey.length > 0 });
  * ```
  */
-export interface TableShape extends TableName {
+export interface TableShape extends NamedTable {
   /** `relkind`: `r` for a table, `m` a materialized view, `p` a partitioned table, `t` TOAST. */
   readonly kind: string;
   readonly columns: readonly Column[];
@@ -134,14 +144,10 @@ export interface TableShape extends TableName {
   readonly isUnlogged?: boolean;
   /** The OID of its TOAST table, or 0. */
   readonly toast: number;
-  /** For a partition, its parent, and so on up to the root. */
-  readonly ancestors: readonly TableName[];
   /** For a partition, the root's columns. They have its own columns' names, perhaps in another order. */
   readonly rootColumns?: readonly Column[];
   /** For the transient heap of a rewrite, the table whose rows it is taking. */
   readonly rewriteOf: TableShape | undefined;
   /** For a TOAST table, the table or transient heap whose values it holds. */
   readonly owner?: TableShape;
-  /** The id of the database's encoding. */
-  readonly encoding: number;
 }

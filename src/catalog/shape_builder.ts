@@ -15,7 +15,7 @@ import {
   readClassRow,
   readDatabaseRow,
 } from "./rows.ts";
-import type { Column, DataType, TableName, TableShape } from "./shape.ts";
+import type { Column, DataType, NamedTable, TableName, TableShape } from "./shape.ts";
 import { CatalogOid, FIRST_USER_OID } from "./system_catalogs.ts";
 import type { CatalogView } from "./view.ts";
 
@@ -82,6 +82,7 @@ export class ShapeBuilder {
   readonly #sharing: Sharing | undefined;
   readonly #builtIn: Map<number, DataType> | undefined;
   #depth = 0;
+  #encoding: number | undefined;
 
   /** @param builtIn Built-in types that depend on nothing else, as this view has them. It adds more. */
   constructor(view: CatalogView, sharing?: Sharing, builtIn?: Map<number, DataType>) {
@@ -102,8 +103,7 @@ export class ShapeBuilder {
     const marker = replicaIdentity === "index" ? Index.identity : Index.primary;
     const hasKey = replicaIdentity === "default" || replicaIdentity === "index";
     const primaryKey = keyOf(Index.primary);
-    const ancestors = this.#ancestors(relation);
-    const { oid, schema, name } = this.#nameOf(relation);
+    const { oid, schema, name, ancestors, inheritsFrom, encoding } = this.names(relation);
     // With a spread, V8 would keep most of these fields in an array of their own.
     return {
       oid,
@@ -118,13 +118,24 @@ export class ShapeBuilder {
       isUnlogged: relation.persistence === "u",
       toast: relation.toast,
       ancestors,
+      inheritsFrom,
       rootColumns: ancestors.length > 0 ? this.#columns(ancestors.at(-1)!.oid) : undefined,
       rewriteOf: relation.rewriteOf
         ? this.#nested(() => this.table(this.#relation(relation.rewriteOf)))
         : undefined,
       owner: relation.kind === "t" ? this.#owner(relation) : undefined,
-      encoding: readDatabaseRow(this.#row(CatalogOid.database, this.#view.database)).encoding,
+      encoding,
     };
+  }
+
+  /** The part of a shape that takes no columns or types to build. */
+  names(relation: ClassRow): NamedTable {
+    const { oid, schema, name } = this.#nameOf(relation);
+    const ancestors = this.#ancestors(relation);
+    const inheritsFrom = relation.isPartition ? undefined : this.#inheritsFrom(oid);
+    this.#encoding ??=
+      readDatabaseRow(this.#row(CatalogOid.database, this.#view.database)).encoding;
+    return { oid, schema, name, ancestors, inheritsFrom, encoding: this.#encoding };
   }
 
   /** A TOAST table is named after its owner's OID, unless someone has renamed it. */
@@ -144,11 +155,19 @@ export class ShapeBuilder {
   }
 
   #ancestors(relation: ClassRow): readonly TableName[] {
-    const [link] = relation.isPartition ? this.#view.rows(CatalogOid.inherits, relation.oid) : [];
-    if (!link) return NONE;
-    const parent = this.#relation(oidAt(link, 4));
+    const [oid] = relation.isPartition ? this.#view.parentsOf(relation.oid) : [];
+    if (!oid) return NONE;
+    const parent = this.#relation(oid);
     const names = [this.#nameOf(parent), ...this.#nested(() => this.#ancestors(parent))];
     return this.#sharing?.ancestors(names) ?? names;
+  }
+
+  #inheritsFrom(child: number): TableName[] | undefined {
+    const found = new Set(this.#view.parentsOf(child));
+    // A set's iterator also visits what is added meanwhile.
+    for (const oid of found) for (const parent of this.#view.parentsOf(oid)) found.add(parent);
+    if (found.size === 0) return undefined;
+    return Array.from(found, (oid) => this.#nameOf(this.#relation(oid)));
   }
 
   #columns(relation: number): Column[] {

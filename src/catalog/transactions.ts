@@ -57,6 +57,12 @@ export class Transactions {
     return this.#writers.keys();
   }
 
+  /** The OIDs of the mirrored catalogs in which these open transactions have written rows. */
+  catalogsWrittenBy(xids: readonly number[]): Set<number> {
+    const heaps = xids.flatMap((xid) => [...this.#writers.get(xid)?.keys() ?? []]);
+    return new Set(heaps.map(({ catalog }) => catalog.oid));
+  }
+
   isWriter(xid: number): boolean {
     return this.#writers.has(xid);
   }

@@ -10,6 +10,7 @@ import {
   type DatabaseRow,
   displayName,
   nameAt,
+  oidAt,
   readClassRow,
   readDatabaseRow,
 } from "./rows.ts";
@@ -75,6 +76,17 @@ export class CatalogView {
   relation(oid: number): ClassRow | undefined {
     const [row] = this.rows(CatalogOid.class, oid);
     return row && readClassRow(row, this.layout);
+  }
+
+  /** The tables that this one is a partition of, or inherits from, directly. */
+  parentsOf(oid: number): number[] {
+    return this.rows(CatalogOid.inherits, oid).map(parentIn);
+  }
+
+  /** It reads all of `pg_inherits`. */
+  hasChildren(oid: number): boolean {
+    for (const link of this.allRows(CatalogOid.inherits)) if (parentIn(link) === oid) return true;
+    return false;
   }
 
   /** The relation whose file has this number, in any tablespace unless one is given. */
@@ -145,4 +157,9 @@ export class CatalogView {
     )?.heap;
     return this.#top === EVERYONE ? [rewritten, current] : [rewritten ?? current];
   }
+}
+
+/** `inhparent` of a row of `pg_inherits`. */
+function parentIn(link: Row): number {
+  return oidAt(link, 4);
 }

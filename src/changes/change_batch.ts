@@ -8,7 +8,7 @@ import { type Transcoder, transcoderFor } from "../values/encoding.ts";
 import { viewOf } from "../wal/bytes.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { Block } from "./change_log.ts";
-import { Action, EntryCursor, IS_REWRITTEN } from "./entry.ts";
+import { Action, EntryCursor, IS_REWRITTEN, TruncateFlag } from "./entry.ts";
 import type { TableUse } from "./open_transaction.ts";
 import { Presence, RowText, TableText, type TextColumn, type TextOptions } from "./row_text.ts";
 
@@ -78,7 +78,8 @@ export interface TableChange {
 /**
  * One change. `old` has the columns of the replica identity, where the WAL has them: for a delete, and
  * for an update that changes the key or has REPLICA IDENTITY FULL. A `rewrite` has replaced all rows,
- * perhaps with other values; if those were asked for, they follow as inserts.
+ * perhaps with other values, and the new rows follow as inserts. A `truncate` with `isByDdl` says that
+ * the rows have left this name in another way, as when the table was dropped or renamed.
  *
  * @example Name a change
  * ```ts
@@ -96,7 +97,8 @@ export type Change =
   }
   | TableChange & { readonly action: "update"; readonly row: RowValues; readonly old?: RowValues }
   | TableChange & { readonly action: "delete"; readonly old?: RowValues }
-  | TableChange & { readonly action: "truncate" | "rewrite" }
+  | TableChange & { readonly action: "truncate"; readonly isByDdl: boolean }
+  | TableChange & { readonly action: "rewrite" }
   | {
     readonly action: "message";
     readonly lsn: Lsn;
@@ -229,7 +231,13 @@ export class StoredBatch implements ChangeBatch {
     const { shape } = this.tables[cursor.table];
     const { schema, name } = this.texts.names(shape);
     const common = { lsn, schema: decode(schema, lsn), table: decode(name, lsn), shape };
-    if (action === Action.truncate) return { action: "truncate", ...common };
+    if (action === Action.truncate) {
+      return {
+        action: "truncate",
+        ...common,
+        isByDdl: (cursor.flags & TruncateFlag.isByDdl) !== 0,
+      };
+    }
     if (action === Action.rewrite) return { action: "rewrite", ...common };
     const text = this.texts.rows(shape);
     const old = cursor.hasOld ? rowValues(text, cursor, true) : undefined;

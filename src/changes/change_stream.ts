@@ -5,6 +5,8 @@ import type { WalBatch } from "../wal/batch.ts";
 import { useNativeCrc } from "../wal/crc32c.ts";
 import { Walker, type WalkOptions } from "../wal/walker.ts";
 import type { ChangeBatch } from "./change_batch.ts";
+import { commitsLeftOut } from "./coverage.ts";
+import { DdlFollower, rowsMissing } from "./ddl_follower.ts";
 import { type DecodeOptions, Decoder } from "./decoder.ts";
 
 /** Options for a {@link ChangeStream}. */
@@ -13,6 +15,8 @@ export interface ChangeOptions extends DecodeOptions, WalkOptions {
   catalog: Catalog;
   /** A database that the catalog lacks and that the WAL goes on to create. */
   database?: string | number;
+  /** Give a truncate when other DDL, such as a drop or a rename, takes rows from a name. On by default. */
+  followDdl?: boolean;
 }
 
 /**
@@ -48,14 +52,27 @@ export class ChangeStream implements ReadableWritablePair<ChangeBatch, Uint8Arra
       const remedy = "Open the catalog with `database`, and without `shapes: false`";
       throw new WalsieveError("USAGE", "Row changes need the table shapes of one database", remedy);
     }
-    const decoder = new Decoder(mirror, options);
-    const classifier = new Classifier({ mirrors: [mirror], database, toleratesLoss: true });
+    const { followDdl = true, select: selects = () => true, onWarning } = options;
+    const decoder = new Decoder(mirror, { ...options, notesSkipped: followDdl });
+    const classifier = new Classifier({
+      mirrors: [mirror],
+      database,
+      toleratesLoss: true,
+      wantsDefinitions: followDdl,
+    });
+    const ddl = followDdl
+      ? new DdlFollower({ selects, onShortfall: (each) => onWarning?.(rowsMissing(each)) })
+      : undefined;
+    const catalogLsn = mirror.lsn;
+    let hasChanges = false;
     const walker = new Walker(options);
     // A TransformStream would queue the whole of a huge transaction at its commit.
     const input = new TransformStream<Uint8Array, Uint8Array>();
     const decode = function* (batches: Iterable<WalBatch>): Generator<ChangeBatch> {
       for (const batch of batches) {
-        for (const changes of decoder.decode(classifier.classify(batch), classifier.followed)) {
+        const decoded = decoder.decode(classifier.classify(batch), classifier.followed);
+        for (const changes of ddl?.follow(decoder, decoded) ?? decoded) {
+          hasChanges ||= changes.block.length > 0;
           yield changes.copy();
         }
       }
@@ -67,6 +84,7 @@ export class ChangeStream implements ReadableWritablePair<ChangeBatch, Uint8Arra
         for await (const chunk of input.readable) yield* decode(walker.push(chunk));
         yield* decode(walker.finish());
         decoder.finish(classifier.followed ?? database);
+        if (decoder.hasEarlyCommits && !hasChanges) onWarning?.(commitsLeftOut(catalogLsn));
       } finally {
         decoder.close();
       }

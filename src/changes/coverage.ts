@@ -151,10 +151,12 @@ export class Coverage {
   }
 }
 
+/** For a run that gave nothing, though its WAL goes back beyond the catalog. */
 export function commitsLeftOut(catalogLsn: Lsn): Warning {
   const point = formatLsn(catalogLsn);
   return {
     code: "CATALOG_TOO_NEW",
-    message: `The catalog was taken at ${point}, so commits before that are left out`,
+    message: `No change was found after ${point}, where the catalog was taken. ` +
+      "For the commits before that, use an older snapshot or base backup",
   };
 }

@@ -3,6 +3,7 @@
 import type { Mirror } from "../catalog/mirror.ts";
 import { noSuchDatabase } from "../catalog/rows.ts";
 import type { TableShape } from "../catalog/shape.ts";
+import { loggedTable } from "../catalog/tables.ts";
 import { WalsieveError, type WarningHandler } from "../errors.ts";
 import type { Definitions } from "../filter/definitions.ts";
 import {
@@ -15,7 +16,7 @@ import {
 import type { PrinterOptions } from "../values/printer.ts";
 import { endLsnOf, firstRecordFrom } from "../wal/batch.ts";
 import { writesTuples } from "../wal/heap_records.ts";
-import type { Lsn } from "../wal/lsn.ts";
+import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import { RecordReader } from "../wal/record.ts";
 import { Rmgr, StandbyOp } from "../wal/rmgr.ts";
 import {
@@ -30,7 +31,7 @@ import {
 } from "../wal/xact.ts";
 import { type Commit, StoredBatch, Texts, type Transaction } from "./change_batch.ts";
 import { Block, type LogOptions, LogStore } from "./change_log.ts";
-import { commitsLeftOut, Coverage } from "./coverage.ts";
+import { Coverage } from "./coverage.ts";
 import { OpenTransaction } from "./open_transaction.ts";
 import { type LiveRecording, notLogical, Recorder, type RecorderOptions } from "./recorder.ts";
 import type { TextOptions } from "./row_text.ts";
@@ -59,6 +60,8 @@ export interface DecodeOptions extends CommitRange, RecorderOptions, LogOptions,
 interface DecoderOptions extends DecodeOptions, LiveRecording, Pick<PrinterOptions, "render"> {
   /** Commits before this are not the user's concern, though the WAL has them. */
   windowStart?: Lsn;
+  /** The catalog's point is a restart point: no open transaction had chosen changes before it. */
+  isResumed?: boolean;
 }
 
 type Batches = Generator<StoredBatch, void>;
@@ -74,6 +77,8 @@ export class Decoder {
   /** While its batches are handed out: the transaction, and whether it has changed a catalog. */
   committing: OpenTransaction | undefined;
   isCommittingDdl = false;
+  /** Whether commits with changes came before the catalog's point, and so could not be read. */
+  hasEarlyCommits = false;
   readonly store: LogStore;
   readonly texts: Texts;
   readonly #options: DecoderOptions;
@@ -83,13 +88,13 @@ export class Decoder {
   readonly #recorder: Recorder;
   /** By top xid, and the top of each subtransaction. */
   readonly #open = new XidMap<OpenTransaction>();
-  readonly #tops = new Map<number, number>();
+  readonly #tops: Map<number, number>;
   readonly #olderOpen: Set<number>;
+  /** In a resumed run, the open transactions that had changed definitions before the restart point. */
+  readonly #olderWriters: Set<number>;
   /** The transaction of the last change, which is likely to be that of the next. */
   #lastXid = 0;
   #last: OpenTransaction | undefined;
-  /** How many commits with changes came before the catalog's point, and so could not be read. */
-  #earlyCommits = 0;
   #endLsn = 0n;
   #isLogical: boolean;
   /** The databases that the catalog had at the start, or that have had a commit since. */
@@ -105,6 +110,8 @@ export class Decoder {
     this.#catalog = catalog;
     this.#isLogical = catalog.transactions.isLogical;
     this.#olderOpen = new Set(catalog.transactions.seam?.openTops);
+    this.#tops = new Map(options.isResumed ? catalog.transactions.tops : []);
+    this.#olderWriters = options.isResumed ? catalogWriters(catalog) : new Set();
     this.#encodings = encodingsOf(catalog);
     this.#databases = new Set(this.#encodings.keys());
     this.#coverage = new Coverage(catalog, options);
@@ -123,11 +130,11 @@ export class Decoder {
     return this.#olderOpen;
   }
 
-  /** Makes a test of whether all transactions have ended of which something is held now. */
+  /** Makes a test of whether the transactions have ended that need the WAL before this point. */
   watchOpen(): () => boolean {
-    const [open, links] = [this.#open.keys(), [...this.#tops.keys()]];
-    return () =>
-      !open.some((xid) => this.#open.has(xid)) && !links.some((xid) => this.#tops.has(xid));
+    const writers = catalogWriters(this.#catalog);
+    const awaited = this.#open.keys().filter((xid) => this.#needsItsWal(xid, writers));
+    return () => !awaited.some((xid) => this.#open.has(xid));
   }
 
   /** `database` is the followed one, once it exists. */
@@ -163,12 +170,13 @@ export class Decoder {
       onWarning?.({ code: "DATABASE_DROPPED", message });
     }
     for (const warning of this.#coverage.timesNotReached()) onWarning?.(warning);
-    if (this.#earlyCommits === 0) return;
-    const warning = commitsLeftOut(this.#coverage.catalogLsn);
-    if (this.#endLsn >= this.#coverage.catalogLsn) return onWarning?.(warning);
+    const { catalogLsn } = this.#coverage;
+    if (!this.hasEarlyCommits || this.#endLsn >= catalogLsn) return;
     throw new WalsieveError(
       "CATALOG_TOO_NEW",
-      `${warning.message}, and that is all of them`,
+      `The WAL ends before the catalog was taken at ${
+        formatLsn(catalogLsn)
+      }, so none of its commits can be read`,
       "Use a snapshot or base backup from before the changes",
     );
   }
@@ -176,6 +184,19 @@ export class Decoder {
   /** Frees what open transactions hold. */
   close(): void {
     for (const xid of this.#open.keys()) this.#drop(xid);
+  }
+
+  /** Whether a run that started from here, in the middle of this transaction, would miss something. */
+  #needsItsWal(xid: number, writers: ReadonlySet<number>): boolean {
+    const { hasChosenChanges, values, skipped = [] } = this.#open.get(xid)!;
+    const { chunkRecorder, select } = this.#options;
+    // The shadow serves the long values of any table, and must know of each one that it lacks so far.
+    if (hasChosenChanges || (values?.count && !chunkRecorder)) return true;
+    // It may have given a chosen table another name for a while, and changed its rows meanwhile.
+    return writers.has(xid) && [...skipped].some((oid) => {
+      const committed = loggedTable(this.#catalog, this.#catalog.database!, oid);
+      return committed && select?.(committed);
+    });
   }
 
   /** Stores changes from `from` on, and returns the index of the first other record of interest, read. */
@@ -198,7 +219,7 @@ export class Decoder {
       try {
         const shape = shapes[index];
         if (record.blockCount === 0) this.#truncate(transaction, truncated.get(index) ?? []);
-        else if (shape === undefined) transaction.hasUnreadRows = true;
+        else if (shape === undefined) this.#noteUnread(transaction);
         else {
           this.#recorder.heapRecord(transaction, shape);
           index = this.#recorder.similarRows(batch, transaction, shape) - 1;
@@ -215,8 +236,14 @@ export class Decoder {
   #truncate(transaction: OpenTransaction, shapes: readonly (TableShape | undefined)[]): void {
     for (const [ordinal, shape] of shapes.entries()) {
       if (shape) this.#recorder.truncate(transaction, shape, ordinal);
-      else transaction.hasUnreadRows = true;
+      else this.#noteUnread(transaction);
     }
+  }
+
+  /** The catalog has no shape for the current record's table. */
+  #noteUnread(transaction: OpenTransaction): void {
+    const isBeforeRestart = this.#options.isResumed && this.#record.index < this.#firstCovered;
+    if (!isBeforeRestart) transaction.hasUnreadRows = true;
   }
 
   #transactionOf(xid: number): OpenTransaction {
@@ -239,7 +266,7 @@ export class Decoder {
     else if (end.isCommit && (end.database ?? database) === database) {
       if (end.database !== undefined) this.#databases.add(end.database);
       const transaction = this.#commitInRange(xid, transactionTime(record));
-      const open = this.#open.get(xid);
+      const open = definitions ? this.#definingTransaction(xid, definitions) : this.#open.get(xid);
       if (!transaction) this.passedLsn = record.lsn;
       if (transaction && this.#isPrintable(end, open) && open) {
         this.isCommittingDdl = end.invalidations.length > 0;
@@ -248,6 +275,18 @@ export class Decoder {
     }
     this.#drop(xid);
     for (const subxid of subxids) this.#drop(subxid);
+  }
+
+  /** The transaction that commits these definitions, even if all its records precede this run. */
+  #definingTransaction(xid: number, definitions: Definitions): OpenTransaction {
+    const open = this.#transactionOf(xid);
+    this.#last = undefined;
+    if (!this.#olderWriters.has(xid)) return open;
+    // Before the restart point, it may have filled a new table under a name that was not chosen.
+    for (const [oid, { isNew, isEmpty }] of definitions.tables) {
+      if (isNew && !isEmpty) (open.skipped ??= new Set()).add(oid);
+    }
+    return open;
   }
 
   #rollBack(top: number, subxids: readonly number[]): void {
@@ -288,7 +327,7 @@ export class Decoder {
     const { startLsn, startTime, skipIncomplete, onWarning } = this.#options;
     if (record.index < this.#firstCovered) {
       if (startLsn === undefined && startTime === undefined) {
-        if (open?.hasUnreadRows) this.#earlyCommits++;
+        if (open?.hasUnreadRows) this.hasEarlyCommits = true;
       } else if (open?.hasUnreadRows || open?.log.size || !this.#coverage.isWhole(end.xid)) {
         // Its changes may all lie before the WAL that is read.
         throw this.#coverage.tooEarly(record, end.xid);
@@ -374,7 +413,13 @@ export class Decoder {
     this.#open.delete(xid);
     if (this.#tops.size > 0) this.#tops.delete(xid);
     if (this.#olderOpen.size > 0) this.#olderOpen.delete(xid);
+    if (this.#olderWriters.size > 0) this.#olderWriters.delete(xid);
   }
+}
+
+/** The open top transactions that have changed a mirrored catalog. */
+function catalogWriters({ transactions }: Mirror): Set<number> {
+  return new Set(Array.from(transactions.writers, (xid) => transactions.topOf(xid)));
 }
 
 function encodingsOf(catalog: Mirror): Map<number, number> {

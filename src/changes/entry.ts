@@ -6,6 +6,7 @@
 // Tuples are as WAL has them. A message has its prefix and content in their place, and the database's
 // encoding as its flags.
 
+import type { ByteWriter } from "../values/byte_writer.ts";
 import { viewOf } from "../wal/bytes.ts";
 import type { Lsn } from "../wal/lsn.ts";
 
@@ -20,6 +21,14 @@ export const Action = {
 
 /** On a rewrite: its rows follow. On an insert: it is one of those rows. */
 export const IS_REWRITTEN = 1;
+
+/** The flags of a truncate. */
+export const TruncateFlag = {
+  /** No TRUNCATE ran: other DDL took the rows from this name, or a load is about to replace them. */
+  isByDdl: 1,
+  /** The table has only moved to another schema. */
+  keepsBareName: 2,
+} as const;
 
 export const Entry = {
   size: 0,
@@ -69,6 +78,19 @@ export function writeValues(
     }
     at += VALUE_HEADER_BYTES + align4(byteLength);
   }
+}
+
+/** Appends the entry of a truncate that no record stands for. */
+export function writeTruncate(out: ByteWriter, table: number, flags: number, lsn: Lsn): void {
+  out.reserve(Entry.bytes);
+  const { bytes, view, length: at } = out;
+  bytes.fill(0, at, at + Entry.bytes);
+  view.setInt32(at + Entry.size, Entry.bytes, true);
+  view.setUint8(at + Entry.action, Action.truncate);
+  view.setUint8(at + Entry.flags, flags);
+  view.setInt32(at + Entry.table, table, true);
+  view.setBigUint64(at + Entry.lsn, lsn, true);
+  out.length += Entry.bytes;
 }
 
 /** Steps through stored entries. */

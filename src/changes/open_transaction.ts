@@ -33,6 +33,14 @@ export class Draft {
   values: readonly ToastValue[] | undefined;
 }
 
+/** A row that `INSERT ... ON CONFLICT` has written, and has yet to confirm. */
+interface SpeculativeRow {
+  /** The transaction or subtransaction that wrote it. */
+  readonly xid: number;
+  readonly shape: TableShape;
+  readonly draft: Draft;
+}
+
 /** How things stood at a subtransaction's first change. */
 interface Mark {
   /** How many marks came before it and still stand. */
@@ -64,8 +72,11 @@ export class OpenTransaction {
   hasPointers = false;
   /** Where that is noted, the tables that it has changed while they were not chosen. */
   skipped: Set<number> | undefined;
-  /** An upsert's row, until it is confirmed or taken back. */
-  speculative: { shape: TableShape; draft: Draft } | undefined;
+  /**
+   * The rows of upserts that are neither confirmed nor taken back yet, innermost last. There can be
+   * several, because a function in an index may run an upsert of its own.
+   */
+  speculative: SpeculativeRow[] | undefined;
   /** The transient heap of the rewrite that it is at, by OID. */
   rewriting = 0;
   readonly #store: LogStore;
@@ -75,6 +86,12 @@ export class OpenTransaction {
 
   constructor(store: LogStore) {
     this.log = new ChangeLog(this.#store = store);
+  }
+
+  /** Whether it has anything of a chosen table, which would be lost if its WAL were not read again. */
+  get hasChosenChanges(): boolean {
+    return this.log.size > 0 || this.fault !== undefined || this.hasUnreadRows ||
+      this.chunks !== undefined || !!this.speculative?.length || !!this.chunkEvents?.size;
   }
 
   keepValues(): ValueLog {
@@ -114,7 +131,8 @@ export class OpenTransaction {
 
   /** Returns false if a later subtransaction stays. The log is then of no more use. */
   rollBack(subxids: readonly number[]): boolean {
-    this.chunks = this.speculative = undefined;
+    this.chunks = undefined;
+    this.speculative = this.speculative?.filter(({ xid }) => !subxids.includes(xid));
     let earliest: Mark | undefined;
     for (const subxid of subxids) {
       const mark = this.#marks?.get(subxid);

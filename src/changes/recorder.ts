@@ -27,7 +27,7 @@ import { type Chunk, readChunk, ToastChunks } from "./toast_chunks.ts";
 export interface RecorderOptions {
   /** Whether a table's changes are wanted. It is asked once for each shape. */
   select?: (table: TableShape) => boolean;
-  /** Store the rows that a table rewrite writes, and not just that it happened. */
+  /** Give the rows that a table rewrite writes, and not just that it happened. On by default. */
   rewrites?: boolean;
 }
 
@@ -163,9 +163,11 @@ export class Recorder {
     const { keepsValues } = this.#options;
     // VACUUM FULL and CLUSTER copy chunks with no row to follow.
     const hasRow = record.mainU8(Insert.flags) & Insert.hasTuple;
-    if (!hasRow && !keepsValues) return;
+    const { owner } = shape;
+    const isForChosenRow = hasRow && (!owner || this.#isSelected(owner.rewriteOf ?? owner));
+    if (!isForChosenRow && !keepsValues) return;
     const chunk = readChunk(insertedTuple(record));
-    if (hasRow) (transaction.chunks ??= new ToastChunks()).add(chunk);
+    if (isForChosenRow) (transaction.chunks ??= new ToastChunks()).add(chunk);
     if (keepsValues) transaction.keepValues().add(chunk, shape, record.lsn);
     this.#noteChunk(transaction, shape, chunk);
   }
@@ -197,15 +199,12 @@ export class Recorder {
       newStart: 0,
       newEnd: data.length,
     });
-    transaction.speculative = { shape, draft: copy };
+    (transaction.speculative ??= []).push({ xid: this.#record.xid, shape, draft: copy });
   }
 
   #confirm(transaction: OpenTransaction): void {
-    const { speculative } = transaction;
-    transaction.speculative = undefined;
-    if (speculative) {
-      transaction.store(speculative.draft, transaction.tableOfRow(speculative.shape));
-    }
+    const row = transaction.speculative?.pop();
+    if (row) transaction.store(row.draft, transaction.tableOfRow(row.shape));
   }
 
   #multiInsert(transaction: OpenTransaction, shape: TableShape): void {
@@ -229,7 +228,7 @@ export class Recorder {
   #delete(transaction: OpenTransaction, shape: TableShape): void {
     const flags = this.#record.mainU8(Delete.flags);
     // An upsert that lost a race takes its row back.
-    if (flags & Delete.isSuper) return transaction.speculative = undefined;
+    if (flags & Delete.isSuper) return void transaction.speculative?.pop();
     const draft = this.#begin(Action.delete, 0, 0);
     if (flags & Delete.hasOld) this.#addOld(draft, Delete.bytes);
     else if (shape.replicaIdentity === "full" || shape.identityColumns.length > 0) {
@@ -240,7 +239,7 @@ export class Recorder {
 
   /** Stores a rewrite at its first row, and returns whether its rows are wanted. */
   #noteRewrite(transaction: OpenTransaction, transient: TableShape): boolean {
-    const { rewrites = false } = this.#options;
+    const { rewrites = true } = this.#options;
     if (transaction.rewriting !== transient.oid) {
       transaction.rewriting = transient.oid;
       this.#storeName(

@@ -1,6 +1,6 @@
 // Prints the columns of one table's stored tuples, in UTF-8.
 
-import type { Column, TableShape } from "../catalog/shape.ts";
+import type { Column, NamedTable, TableShape } from "../catalog/shape.ts";
 import { bytesOfName, formatType } from "../catalog/sql_names.ts";
 import { WalsieveError } from "../errors.ts";
 import { remember } from "../remember.ts";
@@ -47,6 +47,11 @@ const scratch = new ByteWriter();
 /** It is not `printText`, which would make the row kernel treat any type as text. */
 const printGiven: Print = (bytes, view, start, end, out) => out.copy(bytes, view, start, end);
 
+/** `schema.table`, for messages. */
+export function labelOf({ schema, name, encoding }: NamedTable): string {
+  return `${nameForMessage(schema, encoding)}.${nameForMessage(name, encoding)}`;
+}
+
 /** The names of a table, which can be had even if its values cannot. */
 export class TableText {
   readonly schema: Uint8Array;
@@ -65,8 +70,7 @@ export class TableText {
 
   /** `schema.table`, for messages. */
   get label(): string {
-    const { schema, name, encoding } = this.shape;
-    return `${nameForMessage(schema, encoding)}.${nameForMessage(name, encoding)}`;
+    return labelOf(this.shape);
   }
 
   /** Whether text is converted from another encoding. */

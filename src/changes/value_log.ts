@@ -34,6 +34,8 @@ export class ValueLog {
 
   /** A backend writes all the chunks of a value in a row. */
   add({ valueId, sequence, bytes }: Chunk, table: TableShape, lsn: Lsn): void {
+    // A run can start in the middle of a value, if its table is not chosen.
+    if (sequence > 0 && this.count === 0) return;
     if (sequence === 0) this.#begin(valueId, table, lsn);
     else if (sequence !== this.#nextSequence || this.idAt(this.count - 1) !== valueId) {
       throw corruptValue(`the chunks of value ${valueId} in order`, `chunk ${sequence}`);

@@ -2,19 +2,22 @@
 
 import { loggedTables } from "../catalog/tables.ts";
 import type { StoredBatch } from "../changes/change_batch.ts";
+import { DdlFollower, rowsMissing } from "../changes/ddl_follower.ts";
 import { type DecodeOptions, Decoder } from "../changes/decoder.ts";
+import { Namesakes } from "../changes/namesakes.ts";
 import type { ChunkRecorder } from "../changes/recorder.ts";
+import { labelOf } from "../changes/row_text.ts";
 import { WalsieveError } from "../errors.ts";
-import type { ClassifiedBatch } from "../filter/verdicts.ts";
+import type { ClassifiedBatch, Verdicts } from "../filter/verdicts.ts";
 import { Reminder } from "../pause.ts";
 import type { Ledger } from "../load/ledger.ts";
-import { labelOf } from "../sinks/clickhouse/target.ts";
+import { ChoiceCheck } from "../sinks/choice_check.ts";
 import type { Destination, Selection } from "../sinks/destination.ts";
-import { warnOfUnknownTables } from "../sinks/unknown_tables.ts";
 import type { Renderer } from "../toast/renderer.ts";
 import type { Resolver } from "../toast/resolver.ts";
 import { endLsnOf } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
+import { requireChosenRows } from "./choice_guard.ts";
 import type { Flow, Occasion, Settlement, Stage } from "./job.ts";
 import { Loader, type LoadOptions } from "./loader.ts";
 import type { Status } from "./status.ts";
@@ -37,6 +40,9 @@ export interface ToastSource {
   readonly isReady: boolean;
 }
 
+/** Within one huge transaction, timers and sockets get a turn after this many batches. */
+const BATCHES_PER_TURN = 32;
+
 export class ChangeStage implements Stage {
   readonly classifying: Stage["classifying"];
   readonly #flow: Flow;
@@ -46,7 +52,11 @@ export class ChangeStage implements Stage {
   readonly #database: number;
   readonly #decoder: Decoder;
   readonly #loader: Loader | undefined;
+  readonly #choice: ChoiceCheck;
+  readonly #namesakes: Namesakes | undefined;
+  readonly #ddl: DdlFollower | undefined;
   readonly #reminder = new Reminder(0);
+  #batchCount = 0;
   #isDropped = false;
 
   constructor(flow: Flow, options: ChangeOptions, destination: Destination, toast?: ToastSource) {
@@ -60,14 +70,30 @@ export class ChangeStage implements Stage {
     const load = progress.outputs.load?.copiesRows
       ? { ...options.load, copiesRows: true }
       : options.load;
-    const loader = this.#loader = load && new Loader(flow, selection, destination, load);
-    const wantsDefinitions = selection.wantsDefinitions || loader !== undefined;
+    const { followsDdl = false } = selection;
+    const loader = this.#loader = load &&
+      new Loader(flow, selection, destination, { ...load, truncatesFirst: followsDdl });
+    this.#choice = new ChoiceCheck(selection, log.warn);
+    if (followsDdl) {
+      const namesakes = this.#namesakes = Namesakes.of(mirror, selection);
+      if (loader) loader.ledger.byName = { omitsSchemas: namesakes !== undefined };
+      this.#ddl = new DdlFollower({
+        selects: (table) => selection.selects(table),
+        namesakes,
+        onShortfall: (shortfall) =>
+          loader
+            ? loader.ledger.noteShortfall(shortfall.shape.oid)
+            : log.warn(rowsMissing(shortfall)),
+      });
+    }
+    const wantsDefinitions = selection.wantsDefinitions || followsDdl || loader !== undefined;
     this.classifying = { database: this.#database, toleratesLoss: true, wantsDefinitions };
     this.#decoder = new Decoder(mirror, {
       ...options,
       // The temporary folder is often in memory.
       spillDir: options.spillDir ?? state.path,
       windowStart: options.rewindLsn ?? progress.doneLsn,
+      isResumed: true,
       select: (table) =>
         loader ? loader.ledger.placeOf(table) !== undefined : selection.selects(table),
       notesSkipped: wantsDefinitions,
@@ -81,10 +107,9 @@ export class ChangeStage implements Stage {
   }
 
   async open(): Promise<void> {
-    const { mirror, options: { log } } = this.#flow;
-    warnOfUnknownTables(this.#selection, mirror, this.#database, log.warn);
+    await requireChosenRows(this.#flow, this.#selection);
     if (!this.#destination.start) return;
-    const tables = loggedTables(mirror, this.#database).filter((table) =>
+    const tables = loggedTables(this.#flow.mirror, this.#database).filter((table) =>
       this.#selection.selects(table)
     );
     await this.#destination.start([...tables]);
@@ -106,9 +131,11 @@ export class ChangeStage implements Stage {
     return !this.#decoder.isMuted;
   }
 
-  take(batch: ClassifiedBatch): Promise<void> | undefined {
+  take(batch: Verdicts): Promise<void> | undefined {
     const ledger = this.#loader?.ledger;
-    const batches = this.#decoder.decode(batch, this.#database);
+    batch.definitions?.forEach((definitions) => this.#choice.reportCommit(definitions));
+    const decoded = this.#decoder.decode(batch, this.#database);
+    const batches = this.#ddl?.follow(this.#decoder, decoded) ?? decoded;
     if (!ledger) {
       const keepsCopies = this.#destination.wholeTables !== undefined;
       return this.#pass(
@@ -126,7 +153,11 @@ export class ChangeStage implements Stage {
 
   chore(): (() => Promise<void>) | undefined {
     const loader = this.#loader;
-    return loader?.ledger.due.size ? () => loader.load(this.#decoder.texts) : undefined;
+    if (!loader?.ledger.due.size) return undefined;
+    return () => {
+      for (const oid of loader.ledger.due) this.#namesakes?.require(oid);
+      return loader.load(this.#decoder.texts);
+    };
   }
 
   hold(): () => boolean {
@@ -144,7 +175,8 @@ export class ChangeStage implements Stage {
     if (kind !== "commit" && this.#flow.readLsn === doneLsn) {
       this.#loader?.survey(doneLsn);
     }
-    const changes = { lastCommitLsn: this.#destination.delivered.lastLsn, mark };
+    const { lastLsn: lastCommitLsn } = this.#destination.delivered;
+    const changes = { lastCommitLsn, mark, accepted: this.#selection.named?.entries ?? [] };
     return {
       outputs: { changes, load: this.#loader?.state(doneLsn) },
       sync,
@@ -193,7 +225,7 @@ export class ChangeStage implements Stage {
     const behindBytes = Math.max(0, Number(this.#flow.serverLsn - endLsnOf(batch)));
     if (!this.#toast) return this.#deliver(batches, behindBytes);
     return this.#toast.resolver.pass(this.#decoder, batches, {
-      add: (changes) => this.#destination.add(changes),
+      add: (changes) => this.#add(changes),
       checkpointBefore: (lsn) => this.#flow.checkpointBefore(batch, lsn),
     }).then(() => this.#destination.pace(behindBytes));
   }
@@ -216,10 +248,17 @@ export class ChangeStage implements Stage {
   /** It makes no promise unless it has to wait, since most batches of a live stream are tiny. */
   #deliver(batches: Iterator<StoredBatch>, behindBytes: number): Promise<void> | undefined {
     for (let step; !(step = batches.next()).done;) {
-      const room = this.#destination.add(step.value);
+      const room = this.#add(step.value);
       if (room) return room.then(() => this.#deliver(batches, behindBytes));
     }
     return this.#destination.pace(behindBytes);
+  }
+
+  /** A file takes every batch at once, and the source would hear nothing from us meanwhile. */
+  #add(batch: StoredBatch): Promise<void> | undefined {
+    const room = this.#destination.add(batch);
+    if (batch.isFirst || ++this.#batchCount % BATCHES_PER_TURN !== 0) return room;
+    return room ?? new Promise((resolve) => setImmediate(resolve));
   }
 
   /** A transaction that was open at the seed may have changes in WAL that we never saw. */

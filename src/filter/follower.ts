@@ -11,12 +11,19 @@ import type { RecordReader } from "../wal/record.ts";
 import { OP_MASK, Rmgr, StandbyOp, XactOp } from "../wal/rmgr.ts";
 import { forEachAssignment, topOfAborted, type TransactionEnd, xidPrecedes } from "../wal/xact.ts";
 import { type Boundary, BoundaryTracker } from "./boundaries.ts";
-import { type Definitions, definitionsAfter, reachesOthers } from "./definitions.ts";
+import {
+  type Definitions,
+  definitionsAfter,
+  definitionsBefore,
+  type PendingDefinitions,
+} from "./definitions.ts";
 
-/** A change to these reaches no relation's invalidations, so the mirror reports it itself. */
-const TYPE_CATALOGS: ReadonlySet<number> = new Set([CatalogOid.type, CatalogOid.enum]);
-
-const NONE: Boundary["affected"] = [];
+/** A change to these need not invalidate any relation, so the mirror reports it itself. */
+const SILENT_CATALOGS: ReadonlySet<number> = new Set([
+  CatalogOid.type,
+  CatalogOid.enum,
+  CatalogOid.inherits,
+]);
 
 export class Follower {
   /** The boundaries found since the classifier last took them. */
@@ -25,9 +32,8 @@ export class Follower {
   #shapes: ShapeCache | undefined;
   /** Until the WAL reaches the snapshot that has the shapes, the mirror that takes the records. */
   #standIn: Mirror | undefined;
-  /** Of the commit in hand: the relations that it names, and whether it may concern others too. */
-  #affected: Boundary["affected"] = NONE;
-  #isWide = false;
+  /** Set between the moment before the mirror takes a commit and the moment after. */
+  #pending: PendingDefinitions | undefined;
 
   constructor(readonly database: number, startLsn: Lsn, readonly wantsDefinitions = false) {
     this.#tracker = new BoundaryTracker(database, startLsn);
@@ -105,29 +111,25 @@ export class Follower {
     }
     const boundary = this.#tracker.end(mirror, record, end);
     this.#add(boundary);
-    if (boundary?.kind !== "commit") return;
-    if (boundary.captureAll) this.#shapes?.invalidateAll();
-    for (const { oid } of boundary.affected) this.#shapes?.invalidate(oid);
-    if (!this.wantsDefinitions) return;
-    this.#affected = boundary.affected;
-    this.#isWide = boundary.captureAll || reachesOthers(mirror, this.database, boundary);
+    if (!end.isCommit) return;
+    if (boundary?.captureAll) this.#shapes?.invalidateAll();
+    if (boundary) { for (const { oid } of boundary.affected) this.#shapes?.invalidate(oid); }
+    // A change to an enum is no boundary, since it names no relation.
+    const mayDefine = boundary || (end.invalidations.length > 0 && end.database === this.database);
+    if (!mayDefine || !this.wantsDefinitions || this.#standIn || !this.#shapes) return;
+    this.#pending = definitionsBefore(mirror, this.database, end, boundary?.affected ?? []);
   }
 
   /** What the last commit has made of tables' definitions, once the mirror has taken it. */
   takeDefinitions(mirror: Mirror): Definitions | undefined {
-    const affected = this.#affected;
-    const isWide = this.#isWide;
-    if (affected === NONE && !isWide) return undefined;
-    this.#affected = NONE;
-    this.#isWide = false;
-    if (this.#standIn || !this.#shapes) return undefined;
-    return definitionsAfter(mirror, this.database, affected, isWide);
+    const pending = this.#pending;
+    this.#pending = undefined;
+    return pending && definitionsAfter(mirror, this.database, pending);
   }
 
   /** A commit has made or removed a mirrored row with this key. */
   rowCommitted({ catalog }: MirrorHeap, key: number): void {
-    if (TYPE_CATALOGS.has(catalog.oid)) this.#shapes?.invalidate(key);
-    if (catalog.oid === CatalogOid.enum) this.#isWide = this.wantsDefinitions;
+    if (SILENT_CATALOGS.has(catalog.oid)) this.#shapes?.invalidate(key);
     // Shapes with reg* columns hold the names of a whole catalog.
     this.#shapes?.invalidate(-catalog.oid);
   }

@@ -3,11 +3,14 @@
 import { planRun, type RunPlan } from "../archive/plan.ts";
 import { RunReader } from "../archive/run_reader.ts";
 import type { Mirror } from "../catalog/mirror.ts";
+import type { TableShape } from "../catalog/shape.ts";
 import { commitsLeftOut } from "../changes/coverage.ts";
+import { DdlFollower, rowsMissing } from "../changes/ddl_follower.ts";
 import { type DecodeOptions, Decoder } from "../changes/decoder.ts";
+import { Namesakes } from "../changes/namesakes.ts";
 import { Classifier } from "../filter/classifier.ts";
+import { ChoiceCheck } from "../sinks/choice_check.ts";
 import type { Format } from "../sinks/format.ts";
-import { warnOfUnknownTables } from "../sinks/unknown_tables.ts";
 import { endLsnOf, recordsUpTo } from "../wal/batch.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import { xidPrecedes } from "../wal/xact.ts";
@@ -33,11 +36,16 @@ export interface ChangesResult extends OutputCounts {
   /** Transactions with changes whose end is not in the WAL that was read. */
   readonly unfinished: number;
   readonly spilledBytes: number;
+  /** The catalog's point, if the input has WAL from before it and no option says where to start. */
+  readonly startsAtLsn?: Lsn;
 }
 
 export async function changes(job: ChangesJob): Promise<ChangesResult> {
-  const { catalog, database, format } = job;
-  const plan = await planChanges(job);
+  const { catalog, database, format, onWarning } = job;
+  const catalogLsn = catalog.lsn;
+  const choice = new ChoiceCheck(format, onWarning);
+  choice.reportNamedWithoutWal(catalog);
+  const { plan, skipsEarlierWal } = await planChanges(job);
   const reader = new RunReader(plan, {
     ...job,
     // A record that starts before the WAL is before the catalog too, and the decoder speaks of those.
@@ -45,13 +53,27 @@ export async function changes(job: ChangesJob): Promise<ChangesResult> {
   });
   // Siblings before the named files are read for what they share, and give no commits.
   const hasSiblings = plan.stream === undefined && plan.before.length > 0;
+  const selects = (table: TableShape): boolean => format.selects(table);
   const decoder = new Decoder(catalog, {
     ...job,
     windowStart: hasSiblings ? reader.windowStart : undefined,
-    select: (table) => format.selects(table),
+    select: selects,
     rewrites: format.wantsRewrites,
+    notesSkipped: format.followsDdl,
   });
-  const classifier = new Classifier({ mirrors: [catalog], database, toleratesLoss: true });
+  const classifier = new Classifier({
+    mirrors: [catalog],
+    database,
+    toleratesLoss: true,
+    wantsDefinitions: format.followsDdl,
+  });
+  const ddl = format.followsDdl
+    ? new DdlFollower({
+      selects,
+      namesakes: Namesakes.of(catalog, format),
+      onShortfall: (shortfall) => onWarning?.(rowsMissing(shortfall)),
+    })
+    : undefined;
   const local = new BufferedOutput(format, job.write);
   const isLong = plan.stream === undefined &&
     plan.files.length * catalog.cluster.segmentBytes >= MIN_THREADED_BYTES;
@@ -61,7 +83,9 @@ export async function changes(job: ChangesJob): Promise<ChangesResult> {
     let readLsn = 0n;
     for await (const whole of reader.batches()) {
       const batch = classifier.classify(recordsUpTo(whole, lowest(reader.windowEnd, pastEnd)));
-      for (const changes of decoder.decode(batch, classifier.followed)) {
+      batch.definitions?.forEach((definitions) => choice.reportCommit(definitions));
+      const decoded = decoder.decode(batch, classifier.followed);
+      for (const changes of ddl?.follow(decoder, decoded) ?? decoded) {
         const room = output.add(changes);
         if (room) await room;
       }
@@ -72,13 +96,19 @@ export async function changes(job: ChangesJob): Promise<ChangesResult> {
     }
     decoder.finish(classifier.followed ?? database);
     warnOfEarlyEnd(job, reader.end?.lsn ?? readLsn);
-    warnOfUnknownTables(format, catalog, classifier.followed!, job.onWarning);
+    // Only now is it known that the WAL does not create such a table either.
+    choice.reportUnknown(catalog, classifier.followed!);
   };
   try {
     let counts!: OutputCounts;
     // What came before a fault is printed, and a fault in that comes first.
     await decodeAll().finally(async () => counts = await output.close());
-    return { ...counts, unfinished: decoder.openCount, spilledBytes: decoder.store.spilledBytes };
+    const startsAtLsn = skipsEarlierWal || decoder.hasEarlyCommits ? catalogLsn : undefined;
+    if (startsAtLsn !== undefined && counts.transactions === 0) {
+      onWarning?.(commitsLeftOut(startsAtLsn));
+    }
+    const { openCount: unfinished, store: { spilledBytes } } = decoder;
+    return { ...counts, unfinished, spilledBytes, startsAtLsn };
   } catch (error) {
     throw reader.locate(error);
   } finally {
@@ -93,30 +123,30 @@ function warnOfEarlyEnd({ endLsn, onWarning }: ChangesJob, walEnd: Lsn): void {
 }
 
 /** WAL from before the catalog matters only for transactions that were under way when it was taken. */
-async function planChanges(job: ChangesJob): Promise<RunPlan> {
+async function planChanges(job: ChangesJob): Promise<{ plan: RunPlan; skipsEarlierWal?: boolean }> {
   const { catalog, startLsn, startTime } = job;
   const { seam } = catalog.transactions;
   const isAnyOlder = seam?.openTops.some((xid) => xidPrecedes(xid, seam.firstLinkedXid));
   const neededFrom = isAnyOlder ? 0n : seam?.openTops.length ? seam.firstLinkedLsn : catalog.lsn;
   const plan = await planRun(job.inputs, { ...job, neededFrom });
-  if (plan.stream !== undefined) return plan;
+  if (plan.stream !== undefined) return { plan };
   const { files } = plan;
   const size = BigInt(catalog.cluster.segmentBytes);
   const latestStart = lowest(catalog.lsn, startLsn)!;
   let first = files.findLastIndex(({ lsn }) => lsn <= latestStart);
   // If all the WAL is from before the catalog, it is read, so that the user is told why nothing comes.
-  if (first < 0 || latestStart >= files[first].lsn + size) return plan;
+  if (first < 0 || latestStart >= files[first].lsn + size) return { plan };
   // What lies before an old gap is of no use, and the gap must not stop the run.
   const from = startTime === undefined ? neededFrom : 0n;
   for (; first > 0 && files[first].lsn > from; first--) {
     const { lsn, isSingle } = files[first - 1];
     if (isSingle !== false && lsn + size < files[first].lsn) break;
   }
-  if (first === 0) return plan;
-  if (startLsn === undefined && startTime === undefined) {
-    job.onWarning?.(commitsLeftOut(catalog.lsn));
-  }
-  return { ...plan, before: [], files: files.slice(first) };
+  if (first === 0) return { plan };
+  return {
+    plan: { ...plan, before: [], files: files.slice(first) },
+    skipsEarlierWal: startLsn === undefined && startTime === undefined,
+  };
 }
 
 function lowest(a: Lsn | undefined, b: Lsn | undefined): Lsn | undefined {

@@ -14,6 +14,8 @@ export interface Snapshot {
 /** For these tables, the load has the changes of every transaction that the snapshot sees. */
 export interface Cut extends Snapshot {
   readonly tables: readonly number[];
+  /** Where rows are held by table name: the names that these tables were loaded under. */
+  readonly names?: readonly string[];
   /** It sees no commit from here on. */
   readonly untilLsn: Lsn;
 }

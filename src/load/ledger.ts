@@ -7,8 +7,9 @@ import type { Mirror } from "../catalog/mirror.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import { loggedTables } from "../catalog/tables.ts";
 import { StoredBatch, type Transaction } from "../changes/change_batch.ts";
+import { bareKey, keyOf } from "../changes/ddl_effects.ts";
 import type { Decoder } from "../changes/decoder.ts";
-import { Action, EntryCursor } from "../changes/entry.ts";
+import { Action, EntryCursor, TruncateFlag } from "../changes/entry.ts";
 import type { TableUse } from "../changes/open_transaction.ts";
 import { ByteWriter } from "../values/byte_writer.ts";
 import type { Lsn } from "../wal/lsn.ts";
@@ -28,14 +29,32 @@ export interface LedgerState {
 /** Where a table's rows go, or undefined if it is not chosen. */
 export type PlaceOf = (table: TableShape) => string | undefined;
 
+/** A load that the stream has yet to pass. */
+interface PendingCut {
+  readonly cut: Cut;
+  readonly oids: ReadonlySet<number>;
+  /** The OID of the table that was loaded under each name. */
+  readonly owners: ReadonlyMap<string, number>;
+}
+
+/** Which of a transaction's entries are left out. Both lists go by table index. */
+interface Held {
+  readonly changes: readonly boolean[];
+  readonly ddlTruncates: readonly boolean[];
+}
+
 export class Ledger {
   /** The tables that need a load. */
   readonly due = new Set<number>();
   /** Those that came due while they were followed, so that only their rows make up for what is held back. */
   readonly joined: Set<number>;
   loaded: LedgerState["loaded"];
+  /** Set for a destination that holds rows by table name, and is told when DDL takes them from one. */
+  byName: { readonly omitsSchemas: boolean } | undefined;
   readonly #whole: Map<number, string>;
-  #cuts: { readonly cut: Cut; readonly oids: ReadonlySet<number> }[];
+  #cuts: PendingCut[];
+  /** The tables that the next transaction leaves with rows or values that the WAL does not have. */
+  readonly #shortfalls = new Set<number>();
   #isSurveyed = false;
   readonly #cursor = new EntryCursor();
   readonly #out = new ByteWriter();
@@ -44,7 +63,7 @@ export class Ledger {
     this.#whole = new Map(saved?.whole);
     this.joined = new Set(saved?.joined);
     this.loaded = saved?.loaded;
-    this.#cuts = saved?.cuts.map((cut) => ({ cut, oids: new Set(cut.tables) })) ?? [];
+    this.#cuts = saved?.cuts.map(pendingCut) ?? [];
   }
 
   /** Whether every chosen table is known to be whole. */
@@ -91,20 +110,26 @@ export class Ledger {
     this.due.clear();
     this.joined.clear();
     for (const table of tables) this.#whole.set(table.oid, this.placeOf(table)!);
-    this.#cuts.push({ cut, oids: new Set(cut.tables) });
+    const names = this.byName && tables.map((table) => keyOf(table));
+    this.#cuts.push(pendingCut({ ...cut, tables: tables.map(({ oid }) => oid), names }));
     this.loaded = { lsn: cut.untilLsn, timeline };
+  }
+
+  /** The transaction that is sifted next leaves this table in need of a load. */
+  noteShortfall(oid: number): void {
+    this.#shortfalls.add(oid);
   }
 
   /** The batches without the row changes that a load has or will have. Each lasts until the next. */
   *sift(decoder: Decoder, batches: Iterable<StoredBatch>): Generator<StoredBatch> {
-    let isHeld: boolean[] | undefined;
+    let held: Held | undefined;
     for (const batch of batches) {
       if (batch.isFirst) {
-        isHeld = batch.transaction.isPassedOver
+        held = batch.transaction.isPassedOver
           ? undefined
           : this.#commit(batch, decoder.committing!.skipped);
       }
-      yield isHeld ? this.#without(batch, isHeld) : batch;
+      yield held ? this.#without(batch, held) : batch;
     }
   }
 
@@ -121,7 +146,7 @@ export class Ledger {
   #commit(
     { tables, transaction }: StoredBatch,
     skipped: ReadonlySet<number> | undefined,
-  ): boolean[] | undefined {
+  ): Held | undefined {
     const { commitLsn, definitions } = transaction;
     // The rows that a table gets just before it is dropped or leaves the selection are still delivered.
     const leaving = new Set<number>();
@@ -137,7 +162,7 @@ export class Ledger {
       const place = this.placeOf(shape);
       if (place === undefined) leave(oid, isNew);
       else if (!this.#isInLoad(oid, commitLsn)) {
-        const hasStrayed = skipped?.has(oid) ||
+        const hasStrayed = skipped?.has(oid) || this.#shortfalls.has(oid) ||
           tables.some((use) => use.shape.oid === oid && this.placeOf(use.shape) !== place);
         if (!hasStrayed && (isNew || this.#whole.get(oid) === place)) {
           this.#settle(oid, place, true);
@@ -150,18 +175,35 @@ export class Ledger {
       this.joined.add(oid);
       this.#isSurveyed = false;
     }
-    const isHeld = ({ shape: { oid } }: TableUse): boolean =>
-      (!this.#whole.has(oid) && !leaving.has(oid)) ||
-      this.#isSeen(oid, transaction);
-    return tables.some(isHeld) ? tables.map(isHeld) : undefined;
+    if (this.#shortfalls.size > 0) this.#shortfalls.clear();
+    // A load is ahead of the stream. What other tables did under its names before it is out of date.
+    const isHeld = ({ shape }: TableUse): boolean =>
+      (!this.#whole.has(shape.oid) && !leaving.has(shape.oid)) ||
+      this.#isSeen(shape.oid, transaction) ||
+      (this.#loadedAs(shape, commitLsn) ?? shape.oid) !== shape.oid;
+    const isLoadedName = ({ shape }: TableUse): boolean =>
+      this.#loadedAs(shape, commitLsn) !== undefined;
+    if (!tables.some((use) => isHeld(use) || isLoadedName(use))) return undefined;
+    return { changes: tables.map(isHeld), ddlTruncates: tables.map(isLoadedName) };
   }
 
-  #without(batch: StoredBatch, isHeld: readonly boolean[]): StoredBatch {
+  /** The table that a load from after `lsn` has put under this table's name, if there is one. */
+  #loadedAs(table: TableShape, lsn: Lsn): number | undefined {
+    const { byName } = this;
+    if (!byName || this.#cuts.length === 0) return undefined;
+    const key = keyOf(table, byName.omitsSchemas);
+    return this.#cuts.findLast(({ cut, owners }) => lsn < cut.untilLsn && owners.has(key))
+      ?.owners.get(key);
+  }
+
+  #without(batch: StoredBatch, held: Held): StoredBatch {
     const out = this.#out;
     const cursor = batch.entries(this.#cursor);
     out.length = 0;
     for (let start = 0; cursor.next(); start = cursor.nextStart) {
-      if (cursor.action <= Action.rewrite && isHeld[cursor.table]) continue;
+      const isByDdl = cursor.action === Action.truncate && cursor.flags & TruncateFlag.isByDdl;
+      const isHeld = isByDdl ? held.ddlTruncates : held.changes;
+      if (cursor.action !== Action.message && isHeld[cursor.table]) continue;
       out.copy(cursor.bytes, cursor.view, start, cursor.nextStart);
     }
     const { transaction, isFirst, isLast, tables, texts } = batch;
@@ -185,4 +227,12 @@ export class Ledger {
   #isInLoad(oid: number, lsn: Lsn): boolean {
     return this.#cuts.some(({ cut, oids }) => lsn < cut.untilLsn && oids.has(oid));
   }
+}
+
+function pendingCut(cut: Cut): PendingCut {
+  // Each name goes in with its schema and without, since the format's options may change.
+  const owners = cut.names?.flatMap((key, index) =>
+    [key, bareKey(key)].map((name) => [name, cut.tables[index]] as const)
+  );
+  return { cut, oids: new Set(cut.tables), owners: new Map(owners) };
 }

@@ -1,9 +1,9 @@
 // The deltaflood format: a line for each change, of names and values between tabs.
 
-import type { TableShape } from "../catalog/shape.ts";
-import { bytesOfName, nameOfBytes, qualifyName, TypeOid } from "../catalog/sql_names.ts";
+import type { NamedTable } from "../catalog/shape.ts";
+import { bytesOfName, nameOfBytes, qualifyName, quoteName, TypeOid } from "../catalog/sql_names.ts";
 import type { ChangeBatch, StoredBatch } from "../changes/change_batch.ts";
-import { Action, EntryCursor, IS_REWRITTEN } from "../changes/entry.ts";
+import { Action, EntryCursor, IS_REWRITTEN, TruncateFlag } from "../changes/entry.ts";
 import { Presence, type RowText, type TableText, type TextColumn } from "../changes/row_text.ts";
 import type { WarningHandler } from "../errors.ts";
 import { remember } from "../remember.ts";
@@ -11,10 +11,17 @@ import { ByteWriter } from "../values/byte_writer.ts";
 import { writeInteger } from "../values/digits.ts";
 import { formatLsn } from "../wal/lsn.ts";
 import { escaperFor, escapesFor } from "./deltaflood_escapes.ts";
-import { type Format, formatTransformer, Snippet, TableWarnings } from "./format.ts";
+import {
+  type Format,
+  formatTransformer,
+  isTruncateWanted,
+  Snippet,
+  TableWarnings,
+} from "./format.ts";
 import { RowKernel } from "./kernel/row_kernel.ts";
 import type { Template } from "./kernel/template.ts";
 import { badOption, type FormatOptions, readOptions, type Settings } from "./options.ts";
+import { isChosen } from "./table_choice.ts";
 import { TableList } from "./table_list.ts";
 import { TablePlans } from "./table_plans.ts";
 import { WAL2JSON_OPTIONS } from "./wal2json_options.ts";
@@ -24,8 +31,6 @@ const DEFAULTS = {
   // Rows have had no OIDs since PostgreSQL 12.
   "include-oids": true,
   "include-lsn": false,
-  "include-truncate": false,
-  "include-rewrites": false,
   "full-name": false,
   "skip-nulls": true,
   "escape-chars": true,
@@ -35,7 +40,29 @@ const DEFAULTS = {
   "null": "NULL",
   "separator": "\t",
   "tables": undefined,
+  "plugin-exact": false,
+  // The plugin has none of these. Their defaults depend on the options above them.
+  "include-unchanged": true,
+  "strict-names": true,
+  "include-truncate": true,
+  "include-rewrites": true,
+  "follow-ddl": true,
 };
+
+function readSettings(options: FormatOptions): Settings<typeof DEFAULTS> {
+  const read = (defaults: typeof DEFAULTS): Settings<typeof DEFAULTS> =>
+    readOptions("deltaflood", defaults, options);
+  const isOn = !read(DEFAULTS)["plugin-exact"];
+  const defaults = {
+    ...DEFAULTS,
+    "include-unchanged": isOn,
+    "strict-names": isOn,
+    "include-truncate": isOn,
+  };
+  // Both of these are printed as truncates.
+  const isTruncating = isOn && read(defaults)["include-truncate"];
+  return read({ ...defaults, "include-rewrites": isTruncating, "follow-ddl": isTruncating });
+}
 
 const ACTIONS = ["insert", "update", "delete", "replace", "truncate"] as const;
 type Verb = typeof ACTIONS[number];
@@ -57,6 +84,10 @@ interface RowPlan extends NamePlan {
 
 export class Deltaflood implements Format {
   readonly wantsRewrites: boolean;
+  readonly followsDdl: boolean;
+  readonly schemaOption: string | undefined;
+  readonly named: TableList | undefined;
+  readonly hasStrictNames: boolean;
   readonly tableLists: readonly TableList[];
   readonly #settings: Settings<typeof DEFAULTS>;
   /** Escapes what has been written from a position on. */
@@ -69,7 +100,7 @@ export class Deltaflood implements Format {
   });
   readonly #columnPlans = new WeakMap<RowText["columns"], RowPlan["columns"]>();
   readonly #cursor = new EntryCursor();
-  readonly #labels: Readonly<Record<"xid" | "lsn" | "null" | Verb, Snippet>>;
+  readonly #labels: Readonly<Record<"xid" | "lsn" | "null" | "unchanged" | Verb, Snippet>>;
   /** The pseudo-columns of the transaction being written. */
   readonly #stamp = new ByteWriter(64);
   readonly #kernel: RowKernel<RowPlan>;
@@ -82,12 +113,18 @@ export class Deltaflood implements Format {
         `Pass --format wal2json, or use one of: ${Object.keys(DEFAULTS).join(", ")}`,
       );
     }
-    const settings = this.#settings = readOptions("deltaflood", DEFAULTS, options);
+    const settings = this.#settings = readSettings(options);
     if (settings.separator === "") {
       throw badOption("Option separator is empty", "Give it at least one character");
     }
     this.wantsRewrites = settings["include-rewrites"];
-    this.tableLists = settings.tables === undefined ? [] : [TableList.ofNames(settings.tables)];
+    this.followsDdl = settings["follow-ddl"];
+    this.schemaOption = settings["full-name"] ? undefined : "full-name";
+    this.named = settings.tables === undefined
+      ? undefined
+      : TableList.ofNames(settings.tables, !settings["plugin-exact"]);
+    this.hasStrictNames = settings["strict-names"];
+    this.tableLists = this.named ? [this.named] : [];
     const escapes = escapesFor(settings["escape-chars"], settings["escape-unicode"]);
     this.#escape = escaperFor(escapes);
     this.#kernel = new RowKernel(escapes, this.#describe.bind(this));
@@ -98,11 +135,12 @@ export class Deltaflood implements Format {
       xid: this.#fields("", "_xid", ""),
       lsn: this.#fields("", "_lsn", ""),
       null: this.#fields(settings.null),
+      unchanged: this.#fields("", "_unchanged", ""),
     };
   }
 
-  selects(table: TableShape): boolean {
-    return this.tableLists.every((list) => list.has(table));
+  selects(table: NamedTable): boolean {
+    return isChosen(table, { named: this.named, isPluginExact: this.#settings["plugin-exact"] });
   }
 
   write(batch: StoredBatch, out: ByteWriter, drain?: () => void): void {
@@ -154,13 +192,13 @@ export class Deltaflood implements Format {
 
   #truncateOrRewrite(names: NamePlan, out: ByteWriter): void {
     const { action, flags } = this.#cursor;
+    if (action === Action.truncate && !isTruncateWanted(this, flags)) return;
     const isShown = action === Action.truncate
-      ? this.#settings["include-truncate"]
+      ? this.#settings["include-truncate"] || flags & TruncateFlag.isByDdl
       : this.wantsRewrites && flags & IS_REWRITTEN;
     if (isShown) this.#line(names, this.#labels.truncate, out);
-    else if (action === Action.rewrite) {
-      this.#warnings.rewrite(names.text, "The option include-rewrites shows them");
-    } else {
+    else if (action === Action.rewrite) this.#warnings.rewrite(names.text);
+    else {
       this.#warnings.once(
         "TRUNCATE_SKIPPED",
         names.text,
@@ -179,6 +217,7 @@ export class Deltaflood implements Format {
 
   #values({ text, columns }: RowPlan, isOld: boolean, out: ByteWriter): void {
     text.open(this.#cursor, isOld);
+    let unchanged: TextColumn[] | undefined;
     for (let index = 0; index < columns.length; index++) {
       const { column, label, isBool } = columns[index];
       const presence = text.presence(column);
@@ -188,11 +227,30 @@ export class Deltaflood implements Format {
         text.print(column, out);
         if (isBool) out.bytes[start] = out.bytes[start] === 0x74 ? 0x31 : 0x30;
         else if (!column.isPlain) this.#escape(out, start);
-      } else if (presence === Presence.unchanged) this.#warnings.unchanged(text);
+      } else if (presence === Presence.unchanged) (unchanged ??= []).push(column);
       else if (!this.#settings["skip-nulls"]) {
         label.writeTo(out);
         this.#labels.null.writeTo(out);
       }
+    }
+    if (unchanged) this.#nameUnchanged(text, unchanged, out);
+  }
+
+  /** These long values are not in the WAL, and without a word of them they would look like NULL. */
+  #nameUnchanged(text: RowText, columns: readonly TextColumn[], out: ByteWriter): void {
+    if (this.#settings["include-unchanged"]) {
+      const names = columns.map(({ name }) => quoteName(nameOfBytes(name), text.major));
+      this.#labels.unchanged.writeTo(out);
+      const start = out.length;
+      out.append(bytesOfName(names.join(",")));
+      this.#escape(out, start);
+    } else if (this.#settings["skip-nulls"]) {
+      this.#warnings.once(
+        "VALUE_UNCHANGED",
+        text,
+        "long values that an update did not change are left out, just as NULL is. " +
+          "The option include-unchanged names them",
+      );
     }
   }
 

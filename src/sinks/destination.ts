@@ -4,9 +4,12 @@ import type { TableShape } from "../catalog/shape.ts";
 import type { StoredBatch } from "../changes/change_batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { Format } from "./format.ts";
+import type { TableChoice } from "./table_choice.ts";
 
 /** Which changes are wanted. */
-export interface Selection extends Pick<Format, "selects" | "wantsRewrites" | "tableLists"> {
+export interface Selection
+  extends TableChoice, Partial<Pick<Format, "followsDdl" | "schemaOption">> {
+  readonly wantsRewrites: boolean;
   /** Whether transactions are to have `definitions`, even those that are passed over. */
   readonly wantsDefinitions?: boolean;
 }

@@ -1,23 +1,30 @@
 // What the output formats have in common.
 
-import type { TableShape } from "../catalog/shape.ts";
 import { type ChangeBatch, type StoredBatch, storedBatchOf } from "../changes/change_batch.ts";
+import { TruncateFlag } from "../changes/entry.ts";
 import type { TableText } from "../changes/row_text.ts";
 import type { WarningHandler } from "../errors.ts";
 import { ByteWriter } from "../values/byte_writer.ts";
 import type { Print } from "../values/payload.ts";
 import { viewOf } from "../wal/bytes.ts";
-import type { TableList } from "./table_list.ts";
+import type { TableChoice } from "./table_choice.ts";
 
 /** Writes committed changes as text. It does no I/O. */
-export interface Format {
+export interface Format extends TableChoice {
   /** Whether it prints the rows that a table rewrite writes. */
   readonly wantsRewrites: boolean;
-  /** Its options' lists of tables. */
-  readonly tableLists: readonly TableList[];
-  selects(table: TableShape): boolean;
+  /** Whether it prints a truncate when other DDL takes rows away from a name. */
+  readonly followsDdl: boolean;
+  /** If its lines have no schema, the option that adds one. */
+  readonly schemaOption?: string;
   /** Between changes it calls `drain`, which may empty `out`, if that holds {@link DRAIN_BYTES}. */
   write(batch: StoredBatch, out: ByteWriter, drain?: () => void): void;
+}
+
+/** Whether a truncate with these flags means anything to a format's consumer. */
+export function isTruncateWanted({ followsDdl, schemaOption }: Format, flags: number): boolean {
+  if (!(flags & TruncateFlag.isByDdl)) return true;
+  return followsDdl && !(flags & TruncateFlag.keepsBareName && schemaOption);
 }
 
 /** The text of a batch can be hundreds of times its stored size, as when values are compressed. */
@@ -67,19 +74,11 @@ export class TableWarnings {
     this.onWarning?.({ code, message: `Table ${table.label}: ${what}` });
   }
 
-  unchanged(table: TableText): void {
-    this.once(
-      "VALUE_UNCHANGED",
-      table,
-      "the WAL lacks long values that an update did not change, so those columns are left out",
-    );
-  }
-
-  rewrite(table: TableText, remedy: string): void {
+  rewrite(table: TableText): void {
     this.once(
       "REWRITE_SKIPPED",
       table,
-      `it was rewritten, which may have changed values that are not shown. ${remedy}`,
+      "it was rewritten, which may have changed its values. The option include-rewrites shows them",
     );
   }
 }

@@ -2,24 +2,31 @@
 
 import { WalsieveError } from "../errors.ts";
 
-/** Options by name. `_` may stand for `-`, and `true` for an option with no value. */
-export type FormatOptions = Readonly<Record<string, string | boolean>>;
+/** An option's value. `true` stands for an option with no value. */
+type Value = string | boolean;
 
-/** Each option's default gives its type. `undefined` is text with no default. */
-type Defaults = Readonly<Record<string, string | boolean | undefined>>;
+/** Options by name, with an array for one that is given several times. `_` may stand for `-`. */
+export type FormatOptions = Readonly<Record<string, Value | readonly Value[]>>;
+
+/** Each option's default gives its type. `undefined` is a list between commas, with no default. */
+type Defaults = Readonly<Record<string, Value | undefined>>;
 export type Settings<Known extends Defaults> = {
   readonly [Name in keyof Known]: Known[Name] extends boolean ? boolean
     : Known[Name] extends string ? string
     : string | undefined;
 };
 
+/** As in wal2json, the values of a repeated list add up. For any other option, the last one counts. */
 export function readOptions<Known extends Defaults>(
   format: string,
   defaults: Known,
   given: FormatOptions,
 ): Settings<Known> {
-  const settings: Record<string, string | boolean | undefined> = { ...defaults };
-  for (const [spelling, value] of Object.entries(given)) {
+  const settings: Record<string, Value | undefined> = { ...defaults };
+  const pairs = Object.entries(given).flatMap(([spelling, values]) =>
+    [values].flat().map((value) => [spelling, value] as const)
+  );
+  for (const [spelling, value] of pairs) {
     const name = spelling.replaceAll("_", "-");
     if (!Object.hasOwn(defaults, name)) {
       throw badOption(
@@ -29,6 +36,10 @@ export function readOptions<Known extends Defaults>(
     }
     if (typeof defaults[name] === "boolean") {
       settings[name] = typeof value === "boolean" ? value : parseBoolean(name, value);
+    } else if (defaults[name] === undefined) {
+      // A list with no value starts again from nothing.
+      const parts = typeof value === "string" ? [settings[name] ?? "", value] : [];
+      settings[name] = parts.filter((part) => part !== "").join(",");
     } else if (typeof value === "string") settings[name] = value;
     else throw badOption(`Option ${name} needs a value`, `Write it as ${name}=VALUE`);
   }

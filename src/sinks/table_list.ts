@@ -1,52 +1,73 @@
 // The lists of tables in format options.
 
-import type { TableName, TableShape } from "../catalog/shape.ts";
+import type { NamedTable } from "../catalog/shape.ts";
 import { nameForMessage } from "../values/encoding.ts";
 import { badOption } from "./options.ts";
 
-interface Pattern {
+interface Entry {
   readonly text: string;
+  readonly hasWildcard: boolean;
   matches(schema: string, name: string): boolean;
 }
 
 export class TableList {
-  readonly #patterns: readonly Pattern[];
-  readonly #unmatched: Set<Pattern>;
+  readonly #entries: readonly Entry[];
+  readonly #unmatched: Set<Entry>;
 
-  private constructor(patterns: readonly Pattern[]) {
-    this.#patterns = patterns;
-    this.#unmatched = new Set(patterns);
+  /**
+   * @param spelling How entries are written, as the remedy for one that matches nothing.
+   * @param hasChildren Whether a name stands for a table's partitions and inheriting tables too.
+   */
+  private constructor(
+    entries: readonly Entry[],
+    readonly spelling: string,
+    private readonly hasChildren: boolean,
+  ) {
+    this.#entries = entries;
+    this.#unmatched = new Set(entries);
   }
 
   /** Names between commas, each `table` or `schema.table`, matched exactly. */
-  static ofNames(list: string): TableList {
+  static ofNames(list: string, hasChildren = true): TableList {
     const texts = list.split(",").filter((text) => text.trim() !== "");
     if (texts.length === 0) {
       throw badOption("Option tables names no table", "Write it as tables=NAME,NAME");
     }
-    return new TableList(texts.map((text) => ({
+    const entries = texts.map((text): Entry => ({
       text: text.trim(),
+      hasWildcard: false,
       matches: (schema, name) =>
         [text, text.trim()].some((wanted) => wanted === name || wanted === `${schema}.${name}`),
-    })));
+    }));
+    const spelling =
+      "Write table or schema.table as the catalog spells it, with no quotes and no *";
+    return new TableList(entries, spelling, hasChildren);
   }
 
   /** `schema.table` between commas, where `*` is any name and a backslash escapes the next character. */
-  static ofPatterns(option: string, list: string): TableList {
-    return new TableList(
-      splitList(list).map((text) => {
-        const parts = /^((?:\\.|[^\\.])+)\.((?:\\.|[^\\])+)$/s.exec(text)?.slice(1);
-        if (!parts) {
-          throw badOption(
-            `Option ${option} takes schema.table, found "${text}"`,
-            `Did you mean *.${text}?`,
-          );
-        }
-        const fits = (part: string, name: string): boolean =>
-          part === "*" || unescape(part) === name;
-        return { text, matches: (schema, name) => fits(parts[0], schema) && fits(parts[1], name) };
-      }),
-    );
+  static ofPatterns(option: string, list: string, hasChildren: boolean): TableList {
+    const entries = splitList(list).map((text): Entry => {
+      const parts = /^((?:\\.|[^\\.])+)\.((?:\\.|[^\\])+)$/s.exec(text)?.slice(1);
+      if (!parts) {
+        throw badOption(
+          `Option ${option} takes schema.table, found "${text}"`,
+          `Did you mean *.${text}?`,
+        );
+      }
+      const fits = (part: string, name: string): boolean => part === "*" || unescape(part) === name;
+      return {
+        text,
+        hasWildcard: parts[1] === "*",
+        matches: (schema, name) => fits(parts[0], schema) && fits(parts[1], name),
+      };
+    });
+    const spelling = "Write schema.table as the catalog spells it, with no quotes. " +
+      "A * stands for a whole name, and never for part of one";
+    return new TableList(entries, spelling, hasChildren);
+  }
+
+  get entries(): string[] {
+    return this.#entries.map(({ text }) => text);
   }
 
   /** The entries that no table has matched so far. */
@@ -54,18 +75,26 @@ export class TableList {
     return Array.from(this.#unmatched, ({ text }) => text);
   }
 
-  /** Whether the list names a table, or one that it is a partition of. */
-  has(table: Pick<TableShape, "schema" | "name" | "ancestors" | "encoding">): boolean {
-    const names: readonly Omit<TableName, "oid">[] = [table, ...table.ancestors];
-    const found = names.flatMap(({ schema, name }) => {
-      const texts = [
-        nameForMessage(schema, table.encoding),
-        nameForMessage(name, table.encoding),
-      ] as const;
-      return this.#patterns.filter((pattern) => pattern.matches(...texts));
-    });
-    for (const pattern of found) this.#unmatched.delete(pattern);
+  /** Whether the list has a table, or one whose `SELECT` gives this table's rows. */
+  has(table: NamedTable): boolean {
+    const found = this.#matching(table);
+    for (const entry of found) this.#unmatched.delete(entry);
     return found.length > 0;
+  }
+
+  /** The entries that have it by a table's name, and not by a wildcard. */
+  entriesNaming(table: NamedTable): string[] {
+    return this.#matching(table).filter(({ hasWildcard }) => !hasWildcard).map(({ text }) => text);
+  }
+
+  #matching(table: NamedTable): Entry[] {
+    const { ancestors, inheritsFrom = [], encoding } = table;
+    const tables = this.hasChildren ? [table, ...ancestors, ...inheritsFrom] : [table];
+    return tables.flatMap((each) => {
+      const schema = nameForMessage(each.schema, encoding);
+      const name = nameForMessage(each.name, encoding);
+      return this.#entries.filter((entry) => entry.matches(schema, name));
+    });
   }
 }
 

@@ -1,6 +1,6 @@
 // Version 2 of wal2json's format: a JSON object on a line for each change.
 
-import type { TableShape } from "../catalog/shape.ts";
+import type { NamedTable } from "../catalog/shape.ts";
 import type { ChangeBatch, StoredBatch, Transaction } from "../changes/change_batch.ts";
 import { Action, EntryCursor, IS_REWRITTEN } from "../changes/entry.ts";
 import type { RowText, TableText } from "../changes/row_text.ts";
@@ -10,7 +10,13 @@ import { printTimestamptz } from "../values/datetime.ts";
 import { writeInteger } from "../values/digits.ts";
 import { JSON_ESCAPES } from "../values/quoting.ts";
 import { formatLsn } from "../wal/lsn.ts";
-import { type Format, formatTransformer, Snippet, TableWarnings } from "./format.ts";
+import {
+  type Format,
+  formatTransformer,
+  isTruncateWanted,
+  Snippet,
+  TableWarnings,
+} from "./format.ts";
 import { RowKernel } from "./kernel/row_kernel.ts";
 import type { Template } from "./kernel/template.ts";
 import type { FormatOptions } from "./options.ts";
@@ -40,7 +46,11 @@ interface RowPlan extends NamePlan {
 }
 
 export class Wal2json implements Format {
-  readonly wantsRewrites = false;
+  readonly wantsRewrites: boolean;
+  readonly followsDdl: boolean;
+  readonly schemaOption: string | undefined;
+  readonly named: TableList | undefined;
+  readonly hasStrictNames: boolean;
   readonly tableLists: readonly TableList[];
   readonly #options: Wal2jsonOptions;
   readonly #warnings: TableWarnings;
@@ -59,10 +69,16 @@ export class Wal2json implements Format {
   constructor(options: FormatOptions, onWarning?: WarningHandler) {
     this.#options = new Wal2jsonOptions(options);
     this.#warnings = new TableWarnings(onWarning);
-    this.tableLists = this.#options.tableLists;
+    const { settings, named, tableLists } = this.#options;
+    this.wantsRewrites = settings["include-rewrites"];
+    this.followsDdl = settings["follow-ddl"];
+    this.schemaOption = settings["include-schemas"] ? undefined : "include-schemas";
+    this.named = named;
+    this.hasStrictNames = settings["strict-names"];
+    this.tableLists = tableLists;
   }
 
-  selects(table: TableShape): boolean {
+  selects(table: NamedTable): boolean {
     return this.#options.selects(table);
   }
 
@@ -82,18 +98,30 @@ export class Wal2json implements Format {
       const { action } = cursor;
       const table = action === Action.message ? undefined : this.#plans.names(cursor.table);
       if (action === Action.message) this.#message(batch, out);
-      else if (table && action === Action.rewrite) {
-        this.#warnings.rewrite(table.text, "Load the table again");
-      } else if (table && actions[action] && !(cursor.flags & IS_REWRITTEN)) {
-        this.#change(table, out);
-      }
+      else if (!table) continue;
+      else if (action === Action.rewrite) this.#rewrite(table, out);
+      else if (actions[action] && this.#isWanted()) this.#change(table, action, out);
     }
     if (batch.isLast && isFramed) this.#frame(COMMIT, transaction, out);
   }
 
-  #change({ text, names }: NamePlan, out: ByteWriter): void {
+  /** Whether the options ask for the row change or truncate at the cursor, by what caused it. */
+  #isWanted(): boolean {
+    const { action, flags } = this.#cursor;
+    if (action === Action.truncate) return isTruncateWanted(this, flags);
+    return this.wantsRewrites || !(flags & IS_REWRITTEN);
+  }
+
+  /** A rewrite is printed as a truncate, and its rows follow as inserts. */
+  #rewrite(table: NamePlan, out: ByteWriter): void {
+    if (this.wantsRewrites && this.#cursor.flags & IS_REWRITTEN) {
+      this.#change(table, Action.truncate, out);
+    } else this.#warnings.rewrite(table.text);
+  }
+
+  #change({ text, names }: NamePlan, action: number, out: ByteWriter): void {
     const cursor = this.#cursor;
-    const { action, hasOld } = cursor;
+    const { hasOld } = cursor;
     const rows = action === Action.truncate ? undefined : this.#plans.rows(cursor.table).rows;
     if (rows && action !== Action.insert && !hasOld && text.shape.identityColumns.length === 0) {
       return this.#warnings.once(
@@ -201,7 +229,7 @@ export class Wal2json implements Format {
   }
 
   #planRows(text: RowText): RowPlan {
-    const rows = new JsonRows(text, this.#options.settings, this.#warnings, this.#members);
+    const rows = new JsonRows(text, this.#options.settings, this.#members);
     return { names: this.#planNames(text).names, text, rows };
   }
 }

@@ -1,5 +1,6 @@
-import type { TableShape } from "../catalog/shape.ts";
+import type { NamedTable } from "../catalog/shape.ts";
 import { badOption, type FormatOptions, readOptions, type Settings, suggest } from "./options.ts";
+import { isChosen } from "./table_choice.ts";
 import { splitList, TableList, unescape } from "./table_list.ts";
 
 const DEFAULTS = {
@@ -26,9 +27,15 @@ const DEFAULTS = {
   "include-typmod": true,
   "pretty-print": false,
   "write-in-chunks": false,
-  // These two can only be turned off.
+  // These can only be turned off.
   "include-default": false,
   "include-domain-data-type": false,
+  "partition-root": false,
+  "plugin-exact": false,
+  // The plugin has none of these. Their defaults depend on the options above them.
+  "strict-names": true,
+  "include-rewrites": true,
+  "follow-ddl": true,
 };
 
 export const WAL2JSON_OPTIONS: readonly string[] = Object.keys(DEFAULTS);
@@ -44,18 +51,20 @@ export class Wal2jsonOptions {
   readonly actions: readonly boolean[];
   /** The origins to leave out. */
   readonly origins: ReadonlySet<number>;
-  readonly #added: TableList | undefined;
-  readonly #filtered: TableList | undefined;
+  readonly named: TableList | undefined;
+  readonly excluded: TableList | undefined;
+  readonly isPluginExact: boolean;
 
   constructor(options: FormatOptions) {
-    const settings = this.settings = readOptions("wal2json", DEFAULTS, options);
+    const settings = this.settings = readSettings(options);
+    this.isPluginExact = settings["plugin-exact"];
     if (settings["format-version"] !== "2") {
       throw badOption(
         `Expected format-version 2, found "${settings["format-version"]}"`,
         "Only version 2 is written, with a line for each change. Change the consumer to read that",
       );
     }
-    for (const name of ["include-default", "include-domain-data-type"] as const) {
+    for (const name of ["include-default", "include-domain-data-type", "partition-root"] as const) {
       if (settings[name]) throw badOption(`Option ${name} is not supported`, "Leave it out");
     }
     const actions = splitList(settings.actions.toLowerCase());
@@ -76,24 +85,43 @@ export class Wal2jsonOptions {
     }
     // As in the plugin, local changes cannot be filtered out.
     this.origins = new Set(origins.map(Number).filter((origin) => origin !== 0));
-    [this.#added, this.#filtered] = (["add-tables", "filter-tables"] as const).map((name) =>
-      settings[name]?.trim() ? TableList.ofPatterns(name, settings[name]) : undefined
+    [this.named, this.excluded] = (["add-tables", "filter-tables"] as const).map((name) =>
+      settings[name] === undefined
+        ? undefined
+        : TableList.ofPatterns(name, settings[name], !this.isPluginExact)
     );
   }
 
   get tableLists(): TableList[] {
-    return [this.#added, this.#filtered].filter((list) => list !== undefined);
+    return [this.named, this.excluded].filter((list) => list !== undefined);
   }
 
-  selects(table: TableShape): boolean {
-    const isAdded = this.#added?.has(table) ?? true;
-    return !this.#filtered?.has(table) && isAdded;
+  selects(table: NamedTable): boolean {
+    return isChosen(table, this);
   }
 
   wantsMessage(prefix: string): boolean {
-    const prefixesIn = (list = ""): string[] => splitList(list).map(unescape);
+    // The plugin compares a prefix with its backslashes still in it.
+    const prefixesIn = (list = ""): string[] =>
+      splitList(list).flatMap((item) => this.isPluginExact ? item : [item, unescape(item)]);
     const added = prefixesIn(this.settings["add-msg-prefixes"]);
     const filtered = prefixesIn(this.settings["filter-msg-prefixes"]);
     return !filtered.includes(prefix) && (added.length === 0 || added.includes(prefix));
   }
+}
+
+function readSettings(options: FormatOptions): Wal2jsonSettings {
+  const { "plugin-exact": isExact, actions } = readOptions("wal2json", DEFAULTS, options);
+  // Rewrites and other DDL are printed as truncates.
+  const isTruncating = !isExact && splitList(actions.toLowerCase()).includes("truncate");
+  const defaults = {
+    ...DEFAULTS,
+    "strict-names": !isExact,
+    "include-rewrites": isTruncating,
+    "follow-ddl": isTruncating,
+  };
+  const settings = readOptions("wal2json", defaults, options);
+  // Of the plugin's lists, this one alone does not add up.
+  const last = [options["add-tables"]].flat().at(-1);
+  return isExact && typeof last === "string" ? { ...settings, "add-tables": last } : settings;
 }

@@ -7,7 +7,7 @@ import { remember } from "../remember.ts";
 import type { ByteWriter } from "../values/byte_writer.ts";
 import { needsJsonEscape, printJsonString } from "../values/quoting.ts";
 import { viewOf } from "../wal/bytes.ts";
-import { rewriteTail, Snippet, type TableWarnings } from "./format.ts";
+import { rewriteTail, Snippet } from "./format.ts";
 import type { Template } from "./kernel/template.ts";
 import type { Wal2jsonSettings } from "./wal2json_options.ts";
 
@@ -47,20 +47,17 @@ export class JsonRows {
   readonly primaryKey: Snippet;
   readonly #text: RowText;
   readonly #settings: Wal2jsonSettings;
-  readonly #warnings: TableWarnings;
   readonly #columns: readonly Member[];
   readonly #identity: readonly Member[];
 
   constructor(
     text: RowText,
     settings: Wal2jsonSettings,
-    warnings: TableWarnings,
     known: KnownMembers,
   ) {
     const { identityColumns, primaryKey } = text.shape;
     this.#text = text;
     this.#settings = settings;
-    this.#warnings = warnings;
     const [inRow, inIdentity] = remember(
       known,
       text.columns,
@@ -112,10 +109,8 @@ export class JsonRows {
     for (let index = 0; index < members.length; index++) {
       const member = members[index];
       const presence = text.presence(member.column);
-      if (presence === Presence.unchanged) {
-        this.#warnings.unchanged(text);
-        continue;
-      }
+      // A long value that an update did not change is left out, where NULL is `null`.
+      if (presence === Presence.unchanged) continue;
       if (out.length > start) out.byte(COMMA);
       member.opening.writeTo(out);
       if (presence === Presence.null) NULL.writeTo(out);
@@ -131,8 +126,7 @@ export class JsonRows {
     this.#text.print(column, out);
     const { bytes, view, length } = out;
     if (kind === Kind.number) {
-      // JSON has no NaN or Infinity. The plugin writes null, which loses them.
-      if (bytes[length - 1] > NINE) rewriteTail(out, start, printJsonString);
+      if (bytes[length - 1] > NINE) this.#notFinite(start, out);
     } else if (kind === Kind.boolean) {
       out.length = start;
       out.ascii(bytes[start + 1] === 0x74 ? "true" : "false");
@@ -145,6 +139,13 @@ export class JsonRows {
       if (kind === Kind.bytes) bytes.copyWithin(start + 1, start + 3, (out.length -= 2) + 2);
       out.byte(QUOTE);
     }
+  }
+
+  /** JSON has no NaN or Infinity, so they become strings. The plugin writes null, which loses them. */
+  #notFinite(start: number, out: ByteWriter): void {
+    if (!this.#settings["plugin-exact"]) return rewriteTail(out, start, printJsonString);
+    out.length = start;
+    NULL.writeTo(out);
   }
 
   #member(column: TextColumn, isRow: boolean): Member {

@@ -32,12 +32,14 @@ Deno.test("field cases", async (t) => {
         change.action === "update" && change.row.get("body")
       );
       assert.deepEqual(bodies, [UNCHANGED, UNCHANGED, null]);
-      const { lines, warnings } = await source.print({ ...SHORT, "skip-nulls": false });
-      assert.deepEqual(lines.map((line) => line.slice(24)), [
-        "id 1 n 1",
-        "id 1 n 2",
+      const told = await source.print({ ...SHORT, "skip-nulls": false });
+      assert.deepEqual(told.lines.map((line) => line.slice(24)), [
+        "id 1 n 1 _unchanged body",
+        "id 1 n 2 _unchanged body",
         "id 1 n 2 body NULL",
       ]);
+      assert.deepEqual(told.warnings, []);
+      const { warnings } = await source.print({ "plugin-exact": true });
       assert.match(warnings.join("\n"), /^VALUE_UNCHANGED: Table public.t: [^\n]*$/);
     },
   );
@@ -131,12 +133,13 @@ Deno.test("field cases", async (t) => {
     INSERT INTO v VALUES (1), (3); INSERT INTO t VALUES (1); UPDATE v SET id = 2 WHERE id = 1; TRUNCATE v1;
     ALTER TABLE v DETACH PARTITION middle; INSERT INTO middle VALUES (4); DROP TABLE middle`,
     async () => {
-      assert.deepEqual(await lines({ tables: "public.v", "include-truncate": true }), [
+      assert.deepEqual(await lines({ tables: "public.v" }), [
         "_table v1 _action insert id 1",
         "_table v2 _action insert id 3",
         "_table v1 _action delete id 1",
         "_table v2 _action insert id 2",
         "_table v1 _action truncate",
+        "_table v2 _action truncate",
       ]);
     },
   );

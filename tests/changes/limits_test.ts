@@ -87,13 +87,12 @@ Deno.test("commits from before the catalog are never guessed at", async () => {
   );
   await source.sql("INSERT INTO t VALUES (2)");
   await source.takeSnapshot();
+  // With nothing to print, the commits that were wanted are likely to be the earlier ones.
+  assert.match((await source.print(SHORT)).warnings.join(), /^CATALOG_TOO_NEW: .*older snapshot/);
   await source.sql("INSERT INTO t VALUES (3)");
-  const warnings: string[] = [];
-  assert.deepEqual(
-    ids(await source.print(SHORT, { onWarning: ({ code }) => warnings.push(code) })),
-    [3],
-  );
-  assert.deepEqual(warnings, ["CATALOG_TOO_NEW"]);
+  const good = await source.print(SHORT);
+  assert.deepEqual([ids(good), good.warnings], [[3], []]);
+  assert(good.startsAtLsn! > startLsn!);
   await faultOf(source.print(SHORT, { startLsn }), "CATALOG_TOO_NEW");
   await faultOf(source.print(SHORT, { startTime: 0n }), "CATALOG_TOO_NEW");
   await faultOf(source.print(SHORT, { inputs }), "CATALOG_TOO_NEW");

@@ -77,7 +77,8 @@ Deno.test("changes reads standard input", async () => {
   const piped = await walsieve(["changes", ...DEMO.slice(1), "-q"], {
     input: Deno.readFileSync(DEMO[0]),
   });
-  assert.equal(piped.stderr, "");
+  // The demo adds a column with a default, which its older rows get with no trace in the WAL.
+  assert.match(piped.stderr, /^walsieve: warning ROWS_MISSING: Table public.customer .*\n$/);
   assert.equal(piped.stdout, (await walsieve(["changes", ...DEMO])).stdout);
   assert.equal(piped.stdout.split("\n").length, 4005);
 });

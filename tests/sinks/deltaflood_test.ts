@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
+import { formatOptions } from "../../cli/print_options.ts";
 import { Deltaflood } from "../../src/sinks/deltaflood.ts";
 import { fromRoot } from "../../tools/root.ts";
-import { Source } from "../support/decoding.ts";
+import { BIG, Source } from "../support/decoding.ts";
 import { newestMajor, testOnEachMajor } from "../support/majors.ts";
 
 const recording = (name: string) => Deno.readTextFileSync(fromRoot(`fixtures/deltaflood/${name}`));
@@ -17,7 +18,7 @@ testOnEachMajor("deltaflood output equals the plugin's recordings", async (major
   assert.equal(cases.length, 8);
   for (const [name, ...options] of cases) {
     const { text, warnings } = await source.print(
-      Object.fromEntries(options.map((option) => [...option.split("="), true].slice(0, 2))),
+      formatOptions(["plugin-exact", ...options]),
     );
     // Transaction ids count from the first.
     const relative = (lines: string) => {
@@ -70,25 +71,36 @@ Deno.test("deltaflood where it goes beyond the plugin", async (t) => {
     assert.equal(lines[1].split(" ")[3], lines[0].split(" ")[3]);
   });
 
-  await t.step("a rewrite is a warning, or a truncate and the new rows", async () => {
+  await t.step("a rewrite is a truncate and the new rows, or else a warning", async () => {
     const rewrite = "ALTER TABLE t ALTER id TYPE numeric USING id * 1.5; VACUUM FULL t";
-    const { lines, warnings } = await run(`DELETE FROM t WHERE id < 3; ${rewrite}`);
-    assert.equal(lines.length, 2);
-    assert.match(warnings.join(), /^REWRITE_SKIPPED: Table public.t: .*include-rewrites/);
-    const shown = await source.print({ ...SHORT, "include-rewrites": true });
+    const shown = await run(`DELETE FROM t WHERE id < 3; ${rewrite}`);
     assert.deepEqual(shown.lines.slice(2), [
       "_table t _action truncate",
       "_table t _action insert id 4.5",
     ]);
     assert.deepEqual(shown.warnings, []);
+    for (const option of ["plugin-exact", "include-truncate=off", "include-rewrites=off"]) {
+      const { lines, warnings } = await source.print({ ...SHORT, ...formatOptions([option]) });
+      assert.deepEqual(lines, shown.lines.slice(0, 2));
+      assert.match(warnings.join(), /^REWRITE_SKIPPED: Table public.t: .*include-rewrites/);
+    }
   });
 
-  await t.step("tables takes schemas, and warns of a name that matches nothing", async () => {
-    const { lines, warnings } = await run("INSERT INTO t VALUES (7); INSERT INTO s.t VALUES (8)", {
-      tables: "s.t, quiet,T",
-    });
-    assert.deepEqual(lines, ["_table t _action insert id 8"]);
-    assert.deepEqual(warnings, ['TABLE_UNKNOWN: No table matches "T"']);
+  await t.step("tables takes schemas, and its lists add up", async () => {
+    const script = "INSERT INTO t VALUES (7); INSERT INTO s.t VALUES (8); INSERT INTO quiet SELECT";
+    const { lines } = await run(script, formatOptions(["tables=s.t", "tables= quiet"]));
+    assert.deepEqual(lines, ["_table t _action insert id 8", "_table quiet _action insert"]);
+  });
+
+  await t.step("_unchanged quotes the names that need it", async () => {
+    await source.sql(
+      `${BIG} CREATE TABLE doc (id int PRIMARY KEY, a text, "b,""c" text, "é\t" text);
+      INSERT INTO doc VALUES (1, big(500), big(501), big(502))`,
+    );
+    assert.deepEqual((await run("UPDATE doc SET id = 2")).lines, [
+      "_table doc _action replace id 1",
+      String.raw`_table doc _action update id 2 _unchanged a,"b,""c","é\t"`,
+    ]);
   });
 });
 

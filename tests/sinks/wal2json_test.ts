@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
+import { formatOptions } from "../../cli/print_options.ts";
 import { Wal2json } from "../../src/sinks/wal2json.ts";
 import { aptInstall } from "../../tools/postgres/install.ts";
 import { fromRoot } from "../../tools/root.ts";
@@ -16,38 +17,42 @@ const MORE = String.raw`
     "u""\" text NOT NULL DEFAULT E'\b\f\r\x01"\\/', PRIMARY KEY (p, a));
   INSERT INTO modifiers (a, p) VALUES ('1:00', 1);
   UPDATE modifiers SET o = 5;
+  CREATE TABLE parted (id int) PARTITION BY LIST (id); CREATE TABLE part PARTITION OF parted DEFAULT;
+  CREATE TABLE mother (id int); CREATE TABLE daughter () INHERITS (mother);
+  INSERT INTO parted VALUES (1); INSERT INTO daughter VALUES (1); TRUNCATE parted, mother;
   SELECT pg_logical_emit_message(true, 'app', E'in "a" transaction\n');
   SELECT pg_logical_emit_message(false, 'beat', 'outside');
   BEGIN; SELECT pg_logical_emit_message(true, 'app', 'undone'); ROLLBACK;
   INSERT INTO keyless VALUES ('flushes the WAL');`;
 
-const OPTIONS: Record<string, string | boolean>[] = [
-  {},
-  {
-    "include-xids": true,
-    "include-lsn": true,
-    "include-timestamp": true,
-    "include-origin": true,
-    "include-pk": true,
-  },
-  {
-    "include-types": false,
-    "include-transaction": false,
-    "include-schemas": false,
-    "include-pk": true,
-  },
-  {
-    "include-type-oids": true,
-    "include-not-null": true,
-    "include-column-positions": true,
-    "include-typmod": false,
-  },
-  {
-    "add-tables": String.raw`*.keyed, Odd\ Schema.*,Sales.order`,
-    "filter-tables": "*.high",
-    "add-msg-prefixes": "app",
-  },
-  { actions: "delete, truncate", "filter-msg-prefixes": "app", "filter-origins": "1" },
+/** Each has the values of `-o`. */
+const OPTIONS = [
+  [],
+  ["include-xids", "include-lsn", "include-timestamp", "include-origin", "include-pk"],
+  ["include-types=0", "include-transaction=0", "include-schemas=0", "include-pk"],
+  ["include-type-oids", "include-not-null", "include-column-positions", "include-typmod=0"],
+  [
+    String.raw`add-tables=*.keyed, Odd\ Schema.*,Sales.order`,
+    "filter-tables=*.high",
+    "add-msg-prefixes=app",
+  ],
+  ["actions=delete, truncate", "filter-msg-prefixes=app", "filter-origins=1"],
+];
+
+/** These need pg_recvlogical, whose search path gives types other names. */
+const LISTS = [
+  // Lists that are repeated, empty, or have no value.
+  ["filter-tables=*.keyed", "filter-tables=*.pet", "filter-origins=1", "filter-origins=2"],
+  ["filter-msg-prefixes=app", "filter-msg-prefixes=beat", "actions=insert", "actions=update"],
+  ["add-msg-prefixes=app", "add-msg-prefixes=beat", "add-tables=*.keyed", "add-tables=*.pet"],
+  ["filter-tables=*.keyed", "filter-tables", "filter-origins=1", "filter-origins"],
+  ["filter-tables=", "add-msg-prefixes=", "filter-msg-prefixes=", "filter-origins="],
+  ["add-tables="],
+  ["add-tables"],
+  ["actions=", "include-xids=on", "include-xids=off"],
+  // The plugin takes a name for that table alone.
+  ["add-tables=*.parted,*.mother"],
+  ["filter-tables=*.parted,*.mother"],
 ];
 
 Deno.test("wal2json output equals that of Debian's plugin", async () => {
@@ -69,23 +74,37 @@ Deno.test("wal2json output equals that of Debian's plugin", async () => {
   await source.attach("wal2json");
   await source.sql(workload("workloads/types") + workload("workloads/transactions") + MORE);
   await source.sql(workload("deltaflood/workload").replaceAll("keyless", "keyless2"));
-  for (const options of OPTIONS) {
-    const { lines } = await source.print(options, { json: true });
-    const theirs = await source.pluginOutput({ "format-version": "2", ...options });
+  for (const options of [...OPTIONS, ...LISTS.map((list) => [...list, "include-types=0"])]) {
+    const { lines } = await source.print(formatOptions(["plugin-exact", ...options]), {
+      json: true,
+    });
+    const theirs = OPTIONS.includes(options)
+      ? await source.pluginOutput(formatOptions(["format-version=2", ...options]))
+      : await source.streamedByPlugin(["format-version=2", ...options]);
     assert(theirs.length > 50);
     for (const [index, line] of theirs.entries()) {
-      // The plugin writes null for these, and we keep them.
-      const ours = lines[index]?.replace(/"value":"(NaN|-?Infinity)"/g, '"value":null');
-      // And it writes this type's name so that the line is no JSON.
-      assert.equal(
-        ours,
-        line.replace('"Odd Schema".mood', JSON.stringify('"Odd Schema".mood')),
-        JSON.stringify(options),
-      );
+      // The plugin writes this type's name so that the line is no JSON.
+      const mended = line.replace('"Odd Schema".mood', JSON.stringify('"Odd Schema".mood'));
+      assert.equal(lines[index], mended, `${options}`);
       JSON.parse(lines[index]);
     }
     assert.equal(lines.length, theirs.length);
   }
+
+  const inserted = async (...options: string[]) => {
+    const given = formatOptions(["actions=insert", "include-transaction=off", ...options]);
+    const { lines } = await source.print(given, { json: true });
+    return [...new Set(lines.map((line) => JSON.parse(line).table))].filter(Boolean);
+  };
+  // By default, every name that is given yields all the rows that SELECT gives for it.
+  assert.deepEqual(await inserted("add-tables=*.parted", "add-tables=*.mother"), [
+    "part",
+    "daughter",
+  ]);
+  assert.deepEqual(await inserted("add-tables=*.part,*.daughter", "filter-tables=*.mother"), [
+    "part",
+  ]);
+  assert.deepEqual(await inserted("add-tables="), []);
 
   // Debian's version of the plugin is older than this option.
   const options = {

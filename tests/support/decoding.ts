@@ -56,7 +56,7 @@ export class Source implements AsyncDisposable {
   }
 
   /** What the slot's plugin prints, a string for each message. */
-  async pluginOutput(options: Record<string, string | boolean> = {}) {
+  async pluginOutput(options: FormatOptions = {}) {
     const list = Object.entries(options).flat().map((word) => `, '${word}'`).join("");
     const hex = await this.sql(
       `SELECT encode(data, 'hex') FROM pg_logical_slot_peek_binary_changes('oracle', NULL, NULL${list})`,
@@ -64,6 +64,28 @@ export class Source implements AsyncDisposable {
     return hex.split("\n").filter(Boolean).map((line) =>
       new TextDecoder().decode(Uint8Array.fromHex(line))
     );
+  }
+
+  /** The lines that pg_recvlogical prints with these values of `-o`. The slot stays where it is. */
+  async streamedByPlugin(options: string[]) {
+    const end = await this.sql(`SELECT pg_copy_logical_replication_slot('oracle', 'copy') \\gset
+      SELECT pg_current_wal_flush_lsn()`);
+    const args = ["-d", this.database, "-S", "copy"];
+    const start = [
+      "--start",
+      "-n",
+      "-f",
+      "-",
+      "-E",
+      end,
+      ...options.flatMap((each) => ["-o", each]),
+    ];
+    const { stdout } = await this.cluster.tool("pg_recvlogical", [...args, ...start]);
+    await this.cluster.waitFor(
+      "SELECT NOT active FROM pg_replication_slots WHERE slot_name = 'copy'",
+    );
+    await this.cluster.tool("pg_recvlogical", [...args, "--drop-slot"]);
+    return stdout.split("\n").slice(0, -1);
   }
 
   /** The archive's segments, end to end. */
@@ -107,20 +129,20 @@ export class Source implements AsyncDisposable {
       onWarning,
       ...job,
     }).catch((error) => Promise.reject(Object.assign(error, { printed: text() })));
-    const told = warnings.filter((warning) => !warning.startsWith("CATALOG_TOO_NEW"));
     return {
       ...result,
       text: text(),
       bytes: concat(parts),
       lines: text().split("\n").slice(0, -1),
-      warnings: told,
+      warnings,
     };
   }
 
   /** Compares every transaction, row and value with test_decoding's, and returns how many rows. */
   async assertEqualsTestDecoding(options: Partial<ChangeOptions> = {}) {
     const ours: string[] = [];
-    for await (const batch of await this.batches(options)) {
+    const asPlugin = { rewrites: false, followDdl: false, ...options };
+    for await (const batch of await this.batches(asPlugin)) {
       const { xid } = batch.transaction;
       for (const change of batch) {
         if (change.action === "message") continue;

@@ -67,7 +67,9 @@ export async function* decodedCommits(
   );
   let [lines, deltaflood]: string[][] = [[], []];
   const catalog = await openCatalog(snapshot);
-  for await (const batch of wal.pipeThrough(new ChangeStream({ catalog }))) {
+  for await (
+    const batch of wal.pipeThrough(new ChangeStream({ catalog, rewrites: false, followDdl: false }))
+  ) {
     const { xid, endLsn } = batch.transaction;
     try {
       for (const change of batch) {

@@ -5,6 +5,8 @@ import type { Change, RowValues } from "../../src/changes/change_batch.ts";
 /** The options of `walsieve changes` that these lines assume. */
 export const DELTAFLOOD_OPTIONS: readonly string[] = [
   "-o",
+  "plugin-exact",
+  "-o",
   "include-truncate",
   "-o",
   "convert-bool=off",
