@@ -11,6 +11,8 @@ import { newestMajor, testOnOneMajor } from "../support/majors.ts";
 import { Random } from "../support/random.ts";
 
 const LOAD = "--initial-load";
+/** For lists that name tables which are yet to be made. */
+const LENIENT = ["-o", "strict-names=off"];
 const insert = (first: number, last = first, table = "t") =>
   `INSERT INTO public.${table} SELECT generate_series(${first}, ${last});`;
 
@@ -20,8 +22,9 @@ function replay(text: string) {
   for (const line of text.split("\n").slice(0, -1)) {
     const [, table, , , , action, , key, , value] = line.split("\t");
     const rows = tables[table] ??= new Map();
-    assert.equal(rows.has(key), action !== "insert", line);
-    if (action === "delete") rows.delete(key);
+    if (action !== "truncate") assert.equal(rows.has(key), action !== "insert", line);
+    if (action === "truncate") rows.clear();
+    else if (action === "delete") rows.delete(key);
     else rows.set(key, value);
   }
   return (table: string) =>
@@ -71,7 +74,7 @@ testOnOneMajor(
           ...more,
         ]);
         assert.equal(code, 0, stderr);
-        return stdout.split("\n").sort();
+        return stdout.split("\n").filter((line) => !/\ttruncate$|"action":"T"/.test(line)).sort();
       };
       await lines("streamed");
       await site.cluster.sql(`SET client_encoding = UTF8; ${script}`, database);
@@ -143,10 +146,10 @@ testOnOneMajor(
     const [earlier, holder, hidden] = await Promise.all(
       range(1, 3).map(() => connect(site.conninfo)),
     );
-    await site.catchUp(LOAD, "-o", "tables=none");
+    await site.catchUp(LOAD, "-o", "tables=none", ...LENIENT);
     // The load is held up twice: by an earlier transaction, and then at its locks by a later one.
     await earlier.query("BEGIN; SELECT pg_current_xact_id()");
-    await using daemon = site.start(LOAD);
+    await using daemon = site.start(LOAD, "-o", "tables=t,gate");
     await daemon.sees("waiting");
     await holder.query("BEGIN; LOCK public.gate");
     await earlier.query("COMMIT").then(() => earlier.close());
@@ -184,7 +187,7 @@ Deno.test("A table that joins the selection later is loaded then, and a new one 
   await site.catchUp(LOAD, "-o", "tables=p");
   assert.deepEqual(site.ids(), [10, 11]);
   await site.sql(`${insert(3)} ${insert(12, 12, "p")}`);
-  await using daemon = site.start(LOAD, "-o", "tables=p,t,renamed,m");
+  await using daemon = site.start(LOAD, "-o", "tables=p,t,renamed,m", ...LENIENT);
   await daemon.sees("ready");
   for (
     const [script, last] of [
@@ -245,7 +248,7 @@ Deno.test("A load that cannot be right is refused, and goes through once that is
 
 Deno.test("Tables that change their names or their logging have each row once", async () => {
   await using site = await Site.create(newestMajor);
-  const options = [LOAD, "-o", "tables=t,u,v,w"];
+  const options = [LOAD, "-o", "tables=t,u,v,w", ...LENIENT];
   const create = (name: string) => `TABLE ${name} (id int PRIMARY KEY);`;
   await site.sql(`CREATE ${create("a")} ${insert(1)}`);
   await site.catchUp(...options);
@@ -285,11 +288,11 @@ Deno.test("A load can be on a timeline that the stream has yet to enter", async 
   await using site = await Site.create(newestMajor, { settings: { wal_keep_size: "64MB" } });
   await using standby = await standbyOf(site.cluster);
   await site.sql(insert(1));
-  await site.catchUp(LOAD, "-o", "tables=none");
+  await site.catchUp(LOAD, "-o", "tables=none", ...LENIENT);
   await site.cluster.stop();
   await standby.sql(`SELECT pg_promote(); ${insert(2)}`);
   site.conninfo = standby.conninfo();
-  await site.catchUp();
+  await site.catchUp("-o", "tables=t");
   await standby.sql(insert(3));
   await site.catchUp();
   assert.deepEqual(site.ids(), [1, 2, 3]);
