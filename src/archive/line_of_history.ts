@@ -4,8 +4,8 @@ import { WalsieveError } from "../errors.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
 import { hex8, parseSegmentName } from "../wal/segment_name.ts";
-import type { ArchiveFile } from "./listing.ts";
-import { peekHeader, type SegmentFile } from "./segment_file.ts";
+import { type ArchiveFile, archiveFolderOf } from "./listing.ts";
+import { isUnwritten, peekHeader, type SegmentFile } from "./segment_file.ts";
 import { probe } from "./timeline_scan.ts";
 import { readHistory, type Stretch, timelineOfSegment } from "./timelines.ts";
 
@@ -27,13 +27,29 @@ export class LineOfHistory {
       ? [{ timeline, fromLsn: 0n }]
       : await this.stretches(files, timeline);
     const size = BigInt(this.cluster.segmentBytes);
-    const chosen = new Map<Lsn, SegmentFile>();
-    for (const file of files) {
-      if (timelineOfSegment(stretches, file.lsn + size) !== file.timeline) continue;
-      const other = chosen.get(file.lsn);
-      chosen.set(file.lsn, other ? await this.#better(other, file, isChecked) : file);
+    const onLine = files.filter(({ lsn, timeline }) =>
+      timelineOfSegment(stretches, lsn + size) === timeline
+    );
+    const copies = Map.groupBy(onLine, ({ lsn }) => lsn);
+    const chosen: SegmentFile[] = [];
+    for (const [lsn, [first, ...others]] of [...copies].sort(([a], [b]) => Number(a - b))) {
+      let best = first;
+      for (const other of others) {
+        const usual = await this.#better(best, other, isChecked);
+        const spare = usual === best ? other : best;
+        const isLonger = isChecked && await this.#mayBeUnfinished(usual, copies.get(lsn + size)) &&
+          await reachOf(spare) > await reachOf(usual);
+        best = isLonger ? spare : usual;
+      }
+      chosen.push(best);
     }
-    return [...chosen.values()].sort((a, b) => Number(a.lsn - b.lsn));
+    return chosen;
+  }
+
+  /** A copy of pg_wal ends in a segment that an archive may have more of, and in unwritten files. */
+  async #mayBeUnfinished(file: SegmentFile, next: readonly SegmentFile[] = []): Promise<boolean> {
+    const beside = next.find(({ path }) => archiveFolderOf(path) === archiveFolderOf(file.path));
+    return !beside || await isUnwritten(beside, this.cluster);
   }
 
   /** The segments near `files` that are on the newest line of history that has them all. */
@@ -120,6 +136,15 @@ async function startIn(file: SegmentFile): Promise<Lsn> {
     ({ batch, lsn }) => batch.timeline >= file.timeline ? lsn : undefined,
   );
   return lsn ?? file.lsn;
+}
+
+/** Where the last sound record of a file starts. */
+async function reachOf(file: SegmentFile): Promise<Lsn> {
+  let last = 0n;
+  await probe(file, ({ lsn }) => {
+    last = lsn;
+  });
+  return last;
 }
 
 function noSuchTimeline(timeline: number, files: readonly SegmentFile[]): WalsieveError {

@@ -1,14 +1,31 @@
 // Turns the paths that a user names into one run of segments, in order, on one line of history.
 
-import { WalsieveError, type WarningHandler } from "../errors.ts";
-import type { Lsn } from "../wal/lsn.ts";
+import { WalsieveError, type Warning, type WarningHandler } from "../errors.ts";
+import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
 import { parseSegmentName } from "../wal/segment_name.ts";
 import { chooseTimeline, type TimelineOptions } from "./choose_timeline.ts";
 import { LineOfHistory } from "./line_of_history.ts";
-import { type ArchiveFile, archiveFolderOf, listFolder, recognizeFile, statOf } from "./listing.ts";
+import {
+  type ArchiveFile,
+  archiveFolderOf,
+  exists,
+  folderOf,
+  listFolder,
+  recognizeFile,
+  statOf,
+} from "./listing.ts";
 import { readInput } from "./read_input.ts";
-import { isUnwritten, misnamed, peekHeader, type SegmentFile } from "./segment_file.ts";
+import {
+  isUnwritten,
+  misnamed,
+  peekHeader,
+  type SegmentFile,
+  UNWRITTEN_REMEDY,
+} from "./segment_file.ts";
+
+/** What archivers call a file until it is whole, as in pgBackRest's `NAME.gz.pgbackrest.tmp`. */
+const UNFINISHED_COPY = /[._-](tmp|temp|part|partial)\b/i;
 
 export interface PlanOptions extends TimelineOptions {
   /** Read the segments that lie beside the named files, for the records and catalogs they share. */
@@ -31,27 +48,31 @@ export interface FilePlan {
   /** Siblings that lead up to the first file with no gap, and siblings after the last. */
   readonly before: readonly SegmentFile[];
   readonly after: readonly SegmentFile[];
+  /** A file of zeros that follows the last, outside any pg_wal. WAL that leads into it is lost. */
+  readonly zeroed?: SegmentFile;
   /** History files, and backup labels if nothing else was named. */
   readonly extras: readonly ArchiveFile[];
 }
 
 export type RunPlan = StreamPlan | FilePlan;
 
-/** Where two inputs have the same segment, the first wins. */
+/** Where two inputs have the same segment, the first wins, unless the other has more of it. */
 export async function planRun(
   inputs: readonly string[],
   options: PlanOptions = {},
 ): Promise<RunPlan> {
-  const stream = inputs.length === 0 ? "-" : inputs.find((path) => path === "-" || isPipe(path));
+  const stream = streamAmong(inputs);
   if (stream !== undefined) return planStream(stream, inputs, options);
   const folders = inputs.filter((path) => statOf(path).isDirectory);
+  const skipped: ArchiveFile[] = [];
   const given = inputs.flatMap((path) =>
-    folders.includes(path) ? filesOfFolder(path, options) : [recognizeFile(path)]
+    folders.includes(path) ? filesOfFolder(path, skipped) : [recognizeFile(path)]
   );
   const segments = given.filter(({ kind }) => kind === "segment" || kind === "unknown");
   const histories = given.filter(({ kind }) => kind === "history");
   if (segments.length === 0) {
     const extras = given.filter(({ kind }) => kind === "history" || kind === "backupLabel");
+    if (skipped.length > 0) throw unknownSuffix(skipped[0]);
     if (folders.length > 0 || extras.length === 0) throw noSegments(inputs);
     return { cluster: undefined, files: [], before: [], after: [], extras };
   }
@@ -63,9 +84,13 @@ export async function planRun(
   const timeline = await chooseTimeline(line, located, options);
   const files = await line.follow(located, timeline, true);
   if (files.length === 0) throw noSegments(inputs);
+  if (files.at(-1)!.timeline !== timeline) {
+    options.onWarning?.(notArchivedYet(timeline, files, cluster));
+  }
   const header = await peekHeader(files[0]);
   if (header?.address !== files[0].lsn) throw misnamed(files[0], header);
-  await dropUnwritten(files, cluster, options.onWarning);
+  const unwritten = await dropUnwritten(files, cluster, options.onWarning);
+  accountForSkipped(skipped, files.at(-1)!, cluster, options);
   const siblings = options.siblings ? await line.siblingsOf(files, nearby) : [];
   const before = await leadingUpTo(files[0].lsn, siblings, cluster, options.neededFrom ?? 0n);
   const last = files.at(-1)!;
@@ -73,7 +98,7 @@ export async function planRun(
   const after = last.isPartial ? [] : siblings.filter(({ lsn }) => lsn > last.lsn);
   const extras = [...histories, ...line.historyFiles(files)]
     .filter((file, index, all) => all.findIndex(({ name }) => name === file.name) === index);
-  return { cluster, files, before, after, extras };
+  return { cluster, files, before, after, extras, zeroed: await zeroedAmong(unwritten) };
 }
 
 function planStream(stream: string, inputs: readonly string[], options: PlanOptions): StreamPlan {
@@ -91,25 +116,55 @@ function planStream(stream: string, inputs: readonly string[], options: PlanOpti
   return { stream };
 }
 
+/** The input that is standard input or a pipe, if one is. */
+export function streamAmong(inputs: readonly string[]): string | undefined {
+  return inputs.length === 0 ? "-" : inputs.find((path) => path === "-" || isPipe(path));
+}
+
 function isPipe(path: string): boolean {
   const { isFile, isDirectory } = statOf(path);
   return !isFile && !isDirectory;
 }
 
-/** In a folder only names that PostgreSQL gives count, but a near miss is worth a word. */
-function filesOfFolder(folder: string, { onWarning }: PlanOptions): ArchiveFile[] {
+/** In a folder only names that PostgreSQL gives count. Near misses are added to `skipped`. */
+function filesOfFolder(folder: string, skipped: ArchiveFile[]): ArchiveFile[] {
   const files = listFolder(folder);
-  const doubtful = files.filter(({ kind, name }) =>
-    kind === "unknown" && /^[0-9A-F]{24}/.test(name)
-  );
-  if (doubtful.length > 0) {
-    onWarning?.({
-      code: "FILE_SKIPPED",
-      message: `Left out ${doubtful.length} of the files, such as ${doubtful[0].path}: ` +
-        "their names start like a segment's but have an unknown suffix",
-    });
+  for (const file of files) {
+    if (file.kind === "unknown" && /^[0-9A-F]{24}/.test(file.name)) skipped.push(file);
   }
   return files.filter(({ kind }) => kind === "segment" || kind === "history");
+}
+
+/** A skipped file in the middle of the WAL shows as a gap. One past its end would show as nothing. */
+function accountForSkipped(
+  skipped: readonly ArchiveFile[],
+  last: SegmentFile,
+  { segmentBytes }: ClusterInfo,
+  { endLsn, onWarning }: PlanOptions,
+): void {
+  if (skipped.length === 0) return;
+  const nextLsn = last.isPartial ? last.lsn : last.lsn + BigInt(segmentBytes);
+  const lost = skipped.find(({ name }) => {
+    const { timeline, lsn } = parseSegmentName(name.slice(0, 24), segmentBytes);
+    const isWanted = lsn >= nextLsn && timeline >= last.timeline && lsn <= (endLsn ?? lsn);
+    return isWanted && !UNFINISHED_COPY.test(name);
+  });
+  if (lost) throw unknownSuffix(lost);
+  onWarning?.({
+    code: "FILE_SKIPPED",
+    message: `Left out ${skipped.length} of the files, such as ${skipped[0].path}: ` +
+      "their names start like a segment's but have an unknown suffix",
+  });
+}
+
+function unknownSuffix({ path, name }: ArchiveFile): WalsieveError {
+  return new WalsieveError(
+    "WAL_NOT_WAL",
+    "The WAL goes on in files whose suffix is unknown, and would be missed",
+    `Decrypt or unpack each to its segment's name, such as ${name.slice(0, 24)}. ` +
+      "If they hold no WAL, move them out of the folder",
+    { file: path },
+  );
 }
 
 function nearbyFiles(files: readonly ArchiveFile[]): ArchiveFile[] {
@@ -132,7 +187,7 @@ async function clusterOf(files: readonly ArchiveFile[]): Promise<ClusterInfo> {
   throw new WalsieveError(
     "WAL_NOT_WAL",
     "This is not WAL: expected the header of a segment, found zeros",
-    "If it is from pg_wal, the server has not written it yet. Otherwise fetch the segment again",
+    UNWRITTEN_REMEDY,
     { file: oldest.path, offset: 0 },
   );
 }
@@ -147,20 +202,34 @@ async function locate(file: ArchiveFile, { segmentBytes }: ClusterInfo): Promise
   return { ...file, timeline, lsn: address, isSingle: size <= segmentBytes };
 }
 
+/** Takes blank and recycled files off the end, and returns them. */
 async function dropUnwritten(
   files: SegmentFile[],
   cluster: ClusterInfo,
   onWarning: WarningHandler | undefined,
-): Promise<void> {
-  const count = files.length;
-  let first: SegmentFile | undefined;
-  while (files.length > 1 && await isUnwritten(files.at(-1)!, cluster)) first = files.pop();
-  if (!first) return;
+): Promise<SegmentFile[]> {
+  const dropped: SegmentFile[] = [];
+  while (files.length > 1 && await isUnwritten(files.at(-1)!, cluster)) {
+    dropped.unshift(files.pop()!);
+  }
+  if (dropped.length === 0) return dropped;
   onWarning?.({
     code: "SEGMENT_UNWRITTEN",
-    message: `Left out ${count - files.length} of the files, from ${first.path} on: ` +
+    message: `Left out ${dropped.length} of the files, from ${dropped[0].path} on: ` +
       "they are blank or recycled, as pg_wal's last files are",
   });
+  return dropped;
+}
+
+/** A server archives no blank file, but a crash of the archive's host can leave one. */
+async function zeroedAmong(unwritten: readonly SegmentFile[]): Promise<SegmentFile | undefined> {
+  const [first] = unwritten;
+  if (!first || first.isPartial || exists(`${folderOf(first.path)}/archive_status`)) {
+    return undefined;
+  }
+  // A recycled file shows that these are copies of the files in pg_wal.
+  for (const file of unwritten) if (await peekHeader(file)) return undefined;
+  return first;
 }
 
 async function leadingUpTo(
@@ -191,6 +260,19 @@ async function isAlien(file: SegmentFile, { systemId }: ClusterInfo): Promise<bo
     if (error instanceof WalsieveError) return false;
     throw error;
   }
+}
+
+function notArchivedYet(
+  timeline: number,
+  files: readonly SegmentFile[],
+  { segmentBytes }: ClusterInfo,
+): Warning {
+  const end = formatLsn(files.at(-1)!.lsn + BigInt(segmentBytes));
+  return {
+    code: "TIMELINE_SKIPPED",
+    message:
+      `The input has no segment of timeline ${timeline}, so its history is read only to ${end}`,
+  };
 }
 
 function noSegments(inputs: readonly string[]): WalsieveError {

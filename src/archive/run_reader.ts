@@ -12,7 +12,7 @@ import { type WalEnd, Walker } from "../wal/walker.ts";
 import { ReadAhead } from "./ahead/read_ahead.ts";
 import type { FilePlan, RunPlan } from "./plan.ts";
 import { readInput } from "./read_input.ts";
-import { isUnwritten, peekHeader, type SegmentFile } from "./segment_file.ts";
+import { isUnwritten, misnamed, peekHeader, type SegmentFile } from "./segment_file.ts";
 
 export interface RunOptions {
   /** The last input may stop in the middle of a segment, whatever its name. */
@@ -23,6 +23,10 @@ export interface RunOptions {
   /** Told how many of the planned files have been read. */
   onProgress?: (done: number, total: number) => void;
 }
+
+const LONG_REMEDY =
+  "Copy the segment again. If the file holds several segments, give it any name " +
+  "but a segment's, and name it as an input";
 
 type Batches = AsyncGenerator<WalBatch, void>;
 
@@ -42,6 +46,8 @@ export class RunReader {
   #outputLsn: Lsn = 0n;
   /** The start of the last batch that had a record. */
   #soundLsn: Lsn = 0n;
+  /** Whether the last record goes on past the end of the input. */
+  #endsInRecord = false;
 
   constructor(plan: RunPlan, options: RunOptions = {}) {
     this.#plan = plan;
@@ -64,7 +70,9 @@ export class RunReader {
       if (plan.stream !== undefined) {
         const options = { partial: this.#options.partial, into: this.#walker.inbox };
         for await (const chunk of readInput(plan.stream, options)) yield* this.#push(chunk);
-      } else if (!plan.cluster || (yield* this.#readFiles(plan, plan.cluster))) return;
+      } else if (!plan.cluster || (yield* this.#readFiles(plan, plan.cluster))) {
+        return this.#refuseZeroed();
+      }
     } catch (error) {
       if (!await this.#isSoundNow(error)) throw error;
       finishing = this.#walker.abandon(this.#outputLsn);
@@ -78,6 +86,7 @@ export class RunReader {
     let step;
     while (!(step = finishing.next()).done) tail.push(step.value);
     this.end = step.value;
+    if (this.#endsInRecord) this.#refuseZeroed();
     if (!this.isHoldingBack) yield* tail;
   }
 
@@ -155,13 +164,15 @@ export class RunReader {
     let size = 0;
     for await (const chunk of ahead.read(file.path, { partial, into: this.#walker.inbox })) {
       size += chunk.length;
-      if (file.kind === "segment" && size > segmentBytes) throw wrongSize(file, segmentBytes, size);
+      if (file.kind === "segment" && size > segmentBytes) {
+        throw wrongSize(file, segmentBytes, size, isLast);
+      }
       yield* this.#push(chunk, size % segmentBytes !== 0);
     }
     yield* this.#push(new Uint8Array());
     this.#inputLsn = lsn + BigInt(size);
     if (!partial && (size === 0 || size % segmentBytes !== 0)) {
-      throw wrongSize(file, segmentBytes, size);
+      throw wrongSize(file, segmentBytes, size, isLast);
     }
   }
 
@@ -200,6 +211,13 @@ export class RunReader {
     return false;
   }
 
+  /** For WAL that runs to the very end of the last file. */
+  #refuseZeroed(): void {
+    const plan = this.#plan;
+    if (plan.stream !== undefined || !plan.zeroed || this.#options.partial) return;
+    throw misnamed(plan.zeroed, undefined);
+  }
+
   #gapBefore(file: SegmentFile, { segmentBytes }: ClusterInfo): WalsieveError {
     const { timeline } = this.#started.at(-1) ?? file;
     const wanted = segmentName(timeline, this.#inputLsn, segmentBytes) +
@@ -213,18 +231,26 @@ export class RunReader {
     const plan = this.#plan;
     const isInSibling = warning.code === "WAL_LEADING_FRAGMENT" && plan.stream === undefined &&
       plan.before.length > 0;
+    this.#endsInRecord ||= warning.code === "WAL_TRAILING_FRAGMENT";
     const isHeld = warning.code === "WAL_TRAILING_FRAGMENT" && this.#options.holdsBack;
     if (!isInSibling && !isHeld) this.#options.onWarning?.(warning);
   }
 }
 
-function wrongSize(file: SegmentFile, segmentBytes: number, size: number): WalsieveError {
+function wrongSize(
+  file: SegmentFile,
+  segmentBytes: number,
+  size: number,
+  isLast: boolean,
+): WalsieveError {
   const isLong = file.kind === "segment" && size > segmentBytes;
   const offset = isLong ? segmentBytes : size;
+  // Only the last file may be unfinished.
+  const cutRemedy = isLast ? CUT_REMEDY : "Copy the segment again";
   return new WalsieveError(
     isLong ? "WAL_NOT_WAL" : size === 0 ? "WAL_EMPTY" : "WAL_TRUNCATED",
     `Expected a segment of ${segmentBytes} bytes, found ${isLong ? "more" : size % segmentBytes}`,
-    isLong ? "Give a file of several segments any name but a segment's" : CUT_REMEDY,
+    isLong ? LONG_REMEDY : cutRemedy,
     { file: file.path, offset, lsn: file.lsn + BigInt(offset) },
   );
 }

@@ -21,6 +21,9 @@ import { readStart } from "./read_start.ts";
 
 const PEEK_BYTES = PAGE_BYTES + SHORT_HEADER_BYTES;
 
+export const UNWRITTEN_REMEDY = "Fetch the segment again. If it is from pg_wal, where the server " +
+  "had not written it yet, leave it out";
+
 export interface SegmentFile extends ArchiveFile {
   readonly timeline: number;
   readonly lsn: Lsn;
@@ -64,7 +67,7 @@ export function misnamed(file: SegmentFile, header: SegmentHeader | undefined): 
   return new WalsieveError(
     header ? "WAL_OUT_OF_ORDER" : "WAL_NOT_WAL",
     `Expected the WAL at ${formatLsn(file.lsn)}, as the file's name says, found ${found}`,
-    "If it is from pg_wal, the server has not written it yet. Otherwise fetch the segment again",
+    UNWRITTEN_REMEDY,
     { file: file.path, offset: 0, lsn: file.lsn },
   );
 }
