@@ -1,43 +1,54 @@
 // Standard output for a daemon. A write must never block, because the same thread answers the source.
 // It should not go through another thread either, since waking that takes longer than a row does.
 
-import type { Pipe } from "../src/daemon/printer.ts";
-import { pause } from "../src/pause.ts";
-import { MSG_DONTWAIT, openLibc } from "../src/source/libc.ts";
+import { fsync } from "node:fs";
+import { promisify } from "node:util";
+import { holding } from "../src/archive/host_library.ts";
+import type { Consumer, Pipe } from "../src/daemon/printer.ts";
+import { type Libc, MSG_DONTWAIT, Poll, polledEvents, pollRequest } from "../src/source/libc.ts";
 import { ByteWriter } from "../src/values/byte_writer.ts";
-import { outputError } from "./stdio.ts";
+import {
+  kindOf,
+  libcFor,
+  OutputClosed,
+  outputError,
+  STDOUT,
+  threadBytes,
+  writtenCount,
+} from "./stdio.ts";
 
 /** Writes what it can without waiting, and returns how much that was. */
 type WriteNow = (bytes: Uint8Array) => number;
 
 /** Linux's `O_WRONLY | O_NONBLOCK | O_CLOEXEC`. */
 const WITHOUT_WAITING = 0o2004001;
+/**
+ * Linux's requests for the bytes that the other end has not read. For a Unix socket the answer
+ * includes the kernel's bookkeeping, so it is too high until it is 0.
+ */
+const FIONREAD = 0x541b;
+const SIOCOUTQ = 0x5411;
 
 const ROOM_BYTES = 1024 * 1024;
 const MAX_KEPT_BYTES = 4 * ROOM_BYTES;
 
 export function openPipe(): Pipe {
-  let writeNow: WriteNow | undefined;
-  try {
-    writeNow = findWriteNow();
-  } catch {
-    // It is only a short cut.
-  }
-  return new StandardOutput(writeNow ?? (() => 0));
+  const kind = kindOf(STDOUT);
+  if (kind === "pipe" || kind === "socket") return new ConsumedOutput();
+  return kind === "file" ? new FileOutput() : new StandardOutput();
 }
 
 class StandardOutput implements Pipe {
   pending: Promise<void> | undefined;
-  readonly #writeNow: WriteNow;
+  protected readonly libc = libcFor(STDOUT);
+  /** How many bytes the system has taken from this thread. */
+  protected writtenBytes = 0;
+  readonly #writeNow = findWriteNow(this.libc);
   /** One gathers bytes while the other is being written. */
   #queued = new ByteWriter();
   #spare = new ByteWriter();
   /** The write of one buffer, after which the two change places. */
   #writing: Promise<void> | undefined;
-
-  constructor(writeNow: WriteNow) {
-    this.#writeNow = writeNow;
-  }
 
   get room(): Promise<void> | undefined {
     return this.#queued.length < ROOM_BYTES ? undefined : this.#writing;
@@ -45,9 +56,10 @@ class StandardOutput implements Pipe {
 
   write(bytes: Uint8Array): void {
     try {
-      while (!this.pending) {
+      while (!this.pending && bytes.length > 0) {
         const count = this.#writeNow(bytes);
         if (count === 0) break;
+        this.writtenBytes += count;
         if (count === bytes.length) return;
         bytes = bytes.subarray(count);
       }
@@ -55,7 +67,7 @@ class StandardOutput implements Pipe {
       throw outputError(error);
     }
     this.#queued.append(bytes);
-    if (this.pending) return;
+    if (this.pending || bytes.length === 0) return;
     this.pending = this.#drain();
     // Nobody waits for it while there is room.
     this.pending.catch(() => {});
@@ -66,40 +78,93 @@ class StandardOutput implements Pipe {
     while (this.#queued.length > 0) {
       const bytes = this.#queued.written();
       [this.#queued, this.#spare] = [this.#spare, this.#queued];
-      await (this.#writing = writeWhole(bytes));
+      this.#writing = this.#writeWhole(bytes);
+      await this.#writing;
       this.#spare.length = 0;
       if (this.#spare.bytes.length > MAX_KEPT_BYTES) this.#spare = new ByteWriter();
     }
     this.pending = undefined;
   }
-}
 
-async function writeWhole(bytes: Uint8Array): Promise<void> {
-  for (let at = 0; at < bytes.length;) at += await writeSome(bytes.subarray(at));
-}
-
-async function writeSome(bytes: Uint8Array): Promise<number> {
-  try {
-    return await Deno.stdout.write(bytes);
-  } catch (error) {
-    // A parent can hand down a pipe in non-blocking mode.
-    if (!(error instanceof Deno.errors.WouldBlock)) throw outputError(error);
-    await pause(1);
-    return 0;
+  async #writeWhole(bytes: Uint8Array): Promise<void> {
+    try {
+      while (bytes.length > 0) {
+        const count = await (this.libc ? writeSome(this.libc, bytes) : Deno.stdout.write(bytes));
+        this.writtenBytes += count;
+        bytes = bytes.subarray(count);
+      }
+    } catch (error) {
+      throw outputError(error);
+    }
   }
 }
 
-function findWriteNow(): WriteNow | undefined {
-  const { isFile, isFifo, isSocket, isCharDevice } = Deno.statSync("/dev/stdout");
-  if (isFile || (isCharDevice && !Deno.stdout.isTerminal())) {
-    return (bytes) => Deno.stdout.writeSync(bytes);
+class FileOutput extends StandardOutput {
+  async sync(): Promise<void> {
+    await promisify(fsync)(STDOUT).catch((error) => Promise.reject(outputError(error)));
   }
-  // The runtime has no write that gives up, but the C library has.
-  const libc = isFifo || isSocket ? openLibc() : undefined;
-  if (!libc) return undefined;
+}
+
+/** A pipe or a socket. Without the C library, what it has taken counts as read. */
+class ConsumedOutput extends StandardOutput implements Consumer {
+  readonly consumer = this;
+  holdsLastByte = false;
+  #printedBytes = 0;
+  #heldByte: Uint8Array | undefined;
+
+  get printedBytes(): number {
+    return this.#printedBytes + Number(Atomics.load(threadBytes, 0));
+  }
+
+  override write(bytes: Uint8Array): void {
+    this.releaseLastByte();
+    this.#printedBytes += bytes.length;
+    if (!this.holdsLastByte) return super.write(bytes);
+    this.#heldByte = bytes.slice(-1);
+    super.write(bytes.subarray(0, -1));
+  }
+
+  releaseLastByte(): void {
+    const byte = this.#heldByte;
+    this.#heldByte = undefined;
+    if (byte) super.write(byte);
+  }
+
+  readBytes(): number {
+    // In this order, a write on another thread can only make the result too low.
+    const writtenBytes = this.writtenBytes + Number(Atomics.load(threadBytes, 0));
+    if (!this.libc) return writtenBytes;
+    const unread = new Int32Array(1);
+    const request = kindOf(STDOUT) === "socket" ? SIOCOUTQ : FIONREAD;
+    this.libc.ioctl(STDOUT, request, new Uint8Array(unread.buffer));
+    // This comes last, because closing a socket discards the bytes that it has not read.
+    const state = pollRequest(STDOUT, 0);
+    this.libc.poll(state, 1, 0);
+    if (polledEvents(state) & (Poll.error | Poll.hangUp)) throw new OutputClosed();
+    return writtenBytes - unread[0];
+  }
+}
+
+/** Waits for room on another thread. Returns how many bytes it wrote, which may be none. */
+async function writeSome(libc: Libc, bytes: Uint8Array): Promise<number> {
+  const result = await holding([bytes], libc.writeAsync(STDOUT, bytes, bytes.length));
+  if (result >= 0) return result;
+  // The output is non-blocking or broken. So a write here returns at once, and its errno says which.
+  const count = writtenCount(libc, libc.write(STDOUT, bytes, 1));
+  const request = pollRequest(STDOUT, Poll.out);
+  await holding([request], libc.pollAsync(request, 1, -1));
+  return count;
+}
+
+function findWriteNow(libc: Libc | undefined): WriteNow {
+  const kind = kindOf(STDOUT);
+  if (kind === "file" || kind === "device") return (bytes) => Deno.stdout.writeSync(bytes);
+  if (!libc || kind === "terminal") return () => 0;
   const { open, write, send } = libc;
   // After a fault, the slow way meets the same one and reports it.
-  if (isSocket) return (bytes) => Math.max(0, send(1, bytes, bytes.length, MSG_DONTWAIT));
+  if (kind === "socket") {
+    return (bytes) => Math.max(0, send(STDOUT, bytes, bytes.length, MSG_DONTWAIT));
+  }
   // A pipe is opened a second time, since its mode is shared with whoever else has it open.
   const descriptor = open(new TextEncoder().encode("/dev/stdout\0"), WITHOUT_WAITING);
   return (bytes) => Math.max(0, write(descriptor, bytes, bytes.length));

@@ -18,6 +18,8 @@ export interface PrintSetUp extends TextOptions {
   readonly options: FormatOptions;
   /** A file to append to, instead of printing. */
   readonly file?: { readonly path: string; readonly inode: number };
+  /** The main thread's count of the bytes that have been printed here. */
+  readonly threadBytes: BigInt64Array;
 }
 
 export interface PrintRequest {
@@ -39,10 +41,11 @@ export function printService(setUp: PrintSetUp): (request: PrintRequest) => Prin
   const warnings: Warning[] = [];
   const format = makeFormat(setUp.format, setUp.options, (warning) => warnings.push(warning));
   let file: DiskFile | undefined;
-  const output = new BufferedOutput(
-    format,
-    setUp.file ? (bytes) => file!.write(bytes) : writeOutput,
-  );
+  const print = (bytes: Uint8Array): void => {
+    writeOutput(bytes);
+    Atomics.add(setUp.threadBytes, 0, BigInt(bytes.length));
+  };
+  const output = new BufferedOutput(format, setUp.file ? (bytes) => file!.write(bytes) : print);
   const unpacker = new Unpacker(new Texts(setUp.major, setUp));
   let failure: PrintReply["failure"];
   const attempt = (action: () => void): void => {

@@ -9,7 +9,7 @@ import type { OutputCounts } from "../src/jobs/change_output.ts";
 import { viewOf } from "../src/wal/bytes.ts";
 import { warn } from "./messages.ts";
 import type { PrintReply, PrintRequest, PrintSetUp } from "./print_service.ts";
-import { OutputClosed } from "./stdio.ts";
+import { OutputClosed, threadBytes } from "./stdio.ts";
 
 const PARCEL_BYTES = 1024 * 1024;
 /** How many parcels can be under way. A slow reader of the output holds the decoder back. */
@@ -33,14 +33,14 @@ export class PrintThread implements PrintingThread {
   #failure: Error | undefined;
   #onReply: (() => void) | undefined;
 
-  constructor(setUp: PrintSetUp) {
+  constructor(setUp: Omit<PrintSetUp, "threadBytes">) {
     this.#worker.onmessage = ({ data }) => this.#take(data);
     this.#worker.onerror = (event) => {
       event.preventDefault();
       this.#failure ??= new Error(`The printing thread failed: ${event.message}`);
       this.#onReply?.();
     };
-    this.#worker.postMessage(setUp);
+    this.#worker.postMessage({ ...setUp, threadBytes } satisfies PrintSetUp);
   }
 
   add(batch: StoredBatch): Promise<void> | undefined {

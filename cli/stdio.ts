@@ -1,30 +1,86 @@
-import { ioError } from "../src/archive/io_error.ts";
+// Writes to standard output and standard error, and waits until they have taken every byte.
+//
+// Whoever shares a pipe, a socket or a terminal with us can make it non-blocking at any moment, as
+// Node does. The runtime then throws WouldBlock after a partial write, and loses the count of the
+// bytes that went out. So those three kinds are written through the C library.
 
-/** The reader of our output has gone, as `head` does. That is no fault. */
+import { ioError } from "../src/archive/io_error.ts";
+import { WalsieveError } from "../src/errors.ts";
+import {
+  Errno,
+  lastErrno,
+  type Libc,
+  openLibc,
+  Poll,
+  pollRequest,
+  systemError,
+} from "../src/source/libc.ts";
+
+/** The reader of our output has gone. That ends a command quietly, but is a fault for a daemon. */
 export class OutputClosed extends Error {}
 
-const encoder = new TextEncoder();
-const sleeper = new Int32Array(new SharedArrayBuffer(4));
+export const STDOUT = 1;
+export const STDERR = 2;
+export type Descriptor = typeof STDOUT | typeof STDERR;
 
-function writeAll(
-  stream: { writeSync(bytes: Uint8Array): number },
-  data: Uint8Array | string,
-): void {
-  const bytes = typeof data === "string" ? encoder.encode(data) : data;
-  for (let at = 0; at < bytes.length;) {
-    try {
-      at += stream.writeSync(bytes.subarray(at));
-    } catch (error) {
-      // A parent can hand down a pipe in non-blocking mode.
-      if (!(error instanceof Deno.errors.WouldBlock)) throw error;
-      Atomics.wait(sleeper, 0, 0, 1);
-    }
+/** `file` and `device`, such as /dev/null, never make a writer wait for a reader. */
+export type OutputKind = "pipe" | "socket" | "terminal" | "file" | "device";
+
+/** How many bytes the printing threads have written to standard output. They share this memory. */
+export const threadBytes = new BigInt64Array(new SharedArrayBuffer(8));
+
+const encoder = new TextEncoder();
+const kinds = new Map<Descriptor, OutputKind>();
+
+export function streamOf(descriptor: Descriptor): typeof Deno.stdout {
+  return descriptor === STDOUT ? Deno.stdout : Deno.stderr;
+}
+
+export function kindOf(descriptor: Descriptor): OutputKind {
+  if (!kinds.has(descriptor)) kinds.set(descriptor, findKind(descriptor));
+  return kinds.get(descriptor)!;
+}
+
+function findKind(descriptor: Descriptor): OutputKind {
+  if (streamOf(descriptor).isTerminal()) return "terminal";
+  try {
+    const { isFile, isFifo, isSocket } = Deno.statSync(`/dev/fd/${descriptor}`);
+    return isFile ? "file" : isFifo ? "pipe" : isSocket ? "socket" : "device";
+  } catch {
+    // Without /proc or the permission to look, a pipe is the safe guess.
+    return "pipe";
+  }
+}
+
+/** The C library, if this kind of output needs it and the host has it. */
+export function libcFor(descriptor: Descriptor): Libc | undefined {
+  const kind = kindOf(descriptor);
+  return kind === "file" || kind === "device" ? undefined : openLibc();
+}
+
+/** Takes the result of a C call that wrote, and returns how many bytes went out. 0 means no room. */
+export function writtenCount(libc: Libc, result: number): number {
+  if (result >= 0) return result;
+  const errno = lastErrno();
+  if (errno === Errno.EAGAIN || errno === Errno.EINTR) return 0;
+  throw systemError(libc, errno);
+}
+
+export function writeAll(descriptor: Descriptor, data: Uint8Array | string): void {
+  const libc = libcFor(descriptor);
+  let rest = typeof data === "string" ? encoder.encode(data) : data;
+  while (rest.length > 0) {
+    const count = libc
+      ? writtenCount(libc, libc.write(descriptor, rest, rest.length))
+      : streamOf(descriptor).writeSync(rest);
+    if (count === 0) libc?.poll(pollRequest(descriptor, Poll.out), 1, -1);
+    rest = rest.subarray(count);
   }
 }
 
 export function writeOutput(data: Uint8Array | string): void {
   try {
-    writeAll(Deno.stdout, data);
+    writeAll(STDOUT, data);
   } catch (error) {
     throw outputError(error);
   }
@@ -32,12 +88,30 @@ export function writeOutput(data: Uint8Array | string): void {
 
 export function outputError(error: unknown): unknown {
   if (error instanceof Deno.errors.BrokenPipe) return new OutputClosed();
-  return ioError(error, "write to", "standard output");
+  if (!(error instanceof Deno.errors.WouldBlock)) {
+    return ioError(error, "write to", "standard output");
+  }
+  return new WalsieveError(
+    "IO_FAILED",
+    "Standard output is non-blocking and full, and without Linux's C library walsieve cannot " +
+      "tell how much of a write it took",
+    "Pipe the output through `cat`, or on Linux give Deno --allow-ffi",
+  );
+}
+
+/** What {@link OutputClosed} means for a daemon. */
+export function consumerGone(): WalsieveError {
+  return new WalsieveError(
+    "OUTPUT_CLOSED",
+    "The program that reads standard output has closed it. What it read in its last seconds " +
+      "does not count as delivered",
+    "Run again with the same --state, which sends that again",
+  );
 }
 
 export function writeMessage(text: string): void {
   try {
-    writeAll(Deno.stderr, text);
+    writeAll(STDERR, text);
   } catch {
     // There is nowhere left to report this, and the work itself can go on.
   }

@@ -14,6 +14,22 @@ export interface Pipe {
   readonly pending: Promise<void> | undefined;
   /** Resolves when it takes more, which is sooner, so that printing and writing overlap. Undefined if it does. */
   readonly room?: Promise<void>;
+  /** The program at the other end, if this is a pipe or a socket. */
+  readonly consumer?: Consumer;
+  /** Makes what has been written durable, if this is a file. */
+  sync?(): Promise<void>;
+}
+
+/** The program that reads standard output. Counts run from the start of this process. */
+export interface Consumer {
+  /** How many bytes have been printed, including those that wait to be written. */
+  readonly printedBytes: number;
+  /** How many of them it has read, at least. Throws if it has closed its end. */
+  readBytes(): number;
+  /** While this is set, the last byte that was printed is held back until more follow. */
+  holdsLastByte: boolean;
+  /** Writes the byte that is held back, if there is one. */
+  releaseLastByte(): void;
 }
 
 export interface PrintingThread extends ChangeOutput {
@@ -32,18 +48,21 @@ export interface PrinterOptions {
 export class Printer {
   /** Where lines go, if not to the pipe. It may be changed only while no thread runs. */
   file: LineFile | undefined;
+  /** Gets a copy of what the pipe gets, with the commit that it belongs to. Not for use with a thread. */
+  onLines: ((commitLsn: Lsn, lines: Uint8Array) => void) | undefined;
   readonly #options: PrinterOptions;
   readonly #local: BufferedOutput;
+  #commitLsn: Lsn = 0n;
   #thread: PrintingThread | undefined;
   #spare: { thread: PrintingThread; file: LineFile | undefined; isUp: boolean } | undefined;
   #threadCounts: OutputCounts = { transactions: 0, bytes: 0 };
 
   constructor(options: PrinterOptions, lastLsn: Lsn | undefined) {
     this.#options = options;
-    this.#local = new BufferedOutput(
-      options.format,
-      (bytes) => (this.file ?? options.pipe).write(bytes),
-    );
+    this.#local = new BufferedOutput(options.format, (bytes) => {
+      (this.file ?? options.pipe).write(bytes);
+      this.onLines?.(this.#commitLsn, bytes);
+    });
     this.#local.counts.lastLsn = lastLsn;
   }
 
@@ -54,6 +73,7 @@ export class Printer {
       transactions: local.transactions + thread.transactions,
       bytes: local.bytes + thread.bytes,
       lastLsn: thread.lastLsn ?? local.lastLsn,
+      endLsn: thread.endLsn ?? local.endLsn,
     };
   }
 
@@ -64,7 +84,9 @@ export class Printer {
   /** No more may be added until a promise that it returns has settled. */
   add(batch: StoredBatch): Promise<void> | undefined {
     if (this.#thread) return this.#thread.add(batch);
+    this.#commitLsn = batch.transaction.commitLsn;
     this.#local.add(batch);
+    if (this.onLines && batch.isLast) this.#local.flush();
     return this.#options.pipe.room;
   }
 
@@ -85,6 +107,9 @@ export class Printer {
     const { file } = this;
     const spare = this.#spare;
     if (this.#thread || file?.hasTail) return;
+    const { pipe } = this.#options;
+    pipe.consumer?.releaseLastByte();
+    if (pipe.pending) return;
     if (spare && spare.file === file) {
       if (spare.isUp) [this.#thread, this.#spare] = [spare.thread, undefined];
       return;

@@ -9,6 +9,8 @@ export interface OutputCounts {
   bytes: number;
   firstLsn?: Lsn;
   lastLsn?: Lsn;
+  /** The end of that last commit's record. */
+  endLsn?: Lsn;
 }
 
 /** Where committed changes go to be printed. */
@@ -49,6 +51,7 @@ export class BufferedOutput implements ChangeOutput {
       this.counts.transactions++;
       this.counts.firstLsn ??= batch.transaction.commitLsn;
       this.counts.lastLsn = batch.transaction.commitLsn;
+      this.counts.endLsn = batch.transaction.endLsn;
     }
     if (this.#soundBytes === out.length && out.length >= FLUSH_BYTES) this.flush();
   }
