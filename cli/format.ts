@@ -25,12 +25,25 @@ export function shareBar(part: number, whole: number, columns = 20): string {
   return "█".repeat(eighths >> 3) + ["", ..."▏▎▍▌▋▊▉"][eighths & 7];
 }
 
-/** Names come from the database, and must not move a terminal's cursor. */
+/** C0 and C1 controls, Unicode's line breaks, and the marks that reorder the text around them. */
+const CONTROLS = /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
+
+/** Escapes control characters. Names come from the database, and must not command a terminal. */
 export function printable(text: string): string {
   return text.replace(
-    /\p{Cc}/gu,
-    (character) => `\\x${character.charCodeAt(0).toString(16).padStart(2, "0")}`,
+    CONTROLS,
+    (control) => control <= "\xff" ? `\\x${hexOf(control, 2)}` : `\\u${hexOf(control, 4)}`,
   );
+}
+
+/** As `JSON.stringify`, which leaves the control characters beyond C0 unescaped. */
+export function printableJson(value: unknown, indent?: number): string {
+  return JSON.stringify(value, undefined, indent)
+    .replace(CONTROLS, (control) => control === "\n" ? control : `\\u${hexOf(control, 4)}`);
+}
+
+function hexOf(character: string, digits: number): string {
+  return character.charCodeAt(0).toString(16).padStart(digits, "0");
 }
 
 /** Aligns the first and last columns left and the others right. */

@@ -4,8 +4,7 @@
 import manifest from "../deno.json" with { type: "json" };
 import { spillCatalogs } from "../src/catalog/page_store.ts";
 import { Command, CommanderError } from "./commander.ts";
-import { reportError } from "./messages.ts";
-import { writeOutput } from "./stdio.ts";
+import { PARSER_OUTPUT, reportError } from "./messages.ts";
 
 const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {
   filter: async () => (await import("./filter.ts")).filterCommand(),
@@ -37,7 +36,7 @@ const program = new Command("walsieve")
   .version(manifest.version)
   .showHelpAfterError("(add --help for usage)")
   .addHelpText("after", EXAMPLES)
-  .configureOutput({ writeOut: writeOutput })
+  .configureOutput(PARSER_OUTPUT)
   .hook("preAction", (_, command) => spillCatalogs(command.opts().spillDir ?? command.opts().state))
   .exitOverride();
 

@@ -1,6 +1,6 @@
 import { Command } from "./commander.ts";
 import { parseCount, parsePath } from "./input_options.ts";
-import { say } from "./messages.ts";
+import { PARSER_OUTPUT, say } from "./messages.ts";
 import { cleanUpOnSignal } from "./signals.ts";
 import { writeOutput } from "./stdio.ts";
 
@@ -25,7 +25,7 @@ export function moduleCommand(): Command {
     .summary("build the optional C module for the shadow")
     .description("Builds the C module that the shadow can load. The source server never needs it.")
     .showHelpAfterError("(add --help for usage)")
-    .configureOutput({ writeOut: writeOutput })
+    .configureOutput(PARSER_OUTPUT)
     .exitOverride();
   module.command("build")
     .description("compile the module for one major of PostgreSQL")
