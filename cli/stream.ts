@@ -1,5 +1,8 @@
 import type { HostOptions } from "../src/daemon/shadow_host.ts";
 import type { ReaderName } from "../src/daemon/toast_stage.ts";
+import type { OptionMemory, StreamJob } from "../src/daemon/stream_job.ts";
+import { WalsieveError } from "../src/errors.ts";
+import type { Lsn } from "../src/wal/lsn.ts";
 import { type ClickHouseFlags, sinking, withClickHouseOptions } from "./clickhouse_options.ts";
 import { Command, Option } from "./commander.ts";
 import {
@@ -9,13 +12,15 @@ import {
   withShadowOptions,
   withSourceAndState,
 } from "./daemon.ts";
-import { parseCount, parsePath } from "./input_options.ts";
+import { parseCount, parsePath, parsePosition } from "./input_options.ts";
 import { usageError } from "./messages.ts";
 import { type PrintFlags, printing, withPrintOptions } from "./print_options.ts";
 
 interface Flags extends DaemonFlags, PrintFlags, ClickHouseFlags, HostOptions {
   file?: string;
   initialLoad?: boolean;
+  startpos?: Lsn;
+  unset?: string[];
   toast?: "disabled" | "shadow" | "clickhouse";
   toastReader?: ReaderName;
   toastModule?: string;
@@ -32,8 +37,8 @@ Examples:
   walsieve stream --source dbname=shop --state /var/lib/walsieve --toast shadow
   walsieve stream --source dbname=shop --state state --clickhouse http://localhost:8123/shop --initial-load
 
-The source needs wal_level=logical, and the role needs REPLICATION. SIGTERM stops it in
-good order, and SIGHUP reopens --file.`;
+The source needs wal_level=logical, and the role needs REPLICATION. The state remembers the
+options that decide what is output and where. SIGTERM stops it in good order.`;
 
 export function streamCommand(): Command {
   const command = withSourceAndState(new Command("stream"))
@@ -41,10 +46,20 @@ export function streamCommand(): Command {
     .description("Prints one database's row changes as they commit, and goes on where it left off.")
     .option(
       "--file <path>",
-      "append to this file, each line exactly once, instead of to stdout",
+      "append to this file, each line exactly once, instead of to stdout (-)",
       parsePath,
     )
-    .option("--initial-load", "first copy the rows that the chosen tables already have");
+    .option("--initial-load", "first copy the rows that the chosen tables already have")
+    .option(
+      "--startpos <lsn>",
+      "on stdout, resume with the commits from this LSN on",
+      parsePosition,
+    )
+    .option(
+      "--unset <name>",
+      "forget a remembered option, such as raw-encoding or the -o named tables; repeat for more",
+      (name, names: string[] = []) => [...names, name],
+    );
   withClickHouseOptions(withDaemonOptions(withPrintOptions(command, "the state folder")))
     .optionsGroup("Long values that an update leaves unchanged:")
     .addOption(
@@ -74,7 +89,39 @@ export function streamCommand(): Command {
     .action(run);
 }
 
-async function run(flags: Flags): Promise<void> {
+async function run(parsed: Flags, command: Command): Promise<void> {
+  const { RememberedOptions } = await import("./remembered_options.ts");
+  const isFormatGiven = command.getOptionValueSource("format") !== "default";
+  const given = { ...parsed, format: isFormatGiven ? parsed.format : undefined };
+  const remembered = new RememberedOptions(given, parsed.format);
+  const flags = remembered.flags as Flags;
+  const job = await makeJob(flags, remembered).catch((error) => {
+    throw remembered.explained(error);
+  });
+  await runDaemon(flags, job, () => job.reopen()).catch(async (error) => {
+    const isGap = job.isRewinding && error instanceof WalsieveError && error.code === "WAL_GAP";
+    throw isGap ? (await import("../src/daemon/start_position.ts")).walGone(error) : error;
+  });
+}
+
+/** The parser refuses these together, but knows nothing of remembered options. */
+function requireOneDestination({ clickhouse, file, format, startpos }: Flags): void {
+  if (clickhouse !== undefined && (file !== undefined || format !== undefined)) {
+    throw usageError(
+      "A state serves either --clickhouse, or lines with --format and --file",
+      "Give each a state folder of its own",
+    );
+  }
+  if (startpos !== undefined && (clickhouse !== undefined || file !== undefined)) {
+    throw usageError(
+      "--startpos is for standard output. A file and ClickHouse get each change once without it",
+      "Leave out --startpos",
+    );
+  }
+}
+
+async function makeJob(flags: Flags, remembered: OptionMemory): Promise<StreamJob> {
+  requireOneDestination(flags);
   const { pgBin, pgUser, unknownAsHex } = flags;
   const { toastReader: reader, toastModule: modulePath, toastWindow } = flags;
   const mode = flags.toast ?? (flags.clickhouse === undefined ? "disabled" : "clickhouse");
@@ -97,11 +144,12 @@ async function run(flags: Flags): Promise<void> {
     : undefined;
   const { StreamJob } = await import("../src/daemon/stream_job.ts");
   const { openPipe } = await import("./pipe.ts");
-  const file = flags.file === "-" ? undefined : flags.file;
+  const { file, format: formatName, startpos } = flags;
+  // As for `changes`, 0/0 stands for no position.
+  const startLsn = startpos || undefined;
   const load = flags.initialLoad ? { copiesRows: true } : undefined;
   const sink = await sinking(flags, mode !== "disabled");
-  const output = sink ?? { ...await printing(flags), file, pipe: openPipe() };
+  const output = sink ?? { ...await printing(flags), formatName, file, startLsn, pipe: openPipe() };
   const toast = mode === "clickhouse" ? { ...sink!.clickhouse, windowBytes } : shadow;
-  const job = new StreamJob({ ...output, load }, toast);
-  await runDaemon(flags, job, () => job.reopen());
+  return new StreamJob({ ...output, load, remembered }, toast);
 }

@@ -62,6 +62,7 @@ export interface RestartPoint {
 
 export interface Outputs {
   readonly changes?: ChangesOutput;
+  readonly pipe?: PipeOutput;
   /** With `isDue`, a load may have begun after this cursor. */
   readonly load?: LedgerState & { readonly copiesRows: boolean; readonly isDue: boolean };
   readonly segments?: { readonly doneLsn: Lsn };
@@ -88,6 +89,25 @@ export interface LinesMark {
   readonly file?: FileMark;
   /** Whether the run stopped in good order, so that nothing was written after this cursor. */
   readonly isFinal: boolean;
+}
+
+/** How far the lines on standard output have come. */
+export interface PipeOutput {
+  /** No commit from here on has given a line that counts as delivered. */
+  readonly resumeLsn: Lsn;
+  /** From here on, reading the WAL again gives the same changes. */
+  readonly replayLsn: Lsn;
+  /** The last commit that was printed. It can lie beyond `doneLsn`. */
+  readonly printedLsn?: Lsn;
+  /** The files that hold lines from before `doneLsn` which are not delivered. See kept_lines.ts. */
+  readonly kept?: readonly KeptFile[];
+}
+
+export interface KeptFile {
+  readonly serial: number;
+  readonly size: number;
+  /** The last commit in it. */
+  readonly lastLsn: Lsn;
 }
 
 /** How far a file of lines had come. */
@@ -141,6 +161,12 @@ const MARK = objectOf({
 
 const OUTPUTS = objectOf({
   changes: optional(objectOf({ lastCommitLsn: optional(LSN_TEXT), mark: MARK })),
+  pipe: optional(objectOf({
+    resumeLsn: LSN_TEXT,
+    replayLsn: LSN_TEXT,
+    printedLsn: optional(LSN_TEXT),
+    kept: optional(listOf(objectOf({ serial: INTEGER, size: INTEGER, lastLsn: LSN_TEXT }))),
+  })),
   load: optional(objectOf({
     whole: listOf(pairOf(UINT32, TEXT)),
     cuts: listOf(CUT),
@@ -175,8 +201,8 @@ const CURSOR = objectOf({
   })),
 });
 
-/** As JSON, with LSNs in PostgreSQL's notation. */
-export function cursorText(cursor: Cursor): string {
+/** A cursor or a part of one as JSON, with LSNs in PostgreSQL's notation. */
+export function cursorText(cursor: object): string {
   return JSON.stringify(
     cursor,
     (key, value) => typeof value !== "bigint" ? value : isLsn(key) ? formatLsn(value) : `${value}`,

@@ -5,22 +5,30 @@
 // Whoever follows the file thus never sees it shrink or repeat itself.
 
 import { disk, type DiskFile } from "../archive/disk.ts";
-import { attemptIo } from "../archive/io_error.ts";
+import { attemptIo, ioError } from "../archive/io_error.ts";
 import { exists, folderOf, listFolder, statOf } from "../archive/listing.ts";
 import { WalsieveError, type WarningHandler } from "../errors.ts";
+import type { FormatName } from "../sinks/formats.ts";
 import { crc32c } from "../wal/crc32c.ts";
 import type { FileMark, LinesMark } from "./cursor.ts";
 
 /** As pg_recvlogical's. A file that exists keeps its own. */
 const MODE = 0o600;
 const END_BYTES = 256;
+const COPY_BYTES = 1024 * 1024;
+/** The first character of a line in each format. */
+const FORMAT_BY_START: Readonly<Record<string, FormatName>> = { _: "deltaflood", "{": "wal2json" };
 
 export class LineFile {
+  readonly inode: number;
   readonly #onWarning: WarningHandler;
   readonly #writer: DiskFile;
   readonly #reader: Deno.FsFile;
   /** The part of the tail that is yet to be compared, and a handle that can write inside it. */
   #tail: { at: number; readonly end: number; readonly writer: DiskFile } | undefined;
+  /** Its size when it was last seen to have a name, between two transactions. */
+  #seenSize: number;
+  #isLocked = false;
 
   private constructor(readonly path: string, onWarning: WarningHandler, tailStart = Infinity) {
     if (exists(path) && !statOf(path).isFile) {
@@ -30,7 +38,9 @@ export class LineFile {
     this.#onWarning = onWarning;
     this.#writer = disk.open(path, { use: "append", mode: MODE });
     this.#reader = attemptIo("read", path, () => Deno.openSync(path));
-    const { size } = this.#writer.stat();
+    const { size, ino } = this.#writer.stat();
+    this.inode = ino ?? 0;
+    this.#seenSize = size;
     if (tailStart >= size) return;
     this.#tail = {
       at: tailStart,
@@ -76,7 +86,8 @@ export class LineFile {
 
   /** Keeps other streams out until it is closed. Where the file system has no locks, it does nothing. */
   async lock(): Promise<void> {
-    if (await this.#reader.tryLock(true).catch(() => true)) return;
+    this.#isLocked ||= await this.#reader.tryLock(true).catch(() => true);
+    if (this.#isLocked) return;
     throw new WalsieveError(
       "STATE_LOCKED",
       "Another process has locked the file that --file names",
@@ -92,15 +103,45 @@ export class LineFile {
 
   /** A power cut can leave a tail of zeros, which no reader can have seen as lines. */
   get hasLinesInTail(): boolean {
-    return this.#tail !== undefined && read(this.#reader, this.path, this.#tail.at, 1)[0] !== 0;
+    return this.#tail !== undefined && readAt(this.#reader, this.path, this.#tail.at, 1)[0] !== 0;
   }
 
-  get inode(): number {
-    return this.#writer.stat().ino ?? 0;
+  get isRemoved(): boolean {
+    return this.#writer.stat().nlink === 0;
+  }
+
+  /** Whether `path` still names this file, and the file has not shrunk. */
+  isIntactAt(path: string): boolean {
+    const info = this.#infoAt(path);
+    return info !== undefined && info.size >= this.#seenSize;
   }
 
   isAt(path: string): boolean {
-    return path === this.path && exists(path) && statOf(path).ino === this.inode;
+    return this.#infoAt(path) !== undefined;
+  }
+
+  /** Call it between transactions, after writing. */
+  noteSize(): void {
+    const { size, nlink } = this.#writer.stat();
+    if (nlink === 0) return;
+    if (size < this.#seenSize) {
+      this.#forgetTail();
+      this.#onWarning({
+        code: "FILE_TRUNCATED",
+        message:
+          `Another program has truncated ${this.path}. If it made a copy first, that lacks ` +
+          "the lines that came in between. Rotate the file by renaming it",
+      });
+    }
+    this.#seenSize = size;
+  }
+
+  /** Appends to another file the lines that may have been written to this one after its removal. */
+  copyUnseenTo(other: LineFile): void {
+    const { size } = this.#writer.stat();
+    for (let at = this.#seenSize; at < size; at += COPY_BYTES) {
+      other.write(readAt(this.#reader, this.path, at, Math.min(COPY_BYTES, size - at)));
+    }
   }
 
   write(bytes: Uint8Array): void {
@@ -110,9 +151,12 @@ export class LineFile {
   dropTail(): void {
     const tail = this.#tail;
     if (!tail) return;
-    if (tail.at < tail.end) this.#writer.truncate(tail.at);
-    tail.writer.close();
-    this.#tail = undefined;
+    // If another program has cut it shorter, truncating would pad it with zeros.
+    if (tail.at < this.#writer.stat().size) {
+      this.#writer.truncate(tail.at);
+      this.#seenSize = tail.at;
+    }
+    this.#forgetTail();
   }
 
   mark(): FileMark {
@@ -131,10 +175,32 @@ export class LineFile {
     this.#reader.close();
   }
 
+  #forgetTail(): void {
+    this.#tail?.writer.close();
+    this.#tail = undefined;
+  }
+
+  /** Undefined unless `path` names this file. */
+  #infoAt(path: string): Deno.FileInfo | undefined {
+    if (path !== this.path) return undefined;
+    try {
+      const info = Deno.statSync(path);
+      return info.ino === this.inode ? info : undefined;
+    } catch (error) {
+      if (error instanceof Deno.errors.NotFound) return undefined;
+      throw ioError(error, "read", path);
+    }
+  }
+
   /** Returns how many of the bytes the file has already. */
   #passTail(bytes: Uint8Array): number {
     const tail = this.#tail!;
-    const old = read(this.#reader, this.path, tail.at, Math.min(bytes.length, tail.end - tail.at));
+    const old = readAt(
+      this.#reader,
+      this.path,
+      tail.at,
+      Math.min(bytes.length, tail.end - tail.at),
+    );
     let same = 0;
     while (same < old.length && old[same] === bytes[same]) same++;
     // After a failed fsync, the system may hold these bytes and yet never write them.
@@ -153,6 +219,27 @@ export class LineFile {
   }
 }
 
+/** The format of lines that start with this byte, if it is one of ours. */
+export function formatStarting(byte: number | undefined): FormatName | undefined {
+  return FORMAT_BY_START[String.fromCharCode(byte ?? 0)];
+}
+
+/** Refuses a file that has lines of another format. */
+export function requireFormat(path: string, format: FormatName, remedy: string): void {
+  const file = attemptIo("read", path, () => Deno.openSync(path));
+  try {
+    const found = formatStarting(readAt(file, path, 0, 1)[0]) ?? format;
+    if (found === format) return;
+    throw new WalsieveError(
+      "USAGE",
+      `Expected lines in the format ${format} in ${path}, found ${found}`,
+      `Pass --format ${found}${remedy}`,
+    );
+  } finally {
+    file.close();
+  }
+}
+
 function startsAs(path: string, { size, endCrc }: FileMark): boolean {
   if (!exists(path) || !statOf(path).isFile || statOf(path).size < size) return false;
   const file = attemptIo("read", path, () => Deno.openSync(path));
@@ -165,11 +252,16 @@ function startsAs(path: string, { size, endCrc }: FileMark): boolean {
 
 function crcBefore(file: Deno.FsFile, path: string, end: number): number {
   const length = Math.min(end, END_BYTES);
-  return crc32c(read(file, path, end - length, length));
+  return crc32c(readAt(file, path, end - length, length));
 }
 
 /** It gives fewer bytes only at the end of the file. */
-function read(file: Deno.FsFile, path: string, position: number, length: number): Uint8Array {
+export function readAt(
+  file: Deno.FsFile,
+  path: string,
+  position: number,
+  length: number,
+): Uint8Array {
   return attemptIo("read", path, () => {
     const bytes = new Uint8Array(length);
     file.seekSync(position, Deno.SeekMode.Start);

@@ -2,6 +2,8 @@
 //
 //   lock       held by the running process
 //   cursor     see cursor.ts
+//   options    see options_file.ts
+//   lines-*    see kept_lines.ts
 //   mirror-*   the catalog at each restart point, as a snapshot
 //   status     what the running process last said of itself; never read back by it
 //   scratch/   a seed's files, while it runs
@@ -20,7 +22,8 @@ import { ByteWriter } from "../values/byte_writer.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { type Cursor, cursorText, readCursor, writeCursor } from "./cursor.ts";
 
-const OWN_NAME = /^(lock|cursor|mirror-[0-9A-F]{16}|status(\.new)?|scratch|shadow|\.walsieve-.*)$/;
+const OWN_NAME =
+  /^(lock|cursor|options|lines-\d+|mirror-[0-9A-F]{16}|status(\.new)?|scratch|shadow|\.walsieve-.*)$/;
 /** A process that was just killed, or a `status`, may hold the lock for a moment. */
 const LOCK_TRIES = 20;
 const LOCK_PAUSE_MILLISECONDS = 50;

@@ -5,19 +5,30 @@ import type { Mirror } from "../catalog/mirror.ts";
 import { standbyRefused } from "../load/load_session.ts";
 import type { Connection } from "../source/connection.ts";
 import type { Needs } from "../source/preflight.ts";
+import type { Destination, Selection } from "../sinks/destination.ts";
+import { type Lsn, maxLsn } from "../wal/lsn.ts";
 import { type ChangeOptions, ChangeStage } from "./change_stage.ts";
 import type { ChunkOptions } from "./chunk_stage.ts";
 import type { ClickHouseOptions } from "./clickhouse_sink.ts";
+import type { Progress, RestartPoint } from "./cursor.ts";
 import type { Flow, Job, Stage } from "./job.ts";
-import { LineDestination, type LineOptions } from "./line_destination.ts";
-import { LineFile } from "./line_file.ts";
+import type { LineDestination } from "./line_destination.ts";
+import { type LineStageOptions, openLineStages, requireFile } from "./line_stages.ts";
+import { isRewind, noEarlierRun, startPointFor } from "./start_position.ts";
 import type { StateFolder } from "./state_folder.ts";
 import type { ToastOptions } from "./toast_stage.ts";
 
-export type StreamOptions = Omit<ChangeOptions, "selection"> & LineOptions;
-export type SinkStreamOptions = Omit<ChangeOptions, "selection"> & {
-  clickhouse: ClickHouseOptions;
-};
+/** The options that the state remembers. */
+export interface OptionMemory {
+  /** Logs those that apply without having been given. */
+  report(): void;
+  /** Saves this run's in the state folder, and logs what has changed. */
+  save(folder: string): Promise<void>;
+}
+
+type CommonOptions = Omit<ChangeOptions, "selection"> & { readonly remembered?: OptionMemory };
+export type StreamOptions = CommonOptions & LineStageOptions;
+export type SinkStreamOptions = CommonOptions & { clickhouse: ClickHouseOptions };
 
 export class StreamJob implements Job {
   readonly command = "stream";
@@ -26,12 +37,18 @@ export class StreamJob implements Job {
   readonly #options: StreamOptions | SinkStreamOptions;
   readonly #toast: ToastOptions | undefined;
   readonly #chunks: ChunkOptions | undefined;
+  #flow: Flow | undefined;
   #lines: LineDestination | undefined;
+  /** `--startpos` at first. When the run starts again after a fork, what follows the lines it has printed. */
+  #startLsn: Lsn | undefined;
+  /** Whether `--startpos` lies among lines that count as delivered. */
+  isRewinding = false;
 
   /** @param toast With this, unchanged values are read from a shadow or from a chunk store. */
   constructor(options: StreamOptions | SinkStreamOptions, toast?: ToastOptions | ChunkOptions) {
     const isSink = "clickhouse" in options;
     this.#options = isSink ? options : { ...options, file: options.file && resolve(options.file) };
+    this.#startLsn = isSink ? undefined : options.startLsn;
     if (toast && "address" in toast) this.#chunks = toast;
     else this.#toast = toast;
     this.fixed = {
@@ -56,10 +73,14 @@ export class StreamJob implements Job {
     const isPrimary = (_major: number, sql?: Connection): void => {
       if ((this.#options.load || this.#chunks) && sql?.isStandby) throw standbyRefused();
     };
-    const { file } = "clickhouse" in this.#options ? { file: undefined } : this.#options;
+    const options = this.#options;
     const isWritable = async (): Promise<void> => {
-      if (file !== undefined) (await LineFile.open(file, () => {})).close();
+      if (!("clickhouse" in options)) await requireFile(options);
     };
+    if (this.#startLsn !== undefined) throw noEarlierRun();
+    // A first run can be killed long before it opens its stages.
+    options.remembered?.report();
+    await options.remembered?.save(state.path);
     if (this.#chunks) {
       const { requireToastAccess } = await import("../toast/chunks/seed.ts");
       return [isPrimary, isWritable, (_major, sql) => sql && requireToastAccess(sql)];
@@ -69,45 +90,53 @@ export class StreamJob implements Job {
     return [isPrimary, isWritable, ...toastChecks(this.#toast, state)];
   }
 
-  async open(flow: Flow, add: (stage: Stage) => void): Promise<void> {
-    const chunks = this.#chunks &&
-      await (await import("./chunk_stage.ts")).openChunks(flow, this.#chunks, add);
-    const options = this.#options;
-    const toast = this.#toast &&
-      await (await import("./toast_stage.ts")).openToast(flow, this.#toast, add);
-    const awaitsLoad = (oid: number): boolean => chunks?.ledger.joined.has(oid) ?? false;
-    const [selection, destination] = "clickhouse" in options
-      ? [
-        options.clickhouse.choices,
-        (await import("./clickhouse_sink.ts")).openClickHouse(
-          flow,
-          options.clickhouse,
-          options,
-          awaitsLoad,
-        ),
-      ]
-      : [
-        options.format,
-        this.#lines = new LineDestination(flow, {
-          ...options,
-          // Only this thread can have values rendered.
-          startThread: toast?.renderer ? undefined : options.startThread,
-        }),
-      ];
-    const load = chunks?.seeding(options.load) ?? options.load;
-    const stage = new ChangeStage(
-      flow,
-      { ...options, selection, load },
-      destination,
-      toast ?? chunks,
-    );
-    if (chunks) chunks.ledger = stage.ledger!;
-    add(stage);
-    await stage.open();
+  startPoint(progress: Progress): RestartPoint {
+    const printedLsn = this.#lines?.resumeLsn;
+    if (printedLsn !== undefined) this.#startLsn = maxLsn(this.#startLsn ?? 0n, printedLsn);
+    if (this.#startLsn === undefined) return progress.points[0];
+    this.isRewinding = isRewind(progress, this.#startLsn);
+    return startPointFor(progress, this.#startLsn, this.#toast === undefined);
   }
 
-  /** The file has been moved away, and lines are to go to a new one of its name. */
+  async open(flow: Flow, add: (stage: Stage) => void): Promise<void> {
+    const options = this.#options;
+    this.#flow = flow;
+    options.remembered?.report();
+    const chunks = this.#chunks &&
+      await (await import("./chunk_stage.ts")).openChunks(flow, this.#chunks, add);
+    const toast = this.#toast &&
+      await (await import("./toast_stage.ts")).openToast(flow, this.#toast, add);
+    const openChanges = (selection: Selection, destination: Destination): ChangeStage => {
+      const load = chunks?.seeding(options.load) ?? options.load;
+      const rewindLsn = this.isRewinding ? this.#startLsn : undefined;
+      const changeOptions = { ...options, selection, load, startLsn: undefined, rewindLsn };
+      const stage = new ChangeStage(flow, changeOptions, destination, toast ?? chunks);
+      if (chunks) chunks.ledger = stage.ledger!;
+      return stage;
+    };
+    if ("clickhouse" in options) {
+      const { openClickHouse } = await import("./clickhouse_sink.ts");
+      const awaitsLoad = (oid: number): boolean => chunks?.ledger.joined.has(oid) ?? false;
+      const destination = openClickHouse(flow, options.clickhouse, options, awaitsLoad);
+      const stage = openChanges(options.clickhouse.choices, destination);
+      add(stage);
+      await stage.open();
+    } else {
+      // Only this thread can have values rendered.
+      const startThread = toast?.renderer ? undefined : options.startThread;
+      const lineOptions = { ...options, startThread, startLsn: this.#startLsn };
+      this.#lines = await openLineStages(flow, lineOptions, {
+        add,
+        openChanges: (lines) => openChanges(options.format, lines),
+        hasShadow: toast !== undefined,
+      });
+    }
+    // Options that were refused above are not remembered.
+    await options.remembered?.save(flow.state.path);
+  }
+
+  /** Asks for a checkpoint, which opens the file again if it has been moved away. */
   reopen(): void {
-    this.#lines?.reopen();
+    this.#flow?.wake();
   }
 }

@@ -1,0 +1,148 @@
+// A state remembers the options of `stream` that decide what is output and where, so that one which is
+// forgotten at a restart cannot widen the choice of tables or change the format.
+
+import { resolve } from "node:path";
+import {
+  readOptionsFile,
+  type SavedOptions,
+  writeOptionsFile,
+} from "../src/daemon/options_file.ts";
+import { cursorIn } from "../src/daemon/state_folder.ts";
+import type { OptionMemory } from "../src/daemon/stream_job.ts";
+import { WalsieveError } from "../src/errors.ts";
+import { inform } from "./messages.ts";
+
+/** What each option takes. `-o` is remembered too, name by name. */
+const REMEMBERED = {
+  "--format": "value",
+  "--file": "value",
+  "--initial-load": "nothing",
+  "--unknown-as-hex": "nothing",
+  "--raw-encoding": "nothing",
+  "--toast": "value",
+  "--clickhouse": "value",
+  "--cluster": "value",
+  "--append-only": "value",
+  "--as-text": "list",
+  "--drop-tables": "nothing",
+} as const;
+
+const FORMAT_OPTION = "-o ";
+
+/** The parser's result, with no value for an option that was not given. */
+interface GivenFlags {
+  state?: string;
+  format?: string;
+  file?: string;
+  clickhouse?: string;
+  option?: string[];
+  unset?: string[];
+}
+
+export class RememberedOptions<Flags extends GivenFlags> implements OptionMemory {
+  readonly #given: Flags;
+  /** Undefined before the first run, and for a state from before options were remembered. */
+  #saved: SavedOptions | undefined;
+  readonly #merged: Record<string, readonly string[]>;
+  /** The keys of the options that apply without having been given. */
+  readonly #recalled: string[];
+  #isReported = false;
+
+  constructor(given: Flags, defaultFormat: string) {
+    this.#given = given;
+    const cursor = cursorIn(given.state!);
+    // A first run that fails removes its cursor, and its options go with that.
+    this.#saved = cursor && readOptionsFile(given.state!);
+    const unset = (given.unset ?? []).map(keyOfName);
+    const kept = Object.entries(this.#saved ?? {}).filter(([key]) => !unset.includes(key));
+    const fresh = optionsIn(given);
+    const merged = this.#merged = { ...Object.fromEntries(kept), ...fresh };
+    const isDefault = (key: string): boolean => key === "--format" && merged[key][0] === defaultFormat;
+    this.#recalled = Object.keys(merged).filter((key) => !(key in fresh) && !isDefault(key));
+    if (merged["--file"]?.[0] === "-") delete merged["--file"];
+    if (!merged["--clickhouse"]) merged["--format"] ??= [defaultFormat];
+    // Every cursor has recorded this mode, even if its state has no file of options.
+    if (cursor?.fixed.toast === "shadow") merged["--toast"] ??= ["shadow"];
+  }
+
+  /** The flags, as if the remembered options had been given too. */
+  get flags(): Flags {
+    const flags: Record<string, unknown> = {};
+    for (const [key, takes] of Object.entries(REMEMBERED)) {
+      const values = this.#merged[key];
+      flags[flagOf(key)] = values && { nothing: true, value: values[0], list: values }[takes];
+    }
+    const option = Object.entries(this.#merged)
+      .flatMap(([key, values]) => key.startsWith(FORMAT_OPTION) ? values : []);
+    return { ...this.#given, ...flags, option };
+  }
+
+  /** A mistake in usage may lie in an option that is not on the command line. */
+  explained(error: unknown): unknown {
+    const recalled = this.#describeRecalled();
+    if (!(error instanceof WalsieveError) || error.code !== "USAGE" || !recalled) return error;
+    const remedy = `${error.remedy}. The state adds ${recalled}; --unset NAME removes an option`;
+    return new WalsieveError(error.code, error.message, remedy, error.position);
+  }
+
+  report(): void {
+    const recalled = this.#describeRecalled();
+    if (recalled && !this.#isReported) inform("options", `The state adds ${recalled}`);
+    this.#isReported = true;
+  }
+
+  async save(folder: string): Promise<void> {
+    const [before, after] = [this.#saved, this.#merged];
+    const changes = Object.keys({ ...before, ...after })
+      .map((key) => [describe(key, before?.[key]), describe(key, after[key])])
+      .filter(([old, fresh]) => old !== fresh);
+    if (before && changes.length === 0) return;
+    await writeOptionsFile(folder, after);
+    this.#saved = after;
+    for (const [old, fresh] of before ? changes : []) {
+      const change = old && fresh
+        ? `Changed ${old} to ${fresh}`
+        : old
+        ? `Unset ${old}`
+        : `Set ${fresh}`;
+      inform("option_changed", `${change}, for this run and later ones`);
+    }
+  }
+
+  #describeRecalled(): string {
+    return this.#recalled.map((key) => describe(key, this.#merged[key])).join(" ");
+  }
+}
+
+function optionsIn(flags: GivenFlags): Record<string, string[]> {
+  const options: Record<string, string[]> = {};
+  for (const [key, takes] of Object.entries(REMEMBERED)) {
+    const value = flags[flagOf(key) as keyof GivenFlags];
+    if (value !== undefined) options[key] = takes === "nothing" ? [] : [value].flat();
+  }
+  // The next run may start in another folder.
+  if (flags.file !== undefined && flags.file !== "-") options["--file"] = [resolve(flags.file)];
+  for (const text of flags.option ?? []) {
+    const name = text.split("=")[0].replaceAll("_", "-");
+    (options[FORMAT_OPTION + name] ??= []).push(text);
+  }
+  return options;
+}
+
+/** The key for an argument of `--unset`, such as `file`, `--file` or `include_lsn`. */
+function keyOfName(given: string): string {
+  const name = given.replace(/^--/, "").replaceAll("_", "-");
+  return `--${name}` in REMEMBERED ? `--${name}` : FORMAT_OPTION + name;
+}
+
+/** The parser's name for an option: `asText` for `--as-text`. */
+function flagOf(key: string): string {
+  return key.slice(2).replace(/-(.)/g, (_, letter) => letter.toUpperCase());
+}
+
+/** As on a command line. Empty for an option that is not set. */
+function describe(key: string, values: readonly string[] | undefined): string {
+  if (values === undefined) return "";
+  const flag = key.split(" ")[0];
+  return values.length === 0 ? flag : values.map((value) => `${flag} ${value}`).join(" ");
+}

@@ -1,0 +1,109 @@
+// Decides when bytes on standard output count as delivered.
+//
+// A consumer that dies takes with it what is still in the pipe, and what it had read and not yet
+// acted on. So bytes count only once it has read them and has stayed alive for some seconds more.
+
+import { WalsieveError } from "../errors.ts";
+import { pause } from "../pause.ts";
+import { type Flow, Halted } from "./job.ts";
+import type { Consumer, Pipe } from "./printer.ts";
+
+/** For how long the consumer must outlive a read. */
+const GRACE_MILLISECONDS = 5000;
+/** The same at the end position, where holding back the last byte takes the place of a long wait. */
+const END_GRACE_MILLISECONDS = 100;
+/** How long a stop waits for a consumer that reads nothing: after a signal, and at the end position. */
+export const PATIENCE = { signalMilliseconds: 3000, endMilliseconds: 30_000 };
+const MAX_POLL_MILLISECONDS = 50;
+
+export class Delivery {
+  readonly #flow: Flow;
+  readonly #pipe: Pipe;
+  /** What the consumer was seen to have read, and when. Oldest first, and only within the grace. */
+  readonly #reads: { readonly bytes: number; readonly time: number }[] = [];
+  #readBytes = 0;
+  #deliveredBytes = 0;
+
+  constructor(flow: Flow, pipe: Pipe) {
+    this.#flow = flow;
+    this.#pipe = pipe;
+  }
+
+  get printedBytes(): number {
+    return this.#pipe.consumer?.printedBytes ?? 0;
+  }
+
+  /** As of the last checkpoint or wait. */
+  get deliveredBytes(): number {
+    return this.#deliveredBytes;
+  }
+
+  /** Returns how many of the printed bytes are delivered. Throws if the consumer has gone. */
+  #check(): number {
+    const time = performance.now();
+    const bytes = this.#pipe.consumer?.readBytes() ?? 0;
+    if (bytes > this.#readBytes) {
+      this.#readBytes = bytes;
+      this.#reads.push({ bytes, time });
+    }
+    const { isAtEnd, options: { signal } } = this.#flow;
+    const grace = isAtEnd && !signal.aborted ? END_GRACE_MILLISECONDS : GRACE_MILLISECONDS;
+    while (this.#reads.length > 0 && time - this.#reads[0].time >= grace) {
+      this.#deliveredBytes = this.#reads.shift()!.bytes;
+    }
+    return this.#deliveredBytes;
+  }
+
+  /**
+   * For a checkpoint. Returns a function that waits until all that has been printed by now is delivered.
+   *
+   * @param whileWaiting Called again and again during that wait.
+   */
+  checkpoint(whileWaiting?: () => Promise<void>): () => Promise<void> {
+    const { consumer } = this.#pipe;
+    if (!consumer) return async () => await this.#pipe.sync?.();
+    const bytes = consumer.printedBytes;
+    // A run that has nothing to print still notices that its consumer has gone.
+    if (!this.#isEnding) this.#check();
+    return () => this.#waitFor(consumer, bytes, whileWaiting);
+  }
+
+  get #isEnding(): boolean {
+    return this.#flow.halted.aborted || this.#flow.isAtEnd;
+  }
+
+  async #waitFor(
+    consumer: Consumer,
+    bytes: number,
+    whileWaiting?: () => Promise<void>,
+  ): Promise<void> {
+    let idleSince = performance.now();
+    for (let polls = 1; this.#deliveredBytes < bytes; polls++) {
+      const readBefore = this.#readBytes;
+      if (this.#check() >= bytes) return;
+      // A consumer that comes back for the last byte has dealt with what it read before.
+      if (this.#readBytes === consumer.printedBytes - 1) consumer.releaseLastByte();
+      const isReading = this.#readBytes > readBefore || this.#readBytes >= bytes;
+      if (isReading || !this.#isEnding) idleSince = performance.now();
+      this.#giveUpIfIdle(performance.now() - idleSince);
+      await whileWaiting?.();
+      await pause(Math.min(polls, MAX_POLL_MILLISECONDS));
+    }
+  }
+
+  #giveUpIfIdle(milliseconds: number): void {
+    const { isAtEnd, options: { signal, log } } = this.#flow;
+    const isAtRest = isAtEnd && !signal.aborted;
+    const patience = isAtRest ? PATIENCE.endMilliseconds : PATIENCE.signalMilliseconds;
+    if (milliseconds < patience) return;
+    const fault = new WalsieveError(
+      "OUTPUT_UNREAD",
+      `The program that reads standard output has read nothing for ${patience / 1000} s. ` +
+        "The next run sends the last output again",
+      "Have that program read while walsieve runs, and run again",
+    );
+    if (isAtRest) throw fault;
+    log.warn(fault);
+    throw new Halted();
+  }
+}
