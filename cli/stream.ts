@@ -13,6 +13,7 @@ import {
   withSourceAndState,
 } from "./daemon.ts";
 import { parseCount, parsePath, parsePosition } from "./input_options.ts";
+import { withKeepOptions } from "./keep_options.ts";
 import { usageError } from "./messages.ts";
 import { type PrintFlags, printing, withPrintOptions } from "./print_options.ts";
 
@@ -84,7 +85,7 @@ export function streamCommand(): Command {
       `memory for recent values (default: ${WINDOW_MEGABYTES})`,
       parseCount,
     );
-  return withShadowOptions(command)
+  return withKeepOptions(withShadowOptions(command))
     .addHelpText("after", EXAMPLES)
     .action(run);
 }
@@ -122,7 +123,7 @@ function requireOneDestination({ clickhouse, file, format, startpos }: Flags): v
 
 async function makeJob(flags: Flags, remembered: OptionMemory): Promise<StreamJob> {
   requireOneDestination(flags);
-  const { pgBin, pgUser, unknownAsHex } = flags;
+  const { pgBin, pgUser, unknownAsHex, keepStatistics, keepLargeObjects } = flags;
   const { toastReader: reader, toastModule: modulePath, toastWindow } = flags;
   const mode = flags.toast ?? (flags.clickhouse === undefined ? "disabled" : "clickhouse");
   if (mode === "clickhouse" && flags.clickhouse === undefined) {
@@ -131,7 +132,8 @@ async function makeJob(flags: Flags, remembered: OptionMemory): Promise<StreamJo
       "Pass --clickhouse, or use --toast shadow",
     );
   }
-  const unused = reader ?? modulePath ?? (mode === "disabled" ? toastWindow : undefined);
+  const unused = reader ?? modulePath ?? keepStatistics ?? keepLargeObjects ??
+    (mode === "disabled" ? toastWindow : undefined);
   if (mode !== "shadow" && unused !== undefined) {
     throw usageError(
       "Some of these options are for a shadow",
@@ -140,7 +142,16 @@ async function makeJob(flags: Flags, remembered: OptionMemory): Promise<StreamJo
   }
   const windowBytes = (toastWindow ?? WINDOW_MEGABYTES) * 2 ** 20;
   const shadow = mode === "shadow"
-    ? { pgBin, pgUser, reader, modulePath, windowBytes, unknownAsHex }
+    ? {
+      pgBin,
+      pgUser,
+      reader,
+      modulePath,
+      windowBytes,
+      unknownAsHex,
+      keepStatistics,
+      keepLargeObjects,
+    }
     : undefined;
   const { StreamJob } = await import("../src/daemon/stream_job.ts");
   const { openPipe } = await import("./pipe.ts");

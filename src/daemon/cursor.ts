@@ -17,6 +17,7 @@ import {
   UINT64_TEXT,
 } from "../archive/json_shape.ts";
 import type { Stretch } from "../archive/timelines.ts";
+import type { KeepOptions } from "../catalog/data_catalogs.ts";
 import type { LedgerState } from "../load/ledger.ts";
 import type { FolderCopy } from "../shadow/folder_copies.ts";
 import type { Address } from "../sinks/clickhouse/address.ts";
@@ -65,7 +66,8 @@ export interface Outputs {
   readonly pipe?: PipeOutput;
   /** With `isDue`, a load may have begun after this cursor. */
   readonly load?: LedgerState & { readonly copiesRows: boolean; readonly isDue: boolean };
-  readonly segments?: { readonly doneLsn: Lsn };
+  /** `keeps` is absent if version 0.1.0, which kept everything, wrote the last whole segment. */
+  readonly segments?: { readonly doneLsn: Lsn; readonly keeps?: KeepOptions };
   readonly shadow?: ShadowOutput;
   /** `reclaimLsn` is the last released record that can reclaim a value. */
   readonly toast?: { readonly reader: "sql" | "module"; readonly reclaimLsn: Lsn };
@@ -128,6 +130,10 @@ export interface ShadowOutput {
   readonly consistentLsn: Lsn;
   /** Those in the released WAL that no restartpoint was known to have passed. */
   readonly copies?: readonly FolderCopy[];
+  /** Absent in a cursor of version 0.1.0, whose shadow has statistics and large objects. */
+  readonly keeps?: KeepOptions;
+  /** While it still has files that it should not, the end of the WAL that may write to them. */
+  readonly purgeAfterLsn?: Lsn;
 }
 
 const FORMAT: FrameFormat = {
@@ -159,6 +165,8 @@ const MARK = objectOf({
   serial: optional(INTEGER),
 });
 
+const KEEPS = optional(objectOf({ keepStatistics: FLAG, keepLargeObjects: FLAG }));
+
 const OUTPUTS = objectOf({
   changes: optional(objectOf({ lastCommitLsn: optional(LSN_TEXT), mark: MARK })),
   pipe: optional(objectOf({
@@ -174,12 +182,14 @@ const OUTPUTS = objectOf({
     copiesRows: FLAG,
     isDue: FLAG,
   })),
-  segments: optional(objectOf({ doneLsn: LSN_TEXT })),
+  segments: optional(objectOf({ doneLsn: LSN_TEXT, keeps: KEEPS })),
   shadow: optional(objectOf({
     startLsn: LSN_TEXT,
     releasedLsn: LSN_TEXT,
     consistentLsn: LSN_TEXT,
     copies: optional(listOf(FOLDER_COPY)),
+    keeps: KEEPS,
+    purgeAfterLsn: optional(LSN_TEXT),
   })),
   toast: optional(objectOf({ reader: TEXT, reclaimLsn: LSN_TEXT })),
   chunks: optional(objectOf({ store: TEXT, isCreated: FLAG })),
