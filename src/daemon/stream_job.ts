@@ -3,6 +3,8 @@
 import { resolve } from "node:path";
 import type { Mirror } from "../catalog/mirror.ts";
 import { standbyRefused } from "../load/load_session.ts";
+import { unlessAborted } from "../pause.ts";
+import { refreshMonetary } from "../seed/learn_monetary.ts";
 import type { Connection } from "../source/connection.ts";
 import type { Needs } from "../source/preflight.ts";
 import type { Destination, Selection } from "../sinks/destination.ts";
@@ -102,6 +104,7 @@ export class StreamJob implements Job {
     const options = this.#options;
     this.#flow = flow;
     options.remembered?.report();
+    await unlessAborted(refreshMonetary(flow.options.conninfo, flow.mirror), flow.halted);
     const chunks = this.#chunks &&
       await (await import("./chunk_stage.ts")).openChunks(flow, this.#chunks, add);
     const toast = this.#toast &&
