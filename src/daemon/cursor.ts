@@ -85,6 +85,8 @@ export interface ChangesOutput {
   readonly lastCommitLsn?: Lsn;
   /** The destination's own. */
   readonly mark: unknown;
+  /** The entries of the list of chosen tables that have been checked against the catalog. */
+  readonly accepted?: readonly string[];
 }
 
 export interface LinesMark {
@@ -148,6 +150,7 @@ const CUT = objectOf({
   xmax: UINT32,
   running: listOf(UINT32),
   tables: listOf(UINT32),
+  names: optional(listOf(TEXT)),
   untilLsn: LSN_TEXT,
 });
 
@@ -168,7 +171,9 @@ const MARK = objectOf({
 const KEEPS = optional(objectOf({ keepStatistics: FLAG, keepLargeObjects: FLAG }));
 
 const OUTPUTS = objectOf({
-  changes: optional(objectOf({ lastCommitLsn: optional(LSN_TEXT), mark: MARK })),
+  changes: optional(
+    objectOf({ lastCommitLsn: optional(LSN_TEXT), mark: MARK, accepted: optional(listOf(TEXT)) }),
+  ),
   pipe: optional(objectOf({
     resumeLsn: LSN_TEXT,
     replayLsn: LSN_TEXT,

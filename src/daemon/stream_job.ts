@@ -5,9 +5,10 @@ import type { Mirror } from "../catalog/mirror.ts";
 import { standbyRefused } from "../load/load_session.ts";
 import { unlessAborted } from "../pause.ts";
 import { refreshMonetary } from "../seed/learn_monetary.ts";
+import { ChoiceCheck } from "../sinks/choice_check.ts";
+import type { Destination, Selection } from "../sinks/destination.ts";
 import type { Connection } from "../source/connection.ts";
 import type { Needs } from "../source/preflight.ts";
-import type { Destination, Selection } from "../sinks/destination.ts";
 import { type Lsn, maxLsn } from "../wal/lsn.ts";
 import { type ChangeOptions, ChangeStage } from "./change_stage.ts";
 import type { ChunkOptions } from "./chunk_stage.ts";
@@ -66,6 +67,9 @@ export class StreamJob implements Job {
   }
 
   async vet(mirror: Mirror): Promise<void> {
+    const options = this.#options;
+    const choice = "clickhouse" in options ? options.clickhouse.choices : options.format;
+    new ChoiceCheck(choice).reportAll(mirror);
     if (!("clickhouse" in this.#options)) return;
     const { vetTables } = await import("./clickhouse_sink.ts");
     vetTables(mirror, this.#options.clickhouse);
