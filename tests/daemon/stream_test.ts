@@ -184,7 +184,7 @@ Deno.test("SIGTERM finishes the transaction that is being printed, and a kill re
   await site.catchUp();
   await site.sql(insert(1, 50_000));
   for (const signal of ["SIGKILL", "SIGTERM"] as const) {
-    await using daemon = new Running(site.args("stream"));
+    await using daemon = new Running(site.args("stream", "--file", "-"));
     let text = "";
     for await (const part of daemon.child.stdout.pipeThrough(new TextDecoderStream())) {
       if (text === "") daemon.child.kill(signal);
