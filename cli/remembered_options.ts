@@ -57,7 +57,8 @@ export class RememberedOptions<Flags extends GivenFlags> implements OptionMemory
     const kept = Object.entries(this.#saved ?? {}).filter(([key]) => !unset.includes(key));
     const fresh = optionsIn(given);
     const merged = this.#merged = { ...Object.fromEntries(kept), ...fresh };
-    const isDefault = (key: string): boolean => key === "--format" && merged[key][0] === defaultFormat;
+    const isDefault = (key: string): boolean =>
+      key === "--format" && merged[key][0] === defaultFormat;
     this.#recalled = Object.keys(merged).filter((key) => !(key in fresh) && !isDefault(key));
     if (merged["--file"]?.[0] === "-") delete merged["--file"];
     if (!merged["--clickhouse"]) merged["--format"] ??= [defaultFormat];
