@@ -29,7 +29,10 @@ export function withSourceAndState(command: Command): Command {
 
 export function withDaemonOptions(command: Command): Command {
   return command
-    .option("--slot <name>", "the physical replication slot to make or use (default: a new name)")
+    .option(
+      "--slot <name>",
+      "the physical replication slot to make or use (default: walsieve_ and the database or command)",
+    )
     .option("--no-slot", "use no slot, at the risk that the source recycles WAL too soon")
     .option("--archive <dir>", "segments for WAL that the source no longer has", parsePath)
     .option(

@@ -15,7 +15,7 @@ export function statusCommand(): Command {
   return new Command("status")
     .summary("show how far a state folder has come")
     .description(
-      "Shows the positions, lag, retained WAL and shadow of a state folder, in use or not.",
+      "Shows the health, positions, lag, retained WAL and shadow of a state folder, in use or not.",
     )
     .requiredOption("--state <dir>", "the state folder", parsePath)
     .option(
@@ -36,13 +36,15 @@ async function run({ state, source, json }: Flags): Promise<void> {
 
 function table(status: Status): string {
   const { command, phase, pid, lag_bytes, lag_seconds, changes, load, shadow, toast } = status;
-  const sink = status.clickhouse;
+  const { clickhouse: sink, last_error: error } = status;
   const sent = sink && `${plural(sink.rows, "row")} in ${plural(sink.inserts, "insert")}`;
   const size = (bytes: number | undefined): string | undefined =>
     bytes === undefined ? undefined : formatBytes(bytes);
   const seconds = lag_seconds === undefined ? "" : `, ${lag_seconds.toFixed(1)} s`;
   const rows: [string, string | number | undefined][] = [
     ["Command", `${command}, ${phase}${pid ? ` (process ${pid})` : ""}`],
+    ["Health", status.problem ?? "healthy"],
+    ["Last error", error && `${error.time} ${error.code}: ${error.message}`],
     ["Source", status.source],
     ["Slot", status.slot ?? "none"],
     ["Timeline", status.timeline],

@@ -3,20 +3,21 @@
 import { attemptIo } from "../archive/io_error.ts";
 import { statOf } from "../archive/listing.ts";
 import { stretchesBefore } from "../archive/timelines.ts";
-import { WalsieveError } from "../errors.ts";
-import { pause, unlessAborted } from "../pause.ts";
+import { WalsieveError, type Warning } from "../errors.ts";
+import { FIRST_LOAD_LIMITS, LoadGaveWay } from "../load/watchdog.ts";
+import { pause, unlessAborted, within } from "../pause.ts";
 import { ForkError } from "../source/server_history.ts";
 import { formatLsn, minLsn } from "../wal/lsn.ts";
 import type { DaemonOptions, Job } from "./job.ts";
 import { HarmlessFork, Pump } from "./pump.ts";
-import { requireFit, setUp } from "./set_up.ts";
+import { requireFit, setUp, undoSetUp } from "./set_up.ts";
 import { StateFolder } from "./state_folder.ts";
-import { askSource, publishStatus, type Status, statusOf } from "./status.ts";
+import { publishStatus, type Status, statusOf } from "./status.ts";
 
 const STATUS_MILLISECONDS = 1000;
-/** A reader that has been held up for this long no longer hears how far the source has got. */
-const STALE_MILLISECONDS = 5000;
 const RETRY_MILLISECONDS = 2000;
+/** The warnings that report a fault, as opposed to something that the user should know. */
+const FAULT_CODES = /_RETRY$|^SHADOW_RESTART$|^RESTART_POINT_LOST$/;
 
 export class Daemon {
   readonly #job: Job;
@@ -24,11 +25,19 @@ export class Daemon {
   #state: StateFolder | undefined;
   #pump: Pump | undefined;
   #hasBeenReady = false;
+  /** Whether this process has created the state's slot. */
+  #hasMadeSlot = false;
+  #lastError: Status["last_error"];
+  readonly #loadLimits = { ...FIRST_LOAD_LIMITS };
   #publishing: Promise<void> = Promise.resolve();
 
   constructor(job: Job, options: DaemonOptions) {
     this.#job = job;
-    this.#options = options;
+    const warn = (warning: Warning): void => {
+      if (FAULT_CODES.test(warning.code)) this.#noteError(warning);
+      options.log.warn(warning);
+    };
+    this.#options = { ...options, log: { ...options.log, warn } };
   }
 
   status(): Status {
@@ -36,6 +45,7 @@ export class Daemon {
       command: this.#job.command,
       pid: Deno.pid,
       phase: "seeding",
+      last_error: this.#lastError,
       ...this.#pump?.describe(),
     });
   }
@@ -57,6 +67,12 @@ export class Daemon {
     try {
       if (state.cursor) await requireFit(state.cursor, this.#job, this.#options, state.path);
       while (!this.#options.signal.aborted && !await this.#attempt(state));
+    } catch (error) {
+      if (error instanceof WalsieveError) this.#noteError(error);
+      // For `status` to say why it stopped.
+      await within(STATUS_MILLISECONDS, this.#publish(state));
+      if (this.#hasMadeSlot && !this.#hasBeenReady) await undoSetUp(state, this.#options, error);
+      throw error;
     } finally {
       ending.abort();
       await reporting;
@@ -72,11 +88,13 @@ export class Daemon {
     try {
       this.#pump = undefined;
       if (!state.cursor?.progress) {
-        await unlessAborted(setUp(state, this.#job, this.#options), signal);
+        const noteNewSlot = (): void => void (this.#hasMadeSlot = true);
+        await unlessAborted(setUp(state, this.#job, this.#options, noteNewSlot), signal);
       }
       if (signal.aborted) return true;
+      const announce = (): Promise<void> => this.#announce(state);
       const start = this.#job.startPoint?.(state.cursor!.progress!);
-      this.#pump = new Pump(this.#options, state, () => this.#announce(state), start);
+      this.#pump = new Pump(this.#options, state, this.#loadLimits, announce, start);
       await this.#pump.run(this.#job);
       log.info("stopped", `Stopped at ${formatLsn(state.cursor!.progress!.doneLsn)}`);
       return true;
@@ -85,6 +103,7 @@ export class Daemon {
         await this.#goBack(state, error);
         return false;
       }
+      if (error instanceof LoadGaveWay) return false;
       // A source that was never reached is more likely a mistake than an outage.
       const mayPass = error instanceof WalsieveError && error.code === "SOURCE_CONNECTION" &&
         state.cursor && endLsn === undefined;
@@ -139,17 +158,13 @@ export class Daemon {
   }
 
   async #report(state: StateFolder, ending: AbortSignal): Promise<void> {
-    let askedAt = 0;
     while (!ending.aborted) {
-      const pump = this.#pump;
-      const now = performance.now();
-      if (pump && Math.min(pump.stalledMilliseconds, now - askedAt) > STALE_MILLISECONDS) {
-        askedAt = now;
-        const asking = askSource(this.#options.conninfo, state.cursor!);
-        pump.noteServerLsn((await unlessAborted(asking, ending))?.lsn ?? 0n);
-      }
-      await this.#publish(state);
+      await unlessAborted(this.#publish(state), ending);
       await pause(STATUS_MILLISECONDS, ending);
     }
+  }
+
+  #noteError({ code, message }: Warning): void {
+    this.#lastError = { time: new Date().toJSON(), code, message };
   }
 }

@@ -1,42 +1,42 @@
 // `walsieve drop`.
 
+import { disk } from "../archive/disk.ts";
+import { exists } from "../archive/listing.ts";
 import { WalsieveError } from "../errors.ts";
-import { pause } from "../pause.ts";
 import { clearShadow } from "../shadow/shadow.ts";
 import { ClickHouseClient } from "../sinks/clickhouse/client.ts";
-import { connect, type Connection, ServerError } from "../source/connection.ts";
+import type { ClickHouseMark } from "../sinks/clickhouse/destination.ts";
+import { releaseDatabase } from "../sinks/clickhouse/release.ts";
+import { connect, type Connection } from "../source/connection.ts";
 import { DEFAULT_SOCKET_FOLDERS } from "../source/hosts.ts";
-import { dropReplicationSlot, identifySystem, readReplicationSlot } from "../source/replication.ts";
+import { identifySystem, readReplicationSlot } from "../source/replication.ts";
 import { Secret } from "../source/secret.ts";
-import { requireSameSystem } from "../source/server_history.ts";
 import { resolveSettings } from "../source/settings.ts";
+import { dropSlotOnceFree } from "../source/slot.ts";
 import { ChunkTables, tableNames } from "../toast/chunks/tables.ts";
 import type { Cursor, Outputs } from "./cursor.ts";
 import type { Log } from "./job.ts";
-import { cursorIn, noState, StateFolder } from "./state_folder.ts";
+import { cursorIn, isInUse, noState, StateFolder } from "./state_folder.ts";
 
 export interface DropOptions {
   readonly stateDir: string;
   /** The default is the one in the state. */
   readonly conninfo?: string;
   readonly keepsSlot?: boolean;
-  /** For ClickHouse, if the state has a chunk store. */
+  /** For ClickHouse, if the state writes to it. */
   readonly password?: Secret;
   readonly log: Log;
 }
 
-/** The server needs a moment to notice that a killed run has gone. */
-const SLOT_WAIT_MILLISECONDS = 5000;
-const SLOT_IN_USE = "55006";
-
 /** The slot goes first, so that a failure leaves the state that names it. */
 export async function drop(options: DropOptions): Promise<void> {
   const { stateDir, conninfo, keepsSlot, password = new Secret(""), log } = options;
-  if (!cursorIn(stateDir)) throw noState(stateDir);
+  if (!exists(`${stateDir}/cursor`)) throw noState(stateDir);
+  await discardDamagedCursor(stateDir, log);
   const state = await StateFolder.open(stateDir);
   try {
-    const cursor = state.cursor!;
-    if (cursor.slot !== undefined && !keepsSlot) {
+    const { cursor } = state;
+    if (cursor?.slot !== undefined && !keepsSlot) {
       await dropEverywhere(conninfo ?? cursor.source, cursor, cursor.slot, log).catch((error) => {
         if (!(error instanceof WalsieveError)) throw error;
         const remedy = `${error.remedy}. If the source has moved, pass --source. To remove the ` +
@@ -44,13 +44,31 @@ export async function drop(options: DropOptions): Promise<void> {
         throw new WalsieveError(error.code, error.message, remedy, {}, { cause: error });
       });
     }
-    const chunks = cursor.progress?.outputs.chunks;
+    const chunks = cursor?.progress?.outputs.chunks;
     if (chunks) await dropChunks(chunks, password, log);
+    if (cursor) await releaseClickHouse(cursor, password, log);
     await clearShadow(state.shadowPath);
     state.remove();
     log.info("dropped", `Removed the state in ${state.path}`);
   } finally {
     state.close();
+  }
+}
+
+/** What such a cursor named cannot be found, but the folder must still be cleared for a fresh start. */
+async function discardDamagedCursor(folder: string, log: Log): Promise<void> {
+  try {
+    cursorIn(folder);
+  } catch (error) {
+    const isDamaged = error instanceof WalsieveError && error.code === "STATE_INVALID";
+    const isStateFolder = exists(`${folder}/lock`);
+    if (!isDamaged || !isStateFolder || await isInUse(folder)) throw error;
+    log.warn({
+      code: "SLOT_LEFT",
+      message: `${error.message}. So its slot is not known: find it in pg_replication_slots, ` +
+        "and drop it with pg_drop_replication_slot",
+    });
+    disk.remove(`${folder}/cursor`);
   }
 }
 
@@ -69,6 +87,25 @@ async function dropChunks(
   } catch (error) {
     if (!(error instanceof WalsieveError)) throw error;
     log.warn({ code: "CHUNK_STORE_LEFT", message: `${error.message}. Drop ${names} yourself` });
+  } finally {
+    client.close();
+  }
+}
+
+/** If this fails, a stream from another source is refused, and says how to do it by hand. */
+async function releaseClickHouse(cursor: Cursor, password: Secret, log: Log): Promise<void> {
+  const { changes, chunks } = cursor.progress?.outputs ?? {};
+  const address = (changes?.mark as ClickHouseMark | undefined)?.address ?? chunks?.address;
+  if (!address) return;
+  const client = new ClickHouseClient({ address, password, signal: AbortSignal.abort() });
+  try {
+    await releaseDatabase(client, cursor.systemId);
+  } catch (error) {
+    if (!(error instanceof WalsieveError)) throw error;
+    log.info(
+      "clickhouse",
+      `Database ${address.database} stays tied to this source: ${error.message}`,
+    );
   } finally {
     client.close();
   }
@@ -109,19 +146,19 @@ async function dropSlot(
   log: Log,
 ): Promise<void> {
   try {
-    requireSameSystem(connection, await identifySystem(connection), cursor);
+    // pg_upgrade and initdb carry no physical slot over, so one of that name would be another state's.
+    if ((await identifySystem(connection)).systemId !== cursor.systemId) {
+      return log.warn({
+        code: "SLOT_LEFT",
+        message: `${connection.description} is another cluster now, as after pg_upgrade. ` +
+          `If the first one still runs, drop slot ${slot} there yourself`,
+      });
+    }
     if (!await readReplicationSlot(connection, slot)) {
       return log.info("slot", `There is no slot ${slot} at ${connection.description}`);
     }
-    for (const deadline = Date.now() + SLOT_WAIT_MILLISECONDS;; await pause(100)) {
-      try {
-        await dropReplicationSlot(connection, slot);
-        return log.info("slot", `Dropped replication slot ${slot} at ${connection.description}`);
-      } catch (error) {
-        const isHeld = error instanceof ServerError && error.sqlState === SLOT_IN_USE;
-        if (!isHeld || Date.now() > deadline) throw error;
-      }
-    }
+    await dropSlotOnceFree(connection, slot);
+    log.info("slot", `Dropped replication slot ${slot} at ${connection.description}`);
   } finally {
     await connection.close();
   }

@@ -5,6 +5,7 @@ import type { Mirror } from "../catalog/mirror.ts";
 import type { WarningHandler } from "../errors.ts";
 import type { ClassifierOptions } from "../filter/classifier.ts";
 import type { ClassifiedBatch } from "../filter/verdicts.ts";
+import type { LoadLimits } from "../load/watchdog.ts";
 import type { Needs } from "../source/preflight.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { Cursor, DaemonName, Outputs, Progress, RestartPoint } from "./cursor.ts";
@@ -67,6 +68,10 @@ export interface Flow {
   readonly halted: AbortSignal;
   /** Whether the end position has been reached, so that only the last checkpoints remain. */
   readonly isAtEnd: boolean;
+  /** What a load may do to the source. They outlast the run, since a load that gives way ends it. */
+  readonly loadLimits: LoadLimits;
+  /** Says that long work which delivers nothing yet is going well, and is no stall. */
+  noteProgress(): void;
   /** Asks for a checkpoint soon. */
   wake(): void;
   /** For a stage that is taking a batch: saves a cursor that stops just short of one of its commits. */

@@ -1,17 +1,22 @@
 import type { WalBatch } from "../wal/batch.ts";
+import type { Lsn } from "../wal/lsn.ts";
 import { RecordReader } from "../wal/record.ts";
 import { RecordHeader } from "../wal/record_header.ts";
 import { Rmgr } from "../wal/rmgr.ts";
 import { unixOfTime } from "../wal/time.ts";
 import { endsTransaction, transactionTime } from "../wal/xact.ts";
 
-/** Tells how far behind the source the reader is in time. A quiet source is no lag. */
+const MAX_CHECKPOINTS = 1024;
+
+/** Tells how far behind the source the destination is in time. A quiet source is no lag. */
 export class LagClock {
   /** All that the source did before this moment has been read. */
-  #upTo = Date.now();
+  #readUpTo = Date.now();
   #hasCaughtUp = false;
+  /** The same moment as of each checkpoint, from the last that the destination has reached. */
+  #checkpoints = [{ lsn: 0n, upTo: this.#readUpTo }];
 
-  note(batch: WalBatch, isCaughtUp: boolean): void {
+  noteBatch(batch: WalBatch, isCaughtUp: boolean): void {
     if (isCaughtUp) return this.#catchUp();
     const { data, offsets } = batch;
     const index = offsets.findLastIndex((at) =>
@@ -20,16 +25,28 @@ export class LagClock {
     );
     if (index < 0) return;
     const time = unixOfTime(transactionTime(new RecordReader().load(batch).read(index)));
-    this.#upTo = this.#hasCaughtUp ? Math.max(this.#upTo, time) : time;
+    this.#readUpTo = this.#hasCaughtUp ? Math.max(this.#readUpTo, time) : time;
+    // A backlog is older than this process.
+    this.#checkpoints[0].upTo = Math.min(this.#checkpoints[0].upTo, this.#readUpTo);
   }
 
-  seconds(isCaughtUp: boolean): number {
+  noteCheckpoint(lsn: Lsn, isCaughtUp: boolean): void {
     if (isCaughtUp) this.#catchUp();
-    return Math.max(0, Date.now() - this.#upTo) / 1000;
+    if (this.#checkpoints.at(-1)!.lsn === lsn) this.#checkpoints.pop();
+    this.#checkpoints.push({ lsn, upTo: this.#readUpTo });
+    if (this.#checkpoints.length <= MAX_CHECKPOINTS) return;
+    this.#checkpoints = this.#checkpoints.filter((_, index) => index % 2 === 0);
+  }
+
+  /** @param deliveredLsn The destination has all that the WAL before this gives. */
+  seconds(deliveredLsn: Lsn): number {
+    const reached = this.#checkpoints.findLastIndex(({ lsn }) => lsn <= deliveredLsn);
+    this.#checkpoints.splice(0, Math.max(0, reached));
+    return Math.max(0, Date.now() - this.#checkpoints[0].upTo) / 1000;
   }
 
   #catchUp(): void {
-    this.#upTo = Date.now();
+    this.#readUpTo = Date.now();
     this.#hasCaughtUp = true;
   }
 }

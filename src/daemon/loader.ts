@@ -18,12 +18,14 @@ import {
 } from "../load/load_session.ts";
 import { scout } from "../load/scout.ts";
 import { asText, selectFrom, TextRows } from "../load/text_rows.ts";
+import { FIRST_LOAD_LIMITS, LoadGaveWay, Watchdog } from "../load/watchdog.ts";
 import { Reminder } from "../pause.ts";
 import type { Destination, Load, Selection } from "../sinks/destination.ts";
 import { connect, type Connection } from "../source/connection.ts";
 import { copyOut } from "../source/copy_out.ts";
 import { quoteLiteral } from "../source/quote.ts";
 import { badReply } from "../source/reply.ts";
+import { isConnectionLoss } from "../source/wire.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { timeOfUnix } from "../wal/time.ts";
 import type { Outputs } from "./cursor.ts";
@@ -82,16 +84,30 @@ export class Loader {
 
   /** The cursor must have been saved at the present position, and must be again before the stream goes on. */
   async load(texts: Texts): Promise<void> {
-    const { options: { conninfo, log }, halted } = this.#flow;
+    const { options: { conninfo, log }, halted, loadLimits } = this.#flow;
     this.#progress = { tables: this.ledger.due.size, tables_done: 0, rows: 0, estimated_rows: 0 };
-    const connection = await connect(conninfo, { onWarning: log.warn });
-    const close = (): Promise<void> => connection.close();
+    const connections: Connection[] = [];
+    const close = (): Promise<unknown> => Promise.all(connections.map((each) => each.close()));
     halted.addEventListener("abort", close);
+    let watchdog: Watchdog | undefined;
     try {
-      if (!halted.aborted) await this.#loadThrough(connection, texts);
+      const connection = await connect(conninfo, { onWarning: log.warn });
+      connections.push(connection);
+      const watcher = await connect(conninfo, { only: connection.host });
+      connections.push(watcher);
+      if (halted.aborted) throw new Halted();
+      const snapshot = await this.#takeSnapshot(connection);
+      // A commit, even of nothing, has the WAL before it flushed within moments.
+      await watcher.query("SELECT pg_current_xact_id()");
+      watchdog = new Watchdog(watcher, loadLimits, log.warn);
+      await watchdog.start(connection);
+      await this.#loadUnder(connection, snapshot, texts);
       if (halted.aborted && this.ledger.due.size > 0) throw new Halted();
+      Object.assign(loadLimits, FIRST_LOAD_LIMITS);
     } catch (error) {
-      throw halted.aborted ? new Halted() : explained(error);
+      if (halted.aborted) throw new Halted();
+      const hasGivenWay = connections[0]?.isOpen === false && await watchdog?.hasStruck();
+      throw hasGivenWay && isConnectionLoss(error) ? new LoadGaveWay() : explained(error);
     } finally {
       this.#progress = undefined;
       halted.removeEventListener("abort", close);
@@ -99,19 +115,23 @@ export class Loader {
     }
   }
 
-  async #loadThrough(connection: Connection, texts: Texts): Promise<void> {
-    const { options: { conninfo, archive, log }, mirror, readLsn, halted, state } = this.#flow;
+  async #takeSnapshot(connection: Connection): Promise<OpenSnapshot> {
+    const { options: { log }, mirror, state } = this.#flow;
     const onWait = (message: string): void => log.info("waiting", message);
     await requireFollowed(connection, state.cursor!.systemId, mirror.database!);
     await awaitEarlier(connection, onWait);
-    const snapshot = await openSnapshot(connection, [...this.ledger.due], onWait);
-    await nudge(conninfo);
-    const ahead = await scout(mirror, readLsn, snapshot.lsn, {
-      conninfo,
-      archive,
-      retries: "always",
-      onWarning: log.warn,
-    }, halted);
+    return await openSnapshot(connection, [...this.ledger.due], onWait);
+  }
+
+  async #loadUnder(connection: Connection, snapshot: OpenSnapshot, texts: Texts): Promise<void> {
+    const { options: { conninfo, archive, log }, mirror, readLsn, halted } = this.#flow;
+    const onProgress = async (): Promise<void> => {
+      this.#flow.noteProgress();
+      // Any statement shows the watchdog that the load is moving.
+      await connection.query("SELECT");
+    };
+    const options = { conninfo, archive, retries: "always", onWarning: log.warn } as const;
+    const ahead = await scout(mirror, readLsn, snapshot.lsn, options, halted, onProgress);
     if (!ahead) return;
     const tables = [...snapshot.tables.keys()].sort((a, b) => a - b)
       .flatMap((oid) => loggedTable(ahead.mirror, mirror.database!, oid) ?? [])
@@ -196,22 +216,30 @@ export class Loader {
       if (!reminder.take()) return;
       log.info("loading", `Loaded ${progress.rows} of about ${estimated_rows} rows`);
     };
-    const [[encoding]] = await connection.query("SHOW server_encoding");
-    for (const [index, { isPopulated }] of sources.entries()) {
-      rows.begin(load.tables[index], index);
-      const { name, condition } = await locate(connection, load.tables[index].oid);
-      const query = `${selectFrom(name, load.tables[index])} WHERE ${condition}`;
-      const statement = `COPY (${query}) TO STDOUT (ENCODING ${quoteLiteral(encoding!)})`;
-      if (isPopulated) {
-        await copyOut(connection, statement, (line) => {
-          rows.add(line);
-          progress.rows++;
-          return rows.out.length >= BLOCK_BYTES ? send(false) : undefined;
-        });
+    try {
+      const [[encoding]] = await connection.query("SHOW server_encoding");
+      for (const [index, { isPopulated }] of sources.entries()) {
+        rows.begin(load.tables[index], index);
+        const { name, condition } = await locate(connection, load.tables[index].oid);
+        const query = `${selectFrom(name, load.tables[index])} WHERE ${condition}`;
+        const statement = `COPY (${query}) TO STDOUT (ENCODING ${quoteLiteral(encoding!)})`;
+        if (isPopulated) {
+          await copyOut(connection, statement, (line) => {
+            rows.add(line);
+            progress.rows++;
+            return rows.out.length >= BLOCK_BYTES ? send(false) : undefined;
+          });
+        }
+        progress.tables_done++;
       }
-      progress.tables_done++;
+      await requireDistinctLabels(connection, load.tables);
+    } catch (error) {
+      // The load will begin again in this process, and its lines must not run into unfinished ones.
+      if (isConnectionLoss(error) && !isFirst && !this.#flow.halted.aborted) await send(true);
+      throw error;
     }
-    await requireDistinctLabels(connection, load.tables);
+    // The source need not wait for the destination to take the last rows.
+    await connection.close();
     await send(true);
     await destination.pace(0);
     log.info("loaded", `Loaded ${progress.rows} rows`);
@@ -229,12 +257,6 @@ async function requireFollowed(
   );
   const expected = `${BigInt.asIntN(64, systemId)}/${database}`;
   if (found !== expected) throw badReply(`the system and database ${expected}`, found);
-}
-
-/** A commit, even of nothing, has the WAL before it flushed within moments. */
-async function nudge(conninfo: string): Promise<void> {
-  const connection = await connect(conninfo);
-  await connection.query("SELECT pg_current_xact_id()").finally(() => connection.close());
 }
 
 /** COPY gives a value's text, where the stream would give its stored bytes. */

@@ -22,8 +22,10 @@ const METRICS: readonly (readonly [name: string, help: string, read: Reading])[]
   ["read_lsn", "The end of the WAL that has been read", (s) => s.read_lsn],
   ["durable_lsn", "The end of the WAL whose output is durable", (s) => s.durable_lsn],
   ["restart_lsn", "Where a restart reads from", (s) => s.restart_lsn],
-  ["lag_bytes", "WAL that is yet to be read", (s) => s.lag_bytes],
-  ["lag_seconds", "The age of what is being read", (s) => s.lag_seconds],
+  ["lag_bytes", "WAL whose output the destination lacks", (s) => s.lag_bytes],
+  ["lag_seconds", "The age of the oldest such WAL", (s) => s.lag_seconds],
+  ["stalled_seconds", "The time since the last progress", (s) => s.stalled_seconds],
+  ["restart_point_lost", "1 if a restart would find its WAL gone", (s) => s.restart_point_lost],
   ["retained_bytes", "WAL that the source must keep", (s) => s.retained_bytes],
   ["transactions_total", "Transactions that gave output", (s) => s.changes?.transactions],
   ["output_bytes_total", "Bytes of output", (s) => s.changes?.bytes],
@@ -106,8 +108,8 @@ export function serveMetrics(address: Address, status: () => Status): Promise<Ad
 async function answer(request: Request, status: Status): Promise<Response> {
   const { pathname } = new URL(request.url);
   if (pathname === "/health" || pathname === "/healthz") {
-    const { healthy, phase, shadow } = status;
-    return Response.json({ healthy, phase, shadow: shadow?.state }, {
+    const { healthy, phase, shadow, problem } = status;
+    return Response.json({ healthy, phase, shadow: shadow?.state, problem }, {
       status: healthy ? 200 : 503,
     });
   }

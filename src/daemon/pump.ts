@@ -4,7 +4,8 @@
 import { type History, type Stretch, stretchesBefore } from "../archive/timelines.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import { Classifier } from "../filter/classifier.ts";
-import { pause, unlessAborted, within } from "../pause.ts";
+import type { LoadLimits } from "../load/watchdog.ts";
+import { pause, pendingFailure, unlessAborted, within } from "../pause.ts";
 import { lastRecordOf, type Mark } from "../source/continuity.ts";
 import { type Burst, LiveWal } from "../source/live_wal.ts";
 import { ForkError } from "../source/server_history.ts";
@@ -13,6 +14,7 @@ import { endLsnOf, recordsUpTo, type WalBatch } from "../wal/batch.ts";
 import { formatLsn, type Lsn, maxLsn, minLsn } from "../wal/lsn.ts";
 import { PAGE_BYTES, pageHeaderBytes } from "../wal/page.ts";
 import type { Progress } from "./cursor.ts";
+import { Gauges } from "./gauges.ts";
 import {
   type DaemonOptions,
   type Flow,
@@ -22,8 +24,8 @@ import {
   type Settlement,
   type Stage,
 } from "./job.ts";
-import { LagClock } from "./lag_clock.ts";
 import { RestartPoints } from "./restart_points.ts";
+import { RestartWatch } from "./restart_watch.ts";
 import type { StateFolder } from "./state_folder.ts";
 import type { Status } from "./status.ts";
 
@@ -31,6 +33,8 @@ const CHECKPOINT_MILLISECONDS = 1000;
 /** WAL that is always at hand would keep timers and signals waiting for longer than this. */
 const MAX_BUSY_MILLISECONDS = 50;
 const SETTLE_MILLISECONDS = 2000;
+/** A stop waits this long for progress. A consumer must outlive its last read by less than that. */
+const BLOCKED_MILLISECONDS = 8000;
 
 /** A fork that nothing was delivered beyond, so that the run can be taken back to it. */
 export class HarmlessFork extends ForkError {}
@@ -43,7 +47,8 @@ export class Pump implements Flow {
   readonly #stages: Stage[] = [];
   readonly #points: RestartPoints;
   readonly #source: string;
-  readonly #lag = new LagClock();
+  readonly #gauges = new Gauges(this.#stages);
+  readonly #watch: RestartWatch;
   /** Both are set once the stages are open. */
   #live: LiveWal | undefined;
   #classifier!: Classifier;
@@ -51,16 +56,15 @@ export class Pump implements Flow {
   #stretches: readonly Stretch[];
   #endLsn: Lsn | undefined;
   #isAnnounced = false;
-  #askedLsn: Lsn = 0n;
   /** Batches and checkpoints take turns. After a fault, no turn comes again. */
   #turn: Promise<unknown> = Promise.resolve();
   #saving: Promise<void> = Promise.resolve();
   #alarm = new AbortController();
-  #takingSince: number | undefined;
 
   constructor(
     readonly options: DaemonOptions,
     readonly state: StateFolder,
+    readonly loadLimits: LoadLimits,
     private readonly onReady: () => Promise<void>,
     start = state.cursor!.progress!.points[0],
   ) {
@@ -69,12 +73,15 @@ export class Pump implements Flow {
     this.mirror = state.loadMirror(this.readLsn);
     this.#points = new RestartPoints(state, progress.points);
     this.#source = withoutSecrets(options.conninfo);
+    const { conninfo, archive: folder, log } = options;
+    const archive = folder === undefined ? undefined : { folder, cluster: this.mirror.cluster };
+    this.#watch = new RestartWatch(state, { conninfo, archive, onWarning: log.warn });
     this.#mark = progress.mark;
     this.#stretches = progress.stretches;
   }
 
   get serverLsn(): Lsn {
-    return maxLsn(maxLsn(this.#live?.serverLsn ?? 0n, this.#askedLsn), this.readLsn);
+    return maxLsn(maxLsn(this.#live?.serverLsn ?? 0n, this.#watch.serverLsn), this.readLsn);
   }
 
   get history(): History {
@@ -85,9 +92,8 @@ export class Pump implements Flow {
     return this.#halting.signal;
   }
 
-  /** For how long a stage has kept the reader waiting. */
-  get stalledMilliseconds(): number {
-    return this.#takingSince === undefined ? 0 : performance.now() - this.#takingSince;
+  noteProgress(): void {
+    this.#gauges.stall.noteProgress();
   }
 
   wake(): void {
@@ -101,33 +107,22 @@ export class Pump implements Flow {
     await (await this.#capture("commit", commitLsn)).saving;
   }
 
-  noteServerLsn(lsn: Lsn): void {
-    this.#askedLsn = lsn;
-  }
-
   /** Returns at the end position, or when asked to stop. */
   async run(job: Job): Promise<void> {
-    const { signal } = this.options;
+    const { signal, log } = this.options;
     const halt = (): void => this.#halting.abort();
     signal.addEventListener("abort", halt);
+    let closeMilliseconds = BLOCKED_MILLISECONDS;
     try {
-      await job.open(this, (stage) => this.#stages.push(stage));
-      if (signal.aborted) return;
-      const live = this.#start();
-      const failures = this.#stages.flatMap(({ failed }) => failed ?? []);
-      await unlessAborted(Promise.race([live.connect(), ...failures]), signal);
-      if (signal.aborted) return;
-      const { endLsn } = this.options;
-      this.#endLsn = endLsn === "now" ? live.serverLsn : endLsn;
-      await Promise.race([this.#checkpoint(), ...failures]);
-      await unlessAborted(
-        Promise.race([this.#read(live), this.#keepCheckpointing(), ...failures]),
-        signal,
-      );
-      // A chore may have come due with the last batch.
-      if (!signal.aborted) await Promise.race([this.#checkpoint(), ...failures]);
-      halt();
-      await Promise.race([this.#checkpoint("last"), ...failures]);
+      const work = this.#work(job);
+      const hasFinished = await this.#gauges.stall.finishes(work, signal, BLOCKED_MILLISECONDS);
+      closeMilliseconds = hasFinished ? Infinity : SETTLE_MILLISECONDS;
+      if (hasFinished) return;
+      log.warn({
+        code: "STOPPED_BLOCKED",
+        message: "Stopping without a last checkpoint, because the output is blocked. " +
+          "The next run delivers again what came after the cursor",
+      });
     } catch (error) {
       if (error instanceof Halted) return;
       throw error instanceof ForkError ? await this.#judge(error) : error;
@@ -135,29 +130,59 @@ export class Pump implements Flow {
       halt();
       this.wake();
       signal.removeEventListener("abort", halt);
-      await within(SETTLE_MILLISECONDS, this.#turn.catch(() => {}));
-      this.#turn = new Promise(() => {});
-      await this.#saving.catch(() => {});
-      await this.#points.saved.catch(() => {});
-      await this.#live?.close();
-      for (const stage of this.#stages.toReversed()) await stage.close();
+      await this.#close(closeMilliseconds);
     }
   }
 
   describe(): Partial<Status> {
     const live = this.#live;
-    const isUp = live?.isConnected ?? false;
     const phase = this.#isAnnounced ? "running" : "waiting";
-    return Object.assign(
-      {
-        phase: isUp ? phase : "connecting",
-        source_lsn: live?.connectionCount ? formatLsn(this.serverLsn) : undefined,
-        read_lsn: formatLsn(this.readLsn),
-        lag_seconds: this.#lag.seconds(isUp && this.readLsn >= this.serverLsn),
-        reconnects: Math.max(0, (live?.connectionCount ?? 0) - 1),
-      },
-      ...this.#stages.map((stage) => stage.describe()),
+    const { doneLsn } = this.state.cursor?.progress ?? this.progress;
+    return {
+      phase: live?.isConnected ? phase : "connecting",
+      source_lsn: live?.connectionCount ? formatLsn(this.serverLsn) : undefined,
+      read_lsn: formatLsn(this.readLsn),
+      reconnects: Math.max(0, (live?.connectionCount ?? 0) - 1),
+      restart_point_lost: this.#watch.isLost,
+      ...this.#gauges.describe(doneLsn, this.#isCaughtUp ? this.readLsn : undefined),
+    };
+  }
+
+  async #work(job: Job): Promise<void> {
+    const { signal, endLsn } = this.options;
+    await job.open(this, (stage) => this.#stages.push(stage));
+    if (signal.aborted) return;
+    const live = this.#start();
+    const failures = this.#stages.flatMap(({ failed }) => failed ?? []);
+    await unlessAborted(Promise.race([live.connect(), ...failures]), signal);
+    if (signal.aborted) return;
+    this.noteProgress();
+    const watchFailure = pendingFailure();
+    this.#watch.run(live, this.halted).catch(watchFailure.reject);
+    failures.push(watchFailure.promise);
+    this.#endLsn = endLsn === "now" ? live.serverLsn : endLsn;
+    await Promise.race([this.#checkpoint(), ...failures]);
+    await unlessAborted(
+      Promise.race([this.#read(live), this.#keepCheckpointing(), ...failures]),
+      signal,
     );
+    // A chore may have come due with the last batch.
+    if (!signal.aborted) await Promise.race([this.#checkpoint(), ...failures]);
+    this.#halting.abort();
+    await Promise.race([this.#checkpoint("last"), ...failures]);
+  }
+
+  /** @param milliseconds How long a step that is blocked may delay a stop. */
+  async #close(milliseconds: number): Promise<void> {
+    const finish = (step: void | Promise<unknown>): Promise<unknown> =>
+      this.#gauges.stall.finishes(Promise.resolve(step), this.options.signal, milliseconds);
+    const turn = within(SETTLE_MILLISECONDS, this.#turn.catch(() => {}));
+    await finish(turn.then(() => {
+      this.#turn = new Promise(() => {});
+      return Promise.allSettled([this.#saving, this.#points.saved]);
+    }));
+    await this.#live?.close();
+    for (const stage of this.#stages.toReversed()) await finish(stage.close());
   }
 
   #start(): LiveWal {
@@ -217,14 +242,11 @@ export class Pump implements Flow {
     const batch = this.#classifier.classify(recordsUpTo(whole, limit));
     for (const stage of this.#stages) {
       const busy = stage.take(batch);
-      if (!busy) continue;
-      this.#takingSince ??= performance.now();
-      await busy;
+      if (busy) await busy;
     }
-    this.#takingSince = undefined;
     this.readLsn = endLsnOf(batch);
     if (this.readLsn > this.progress.doneLsn) this.#mark = lastRecordOf(batch) ?? this.#mark;
-    this.#lag.note(batch, this.readLsn >= this.serverLsn);
+    this.#gauges.lag.noteBatch(batch, this.readLsn >= this.serverLsn);
     return batch.byteLength < whole.byteLength;
   }
 
@@ -253,10 +275,9 @@ export class Pump implements Flow {
       let { saving } = await this.#capture(kind);
       for (const stage of kind === "usual" ? this.#stages : []) {
         for (let chore; !this.halted.aborted && (chore = stage.chore?.());) {
-          this.#takingSince = performance.now();
           await saving.then(chore);
-          await (saving = (await this.#capture(kind)).saving);
-          this.#takingSince = undefined;
+          ({ saving } = await this.#capture(kind));
+          await saving;
         }
       }
       return { saving, isReady: this.#isReady };
@@ -290,7 +311,9 @@ export class Pump implements Flow {
       points: this.#points.points,
       outputs: Object.assign({}, ...settled.map(({ outputs }) => outputs)),
     };
-    const saving = this.#saving = this.#saving.then(() => this.#save(progress, settled));
+    this.#gauges.lag.noteCheckpoint(doneLsn, kind !== "commit" && this.#isCaughtUp);
+    const save = this.#saving.then(() => this.#save(progress, settled));
+    const saving = this.#saving = this.#gauges.stall.watchSave(save);
     if (settled.some(({ isExclusive }) => isExclusive)) await saving;
     return { saving };
   }
@@ -304,7 +327,7 @@ export class Pump implements Flow {
       await this.state.save(cursor);
       this.state.keepMirrors([...progress.points.map(({ lsn }) => lsn), ...this.#points.needed]);
     }
-    this.#live!.confirm(minLsn(progress.points[0].lsn, this.readLsn));
+    this.#live!.confirm(this.#watch.slotLsnFor(progress, this.readLsn));
     for (const stage of this.#stages) await stage.saved?.(progress);
   }
 
@@ -323,6 +346,12 @@ export class Pump implements Flow {
   async #hasDelivered(lsn: Lsn, timeline: number): Promise<boolean> {
     for (const stage of this.#stages) if (await stage.hasDelivered(lsn, timeline)) return true;
     return false;
+  }
+
+  /** Whether every whole record that the source has is read. */
+  get #isCaughtUp(): boolean {
+    const live = this.#live;
+    return live?.isConnected === true && maxLsn(this.readLsn, live.drainedLsn) >= this.serverLsn;
   }
 
   get #isReady(): boolean {

@@ -5,42 +5,54 @@ import type { Mirror } from "../catalog/mirror.ts";
 import { noSuchDatabase } from "../catalog/rows.ts";
 import { WalsieveError } from "../errors.ts";
 import { seedMirror } from "../seed/seed.ts";
-import type { Connection } from "../source/connection.ts";
+import { connect, type Connection } from "../source/connection.ts";
 import { preflight, walLevelTooLow } from "../source/preflight.ts";
-import { checkSlotName, dropReplicationSlot, identifySystem } from "../source/replication.ts";
+import { checkSlotName, identifySystem } from "../source/replication.ts";
 import { requireSameSystem } from "../source/server_history.ts";
 import { resolveSettings, withoutSecrets } from "../source/settings.ts";
-import { ensureSlot } from "../source/slot.ts";
+import { createNamedSlot, dropSlotOnceFree, ensureSlot } from "../source/slot.ts";
+import { isConnectionLoss } from "../source/wire.ts";
 import type { Cursor } from "./cursor.ts";
 import type { DaemonOptions, Job } from "./job.ts";
 import type { StateFolder } from "./state_folder.ts";
 
-export async function setUp(state: StateFolder, job: Job, options: DaemonOptions): Promise<void> {
+/** @param onNewSlot Hears that a slot has been created, which {@link undoSetUp} can drop. */
+export async function setUp(
+  state: StateFolder,
+  job: Job,
+  options: DaemonOptions,
+  onNewSlot: () => void,
+): Promise<void> {
   const { conninfo, log, stateDir } = options;
   const resumed = state.cursor;
-  const slot = resumed ? resumed.slot : chooseSlot(options);
+  const named = resumed ? resumed.slot : namedSlot(options);
+  const needsName = !resumed && named === undefined && options.slot !== false;
   if (!resumed) await job.reach?.(options.signal);
-  const connection = await preflight(
-    conninfo,
-    { ...job.needs, slot, checks: await job.checks?.(state) },
-    log.warn,
-  );
+  // No slot has the empty name, so that asks for room for a new one.
+  const needs = { ...job.needs, slot: needsName ? "" : named, checks: await job.checks?.(state) };
+  const connection = await preflight(conninfo, needs, log.warn);
   let isNewSlot = false;
   try {
     const server = await identifySystem(connection);
     if (resumed) requireSameSystem(connection, server, resumed);
     const { command, fixed } = job;
-    const cursor = {
-      command,
-      fixed,
-      source: withoutSecrets(conninfo),
-      systemId: server.systemId,
-      slot,
-    };
-    await state.save(cursor);
-    if (slot !== undefined) {
-      isNewSlot = await ensureSlot(connection, { name: slot, isTemporary: stateDir === undefined });
-      log.info("slot", `${isNewSlot ? "Created" : "Using the existing"} replication slot ${slot}`);
+    const source = withoutSecrets(conninfo);
+    const record = (slot: string | undefined): Promise<void> =>
+      state.save({ command, fixed, source, systemId: server.systemId, slot });
+    if (needsName) {
+      const subject = command === "stream" ? connection.database : command;
+      await createNamedSlot(connection, subject, record, log.info);
+      isNewSlot = true;
+    } else {
+      await record(named);
+      const isTemporary = stateDir === undefined;
+      isNewSlot = named !== undefined && await ensureSlot(connection, { name: named, isTemporary });
+    }
+    const cursor = state.cursor!;
+    if (isNewSlot && stateDir !== undefined) onNewSlot();
+    if (cursor.slot !== undefined) {
+      const verb = isNewSlot ? "Created" : "Using the existing";
+      log.info("slot", `${verb} replication slot ${cursor.slot}`);
     }
     const mirror = await job.loadCatalog?.() ??
       await seed(state, job, options, connection.database);
@@ -58,7 +70,7 @@ export async function setUp(state: StateFolder, job: Job, options: DaemonOptions
     };
     await state.save({ ...cursor, progress });
   } catch (error) {
-    if (!resumed) await undo(state, connection, isNewSlot ? slot : undefined, error);
+    if (!resumed) await undo(state, connection, isNewSlot ? state.cursor?.slot : undefined, error);
     throw error;
   } finally {
     await connection.close();
@@ -97,9 +109,11 @@ export async function requireFit(
   }
 }
 
-function chooseSlot({ slot }: DaemonOptions): string | undefined {
-  if (slot === false) return undefined;
-  return checkSlotName(slot ?? `walsieve_${crypto.randomUUID().slice(0, 8)}`);
+/** The name of a temporary slot, which a run with no state has, matters to nobody. */
+function namedSlot({ slot, stateDir }: DaemonOptions): string | undefined {
+  if (typeof slot === "string") return checkSlotName(slot);
+  if (slot === false || stateDir !== undefined) return undefined;
+  return `walsieve_${crypto.randomUUID().slice(0, 8)}`;
 }
 
 async function seed(
@@ -132,18 +146,35 @@ async function seed(
   return mirror;
 }
 
-/** A slot that nobody reads fills the source's disk, so a first run that fails leaves none. */
+/**
+ * A slot that nobody reads fills the source's disk. So a first run that fails before it has any output
+ * drops the slot that it made, and empties the state.
+ */
+export async function undoSetUp(
+  state: StateFolder,
+  { conninfo }: DaemonOptions,
+  error: unknown,
+): Promise<void> {
+  const { slot, progress } = state.cursor ?? {};
+  const hasOutput = Object.values(progress?.outputs ?? {}).some((output) => output !== undefined);
+  if (slot === undefined || hasOutput || isConnectionLoss(error)) return;
+  const connection = await connect(conninfo, { replication: "physical" }).catch(() => undefined);
+  if (connection) await undo(state, connection, slot, error).finally(() => connection.close());
+}
+
 async function undo(
   state: StateFolder,
   connection: Connection,
   slot: string | undefined,
   error: unknown,
 ): Promise<void> {
-  if (error instanceof WalsieveError && error.code === "SOURCE_CONNECTION") return;
+  const { cursor } = state;
+  if (!cursor || isConnectionLoss(error)) return;
   try {
+    requireSameSystem(connection, await identifySystem(connection), cursor);
     // The cursor goes back first: one that has progress must never be left without its slot.
-    if (state.cursor) await state.save(state.cursor);
-    if (slot !== undefined) await dropReplicationSlot(connection, slot);
+    await state.save({ ...cursor, progress: undefined });
+    if (slot !== undefined) await dropSlotOnceFree(connection, slot);
     disk.remove(`${state.path}/cursor`);
     state.cursor = undefined;
   } catch {

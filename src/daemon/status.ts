@@ -1,16 +1,15 @@
 // What `status` prints and `--metrics` serves. The names are those of the JSON.
 
 import { LSN_TEXT, NUMBER, objectOf, optional, parseJson, TEXT } from "../archive/json_shape.ts";
-import { within } from "../pause.ts";
-import { WalsieveError, type WarningHandler } from "../errors.ts";
+import type { WarningHandler } from "../errors.ts";
 import type { FenceCounts } from "../shadow/fence.ts";
 import type { ClickHouseCounts } from "../sinks/clickhouse/destination.ts";
 import type { ChunkCounts } from "../toast/chunks/counts.ts";
 import type { ToastCounts } from "../toast/counts.ts";
-import { connect } from "../source/connection.ts";
-import { identifySystem, readReplicationSlot } from "../source/replication.ts";
 import { formatLsn, type Lsn, parseLsn } from "../wal/lsn.ts";
+import { askSource } from "./ask_source.ts";
 import type { Cursor, DaemonName } from "./cursor.ts";
+import { deliveredLsn, problemOf } from "./health.ts";
 import { cursorIn, isInUse, noState } from "./state_folder.ts";
 
 /** What is not known is left out. */
@@ -21,6 +20,10 @@ export interface Status {
   /** `waiting` is for older transactions to end, or for the shadow to come up. */
   readonly phase: "seeding" | "connecting" | "waiting" | "loading" | "running" | "stopped";
   readonly healthy: boolean;
+  /** Why it is not healthy. */
+  readonly problem?: string;
+  /** The last fault, whether it was retried or ended the run. It stays after the fault has passed. */
+  readonly last_error?: { readonly time: string; readonly code: string; readonly message: string };
   readonly source?: string;
   readonly system_id?: string;
   readonly timeline?: number;
@@ -30,8 +33,13 @@ export interface Status {
   readonly durable_lsn?: string;
   readonly restart_lsn?: string;
   readonly last_commit_lsn?: string;
+  /** How far the destination is behind the source. */
   readonly lag_bytes?: number;
   readonly lag_seconds?: number;
+  /** The time since the last progress. */
+  readonly stalled_seconds?: number;
+  /** Whether the WAL at `restart_lsn` is gone. */
+  readonly restart_point_lost?: boolean;
   /** The WAL that the source must keep for us. */
   readonly retained_bytes?: number;
   readonly reconnects?: number;
@@ -79,7 +87,8 @@ export interface ToastStatus extends Partial<ToastCounts & FenceCounts & ChunkCo
   readonly chunk_store_failing?: boolean;
 }
 
-const ASK_MILLISECONDS = 3000;
+/** A status is published once a second. */
+const STALE_SECONDS = 3;
 
 /** The parts of a published status that are computed with. Without them the file is ignored. */
 const PUBLISHED = objectOf({
@@ -89,10 +98,14 @@ const PUBLISHED = objectOf({
   source_lsn: optional(LSN_TEXT),
   read_lsn: optional(LSN_TEXT),
   lag_seconds: optional(NUMBER),
+  stalled_seconds: optional(NUMBER),
+  last_error: optional(objectOf({ time: TEXT, code: TEXT, message: TEXT })),
   changes: optional(objectOf({ transactions: NUMBER, bytes: NUMBER })),
   load: optional(objectOf({ tables: NUMBER, tables_done: NUMBER, rows: NUMBER })),
   clickhouse: optional(objectOf({ rows: NUMBER, inserts: NUMBER })),
-  shadow: optional(objectOf({ state: TEXT, replay_lsn: optional(LSN_TEXT) })),
+  shadow: optional(
+    objectOf({ state: TEXT, replay_lsn: optional(LSN_TEXT), released_lsn: optional(LSN_TEXT) }),
+  ),
   toast: optional(objectOf({ stored_bytes: optional(NUMBER) })),
 });
 
@@ -110,11 +123,12 @@ export function statusOf(
       : undefined;
   const [durable_lsn, restart_lsn] = [progress?.doneLsn, progress?.points[0].lsn].map(text);
   const { shadow, phase } = live;
+  const problem = problemOf(live);
   return {
     ...live,
     running: phase !== "stopped",
-    healthy: (phase === "running" || phase === "loading") &&
-      (shadow?.state ?? "ready") === "ready" && !live.toast?.chunk_store_failing,
+    healthy: problem === undefined,
+    problem,
     source: cursor?.source,
     system_id: cursor?.systemId.toString(),
     timeline: progress?.stretches.at(-1)?.timeline,
@@ -122,7 +136,7 @@ export function statusOf(
     durable_lsn,
     restart_lsn,
     last_commit_lsn: text(progress?.outputs.changes?.lastCommitLsn),
-    lag_bytes: behind(live.read_lsn ?? durable_lsn),
+    lag_bytes: behind(text(progress && deliveredLsn(progress.doneLsn, shadow))),
     retained_bytes: behind(restart_lsn),
     shadow: shadow && { ...shadow, lag_bytes: behind(shadow.replay_lsn) },
   };
@@ -143,23 +157,38 @@ export async function readStatus(
 ): Promise<Status> {
   const isRunning = await isInUse(folder);
   const cursor = cursorIn(folder);
-  const published = isRunning
-    ? await Deno.readFile(`${folder}/status`).then((bytes) => parseJson<Status>(bytes, PUBLISHED))
-      .catch(() => undefined)
-    : undefined;
+  const last = await readPublished(folder).catch(() => undefined);
+  const published = isRunning ? last : undefined;
   const command = cursor?.command ?? published?.command;
   if (!command) throw noState(folder);
-  const source = cursor && await askSource(conninfo ?? cursor.source, cursor, onWarning);
+  const source = cursor && await askSource(conninfo ?? cursor.source, cursor, { onWarning });
   const status = statusOf(cursor, {
     command,
     phase: isRunning ? "connecting" : "stopped",
     shadow: cursor?.progress?.outputs.shadow && { state: "stopped" },
     toast: storedToast(cursor),
+    last_error: last?.last_error,
+    // A running process knows better, since it may have an archive.
+    restart_point_lost: source?.isRestartLost,
     ...published,
     ...source && { source_lsn: formatLsn(source.lsn) },
   });
   if (source?.slotLsn === undefined) return status;
   return { ...status, retained_bytes: Math.max(0, Number(source.lsn - source.slotLsn)) };
+}
+
+/** A process that is stopped, or blocked on its disk, shows only in the age of the file. */
+async function readPublished(folder: string): Promise<Status> {
+  const path = `${folder}/status`;
+  const { mtime } = await Deno.stat(path);
+  const status = parseJson<Status>(await Deno.readFile(path), PUBLISHED);
+  const ageSeconds = Math.floor((Date.now() - (mtime?.getTime() ?? Date.now())) / 1000);
+  if (ageSeconds < STALE_SECONDS) return status;
+  return {
+    ...status,
+    lag_seconds: (status.lag_seconds ?? 0) + ageSeconds,
+    stalled_seconds: (status.stalled_seconds ?? 0) + ageSeconds,
+  };
 }
 
 function storedToast(cursor: Cursor | undefined): ToastStatus | undefined {
@@ -169,32 +198,4 @@ function storedToast(cursor: Cursor | undefined): ToastStatus | undefined {
     resume_safe_lsn: formatLsn(doneLsn),
     toast_reclaim_lsn: formatLsn(toast.reclaimLsn),
   };
-}
-
-/** Where the source and our slot are now, if it will say so promptly. */
-export function askSource(
-  conninfo: string,
-  { systemId, slot }: Cursor,
-  onWarning?: WarningHandler,
-): Promise<{ lsn: Lsn; slotLsn?: Lsn } | undefined> {
-  const ask = async () => {
-    const connection = await connect(conninfo, { replication: "physical" });
-    try {
-      const server = await identifySystem(connection);
-      const found = slot === undefined ? undefined : await readReplicationSlot(connection, slot);
-      return server.systemId === systemId
-        ? { lsn: server.lsn, slotLsn: found?.restartLsn }
-        : undefined;
-    } finally {
-      await connection.close();
-    }
-  };
-  return within(
-    ASK_MILLISECONDS,
-    ask().catch((error) => {
-      if (!(error instanceof WalsieveError)) throw error;
-      onWarning?.(error);
-      return undefined;
-    }),
-  );
 }

@@ -1,7 +1,7 @@
 // A session on the source whose snapshot can be joined to the stream.
 
 import { WalsieveError } from "../errors.ts";
-import { pause } from "../pause.ts";
+import { pause, Reminder } from "../pause.ts";
 import { type Connection, ServerError } from "../source/connection.ts";
 import { quoteLiteral } from "../source/quote.ts";
 import { lsnColumn } from "../source/reply.ts";
@@ -68,7 +68,10 @@ export async function openSnapshot(
   onWait: (message: string) => void,
 ): Promise<OpenSnapshot> {
   // While we queue for one lock, we hold up the DDL that waits for those that we have.
-  await connection.query(`SET lock_timeout = '10s'; ${TEXT_SETTINGS}`);
+  await connection.query(`SET lock_timeout = '2s'; ${TEXT_SETTINGS}`);
+  // This bounds the locks until the watchdog takes over.
+  await connection.query("SET idle_in_transaction_session_timeout = '10s'");
+  const reminder = new Reminder(0);
   for (;;) {
     try {
       const snapshot = await lockAndSnapshot(connection, `{${oids}}`);
@@ -77,7 +80,7 @@ export async function openSnapshot(
       if (!(error instanceof ServerError) || !PASSING_STATES.test(error.sqlState)) {
         throw explained(error);
       }
-      onWait(`Cannot lock the tables yet: ${error.message}`);
+      if (reminder.take()) onWait(`Cannot lock the tables yet: ${error.message}`);
     }
     await connection.query("ROLLBACK");
     await pause(100);

@@ -7,9 +7,13 @@ import { type LiveOptions, LiveWal } from "../source/live_wal.ts";
 import { endLsnOf } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
 
+const PROGRESS_MILLISECONDS = 1000;
+
 /**
  * Takes a copy of the mirror from `fromLsn` to `toLsn` or a little further. That also proves that the
  * source has flushed all that the snapshot sees. Returns undefined if it is called off.
+ *
+ * @param onProgress Called about once a second while WAL is being read.
  */
 export async function scout(
   mirror: Mirror,
@@ -17,6 +21,7 @@ export async function scout(
   toLsn: Lsn,
   options: Omit<LiveOptions, "cluster">,
   signal: AbortSignal,
+  onProgress: () => Promise<void>,
 ): Promise<{ mirror: Mirror; timeline: number } | undefined> {
   const frames = encodeMirror(mirror);
   const copy = decodeMirror(() => frames.next().value);
@@ -25,10 +30,14 @@ export async function scout(
   const wal = new LiveWal({ ...options, cluster: mirror.cluster }, { lsn: fromLsn });
   const close = (): Promise<void> => wal.close();
   signal.addEventListener("abort", close);
+  let reportedAt = performance.now();
   try {
     for await (const batch of signal.aborted ? [] : wal.batches()) {
       classifier.classify(batch);
       if (endLsnOf(batch) >= toLsn) return { mirror: copy, timeline: batch.timeline };
+      if (performance.now() - reportedAt < PROGRESS_MILLISECONDS) continue;
+      await onProgress();
+      reportedAt = performance.now();
     }
     return undefined;
   } finally {

@@ -18,6 +18,9 @@ export const FILE_FUNCTIONS: readonly string[] = [
   "pg_read_binary_file(text, bigint, bigint, boolean)",
 ];
 
+/** For a session that is about to start a backup. */
+export const BOUND_IDLE_BACKUP = "SET idle_session_timeout = '10min'";
+
 export async function mayReadFiles(connection: Connection): Promise<boolean> {
   const tests = FILE_FUNCTIONS.map((_, index) =>
     `has_function_privilege($${index + 1}, 'EXECUTE')`
@@ -31,6 +34,8 @@ export async function copyBySql(
   withWal: boolean,
 ): Promise<void> {
   const server = new ServerFiles(connection, path);
+  // The server ends the backup, and drops the slot, if walsieve stops asking.
+  await connection.query(BOUND_IDLE_BACKUP);
   // A slot keeps the window's WAL from being recycled. Without one, a retry makes up for it.
   await connection.query(
     "SELECT pg_create_physical_replication_slot('walsieve_seed_' || pg_backend_pid(), true, true)",

@@ -2,12 +2,14 @@ import { type ErrorCode, WalsieveError } from "../errors.ts";
 
 /** SQLSTATEs, by their names in errcodes.txt. */
 export const SqlState = {
+  featureNotSupported: "0A000",
   transactionTimeout: "25P04",
   invalidCatalogName: "3D000",
   insufficientPrivilege: "42501",
   duplicateObject: "42710",
   tooManyConnections: "53300",
   objectNotInPrerequisiteState: "55000",
+  objectInUse: "55006",
   cannotConnectNow: "57P03",
   undefinedFile: "58P01",
 } as const;
@@ -60,7 +62,7 @@ const REMEDIES: [RegExp, string][] = [
     "Read that WAL from the archive, or start afresh. A replication slot keeps WAL on the server, " +
     "up to max_slot_wal_keep_size",
   ],
-  [/^57P0/, "Connect again when the server is accepting connections"],
+  [/^(57P0|25P03)/, "Connect again when the server is accepting connections"],
 ];
 
 /** An error that the server reported. */
@@ -115,5 +117,5 @@ export function describeFields({ M: message = "no message", D: detail }: Fields)
 function codeOf(sqlState: string): ErrorCode {
   if (sqlState.startsWith("28")) return "SOURCE_AUTHENTICATION";
   if (sqlState === "08P01") return "SOURCE_PROTOCOL";
-  return /^(08|57P0)/.test(sqlState) ? "SOURCE_CONNECTION" : "SOURCE_REFUSED";
+  return /^(08|57P0|25P03)/.test(sqlState) ? "SOURCE_CONNECTION" : "SOURCE_REFUSED";
 }

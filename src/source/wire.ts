@@ -221,3 +221,8 @@ export function connectionLost(reason: string): WalsieveError {
     "Check the server's log and the network, then connect again",
   );
 }
+
+/** Whether a session was lost, or could not be opened, for a reason that may pass. */
+export function isConnectionLoss(error: unknown): boolean {
+  return error instanceof WalsieveError && error.code === "SOURCE_CONNECTION";
+}

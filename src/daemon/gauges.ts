@@ -1,0 +1,46 @@
+// The figures of a run that no single stage knows: its lag, and for how long it has been stalled.
+
+import type { Lsn } from "../wal/lsn.ts";
+import { countDelivered, deliveredLsn, replayBehind } from "./health.ts";
+import type { Stage } from "./job.ts";
+import { LagClock } from "./lag_clock.ts";
+import { StallClock } from "./stall_clock.ts";
+import type { Status } from "./status.ts";
+
+export class Gauges {
+  readonly lag = new LagClock();
+  readonly stall = new StallClock(() => countDelivered(this.#describeStages()));
+  readonly #stages: readonly Stage[];
+  /** Where the shadow's replay was last seen to be behind, and since when. */
+  #replay: { lsn: Lsn | undefined; since: number } = { lsn: undefined, since: 0 };
+
+  /** @param stages The run adds to this list as it opens them. */
+  constructor(stages: readonly Stage[]) {
+    this.#stages = stages;
+  }
+
+  /** @param caughtUpLsn The end of the WAL that has been read, if the source has no more. */
+  describe(durableLsn: Lsn, caughtUpLsn: Lsn | undefined): Partial<Status> {
+    const status = this.#describeStages();
+    const delivered = deliveredLsn(durableLsn, status.shadow);
+    const behindSeconds = this.lag.seconds(delivered);
+    const stalled = Math.max(this.stall.milliseconds, this.#replayStalledMilliseconds(status));
+    return {
+      ...status,
+      lag_seconds: caughtUpLsn !== undefined && delivered >= caughtUpLsn ? 0 : behindSeconds,
+      stalled_seconds: Math.floor(stalled / 1000),
+    };
+  }
+
+  #describeStages(): Partial<Status> {
+    return Object.assign({}, ...this.#stages.map((stage) => stage.describe()));
+  }
+
+  /** Checkpoints go on while a shadow's replay is blocked, until its backlog is full. */
+  #replayStalledMilliseconds({ shadow }: Partial<Status>): number {
+    const lsn = replayBehind(shadow);
+    const now = performance.now();
+    if (lsn === undefined || lsn !== this.#replay.lsn) this.#replay = { lsn, since: now };
+    return now - this.#replay.since;
+  }
+}

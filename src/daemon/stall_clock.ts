@@ -1,0 +1,67 @@
+// Tells for how long a run has made no progress, whatever holds it up.
+
+import { pause, unlessAborted } from "../pause.ts";
+
+const POLL_MILLISECONDS = 100;
+
+/**
+ * A run that is well saves a checkpoint about once a second, even on an idle source. In a long
+ * transaction or a load there is none, but then the counts of what has been delivered grow.
+ */
+export class StallClock {
+  #progressAt = performance.now();
+  #pendingSaves = 0;
+  #count = 0;
+  readonly #countDelivered: () => number;
+
+  /** @param countDelivered Gives any number that changes as the destination takes output. */
+  constructor(countDelivered: () => number) {
+    this.#countDelivered = countDelivered;
+  }
+
+  get milliseconds(): number {
+    const count = this.#countDelivered();
+    // Output that flows while an earlier save hangs is not becoming durable.
+    if (count !== this.#count && this.#pendingSaves === 0) this.noteProgress();
+    this.#count = count;
+    return performance.now() - this.#progressAt;
+  }
+
+  noteProgress(): void {
+    this.#progressAt = performance.now();
+  }
+
+  /** Follows the saving of one checkpoint. */
+  async watchSave(saving: Promise<void>): Promise<void> {
+    this.#pendingSaves++;
+    try {
+      await saving;
+      this.noteProgress();
+    } finally {
+      this.#pendingSaves--;
+    }
+  }
+
+  /**
+   * Waits for the work, unless `stop` has aborted and there is then no progress for `milliseconds`.
+   * Returns whether the work was finished. If not, it goes on.
+   */
+  async finishes(
+    work: Promise<unknown>,
+    stop: AbortSignal,
+    milliseconds: number,
+  ): Promise<boolean> {
+    const finished = work.then(() => true);
+    if (await unlessAborted(finished, stop)) return true;
+    const stoppedAt = performance.now();
+    const over = new AbortController();
+    const giveUp = async (): Promise<boolean> => {
+      while (!over.signal.aborted) {
+        if (Math.min(this.milliseconds, performance.now() - stoppedAt) >= milliseconds) break;
+        await pause(POLL_MILLISECONDS, over.signal);
+      }
+      return false;
+    };
+    return await Promise.race([finished, giveUp()]).finally(() => over.abort());
+  }
+}

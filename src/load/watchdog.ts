@@ -1,0 +1,123 @@
+// Ends a load's session if it holds up the source.
+//
+// The watchdog is a loop that runs on the server, in a second session. So it also works while walsieve
+// is blocked, stopped or cut off. No time-out would do: none covers a COPY that waits to write.
+
+import { WalsieveError, type WarningHandler } from "../errors.ts";
+import { within } from "../pause.ts";
+import type { Connection } from "../source/connection.ts";
+import { numberColumn } from "../source/reply.ts";
+
+export interface LoadLimits {
+  /** For how many seconds other sessions may wait for the load. */
+  blocking: number;
+  /** For how many seconds on end the load's session may wait for walsieve. */
+  stalled: number;
+}
+
+export const FIRST_LOAD_LIMITS: Readonly<LoadLimits> = { blocking: 5, stalled: 60 };
+
+const VERDICT_MILLISECONDS = 5000;
+
+/** The watchdog has ended a load, which should be tried again. */
+export class LoadGaveWay extends Error {}
+
+export class Watchdog {
+  readonly #watcher: Connection;
+  readonly #limits: LoadLimits;
+  readonly #onWarning: WarningHandler;
+  /** Resolves, once the load's session has gone, to whether the watchdog ended it. */
+  #verdict = Promise.resolve(false);
+
+  /**
+   * @param watcher A session of the load's role on the load's server.
+   * @param limits A limit that a load runs into is doubled, so that any load gets through in the end.
+   */
+  constructor(watcher: Connection, limits: LoadLimits, onWarning: WarningHandler) {
+    this.#watcher = watcher;
+    this.#limits = limits;
+    this.#onWarning = onWarning;
+  }
+
+  /** Watches until the session has gone. The watcher takes no other query meanwhile. */
+  async start(load: Connection): Promise<void> {
+    const [[pid]] = await load.query("SELECT pg_backend_pid()");
+    this.#verdict = this.#watch(numberColumn(pid)).catch((error) => this.#explainFailure(error));
+    // From here on, a pause is for the watchdog to judge.
+    await load.query("SET idle_in_transaction_session_timeout = 0; SET tcp_user_timeout = 0");
+  }
+
+  /** For a load whose session has been lost: whether that was the watchdog's doing. */
+  async hasStruck(): Promise<boolean> {
+    return await within(VERDICT_MILLISECONDS, this.#verdict) ?? false;
+  }
+
+  async #watch(pid: number): Promise<boolean> {
+    const limits = this.#limits;
+    await this.#watcher.query(watchingLoop(pid, limits));
+    const [[offence]] = await this.#watcher.query(
+      "SELECT current_setting('walsieve.offence', true)",
+    );
+    if (offence !== "blocking" && offence !== "stalled") return false;
+    const reason = offence === "blocking"
+      ? `other sessions had waited for it for ${limits.blocking} s`
+      : `it had not moved for ${limits.stalled} s`;
+    limits[offence] *= 2;
+    this.#onWarning({
+      code: "LOAD_RETRY",
+      message: `The load has given up its locks and its snapshot, because ${reason}. ` +
+        `It will begin again, with a limit of ${limits[offence]} s`,
+    });
+    return true;
+  }
+
+  #explainFailure(error: unknown): false {
+    if (!(error instanceof WalsieveError)) throw error;
+    if (error.code === "SOURCE_CONNECTION") return false;
+    this.#onWarning({
+      code: "LOAD_UNWATCHED",
+      message: `DDL will wait for this load, because its watchdog failed: ${error.message}. ` +
+        "It needs the language plpgsql and the function pg_terminate_backend",
+    });
+    return false;
+  }
+}
+
+/**
+ * Looks once a second. Waits for the load's locks are added up, so that DDL which retries under a
+ * lock_timeout gets through too. COMMIT gives up the loop's own snapshot, and refreshes the statistics.
+ */
+function watchingLoop(pid: number, limits: LoadLimits): string {
+  return `DO $walsieve_watchdog$
+DECLARE
+  started timestamptz := (SELECT backend_start FROM pg_stat_activity WHERE pid = ${pid});
+  seen record;
+  last_progress text;
+  blocking int := 0;
+  stalled int := 0;
+BEGIN
+  LOOP
+    COMMIT;
+    SELECT wait_event_type = 'Client' AS waits_for_us,
+        concat(state_change, ' ', bytes_processed) AS progress
+      INTO seen FROM pg_stat_activity LEFT JOIN pg_stat_progress_copy USING (pid)
+      WHERE pid = ${pid} AND backend_start = started;
+    EXIT WHEN NOT FOUND;
+    stalled := CASE WHEN seen.waits_for_us AND seen.progress = last_progress THEN stalled + 1 ELSE 0 END;
+    last_progress := seen.progress;
+    IF EXISTS (
+      SELECT FROM pg_locks WHERE CASE WHEN NOT granted AND locktype IN ('relation', 'virtualxid')
+        THEN ${pid} = ANY (pg_blocking_pids(pid)) END
+    ) THEN
+      blocking := blocking + 1;
+    END IF;
+    IF blocking >= ${limits.blocking} OR stalled >= ${limits.stalled} THEN
+      PERFORM set_config('walsieve.offence',
+        CASE WHEN stalled >= ${limits.stalled} THEN 'stalled' ELSE 'blocking' END, false);
+      PERFORM pg_terminate_backend(${pid}, 1000);
+    ELSE
+      PERFORM pg_sleep(1);
+    END IF;
+  END LOOP;
+END $walsieve_watchdog$`;
+}
