@@ -7,7 +7,7 @@ import { type Command, InvalidArgumentError, Option } from "./commander.ts";
 import { parsePath, parsePosition } from "./input_options.ts";
 import { inform, type LogFormat, showProgress, startLog, warn } from "./messages.ts";
 import { onInterrupt } from "./signals.ts";
-import { OutputClosed } from "./stdio.ts";
+import { consumerGone, OutputClosed } from "./stdio.ts";
 
 export interface DaemonFlags {
   source: string;
@@ -94,7 +94,9 @@ export async function runDaemon(
   }
   await daemon.run().catch((error) => {
     if (!(error instanceof OutputClosed)) throw error;
-    inform("stopped", "Stopped, because standard output was closed");
+    // Ctrl-C and systemd signal a whole pipeline, so the consumer may end first.
+    if (!stopping.signal.aborted) throw consumerGone();
+    warn(consumerGone());
   });
   Deno.exit(0);
 }

@@ -1,6 +1,6 @@
 import type { Status } from "../src/daemon/status.ts";
 import { Command } from "./commander.ts";
-import { formatBytes, formatTable, plural, printable } from "./format.ts";
+import { formatBytes, formatTable, plural, printable, printableJson } from "./format.ts";
 import { parsePath } from "./input_options.ts";
 import { warn } from "./messages.ts";
 import { writeOutput } from "./stdio.ts";
@@ -29,7 +29,7 @@ export function statusCommand(): Command {
 async function run({ state, source, json }: Flags): Promise<void> {
   const { readStatus } = await import("../src/daemon/status.ts");
   const status = await readStatus(state, source, warn);
-  writeOutput(json ? `${JSON.stringify(status, null, 2)}\n` : table(status));
+  writeOutput(json ? `${printableJson(status, 2)}\n` : table(status));
   // A server that has not answered yet must not keep the process alive.
   Deno.exit(0);
 }

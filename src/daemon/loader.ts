@@ -35,6 +35,8 @@ import type { Status } from "./status.ts";
 export interface LoadOptions {
   /** Whether rows are copied. If not, changes just start at the snapshot, but for tables that join later. */
   readonly copiesRows: boolean;
+  /** Whether each table's rows come after a truncate, for a destination that cannot take rows back. */
+  readonly truncatesFirst?: boolean;
   /** Reads more under the snapshot, before the rows. It must make that durable itself. */
   readonly seed?: (connection: Connection, load: Load) => Promise<void>;
 }
@@ -205,7 +207,7 @@ export class Loader {
       time: timeOfUnix(Date.now()),
       origin: 0,
     };
-    const rows = new TextRows(load.lsn);
+    const rows = new TextRows(load.lsn, this.#options.truncatesFirst);
     const reminder = new Reminder();
     let isFirst = true;
     const send = async (isLast: boolean): Promise<void> => {

@@ -4,13 +4,13 @@ import type { Mirror } from "../catalog/mirror.ts";
 import { Classifier } from "../filter/classifier.ts";
 import { decodeMirror, encodeMirror } from "../seed/snapshot.ts";
 import { type LiveOptions, LiveWal } from "../source/live_wal.ts";
-import { endLsnOf } from "../wal/batch.ts";
+import { endLsnOf, recordsUpTo } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
 
 const PROGRESS_MILLISECONDS = 1000;
 
 /**
- * Takes a copy of the mirror from `fromLsn` to `toLsn` or a little further. That also proves that the
+ * Takes a copy of the mirror from `fromLsn` to `toLsn`. That also proves that the
  * source has flushed all that the snapshot sees. Returns undefined if it is called off.
  *
  * @param onProgress Called about once a second while WAL is being read.
@@ -33,7 +33,7 @@ export async function scout(
   let reportedAt = performance.now();
   try {
     for await (const batch of signal.aborted ? [] : wal.batches()) {
-      classifier.classify(batch);
+      classifier.classify(recordsUpTo(batch, toLsn));
       if (endLsnOf(batch) >= toLsn) return { mirror: copy, timeline: batch.timeline };
       if (performance.now() - reportedAt < PROGRESS_MILLISECONDS) continue;
       await onProgress();
