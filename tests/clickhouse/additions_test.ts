@@ -142,6 +142,20 @@ testOnOneMajor(1, "users' views, indexes, TTLs and columns outlive DDL", async (
     await feeds("u");
   });
 
+  await t.step("so are those that an earlier rename cut off, and no others change", async () => {
+    await engine.sql("CREATE TABLE copy.wanted (v Int32) ORDER BY v");
+    await engine.sql(`CREATE MATERIALIZED VIEW theirs.other ORDER BY v AS
+      WITH few AS (SELECT v FROM copy.wanted) SELECT v FROM copy.u WHERE v IN (SELECT v FROM few)`);
+    const definition = await engine.sql("SHOW CREATE theirs.other");
+    await feeds("u");
+    assert.equal(await engine.sql("SHOW CREATE theirs.other"), definition);
+    await engine.sql("DROP VIEW theirs.other");
+    await engine.sql("RENAME TABLE copy.u TO copy.earlier");
+    await engine.sql("ALTER TABLE theirs.feed MODIFY QUERY SELECT v FROM copy.earlier");
+    await engine.sql("RENAME TABLE copy.earlier TO copy.u");
+    await feeds("u");
+  });
+
   await t.step("a view that can get no more rows is not passed over in silence", async () => {
     const log = await follow(`CREATE TABLE p (LIKE u INCLUDING ALL) PARTITION BY LIST (id);
       ALTER TABLE p ATTACH PARTITION u DEFAULT`);

@@ -1,17 +1,15 @@
 // Plans the statements that bring targets into line with the source's tables. It does no I/O.
 
 import type { TableShape } from "../../catalog/shape.ts";
-import type { Warning } from "../../errors.ts";
 import type { Lsn } from "../../wal/lsn.ts";
 import { conversionOf } from "./expressions.ts";
-import { keyOfSource, keyOfTarget } from "./journal.ts";
 import { type Layouts, withFreeNames } from "./layout.ts";
 import { alterSteps, rebuildSteps, successorStep } from "./migration.ts";
 import { fitTableName, OWN_PREFIX } from "./names.ts";
+import { Plan } from "./plan.ts";
 import type { SourceTables } from "./source_tables.ts";
 import { staleValues } from "./stale_values.ts";
 import { canAlter, type Origin, type Statements } from "./statements.ts";
-import type { Step } from "./steps.ts";
 import {
   idsOf,
   isSameKey,
@@ -35,12 +33,7 @@ export interface PlanContext {
 /** Why a table is being placed. A row needs its table's own key, where a commit can wait for one. */
 export type Need = "commit" | "row" | "load";
 
-export class Planner {
-  readonly steps: Step[] = [];
-  readonly changes = new Map<string, Target | undefined>();
-  readonly warnings: Warning[] = [];
-  /** The names that it takes, and which no table but its own may have. */
-  readonly claimed = new Set<string>();
+export class Planner extends Plan {
   /** The tables that it has begun to follow, and whose earlier rows it has no copy of. */
   readonly adopted: TableShape[] = [];
   /** By OID, the tables of the load that it plans, if it does. */
@@ -48,26 +41,13 @@ export class Planner {
   /** By their roots' OIDs, the tables that users' indexes keep from being altered in place. */
   unalterable: ReadonlySet<number> = new Set();
   readonly #context: PlanContext;
-  readonly #targets: Map<string, Target>;
-  /** By source, the key of the target that holds its rows. */
-  readonly #holders = new Map<number, string>();
   /** Two roots can trade partitions, so each is moved out only once. */
   readonly #leavers = new Set<number>();
 
   /** @param lsn Where the stream is. */
   constructor(context: PlanContext, targets: ReadonlyMap<string, Target>, readonly lsn: Lsn) {
+    super(context.sql, targets);
     this.#context = context;
-    this.#targets = new Map(targets);
-    for (const target of targets.values()) this.#index(target);
-  }
-
-  get isEmpty(): boolean {
-    return this.changes.size === 0 && this.steps.length === 0;
-  }
-
-  holderOf(oid: number): Target | undefined {
-    const target = this.#targets.get(this.#holders.get(oid) ?? "");
-    return target?.sources[oid] && target;
   }
 
   /** Whether a load has already brought in all that happens to a table here. */
@@ -83,28 +63,28 @@ export class Planner {
     const previous = this.holderOf(oid);
     if (previous && previous.oid !== root && !previous.isPartitioned) {
       // Its root may be about to take its name.
-      this.#rename(previous, `${OWN_PREFIX}_${oid}`);
+      this.rename(previous, `${OWN_PREFIX}_${oid}`);
     }
     if (need !== "load") this.#moveLeavers(shape, need);
-    const old = this.#live(root);
+    const old = this.live(root);
     const bringsRows = previous !== undefined && previous.oid !== root;
     if (!old) this.#create(shape);
     else if (need === "load" || !this.#isLater(old.shapeLsn)) {
       this.#reshape(old, shape, need !== "commit" || bringsRows);
       const name = this.#nameOf(shape);
       if (need !== "row" && name !== old.name) {
-        this.#rename(this.#live(root)!, this.#claim(name, shape));
+        this.rename(this.live(root)!, this.#claim(name, shape));
       }
     }
     const holder = this.holderOf(oid);
     if (!holder) this.adopted.push(shape);
-    else if (holder.oid !== root) this.#move(shape, holder, this.#live(root)!, need === "load");
-    const target = this.#live(root)!;
+    else if (holder.oid !== root) this.#move(shape, holder, this.live(root)!, need === "load");
+    const target = this.live(root)!;
     const lacksRows = holder?.sources[oid].lacksRows ||
       (this.adopted.includes(shape) && !this.#context.tables.startsEmpty(oid));
     const source = { ...target.sources[oid], ids: idsOf(shape), ...lacksRows && { lacksRows } };
     if (isSame(source, target.sources[oid])) return;
-    this.#put({ ...target, sources: { ...target.sources, [oid]: source } });
+    this.put({ ...target, sources: { ...target.sources, [oid]: source } });
   }
 
   /** Removes a table's rows. A log keeps them, unless it is to be loaded again. */
@@ -119,16 +99,28 @@ export class Planner {
   markLoaded(oid: number, lsn: Lsn): void {
     const [target, shapeLsn] = [this.holderOf(oid)!, `${lsn}`];
     const sources = { ...target.sources, [oid]: { ids: target.sources[oid].ids, shapeLsn } };
-    this.#put({ ...target, sources, shapeLsn });
+    this.put({ ...target, sources, shapeLsn });
   }
 
   /** Takes back every {@link markLoaded} of a later point. */
   unmarkLoads(): void {
-    for (const target of [...this.#targets.values()]) {
+    for (const target of this.allTargets()) {
       if (!this.#isLater(target.shapeLsn)) continue;
       const sources = mapSources(target, { shapeLsn: undefined });
-      this.#put({ ...target, sources, shapeLsn: undefined });
+      this.put({ ...target, sources, shapeLsn: undefined });
     }
+  }
+
+  /** The tables that have a second name, since another had theirs. That may be free by now. */
+  displaced(): number[] {
+    const { committed } = this.#context.tables;
+    return this.allTargets()
+      .filter(({ name, oid }) => name.endsWith(`_${oid}`))
+      .flatMap(({ name, oid, sources }) =>
+        Object.keys(sources).map(Number).filter((source) =>
+          committed.has(source) && this.#nameOf(committed.get(source)!, `_${oid}`) === name
+        )
+      );
   }
 
   /** Makes these columns Nullable. */
@@ -139,15 +131,15 @@ export class Planner {
     );
     const target = { ...old, columns: withFreeNames(columns) };
     this.#convert(old, target, ({ id }) => old.columns.find((column) => column.id === id));
-    this.#put(target);
+    this.put(target);
     return target;
   }
 
   /** Retires the tables of another source. Those with the names of these are to be replaced. */
   supersede(shapes: readonly TableShape[]): void {
     const names = new Set(shapes.map((shape) => this.#nameOf(shape)));
-    for (const target of [...this.#targets.values()]) {
-      this.#retire({ ...target, isReplaceable: !target.isRetired && names.has(target.name) });
+    for (const target of this.allTargets()) {
+      this.retire({ ...target, isReplaceable: !target.isRetired && names.has(target.name) });
     }
   }
 
@@ -155,7 +147,7 @@ export class Planner {
   sweep(): void {
     const { tables, sql, dropsTables } = this.#context;
     const hasLeft = (oid: number): boolean => (tables.gone.get(oid) ?? "left") === "left";
-    for (const target of [...this.#targets.values()]) {
+    for (const target of this.allTargets()) {
       const oids = Object.keys(target.sources).map(Number);
       const parted = oids.filter((oid) => !tables.committed.has(oid) && !this.isAhead(oid));
       const isDropped = !target.isRetired && tables.gone.get(target.oid) === "dropped";
@@ -166,8 +158,8 @@ export class Planner {
         this.steps.push(sql.drop(target.name));
         this.forget(target);
       } else if (isDropped || isLeft) {
-        this.#retire(target);
-        this.#warn(
+        this.retire(target);
+        this.warn(
           "CLICKHOUSE_TABLE_KEPT",
           `ClickHouse's ${target.name} is kept and no longer followed: its source is ` +
             `${isDropped ? "dropped" : "unlogged or not chosen"}`,
@@ -177,20 +169,15 @@ export class Planner {
         if (!parted.some(hasLeft)) continue;
         const message =
           `ClickHouse's ${target.name} lacks a partition that is now unlogged or not chosen`;
-        this.#warn("CLICKHOUSE_ROWS_MISSING", message);
+        this.warn("CLICKHOUSE_ROWS_MISSING", message);
       }
     }
-  }
-
-  forget(target: Target): void {
-    this.#targets.delete(keyOfTarget(target));
-    this.changes.set(keyOfTarget(target), undefined);
   }
 
   /** Partitions that the transaction detaches take their rows away before their root changes. */
   #moveLeavers(shape: TableShape, need: Need): void {
     const { layouts, tables } = this.#context;
-    const old = this.#live(rootOf(shape).oid);
+    const old = this.live(rootOf(shape).oid);
     if (!old?.isPartitioned || old.isLog || !tables.pending) return;
     const columns = layouts.columnsOf(shape, old.key, false, old);
     if (isSameKey(keyOf(shape), old.key) && isSame(columns, old.columns)) return;
@@ -198,7 +185,7 @@ export class Planner {
       const final = tables.final(Number(key));
       if (!final || final.oid === shape.oid || rootOf(final).oid === old.oid) continue;
       // Before the commit, its rows need not yet fit a key or a table that it ends up with.
-      const fits = need === "commit" || (!this.#live(rootOf(final).oid) &&
+      const fits = need === "commit" || (!this.live(rootOf(final).oid) &&
         isSameKey(keyColumnsOf(final).map((index) => ids[index]), old.key));
       if (!fits || this.#leavers.has(final.oid)) continue;
       this.#leavers.add(final.oid);
@@ -213,7 +200,7 @@ export class Planner {
     const final = this.loaded ? shape : tables.final(shape.oid);
     const { oid } = rootOf(shape);
     const name = this.#nameOf(final && rootOf(final).oid === oid ? final : shape);
-    const former = this.#named(name);
+    const former = this.named(name);
     const target: Target = {
       oid,
       name: former?.isReplaceable ? name : this.#claim(name, shape),
@@ -227,7 +214,7 @@ export class Planner {
       this.steps.push(...rebuildSteps(sql, former, target));
       this.forget(former);
     } else this.steps.push(sql.create(target));
-    this.#put(target);
+    this.put(target);
   }
 
   #reshape(old: Target, shape: TableShape, mustFitKey: boolean): void {
@@ -254,8 +241,8 @@ export class Planner {
     if (isConvertible) this.#convert(old, target, origin);
     else if (oids.every(isRewritten)) this.steps.push(...rebuildSteps(sql, old, target));
     else {
-      const name = this.#setAside(old);
-      this.#warn(
+      const name = this.setAside(old);
+      this.warn(
         "CLICKHOUSE_ROWS_MISSING",
         `Table ${labelOf(shape, rootOf(shape))} has types that its rows in ClickHouse cannot ` +
           `be converted to. Those are kept as ${name}, and ${old.name} starts empty`,
@@ -263,7 +250,7 @@ export class Planner {
       this.steps.push(successorStep(sql, { ...old, name }, target));
       target.sources = mapSources(target, { lacksRows: true });
     }
-    this.#put(target);
+    this.put(target);
   }
 
   /** Gives a table a new layout that its rows can be converted to. */
@@ -325,7 +312,7 @@ export class Planner {
       );
     } else if (!tables.cleared.has(oid)) this.adopted.push(shape);
     if (from.isPartitioned) return this.#release(from, oid);
-    if (!isConvertible) return void this.#setAside(from, targetNameOf({ ...shape, ancestors: [] }));
+    if (!isConvertible) return void this.setAside(from, targetNameOf({ ...shape, ancestors: [] }));
     this.steps.push(sql.drop(from.name));
     this.forget(from);
   }
@@ -333,26 +320,20 @@ export class Planner {
   #release(target: Target, oid: number): void {
     const { [oid]: _, ...sources } = target.sources;
     if (!target.isLog) this.steps.push(this.#context.sql.clear(target, oid));
-    this.#put({ ...target, sources });
-  }
-
-  #rename(target: Target, name: string): void {
-    if (target.name === name) return;
-    this.steps.push(this.#context.sql.rename(target.name, name));
-    this.#put({ ...target, name });
+    this.put({ ...target, sources });
   }
 
   /** Frees a name and returns it. Tables can swap names, or be dropped and made again, in one transaction. */
   #claim(name: string, shape: TableShape): string {
     const { tables, dropsTables } = this.#context;
     const root = rootOf(shape).oid;
-    const holder = this.#named(name);
-    if (holder && holder === this.#live(root)) return name;
+    const holder = this.named(name);
+    if (holder && holder === this.live(root)) return name;
     if (!holder) this.claimed.add(name);
-    else if (holder.isRetired) this.#setAside(holder);
+    else if (holder.isRetired) this.setAside(holder);
     if (!holder || holder.isRetired) return name;
     // A load is ahead of the stream, so the names that it brings are the later ones.
-    if (!this.loaded && this.#isLater(holder.shapeLsn)) return this.#spareName(name, root);
+    if (!this.loaded && this.#isLater(holder.shapeLsn)) return this.spareName(name, root);
     const isNamed = (table?: TableShape): boolean =>
       table !== undefined && this.#nameOf(table) === name;
     // If the stream has both tables under this name too, the holder has not made way for the load.
@@ -366,9 +347,9 @@ export class Planner {
       ? finals.every((final) => rootOf(final).oid !== holder.oid)
       : finals.length === 0;
     const isKept = isEnding && !(dropsTables && tables.isBeingDropped(holder.oid));
-    this.#rename(
+    this.rename(
       holder,
-      isKept ? this.#spareName(holder.name, holder.oid) : `${OWN_PREFIX}_${holder.oid}`,
+      isKept ? this.spareName(holder.name, holder.oid) : `${OWN_PREFIX}_${holder.oid}`,
     );
     return name;
   }
@@ -377,13 +358,12 @@ export class Planner {
   #secondName(shape: TableShape, rival: TableShape): string {
     const root = rootOf(shape);
     const name = this.#claim(this.#nameOf(shape, `_${root.oid}`), shape);
-    if (this.#live(root.oid)?.name === name) return name;
-    this.#warn(
+    if (this.live(root.oid)?.name === name) return name;
+    const [label, rivalLabel] = [shape, rival].map((table) => labelOf(table, rootOf(table)));
+    this.warn(
       "CLICKHOUSE_CLASH",
-      `Table ${labelOf(shape, root)} is ${name} in ClickHouse, since ${
-        labelOf(rival, rootOf(rival))
-      } ` +
-        `has ${this.#nameOf(shape)}. Rename one of them to give it a name of its own`,
+      `Table ${label} is ${name} in ClickHouse, since ${rivalLabel} has ${this.#nameOf(shape)}. ` +
+        "Rename one of them to give it a name of its own",
     );
     return name;
   }
@@ -392,55 +372,8 @@ export class Planner {
     return fitTableName(this.#context.sql.database, targetNameOf(shape), suffix);
   }
 
-  #named(name: string): Target | undefined {
-    return this.#targets.values().find((target) => target.name === name);
-  }
-
-  /** Retires a table under another name, and returns that. */
-  #setAside(target: Target, stem = target.name): string {
-    const name = this.#spareName(stem, target.oid);
-    this.steps.push(this.#context.sql.rename(target.name, name));
-    this.forget(target);
-    this.#put({ ...target, name, sources: {}, isRetired: true });
-    return name;
-  }
-
-  #spareName(stem: string, oid: number): string {
-    const { database } = this.#context.sql;
-    let suffix = `_old_${oid}`;
-    while (this.#named(fitTableName(database, stem, suffix))) suffix += "_";
-    const name = fitTableName(database, stem, suffix);
-    this.claimed.add(name);
-    return name;
-  }
-
-  #retire(target: Target): void {
-    this.forget(target);
-    this.#put({ ...target, sources: {}, isRetired: true });
-  }
-
-  #live(root: number): Target | undefined {
-    return this.#targets.get(keyOfSource(root));
-  }
-
-  #put(target: Target): void {
-    const key = keyOfTarget(target);
-    this.#targets.set(key, target);
-    this.changes.set(key, target);
-    this.#index(target);
-  }
-
-  #index(target: Target): void {
-    const key = keyOfTarget(target);
-    for (const oid in target.sources) this.#holders.set(Number(oid), key);
-  }
-
   #isLater(shapeLsn: string | undefined): boolean {
     return shapeLsn !== undefined && this.lsn < BigInt(shapeLsn);
-  }
-
-  #warn(code: string, message: string): void {
-    this.warnings.push({ code, message });
   }
 }
 

@@ -189,15 +189,11 @@ export class Schema {
 
   async #align(position: bigint, isQuiet: boolean, emptied: readonly number[] = []): Promise<void> {
     const { tables } = this;
-    // A table that has its OID in its name takes its own name as soon as that is free.
-    const displaced = this.#journal.targets.values()
-      .filter(({ name, oid }) => name.endsWith(`_${oid}`))
-      .flatMap(({ sources }) => Object.keys(sources).map(Number))
-      .filter((oid) => tables.committed.has(oid));
-    const changed = new Set([...tables.changed, ...displaced]);
     await this.#change(position, isQuiet, (planner) => {
       for (const oid of emptied) planner.clear(oid, "commit");
-      for (const oid of changed) planner.place(tables.committed.get(oid)!, "commit");
+      for (const oid of new Set([...tables.changed, ...planner.displaced()])) {
+        planner.place(tables.committed.get(oid)!, "commit");
+      }
       planner.sweep();
     });
     tables.changed.clear();

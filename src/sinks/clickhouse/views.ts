@@ -33,8 +33,11 @@ export function queryFor(
 ): string | undefined {
   const tokens = tokensOf(view.query);
   const source = sourceOf(tokens, database);
-  // The link also tells of a rename that an older version made without mending the view.
-  const linked: Moves = source && followed.has(view.feeder ?? "") ? [[source, view.feeder!]] : [];
+  const { feeder = "" } = view;
+  // A link from a table that the query never names tells of a rename that nothing has mended.
+  const isStale = followed.has(feeder) &&
+    !tokens.some((_, index) => tableAt(tokens, index, database) === feeder);
+  const linked: Moves = source !== undefined && isStale ? [[source, feeder]] : [];
   const renames = new Map([...linked, ...moves].filter(([old]) => !followed.has(old)));
   const renamed = tokens.map((token, index) => {
     const name = renames.get(tableAt(tokens, index - 2, database) ?? "");
@@ -45,7 +48,7 @@ export function queryFor(
     return { ...token, text: quoteName(name) + alias };
   });
   if (renamed.some((token, index) => token !== tokens[index])) return sqlOf(renamed);
-  const isCutOff = source !== undefined && followed.has(source) && view.feeder !== source;
+  const isCutOff = source !== undefined && followed.has(source) && feeder !== source;
   return isCutOff && !view.isRefreshable ? view.query : undefined;
 }
 
