@@ -60,7 +60,9 @@ export function notLogical(): WalsieveError {
   return new WalsieveError(
     "WAL_NOT_LOGICAL",
     "This WAL does not hold row changes in full: the source did not have wal_level=logical",
-    "Set wal_level=logical and restart the source. Then take a new snapshot, and read the WAL from there on",
+    "Set wal_level=logical and restart the source. Then take a new snapshot, and read the WAL " +
+      "from there on. A stream must start afresh: run `walsieve drop`, and then a new stream with " +
+      "--initial-load",
   );
 }
 
