@@ -87,9 +87,9 @@ export async function sinking(
   const { parseAddress, readPassword } = await import("../src/sinks/clickhouse/address.ts");
   const { Choices } = await import("../src/sinks/clickhouse/choices.ts");
   const { readOptions } = await import("../src/sinks/options.ts");
-  const { tables } = readOptions(
+  const { tables, "strict-names": hasStrictNames } = readOptions(
     "clickhouse",
-    { tables: undefined },
+    { tables: undefined, "strict-names": true },
     formatOptions(flags.option ?? []),
   );
   return {
@@ -98,7 +98,7 @@ export async function sinking(
       address: parseAddress(flags.clickhouse),
       password: readPassword(clickhousePasswordFile),
       timeoutMilliseconds: clickhouseTimeout * 1000,
-      choices: new Choices({ tables, appendOnly, asText, hasToast }),
+      choices: new Choices({ tables, hasStrictNames, appendOnly, asText, hasToast }),
       bounds: { rows: batchRows, bytes: batchMb * 2 ** 20, milliseconds: batchMs },
       cluster,
       dropsTables: dropTables,

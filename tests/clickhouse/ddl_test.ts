@@ -83,5 +83,10 @@ Deno.test(`with --cluster, every statement on a table is for the cluster (Postgr
   assert(changes.length > 60);
   assert.deepEqual(changes.filter((sql) => !sql.includes(" ON CLUSTER `main`")), []);
   assert.deepEqual(changes.filter((sql) => /ENGINE = (?!Replicated)/.test(sql)), []);
-  await replica.fails(/CLICKHOUSE_STATE: .* made for cluster main, not no cluster/);
+  await replica.fails(
+    /CLICKHOUSE_STATE: .* made for cluster main, not no cluster/,
+    "--unset",
+    "cluster",
+  );
+  await replica.catchUp("--cluster", "main");
 });

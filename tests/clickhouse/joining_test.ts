@@ -4,12 +4,13 @@ import assert from "node:assert/strict";
 import { run } from "../../tools/process.ts";
 import { until } from "../daemon/support.ts";
 import { BIG } from "../support/decoding.ts";
-import { majorFor, Replica } from "./replica.ts";
+import { ANY_NAME, majorFor, Replica } from "./replica.ts";
 
 Deno.test(`loads keep every table whole (PostgreSQL ${majorFor(0)})`, async (t) => {
   await using replica = await Replica.create(majorFor(0));
   const { cluster, engine, state } = replica;
-  const choose = (names: string) => replica.options = ["--initial-load", "-o", `tables=${names}`];
+  const choose = (names: string) =>
+    replica.options = ["--initial-load", "-o", `tables=${names}`, ...ANY_NAME];
   await replica.sql(`${BIG} CREATE TYPE mood AS ENUM ('sad');
     CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1);
     CREATE TABLE p (id int PRIMARY KEY, m mood) PARTITION BY LIST (id);
@@ -72,7 +73,7 @@ Deno.test(`loads keep every table whole (PostgreSQL ${majorFor(0)})`, async (t) 
 
   await t.step("one that joins a stream which has no --initial-load", async () => {
     [replica.database, replica.state] = ["unloaded", `${state}-unloaded`];
-    replica.options = ["-o", "tables=renamed,logged"];
+    replica.options = ["-o", "tables=renamed,logged", ...ANY_NAME];
     await replica.catchUp();
     await replica.sql(`ALTER TABLE staged RENAME TO renamed; UPDATE renamed SET n = 1;
       ALTER TABLE logged SET LOGGED; INSERT INTO logged VALUES (1, 0, big(500)); UPDATE logged SET n = 1`);
@@ -88,7 +89,7 @@ Deno.test(`loads keep every table whole (PostgreSQL ${majorFor(0)})`, async (t) 
       await Deno.rename(`${cluster.data}-old`, cluster.data);
       await cluster.start();
       [replica.database, replica.state] = ["copy", `${state}-restored`];
-      replica.options = ["-o", "tables=t,p"];
+      replica.options = ["-o", "tables=t,p", ...ANY_NAME];
       await replica.fails(/CLICKHOUSE_STATE: ClickHouse's \w+ has rows from beyond/);
       await replica.catchUp("--initial-load");
       await replica.sql("UPDATE t SET n = 2; ALTER TABLE t ADD c int DEFAULT 3; DELETE FROM p");

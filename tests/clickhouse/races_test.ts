@@ -3,13 +3,13 @@
 import assert from "node:assert/strict";
 import { until } from "../daemon/support.ts";
 import { BIG } from "../support/decoding.ts";
-import { majorFor, Replica } from "./replica.ts";
+import { ANY_NAME, majorFor, Replica } from "./replica.ts";
 
 Deno.test(`DDL at the worst moment leaves no wrong row (PostgreSQL ${majorFor(2)})`, async (t) => {
   await using replica = await Replica.create(majorFor(2));
   const { engine, state } = replica;
   const choose = (names: string, ...more: string[]) =>
-    replica.options = ["-o", `tables=${names}`, ...more];
+    replica.options = ["-o", `tables=${names}`, ...ANY_NAME, ...more];
   /** Each step has a stream and a database of its own. */
   const step = (name: string, database: string, work: () => Promise<void>) =>
     t.step(name, async () => {

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { Random, SEED } from "../support/random.ts";
 import { FOLLOWED, script, SET_UP } from "./random_ddl.ts";
-import { majorFor, Replica } from "./replica.ts";
+import { ANY_NAME, majorFor, Replica } from "./replica.ts";
 
 const ROUNDS = 8;
 const TRANSACTIONS = 20;
@@ -17,7 +17,13 @@ Deno.test(`random DDL leaves ClickHouse equal to the source (PostgreSQL ${major}
   replica.options = ["--initial-load", ...random.chance(50) ? ["--drop-tables"] : []];
   // With a selection, renames take tables in and out, and those that come are loaded.
   const chosen = random.chance(50) ? ["a", "b", "p"] : undefined;
-  if (chosen) replica.options.push("-o", `tables=${chosen.map((name) => `public.${name}`)}`);
+  if (chosen) {
+    replica.options.push(
+      "-o",
+      `tables=${chosen.map((name) => `public.${name}`)}`,
+      ...ANY_NAME,
+    );
+  }
   await replica.sql(SET_UP);
   await replica.catchUp();
   let comparedRows = 0;

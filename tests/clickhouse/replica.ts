@@ -14,6 +14,9 @@ import { walsieve } from "../support/cli.ts";
 import { majors } from "../support/majors.ts";
 import { Engine } from "./support.ts";
 
+/** Lets `-o tables=` name tables that are yet to be made. */
+export const ANY_NAME = ["-o", "strict-names=off"];
+
 /** Spreads tests over the majors. */
 export function majorFor(turn: number) {
   return majors[turn % majors.length];

@@ -2,12 +2,12 @@ import assert from "node:assert/strict";
 import { connect } from "../../src/source/connection.ts";
 import { walsieve } from "../support/cli.ts";
 import { BIG } from "../support/decoding.ts";
-import { majorFor, Replica } from "./replica.ts";
+import { ANY_NAME, majorFor, Replica } from "./replica.ts";
 
 Deno.test(`keys, versions and partitions (PostgreSQL ${majorFor(1)})`, async (t) => {
   await using replica = await Replica.create(majorFor(1));
   await replica.sql("CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id)");
-  replica.options = ["-o", "tables=t,p,u,k,e,i", "--append-only", "k"];
+  replica.options = ["-o", "tables=t,p,u,k,e,i", ...ANY_NAME, "--append-only", "k"];
   await replica.catchUp();
   const follow = async (sql: string) => {
     await replica.sql(sql);

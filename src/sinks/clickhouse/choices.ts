@@ -1,6 +1,6 @@
 // What the user has chosen for tables and columns, and which tables cannot be taken as chosen.
 
-import type { TableShape } from "../../catalog/shape.ts";
+import type { NamedTable, TableShape } from "../../catalog/shape.ts";
 import { isWorkingTable } from "../../catalog/working_tables.ts";
 import { type ErrorCode, WalsieveError } from "../../errors.ts";
 import { nameForMessage } from "../../values/encoding.ts";
@@ -20,6 +20,8 @@ import {
 export interface ChoiceOptions {
   /** Lists of names between commas, each `table` or `schema.table`. */
   readonly tables?: string;
+  /** Whether a name in `tables` that cannot give rows is an error. */
+  readonly hasStrictNames?: boolean;
   readonly appendOnly?: string;
   /** Each is `table.column` or `schema.table.column`. */
   readonly asText?: readonly string[];
@@ -51,26 +53,28 @@ export class Choices implements Selection {
   readonly tableLists: readonly TableList[];
   /** The tables that were not chosen at some time, and so may have rows that were passed over. */
   readonly refused = new Set<number>();
-  readonly #tables: TableList | undefined;
+  readonly named: TableList | undefined;
+  readonly hasStrictNames: boolean | undefined;
   readonly #logs: TableList | undefined;
   readonly #texts: ReadonlySet<string>;
   readonly #hasToast: boolean;
 
-  constructor({ tables, appendOnly, asText = [], hasToast }: ChoiceOptions) {
+  constructor({ tables, hasStrictNames, appendOnly, asText = [], hasToast }: ChoiceOptions) {
     const wrong = asText.find((name) => !/.\../s.test(name));
     if (wrong !== undefined) {
       throw badOption(`Expected a column, found "${wrong}"`, "Write --as-text TABLE.COLUMN");
     }
-    [this.#tables, this.#logs] = [tables, appendOnly].map((list) =>
+    [this.named, this.#logs] = [tables, appendOnly].map((list) =>
       list === undefined ? undefined : TableList.ofNames(list)
     );
-    this.tableLists = [this.#tables ?? [], this.#logs ?? []].flat();
+    this.tableLists = [this.named ?? [], this.#logs ?? []].flat();
     this.#texts = new Set(asText);
     this.#hasToast = hasToast;
+    this.hasStrictNames = hasStrictNames;
   }
 
-  selects(table: TableShape): boolean {
-    const isChosen = this.#tables?.has(table) ?? !isWorkingTable(table);
+  selects(table: NamedTable): boolean {
+    const isChosen = this.named?.has(table) ?? !isWorkingTable(table);
     if (!isChosen) this.refused.add(table.oid);
     return isChosen;
   }

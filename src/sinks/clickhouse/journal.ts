@@ -158,7 +158,9 @@ export class Journal {
     if (head && head.cluster !== cluster) {
       refuse(
         `was made for ${clusterOf(head.cluster)}, not ${clusterOf(cluster)}`,
-        head.cluster === undefined ? "Leave out --cluster" : `Pass --cluster ${head.cluster}`,
+        head.cluster === undefined
+          ? "Pass --unset cluster in place of --cluster"
+          : `Pass --cluster ${head.cluster}`,
       );
     }
     if (this.serial < options.leastSerial) {
