@@ -21,7 +21,7 @@ export async function scout(
   toLsn: Lsn,
   options: Omit<LiveOptions, "cluster">,
   signal: AbortSignal,
-  onProgress: () => Promise<void>,
+  onProgress?: () => Promise<void>,
 ): Promise<{ mirror: Mirror; timeline: number } | undefined> {
   const frames = encodeMirror(mirror);
   const copy = decodeMirror(() => frames.next().value);
@@ -36,7 +36,7 @@ export async function scout(
       classifier.classify(recordsUpTo(batch, toLsn));
       if (endLsnOf(batch) >= toLsn) return { mirror: copy, timeline: batch.timeline };
       if (performance.now() - reportedAt < PROGRESS_MILLISECONDS) continue;
-      await onProgress();
+      await onProgress?.();
       reportedAt = performance.now();
     }
     return undefined;
