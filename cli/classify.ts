@@ -1,3 +1,4 @@
+import type { KeepOptions } from "../src/catalog/data_catalogs.ts";
 import { noSuchDatabase } from "../src/catalog/rows.ts";
 import type { Boundary } from "../src/filter/boundaries.ts";
 import type { Counts, Grouping, Report } from "../src/jobs/classify.ts";
@@ -14,10 +15,11 @@ import {
 } from "./format.ts";
 import { type InputFlags, inputOptions, loadCatalog, withInputOptions } from "./input_options.ts";
 import { chooseDatabase, parseDatabase } from "./database_option.ts";
+import { withKeepOptions } from "./keep_options.ts";
 import { say } from "./messages.ts";
 import { writeOutput } from "./stdio.ts";
 
-interface Flags extends InputFlags {
+interface Flags extends InputFlags, KeepOptions {
   by: Grouping;
   boundaries?: boolean;
   dbname?: string;
@@ -34,13 +36,14 @@ Examples:
 
 export function classifyCommand(): Command {
   const groupings: Grouping[] = ["class", "rmgr", "record", "relation"];
-  return withInputOptions(new Command("classify"))
+  const command = withInputOptions(new Command("classify"))
     .summary("count records and bytes, or list schema changes")
     .description("Counts records and bytes, and says how many of them `filter` would keep.")
     .addOption(new Option("--by <group>", "what to count by").choices(groupings).default("class"))
     .option("--boundaries", "list one database's schema changes instead")
     .option("--dbname <db>", "the database for --boundaries, by name or OID")
-    .option("--keep-toast", "count TOAST as kept (needs --catalog)")
+    .option("--keep-toast", "count TOAST as kept (needs --catalog)");
+  return withKeepOptions(command)
     .option("--json", "print JSON instead of a table")
     .addHelpText("after", EXAMPLES)
     .action(run);

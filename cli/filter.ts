@@ -1,6 +1,9 @@
+import type { KeepOptions } from "../src/catalog/data_catalogs.ts";
+import { keepOptionsOf } from "../src/filter/kept_files.ts";
 import { filter, type FilterJob, type FilterResult } from "../src/jobs/filter.ts";
+import type { Access } from "../src/jobs/output_access.ts";
 import { formatLsn } from "../src/wal/lsn.ts";
-import { Command } from "./commander.ts";
+import { Command, InvalidArgumentError } from "./commander.ts";
 import { DAEMON_FLAGS, type DaemonFlags, runDaemon, withDaemonOptions } from "./daemon.ts";
 import { formatBytes, formatShare, plural } from "./format.ts";
 import {
@@ -10,12 +13,14 @@ import {
   parsePath,
   withInputOptions,
 } from "./input_options.ts";
+import { withKeepOptions } from "./keep_options.ts";
 import { say, usageError } from "./messages.ts";
 import { cleanUpOnSignal } from "./signals.ts";
 import { writeOutput } from "./stdio.ts";
 
-interface Flags extends InputFlags, Partial<DaemonFlags> {
+interface Flags extends InputFlags, KeepOptions, Partial<DaemonFlags> {
   outDir?: string;
+  outMode?: Access;
   manifest?: string | false;
   state?: string;
   keepToast?: boolean;
@@ -44,6 +49,11 @@ export function filterCommand(): Command {
       "Turns the records of user relations into NOOPs of the same length, so that a standby replays only the catalogs.",
     )
     .option("--out-dir <dir>", "write segments and manifests here instead of to stdout", parsePath)
+    .option(
+      "--out-mode <mode>",
+      "the mode of output files, such as 0640 (default: the input's, or 0600)",
+      parseMode,
+    )
     .option("--manifest <path>", "write the manifest of a single segment here", parsePath)
     .option("--no-manifest", "write no manifests")
     .option(
@@ -51,12 +61,18 @@ export function filterCommand(): Command {
       "carry on from call to call, or with --source from run to run",
       parsePath,
     )
-    .option("--keep-toast", "keep TOAST tables and their indexes too (needs --catalog)")
+    .option("--keep-toast", "keep TOAST tables and their indexes too (needs --catalog)");
+  withKeepOptions(command)
     .option("--force", "replace files in --out-dir that have other content")
     .option("-q, --quiet", "print no summary")
     .optionsGroup("Live:")
     .option("--source <conn>", "filter this server's WAL as it is written");
   return withDaemonOptions(command).addHelpText("after", EXAMPLES).action(run);
+}
+
+function parseMode(text: string): Access {
+  if (/^0?6[0246]{2}$/.test(text)) return { mode: parseInt(text, 8) };
+  throw new InvalidArgumentError("Expected an octal mode such as 0600, 0640 or 0644.");
 }
 
 async function run(paths: string[], flags: Flags): Promise<void> {
@@ -82,7 +98,9 @@ async function run(paths: string[], flags: Flags): Promise<void> {
     writePath: "/dev/stdout",
     manifest: flags.manifest ?? true,
     force: flags.force,
+    access: flags.outMode,
     keepToast: flags.keepToast,
+    ...keepOptionsOf(flags),
     loadCatalog: catalog === undefined
       ? undefined
       : () => loadCatalog(catalog, input, { shapes: false }),
@@ -122,7 +140,9 @@ async function runLive(paths: string[], flags: Flags & DaemonFlags): Promise<voi
       pipe: openPipe(),
       manifest: manifest ?? true,
       force,
+      access: flags.outMode,
       keepToast,
+      ...keepOptionsOf(flags),
       loadCatalog: catalog === undefined
         ? undefined
         : () => loadCatalog(catalog, input, { shapes: false }),

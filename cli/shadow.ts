@@ -7,6 +7,7 @@ import {
   withShadowOptions,
   withSourceAndState,
 } from "./daemon.ts";
+import { withKeepOptions } from "./keep_options.ts";
 
 const EXAMPLES = `
 Examples:
@@ -22,7 +23,8 @@ export function shadowCommand(): Command {
     .description(
       "Builds and runs a standby of every database's catalogs, with no user table's pages.",
     );
-  return withDaemonOptions(withShadowOptions(command)).addHelpText("after", EXAMPLES).action(run);
+  withKeepOptions(withShadowOptions(command));
+  return withDaemonOptions(command).addHelpText("after", EXAMPLES).action(run);
 }
 
 async function run(flags: DaemonFlags & HostOptions): Promise<void> {

@@ -8,9 +8,10 @@
 //   SET TABLESPACE                starts with block 0, as an image with no hole
 //   REINDEX of a mapped catalog   holds a lock on a catalog, and is named only by the later map
 
-import { type BlockReference, ImageFlag, type RecordReader } from "../wal/record.ts";
+import { type BlockReference, ImageFlag, type Locator, type RecordReader } from "../wal/record.ts";
 import { Rmgr } from "../wal/rmgr.ts";
 import { xidPrecedes } from "../wal/xact.ts";
+import { dataCatalogOf, isDataIndex } from "./data_catalogs.ts";
 import { type ClassRow, oidAt, toastOwnerOf } from "./rows.ts";
 import type { Certainty, FileKind, RelationFile } from "./storage.ts";
 import {
@@ -39,6 +40,8 @@ export interface Activity {
   lastLockIsCatalog: boolean;
   /** That catalog, until its `pg_class` row is written: the only one that it can be moving. */
   pendingCatalog?: number;
+  /** The last index on statistics or large objects that it locked, until it locks another catalog. */
+  dataIndex?: number;
   /** The last table with a TOAST table whose `pg_class` row it wrote, or 0. */
   lastTable: number;
   /** The database that it is copying from a template through the WAL, or 0. */
@@ -71,6 +74,8 @@ export class FileRule {
     if (isReminder) return;
     activity.lastLockIsCatalog = isCatalog;
     activity.pendingCatalog = isCatalog ? relation : undefined;
+    if (isDataIndex(relation)) activity.dataIndex = relation;
+    else if (isCatalog && !dataCatalogOf(relation)) activity.dataIndex = undefined;
   }
 
   noteClassRow(xid: number, row: ClassRow): void {
@@ -106,6 +111,13 @@ export class FileRule {
     return { kind: "catalog", certainty: "known" };
   }
 
+  /** The file of a relation as it is committed, if the catalogs say. */
+  fileOfRelation(database: number, oid: number): Locator | undefined {
+    const view = new CatalogView(this.#state, database);
+    const row = view.relation(oid);
+    return row ? view.locatorOf(row) : this.fallback?.fileOfRelation(database, oid);
+  }
+
   /** Decides for a file that the catalogs do not name, from its first page record. */
   infer(file: RelationFile, record: RecordReader, block: BlockReference): Verdict {
     const activity = this.activity.get(record.xid);
@@ -121,10 +133,14 @@ export class FileRule {
     const isCatalogLocked = [...this.activity.values()]
       .some(({ catalogLocks }) => catalogLocks.includes(file.database));
     if (!isCatalogLocked) return INFERRED_USER;
+    if (this.#isComplete) return { kind: "catalog", certainty: "inferred" };
     // Without a snapshot there is a fourth cause, a pg_class update that could not be read, and
     // the file may be a user's that merely coincides with work on a catalog.
-    const isSure = this.#isComplete || activity?.lastLockIsCatalog;
-    return { kind: "catalog", certainty: isSure ? "inferred" : "guessed" };
+    const catalogOid = activity?.dataIndex;
+    if (activity?.lastLockIsCatalog) return { kind: "catalog", certainty: "inferred", catalogOid };
+    // Of a catalog's files, only a rebuilt index is named by an update. It starts with an image.
+    if (record.rmid !== Rmgr.xlog) return INFERRED_USER;
+    return { kind: "catalog", certainty: "guessed", catalogOid };
   }
 
   /** What a `pg_class` row makes of the file that it names. */
@@ -139,7 +155,9 @@ export class FileRule {
     const owner = toastOwnerOf(row);
     const table = view.relation(owner);
     if (isSystemOid(owner, view) || (table && isCatalogRewrite(table, view))) {
-      return { kind: "catalog", certainty };
+      const data = dataCatalogOf(table?.rewriteOf || owner);
+      const catalogOid = row.kind === "i" ? data?.toastIndex : data?.toast;
+      return { kind: "catalog", certainty, catalogOid };
     }
     return { kind: row.kind === "i" ? "toastIndex" : "toastHeap", certainty };
   }
@@ -173,14 +191,17 @@ export class FileRule {
       `${[...new CatalogView(this.#state, oid).home?.map ?? []]}`;
     const isLikeCopy = (other: number): boolean => [mapOf(database), ""].includes(mapOf(other));
     const verdicts: Verdict[] = [];
+    let guess: Verdict | undefined;
     for (const other of storage.databases) {
       if (other === database || other === 0) continue;
       const named = this.#lookUpIn(other, number);
       const seen = storage.directories(other).flatMap(({ files }) => files.get(number) ?? []);
       if ((!named && seen.length === 0) || !isLikeCopy(other)) continue;
       if (named) verdicts.push(named);
-      for (const { kind, certainty } of seen) {
-        if (!named && kind && certainty !== "guessed") verdicts.push({ kind, certainty });
+      for (const { kind, certainty, catalogOid } of named ? [] : seen) {
+        if (!kind) continue;
+        if (certainty === "guessed") guess = { kind, certainty, catalogOid };
+        else verdicts.push({ kind, certainty, catalogOid });
       }
     }
     const { fallback } = this;
@@ -188,7 +209,7 @@ export class FileRule {
     const safest = verdicts.find(({ kind }) => kind === "catalog") ??
       verdicts.find(({ kind }) => kind !== "user") ?? verdicts[0];
     // Without a snapshot, a file that is older than the WAL is a user's, and so is its copy.
-    if (!safest && !this.#isComplete) return INFERRED_USER;
+    if (!safest && !this.#isComplete) return guess ?? INFERRED_USER;
     if (!safest) return { kind: "catalog", certainty: "guessed" };
     const { kind, catalogOid } = safest;
     const isDisputed = kind === "catalog" && verdicts.some((verdict) => verdict.kind !== kind);
@@ -204,13 +225,16 @@ export class FileRule {
     const indexes = toast ? view.rows(CatalogOid.index, toast.oid) : [];
     const moving = [toast, ...indexes.map((index) => view.relation(oidAt(index, 0)))]
       .find((row) => row && !hasArrived(row));
-    if (moving) return { kind: this.verdictOf(moving, view).kind, certainty: "inferred" };
+    if (moving) return { ...this.verdictOf(moving, view), certainty: "inferred" };
     // A lock that is held already is not logged again, so the latest may be an earlier statement's.
     if (!activity?.pendingCatalog) return INFERRED_USER;
     const locked = view.relation(activity.pendingCatalog);
     // A table's TOAST table is locked after it, and before either is copied.
     const catalog = locked?.kind === "t" ? view.relation(toastOwnerOf(locked)) : locked;
-    if (!catalog) return { kind: "catalog", certainty: "guessed" };
+    if (!catalog) {
+      const catalogOid = dataCatalogOf(activity.pendingCatalog) && activity.pendingCatalog;
+      return { kind: "catalog", certainty: "guessed", catalogOid };
+    }
     if (catalog.fileNumber === 0 || hasArrived(catalog)) return INFERRED_USER;
     return { kind: "catalog", certainty: "inferred", catalogOid: catalog.oid };
   }

@@ -26,7 +26,7 @@ import { redo, type RedoResult } from "./heap_redo.ts";
 import type { Monetary } from "./monetary.ts";
 import type { Row } from "./row_page.ts";
 import { readClassRow } from "./rows.ts";
-import { type Directory, type FileKind, type RelationFile, Storage } from "./storage.ts";
+import { type Directory, type RelationFile, Storage } from "./storage.ts";
 import {
   CatalogOid,
   FIRST_UNPINNED_OID,
@@ -75,8 +75,8 @@ export class Mirror {
   seededFiles = 0;
   /** The database to follow when the user names none. */
   database: number | undefined;
-  /** Called when a file's kind turns out to be another than was inferred. */
-  onCorrection: ((file: RelationFile, inferred: FileKind) => void) | undefined;
+  /** Called when a file turns out to have another kind, or to be another catalog, than was inferred. */
+  onCorrection: ((file: RelationFile, inferred: Verdict) => void) | undefined;
 
   constructor({ cluster, lsn, isComplete, scope }: MirrorOptions) {
     const layout = layoutOfMajor(cluster.major);
@@ -137,7 +137,8 @@ export class Mirror {
 
   /** Gives a file its kind, and starts to mirror it if it is one of our catalogs. */
   assign(file: RelationFile, { kind, certainty, catalogOid = 0, rewriter = 0 }: Verdict): void {
-    const inferred = file.kind;
+    const inferred = file.kind &&
+      { kind: file.kind, certainty: file.certainty, catalogOid: file.catalogOid };
     Object.assign(file, { kind, certainty, catalogOid });
     const catalog = this.holds(catalogOid, file.database) && SYSTEM_CATALOGS.get(catalogOid);
     if (!catalog) file.heap = undefined;
@@ -152,7 +153,7 @@ export class Mirror {
       if (catalogOid === CatalogOid.class) directory.map ??= new Map();
       if (catalog.isMapped && (file.rewriter = rewriter)) directory.rewrites.push(file);
     }
-    if (inferred === undefined || inferred === kind) return;
+    if (!inferred || (inferred.kind === kind && inferred.catalogOid === catalogOid)) return;
     this.storage.version++;
     this.onCorrection?.(file, inferred);
   }

@@ -18,7 +18,7 @@ export class RelationFile implements Locator {
   /** Undefined until the first record for one of its pages. */
   kind: FileKind | undefined;
   certainty: Certainty = "known";
-  /** For a catalog's heap or TOAST table, the catalog's OID where known. Otherwise 0. */
+  /** For a catalog's file, the OID of the heap, TOAST table or index, where known. Otherwise 0. */
   catalogOid = 0;
   /** Its rows, if it is a mirrored catalog. */
   heap: MirrorHeap | undefined;

@@ -5,19 +5,25 @@
 import { disk } from "../archive/disk.ts";
 import { removeLeftovers } from "../archive/pending_file.ts";
 import { segmentOn } from "../archive/gap_filler.ts";
+import type { KeepOptions } from "../catalog/data_catalogs.ts";
+import { keepOptionsOf, type KeptFiles, requireSameKept } from "../filter/kept_files.ts";
 import { Rewriter } from "../filter/rewriter.ts";
-import type { ClassifiedBatch } from "../filter/verdicts.ts";
+import { type ClassifiedBatch, Note, Route } from "../filter/verdicts.ts";
+import { EarlierOutput } from "../jobs/earlier_output.ts";
 import { clip } from "../jobs/input.ts";
+import { type Access, PRIVATE } from "../jobs/output_access.ts";
 import { OutputFolder } from "../jobs/output_folder.ts";
 import { SegmentSink } from "../jobs/segment_sink.ts";
-import { BATCH_BYTES } from "../wal/batch.ts";
+import { BATCH_BYTES, firstRecordFrom } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { historyName, segmentStart } from "../wal/segment_name.ts";
 import type { Flow, Job, Occasion, Settlement, Stage } from "./job.ts";
 import type { Pipe } from "./printer.ts";
 
-export interface SegmentOptions extends Pick<Job, "loadCatalog"> {
+export interface SegmentOptions extends Pick<Job, "loadCatalog">, KeepOptions {
   readonly outDir?: string;
+  /** Who may read the output. By default nobody else may. */
+  readonly access?: Access;
   readonly pipe: Pipe;
   readonly manifest: boolean;
   readonly force: boolean;
@@ -25,16 +31,20 @@ export interface SegmentOptions extends Pick<Job, "loadCatalog"> {
 }
 
 export function filterJob(options: SegmentOptions): Job {
-  const { outDir, force, keepToast, loadCatalog } = options;
+  const { outDir, force, keepToast, loadCatalog, access = PRIVATE } = options;
   return {
     command: "filter",
     fixed: { "keep-toast": keepToast },
     needs: { isLogical: false, senders: 2 },
     loadCatalog,
     async open(flow, add) {
-      const folder = outDir === undefined ? undefined : await OutputFolder.open(outDir, [], force);
-      if (folder && flow.progress.outputs.segments) removeLeftovers(folder.path);
-      add(new SegmentStage(flow, options, folder));
+      const saved = flow.progress.outputs.segments;
+      requireSameKept(saved?.keeps, options, flow.state.path, "start afresh with `walsieve drop`");
+      const folder = outDir === undefined
+        ? undefined
+        : await OutputFolder.open(outDir, [], force, access);
+      if (folder && saved) removeLeftovers(folder.path);
+      add(new SegmentStage(flow, { ...options, access }, folder));
     },
   };
 }
@@ -42,24 +52,30 @@ export function filterJob(options: SegmentOptions): Job {
 class SegmentStage implements Stage {
   readonly isReady = true;
   readonly startLsn: Lsn;
-  readonly classifying: Stage["classifying"];
+  readonly classifying: KeptFiles;
   readonly #flow: Flow;
   readonly #pipe: Pipe;
   readonly #rewriter = new Rewriter();
   readonly #folder: OutputFolder | undefined;
   readonly #sink: SegmentSink | undefined;
+  readonly #earlier: EarlierOutput | undefined;
+  /** Whether version 0.1.0, which kept statistics and large objects, wrote the WAL before ours. */
+  readonly #followsOldOutput: boolean;
   #writtenLsn: Lsn;
   /** The end of the whole segments at the last checkpoint. */
   #doneLsn: Lsn;
   #timeline = 0;
 
-  constructor(flow: Flow, { pipe, manifest, keepToast }: SegmentOptions, folder?: OutputFolder) {
+  constructor(flow: Flow, options: SegmentOptions & { access: Access }, folder?: OutputFolder) {
+    const { pipe, manifest, access, keepToast } = options;
+    const saved = flow.progress.outputs.segments;
     const { cluster: { segmentBytes }, lsn, seededFiles } = flow.mirror;
     this.#flow = flow;
     this.#pipe = pipe;
     this.#folder = folder;
-    this.classifying = { keepToast };
-    this.startLsn = flow.progress.outputs.segments?.doneLsn ?? segmentStart(lsn, segmentBytes);
+    this.classifying = { keepToast, ...keepOptionsOf(options) };
+    this.#followsOldOutput = saved !== undefined && saved.keeps === undefined;
+    this.startLsn = saved?.doneLsn ?? segmentStart(lsn, segmentBytes);
     this.#writtenLsn = this.#doneLsn = this.startLsn;
     const nameOf = (lsn: Lsn, _timeline: number, _bytes: number, isWhole: boolean): string => {
       const name = segmentOn(flow.history.stretches, lsn, segmentBytes);
@@ -70,13 +86,21 @@ class SegmentStage implements Stage {
       }
       return isWhole ? name : `${name}.partial`;
     };
-    this.#sink = folder && new SegmentSink({ folder, manifest, seededFiles, nameOf });
+    this.#sink = folder && new SegmentSink({ folder, manifest, access, seededFiles, nameOf });
+    this.#earlier = folder && new EarlierOutput({
+      folder: folder.path,
+      overwrites: options.force,
+      nameOf: (lsn) => segmentOn(flow.history.stretches, lsn, segmentBytes),
+      onWarning: flow.options.log.warn,
+    });
   }
 
   async take(batch: ClassifiedBatch): Promise<void> {
     const [from, to] = clip(batch, this.startLsn, undefined);
     if (from >= to) return;
     await this.#addHistory();
+    if (this.#earlier) this.#earlier.keepAgain(batch, this.startLsn);
+    else if (this.#followsOldOutput) this.#keepCrossingRecord(batch);
     const output = this.#rewriter.rewrite(batch);
     if (this.#sink) await this.#sink.write(batch, output, from, to);
     else this.#pipe.write(output.subarray(Number(from - batch.startLsn)));
@@ -96,8 +120,10 @@ class SegmentStage implements Stage {
     if (isLast && this.#sink) await this.#sink.finishPartial();
     else if (isLast) await this.#pad(-Number(this.#writtenLsn - doneLsn) & (segmentBytes - 1));
     const published = this.#sink?.published();
+    const isOld = this.#followsOldOutput && doneLsn === this.startLsn;
+    const keeps = isOld ? undefined : keepOptionsOf(this.classifying);
     return {
-      outputs: { segments: { doneLsn } },
+      outputs: { segments: { doneLsn, keeps } },
       sync: async () => await published,
       isExclusive: isLast,
     };
@@ -114,6 +140,12 @@ class SegmentStage implements Stage {
 
   async close(): Promise<void> {
     await this.#sink?.close().catch(() => {});
+  }
+
+  /** A record whose start has gone down the pipe as it was must end that way. */
+  #keepCrossingRecord(batch: ClassifiedBatch): void {
+    const index = firstRecordFrom(batch, this.startLsn) - 1;
+    if (index >= 0 && batch.notes[index] & Note.sieved) batch.routes[index] |= Route.shadow;
   }
 
   /** A standby asks for a timeline's history before its segments. */

@@ -4,7 +4,9 @@
 // shadow can be, whether that matters for a fork or for the TOAST values that it must not yet lose.
 
 import { stretchesBefore } from "../archive/timelines.ts";
+import type { KeepOptions } from "../catalog/data_catalogs.ts";
 import { WalsieveError } from "../errors.ts";
+import { keepOptionsOf, type KeptFiles, requireSameKept } from "../filter/kept_files.ts";
 import { Rewriter } from "../filter/rewriter.ts";
 import { type ClassifiedBatch, RecordClass } from "../filter/verdicts.ts";
 import { pause, pendingFailure, Reminder, unlessAborted } from "../pause.ts";
@@ -14,6 +16,7 @@ import type { CopyResult } from "../shadow/copy_files.ts";
 import type { Fence } from "../shadow/fence.ts";
 import { FolderCopies } from "../shadow/folder_copies.ts";
 import { highestLimits, type Limits, readParameterChange } from "../shadow/limits.ts";
+import { purge } from "../shadow/purge.ts";
 import { MAX_BACKLOG_BYTES, Shadow, stopLeftovers } from "../shadow/shadow.ts";
 import { shadowUrl } from "../shadow/sockets.ts";
 import { resolveSettings } from "../source/settings.ts";
@@ -31,6 +34,7 @@ import { ShadowLogin } from "./shadow_login.ts";
 import type { Status } from "./status.ts";
 
 export interface ShadowStageOptions extends Host {
+  readonly keeps: KeepOptions;
   /** With a fence, the shadow has the followed database's TOAST too. */
   readonly fence?: Fence;
   /** Gives settings to add to the server's, once its folder exists. */
@@ -45,10 +49,8 @@ export function shadowJob(options: HostOptions): Job {
     isDisposable: true,
     checks: (state) => hostChecks(options, state),
     async open(flow, add) {
-      const stage = new ShadowStage(
-        flow,
-        await prepareHost(options, flow.state, flow.mirror.cluster.major),
-      );
+      const host = await prepareHost(options, flow.state, flow.mirror.cluster.major);
+      const stage = new ShadowStage(flow, { ...host, keeps: options });
       add(stage);
       await stage.open();
     },
@@ -57,7 +59,7 @@ export function shadowJob(options: HostOptions): Job {
 
 export class ShadowStage implements Stage {
   readonly checkpointMilliseconds = 200;
-  readonly classifying: Stage["classifying"];
+  readonly classifying: KeptFiles;
   readonly #failure = pendingFailure();
   readonly failed = this.#failure.promise;
   /** During a bootstrap, where the shadow's WAL starts. */
@@ -83,8 +85,13 @@ export class ShadowStage implements Stage {
   constructor(flow: Flow, options: ShadowStageOptions) {
     this.#flow = flow;
     this.#options = options;
-    this.#output = flow.progress.outputs.shadow;
-    this.classifying = { keepToast: options.fence && flow.mirror.database };
+    const keeps = keepOptionsOf(options.keeps);
+    const saved = flow.progress.outputs.shadow;
+    requireSameKept(saved?.keeps, keeps, flow.state.path, "start afresh with `walsieve drop`");
+    // A shadow of version 0.1.0 has been given statistics and large objects up to here.
+    const isOld = saved !== undefined && saved.keeps === undefined;
+    this.#output = isOld ? { ...saved, keeps, purgeAfterLsn: saved.releasedLsn } : saved;
+    this.classifying = { ...keeps, keepToast: options.fence && flow.mirror.database };
   }
 
   /** Starts the shadow that there is, even if the source is down, or starts to build one. */
@@ -106,7 +113,7 @@ export class ShadowStage implements Stage {
       folder,
       account,
       mirror,
-      keepToast: this.classifying!.keepToast,
+      kept: this.classifying,
       onWarning: log.warn,
       onProgress: log.progress,
     });
@@ -164,6 +171,7 @@ export class ShadowStage implements Stage {
     this.login.noteNames();
     if (!this.#output && kind === "usual") await this.#finishBootstrap();
     if (!this.#output || !shadow) return { outputs: {} };
+    if (kind === "usual") await this.#purgeIfDue(shadow, this.#output);
     const { store } = shadow;
     const { fence } = this.#options;
     const limit = minLsn(store.writtenLsn, fence?.limit(doneLsn, store.writtenLsn) ?? doneLsn);
@@ -272,8 +280,24 @@ export class ShadowStage implements Stage {
     // Files were left out by what the mirror knew, and it may be past the backup's end.
     const consistentLsn = maxLsn(end.lsn - 1n, mirror.previousLsn ?? 0n);
     await this.#startServer();
-    this.#output = { startLsn, releasedLsn: startLsn, consistentLsn };
+    const keeps = keepOptionsOf(this.classifying);
+    this.#output = { startLsn, releasedLsn: startLsn, consistentLsn, keeps };
     log.info("bootstrapped", `Copied ${Math.ceil(bytes / 2 ** 20)} MB; starting the shadow`);
+  }
+
+  /** Removes what version 0.1.0 gave the shadow, once replay can no longer write to those files. */
+  async #purgeIfDue({ server }: Shadow, { purgeAfterLsn, ...output }: ShadowOutput): Promise<void> {
+    if (purgeAfterLsn === undefined || !server || server.redoLsn() < purgeAfterLsn) return;
+    const { mirror, progress, readLsn, state, options: { log } } = this.#flow;
+    // The mirror must know the shadow's files, and no database may be on its way to another folder.
+    if (readLsn < progress.doneLsn || !this.#gate!.copies.isEmpty) return;
+    const { account } = this.#options;
+    await server.whileStopped(
+      "it has row values from an earlier version, which are removed once",
+      () => purge({ folder: state.shadowPath, account, mirror, kept: this.classifying }),
+    );
+    this.#output = output;
+    log.info("purged", "Removed the row values that an earlier version gave the shadow");
   }
 
   async #startServer(): Promise<void> {

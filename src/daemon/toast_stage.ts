@@ -80,7 +80,7 @@ export async function openToast(
     // The server loads it from inside its data folder, and the user's path would need quoting twice.
     return { shared_preload_libraries: "../config/walsieve.so" };
   };
-  const shadow = new ShadowStage(flow, { ...host, fence, configure });
+  const shadow = new ShadowStage(flow, { ...host, keeps: options, fence, configure });
   add(shadow);
   await shadow.open();
   const stage = new ToastStage(flow, shadow, fence, { ...options, reader });

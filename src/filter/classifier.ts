@@ -2,7 +2,7 @@
 
 import type { ClassWrite, Mirror } from "../catalog/mirror.ts";
 import type { TableShape } from "../catalog/shape.ts";
-import type { FileKind, RelationFile } from "../catalog/storage.ts";
+import type { RelationFile } from "../catalog/storage.ts";
 import type { CommitListener } from "../catalog/transactions.ts";
 import { WalsieveError, type WarningHandler } from "../errors.ts";
 import { firstRecordFrom, type WalBatch } from "../wal/batch.ts";
@@ -10,23 +10,23 @@ import { hex } from "../wal/bytes.ts";
 import { writesTuples } from "../wal/heap_records.ts";
 import { type Kernel, KernelFinder } from "../wal/kernel/kernel.ts";
 import { RecordHeader } from "../wal/record_header.ts";
-import { formatLsn } from "../wal/lsn.ts";
-import { Fork, RecordReader } from "../wal/record.ts";
-import { BtreeOp, Heap2Op, HeapOp, OP_MASK, Rmgr, rmgrName } from "../wal/rmgr.ts";
+import { Fork, type Locator, RecordReader } from "../wal/record.ts";
+import { BtreeOp, Heap2Op, HeapOp, OP_MASK, Rmgr, rmgrName, StorageOp } from "../wal/rmgr.ts";
 import { endsTransaction, readTransactionEnd } from "../wal/xact.ts";
 import type { Definitions } from "./definitions.ts";
+import { indexesToEmpty } from "./emptied_indexes.ts";
 import { Follower } from "./follower.ts";
+import { isKept, isSievedCatalog, type KeptFiles } from "./kept_files.ts";
 import { MirrorSequence } from "./mirror_sequence.ts";
+import { checkCorrection, guessWarning } from "./misrouted_files.ts";
 import { RecordRole, recordRoles } from "./record_roles.ts";
 import { Note, RecordClass, Route, type Verdicts } from "./verdicts.ts";
 
-export interface ClassifierOptions {
+export interface ClassifierOptions extends KeptFiles {
   /** What is known already, oldest first: a snapshot, or what {@link Classifier.mirrors} gave. */
   mirrors?: readonly Mirror[];
   /** The database to follow, by OID or by a name that the catalog has or will have. */
   database?: number | string;
-  /** Keep TOAST tables and their indexes: of every database, or of the one with this OID. */
-  keepToast?: boolean | number;
   /** Go on with a warning when pages that a standby needs turn out to have been dropped. */
   toleratesLoss?: boolean;
   /** Give the new shapes at each commit that changes definitions. */
@@ -66,6 +66,7 @@ export class Classifier {
   #shapes: (TableShape | undefined)[] = [];
   #truncated = new Map<number, (TableShape | undefined)[]>();
   #definitions: Map<number, Definitions> | undefined;
+  #emptiedIndexes: Map<number, Locator[]> | undefined;
   readonly #reportedGuesses = new WeakSet<RelationFile>();
   readonly #onRowCommitted: CommitListener = (heap, key) => this.#follower?.rowCommitted(heap, key);
 
@@ -132,6 +133,7 @@ export class Classifier {
       notes: this.#notes.subarray(0, count),
       shapes: this.#shapes,
       truncated: this.#truncated,
+      emptiedIndexes: this.#emptiedIndexes,
       boundaries: this.#follower?.boundaries.length ? this.#follower.boundaries.splice(0) : [],
       definitions: this.#definitions,
     };
@@ -154,6 +156,7 @@ export class Classifier {
     }
     if (this.#truncated.size > 0) this.#truncated = new Map();
     this.#definitions = undefined;
+    this.#emptiedIndexes = undefined;
     if (count > FEW_RECORDS) {
       this.#classes.fill(RecordClass.user, 0, count);
       this.#routes.fill(Route.none, 0, count);
@@ -170,7 +173,7 @@ export class Classifier {
 
   #use(mirror: Mirror): void {
     this.#mirror = mirror;
-    mirror.onCorrection = (file, inferred) => this.#checkCorrection(file, inferred);
+    mirror.onCorrection = (file, inferred) => checkCorrection(file, inferred, this.#options);
     if (this.#follower) this.#follower.useShapesOf(this.#sequence.newest, mirror);
     else this.#findFollowed();
   }
@@ -288,10 +291,20 @@ export class Classifier {
   #routeCatalogPages(file: RelationFile): void {
     const record = this.#record;
     this.#set(RecordClass.catalog, Route.shadow);
-    if (file.certainty === "guessed") this.#noteGuess(file);
+    if (isSievedCatalog(file, this.#options)) this.#sieve(file);
+    else if (file.certainty === "guessed") this.#noteGuess(file);
     const write: ClassWrite | undefined = file.heap && this.#mirror.redo(file, file.heap, record);
     if (write) this.#notes[record.index] |= CLASS_WRITE_NOTES[write.outcome];
     if (writesTuples(record)) this.#follower?.catalogWritten(this.#mirror, record, file, write);
+  }
+
+  /** Drops a record of statistics or large objects. */
+  #sieve(file: RelationFile): void {
+    const record = this.#record;
+    this.#set(RecordClass.catalog, Route.none);
+    this.#notes[record.index] |= Note.sieved;
+    const indexes = indexesToEmpty(this.#mirror, record, file);
+    if (indexes.length > 0) (this.#emptiedIndexes ??= new Map()).set(record.index, indexes);
   }
 
   #classifyWithoutPages(role: number): void {
@@ -303,6 +316,7 @@ export class Classifier {
       const file = this.#mirror.peek(record.mainLocator(0));
       const recordClass = file.kind === "catalog" ? RecordClass.catalog : RecordClass.user;
       this.#set(recordClass, this.#keeps(file) ? Route.shadow : Route.none);
+      if (isSievedCatalog(file, this.#options)) this.#sieve(file);
     } else if (!this.#follower) return;
     else if (record.rmid === Rmgr.heap2 && (record.info & OP_MASK) === Heap2Op.newCid) {
       const file = this.#mirror.peek(record.mainLocator(16));
@@ -335,10 +349,15 @@ export class Classifier {
     if (record.rmid === Rmgr.relMap) this.#notes[record.index] |= Note.relmapUpdate;
     mirror.observe(record);
     this.#follower?.observe(mirror, record);
+    if (record.rmid === Rmgr.storage && (record.info & 0xf0) === StorageOp.truncate) {
+      // A standby from a full backup may still have an index that points at the pages to be cut.
+      const file = mirror.peek(record.mainLocator(4));
+      if (isSievedCatalog(file, this.#options)) this.#sieve(file);
+    }
   }
 
-  #keeps({ kind, database }: Pick<RelationFile, "kind" | "database">): boolean {
-    return isKept(kind, database, this.#options.keepToast);
+  #keeps(file: RelationFile): boolean {
+    return isKept(file, file.database, this.#options);
   }
 
   #set(recordClass: number, route: number): void {
@@ -350,25 +369,7 @@ export class Classifier {
     this.#notes[this.#record.index] |= Note.guessed;
     if (this.#reportedGuesses.has(file)) return;
     this.#reportedGuesses.add(file);
-    this.#options.onWarning?.({
-      code: "ROUTE_GUESSED",
-      message: `File ${describe(file)} may be a catalog, so its records are kept from ` +
-        `${formatLsn(this.#record.lsn)} on, though they may hold user rows. A catalog would ` +
-        "settle it",
-    });
-  }
-
-  #checkCorrection(file: RelationFile, inferred: FileKind): void {
-    if (this.#keeps({ ...file, kind: inferred }) || !this.#keeps(file)) return;
-    const message = `File ${describe(file)} turns out to be a ` +
-      `${file.kind === "catalog" ? "catalog" : "TOAST relation"}, and earlier pages of it ` +
-      "were dropped, so a standby cannot replay the output";
-    const remedy =
-      "Take a snapshot or a base backup, and filter the WAL from there on with --catalog";
-    if (!this.#options.toleratesLoss) {
-      throw new WalsieveError("CATALOG_PAGES_DROPPED", message, remedy);
-    }
-    this.#options.onWarning?.({ code: "CATALOG_PAGES_DROPPED", message: `${message}. ${remedy}` });
+    this.#options.onWarning?.(guessWarning(file, this.#record.lsn));
   }
 
   #unknownRecord(): WalsieveError {
@@ -380,18 +381,4 @@ export class Classifier {
       "Check that the source is unmodified PostgreSQL, or look for a newer walsieve",
     );
   }
-}
-
-/** Whether a standby gets the pages of such a file. */
-export function isKept(
-  kind: FileKind | undefined,
-  database: number,
-  keepToast: ClassifierOptions["keepToast"],
-): boolean {
-  if (kind === "user" || kind === undefined) return false;
-  return kind === "catalog" || keepToast === true || keepToast === database;
-}
-
-function describe({ tablespace, database, number }: RelationFile): string {
-  return `${tablespace}/${database}/${number}`;
 }

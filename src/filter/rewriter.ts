@@ -1,7 +1,9 @@
 // Lays a classified batch out as WAL again. The output starts as zeros and gets only page headers,
-// kept records and the heads of NOOPs, so nothing else of the input can reach it.
+// kept records, the heads of NOOPs and images of empty indexes, so nothing else of the input can
+// reach it.
 
 import { viewOf, wordsOf } from "../wal/bytes.ts";
+import { emptyIndexRecord } from "../wal/empty_index.ts";
 import { type Kernel, KernelFinder } from "../wal/kernel/kernel.ts";
 import { PAGE_BYTES, pageHeaderBytes } from "../wal/page.ts";
 import { RecordReader } from "../wal/record.ts";
@@ -30,6 +32,7 @@ export class Rewriter {
     this.#writePageHeaders(batch.pageHeaders);
     this.#scatter(batch.data.subarray(0, batch.tornHeaderBytes), 0);
     this.#writeRecords(batch, kernel);
+    if (batch.emptiedIndexes) this.#writeEmptyIndexes(batch);
     return this.#output;
   }
 
@@ -67,6 +70,17 @@ export class Rewriter {
         ? keptBytes(batch, index, source[from])
         : noopHead(source, from, kernel?.byLength);
       this.#scatter(bytes, batch.positions[index]);
+    }
+  }
+
+  /** Replaces the NOOPs of the records that should empty an index. */
+  #writeEmptyIndexes(batch: ClassifiedBatch): void {
+    const view = viewOf(batch.data);
+    for (const [index, indexes] of batch.emptiedIndexes!) {
+      if (batch.routes[index] & Route.shadow) continue;
+      const start = batch.offsets[index];
+      const original = batch.data.subarray(start, start + view.getUint32(start, true));
+      this.#scatter(emptyIndexRecord(original, indexes), batch.positions[index]);
     }
   }
 

@@ -1,6 +1,7 @@
 // The library's streams. Each is a shell round a synchronous core, and copies what that reuses.
 
 import { type Catalog, mirrorOf } from "../catalog/catalog.ts";
+import type { KeepOptions } from "../catalog/data_catalogs.ts";
 import type { WarningHandler } from "../errors.ts";
 import type { WalBatch } from "../wal/batch.ts";
 import { useNativeCrc } from "../wal/crc32c.ts";
@@ -10,7 +11,7 @@ import { Rewriter } from "./rewriter.ts";
 import type { ClassifiedBatch } from "./verdicts.ts";
 
 /** Options for routing records. */
-export interface ClassifyOptions {
+export interface ClassifyOptions extends KeepOptions {
   /** The source's catalogs, which make routing exact. The stream advances them as it reads. */
   catalog?: Catalog;
   /** The database whose boundaries and shapes to report. It defaults to the catalog's. */

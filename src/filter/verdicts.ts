@@ -2,6 +2,7 @@
 
 import type { TableShape } from "../catalog/shape.ts";
 import type { WalBatch } from "../wal/batch.ts";
+import type { Locator } from "../wal/record.ts";
 import type { Boundary } from "./boundaries.ts";
 import type { Definitions } from "./definitions.ts";
 
@@ -19,7 +20,7 @@ import type { Definitions } from "./definitions.ts";
 export const RecordClass = {
   /** The cluster as a whole: checkpoints, commits, file creation and the like. */
   special: 0,
-  /** A system catalog's pages. */
+  /** A system catalog's pages. Statistics and large objects are dropped unless they are asked for. */
   catalog: 1,
   /** The pages of any other relation, TOAST included. */
   user: 2,
@@ -75,6 +76,8 @@ export const Note = {
   classOidInPrefix: 32,
   /** It is a subtransaction's first, and names the top transaction. */
   linksSubtransaction: 64,
+  /** It is dropped because its catalog holds statistics or large objects. */
+  sieved: 128,
 } as const;
 
 /**
@@ -98,6 +101,8 @@ export interface ClassifiedBatch extends WalBatch {
   readonly shapes: readonly (TableShape | undefined)[];
   /** The tables of each TRUNCATE, by record index. */
   readonly truncated: ReadonlyMap<number, readonly (TableShape | undefined)[]>;
+  /** The dropped records that become images of empty indexes instead of NOOPs, by record index. */
+  readonly emptiedIndexes?: ReadonlyMap<number, readonly Locator[]>;
   /** The points in the batch at which the followed database's schema changes. */
   readonly boundaries: readonly Boundary[];
 }

@@ -1,6 +1,7 @@
 // `walsieve classify`: what a run of WAL is made of.
 
 import { RunReader } from "../archive/run_reader.ts";
+import type { KeepOptions } from "../catalog/data_catalogs.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import type { Boundary } from "../filter/boundaries.ts";
 import { Classifier } from "../filter/classifier.ts";
@@ -13,7 +14,7 @@ import { RelationNames } from "./relation_names.ts";
 
 export type Grouping = "class" | "rmgr" | "record" | "relation";
 
-export interface ClassifyJob extends InputOptions {
+export interface ClassifyJob extends InputOptions, KeepOptions {
   by: Grouping;
   catalog?: Mirror;
   keepToast?: boolean;

@@ -2,6 +2,7 @@
 
 import type { FilePlan, RunPlan } from "../archive/plan.ts";
 import { RunReader } from "../archive/run_reader.ts";
+import type { KeepOptions } from "../catalog/data_catalogs.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import { WalsieveError } from "../errors.ts";
 import { Classifier } from "../filter/classifier.ts";
@@ -10,12 +11,16 @@ import { type Stats, Tally } from "../filter/tally.ts";
 import { firstRecordFrom, recordsFrom, type WalBatch } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { segmentName, segmentStart } from "../wal/segment_name.ts";
+import { EarlierOutput } from "./earlier_output.ts";
 import { clip, type InputOptions, planInput, type Span } from "./input.ts";
+import { type Access, accessOf, PRIVATE } from "./output_access.ts";
 import { OutputFolder, replaceableFile, requireNotInput, STANDARD_INPUT } from "./output_folder.ts";
-import { SegmentSink, tooManyForManifest } from "./segment_sink.ts";
+import { SegmentSink, type SegmentSinkOptions, tooManyForManifest } from "./segment_sink.ts";
 
-export interface FilterJob extends InputOptions {
+export interface FilterJob extends InputOptions, KeepOptions {
   outDir?: string;
+  /** Who may read the output. By default, those who may read the input. */
+  access?: Access;
   /** Takes the output if there is no `outDir`. The bytes are valid until it returns. */
   write?: (bytes: Uint8Array) => void | Promise<void>;
   /** Where `write` puts the output, if that could be one of the inputs. */
@@ -67,7 +72,14 @@ export async function filterRun(
   const toleratesLoss = files.length === 1 && before.length === 0 && mirrors.length === 0 &&
     !resumption;
   const classifier = new Classifier({ ...job, mirrors, toleratesLoss });
-  const sink = await openSink(job, plan, { seededFiles, reader, keepsNames: !resumption });
+  const nameOf = namerOf(reader, !resumption);
+  const sink = await openSink(job, plan, { seededFiles, nameOf });
+  const earlier = job.outDir === undefined ? undefined : new EarlierOutput({
+    folder: job.outDir,
+    overwrites: job.force ?? false,
+    nameOf: (lsn, { timeline, cluster }) => nameOf(lsn, timeline, cluster.segmentBytes, true),
+    onWarning: job.onWarning,
+  });
   const rewriter = new Rewriter();
   const tally = new Tally();
   let span: Span | undefined;
@@ -84,6 +96,7 @@ export async function filterRun(
         reader.windowEnd,
       );
       if (from >= to) continue;
+      earlier?.keepAgain(batch, span?.startLsn ?? from);
       const output = rewriter.rewrite(batch);
       tally.add(batch, firstRecordFrom(batch, from), firstRecordFrom(batch, to));
       span = { major: batch.cluster.major, startLsn: span?.startLsn ?? from, endLsn: to };
@@ -115,14 +128,25 @@ function filesOf(plan: RunPlan): Omit<FilePlan, "cluster"> {
   return plan.stream === undefined ? plan : { files: [], before: [], after: [], extras: [] };
 }
 
+/** Who may read all the files of a plan. */
+export function inputAccess(plan: RunPlan): Access {
+  if (plan.stream !== undefined) return PRIVATE;
+  return accessOf([...plan.files, ...plan.extras].map(({ path }) => path));
+}
+
+function namerOf(reader: RunReader, keepsNames: boolean): SegmentSinkOptions["nameOf"] {
+  return (lsn, timeline, segmentBytes, isWhole) => {
+    const file = reader.fileAt(lsn);
+    const keepsName = file?.kind === "segment" || (file?.isSingle && keepsNames);
+    const name = keepsName ? file.name : segmentName(timeline, lsn, segmentBytes);
+    return !isWhole || (file?.isPartial && file.isSingle !== false) ? `${name}.partial` : name;
+  };
+}
+
 async function openSink(
-  { outDir, writePath, manifest, force = false, inputs }: FilterJob,
+  { outDir, writePath, manifest, force = false, inputs, access }: FilterJob,
   plan: RunPlan,
-  { seededFiles, reader, keepsNames }: {
-    seededFiles: number;
-    reader: RunReader;
-    keepsNames: boolean;
-  },
+  { seededFiles, nameOf }: Pick<SegmentSinkOptions, "seededFiles" | "nameOf">,
 ): Promise<SegmentSink | undefined> {
   const { files, before, after, extras } = filesOf(plan);
   const named = plan.stream === "-"
@@ -143,14 +167,11 @@ async function openSink(
     requireNotInput(manifest, read);
   }
   if (outDir === undefined && typeof manifest !== "string") return undefined;
-  const folder = outDir === undefined ? undefined : await OutputFolder.open(outDir, named, force);
+  access ??= inputAccess(plan);
+  const folder = outDir === undefined
+    ? undefined
+    : await OutputFolder.open(outDir, named, force, access);
   // A standby asks for a timeline's history before its segments.
   for (const file of extras) await folder?.copy(file);
-  const nameOf = (lsn: Lsn, timeline: number, segmentBytes: number, isWhole: boolean): string => {
-    const file = reader.fileAt(lsn);
-    const keepsName = file?.kind === "segment" || (file?.isSingle && keepsNames);
-    const name = keepsName ? file.name : segmentName(timeline, lsn, segmentBytes);
-    return !isWhole || (file?.isPartial && file.isSingle !== false) ? `${name}.partial` : name;
-  };
-  return new SegmentSink({ folder, manifest, seededFiles, nameOf });
+  return new SegmentSink({ folder, manifest, access, seededFiles, nameOf });
 }

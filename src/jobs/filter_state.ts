@@ -14,11 +14,12 @@ import type { SegmentFile } from "../archive/segment_file.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import { WalsieveError, type Warning } from "../errors.ts";
 import { Classifier } from "../filter/classifier.ts";
+import { keepOptionsOf, requireSameKept } from "../filter/kept_files.ts";
 import { endLsnOf, recordsBefore, recordsFrom, type WalBatch } from "../wal/batch.ts";
 import { formatLsn, type Lsn, maxLsn, minLsn } from "../wal/lsn.ts";
 import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
 import { segmentName, segmentStart } from "../wal/segment_name.ts";
-import { type FilterJob, type FilterResult, filterRun } from "./filter.ts";
+import { type FilterJob, type FilterResult, filterRun, inputAccess } from "./filter.ts";
 import {
   lockFolder,
   type Progress,
@@ -28,6 +29,7 @@ import {
   type State,
   statePath,
 } from "./filter_store.ts";
+import { commonAccess } from "./output_access.ts";
 
 type StateJob = FilterJob & { outDir: string; stateDir: string };
 
@@ -78,7 +80,8 @@ async function advance(
   const fresh = given.files.filter((file) => !progress || !isDone(job, file, cluster!, progress));
   if (!cluster || fresh.length === 0) {
     const nothing = { ...given, cluster: undefined, files: [] };
-    return await filterRun(job, nothing, new RunReader(nothing), mirrors);
+    const access = job.access ?? inputAccess(given);
+    return await filterRun({ ...job, access }, nothing, new RunReader(nothing), mirrors);
   }
   const held = progress ? listFolder(`${job.stateDir}/held`) : [];
   const known = [...fresh, ...given.extras, ...held.filter(({ kind }) => kind !== "unknown")];
@@ -98,18 +101,25 @@ async function advance(
     for (let lsn = first; lsn < endLsnOf(batch); lsn += size) entryPoints.set(lsn, batch.startLsn);
   };
   const windowStart = minLsn(progress?.unpublishedLsn ?? resumeLsn, fresh[0].lsn);
-  const result = await filterRun(job, plan, reader, mirrors, { resumeLsn, windowStart, onBatch });
+  // The held copies are private, and say nothing of who could read their originals.
+  const givenAccess = inputAccess(given);
+  const access = job.access ?? commonAccess(givenAccess, progress?.heldAccess ?? givenAccess);
+  const resumption = { resumeLsn, windowStart, onBatch };
+  const result = await filterRun({ ...job, access }, plan, reader, mirrors, resumption);
   const last = plan.files.at(-1)!;
   const unpublishedLsn = reader.isHoldingBack
     ? segmentStart(reader.end!.lsn, cluster.segmentBytes)
     : last.lsn + (last.isPartial ? 0n : size);
   const openLsn = minLsn(unpublishedLsn, last.lsn);
   const entry = entryPoints.get(openLsn) ?? openLsn;
+  const heldAccess = unpublishedLsn < fresh[0].lsn ? access : givenAccess;
   const next = {
     openLsn,
     unpublishedLsn,
     timeline: last.timeline,
     keepToast: job.keepToast ?? false,
+    ...keepOptionsOf(job),
+    heldAccess: reader.isHoldingBack ? heldAccess : undefined,
   };
   const lsn = maxLsn(entry, resumeLsn);
   const needed = plan.files.filter((file) => file.lsn >= segmentStart(lsn, cluster.segmentBytes));
@@ -141,18 +151,11 @@ function isDone(
   );
 }
 
-async function loadState({ stateDir, keepToast = false, loadCatalog }: StateJob): Promise<State> {
+async function loadState(job: StateJob): Promise<State> {
+  const { stateDir, loadCatalog } = job;
   const path = statePath(stateDir);
   const { progress, mirrors } = readState(stateDir);
-  if (progress && progress.keepToast !== keepToast) {
-    const message = `This state was made ${progress.keepToast ? "with" : "without"} --keep-toast`;
-    throw new WalsieveError(
-      "STATE_INVALID",
-      message,
-      `Keep to that, or ${START_AFRESH.toLowerCase()}`,
-      { file: path },
-    );
-  }
+  requireSameKept(progress, job, path, START_AFRESH.toLowerCase());
   // An archive_command passes --catalog every time, but it is needed only once.
   if (!loadCatalog || mirrors.at(-1)?.isComplete) return { progress, mirrors };
   const catalog = await loadCatalog();
@@ -169,7 +172,7 @@ async function mirrorsAt(job: StateJob, plan: FilePlan, lsn: Lsn): Promise<reado
   const { progress, mirrors } = await loadState(job);
   const resumeLsn = progress ? mirrors[0].lsn : plan.files[0].lsn;
   if (progress && lsn === resumeLsn) return mirrors;
-  const classifier = new Classifier({ mirrors, keepToast: job.keepToast });
+  const classifier = new Classifier({ mirrors, keepToast: job.keepToast, ...keepOptionsOf(job) });
   for await (const batch of new RunReader(plan, { partial: job.partial }).batches()) {
     classifier.classify(recordsBefore(recordsFrom(batch, resumeLsn), lsn));
     if (endLsnOf(batch) >= lsn) break;

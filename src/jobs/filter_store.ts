@@ -3,16 +3,26 @@
 import { disk } from "../archive/disk.ts";
 import { type FrameFormat, jsonFrame, readFrames, writeFrames } from "../archive/frame_file.ts";
 import { ioError } from "../archive/io_error.ts";
-import { FLAG, objectOf, parseJson, shapeOf, UINT32, UINT64_TEXT } from "../archive/json_shape.ts";
+import {
+  FLAG,
+  objectOf,
+  optional,
+  parseJson,
+  shapeOf,
+  UINT32,
+  UINT64_TEXT,
+} from "../archive/json_shape.ts";
 import { exists, listFolder } from "../archive/listing.ts";
 import { PROCESS_ID, publishFile, removeLeftovers } from "../archive/pending_file.ts";
 import { readInput } from "../archive/read_input.ts";
 import type { SegmentFile } from "../archive/segment_file.ts";
+import type { KeepOptions } from "../catalog/data_catalogs.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import { decodeMirror, encodeMirror } from "../seed/snapshot.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
 import { segmentName } from "../wal/segment_name.ts";
+import type { Access } from "./output_access.ts";
 
 export const START_AFRESH = "Start again with an empty state folder and a new snapshot";
 const FORMAT: FrameFormat = {
@@ -22,7 +32,8 @@ const FORMAT: FrameFormat = {
   remedy: START_AFRESH,
 };
 
-export interface Progress {
+/** A state of version 0.1.0 has none of the optional members. */
+export interface Progress extends Readonly<KeepOptions> {
   /** The first segment that can still be filtered. The mirror is as of a point at or before it. */
   readonly openLsn: Lsn;
   /** The first segment that has not been published. */
@@ -30,6 +41,8 @@ export interface Progress {
   /** The newest timeline that has been given. */
   readonly timeline: number;
   readonly keepToast: boolean;
+  /** Who could read the originals of the held segments that are still to be published. */
+  readonly heldAccess?: Access;
 }
 
 const SAVED_PROGRESS = objectOf({
@@ -37,6 +50,9 @@ const SAVED_PROGRESS = objectOf({
   unpublishedLsn: UINT64_TEXT,
   timeline: UINT32,
   keepToast: FLAG,
+  keepStatistics: optional(FLAG),
+  keepLargeObjects: optional(FLAG),
+  heldAccess: optional(objectOf({ mode: UINT32, gid: optional(UINT32) })),
   mirrorCount: shapeOf(
     "a count from 1 on",
     (value) => Number.isInteger(value) && Number(value) > 0,

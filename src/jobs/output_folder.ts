@@ -9,12 +9,10 @@ import {
   folderOf,
   statOf,
 } from "../archive/listing.ts";
-import { makeFolder, PendingFile } from "../archive/pending_file.ts";
+import type { PendingFile } from "../archive/pending_file.ts";
 import { readHistoryFile } from "../archive/timelines.ts";
 import { WalsieveError } from "../errors.ts";
-
-/** A standby may run as another user, so the umask alone decides who reads the output. */
-export const OUTPUT_MODE = 0o666;
+import { type Access, createOutputFile, makeOutputFolder } from "./output_access.ts";
 
 /** Stands for a pipe among the inputs. A shell can put any file behind it. */
 export const STANDARD_INPUT = "/dev/stdin";
@@ -24,6 +22,7 @@ export class OutputFolder {
     readonly path: string,
     private readonly inputs: readonly string[],
     private readonly overwrites: boolean,
+    private readonly access: Access,
   ) {}
 
   /** Refuses a folder that the input is in: filtered files there would pass for the originals. */
@@ -31,15 +30,17 @@ export class OutputFolder {
     path: string,
     inputs: readonly string[],
     overwrites: boolean,
+    access: Access,
   ): Promise<OutputFolder> {
-    await makeFolder(path);
+    await makeOutputFolder(path, access);
     const real = realPath(path);
     const clash = inputs.find((input) =>
       input !== STANDARD_INPUT &&
       [folderOf(realPath(input)), realPath(archiveFolderOf(input))].includes(real)
     );
     if (clash) throw outputIsInput(`The output folder ${path} holds the input`, clash);
-    return new OutputFolder(path, inputs.filter((input) => input === STANDARD_INPUT), overwrites);
+    const pipes = inputs.filter((input) => input === STANDARD_INPUT);
+    return new OutputFolder(path, pipes, overwrites, access);
   }
 
   /** Whether a path is that of this folder's file of this name. Its own folder must exist. */
@@ -48,7 +49,7 @@ export class OutputFolder {
   }
 
   create(): PendingFile {
-    return new PendingFile(this.path, OUTPUT_MODE);
+    return createOutputFile(this.path, this.access);
   }
 
   /**

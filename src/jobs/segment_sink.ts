@@ -1,20 +1,23 @@
 // Cuts filtered WAL into segment files and manifests.
 
 import { exists, folderOf } from "../archive/listing.ts";
-import { PendingFile } from "../archive/pending_file.ts";
+import type { PendingFile } from "../archive/pending_file.ts";
 import { WalsieveError } from "../errors.ts";
 import { ManifestWriter } from "../filter/manifest.ts";
 import type { ClassifiedBatch } from "../filter/verdicts.ts";
 import { firstRecordFrom } from "../wal/batch.ts";
 import { type Lsn, minLsn } from "../wal/lsn.ts";
 import { segmentStart } from "../wal/segment_name.ts";
-import { OUTPUT_MODE, type OutputFolder } from "./output_folder.ts";
+import { type Access, createOutputFile } from "./output_access.ts";
+import type { OutputFolder } from "./output_folder.ts";
 
 export interface SegmentSinkOptions {
   /** Without one, only a manifest is written. */
   folder: OutputFolder | undefined;
   /** A path for the only segment's manifest, or whether each segment gets one beside it. */
   manifest: string | boolean;
+  /** For a manifest outside the folder. */
+  access: Access;
   seededFiles: number;
   nameOf(lsn: Lsn, timeline: number, segmentBytes: number, isWhole: boolean): string;
 }
@@ -77,13 +80,13 @@ export class SegmentSink {
   }
 
   #begin({ cluster, timeline }: ClassifiedBatch, lsn: Lsn): OpenSegment {
-    const { folder, manifest } = this.#options;
+    const { folder, manifest, access } = this.#options;
     if (typeof manifest === "string" && this.count > 0) throw tooManyForManifest();
     // It is open before it has files, so that `close` removes the first if the second fails.
     const segment: OpenSegment = this.#open = { lsn, timeline, segmentBytes: cluster.segmentBytes };
     segment.file = folder?.create();
     const manifestFile = segment.manifestFile = typeof manifest === "string"
-      ? new PendingFile(folderOf(manifest), OUTPUT_MODE)
+      ? createOutputFile(folderOf(manifest), access)
       : manifest
       ? folder?.create()
       : undefined;

@@ -4,9 +4,8 @@
 // not know by then has no page that the WAL will not bring, so no user page need ever be stored.
 
 import type { Mirror } from "../catalog/mirror.ts";
-import { RelationFile } from "../catalog/storage.ts";
 import type { WarningHandler } from "../errors.ts";
-import { type ClassifierOptions, isKept } from "../filter/classifier.ts";
+import type { KeptFiles } from "../filter/kept_files.ts";
 import { mayReadFiles } from "../seed/copy_by_sql.ts";
 import { DataFolder } from "../seed/data_folder.ts";
 import { connect, type Connection, ServerError } from "../source/connection.ts";
@@ -15,10 +14,12 @@ import { requireSameCluster } from "../wal/page.ts";
 import type { Locator } from "../wal/record.ts";
 import { copyFiles, type CopyResult } from "./copy_files.ts";
 import type { FileFate } from "./data_paths.ts";
+import { knownFate } from "./file_fates.ts";
 import { type Account, makeSharedFolder } from "./ownership.ts";
 import { clearShadow } from "./shadow.ts";
 
-export interface BootstrapOptions extends Pick<ClassifierOptions, "keepToast"> {
+export interface BootstrapOptions {
+  readonly kept: KeptFiles;
   readonly conninfo: string;
   readonly folder: string;
   readonly account: Account | undefined;
@@ -88,12 +89,11 @@ async function connectForCopy(
   return { connection, method: "replication" };
 }
 
-function fateOf(locator: Locator, { mirror, keepToast }: BootstrapOptions): FileFate {
-  const { tablespace, database, number } = locator;
+function fateOf(locator: Locator, { mirror, kept }: BootstrapOptions): FileFate {
+  const fate = knownFate(locator, mirror, kept);
+  if (fate !== undefined) return fate;
+  const { database } = locator;
   const seen = mirror.storage.find(locator);
-  const kind = seen?.kind ??
-    mirror.rule.lookUp(new RelationFile(tablespace, database, number))?.kind;
-  if (kind !== undefined) return isKept(kind, database, keepToast) ? "keep" : "skip";
   // A REINDEX of a mapped catalog that began before the seed has pages that only its commit will name.
   const mayBeCatalog = seen?.createdLsn === undefined &&
     [...mirror.rule.activity.values()].some(({ catalogLocks }) => catalogLocks.includes(database));

@@ -24,6 +24,7 @@ import {
   LOG_FOLDERS,
   withoutUnlogged,
 } from "./data_paths.ts";
+import { emptyContents } from "./file_fates.ts";
 import { Landing } from "./landing.ts";
 import type { Account } from "./ownership.ts";
 
@@ -93,7 +94,8 @@ async function copyByReplication(
     } else if (!missing.delete(path)) {
       // Of an unlogged relation the server sends only the `_init` fork, which is skipped.
       const fate = paths.fateOf(path);
-      if (fate !== "skip") await landing.write(path, fate === "keep" ? body : []);
+      if (fate === "keep") await landing.write(path, body);
+      else if (fate !== "skip") await landing.write(path, [emptyContents(fate)]);
     } else if (path === LABEL_FILE) {
       await landing.write(path, body);
     } else {
@@ -129,7 +131,7 @@ async function copyBySql(
       }
       const fate = paths.fateOf(path);
       if (fate === "keep") kept.push(path);
-      else if (fate === "empty") await landing.write(path);
+      else if (fate !== "skip") await landing.write(path, [emptyContents(fate)]);
     }
   };
   for (const folder of ["global", "base", "pg_tblspc", ...LOG_FOLDERS]) await visit(folder);

@@ -4,8 +4,8 @@
 import { DEFAULT_TABLESPACE, GLOBAL_TABLESPACE } from "../catalog/system_catalogs.ts";
 import type { Locator } from "../wal/record.ts";
 
-/** What becomes of a relation's file: all its forks, an empty main fork, or nothing. */
-export type FileFate = "keep" | "empty" | "skip";
+/** What becomes of a relation's file: all its forks, an empty main fork or index, or nothing. */
+export type FileFate = "keep" | "empty" | "emptyIndex" | "skip";
 
 export type FileChooser = (file: Locator) => FileFate;
 
@@ -68,16 +68,25 @@ export class DataPaths {
   /** The control file and the backup's label are not among these: each copier sees to them. */
   fateOf(path: string): FileFate {
     if (FIXED_FILES.includes(path) || LOG_FILE.test(path)) return "keep";
-    const [, tablespace, database, name = ""] = this.#databaseFile.exec(path) ?? [];
+    const name = this.#databaseFile.exec(path)?.at(-1);
     if (name === "PG_VERSION" || name === "pg_filenode.map") return "keep";
+    const file = this.relationFileAt(path);
+    if (!file) return "skip";
+    const fate = this.#choose(file.locator);
+    return fate === "keep" || file.isMainFork ? fate : "skip";
+  }
+
+  /** The relation that a path belongs to. `isMainFork` holds only for that fork's first segment. */
+  relationFileAt(path: string): { locator: Locator; isMainFork: boolean } | undefined {
+    const [, tablespace, database, name = ""] = this.#databaseFile.exec(path) ?? [];
     const [, number, suffix] = RELATION_FILE.exec(name) ?? [];
-    if (!number) return "skip";
-    const fate = this.#choose({
+    if (!number) return undefined;
+    const locator = {
       tablespace: Number(tablespace ?? (database ? DEFAULT_TABLESPACE : GLOBAL_TABLESPACE)),
       database: Number(database ?? 0),
       number: Number(number),
-    });
-    return fate === "empty" && suffix !== "" ? "skip" : fate;
+    };
+    return { locator, isMainFork: suffix === "" };
   }
 }
 

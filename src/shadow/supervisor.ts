@@ -72,8 +72,8 @@ export class Supervisor {
   /** Aborts once it has been stopped, or has given up. */
   readonly #over = new AbortController();
   #child: Deno.ChildProcess | undefined;
-  /** Whether we are the ones who end the current postmaster. */
-  #isEnding = false;
+  /** If we are the ones who end the current postmaster, the reason. */
+  #endedFor: string | undefined;
 
   /** Starts, stops and changes of configuration take turns. */
   #turn: Promise<unknown> = Promise.resolve();
@@ -166,8 +166,16 @@ export class Supervisor {
       if (!exceeds(limits, this.#limits)) return;
       const raised = highestLimits(limits, this.#limits);
       await this.#configure(raised);
-      await this.#end();
+      await this.#end("the source has raised a setting that a standby must match");
       this.#limits = raised;
+    });
+  }
+
+  /** Shuts the server down, does some work on its files, and lets it start again. */
+  whileStopped(reason: string, work: () => Promise<void>): Promise<void> {
+    return this.#inTurn(async () => {
+      await this.#end(reason);
+      await work();
     });
   }
 
@@ -192,8 +200,8 @@ export class Supervisor {
       if (!life) return;
       const { status, wasHealthy } = await life.ended;
       if (this.#isOver) return;
-      if (this.#isEnding) {
-        this.#options.onRestart?.("the source has raised a setting that a standby must match");
+      if (this.#endedFor !== undefined) {
+        this.#options.onRestart?.(this.#endedFor);
         continue;
       }
       const reachedLsn = this.#reachedLsn();
@@ -232,7 +240,7 @@ export class Supervisor {
   /** Runs one postmaster to its end. It has been spawned when this returns its promise. */
   async #live(): Promise<Ending> {
     const child = this.#child = this.#spawn();
-    this.#isEnding = false;
+    this.#endedFor = undefined;
     const startedAt = performance.now();
     const seen = { redo: false, open: false, replayFault: false };
     const breaker = new DeadlockBreaker(this.#data, this.#options);
@@ -285,10 +293,10 @@ export class Supervisor {
     }
   }
 
-  async #end(): Promise<void> {
+  async #end(reason?: string): Promise<void> {
     const { account, stopMilliseconds } = this.#options;
     const child = this.#child;
-    this.#isEnding ||= child !== undefined;
+    if (child) this.#endedFor ??= reason;
     await endProcesses(this.#data, account, stopMilliseconds);
     if (!child || this.#child !== child) return;
     try {

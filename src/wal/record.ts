@@ -20,7 +20,8 @@ export const Fork = { main: 0, init: 3 } as const;
 export const ImageFlag = { hole: 1, apply: 2, pglz: 4, lz4: 8, zstd: 16, compressed: 28 } as const;
 
 const MAX_BLOCK_ID = 32;
-const HAS_IMAGE = 0x10;
+/** Bits of `fork_flags`. */
+export const HAS_IMAGE = 0x10;
 const HAS_DATA = 0x20;
 const SAME_RELATION = 0x80;
 

@@ -30,6 +30,7 @@ export const XlogOp = {
   backupEnd: 0x50,
   parameterChange: 0x60,
   endOfRecovery: 0x90,
+  pageImage: 0xb0,
 } as const;
 
 export const XactOp = {
