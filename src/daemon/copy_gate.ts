@@ -110,6 +110,6 @@ export class CopyGate {
 
   async #ask(server: Supervisor): Promise<void> {
     const connection = await this.#options.connect(server);
-    await connection.query("SET ROLE NONE; CHECKPOINT").finally(() => connection.close());
+    await connection.query("CHECKPOINT").finally(() => connection.close());
   }
 }

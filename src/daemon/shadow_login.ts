@@ -5,6 +5,7 @@ import type { Mirror } from "../catalog/mirror.ts";
 import { displayName, nameAt } from "../catalog/rows.ts";
 import { CatalogOid } from "../catalog/system_catalogs.ts";
 import { WalsieveError } from "../errors.ts";
+import { sessionOptions } from "../shadow/session_options.ts";
 import type { Supervisor } from "../shadow/supervisor.ts";
 import { connect, type Connection, ServerError } from "../source/connection.ts";
 import { mayNotRead } from "../toast/sql_dialect.ts";
@@ -36,6 +37,10 @@ export class ShadowLogin {
     this.noteNames();
   }
 
+  get superusers(): ReadonlySet<string> {
+    return this.#superusers;
+  }
+
   /** Remembers what the superuser and the followed database are called now. */
   noteNames(): void {
     const shared = this.#mirror.view(0);
@@ -50,9 +55,8 @@ export class ShadowLogin {
     this.noteNames();
     let reason = "";
     for (const user of [...this.#superusers, this.#sourceUser]) {
-      // The source's libraries need not be on this host.
-      const libraries = this.#superusers.has(user) ? ["session", "local"] : ["local"];
-      const env = { PGOPTIONS: libraries.map((kind) => `-c ${kind}_preload_libraries=`).join(" ") };
+      const isSuperuser = this.#superusers.has(user);
+      const env = { PGOPTIONS: sessionOptions(this.#mirror.cluster.major, isSuperuser) };
       for (const database of this.#databases) {
         try {
           const connection = await connect(server.url(user, database), { env });

@@ -18,7 +18,7 @@ import { FolderCopies } from "../shadow/folder_copies.ts";
 import { highestLimits, type Limits, readParameterChange } from "../shadow/limits.ts";
 import { purge } from "../shadow/purge.ts";
 import { MAX_BACKLOG_BYTES, Shadow, stopLeftovers } from "../shadow/shadow.ts";
-import { shadowUrl } from "../shadow/sockets.ts";
+import { relayUrl, walsenderUrl } from "../shadow/sockets.ts";
 import { resolveSettings } from "../source/settings.ts";
 import { endLsnOf } from "../wal/batch.ts";
 import { formatLsn, type Lsn, maxLsn, minLsn } from "../wal/lsn.ts";
@@ -212,8 +212,8 @@ export class ShadowStage implements Stage {
     return {
       shadow: {
         state: this.isReady ? server.state : "starting",
-        url: server.url(user, database),
-        walsender_url: shadowUrl({ ...sockets, shadowHost: sockets.senderHost }, user, database),
+        url: relayUrl(sockets, user, database),
+        walsender_url: walsenderUrl(sockets, user, database),
         pid: server.pid,
         restarts: server.restarts,
         released_lsn: formatLsn(store.releasedLsn),
@@ -247,6 +247,7 @@ export class ShadowStage implements Stage {
       account,
       ...position,
       settings: await configure?.(),
+      superusers: () => this.login.superusers,
       onRestart: (reason) =>
         log.warn({ code: "SHADOW_RESTART", message: `Restarting the shadow: ${reason}` }),
       onCancel: (pid) =>

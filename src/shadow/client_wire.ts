@@ -1,12 +1,17 @@
-// Frames what a client of the walsender sends.
+// Frames what a client of the walsender or of the relay sends.
 
 import { closeQuietly, type Transport, writeAll } from "../source/transport.ts";
 import type { Message } from "../source/wire.ts";
 import { concat, viewOf } from "../wal/bytes.ts";
-import { protocolViolation } from "./sender_messages.ts";
+import { NO_ENCRYPTION, protocolViolation } from "./sender_messages.ts";
 
 /** PostgreSQL's own limit on a start-up packet. No replication command comes near it. */
 const MAX_MESSAGE_BYTES = 10_000;
+
+/** What a start-up packet can have in place of a protocol version. */
+export const CANCEL_REQUEST = 80877102;
+const SSL_REQUEST = 80877103;
+const GSS_REQUEST = 80877104;
 
 /** The client has gone, so there is nobody to tell. */
 export class Hangup extends Error {}
@@ -23,9 +28,17 @@ export class ClientWire {
     this.#transport = transport;
   }
 
-  /** The body of a start-up packet, which has no letter. It is valid until the next read. */
-  async receivePacket(): Promise<Uint8Array> {
-    return (await this.#frame(0, 8)).subarray(4);
+  /**
+   * Declines encryption, and returns the body of the start-up packet, which has no letter. It is valid
+   * until the next read.
+   */
+  async receiveStartUp(): Promise<Uint8Array> {
+    for (let declined = 0;; declined++) {
+      const packet = (await this.#frame(0, 8)).subarray(4);
+      const isRequest = [SSL_REQUEST, GSS_REQUEST].includes(viewOf(packet).getUint32(0));
+      if (!isRequest || declined === 2) return packet;
+      await this.send(NO_ENCRYPTION);
+    }
   }
 
   /** Its body is valid until the next read. */

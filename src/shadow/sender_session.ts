@@ -5,7 +5,7 @@ import { viewOf } from "../wal/bytes.ts";
 import { formatLsn, type Lsn, minLsn, parseLsn } from "../wal/lsn.ts";
 import { PAGE_BYTES } from "../wal/page.ts";
 import { historyName, segmentName } from "../wal/segment_name.ts";
-import { type ClientWire, Hangup } from "./client_wire.ts";
+import { CANCEL_REQUEST, type ClientWire, Hangup } from "./client_wire.ts";
 import { currentTimeline, historyFile } from "./history.ts";
 import * as messages from "./sender_messages.ts";
 import { protocolViolation, Refusal, WAL_HEADER_BYTES } from "./sender_messages.ts";
@@ -21,7 +21,6 @@ export interface StandbyProgress {
 /** Twice what PostgreSQL sends at a time. */
 const CHUNK_BYTES = 256 * 1024;
 const STATUS_BYTES = 34;
-const SSL_REQUEST = 80877103, GSS_REQUEST = 80877104, CANCEL_REQUEST = 80877102;
 const START_REPLICATION =
   /^START_REPLICATION (?:SLOT \S+ )?(?:PHYSICAL )?([0-9A-F]+\/[0-9A-F]+)(?: TIMELINE (\d{1,10}))?$/i;
 
@@ -79,12 +78,8 @@ export class SenderSession {
   }
 
   async #startUp(): Promise<void> {
-    let packet = await this.#wire.receivePacket();
+    const packet = await this.#wire.receiveStartUp();
     const version = (): number => viewOf(packet).getUint32(0);
-    for (let count = 0; count < 2 && [SSL_REQUEST, GSS_REQUEST].includes(version()); count++) {
-      await this.#wire.send(messages.NO_ENCRYPTION);
-      packet = await this.#wire.receivePacket();
-    }
     if (version() === CANCEL_REQUEST) throw new Hangup("There is nothing to cancel");
     if (version() >>> 16 !== 3) throw protocolViolation("protocol 3", `${version() >>> 16}`);
     const words = new TextDecoder().decode(packet.subarray(4)).split("\0");

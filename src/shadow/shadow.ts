@@ -1,4 +1,5 @@
-// The shadow as a whole: its WAL, the walsender that serves that, and the server that replays it.
+// The shadow as a whole: its WAL, the walsender that serves that, the server that replays it, and
+// the relay through which users reach the server.
 
 import { disk } from "../archive/disk.ts";
 import { type Lsn, maxLsn, minLsn } from "../wal/lsn.ts";
@@ -7,12 +8,13 @@ import type { Settings } from "./configuration.ts";
 import { inspect } from "./ownership.ts";
 import { endProcesses, segmentInReplay } from "./processes.ts";
 import type { Programs } from "./programs.ts";
+import { Relay, type RelayOptions } from "./relay.ts";
 import { openSockets, removeSockets, type Sockets } from "./sockets.ts";
 import { Supervisor } from "./supervisor.ts";
 import { WalStore, type WalStoreOptions } from "./wal_store.ts";
 import { Walsender } from "./walsender.ts";
 
-export interface ShadowOptions extends WalStoreOptions {
+export interface ShadowOptions extends WalStoreOptions, Pick<RelayOptions, "superusers"> {
   readonly programs: Programs;
   readonly settings?: Settings;
   readonly onRestart: (reason: string) => void;
@@ -28,6 +30,7 @@ export class Shadow {
   server: Supervisor | undefined;
   readonly #options: ShadowOptions;
   readonly #sender: Walsender;
+  readonly #relay: Relay;
   /** While it replays WAL that it already has, it neither reports nor takes queries. */
   #recoveringLsn: Lsn | undefined;
   #timer: ReturnType<typeof setInterval> | undefined;
@@ -41,6 +44,8 @@ export class Shadow {
       onProgress: (progress) => progress && this.server?.noteReplayed(progress.applyLsn),
     });
     this.#sender.failed.catch(options.onFailure);
+    this.#relay = new Relay({ ...options, sockets, major: options.cluster.major });
+    this.#relay.failed.catch(options.onFailure);
   }
 
   static async open(options: ShadowOptions): Promise<Shadow> {
@@ -92,6 +97,7 @@ export class Shadow {
   async close(): Promise<void> {
     clearInterval(this.#timer);
     await this.server?.stop();
+    await this.#relay.close();
     await this.#sender.close();
     await this.store.close();
     removeSockets(this.#options.folder);

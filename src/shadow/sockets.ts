@@ -1,15 +1,16 @@
-// The folder of the two sockets. Ours lies directly in it, and only we can write there. The shadow's
+// The folder of the sockets. Our two lie directly in it, and only we can write there. The shadow's
 // lies in a subfolder that the account owns, and that nobody else can enter.
 
 import { disk } from "../archive/disk.ts";
-import { attemptIo } from "../archive/io_error.ts";
+import { attemptIo, ioError } from "../archive/io_error.ts";
 import { publishFile } from "../archive/pending_file.ts";
-import { type Account, giveTo, inspect, makeSharedFolder } from "./ownership.ts";
+import { type Account, giveTo, inspect, makeSharedFolder, setAccess } from "./ownership.ts";
 import { readStoredJson } from "./stored_json.ts";
 
 /** It only names the sockets: nothing listens on TCP. */
 export const PORT = 5432;
 export const SOCKET_NAME = `.s.PGSQL.${PORT}`;
+const RELAY_PORT = 5433;
 
 /** `sun_path` less its final zero on macOS. Linux has four bytes more. */
 const MAX_SOCKET_BYTES = 103;
@@ -20,6 +21,8 @@ export interface Sockets {
   readonly senderHost: string;
   /** The walsender's socket. */
   readonly senderPath: string;
+  /** The relay's socket, which is in the same folder. */
+  readonly relayPath: string;
   /** The folder of the shadow's own socket. */
   readonly shadowHost: string;
 }
@@ -49,17 +52,48 @@ export function removeSockets(folder: string): void {
   disk.remove(recordPath(folder));
 }
 
-/** A libpq URL for the shadow. */
+/** Listens on a socket that only we and the account can use. Any that is there is replaced. */
+export function listenOn(path: string, account: Account | undefined): Deno.Listener {
+  let listener: Deno.Listener | undefined;
+  try {
+    disk.remove(path);
+    listener = Deno.listen({ transport: "unix", path });
+    setAccess(path, 0o600, account?.uid, account?.gid);
+    return listener;
+  } catch (error) {
+    listener?.close();
+    throw ioError(error, "listen on", path);
+  }
+}
+
+/** A libpq URL for the server's own socket. */
 export function shadowUrl({ shadowHost }: Sockets, user: string, database: string): string {
+  return urlOf(shadowHost, PORT, user, database);
+}
+
+export function relayUrl({ senderHost }: Sockets, user: string, database: string): string {
+  return urlOf(senderHost, RELAY_PORT, user, database);
+}
+
+export function walsenderUrl({ senderHost }: Sockets, user: string, database: string): string {
+  return urlOf(senderHost, PORT, user, database);
+}
+
+function urlOf(folder: string, port: number, user: string, database: string): string {
   // Shells treat quotes and brackets specially, and the standard function leaves them as they are.
   const encode = (text: string): string =>
     encodeURIComponent(text).replace(/[!'()*]/g, (mark) => `%${mark.charCodeAt(0).toString(16)}`);
-  const host = encode(shadowHost).replaceAll("%2F", "/");
-  return `postgresql://${encode(user)}@/${encode(database)}?host=${host}&port=${PORT}`;
+  const host = encode(folder).replaceAll("%2F", "/");
+  return `postgresql://${encode(user)}@/${encode(database)}?host=${host}&port=${port}`;
 }
 
 function socketsIn(run: string): Sockets {
-  return { senderHost: run, senderPath: `${run}/${SOCKET_NAME}`, shadowHost: `${run}/pg` };
+  return {
+    senderHost: run,
+    senderPath: `${run}/${SOCKET_NAME}`,
+    relayPath: `${run}/.s.PGSQL.${RELAY_PORT}`,
+    shadowHost: `${run}/pg`,
+  };
 }
 
 function recordPath(folder: string): string {

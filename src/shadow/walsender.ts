@@ -7,9 +7,10 @@ import { pendingFailure } from "../pause.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { segmentStart } from "../wal/segment_name.ts";
 import { ClientWire } from "./client_wire.ts";
-import { type Account, setAccess } from "./ownership.ts";
+import type { Account } from "./ownership.ts";
 import { errorResponse, Refusal } from "./sender_messages.ts";
 import { SenderSession, type StandbyProgress } from "./sender_session.ts";
+import { listenOn } from "./sockets.ts";
 import type { WalStore } from "./wal_store.ts";
 
 /** The `application_name` by which the shadow is told from other clients. */
@@ -59,17 +60,7 @@ export class Walsender {
   }
 
   static listen(options: WalsenderOptions): Walsender {
-    const { path, account } = options;
-    let listener: Deno.Listener | undefined;
-    try {
-      disk.remove(path);
-      listener = Deno.listen({ transport: "unix", path });
-      setAccess(path, 0o600, account?.uid, account?.gid);
-      return new Walsender(options, listener);
-    } catch (error) {
-      listener?.close();
-      throw ioError(error, "listen on", path);
-    }
+    return new Walsender(options, listenOn(options.path, options.account));
   }
 
   /**

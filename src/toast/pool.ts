@@ -85,7 +85,6 @@ export class Pool {
       try {
         if (!session.connection) {
           Object.assign(session, { connection: await connect(), replayedLsn: 0n });
-          await session.connection!.query("SET ROLE NONE");
           await dialect.probe(session.connection!);
         }
         if (session.replayedLsn <= pastLsn) await this.#awaitReplay(session, pastLsn, patience);
