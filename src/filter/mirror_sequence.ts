@@ -44,12 +44,12 @@ export class MirrorSequence {
     const { upcoming } = this;
     if (upcoming) requireSameCluster(upcoming.cluster, cluster, "the catalog", { lsn: startLsn });
     if (upcoming && upcoming.lsn < startLsn) {
-      const needed = segmentName(timeline, upcoming.lsn, cluster.segmentBytes);
+      const needed = segmentName(upcoming.timeline ?? timeline, upcoming.lsn, cluster.segmentBytes);
       throw new WalsieveError(
         "CATALOG_WAL_MISSING",
         `The catalog is as of ${formatLsn(upcoming.lsn)}, but the WAL starts later, ` +
           "so changes to it in between would be missed",
-        `Give the WAL from segment ${needed} on, or take a new snapshot`,
+        `Give the WAL from segment ${needed} on, or take a new snapshot and read the WAL from there on`,
         { lsn: startLsn },
       );
     }
@@ -66,7 +66,7 @@ export class MirrorSequence {
       throw new WalsieveError(
         "WAL_TIMELINE",
         `The catalog comes from another line of history: ${mismatch}`,
-        "Use a catalog from before the timelines parted, or take a new snapshot",
+        "Use a catalog from before the timelines parted, or take a new snapshot and read the WAL from there on",
       );
     }
     // The snapshot cannot know what open transactions did before its own stretch of WAL.

@@ -29,7 +29,8 @@ const FORMAT: FrameFormat = {
   name: "walsieve filter state",
   version: 1,
   code: "STATE_INVALID",
-  remedy: START_AFRESH,
+  remedy:
+    `${START_AFRESH}. Give it the old one's folder \`held\` as its first input, since the output may lack those segments`,
 };
 
 /** A state of version 0.1.0 has none of the optional members. */
