@@ -131,7 +131,7 @@ Deno.test("a request waits for the release, and pruned WAL is refused", async ()
   assert.equal(store.sendableLsn, 3n * START);
   store.release(3n * START + 103n);
   assert.deepEqual([...(await pulled).value!.bytes], [7, 7, 7]);
-  stream.report({ applied: 3n * START });
+  stream.moveSlot(3n * START);
   await stream.stop();
   assert.equal(sender.shadow, undefined, "only the shadow's reports count");
 
