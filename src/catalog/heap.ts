@@ -188,6 +188,7 @@ export function inconsistent(problem: string): WalsieveError {
   return new WalsieveError(
     "CATALOG_INCONSISTENT",
     `The catalog does not fit this WAL: ${problem}`,
-    "Check that the catalog is from this cluster's line of history, or take a new snapshot",
+    "Check that the catalog is from this cluster's line of history, or take a new snapshot and " +
+      "read the WAL from there on",
   );
 }

@@ -30,6 +30,9 @@ export interface SegmentOptions extends Pick<Job, "loadCatalog">, KeepOptions {
   readonly keepToast: boolean;
 }
 
+const START_AFRESH =
+  "run `walsieve drop` with the same --state, and start again with an empty --out-dir and a new standby";
+
 export function filterJob(options: SegmentOptions): Job {
   const { outDir, force, keepToast, loadCatalog, access = PRIVATE } = options;
   return {
@@ -39,7 +42,7 @@ export function filterJob(options: SegmentOptions): Job {
     loadCatalog,
     async open(flow, add) {
       const saved = flow.progress.outputs.segments;
-      requireSameKept(saved?.keeps, options, flow.state.path, "start afresh with `walsieve drop`");
+      requireSameKept(saved?.keeps, options, flow.state.path, START_AFRESH);
       const folder = outDir === undefined
         ? undefined
         : await OutputFolder.open(outDir, [], force, access);

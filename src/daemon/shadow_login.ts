@@ -5,6 +5,7 @@ import type { Mirror } from "../catalog/mirror.ts";
 import { displayName, nameAt } from "../catalog/rows.ts";
 import { CatalogOid } from "../catalog/system_catalogs.ts";
 import { WalsieveError } from "../errors.ts";
+import { REBUILD_SHADOW } from "../shadow/remedies.ts";
 import { sessionOptions } from "../shadow/session_options.ts";
 import type { Supervisor } from "../shadow/supervisor.ts";
 import { connect, type Connection, ServerError } from "../source/connection.ts";
@@ -75,7 +76,7 @@ export class ShadowLogin {
       "SHADOW_SETUP",
       `Cannot log in to the followed database on the shadow${reason}`,
       "On the source, let that database allow connections, and give its first superuser or our role " +
-        "LOGIN. If a commit before that change needs a value, start afresh with `walsieve drop`",
+        `LOGIN. If a commit before that change needs a value, ${REBUILD_SHADOW}`,
     );
   }
 }

@@ -17,6 +17,7 @@ import type { Fence } from "../shadow/fence.ts";
 import { FolderCopies } from "../shadow/folder_copies.ts";
 import { highestLimits, type Limits, readParameterChange } from "../shadow/limits.ts";
 import { purge } from "../shadow/purge.ts";
+import { REBUILD_SHADOW } from "../shadow/remedies.ts";
 import { MAX_BACKLOG_BYTES, Shadow, stopLeftovers } from "../shadow/shadow.ts";
 import { relayUrl, walsenderUrl } from "../shadow/sockets.ts";
 import { resolveSettings } from "../source/settings.ts";
@@ -87,7 +88,7 @@ export class ShadowStage implements Stage {
     this.#options = options;
     const keeps = keepOptionsOf(options.keeps);
     const saved = flow.progress.outputs.shadow;
-    requireSameKept(saved?.keeps, keeps, flow.state.path, "start afresh with `walsieve drop`");
+    requireSameKept(saved?.keeps, keeps, flow.state.path, REBUILD_SHADOW);
     // A shadow of version 0.1.0 has been given statistics and large objects up to here.
     const isOld = saved !== undefined && saved.keeps === undefined;
     this.#output = isOld ? { ...saved, keeps, purgeAfterLsn: saved.releasedLsn } : saved;

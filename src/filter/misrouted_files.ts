@@ -29,8 +29,8 @@ export function checkCorrection(
   const message = `File ${describe(file)} turns out to be a ` +
     `${file.kind === "catalog" ? "catalog" : "TOAST relation"}, and earlier pages of it ` +
     "were dropped, so a standby cannot replay the output";
-  const remedy =
-    "Take a snapshot or a base backup, and filter the WAL from there on with --catalog";
+  const remedy = "Take a base backup for a new standby, and filter the WAL from its start with " +
+    "--catalog naming it. Use an empty --out-dir, and an empty --state if there is one";
   if (!options.toleratesLoss) throw new WalsieveError("CATALOG_PAGES_DROPPED", message, remedy);
   options.onWarning?.({ code: "CATALOG_PAGES_DROPPED", message: `${message}. ${remedy}` });
 }

@@ -155,7 +155,12 @@ async function loadState(job: StateJob): Promise<State> {
   const { stateDir, loadCatalog } = job;
   const path = statePath(stateDir);
   const { progress, mirrors } = readState(stateDir);
-  requireSameKept(progress, job, path, START_AFRESH.toLowerCase());
+  requireSameKept(
+    progress,
+    job,
+    path,
+    `${START_AFRESH.toLowerCase()}, for a new --out-dir and standby`,
+  );
   // An archive_command passes --catalog every time, but it is needed only once.
   if (!loadCatalog || mirrors.at(-1)?.isComplete) return { progress, mirrors };
   const catalog = await loadCatalog();

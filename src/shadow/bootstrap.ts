@@ -4,8 +4,9 @@
 // not know by then has no page that the WAL will not bring, so no user page need ever be stored.
 
 import type { Mirror } from "../catalog/mirror.ts";
-import type { WarningHandler } from "../errors.ts";
+import { WalsieveError, type WarningHandler } from "../errors.ts";
 import type { KeptFiles } from "../filter/kept_files.ts";
+import { within } from "../pause.ts";
 import { mayReadFiles } from "../seed/copy_by_sql.ts";
 import { DataFolder } from "../seed/data_folder.ts";
 import { connect, type Connection, ServerError } from "../source/connection.ts";
@@ -27,6 +28,8 @@ export interface BootstrapOptions {
   readonly mirror: Mirror;
   readonly onWarning: WarningHandler;
   readonly onProgress?: (done: number, total: number) => void;
+  /** How long the backup may wait for the mirror. The default is ten minutes. */
+  readonly patienceMilliseconds?: number;
 }
 
 export interface Bootstrap {
@@ -41,7 +44,7 @@ export interface Bootstrap {
 
 /** Throws away any earlier shadow, and returns once the backup has begun. */
 export async function beginBootstrap(options: BootstrapOptions): Promise<Bootstrap> {
-  const { folder, account, mirror, onProgress } = options;
+  const { folder, account, mirror, onProgress, patienceMilliseconds = 600_000 } = options;
   await clearShadow(folder);
   await makeSharedFolder(folder, account);
   const { connection, method } = await connectForCopy(options);
@@ -53,9 +56,12 @@ export async function beginBootstrap(options: BootstrapOptions): Promise<Bootstr
     dataFolder,
     account,
     onProgress,
-    onStart: ({ lsn }) => {
+    onStart: async ({ lsn }) => {
       started.resolve(lsn);
-      return reached.promise.then(() => (file) => fateOf(file, options));
+      // Meanwhile the source is in backup mode, and may have a walsender waiting for us.
+      const hasReached = await within(patienceMilliseconds, reached.promise.then(() => true));
+      if (!hasReached) throw backupGivenUp(lsn);
+      return (file) => fateOf(file, options);
     },
   }).then((result) => {
     requireSameCluster(mirror.cluster, new DataFolder(dataFolder).control.cluster, "the state", {});
@@ -72,6 +78,16 @@ export async function beginBootstrap(options: BootstrapOptions): Promise<Bootstr
       await copied.catch(() => {});
     },
   };
+}
+
+/** A daemon tries again after this code, and has by then read more of the WAL. */
+function backupGivenUp(lsn: Lsn): WalsieveError {
+  return new WalsieveError(
+    "SOURCE_CONNECTION",
+    "Gave up the shadow's backup, since the WAL has not been read as far as its start",
+    "Run walsieve again. If it recurs, check that the source has two free walsenders",
+    { lsn },
+  );
 }
 
 async function connectForCopy(

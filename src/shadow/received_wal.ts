@@ -8,6 +8,7 @@ import type { ClusterInfo } from "../wal/page.ts";
 import { parseSegmentName } from "../wal/segment_name.ts";
 import { readControlFile } from "./data_state.ts";
 import { inspect } from "./ownership.ts";
+import { REBUILD_SHADOW } from "./remedies.ts";
 
 /** Enough to take in a page header and the length of the next record. */
 const PROBE_BYTES = 64;
@@ -37,7 +38,7 @@ export function requireNotBeyond(
     "STATE_INVALID",
     `The shadow is beyond the cursor: expected it to have WAL up to ${formatLsn(releasedLsn)}, ` +
       "found more, so values that are still needed may be gone",
-    "Restore the state folder as a whole, or start afresh with `walsieve drop` and a new run",
+    `Restore the state folder as a whole, or ${REBUILD_SHADOW}`,
     { file: file ? `${wal}/${file}` : `${folder}/data` },
   );
 }

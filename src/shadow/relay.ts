@@ -78,7 +78,9 @@ export class Relay {
       const sockets: Transport[] = [client];
       this.#clients.add(sockets);
       this.#serve(client, sockets)
-        .catch((error) => error instanceof Refusal && writeAll(client, errorResponse(error)))
+        .catch(async (error) => {
+          if (error instanceof Refusal) await writeAll(client, errorResponse(error));
+        })
         // Any other fault means that one side has hung up.
         .catch(() => {})
         .finally(() => {

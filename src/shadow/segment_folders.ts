@@ -9,6 +9,7 @@ import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
 import { historyName, parseSegmentName, segmentName, segmentStart } from "../wal/segment_name.ts";
 import { currentTimeline, historyFile } from "./history.ts";
 import { type Account, giveTo, inspect, publishForAccount } from "./ownership.ts";
+import { REBUILD_SHADOW } from "./remedies.ts";
 
 /** What the caller's durable cursor says of the store. */
 export interface StorePosition {
@@ -21,7 +22,7 @@ export interface StorePosition {
 
 const FORK = ".fork";
 const SEGMENT_FILE = /^[0-9A-F]{24}(\.fork)?$/;
-const REBUILD = "Restore the state folder as a whole, or run `walsieve drop` and start again";
+const REBUILD = `Restore the state folder as a whole, or ${REBUILD_SHADOW}`;
 
 export class SegmentFolders {
   readonly staged: string;

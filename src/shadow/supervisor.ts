@@ -19,6 +19,7 @@ import { exceeds, highestLimits, type Limits } from "./limits.ts";
 import { type Account, inspect } from "./ownership.ts";
 import { clusterNameOf, endProcesses } from "./processes.ts";
 import type { Programs } from "./programs.ts";
+import { REBUILD_SHADOW } from "./remedies.ts";
 import { commandOptions } from "./run_program.ts";
 import { ServerLog } from "./server_log.ts";
 import { shadowUrl, SOCKET_NAME, type Sockets } from "./sockets.ts";
@@ -88,7 +89,7 @@ export class Supervisor {
       throw new WalsieveError(
         "SHADOW_SETUP",
         `Expected a control file of PostgreSQL ${options.programs.major}, found none that is sound`,
-        "Run `walsieve drop` and start again, which builds a new shadow",
+        `Restore the state folder as a whole, or ${REBUILD_SHADOW}`,
         { file: `${this.#data}/${CONTROL_FILE}` },
       );
     }
@@ -225,7 +226,7 @@ export class Supervisor {
       throw new WalsieveError(
         "SHADOW_FAILED",
         `Expected the shadow to be a standby, found no standby.signal in ${this.#data}`,
-        "It may have been promoted. Run `walsieve drop` and start again, which builds a new one",
+        `It may have been promoted, so ${REBUILD_SHADOW}`,
       );
     }
     // Nothing of ours is running, but a lock whose pid is a zombie's or has been reused would stop
@@ -327,7 +328,7 @@ export class Supervisor {
       `The shadow died ${deaths} times in a row without replaying further. Its log ends:\n` +
         this.#log.tail,
       "Put right what the log names, such as a full disk, and run again. If replay itself fails, " +
-        "run `walsieve drop` and start again, which builds a new shadow",
+        REBUILD_SHADOW,
       { file: this.#log.path },
     );
   }

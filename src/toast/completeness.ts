@@ -3,6 +3,7 @@
 import { WalsieveError } from "../errors.ts";
 import { pause } from "../pause.ts";
 import { inspect } from "../shadow/ownership.ts";
+import { REBUILD_SHADOW } from "../shadow/remedies.ts";
 import type { Connection } from "../source/connection.ts";
 
 const FILES = `
@@ -30,7 +31,7 @@ export async function requireComplete(connection: Connection, dataFolder: string
     "TOAST_UNREADABLE",
     `The shadow lacks the file or the index of ${faulty![0]}` +
       (faulty!.length > 1 ? `, and of ${faulty!.length - 1} more TOAST tables` : ""),
-    "Check that table on the source. Then start afresh with `walsieve drop` and a new run",
+    `Check that table on the source. Then ${REBUILD_SHADOW}`,
     { file: dataFolder },
   );
 }

@@ -2,6 +2,7 @@
 // connections, to waiting for replay, and to trying again.
 
 import { WalsieveError } from "../errors.ts";
+import { REBUILD_SHADOW } from "../shadow/remedies.ts";
 import type { Connection } from "../source/connection.ts";
 
 /** An out-of-line value to be read. */
@@ -32,8 +33,8 @@ export function unreadable(relationId: number, problem: string, cause?: unknown)
   return new WalsieveError(
     "TOAST_UNREADABLE",
     `Cannot read a value of TOAST table ${relationId} from the shadow: ${problem}`,
-    "Check the table on the source with amcheck. If it is sound, the shadow is damaged: start " +
-      "afresh with `walsieve drop` and a new run, and load the table again",
+    "Check the table on the source with amcheck. If it is sound, the shadow is damaged: " +
+      REBUILD_SHADOW,
     {},
     { cause },
   );
