@@ -51,7 +51,11 @@ export class Namesakes {
       if (!old || keyOf(old, true) !== keyOf(shape, true)) this.#requireAlone(shape, commitLsn);
     }
     for (const { shape } of definitions?.tables.values() ?? []) this.#add(shape);
-    for (const { shape } of tables) this.require(shape.oid, commitLsn);
+    for (const { shape } of tables) {
+      // A partitioned table has no rows and is not listed here, but its TRUNCATE is printed.
+      if (shape.kind === "p") this.#requireAlone(shape, commitLsn);
+      else this.require(shape.oid, commitLsn);
+    }
     // An old table can be renamed to the name of a younger one whose rows the consumer has.
     for (const { shape, cause } of effects?.shortfalls ?? []) {
       if (cause === "name") this.#requireAlone(shape, commitLsn);

@@ -220,6 +220,10 @@ testOnOneMajor(1, "DDL and choices of tables", async (major, t) => {
         [younger, "DROP TABLE s.t"],
         ["", "CREATE TABLE s.t AS TABLE t"],
         ["", "BEGIN; CREATE TABLE s.t AS TABLE t; DROP TABLE s.t; COMMIT"],
+        [
+          `CREATE TABLE s.t (id int) PARTITION BY LIST (id); CREATE TABLE v PARTITION OF s.t DEFAULT`,
+          "TRUNCATE s.t",
+        ],
         ["CREATE TABLE s.v AS TABLE t", "ALTER TABLE t RENAME TO v"],
       ]
     ) {
