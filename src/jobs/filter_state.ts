@@ -7,7 +7,7 @@
 
 import { exists, listFolder } from "../archive/listing.ts";
 import { makeFolder, publishFile } from "../archive/pending_file.ts";
-import { type FilePlan, planRun } from "../archive/plan.ts";
+import { type FilePlan, planRun, streamAmong } from "../archive/plan.ts";
 import { readInput } from "../archive/read_input.ts";
 import { RunReader } from "../archive/run_reader.ts";
 import type { SegmentFile } from "../archive/segment_file.ts";
@@ -34,6 +34,7 @@ import { commonAccess } from "./output_access.ts";
 type StateJob = FilterJob & { outDir: string; stateDir: string };
 
 export async function filterWithState(job: StateJob): Promise<FilterResult> {
+  if (streamAmong(job.inputs) !== undefined) throw needsFiles();
   await makeFolder(`${job.stateDir}/held`, 0o700);
   const unlock = await lockFolder(job);
   try {
@@ -57,13 +58,14 @@ async function planGiven(job: StateJob, { progress, mirrors }: State): Promise<F
   const point = progress ? { resumedAt: mirrors.at(-1) } : { catalog: mirrors.at(-1) };
   const given = await planRun(job.inputs, { ...job, ...point, siblings: false });
   if (given.stream !== undefined || given.files.some(({ isSingle }) => isSingle === false)) {
-    throw new WalsieveError(
-      "USAGE",
-      "--state needs each segment in a file of its own",
-      "Name the files, as %p does",
-    );
+    throw needsFiles();
   }
   return given;
+}
+
+function needsFiles(): WalsieveError {
+  const message = "--state needs each segment in a file of its own";
+  return new WalsieveError("USAGE", message, "Name the files, as %p does");
 }
 
 async function advance(

@@ -232,7 +232,10 @@ class Restore {
         const file = files.get(number);
         const locker = number === oid ? undefined : this.#lockers.get(`${database}/${oid}`);
         const isLocked = locker !== undefined && this.#log.outcomeOf(locker) === "open";
-        if (!isLocked && !file?.createdLsn && !file?.heap?.select(() => true).next().done) continue;
+        // pg_db_role_setting has no rows until something is set.
+        const isUnfilled = oid !== CatalogOid.dbRoleSetting &&
+          file?.heap?.select(() => true).next().done;
+        if (!isLocked && !file?.createdLsn && !isUnfilled) continue;
         throw new WalsieveError(
           "CATALOG_UNSTABLE",
           "The standby had replayed only part of a catalog's rewrite when it was copied",
