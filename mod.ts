@@ -24,6 +24,7 @@ export { ChangeStream } from "./src/changes/change_stream.ts";
 export { WalsieveError, type Warning } from "./src/errors.ts";
 export type { Boundary } from "./src/filter/boundaries.ts";
 export { ClassifyStream, FilterStream, RewriteStream } from "./src/filter/streams.ts";
+export type { KeepOptions } from "./src/catalog/data_catalogs.ts";
 export { type ClassifiedBatch, Note, RecordClass, Route } from "./src/filter/verdicts.ts";
 export { openCatalog } from "./src/seed/open_catalog.ts";
 export { DeltafloodStream } from "./src/sinks/deltaflood.ts";

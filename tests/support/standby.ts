@@ -10,6 +10,9 @@ const isKept = (keepToast: boolean) =>
   `(oid < 16384 OR relname ~ '^pg_toast_\\d+' AND (substring(relname, '\\d+')::oid < 16384
     OR ${keepToast} AND relnamespace = 99 AND relpersistence = 'p'))`;
 
+/** Statistics and large objects, with their TOAST and indexes, which a standby does not get. */
+const IS_SIEVED = "oid IN (2619, 2696, 2840, 2841, 3429, 3433, 3430, 3431, 2613, 2683)";
+
 async function databasesOf(cluster: Cluster) {
   return (await cluster.sql("SELECT datname FROM pg_database WHERE datallowconn")).split("\n");
 }
@@ -53,6 +56,9 @@ async function positionOf(standby: Cluster) {
 
 /** Starts a copy as a standby, and waits until it has replayed a folder of WAL up to `lsn`. */
 export async function replay(standby: Cluster, folder: string, lsn: string) {
+  // The output is as private as the WAL that it was made from.
+  standby.own(folder);
+  for (const name of readdirSync(folder)) standby.own(`${folder}/${name}`);
   standby.configure({
     archive_mode: "off",
     max_standby_archive_delay: 0,
@@ -74,9 +80,10 @@ export async function assertShadows(source: Cluster, standby: Cluster, keepToast
   const contents = `
     SELECT format('SELECT %L, count(*), sum(hashtextextended(ROW(t.*)::text, 0)) FROM %s t',
       relname, oid::regclass)
-    FROM pg_class WHERE relkind IN ('r', 't') AND ${isKept(keepToast)} ORDER BY oid \\gexec`;
+    FROM pg_class WHERE relkind IN ('r', 't') AND ${isKept(keepToast)} AND NOT ${IS_SIEVED}
+    ORDER BY oid \\gexec`;
   const soundness = `
-    SELECT count(bt_index_check(oid, true)) > 100
+    SELECT count(bt_index_check(oid, NOT ${IS_SIEVED})) > 100
     FROM pg_class WHERE relkind = 'i' AND ${isKept(keepToast)}`;
   for (const database of await databasesOf(source)) {
     const [expected, actual] = await Promise.all(

@@ -2,11 +2,19 @@
 
 import assert from "node:assert/strict";
 import { parseLsn } from "../../src/wal/lsn.ts";
+import { advanceLsn } from "../../src/wal/page.ts";
 import { ensurePostgres } from "../../tools/postgres/install.ts";
 import { run } from "../../tools/process.ts";
 import { assertSameBytes, holdsText, MARKER, Scratch } from "./fixtures.ts";
 import { MAGICS } from "./wal_builder.ts";
-import { dataView, expectedOutput, type Extent, type Fate, splitSegments } from "./wal_format.ts";
+import {
+  dataView,
+  expectedOutput,
+  type Extent,
+  type Fate,
+  geometryOf,
+  splitSegments,
+} from "./wal_format.ts";
 
 export interface DumpedRecord extends Extent {
   rmgr: string;
@@ -50,17 +58,36 @@ export function extentsOf(records: readonly Extent[]) {
 
 /**
  * Checks filtered WAL against its source, byte for byte: pg_waldump finds the same records in both,
- * each is its old self or its NOOP, and there is nothing else. Returns the source's records.
+ * each is its old self, its NOOP or the image of an empty index, and there is nothing else. Returns
+ * the source's records.
  */
 export async function assertFiltered(wal: Uint8Array, output: Uint8Array) {
   const [before, after] = await Promise.all([waldump(wal), waldump(output)]);
   assert.deepEqual(extentsOf(after), extentsOf(before));
-  const records = before.map((record, at) => ({ ...record, isKept: after[at].type !== "NOOP" }));
-  const fates = records.flatMap((record): Fate[] => {
+  const adopted = wal.slice();
+  const records = before.map((record, at) => {
+    const isEmptyIndex = after[at].type === "FPI" && adoptEmptyIndex(adopted, output, after[at]);
+    return { ...record, isKept: after[at].type !== "NOOP" && !isEmptyIndex };
+  });
+  const fates = before.flatMap((original, at): Fate[] => {
+    const record = { ...original, isKept: after[at].type !== "NOOP" };
     const [, torn] = /^OVERWRITE_CONTRECORD lsn (\S+);/.exec(record.description) ?? [];
     return torn ? [{ lsn: parseLsn(torn)!, length: 24, isKept: true }, record] : [record];
   });
-  assertSameBytes(output, expectedOutput(wal, fates));
+  assertSameBytes(output, expectedOutput(adopted, fates));
   assert(!holdsText(output, MARKER));
   return records;
+}
+
+/** If the output has other bytes for a record, checks that they are nearly all zeros, and copies them. */
+function adoptEmptyIndex(wal: Uint8Array, output: Uint8Array, { lsn, length }: Extent) {
+  const { startLsn, segmentBytes } = geometryOf(wal);
+  const start = Number(lsn - startLsn);
+  const end = Number(advanceLsn(lsn, length, segmentBytes) - startLsn);
+  const bytes = output.subarray(start, end);
+  if (bytes.every((byte, at) => byte === wal[start + at])) return false;
+  // Two empty metapages, with the headers of the record and of one page of WAL, take less than this.
+  assert(bytes.subarray(200).every((byte, at) => byte === 0 || (start + 200 + at) % 8192 < 40));
+  wal.set(bytes, start);
+  return true;
 }

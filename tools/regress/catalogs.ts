@@ -12,8 +12,9 @@ export interface CatalogCounts {
   indexes: number;
 }
 
-const CATALOGS =
-  "SELECT oid::regclass FROM pg_class WHERE relkind = 'r' AND oid < 16384 ORDER BY 1";
+/** The shadow has no statistics and no large objects. */
+const CATALOGS = `SELECT oid::regclass FROM pg_class WHERE relkind = 'r' AND oid < 16384
+  AND relname NOT IN ('pg_statistic', 'pg_statistic_ext_data', 'pg_largeobject') ORDER BY 1`;
 
 /** A line for each row, with its place in the heap. Printing a row reads its TOAST too. */
 const ROWS = `SELECT format('COPY (SELECT %L, ctid, * FROM %s ORDER BY ctid) TO STDOUT', oid, oid)
