@@ -13,7 +13,8 @@ const GRACE_MILLISECONDS = 5000;
 /** The same at the end position, where holding back the last byte takes the place of a long wait. */
 const END_GRACE_MILLISECONDS = 100;
 /** How long a stop waits for a consumer that reads nothing: after a signal, and at the end position. */
-export const PATIENCE = { signalMilliseconds: 3000, endMilliseconds: 30_000 };
+const STOP_PATIENCE_MILLISECONDS = 3000;
+const END_PATIENCE_MILLISECONDS = 30_000;
 const MAX_POLL_MILLISECONDS = 50;
 
 export class Delivery {
@@ -93,8 +94,8 @@ export class Delivery {
 
   #giveUpIfIdle(milliseconds: number): void {
     const { isAtEnd, options: { signal, log } } = this.#flow;
-    const isAtRest = isAtEnd && !signal.aborted;
-    const patience = isAtRest ? PATIENCE.endMilliseconds : PATIENCE.signalMilliseconds;
+    const isFinishing = isAtEnd && !signal.aborted;
+    const patience = isFinishing ? END_PATIENCE_MILLISECONDS : STOP_PATIENCE_MILLISECONDS;
     if (milliseconds < patience) return;
     const fault = new WalsieveError(
       "OUTPUT_UNREAD",
@@ -102,7 +103,7 @@ export class Delivery {
         "The next run sends the last output again",
       "Have that program read while walsieve runs, and run again",
     );
-    if (isAtRest) throw fault;
+    if (isFinishing) throw fault;
     log.warn(fault);
     throw new Halted();
   }

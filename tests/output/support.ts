@@ -1,9 +1,12 @@
 // Parents and consumers for the tests of standard output.
 
-import { pause } from "../../src/pause.ts";
+import assert from "node:assert/strict";
+import { pause, within } from "../../src/pause.ts";
 import { concat } from "../../src/wal/bytes.ts";
 import { ensureProgram } from "../../tools/ensure_program.ts";
 import { fromRoot } from "../../tools/root.ts";
+import { idsIn, type Running } from "../daemon/support.ts";
+import { walsieve } from "../support/cli.ts";
 
 export const insert = (first: number, last = first, body = "'x'") =>
   `INSERT INTO public.t SELECT g, ${body} FROM generate_series(${first}, ${last}) g;`;
@@ -44,4 +47,34 @@ export async function runSlowly([program, ...args]: string[], input = new Uint8A
     feed().catch(() => {}),
   ]);
   return { code, bytes, stderr: new TextDecoder().decode(errors) };
+}
+
+/** Reads a daemon's standard output when it is told to, and no sooner. */
+export class Consumer {
+  text = "";
+  readonly #reader: ReadableStreamDefaultReader<Uint8Array>;
+
+  constructor(daemon: Running) {
+    this.#reader = daemon.child.stdout.getReader();
+  }
+
+  /** Reads until it has the row with this id. */
+  async readUpTo(id: number) {
+    while (!idsIn(this.text).includes(id)) {
+      const chunk = await within(60_000, this.#reader.read());
+      assert(chunk?.value, `The output lacks row ${id}`);
+      this.text += new TextDecoder().decode(chunk.value);
+    }
+  }
+
+  die() {
+    return this.#reader.cancel();
+  }
+}
+
+/** Runs `stream` up to now, and returns what it prints. */
+export async function printedBy(args: string[], ...more: string[]) {
+  const { code, stdout, stderr } = await walsieve([...args, "--endpos", "now", ...more]);
+  assert.equal(code, 0, stderr);
+  return stdout;
 }
