@@ -84,6 +84,7 @@ export class Delivery {
       if (this.#check() >= bytes) return;
       // A consumer that comes back for the last byte has dealt with what it read before.
       if (this.#readBytes === consumer.printedBytes - 1) consumer.releaseLastByte();
+      if (this.#readBytes > readBefore && readBefore < bytes) this.#flow.noteProgress();
       const isReading = this.#readBytes > readBefore || this.#readBytes >= bytes;
       if (isReading || !this.#isEnding) idleSince = performance.now();
       this.#giveUpIfIdle(performance.now() - idleSince);

@@ -41,8 +41,9 @@ export class StreamJob implements Job {
   readonly #toast: ToastOptions | undefined;
   readonly #chunks: ChunkOptions | undefined;
   #flow: Flow | undefined;
-  #lines: LineDestination | undefined;
-  /** `--startpos` at first. When the run starts again after a fork, what follows the lines it has printed. */
+  /** The lines on standard output. A file needs none of this, since it is compared with what it holds. */
+  #piped: LineDestination | undefined;
+  /** `--startpos` at first. When the run starts again, as after a fork, what follows its printed lines. */
   #startLsn: Lsn | undefined;
   /** Whether `--startpos` lies among lines that count as delivered. */
   isRewinding = false;
@@ -97,7 +98,7 @@ export class StreamJob implements Job {
   }
 
   startPoint(progress: Progress): RestartPoint {
-    const printedLsn = this.#lines?.resumeLsn;
+    const printedLsn = this.#piped?.resumeLsn;
     if (printedLsn !== undefined) this.#startLsn = maxLsn(this.#startLsn ?? 0n, printedLsn);
     if (this.#startLsn === undefined) return progress.points[0];
     this.isRewinding = isRewind(progress, this.#startLsn);
@@ -132,11 +133,12 @@ export class StreamJob implements Job {
       // Only this thread can have values rendered.
       const startThread = toast?.renderer ? undefined : options.startThread;
       const lineOptions = { ...options, startThread, startLsn: this.#startLsn };
-      this.#lines = await openLineStages(flow, lineOptions, {
+      const lines = await openLineStages(flow, lineOptions, {
         add,
         openChanges: (lines) => openChanges(options.format, lines),
         hasShadow: toast !== undefined,
       });
+      if (options.file === undefined) this.#piped = lines;
     }
     // Options that were refused above are not remembered.
     await options.remembered?.save(flow.state.path);
