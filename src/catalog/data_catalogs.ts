@@ -11,7 +11,17 @@ export interface DataCatalog {
   readonly toastIndex?: number;
 }
 
-/** Which of the catalogs that hold users' values a standby gets. By default it gets none. */
+/**
+ * Which of the catalogs that hold users' values a standby gets. By default it gets none.
+ *
+ * @example Filter for a standby that needs large objects
+ * ```ts
+ * import { FilterStream, type KeepOptions } from "@walsieve/walsieve";
+ *
+ * const keep: KeepOptions = { keepLargeObjects: true };
+ * new FilterStream(keep);
+ * ```
+ */
 export interface KeepOptions {
   /** Keep `pg_statistic` and `pg_statistic_ext_data`, which hold samples of each column. */
   keepStatistics?: boolean;

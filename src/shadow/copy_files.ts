@@ -2,6 +2,7 @@
 
 import { WalsieveError } from "../errors.ts";
 import { pause } from "../pause.ts";
+import { BOUND_IDLE_BACKUP } from "../seed/copy_by_sql.ts";
 import { CONTROL_FILE } from "../seed/data_folder.ts";
 import { type BackupPoint, baseBackup } from "../source/base_backup.ts";
 import type { Connection } from "../source/connection.ts";
@@ -112,6 +113,8 @@ async function copyBySql(
   landing: Landing,
   { connection, onStart, onProgress }: CopyOptions,
 ): Promise<Span> {
+  // The server ends the backup if walsieve stops asking.
+  await connection.query(BOUND_IDLE_BACKUP);
   const [[startText] = []] = await connection.query(
     `SELECT pg_backup_start(${quoteLiteral(LABEL)}, true)`,
   );
