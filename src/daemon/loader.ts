@@ -86,16 +86,18 @@ export class Loader {
 
   /** The cursor must have been saved at the present position, and must be again before the stream goes on. */
   async load(texts: Texts): Promise<void> {
-    const { options: { conninfo, log }, halted, loadLimits } = this.#flow;
+    const { options: { conninfo, log }, mirror, halted, loadLimits } = this.#flow;
     this.#progress = { tables: this.ledger.due.size, tables_done: 0, rows: 0, estimated_rows: 0 };
     const connections: Connection[] = [];
     const close = (): Promise<unknown> => Promise.all(connections.map((each) => each.close()));
     halted.addEventListener("abort", close);
     let watchdog: Watchdog | undefined;
     try {
-      const connection = await connect(conninfo, { onWarning: log.warn });
+      // The connection string keeps the name that the database had at the start.
+      const database = mirror.view(0).databases().find(({ oid }) => oid === mirror.database)?.name;
+      const connection = await connect(conninfo, { database, onWarning: log.warn });
       connections.push(connection);
-      const watcher = await connect(conninfo, { only: connection.host });
+      const watcher = await connect(conninfo, { database, only: connection.host });
       connections.push(watcher);
       if (halted.aborted) throw new Halted();
       const snapshot = await this.#takeSnapshot(connection);
@@ -218,28 +220,22 @@ export class Loader {
       if (!reminder.take()) return;
       log.info("loading", `Loaded ${progress.rows} of about ${estimated_rows} rows`);
     };
-    try {
-      const [[encoding]] = await connection.query("SHOW server_encoding");
-      for (const [index, { isPopulated }] of sources.entries()) {
-        rows.begin(load.tables[index], index);
-        const { name, condition } = await locate(connection, load.tables[index].oid);
-        const query = `${selectFrom(name, load.tables[index])} WHERE ${condition}`;
-        const statement = `COPY (${query}) TO STDOUT (ENCODING ${quoteLiteral(encoding!)})`;
-        if (isPopulated) {
-          await copyOut(connection, statement, (line) => {
-            rows.add(line);
-            progress.rows++;
-            return rows.out.length >= BLOCK_BYTES ? send(false) : undefined;
-          });
-        }
-        progress.tables_done++;
+    const [[encoding]] = await connection.query("SHOW server_encoding");
+    for (const [index, { isPopulated }] of sources.entries()) {
+      rows.begin(load.tables[index], index);
+      const { name, condition } = await locate(connection, load.tables[index].oid);
+      const query = `${selectFrom(name, load.tables[index])} WHERE ${condition}`;
+      const statement = `COPY (${query}) TO STDOUT (ENCODING ${quoteLiteral(encoding!)})`;
+      if (isPopulated) {
+        await copyOut(connection, statement, (line) => {
+          rows.add(line);
+          progress.rows++;
+          return rows.out.length >= BLOCK_BYTES ? send(false) : undefined;
+        });
       }
-      await requireDistinctLabels(connection, load.tables);
-    } catch (error) {
-      // The load will begin again in this process, and its lines must not run into unfinished ones.
-      if (isConnectionLoss(error) && !isFirst && !this.#flow.halted.aborted) await send(true);
-      throw error;
+      progress.tables_done++;
     }
+    await requireDistinctLabels(connection, load.tables);
     // The source need not wait for the destination to take the last rows.
     await connection.close();
     await send(true);
@@ -268,7 +264,8 @@ function requireCodecs(shape: TableShape, { major, options }: Texts): void {
   } catch (error) {
     if (!(error instanceof WalsieveError) || error.code !== "VALUE_NO_CODEC") throw error;
     const remedy =
-      "A load cannot give what --unknown-as-hex does. Leave this table out, or use --toast-reader module instead";
+      "A load cannot give what --unknown-as-hex does. Leave this table out, or start afresh " +
+      "without that option, and with --toast shadow --toast-reader module";
     throw new WalsieveError(error.code, error.message, remedy);
   }
 }

@@ -85,7 +85,7 @@ export async function requireFit(
   folder: string,
 ): Promise<void> {
   const refuse = (madeFor: string, remedy: string): never => {
-    const way = `${remedy}, or start afresh with another state folder`;
+    const way = `${remedy}, or give --state another folder`;
     throw new WalsieveError("STATE_INVALID", `This state was made ${madeFor}`, way, {
       file: folder,
     });

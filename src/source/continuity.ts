@@ -12,8 +12,8 @@ export interface Mark {
   readonly crc: number;
 }
 
-export const START_ANEW = "Compare what was delivered with the source, or load it again. " +
-  "Then start afresh with `walsieve drop` and a new run";
+export const START_ANEW = "To start afresh, run `walsieve drop`, move any output files away, " +
+  "and run again. A stream needs --initial-load then";
 
 export function lastRecordOf({ data, offsets, positions, startLsn }: WalBatch): Mark | undefined {
   const last = offsets.length - 1;

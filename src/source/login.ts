@@ -123,6 +123,8 @@ function startupParameters(settings: Settings): Record<string, string> {
     ...options && { options },
     ...timeZone && { TimeZone: timeZone },
     ...SESSION_SETTINGS,
+    // An idle sender may have a temporary slot, and cannot run SET.
+    ...replication && { idle_session_timeout: "10min" },
   };
 }
 

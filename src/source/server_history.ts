@@ -52,7 +52,7 @@ export function requireSameSystem(
     `This is another cluster: expected system ${expected.systemId}, found system ${systemId} ` +
       `at ${connection.description}`,
     "Point --source at the first cluster or a standby of it. After initdb, a restored dump or " +
-      "pg_upgrade, start afresh with a new state folder",
+      `pg_upgrade, the state is of no more use. ${START_ANEW}`,
   );
 }
 

@@ -1,0 +1,77 @@
+// A load gives way to the source, and gets through in the end.
+
+import assert from "node:assert/strict";
+import type { Warning } from "../../src/errors.ts";
+import { openSnapshot } from "../../src/load/load_session.ts";
+import { Watchdog } from "../../src/load/watchdog.ts";
+import { pause } from "../../src/pause.ts";
+import { copyOut } from "../../src/source/copy_out.ts";
+import { idsIn, range, Running, Site } from "../daemon/support.ts";
+import { open, refuses } from "../source/support.ts";
+import { testOnOneMajor, testOnTwoMajors } from "../support/majors.ts";
+
+const FILL = "INSERT INTO t SELECT n, repeat('x', 900) FROM generate_series(1, 20000) n";
+
+testOnTwoMajors(
+  0,
+  "The watchdog ends a load that stalls or blocks, and no other",
+  async (major) => {
+    await using site = await Site.create(major);
+    await site.sql(`${FILL}; CREATE ROLE reader LOGIN; GRANT SELECT ON t TO reader`);
+    const oid = Number(await site.sql("SELECT 't'::regclass::oid"));
+    const limits = { blocking: 1, stalled: 2 };
+    const warnings: Warning[] = [];
+    /** Copies the table under a watchdog, and returns whether that struck. */
+    const load = async (visit: (count: number) => Promise<void> | undefined) => {
+      await using session = await open(`${site.conninfo} user=reader`);
+      await using watcher = await open(`${site.conninfo} user=reader`);
+      await openSnapshot(session, [oid], () => {});
+      const watchdog = new Watchdog(watcher, limits, (warning) => warnings.push(warning));
+      await watchdog.start(session);
+      let count = 0;
+      const copying = copyOut(session, "COPY public.t TO STDOUT", () => visit(++count));
+      if (await copying.then(() => false, () => true)) {
+        await refuses(
+          copying,
+          "SOURCE_CONNECTION",
+          /./,
+        );
+      }
+      await session.close();
+      return await watchdog.hasStruck();
+    };
+    const stallUntil = (wait: () => Promise<unknown>) => (count: number) =>
+      count === 1 ? wait().then(() => {}) : undefined;
+
+    assert.equal(await load((count) => count % 500 === 0 ? pause(100) : undefined), false);
+    const isReleased = `SELECT NOT EXISTS (SELECT FROM pg_locks WHERE relation = ${oid})`;
+    assert(await load(stallUntil(() => site.cluster.waitFor(isReleased))));
+    assert.deepEqual(limits, { blocking: 1, stalled: 4 });
+    // This waits for the snapshot, and not for a lock on the table.
+    assert(await load(stallUntil(() => site.sql("CREATE INDEX CONCURRENTLY ON t (id)"))));
+    assert.deepEqual(limits, { blocking: 2, stalled: 4 });
+    assert.deepEqual(warnings.map(({ code }) => code), ["LOAD_RETRY", "LOAD_RETRY"]);
+  },
+);
+
+testOnOneMajor(
+  3,
+  "DDL gets past the load of a stopped process, which begins again",
+  async (major) => {
+    await using site = await Site.create(major, { segmentMegabytes: 16 });
+    await site.sql(FILL);
+    const options = ["--initial-load", "--endpos", "now"];
+    await using daemon = new Running(site.args("stream", ...options));
+    await site.cluster.waitFor("SELECT bytes_processed > 1e6 FROM pg_stat_progress_copy");
+    daemon.child.kill("SIGSTOP");
+    await site.sql("SET lock_timeout = '20s'; ALTER TABLE t DROP body; DELETE FROM t WHERE id > 3");
+    daemon.child.kill("SIGCONT");
+    const output = await new Response(daemon.child.stdout).text();
+    assert.equal(await daemon.exited, 0, daemon.log);
+    await daemon.sees("LOAD_RETRY");
+    // Each attempt starts with a truncate, and the last has the rows as they are now.
+    const [, first, second] = output.split(/^.*\ttruncate\b.*\n/m);
+    assert(idsIn(first).length > 3);
+    assert.deepEqual(idsIn(second), range(1, 3));
+  },
+);
