@@ -2,6 +2,7 @@
 
 import type { Mirror } from "../src/catalog/mirror.ts";
 import { noSuchDatabase } from "../src/catalog/rows.ts";
+import { WalsieveError } from "../src/errors.ts";
 import { warn } from "./messages.ts";
 
 /** Digits are an OID, unless they are quoted as in SQL. */
@@ -26,4 +27,26 @@ export function chooseDatabase(
     });
   }
   return database;
+}
+
+/**
+ * Returns a check for the end of a run. A database is followed by its OID, so the changes of another
+ * that takes its name, as after `pg_restore --clean --create`, would be missing from a good run.
+ */
+export function watchDatabaseName(
+  catalog: Mirror,
+  wanted: string | number | undefined,
+): () => void {
+  const followed = catalog.view(0).databases().find(({ oid }) => oid === catalog.database);
+  return () => {
+    if (!followed || typeof wanted === "number") return;
+    const holder = catalog.view(0).databases().find(({ name }) => name === followed.name);
+    if (!holder || holder.oid === followed.oid) return;
+    throw new WalsieveError(
+      "DATABASE_DROPPED",
+      `Database "${followed.name}" was dropped or renamed, and another has taken its name. Only ` +
+        "the changes of the first were printed",
+      `Pass --dbname ${followed.oid} for the first, and --dbname ${holder.oid} for the other`,
+    );
+  };
 }
