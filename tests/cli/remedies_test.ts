@@ -271,7 +271,7 @@ test("STATE_INVALID is cured by the same options, or by an empty state", async (
   const call = (name: string, ...more: string[]) =>
     ["filter", `${folder}/${name}`, "--state", state, "--out-dir", outDir].concat(more);
   await outputOf(call(FIRST, "--catalog", SNAPSHOT));
-  await fails(call(LAST, "--keep-toast"), "STATE_INVALID", /^Keep to that/);
+  await fails(call(LAST, "--keep-toast"), "STATE_INVALID", /^Leave out --keep-toast/);
   await outputOf(call(LAST));
   const whole = scratch.path();
   await outputOf(["filter", folder, "--catalog", SNAPSHOT, "--out-dir", whole]);
