@@ -1,0 +1,168 @@
+// Follows the remedies of the sink and the chunk store as they are printed.
+
+import assert from "node:assert/strict";
+import { Cluster } from "../../tools/postgres/cluster.ts";
+import { walsieve } from "../support/cli.ts";
+import { BIG } from "../support/decoding.ts";
+import { majors, newestMajor, testOnOneMajor } from "../support/majors.ts";
+import { Replica } from "./replica.ts";
+
+const DOC = `${BIG} CREATE TABLE doc (id int PRIMARY KEY, gone int, n int, body text);
+  ALTER TABLE doc DROP gone; INSERT INTO doc VALUES (1, 0, big(400)), (2, 0, 'short');`;
+
+async function drop({ state }: Replica, ...more: string[]) {
+  const { code, stderr } = await walsieve(["drop", "--state", state, ...more]);
+  assert.equal(code, 0, stderr);
+}
+
+/** Runs `walsieve drop` and a new stream, whose chunk store must then serve an update. */
+async function startAfresh(replica: Replica) {
+  await drop(replica);
+  await replica.catchUp("--initial-load");
+  await replica.sql("UPDATE doc SET n = n + 1");
+  await replica.catchUp();
+  await replica.assertEqual();
+}
+
+Deno.test(`starting afresh after pg_upgrade (PostgreSQL ${majors[0]} to ${newestMajor})`, async () => {
+  await using replica = await Replica.create(majors[0]);
+  const { cluster: old, engine } = replica;
+  await replica.sql(`${DOC} CREATE TABLE dropped (id int PRIMARY KEY)`);
+  await replica.catchUp("--initial-load");
+  await engine.sql("ALTER TABLE copy.doc ADD INDEX by_n n TYPE minmax");
+  await engine.sql("CREATE MATERIALIZED VIEW copy.seen ORDER BY id AS SELECT id FROM copy.doc");
+  const lost = new Replica(old, engine);
+  [lost.database, lost.state] = ["lost", `${replica.state}-lost`];
+  await lost.catchUp("--initial-load");
+
+  await replica.sql("DELETE FROM doc WHERE id = 2; DROP TABLE dropped");
+  await old.stop();
+  await using upgraded = await Cluster.create(newestMajor, {
+    // An initdb of its own gives it another system identifier, even in the same major.
+    initdbArgs: ["--no-instructions"],
+    beforeStart: (fresh) =>
+      fresh.tool("pg_upgrade", ["-N", "-b", old.bin, "-d", old.data, "-D", fresh.data]),
+  });
+  const [after, lostAfter] = [replica, lost].map(({ database, state }) =>
+    Object.assign(new Replica(upgraded, engine), { database, state })
+  );
+
+  await drop(after, "--keep-slot");
+  await after.fails(/CLICKHOUSE_STATE: .* another source[^]*a new stream with --initial-load/);
+  await after.catchUp("--initial-load");
+  await after.sql("UPDATE doc SET n = 1; INSERT INTO doc VALUES (3)");
+  await after.catchUp();
+  await after.assertEqual();
+  assert.equal(await engine.sql("SELECT max(id) FROM copy.seen"), "3");
+  assert.match(await engine.sql("SHOW CREATE TABLE copy.doc"), /INDEX by_n/);
+  assert.deepEqual((await after.tableNames()).filter((name) => name[0] !== "."), [
+    "doc",
+    "dropped",
+    "seen",
+  ]);
+
+  // With its state lost, nothing says that the old stream has ended.
+  lostAfter.state += "-new";
+  const { code, stderr } = await lostAfter.attempt("--initial-load");
+  assert.equal(code, 1, stderr);
+  assert.equal(await lost.live("doc", "id"), "1 2");
+  await engine.sql(/INSERT INTO .*_walsieve_journal`/.exec(stderr)![0]);
+  await lostAfter.catchUp("--initial-load");
+  await lostAfter.assertEqual();
+});
+
+testOnOneMajor(3, "starting afresh after each fault that asks for it", async (major, t) => {
+  await using replica = await Replica.create(major);
+  const { cluster, engine } = replica;
+  const chunks = async () => `copy.${await engine.sql("SHOW TABLES FROM copy LIKE '%chunks%'")}`;
+  const restartAt = async (wal_level: string) => {
+    await cluster.stop();
+    cluster.configure({ wal_level });
+    await cluster.start();
+  };
+  await replica.sql(DOC);
+  await replica.catchUp("--initial-load");
+  const faults: [RegExp, () => Promise<unknown>][] = [
+    [/WAL_NOT_LOGICAL/, async () => {
+      await restartAt("replica");
+      await replica.sql("DELETE FROM doc WHERE id = 2; ALTER TABLE doc ADD extra int DEFAULT 3");
+      await restartAt("logical");
+    }],
+    [/TOAST_UNREADABLE/, async () => {
+      await engine.sql(`TRUNCATE ${await chunks()}`);
+      await replica.sql("UPDATE doc SET n = 7");
+    }],
+    [/CHUNK_STORE_MISSING/, async () => await engine.sql(`DROP TABLE ${await chunks()}`)],
+    [/CLICKHOUSE_STATE/, () => engine.sql("DROP TABLE copy._walsieve_journal, copy.doc")],
+  ];
+  for (const [code, cause] of faults) {
+    await t.step(code.source, async () => {
+      await cause();
+      await replica.fails(new RegExp(`${code.source}[^]*afresh`, "i"));
+      await startAfresh(replica);
+    });
+  }
+});
+
+testOnOneMajor(0, "the sink's other remedies work on a stream that has begun", async (major, t) => {
+  await using replica = await Replica.create(major);
+  const follow = async (sql: string, choices: Parameters<Replica["streamHere"]>[0]) => {
+    await replica.sql(sql);
+    return await replica.streamHere(choices, true);
+  };
+  await replica.sql(`${DOC} CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE bare AS SELECT 1 id`);
+  await follow("", { tables: "t" });
+
+  const refusals = [
+    ["bare", "CLICKHOUSE_NO_KEY", "ALTER TABLE bare ADD PRIMARY KEY (id)"],
+    ["doc", "CLICKHOUSE_UNCHANGED", "ALTER TABLE doc REPLICA IDENTITY FULL"],
+  ];
+  for (const [table, code, mend] of refusals) {
+    await t.step(`${code} for a table that is chosen later`, async () => {
+      const remedy = /choose it once the stream has caught up without it/;
+      await assert.rejects(follow("", { tables: `t,${table}` }), { code, remedy });
+      await follow(mend, { tables: "t" });
+      await follow("", { tables: `t,${table}` });
+      await replica.assertEqual([table]);
+    });
+  }
+
+  const stops = [
+    ["k", "CLICKHOUSE_NO_KEY", "CREATE TABLE k AS SELECT 1 a; UPDATE k SET a = 2"],
+    [
+      "l",
+      "CLICKHOUSE_UNCHANGED",
+      "CREATE TABLE l (LIKE doc, PRIMARY KEY (id)); INSERT INTO l TABLE doc; UPDATE l SET n = 1",
+    ],
+  ];
+  for (const [index, [table, code, sql]] of stops.entries()) {
+    await t.step(`${code} in the stream, by leaving the table out`, async () => {
+      const script = `${sql}; INSERT INTO t VALUES (${index})`;
+      const remedy = /leave the table out with -o tables=/i;
+      await assert.rejects(follow(script, { tables: `t,${table}` }), { code, remedy });
+      await follow("", { tables: "t" });
+      await replica.assertEqual(["t"]);
+    });
+  }
+
+  await t.step("CLICKHOUSE_VALUE names the column as the source and a shell have it", async () => {
+    const sql = `CREATE TABLE "my t" (id int PRIMARY KEY, _version date);
+      INSERT INTO "my t" VALUES (1, 'infinity')`;
+    const tables = "t,my t";
+    await assert.rejects(follow(sql, { tables }), {
+      remedy: /--as-text 'public\.my t\._version' /,
+    });
+    await follow("", { tables, asText: ["public.my t._version"] });
+    assert.equal(await replica.live("`my t`"), "1,infinity");
+  });
+
+  await t.step("CLICKHOUSE_REFUSED for a view that uses a renamed column", async () => {
+    const { engine } = replica;
+    await engine.sql("CREATE MATERIALIZED VIEW copy.v ORDER BY id AS SELECT id FROM copy.t");
+    const sql = "ALTER TABLE t RENAME id TO code; INSERT INTO t VALUES (9)";
+    await assert.rejects(follow(sql, { tables: "t" }), { code: "CLICKHOUSE_REFUSED" });
+    await engine.sql("ALTER TABLE copy.v MODIFY QUERY SELECT code AS id FROM copy.t");
+    await follow("", { tables: "t" });
+    assert.equal(await engine.sql("SELECT id FROM copy.v"), "9");
+  });
+});
