@@ -4,6 +4,7 @@ import type { Mirror } from "./mirror.ts";
 import { type ClassRow, readClassRow } from "./rows.ts";
 import type { NamedTable, TableShape } from "./shape.ts";
 import { ShapeBuilder } from "./shape_builder.ts";
+import type { ShapeCache } from "./shape_cache.ts";
 import { CatalogOid } from "./system_catalogs.ts";
 import { isSystemRelation } from "./system_relations.ts";
 import type { CatalogView } from "./view.ts";
@@ -39,25 +40,39 @@ export function userRelation(
   return { ...builder.names(row), kind, obstacle: obstacleOf(row) };
 }
 
-function obstacleOf({ kind, persistence, accessMethod }: ClassRow): Relation["obstacle"] {
+export function obstacleOf({ kind, persistence, accessMethod }: ClassRow): Relation["obstacle"] {
   if (kind === "f") return "foreign";
-  if (kind === "p" || kind === "v") return undefined;
+  if (kind !== "r" && kind !== "m") return undefined;
   if (persistence === "u") return "unlogged";
   return accessMethod === HEAP_ACCESS_METHOD ? undefined : "accessMethod";
 }
 
-export function* loggedTables(mirror: Mirror, database: number): Generator<TableShape> {
+/** @param cache Spares building the shapes that it has, and keeps those that are built. */
+export function* loggedTables(
+  mirror: Mirror,
+  database: number,
+  cache?: ShapeCache,
+): Generator<TableShape> {
   const view = mirror.view(database);
   for (const row of view.allRows(CatalogOid.class)) {
     const relation = readClassRow(row, mirror.layout);
-    if (isLogged(relation, view)) yield new ShapeBuilder(view).table(relation);
+    if (isLogged(relation, view)) yield shapeOf(relation, view, cache);
   }
 }
 
-export function loggedTable(mirror: Mirror, database: number, oid: number): TableShape | undefined {
+export function loggedTable(
+  mirror: Mirror,
+  database: number,
+  oid: number,
+  cache?: ShapeCache,
+): TableShape | undefined {
   const view = mirror.view(database);
   const relation = view.relation(oid);
-  return relation && isLogged(relation, view) ? new ShapeBuilder(view).table(relation) : undefined;
+  return relation && isLogged(relation, view) ? shapeOf(relation, view, cache) : undefined;
+}
+
+function shapeOf(relation: ClassRow, view: CatalogView, cache?: ShapeCache): TableShape {
+  return cache?.shapeOf(relation.oid, 0) ?? new ShapeBuilder(view).table(relation);
 }
 
 function isLogged(row: ClassRow, view: CatalogView): boolean {

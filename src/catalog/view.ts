@@ -61,6 +61,11 @@ export class CatalogView {
     return this.#visible(catalog, (heap) => heap.find(key));
   }
 
+  /** The rows with this key that any open transaction has seen, visible now or not. */
+  versions(catalog: number, key: number): Row[] {
+    return this.#heapsOf(catalog).flatMap((heap) => heap.find(key));
+  }
+
   rowsBySecondKey(catalog: number, key: number): Row[] {
     return this.#visible(catalog, (heap) => heap.findBySecondKey(key));
   }

@@ -61,10 +61,19 @@ export function ddlEffects(
   const departures: Departure[] = [];
   const shortfalls: Shortfall[] = [];
   const kept: TableShape[] = [];
+  const untouched: TableShape[] = [];
   const { before, tables, dropped, unlogged } = definitions;
   const oids = new Set([...before.keys(), ...tables.keys(), ...dropped, ...unlogged]);
   // The order must be the same in every run, since a repeated transaction must give the same lines.
   for (const oid of [...oids].sort((a, b) => a - b)) {
+    // A commit that may concern any table leaves most of them with the very same shape.
+    const { shape: current, hasNewFile } = tables.get(oid) ?? {};
+    const isUntouched = current === before.get(oid) && !hasNewFile && !usesOf.has(oid) &&
+      !skipped?.has(oid);
+    if (isUntouched) {
+      if (current) untouched.push(current);
+      continue;
+    }
     const chosen = (shape?: TableShape): TableShape | undefined =>
       shape && naming.selects(shape) ? shape : undefined;
     const [old, final] = [chosen(before.get(oid)), chosen(tables.get(oid)?.shape)];
@@ -73,6 +82,9 @@ export function ddlEffects(
     const cause = final && shortfallOf(history, tables.get(oid)!, naming);
     if (cause) shortfalls.push({ shape: final, cause });
     else if (final) kept.push(final);
+  }
+  if (departures.length > 0) {
+    for (const shape of untouched) if (naming.selects(shape)) kept.push(shape);
   }
   for (const shape of displaced(kept, departures, before, uses, naming)) {
     shortfalls.push({ shape, cause: "name" });

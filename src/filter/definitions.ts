@@ -2,10 +2,17 @@
 
 import type { Mirror } from "../catalog/mirror.ts";
 import type { Row } from "../catalog/row_page.ts";
-import { type ClassRow, oidAt } from "../catalog/rows.ts";
+import { type ClassRow, nameAt, oidAt } from "../catalog/rows.ts";
 import type { TableShape } from "../catalog/shape.ts";
+import type { ShapeCache } from "../catalog/shape_cache.ts";
 import { CatalogOid } from "../catalog/system_catalogs.ts";
-import { loggedTable, loggedTables, type Relation, userRelation } from "../catalog/tables.ts";
+import {
+  loggedTable,
+  loggedTables,
+  obstacleOf,
+  type Relation,
+  userRelation,
+} from "../catalog/tables.ts";
 import type { CatalogView } from "../catalog/view.ts";
 import { isSameBytes } from "../wal/bytes.ts";
 import type { TransactionEnd } from "../wal/xact.ts";
@@ -48,22 +55,23 @@ export interface PendingDefinitions {
   readonly before: Definitions["before"];
 }
 
-/** The mirror must not have taken the commit yet. */
+/** Neither the mirror nor the cache may have taken the commit yet. */
 export function definitionsBefore(
   mirror: Mirror,
   database: number,
+  cache: ShapeCache,
   end: TransactionEnd,
   affected: Boundary["affected"],
 ): PendingDefinitions | undefined {
   const written = mirror.transactions.catalogsWrittenBy([end.xid, ...end.subxids]);
   const [old, current] = [mirror.view(database), mirror.view(database, end.xid)];
-  const reachesOthers = (written.has(CatalogOid.namespace) && altersSchema(old, current)) ||
+  const reachesOthers = (written.has(CatalogOid.namespace) && renamesSchema(old, current)) ||
     (written.has(CatalogOid.enum) && altersEnum(old, current)) ||
     affected.some(({ oid }) => altersDependents(oid, old, current));
   if (!reachesOthers && affected.length === 0) return undefined;
   const shapes = reachesOthers
-    ? [...loggedTables(mirror, database)]
-    : affected.flatMap(({ oid }) => loggedTable(mirror, database, oid) ?? []);
+    ? [...loggedTables(mirror, database, cache)]
+    : affected.flatMap(({ oid }) => loggedTable(mirror, database, oid, cache) ?? []);
   return { affected, reachesOthers, before: new Map(shapes.map((shape) => [shape.oid, shape])) };
 }
 
@@ -71,6 +79,7 @@ export function definitionsBefore(
 export function definitionsAfter(
   mirror: Mirror,
   database: number,
+  cache: ShapeCache,
   { affected, reachesOthers, before }: PendingDefinitions,
 ): Definitions | undefined {
   const view = mirror.view(database);
@@ -78,14 +87,14 @@ export function definitionsAfter(
   const dropped: number[] = [];
   const unlogged: number[] = [];
   const withoutWal: Relation[] = [];
-  for (const shape of reachesOthers ? loggedTables(mirror, database) : []) {
+  for (const shape of reachesOthers ? loggedTables(mirror, database, cache) : []) {
     tables.set(shape.oid, { shape, isNew: false, hasNewFile: false, isEmpty: false });
   }
   for (const { oid, change } of affected) {
     const row = view.relation(oid);
-    const shape = loggedTable(mirror, database, oid);
-    const relation = row && userRelation(view, row);
-    if (relation?.obstacle) withoutWal.push(relation);
+    const shape = loggedTable(mirror, database, oid, cache);
+    const relation = row && obstacleOf(row) && userRelation(view, row);
+    if (relation) withoutWal.push(relation);
     if (!row) dropped.push(oid);
     else if (row.persistence === "u") unlogged.push(oid);
     else if (shape) {
@@ -105,10 +114,12 @@ export function definitionsAfter(
   return { tables, before, dropped, transient, unlogged, withoutWal };
 }
 
-/** Whether a schema that was there and still is has been altered, and so perhaps renamed. */
-function altersSchema(old: CatalogView, current: CatalogView): boolean {
+/** Whether a schema that was there has had another name, if only for a while. */
+function renamesSchema(old: CatalogView, current: CatalogView): boolean {
   return [...old.allRows(CatalogOid.namespace)].some((row) =>
-    row.xmax !== 0 && current.rows(CatalogOid.namespace, oidAt(row, 0)).length > 0
+    row.xmax !== 0 &&
+    current.versions(CatalogOid.namespace, oidAt(row, 0))
+      .some((version) => !isSameBytes(nameAt(version, 4), nameAt(row, 4)))
   );
 }
 

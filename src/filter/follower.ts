@@ -111,20 +111,24 @@ export class Follower {
     }
     const boundary = this.#tracker.end(mirror, record, end);
     this.#add(boundary);
-    if (!end.isCommit) return;
-    if (boundary?.captureAll) this.#shapes?.invalidateAll();
-    if (boundary) { for (const { oid } of boundary.affected) this.#shapes?.invalidate(oid); }
+    const shapes = this.#shapes;
+    if (!end.isCommit || !shapes) return;
     // A change to an enum is no boundary, since it names no relation.
     const mayDefine = boundary || (end.invalidations.length > 0 && end.database === this.database);
-    if (!mayDefine || !this.wantsDefinitions || this.#standIn || !this.#shapes) return;
-    this.#pending = definitionsBefore(mirror, this.database, end, boundary?.affected ?? []);
+    if (!mayDefine) return;
+    const affected = boundary?.affected ?? [];
+    if (this.wantsDefinitions && !this.#standIn) {
+      this.#pending = definitionsBefore(mirror, this.database, shapes, end, affected);
+    }
+    if (boundary?.captureAll) shapes.invalidateAll();
+    for (const { oid } of affected) shapes.invalidate(oid);
   }
 
   /** What the last commit has made of tables' definitions, once the mirror has taken it. */
   takeDefinitions(mirror: Mirror): Definitions | undefined {
     const pending = this.#pending;
     this.#pending = undefined;
-    return pending && definitionsAfter(mirror, this.database, pending);
+    return pending && definitionsAfter(mirror, this.database, this.#shapes!, pending);
   }
 
   /** A commit has made or removed a mirrored row with this key. */
