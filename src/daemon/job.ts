@@ -70,7 +70,7 @@ export interface Flow {
   readonly isAtEnd: boolean;
   /** What a load may do to the source. They outlast the run, since a load that gives way ends it. */
   readonly loadLimits: LoadLimits;
-  /** Says that long work which delivers nothing yet is going well, and is no stall. */
+  /** Says that long work is going well, and is no stall, where no count in the status shows that. */
   noteProgress(): void;
   /** Asks for a checkpoint soon. */
   wake(): void;

@@ -114,7 +114,9 @@ export class Pump implements Flow {
     signal.addEventListener("abort", halt);
     let closeMilliseconds = BLOCKED_MILLISECONDS;
     try {
-      const work = this.#work(job);
+      const work = this.#work(job).catch(async (error) => {
+        throw error instanceof ForkError ? await this.#judge(error) : error;
+      });
       const hasFinished = await this.#gauges.stall.finishes(work, signal, BLOCKED_MILLISECONDS);
       closeMilliseconds = hasFinished ? Infinity : SETTLE_MILLISECONDS;
       if (hasFinished) return;
@@ -124,8 +126,7 @@ export class Pump implements Flow {
           "The next run delivers again what came after the cursor",
       });
     } catch (error) {
-      if (error instanceof Halted) return;
-      throw error instanceof ForkError ? await this.#judge(error) : error;
+      if (!(error instanceof Halted)) throw error;
     } finally {
       halt();
       this.wake();
@@ -149,7 +150,7 @@ export class Pump implements Flow {
   }
 
   async #work(job: Job): Promise<void> {
-    const { signal, endLsn } = this.options;
+    const { signal, endLsn, stateDir } = this.options;
     await job.open(this, (stage) => this.#stages.push(stage));
     if (signal.aborted) return;
     const live = this.#start();
@@ -158,7 +159,8 @@ export class Pump implements Flow {
     if (signal.aborted) return;
     this.noteProgress();
     const watchFailure = pendingFailure();
-    this.#watch.run(live, this.halted).catch(watchFailure.reject);
+    // A run with no state has no restart.
+    if (stateDir !== undefined) this.#watch.run(live, this.halted).catch(watchFailure.reject);
     failures.push(watchFailure.promise);
     this.#endLsn = endLsn === "now" ? live.serverLsn : endLsn;
     await Promise.race([this.#checkpoint(), ...failures]);

@@ -60,6 +60,7 @@ export class RestartWatch {
       if (!hasReconnected && !(this.isLost ? now.lsn !== checked.lsn : isPollDue)) continue;
       roundsAtPoint = 0;
       if (await unlessAborted(this.#check(), ending)) checked = now;
+      else await pause(POLL_ROUNDS * ROUND_MILLISECONDS, ending);
     }
   }
 

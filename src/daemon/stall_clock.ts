@@ -21,14 +21,14 @@ export class StallClock {
 
   get milliseconds(): number {
     const count = this.#countDelivered();
-    // Output that flows while an earlier save hangs is not becoming durable.
-    if (count !== this.#count && this.#pendingSaves === 0) this.noteProgress();
+    if (count !== this.#count) this.noteProgress();
     this.#count = count;
     return performance.now() - this.#progressAt;
   }
 
   noteProgress(): void {
-    this.#progressAt = performance.now();
+    // Output that flows while an earlier save hangs is not becoming durable.
+    if (this.#pendingSaves === 0) this.#progressAt = performance.now();
   }
 
   /** Follows the saving of one checkpoint. */
@@ -36,7 +36,7 @@ export class StallClock {
     this.#pendingSaves++;
     try {
       await saving;
-      this.noteProgress();
+      this.#progressAt = performance.now();
     } finally {
       this.#pendingSaves--;
     }

@@ -42,10 +42,13 @@ const KEEPALIVE_BYTES = 18;
 
 /** A status update is sent at each tick. */
 const TICK_MILLISECONDS = 1000;
-/** The stream is parked after this many ticks without a pull. */
-const PARK_TICKS = 3;
+/** The stream is parked after this long without a pull. */
+const PARK_MILLISECONDS = 3000;
 /** A COPY is restarted at this age, unless it has brought no WAL and the slot need not move. */
-const RESTART_TICKS = 5;
+const RESTART_MILLISECONDS = 5000;
+
+/** Deno 1 walks the stack at each use of this global. */
+const clock = performance;
 
 /**
  * The WAL that START_REPLICATION sends. The backlog of a slow consumer stays on the server. It ends
@@ -75,8 +78,8 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
   #isPulling = false;
   /** The pull that discards WAL while the stream is parked. The next consumer takes it over. */
   #parkedPull?: Promise<WalChunk | undefined>;
-  #ticksSincePull = 0;
-  #ticksSinceStart = 0;
+  #pulledAt = clock.now();
+  #copyStartedAt = 0;
   #failure?: unknown;
   #endOfTimeline?: EndOfTimeline;
   #turn: Promise<unknown> = Promise.resolve();
@@ -135,7 +138,7 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
       return { done: true, value };
     } finally {
       this.#isPulling = false;
-      this.#ticksSincePull = 0;
+      this.#pulledAt = clock.now();
     }
   }
 
@@ -175,9 +178,8 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     this.#wantsReply ||= isOverdue;
     this.#queueStatus();
     if (this.#state !== "streaming") return;
-    this.#ticksSinceStart++;
     if (this.#isPulling || this.#isParked) this.#steer();
-    else if (++this.#ticksSincePull >= PARK_TICKS) this.#park();
+    else if (clock.now() - this.#pulledAt >= PARK_MILLISECONDS) this.#park();
   }
 
   #park(): void {
@@ -195,7 +197,7 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     const mustMoveSlot = this.#slotLsn > this.#sentSlotLsn;
     if (this.#isStopWanted) return mustMoveSlot ? this.#restart(this.#position) : this.#sendDone();
     const hasSkipped = !this.#isParked && this.#received !== this.#position;
-    const isOld = this.#ticksSinceStart >= RESTART_TICKS;
+    const isOld = clock.now() - this.#copyStartedAt >= RESTART_MILLISECONDS;
     if (hasSkipped || (isOld && (mustMoveSlot || this.#received > this.#copyStart))) {
       this.#restart(this.#isParked ? this.#serverEnd : this.#position);
     }
@@ -225,7 +227,7 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     const { rows, end } = await this.#session.readRows(decodeRow, "WZ");
     if (end === "Z") return this.#finish(rows);
     this.#state = "streaming";
-    this.#ticksSinceStart = 0;
+    this.#copyStartedAt = clock.now();
     this.#steer();
   }
 

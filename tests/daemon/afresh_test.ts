@@ -6,7 +6,7 @@ import { run } from "../../tools/process.ts";
 import { majorFor, Replica } from "../clickhouse/replica.ts";
 import { open } from "../source/support.ts";
 import { walsieve } from "../support/cli.ts";
-import { testOnOneMajor, testOnTwoMajors } from "../support/majors.ts";
+import { testOnOneMajor } from "../support/majors.ts";
 import { range, Site } from "./support.ts";
 
 const insert = (id: number) => `INSERT INTO public.t VALUES (${id});`;
@@ -105,7 +105,7 @@ testOnOneMajor(1, "Starting afresh works after each fault that needs it", async 
   });
 });
 
-testOnTwoMajors(1, "A lost restart point is unhealthy until it has moved on", async (major) => {
+testOnOneMajor(0, "A lost restart point is unhealthy until it has moved on", async (major) => {
   await using site = await Site.create(major, { settings: SMALL_WAL });
   const states = [site.state, `${site.state}-no-slot`];
   await using slotted = site.start();

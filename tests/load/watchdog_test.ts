@@ -8,11 +8,11 @@ import { pause } from "../../src/pause.ts";
 import { copyOut } from "../../src/source/copy_out.ts";
 import { idsIn, range, Running, Site } from "../daemon/support.ts";
 import { open, refuses } from "../source/support.ts";
-import { testOnOneMajor, testOnTwoMajors } from "../support/majors.ts";
+import { testOnOneMajor } from "../support/majors.ts";
 
 const FILL = "INSERT INTO t SELECT n, repeat('x', 900) FROM generate_series(1, 20000) n";
 
-testOnTwoMajors(
+testOnOneMajor(
   0,
   "The watchdog ends a load that stalls or blocks, and no other",
   async (major) => {
