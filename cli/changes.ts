@@ -1,7 +1,7 @@
 import type { ChangesResult } from "../src/jobs/changes.ts";
 import { formatLsn, type Lsn } from "../src/wal/lsn.ts";
 import { Command } from "./commander.ts";
-import { chooseDatabase, parseDatabase } from "./database_option.ts";
+import { chooseDatabase, parseDatabase, watchDatabaseName } from "./database_option.ts";
 import { formatBytes, plural } from "./format.ts";
 import {
   type InputFlags,
@@ -81,6 +81,7 @@ async function run(paths: string[], flags: Flags): Promise<void> {
     moneyDigits: flags.moneyDigits,
   });
   const { changes } = await import("../src/jobs/changes.ts");
+  const requireSameName = watchDatabaseName(catalog, wanted);
   const result = await changes({
     ...flags,
     ...input,
@@ -94,6 +95,7 @@ async function run(paths: string[], flags: Flags): Promise<void> {
     write: writeOutput,
     startThread: startThread && (() => startThread(catalog.cluster.major)),
   });
+  requireSameName();
   say(flags.quiet ? "" : summary(result));
 }
 
