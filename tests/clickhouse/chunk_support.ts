@@ -51,6 +51,8 @@ export class ChunkRig implements AsyncDisposable {
       site.file,
       "--clickhouse",
       engine.url("db"),
+      // Lines are compared with what triggers have noted, and no trigger fires for a rewrite.
+      ...["-o", "plugin-exact"],
       ...more,
     );
     this.#runs.push(new Running(args, PROGRAM));

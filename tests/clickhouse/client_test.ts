@@ -37,6 +37,24 @@ Deno.test("the client, on the real engine", async (t) => {
   const count = async () => Number(await engine.sql(`SELECT count() FROM ${table}`));
   const row = Uint8Array.of(3, 0, 0xff, 0x27);
 
+  await t.step("reads see all that was written, on whichever replica", async () => {
+    assert.deepEqual(await client.rows("SELECT getSetting('select_sequential_consistency')"), [[
+      "1",
+    ]]);
+  });
+
+  await t.step("the oldest version is the one that brought the newest setting in use", async () => {
+    const oldest = await engine.sql(`SELECT version FROM system.settings_changes
+      WHERE arrayExists(change -> change.name = 'lightweight_deletes_sync', changes)`);
+    const [year, release] = oldest.split(".").map(Number);
+    const requireOf = (version: string) =>
+      client.requireVersion.call({ rows: () => [[version]] } as never);
+    await client.requireVersion();
+    await requireOf(`${year}.${release}.1.1`);
+    await requireOf(`${year}.12.1.1`);
+    await assert.rejects(requireOf(`${year}.${release - 1}.9.9`), /24\.4 or later, found 24\.3/);
+  });
+
   await t.step("names and bytes stay as they are", async () => {
     await client.command(`CREATE DATABASE ${quoteName("d`b")}`);
     await client.command(`CREATE TABLE ${table} (${quoteName(name)} String) ORDER BY tuple()`);

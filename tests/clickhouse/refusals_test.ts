@@ -116,6 +116,19 @@ testOnOneMajor(2, "nothing that ClickHouse refuses can wedge a database", async 
     await replica.assertEqual(["u"]);
   });
 
+  await step("a rename that is given up leaves a view with a warning", async () => {
+    await follow("CREATE TABLE t (id int PRIMARY KEY)");
+    const { database } = replica;
+    await engine.sql(
+      `CREATE MATERIALIZED VIEW ${database}.v ORDER BY id AS SELECT id FROM ${database}.t`,
+    );
+    await engine.inject({ kind: "error", code: 497, match: "^RENAME", times: 99 });
+    await assert.rejects(follow("ALTER TABLE t RENAME TO u; INSERT INTO u VALUES (1)"), /Injected/);
+    await engine.sql(`DROP TABLE ${database}.t SYNC`);
+    assert.match(await follow(""), /CLICKHOUSE_DEPENDENT: Materialized view \w+\.v gets no more/);
+    await replica.assertEqual();
+  });
+
   await step("a table that cannot be made is left out, or made later", async () => {
     await follow("CREATE TABLE u (id int PRIMARY KEY)");
     await engine.inject({ kind: "error", code: 497, match: "^CREATE TABLE.*`[tv]`", times: 99 });

@@ -89,9 +89,15 @@ export class Database {
   }
 
   /** Mends each materialized view that ClickHouse would not feed from the right table. */
-  async connectViews(followed: ReadonlySet<string>, moves: Moves): Promise<void> {
+  async connectViews(names: ReadonlySet<string>, planned: Moves): Promise<void> {
     const { sql } = this;
-    for (const view of await this.#views(moves)) {
+    const views = await this.#views(planned);
+    if (views.length === 0) return;
+    // A table is missing if a user has dropped it, or a step that would have made it was given up.
+    const present = await this.tableNames();
+    const followed = new Set([...names].filter((name) => present.has(name)));
+    const moves: Moves = planned.map(([old, name]) => [old, present.has(name ?? "") ? name : null]);
+    for (const view of views) {
       const warning = warningFor(view, sql.database, followed, moves);
       if (warning) this.#onWarning(warning);
       const query = queryFor(view, sql.database, followed, moves);
