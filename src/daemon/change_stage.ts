@@ -257,7 +257,10 @@ export class ChangeStage implements Stage {
   /** A file takes every batch at once, and the source would hear nothing from us meanwhile. */
   #add(batch: StoredBatch): Promise<void> | undefined {
     const room = this.#destination.add(batch);
-    if (batch.isFirst || ++this.#batchCount % BATCHES_PER_TURN !== 0) return room;
+    if (batch.isFirst) return room;
+    // The second thread's counts stand still until a long transaction is over.
+    this.#flow.noteProgress();
+    if (++this.#batchCount % BATCHES_PER_TURN !== 0) return room;
     return room ?? new Promise((resolve) => setImmediate(resolve));
   }
 
