@@ -73,7 +73,9 @@ const ROWS = rowsOf("money") + rowsOf("numeric");
 /** The lines of the table of money must be those of the table of numbers. */
 function assertAmounts(text: string, thousand: string) {
   const valuesOf = (table: string) =>
-    text.split("\n").filter((line) => line.startsWith(`_table\t${table}\t`))
+    text.split("\n").filter((line) =>
+      line.startsWith(`_table\t${table}\t`) && line.includes("\tinsert\t")
+    )
       .map((line) => line.slice(line.indexOf("\tid\t")));
   assert.equal(valuesOf("of_money").length, 2, text);
   assert.deepEqual(valuesOf("of_money"), valuesOf("of_numeric"));
