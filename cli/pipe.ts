@@ -29,6 +29,7 @@ const WITHOUT_WAITING = 0o2004001;
 const FIONREAD = 0x541b;
 const SIOCOUTQ = 0x5411;
 
+const NEWLINE = 10;
 const ROOM_BYTES = 1024 * 1024;
 const MAX_KEPT_BYTES = 4 * ROOM_BYTES;
 
@@ -108,26 +109,31 @@ class FileOutput extends StandardOutput {
 /** A pipe or a socket. Without the C library, what it has taken counts as read. */
 class ConsumedOutput extends StandardOutput implements Consumer {
   readonly consumer = this;
-  holdsLastByte = false;
+  holdsLastLine = false;
   #printedBytes = 0;
-  #heldByte: Uint8Array | undefined;
+  #heldLine: Uint8Array | undefined;
 
   get printedBytes(): number {
     return this.#printedBytes + Number(Atomics.load(threadBytes, 0));
   }
 
-  override write(bytes: Uint8Array): void {
-    this.releaseLastByte();
-    this.#printedBytes += bytes.length;
-    if (!this.holdsLastByte) return super.write(bytes);
-    this.#heldByte = bytes.slice(-1);
-    super.write(bytes.subarray(0, -1));
+  get heldBytes(): number {
+    return this.#heldLine?.length ?? 0;
   }
 
-  releaseLastByte(): void {
-    const byte = this.#heldByte;
-    this.#heldByte = undefined;
-    if (byte) super.write(byte);
+  override write(bytes: Uint8Array): void {
+    this.releaseLastLine();
+    this.#printedBytes += bytes.length;
+    if (!this.holdsLastLine) return super.write(bytes);
+    const start = bytes.subarray(0, -1).lastIndexOf(NEWLINE) + 1;
+    this.#heldLine = bytes.slice(start);
+    super.write(bytes.subarray(0, start));
+  }
+
+  releaseLastLine(): void {
+    const line = this.#heldLine;
+    this.#heldLine = undefined;
+    if (line) super.write(line);
   }
 
   readBytes(): number {

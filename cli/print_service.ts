@@ -78,5 +78,5 @@ function openAgain({ path, inode }: NonNullable<PrintSetUp["file"]>): DiskFile {
   const file = disk.open(path, { use: "append", mode: 0o600 });
   if (file.stat().ino === inode) return file;
   file.close();
-  throw new WalsieveError("IO_FAILED", `${path} is now another file`, "Reopen it with SIGHUP");
+  throw new WalsieveError("IO_FAILED", `${path} is now another file`, "Run again");
 }

@@ -87,9 +87,13 @@ export class RememberedOptions<Flags extends GivenFlags> implements OptionMemory
   }
 
   report(): void {
-    const recalled = this.#describeRecalled();
-    if (recalled && !this.#isReported) inform("options", `The state adds ${recalled}`);
+    if (this.#isReported) return;
     this.#isReported = true;
+    const recalled = this.#describeRecalled();
+    if (recalled) inform("options", `The state adds ${recalled}`);
+    for (const name of this.#given.unset ?? []) {
+      if (!this.#saved?.[keyOfName(name)]) inform("options", `The state has no ${name} to unset`);
+    }
   }
 
   async save(folder: string): Promise<void> {

@@ -54,8 +54,9 @@ function findKind(descriptor: Descriptor): OutputKind {
 
 /** The C library, if this kind of output needs it and the host has it. */
 export function libcFor(descriptor: Descriptor): Libc | undefined {
-  const kind = kindOf(descriptor);
-  return kind === "file" || kind === "device" ? undefined : openLibc();
+  const libc = openLibc();
+  const kind = libc && kindOf(descriptor);
+  return kind === "file" || kind === "device" ? undefined : libc;
 }
 
 /** Takes the result of a C call that wrote, and returns how many bytes went out. 0 means no room. */
@@ -95,7 +96,7 @@ export function outputError(error: unknown): unknown {
     "IO_FAILED",
     "Standard output is non-blocking and full, and without Linux's C library walsieve cannot " +
       "tell how much of a write it took",
-    "Pipe the output through `cat`, or on Linux give Deno --allow-ffi",
+    "Redirect the output to a file or a blocking pipe, or on Linux give Deno --allow-ffi",
   );
 }
 

@@ -10,7 +10,8 @@ import { concat } from "../src/wal/bytes.ts";
 import { Cluster } from "../tools/postgres/cluster.ts";
 import { run } from "../tools/process.ts";
 import { Replica } from "./clickhouse/replica.ts";
-import { Running, Site } from "./daemon/support.ts";
+import { idsIn, range, Running, Site } from "./daemon/support.ts";
+import { insert, nodeParent, runSlowly } from "./output/support.ts";
 import { compress, COMPRESSORS, flipBit } from "./support/compression.ts";
 import { BIG } from "./support/decoding.ts";
 import { newestMajor } from "./support/majors.ts";
@@ -161,6 +162,25 @@ Deno.test("the executable", async (test) => {
     const { stdout } = await executable(args);
     assert.equal(stdout.split("\n").length, 1001);
     assert.equal(stdout, (await source(args)).stdout);
+  });
+
+  await test.step("writes each byte once to non-blocking output, and to a file", async () => {
+    await using site = await Site.create(newestMajor);
+    const args = site.args("stream", "--endpos", "now");
+    await executable(args);
+    for (const [index, kind] of (["pipe", "socket"] as const).entries()) {
+      const command = [...await nodeParent(kind), path];
+      const { bytes } = await runSlowly([...command, "filter"], wal);
+      assert.equal(Buffer.compare(bytes, filtered), 0);
+      const [first, last] = [index * 10_000 + 1, index * 10_000 + 10_000];
+      await site.sql(insert(first, last));
+      const { code, stderr, bytes: lines } = await runSlowly([...command, ...args]);
+      assert.equal(code, 0, stderr);
+      assert.deepEqual(idsIn(new TextDecoder().decode(lines)), range(first, last));
+    }
+    await site.sql(insert(0));
+    await run("sh", ["-c", '"$@" > "$0"', site.file, path, ...args]);
+    assert.deepEqual(site.ids(), [0]);
   });
 
   await test.step("streams with a shadow, serves metrics, and knows that its state is locked", async () => {

@@ -142,7 +142,8 @@ const FORMAT: FrameFormat = {
   name: "walsieve cursor",
   version: 1,
   code: "STATE_INVALID",
-  remedy: "Restore the state folder from a backup, or start afresh with an empty one",
+  remedy: "Restore the state folder from a backup, and pass --archive for the WAL since then. Or " +
+    "drop its slot with pg_drop_replication_slot, and start afresh with an empty folder",
 };
 
 const CUT = objectOf({

@@ -10,7 +10,7 @@ import type { Consumer, Pipe } from "./printer.ts";
 
 /** For how long the consumer must outlive a read. */
 const GRACE_MILLISECONDS = 5000;
-/** The same at the end position, where holding back the last byte takes the place of a long wait. */
+/** The same at the end position, where holding back the last line takes the place of a long wait. */
 const END_GRACE_MILLISECONDS = 100;
 /** How long a stop waits for a consumer that reads nothing: after a signal, and at the end position. */
 const STOP_PATIENCE_MILLISECONDS = 3000;
@@ -82,8 +82,10 @@ export class Delivery {
     for (let polls = 1; this.#deliveredBytes < bytes; polls++) {
       const readBefore = this.#readBytes;
       if (this.#check() >= bytes) return;
-      // A consumer that comes back for the last byte has dealt with what it read before.
-      if (this.#readBytes === consumer.printedBytes - 1) consumer.releaseLastByte();
+      // A consumer that comes back for the last line has dealt with what it read before.
+      if (this.#readBytes === consumer.printedBytes - consumer.heldBytes) {
+        consumer.releaseLastLine();
+      }
       if (this.#readBytes > readBefore && readBefore < bytes) this.#flow.noteProgress();
       const isReading = this.#readBytes > readBefore || this.#readBytes >= bytes;
       if (isReading || !this.#isEnding) idleSince = performance.now();

@@ -37,15 +37,14 @@ export async function openLineStages(
   const { file, pipe, formatName, startLsn } = options;
   const savedFiles = flow.progress.outputs.pipe?.kept ?? [];
   if (file !== undefined && savedFiles.length > 0) throw undeliveredLines("--file -");
-  const kept = hasShadow && file === undefined
-    ? new KeptLines(flow.state.path, savedFiles)
-    : undefined;
+  const kept = hasShadow ? new KeptLines(flow.state.path, savedFiles) : undefined;
   const [firstKept] = kept?.undelivered(0n) ?? [];
   const keptFormat = formatStarting(firstKept?.[0]) ?? formatName;
   if (formatName && keptFormat !== formatName) throw undeliveredLines(`--format ${keptFormat}`);
+  const copy = file === undefined && pipe.consumer ? kept : undefined;
   // The second thread prints on its own, so its lines could not be kept.
-  const startThread = kept && pipe.consumer ? undefined : options.startThread;
-  const lines = new LineDestination(flow, { ...options, startThread }, pipe.consumer && kept);
+  const startThread = copy ? undefined : options.startThread;
+  const lines = new LineDestination(flow, { ...options, startThread }, copy);
   const changes = openChanges(lines);
   if (file !== undefined) add(fileStage(flow, lines, changes));
   add(changes);

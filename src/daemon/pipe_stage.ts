@@ -54,7 +54,7 @@ export class PipeStage implements Stage {
   async open(): Promise<void> {
     const { kept, pipe, startLsn = 0n } = this.#options;
     const { halted, options: { endLsn } } = this.#flow;
-    if (pipe.consumer) pipe.consumer.holdsLastByte = endLsn === "now";
+    if (pipe.consumer) pipe.consumer.holdsLastLine = endLsn === "now";
     for (const lines of kept?.undelivered(startLsn) ?? []) {
       pipe.write(lines);
       if (pipe.room) await unlessAborted(pipe.room, halted);
@@ -98,9 +98,9 @@ export class PipeStage implements Stage {
     const { pipe: { consumer }, kept } = this.#options;
     kept?.close();
     if (!consumer) return;
-    consumer.holdsLastByte = false;
+    consumer.holdsLastLine = false;
     try {
-      consumer.releaseLastByte();
+      consumer.releaseLastLine();
     } catch {
       // The fault that ended the run matters more.
     }
@@ -112,8 +112,8 @@ export class PipeStage implements Stage {
     const { serverLsn, options: { endLsn } } = this.#flow;
     this.#isFirstCheckpoint = false;
     requireReached(startLsn, serverLsn);
-    // Only a run that will not wait for new commits may delay the end of a line.
-    if (consumer && typeof endLsn === "bigint") consumer.holdsLastByte = endLsn <= serverLsn;
+    // Only a run that will not wait for new commits may delay a line.
+    if (consumer && typeof endLsn === "bigint") consumer.holdsLastLine = endLsn <= serverLsn;
   }
 
   #settlePrinted(): () => Promise<void> {

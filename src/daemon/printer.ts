@@ -26,10 +26,12 @@ export interface Consumer {
   readonly printedBytes: number;
   /** How many of them it has read, at least. Throws if it has closed its end. */
   readBytes(): number;
-  /** While this is set, the last byte that was printed is held back until more follow. */
-  holdsLastByte: boolean;
-  /** Writes the byte that is held back, if there is one. */
-  releaseLastByte(): void;
+  /** While this is set, the last line that was printed is held back until more follow. */
+  holdsLastLine: boolean;
+  /** The length of the line that is held back. */
+  readonly heldBytes: number;
+  /** Writes the line that is held back, if there is one. */
+  releaseLastLine(): void;
 }
 
 export interface PrintingThread extends ChangeOutput {
@@ -108,7 +110,7 @@ export class Printer {
     const spare = this.#spare;
     if (this.#thread || file?.hasTail) return;
     const { pipe } = this.#options;
-    pipe.consumer?.releaseLastByte();
+    pipe.consumer?.releaseLastLine();
     if (pipe.pending) return;
     if (spare && spare.file === file) {
       if (spare.isUp) [this.#thread, this.#spare] = [spare.thread, undefined];
