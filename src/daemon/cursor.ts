@@ -142,8 +142,7 @@ const FORMAT: FrameFormat = {
   name: "walsieve cursor",
   version: 1,
   code: "STATE_INVALID",
-  remedy: "Restore the state folder from a backup, and pass --archive for the WAL since then. Or " +
-    "drop its slot with pg_drop_replication_slot, and start afresh with an empty folder",
+  remedy: "Start afresh with `walsieve drop` and a new run. A stream needs --initial-load then",
 };
 
 const CUT = objectOf({

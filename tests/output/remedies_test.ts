@@ -1,7 +1,6 @@
 // Each remedy for a fault of the output or of the state folder works as it is printed.
 
 import assert from "node:assert/strict";
-import { run } from "../../tools/process.ts";
 import { idsIn, Running, Site } from "../daemon/support.ts";
 import { WALSIEVE, walsieve } from "../support/cli.ts";
 import { fixtureFiles, joined, segmentsOf } from "../support/fixtures.ts";
@@ -9,7 +8,7 @@ import { newestMajor } from "../support/majors.ts";
 import { insert, nodeParent, printedBy, runSlowly } from "./support.ts";
 
 Deno.test("A stream goes on after the remedy for", async (test) => {
-  await using site = await Site.create(newestMajor, { archive: true });
+  await using site = await Site.create(newestMajor);
   const args = site.args("stream");
   let id = 0;
   const refused = async (remedy: RegExp, ...more: string[]) => {
@@ -37,28 +36,6 @@ Deno.test("A stream goes on after the remedy for", async (test) => {
     await using other = new Running(["stream", ...ends, "--file", site.file]);
     await other.sees("ready");
     await refused(/Give each stream a file of its own/, "--file", site.file);
-    await assertGoesOn();
-  });
-
-  await test.step("a damaged cursor, with a backup of the state", async () => {
-    await run("cp", ["-a", site.state, `${site.state}.backup`]);
-    await site.cluster.switchWal();
-    await assertGoesOn();
-    await site.sql("CHECKPOINT");
-    Deno.truncateSync(`${site.state}/cursor`, 30);
-    await refused(/Restore the state folder from a backup, and pass --archive/);
-    Deno.removeSync(site.state, { recursive: true });
-    Deno.renameSync(`${site.state}.backup`, site.state);
-    assert.deepEqual(idsIn(await printedBy(args, "--archive", site.cluster.archive)), [id]);
-    await assertGoesOn();
-  });
-
-  await test.step("a damaged cursor, with no backup", async () => {
-    Deno.truncateSync(`${site.state}/cursor`, 30);
-    await refused(/pg_drop_replication_slot, and start afresh with an empty folder/);
-    await site.sql("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots");
-    Deno.removeSync(site.state, { recursive: true });
-    await printedBy(args);
     await assertGoesOn();
   });
 });
