@@ -11,6 +11,7 @@ import {
   formatShare,
   formatTable,
   printable,
+  printableJson,
   shareBar,
 } from "./format.ts";
 import { type InputFlags, inputOptions, loadCatalog, withInputOptions } from "./input_options.ts";
@@ -63,7 +64,7 @@ async function run(paths: string[], flags: Flags): Promise<void> {
     say("");
     if (flags.json) {
       const opening = count++ ? "," : '{"boundaries":[';
-      writeOutput(`${opening}\n${JSON.stringify(boundaryJson(boundary))}`);
+      writeOutput(`${opening}\n${printableJson(boundaryJson(boundary))}`);
     } else if (boundary.kind !== "command") {
       // People want the outcome, not each step of a statement.
       writeOutput(boundaryLine(boundary, count++ === 0));
@@ -82,7 +83,7 @@ async function run(paths: string[], flags: Flags): Promise<void> {
 function reportJson({ span, total, groups }: Report, by: Grouping): string {
   const place = span &&
     { major: span.major, start_lsn: formatLsn(span.startLsn), end_lsn: formatLsn(span.endLsn) };
-  return `${JSON.stringify({ ...place, by, total, groups }, undefined, 2)}\n`;
+  return `${printableJson({ ...place, by, total, groups }, 2)}\n`;
 }
 
 function reportTable({ total, groups }: Report, by: Grouping): string {

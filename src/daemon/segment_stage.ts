@@ -17,6 +17,7 @@ import { SegmentSink } from "../jobs/segment_sink.ts";
 import { BATCH_BYTES, firstRecordFrom } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { historyName, segmentStart } from "../wal/segment_name.ts";
+import { Delivery } from "./delivery.ts";
 import type { Flow, Job, Occasion, Settlement, Stage } from "./job.ts";
 import type { Pipe } from "./printer.ts";
 
@@ -64,6 +65,8 @@ class SegmentStage implements Stage {
   readonly #earlier: EarlierOutput | undefined;
   /** Whether version 0.1.0, which kept statistics and large objects, wrote the WAL before ours. */
   readonly #followsOldOutput: boolean;
+  /** For standard output, if there is a state from which a later run would send it again. */
+  readonly #delivery: Delivery | undefined;
   #writtenLsn: Lsn;
   /** The end of the whole segments at the last checkpoint. */
   #doneLsn: Lsn;
@@ -76,6 +79,8 @@ class SegmentStage implements Stage {
     this.#flow = flow;
     this.#pipe = pipe;
     this.#folder = folder;
+    const isResumable = !folder && flow.options.stateDir !== undefined;
+    this.#delivery = isResumable ? new Delivery(flow, pipe) : undefined;
     this.classifying = { keepToast, ...keepOptionsOf(options) };
     this.#followsOldOutput = saved !== undefined && saved.keeps === undefined;
     this.startLsn = saved?.doneLsn ?? segmentStart(lsn, segmentBytes);
@@ -127,7 +132,7 @@ class SegmentStage implements Stage {
     const keeps = isOld ? undefined : keepOptionsOf(this.classifying);
     return {
       outputs: { segments: { doneLsn, keeps } },
-      sync: async () => await published,
+      sync: this.#delivery?.checkpoint() ?? (async () => await published),
       isExclusive: isLast,
     };
   }

@@ -150,7 +150,7 @@ const content = (bytes: Uint8Array) =>
 const VANISHED = Buffer.concat([row(null), READY]);
 
 const SQL_SCRIPT = [
-  ...[names("0/28"), content(CONTROL.with(9, 1)), content(CONTROL)],
+  ...[READY, names("0/28"), content(CONTROL.with(9, 1)), content(CONTROL)],
   names("1262", "1262.1", "1213", "../../x", "/x", "1/../../../x", "pg_internal.init"),
   ...[names("..", ".", "5/../.."), names("7"), names("PG_15_1", "../..")],
   ...[names(), names(), names(), names(), names("../0000")],

@@ -87,7 +87,7 @@ test("The shadow runs ahead of the cursor, up to the first reclaiming record", a
 test("A stalled consumer holds a vacuum back, and a kill then loses nothing", async (setting) => {
   await using site = await ToastSite.with(setting, table() + rows(1, 600));
   const toast = await site.sql("SELECT reltoastrelid::regclass FROM pg_class WHERE relname = 't'");
-  await using stalled = new Running(site.args("stream", ...site.flags));
+  await using stalled = new Running(site.args("stream", "--file", "-", ...site.flags));
   await stalled.sees("ready");
   const before = parseLsn(await site.lsn())!;
   await site.sql(`${TOUCH} DELETE FROM t; VACUUM t`);

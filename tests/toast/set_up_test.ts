@@ -119,7 +119,7 @@ test("A state that was made for something else is refused", async (setting) => {
   await site.catchUp();
   await site.sql(TOUCH);
   const { flags } = site;
-  site.flags = [];
+  site.flags = ["--toast", "disabled"];
   await site.refuses(/STATE_INVALID: This state was made with --toast shadow/);
   site.flags = flags;
   await site.catchUp();
