@@ -45,6 +45,15 @@ testOnEachMajor("Moving the slot past a waiting commit does not release it", asy
       for (let at = lsn; at < end;) at += BigInt((await stream.next()).value!.bytes.length);
       stream.moveSlot(end);
       await stream.stop();
+      const next = await startReplication(sender, {
+        lsn: end,
+        timeline: 1,
+        slot: "s",
+        slotLsn: end,
+      });
+      await cluster.waitFor("SELECT state = 'streaming' FROM pg_stat_replication");
+      assert.equal(await cluster.sql("SELECT sync_state FROM pg_stat_replication"), "async");
+      await next.stop();
       assert.equal(
         await cluster.sql(`SELECT restart_lsn, (${WAITERS}) FROM pg_replication_slots`),
         `${formatLsn(end)}|1`,
