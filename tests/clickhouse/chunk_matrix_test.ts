@@ -37,7 +37,16 @@ async function assertBothStores(rig: ChunkRig, work: () => Promise<unknown>, ...
   const { site } = rig;
   const [state, file] = [`${site.state}.shadow`, `${site.file}.shadow`];
   const both = async () => {
-    const place = ["--source", site.conninfo, "--state", state, "--file", file];
+    const place = [
+      "--source",
+      site.conninfo,
+      "--state",
+      state,
+      "--file",
+      file,
+      "-o",
+      "plugin-exact",
+    ];
     await using shadow = new Running(["stream", ...place, ...site.flags, "--endpos", "now"]);
     await rig.catchUp(...more);
     assert.equal(await shadow.exited, 0, shadow.log);

@@ -109,7 +109,7 @@ Deno.test(`values that others lose (PostgreSQL ${majorFor(3)})`, async (t) => {
         assert.equal(code, 1);
         assert(stderr.includes(`CLICKHOUSE_VALUE: Table public.v, column ${column}: `), stderr);
         assert(stderr.includes(`found ${value}\n`), stderr);
-        replica.options.push(.../(--as-text) (\S+)/.exec(stderr)!.slice(1));
+        replica.options.push(.../Pass (--as-text) (\S+)/.exec(stderr)!.slice(1));
       }
       await replica.catchUp();
       await replica.assertEqual();
