@@ -136,8 +136,8 @@ Deno.test("A suspended shadow holds nothing up, and gets the last record with no
   try {
     await site.sql("INSERT INTO t SELECT generate_series(1, 200000); ALTER TABLE t ADD c int");
     await daemon.reaches("its lag", async () => {
-      const { lag_bytes, shadow } = await site.status();
-      return lag_bytes === 0 && shadow.lag_bytes > 10e6;
+      const { durable_lsn, source_lsn, shadow } = await site.status();
+      return durable_lsn === source_lsn && shadow.lag_bytes > 10e6;
     });
   } finally {
     for (const pid of pids) Deno.kill(pid, "SIGCONT");
