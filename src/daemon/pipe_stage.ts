@@ -117,7 +117,7 @@ export class PipeStage implements Stage {
   }
 
   #settlePrinted(): () => Promise<void> {
-    // Standard output is no longer a pipe, so the last run's kept lines are delivered with these.
+    // If the last run kept lines for a pipe, they have gone to this file or terminal by now.
     this.#options.kept?.checkpoint(0);
     this.#options.kept?.forgetDelivered(0);
     return this.#delivery.checkpoint(() => this.#notePrinted());

@@ -22,7 +22,7 @@ const CALLS = {
 export type Libc = Deno.DynamicLibrary<typeof CALLS>["symbols"];
 
 export const MSG_DONTWAIT = 0x40;
-export const Poll = { in: 1, out: 4, error: 8, hangUp: 16 } as const;
+export const Poll = { out: 4, error: 8, hangUp: 16 } as const;
 export const Errno = { EINTR: 4, EAGAIN: 11, EPIPE: 32, ECONNRESET: 104 } as const;
 
 let errno: Int32Array | undefined;

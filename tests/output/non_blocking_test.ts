@@ -76,7 +76,7 @@ Deno.test("Lines come once on every kind of standard output", async (test) => {
   const changes = [...WALSIEVE, "changes", archive, "--catalog", catalog];
   await test.step("from the printing thread of changes", () => onEachKind(() => changes));
   await test.step("from the printing thread of stream", async () => {
-    await site.sql("CREATE TABLE other (); SELECT pg_switch_wal(); DROP TABLE other");
+    await site.sql("CREATE TABLE other (); SELECT pg_switch_wal(); CREATE TABLE another ()");
     const command = [...await nodeParent("socket"), ...await stream()];
     assertSame(await runSlowly(command), expected.bytes);
   });
