@@ -129,6 +129,7 @@ testOnOneMajor(3, "An old shadow loses its statistics and large objects", async 
   // The shadow's own timer would bring this restartpoint within half a minute.
   await query(cluster, url, "CHECKPOINT").catch(() => {});
   await daemon.sees("purged");
+  await daemon.reaches("the restart", () => site.published.shadow!.restarts! > 0);
   await site.sql(`${WRITE_VALUES} VACUUM FULL pg_statistic_ext_data`);
   await site.crashShadow(daemon);
   await caughtUp(site, daemon);
