@@ -10,6 +10,8 @@ import { Replica } from "./replica.ts";
 const DOC = `${BIG} CREATE TABLE doc (id int PRIMARY KEY, gone int, n int, body text);
   ALTER TABLE doc DROP gone; INSERT INTO doc VALUES (1, 0, big(400)), (2, 0, 'short');`;
 
+const olderMajor = majors.includes(newestMajor - 1) ? newestMajor - 1 : newestMajor;
+
 async function drop({ state }: Replica, ...more: string[]) {
   const { code, stderr } = await walsieve(["drop", "--state", state, ...more]);
   assert.equal(code, 0, stderr);
@@ -24,8 +26,8 @@ async function startAfresh(replica: Replica) {
   await replica.assertEqual();
 }
 
-Deno.test(`starting afresh after pg_upgrade (PostgreSQL ${majors[0]} to ${newestMajor})`, async () => {
-  await using replica = await Replica.create(majors[0]);
+Deno.test(`starting afresh after pg_upgrade (PostgreSQL ${olderMajor} to ${newestMajor})`, async () => {
+  await using replica = await Replica.create(olderMajor);
   const { cluster: old, engine } = replica;
   await replica.sql(`${DOC} CREATE TABLE dropped (id int PRIMARY KEY)`);
   await replica.catchUp("--initial-load");
@@ -40,8 +42,11 @@ Deno.test(`starting afresh after pg_upgrade (PostgreSQL ${majors[0]} to ${newest
   await using upgraded = await Cluster.create(newestMajor, {
     // An initdb of its own gives it another system identifier, even in the same major.
     initdbArgs: ["--no-instructions"],
-    beforeStart: (fresh) =>
-      fresh.tool("pg_upgrade", ["-N", "-b", old.bin, "-d", old.data, "-D", fresh.data]),
+    async beforeStart(fresh) {
+      const args = ["-N", "-b", old.bin, "-d", old.data, "-D", fresh.data];
+      const { code, stdout } = await fresh.tool("pg_upgrade", args, { check: false });
+      assert.equal(code, 0, stdout);
+    },
   });
   const [after, lostAfter] = [replica, lost].map(({ database, state }) =>
     Object.assign(new Replica(upgraded, engine), { database, state })
@@ -154,6 +159,12 @@ testOnOneMajor(0, "the sink's other remedies work on a stream that has begun", a
     });
     await follow("", { tables, asText: ["public.my t._version"] });
     assert.equal(await replica.live("`my t`"), "1,infinity");
+  });
+
+  await t.step("CLICKHOUSE_STATE for a --cluster that the database was not made for", async () => {
+    const args = ["--toast", "disabled", "-o", "tables=t"];
+    await replica.fails(/Pass --unset cluster in place of --cluster/, ...args, "--cluster", "main");
+    await replica.catchUp(...args, "--unset", "cluster");
   });
 
   await t.step("CLICKHOUSE_REFUSED for a view that uses a renamed column", async () => {

@@ -60,13 +60,12 @@ export class Schema {
     }
     const position = positionBefore(lsn);
     const names = await database.tableNames();
-    const targets = [...journal.targets.values()];
     await database.makeDurable(new Set([JOURNAL_TABLE, ...journal.followed]));
     if (journal.isForeign) {
       const planner = this.#plan();
       planner.supersede(shapes);
       await journal.rewind(planner.changes);
-    } else if (isFirstRun && targets.length > 0) await this.#takeOver(names);
+    } else if (isFirstRun && journal.targets.size > 0) await this.#takeOver(names);
     if (position >= journal.position) {
       choices.vet(shapes.filter((shape) => !this.targetOf(shape)), "later");
     }
