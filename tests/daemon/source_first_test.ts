@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { pause } from "../../src/pause.ts";
+import { baseBackup } from "../../src/source/base_backup.ts";
 import { LiveWal } from "../../src/source/live_wal.ts";
 import { identifySystem, startReplication } from "../../src/source/replication.ts";
 import { endLsnOf } from "../../src/wal/batch.ts";
@@ -150,13 +151,15 @@ testOnOneMajor(2, "The source shuts down whatever its reader does", async (major
     assert.deepEqual(idsIn(await output), range(1, 15000));
   });
 
-  await test.step("a reader that is slow and far behind, and a process that is stopped", async () => {
+  await test.step("a slow reader with a backlog, a stalled backup and a stopped process", async () => {
     await using daemon = site.start("--state", `${site.state}2`);
     await daemon.sees("ready");
     daemon.child.kill("SIGSTOP");
     await using sender = await physical(cluster.conninfo());
     const { lsn } = await identifySystem(sender);
     await site.sql(backlog(60));
+    await using backup = await physical(cluster.conninfo());
+    await baseBackup(backup, { label: "never read" });
     const reading = (async () => {
       for await (const _ of await startReplication(sender, { lsn, timeline: 1 })) await pause(1000);
     })().catch((error) => error);

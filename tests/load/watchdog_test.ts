@@ -7,7 +7,7 @@ import { Watchdog } from "../../src/load/watchdog.ts";
 import { pause } from "../../src/pause.ts";
 import { copyOut } from "../../src/source/copy_out.ts";
 import { idsIn, range, Running, Site } from "../daemon/support.ts";
-import { open, refuses } from "../source/support.ts";
+import { open } from "../source/support.ts";
 import { testOnOneMajor } from "../support/majors.ts";
 
 const FILL = "INSERT INTO t SELECT n, repeat('x', 900) FROM generate_series(1, 20000) n";
@@ -30,15 +30,10 @@ testOnOneMajor(
       await watchdog.start(session);
       let count = 0;
       const copying = copyOut(session, "COPY public.t TO STDOUT", () => visit(++count));
-      if (await copying.then(() => false, () => true)) {
-        await refuses(
-          copying,
-          "SOURCE_CONNECTION",
-          /./,
-        );
-      }
+      const isCutShort = await copying.then(() => false, () => true);
       await session.close();
-      return await watchdog.hasStruck();
+      assert.equal(await watchdog.hasStruck(), isCutShort);
+      return isCutShort;
     };
     const stallUntil = (wait: () => Promise<unknown>) => (count: number) =>
       count === 1 ? wait().then(() => {}) : undefined;
@@ -51,6 +46,10 @@ testOnOneMajor(
     assert(await load(stallUntil(() => site.sql("CREATE INDEX CONCURRENTLY ON t (id)"))));
     assert.deepEqual(limits, { blocking: 2, stalled: 4 });
     assert.deepEqual(warnings.map(({ code }) => code), ["LOAD_RETRY", "LOAD_RETRY"]);
+
+    await site.sql("REVOKE USAGE ON LANGUAGE plpgsql FROM PUBLIC");
+    assert.equal(await load(() => undefined), false);
+    assert.equal(warnings.at(-1)!.code, "LOAD_UNWATCHED");
   },
 );
 
