@@ -95,7 +95,9 @@ async function dropChunks(
 /** If this fails, a stream from another source is refused, and says how to do it by hand. */
 async function releaseClickHouse(cursor: Cursor, password: Secret, log: Log): Promise<void> {
   const { changes, chunks } = cursor.progress?.outputs ?? {};
-  const address = (changes?.mark as ClickHouseMark | undefined)?.address ?? chunks?.address;
+  // A stream that never began may have been refused the database, which is then another's.
+  if (!changes) return;
+  const address = (changes.mark as ClickHouseMark).address ?? chunks?.address;
   if (!address) return;
   const client = new ClickHouseClient({ address, password, signal: AbortSignal.abort() });
   try {
