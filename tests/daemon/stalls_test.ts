@@ -92,6 +92,7 @@ Deno.test("ClickHouse that is away shows in health and lag, and holds up no DDL"
   });
 
   await test.step("while it streams", async () => {
+    await daemon.reaches("no lag", async () => (await statusOf(state)).lag_seconds === 0);
     await engine.inject(outage);
     await replica.sql("INSERT INTO t VALUES (0)");
     await healthBecomes(daemon, 503);
