@@ -10,6 +10,9 @@ import { Random } from "../support/random.ts";
 import { assertSameSchemas, isAlive, startShadow } from "./shadow_support.ts";
 import { account, assertLines, ORACLE, replayed, Site, standbyOf } from "./support.ts";
 
+/** test_decoding says nothing of rows that leave a table by DDL. */
+const AS_PLUGIN = ["-o", "plugin-exact"];
+
 const STRIKES = ["stream", "shadow tool", "shadow", "source"] as const;
 
 /** Any statement may be cut short by a crash, so none counts on an earlier one. */
@@ -58,7 +61,7 @@ testOnEachMajor("Kills, crashes and a promotion lose nothing and repeat nothing"
     conninfo: site.conninfo,
     state: `${site.state}2`,
   });
-  let [stream, shadow] = [site.start(), startShadow(shadowSite)];
+  let [stream, shadow] = [site.start(...AS_PLUGIN), startShadow(shadowSite)];
   await using cleanup = new AsyncDisposableStack();
   cleanup.defer(async () => {
     for (const daemon of [stream, shadow]) await daemon[Symbol.asyncDispose]();
@@ -78,7 +81,7 @@ testOnEachMajor("Kills, crashes and a promotion lose nothing and repeat nothing"
         for (const daemon of [stream, shadow]) assert.equal(daemon.code, undefined, daemon.log);
         if (name === "stream") {
           await stream[Symbol.asyncDispose]();
-          stream = site.start();
+          stream = site.start(...AS_PLUGIN);
         } else if (name === "shadow tool") {
           await shadow[Symbol.asyncDispose]();
           shadow = startShadow(shadowSite);
@@ -113,7 +116,7 @@ testOnEachMajor("Kills, crashes and a promotion lose nothing and repeat nothing"
   await assertSameSchemas(shadowSite, shadow, standby);
   await stream.sees("ready");
   await stream.stop();
-  await site.catchUp();
+  await site.catchUp(...AS_PLUGIN);
   await shadow.stop();
   await primary.start();
   const expected = [...await account(primary, fork), ...await account(standby)];
