@@ -79,13 +79,13 @@ export async function chooseTimeline(
     candidates.includes(line) || line.timeline > newest.timeline
   );
   for (const other of others.filter((line) => line !== newest)) {
-    await leaveOut(other, newest, candidates.includes(other), history, options);
+    await passOverOrStop(other, newest, candidates.includes(other), history, options);
   }
   return newest.timeline;
 }
 
 /** Warns if a line has commits that the followed one lacks, and throws if it may be the one meant. */
-async function leaveOut(
+async function passOverOrStop(
   other: Line,
   followed: Line,
   isCandidate: boolean,

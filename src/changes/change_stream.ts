@@ -61,7 +61,7 @@ export class ChangeStream implements ReadableWritablePair<ChangeBatch, Uint8Arra
       wantsDefinitions: followDdl,
     });
     const ddl = followDdl
-      ? new DdlFollower({ selects, onShortfall: (each) => onWarning?.(rowsMissing(each)) })
+      ? new DdlFollower({ selects, onIncomplete: (each) => onWarning?.(rowsMissing(each)) })
       : undefined;
     const catalogLsn = mirror.lsn;
     let hasChanges = false;

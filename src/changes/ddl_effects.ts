@@ -26,14 +26,14 @@ export interface Departure {
 }
 
 /** A chosen table that has rows or values which its name was never given. */
-export interface Shortfall {
+export interface IncompleteTable {
   readonly shape: TableShape;
   readonly cause: "name" | "columns";
 }
 
 export interface DdlEffects {
   readonly departures: readonly Departure[];
-  readonly shortfalls: readonly Shortfall[];
+  readonly incomplete: readonly IncompleteTable[];
 }
 
 /** The key under which a consumer holds a table's rows. */
@@ -59,7 +59,7 @@ export function ddlEffects(
 ): DdlEffects {
   const usesOf = Map.groupBy(uses, ({ shape }) => shape.oid);
   const departures: Departure[] = [];
-  const shortfalls: Shortfall[] = [];
+  const incomplete: IncompleteTable[] = [];
   const kept: TableShape[] = [];
   const untouched: TableShape[] = [];
   const { before, tables, dropped, unlogged } = definitions;
@@ -79,17 +79,17 @@ export function ddlEffects(
     const [old, final] = [chosen(before.get(oid)), chosen(tables.get(oid)?.shape)];
     const history = { old, uses: usesOf.get(oid) ?? [], hasSkipped: skipped?.has(oid) ?? false };
     departures.push(...departuresOf(history, final, tables.get(oid)));
-    const cause = final && shortfallOf(history, tables.get(oid)!, naming);
-    if (cause) shortfalls.push({ shape: final, cause });
+    const cause = final && whyIncomplete(history, tables.get(oid)!, naming);
+    if (cause) incomplete.push({ shape: final, cause });
     else if (final) kept.push(final);
   }
   if (departures.length > 0) {
     for (const shape of untouched) if (naming.selects(shape)) kept.push(shape);
   }
-  for (const shape of displaced(kept, departures, before, uses, naming)) {
-    shortfalls.push({ shape, cause: "name" });
+  for (const shape of lentTheirName(kept, departures, before, uses, naming)) {
+    incomplete.push({ shape, cause: "name" });
   }
-  return { departures, shortfalls };
+  return { departures, incomplete };
 }
 
 /** One table on its way through a transaction. */
@@ -110,8 +110,8 @@ function departuresOf(
     ...uses.filter((use) => use.hasRows).map((use) => use.shape),
   ];
   const names = new Map(shapes.map((shape) => [keyOf(shape), shape]));
-  // A refresh that gives a materialized view no rows leaves no record of a rewrite.
-  const isEmptied = final?.kind === "m" && definition!.isEmpty;
+  // A rewrite that gives no rows leaves no record, nor does TRUNCATE while a table is unlogged.
+  const isEmptied = final && definition!.isEmpty && (final.kind === "m" || uses.length === 0);
   if (final && !isEmptied) names.delete(keyOf(final));
   return Array.from(names.values(), (shape) => ({
     shape,
@@ -119,17 +119,17 @@ function departuresOf(
   }));
 }
 
-function shortfallOf(
+function whyIncomplete(
   { old, uses, hasSkipped }: History,
   { shape: final, isNew, isEmpty, hasNewFile }: Definition,
   { omitsSchemas }: Naming,
-): Shortfall["cause"] | undefined {
+): IncompleteTable["cause"] | undefined {
   const hasFinalName = (shape: TableShape): boolean =>
     keyOf(shape, omitsSchemas) === keyOf(final, omitsSchemas);
   if (hasSkipped || !uses.every(({ shape }) => hasFinalName(shape))) return "name";
   if (isEmpty) return undefined;
   const written = uses.filter(({ hasRows }) => hasRows).map(({ shape }) => shape);
-  // A use with no rows is a truncate or a rewrite, after which no older row is left.
+  // The other uses are truncates and rewrites, which replace all the rows that the table had.
   const keepsOldRows = !isNew && written.length === uses.length;
   if (keepsOldRows && !(old && hasFinalName(old))) return "name";
   // A concurrent refresh may have filled a file that a plain refresh had left empty.
@@ -142,7 +142,7 @@ function shortfallOf(
 }
 
 /** The tables whose name another table had for a while, so that its truncate takes their rows too. */
-function displaced(
+function lentTheirName(
   kept: readonly TableShape[],
   departures: readonly Departure[],
   before: Definitions["before"],

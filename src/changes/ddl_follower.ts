@@ -2,9 +2,17 @@
 
 import type { TableShape } from "../catalog/shape.ts";
 import type { Warning } from "../errors.ts";
+import type { Definitions } from "../filter/definitions.ts";
 import { ByteWriter } from "../values/byte_writer.ts";
 import { StoredBatch } from "./change_batch.ts";
-import { ddlEffects, type Departure, keyOf, type Naming, type Shortfall } from "./ddl_effects.ts";
+import {
+  type DdlEffects,
+  ddlEffects,
+  type Departure,
+  type IncompleteTable,
+  keyOf,
+  type Naming,
+} from "./ddl_effects.ts";
 import type { Decoder } from "./decoder.ts";
 import { Action, EntryCursor, TruncateFlag, writeTruncate } from "./entry.ts";
 import type { Namesakes } from "./namesakes.ts";
@@ -15,7 +23,7 @@ export interface DdlFollowerOptions {
   /** Set for a consumer that goes by a table's name alone, without the schema. */
   readonly namesakes?: Namesakes;
   /** Is told before the first batch of the transaction that causes it. */
-  readonly onShortfall: (shortfall: Shortfall) => void;
+  readonly onIncomplete: (table: IncompleteTable) => void;
 }
 
 export class DdlFollower {
@@ -28,8 +36,8 @@ export class DdlFollower {
   }
 
   /**
-   * Takes batches whose transactions have `definitions`, and leaves out those that come only for the
-   * sake of these. Each batch is valid until the next.
+   * Adds the truncates. A transaction outside the wanted range comes only so that its `definitions` are
+   * known, and is not passed on. Each batch is valid until the next.
    */
   *follow(decoder: Decoder, batches: Iterable<StoredBatch>): Generator<StoredBatch> {
     let splicer: TruncateSplicer | undefined;
@@ -40,19 +48,31 @@ export class DdlFollower {
   }
 
   #begin(batch: StoredBatch, skipped?: ReadonlySet<number>): TruncateSplicer | undefined {
-    const { namesakes, onShortfall } = this.#options;
+    const { namesakes, onIncomplete } = this.#options;
     const { definitions, isPassedOver } = batch.transaction;
     const effects = definitions && !isPassedOver
-      ? ddlEffects(this.#naming, definitions, batch.tables, skipped)
+      ? this.#effectsOf(batch, definitions, skipped)
       : undefined;
     namesakes?.commit(batch, effects);
-    effects?.shortfalls.forEach(onShortfall);
+    effects?.incomplete.forEach(onIncomplete);
     return effects?.departures.length ? new TruncateSplicer(batch, effects.departures) : undefined;
+  }
+
+  #effectsOf(
+    { tables }: StoredBatch,
+    definitions: Definitions,
+    skipped: ReadonlySet<number> | undefined,
+  ): DdlEffects {
+    const effects = ddlEffects(this.#naming, definitions, tables, skipped);
+    // A younger namesake has never been printed, so there is nothing to truncate.
+    const isUnprinted = ({ shape: { oid } }: Departure): boolean =>
+      !!this.#options.namesakes?.isYounger(oid) && !tables.some(({ shape }) => shape.oid === oid);
+    return { ...effects, departures: effects.departures.filter((each) => !isUnprinted(each)) };
   }
 }
 
-/** What to say of a shortfall that no load will make up for. */
-export function rowsMissing({ shape, cause }: Shortfall): Warning {
+/** What to say of an incomplete table that no load will copy. */
+export function rowsMissing({ shape, cause }: IncompleteTable): Warning {
   const what = cause === "name"
     ? "came to this name, or into the choice, with rows that the WAL does not repeat"
     : "has a change of columns or types that alters its old rows, which the WAL does not repeat";

@@ -3,7 +3,6 @@
 import type { Mirror } from "../catalog/mirror.ts";
 import { noSuchDatabase } from "../catalog/rows.ts";
 import type { TableShape } from "../catalog/shape.ts";
-import { loggedTable } from "../catalog/tables.ts";
 import { WalsieveError, type WarningHandler } from "../errors.ts";
 import type { Definitions } from "../filter/definitions.ts";
 import {
@@ -60,9 +59,15 @@ export interface DecodeOptions extends CommitRange, RecorderOptions, LogOptions,
 interface DecoderOptions extends DecodeOptions, LiveRecording, Pick<PrinterOptions, "render"> {
   /** Commits before this are not the user's concern, though the WAL has them. */
   windowStart?: Lsn;
-  /** The catalog's point is a restart point: no open transaction had chosen changes before it. */
-  isResumed?: boolean;
+  /** Set if the catalog's point is a restart point, to what {@link Decoder.openStates} gave there. */
+  resumes?: readonly OpenState[];
 }
+
+/**
+ * What a run must know of a transaction that is open at its restart point, and that had changed no
+ * chosen table by then: its xid, and the OIDs of the other tables that it had changed.
+ */
+export type OpenState = readonly [xid: number, skipped: readonly number[]];
 
 type Batches = Generator<StoredBatch, void>;
 
@@ -90,8 +95,6 @@ export class Decoder {
   readonly #open = new XidMap<OpenTransaction>();
   readonly #tops: Map<number, number>;
   readonly #olderOpen: Set<number>;
-  /** In a resumed run, the open transactions that had changed definitions before the restart point. */
-  readonly #olderWriters: Set<number>;
   /** The transaction of the last change, which is likely to be that of the next. */
   #lastXid = 0;
   #last: OpenTransaction | undefined;
@@ -110,14 +113,16 @@ export class Decoder {
     this.#catalog = catalog;
     this.#isLogical = catalog.transactions.isLogical;
     this.#olderOpen = new Set(catalog.transactions.seam?.openTops);
-    this.#tops = new Map(options.isResumed ? catalog.transactions.tops : []);
-    this.#olderWriters = options.isResumed ? catalogWriters(catalog) : new Set();
+    this.#tops = new Map(options.resumes && catalog.transactions.tops);
     this.#encodings = encodingsOf(catalog);
     this.#databases = new Set(this.#encodings.keys());
     this.#coverage = new Coverage(catalog, options);
     this.#recorder = new Recorder(this.#record, options);
     this.store = new LogStore(options);
     this.texts = new Texts(catalog.cluster.major, options);
+    for (const [xid, skipped] of options.resumes ?? []) {
+      this.#transactionOf(xid).skipped = new Set(skipped);
+    }
   }
 
   /** How many transactions have changes and no end yet. */
@@ -132,9 +137,24 @@ export class Decoder {
 
   /** Makes a test of whether the transactions have ended that need the WAL before this point. */
   watchOpen(): () => boolean {
-    const writers = catalogWriters(this.#catalog);
-    const awaited = this.#open.keys().filter((xid) => this.#needsItsWal(xid, writers));
+    const awaited = this.#open.keys().filter((xid) => this.#needsItsWal(this.#open.get(xid)!));
     return () => !awaited.some((xid) => this.#open.has(xid));
+  }
+
+  /** The other open transactions, for a run that restarts from this point. */
+  openStates(): OpenState[] {
+    return this.#open.keys().flatMap((xid) => {
+      const open = this.#open.get(xid)!;
+      return this.#needsItsWal(open) ? [] : [[xid, [...open.skipped ?? []]]];
+    });
+  }
+
+  /** The open transactions that have changed none of these tables so far. */
+  openWithout(tables: ReadonlySet<number>): number[] {
+    return this.#open.keys().filter((xid) => {
+      const { tables: uses, skipped = [] } = this.#open.get(xid)!;
+      return ![...uses.map(({ shape }) => shape.oid), ...skipped].some((oid) => tables.has(oid));
+    });
   }
 
   /** `database` is the followed one, once it exists. */
@@ -187,16 +207,10 @@ export class Decoder {
   }
 
   /** Whether a run that started from here, in the middle of this transaction, would miss something. */
-  #needsItsWal(xid: number, writers: ReadonlySet<number>): boolean {
-    const { hasChosenChanges, values, skipped = [] } = this.#open.get(xid)!;
-    const { chunkRecorder, select } = this.#options;
-    // The shadow serves the long values of any table, and must know of each one that it lacks so far.
-    if (hasChosenChanges || (values?.count && !chunkRecorder)) return true;
-    // It may have given a chosen table another name for a while, and changed its rows meanwhile.
-    return writers.has(xid) && [...skipped].some((oid) => {
-      const committed = loggedTable(this.#catalog, this.#catalog.database!, oid);
-      return committed && select?.(committed);
-    });
+  #needsItsWal({ hasChosenChanges, values }: OpenTransaction): boolean {
+    // A shadow's reader must be told of the long values of every table, since any may be chosen later.
+    const hasValuesForShadow = !!values?.count && !this.#options.chunkRecorder;
+    return hasChosenChanges || hasValuesForShadow;
   }
 
   /** Stores changes from `from` on, and returns the index of the first other record of interest, read. */
@@ -242,7 +256,7 @@ export class Decoder {
 
   /** The catalog has no shape for the current record's table. */
   #noteUnread(transaction: OpenTransaction): void {
-    const isBeforeRestart = this.#options.isResumed && this.#record.index < this.#firstCovered;
+    const isBeforeRestart = this.#options.resumes && this.#record.index < this.#firstCovered;
     if (!isBeforeRestart) transaction.hasUnreadRows = true;
   }
 
@@ -266,7 +280,7 @@ export class Decoder {
     else if (end.isCommit && (end.database ?? database) === database) {
       if (end.database !== undefined) this.#databases.add(end.database);
       const transaction = this.#commitInRange(xid, transactionTime(record));
-      const open = definitions ? this.#definingTransaction(xid, definitions) : this.#open.get(xid);
+      const open = this.#open.get(xid);
       if (!transaction) this.passedLsn = record.lsn;
       if (transaction && this.#isPrintable(end, open) && open) {
         this.isCommittingDdl = end.invalidations.length > 0;
@@ -275,18 +289,6 @@ export class Decoder {
     }
     this.#drop(xid);
     for (const subxid of subxids) this.#drop(subxid);
-  }
-
-  /** The transaction that commits these definitions, even if all its records precede this run. */
-  #definingTransaction(xid: number, definitions: Definitions): OpenTransaction {
-    const open = this.#transactionOf(xid);
-    this.#last = undefined;
-    if (!this.#olderWriters.has(xid)) return open;
-    // Before the restart point, it may have filled a new table under a name that was not chosen.
-    for (const [oid, { isNew, isEmpty }] of definitions.tables) {
-      if (isNew && !isEmpty) (open.skipped ??= new Set()).add(oid);
-    }
-    return open;
   }
 
   #rollBack(top: number, subxids: readonly number[]): void {
@@ -413,13 +415,7 @@ export class Decoder {
     this.#open.delete(xid);
     if (this.#tops.size > 0) this.#tops.delete(xid);
     if (this.#olderOpen.size > 0) this.#olderOpen.delete(xid);
-    if (this.#olderWriters.size > 0) this.#olderWriters.delete(xid);
   }
-}
-
-/** The open top transactions that have changed a mirrored catalog. */
-function catalogWriters({ transactions }: Mirror): Set<number> {
-  return new Set(Array.from(transactions.writers, (xid) => transactions.topOf(xid)));
 }
 
 function encodingsOf(catalog: Mirror): Map<number, number> {

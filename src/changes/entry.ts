@@ -24,7 +24,7 @@ export const IS_REWRITTEN = 1;
 
 /** The flags of a truncate. */
 export const TruncateFlag = {
-  /** No TRUNCATE ran: other DDL took the rows from this name, or a load is about to replace them. */
+  /** No TRUNCATE ran: other DDL took the rows from this name. */
   isByDdl: 1,
   /** The table has only moved to another schema. */
   keepsBareName: 2,

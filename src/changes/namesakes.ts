@@ -38,6 +38,11 @@ export class Namesakes {
     }
   }
 
+  /** Whether a table may not be printed, so that the consumer has none of its rows. */
+  isYounger(oid: number): boolean {
+    return this.#younger.has(oid);
+  }
+
   /** Takes a transaction's first batch, and throws if its lines would be ambiguous. */
   commit({ transaction, tables }: StoredBatch, effects: DdlEffects | undefined): void {
     const { definitions, commitLsn } = transaction;
@@ -48,27 +53,28 @@ export class Namesakes {
     // A name that was held only within the transaction must not be that of a table outside it.
     for (const shape of leavers) {
       const old = definitions!.before.get(shape.oid);
-      if (!old || keyOf(old, true) !== keyOf(shape, true)) this.#requireAlone(shape, commitLsn);
+      if (!old || keyOf(old, true) !== keyOf(shape, true)) this.requireAlone(shape, commitLsn);
     }
     for (const { shape } of definitions?.tables.values() ?? []) this.#add(shape);
     for (const { shape } of tables) {
       // A partitioned table has no rows and is not listed here, but its TRUNCATE is printed.
-      if (shape.kind === "p") this.#requireAlone(shape, commitLsn);
+      if (shape.kind === "p") this.requireAlone(shape, commitLsn);
       else this.require(shape.oid, commitLsn);
     }
     // An old table can be renamed to the name of a younger one whose rows the consumer has.
-    for (const { shape, cause } of effects?.shortfalls ?? []) {
-      if (cause === "name") this.#requireAlone(shape, commitLsn);
+    for (const { shape, cause } of effects?.incomplete ?? []) {
+      if (cause === "name") this.requireAlone(shape, commitLsn);
     }
   }
 
   /** Throws unless this table may be printed. */
   require(oid: number, lsn?: Lsn): void {
     const table = this.#younger.get(oid);
-    if (table) this.#requireAlone(table, lsn);
+    if (table) this.requireAlone(table, lsn);
   }
 
-  #requireAlone(table: NamedTable, lsn?: Lsn): void {
+  /** Throws if any other chosen table has its name. */
+  requireAlone(table: NamedTable, lsn?: Lsn): void {
     const other = this.#byName.get(keyOf(table, true))?.find(({ oid }) => oid !== table.oid);
     if (!other) return;
     const message = `Tables ${labelOf(other)} and ${labelOf(table)} are both chosen, and the ` +

@@ -1,9 +1,11 @@
 // The stage of `stream`: decodes commits, and hands them to a destination.
 
-import { loggedTables } from "../catalog/tables.ts";
+import type { Mirror } from "../catalog/mirror.ts";
+import type { TableShape } from "../catalog/shape.ts";
+import { loggedTable, loggedTables } from "../catalog/tables.ts";
 import type { StoredBatch } from "../changes/change_batch.ts";
 import { DdlFollower, rowsMissing } from "../changes/ddl_follower.ts";
-import { type DecodeOptions, Decoder } from "../changes/decoder.ts";
+import { type DecodeOptions, Decoder, type OpenState } from "../changes/decoder.ts";
 import { Namesakes } from "../changes/namesakes.ts";
 import type { ChunkRecorder } from "../changes/recorder.ts";
 import { labelOf } from "../changes/row_text.ts";
@@ -16,6 +18,7 @@ import type { Destination, Selection } from "../sinks/destination.ts";
 import type { Renderer } from "../toast/renderer.ts";
 import type { Resolver } from "../toast/resolver.ts";
 import { endLsnOf } from "../wal/batch.ts";
+import { isSameBytes } from "../wal/bytes.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { requireChosenRows } from "./choice_guard.ts";
 import type { Flow, Occasion, Settlement, Stage } from "./job.ts";
@@ -72,7 +75,11 @@ export class ChangeStage implements Stage {
       : options.load;
     const { followsDdl = false } = selection;
     const loader = this.#loader = load &&
-      new Loader(flow, selection, destination, { ...load, truncatesFirst: followsDdl });
+      new Loader(flow, selection, destination, {
+        ...load,
+        truncatesFirst: selection.printsTruncates,
+        check: (tables, ahead) => this.#requireDistinctNames(tables, ahead),
+      });
     this.#choice = new ChoiceCheck(selection, log.warn);
     if (followsDdl) {
       const namesakes = this.#namesakes = Namesakes.of(mirror, selection);
@@ -80,23 +87,22 @@ export class ChangeStage implements Stage {
       this.#ddl = new DdlFollower({
         selects: (table) => selection.selects(table),
         namesakes,
-        onShortfall: (shortfall) =>
-          loader
-            ? loader.ledger.noteShortfall(shortfall.shape.oid)
-            : log.warn(rowsMissing(shortfall)),
+        onIncomplete: (table) =>
+          loader ? loader.ledger.noteIncomplete(table.shape.oid) : log.warn(rowsMissing(table)),
       });
     }
     const wantsDefinitions = selection.wantsDefinitions || followsDdl || loader !== undefined;
     this.classifying = { database: this.#database, toleratesLoss: true, wantsDefinitions };
+    const resumes = progress.points.find(({ lsn }) => lsn === mirror.lsn)?.open ?? [];
     this.#decoder = new Decoder(mirror, {
       ...options,
       // The temporary folder is often in memory.
       spillDir: options.spillDir ?? state.path,
       windowStart: options.rewindLsn ?? progress.doneLsn,
-      isResumed: true,
+      resumes,
       select: (table) =>
         loader ? loader.ledger.placeOf(table) !== undefined : selection.selects(table),
-      notesSkipped: wantsDefinitions,
+      notesSkipped: true,
       rewrites: selection.wantsRewrites,
       keepsValues: toast !== undefined,
       chunkRecorder: toast?.chunkRecorder,
@@ -104,6 +110,7 @@ export class ChangeStage implements Stage {
       onWarning: log.warn,
     });
     this.#decoder.isMuted = !progress.outputs.changes;
+    if (!loader) this.#warnOfPartialTransactions(resumes);
   }
 
   async open(): Promise<void> {
@@ -155,14 +162,21 @@ export class ChangeStage implements Stage {
     const loader = this.#loader;
     if (!loader?.ledger.due.size) return undefined;
     return () => {
-      for (const oid of loader.ledger.due) this.#namesakes?.require(oid);
-      return loader.load(this.#decoder.texts);
+      // A chunk store is seeded with more than the due tables, so it waits for every transaction.
+      const unrelated = this.#toast?.chunkRecorder
+        ? []
+        : this.#decoder.openWithout(loader.ledger.due);
+      return loader.load(this.#decoder.texts, unrelated);
     };
   }
 
   hold(): () => boolean {
     const haveEnded = this.#decoder.watchOpen();
     return () => this.isSetUp && haveEnded();
+  }
+
+  openStates(): OpenState[] {
+    return this.#decoder.openStates();
   }
 
   async settle({ kind, doneLsn }: Occasion): Promise<Settlement> {
@@ -228,6 +242,34 @@ export class ChangeStage implements Stage {
       add: (changes) => this.#add(changes),
       checkpointBefore: (lsn) => this.#flow.checkpointBefore(batch, lsn),
     }).then(() => this.#destination.pace(behindBytes));
+  }
+
+  /** A load prints tables under the names that they have at its snapshot, which is ahead of the stream. */
+  #requireDistinctNames(tables: readonly TableShape[], ahead: Mirror): void {
+    if (!this.#namesakes) return;
+    const namesakes = Namesakes.of(ahead, this.#selection)!;
+    for (const table of tables) {
+      const present = loggedTable(this.#flow.mirror, this.#database, table.oid);
+      if (present && isSameBytes(present.name, table.name)) namesakes.require(table.oid);
+      else namesakes.requireAlone(table);
+    }
+  }
+
+  /** The options may choose a table that a transaction had begun to change before the restart point. */
+  #warnOfPartialTransactions(open: readonly OpenState[]): void {
+    const { mirror, options: { log } } = this.#flow;
+    for (const [xid, skipped] of open) {
+      for (
+        const table of skipped.flatMap((oid) => loggedTable(mirror, this.#database, oid) ?? [])
+      ) {
+        if (!this.#selection.selects(table)) continue;
+        log.warn({
+          code: "ROWS_MISSING",
+          message: `Table ${labelOf(table)} was not chosen when transaction ${xid} began to ` +
+            "change it, so those changes are left out. --initial-load copies such a table",
+        });
+      }
+    }
   }
 
   /** With no loads, nothing makes up for what a table got under a name that is not chosen. */

@@ -18,6 +18,7 @@ import {
 } from "../archive/json_shape.ts";
 import type { Stretch } from "../archive/timelines.ts";
 import type { KeepOptions } from "../catalog/data_catalogs.ts";
+import type { OpenState } from "../changes/decoder.ts";
 import type { LedgerState } from "../load/ledger.ts";
 import type { FolderCopy } from "../shadow/folder_copies.ts";
 import type { Address } from "../sinks/clickhouse/address.ts";
@@ -55,10 +56,12 @@ export interface Progress {
 /** A place from which the WAL can be read again. A saved mirror goes with it. */
 export interface RestartPoint {
   readonly lsn: Lsn;
-  /** By here, every transaction that was under way at `lsn` had ended. */
+  /** By here, every transaction that needs the WAL before `lsn` had ended. */
   readonly safeLsn: Lsn;
   /** How many points came before it. */
   readonly serial: number;
+  /** The transactions that were open at `lsn`, and that a stream can take up from there. */
+  readonly open?: readonly OpenState[];
 }
 
 export interface Outputs {
@@ -154,6 +157,13 @@ const CUT = objectOf({
   untilLsn: LSN_TEXT,
 });
 
+const RESTART_POINT = objectOf({
+  lsn: LSN_TEXT,
+  safeLsn: LSN_TEXT,
+  serial: INTEGER,
+  open: optional(listOf(pairOf(UINT32, listOf(UINT32)))),
+});
+
 const FOLDER_COPY = objectOf({
   lsn: LSN_TEXT,
   database: UINT32,
@@ -211,7 +221,7 @@ const CURSOR = objectOf({
     doneLsn: LSN_TEXT,
     mark: optional(objectOf({ lsn: LSN_TEXT, crc: INTEGER })),
     stretches: listOf(objectOf({ timeline: UINT32, fromLsn: LSN_TEXT })),
-    points: listOf(objectOf({ lsn: LSN_TEXT, safeLsn: LSN_TEXT, serial: INTEGER }), 1),
+    points: listOf(RESTART_POINT, 1),
     outputs: OUTPUTS,
   })),
 });

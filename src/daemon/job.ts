@@ -118,6 +118,8 @@ export interface Stage {
   take(batch: ClassifiedBatch): Promise<void> | undefined;
   /** Makes a test of whether it can do without the WAL before the present position. */
   hold?(): () => boolean;
+  /** What to save with a restart point at the present position. */
+  openStates?(): RestartPoint["open"];
   settle(occasion: Occasion): Settlement | Promise<Settlement>;
   /**
    * Long work that is due, if any is. It starts once a usual checkpoint is durable, and no WAL is read

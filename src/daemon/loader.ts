@@ -37,6 +37,8 @@ export interface LoadOptions {
   readonly copiesRows: boolean;
   /** Whether each table's rows come after a truncate, for a destination that cannot take rows back. */
   readonly truncatesFirst?: boolean;
+  /** May refuse tables by the catalog as of the snapshot, before any row is sent. */
+  readonly check?: (tables: readonly TableShape[], catalog: Mirror) => void;
   /** Reads more under the snapshot, before the rows. It must make that durable itself. */
   readonly seed?: (connection: Connection, load: Load) => Promise<void>;
 }
@@ -84,8 +86,12 @@ export class Loader {
     };
   }
 
-  /** The cursor must have been saved at the present position, and must be again before the stream goes on. */
-  async load(texts: Texts): Promise<void> {
+  /**
+   * The cursor must have been saved at the present position, and must be again before the stream goes on.
+   *
+   * @param unrelated Open transactions that need not be waited for, as they have changed no due table.
+   */
+  async load(texts: Texts, unrelated: readonly number[]): Promise<void> {
     const { options: { conninfo, log }, mirror, halted, loadLimits } = this.#flow;
     this.#progress = { tables: this.ledger.due.size, tables_done: 0, rows: 0, estimated_rows: 0 };
     const connections: Connection[] = [];
@@ -100,7 +106,7 @@ export class Loader {
       const watcher = await connect(conninfo, { database, only: connection.host });
       connections.push(watcher);
       if (halted.aborted) throw new Halted();
-      const snapshot = await this.#takeSnapshot(connection);
+      const snapshot = await this.#takeSnapshot(connection, unrelated);
       // A commit, even of nothing, has the WAL before it flushed within moments.
       await watcher.query("SELECT pg_current_xact_id()");
       watchdog = new Watchdog(watcher, loadLimits, log.warn);
@@ -119,11 +125,11 @@ export class Loader {
     }
   }
 
-  async #takeSnapshot(connection: Connection): Promise<OpenSnapshot> {
+  async #takeSnapshot(connection: Connection, unrelated: readonly number[]): Promise<OpenSnapshot> {
     const { options: { log }, mirror, state } = this.#flow;
     const onWait = (message: string): void => log.info("waiting", message);
     await requireFollowed(connection, state.cursor!.systemId, mirror.database!);
-    await awaitEarlier(connection, onWait);
+    await awaitEarlier(connection, unrelated, onWait);
     return await openSnapshot(connection, [...this.ledger.due], onWait);
   }
 
@@ -143,6 +149,7 @@ export class Loader {
     const copied = tables.filter(({ oid }) =>
       this.#options.copiesRows || this.ledger.joined.has(oid)
     );
+    this.#options.check?.(copied, ahead.mirror);
     const others = this.#reshapedBy(copied, ahead.mirror);
     // The cursor must say that these are due before the destination lets go of their rows.
     if (others.length > 0) return others.forEach(({ oid }) => this.ledger.demand(oid));

@@ -24,7 +24,7 @@ import {
   type Settlement,
   type Stage,
 } from "./job.ts";
-import { RestartPoints } from "./restart_points.ts";
+import { type Hold, RestartPoints } from "./restart_points.ts";
 import { RestartWatch } from "./restart_watch.ts";
 import type { StateFolder } from "./state_folder.ts";
 import type { Status } from "./status.ts";
@@ -299,9 +299,10 @@ export class Pump implements Flow {
     }
     const settled: Settlement[] = [];
     for (const stage of this.#stages) settled.push(await stage.settle({ doneLsn, kind }));
-    const hold = (): () => boolean => {
+    const hold = (): Hold => {
       const tests = this.#stages.flatMap((stage) => stage.hold?.() ?? []);
-      return () => tests.every((isFree) => isFree());
+      const open = this.#stages.flatMap((stage) => stage.openStates?.() ?? []);
+      return { isFree: () => tests.every((isFree) => isFree()), open };
     };
     // In the middle of a batch, the mirror is ahead.
     if (kind !== "commit") this.#points.advance(this.mirror, lsn, doneLsn, hold, kind === "last");

@@ -1,7 +1,8 @@
 // Chooses the places from which a later run can read the WAL again.
 //
-// Open transactions are not saved: a run finds their changes again in the WAL. So the mirror is saved
-// now and then as a candidate, which becomes the restart point once all that was open then has ended.
+// Open transactions' changes are not saved: a run finds them again in the WAL. So the mirror is saved
+// now and then as a candidate, which becomes the restart point once the transactions have ended that
+// had chosen changes by then.
 
 import type { Mirror } from "../catalog/mirror.ts";
 import type { Lsn } from "../wal/lsn.ts";
@@ -14,9 +15,16 @@ const MAX_TIME_SHARE = 1 / 50;
 /** Older points are thinned out by powers of four, and the oldest is 256 to 1,024 points back. */
 const TOP_LEVEL = 5;
 
-interface Candidate {
-  readonly lsn: Lsn;
+/** What stands between a position and a restart from it. */
+export interface Hold {
+  /** Whether the transactions that need the WAL before it have ended. */
   readonly isFree: () => boolean;
+  /** The other transactions that are open there. */
+  readonly open: RestartPoint["open"];
+}
+
+interface Candidate extends Hold {
+  readonly lsn: Lsn;
 }
 
 export class RestartPoints {
@@ -42,26 +50,26 @@ export class RestartPoints {
    * To be called between batches, for a cursor that will say `doneLsn`.
    *
    * @param lsn The mirror has taken all the WAL before this, and no more.
-   * @param hold Makes a test of whether a restart from `lsn` has become safe.
+   * @param hold Is asked only if `lsn` is to be a candidate.
    * @param isLast There will be no later chance.
    */
   advance(
     mirror: Mirror,
     lsn: Lsn,
     doneLsn: Lsn,
-    hold: () => () => boolean,
+    hold: () => Hold,
     isLast: boolean,
   ): void {
     this.#promote(doneLsn);
     const start = performance.now();
     if (lsn <= this.points[0].lsn || (!isLast && (this.#candidate || start < this.#dueAt))) return;
-    const isFree = hold();
+    const { isFree, open } = hold();
     if (isLast && !isFree()) return;
     // The mirror's own position stops at its last record, short of a segment's padding.
     mirror.lsn = lsn;
     this.saved = Promise.all([this.saved, this.#state.saveMirror(mirror)]).then(() => {});
     this.saved.catch(() => {});
-    this.#candidate = { lsn, isFree };
+    this.#candidate = { lsn, isFree, open };
     const cost = performance.now() - start;
     this.#dueAt = start + Math.max(MIN_GAP_MILLISECONDS, cost / MAX_TIME_SHARE);
     this.#promote(doneLsn);
@@ -71,7 +79,8 @@ export class RestartPoints {
     if (!this.#candidate?.isFree()) return;
     const serial = this.points[0].serial + 1;
     const older = this.points.filter((point) => levelOf(point.serial) !== levelOf(serial));
-    this.points = [{ lsn: this.#candidate.lsn, safeLsn, serial }, ...older];
+    const { lsn, open } = this.#candidate;
+    this.points = [{ lsn, safeLsn, serial, open }, ...older];
     this.#candidate = undefined;
   }
 }

@@ -19,7 +19,7 @@ import {
 } from "./definitions.ts";
 
 /** A change to these need not invalidate any relation, so the mirror reports it itself. */
-const SILENT_CATALOGS: ReadonlySet<number> = new Set([
+const CATALOGS_WITHOUT_INVALIDATION: ReadonlySet<number> = new Set([
   CatalogOid.type,
   CatalogOid.enum,
   CatalogOid.inherits,
@@ -133,7 +133,7 @@ export class Follower {
 
   /** A commit has made or removed a mirrored row with this key. */
   rowCommitted({ catalog }: MirrorHeap, key: number): void {
-    if (SILENT_CATALOGS.has(catalog.oid)) this.#shapes?.invalidate(key);
+    if (CATALOGS_WITHOUT_INVALIDATION.has(catalog.oid)) this.#shapes?.invalidate(key);
     // Shapes with reg* columns hold the names of a whole catalog.
     this.#shapes?.invalidate(-catalog.oid);
   }

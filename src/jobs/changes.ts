@@ -44,7 +44,7 @@ export async function changes(job: ChangesJob): Promise<ChangesResult> {
   const { catalog, database, format, onWarning } = job;
   const catalogLsn = catalog.lsn;
   const choice = new ChoiceCheck(format, onWarning);
-  choice.reportNamedWithoutWal(catalog);
+  choice.reportAtStart(catalog);
   const { plan, skipsEarlierWal } = await planChanges(job);
   const reader = new RunReader(plan, {
     ...job,
@@ -71,7 +71,7 @@ export async function changes(job: ChangesJob): Promise<ChangesResult> {
     ? new DdlFollower({
       selects,
       namesakes: Namesakes.of(catalog, format),
-      onShortfall: (shortfall) => onWarning?.(rowsMissing(shortfall)),
+      onIncomplete: (table) => onWarning?.(rowsMissing(table)),
     })
     : undefined;
   const local = new BufferedOutput(format, job.write);

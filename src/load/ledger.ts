@@ -1,7 +1,8 @@
 // Which tables the destination has whole, and which streamed changes it must therefore not get.
 //
 // A table is whole if it was loaded, or was made while it was chosen. The changes of any other are
-// held back, because the load that is due will have them.
+// held back, because the load that is due will have them. A table's place is where the destination
+// keeps its rows, such as the ClickHouse table of a partition's root. A new place needs a new load.
 
 import type { Mirror } from "../catalog/mirror.ts";
 import type { TableShape } from "../catalog/shape.ts";
@@ -46,15 +47,15 @@ interface Held {
 export class Ledger {
   /** The tables that need a load. */
   readonly due = new Set<number>();
-  /** Those that came due while they were followed, so that only their rows make up for what is held back. */
+  /** The due tables whose changes have been held back, so that their rows must be copied in any case. */
   readonly joined: Set<number>;
   loaded: LedgerState["loaded"];
-  /** Set for a destination that holds rows by table name, and is told when DDL takes them from one. */
+  /** Set for lines that follow DDL. Their consumer keeps rows by table name, and not by OID. */
   byName: { readonly omitsSchemas: boolean } | undefined;
   readonly #whole: Map<number, string>;
   #cuts: PendingCut[];
   /** The tables that the next transaction leaves with rows or values that the WAL does not have. */
-  readonly #shortfalls = new Set<number>();
+  readonly #incomplete = new Set<number>();
   #isSurveyed = false;
   readonly #cursor = new EntryCursor();
   readonly #out = new ByteWriter();
@@ -116,8 +117,8 @@ export class Ledger {
   }
 
   /** The transaction that is sifted next leaves this table in need of a load. */
-  noteShortfall(oid: number): void {
-    this.#shortfalls.add(oid);
+  noteIncomplete(oid: number): void {
+    this.#incomplete.add(oid);
   }
 
   /** The batches without the row changes that a load has or will have. Each lasts until the next. */
@@ -162,9 +163,9 @@ export class Ledger {
       const place = this.placeOf(shape);
       if (place === undefined) leave(oid, isNew);
       else if (!this.#isInLoad(oid, commitLsn)) {
-        const hasStrayed = skipped?.has(oid) || this.#shortfalls.has(oid) ||
+        const hasUnsentRows = skipped?.has(oid) || this.#incomplete.has(oid) ||
           tables.some((use) => use.shape.oid === oid && this.placeOf(use.shape) !== place);
-        if (!hasStrayed && (isNew || this.#whole.get(oid) === place)) {
+        if (!hasUnsentRows && (isNew || this.#whole.get(oid) === place)) {
           this.#settle(oid, place, true);
         } else if (!this.due.has(oid)) this.demand(oid);
       }
@@ -175,8 +176,9 @@ export class Ledger {
       this.joined.add(oid);
       this.#isSurveyed = false;
     }
-    if (this.#shortfalls.size > 0) this.#shortfalls.clear();
-    // A load is ahead of the stream. What other tables did under its names before it is out of date.
+    if (this.#incomplete.size > 0) this.#incomplete.clear();
+    // A load is ahead of the stream, and its table may have taken another table's name in between.
+    // That other table's changes and its truncate would then fall on the loaded rows.
     const isHeld = ({ shape }: TableUse): boolean =>
       (!this.#whole.has(shape.oid) && !leaving.has(shape.oid)) ||
       this.#isSeen(shape.oid, transaction) ||

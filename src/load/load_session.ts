@@ -41,21 +41,27 @@ export function standbyRefused(): WalsieveError {
   );
 }
 
-/** Waits until every transaction that has written WAL so far has ended, and is seen to have. */
+/** The oldest running transaction before $1 that is not in $2, and not known to be another database's. */
+const OLDEST_AWAITED = `
+  SELECT min(id)::xid FROM pg_snapshot_xip(pg_current_snapshot()) id
+  WHERE id < $1 AND id::xid <> ALL ($2)
+    AND NOT EXISTS (SELECT FROM pg_stat_activity WHERE backend_xid = id::xid AND datname <> current_database())
+    AND NOT EXISTS (SELECT FROM pg_prepared_xacts WHERE transaction = id::xid AND database <> current_database())`;
+
+/** Waits until this database's transactions that have written WAL so far have ended, and are seen to have. */
 export async function awaitEarlier(
   connection: Connection,
+  except: readonly number[],
   onWait: (message: string) => void,
 ): Promise<void> {
   if (connection.isStandby) throw standbyRefused();
   // A snapshot's own xmax may be short of ids that are in use, so we take one.
   const [[ours]] = await connection.query("SELECT pg_current_xact_id()");
   for (let waited = 0;; waited += 50) {
-    const [[oldest]] = await connection.query("SELECT pg_snapshot_xmin(pg_current_snapshot())");
-    if (BigInt(oldest!) > BigInt(ours!)) return;
+    const [[oldest]] = await connection.query(OLDEST_AWAITED, [ours!, `{${except}}`]);
+    if (!oldest) return;
     if (waited % REMINDER_MILLISECONDS === 1000) {
-      onWait(
-        `Waiting for transaction ${BigInt.asUintN(32, BigInt(oldest!))} to end before loading`,
-      );
+      onWait(`Waiting for transaction ${oldest} to end before loading`);
     }
     await pause(50);
   }

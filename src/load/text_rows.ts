@@ -1,7 +1,7 @@
 // Turns the rows of COPY into stored inserts, so that whatever takes streamed rows takes loaded ones.
 
 import type { TableShape } from "../catalog/shape.ts";
-import { Action, align4, Entry, TruncateFlag, writeTruncate } from "../changes/entry.ts";
+import { Action, align4, Entry, writeTruncate } from "../changes/entry.ts";
 import { badReply } from "../source/reply.ts";
 import { ByteWriter } from "../values/byte_writer.ts";
 import { moneyRewriter, type Rewrite } from "../values/money_text.ts";
@@ -59,7 +59,7 @@ export class TextRows {
     this.#rewrites = stored.map((index) => moneyRewriter(columns[index].type!));
     this.#columnCount = columns.length;
     this.#table = table;
-    if (this.truncatesFirst) writeTruncate(this.out, table, TruncateFlag.isByDdl, this.lsn);
+    if (this.truncatesFirst) writeTruncate(this.out, table, 0, this.lsn);
   }
 
   /** Takes one line of text format, with its newline. */

@@ -16,6 +16,8 @@ export interface LoadLimits {
 }
 
 export const FIRST_LOAD_LIMITS: Readonly<LoadLimits> = { blocking: 5, stalled: 60 };
+/** The source comes first, even if a load then never gets through. */
+const MAX_LOAD_LIMITS: Readonly<LoadLimits> = { blocking: 20, stalled: 480 };
 
 const VERDICT_MILLISECONDS = 5000;
 
@@ -31,7 +33,7 @@ export class Watchdog {
 
   /**
    * @param watcher A session of the load's role on the load's server.
-   * @param limits A limit that a load runs into is doubled, so that any load gets through in the end.
+   * @param limits A limit that a load runs into is doubled for the next attempt, up to a maximum.
    */
   constructor(watcher: Connection, limits: LoadLimits, onWarning: WarningHandler) {
     this.#watcher = watcher;
@@ -62,11 +64,17 @@ export class Watchdog {
     const reason = offence === "blocking"
       ? `other sessions had waited for it for ${limits.blocking} s`
       : `it had not moved for ${limits.stalled} s`;
-    limits[offence] *= 2;
+    const isAtMaximum = limits[offence] >= MAX_LOAD_LIMITS[offence];
+    if (!isAtMaximum) limits[offence] *= 2;
+    const remedy = offence === "blocking"
+      ? "Hold off DDL on these tables until it is done, or choose fewer tables at first"
+      : "Make the destination take its rows without such pauses";
     this.#onWarning({
       code: "LOAD_RETRY",
       message: `The load has given up its locks and its snapshot, because ${reason}. ` +
-        `It will begin again, with a limit of ${limits[offence]} s`,
+        `It will begin again, with a limit of ${limits[offence]} s${
+          isAtMaximum ? `. ${remedy}` : ""
+        }`,
     });
     return true;
   }

@@ -49,10 +49,13 @@ export class ChoiceCheck {
     this.#report(this.#problemsIn(catalog));
   }
 
-  /** Of tables whose rows are not in the WAL, if a list chooses them. */
-  reportNamedWithoutWal(catalog: Mirror): void {
-    if (!this.#choice.named || catalog.database === undefined) return;
-    this.#report(this.#withoutWal(userRelations(catalog, catalog.database)));
+  /** For WAL that is yet to be read, and may create or drop tables: unknown names are left for the end. */
+  reportAtStart(catalog: Mirror): void {
+    const { named, tableLists } = this.#choice;
+    if (tableLists.length === 0 || catalog.database === undefined) return;
+    // The lists remember what matches now.
+    this.#unknown(catalog, catalog.database);
+    if (named) this.#report(this.#withoutWal(userRelations(catalog, catalog.database)));
   }
 
   /** Of entries that match no table of the catalog, and have matched none so far. */

@@ -84,6 +84,7 @@ interface RowPlan extends NamePlan {
 
 export class Deltaflood implements Format {
   readonly wantsRewrites: boolean;
+  readonly printsTruncates: boolean;
   readonly followsDdl: boolean;
   readonly schemaOption: string | undefined;
   readonly named: TableList | undefined;
@@ -118,6 +119,7 @@ export class Deltaflood implements Format {
       throw badOption("Option separator is empty", "Give it at least one character");
     }
     this.wantsRewrites = settings["include-rewrites"];
+    this.printsTruncates = settings["include-truncate"];
     this.followsDdl = settings["follow-ddl"];
     this.schemaOption = settings["full-name"] ? undefined : "full-name";
     this.named = settings.tables === undefined

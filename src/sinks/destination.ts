@@ -8,7 +8,7 @@ import type { TableChoice } from "./table_choice.ts";
 
 /** Which changes are wanted. */
 export interface Selection
-  extends TableChoice, Partial<Pick<Format, "followsDdl" | "schemaOption">> {
+  extends TableChoice, Partial<Pick<Format, "printsTruncates" | "followsDdl" | "schemaOption">> {
   readonly wantsRewrites: boolean;
   /** Whether transactions are to have `definitions`, even those that are passed over. */
   readonly wantsDefinitions?: boolean;

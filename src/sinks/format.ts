@@ -13,6 +13,7 @@ import type { TableChoice } from "./table_choice.ts";
 export interface Format extends TableChoice {
   /** Whether it prints the rows that a table rewrite writes. */
   readonly wantsRewrites: boolean;
+  readonly printsTruncates: boolean;
   /** Whether it prints a truncate when other DDL takes rows away from a name. */
   readonly followsDdl: boolean;
   /** If its lines have no schema, the option that adds one. */

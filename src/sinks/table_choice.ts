@@ -24,5 +24,8 @@ export interface ListOptions {
 export function isChosen(table: NamedTable, lists: ListOptions): boolean {
   const isNamed = lists.named?.has(table) ?? (lists.isPluginExact || !isWorkingTable(table));
   // Both lists are asked, since each remembers which of its entries have matched.
-  return !lists.excluded?.has(table) && isNamed;
+  if (!lists.excluded?.has(table) || !isNamed) return isNamed;
+  // A table that is asked for by its own name is not left out with its parent.
+  const alone = { ...table, ancestors: [], inheritsFrom: [] };
+  return !!lists.named?.entriesNaming(alone).length && !lists.excluded.has(alone);
 }

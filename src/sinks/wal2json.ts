@@ -47,6 +47,7 @@ interface RowPlan extends NamePlan {
 
 export class Wal2json implements Format {
   readonly wantsRewrites: boolean;
+  readonly printsTruncates: boolean;
   readonly followsDdl: boolean;
   readonly schemaOption: string | undefined;
   readonly named: TableList | undefined;
@@ -69,8 +70,9 @@ export class Wal2json implements Format {
   constructor(options: FormatOptions, onWarning?: WarningHandler) {
     this.#options = new Wal2jsonOptions(options);
     this.#warnings = new TableWarnings(onWarning);
-    const { settings, named, tableLists } = this.#options;
+    const { settings, actions, named, tableLists } = this.#options;
     this.wantsRewrites = settings["include-rewrites"];
+    this.printsTruncates = actions[Action.truncate];
     this.followsDdl = settings["follow-ddl"];
     this.schemaOption = settings["include-schemas"] ? undefined : "include-schemas";
     this.named = named;

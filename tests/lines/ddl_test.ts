@@ -72,6 +72,10 @@ const CASES: Record<string, Case> = {
     lines: ["t truncate", "t truncate", "t insert 1", "t insert 3"],
     warnings: ["TABLE_WITHOUT_WAL public.t"],
   },
+  "emptied while it is unlogged": {
+    ddl: "BEGIN; ALTER TABLE t SET UNLOGGED; TRUNCATE t; ALTER TABLE t SET LOGGED; COMMIT",
+    lines: ["t truncate"],
+  },
   "an unlogged partition is added": {
     before: PARTITIONED,
     ddl: "CREATE UNLOGGED TABLE v PARTITION OF p FOR VALUES IN (9); INSERT INTO p VALUES (3)",
@@ -210,14 +214,22 @@ testOnOneMajor(1, "DDL and choices of tables", async (major, t) => {
     assert.deepEqual(brief((await print("tables=v,w")).lines), ["v insert 3", "w truncate"]);
   });
 
+  await t.step("a table that the WAL goes on to drop may be chosen", async () => {
+    await run("", "DROP TABLE t");
+    const { lines, warnings } = await print("tables=t", "include-truncate=off");
+    assert.deepEqual([lines, warnings.filter((text) => text.startsWith("TABLE"))], [[], []]);
+  });
+
   await t.step("two tables of one name are never mixed", async () => {
     const younger = "CREATE TABLE s.t (id int)";
     await run(younger, "INSERT INTO t VALUES (3); DROP TABLE public.t; INSERT INTO s.t VALUES (4)");
     assert.deepEqual(brief((await print()).lines), ["t insert 3", "t truncate", "t insert 4"]);
+    await run(younger, "DROP TABLE s.t; INSERT INTO t VALUES (3)");
+    assert.deepEqual(brief((await print()).lines), ["t insert 3"]);
     for (
       const [before, script] of [
         [younger, "INSERT INTO s.t VALUES (4)"],
-        [younger, "DROP TABLE s.t"],
+        [younger, "BEGIN; INSERT INTO s.t VALUES (4); DROP TABLE s.t; COMMIT"],
         ["", "CREATE TABLE s.t AS TABLE t"],
         ["", "BEGIN; CREATE TABLE s.t AS TABLE t; DROP TABLE s.t; COMMIT"],
         [

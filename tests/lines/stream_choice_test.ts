@@ -51,9 +51,22 @@ testOnOneMajor(
     await using site = await Site.create(major);
     await site.sql("INSERT INTO t VALUES (1); CREATE SCHEMA s; CREATE TABLE s.t AS SELECT 2 AS id");
     assert.match((await site.attempt(LOAD)).stderr, /error TABLE_AMBIGUOUS[^]*-o full-name/);
-    await site.catchUp(LOAD, "-o", "full-name");
+    await site.catchUp(LOAD, "-o", "full-name", "-o", "follow-ddl=off");
+    assert.match(Deno.readTextFileSync(site.file), /^_table\tt\t.*\ttruncate\n/);
     const { contents } = new Consumer("deltaflood", Deno.readTextFileSync(site.file));
     assert.deepEqual(contents, ["public.t: id=1", "s.t: id=2"]);
+
+    // A load is ahead of the stream, and here finds its table under the name of another.
+    const other = Object.assign(new Site(site.cluster), {
+      state: `${site.state}2`,
+      file: `${site.file}2`,
+    });
+    await site.sql("ALTER TABLE s.t RENAME TO x");
+    await other.catchUp(LOAD, "-o", "tables=public.t");
+    await site.sql("ALTER TABLE s.x RENAME TO t");
+    assert.match((await other.attempt("-o", "tables=t,x")).stderr, /error TABLE_AMBIGUOUS/);
+    await other.catchUp("-o", "tables=public.t");
+    assert.deepEqual(other.ids(), [1]);
   },
 );
 
@@ -86,22 +99,59 @@ testOnOneMajor(2, "Only chosen rows hold the slot back", async (major) => {
     [await begin("CREATE TABLE elsewhere AS SELECT 1", "other"), ""],
     [await begin("CREATE TABLE early AS SELECT 2 AS id"), "ALTER TABLE early RENAME TO late"],
     [await begin("DROP TABLE doomed"), ""],
+    [
+      await begin("ALTER TABLE away RENAME TO x; INSERT INTO x VALUES (4)"),
+      "ALTER TABLE x RENAME TO away",
+    ],
   ] as const;
   assert(await slotMoves());
   for (const [commit, rest] of commits) await commit(rest);
   await site.catchUp(...options);
   await assertMirrors(site, names);
 
-  for (
-    const [start, rest] of [
-      ["INSERT INTO t VALUES (3)", ""],
-      ["ALTER TABLE away RENAME TO x; INSERT INTO x VALUES (4)", "ALTER TABLE x RENAME TO away"],
-    ]
-  ) {
-    const commit = await begin(start);
-    assert(!await slotMoves(), start);
-    await commit(rest);
-    await site.catchUp(...options);
-    await assertMirrors(site, names);
-  }
+  const commit = await begin("INSERT INTO t VALUES (3)");
+  assert(!await slotMoves());
+  await commit();
+  await site.catchUp(...options);
+  await assertMirrors(site, names);
+});
+
+testOnOneMajor(3, "A restart inside a transaction changes none of its lines", async (major) => {
+  await using site = await Site.create(major);
+  await site.sql("CREATE TABLE u (id int PRIMARY KEY)");
+  const options = ["--format", "wal2json", "-o", "add-tables=*.t,*.n", "-o", "strict-names=off"];
+  const other = Object.assign(new Site(site.cluster), {
+    state: `${site.state}2`,
+    file: `${site.file}2`,
+  });
+  for (const each of [site, other]) await each.catchUp(...options);
+  await site.sql(`BEGIN; INSERT INTO u VALUES (1); PREPARE TRANSACTION 'a';`);
+  const session = await connect(site.conninfo);
+  await session.query("BEGIN; CREATE TABLE public.n (id int); INSERT INTO public.u VALUES (2)");
+  await site.sql("INSERT INTO t VALUES (1)");
+  await site.catchUp();
+  await session.query("INSERT INTO public.n VALUES (3); COMMIT").finally(() => session.close());
+  await site.sql("COMMIT PREPARED 'a'");
+  assert.doesNotMatch(await site.catchUp(), /ROWS_MISSING/);
+  await other.catchUp();
+  assert.equal(Deno.readTextFileSync(site.file), Deno.readTextFileSync(other.file));
+
+  // With no load, nothing can make up for the part of a transaction from before a wider choice.
+  await site.sql("BEGIN; INSERT INTO u VALUES (4); PREPARE TRANSACTION 'b'");
+  await site.catchUp();
+  assert.match(await site.catchUp("-o", "add-tables=*.t,*.u"), /ROWS_MISSING: Table public.u/);
+});
+
+testOnOneMajor(0, "A later load waits only for transactions on its own tables", async (major) => {
+  await using site = await Site.create(major);
+  await site.sql("CREATE DATABASE other; CREATE TABLE u AS SELECT 1 AS id");
+  await site.catchUp(LOAD);
+  await site.cluster.sql("BEGIN; CREATE TABLE far (); PREPARE TRANSACTION 'a'", "other");
+  await site.sql(`BEGIN; INSERT INTO t VALUES (2); PREPARE TRANSACTION 'b';
+    ALTER TABLE u ADD c int DEFAULT 1`);
+  assert.match(await site.catchUp(), /Loading 1 table/);
+  await assertMirrors(site);
+  await site.sql("COMMIT PREPARED 'b'");
+  await site.catchUp();
+  await assertMirrors(site);
 });

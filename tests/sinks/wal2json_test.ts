@@ -101,9 +101,9 @@ Deno.test("wal2json output equals that of Debian's plugin", async () => {
     "part",
     "daughter",
   ]);
-  assert.deepEqual(await inserted("add-tables=*.part,*.daughter", "filter-tables=*.mother"), [
-    "part",
-  ]);
+  const both = "add-tables=*.parted,*.daughter";
+  assert.deepEqual(await inserted(both, "filter-tables=*.part,*.mother"), ["daughter"]);
+  assert(!(await inserted("filter-tables=*.mother")).includes("daughter"));
   assert.deepEqual(await inserted("add-tables="), []);
 
   // Debian's version of the plugin is older than this option.
