@@ -114,7 +114,10 @@ export class ChunkStage implements Stage, ToastSource {
     };
   }
 
-  /** Chunks come through the resolver. This looks for the commits that replace chunks without any. */
+  /**
+   * The resolver stores each chunk that is written to the WAL. This handles the commits that change a
+   * table's chunks without writing any: a swap of TOAST tables, and a rewrite to an empty one.
+   */
   take(batch: Verdicts): undefined {
     for (const [index, definitions] of batch.definitions ?? []) {
       const commitLsn = batch.startLsn + BigInt(batch.positions[index]);

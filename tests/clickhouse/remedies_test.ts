@@ -171,7 +171,9 @@ testOnOneMajor(0, "the sink's other remedies work on a stream that has begun", a
     const { engine } = replica;
     await engine.sql("CREATE MATERIALIZED VIEW copy.v ORDER BY id AS SELECT id FROM copy.t");
     const sql = "ALTER TABLE t RENAME id TO code; INSERT INTO t VALUES (9)";
-    await assert.rejects(follow(sql, { tables: "t" }), { code: "CLICKHOUSE_REFUSED" });
+    await assert.rejects(follow(sql, { tables: "t" }), {
+      remedy: /ALTER TABLE copy\.v MODIFY QUERY/,
+    });
     await engine.sql("ALTER TABLE copy.v MODIFY QUERY SELECT code AS id FROM copy.t");
     await follow("", { tables: "t" });
     assert.equal(await engine.sql("SELECT id FROM copy.v"), "9");

@@ -6,10 +6,14 @@ import { quoteName, quoteText } from "./quote.ts";
 import { DURABLE, type Statements } from "./statements.ts";
 import { type CopyStep, type CreateStep, type ExchangeStep, REPLACED, type Step } from "./steps.ts";
 import { droppedColumns, TableDefinition } from "./table_definition.ts";
-import { type Moves, queryFor, type View, warningFor } from "./views.ts";
+import { isRefusal, withViewRemedy } from "./refusals.ts";
+import { createWithSecrets } from "./secrets.ts";
+import { tokensOf } from "./tokens.ts";
+import { ViewRepairs, type ViewScope } from "./view_repairs.ts";
 
 export class Database {
   statementCount = 0;
+  readonly views: ViewRepairs;
   readonly #client: ClickHouseClient;
   readonly #onWarning: WarningHandler;
   readonly #inserting: RequestOptions;
@@ -20,6 +24,7 @@ export class Database {
   constructor(client: ClickHouseClient, readonly sql: Statements, onWarning: WarningHandler) {
     this.#client = client;
     this.#onWarning = onWarning;
+    this.views = new ViewRepairs(this, client.address.user, onWarning);
     this.#isOurs = `database = ${quoteText(sql.database)}`;
     // With one id, nothing can be overtaken by a request that timed out or whose process was killed.
     const queryId = `walsieve ${sql.database}`;
@@ -43,8 +48,12 @@ export class Database {
   }
 
   /** `into` is a quoted table, perhaps with a list of columns. `rows` are in RowBinary. */
-  insert(into: string, rows: Uint8Array): Promise<void> {
-    return this.#client.insert(into, rows, this.#inserting);
+  async insert(into: string, rows: Uint8Array): Promise<void> {
+    try {
+      await this.#client.insert(into, rows, this.#inserting);
+    } catch (error) {
+      throw isRefusal(error) ? withViewRemedy(error) : error;
+    }
   }
 
   async command(statement: string, hasRun?: RequestOptions["hasRun"]): Promise<void> {
@@ -62,8 +71,7 @@ export class Database {
     return new TableDefinition(statement);
   }
 
-  /** `followed` has the names of the tables that will get rows once the change is made. */
-  run(step: Step, followed: ReadonlySet<string>): Promise<void> {
+  run(step: Step, scope: ViewScope): Promise<void> {
     if (typeof step === "string") return this.command(step);
     switch (step.kind) {
       case "create":
@@ -73,7 +81,7 @@ export class Database {
       case "exchange":
         return this.#exchange(step);
       case "views":
-        return this.connectViews(followed, step.moves);
+        return this.views.repair(scope, step.moves, step.brokenViews);
     }
   }
 
@@ -88,56 +96,12 @@ export class Database {
     }
   }
 
-  /** Mends each materialized view that ClickHouse would not feed from the right table. */
-  async connectViews(names: ReadonlySet<string>, planned: Moves): Promise<void> {
-    const { sql } = this;
-    const views = await this.#views(planned);
-    if (views.length === 0) return;
-    // A table is missing if a user has dropped it, or a step that would have made it was given up.
-    const present = await this.tableNames();
-    const followed = new Set([...names].filter((name) => present.has(name)));
-    const moves: Moves = planned.map(([old, name]) => [old, present.has(name ?? "") ? name : null]);
-    for (const view of views) {
-      const warning = warningFor(view, sql.database, followed, moves);
-      if (warning) this.#onWarning(warning);
-      const query = queryFor(view, sql.database, followed, moves);
-      if (query !== undefined) await this.command(sql.modifyQuery(view, query));
-    }
-  }
-
-  async #views(moves: Moves): Promise<View[]> {
-    const links = await this.query(
-      `SELECT name, dependencies_database, dependencies_table FROM system.tables
-      ARRAY JOIN dependencies_database, dependencies_table WHERE ${this.#isOurs}`,
-    );
-    const rows = await this.query(
-      `SELECT database, name, as_select, create_table_query FROM system.tables
-      WHERE engine = 'MaterializedView'`,
-    );
-    const keyOf = (database: string, name: string): string => quoteName(database) + quoteName(name);
-    const feeders = new Map(links.map(([table, database, name]) => [keyOf(database, name), table]));
-    const visible = new Set(rows.map(([database, name]) => keyOf(database, name)));
-    for (const [table, database, name] of links) {
-      const isMoved = moves.some(([, current]) => current === table);
-      if (!isMoved || visible.has(keyOf(database, name))) continue;
-      throw new WalsieveError(
-        "CLICKHOUSE_REFUSED",
-        `Materialized view ${database}.${name} has lost its table's name, and this user may not see it`,
-        `Grant SELECT and ALTER VIEW on ${database}.${name} to ${this.#client.address.user}, and run again`,
-      );
-    }
-    return rows.map(([database, name, query, statement]) => ({
-      database,
-      name,
-      query,
-      feeder: feeders.get(keyOf(database, name)),
-      isRefreshable: / REFRESH (EVERY|AFTER) /.test(statement.split(" AS ")[0]),
-    }));
-  }
-
   async #create({ from, statement, fates }: CreateStep): Promise<void> {
     const old = await this.definitionOf(from);
-    await this.command(new TableDefinition(statement).withAdditionsOf(old, fates));
+    const successor = new TableDefinition(statement).withAdditionsOf(old, fates);
+    if (old.elementsWithSecrets.length + old.clausesWithSecrets.length === 0) {
+      await this.command(successor);
+    } else await createWithSecrets(this, from, old, new TableDefinition(successor), fates);
     for (const dependent of old.dependentsOf(droppedColumns(fates))) {
       const message = `${dependent} of ClickHouse's ${from} is dropped with a column that it uses`;
       this.#onWarning({ code: "CLICKHOUSE_DEPENDENT", message });
@@ -148,8 +112,17 @@ export class Database {
     const from = await this.definitionOf(step.from);
     const to = await this.definitionOf(step.to);
     const ours = new Set(step.values.map(([name]) => name));
+    const isBareName = (value: string): boolean => {
+      const [{ name }, ...rest] = tokensOf(value);
+      return rest.length === 0 && from.columns.has(name ?? "");
+    };
+    const converted = new Set(
+      step.values.filter(([, value]) => !isBareName(value)).map(([name]) => name),
+    );
     const theirs = [...to.columns.keys()]
-      .filter((name) => !ours.has(name) && from.columns.has(name) && to.hasOwnValues(name))
+      .filter((name) =>
+        !ours.has(name) && from.columns.has(name) && to.keepsValues(name, converted)
+      )
       .map((name) => [name, quoteName(name)] as const);
     await this.command(this.sql.insertSelect({ ...step, values: [...step.values, ...theirs] }));
   }

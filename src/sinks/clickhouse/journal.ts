@@ -14,11 +14,18 @@ import type { Database } from "./database.ts";
 import { doneOf, HEAD, type Head, readEntry, TARGET, VERSIONED } from "./journal_entries.ts";
 import { JOURNAL_TABLE } from "./names.ts";
 import { quoteText } from "./quote.ts";
-import { falloutOf, isScratch, withUsableNames, withWayOut } from "./refusals.ts";
+import {
+  isRefusal,
+  isScratch,
+  skipFirstStep,
+  withSkipRemedy,
+  withUsableNames,
+} from "./refusals.ts";
 import { releaseStatement } from "./release.ts";
 import type { Statements } from "./statements.ts";
 import type { Step } from "./steps.ts";
 import type { Target } from "./target.ts";
+import type { ViewScope } from "./view_repairs.ts";
 
 /** Targets by {@link keyOfTarget}. Undefined stands for one that is removed. */
 export type TargetChanges = ReadonlyMap<string, Target | undefined>;
@@ -47,14 +54,20 @@ export function keyOfSource(root: number): string {
   return `table ${root}`;
 }
 
+/** Whether these tables have sources, and this run has chosen none of them. */
+function areLeftOut(targets: readonly Target[], options: OpenOptions | undefined): boolean {
+  const sources = targets.flatMap(({ sources }) => Object.keys(sources).map(Number));
+  return sources.length > 0 && sources.every((oid) => options?.isLeftOut(oid));
+}
+
 export class Journal {
   readonly targets = new Map<string, Target>();
   /** Everything before this has been applied. */
   position = 0n;
   /** Rises with each write. */
   serial = 0;
-  /** The tables that were followed until {@link open} gave up a step that concerned them. */
-  readonly givenUp: Target[] = [];
+  /** The tables that were followed until {@link open} skipped a step on them. */
+  readonly abandoned: Target[] = [];
   readonly #database: Database;
   readonly #sql: Statements;
   readonly #source: string;
@@ -116,11 +129,24 @@ export class Journal {
     await this.#finish(await this.#upgrade(head.steps.slice(done)), 0, options);
   }
 
-  /** All rows before `position` must have been acknowledged. */
-  async apply(position: bigint, changes: TargetChanges, steps: readonly Step[]): Promise<void> {
+  /**
+   * All rows before `position` must have been acknowledged. While the stream `isStarting`, a view
+   * that cannot be repaired gets a warning and does not stop it.
+   */
+  async apply(
+    position: bigint,
+    changes: TargetChanges,
+    steps: readonly Step[],
+    isStarting: boolean,
+  ): Promise<void> {
     if (position > this.position) this.position = position;
     await this.#begin(changes, steps);
-    await this.#finish(steps, 0);
+    await this.#finish(steps, 0, undefined, isStarting ? this.#lenientViewScope() : undefined);
+  }
+
+  /** Repairs the views that get no rows, and warns of each one that cannot be repaired. */
+  repairViews(): Promise<void> {
+    return this.#database.views.repair(this.#lenientViewScope(), [], []);
   }
 
   /** For a new stream, to which an earlier one's position says nothing. */
@@ -216,43 +242,61 @@ export class Journal {
     }
   }
 
-  /** Only while the journal is being opened, and so with `opening`, may a step be given up. */
-  async #finish(steps: readonly Step[], done: number, opening?: OpenOptions): Promise<void> {
-    const { followed } = this;
+  /** `startOptions` are given only for steps that an earlier run left. No others may be skipped. */
+  async #finish(
+    steps: readonly Step[],
+    done: number,
+    startOptions?: OpenOptions,
+    scope = this.#viewScope(startOptions),
+  ): Promise<void> {
     while (done < steps.length) {
       try {
-        await this.#database.run(steps[done], followed);
+        await this.#database.run(steps[done], scope);
       } catch (error) {
-        if (!(error instanceof WalsieveError) || error.code !== "CLICKHOUSE_REFUSED") throw error;
-        const rest = await this.#giveUp(steps.slice(done), error, opening);
-        return await this.#finish(rest, 0, opening);
+        if (!isRefusal(error)) throw error;
+        const rest = await this.#skipOrThrow(steps.slice(done), error, startOptions);
+        return await this.#finish(rest, 0, startOptions);
       }
       await this.#write([["done", ++done]]);
     }
   }
 
-  /** Gives up the first of `steps` and returns those that are still to run, or else throws. */
-  async #giveUp(
+  #viewScope(startOptions: OpenOptions | undefined): ViewScope {
+    const targets = [...this.targets.values()];
+    const required = targets.filter((target) =>
+      !target.isRetired && !startOptions?.isAfresh && !areLeftOut([target], startOptions)
+    );
+    return {
+      known: new Set(targets.map(({ name }) => name)),
+      followed: this.followed,
+      required: new Set(required.map(({ name }) => name)),
+    };
+  }
+
+  #lenientViewScope(): ViewScope {
+    return { ...this.#viewScope(undefined), required: new Set() };
+  }
+
+  /** Skips the first of `steps` and returns those that are still to run, or else throws. */
+  async #skipOrThrow(
     steps: readonly Step[],
     refusal: WalsieveError,
-    opening: OpenOptions | undefined,
+    startOptions: OpenOptions | undefined,
   ): Promise<readonly Step[]> {
-    const { tables, rest } = falloutOf(steps, this.#sql.database);
+    const { tables, rest } = skipFirstStep(steps, this.#sql.database);
     if (tables.size === 0) throw refusal;
     const present = [...await this.#database.tableNames()].filter((name) => tables.has(name));
-    const atStake = present.filter((name) => !isScratch(name));
+    const userTables = present.filter((name) => !isScratch(name));
     const targets = [...this.targets.values()].filter(({ name }) => tables.has(name));
-    const sources = targets.flatMap(({ sources }) => Object.keys(sources).map(Number));
-    const isUnwanted = sources.length > 0 && sources.every((oid) => opening?.isLeftOut(oid));
-    if (!opening || (atStake.length > 0 && !opening.isAfresh && !isUnwanted)) {
-      throw withWayOut(refusal, atStake);
-    }
+    const maySkip = startOptions !== undefined &&
+      (userTables.length === 0 || startOptions.isAfresh || areLeftOut(targets, startOptions));
+    if (!maySkip) throw withSkipRemedy(refusal, userTables);
     for (const name of present.filter(isScratch)) {
       await this.#database.command(this.#sql.drop(name));
     }
     const changes = new Map<string, Target | undefined>();
     for (const target of targets) changes.set(keyOfTarget(target), undefined);
-    for (const name of atStake) {
+    for (const name of userTables) {
       const oid = targets[0]?.oid ?? 0;
       const unknown = { columns: [], key: [], isLog: false, isPartitioned: false, sources: {} };
       const kept = { ...unknown, oid, name, isRetired: true };
@@ -262,7 +306,7 @@ export class Journal {
     // A table that was only about to be made has lost no rows.
     const wasNew = typeof steps[0] === "string" && steps[0].startsWith("CREATE") &&
       tables.size === 1;
-    if (!wasNew) this.givenUp.push(...targets.filter(({ isRetired }) => !isRetired));
+    if (!wasNew) this.abandoned.push(...targets.filter(({ isRetired }) => !isRetired));
     return rest;
   }
 

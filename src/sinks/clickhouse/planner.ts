@@ -38,8 +38,8 @@ export class Planner extends Plan {
   readonly adopted: TableShape[] = [];
   /** By OID, the tables of the load that it plans, if it does. */
   loaded: ReadonlyMap<number, TableShape> | undefined;
-  /** By their roots' OIDs, the tables that users' indexes keep from being altered in place. */
-  unalterable: ReadonlySet<number> = new Set();
+  /** By root OID, the tables that must be rebuilt, since a user's index is on a column that changes. */
+  needRebuild: ReadonlySet<number> = new Set();
   readonly #context: PlanContext;
   /** Two roots can trade partitions, so each is moved out only once. */
   readonly #leavers = new Set<number>();
@@ -111,8 +111,11 @@ export class Planner extends Plan {
     }
   }
 
-  /** The tables that have a second name, since another had theirs. That may be free by now. */
-  displaced(): number[] {
+  /**
+   * The source tables that are copied as `NAME_OID` because another table had `NAME`. Placing them
+   * again gives them `NAME` if it has become free.
+   */
+  sourcesWithFallbackNames(): number[] {
     const { committed } = this.#context.tables;
     return this.allTargets()
       .filter(({ name, oid }) => name.endsWith(`_${oid}`))
@@ -255,7 +258,7 @@ export class Planner extends Plan {
 
   /** Gives a table a new layout that its rows can be converted to. */
   #convert(old: Target, target: Target, origin: Origin): void {
-    const isInPlace = canAlter(old, target) && !this.unalterable.has(old.oid);
+    const isInPlace = canAlter(old, target) && !this.needRebuild.has(old.oid);
     const stepsOf = isInPlace ? alterSteps : rebuildSteps;
     this.steps.push(...stepsOf(this.#context.sql, old, target, origin));
   }
@@ -336,13 +339,14 @@ export class Planner extends Plan {
     if (!this.loaded && this.#isLater(holder.shapeLsn)) return this.spareName(name, root);
     const isNamed = (table?: TableShape): boolean =>
       table !== undefined && this.#nameOf(table) === name;
-    // If the stream has both tables under this name too, the holder has not made way for the load.
-    const isContested = !this.loaded || isNamed(tables.final(shape.oid));
+    // The stream lags behind a load. If the stream does not yet know the loaded table by this name,
+    // its name for the holder may be out of date too, and so is no proof of a clash.
+    const trustsStreamNames = !this.loaded || isNamed(tables.final(shape.oid));
     const finals = Object.keys(holder.sources).map(Number).flatMap((oid) =>
-      this.loaded?.get(oid) ?? (isContested ? tables.final(oid) : undefined) ?? []
+      this.loaded?.get(oid) ?? (trustsStreamNames ? tables.final(oid) : undefined) ?? []
     );
     const rival = finals.find((final) => rootOf(final).oid === holder.oid && isNamed(final));
-    if (rival) return this.#secondName(shape, rival);
+    if (rival) return this.#fallbackName(shape, rival);
     const isEnding = holder.isPartitioned
       ? finals.every((final) => rootOf(final).oid !== holder.oid)
       : finals.length === 0;
@@ -354,8 +358,11 @@ export class Planner extends Plan {
     return name;
   }
 
-  /** Stopping would not help: a rename on the source comes later in the WAL than the clash. */
-  #secondName(shape: TableShape, rival: TableShape): string {
+  /**
+   * Claims `NAME_OID` for a table whose name `rival` has. Stopping would not help: a rename on the
+   * source comes later in the WAL than the clash.
+   */
+  #fallbackName(shape: TableShape, rival: TableShape): string {
     const root = rootOf(shape);
     const name = this.#claim(this.#nameOf(shape, `_${root.oid}`), shape);
     if (this.live(root.oid)?.name === name) return name;

@@ -1,8 +1,8 @@
-// The way out when ClickHouse refuses a step that is already in the journal.
+// What to do when ClickHouse refuses a step that is already in the journal.
 //
-// The step is tried again at each start, since most causes can be put right. If the tables that it
-// concerns hold nothing worth keeping, it is given up instead, with the later steps that build on it.
-// Those tables are then made anew like any that the sink does not have.
+// The step is tried again at each start, since most causes can be put right. If its tables have been
+// dropped or left out, or are about to be loaded again, it is skipped instead, together with the
+// later steps on those tables. They are then made anew, like any that the sink does not have.
 
 import { WalsieveError } from "../../errors.ts";
 import { fitTableName, freeName, OWN_PREFIX, VIRTUAL_COLUMNS } from "./names.ts";
@@ -11,16 +11,21 @@ import type { Statements } from "./statements.ts";
 import { type Step, tablesOf } from "./steps.ts";
 import type { Target } from "./target.ts";
 
-/** What giving up a step entails. */
-export interface Fallout {
-  /** The tables that are left in an unknown state. */
+/** Whether ClickHouse has refused a statement, as opposed to being out of reach. */
+export function isRefusal(error: unknown): error is WalsieveError {
+  return error instanceof WalsieveError && error.code === "CLICKHOUSE_REFUSED";
+}
+
+/** The result of skipping a refused step. */
+export interface SkipResult {
+  /** The tables that are left half changed. */
   readonly tables: ReadonlySet<string>;
-  /** The later steps that concern none of them. */
+  /** The later steps that use none of those tables, and so can still run. */
   readonly rest: readonly Step[];
 }
 
-/** The first of `steps` is the one that was refused. */
-export function falloutOf(steps: readonly Step[], database: string): Fallout {
+/** Skips the first of `steps`, and each later one that shares a table with a skipped one. */
+export function skipFirstStep(steps: readonly Step[], database: string): SkipResult {
   const tables = new Set(tablesOf(steps[0], database));
   const rest: Step[] = [];
   for (const step of steps.slice(1)) {
@@ -36,12 +41,26 @@ export function isScratch(name: string): boolean {
   return name.startsWith(`${OWN_PREFIX}_new`);
 }
 
-/** Adds the second way out to ClickHouse's refusal. `atStake` are the tables that block it. */
-export function withWayOut(refusal: WalsieveError, atStake: readonly string[]): WalsieveError {
-  const wayOut = atStake.length === 0
+/** Adds a remedy that has the step skipped. `userTables` are its tables that users can read. */
+export function withSkipRemedy(
+  refusal: WalsieveError,
+  userTables: readonly string[],
+): WalsieveError {
+  const remedy = userTables.length === 0
     ? "Or leave the table out with -o tables="
-    : `Or drop ${atStake.join(" and ")} in ClickHouse, and run with --initial-load`;
-  return new WalsieveError(refusal.code, refusal.message, `${refusal.remedy}. ${wayOut}`);
+    : `Or drop ${userTables.join(" and ")} in ClickHouse, and run with --initial-load`;
+  return new WalsieveError(refusal.code, refusal.message, `${refusal.remedy}. ${remedy}`);
+}
+
+/** ClickHouse refuses an insert if a view on the table fails, as on a column that was renamed. */
+export function withViewRemedy(refusal: WalsieveError): WalsieveError {
+  const view = /while pushing to view ((?:`(?:\\.|[^`\\])*`|\w+)\.(?:`(?:\\.|[^`\\])*`|\w+))/
+    .exec(refusal.message)?.[1];
+  if (view === undefined) return refusal;
+  const remedy =
+    `${refusal.remedy}. If the view's query no longer fits its table, change it with ` +
+    `ALTER TABLE ${view} MODIFY QUERY, or drop the view`;
+  return new WalsieveError(refusal.code, refusal.message, remedy);
 }
 
 /**

@@ -41,6 +41,7 @@ export class Schema {
   #lsn: Lsn = 0n;
   /** Whether every target has been compared with its source in this run. */
   #isChecked = false;
+  #isStarting = true;
 
   constructor(options: SchemaOptions) {
     const { journal, layouts } = this.#options = options;
@@ -70,7 +71,7 @@ export class Schema {
       choices.vet(shapes.filter((shape) => !this.targetOf(shape)), "later");
     }
     const lost = [...journal.targets.values()].filter(({ name }) => !names.has(name));
-    for (const { name, isRetired, sources } of [...lost, ...journal.givenUp]) {
+    for (const { name, isRetired, sources } of [...lost, ...journal.abandoned]) {
       if (isRetired) continue;
       // The replay may pass over rows of a table that the transaction in hand has made.
       for (const oid in sources) choices.refused.add(Number(oid));
@@ -79,8 +80,9 @@ export class Schema {
       onWarning({ code: "CLICKHOUSE_ROWS_MISSING", message });
     }
     await this.#change(0n, true, (planner) => lost.forEach((target) => planner.forget(target)));
-    await database.connectViews(journal.followed, []);
+    await journal.repairViews();
     if (position >= journal.position) await this.#align(position, isFirstRun);
+    this.#isStarting = false;
   }
 
   targetOf(shape: TableShape): Target | undefined {
@@ -190,7 +192,7 @@ export class Schema {
     const { tables } = this;
     await this.#change(position, isQuiet, (planner) => {
       for (const oid of emptied) planner.clear(oid, "commit");
-      for (const oid of new Set([...tables.changed, ...planner.displaced()])) {
+      for (const oid of new Set([...tables.changed, ...planner.sourcesWithFallbackNames()])) {
         planner.place(tables.committed.get(oid)!, "commit");
       }
       planner.sweep();
@@ -214,10 +216,10 @@ export class Schema {
     plan(planner);
     if (planner.isEmpty) return planner;
     await this.#options.flush();
-    const unalterable = await this.#checkAdditions(planner);
-    if (unalterable.size > 0) {
+    const needRebuild = await this.#checkAdditions(planner);
+    if (needRebuild.size > 0) {
       planner = this.#plan();
-      planner.unalterable = unalterable;
+      planner.needRebuild = needRebuild;
       plan(planner);
     }
     await this.#checkNames(planner);
@@ -227,9 +229,9 @@ export class Schema {
     const moves = this.#movesOf(planner);
     const isReplacing = steps.some((step) => typeof step !== "string");
     if (moves.length > 0 || planner.claimed.size > 0 || isReplacing) {
-      steps.push({ kind: "views", moves });
+      steps.push({ kind: "views", moves, brokenViews: this.#options.database.views.broken });
     }
-    await this.#journal.apply(position, changes, steps);
+    await this.#journal.apply(position, changes, steps, this.#isStarting);
     return planner;
   }
 
@@ -248,11 +250,11 @@ export class Schema {
   }
 
   /**
-   * Throws if a user's column has a name that a table is to get. Returns the tables in which a
-   * user's index or projection uses a column that is to change, which ClickHouse would refuse.
+   * Throws if a user's column has a name that a table is to get. Returns the tables that need a
+   * rebuild: ClickHouse will not alter a column in place while a user's index or projection uses it.
    */
   async #checkAdditions(planner: Planner): Promise<Set<number>> {
-    const unalterable = new Set<number>();
+    const needRebuild = new Set<number>();
     for (const [key, target] of planner.changes) {
       const old = this.#journal.targets.get(key);
       if (!old || !target || target.columns === old.columns) continue;
@@ -268,9 +270,9 @@ export class Schema {
         );
       }
       const dependents = definition.dependentsOf(changedColumns(old, target));
-      if (dependents.length > 0) unalterable.add(old.oid);
+      if (dependents.length > 0) needRebuild.add(old.oid);
     }
-    return unalterable;
+    return needRebuild;
   }
 
   async #checkNames({ claimed }: Planner): Promise<void> {

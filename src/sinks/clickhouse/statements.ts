@@ -45,7 +45,7 @@ export class Statements {
   }
 
   makeDurable(name: string): string {
-    return this.#alter(name, `MODIFY SETTING ${DURABLE.join(", ")}`);
+    return this.alterTable(name, `MODIFY SETTING ${DURABLE.join(", ")}`);
   }
 
   create(target: Target, defaults: (column: StoredColumn) => string = () => ""): string {
@@ -77,7 +77,7 @@ export class Statements {
   }
 
   markReplaced(name: string): string {
-    return this.#alter(name, `MODIFY COMMENT ${quoteText(REPLACED)}`);
+    return this.alterTable(name, `MODIFY COMMENT ${quoteText(REPLACED)}`);
   }
 
   exchange(first: string, second: string): string {
@@ -85,14 +85,21 @@ export class Statements {
   }
 
   /** A view is its user's, who may not have made it on the whole cluster. */
-  modifyQuery(view: { database: string; name: string }, query: string): string {
-    return `ALTER TABLE ${quoteName(view.database)}.${quoteName(view.name)} MODIFY QUERY ${query}`;
+  alterView(view: { database: string; name: string }, action: string): string {
+    return `ALTER TABLE ${quoteName(view.database)}.${quoteName(view.name)} ${action}`;
+  }
+
+  /** Makes an empty table with another's columns and indexes, and no key that would pin a column. */
+  createKeyless(name: string, like: string, isPartitioned: boolean): string {
+    return `CREATE TABLE IF NOT EXISTS ${this.table(name)}${this.#onCluster} ` +
+      `AS ${this.table(like)} ENGINE = MergeTree ` +
+      `${isPartitioned ? "PARTITION BY tuple() " : ""}ORDER BY tuple()`;
   }
 
   /** Removes the rows of one source, whatever their versions. */
   clear({ name, isPartitioned }: Target, source: number): string {
     return isPartitioned
-      ? this.#alter(name, `DROP PARTITION ${source}`)
+      ? this.alterTable(name, `DROP PARTITION ${source}`)
       : `TRUNCATE TABLE ${this.table(name)}${this.#onCluster}`;
   }
 
@@ -170,10 +177,10 @@ export class Statements {
       }
       place = `AFTER ${quoteName(column.name)}`;
     }
-    return actions.map((action) => this.#alter(target.name, action));
+    return actions.map((action) => this.alterTable(target.name, action));
   }
 
-  #alter(name: string, action: string): string {
+  alterTable(name: string, action: string): string {
     return `ALTER TABLE ${this.table(name)}${this.#onCluster} ${action}`;
   }
 }

@@ -4,7 +4,7 @@
 
 import { listOf, objectOf, pairOf, type Shape, shapeOf, TEXT } from "../../archive/json_shape.ts";
 import type { ColumnFates } from "./table_definition.ts";
-import { tableAt, tokensOf } from "./tokens.ts";
+import { tablesIn, tokensOf } from "./tokens.ts";
 import type { Moves } from "./views.ts";
 
 export type Step = string | CreateStep | CopyStep | ExchangeStep | ViewsStep;
@@ -39,6 +39,8 @@ export interface ExchangeStep {
 export interface ViewsStep {
   readonly kind: "views";
   readonly moves: Moves;
+  /** The views that got no rows even before this change, and so must not stop it. */
+  readonly brokenViews: readonly string[];
 }
 
 /** A second exchange would undo the first, so the old table is marked beforehand. */
@@ -51,15 +53,14 @@ const SHAPES = new Map<unknown, Shape>([
   ["create", objectOf({ ...TWO_TABLES, statement: TEXT, fates: NEW_NAMES })],
   ["copy", objectOf({ ...TWO_TABLES, values: listOf(pairOf(TEXT, TEXT)), condition: TEXT })],
   ["exchange", objectOf(TWO_TABLES)],
-  ["views", objectOf({ moves: NEW_NAMES })],
+  ["views", objectOf({ moves: NEW_NAMES, brokenViews: listOf(TEXT) })],
 ]);
 
 export const STEP: Shape = (value) =>
   (SHAPES.get((value as { kind?: unknown } | null)?.kind) ?? TEXT)(value);
 
-/** The tables that a step reads or changes. */
+/** The tables that a step reads or changes. A `views` step changes only views. */
 export function tablesOf(step: Step, database: string): string[] {
   if (typeof step !== "string") return step.kind === "views" ? [] : [step.from, step.to];
-  const tokens = tokensOf(step);
-  return tokens.flatMap((_, index) => tableAt(tokens, index, database) ?? []);
+  return tablesIn(tokensOf(step), database);
 }

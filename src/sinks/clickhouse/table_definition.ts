@@ -2,7 +2,7 @@
 // be given to the table that replaces it.
 
 import { quoteName } from "./quote.ts";
-import { clausesOf, itemsOf, sqlOf, type Token, tokensOf } from "./tokens.ts";
+import { clausesOf, hasSecret, itemsOf, sqlOf, type Token, tokensOf } from "./tokens.ts";
 
 /** The sink's columns in an old table, each with its name in the new one, or null if it is dropped. */
 export type ColumnFates = readonly (readonly [old: string, current: string | null])[];
@@ -13,13 +13,16 @@ const STORAGE_CLAUSES = ["COMMENT", "CODEC", "STATISTICS", "TTL", "SETTINGS"];
 /** In the order in which they follow the sorting key. */
 const TABLE_CLAUSES = ["SAMPLE", "TTL", "SETTINGS", "COMMENT"];
 
+/** How the constants of `literalOf` begin. The sink gives one as DEFAULT to a column that it adds. */
+const OWN_CONSTANT = /^(CAST\('|unhex\('|reinterpretAs|\[|true$|false$)/;
+
 /** A column's clauses by their keywords. Its type has the empty keyword. */
-type Column = ReadonlyMap<string, readonly Token[]>;
+export type Column = ReadonlyMap<string, readonly Token[]>;
 
 export class TableDefinition {
   readonly columns = new Map<string, Column>();
   /** Indexes, projections and constraints. */
-  readonly #others: Token[][] = [];
+  readonly others: Token[][] = [];
   /** Up to the list of columns. */
   readonly #head: readonly Token[];
   /** After that list. The engine and its keys have the empty keyword. */
@@ -33,7 +36,7 @@ export class TableDefinition {
     this.#clauses = clausesOf(tokens.slice(close + 1), TABLE_CLAUSES);
     for (const element of itemsOf(tokens.slice(open + 1, close))) {
       const [{ word, name }, ...rest] = element;
-      if (OTHER_ELEMENTS.includes(word)) this.#others.push(element);
+      if (OTHER_ELEMENTS.includes(word)) this.others.push(element);
       else this.columns.set(name!, clausesOf(rest, [...VALUE_CLAUSES, ...STORAGE_CLAUSES]));
     }
   }
@@ -46,15 +49,38 @@ export class TableDefinition {
 
   /** The indexes, projections and constraints that use any of these columns, as `INDEX name`. */
   dependentsOf(columns: ReadonlySet<string>): string[] {
-    return this.#others.filter((element) => uses(element.slice(2), columns)).map(labelOf);
+    return this.others.filter((element) => uses(element.slice(2), columns)).map(labelOf);
   }
 
-  /** Whether a column has stored values that its definition would not give again. */
-  hasOwnValues(name: string): boolean {
+  /** The columns, indexes, projections and constraints in which ClickHouse has masked a secret. */
+  get elementsWithSecrets(): string[] {
+    const columns = [...this.columns].filter(([, column]) => columnHasSecret(column));
+    return [
+      ...columns.map(([name]) => `COLUMN ${name}`),
+      ...this.others.filter(hasSecret).map(labelOf),
+    ];
+  }
+
+  /** The same for the clauses of the table itself, such as TTL and SETTINGS. */
+  get clausesWithSecrets(): string[] {
+    return TABLE_CLAUSES.filter((keyword) =>
+      keyword !== "COMMENT" && hasSecret(this.#clauses.get(keyword) ?? [])
+    );
+  }
+
+  /**
+   * Whether a rebuild copies a column's stored values. A MATERIALIZED column is computed again only
+   * if the rebuild gives other values to one of its inputs, which are the columns in `converted`.
+   */
+  keepsValues(name: string, converted: ReadonlySet<string>): boolean {
     const column = this.columns.get(name)!;
-    const expression = column.get("MATERIALIZED");
-    if (expression) return !uses(expression, new Set(this.columns.keys()));
-    return !column.has("ALIAS") && !column.has("EPHEMERAL");
+    if (column.has("ALIAS") || column.has("EPHEMERAL")) return false;
+    return !this.#computedFrom(converted).has(name);
+  }
+
+  /** This statement, but taking its columns, indexes and so on from another table, which is quoted. */
+  withStructureOf(table: string): string {
+    return joined([sqlOf(this.#head), `AS ${table}`, sqlOf([...this.#clauses.values()].flat())]);
   }
 
   /**
@@ -70,7 +96,8 @@ export class TableDefinition {
       const kept = STORAGE_CLAUSES.flatMap((keyword) => was?.get(keyword) ?? []);
       const type = sqlOf(column.get("")!);
       const isCompact = was && sqlOf(was.get("")!) === `LowCardinality(${type})`;
-      const value = sqlOf(column.get("DEFAULT") ?? []);
+      const own = column.get("DEFAULT");
+      const value = own ? sqlOf(own) : follow(was ? defaultToKeep(was, type) : []);
       return [quoteName(name), isCompact ? `LowCardinality(${type})` : type, value, follow(kept)];
     });
     const theirs = [...old.columns]
@@ -80,7 +107,7 @@ export class TableDefinition {
         return [quoteName(name), sqlOf(type), follow(clauses.flat())];
       });
     const dropped = droppedColumns(fates);
-    const others = old.#others.filter((element) => !uses(element.slice(2), dropped))
+    const others = old.others.filter((element) => !uses(element.slice(2), dropped))
       .map((element) => [labelOf(element), follow(element.slice(2))]);
     const settings = new Map([...this.settings, ...old.settings]);
     return joined([
@@ -93,13 +120,41 @@ export class TableDefinition {
       sqlOf(old.#clauses.get("COMMENT") ?? []),
     ]);
   }
+
+  /** These columns, and those that are computed from them, directly or through others. */
+  #computedFrom(inputs: ReadonlySet<string>): Set<string> {
+    const found = new Set(inputs);
+    // A set's iterator also visits what is added meanwhile.
+    for (const input of found) {
+      for (const [name, column] of this.columns) {
+        const expression = column.get("MATERIALIZED") ?? column.get("ALIAS") ?? [];
+        if (uses(expression, new Set([input]))) found.add(name);
+      }
+    }
+    return found;
+  }
+}
+
+/** Whether any clause of a column, other than its comment, has a masked secret. */
+export function columnHasSecret(column: Column): boolean {
+  return column.entries().some(([keyword, tokens]) => keyword !== "COMMENT" && hasSecret(tokens));
+}
+
+/** An old column's DEFAULT clause, unless it is the sink's own constant of another type. */
+function defaultToKeep(old: Column, type: string): readonly Token[] {
+  const clause = old.get("DEFAULT") ?? [];
+  const plain = (sqlType: string): string => sqlType.replace(/LowCardinality|Nullable|[()]/g, "");
+  const oldType = plain(sqlOf(old.get("")!));
+  const value = sqlOf(clause.slice(1));
+  const isOwn = OWN_CONSTANT.test(value) || (oldType === "String" && value.startsWith("'"));
+  return isOwn && oldType !== plain(type) ? [] : clause;
 }
 
 export function droppedColumns(fates: ColumnFates): Set<string> {
   return new Set(fates.filter(([, current]) => current === null).map(([name]) => name));
 }
 
-function labelOf(element: readonly Token[]): string {
+export function labelOf(element: readonly Token[]): string {
   return sqlOf(element.slice(0, 2));
 }
 
@@ -113,7 +168,7 @@ function columnAt(tokens: readonly Token[], index: number): string | undefined {
   return isCalled || tokens[index - 1]?.word === "TYPE" ? undefined : tokens[index].name;
 }
 
-function uses(tokens: readonly Token[], columns: ReadonlySet<string>): boolean {
+export function uses(tokens: readonly Token[], columns: ReadonlySet<string>): boolean {
   return tokens.some((_, index) => columns.has(columnAt(tokens, index) ?? ""));
 }
 

@@ -36,6 +36,14 @@ export function sqlOf(tokens: readonly Token[]): string {
   return tokens.map(({ text }) => text).join("").trim();
 }
 
+/**
+ * Whether ClickHouse has masked a secret here, such as the key of `HMAC` or `encrypt`. Such SQL must
+ * never be run: the mask would become the key.
+ */
+export function hasSecret(tokens: readonly Token[]): boolean {
+  return tokens.some(({ word }) => word.startsWith("'") && word.includes("[HIDDEN]"));
+}
+
 /** Cuts a list at the commas that are in no inner bracket. */
 export function itemsOf(tokens: readonly Token[]): Token[][] {
   const items: Token[][] = tokens.length > 0 ? [[]] : [];
@@ -69,6 +77,11 @@ export function tableAt(
 ): string | undefined {
   const isQualified = tokens[index]?.name === database && tokens[index + 1]?.word === ".";
   return isQualified && tokens[index - 1]?.word !== "." ? tokens[index + 2]?.name : undefined;
+}
+
+/** Every table of this database that is named with it. */
+export function tablesIn(tokens: readonly Token[], database: string): string[] {
+  return tokens.flatMap((_, index) => tableAt(tokens, index, database) ?? []);
 }
 
 function nameOf(word: string): string | undefined {
