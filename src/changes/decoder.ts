@@ -32,9 +32,9 @@ import { type Commit, StoredBatch, Texts, type Transaction } from "./change_batc
 import { Block, type LogOptions, LogStore } from "./change_log.ts";
 import { Coverage } from "./coverage.ts";
 import { OpenTransaction } from "./open_transaction.ts";
+import { type OpenState, OpenTransactions } from "./open_transactions.ts";
 import { type LiveRecording, notLogical, Recorder, type RecorderOptions } from "./recorder.ts";
 import type { TextOptions } from "./row_text.ts";
-import { XidMap } from "./xid_map.ts";
 
 /** Which commits to give. Every limit is inclusive. */
 export interface CommitRange {
@@ -59,15 +59,9 @@ export interface DecodeOptions extends CommitRange, RecorderOptions, LogOptions,
 interface DecoderOptions extends DecodeOptions, LiveRecording, Pick<PrinterOptions, "render"> {
   /** Commits before this are not the user's concern, though the WAL has them. */
   windowStart?: Lsn;
-  /** Set if the catalog's point is a restart point, to what {@link Decoder.openStates} gave there. */
+  /** Set if the catalog's point is a restart point, to what {@link OpenTransactions.states} gave there. */
   resumes?: readonly OpenState[];
 }
-
-/**
- * What a run must know of a transaction that is open at its restart point, and that had changed no
- * chosen table by then: its xid, and the OIDs of the other tables that it had changed.
- */
-export type OpenState = readonly [xid: number, skipped: readonly number[]];
 
 type Batches = Generator<StoredBatch, void>;
 
@@ -84,6 +78,7 @@ export class Decoder {
   isCommittingDdl = false;
   /** Whether commits with changes came before the catalog's point, and so could not be read. */
   hasEarlyCommits = false;
+  readonly open: OpenTransactions;
   readonly store: LogStore;
   readonly texts: Texts;
   readonly #options: DecoderOptions;
@@ -91,8 +86,7 @@ export class Decoder {
   readonly #coverage: Coverage;
   readonly #record = new RecordReader();
   readonly #recorder: Recorder;
-  /** By top xid, and the top of each subtransaction. */
-  readonly #open = new XidMap<OpenTransaction>();
+  /** The top of each open subtransaction. */
   readonly #tops: Map<number, number>;
   readonly #olderOpen: Set<number>;
   /** The transaction of the last change, which is likely to be that of the next. */
@@ -118,6 +112,7 @@ export class Decoder {
     this.#databases = new Set(this.#encodings.keys());
     this.#coverage = new Coverage(catalog, options);
     this.#recorder = new Recorder(this.#record, options);
+    this.open = new OpenTransactions(!options.chunkRecorder);
     this.store = new LogStore(options);
     this.texts = new Texts(catalog.cluster.major, options);
     for (const [xid, skipped] of options.resumes ?? []) {
@@ -125,36 +120,9 @@ export class Decoder {
     }
   }
 
-  /** How many transactions have changes and no end yet. */
-  get openCount(): number {
-    return this.#open.keys().filter((xid) => this.#open.get(xid)!.log.size > 0).length;
-  }
-
   /** The transactions that were open at the catalog's point, and have not ended since. */
   get olderOpen(): ReadonlySet<number> {
     return this.#olderOpen;
-  }
-
-  /** Makes a test of whether the transactions have ended that need the WAL before this point. */
-  watchOpen(): () => boolean {
-    const awaited = this.#open.keys().filter((xid) => this.#needsItsWal(this.#open.get(xid)!));
-    return () => !awaited.some((xid) => this.#open.has(xid));
-  }
-
-  /** The other open transactions, for a run that restarts from this point. */
-  openStates(): OpenState[] {
-    return this.#open.keys().flatMap((xid) => {
-      const open = this.#open.get(xid)!;
-      return this.#needsItsWal(open) ? [] : [[xid, [...open.skipped ?? []]]];
-    });
-  }
-
-  /** The open transactions that have changed none of these tables so far. */
-  openWithout(tables: ReadonlySet<number>): number[] {
-    return this.#open.keys().filter((xid) => {
-      const { tables: uses, skipped = [] } = this.#open.get(xid)!;
-      return ![...uses.map(({ shape }) => shape.oid), ...skipped].some((oid) => tables.has(oid));
-    });
   }
 
   /** `database` is the followed one, once it exists. */
@@ -203,14 +171,7 @@ export class Decoder {
 
   /** Frees what open transactions hold. */
   close(): void {
-    for (const xid of this.#open.keys()) this.#drop(xid);
-  }
-
-  /** Whether a run that started from here, in the middle of this transaction, would miss something. */
-  #needsItsWal({ hasChosenChanges, values }: OpenTransaction): boolean {
-    // A shadow's reader must be told of the long values of every table, since any may be chosen later.
-    const hasValuesForShadow = !!values?.count && !this.#options.chunkRecorder;
-    return hasChosenChanges || hasValuesForShadow;
+    for (const xid of this.open.keys()) this.#drop(xid);
   }
 
   /** Stores changes from `from` on, and returns the index of the first other record of interest, read. */
@@ -262,8 +223,8 @@ export class Decoder {
 
   #transactionOf(xid: number): OpenTransaction {
     const top = this.#tops.get(xid) ?? xid;
-    let transaction = this.#open.get(top);
-    if (!transaction) this.#open.add(top, transaction = new OpenTransaction(this.store));
+    let transaction = this.open.get(top);
+    if (!transaction) this.open.add(top, transaction = new OpenTransaction(this.store));
     if (top !== xid) transaction.mark(xid);
     this.#lastXid = xid;
     return this.#last = transaction;
@@ -280,7 +241,7 @@ export class Decoder {
     else if (end.isCommit && (end.database ?? database) === database) {
       if (end.database !== undefined) this.#databases.add(end.database);
       const transaction = this.#commitInRange(xid, transactionTime(record));
-      const open = this.#open.get(xid);
+      const open = this.open.get(xid);
       if (!transaction) this.passedLsn = record.lsn;
       if (transaction && this.#isPrintable(end, open) && open) {
         this.isCommittingDdl = end.invalidations.length > 0;
@@ -292,7 +253,7 @@ export class Decoder {
   }
 
   #rollBack(top: number, subxids: readonly number[]): void {
-    const open = this.#open.get(top);
+    const open = this.open.get(top);
     if (!open || open.rollBack(subxids)) return;
     open.fault = this.#record.malformed("an abort that leaves out a later subtransaction");
   }
@@ -402,7 +363,7 @@ export class Decoder {
     // Whatever is older than every running transaction and has no end record died in a crash.
     const hasEnded = (xid: number): boolean => xidPrecedes(xid, record.mainU32(16));
     for (
-      const xid of [...this.#open.keys(), ...this.#tops.keys(), ...this.#olderOpen].filter(hasEnded)
+      const xid of [...this.open.keys(), ...this.#tops.keys(), ...this.#olderOpen].filter(hasEnded)
     ) {
       this.#drop(xid);
     }
@@ -411,8 +372,8 @@ export class Decoder {
   }
 
   #drop(xid: number): void {
-    this.#open.get(xid)?.close();
-    this.#open.delete(xid);
+    this.open.get(xid)?.close();
+    this.open.delete(xid);
     if (this.#tops.size > 0) this.#tops.delete(xid);
     if (this.#olderOpen.size > 0) this.#olderOpen.delete(xid);
   }

@@ -5,8 +5,9 @@ import type { TableShape } from "../catalog/shape.ts";
 import { loggedTable, loggedTables } from "../catalog/tables.ts";
 import type { StoredBatch } from "../changes/change_batch.ts";
 import { DdlFollower, rowsMissing } from "../changes/ddl_follower.ts";
-import { type DecodeOptions, Decoder, type OpenState } from "../changes/decoder.ts";
+import { type DecodeOptions, Decoder } from "../changes/decoder.ts";
 import { Namesakes } from "../changes/namesakes.ts";
+import type { OpenState } from "../changes/open_transactions.ts";
 import type { ChunkRecorder } from "../changes/recorder.ts";
 import { labelOf } from "../changes/row_text.ts";
 import { WalsieveError } from "../errors.ts";
@@ -165,18 +166,18 @@ export class ChangeStage implements Stage {
       // A chunk store is seeded with more than the due tables, so it waits for every transaction.
       const unrelated = this.#toast?.chunkRecorder
         ? []
-        : this.#decoder.openWithout(loader.ledger.due);
+        : this.#decoder.open.unrelatedTo(loader.ledger.due);
       return loader.load(this.#decoder.texts, unrelated);
     };
   }
 
   hold(): () => boolean {
-    const haveEnded = this.#decoder.watchOpen();
+    const haveEnded = this.#decoder.open.watch();
     return () => this.isSetUp && haveEnded();
   }
 
   openStates(): OpenState[] {
-    return this.#decoder.openStates();
+    return this.#decoder.open.states();
   }
 
   async settle({ kind, doneLsn }: Occasion): Promise<Settlement> {
@@ -216,7 +217,7 @@ export class ChangeStage implements Stage {
 
   describe(): Partial<Status> {
     const { transactions, bytes } = this.#destination.delivered;
-    const { openCount, store } = this.#decoder;
+    const { open, store } = this.#decoder;
     const load = this.#loader?.progress;
     return {
       ...this.#destination.status,
@@ -224,7 +225,7 @@ export class ChangeStage implements Stage {
       changes: {
         transactions,
         bytes,
-        open_transactions: openCount,
+        open_transactions: open.countWithChanges,
         spilled_bytes: store.spilledBytes,
       },
     };

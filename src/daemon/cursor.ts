@@ -18,7 +18,7 @@ import {
 } from "../archive/json_shape.ts";
 import type { Stretch } from "../archive/timelines.ts";
 import type { KeepOptions } from "../catalog/data_catalogs.ts";
-import type { OpenState } from "../changes/decoder.ts";
+import type { OpenState } from "../changes/open_transactions.ts";
 import type { LedgerState } from "../load/ledger.ts";
 import type { FolderCopy } from "../shadow/folder_copies.ts";
 import type { Address } from "../sinks/clickhouse/address.ts";

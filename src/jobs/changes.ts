@@ -107,7 +107,7 @@ export async function changes(job: ChangesJob): Promise<ChangesResult> {
     if (startsAtLsn !== undefined && counts.transactions === 0) {
       onWarning?.(commitsLeftOut(startsAtLsn));
     }
-    const { openCount: unfinished, store: { spilledBytes } } = decoder;
+    const { open: { countWithChanges: unfinished }, store: { spilledBytes } } = decoder;
     return { ...counts, unfinished, spilledBytes, startsAtLsn };
   } catch (error) {
     throw reader.locate(error);
