@@ -10,10 +10,12 @@ import { ByteWriter } from "../src/values/byte_writer.ts";
 import {
   kindOf,
   libcFor,
+  nextPiece,
   OutputClosed,
   outputError,
   STDOUT,
   threadBytes,
+  unreadBytes,
   writtenCount,
 } from "./stdio.ts";
 
@@ -22,13 +24,6 @@ type WriteNow = (bytes: Uint8Array) => number;
 
 /** Linux's `O_WRONLY | O_NONBLOCK | O_CLOEXEC`. */
 const WITHOUT_WAITING = 0o2004001;
-/**
- * Linux's requests for the bytes that the other end has not read. For a Unix socket the answer
- * includes the kernel's bookkeeping, so it is too high until it is 0.
- */
-const FIONREAD = 0x541b;
-const SIOCOUTQ = 0x5411;
-
 const NEWLINE = 10;
 const ROOM_BYTES = 1024 * 1024;
 const MAX_KEPT_BYTES = 4 * ROOM_BYTES;
@@ -90,13 +85,19 @@ class StandardOutput implements Pipe {
   async #writeWhole(bytes: Uint8Array): Promise<void> {
     try {
       while (bytes.length > 0) {
-        const count = await (this.libc ? writeSome(this.libc, bytes) : Deno.stdout.write(bytes));
+        const count = await this.#writeSome(bytes);
         this.writtenBytes += count;
         bytes = bytes.subarray(count);
       }
     } catch (error) {
       throw outputError(error);
     }
+  }
+
+  #writeSome(bytes: Uint8Array): number | Promise<number> {
+    const { libc } = this;
+    if (!libc) return Deno.stdout.write(bytes);
+    return this.#writeNow(bytes) || writeWaiting(libc, nextPiece(libc, bytes));
   }
 }
 
@@ -140,19 +141,17 @@ class ConsumedOutput extends StandardOutput implements Consumer {
     // In this order, a write on another thread can only make the result too low.
     const writtenBytes = this.writtenBytes + Number(Atomics.load(threadBytes, 0));
     if (!this.libc) return writtenBytes;
-    const unread = new Int32Array(1);
-    const request = kindOf(STDOUT) === "socket" ? SIOCOUTQ : FIONREAD;
-    this.libc.ioctl(STDOUT, request, new Uint8Array(unread.buffer));
+    const unread = unreadBytes(this.libc);
     // This comes last, because closing a socket discards the bytes that it has not read.
     const state = pollRequest(STDOUT, 0);
     this.libc.poll(state, 1, 0);
     if (polledEvents(state) & (Poll.error | Poll.hangUp)) throw new OutputClosed();
-    return writtenBytes - unread[0];
+    return writtenBytes - unread;
   }
 }
 
 /** Waits for room on another thread. Returns how many bytes it wrote, which may be none. */
-async function writeSome(libc: Libc, bytes: Uint8Array): Promise<number> {
+async function writeWaiting(libc: Libc, bytes: Uint8Array): Promise<number> {
   const result = await holding([bytes], libc.writeAsync(STDOUT, bytes, bytes.length));
   if (result >= 0) return result;
   // The output is non-blocking or broken. So a write here returns at once, and its errno says which.

@@ -9,7 +9,7 @@ import { WalsieveError, type Warning } from "../src/errors.ts";
 import { BufferedOutput, type OutputCounts } from "../src/jobs/change_output.ts";
 import { type FormatName, makeFormat } from "../src/sinks/formats.ts";
 import type { FormatOptions } from "../src/sinks/options.ts";
-import { OutputClosed, writeOutput } from "./stdio.ts";
+import { libcFor, nextPiece, OutputClosed, STDOUT, writeOutput } from "./stdio.ts";
 
 /** The first message. */
 export interface PrintSetUp extends TextOptions {
@@ -42,8 +42,13 @@ export function printService(setUp: PrintSetUp): (request: PrintRequest) => Prin
   const format = makeFormat(setUp.format, setUp.options, (warning) => warnings.push(warning));
   let file: DiskFile | undefined;
   const print = (bytes: Uint8Array): void => {
-    writeOutput(bytes);
-    Atomics.add(setUp.threadBytes, 0, BigInt(bytes.length));
+    const libc = libcFor(STDOUT);
+    while (bytes.length > 0) {
+      const piece = libc ? nextPiece(libc, bytes) : bytes;
+      writeOutput(piece);
+      Atomics.add(setUp.threadBytes, 0, BigInt(piece.length));
+      bytes = bytes.subarray(piece.length);
+    }
   };
   const output = new BufferedOutput(format, setUp.file ? (bytes) => file!.write(bytes) : print);
   const unpacker = new Unpacker(new Texts(setUp.major, setUp));

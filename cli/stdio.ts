@@ -29,6 +29,13 @@ export type OutputKind = "pipe" | "socket" | "terminal" | "file" | "device";
 /** How many bytes the printing threads have written to standard output. They share this memory. */
 export const threadBytes = new BigInt64Array(new SharedArrayBuffer(8));
 
+/** Linux's requests for the bytes that the other end has not read. */
+const FIONREAD = 0x541b;
+const SIOCOUTQ = 0x5411;
+/** What a pipe holds by default, and the unit in which its reader makes room. */
+const PIPE_BYTES = 64 * 1024;
+const PIPE_PAGE_BYTES = 4096;
+
 const encoder = new TextEncoder();
 const kinds = new Map<Descriptor, OutputKind>();
 
@@ -65,6 +72,25 @@ export function writtenCount(libc: Libc, result: number): number {
   const errno = lastErrno();
   if (errno === Errno.EAGAIN || errno === Errno.EINTR) return 0;
   throw systemError(libc, errno);
+}
+
+/**
+ * How many bytes wait in the pipe or socket that is standard output. For a Unix socket the answer
+ * includes the kernel's bookkeeping, so it is too high until it is 0.
+ */
+export function unreadBytes(libc: Libc): number {
+  const unread = new Int32Array(1);
+  const request = kindOf(STDOUT) === "socket" ? SIOCOUTQ : FIONREAD;
+  libc.ioctl(STDOUT, request, new Uint8Array(unread.buffer));
+  return unread[0];
+}
+
+/**
+ * The first bytes, as many as standard output has room for, or else one page. A blocking write tells
+ * nothing until it is over, so a longer one would make a slow reader look like one that has stalled.
+ */
+export function nextPiece(libc: Libc, bytes: Uint8Array): Uint8Array {
+  return bytes.subarray(0, Math.max(PIPE_PAGE_BYTES, PIPE_BYTES - unreadBytes(libc)));
 }
 
 export function writeAll(descriptor: Descriptor, data: Uint8Array | string): void {

@@ -102,8 +102,8 @@ export interface LinesMark {
 export interface PipeOutput {
   /** No commit from here on has given a line that counts as delivered. */
   readonly resumeLsn: Lsn;
-  /** From here on, reading the WAL again gives the same changes. */
-  readonly replayLsn: Lsn;
+  /** Reading the WAL again gives the same lines from here on. A load, for one, moves this forward. */
+  readonly repeatableFromLsn: Lsn;
   /** The last commit that was printed. It can lie beyond `doneLsn`. */
   readonly printedLsn?: Lsn;
   /** The files that hold lines from before `doneLsn` which are not delivered. See kept_lines.ts. */
@@ -186,7 +186,7 @@ const OUTPUTS = objectOf({
   ),
   pipe: optional(objectOf({
     resumeLsn: LSN_TEXT,
-    replayLsn: LSN_TEXT,
+    repeatableFromLsn: LSN_TEXT,
     printedLsn: optional(LSN_TEXT),
     kept: optional(listOf(objectOf({ serial: INTEGER, size: INTEGER, lastLsn: LSN_TEXT }))),
   })),

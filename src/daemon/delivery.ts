@@ -3,18 +3,21 @@
 // A consumer that dies takes with it what is still in the pipe, and what it had read and not yet
 // acted on. So bytes count only once it has read them and has stayed alive for some seconds more.
 
-import { WalsieveError } from "../errors.ts";
 import { pause } from "../pause.ts";
 import { type Flow, Halted } from "./job.ts";
 import type { Consumer, Pipe } from "./printer.ts";
 
 /** For how long the consumer must outlive a read. */
 const GRACE_MILLISECONDS = 5000;
-/** The same at the end position, where holding back the last line takes the place of a long wait. */
+/**
+ * The same at the end position. It can be short, because the last line is written only after all others
+ * have been read, and a consumer that comes back for that line has finished with the others.
+ */
 const END_GRACE_MILLISECONDS = 100;
-/** How long a stop waits for a consumer that reads nothing: after a signal, and at the end position. */
+/** After a signal, a stop gives up on a consumer that has read nothing for this long. */
 const STOP_PATIENCE_MILLISECONDS = 3000;
-const END_PATIENCE_MILLISECONDS = 30_000;
+/** At the end position, such a consumer is reported after this long, and the wait goes on. */
+const END_WARNING_MILLISECONDS = 10_000;
 const MAX_POLL_MILLISECONDS = 50;
 
 export class Delivery {
@@ -24,6 +27,7 @@ export class Delivery {
   readonly #reads: { readonly bytes: number; readonly time: number }[] = [];
   #readBytes = 0;
   #deliveredBytes = 0;
+  #hasWarned = false;
 
   constructor(flow: Flow, pipe: Pipe) {
     this.#flow = flow;
@@ -86,28 +90,31 @@ export class Delivery {
       if (this.#readBytes === consumer.printedBytes - consumer.heldBytes) {
         consumer.releaseLastLine();
       }
-      if (this.#readBytes > readBefore && readBefore < bytes) this.#flow.noteProgress();
       const isReading = this.#readBytes > readBefore || this.#readBytes >= bytes;
       if (isReading || !this.#isEnding) idleSince = performance.now();
-      this.#giveUpIfIdle(performance.now() - idleSince);
+      this.#handleIdle(performance.now() - idleSince);
       await whileWaiting?.();
       await pause(Math.min(polls, MAX_POLL_MILLISECONDS));
     }
   }
 
-  #giveUpIfIdle(milliseconds: number): void {
+  /** @param milliseconds For how long the consumer has read nothing while the run is ending. */
+  #handleIdle(milliseconds: number): void {
     const { isAtEnd, options: { signal, log } } = this.#flow;
-    const isFinishing = isAtEnd && !signal.aborted;
-    const patience = isFinishing ? END_PATIENCE_MILLISECONDS : STOP_PATIENCE_MILLISECONDS;
-    if (milliseconds < patience) return;
-    const fault = new WalsieveError(
-      "OUTPUT_UNREAD",
-      `The program that reads standard output has read nothing for ${patience / 1000} s. ` +
-        "The next run sends the last output again",
-      "Have that program read while walsieve runs, and run again",
-    );
-    if (isFinishing) throw fault;
-    log.warn(fault);
-    throw new Halted();
+    const isStopping = !isAtEnd || signal.aborted;
+    const limit = isStopping ? STOP_PATIENCE_MILLISECONDS : END_WARNING_MILLISECONDS;
+    if (milliseconds < limit) return;
+    const warn = (outcome: string): void =>
+      log.warn({
+        code: "OUTPUT_UNREAD",
+        message: `The program that reads standard output has read nothing for ${limit / 1000} s. ` +
+          outcome,
+      });
+    if (isStopping) {
+      warn("The next run sends the last output again");
+      throw new Halted();
+    }
+    if (!this.#hasWarned) warn("walsieve exits once that program has read the rest");
+    this.#hasWarned = true;
   }
 }

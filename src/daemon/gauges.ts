@@ -4,18 +4,28 @@ import type { Lsn } from "../wal/lsn.ts";
 import { countDelivered, deliveredLsn, replayBehind } from "./health.ts";
 import type { Stage } from "./job.ts";
 import { LagClock } from "./lag_clock.ts";
+import type { Consumer } from "./printer.ts";
 import { StallClock } from "./stall_clock.ts";
 import type { Status } from "./status.ts";
 
+/** A stage that writes to standard output. */
+export interface OutputStage extends Stage {
+  /** The program that reads it, if it is a pipe or a socket. */
+  readonly consumer?: Consumer;
+}
+
 export class Gauges {
   readonly lag = new LagClock();
-  readonly stall = new StallClock(() => countDelivered(this.#describeStages()));
-  readonly #stages: readonly Stage[];
+  readonly stall = new StallClock({
+    delivered: () => countDelivered(this.#describeStages()),
+    consumedBytes: () => this.#consumedBytes(),
+  });
+  readonly #stages: readonly OutputStage[];
   /** Where the shadow's replay was last seen to be behind, and since when. */
   #replay: { lsn: Lsn | undefined; since: number } = { lsn: undefined, since: 0 };
 
   /** @param stages The run adds to this list as it opens them. */
-  constructor(stages: readonly Stage[]) {
+  constructor(stages: readonly OutputStage[]) {
     this.#stages = stages;
   }
 
@@ -30,6 +40,16 @@ export class Gauges {
       lag_seconds: caughtUpLsn !== undefined && delivered >= caughtUpLsn ? 0 : behindSeconds,
       stalled_seconds: Math.floor(stalled / 1000),
     };
+  }
+
+  #consumedBytes(): number {
+    const consumer = this.#stages.find((stage) => stage.consumer)?.consumer;
+    try {
+      return consumer?.readBytes() ?? 0;
+    } catch {
+      // The consumer has gone, which the next write or checkpoint reports.
+      return 0;
+    }
   }
 
   #describeStages(): Partial<Status> {

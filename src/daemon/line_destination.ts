@@ -52,7 +52,10 @@ export class LineDestination implements Destination<LinesMark> {
     return this.#printer.counts;
   }
 
-  /** The first position after the commits that this run has printed. A load takes up no position. */
+  /**
+   * The `--startpos` that follows all that this run has printed: the last commit's LSN plus 1. After a load
+   * it is the load's own LSN, because a real commit may start exactly there and is yet to be printed.
+   */
   get resumeLsn(): Lsn | undefined {
     const { lastLsn, endLsn } = this.#printer.counts;
     return endLsn === undefined ? undefined : minLsn(lastLsn! + 1n, endLsn);
@@ -150,7 +153,7 @@ export class LineDestination implements Destination<LinesMark> {
     if (old) await makeFolder(folderOf(path), 0o700);
     const fresh = printer.file = await LineFile.open(path, log.warn);
     try {
-      if (old?.isRemoved) old.copyUnseenTo(fresh);
+      if (old?.isRemoved) old.rescueLinesTo(fresh);
     } finally {
       old?.close();
     }

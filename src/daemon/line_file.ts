@@ -137,7 +137,7 @@ export class LineFile {
   }
 
   /** Appends to another file the lines that may have been written to this one after its removal. */
-  copyUnseenTo(other: LineFile): void {
+  rescueLinesTo(other: LineFile): void {
     const { size } = this.#writer.stat();
     for (let at = this.#seenSize; at < size; at += COPY_BYTES) {
       other.write(readAt(this.#reader, this.path, at, Math.min(COPY_BYTES, size - at)));

@@ -6,10 +6,11 @@ import { type Lsn, maxLsn, minLsn } from "../wal/lsn.ts";
 import type { ChangeStage } from "./change_stage.ts";
 import { cursorText, type PipeOutput, type Progress } from "./cursor.ts";
 import { Delivery } from "./delivery.ts";
-import { type Flow, Halted, type Occasion, type Settlement, type Stage } from "./job.ts";
+import type { OutputStage } from "./gauges.ts";
+import { type Flow, Halted, type Occasion, type Settlement } from "./job.ts";
 import type { KeptLines } from "./kept_lines.ts";
 import type { LineDestination } from "./line_destination.ts";
-import type { Pipe } from "./printer.ts";
+import type { Consumer, Pipe } from "./printer.ts";
 import { pipeOutputOf, requireReached } from "./start_position.ts";
 
 export interface PipeStageOptions {
@@ -24,7 +25,7 @@ export interface PipeStageOptions {
 
 const NOTE_MILLISECONDS = 1000;
 
-export class PipeStage implements Stage {
+export class PipeStage implements OutputStage {
   readonly isReady = true;
   readonly mayBlock = true;
   readonly classifying = { toleratesLoss: true };
@@ -34,8 +35,11 @@ export class PipeStage implements Stage {
   /** As of the last checkpoint. Undefined until commits are being printed. */
   #output: PipeOutput | undefined;
   #ledgerText: string;
-  /** Lines up to here are not in `kept`: those of a load, or those from before a fork. */
-  #unkeptBytes: number;
+  /**
+   * A checkpoint waits until this many bytes of the output are delivered. They include lines that `kept`
+   * has no copy of: those of a load, and those printed before the run started again at a fork.
+   */
+  #mustDeliverBytes: number;
   #loadCount = 0;
   #isFirstCheckpoint = true;
   #notedAt = 0;
@@ -47,7 +51,11 @@ export class PipeStage implements Stage {
     this.#delivery = new Delivery(flow, options.pipe);
     this.#output = progress.outputs.changes && pipeOutputOf(progress);
     this.#ledgerText = this.#describeLedger(progress.doneLsn);
-    this.#unkeptBytes = this.#delivery.printedBytes;
+    this.#mustDeliverBytes = this.#delivery.printedBytes;
+  }
+
+  get consumer(): Consumer | undefined {
+    return this.#options.pipe.consumer;
   }
 
   /** Sends the lines that the last run kept. */
@@ -68,17 +76,17 @@ export class PipeStage implements Stage {
     const { pipe, lines, changes, kept, startLsn = 0n } = this.#options;
     if (this.#isFirstCheckpoint) this.#begin();
     if (!changes.isSetUp) return { outputs: {} };
-    const before = this.#output ?? { resumeLsn: doneLsn, replayLsn: doneLsn };
+    const before = this.#output ?? { resumeLsn: doneLsn, repeatableFromLsn: doneLsn };
     // WAL gives the same lines again only while the same tables count as loaded.
     const ledgerText = this.#describeLedger(doneLsn);
-    const replayLsn = ledgerText === this.#ledgerText ? before.replayLsn : doneLsn;
+    const repeatableFromLsn = ledgerText === this.#ledgerText ? before.repeatableFromLsn : doneLsn;
     this.#ledgerText = ledgerText;
     const { sync, deliveredLsn = 0n } = kept && pipe.consumer
       ? await this.#settleKept(kept, kind === "last")
       : { sync: this.#settlePrinted(), deliveredLsn: lines.resumeLsn };
     const resumeLsn = maxLsn(maxLsn(before.resumeLsn, deliveredLsn), minLsn(startLsn, doneLsn));
     const files = pipe.consumer && kept?.records;
-    this.#output = { resumeLsn, replayLsn, printedLsn: this.#printedLsn, kept: files };
+    this.#output = { resumeLsn, repeatableFromLsn, printedLsn: this.#printedLsn, kept: files };
     return { outputs: { pipe: this.#output }, sync };
   }
 
@@ -131,9 +139,9 @@ export class PipeStage implements Stage {
     const { lines } = this.#options;
     const waitForDelivery = delivery.checkpoint();
     const sync = kept.checkpoint(delivery.printedBytes);
-    if (lines.loadCount > this.#loadCount) this.#unkeptBytes = delivery.printedBytes;
+    if (lines.loadCount > this.#loadCount) this.#mustDeliverBytes = delivery.printedBytes;
     this.#loadCount = lines.loadCount;
-    if (isLast || delivery.deliveredBytes < this.#unkeptBytes) {
+    if (isLast || delivery.deliveredBytes < this.#mustDeliverBytes) {
       await waitForDelivery();
       const lastLsn = kept.forgetDelivered(delivery.deliveredBytes);
       return { sync: async () => {}, deliveredLsn: lines.resumeLsn ?? after(lastLsn) };

@@ -4,6 +4,13 @@ import { pause, unlessAborted } from "../pause.ts";
 
 const POLL_MILLISECONDS = 100;
 
+export interface ProgressCounters {
+  /** Any number that changes as the destination takes output. */
+  delivered(): number;
+  /** How many bytes of standard output its consumer has read, at least. */
+  consumedBytes(): number;
+}
+
 /**
  * A run that is well saves a checkpoint about once a second, even on an idle source. In a long
  * transaction or a load there is none, but then the counts of what has been delivered grow.
@@ -11,18 +18,24 @@ const POLL_MILLISECONDS = 100;
 export class StallClock {
   #progressAt = performance.now();
   #pendingSaves = 0;
-  #count = 0;
-  readonly #countDelivered: () => number;
+  #deliveredCount = 0;
+  #consumedBytes = 0;
+  readonly #counters: ProgressCounters;
 
-  /** @param countDelivered Gives any number that changes as the destination takes output. */
-  constructor(countDelivered: () => number) {
-    this.#countDelivered = countDelivered;
+  constructor(counters: ProgressCounters) {
+    this.#counters = counters;
   }
 
   get milliseconds(): number {
-    const count = this.#countDelivered();
-    if (count !== this.#count) this.noteProgress();
-    this.#count = count;
+    const deliveredCount = this.#counters.delivered();
+    if (deliveredCount !== this.#deliveredCount) this.noteProgress();
+    this.#deliveredCount = deliveredCount;
+    const consumedBytes = this.#counters.consumedBytes();
+    if (consumedBytes > this.#consumedBytes) {
+      // This counts during a save too, because a save waits for exactly these reads.
+      this.#progressAt = performance.now();
+      this.#consumedBytes = consumedBytes;
+    }
     return performance.now() - this.#progressAt;
   }
 

@@ -8,7 +8,7 @@ import type { PipeOutput, Progress, RestartPoint } from "./cursor.ts";
 export function pipeOutputOf({ outputs: { pipe, changes }, doneLsn }: Progress): PipeOutput {
   if (pipe) return pipe;
   const lastLsn = changes?.lastCommitLsn;
-  return { resumeLsn: lastLsn === undefined ? doneLsn : lastLsn + 1n, replayLsn: doneLsn };
+  return { resumeLsn: lastLsn === undefined ? doneLsn : lastLsn + 1n, repeatableFromLsn: doneLsn };
 }
 
 /** Whether lines that count as delivered must be made again from the WAL. */
@@ -25,8 +25,8 @@ export function startPointFor(progress: Progress, startLsn: Lsn, canRewind: bool
   const { points, doneLsn, outputs } = progress;
   if (!outputs.changes) throw noEarlierRun();
   if (!isRewind(progress, startLsn)) return points[0];
-  const { resumeLsn, replayLsn } = pipeOutputOf(progress);
-  const rewindLsn = canRewind ? maxLsn(replayLsn, points.at(-1)!.safeLsn) : doneLsn;
+  const { resumeLsn, repeatableFromLsn } = pipeOutputOf(progress);
+  const rewindLsn = canRewind ? maxLsn(repeatableFromLsn, points.at(-1)!.safeLsn) : doneLsn;
   if (startLsn >= rewindLsn) return points.find(({ safeLsn }) => safeLsn <= startLsn)!;
   const earliest = formatLsn(minLsn(resumeLsn, rewindLsn));
   throw new WalsieveError(

@@ -137,11 +137,20 @@ const CASES: Record<string, (lane: Lane) => Promise<void>> = {
     assert.deepEqual(await lane.nextIds(), []);
   },
 
-  async "waits for the end of the run before it reads"(lane) {
+  async "takes its time at the end position"(lane) {
     await lane.insert(1, 10);
     await using daemon = new Running([...lane.args, "--endpos", "now"]);
-    assert.equal((await daemon.sees("OUTPUT_UNREAD")).level, "error");
-    assert.equal(await daemon.exited, 1);
+    assert.equal((await daemon.sees("OUTPUT_UNREAD")).level, "warning");
+    await new Consumer(daemon).readUpTo(10);
+    assert.equal(await daemon.exited, 0, daemon.log);
+    assert.deepEqual(await lane.nextIds(), []);
+  },
+
+  async "reads nothing at the end position, until a signal ends the wait"(lane) {
+    await lane.insert(1, 10);
+    await using daemon = new Running([...lane.args, "--endpos", "now"]);
+    await daemon.sees("OUTPUT_UNREAD");
+    await daemon.stop();
     assert.deepEqual(await lane.nextIds(), range(1, 10));
   },
 
