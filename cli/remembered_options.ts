@@ -28,6 +28,7 @@ const REMEMBERED = {
 } as const;
 
 const FORMAT_OPTION = "-o ";
+const CHOICE_KEYS = ["tables", "add-tables", "filter-tables"].map((name) => FORMAT_OPTION + name);
 
 /** The parser's result, with no value for an option that was not given. */
 interface GivenFlags {
@@ -66,6 +67,15 @@ export class RememberedOptions<Flags extends GivenFlags> implements OptionMemory
     if (cursor?.fixed.toast === "shadow") merged["--toast"] ??= ["shadow"];
   }
 
+  get hasSaved(): boolean {
+    return this.#saved !== undefined;
+  }
+
+  get isChoiceUnknown(): boolean {
+    const stated = [...Object.keys(this.#merged), ...(this.#given.unset ?? []).map(keyOfName)];
+    return !this.hasSaved && !stated.some((key) => CHOICE_KEYS.includes(key));
+  }
+
   /** The flags, as if the remembered options had been given too. */
   get flags(): Flags {
     const flags: Record<string, unknown> = {};
@@ -91,8 +101,9 @@ export class RememberedOptions<Flags extends GivenFlags> implements OptionMemory
     this.#isReported = true;
     const recalled = this.#describeRecalled();
     if (recalled) inform("options", `The state adds ${recalled}`);
+    if (!this.#saved) return;
     for (const name of this.#given.unset ?? []) {
-      if (!this.#saved?.[keyOfName(name)]) inform("options", `The state has no ${name} to unset`);
+      if (!this.#saved[keyOfName(name)]) inform("options", `The state has no ${name} to unset`);
     }
   }
 

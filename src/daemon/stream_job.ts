@@ -20,9 +20,14 @@ import { type LineStageOptions, openLineStages, requireFile } from "./line_stage
 import { isRewind, noEarlierRun, startPointFor } from "./start_position.ts";
 import type { StateFolder } from "./state_folder.ts";
 import type { ToastOptions } from "./toast_stage.ts";
+import { requireAllWereChosen } from "./unsaved_choice.ts";
 
 /** The options that the state remembers. */
 export interface OptionMemory {
+  /** Whether the state has saved any. */
+  readonly hasSaved: boolean;
+  /** Whether neither this run nor the saved options say which tables are chosen. */
+  readonly isChoiceUnknown: boolean;
   /** Logs those that apply without having been given. */
   report(): void;
   /** Saves this run's in the state folder, and logs what has changed. */
@@ -85,9 +90,10 @@ export class StreamJob implements Job {
       if (!("clickhouse" in options)) await requireFile(options);
     };
     if (this.#startLsn !== undefined) throw noEarlierRun();
-    // A first run can be killed long before it opens its stages.
-    options.remembered?.report();
-    await options.remembered?.save(state.path);
+    const { remembered } = options;
+    remembered?.report();
+    // A first run can be killed long before its first checkpoint.
+    if (remembered && !remembered.hasSaved) await remembered.save(state.path);
     if (this.#chunks) {
       const { requireToastAccess } = await import("../toast/chunks/seed.ts");
       return [isPrimary, isWritable, (_major, sql) => sql && requireToastAccess(sql)];
@@ -128,6 +134,7 @@ export class StreamJob implements Job {
       const destination = openClickHouse(flow, options.clickhouse, options, awaitsLoad);
       const stage = openChanges(options.clickhouse.choices, destination);
       add(stage);
+      await this.#guardChoice(flow, options.clickhouse.choices);
       await stage.open();
     } else {
       // Only this thread can have values rendered.
@@ -139,13 +146,39 @@ export class StreamJob implements Job {
         hasShadow: toast !== undefined,
       });
       if (options.file === undefined) this.#piped = lines;
+      await this.#guardChoice(flow, options.format);
     }
-    // Options that were refused above are not remembered.
-    await options.remembered?.save(flow.state.path);
+    if (options.remembered) add(optionsStage(options.remembered, flow.state.path));
   }
 
   /** Asks for a checkpoint, which opens the file again if it has been moved away. */
   reopen(): void {
     this.#flow?.wake();
   }
+
+  async #guardChoice(flow: Flow, selection: Selection): Promise<void> {
+    if (this.#options.remembered?.isChoiceUnknown) await requireAllWereChosen(flow, selection);
+  }
+}
+
+/**
+ * Saves the options in the run's first checkpoint, and must be the last stage. By then the source has
+ * answered and every other stage has accepted the run, but no WAL has been taken and no load has begun.
+ */
+function optionsStage(remembered: OptionMemory, folder: string): Stage {
+  let isSaved = false;
+  return {
+    isReady: true,
+    mayBlock: true,
+    classifying: { toleratesLoss: true },
+    take: () => undefined,
+    async settle() {
+      if (!isSaved) await remembered.save(folder);
+      isSaved = true;
+      return { outputs: {} };
+    },
+    hasDelivered: () => false,
+    describe: () => ({}),
+    close: () => {},
+  };
 }

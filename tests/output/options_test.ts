@@ -61,6 +61,9 @@ testOnOneMajor(1, "A state remembers its options", async (major, test) => {
   await test.step("but not those of a run that is refused", async () => {
     await refusal("-o", "tables=t", "-o", "nonsense");
     assert.equal((await attempt("-o", "tables=t", "--file", "/no/such/file")).code, 1);
+    assert.match(await refusal("-o", "tables=u,secret", "--startpos", "FF/0"), /found FF\/0/);
+    const unreachable = `${site.conninfo} port=1`;
+    assert.equal((await attempt("-o", "tables=secret", "--source", unreachable)).code, 1);
     await addRows();
     assert.deepEqual(idsIn((await run()).stdout), [42]);
   });
