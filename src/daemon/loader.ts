@@ -107,7 +107,8 @@ export class Loader {
       connections.push(watcher);
       if (halted.aborted) throw new Halted();
       const snapshot = await this.#takeSnapshot(connection, unrelated);
-      // A commit, even of nothing, has the WAL before it flushed within moments.
+      // The scout must read WAL up to the snapshot, but the server sends only what it has flushed.
+      // Taking a transaction ID writes a commit record, which the WAL writer soon flushes.
       await watcher.query("SELECT pg_current_xact_id()");
       watchdog = new Watchdog(watcher, loadLimits, log.warn);
       await watchdog.start(connection);
@@ -116,7 +117,7 @@ export class Loader {
       Object.assign(loadLimits, FIRST_LOAD_LIMITS);
     } catch (error) {
       if (halted.aborted) throw new Halted();
-      const hasGivenWay = connections[0]?.isOpen === false && await watchdog?.hasStruck();
+      const hasGivenWay = connections[0]?.isOpen === false && await watchdog?.hasEndedLoad();
       throw hasGivenWay && isConnectionLoss(error) ? new LoadGaveWay() : explained(error);
     } finally {
       this.#progress = undefined;

@@ -7,6 +7,8 @@ import { WalsieveError, type WarningHandler } from "../errors.ts";
 import { within } from "../pause.ts";
 import type { Connection } from "../source/connection.ts";
 import { numberColumn } from "../source/reply.ts";
+import { sqlStateOf } from "../source/server_error.ts";
+import { isConnectionLoss } from "../source/wire.ts";
 
 export interface LoadLimits {
   /** For how many seconds other sessions may wait for the load. */
@@ -19,7 +21,9 @@ export const FIRST_LOAD_LIMITS: Readonly<LoadLimits> = { blocking: 5, stalled: 6
 /** The source comes first, even if a load then never gets through. */
 const MAX_LOAD_LIMITS: Readonly<LoadLimits> = { blocking: 20, stalled: 480 };
 
-const VERDICT_MILLISECONDS = 5000;
+const OUTCOME_MILLISECONDS = 5000;
+/** The class of SQLSTATE for a query that was cancelled, or a session that was terminated. */
+const OPERATOR_INTERVENTION = "57";
 
 /** The watchdog has ended a load, which should be tried again. */
 export class LoadGaveWay extends Error {}
@@ -29,7 +33,7 @@ export class Watchdog {
   readonly #limits: LoadLimits;
   readonly #onWarning: WarningHandler;
   /** Resolves, once the load's session has gone, to whether the watchdog ended it. */
-  #verdict = Promise.resolve(false);
+  #outcome = Promise.resolve(false);
 
   /**
    * @param watcher A session of the load's role on the load's server.
@@ -44,44 +48,57 @@ export class Watchdog {
   /** Watches until the session has gone. The watcher takes no other query meanwhile. */
   async start(load: Connection): Promise<void> {
     const [[pid]] = await load.query("SELECT pg_backend_pid()");
-    this.#verdict = this.#watch(numberColumn(pid)).catch((error) => this.#explainFailure(error));
+    this.#outcome = this.#watch(numberColumn(pid)).catch((error) =>
+      this.#handleFailure(error, load)
+    );
     // From here on, a pause is for the watchdog to judge.
     await load.query("SET idle_in_transaction_session_timeout = 0; SET tcp_user_timeout = 0");
   }
 
   /** For a load whose session has been lost: whether that was the watchdog's doing. */
-  async hasStruck(): Promise<boolean> {
-    return await within(VERDICT_MILLISECONDS, this.#verdict) ?? false;
+  async hasEndedLoad(): Promise<boolean> {
+    return await within(OUTCOME_MILLISECONDS, this.#outcome) ?? false;
   }
 
   async #watch(pid: number): Promise<boolean> {
     const limits = this.#limits;
     await this.#watcher.query(watchingLoop(pid, limits));
-    const [[offence]] = await this.#watcher.query(
-      "SELECT current_setting('walsieve.offence', true)",
+    const [[reached]] = await this.#watcher.query(
+      "SELECT current_setting('walsieve.limit_reached', true)",
     );
-    if (offence !== "blocking" && offence !== "stalled") return false;
-    const reason = offence === "blocking"
+    if (reached !== "blocking" && reached !== "stalled") return false;
+    const reason = reached === "blocking"
       ? `other sessions had waited for it for ${limits.blocking} s`
       : `it had not moved for ${limits.stalled} s`;
-    const isAtMaximum = limits[offence] >= MAX_LOAD_LIMITS[offence];
-    if (!isAtMaximum) limits[offence] *= 2;
-    const remedy = offence === "blocking"
+    const isAtMaximum = limits[reached] >= MAX_LOAD_LIMITS[reached];
+    if (!isAtMaximum) limits[reached] *= 2;
+    const remedy = reached === "blocking"
       ? "Hold off DDL on these tables until it is done, or choose fewer tables at first"
       : "Make the destination take its rows without such pauses";
     this.#onWarning({
       code: "LOAD_RETRY",
       message: `The load has given up its locks and its snapshot, because ${reason}. ` +
-        `It will begin again, with a limit of ${limits[offence]} s${
+        `It will begin again, with a limit of ${limits[reached]} s${
           isAtMaximum ? `. ${remedy}` : ""
         }`,
     });
     return true;
   }
 
-  #explainFailure(error: unknown): false {
+  /** Ends a load whose watchdog was interrupted, and returns whether it did. */
+  async #handleFailure(error: unknown, load: Connection): Promise<boolean> {
     if (!(error instanceof WalsieveError)) throw error;
-    if (error.code === "SOURCE_CONNECTION") return false;
+    if (isConnectionLoss(error) || sqlStateOf(error).startsWith(OPERATOR_INTERVENTION)) {
+      if (!load.isOpen) return false;
+      await load.close();
+      this.#onWarning({
+        code: "LOAD_RETRY",
+        message: "The load has given up its locks and its snapshot, because the session that " +
+          `watches it was interrupted: ${error.message}. It will begin again. ` +
+          "If a job ends long queries, exempt walsieve's role from it",
+      });
+      return true;
+    }
     this.#onWarning({
       code: "LOAD_UNWATCHED",
       message: `DDL will wait for this load, because its watchdog failed: ${error.message}. ` +
@@ -120,7 +137,7 @@ BEGIN
       blocking := blocking + 1;
     END IF;
     IF blocking >= ${limits.blocking} OR stalled >= ${limits.stalled} THEN
-      PERFORM set_config('walsieve.offence',
+      PERFORM set_config('walsieve.limit_reached',
         CASE WHEN stalled >= ${limits.stalled} THEN 'stalled' ELSE 'blocking' END, false);
       PERFORM pg_terminate_backend(${pid}, 1000);
     ELSE

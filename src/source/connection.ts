@@ -70,7 +70,7 @@ export class Connection {
 
   /** False once the session has been closed, or seen to fail. */
   get isOpen(): boolean {
-    return this.#session.wire.failure === undefined;
+    return this.#closed === undefined && this.#session.wire.failure === undefined;
   }
 
   /** Whether the server is in recovery. */

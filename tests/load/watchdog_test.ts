@@ -5,6 +5,7 @@ import type { Warning } from "../../src/errors.ts";
 import { openSnapshot } from "../../src/load/load_session.ts";
 import { Watchdog } from "../../src/load/watchdog.ts";
 import { pause } from "../../src/pause.ts";
+import type { Connection } from "../../src/source/connection.ts";
 import { copyOut } from "../../src/source/copy_out.ts";
 import { idsIn, range, Running, Site } from "../daemon/support.ts";
 import { open } from "../source/support.ts";
@@ -21,7 +22,7 @@ testOnOneMajor(
     const oid = Number(await site.sql("SELECT 't'::regclass::oid"));
     const limits = { blocking: 1, stalled: 2 };
     const warnings: Warning[] = [];
-    /** Copies the table under a watchdog, and returns whether that struck. */
+    /** Copies the table under a watchdog, and returns whether that ended the load. */
     const load = async (visit: (count: number) => Promise<void> | undefined) => {
       await using session = await open(`${site.conninfo} user=reader`);
       await using watcher = await open(`${site.conninfo} user=reader`);
@@ -32,7 +33,7 @@ testOnOneMajor(
       const copying = copyOut(session, "COPY public.t TO STDOUT", () => visit(++count));
       const isCutShort = await copying.then(() => false, () => true);
       await session.close();
-      assert.equal(await watchdog.hasStruck(), isCutShort);
+      assert.equal(await watchdog.hasEndedLoad(), isCutShort);
       return isCutShort;
     };
     const stallUntil = (wait: () => Promise<unknown>) => (count: number) =>
@@ -46,6 +47,31 @@ testOnOneMajor(
     assert(await load(stallUntil(() => site.sql("CREATE INDEX CONCURRENTLY ON t (id)"))));
     assert.deepEqual(limits, { blocking: 2, stalled: 4 });
     assert.deepEqual(warnings.map(({ code }) => code), ["LOAD_RETRY", "LOAD_RETRY"]);
+
+    // A limit does not grow past its maximum. The stand-in reports at once that one was reached.
+    const capped = { blocking: 20, stalled: 480 };
+    for (const reached of ["blocking", "stalled"]) {
+      const ended = { query: () => Promise.resolve([[reached]]) } as unknown as Connection;
+      await using session = await open(site.conninfo);
+      const watchdog = new Watchdog(ended, capped, (warning) => warnings.push(warning));
+      await watchdog.start(session);
+      assert(await watchdog.hasEndedLoad());
+      assert.deepEqual(capped, { blocking: 20, stalled: 480 });
+      assert.match(warnings.at(-1)!.message, /limit of (20 s. Hold off DDL|480 s. Make the)/);
+    }
+
+    // A load does not go on without its watchdog.
+    for (const interrupt of ["pg_terminate_backend", "pg_cancel_backend"]) {
+      limits.stalled = 60;
+      assert(
+        await load(stallUntil(async () => {
+          await site.cluster.waitFor(`SELECT bool_or(${interrupt}(pid)) FROM pg_stat_activity
+            WHERE query LIKE 'DO $walsieve%' AND state = 'active'`);
+          await site.cluster.waitFor(isReleased);
+        })),
+      );
+      assert.match(warnings.pop()!.message, /watches it was interrupted/);
+    }
 
     await site.sql("REVOKE USAGE ON LANGUAGE plpgsql FROM PUBLIC");
     assert.equal(await load(() => undefined), false);
