@@ -12,7 +12,7 @@ import type { Cursor } from "./cursor.ts";
 export interface AskOptions {
   readonly archive?: WalPlaces["archive"];
   /** Looks for the restart point's WAL even if the slot's position says that it is kept. */
-  readonly distrustsSlot?: boolean;
+  readonly alwaysChecksWal?: boolean;
   readonly onWarning?: WarningHandler;
 }
 
@@ -46,7 +46,7 @@ export function askSource(
 async function ask(
   connection: Connection,
   { systemId, slot, progress }: Cursor,
-  { archive, distrustsSlot }: AskOptions,
+  { archive, alwaysChecksWal }: AskOptions,
 ): Promise<SourceAnswer | undefined> {
   const server = await identifySystem(connection);
   if (server.systemId !== systemId) return undefined;
@@ -54,7 +54,7 @@ async function ask(
   const answer = { lsn: server.lsn, slotLsn: found?.restartLsn, isRestartLost: false };
   const pointLsn = progress?.points[0].lsn;
   if (pointLsn === undefined) return answer;
-  if (!distrustsSlot && answer.slotLsn !== undefined && answer.slotLsn <= pointLsn) return answer;
+  if (!alwaysChecksWal && answer.slotLsn !== undefined && answer.slotLsn <= pointLsn) return answer;
   const { stretches } = await fetchHistory(connection, server.timeline);
   const place = await findSegment(
     { connection, serverLsn: server.lsn, stretches, archive },

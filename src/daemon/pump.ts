@@ -139,13 +139,17 @@ export class Pump implements Flow {
     const live = this.#live;
     const phase = this.#isAnnounced ? "running" : "waiting";
     const { doneLsn } = this.state.cursor?.progress ?? this.progress;
+    const gauges = this.#gauges.describe(doneLsn, this.#isCaughtUp ? this.readLsn : undefined);
+    const silentSeconds = Math.floor((live?.unansweredMilliseconds ?? 0) / 1000);
     return {
       phase: live?.isConnected ? phase : "connecting",
       source_lsn: live?.connectionCount ? formatLsn(this.serverLsn) : undefined,
       read_lsn: formatLsn(this.readLsn),
       reconnects: Math.max(0, (live?.connectionCount ?? 0) - 1),
       restart_point_lost: this.#watch.isLost,
-      ...this.#gauges.describe(doneLsn, this.#isCaughtUp ? this.readLsn : undefined),
+      ...gauges,
+      source_silent_seconds: silentSeconds,
+      stalled_seconds: Math.max(gauges.stalled_seconds ?? 0, silentSeconds),
     };
   }
 

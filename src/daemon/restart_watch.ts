@@ -72,7 +72,10 @@ export class RestartWatch {
   async #check(): Promise<boolean> {
     const { conninfo, archive, onWarning } = this.#options;
     const lsn = this.#pointLsn;
-    const answer = await askSource(conninfo, this.#state.cursor!, { archive, distrustsSlot: true });
+    const answer = await askSource(conninfo, this.#state.cursor!, {
+      archive,
+      alwaysChecksWal: true,
+    });
     if (!answer) return false;
     this.serverLsn = answer.lsn;
     if (answer.isRestartLost && !this.isLost) {

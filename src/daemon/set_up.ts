@@ -28,7 +28,8 @@ export async function setUp(
   const named = resumed ? resumed.slot : namedSlot(options);
   const needsName = !resumed && named === undefined && options.slot !== false;
   if (!resumed) await job.reach?.(options.signal);
-  // No slot has the empty name, so that asks for room for a new one.
+  // Preflight checks max_replication_slots unless the named slot exists. A slot that is yet to be
+  // named is passed as "", which matches none.
   const needs = { ...job.needs, slot: needsName ? "" : named, checks: await job.checks?.(state) };
   const connection = await preflight(conninfo, needs, log.warn);
   let isNewSlot = false;

@@ -38,6 +38,8 @@ export interface Status {
   readonly lag_seconds?: number;
   /** The time since the last progress. */
   readonly stalled_seconds?: number;
+  /** For how long the source has left a request for a reply unanswered. It counts as a stall. */
+  readonly source_silent_seconds?: number;
   /** Whether the WAL at `restart_lsn` is gone. */
   readonly restart_point_lost?: boolean;
   /** The WAL that the source must keep for us. */

@@ -89,8 +89,11 @@ export class LiveWal {
   #stream: WalStream | undefined;
   #serverLsn: Lsn = 0n;
   #confirmedLsn: Lsn = 0n;
-  /** The slot is not moved back before this, where the server may have no WAL. */
-  #slotFloorLsn: Lsn = 0n;
+  /**
+   * Where the slot stood when reading from the archive began, or zero. Earlier confirmations are not
+   * sent, since they would move the slot back to WAL that the server no longer has.
+   */
+  #minSlotLsn: Lsn = 0n;
   /** Whether the slot was missing or invalid, and has been made again. */
   #hasMadeSlot = false;
   #delayMilliseconds = 0;
@@ -113,6 +116,11 @@ export class LiveWal {
   /** The furthest that the server has said its WAL goes. */
   get serverLsn(): Lsn {
     return maxLsn(this.#serverLsn, this.#stream?.serverEnd ?? 0n);
+  }
+
+  /** For how long the server has left a request for a reply unanswered. */
+  get unansweredMilliseconds(): number {
+    return this.#stream?.unansweredMilliseconds ?? 0;
   }
 
   /** Connects unless it is connected. It returns with no connection only if it was closed. */
@@ -156,17 +164,14 @@ export class LiveWal {
 
   /** Where the slot should be. Zero leaves it where it is. */
   get #slotLsn(): Lsn {
-    return this.#options.slot && this.#confirmedLsn > this.#slotFloorLsn ? this.#confirmedLsn : 0n;
+    return this.#options.slot && this.#confirmedLsn > this.#minSlotLsn ? this.#confirmedLsn : 0n;
   }
 
   async #open(): Promise<void> {
     const { conninfo, cluster, archive: folder, mayBlock: readsDirectly } = this.#options;
     const { onWarning, onEvent } = this.#options;
-    const connection = await connect(conninfo, {
-      replication: "physical",
-      readsDirectly,
-      onWarning,
-    });
+    const options = { replication: "physical", readsDirectly, onWarning } as const;
+    let connection = await connect(conninfo, options);
     try {
       const server = await identifySystem(connection);
       requireSameSystem(connection, server, cluster);
@@ -185,6 +190,11 @@ export class LiveWal {
       const place = await findSegment(places, lsn);
       if (place === "nowhere") throw this.#gone(stretches, segmentStart(lsn, cluster.segmentBytes));
       this.isInArchive = place === "archive";
+      if (!connection.isOpen) {
+        // On a slow link, findSegment hangs up.
+        connection = await connect(conninfo, { ...options, only: connection.host });
+        requireSameSystem(connection, await identifySystem(connection), cluster);
+      }
       await this.#restoreSlot(connection);
       if (this.#closing.signal.aborted) return await connection.close();
       this.history = history;
@@ -210,7 +220,7 @@ export class LiveWal {
     if (!slot) return;
     const { isNew, restartLsn } = await restoreSlot(connection, slot, onWarning);
     this.#hasMadeSlot ||= isNew;
-    this.#slotFloorLsn = this.isInArchive ? restartLsn : 0n;
+    this.#minSlotLsn = this.isInArchive ? restartLsn : 0n;
   }
 
   async #startStream(): Promise<WalStream> {

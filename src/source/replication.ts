@@ -9,6 +9,7 @@ import { quoteIdentifier } from "./quote.ts";
 import { badReply, lsnColumn, numberColumn } from "./reply.ts";
 import { decodeRow } from "./session.ts";
 import { WalStream } from "./wal_stream.ts";
+import { connectionLost } from "./wire.ts";
 
 export type { EndOfTimeline, WalChunk, WalStream } from "./wal_stream.ts";
 
@@ -114,10 +115,18 @@ export async function startReplication(
   { lsn, timeline, slot, slotLsn = 0n, silenceMilliseconds = 60_000 }: ReplicationOptions,
 ): Promise<WalStream> {
   const slotClause = slot === undefined ? "" : `SLOT ${quoteSlot(slot)} `;
-  const commandFor = (start: Lsn): string =>
+  const startAt = (start: Lsn): string =>
     `START_REPLICATION ${slotClause}PHYSICAL ${formatLsn(start)} TIMELINE ${timeline}`;
   const { session, release } = await connection.borrow();
-  const stream = new WalStream(session, release, commandFor, lsn);
+  const requireSlot = async (): Promise<void> => {
+    if (slot === undefined) return;
+    // The server ends the session of a slot that it invalidates, but only if the slot is active.
+    session.frontend.query(`READ_REPLICATION_SLOT ${quoteSlot(slot)}`);
+    const { rows: [[, restartLsn] = []] } = await session.readRows(decodeRow);
+    if (restartLsn) return;
+    throw session.wire.fail(connectionLost(`slot ${slot} has been dropped or invalidated`));
+  };
+  const stream = new WalStream(session, release, { startAt, requireSlot }, lsn);
   stream.moveSlot(slotLsn);
   await stream.open(silenceMilliseconds);
   return stream;

@@ -2,6 +2,7 @@
 
 import { readArchived } from "../archive/gap_filler.ts";
 import { type Stretch, stretchesBefore } from "../archive/timelines.ts";
+import { within } from "../pause.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
 import type { Connection } from "./connection.ts";
@@ -16,10 +17,13 @@ export interface WalPlaces {
   readonly archive?: { readonly folder: string; readonly cluster: ClusterInfo };
 }
 
+/** Waiting longer than this for unwanted WAL to arrive costs more than a new connection. */
+const DISCARD_MILLISECONDS = 1000;
+
 /**
  * Says where the segment that holds `lsn` is. The server is asked to send it, because a slot's position
  * proves nothing: `wal_keep_size` may keep more, and a slot that was moved back may keep less. If the
- * server refuses, it also drops the session's temporary slots.
+ * server refuses, it also drops the session's temporary slots. On a slow link, the connection is closed.
  */
 export async function findSegment(
   { connection, serverLsn, stretches, archive }: WalPlaces,
@@ -38,7 +42,10 @@ export async function findSegment(
 
 async function serverHas(connection: Connection, lsn: Lsn, timeline: number): Promise<boolean> {
   try {
-    for await (const _chunk of await startReplication(connection, { lsn, timeline })) break;
+    const stream = await startReplication(connection, { lsn, timeline });
+    await stream.next();
+    const hasStopped = await within(DISCARD_MILLISECONDS, stream.stop().then(() => true));
+    if (!hasStopped) await connection.close();
     return true;
   } catch (error) {
     if (isWalRemoved(error)) return false;

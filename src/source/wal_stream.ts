@@ -10,6 +10,10 @@
 // sender exits when the COPY ends. So a slow consumer delays it only until the next restart. While the
 // consumer is stalled, the stream is "parked": it discards the WAL that arrives, and asks for it again
 // afterwards. The slot stays active meanwhile, so nothing drops it for being idle.
+//
+// Slow links. Megabytes can be in flight when a restart is due, and discarding them each time could
+// leave no progress at all. So the stream "drains": it sends CopyDone, delivers the WAL that still
+// arrives, and starts the next COPY after the server's CopyDone. The slot is idle meanwhile.
 
 import { viewOf } from "../wal/bytes.ts";
 import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
@@ -35,6 +39,21 @@ export interface EndOfTimeline {
   readonly switchLsn: Lsn;
 }
 
+/** What a stream needs in order to start one COPY after another. */
+export interface CopyCommands {
+  /** Gives the START_REPLICATION command for a position. */
+  startAt(lsn: Lsn): string;
+  /** Throws if the slot has been dropped or invalidated. It is called between two COPYs. */
+  requireSlot(): Promise<void>;
+}
+
+/**
+ * - `starting`: START_REPLICATION has been sent, and the WAL of any earlier COPY is discarded.
+ * - `draining`: CopyDone has been sent, WAL is still delivered, and another COPY will follow.
+ * - `stopping`: CopyDone has been sent, WAL is discarded, and no COPY will follow.
+ */
+type State = "starting" | "streaming" | "draining" | "stopping" | "ended";
+
 /** XLogData: the letter `w`, the start, the server's end and the time. */
 const DATA_HEADER_BYTES = 25;
 /** Primary keepalive: the letter `k`, the server's end, the time and whether to reply. */
@@ -46,6 +65,8 @@ const TICK_MILLISECONDS = 1000;
 const PARK_MILLISECONDS = 3000;
 /** A COPY is restarted at this age, unless it has brought no WAL and the slot need not move. */
 const RESTART_MILLISECONDS = 5000;
+/** A server that has sent nothing for this long is asked for a reply. */
+const PING_MILLISECONDS = 5000;
 
 /** Deno 1 walks the stack at each use of this global. */
 const clock = performance;
@@ -58,7 +79,7 @@ const clock = performance;
 export class WalStream implements AsyncIterableIterator<WalChunk> {
   readonly #session: Session;
   readonly #release: () => void;
-  readonly #commandFor: (lsn: Lsn) => string;
+  readonly #commands: CopyCommands;
   /** The whole of the buffer that the last message lay in. */
   #room: Uint8Array = new Uint8Array();
   #view = viewOf(this.#room);
@@ -71,8 +92,7 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
   /** Where the slot is to be, and what the server was last told of that. */
   #slotLsn: Lsn = 0n;
   #sentSlotLsn: Lsn = 0n;
-  /** `restarting` lasts until the server has answered the new command, and `stopping` likewise. */
-  #state: "restarting" | "streaming" | "stopping" | "ended" = "restarting";
+  #state: State = "starting";
   #isStopWanted = false;
   #isParked = false;
   #isPulling = false;
@@ -86,11 +106,10 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
   #isStatusQueued = false;
   #wantsReply = false;
 
-  /** @param commandFor Gives the START_REPLICATION command for a position. */
-  constructor(session: Session, release: () => void, commandFor: (lsn: Lsn) => string, start: Lsn) {
+  constructor(session: Session, release: () => void, commands: CopyCommands, start: Lsn) {
     this.#session = session;
     this.#release = release;
-    this.#commandFor = commandFor;
+    this.#commands = commands;
     this.#position =
       this.#copyStart =
       this.#received =
@@ -111,10 +130,16 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     return this.#serverEnd;
   }
 
+  /** For how long the server has left a request for a reply unanswered. */
+  get unansweredMilliseconds(): number {
+    return Math.max(0, this.#session.wire.silentMilliseconds - PING_MILLISECONDS);
+  }
+
   /** Sends the command, and reads the server's answer. `startReplication` calls this. */
   async open(silenceMilliseconds: number): Promise<void> {
     const tick = Math.min(TICK_MILLISECONDS, silenceMilliseconds / 4);
-    this.#session.wire.watch(silenceMilliseconds, tick, (isOverdue) => this.#tick(isOverdue));
+    const pingMilliseconds = Math.min(PING_MILLISECONDS, silenceMilliseconds / 2);
+    this.#session.wire.watch(silenceMilliseconds, tick, () => this.#tick(pingMilliseconds));
     this.#sendStart(this.#position);
     await this.#inTurn(() => this.#readStart());
   }
@@ -130,7 +155,7 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     this.#parkedPull = undefined;
     this.#isParked = false;
     this.#isPulling = true;
-    this.#steer();
+    this.#endCopyIfDue();
     try {
       const value = await (parkedPull ?? this.#inTurn(() => this.#pull()));
       if (value) return { done: false, value };
@@ -160,7 +185,7 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
    */
   async stop(): Promise<void> {
     this.#isStopWanted = true;
-    this.#steer();
+    this.#endCopyIfDue();
     await this.#inTurn(() => this.#pull());
   }
 
@@ -174,11 +199,15 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     return this;
   }
 
-  #tick(isOverdue: boolean): void {
-    this.#wantsReply ||= isOverdue;
+  get #isDelivering(): boolean {
+    return this.#state === "streaming" || this.#state === "draining";
+  }
+
+  #tick(pingMilliseconds: number): void {
+    this.#wantsReply ||= this.#session.wire.silentMilliseconds >= pingMilliseconds;
     this.#queueStatus();
-    if (this.#state !== "streaming") return;
-    if (this.#isPulling || this.#isParked) this.#steer();
+    if (!this.#isDelivering) return;
+    if (this.#isPulling || this.#isParked) this.#endCopyIfDue();
     else if (clock.now() - this.#pulledAt >= PARK_MILLISECONDS) this.#park();
   }
 
@@ -186,36 +215,40 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     this.#isParked = true;
     // The consumer may still be at work on its last chunk.
     this.#session.wire.replaceBuffer();
-    if (this.#received < this.#serverEnd) this.#restart(this.#serverEnd);
+    const isCaughtUp = this.#state === "streaming" && this.#received >= this.#serverEnd;
+    if (!isCaughtUp) this.#restart(this.#serverEnd);
     this.#parkedPull = this.#inTurn(() => this.#pull());
     this.#parkedPull.catch(() => {});
   }
 
   /** Restarts or ends the COPY if that is due. A pull must be under way or follow, to read the answer. */
-  #steer(): void {
-    if (this.#state !== "streaming") return;
+  #endCopyIfDue(): void {
+    if (!this.#isDelivering) return;
     const mustMoveSlot = this.#slotLsn > this.#sentSlotLsn;
-    if (this.#isStopWanted) return mustMoveSlot ? this.#restart(this.#position) : this.#sendDone();
-    const hasSkipped = !this.#isParked && this.#received !== this.#position;
-    const isOld = clock.now() - this.#copyStartedAt >= RESTART_MILLISECONDS;
-    if (hasSkipped || (isOld && (mustMoveSlot || this.#received > this.#copyStart))) {
-      this.#restart(this.#isParked ? this.#serverEnd : this.#position);
+    if (this.#isStopWanted) {
+      return mustMoveSlot ? this.#restart(this.#position) : this.#endCopy("stopping");
     }
+    const hasSkipped = !this.#isParked && this.#received !== this.#position;
+    if (hasSkipped) return this.#restart(this.#position);
+    const isOld = clock.now() - this.#copyStartedAt >= RESTART_MILLISECONDS;
+    if (!isOld || !(mustMoveSlot || this.#received > this.#copyStart)) return;
+    if (this.#isParked) this.#restart(this.#serverEnd);
+    else this.#endCopy("draining");
   }
 
-  /** With the end and the start in one write, the slot is idle for no longer than the server needs. */
+  /** Ends the COPY and starts the next without waiting, which discards the WAL in flight. */
   #restart(lsn: Lsn): void {
-    this.#session.frontend.endCopyFrom();
+    this.#endCopy("starting");
     this.#sendStart(lsn);
   }
 
   /** Nothing may be awaited between these messages, so that they leave in one write. */
   #sendStart(lsn: Lsn): void {
     const { frontend, wire } = this.#session;
-    this.#state = "restarting";
+    this.#state = "starting";
     this.#copyStart = this.#received = lsn;
     this.#sentSlotLsn = this.#slotLsn;
-    frontend.query(this.#commandFor(lsn));
+    frontend.query(this.#commands.startAt(lsn));
     wire.send(statusUpdate({ written: 0n, flushed: this.#slotLsn }));
     this.#sendStatus();
     // A slot that was a standby's would keep that standby's xmin, and so hold up vacuum for ever.
@@ -228,7 +261,7 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     if (end === "Z") return this.#finish(rows);
     this.#state = "streaming";
     this.#copyStartedAt = clock.now();
-    this.#steer();
+    this.#endCopyIfDue();
   }
 
   /** Lets one reader at a time at the session, and ends the stream if it throws. */
@@ -248,7 +281,7 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
       while (this.#state !== "ended") {
         const { type, body } = await session.receive();
         if (type === "d" && body[0] === 0x77) {
-          const chunk = this.#state === "streaming" ? this.#gather(body) : undefined;
+          const chunk = this.#isDelivering ? this.#gather(body) : undefined;
           if (chunk?.bytes.length && !this.#isParked) return chunk;
         } else if (type === "d" && body[0] === 0x6b && body.length >= KEEPALIVE_BYTES) {
           this.#noteServerEnd(viewOf(body).getBigUint64(1));
@@ -263,17 +296,18 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
       }
       return undefined;
     } catch (error) {
-      // Such an error need not be about the consumer's position, and another command may be under way.
-      const isUnclear = this.#state === "restarting" || this.#received !== this.#position;
-      if (!isUnclear || !(error instanceof ServerError)) throw error;
+      // Callers take a server's error, such as "WAL removed", to be about the consumer's position.
+      // During a restart or after skipped WAL it may be about another, so have them reconnect instead.
+      const isAtConsumer = this.#state !== "starting" && this.#received === this.#position;
+      if (isAtConsumer || !(error instanceof ServerError)) throw error;
       throw session.wire.fail(connectionLost(error.message));
     }
   }
 
   /** Reads what follows the server's CopyDone. */
   async #readEnd(): Promise<void> {
-    const state = this.#state;
-    if (state === "streaming") this.#sendDone();
+    const isEndOfTimeline = this.#state === "streaming";
+    if (isEndOfTimeline) this.#endCopy("stopping");
     // Keepalives may still come first.
     const rows: Row[] = [];
     for (let end = "d"; end === "d";) {
@@ -281,9 +315,12 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
       rows.push(...result.rows);
       end = result.end;
     }
-    if (state === "restarting") await this.#readStart();
-    else if (state === "stopping") this.#end();
-    else this.#finish(rows);
+    if (isEndOfTimeline) return this.#finish(rows);
+    if (this.#state === "draining") await this.#commands.requireSlot();
+    // A stop may have changed the state meanwhile.
+    if (this.#state === "draining") this.#sendStart(this.#position);
+    if (this.#state === "starting") await this.#readStart();
+    else this.#end();
   }
 
   /** Joins the XLogData messages that have already arrived, in place, to spare the consumer pulls. */
@@ -322,7 +359,7 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     this.#isStatusQueued = true;
     this.#session.wire.flushed.then(() => {
       this.#isStatusQueued = false;
-      if (this.#state === "streaming" || this.#state === "restarting") this.#sendStatus();
+      if (this.#state === "streaming" || this.#state === "starting") this.#sendStatus();
     });
   }
 
@@ -337,9 +374,10 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     this.#session.wire.send(statusUpdate(update));
   }
 
-  #sendDone(): void {
-    this.#state = "stopping";
-    this.#session.frontend.endCopyFrom();
+  /** Sends CopyDone, unless it has been sent already. */
+  #endCopy(next: State): void {
+    if (this.#state === "streaming") this.#session.frontend.endCopyFrom();
+    this.#state = next;
   }
 
   #finish(rows: Row[]): void {

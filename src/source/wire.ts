@@ -43,6 +43,7 @@ export class Wire {
   #failure?: Error;
   #isReading = false;
   #silentTicks = 0;
+  #tickMilliseconds = 0;
   #timer?: ReturnType<typeof setInterval>;
 
   constructor(transport: Transport, onWarning?: WarningHandler, directRead?: DirectRead) {
@@ -54,6 +55,12 @@ export class Wire {
   /** Why the session ended, if it has. */
   get failure(): Error | undefined {
     return this.#failure;
+  }
+
+  /** For how long the present read has waited, as counted by {@link watch}. */
+  get silentMilliseconds(): number {
+    // The first tick may have come just after the read began.
+    return this.#isReading ? Math.max(0, this.#silentTicks - 1) * this.#tickMilliseconds : 0;
   }
 
   /** Resolves when all that was sent so far has been written, or cannot be. */
@@ -108,18 +115,17 @@ export class Wire {
   /**
    * Ends the session if a read waits for `limitMilliseconds`. Time in which nobody reads does not
    * count, and nor does time in which the event loop is blocked, because ticks are counted.
-   *
-   * @param onTick Told whether half of the limit has gone.
    */
   watch(
     limitMilliseconds: number,
     tickMilliseconds: number,
-    onTick?: (isOverdue: boolean) => void,
+    onTick?: () => void,
   ): void {
     if (this.#failure) return;
+    this.#tickMilliseconds = tickMilliseconds;
     this.#timer = setInterval(() => {
-      const silence = this.#isReading ? this.#silentTicks++ * tickMilliseconds : 0;
-      if (silence < limitMilliseconds) return onTick?.(silence >= limitMilliseconds / 2);
+      this.#silentTicks++;
+      if (this.silentMilliseconds < limitMilliseconds) return onTick?.();
       this.fail(connectionLost(`the server sent nothing for ${limitMilliseconds / 1000} s`));
     }, tickMilliseconds);
   }
