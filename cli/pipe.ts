@@ -14,7 +14,7 @@ import {
   OutputClosed,
   outputError,
   STDOUT,
-  threadBytes,
+  threadOutput,
   unreadBytes,
   writtenCount,
 } from "./stdio.ts";
@@ -113,9 +113,15 @@ class ConsumedOutput extends StandardOutput implements Consumer {
   holdsLastLine = false;
   #printedBytes = 0;
   #heldLine: Uint8Array | undefined;
+  readonly #threadBytes = new BigInt64Array(new SharedArrayBuffer(8));
+
+  constructor() {
+    super();
+    threadOutput.bytes = this.#threadBytes;
+  }
 
   get printedBytes(): number {
-    return this.#printedBytes + Number(Atomics.load(threadBytes, 0));
+    return this.#printedBytes + Number(Atomics.load(this.#threadBytes, 0));
   }
 
   get heldBytes(): number {
@@ -139,7 +145,7 @@ class ConsumedOutput extends StandardOutput implements Consumer {
 
   readBytes(): number {
     // In this order, a write on another thread can only make the result too low.
-    const writtenBytes = this.writtenBytes + Number(Atomics.load(threadBytes, 0));
+    const writtenBytes = this.writtenBytes + Number(Atomics.load(this.#threadBytes, 0));
     if (!this.libc) return writtenBytes;
     const unread = unreadBytes(this.libc);
     // This comes last, because closing a socket discards the bytes that it has not read.

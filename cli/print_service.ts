@@ -18,8 +18,8 @@ export interface PrintSetUp extends TextOptions {
   readonly options: FormatOptions;
   /** A file to append to, instead of printing. */
   readonly file?: { readonly path: string; readonly inode: number };
-  /** The main thread's count of the bytes that have been printed here. */
-  readonly threadBytes: BigInt64Array;
+  /** The main thread's count of the bytes that have been printed here, if it keeps one. */
+  readonly threadBytes?: BigInt64Array;
 }
 
 export interface PrintRequest {
@@ -42,6 +42,7 @@ export function printService(setUp: PrintSetUp): (request: PrintRequest) => Prin
   const format = makeFormat(setUp.format, setUp.options, (warning) => warnings.push(warning));
   let file: DiskFile | undefined;
   const print = (bytes: Uint8Array): void => {
+    if (!setUp.threadBytes) return writeOutput(bytes);
     const libc = libcFor(STDOUT);
     while (bytes.length > 0) {
       const piece = libc ? nextPiece(libc, bytes) : bytes;

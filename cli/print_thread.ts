@@ -9,7 +9,7 @@ import type { OutputCounts } from "../src/jobs/change_output.ts";
 import { viewOf } from "../src/wal/bytes.ts";
 import { warn } from "./messages.ts";
 import type { PrintReply, PrintRequest, PrintSetUp } from "./print_service.ts";
-import { OutputClosed, threadBytes } from "./stdio.ts";
+import { OutputClosed, threadOutput } from "./stdio.ts";
 
 const PARCEL_BYTES = 1024 * 1024;
 /** How many parcels can be under way. A slow reader of the output holds the decoder back. */
@@ -40,7 +40,7 @@ export class PrintThread implements PrintingThread {
       this.#failure ??= new Error(`The printing thread failed: ${event.message}`);
       this.#onReply?.();
     };
-    this.#worker.postMessage({ ...setUp, threadBytes } satisfies PrintSetUp);
+    this.#worker.postMessage({ ...setUp, threadBytes: threadOutput.bytes } satisfies PrintSetUp);
   }
 
   add(batch: StoredBatch): Promise<void> | undefined {

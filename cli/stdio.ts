@@ -26,8 +26,11 @@ export type Descriptor = typeof STDOUT | typeof STDERR;
 /** `file` and `device`, such as /dev/null, never make a writer wait for a reader. */
 export type OutputKind = "pipe" | "socket" | "terminal" | "file" | "device";
 
-/** How many bytes the printing threads have written to standard output. They share this memory. */
-export const threadBytes = new BigInt64Array(new SharedArrayBuffer(8));
+/**
+ * How many bytes the printing threads have written to standard output, in memory that they share.
+ * It is set only by a daemon that has a consumer, so other commands are spared the counting.
+ */
+export const threadOutput: { bytes?: BigInt64Array } = {};
 
 /** Linux's requests for the bytes that the other end has not read. */
 const FIONREAD = 0x541b;
