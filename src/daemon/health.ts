@@ -40,12 +40,15 @@ export function countDelivered({ changes, load, clickhouse, toast }: Partial<Sta
 
 /** Why the health check fails. It quotes no error, because `/health` has no authentication. */
 export function problemOf(status: Partial<Status> & Pick<Status, "phase">): string | undefined {
-  const { phase, shadow, stalled_seconds = 0 } = status;
+  const { phase, shadow, stalled_seconds = 0, source_silent_seconds = 0 } = status;
   if (status.restart_point_lost) return COST_OF_A_STOP;
   if (status.clickhouse?.failing) return "A request to ClickHouse is failing";
   if (status.toast?.chunk_store_failing) return "A request to the chunk store is failing";
   if (PHASE_PROBLEMS[phase]) return PHASE_PROBLEMS[phase];
   if (shadow && shadow.state !== "ready") return "The shadow takes no queries";
+  if (source_silent_seconds >= STALL_SECONDS) {
+    return `The source has not answered for ${source_silent_seconds} s`;
+  }
   if (stalled_seconds < STALL_SECONDS) return undefined;
   const subject = replayBehind(shadow) === undefined ? "Delivery" : "The shadow's replay";
   return `${subject} has made no progress for ${Math.floor(stalled_seconds)} s`;
