@@ -131,6 +131,8 @@ export class Mirror {
   holds(catalogOid: number, database: number): boolean {
     const catalog = SYSTEM_CATALOGS.get(catalogOid);
     if (!catalog || Boolean(catalog.isShared) !== (database === 0)) return false;
+    // walsieve logs in to the shadow as the first superuser, so it needs that name in any scope.
+    if (catalogOid === CatalogOid.authid && this.isComplete) return true;
     return catalog.isForRouting || this.scope === "all" || this.scope === database ||
       (database === 0 && this.scope !== "none");
   }
@@ -171,8 +173,7 @@ export class Mirror {
       return undefined;
     }
     const { imaged, written, unknownPrefixBytes } = result;
-    // A complete mirror lacks only the rows that their catalog ignores.
-    if (unknownPrefixBytes !== undefined && this.isComplete && !heap.catalog.ignores) {
+    if (unknownPrefixBytes !== undefined && this.#hasEveryRow(heap)) {
       throw inconsistent(
         `an update changes a row of catalog ${heap.catalog.oid} that is not there`,
       );
@@ -230,6 +231,13 @@ export class Mirror {
       case Rmgr.standby:
         return this.#observeStandby(record, op);
     }
+  }
+
+  /** Whether an update of a row that the heap lacks proves that the WAL does not fit the mirror. */
+  #hasEveryRow({ catalog }: MirrorHeap): boolean {
+    // Version 0.1.0 saved a mirror of this scope without its roles.
+    if (catalog.oid === CatalogOid.authid && this.scope === "none") return false;
+    return this.isComplete && !catalog.ignores;
   }
 
   #observeStorage(record: RecordReader, op: number): void {

@@ -47,7 +47,7 @@ export function charAt({ data }: Row, offset: number): string {
 }
 
 /** A copy of a `name` column, without its padding. */
-export function nameAt({ data }: Row, offset: number): Uint8Array {
+export function nameAt({ data }: Pick<Row, "data">, offset: number): Uint8Array {
   let length = 0;
   while (length < NAME_BYTES && data.getUint8(offset + length) !== 0) length++;
   const name = new Uint8Array(length);

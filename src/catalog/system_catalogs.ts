@@ -11,6 +11,8 @@ export const FIRST_USER_OID = 16384;
 export const GLOBAL_TABLESPACE = 1664;
 export const DEFAULT_TABLESPACE = 1663;
 export const TOAST_NAMESPACE = 99;
+/** The role that initdb makes: `BOOTSTRAP_SUPERUSERID`. */
+export const BOOTSTRAP_SUPERUSER = 10;
 
 export const CatalogOid = {
   type: 1247,

@@ -3,15 +3,15 @@
 
 import type { Mirror } from "../catalog/mirror.ts";
 import { displayName, nameAt } from "../catalog/rows.ts";
-import { CatalogOid } from "../catalog/system_catalogs.ts";
+import { BOOTSTRAP_SUPERUSER, CatalogOid } from "../catalog/system_catalogs.ts";
 import { WalsieveError } from "../errors.ts";
 import { REBUILD_SHADOW } from "../shadow/remedies.ts";
 import { sessionOptions } from "../shadow/session_options.ts";
+import { superuserNamesOnDisk } from "../shadow/superuser_names.ts";
 import type { Supervisor } from "../shadow/supervisor.ts";
 import { connect, type Connection, ServerError } from "../source/connection.ts";
 import { mayNotRead } from "../toast/sql_dialect.ts";
 
-const BOOTSTRAP_SUPERUSER = 10;
 /** No such role or database, or one that may not be used. */
 const WRONG_LOGIN = /^(28000|3D000|42501|55000)/;
 
@@ -27,19 +27,27 @@ export async function requireLogin(sql: Connection): Promise<void> {
 
 export class ShadowLogin {
   readonly #mirror: Mirror;
+  readonly #folder: string;
   readonly #sourceUser: string;
   /** The shadow is behind the mirror, so it may know a role or the database by an older name. */
   readonly #superusers = new Set<string>();
   readonly #databases = new Set<string>();
 
-  constructor(mirror: Mirror, sourceUser: string) {
+  /** @param folder The shadow's folder. */
+  constructor(mirror: Mirror, folder: string, sourceUser: string) {
     this.#mirror = mirror;
+    this.#folder = folder;
     this.#sourceUser = sourceUser;
     this.noteNames();
   }
 
-  get superusers(): ReadonlySet<string> {
-    return this.#superusers;
+  /**
+   * The names that the first superuser may have on the shadow. Its files supply those that the
+   * mirror does not: a name from before this run, or any name if version 0.1.0 saved the mirror.
+   */
+  superusers(): ReadonlySet<string> {
+    const onDisk = superuserNamesOnDisk(this.#folder, this.#mirror.layout);
+    return new Set([...this.#superusers, ...onDisk]);
   }
 
   /** Remembers what the superuser and the followed database are called now. */
@@ -55,8 +63,9 @@ export class ShadowLogin {
   async connect(server: Supervisor): Promise<Connection> {
     this.noteNames();
     let reason = "";
-    for (const user of [...this.#superusers, this.#sourceUser]) {
-      const isSuperuser = this.#superusers.has(user);
+    const superusers = this.superusers();
+    for (const user of [...superusers, this.#sourceUser]) {
+      const isSuperuser = superusers.has(user);
       const env = { PGOPTIONS: sessionOptions(this.#mirror.cluster.major, isSuperuser) };
       for (const database of this.#databases) {
         try {

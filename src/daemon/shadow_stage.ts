@@ -89,7 +89,8 @@ export class ShadowStage implements Stage {
     const keeps = keepOptionsOf(options.keeps);
     const saved = flow.progress.outputs.shadow;
     requireSameKept(saved?.keeps, keeps, flow.state.path, REBUILD_SHADOW);
-    // A shadow of version 0.1.0 has been given statistics and large objects up to here.
+    // Version 0.1.0 sent the shadow statistics and large objects. They can be purged once it has a
+    // restartpoint past the last WAL that that version released.
     const isOld = saved !== undefined && saved.keeps === undefined;
     this.#output = isOld ? { ...saved, keeps, purgeAfterLsn: saved.releasedLsn } : saved;
     this.classifying = { ...keeps, keepToast: options.fence && flow.mirror.database };
@@ -101,7 +102,7 @@ export class ShadowStage implements Stage {
     const { account, fence } = this.#options;
     const folder = state.shadowPath;
     this.#source = await resolveSettings(conninfo);
-    this.login = new ShadowLogin(mirror, this.#source.user);
+    this.login = new ShadowLogin(mirror, folder, this.#source.user);
     if (this.#output) {
       await stopLeftovers(folder);
       await fence?.resume(this.#output.releasedLsn, this.#output.consistentLsn);
@@ -248,7 +249,7 @@ export class ShadowStage implements Stage {
       account,
       ...position,
       settings: await configure?.(),
-      superusers: () => this.login.superusers,
+      superusers: () => this.login.superusers(),
       onRestart: (reason) =>
         log.warn({ code: "SHADOW_RESTART", message: `Restarting the shadow: ${reason}` }),
       onCancel: (pid) =>
@@ -291,7 +292,8 @@ export class ShadowStage implements Stage {
   async #purgeIfDue({ server }: Shadow, { purgeAfterLsn, ...output }: ShadowOutput): Promise<void> {
     if (purgeAfterLsn === undefined || !server || server.redoLsn() < purgeAfterLsn) return;
     const { mirror, progress, readLsn, state, options: { log } } = this.#flow;
-    // The mirror must know the shadow's files, and no database may be on its way to another folder.
+    // The purge finds files through the mirror. So wait until the mirror has caught up with the
+    // shadow, and until no copy or move of a database is pending.
     if (readLsn < progress.doneLsn || !this.#gate!.copies.isEmpty) return;
     const { account } = this.#options;
     await server.whileStopped(
