@@ -10,7 +10,7 @@
 
 import { type BlockReference, ImageFlag, type Locator, type RecordReader } from "../wal/record.ts";
 import { Rmgr } from "../wal/rmgr.ts";
-import { xidPrecedes } from "../wal/xact.ts";
+import { type TransactionEnd, xidPrecedes } from "../wal/xact.ts";
 import { dataCatalogOf, isDataIndex } from "./data_catalogs.ts";
 import { type ClassRow, oidAt, toastOwnerOf } from "./rows.ts";
 import type { Certainty, FileKind, RelationFile } from "./storage.ts";
@@ -40,15 +40,27 @@ export interface Activity {
   lastLockIsCatalog: boolean;
   /** That catalog, until its `pg_class` row is written: the only one that it can be moving. */
   pendingCatalog?: number;
-  /** The last index on statistics or large objects that it locked, until it locks another catalog. */
+  /**
+   * The index on statistics or large objects that it locked last, and so may be rebuilding. A lock
+   * on a catalog of definitions clears this.
+   */
   dataIndex?: number;
   /** The last table with a TOAST table whose `pg_class` row it wrote, or 0. */
   lastTable: number;
   /** The database that it is copying from a template through the WAL, or 0. */
   newDatabase: number;
+  /** The database in which it has created a file. It is noted only when there is no snapshot. */
+  newFileIn?: number;
+  /** The same for a table, which need not have a file that the WAL shows. */
+  newTableIn?: number;
+  /** Whether it has updated a `pg_class` row whose old version the WAL has not shown. */
+  hasUnreadClassRow?: boolean;
 }
 
 const INFERRED_USER: Verdict = { kind: "user", certainty: "inferred" };
+
+/** What every CREATE TABLE writes after its `pg_class` row: that row's indexes, and `pg_attribute`. */
+const TABLE_CATALOGS = [2662, 2663, 3455, CatalogOid.attribute, 2658, 2659];
 
 export class FileRule {
   /** By xid. */
@@ -61,6 +73,11 @@ export class FileRule {
   constructor(state: MirrorState, isComplete: boolean) {
     this.#state = state;
     this.#isComplete = isComplete;
+  }
+
+  /** Whether the WAL is all that is known: there is no snapshot from before it or after it. */
+  get hasNoSnapshot(): boolean {
+    return !this.#isComplete && !this.fallback;
   }
 
   noteLock(xid: number, database: number, relation: number, isReminder: boolean): void {
@@ -84,8 +101,37 @@ export class FileRule {
     if (row.toast !== 0) this.#activityOf(xid).lastTable = row.oid;
   }
 
+  noteUnreadClassRow(xid: number): void {
+    this.#activityOf(xid).hasUnreadClassRow = true;
+  }
+
   noteNewDatabase(xid: number, database: number): void {
     this.#activityOf(xid).newDatabase = database;
+  }
+
+  noteNewFile(xid: number, database: number): void {
+    const isShared = database === 0;
+    if (this.hasNoSnapshot && xid !== 0 && !isShared) this.#activityOf(xid).newFileIn = database;
+  }
+
+  noteNewTable(xid: number, database: number): void {
+    if (this.hasNoSnapshot) this.#activityOf(xid).newTableIn = database;
+  }
+
+  /**
+   * The database in which this commit proves that a catalog was rewritten before the WAL's start.
+   * The proof is a catalog write that must have happened and was not seen, since it went to a file
+   * that was taken for a user's.
+   */
+  databaseWithMovedCatalog({ isCommit, xid, subxids }: TransactionEnd): number | undefined {
+    if (!isCommit || this.activity.size === 0 || !this.hasNoSnapshot) return undefined;
+    for (const member of [xid, ...subxids]) {
+      const { newFileIn, newTableIn } = this.activity.get(member) ?? {};
+      // A new file's number goes to pg_class or to the relation map. Either gives a database a home.
+      if (newFileIn && !new CatalogView(this.#state, newFileIn).home) return newFileIn;
+      if (newTableIn && !this.#hasSeenTableCatalogs(newTableIn)) return newTableIn;
+    }
+    return undefined;
   }
 
   forgetOlderThan(oldestRunning: number): void {
@@ -134,13 +180,17 @@ export class FileRule {
       .some(({ catalogLocks }) => catalogLocks.includes(file.database));
     if (!isCatalogLocked) return INFERRED_USER;
     if (this.#isComplete) return { kind: "catalog", certainty: "inferred" };
-    // Without a snapshot there is a fourth cause, a pg_class update that could not be read, and
-    // the file may be a user's that merely coincides with work on a catalog.
-    const catalogOid = activity?.dataIndex;
-    if (activity?.lastLockIsCatalog) return { kind: "catalog", certainty: "inferred", catalogOid };
-    // Of a catalog's files, only a rebuilt index is named by an update. It starts with an image.
+    // REINDEX and VACUUM FULL start a catalog's new file with a page image (XLOG_FPI). A file that
+    // starts with any other record is being filled row by row, as after TRUNCATE.
     if (record.rmid !== Rmgr.xlog) return INFERRED_USER;
-    return { kind: "catalog", certainty: "guessed", catalogOid };
+    // Without a snapshot there is a fourth cause: the file's pg_class row could not be read. So the
+    // file may be a user's that is written while some catalog happens to be locked. That cause is
+    // ruled out if pg_class has been seen, and the writer's updates of it were read.
+    const { home } = new CatalogView(this.#state, file.database);
+    const hasReadEveryRow = home && record.xid !== 0 && !activity?.hasUnreadClassRow;
+    if (hasReadEveryRow) return { kind: "catalog", certainty: "inferred" };
+    const certainty = activity?.lastLockIsCatalog ? "inferred" : "guessed";
+    return { kind: "catalog", certainty, catalogOid: activity && lockedDataRelation(activity) };
   }
 
   /** What a `pg_class` row makes of the file that it names. */
@@ -160,6 +210,11 @@ export class FileRule {
       return { kind: "catalog", certainty, catalogOid };
     }
     return { kind: row.kind === "i" ? "toastIndex" : "toastHeap", certainty };
+  }
+
+  #hasSeenTableCatalogs(database: number): boolean {
+    const { home } = new CatalogView(this.#state, database);
+    return TABLE_CATALOGS.every((oid) => home?.files.get(home.mappedNumber(oid))?.kind);
   }
 
   #lookUpIn(database: number, number: number, tablespace?: number): Verdict | undefined {
@@ -208,7 +263,8 @@ export class FileRule {
     if (fallback && verdicts.length === 0) verdicts.push(...fallback.#lookUpAnywhere(number));
     const safest = verdicts.find(({ kind }) => kind === "catalog") ??
       verdicts.find(({ kind }) => kind !== "user") ?? verdicts[0];
-    // Without a snapshot, a file that is older than the WAL is a user's, and so is its copy.
+    // Without a snapshot, a template's file that the WAL never named is taken for a user's, as
+    // `infer` would take it. The same goes for its copy.
     if (!safest && !this.#isComplete) return guess ?? INFERRED_USER;
     if (!safest) return { kind: "catalog", certainty: "guessed" };
     const { kind, catalogOid } = safest;
@@ -245,6 +301,11 @@ export class FileRule {
     this.activity.set(xid, activity);
     return activity;
   }
+}
+
+/** The relation of statistics or large objects that a transaction's locks say it is rewriting. */
+function lockedDataRelation({ dataIndex, pendingCatalog }: Activity): number | undefined {
+  return dataIndex ?? (dataCatalogOf(pendingCatalog) && pendingCatalog);
 }
 
 function isCatalogRewrite({ rewriteOf }: ClassRow, view: CatalogView): boolean {

@@ -11,6 +11,7 @@ import { type BlockReference, Fork, type Locator, type RecordReader } from "../w
 import { readRelationMap } from "../wal/relmap.ts";
 import {
   DatabaseOp,
+  HeapOp,
   MultiXactOp,
   OP_MASK,
   Rmgr,
@@ -180,6 +181,7 @@ export class Mirror {
     }
     if (heap.catalog.oid !== CatalogOid.class) return undefined;
     if (unknownPrefixBytes !== undefined) {
+      this.rule.noteUnreadClassRow(record.xid);
       return { outcome: unknownPrefixBytes > 0 ? "oidInPrefix" : "undecoded" };
     }
     for (const block of imaged) for (const row of heap.rows(block)) this.#checkNamedFile(file, row);
@@ -188,6 +190,8 @@ export class Mirror {
     this.#checkNamedFile(file, row);
     const relation = readClassRow(row, this.layout);
     this.rule.noteClassRow(record.xid, relation);
+    const isInsert = record.rmid === Rmgr.heap && (record.info & OP_MASK) === HeapOp.insert;
+    if (isInsert && relation.kind === "r") this.rule.noteNewTable(record.xid, file.database);
     return { outcome: "decoded", oid: relation.oid };
   }
 
@@ -246,6 +250,7 @@ export class Mirror {
       const locator = record.mainLocator(0);
       this.storage.forget(locator);
       this.storage.file(locator).createdLsn = record.lsn;
+      this.rule.noteNewFile(record.xid, locator.database);
     } else if (op === StorageOp.truncate && record.mainU32(16) & TRUNCATE_HEAP) {
       this.storage.find(record.mainLocator(4))?.heap?.truncate(record.mainU32(0));
     }

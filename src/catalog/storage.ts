@@ -10,7 +10,7 @@ export type FileKind = "catalog" | "toastHeap" | "toastIndex" | "user";
 /**
  * Why a file has its kind. `known`: a `pg_class` row, the relation map or its number says so.
  * `inferred`: the order of records says so, and the row or map that follows will be checked.
- * `guessed`: nothing says so, and it is kept to be safe.
+ * `guessed`: nothing says so, but the file may be a catalog's.
  */
 export type Certainty = "known" | "inferred" | "guessed";
 

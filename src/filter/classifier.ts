@@ -12,13 +12,18 @@ import { type Kernel, KernelFinder } from "../wal/kernel/kernel.ts";
 import { RecordHeader } from "../wal/record_header.ts";
 import { Fork, type Locator, RecordReader } from "../wal/record.ts";
 import { BtreeOp, Heap2Op, HeapOp, OP_MASK, Rmgr, rmgrName, StorageOp } from "../wal/rmgr.ts";
-import { endsTransaction, readTransactionEnd } from "../wal/xact.ts";
+import { endsTransaction, readTransactionEnd, type TransactionEnd } from "../wal/xact.ts";
 import type { Definitions } from "./definitions.ts";
 import { indexesToEmpty } from "./emptied_indexes.ts";
 import { Follower } from "./follower.ts";
 import { isKept, isSievedCatalog, type KeptFiles } from "./kept_files.ts";
 import { MirrorSequence } from "./mirror_sequence.ts";
-import { checkCorrection, guessWarning } from "./misrouted_files.ts";
+import {
+  checkCorrection,
+  guessWarning,
+  reportMovedCatalog,
+  reportUnknownFile,
+} from "./misrouted_files.ts";
 import { RecordRole, recordRoles } from "./record_roles.ts";
 import { Note, RecordClass, Route, type Verdicts } from "./verdicts.ts";
 
@@ -68,6 +73,7 @@ export class Classifier {
   #definitions: Map<number, Definitions> | undefined;
   #emptiedIndexes: Map<number, Locator[]> | undefined;
   readonly #reportedGuesses = new WeakSet<RelationFile>();
+  readonly #reportedDatabases = new Set<number>();
   readonly #onRowCommitted: CommitListener = (heap, key) => this.#follower?.rowCommitted(heap, key);
 
   constructor(options: ClassifierOptions = {}) {
@@ -292,7 +298,7 @@ export class Classifier {
     const record = this.#record;
     this.#set(RecordClass.catalog, Route.shadow);
     if (isSievedCatalog(file, this.#options)) this.#sieve(file);
-    else if (file.certainty === "guessed") this.#noteGuess(file);
+    else if (file.certainty === "guessed") this.#routeGuess(file);
     const write: ClassWrite | undefined = file.heap && this.#mirror.redo(file, file.heap, record);
     if (write) this.#notes[record.index] |= CLASS_WRITE_NOTES[write.outcome];
     if (writesTuples(record)) this.#follower?.catalogWritten(this.#mirror, record, file, write);
@@ -338,6 +344,7 @@ export class Classifier {
     this.#set(RecordClass.special, Route.shadow);
     if (record.rmid === Rmgr.transaction && endsTransaction(record.info)) {
       const end = readTransactionEnd(record, mirror.layout);
+      this.#checkCatalogsWereSeen(end);
       this.#follower?.end(mirror, record, end);
       mirror.end(end, this.#onRowCommitted);
       const definitions = this.#follower?.takeDefinitions(mirror);
@@ -365,11 +372,22 @@ export class Classifier {
     this.#routes[this.#record.index] = route;
   }
 
-  #noteGuess(file: RelationFile): void {
-    this.#notes[this.#record.index] |= Note.guessed;
+  /** Where a snapshot would have settled the guess, the file is dropped. Otherwise it is kept. */
+  #routeGuess(file: RelationFile): void {
+    const isDropped = this.#mirror.rule.hasNoSnapshot;
+    if (isDropped) this.#set(RecordClass.catalog, Route.none);
+    else this.#notes[this.#record.index] |= Note.guessed;
     if (this.#reportedGuesses.has(file)) return;
     this.#reportedGuesses.add(file);
-    this.#options.onWarning?.(guessWarning(file, this.#record.lsn));
+    if (isDropped) reportUnknownFile(file, this.#options);
+    else this.#options.onWarning?.(guessWarning(file, this.#record.lsn));
+  }
+
+  #checkCatalogsWereSeen(end: TransactionEnd): void {
+    const database = this.#mirror.rule.databaseWithMovedCatalog(end);
+    if (database === undefined || this.#reportedDatabases.has(database)) return;
+    this.#reportedDatabases.add(database);
+    reportMovedCatalog(database, this.#options);
   }
 
   #unknownRecord(): WalsieveError {

@@ -103,6 +103,10 @@ const ACTIVITY = objectOf({
   pendingCatalog: optional(UINT32),
   lastTable: UINT32,
   newDatabase: UINT32,
+  dataIndex: optional(UINT32),
+  newFileIn: optional(UINT32),
+  newTableIn: optional(UINT32),
+  hasUnreadClassRow: optional(FLAG),
 });
 
 const DIGITS = oneOf(...MONEY_DIGITS);

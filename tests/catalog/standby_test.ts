@@ -186,7 +186,7 @@ Deno.test("With no catalog, a copied user table is dropped and a loss stops the 
   for (const catalog of ["pg_class", "pg_namespace"]) {
     await source.sql(`VACUUM FULL ${catalog}`, catalog === "pg_class" ? "origin" : "postgres");
     const inputs = await stretch(`\\c ${catalog === "pg_class" ? "origin" : "postgres"}
-      CREATE SCHEMA lost CREATE TABLE t (); SELECT pg_switch_wal(); CHECKPOINT;
+      CREATE SCHEMA lost CREATE VIEW v AS SELECT; SELECT pg_switch_wal(); CHECKPOINT;
       REINDEX INDEX pg_type_oid_index; GRANT SELECT ON pg_namespace TO pg_monitor`);
     const outDir = `${source.folder}/${catalog}`;
     await faultOf(runFilter(inputs, { siblings: false, outDir }), "CATALOG_PAGES_DROPPED");

@@ -120,9 +120,11 @@ testOnTwoMajors(0, "Standbys get no statistics or large objects, and plan", asyn
   });
 
   await t.step("each option keeps its own values", async () => {
-    const statistics = await sieve(wal, [], { keepStatistics: true });
+    // With no images and no catalog, a moved catalog cannot be told from a moved table.
+    const catalog = async () => hasImages ? undefined : await openCatalog(path);
+    const statistics = await sieve(wal, [], { keepStatistics: true, catalog: await catalog() });
     assert.deepEqual(textsInWal(statistics.output, SECRETS), STATISTICS);
-    const objects = await sieve(wal, [], { keepLargeObjects: true });
+    const objects = await sieve(wal, [], { keepLargeObjects: true, catalog: await catalog() });
     assert.deepEqual(textsInWal(objects.output, SECRETS), LARGE_OBJECTS);
     assert(!holdsText(objects.output, LARGE_OBJECTS[1]), "a plain search would miss it");
   });

@@ -43,7 +43,7 @@ testOnEachMajor("The three streams, piped, give the bytes of FilterStream", asyn
 Deno.test("The output and the warnings are the same for every chunking", async () => {
   const segments = Object.values(fixtureFiles(newestMajor));
   // The second run starts and ends inside a record.
-  for (const wal of [concat(segments), concat(segments.slice(2, -1))]) {
+  for (const wal of [concat(segments), concat(segments.slice(1, -1))]) {
     const whole = await sieve(wal);
     const assertSame = async (cuts: number[]) => {
       const { output, warnings } = await sieve(wal, cuts);
