@@ -63,9 +63,9 @@ class SegmentStage implements Stage {
   readonly #folder: OutputFolder | undefined;
   readonly #sink: SegmentSink | undefined;
   readonly #earlier: EarlierOutput | undefined;
-  /** Whether version 0.1.0, which kept statistics and large objects, wrote the WAL before ours. */
+  /** Whether the previous run was of version 0.1.0, which kept statistics and large objects. */
   readonly #followsOldOutput: boolean;
-  /** For standard output, if there is a state from which a later run would send it again. */
+  /** Tracks delivery to standard output. It is set only with `--state`, where a later run resumes. */
   readonly #delivery: Delivery | undefined;
   #writtenLsn: Lsn;
   /** The end of the whole segments at the last checkpoint. */
@@ -150,7 +150,11 @@ class SegmentStage implements Stage {
     await this.#sink?.close().catch(() => {});
   }
 
-  /** A record whose start has gone down the pipe as it was must end that way. */
+  /**
+   * Keeps the record that crosses into this run's first segment, even if it is one of statistics or
+   * large objects. Version 0.1.0 has written its first part to standard output unfiltered, and with
+   * zeros for the rest it would fail its checksum.
+   */
   #keepCrossingRecord(batch: ClassifiedBatch): void {
     const index = firstRecordFrom(batch, this.startLsn) - 1;
     if (index >= 0 && batch.notes[index] & Note.sieved) batch.routes[index] |= Route.shadow;

@@ -39,7 +39,7 @@ export function indexesToEmpty(
   return indexes.slice(0, roomForIndexes(record.totalBytes));
 }
 
-/** Where it is only a guess which of a catalog's files this is, its first page tells. */
+/** Whether the file is an index. If its OID is only a guess, this looks for a metapage in block 0. */
 function isIndex(file: RelationFile, record: RecordReader, first: BlockReference): boolean {
   if (file.certainty !== "guessed" || first.imageBytes === 0) return isDataIndex(file.catalogOid);
   return isMetapage(restoreImage(record, first));
@@ -56,6 +56,7 @@ function findIndex(
   if (rule.activity.get(record.xid)?.newDatabase === database) return undefined;
   const named = rule.fileOfRelation(database, oid);
   if (named) return named;
-  // Without a snapshot, the index is taken to be where initdb put it, if the catalog is.
+  // There is no pg_class row to ask. If the catalog still has the file number that initdb gave it,
+  // which is its OID, assume that its index has too.
   return number === catalogOid ? { tablespace, database, number: oid } : undefined;
 }

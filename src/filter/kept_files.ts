@@ -28,7 +28,7 @@ export function isSievedCatalog({ catalogOid }: FileContents, options: KeepOptio
   return catalog !== undefined && !options[catalog.option];
 }
 
-/** The options alone, as a state stores them. */
+/** Picks the keep options and fills in their defaults, for storing in a state folder. */
 export function keepOptionsOf(options: KeepOptions): Required<KeepOptions> {
   const { keepStatistics = false, keepLargeObjects = false } = options;
   return { keepStatistics, keepLargeObjects };

@@ -38,7 +38,7 @@ export class EarlierOutput {
   }
 
   /**
-   * Puts the records that the folder has whole back on the standby's route.
+   * Marks as kept each record that an earlier run wrote to the folder unfiltered.
    *
    * @param firstLsn The start of the first segment that this run writes.
    */
@@ -67,8 +67,8 @@ export class EarlierOutput {
     const start = batch.offsets[record.index];
     const crc = this.#readField(record, RecordHeader.crc, batch);
     if (crc !== undefined) return crc === record.view.getUint32(start + RecordHeader.crc, true);
-    // The checksum is in a segment that is not there yet. A dropped record has lost its xid, and if
-    // the original has none, the part of the header that is there is the same either way.
+    // The checksum is in a segment that is not there yet, so compare the xid, which a NOOP zeroes.
+    // If the original has no xid either, the bytes so far suit a NOOP, and it can be dropped.
     return record.xid !== 0 && this.#readField(record, RecordHeader.xid, batch) === record.xid;
   }
 

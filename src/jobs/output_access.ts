@@ -52,7 +52,10 @@ export async function makeOutputFolder(path: string, access: Access): Promise<vo
   attemptIo("set the mode of", path, () => Deno.chmodSync(path, mode! & 0o7777 & ~excess));
 }
 
-/** In another group than the input's, both the group and the others get only what both had. */
+/**
+ * The mode for a file whose group is not the input's. Its group and all others get only the
+ * permissions that the input gave to both.
+ */
 function modeInGroup({ mode, gid }: Access, group: number | null | undefined): number {
   if (gid === undefined || gid === group) return mode;
   const shared = mode >> 3 & mode & 0o7;

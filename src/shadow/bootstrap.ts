@@ -80,7 +80,7 @@ export async function beginBootstrap(options: BootstrapOptions): Promise<Bootstr
   };
 }
 
-/** A daemon tries again after this code, and has by then read more of the WAL. */
+/** The code is one that makes the daemon retry. By then it will have read more of the WAL. */
 function backupGivenUp(lsn: Lsn): WalsieveError {
   return new WalsieveError(
     "SOURCE_CONNECTION",

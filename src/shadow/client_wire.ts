@@ -29,7 +29,7 @@ export class ClientWire {
   }
 
   /**
-   * Declines encryption, and returns the body of the start-up packet, which has no letter. It is valid
+   * Declines encryption, and returns the body of the start-up packet, which has no type byte. It is valid
    * until the next read.
    */
   async receiveStartUp(): Promise<Uint8Array> {

@@ -4,7 +4,7 @@
 import { DEFAULT_TABLESPACE, GLOBAL_TABLESPACE } from "../catalog/system_catalogs.ts";
 import type { Locator } from "../wal/record.ts";
 
-/** What becomes of a relation's file: all its forks, an empty main fork or index, or nothing. */
+/** What the shadow gets of a relation: all its forks, an empty file, an empty index, or nothing. */
 export type FileFate = "keep" | "empty" | "emptyIndex" | "skip";
 
 export type FileChooser = (file: Locator) => FileFate;

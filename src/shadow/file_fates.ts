@@ -23,7 +23,10 @@ export function knownFate(locator: Locator, mirror: Mirror, kept: KeptFiles): Fi
   return isDataIndex(file.catalogOid) ? "emptyIndex" : "empty";
 }
 
-/** The contents of a main fork that is not copied. A server without checksums ignores the one here. */
+/**
+ * What the shadow gets in place of a main fork that is not copied. An index's page always has a
+ * checksum, which a server without data checksums ignores.
+ */
 export function emptyContents(fate: FileFate): Uint8Array {
   if (fate !== "emptyIndex") return new Uint8Array();
   const page = emptyMetapage();

@@ -14,7 +14,7 @@ export interface PurgeOptions {
   /** The shadow's folder. */
   readonly folder: string;
   readonly account: Account | undefined;
-  /** It must be at least as far as the shadow. */
+  /** It must have read at least as much WAL as the shadow has replayed. */
   readonly mirror: Mirror;
   readonly kept: KeptFiles;
 }

@@ -24,7 +24,7 @@ export interface RelayOptions {
   readonly superusers: () => Iterable<string>;
 }
 
-/** What the server said to a start-up packet. It is open unless it refused. */
+/** The server's answer to a start-up packet. The connection is open unless the login was refused. */
 interface Greeting {
   readonly server: Transport;
   readonly bytes: Uint8Array;

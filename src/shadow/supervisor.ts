@@ -73,7 +73,7 @@ export class Supervisor {
   /** Aborts once it has been stopped, or has given up. */
   readonly #over = new AbortController();
   #child: Deno.ChildProcess | undefined;
-  /** If we are the ones who end the current postmaster, the reason. */
+  /** Why walsieve is shutting the current postmaster down for a restart. Undefined if it is not. */
   #endedFor: string | undefined;
 
   /** Starts, stops and changes of configuration take turns. */
