@@ -19,7 +19,7 @@ import type { Lsn } from "../wal/lsn.ts";
 import { historyName, segmentStart } from "../wal/segment_name.ts";
 import { Delivery } from "./delivery.ts";
 import type { Flow, Job, Occasion, Settlement, Stage } from "./job.ts";
-import type { Pipe } from "./printer.ts";
+import type { Consumer, Pipe } from "./printer.ts";
 
 export interface SegmentOptions extends Pick<Job, "loadCatalog">, KeepOptions {
   readonly outDir?: string;
@@ -101,6 +101,10 @@ class SegmentStage implements Stage {
       nameOf: (lsn) => segmentOn(flow.history.stretches, lsn, segmentBytes),
       onWarning: flow.options.log.warn,
     });
+  }
+
+  get consumer(): Consumer | undefined {
+    return this.#folder ? undefined : this.#pipe.consumer;
   }
 
   async take(batch: ClassifiedBatch): Promise<void> {
