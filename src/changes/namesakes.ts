@@ -80,7 +80,7 @@ export class Namesakes {
     const message = `Tables ${labelOf(other)} and ${labelOf(table)} are both chosen, and the ` +
       "lines would not tell them apart";
     const remedy = `Pass -o ${this.#format.schemaOption}, and have the consumer go by schema and ` +
-      "name. Or choose only one of them, as schema.table";
+      "name, for the rows that it already has too. Or choose only one of them, as schema.table";
     throw new WalsieveError("TABLE_AMBIGUOUS", message, remedy, { lsn });
   }
 
