@@ -43,7 +43,7 @@ testOnOneMajor(
     await using site = await Site.create(major, { settings: { track_commit_timestamp: "on" } });
     await site.sql(`CREATE TABLE gate (); CREATE TABLE a (); CREATE TABLE b (); ${insert(1)}`);
     await setCounters(site.cluster, { xid: WRAP - 100 });
-    await site.catchUp("--initial-load", "-o", "tables=none");
+    await site.catchUp("--initial-load", "-o", "tables=none", "-o", "strict-names=off");
     const [earlier, holder] = await Promise.all(range(1, 2).map(() => connect(site.conninfo)));
     // The load is held up at its locks, once it has waited for earlier transactions.
     await earlier.query("BEGIN; SELECT pg_current_xact_id()");

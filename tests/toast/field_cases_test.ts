@@ -32,7 +32,8 @@ test("A load is exact amid rewritten values, vacuums and blank pages", async (se
   await daemon.sees("ready").then(() => pause(300)).finally(() => (isOver = true, working));
   await site.drain(daemon);
   await daemon.stop();
-  const found = site.takeRows();
+  const [first, ...found] = site.takeRows();
+  assert.equal(first._action, "truncate");
   assert(found.some(({ _action }) => _action === "update"));
   const latest = new Map(found.map(({ id, n, body }) => [id, `${id}|${n}|${md5(body)}`]));
   const expected = await site.sql("SELECT id, n, md5(body) FROM t");

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { pause } from "../../src/pause.ts";
 import { range } from "../daemon/support.ts";
 import { Random, SEED } from "../support/random.ts";
-import { md5, spreadFrom, ToastSite, watch } from "./support.ts";
+import { md5, NO_REWRITES, spreadFrom, ToastSite, watch } from "./support.ts";
 import { ROWS, TABLES, Workload } from "./workload.ts";
 
 const test = spreadFrom(0);
@@ -20,7 +20,7 @@ for (const salt of [1, 2]) {
          sum text GENERATED ALWAYS AS (md5(body)) STORED); ${watch(name)} ${workload.fill(name)}`
     );
     await using site = await ToastSite.with(setting, script.join(""));
-    const start = () => site.start("--toast-window", "1", "--memory", "1");
+    const start = () => site.start("--toast-window", "1", "--memory", "1", ...NO_REWRITES);
     let daemon = start();
     await using _last = { [Symbol.asyncDispose]: () => daemon[Symbol.asyncDispose]() };
     await daemon.sees("ready");

@@ -70,6 +70,9 @@ export const table = (name = "t", more = "") =>
 export const rows = (first: number, last = first, name = "t") =>
   `INSERT INTO ${name} SELECT g, 0, big(500, '${name}' || g) FROM generate_series(${first}, ${last}) g;`;
 
+/** The source's triggers, which `compare` goes by, do not fire for the rows of a rewrite. */
+export const NO_REWRITES = ["-o", "include-rewrites=off"];
+
 export const TOUCH = "UPDATE t SET n = n + 1;";
 
 /** For tests that read the source's WAL again. */
@@ -315,7 +318,8 @@ export async function runCases(
     `CREATE SCHEMA case_${index}; ${enter(index)} ${table()} ${rows(1, 2)} ${before};`
   );
   await using site = await ToastSite.with(setting, script.join("\n"));
-  await using daemon = site.start(...flags);
+  // Every schema has a table `t`.
+  await using daemon = site.start("-o", "full-name", ...NO_REWRITES, ...flags);
   await daemon.sees("ready");
   let after = await site.counts(daemon);
   for (const [index, { name, work, counts = {}, rising = [] }] of cases.entries()) {
