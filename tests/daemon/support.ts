@@ -26,7 +26,7 @@ export class Running implements AsyncDisposable {
   readonly exited: Promise<number>;
 
   constructor(args: string[], program = WALSIEVE, env: Record<string, string> = {}) {
-    this.child = new Deno.Command(program[0], {
+    const child = this.child = new Deno.Command(program[0], {
       args: [...program.slice(1), ...args, "--log-format", "json"],
       env,
       stdin: "null",
@@ -34,10 +34,10 @@ export class Running implements AsyncDisposable {
       stderr: "piped",
     }).spawn();
     this.exited = (async () => {
-      for await (const text of this.child.stderr.pipeThrough(new TextDecoderStream())) {
+      for await (const text of child.stderr.pipeThrough(new TextDecoderStream())) {
         this.log += text;
       }
-      return this.code = (await this.child.status).code;
+      return this.code = (await child.status).code;
     })();
   }
 

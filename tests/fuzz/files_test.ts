@@ -81,7 +81,7 @@ Deno.test("a status file of the wrong shape is ignored", async () => {
   try {
     const status = { command: "stream", phase: "running", source_lsn: "0/9", read_lsn: "0/2" };
     Deno.writeFileSync(`${state.path}/status`, json(status));
-    assert.equal((await readStatus(state.path)).lag_bytes, 7);
+    assert.equal((await readStatus(state.path)).read_lsn, "0/2");
     Deno.writeFileSync(`${state.path}/status`, json({ ...status, read_lsn: "soon" }));
     assert.match((await faultOf(readStatus(state.path), "STATE_INVALID")).message, /found none/);
   } finally {
