@@ -164,6 +164,8 @@ export async function readStatus(
   const command = cursor?.command ?? published?.command;
   if (!command) throw noState(folder);
   const source = cursor && await askSource(conninfo ?? cursor.source, cursor, { onWarning });
+  // A process that has lost the source knows only where it was then.
+  const lastHeardLsn = published?.phase === "connecting" ? undefined : published?.source_lsn;
   const status = statusOf(cursor, {
     command,
     phase: isRunning ? "connecting" : "stopped",
@@ -173,7 +175,7 @@ export async function readStatus(
     // A running process knows better, since it may have an archive.
     restart_point_lost: source?.isRestartLost,
     ...published,
-    ...source && { source_lsn: formatLsn(source.lsn) },
+    source_lsn: source ? formatLsn(source.lsn) : lastHeardLsn,
   });
   if (source?.slotLsn === undefined) return status;
   return { ...status, retained_bytes: Math.max(0, Number(source.lsn - source.slotLsn)) };

@@ -43,7 +43,8 @@ export async function createNamedSlot(
     }
     onEvent(
       "slot_taken",
-      `Slot ${name} exists already. If its state is lost, drop it: it keeps WAL`,
+      `Slot ${name} exists already, so this state gets another. Another walsieve, running or stopped, ` +
+        "probably needs that slot. Drop it only if its state folder is gone for good",
     );
   }
 }

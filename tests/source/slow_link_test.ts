@@ -132,4 +132,9 @@ testOnOneMajor(3, "A silent source is unhealthy until it answers", async (major)
   }
   await daemon.reaches("health", () => site.published.healthy);
   assert.doesNotMatch(daemon.log, /SOURCE_RETRY/);
+
+  // The position of a source that is down is not known.
+  await site.cluster.stop();
+  await daemon.reaches("the loss", () => site.published.phase === "connecting");
+  assert.equal((await site.status()).source_lsn, undefined);
 });
