@@ -7,10 +7,11 @@ import {
   type SavedOptions,
   writeOptionsFile,
 } from "../src/daemon/options_file.ts";
+import type { LinesMark } from "../src/daemon/cursor.ts";
 import { cursorIn } from "../src/daemon/state_folder.ts";
 import type { OptionMemory } from "../src/daemon/stream_job.ts";
 import { WalsieveError } from "../src/errors.ts";
-import { inform } from "./messages.ts";
+import { inform, usageError } from "./messages.ts";
 
 /** What each option takes. `-o` is remembered too, name by name. */
 const REMEMBERED = {
@@ -55,6 +56,9 @@ export class RememberedOptions<Flags extends GivenFlags> implements OptionMemory
     // A first run that fails removes its cursor, and its options go with that.
     this.#saved = cursor && readOptionsFile(given.state!);
     const unset = (given.unset ?? []).map(keyOfName);
+    const { file } = cursor?.progress?.outputs.changes?.mark as LinesMark | undefined ?? {};
+    const isFileStated = given.file !== undefined || unset.includes("--file");
+    if (file && !this.#saved && !isFileStated) throw fileForgotten(file.path);
     const kept = Object.entries(this.#saved ?? {}).filter(([key]) => !unset.includes(key));
     const fresh = optionsIn(given);
     const merged = this.#merged = { ...Object.fromEntries(kept), ...fresh };
@@ -92,6 +96,13 @@ export class RememberedOptions<Flags extends GivenFlags> implements OptionMemory
   explained(error: unknown): unknown {
     const recalled = this.#describeRecalled();
     if (!(error instanceof WalsieveError) || error.code !== "USAGE" || !recalled) return error;
+    const unknown = error.message.match(/has no option "([^"]*)"/)?.[1];
+    if (unknown !== undefined && this.#recalled.includes(keyOfName(unknown))) {
+      return usageError(
+        `${error.message}, and the state remembers that option from an earlier run`,
+        `Pass --unset ${unknown}, and give this format's own option in its place if it has one`,
+      );
+    }
     const remedy = `${error.remedy}. The state adds ${recalled}; --unset NAME removes an option`;
     return new WalsieveError(error.code, error.message, remedy, error.position);
   }
@@ -128,6 +139,14 @@ export class RememberedOptions<Flags extends GivenFlags> implements OptionMemory
   #describeRecalled(): string {
     return this.#recalled.map((key) => describe(key, this.#merged[key])).join(" ");
   }
+}
+
+/** Lines that went elsewhere would move the cursor on, and the file would lack them for good. */
+function fileForgotten(path: string): WalsieveError {
+  return usageError(
+    `The last run wrote to ${path}, and the state has not saved its options`,
+    "Give --file and that run's other options once more. To print to standard output, pass --file -",
+  );
 }
 
 function optionsIn(flags: GivenFlags): Record<string, string[]> {

@@ -212,7 +212,7 @@ export class LineFile {
       this.#onWarning({
         code: "FILE_REWRITTEN",
         message: `${this.path} had other lines from offset ${tail.at} on than this run gives, as ` +
-          "happens if options were changed after a kill. They have been replaced",
+          "happens if options were changed after a kill or an error. They have been replaced",
       });
     }
     return same;

@@ -79,7 +79,10 @@ testOnOneMajor(1, "A state remembers its options", async (major, test) => {
   const unset = ["--unset", "tables", "--unset", "include_lsn"];
   const other = `${site.file}.json`;
   await test.step("so that no other format widens the choice or shares the file", async () => {
-    assert.match(await refusal("--format", "wal2json"), /The state adds -o tables=u.*--unset NAME/);
+    assert.match(
+      await refusal("--format", "wal2json"),
+      /state remembers.*\n.*remedy: Pass --unset tables/,
+    );
     assert.match(await refusal(...json, ...unset), /found deltaflood\n.*name a new file/);
     assert.match((await run(...json, ...unset, "--file", other)).stderr, /Unset -o tables=u/);
     await addRows();
@@ -91,6 +94,7 @@ testOnOneMajor(1, "A state remembers its options", async (major, test) => {
 
   await test.step("and opens if it has none yet, as one of version 0.1.0", async () => {
     Deno.removeSync(`${site.state}/options`);
+    assert.match(await refusal(...json), /wrote to .*\.json,.*\n.*remedy: Give --file/);
     assert.match(await refusal("--file", other), /remedy: Pass --format wal2json/);
     await run("--file", other, ...json);
     await addRows();
