@@ -11,6 +11,9 @@ import type { LinesMark } from "../src/daemon/cursor.ts";
 import { cursorIn } from "../src/daemon/state_folder.ts";
 import type { OptionMemory } from "../src/daemon/stream_job.ts";
 import { WalsieveError } from "../src/errors.ts";
+import { DELTAFLOOD_OPTIONS } from "../src/sinks/deltaflood.ts";
+import { suggest } from "../src/sinks/options.ts";
+import { WAL2JSON_OPTIONS } from "../src/sinks/wal2json_options.ts";
 import { inform, usageError } from "./messages.ts";
 
 /** What each option takes. `-o` is remembered too, name by name. */
@@ -55,6 +58,7 @@ export class RememberedOptions<Flags extends GivenFlags> implements OptionMemory
     const cursor = cursorIn(given.state!);
     // A first run that fails removes its cursor, and its options go with that.
     this.#saved = cursor && readOptionsFile(given.state!);
+    given.unset?.forEach(requireKnown);
     const unset = (given.unset ?? []).map(keyOfName);
     const { file } = cursor?.progress?.outputs.changes?.mark as LinesMark | undefined ?? {};
     const isFileStated = given.file !== undefined || unset.includes("--file");
@@ -162,6 +166,20 @@ function optionsIn(flags: GivenFlags): Record<string, string[]> {
     (options[FORMAT_OPTION + name] ??= []).push(text);
   }
   return options;
+}
+
+/** An option that is not set may be unset, so that one command line serves every run. */
+function requireKnown(name: string): void {
+  const formatKeys = [...DELTAFLOOD_OPTIONS, ...WAL2JSON_OPTIONS].map((each) =>
+    FORMAT_OPTION + each
+  );
+  const keys = new Set([...Object.keys(REMEMBERED), ...formatKeys]);
+  if (keys.has(keyOfName(name))) return;
+  const names = [...keys].map((key) => key.replace(/^(--|-o )/, ""));
+  throw usageError(
+    `Expected an option that a state remembers after --unset, found "${name}"`,
+    suggest(name, names, "options"),
+  );
 }
 
 /** The key for an argument of `--unset`, such as `file`, `--file` or `include_lsn`. */

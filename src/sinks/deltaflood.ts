@@ -49,6 +49,8 @@ const DEFAULTS = {
   "follow-ddl": true,
 };
 
+export const DELTAFLOOD_OPTIONS: readonly string[] = Object.keys(DEFAULTS);
+
 function readSettings(options: FormatOptions): Settings<typeof DEFAULTS> {
   const read = (defaults: typeof DEFAULTS): Settings<typeof DEFAULTS> =>
     readOptions("deltaflood", defaults, options);

@@ -60,6 +60,7 @@ testOnOneMajor(1, "A state remembers its options", async (major, test) => {
 
   await test.step("but not those of a run that is refused", async () => {
     await refusal("-o", "tables=t", "-o", "nonsense");
+    assert.match(await refusal("--unset", "tabels"), /found "tabels"\n.*tables/);
     assert.equal((await attempt("-o", "tables=t", "--file", "/no/such/file")).code, 1);
     assert.match(await refusal("-o", "tables=u,secret", "--startpos", "FF/0"), /found FF\/0/);
     const unreachable = `${site.conninfo} port=1`;
