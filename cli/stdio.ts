@@ -64,9 +64,8 @@ function findKind(descriptor: Descriptor): OutputKind {
 
 /** The C library, if this kind of output needs it and the host has it. */
 export function libcFor(descriptor: Descriptor): Libc | undefined {
-  const libc = openLibc();
-  const kind = libc && kindOf(descriptor);
-  return kind === "file" || kind === "device" ? undefined : libc;
+  const kind = kindOf(descriptor);
+  return kind === "file" || kind === "device" ? undefined : openLibc();
 }
 
 /** Takes the result of a C call that wrote, and returns how many bytes went out. 0 means no room. */

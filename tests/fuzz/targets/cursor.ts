@@ -76,7 +76,7 @@ export default (async (folder) => {
       assert.match(segmentName(stretches.at(-1)?.timeline ?? 1, at, 2 ** 24), /^[0-9A-F]{24}$/);
     }
     const restart = new RestartPoints(state, points);
-    restart.advance(mirror, 2n ** 64n, doneLsn, () => () => true, true);
+    restart.advance(mirror, 2n ** 64n, doneLsn, () => ({ isFree: () => true, open: [] }), true);
     assert(restart.points.every(({ serial }) => Number.isInteger(serial)));
     for (const cut of new Ledger(() => "t", load).state(doneLsn).cuts) sees(cut, 702);
     // A damaged path could name any file, so only this folder is searched.

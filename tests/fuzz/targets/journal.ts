@@ -33,6 +33,7 @@ const ENTRIES = Object.entries({
 async function open(rows: string[][]) {
   const commands: string[] = [];
   const client = {
+    address: { user: "default" },
     rows: (query: string) => query.includes("FINAL") ? rows : [["_walsieve_journal"]],
     command: (statement: string) => commands.push(statement),
     insert() {},
