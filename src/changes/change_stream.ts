@@ -70,8 +70,11 @@ export class ChangeStream implements ReadableWritablePair<ChangeBatch, Uint8Arra
     const input = new TransformStream<Uint8Array, Uint8Array>();
     const decode = function* (batches: Iterable<WalBatch>): Generator<ChangeBatch> {
       for (const batch of batches) {
-        const decoded = decoder.decode(classifier.classify(batch), classifier.followed);
-        for (const changes of ddl?.follow(decoder, decoded) ?? decoded) {
+        const wal = classifier.classify(batch);
+        const { followed } = classifier;
+        for (
+          const changes of ddl?.decode(decoder, wal, followed) ?? decoder.decode(wal, followed)
+        ) {
           hasChanges ||= changes.block.length > 0;
           yield changes.copy();
         }

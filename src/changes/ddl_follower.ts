@@ -3,6 +3,7 @@
 import type { TableShape } from "../catalog/shape.ts";
 import type { Warning } from "../errors.ts";
 import type { Definitions } from "../filter/definitions.ts";
+import type { Verdicts } from "../filter/verdicts.ts";
 import { ByteWriter } from "../values/byte_writer.ts";
 import { StoredBatch } from "./change_batch.ts";
 import {
@@ -35,11 +36,15 @@ export class DdlFollower {
     this.#naming = { selects: options.selects, omitsSchemas: options.namesakes !== undefined };
   }
 
-  /**
-   * Adds the truncates. A transaction outside the wanted range comes only so that its `definitions` are
-   * known, and is not passed on. Each batch is valid until the next.
-   */
-  *follow(decoder: Decoder, batches: Iterable<StoredBatch>): Generator<StoredBatch> {
+  /** As {@link Decoder.decode}, with the truncates. */
+  decode(decoder: Decoder, wal: Verdicts, database: number | undefined): Generator<StoredBatch> {
+    const batches = decoder.decode(wal, database);
+    const isPlain = !wal.definitions && !this.#options.namesakes?.hasYounger;
+    return isPlain ? batches : this.#follow(decoder, batches);
+  }
+
+  /** A transaction outside the wanted range comes only for its `definitions`, and is not passed on. */
+  *#follow(decoder: Decoder, batches: Iterable<StoredBatch>): Generator<StoredBatch> {
     let splicer: TruncateSplicer | undefined;
     for (const batch of batches) {
       if (batch.isFirst) splicer = this.#begin(batch, decoder.committing!.skipped);

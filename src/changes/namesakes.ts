@@ -38,6 +38,10 @@ export class Namesakes {
     }
   }
 
+  get hasYounger(): boolean {
+    return this.#younger.size > 0;
+  }
+
   /** Whether a table may not be printed, so that the consumer has none of its rows. */
   isYounger(oid: number): boolean {
     return this.#younger.has(oid);
@@ -46,7 +50,7 @@ export class Namesakes {
   /** Takes a transaction's first batch, and throws if its lines would be ambiguous. */
   commit({ transaction, tables }: StoredBatch, effects: DdlEffects | undefined): void {
     const { definitions, commitLsn } = transaction;
-    if (!definitions && this.#younger.size === 0) return;
+    if (!definitions && !this.hasYounger) return;
     const leavers = effects?.departures.map(({ shape }) => shape) ?? [];
     for (const { oid } of leavers) this.require(oid, commitLsn);
     for (const shape of definitions?.before.values() ?? []) this.#remove(shape);

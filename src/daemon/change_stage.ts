@@ -142,8 +142,8 @@ export class ChangeStage implements Stage {
   take(batch: Verdicts): Promise<void> | undefined {
     const ledger = this.#loader?.ledger;
     batch.definitions?.forEach((definitions) => this.#choice.reportCommit(definitions));
-    const decoded = this.#decoder.decode(batch, this.#database);
-    const batches = this.#ddl?.follow(this.#decoder, decoded) ?? decoded;
+    const batches = this.#ddl?.decode(this.#decoder, batch, this.#database) ??
+      this.#decoder.decode(batch, this.#database);
     if (!ledger) {
       const keepsCopies = this.#destination.wholeTables !== undefined;
       return this.#pass(

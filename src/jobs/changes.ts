@@ -84,8 +84,10 @@ export async function changes(job: ChangesJob): Promise<ChangesResult> {
     for await (const whole of reader.batches()) {
       const batch = classifier.classify(recordsUpTo(whole, lowest(reader.windowEnd, pastEnd)));
       batch.definitions?.forEach((definitions) => choice.reportCommit(definitions));
-      const decoded = decoder.decode(batch, classifier.followed);
-      for (const changes of ddl?.follow(decoder, decoded) ?? decoded) {
+      const { followed } = classifier;
+      for (
+        const changes of ddl?.decode(decoder, batch, followed) ?? decoder.decode(batch, followed)
+      ) {
         const room = output.add(changes);
         if (room) await room;
       }
