@@ -19,16 +19,18 @@ export {
   type ChangeBatch,
   type Transaction,
   UNCHANGED,
-} from "./src/changes/change_batch.ts";
-export { ChangeStream } from "./src/changes/change_stream.ts";
-export { WalsieveError, type Warning } from "./src/errors.ts";
-export type { Boundary } from "./src/filter/boundaries.ts";
-export { ClassifyStream, FilterStream, RewriteStream } from "./src/filter/streams.ts";
+} from "./src/decode/change_batch.ts";
+export { ChangeStream } from "./src/decode/change_stream.ts";
+export { WalsieveError, type Warning } from "./src/base/errors.ts";
+export type { Boundary } from "./src/classify/boundaries.ts";
+export { ClassifyStream } from "./src/classify/classify_stream.ts";
+export { FilterStream } from "./src/sieve/filter_stream.ts";
+export { RewriteStream } from "./src/sieve/rewrite_stream.ts";
 export type { KeepOptions } from "./src/catalog/data_catalogs.ts";
-export { type ClassifiedBatch, Note, RecordClass, Route } from "./src/filter/verdicts.ts";
+export { type ClassifiedBatch, Note, RecordClass, Route } from "./src/classify/verdicts.ts";
 export { openCatalog } from "./src/seed/open_catalog.ts";
-export { DeltafloodStream } from "./src/sinks/deltaflood.ts";
-export { Wal2jsonStream } from "./src/sinks/wal2json.ts";
+export { DeltafloodStream } from "./src/formats/deltaflood.ts";
+export { Wal2jsonStream } from "./src/formats/wal2json.ts";
 export type { WalBatch } from "./src/wal/batch.ts";
 export { formatLsn } from "./src/wal/lsn.ts";
 export { WalkStream } from "./src/wal/walk_stream.ts";

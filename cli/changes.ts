@@ -1,4 +1,4 @@
-import type { ChangesResult } from "../src/jobs/changes.ts";
+import type { ChangesResult } from "../src/commands/changes.ts";
 import { formatLsn, type Lsn } from "../src/wal/lsn.ts";
 import { Command } from "./commander.ts";
 import { chooseDatabase, parseDatabase, watchDatabaseName } from "./database_option.ts";
@@ -13,7 +13,7 @@ import {
 } from "./input_options.ts";
 import { say, usageError } from "./messages.ts";
 import { type PrintFlags, printing, withPrintOptions } from "./print_options.ts";
-import { writeOutput } from "./stdio.ts";
+import { writeOutput } from "../src/stdio/stdio.ts";
 import { parseTime } from "./times.ts";
 
 interface Flags extends InputFlags, PrintFlags {
@@ -80,7 +80,7 @@ async function run(paths: string[], flags: Flags): Promise<void> {
     shapes: true,
     moneyDigits: flags.moneyDigits,
   });
-  const { changes } = await import("../src/jobs/changes.ts");
+  const { changes } = await import("../src/commands/changes.ts");
   const requireSameName = watchDatabaseName(catalog, wanted);
   const result = await changes({
     ...flags,

@@ -1,7 +1,7 @@
 import type { KeepOptions } from "../src/catalog/data_catalogs.ts";
 import { noSuchDatabase } from "../src/catalog/rows.ts";
-import type { Boundary } from "../src/filter/boundaries.ts";
-import type { Counts, Grouping, Report } from "../src/jobs/classify.ts";
+import type { Boundary } from "../src/classify/boundaries.ts";
+import type { Counts, Grouping, Report } from "../src/commands/classify.ts";
 import { formatLsn } from "../src/wal/lsn.ts";
 import { formatTime } from "../src/wal/time.ts";
 import { Command, Option } from "./commander.ts";
@@ -18,7 +18,7 @@ import { type InputFlags, inputOptions, loadCatalog, withInputOptions } from "./
 import { chooseDatabase, parseDatabase } from "./database_option.ts";
 import { withKeepOptions } from "./keep_options.ts";
 import { say } from "./messages.ts";
-import { writeOutput } from "./stdio.ts";
+import { writeOutput } from "../src/stdio/stdio.ts";
 
 interface Flags extends InputFlags, KeepOptions {
   by: Grouping;
@@ -57,7 +57,7 @@ async function run(paths: string[], flags: Flags): Promise<void> {
     ? undefined
     : await loadCatalog(flags.catalog, input, { database: wanted, shapes: false });
   const database = flags.boundaries ? chooseDatabase(catalog, wanted) : undefined;
-  const { classify } = await import("../src/jobs/classify.ts");
+  const { classify } = await import("../src/commands/classify.ts");
   // The list is printed as it grows, since it has no bound.
   let count = 0;
   const onBoundary = (boundary: Boundary): void => {

@@ -1,7 +1,7 @@
 // Each shell's script asks walsieve itself for the candidates, so that it stays right after an upgrade.
 
 import { Argument, Command } from "./commander.ts";
-import { writeOutput } from "./stdio.ts";
+import { writeOutput } from "../src/stdio/stdio.ts";
 
 const SCRIPTS: Readonly<Record<string, string>> = {
   bash: `_walsieve() {

@@ -1,13 +1,13 @@
 // The options, signals and log of every command that follows a live server.
 
-import type { Job } from "../src/daemon/job.ts";
-import type { Address } from "../src/daemon/metrics.ts";
+import type { Job } from "../src/run/job.ts";
+import type { Address } from "../src/run/metrics.ts";
 import type { Lsn } from "../src/wal/lsn.ts";
 import { type Command, InvalidArgumentError, Option } from "./commander.ts";
 import { parsePath, parsePosition } from "./input_options.ts";
 import { inform, type LogFormat, showProgress, startLog, warn } from "./messages.ts";
 import { onInterrupt } from "./signals.ts";
-import { consumerGone, OutputClosed } from "./stdio.ts";
+import { consumerGone, OutputClosed } from "../src/stdio/stdio.ts";
 
 export interface DaemonFlags {
   source: string;
@@ -76,7 +76,7 @@ export async function runDaemon(
     stopping.abort();
   });
   Deno.addSignalListener("SIGHUP", onHangUp);
-  const { Daemon } = await import("../src/daemon/daemon.ts");
+  const { Daemon } = await import("../src/run/daemon.ts");
   const daemon = new Daemon(job, {
     conninfo: flags.source,
     stateDir: flags.state,
@@ -87,7 +87,7 @@ export async function runDaemon(
     signal: stopping.signal,
   });
   if (flags.metrics) {
-    const { serveMetrics } = await import("../src/daemon/metrics.ts");
+    const { serveMetrics } = await import("../src/run/metrics.ts");
     const { hostname, port } = await serveMetrics(flags.metrics, () => daemon.status());
     const host = hostname.includes(":") ? `[${hostname}]` : hostname;
     inform("metrics", `Serving http://${host}:${port}/metrics and /health`);

@@ -2,7 +2,7 @@
 
 import type { Mirror } from "../src/catalog/mirror.ts";
 import { noSuchDatabase } from "../src/catalog/rows.ts";
-import { WalsieveError } from "../src/errors.ts";
+import { WalsieveError } from "../src/base/errors.ts";
 import { warn } from "./messages.ts";
 
 /** Digits are an OID, unless they are quoted as in SQL. */

@@ -23,8 +23,8 @@ export function dropCommand(): Command {
 }
 
 async function run({ state, source, keepSlot, clickhousePasswordFile }: Flags): Promise<void> {
-  const { drop } = await import("../src/daemon/drop.ts");
-  const { readPassword } = await import("../src/sinks/clickhouse/address.ts");
+  const { drop } = await import("../src/commands/drop.ts");
+  const { readPassword } = await import("../src/destinations/clickhouse/address.ts");
   await drop({
     stateDir: state,
     conninfo: source,

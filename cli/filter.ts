@@ -1,7 +1,7 @@
 import type { KeepOptions } from "../src/catalog/data_catalogs.ts";
-import { keepOptionsOf } from "../src/filter/kept_files.ts";
-import { filter, type FilterJob, type FilterResult } from "../src/jobs/filter.ts";
-import type { Access } from "../src/jobs/output_access.ts";
+import { keepOptionsOf } from "../src/classify/kept_files.ts";
+import { filter, type FilterJob, type FilterResult } from "../src/commands/filter.ts";
+import type { Access } from "../src/destinations/segments/output_access.ts";
 import { formatLsn } from "../src/wal/lsn.ts";
 import { Command, InvalidArgumentError } from "./commander.ts";
 import { DAEMON_FLAGS, type DaemonFlags, runDaemon, withDaemonOptions } from "./daemon.ts";
@@ -16,7 +16,7 @@ import {
 import { withKeepOptions } from "./keep_options.ts";
 import { say, usageError } from "./messages.ts";
 import { cleanUpOnSignal } from "./signals.ts";
-import { writeOutput } from "./stdio.ts";
+import { writeOutput } from "../src/stdio/stdio.ts";
 
 interface Flags extends InputFlags, KeepOptions, Partial<DaemonFlags> {
   outDir?: string;
@@ -114,7 +114,7 @@ async function run(paths: string[], flags: Flags): Promise<void> {
       "Pass --out-dir, where each segment gets a manifest beside it",
     );
   } else {
-    const { filterWithState } = await import("../src/jobs/filter_state.ts");
+    const { filterWithState } = await import("../src/commands/filter_state.ts");
     result = await filterWithState({ ...job, outDir, stateDir });
   }
   say(flags.quiet ? "" : summary(result, outDir));
@@ -130,8 +130,8 @@ async function runLive(paths: string[], flags: Flags & DaemonFlags): Promise<voi
       "Leave out the inputs, --timeline, --partial and --manifest",
     );
   }
-  const { filterJob } = await import("../src/daemon/segment_stage.ts");
-  const { openPipe } = await import("./pipe.ts");
+  const { filterJob } = await import("../src/destinations/segments/stage.ts");
+  const { openPipe } = await import("../src/stdio/pipe.ts");
   const input = { inputs: archive === undefined ? [] : [archive] };
   await runDaemon(
     flags,

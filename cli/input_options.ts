@@ -1,7 +1,7 @@
 // The options of every command that reads WAL.
 
 import type { Mirror } from "../src/catalog/mirror.ts";
-import type { InputOptions } from "../src/jobs/input.ts";
+import type { InputOptions } from "../src/commands/input.ts";
 import type { CatalogOptions } from "../src/seed/open_catalog.ts";
 import { type Lsn, parseLsn } from "../src/wal/lsn.ts";
 import { type Command, InvalidArgumentError } from "./commander.ts";

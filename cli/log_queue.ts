@@ -1,8 +1,8 @@
 // A daemon's log. A write that waits for the reader of standard error would stop the thread that
 // answers the source and handles signals, so entries wait in memory while that reader is behind.
 
-import { type Libc, Poll, pollRequest } from "../src/source/libc.ts";
-import { STDERR, writtenCount } from "./stdio.ts";
+import { type Libc, Poll, pollRequest } from "../src/base/libc.ts";
+import { STDERR, writtenCount } from "../src/stdio/stdio.ts";
 
 const MAX_QUEUED_BYTES = 1024 * 1024;
 /** Linux's PIPE_BUF: a pipe that has any room takes this much without blocking. */

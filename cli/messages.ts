@@ -3,10 +3,10 @@
 // Messages hold names from the database, so their control characters are escaped here. A name can
 // then neither command a terminal nor pass for another entry of the log.
 
-import { formatPosition, WalsieveError, type Warning } from "../src/errors.ts";
+import { formatPosition, WalsieveError, type Warning } from "../src/base/errors.ts";
 import { plural, printable, printableJson } from "./format.ts";
 import { LogQueue } from "./log_queue.ts";
-import { libcFor, OutputClosed, STDERR, writeMessage, writeOutput } from "./stdio.ts";
+import { libcFor, OutputClosed, STDERR, writeMessage, writeOutput } from "../src/stdio/stdio.ts";
 
 const MAX_WARNINGS_OF_A_KIND = 20;
 const BAR_COLUMNS = 30;

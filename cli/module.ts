@@ -2,7 +2,7 @@ import { Command } from "./commander.ts";
 import { parseCount, parsePath } from "./input_options.ts";
 import { PARSER_OUTPUT, say } from "./messages.ts";
 import { cleanUpOnSignal } from "./signals.ts";
-import { writeOutput } from "./stdio.ts";
+import { writeOutput } from "../src/stdio/stdio.ts";
 
 interface Flags {
   pgBin?: string;
@@ -41,12 +41,12 @@ export function moduleCommand(): Command {
 }
 
 async function build(flags: Flags): Promise<void> {
-  const { buildModule } = await import("../src/toast/module/build.ts");
+  const { buildModule } = await import("../src/destinations/shadow/module/build.ts");
   cleanUpOnSignal();
   const { path, major } = await buildModule(flags);
   say(`Built the module for PostgreSQL ${major} at ${path}`);
 }
 
 async function printSource(): Promise<void> {
-  writeOutput((await import("../src/toast/module/source.ts")).MODULE_SOURCE);
+  writeOutput((await import("../src/destinations/shadow/module/source.ts")).MODULE_SOURCE);
 }

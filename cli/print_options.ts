@@ -1,9 +1,9 @@
 // The options of the commands that print row changes.
 
-import type { DecodeOptions } from "../src/changes/decoder.ts";
-import type { StreamOptions } from "../src/daemon/stream_job.ts";
-import type { FormatName } from "../src/sinks/formats.ts";
-import type { FormatOptions } from "../src/sinks/options.ts";
+import type { DecodeOptions } from "../src/decode/decoder.ts";
+import type { StreamOptions } from "../src/commands/stream.ts";
+import type { FormatName } from "../src/formats/formats.ts";
+import type { FormatOptions } from "../src/formats/options.ts";
 import { type Command, Option } from "./commander.ts";
 import { parseCount, parsePath } from "./input_options.ts";
 import { warn } from "./messages.ts";
@@ -43,8 +43,8 @@ export function decoding(
 }
 
 export async function printing(flags: PrintFlags): Promise<Omit<StreamOptions, "pipe" | "file">> {
-  const { makeFormat } = await import("../src/sinks/formats.ts");
-  const { PrintThread } = await import("./print_thread.ts");
+  const { makeFormat } = await import("../src/formats/formats.ts");
+  const { PrintThread } = await import("../src/destinations/lines/print_thread.ts");
   const { unknownAsHex, rawEncoding } = flags;
   const options = formatOptions(flags.option ?? []);
   const setUp = { format: flags.format, options, unknownAsHex, rawEncoding };

@@ -2,18 +2,14 @@
 // forgotten at a restart cannot widen the choice of tables or change the format.
 
 import { resolve } from "node:path";
-import {
-  readOptionsFile,
-  type SavedOptions,
-  writeOptionsFile,
-} from "../src/daemon/options_file.ts";
-import type { LinesMark } from "../src/daemon/cursor.ts";
-import { cursorIn } from "../src/daemon/state_folder.ts";
-import type { OptionMemory } from "../src/daemon/stream_job.ts";
-import { WalsieveError } from "../src/errors.ts";
-import { DELTAFLOOD_OPTIONS } from "../src/sinks/deltaflood.ts";
-import { suggest } from "../src/sinks/options.ts";
-import { WAL2JSON_OPTIONS } from "../src/sinks/wal2json_options.ts";
+import { readOptionsFile, type SavedOptions, writeOptionsFile } from "../src/run/options_file.ts";
+import type { LinesMark } from "../src/run/cursor.ts";
+import { cursorIn } from "../src/run/state_folder.ts";
+import type { OptionMemory } from "../src/commands/stream.ts";
+import { WalsieveError } from "../src/base/errors.ts";
+import { DELTAFLOOD_OPTIONS } from "../src/formats/deltaflood.ts";
+import { suggest } from "../src/formats/options.ts";
+import { WAL2JSON_OPTIONS } from "../src/formats/wal2json_options.ts";
 import { inform, usageError } from "./messages.ts";
 
 /** What each option takes. `-o` is remembered too, name by name. */

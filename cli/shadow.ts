@@ -1,4 +1,4 @@
-import type { HostOptions } from "../src/daemon/shadow_host.ts";
+import type { HostOptions } from "../src/destinations/shadow/host.ts";
 import { Command } from "./commander.ts";
 import {
   type DaemonFlags,
@@ -28,6 +28,6 @@ export function shadowCommand(): Command {
 }
 
 async function run(flags: DaemonFlags & HostOptions): Promise<void> {
-  const { shadowJob } = await import("../src/daemon/shadow_stage.ts");
+  const { shadowJob } = await import("../src/destinations/shadow/stage.ts");
   await runDaemon(flags, shadowJob(flags));
 }

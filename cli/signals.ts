@@ -1,4 +1,4 @@
-import { discardUnfinishedFiles } from "../src/archive/pending_file.ts";
+import { discardUnfinishedFiles } from "../src/fs/pending_file.ts";
 
 /**
  * Takes over SIGINT and SIGTERM, and returns what gives them back. `exitStatus` is what a shell

@@ -30,7 +30,7 @@ export function snapshotCommand(): Command {
 }
 
 async function run({ source, out, force = false }: Flags): Promise<void> {
-  const { takeSnapshot } = await import("../src/jobs/snapshot.ts");
+  const { takeSnapshot } = await import("../src/commands/snapshot.ts");
   cleanUpOnSignal();
   const { mirror, method } = await takeSnapshot(source, out, {
     force,

@@ -1,9 +1,9 @@
-import type { Status } from "../src/daemon/status.ts";
+import type { Status } from "../src/run/status.ts";
 import { Command } from "./commander.ts";
 import { formatBytes, formatTable, plural, printable, printableJson } from "./format.ts";
 import { parsePath } from "./input_options.ts";
 import { warn } from "./messages.ts";
-import { writeOutput } from "./stdio.ts";
+import { writeOutput } from "../src/stdio/stdio.ts";
 
 interface Flags {
   state: string;
@@ -27,7 +27,7 @@ export function statusCommand(): Command {
 }
 
 async function run({ state, source, json }: Flags): Promise<void> {
-  const { readStatus } = await import("../src/daemon/status.ts");
+  const { readStatus } = await import("../src/run/status.ts");
   const status = await readStatus(state, source, warn);
   writeOutput(json ? `${printableJson(status, 2)}\n` : table(status));
   // A server that has not answered yet must not keep the process alive.

@@ -1,9 +1,13 @@
-import type { HostOptions } from "../src/daemon/shadow_host.ts";
-import type { ReaderName } from "../src/daemon/toast_stage.ts";
-import type { OptionMemory, StreamJob } from "../src/daemon/stream_job.ts";
-import { WalsieveError } from "../src/errors.ts";
+import type { HostOptions } from "../src/destinations/shadow/host.ts";
+import type { ReaderName } from "../src/destinations/shadow/toast/stage.ts";
+import type { OptionMemory, StreamJob } from "../src/commands/stream.ts";
+import { WalsieveError } from "../src/base/errors.ts";
 import type { Lsn } from "../src/wal/lsn.ts";
-import { type ClickHouseFlags, sinking, withClickHouseOptions } from "./clickhouse_options.ts";
+import {
+  type ClickHouseFlags,
+  sinking,
+  withClickHouseOptions,
+} from "../src/destinations/clickhouse/flags.ts";
 import { Command, Option } from "./commander.ts";
 import {
   type DaemonFlags,
@@ -101,7 +105,9 @@ async function run(parsed: Flags, command: Command): Promise<void> {
   });
   await runDaemon(flags, job, () => job.reopen()).catch(async (error) => {
     const isGap = job.isRewinding && error instanceof WalsieveError && error.code === "WAL_GAP";
-    throw isGap ? (await import("../src/daemon/start_position.ts")).walGone(error) : error;
+    throw isGap
+      ? (await import("../src/destinations/lines/start_position.ts")).walGone(error)
+      : error;
   });
 }
 
@@ -153,8 +159,8 @@ async function makeJob(flags: Flags, remembered: OptionMemory): Promise<StreamJo
       keepLargeObjects,
     }
     : undefined;
-  const { StreamJob } = await import("../src/daemon/stream_job.ts");
-  const { openPipe } = await import("./pipe.ts");
+  const { StreamJob } = await import("../src/commands/stream.ts");
+  const { openPipe } = await import("../src/stdio/pipe.ts");
   const { file, format: formatName, startpos } = flags;
   // As for `changes`, 0/0 stands for no position.
   const startLsn = startpos || undefined;

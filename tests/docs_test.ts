@@ -40,7 +40,7 @@ Deno.test("every export has an example, and the examples compile and run", async
 Deno.test("docs/errors.md explains every error and warning code", () => {
   const sources = [...sourcesIn("src"), ...sourcesIn("cli")].map(read).join("\n");
   const warnings = sources.matchAll(/(?:\bcode: |\bonce\(\s*)"([A-Z_]+)"/g);
-  const errors = read("src/errors.ts").matchAll(/\| "([A-Z_]+)"/g);
+  const errors = read("src/base/errors.ts").matchAll(/\| "([A-Z_]+)"/g);
   const codes = new Set([...warnings, ...errors].map(([, code]) => code));
   assert(codes.size > 50);
   assert.deepEqual(

@@ -7,8 +7,8 @@ const LAYERS = Array.from(
   read("docs/architecture.md").matchAll(/^\| `(src\/\w+|cli)` /gm),
   ([, folder]) => folder,
 );
-/** Of `src` itself: these import nothing but the LSN type, so that every folder can use them. */
-const SHARED = ["src/errors.ts", "src/pause.ts", "src/remember.ts", "src/wal/lsn.ts", "deno.json"];
+/** These import nothing, so that every folder can use them. */
+const SHARED = ["src/wal/lsn.ts", "deno.json"];
 
 const imports = new Map([...sourcesIn("src"), ...sourcesIn("cli")].map((file) => [
   file,

@@ -4,9 +4,9 @@
 import { fromRoot } from "./root.ts";
 
 if (import.meta.main) {
-  const text = Deno.readTextFileSync(fromRoot("src/toast/module/walsieve.c"));
+  const text = Deno.readTextFileSync(fromRoot("src/destinations/shadow/module/walsieve.c"));
   Deno.writeTextFileSync(
-    fromRoot("src/toast/module/source.ts"),
+    fromRoot("src/destinations/shadow/module/source.ts"),
     "// Generated from walsieve.c by `deno task module`. Do not edit.\n\n" +
       `export const MODULE_SOURCE: string = \`${text.replace(/[\\`$]/g, "\\$&")}\`;\n`,
   );

@@ -1,6 +1,6 @@
 // Regenerates the WAL in fixtures/ from real servers: `deno task fixtures`.
 
-import { namesIn } from "../src/archive/listing.ts";
+import { namesIn } from "../src/fs/files.ts";
 import { seedMirror } from "../src/seed/seed.ts";
 import { writeSnapshot } from "../src/seed/snapshot.ts";
 import { Cluster } from "./postgres/cluster.ts";

@@ -1,10 +1,10 @@
 // Regenerates the fuzzer's corpus in fixtures/fuzz: `deno run -A tools/fuzz_fixture.ts`.
 
 import { gzipSync } from "node:zlib";
-import { framed } from "../src/archive/frame_file.ts";
+import { framed } from "../src/fs/frame_file.ts";
 import { seedMirror } from "../src/seed/seed.ts";
 import { encodeMirror, SNAPSHOT_FORMAT } from "../src/seed/snapshot.ts";
-import { concat } from "../src/wal/bytes.ts";
+import { concat } from "../src/base/bytes.ts";
 import { segmentName } from "../src/wal/segment_name.ts";
 import { Cluster } from "./postgres/cluster.ts";
 import { condaInstall } from "./postgres/install.ts";

@@ -17,7 +17,7 @@ export interface KernelSource {
 
 export const KERNELS: readonly KernelSource[] = [
   { folder: fromRoot("src/wal/kernel"), entry: "kernel", pages: 281 },
-  { folder: fromRoot("src/sinks/kernel"), entry: "rows", pages: 162 },
+  { folder: fromRoot("src/formats/kernel"), entry: "rows", pages: 162 },
   { folder: fromRoot("src/archive/codecs/kernel"), entry: "codecs", pages: 257, maxPages: 4096 },
 ];
 

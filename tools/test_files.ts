@@ -5,7 +5,7 @@ import { run } from "./process.ts";
 import { fromRoot } from "./root.ts";
 
 /** These go first, so that no long file is left to run alone at the end. */
-const SLOW = /\/(daemon|toast|clickhouse|catalog|load)\//;
+const SLOW = /\/(run|toast|clickhouse|catalog|load)\//;
 
 /** A file that hangs fails by name, and does not hold up the whole run. */
 const MAX_FILE_MINUTES = Deno.env.get("WALSIEVE_ALL") || Deno.env.get("WALSIEVE_FUZZ_ROUNDS")

@@ -1,6 +1,6 @@
-import { pause } from "../pause.ts";
+import { pause } from "../base/waiting.ts";
 import { borrowBuffer, returnBuffer } from "./buffer_pool.ts";
-import { ioError } from "./io_error.ts";
+import { ioError } from "../fs/io_error.ts";
 
 /** Small enough that the bytes are still in the processor's cache when they are used. */
 const READ_BYTES = 256 * 1024;

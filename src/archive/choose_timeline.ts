@@ -5,14 +5,14 @@
 // that had forked off before it. And a primary that has failed commits nothing once its successor has
 // begun, while production goes on committing after a drill.
 
-import { WalsieveError, type WarningHandler } from "../errors.ts";
+import { WalsieveError, type WarningHandler } from "../base/errors.ts";
 import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
 import type { RecordReader } from "../wal/record.ts";
 import { formatTime } from "../wal/time.ts";
 import type { LineOfHistory } from "./line_of_history.ts";
 import type { SegmentFile } from "./segment_file.ts";
 import { type Commit, endOf, lastCommit, probe, takeoverTime } from "./timeline_scan.ts";
-import { forkOf, type Stretch } from "./timelines.ts";
+import { forkOf, type TimelineEntry } from "./timelines.ts";
 
 /** A catalog's place in the cluster's history. */
 export interface CatalogPoint {
@@ -44,7 +44,7 @@ interface Point {
 /** A timeline, with the timelines and the files that lead to its end. */
 interface Line {
   readonly timeline: number;
-  readonly stretches: readonly Stretch[];
+  readonly timelines: readonly TimelineEntry[];
   readonly files: readonly SegmentFile[];
 }
 
@@ -54,26 +54,26 @@ export async function chooseTimeline(
   files: readonly SegmentFile[],
   options: TimelineOptions,
 ): Promise<number> {
-  const timelines = [...new Set(files.map(({ timeline }) => timeline))];
+  const timelineIds = [...new Set(files.map(({ timeline }) => timeline))];
   const catalog = options.catalog ?? options.resumedAt;
-  const point = catalog && await locate(catalog, timelines.length > 1 ? files : [], history);
-  const only = options.timeline ?? (timelines.length === 1 ? timelines[0] : undefined);
+  const point = catalog && await locate(catalog, timelineIds.length > 1 ? files : [], history);
+  const only = options.timeline ?? (timelineIds.length === 1 ? timelineIds[0] : undefined);
   if (only !== undefined) {
     if (options.catalog && point && point.timeline < only) {
-      requireOnLine(await history.stretches(files, only), point);
+      requireOnLine(await history.timelines(files, only), point);
     }
     return only;
   }
-  if (point && history.hasHistory(point.timeline)) timelines.push(point.timeline);
+  if (point && history.hasHistory(point.timeline)) timelineIds.push(point.timeline);
   const lines: Line[] = [];
-  for (const timeline of new Set(timelines.sort((a, b) => b - a))) {
-    const stretches = await history.stretches(files, timeline);
-    lines.push({ timeline, stretches, files: await history.follow(files, timeline) });
+  for (const timeline of new Set(timelineIds.sort((a, b) => b - a))) {
+    const timelines = await history.timelines(files, timeline);
+    lines.push({ timeline, timelines, files: await history.follow(files, timeline) });
   }
-  const own = lines.filter(({ stretches }) => !point || passesThrough(stretches, point));
+  const own = lines.filter(({ timelines }) => !point || passesThrough(timelines, point));
   const candidates = own.length > 0 ? own : lines;
   const [newest] = candidates;
-  if (options.catalog && point) requireOnLine(newest.stretches, point);
+  if (options.catalog && point) requireOnLine(newest.timelines, point);
   // An older line that the catalog is not on was given up before the catalog was taken.
   const others = lines.filter((line) =>
     candidates.includes(line) || line.timeline > newest.timeline
@@ -92,7 +92,7 @@ async function passOverOrStop(
   { cluster }: LineOfHistory,
   { endLsn, onWarning }: TimelineOptions,
 ): Promise<void> {
-  const fork = partingOf(followed.stretches, other.stretches);
+  const fork = partingOf(followed.timelines, other.timelines);
   if (endLsn !== undefined && endLsn < fork) return;
   const ownFiles = other.files.filter(({ timeline }) => timeline === other.timeline);
   const theirs = await lastCommit(ownFiles, fork, cluster);
@@ -133,26 +133,26 @@ async function locate(
 }
 
 /** Where two lines part. Without history files, they may be known back to different timelines. */
-function partingOf(ours: readonly Stretch[], theirs: readonly Stretch[]): Lsn {
-  const indexIn = (stretches: readonly Stretch[], wanted: number): number =>
-    stretches.findIndex(({ timeline }) => timeline === wanted);
+function partingOf(ours: readonly TimelineEntry[], theirs: readonly TimelineEntry[]): Lsn {
+  const indexIn = (timelines: readonly TimelineEntry[], wanted: number): number =>
+    timelines.findIndex(({ timeline }) => timeline === wanted);
   const shared = ours.findLast(({ timeline }) => indexIn(theirs, timeline) >= 0);
   if (!shared) return maxLsn(ours[0].fromLsn, theirs[0].fromLsn);
-  const after = (stretches: readonly Stretch[]): Stretch[] =>
-    stretches.slice(indexIn(stretches, shared.timeline) + 1);
+  const after = (timelines: readonly TimelineEntry[]): TimelineEntry[] =>
+    timelines.slice(indexIn(timelines, shared.timeline) + 1);
   return forkOf(after(ours), after(theirs))!;
 }
 
 /** A line that is not known as far back as the point is taken to pass through it. */
-function passesThrough(stretches: readonly Stretch[], { timeline, lsn }: Point): boolean {
-  const there = stretches.findLast(({ fromLsn }) => fromLsn <= lsn);
-  return there ? there.timeline === timeline : stretches[0].timeline >= timeline;
+function passesThrough(timelines: readonly TimelineEntry[], { timeline, lsn }: Point): boolean {
+  const there = timelines.findLast(({ fromLsn }) => fromLsn <= lsn);
+  return there ? there.timeline === timeline : timelines[0].timeline >= timeline;
 }
 
 /** A line that ends on an earlier timeline than the catalog's may yet lead up to it. */
-function requireOnLine(stretches: readonly Stretch[], point: Point): void {
-  const { timeline } = stretches.at(-1)!;
-  if (timeline <= point.timeline || passesThrough(stretches, point)) return;
+function requireOnLine(timelines: readonly TimelineEntry[], point: Point): void {
+  const { timeline } = timelines.at(-1)!;
+  if (timeline <= point.timeline || passesThrough(timelines, point)) return;
   throw new WalsieveError(
     "WAL_TIMELINE",
     `The catalog comes from another line of history: it is on timeline ${point.timeline} at ` +

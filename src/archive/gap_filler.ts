@@ -1,25 +1,29 @@
 // Reads WAL that a server no longer has from an archive.
 
-import { WalsieveError } from "../errors.ts";
+import { WalsieveError } from "../base/errors.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
 import { segmentName, segmentStart } from "../wal/segment_name.ts";
 import { listFolder } from "./listing.ts";
 import { readInput } from "./read_input.ts";
 import { misnamed, peekHeader } from "./segment_file.ts";
-import { type Stretch, timelineOfSegment } from "./timelines.ts";
+import { type TimelineEntry, timelineOfSegment } from "./timelines.ts";
 
 /** The name of the file that holds `lsn` on a line of history. */
-export function segmentOn(stretches: readonly Stretch[], lsn: Lsn, segmentBytes: number): string {
+export function segmentOn(
+  timelines: readonly TimelineEntry[],
+  lsn: Lsn,
+  segmentBytes: number,
+): string {
   const end = segmentStart(lsn, segmentBytes) + BigInt(segmentBytes);
-  return segmentName(timelineOfSegment(stretches, end)!, lsn, segmentBytes);
+  return segmentName(timelineOfSegment(timelines, end)!, lsn, segmentBytes);
 }
 
 /** The bytes from `from` on, up to a segment that the folder lacks or that goes past `limit`. */
 export async function* readArchived(
   folder: string,
   cluster: ClusterInfo,
-  stretches: readonly Stretch[],
+  timelines: readonly TimelineEntry[],
   from: Lsn,
   limit: Lsn,
 ): AsyncGenerator<Uint8Array> {
@@ -32,7 +36,7 @@ export async function* readArchived(
     whole.sort((a, b) => b.path.length - a.path.length).map((f) => [f.name, f]),
   );
   for (let lsn = segmentStart(from, segmentBytes);; lsn += BigInt(segmentBytes)) {
-    const file = files.get(segmentOn(stretches, lsn, segmentBytes));
+    const file = files.get(segmentOn(timelines, lsn, segmentBytes));
     if (!file || lsn + BigInt(segmentBytes) > limit) return;
     const header = await peekHeader(file);
     if (header) requireSameCluster(cluster, header.cluster, "the source", { file: file.path });

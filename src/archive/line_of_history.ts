@@ -1,13 +1,13 @@
 // Chooses one file for each segment, where an archive has several timelines or several copies.
 
-import { WalsieveError } from "../errors.ts";
+import { WalsieveError } from "../base/errors.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
 import { hex8, parseSegmentName } from "../wal/segment_name.ts";
 import { type ArchiveFile, archiveFolderOf } from "./listing.ts";
 import { isUnwritten, peekHeader, type SegmentFile } from "./segment_file.ts";
 import { probe } from "./timeline_scan.ts";
-import { readHistory, type Stretch, timelineOfSegment } from "./timelines.ts";
+import { readHistory, type TimelineEntry, timelineOfSegment } from "./timelines.ts";
 
 export class LineOfHistory {
   constructor(readonly cluster: ClusterInfo, readonly known: readonly ArchiveFile[]) {}
@@ -23,12 +23,12 @@ export class LineOfHistory {
     isChecked = false,
   ): Promise<SegmentFile[]> {
     const isSingle = files.every((file) => file.timeline === timeline);
-    const stretches = isSingle
+    const timelines = isSingle
       ? [{ timeline, fromLsn: 0n }]
-      : await this.stretches(files, timeline);
+      : await this.timelines(files, timeline);
     const size = BigInt(this.cluster.segmentBytes);
     const onLine = files.filter(({ lsn, timeline }) =>
-      timelineOfSegment(stretches, lsn + size) === timeline
+      timelineOfSegment(timelines, lsn + size) === timeline
     );
     const copies = Map.groupBy(onLine, ({ lsn }) => lsn);
     const chosen: SegmentFile[] = [];
@@ -65,8 +65,8 @@ export class LineOfHistory {
     ];
     const newestTimeline = all.reduce((newest, file) => Math.max(newest, file.timeline), 0);
     const newest = await this.follow(all, newestTimeline);
-    const timelines = new Map(newest.map(({ lsn, timeline }) => [lsn, timeline]));
-    const isOnNewest = files.every(({ lsn, timeline }) => timelines.get(lsn) === timeline);
+    const timelineIds = new Map(newest.map(({ lsn, timeline }) => [lsn, timeline]));
+    const isOnNewest = files.every(({ lsn, timeline }) => timelineIds.get(lsn) === timeline);
     return isOnNewest ? newest : await this.follow(all, files.at(-1)!.timeline);
   }
 
@@ -88,11 +88,11 @@ export class LineOfHistory {
   }
 
   /** The timelines that lead to one, oldest first. */
-  async stretches(files: readonly SegmentFile[], timeline: number): Promise<Stretch[]> {
+  async timelines(files: readonly SegmentFile[], timeline: number): Promise<TimelineEntry[]> {
     const history = this.#history(timeline);
     if (history) return await readHistory(history.path, timeline);
     // With no history file, each timeline starts in its first segment. The walker checks the joins.
-    const stretches: Stretch[] = [];
+    const timelines: TimelineEntry[] = [];
     const sorted = files.toSorted((a, b) => b.timeline - a.timeline || Number(a.lsn - b.lsn));
     let first = sorted.find((file) => file.timeline === timeline);
     if (!first) throw noSuchTimeline(timeline, files);
@@ -103,9 +103,9 @@ export class LineOfHistory {
       const newestParent = Math.min(copied, child.timeline - 1);
       first = sorted.find((file) => file.timeline <= newestParent && file.lsn < child.lsn);
       const fromLsn = copied < child.timeline ? await startIn(child) : child.lsn;
-      stretches.unshift({ timeline: child.timeline, fromLsn });
+      timelines.unshift({ timeline: child.timeline, fromLsn });
     }
-    return stretches;
+    return timelines;
   }
 
   /** Chooses between two files of one segment. */

@@ -1,6 +1,7 @@
 // Recognises the files of a WAL archive by their names.
 
-import { ioError } from "./io_error.ts";
+import { baseName, folderOf } from "../fs/files.ts";
+import { ioError } from "../fs/io_error.ts";
 import { COMPRESSION_SUFFIXES } from "./suffixes.ts";
 
 export interface ArchiveFile {
@@ -19,14 +20,6 @@ export interface ArchiveFile {
 
 /** pgBackRest and Barman keep segments in subfolders named after their first 16 digits. */
 const SEGMENT_FOLDER = /^[0-9A-F]{16}$/;
-
-export function baseName(path: string): string {
-  return path.replace(/\/+$/, "").replace(/^.*\//s, "");
-}
-
-export function folderOf(path: string): string {
-  return path.includes("/") ? path.replace(/\/[^/]*$/, "") || "/" : ".";
-}
 
 export function recognizeFile(path: string): ArchiveFile {
   let name = baseName(path);
@@ -72,35 +65,8 @@ export function listFolder(folder: string): ArchiveFile[] {
   }
 }
 
-/** The names in a folder, sorted. */
-export function namesIn(folder: string): string[] {
-  try {
-    return Array.from(Deno.readDirSync(folder), ({ name }) => name).sort();
-  } catch (error) {
-    throw ioError(error, "list", folder);
-  }
-}
-
 /** The folder that holds a file's whole archive. */
 export function archiveFolderOf(path: string): string {
   const folder = folderOf(path);
   return SEGMENT_FOLDER.test(baseName(folder)) ? folderOf(folder) : folder;
-}
-
-export function statOf(path: string): Deno.FileInfo {
-  try {
-    return Deno.statSync(path);
-  } catch (error) {
-    throw ioError(error, "read", path);
-  }
-}
-
-export function exists(path: string): boolean {
-  try {
-    Deno.statSync(path);
-    return true;
-  } catch (error) {
-    if (error instanceof Deno.errors.NotFound) return false;
-    throw ioError(error, "read", path);
-  }
 }

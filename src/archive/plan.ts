@@ -1,20 +1,13 @@
 // Turns the paths that a user names into one run of segments, in order, on one line of history.
 
-import { WalsieveError, type Warning, type WarningHandler } from "../errors.ts";
+import { WalsieveError, type Warning, type WarningHandler } from "../base/errors.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
 import { parseSegmentName } from "../wal/segment_name.ts";
 import { chooseTimeline, type TimelineOptions } from "./choose_timeline.ts";
 import { LineOfHistory } from "./line_of_history.ts";
-import {
-  type ArchiveFile,
-  archiveFolderOf,
-  exists,
-  folderOf,
-  listFolder,
-  recognizeFile,
-  statOf,
-} from "./listing.ts";
+import { type ArchiveFile, archiveFolderOf, listFolder, recognizeFile } from "./listing.ts";
+import { exists, folderOf, statOf } from "../fs/files.ts";
 import { readInput } from "./read_input.ts";
 import {
   isUnwritten,

@@ -1,4 +1,4 @@
-import { concat } from "../wal/bytes.ts";
+import { concat } from "../base/bytes.ts";
 import { readInput } from "./read_input.ts";
 
 /** The first `limit` bytes of a file after decompression, or all of it if it is shorter. */

@@ -1,6 +1,6 @@
 // Reads a planned run through the walker, and says in which file each LSN lies.
 
-import { type Position, WalsieveError, type Warning, type WarningHandler } from "../errors.ts";
+import { type Position, WalsieveError, type Warning, type WarningHandler } from "../base/errors.ts";
 import { endLsnOf, type WalBatch } from "../wal/batch.ts";
 import { useNativeCrc } from "../wal/crc32c.ts";
 import { CUT_REMEDY } from "../wal/end_messages.ts";

@@ -1,7 +1,7 @@
 // What a file's name and first pages say of the segment in it.
 
-import { WalsieveError } from "../errors.ts";
-import { viewOf } from "../wal/bytes.ts";
+import { WalsieveError } from "../base/errors.ts";
+import { viewOf } from "../base/bytes.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import {
   beginsWithWalPage,

@@ -1,6 +1,6 @@
 // Reads a few segments of a timeline, to learn when it began and when it last had a commit.
 
-import { WalsieveError } from "../errors.ts";
+import { WalsieveError } from "../base/errors.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
 import { RecordReader } from "../wal/record.ts";

@@ -1,18 +1,18 @@
 // Picks one line of history out of an archive's timelines.
 
-import { WalsieveError } from "../errors.ts";
+import { WalsieveError } from "../base/errors.ts";
 import { type Lsn, minLsn, parseLsn } from "../wal/lsn.ts";
 import { readStart } from "./read_start.ts";
 
 /** A timeline on the way to another, and where it takes over from the one before. */
-export interface Stretch {
+export interface TimelineEntry {
   readonly timeline: number;
   readonly fromLsn: Lsn;
 }
 
 /** A line of history, oldest first, and the history file of each timeline on it but the first. */
 export interface History {
-  readonly stretches: readonly Stretch[];
+  readonly timelines: readonly TimelineEntry[];
   readonly files: ReadonlyMap<number, Uint8Array>;
 }
 
@@ -27,13 +27,13 @@ export async function readHistoryFile(path: string): Promise<Uint8Array> {
   return bytes;
 }
 
-/** The stretches that lead to `timeline`, oldest first, from its history file. */
-export async function readHistory(path: string, timeline: number): Promise<Stretch[]> {
+/** The timelines that lead to `timeline`, oldest first, from its history file. */
+export async function readHistory(path: string, timeline: number): Promise<TimelineEntry[]> {
   return parseHistory(await readHistoryFile(path), timeline, path);
 }
 
-export function parseHistory(content: Uint8Array, timeline: number, path: string): Stretch[] {
-  const stretches: Stretch[] = [];
+export function parseHistory(content: Uint8Array, timeline: number, path: string): TimelineEntry[] {
+  const timelines: TimelineEntry[] = [];
   let fromLsn = 0n;
   const lines = new TextDecoder().decode(content).split(/\r\n?|\n/);
   for (const [index, line] of lines.entries()) {
@@ -42,16 +42,16 @@ export function parseHistory(content: Uint8Array, timeline: number, path: string
     const parent = /^\d+$/.test(first) ? Number(first) : NaN;
     const switchLsn = parseLsn(second);
     if (
-      switchLsn === undefined || !(parent > (stretches.at(-1)?.timeline ?? 0) && parent < timeline)
+      switchLsn === undefined || !(parent > (timelines.at(-1)?.timeline ?? 0) && parent < timeline)
     ) {
       const expected = `a rising timeline below ${timeline} and an LSN on line ${index + 1}`;
       throw badHistory(path, expected, JSON.stringify(line.slice(0, 80)));
     }
-    stretches.push({ timeline: parent, fromLsn });
+    timelines.push({ timeline: parent, fromLsn });
     fromLsn = switchLsn;
   }
-  if (stretches.length === 0) throw badHistory(path, "a line for each parent timeline", "none");
-  return [...stretches, { timeline, fromLsn }];
+  if (timelines.length === 0) throw badHistory(path, "a line for each parent timeline", "none");
+  return [...timelines, { timeline, fromLsn }];
 }
 
 /**
@@ -59,19 +59,22 @@ export function parseHistory(content: Uint8Array, timeline: number, path: string
  * repeats the old one's bytes up to the fork, so it serves for the whole segment.
  */
 export function timelineOfSegment(
-  stretches: readonly Stretch[],
+  timelines: readonly TimelineEntry[],
   segmentEnd: Lsn,
 ): number | undefined {
-  return stretches.findLast(({ fromLsn }) => fromLsn < segmentEnd)?.timeline;
+  return timelines.findLast(({ fromLsn }) => fromLsn < segmentEnd)?.timeline;
 }
 
 /** The part of a line of history that holds the WAL before `lsn`. */
-export function stretchesBefore(stretches: readonly Stretch[], lsn: Lsn): Stretch[] {
-  return stretches.filter(({ fromLsn }) => fromLsn < lsn);
+export function timelinesBefore(timelines: readonly TimelineEntry[], lsn: Lsn): TimelineEntry[] {
+  return timelines.filter(({ fromLsn }) => fromLsn < lsn);
 }
 
 /** Where two lines of history part, if they do. Each one's last timeline is taken to have no end. */
-export function forkOf(ours: readonly Stretch[], theirs: readonly Stretch[]): Lsn | undefined {
+export function forkOf(
+  ours: readonly TimelineEntry[],
+  theirs: readonly TimelineEntry[],
+): Lsn | undefined {
   for (let index = 0; index < Math.max(ours.length, theirs.length); index++) {
     const [a, b] = [ours.at(index), theirs.at(index)];
     if (a?.timeline === b?.timeline && a?.fromLsn === b?.fromLsn) continue;

@@ -1,6 +1,6 @@
 // Reads rows of `pg_attribute`.
 
-import { viewOf } from "../wal/bytes.ts";
+import { viewOf } from "../base/bytes.ts";
 import type { Layout } from "../wal/layouts.ts";
 import { CUT_HEADER_BYTES } from "../wal/heap_records.ts";
 import { AttributeLocator, COMPRESSED, PLAIN } from "../wal/tuple.ts";

@@ -142,16 +142,16 @@ export class FileRule {
 
   /** What the catalogs say of a file, if they name it. */
   lookUp(file: RelationFile): Verdict | undefined {
-    const { tablespace, database, number } = file;
-    if (number < FIRST_UNPINNED_OID) {
-      return { kind: "catalog", certainty: "known", catalogOid: number };
+    const { tablespace, database, relNumber } = file;
+    if (relNumber < FIRST_UNPINNED_OID) {
+      return { kind: "catalog", certainty: "known", catalogOid: relNumber };
     }
     if (tablespace !== GLOBAL_TABLESPACE) {
-      return this.#lookUpIn(database, number, tablespace) ?? this.fallback?.lookUp(file);
+      return this.#lookUpIn(database, relNumber, tablespace) ?? this.fallback?.lookUp(file);
     }
     // A shared catalog's transient row is in whichever database runs the rewrite.
     for (const other of this.#state.storage.databases) {
-      const verdict = this.#lookUpIn(other, number, tablespace);
+      const verdict = this.#lookUpIn(other, relNumber, tablespace);
       if (verdict) return { ...verdict, kind: "catalog" };
     }
     return { kind: "catalog", certainty: "known" };
@@ -240,7 +240,7 @@ export class FileRule {
    * The WAL does not name the template, so this asks each database that has the same relation map.
    * They agree until OIDs wrap round.
    */
-  #asInTemplate({ database, number }: RelationFile): Verdict {
+  #asInTemplate({ database, relNumber }: RelationFile): Verdict {
     const { storage } = this.#state;
     const mapOf = (oid: number): string =>
       `${[...new CatalogView(this.#state, oid).home?.map ?? []]}`;
@@ -249,8 +249,8 @@ export class FileRule {
     let guess: Verdict | undefined;
     for (const other of storage.databases) {
       if (other === database || other === 0) continue;
-      const named = this.#lookUpIn(other, number);
-      const seen = storage.directories(other).flatMap(({ files }) => files.get(number) ?? []);
+      const named = this.#lookUpIn(other, relNumber);
+      const seen = storage.directories(other).flatMap(({ files }) => files.get(relNumber) ?? []);
       if ((!named && seen.length === 0) || !isLikeCopy(other)) continue;
       if (named) verdicts.push(named);
       for (const { kind, certainty, catalogOid } of named ? [] : seen) {
@@ -260,7 +260,7 @@ export class FileRule {
       }
     }
     const { fallback } = this;
-    if (fallback && verdicts.length === 0) verdicts.push(...fallback.#lookUpAnywhere(number));
+    if (fallback && verdicts.length === 0) verdicts.push(...fallback.#lookUpAnywhere(relNumber));
     const safest = verdicts.find(({ kind }) => kind === "catalog") ??
       verdicts.find(({ kind }) => kind !== "user") ?? verdicts[0];
     // Without a snapshot, a template's file that the WAL never named is taken for a user's, as

@@ -1,8 +1,8 @@
 // One catalog file in the mirror. Rows keep the block and line number that they have on the source,
 // so pruning, vacuuming, freezing and locking need no redo: none of them moves a live row.
 
-import { WalsieveError } from "../errors.ts";
-import { viewOf } from "../wal/bytes.ts";
+import { WalsieveError } from "../base/errors.ts";
+import { viewOf } from "../base/bytes.ts";
 import type { Layout } from "../wal/layouts.ts";
 import { BlockIndex } from "./block_index.ts";
 import { NO_ROWS, PageStore } from "./page_store.ts";

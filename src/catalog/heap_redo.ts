@@ -1,6 +1,6 @@
 // Applies WAL records and whole pages to a mirrored catalog.
 
-import { concat } from "../wal/bytes.ts";
+import { concat } from "../base/bytes.ts";
 import { Infomask, type PageTuple, readHeapPage } from "../wal/heap_page.ts";
 import {
   CUT_HEADER_BYTES,
@@ -102,7 +102,7 @@ export function redo(
   const result: RedoResult = { imaged: [] };
   const isWrite = writesTuples(record);
   for (const block of record.blocks.slice(0, record.blockCount)) {
-    if (block.fork !== Fork.main || block.number !== file.number) continue;
+    if (block.fork !== Fork.main || block.relNumber !== file.relNumber) continue;
     if (isWrite) transactions.noteWrite(record.xid, heap, block.block);
     // An image already includes the record's change.
     if (!isImaged(block)) continue;

@@ -3,7 +3,7 @@
 // A mirror that starts from a snapshot is complete. One that starts empty learns what the WAL
 // happens to show, and says when it has to guess.
 
-import { assert, WalsieveError } from "../errors.ts";
+import { assert, WalsieveError } from "../base/errors.ts";
 import { type Layout, layoutOfMajor } from "../wal/layouts.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
@@ -148,7 +148,7 @@ export class Mirror {
     else if (file.heap?.catalog !== catalog) {
       if (inferred !== undefined && this.isComplete) {
         throw inconsistent(
-          `file ${file.number} is catalog ${catalogOid}, but its rows have passed`,
+          `file ${file.relNumber} is catalog ${catalogOid}, but its rows have passed`,
         );
       }
       file.heap = new MirrorHeap(catalog, this.layout);
@@ -321,7 +321,7 @@ export class Mirror {
     const file = this.storage.find({
       tablespace: relation.tablespace || pgClass.tablespace,
       database: pgClass.database,
-      number: relation.fileNumber,
+      relNumber: relation.fileNumber,
     });
     if (file?.kind === undefined || file.certainty === "known") return;
     const verdict = this.rule.verdictOf(relation, this.view(pgClass.database, EVERYONE));

@@ -1,8 +1,8 @@
 // The pages of one mirrored file. A catalog's size follows the number of tables, so a process can have
 // all but the first pages of each kept in a spill file, where the system caches them as it sees fit.
 
-import { type Extent, SpillFile } from "../archive/spill_file.ts";
-import { WalsieveError } from "../errors.ts";
+import { type Extent, SpillFile } from "../fs/spill_file.ts";
+import { WalsieveError } from "../base/errors.ts";
 import type { RowPage } from "./row_page.ts";
 
 type Places = Map<number, RowPage | Extent>;

@@ -1,6 +1,6 @@
 // The columns that routing needs from `pg_class` and `pg_database`.
 
-import { WalsieveError } from "../errors.ts";
+import { WalsieveError } from "../base/errors.ts";
 import type { Layout } from "../wal/layouts.ts";
 import type { Row } from "./row_page.ts";
 

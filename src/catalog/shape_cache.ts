@@ -51,7 +51,8 @@ export class ShapeCache {
    * lock on the table lasted until the snapshot, and it had changed no catalog by then.
    */
   earlierShapeOf(subject: Subject, top: number): TableShape | undefined {
-    const isKnown = this.#mirror.transactions.seam?.openTops.includes(top) && !this.#own.has(top);
+    const isKnown = this.#mirror.transactions.runningAtSnapshot?.openTops.includes(top) &&
+      !this.#own.has(top);
     return isKnown ? this.shapeOf(subject, top) : undefined;
   }
 
@@ -116,5 +117,5 @@ export class ShapeCache {
 function relationOf(subject: Subject, view: CatalogView): ClassRow | undefined {
   return typeof subject === "number"
     ? view.relation(subject)
-    : view.relationInFile(subject.number, subject.tablespace);
+    : view.relationInFile(subject.relNumber, subject.tablespace);
 }

@@ -2,7 +2,7 @@
 // the same columns, and a loop that makes temporary tables has the same shapes built again and again.
 // Later stages then derive what they need from each only once.
 
-import { isSameBytes } from "../wal/bytes.ts";
+import { isSameBytes } from "../base/bytes.ts";
 import type { Column, DataType, TableName, TableShape } from "./shape.ts";
 import type { Sharing } from "./shape_builder.ts";
 

@@ -27,7 +27,7 @@ export class RelationFile implements Locator {
   /** For the new file of a mapped catalog, until the map names it: the rewriting xid. Else 0. */
   rewriter = 0;
 
-  constructor(readonly tablespace: number, readonly database: number, readonly number: number) {}
+  constructor(readonly tablespace: number, readonly database: number, readonly relNumber: number) {}
 }
 
 /** One database's folder in one tablespace. Database 0 in tablespace 1664 is `global`. */
@@ -81,14 +81,14 @@ export class Storage {
     this.version++;
   }
 
-  find({ tablespace, database, number }: Locator): RelationFile | undefined {
-    return this.#databases.get(database)?.get(tablespace)?.files.get(number);
+  find({ tablespace, database, relNumber }: Locator): RelationFile | undefined {
+    return this.#databases.get(database)?.get(tablespace)?.files.get(relNumber);
   }
 
   /** Finds a file, or starts to track it. */
   file(locator: Locator): RelationFile {
-    const recent = this.#recent[locator.number & (RECENT_FILES - 1)];
-    const isHit = recent !== undefined && recent.number === locator.number &&
+    const recent = this.#recent[locator.relNumber & (RECENT_FILES - 1)];
+    const isHit = recent !== undefined && recent.relNumber === locator.relNumber &&
       recent.database === locator.database && recent.tablespace === locator.tablespace;
     return isHit ? recent : this.#lookUp(locator);
   }
@@ -97,27 +97,27 @@ export class Storage {
     const file = this.find(locator);
     if (!file) return;
     const directory = this.directory(file.tablespace, file.database);
-    directory.files.delete(file.number);
+    directory.files.delete(file.relNumber);
     this.version++;
     if (file.rewriter) directory.rewrites = directory.rewrites.filter((other) => other !== file);
-    this.#recent[file.number & (RECENT_FILES - 1)] = undefined;
+    this.#recent[file.relNumber & (RECENT_FILES - 1)] = undefined;
   }
 
   /** Redoes a file-by-file copy of a folder, which replaces the target. */
   copyDirectory(source: Directory, tablespace: number, database: number): void {
     this.dropDirectory(tablespace, database);
     this.directory(tablespace, database).map = source.map;
-    for (const { number, kind, certainty, catalogOid, heap } of source.files.values()) {
+    for (const { relNumber, kind, certainty, catalogOid, heap } of source.files.values()) {
       if (kind === undefined) continue;
-      const copy = this.file({ tablespace, database, number });
+      const copy = this.file({ tablespace, database, relNumber });
       Object.assign(copy, { kind, certainty, catalogOid, heap: heap?.clone() });
     }
   }
 
-  #lookUp({ tablespace, database, number }: Locator): RelationFile {
+  #lookUp({ tablespace, database, relNumber }: Locator): RelationFile {
     const { files } = this.directory(tablespace, database);
-    let file = files.get(number);
-    if (!file) files.set(number, file = new RelationFile(tablespace, database, number));
-    return this.#recent[number & (RECENT_FILES - 1)] = file;
+    let file = files.get(relNumber);
+    if (!file) files.set(relNumber, file = new RelationFile(tablespace, database, relNumber));
+    return this.#recent[relNumber & (RECENT_FILES - 1)] = file;
   }
 }

@@ -13,7 +13,7 @@ export interface History {
 }
 
 /** What a snapshot knows of the transactions that were running while it was taken. */
-export interface Seam {
+export interface SnapshotXacts {
   /** Where the snapshot was taken. */
   readonly lsn: Lsn;
   /** Xids from this one on have no record before `lsn`. */
@@ -41,7 +41,7 @@ export class Transactions {
   /** Open xids that would outlast a restart: those prepared, and writers from before a snapshot. */
   readonly prepared = new Set<number>();
   /** Undefined once those transactions have all ended. */
-  seam: Seam | undefined;
+  runningAtSnapshot: SnapshotXacts | undefined;
   /** Whether `wal_level` is `logical`. Below that, a subtransaction does not name its top. */
   isLogical = true;
   /** The blocks on which each open writer has rows. */
@@ -72,9 +72,9 @@ export class Transactions {
    * WAL has not said which subtransactions belong together.
    */
   isInDoubt(xid: number): boolean {
-    if (this.isLogical && !this.seam) return false;
+    if (this.isLogical && !this.runningAtSnapshot) return false;
     const top = this.topOf(xid);
-    if (this.isLogical && !xidPrecedes(top, this.seam!.firstLinkedXid)) return false;
+    if (this.isLogical && !xidPrecedes(top, this.runningAtSnapshot!.firstLinkedXid)) return false;
     for (const writer of this.writers) {
       const other = this.topOf(writer);
       // Of two members of one tree, the younger is a subtransaction.
@@ -123,7 +123,9 @@ export class Transactions {
 
   /** Whatever is older than every running transaction and has no end record died in a crash. */
   abortOlderThan(oldestRunning: number): void {
-    if (this.seam && !xidPrecedes(oldestRunning, this.seam.nextXid)) this.seam = undefined;
+    if (this.runningAtSnapshot && !xidPrecedes(oldestRunning, this.runningAtSnapshot.nextXid)) {
+      this.runningAtSnapshot = undefined;
+    }
     this.#abort((xid) => xidPrecedes(xid, oldestRunning));
   }
 
@@ -165,7 +167,7 @@ export class Transactions {
   }
 
   #mayBeChild(xid: number): boolean {
-    const { seam } = this;
+    const { runningAtSnapshot: seam } = this;
     return !this.isLogical ||
       (seam !== undefined && xidPrecedes(xid, seam.firstLinkedXid) && !seam.openTops.includes(xid));
   }

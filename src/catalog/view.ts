@@ -110,7 +110,7 @@ export class CatalogView {
     return {
       tablespace: tablespace || (home?.tablespace ?? 0),
       database: isShared ? 0 : this.database,
-      number: fileNumber || (home?.map?.get(oid) ?? 0),
+      relNumber: fileNumber || (home?.map?.get(oid) ?? 0),
     };
   }
 

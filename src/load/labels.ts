@@ -2,8 +2,8 @@
 // that is renamed meanwhile still stands for one value. Two can take each other's names.
 
 import type { DataType, TableShape } from "../catalog/shape.ts";
-import { WalsieveError } from "../errors.ts";
-import type { Connection } from "../source/connection.ts";
+import { WalsieveError } from "../base/errors.ts";
+import type { Connection } from "../pg/connection.ts";
 
 /** Ends the load's transaction. It fails if what was copied may have one value's label for another. */
 export async function requireDistinctLabels(

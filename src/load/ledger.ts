@@ -7,12 +7,12 @@
 import type { Mirror } from "../catalog/mirror.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import { loggedTables } from "../catalog/tables.ts";
-import { StoredBatch, type Transaction } from "../changes/change_batch.ts";
-import { bareKey, keyOf } from "../changes/ddl_effects.ts";
-import type { Decoder } from "../changes/decoder.ts";
-import { Action, EntryCursor, TruncateFlag } from "../changes/entry.ts";
-import type { TableUse } from "../changes/open_transaction.ts";
-import { ByteWriter } from "../values/byte_writer.ts";
+import { StoredBatch, type Transaction } from "../decode/change_batch.ts";
+import { bareKey, keyOf } from "../decode/ddl_effects.ts";
+import type { Decoder } from "../decode/decoder.ts";
+import { Action, EntryCursor, TruncateFlag } from "../decode/entry.ts";
+import type { TableUse } from "../decode/open_transaction.ts";
+import { ByteWriter } from "../base/byte_writer.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { type Cut, sees } from "./cut.ts";
 

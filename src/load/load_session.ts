@@ -1,10 +1,10 @@
 // A session on the source whose snapshot can be joined to the stream.
 
-import { WalsieveError } from "../errors.ts";
-import { pause, Reminder } from "../pause.ts";
-import { type Connection, ServerError } from "../source/connection.ts";
-import { quoteLiteral } from "../source/quote.ts";
-import { lsnColumn } from "../source/reply.ts";
+import { WalsieveError } from "../base/errors.ts";
+import { pause, Reminder } from "../base/waiting.ts";
+import { type Connection, ServerError } from "../pg/connection.ts";
+import { quoteLiteral } from "../pg/quote.ts";
+import { lsnColumn } from "../pg/reply.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { parseSnapshot, type Snapshot } from "./cut.ts";
 

@@ -1,9 +1,9 @@
 // Finds the shapes that tables have under a load's snapshot, which is ahead of the stream.
 
 import type { Mirror } from "../catalog/mirror.ts";
-import { Classifier } from "../filter/classifier.ts";
+import { Classifier } from "../classify/classifier.ts";
 import { decodeMirror, encodeMirror } from "../seed/snapshot.ts";
-import { type LiveOptions, LiveWal } from "../source/live_wal.ts";
+import { type LiveOptions, LiveWal } from "../sources/live_wal.ts";
 import { endLsnOf, recordsUpTo } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
 

@@ -1,9 +1,9 @@
 // Turns the rows of COPY into stored inserts, so that whatever takes streamed rows takes loaded ones.
 
 import type { TableShape } from "../catalog/shape.ts";
-import { Action, align4, Entry, writeTruncate } from "../changes/entry.ts";
-import { badReply } from "../source/reply.ts";
-import { ByteWriter } from "../values/byte_writer.ts";
+import { Action, align4, Entry, writeTruncate } from "../decode/entry.ts";
+import { badReply } from "../pg/reply.ts";
+import { ByteWriter } from "../base/byte_writer.ts";
 import { moneyRewriter, type Rewrite } from "../values/money_text.ts";
 import { CUT_HEADER_BYTES } from "../wal/heap_records.ts";
 import type { Lsn } from "../wal/lsn.ts";

@@ -3,12 +3,12 @@
 // The watchdog is a loop that runs on the server, in a second session. So it also works while walsieve
 // is blocked, stopped or cut off. No time-out would do: none covers a COPY that waits to write.
 
-import { WalsieveError, type WarningHandler } from "../errors.ts";
-import { within } from "../pause.ts";
-import type { Connection } from "../source/connection.ts";
-import { numberColumn } from "../source/reply.ts";
-import { sqlStateOf } from "../source/server_error.ts";
-import { isConnectionLoss } from "../source/wire.ts";
+import { WalsieveError, type WarningHandler } from "../base/errors.ts";
+import { within } from "../base/waiting.ts";
+import type { Connection } from "../pg/connection.ts";
+import { numberColumn } from "../pg/reply.ts";
+import { sqlStateOf } from "../pg/server_error.ts";
+import { isConnectionLoss } from "../pg/wire.ts";
 
 export interface LoadLimits {
   /** For how many seconds other sessions may wait for the load. */

@@ -2,7 +2,7 @@
 
 import type { Outcome } from "../catalog/heap.ts";
 import type { History } from "../catalog/transactions.ts";
-import { viewOf } from "../wal/bytes.ts";
+import { viewOf } from "../base/bytes.ts";
 import { PAGE_BYTES } from "../wal/page.ts";
 import { xidPrecedes } from "../wal/xact.ts";
 import type { DataFolder } from "./data_folder.ts";

@@ -1,6 +1,6 @@
 // Reads `global/pg_control`.
 
-import { viewOf } from "../wal/bytes.ts";
+import { viewOf } from "../base/bytes.ts";
 import { crc32c } from "../wal/crc32c.ts";
 import type { Layout } from "../wal/layouts.ts";
 import type { Lsn } from "../wal/lsn.ts";

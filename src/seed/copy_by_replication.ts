@@ -1,8 +1,8 @@
 // Makes a backup of nothing but the catalog files out of BASE_BACKUP, by discarding all others.
 
-import { baseBackup } from "../source/base_backup.ts";
-import { type Connection, ServerError } from "../source/connection.ts";
-import { createReplicationSlot } from "../source/replication.ts";
+import { baseBackup } from "../pg/base_backup.ts";
+import { type Connection, ServerError } from "../pg/connection.ts";
+import { createReplicationSlot } from "../pg/replication.ts";
 import { DataFolder } from "./data_folder.ts";
 import { writeScratchFile } from "./scratch_folder.ts";
 import { catalogPaths, isWanted } from "./wanted_files.ts";

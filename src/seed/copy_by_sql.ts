@@ -1,8 +1,8 @@
 // Makes a backup of nothing but the catalog files, with SQL functions that read the server's files.
 
 import { DEFAULT_TABLESPACE, GLOBAL_TABLESPACE } from "../catalog/system_catalogs.ts";
-import { type Connection, ServerError } from "../source/connection.ts";
-import { listServerFolder, readServerFile } from "../source/server_files.ts";
+import { type Connection, ServerError } from "../pg/connection.ts";
+import { listServerFolder, readServerFile } from "../pg/server_files.ts";
 import { parseLsn } from "../wal/lsn.ts";
 import { PAGE_BYTES } from "../wal/page.ts";
 import { segmentName } from "../wal/segment_name.ts";

@@ -1,8 +1,8 @@
 // The files of a data directory or plain base backup that seeding reads.
 
-import { ioError } from "../archive/io_error.ts";
+import { ioError } from "../fs/io_error.ts";
 import { DEFAULT_TABLESPACE, GLOBAL_TABLESPACE } from "../catalog/system_catalogs.ts";
-import { WalsieveError } from "../errors.ts";
+import { WalsieveError } from "../base/errors.ts";
 import { layoutOfMajor } from "../wal/layouts.ts";
 import { type Lsn, parseLsn } from "../wal/lsn.ts";
 import { PAGE_BYTES } from "../wal/page.ts";
@@ -21,7 +21,7 @@ export interface BackupLabel {
 }
 
 /** A database's folder in one tablespace. */
-export type Place = Omit<Locator, "number">;
+export type Place = Omit<Locator, "relNumber">;
 
 export class DataFolder {
   readonly control: Control;
@@ -108,7 +108,7 @@ export class DataFolder {
   *pages(file: Locator): Generator<[block: number, page: Uint8Array]> {
     const page = new Uint8Array(PAGE_BYTES);
     for (let part = 0;; part++) {
-      const name = this.pathOf(file, part === 0 ? file.number : `${file.number}.${part}`);
+      const name = this.pathOf(file, part === 0 ? file.relNumber : `${file.relNumber}.${part}`);
       const handle = this.#unlessMissing(name, (path) => Deno.openSync(path));
       if (!handle) return;
       try {

@@ -2,8 +2,8 @@
 
 import type { Mirror } from "../catalog/mirror.ts";
 import { EVERY_DATABASE, glibcDigits, settingsOf } from "../catalog/monetary.ts";
-import { WalsieveError } from "../errors.ts";
-import { connect, type Connection, type ConnectOptions } from "../source/connection.ts";
+import { WalsieveError } from "../base/errors.ts";
+import { connect, type Connection, type ConnectOptions } from "../pg/connection.ts";
 
 /** Gives no row if a setting of the database, the role or the session hides the server's. */
 const SERVER_LOCALE = `SELECT setting FROM pg_settings WHERE name = 'lc_monetary'

@@ -1,4 +1,4 @@
-import { baseName, exists, folderOf, statOf } from "../archive/listing.ts";
+import { baseName, exists, folderOf, statOf } from "../fs/files.ts";
 import type { Catalog } from "../catalog/catalog.ts";
 import type { Mirror, ShapeScope } from "../catalog/mirror.ts";
 import { EVERY_DATABASE, MONEY_DIGITS } from "../catalog/monetary.ts";

@@ -1,6 +1,6 @@
 // The checksum of a data page (checksum_impl.h): 32 interleaved FNV-like sums, folded to 16 bits.
 
-import { viewOf } from "../wal/bytes.ts";
+import { viewOf } from "../base/bytes.ts";
 import { PAGE_BYTES } from "../wal/page.ts";
 
 // deno-fmt-ignore

@@ -13,7 +13,7 @@ import { readClassRow } from "../catalog/rows.ts";
 import type { RelationFile } from "../catalog/storage.ts";
 import { CatalogOid, FIRST_USER_OID, SYSTEM_CATALOGS } from "../catalog/system_catalogs.ts";
 import { EVERYONE } from "../catalog/view.ts";
-import { WalsieveError } from "../errors.ts";
+import { WalsieveError } from "../base/errors.ts";
 import { writesTuples } from "../wal/heap_records.ts";
 import { Fork, type Locator, type RecordReader } from "../wal/record.ts";
 import { DatabaseOp, INIT_PAGE, Rmgr, StandbyOp, StorageOp } from "../wal/rmgr.ts";
@@ -84,7 +84,7 @@ class Restore {
     mirror.lsn = this.#window?.endLsn ?? mirror.lsn;
     mirror.previousLsn = this.#window?.lastLsn;
     mirror.timeline = this.#window?.timeline ?? this.#folder.control.timeline;
-    mirror.transactions.seam = this.#running.seamAt(mirror.lsn, this.#log);
+    mirror.transactions.runningAtSnapshot = this.#running.seamAt(mirror.lsn, this.#log);
     mirror.seededFiles = this.#countCatalogFiles();
     return mirror;
   }
@@ -148,7 +148,7 @@ class Restore {
       mirror.assign(file, { kind: "catalog", certainty: "known", catalogOid, rewriter });
       adopted.push(file);
     };
-    for (const [oid, number] of home?.map ?? []) adopt({ ...home!, number }, oid);
+    for (const [oid, relNumber] of home?.map ?? []) adopt({ ...home!, relNumber }, oid);
     const rows = this.#classHeaps(database)
       .flatMap((heap) => [...heap.select((oid, xmin) => xmin !== 0 || SYSTEM_CATALOGS.has(oid))])
       .map((row) => readClassRow(row, mirror.layout))
@@ -156,7 +156,7 @@ class Restore {
     for (const row of rows) {
       const locator = view.locatorOf(row);
       if (row.rewriteOf) {
-        adopt({ ...locator, number: row.fileNumber || row.oid }, row.rewriteOf, row.xmin);
+        adopt({ ...locator, relNumber: row.fileNumber || row.oid }, row.rewriteOf, row.xmin);
       } else if (row.fileNumber) adopt(locator, row.oid);
     }
     return adopted;
@@ -180,7 +180,7 @@ class Restore {
     await this.#window?.replay(this.#folder, (record) => this.#redo(record, restoring));
     for (const file of files) {
       const { heap, logged, limit } = restoring.get(file)!;
-      const path = this.#folder.pathOf(file, file.number);
+      const path = this.#folder.pathOf(file, file.relNumber);
       if (limit > 0 && !this.#folder.has(path)) {
         throw this.#folder.invalid(
           path,

@@ -1,6 +1,6 @@
 // Which transactions a backup's WAL shows to be running at its end.
 
-import type { History, Seam } from "../catalog/transactions.ts";
+import type { History, SnapshotXacts } from "../catalog/transactions.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { RecordReader } from "../wal/record.ts";
 import { Rmgr, StandbyOp } from "../wal/rmgr.ts";
@@ -40,7 +40,7 @@ export class RunningTransactions {
     for (const member of [xid, ...subxids]) this.#seen.delete(member);
   }
 
-  seamAt(lsn: Lsn, history: History): Seam {
+  seamAt(lsn: Lsn, history: History): SnapshotXacts {
     // There is no list after a shutdown, which only prepared transactions outlast.
     const firstLinkedXid = this.#firstListedXid ?? this.#checkpointXid;
     const young = [...this.#seen].filter((xid) => !xidPrecedes(xid, firstLinkedXid));

@@ -1,5 +1,5 @@
-import { ioError } from "../archive/io_error.ts";
-import { folderOf } from "../archive/listing.ts";
+import { ioError } from "../fs/io_error.ts";
+import { folderOf } from "../fs/files.ts";
 
 /** Writes a file of a seed's private copy. Nothing there needs to outlast the process. */
 export async function writeScratchFile(

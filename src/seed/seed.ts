@@ -1,15 +1,15 @@
 // Takes a mirror from a running server.
 
-import { ioError } from "../archive/io_error.ts";
-import { removeOnExit } from "../archive/pending_file.ts";
+import { ioError } from "../fs/io_error.ts";
+import { removeOnExit } from "../fs/pending_file.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import { SYSTEM_CATALOGS } from "../catalog/system_catalogs.ts";
-import { type ErrorCode, WalsieveError, type WarningHandler } from "../errors.ts";
-import { pause } from "../pause.ts";
-import { connect, type Connection, ServerError } from "../source/connection.ts";
-import { LiveWal } from "../source/live_wal.ts";
-import { quoteIdentifier } from "../source/quote.ts";
-import { SqlState } from "../source/server_error.ts";
+import { type ErrorCode, WalsieveError, type WarningHandler } from "../base/errors.ts";
+import { pause } from "../base/waiting.ts";
+import { connect, type Connection, ServerError } from "../pg/connection.ts";
+import { LiveWal } from "../sources/live_wal.ts";
+import { quoteIdentifier } from "../pg/quote.ts";
+import { SqlState } from "../pg/server_error.ts";
 import { layoutOfMajor } from "../wal/layouts.ts";
 import { copyByReplication } from "./copy_by_replication.ts";
 import { copyBySql, FILE_FUNCTIONS, mayReadFiles } from "./copy_by_sql.ts";

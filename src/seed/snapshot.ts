@@ -9,7 +9,7 @@ import {
   type NextFrame,
   readFrames,
   writeFrames,
-} from "../archive/frame_file.ts";
+} from "../fs/frame_file.ts";
 import {
   FLAG,
   INTEGER,
@@ -22,7 +22,7 @@ import {
   TEXT,
   UINT32,
   UINT64_TEXT,
-} from "../archive/json_shape.ts";
+} from "../base/json_shape.ts";
 import { layoutOfMajor } from "../wal/layouts.ts";
 import type { Activity } from "../catalog/file_rule.ts";
 import type { MirrorHeap } from "../catalog/heap.ts";
@@ -30,7 +30,7 @@ import { Mirror, type ShapeScope } from "../catalog/mirror.ts";
 import { type Monetary, MONEY_DIGITS } from "../catalog/monetary.ts";
 import { Field, isWellFormed, joinRows, nextRow } from "../catalog/row_page.ts";
 import type { Certainty, FileKind, RelationFile } from "../catalog/storage.ts";
-import type { Seam } from "../catalog/transactions.ts";
+import type { SnapshotXacts } from "../catalog/transactions.ts";
 
 const PAGES_PER_FRAME = 256;
 
@@ -75,7 +75,9 @@ interface SavedMirror {
   readonly database?: number;
   readonly seededFiles: number;
   readonly isLogical?: boolean;
-  readonly seam?: Omit<Seam, "lsn" | "firstLinkedLsn"> & Record<"lsn" | "firstLinkedLsn", string>;
+  readonly seam?:
+    & Omit<SnapshotXacts, "lsn" | "firstLinkedLsn">
+    & Record<"lsn" | "firstLinkedLsn", string>;
   readonly tops: [number, number][];
   readonly aborted: number[];
   readonly prepared?: number[];
@@ -163,12 +165,12 @@ export function* encodeMirror(mirror: Mirror): Generator<Uint8Array> {
   const { cluster, transactions } = mirror;
   const heaps: MirrorHeap[] = [];
   const saveFile = (
-    { number, kind, certainty, catalogOid, rewriter, createdLsn, heap }: RelationFile,
+    { relNumber, kind, certainty, catalogOid, rewriter, createdLsn, heap }: RelationFile,
   ): SavedFile => {
     if (heap) heaps.push(heap);
     const pageCount = heap?.pageCount ?? 0;
     return {
-      number,
+      number: relNumber,
       kind,
       certainty,
       catalogOid,
@@ -189,11 +191,11 @@ export function* encodeMirror(mirror: Mirror): Generator<Uint8Array> {
     database: mirror.database,
     seededFiles: mirror.seededFiles,
     isLogical: transactions.isLogical,
-    seam: transactions.seam &&
+    seam: transactions.runningAtSnapshot &&
       {
-        ...transactions.seam,
-        lsn: String(transactions.seam.lsn),
-        firstLinkedLsn: String(transactions.seam.firstLinkedLsn),
+        ...transactions.runningAtSnapshot,
+        lsn: String(transactions.runningAtSnapshot.lsn),
+        firstLinkedLsn: String(transactions.runningAtSnapshot.firstLinkedLsn),
       },
     tops: [...transactions.tops],
     aborted: [...transactions.aborted],
@@ -239,7 +241,7 @@ export function decodeMirror(nextFrame: NextFrame, narrow?: Narrow): Mirror {
   mirror.seededFiles = saved.seededFiles;
   const { transactions } = mirror;
   transactions.isLogical = saved.isLogical ?? true;
-  transactions.seam = saved.seam &&
+  transactions.runningAtSnapshot = saved.seam &&
     {
       ...saved.seam,
       lsn: BigInt(saved.seam.lsn),
@@ -257,7 +259,7 @@ export function decodeMirror(nextFrame: NextFrame, narrow?: Narrow): Mirror {
     }
     mirror.storage.directory(tablespace, database).map = map && new Map(map);
     for (const { number, kind, createdLsn, pageCount, ...verdict } of files) {
-      const file = mirror.storage.file({ tablespace, database, number });
+      const file = mirror.storage.file({ tablespace, database, relNumber: number });
       file.createdLsn = optionalBigInt(createdLsn);
       if (kind) mirror.assign(file, { kind, ...verdict });
       for (let left = pageCount; left > 0; left -= PAGES_PER_FRAME) {

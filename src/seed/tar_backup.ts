@@ -2,13 +2,14 @@
 
 import { ByteSource } from "../archive/byte_source.ts";
 import { decompress, recognize } from "../archive/codecs/formats.ts";
-import { attemptIo } from "../archive/io_error.ts";
-import { baseName, listFolder, statOf } from "../archive/listing.ts";
-import { removeOnExit } from "../archive/pending_file.ts";
+import { attemptIo } from "../fs/io_error.ts";
+import { listFolder } from "../archive/listing.ts";
+import { baseName, statOf } from "../fs/files.ts";
+import { removeOnExit } from "../fs/pending_file.ts";
 import type { Mirror } from "../catalog/mirror.ts";
-import { WalsieveError } from "../errors.ts";
-import { pause } from "../pause.ts";
-import { BLOCK_BYTES, parseTarHeader, type TarHeader } from "../source/tar_header.ts";
+import { WalsieveError } from "../base/errors.ts";
+import { pause } from "../base/waiting.ts";
+import { BLOCK_BYTES, parseTarHeader, type TarHeader } from "../pg/tar_header.ts";
 import { configurationPaths, isConfiguration, restoreConfigured } from "./configuration.ts";
 import { DataFolder } from "./data_folder.ts";
 import { writeScratchFile } from "./scratch_folder.ts";

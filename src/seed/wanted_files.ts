@@ -3,7 +3,7 @@
 import { type ClassRow, readClassRow } from "../catalog/rows.ts";
 import { dataOffsetOf } from "../catalog/row_page.ts";
 import { CatalogOid, SYSTEM_CATALOGS } from "../catalog/system_catalogs.ts";
-import { viewOf } from "../wal/bytes.ts";
+import { viewOf } from "../base/bytes.ts";
 import { readHeapPage } from "../wal/heap_page.ts";
 import type { Locator } from "../wal/record.ts";
 import { CONTROL_FILE, type DataFolder, MAP_FILE, type Place } from "./data_folder.ts";
@@ -29,7 +29,7 @@ export function catalogPaths(folder: DataFolder, place: Place): string[] {
   for (const { oid, isMapped } of SYSTEM_CATALOGS.values()) {
     if (!isMapped) paths.push(folder.pathOf(place, oid));
   }
-  for (const row of classRows(folder, { ...place, number: map.get(CatalogOid.class) ?? 0 })) {
+  for (const row of classRows(folder, { ...place, relNumber: map.get(CatalogOid.class) ?? 0 })) {
     const number = row.fileNumber || (row.rewriteOf && row.oid);
     if (number) {
       paths.push(

@@ -1,10 +1,11 @@
 // The stretch of WAL that turns a copy of running files into one consistent state.
 
-import { archiveFolderOf, listFolder, statOf } from "../archive/listing.ts";
+import { archiveFolderOf, listFolder } from "../archive/listing.ts";
+import { statOf } from "../fs/files.ts";
 import { type FilePlan, planRun } from "../archive/plan.ts";
 import { RunReader } from "../archive/run_reader.ts";
 import { endOf, isXlog } from "../archive/timeline_scan.ts";
-import { WalsieveError } from "../errors.ts";
+import { WalsieveError } from "../base/errors.ts";
 import { firstRecordFrom, type WalBatch } from "../wal/batch.ts";
 import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
 import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";

@@ -1,13 +1,13 @@
 // Part of a transaction's changes, with the values that its updates lack.
 
-import { StoredBatch } from "../changes/change_batch.ts";
-import { Entry, valuesBytes, writeValues } from "../changes/entry.ts";
-import { WalsieveError } from "../errors.ts";
-import type { ByteWriter } from "../values/byte_writer.ts";
-import { viewOf } from "../wal/bytes.ts";
+import { StoredBatch } from "../decode/change_batch.ts";
+import { Entry, valuesBytes, writeValues } from "../decode/entry.ts";
+import { WalsieveError } from "../base/errors.ts";
+import type { ByteWriter } from "../base/byte_writer.ts";
+import { viewOf } from "../base/bytes.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { ToastPointer } from "../wal/varlena.ts";
-import { unreadable } from "./dialect.ts";
+import { unreadable } from "../destinations/shadow/toast/dialect.ts";
 import type { Arrival, Held } from "./window.ts";
 
 export interface Found extends Held {

@@ -3,21 +3,21 @@
 // A value is looked for in the row's old image, among those that its own transaction wrote, in the
 // window, and last in the reader. Reads run ahead of printing, and the order of changes is kept.
 
-import { StoredBatch, type Transaction } from "../changes/change_batch.ts";
-import type { ChangeLog } from "../changes/change_log.ts";
-import type { Decoder } from "../changes/decoder.ts";
-import { Action, EntryCursor } from "../changes/entry.ts";
-import { locatorOf } from "../changes/toast_chunks.ts";
-import type { ValueLog } from "../changes/value_log.ts";
+import { StoredBatch, type Transaction } from "../decode/change_batch.ts";
+import type { ChangeLog } from "../decode/change_log.ts";
+import type { Decoder } from "../decode/decoder.ts";
+import { Action, EntryCursor } from "../decode/entry.ts";
+import { locatorOf } from "../decode/toast_chunks.ts";
+import type { ValueLog } from "../decode/value_log.ts";
 import type { TableShape } from "../catalog/shape.ts";
-import { ByteWriter } from "../values/byte_writer.ts";
-import { viewOf } from "../wal/bytes.ts";
+import { ByteWriter } from "../base/byte_writer.ts";
+import { viewOf } from "../base/bytes.ts";
 import { type Lsn, maxLsn } from "../wal/lsn.ts";
 import { COMPRESSED, EXTERNAL, HAS_EXTERNAL, PLAIN } from "../wal/tuple.ts";
 import { readToastPointer, type ToastPointer } from "../wal/varlena.ts";
 import type { ToastCounts } from "./counts.ts";
 import { type Addition, type Found, Piece } from "./piece.ts";
-import type { Renderer } from "./renderer.ts";
+import type { Renderer } from "../destinations/shadow/toast/renderer.ts";
 import type { ValueReader } from "./value_reader.ts";
 import type { Held, Window } from "./window.ts";
 

@@ -3,7 +3,7 @@
 
 import { type Lsn, maxLsn } from "../wal/lsn.ts";
 import type { ToastPointer } from "../wal/varlena.ts";
-import type { Wanted } from "./dialect.ts";
+import type { Wanted } from "../destinations/shadow/toast/dialect.ts";
 import { Slabs } from "./slabs.ts";
 import type { Arrival, Held } from "./window.ts";
 

@@ -3,7 +3,7 @@
 // The window has every value that was committed after its floor, so the reader has any other once it
 // is past the floor. It also keeps values that were read from there, until their ids are reused.
 
-import type { ValueLog } from "../changes/value_log.ts";
+import type { ValueLog } from "../decode/value_log.ts";
 import { type Lsn, maxLsn } from "../wal/lsn.ts";
 import type { Slab } from "./slabs.ts";
 

@@ -2,7 +2,7 @@
 // element type, the length of each dimension, their lower bounds, a null bitmap, then the elements.
 
 import { corruptValue } from "../wal/varlena.ts";
-import type { ByteWriter } from "./byte_writer.ts";
+import type { ByteWriter } from "../base/byte_writer.ts";
 import { type Codec, printStored } from "./codec.ts";
 import { alignUp, expectRoom, type Print, VARLENA_HEADER_BYTES } from "./payload.ts";
 import { arrayQuoting, quoteWritten } from "./quoting.ts";

@@ -1,5 +1,5 @@
 import type { Storage } from "../catalog/shape.ts";
-import { viewOf } from "../wal/bytes.ts";
+import { viewOf } from "../base/bytes.ts";
 import {
   corruptValue,
   EXTERNAL_HEADER,
@@ -8,7 +8,7 @@ import {
   varlenaEnd,
   varlenaHeaderBytes,
 } from "../wal/varlena.ts";
-import type { ByteWriter } from "./byte_writer.ts";
+import type { ByteWriter } from "../base/byte_writer.ts";
 import { expectRoom, type Print } from "./payload.ts";
 
 /**

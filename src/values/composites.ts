@@ -1,7 +1,7 @@
 // Composites, which are heap tuples whose first four bytes are a varlena header.
 
 import type { Column } from "../catalog/shape.ts";
-import { viewOf } from "../wal/bytes.ts";
+import { viewOf } from "../base/bytes.ts";
 import {
   ABSENT,
   AttributeLocator,

@@ -2,7 +2,7 @@
 // Dates count days and timestamps count microseconds, both from 2000-01-01.
 
 import { corruptValue } from "../wal/varlena.ts";
-import type { ByteWriter } from "./byte_writer.ts";
+import type { ByteWriter } from "../base/byte_writer.ts";
 import {
   divideByMillion,
   divideMagnitudeByMillion,

@@ -1,7 +1,7 @@
 // Decimal digits without strings. The `put` functions write at a position that the caller has
 // reserved, may scribble on up to three bytes past their text, and return where the text ends.
 
-import type { ByteWriter } from "./byte_writer.ts";
+import type { ByteWriter } from "../base/byte_writer.ts";
 
 export const MINUS = 0x2d;
 export const POINT = 0x2e;

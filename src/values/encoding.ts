@@ -1,7 +1,7 @@
 // Converts text from a database's encoding to UTF-8, exactly as PostgreSQL's `convert()` does.
 
-import { WalsieveError } from "../errors.ts";
-import type { ByteWriter } from "./byte_writer.ts";
+import { WalsieveError } from "../base/errors.ts";
+import type { ByteWriter } from "../base/byte_writer.ts";
 import { type Charset, CHARSETS, SQL_ASCII, UTF8 } from "./charsets.ts";
 
 /**

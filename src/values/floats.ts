@@ -4,7 +4,7 @@
 // JavaScript also accepts digits that lie exactly on a midpoint, and so prints 1e+23 where
 // PostgreSQL prints 9.999999999999999e+22.
 
-import type { ByteWriter } from "./byte_writer.ts";
+import type { ByteWriter } from "../base/byte_writer.ts";
 import { MINUS, POINT, putUnsigned, twoDigits, ZERO } from "./digits.ts";
 import { expectSize, type Print } from "./payload.ts";
 

@@ -1,6 +1,6 @@
 // Geometric types, which are all sequences of float8s.
 
-import type { ByteWriter } from "./byte_writer.ts";
+import type { ByteWriter } from "../base/byte_writer.ts";
 import { writeFloat8 } from "./floats.ts";
 import { checked, expectSize, type Payload, type Print } from "./payload.ts";
 

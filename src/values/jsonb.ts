@@ -5,7 +5,7 @@
 // Documents can nest deeper than JavaScript can recurse, so the walk keeps its own stack.
 
 import { corruptValue } from "../wal/varlena.ts";
-import type { ByteWriter } from "./byte_writer.ts";
+import type { ByteWriter } from "../base/byte_writer.ts";
 import { printEmbeddedNumeric } from "./numeric.ts";
 import { alignUp, expectRoom, type Print } from "./payload.ts";
 import { printJsonString } from "./quoting.ts";

@@ -3,7 +3,7 @@
 // start anywhere, and its offsets count from there.
 
 import { corruptValue } from "../wal/varlena.ts";
-import type { ByteWriter } from "./byte_writer.ts";
+import type { ByteWriter } from "../base/byte_writer.ts";
 import { printEmbeddedNumeric } from "./numeric.ts";
 import { alignUp, checked, type Payload, type Print } from "./payload.ts";
 import { type Piece, writePieces } from "./pieces.ts";

@@ -2,7 +2,7 @@
 
 import { USUAL_DIGITS } from "../catalog/monetary.ts";
 import type { BaseType } from "../catalog/shape.ts";
-import { WalsieveError } from "../errors.ts";
+import { WalsieveError } from "../base/errors.ts";
 import { checked, type Print } from "./payload.ts";
 
 /** Throws VALUE_NO_SCALE if the catalog does not say what the unit is. */

@@ -5,7 +5,7 @@
 
 import { USUAL_DIGITS } from "../catalog/monetary.ts";
 import type { DataType } from "../catalog/shape.ts";
-import type { ByteWriter } from "./byte_writer.ts";
+import type { ByteWriter } from "../base/byte_writer.ts";
 import { formatMoney, fractionDigitsOf } from "./money.ts";
 import {
   arrayQuoting,

@@ -2,7 +2,7 @@
 // the power of 10,000 of the first digit, and the scale is the number of decimals to show.
 
 import { corruptValue, varlenaEnd, varlenaHeaderBytes } from "../wal/varlena.ts";
-import type { ByteWriter } from "./byte_writer.ts";
+import type { ByteWriter } from "../base/byte_writer.ts";
 import { fourDigits, MINUS, POINT, putGroup, ZERO } from "./digits.ts";
 import { expectRoom, type Print } from "./payload.ts";
 

@@ -1,7 +1,7 @@
 // What every codec shares: its signature, and bounds checks on the bytes that it reads.
 
 import { corruptValue } from "../wal/varlena.ts";
-import type { ByteWriter } from "./byte_writer.ts";
+import type { ByteWriter } from "../base/byte_writer.ts";
 
 /**
  * Appends the text of the value in `bytes` from `start` to `end`, which has no varlena header and

@@ -1,7 +1,7 @@
 // Turns stored values into the text that PostgreSQL's output functions give. See docs/types.md.
 
 import type { BaseType, DataType } from "../catalog/shape.ts";
-import { WalsieveError } from "../errors.ts";
+import { WalsieveError } from "../base/errors.ts";
 import { arrayPrinter } from "./arrays.ts";
 import { baseCodec } from "./base_types.ts";
 import type { Alphabet, Codec } from "./codec.ts";

@@ -3,7 +3,7 @@
 // All of them work on bytes. That is safe because in every encoding that a database can have, the
 // bytes of a character outside ASCII are outside ASCII too.
 
-import type { ByteWriter } from "./byte_writer.ts";
+import type { ByteWriter } from "../base/byte_writer.ts";
 import type { Print } from "./payload.ts";
 
 export const QUOTE = 0x22;

@@ -1,6 +1,6 @@
 // Ranges and multiranges (rangetypes.c, multirangetypes.c).
 
-import type { ByteWriter } from "./byte_writer.ts";
+import type { ByteWriter } from "../base/byte_writer.ts";
 import { type Codec, printStored } from "./codec.ts";
 import {
   alignUp,

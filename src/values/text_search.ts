@@ -1,7 +1,7 @@
 // `tsvector` and `tsquery` (ts_type.h).
 
 import { corruptValue } from "../wal/varlena.ts";
-import type { ByteWriter } from "./byte_writer.ts";
+import type { ByteWriter } from "../base/byte_writer.ts";
 import { alignUp, checked, type Payload, type Print } from "./payload.ts";
 import { grouped, type Piece, subtreeEnds, writePieces } from "./pieces.ts";
 import { writeQuoted } from "./quoting.ts";

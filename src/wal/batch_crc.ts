@@ -10,8 +10,8 @@
 // is cancelled by adding it to three later ones, 16 bytes an instruction. That leaves a tail of five
 // kilobytes with the remainder of the whole, in a third of the time that the CRC instruction takes.
 
-import { WalsieveError } from "../errors.ts";
-import { hex, viewOf } from "./bytes.ts";
+import { WalsieveError } from "../base/errors.ts";
+import { hex, viewOf } from "../base/bytes.ts";
 import { advanceCrc } from "./crc32c.ts";
 import type { Kernel } from "./kernel/kernel.ts";
 import type { Lsn } from "./lsn.ts";

@@ -1,7 +1,7 @@
 // CRC-32C, the checksum of WAL records. The table-driven code serves short inputs, where a native
 // call costs more than it saves, and hosts where the addon cannot load.
 
-import { viewOf } from "./bytes.ts";
+import { viewOf } from "../base/bytes.ts";
 import { loadCrcAddon } from "./crc_addon.ts";
 
 /** Continues a finished checksum over more bytes. */

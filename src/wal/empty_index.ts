@@ -1,6 +1,6 @@
 // An empty B-tree index: a metapage with no root (nbtree.h), as a page and as a WAL record.
 
-import { viewOf } from "./bytes.ts";
+import { viewOf } from "../base/bytes.ts";
 import { PAGE_BYTES } from "./page.ts";
 import { Fork, HAS_IMAGE, ImageFlag, type Locator } from "./record.ts";
 import { Fragment, RECORD_HEADER_BYTES, recordCrc, RecordHeader } from "./record_header.ts";
@@ -96,7 +96,7 @@ function writeReference(
   view: DataView,
   at: number,
   id: number,
-  { tablespace, database, number }: Locator,
+  { tablespace, database, relNumber }: Locator,
   holeStart: number,
 ): void {
   view.setUint8(at, id);
@@ -106,7 +106,7 @@ function writeReference(
   view.setUint8(at + 8, ImageFlag.hole | ImageFlag.apply);
   view.setUint32(at + 9, tablespace, true);
   view.setUint32(at + 13, database, true);
-  view.setUint32(at + 17, number, true);
+  view.setUint32(at + 17, relNumber, true);
 }
 
 /** Announces main data that, with this header, takes `bytes`. Returns the header's size. */

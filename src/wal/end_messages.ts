@@ -1,6 +1,6 @@
 // What the walker says of the two ends of its input.
 
-import { WalsieveError, type Warning } from "../errors.ts";
+import { WalsieveError, type Warning } from "../base/errors.ts";
 import { formatLsn, type Lsn } from "./lsn.ts";
 import { RESTORE_REMEDY } from "./page.ts";
 

@@ -1,10 +1,10 @@
 // Joins page contents into records and hands them out in checked batches. It knows nothing of what
 // makes a page valid or of how WAL ends: that is the walker's job.
 
-import { WalsieveError } from "../errors.ts";
+import { WalsieveError } from "../base/errors.ts";
 import { BATCH_BYTES, type WalBatch } from "./batch.ts";
 import { badCrc, findBadCrc } from "./batch_crc.ts";
-import { align8, concat, viewOf } from "./bytes.ts";
+import { align8, concat, viewOf } from "../base/bytes.ts";
 import type { Kernel } from "./kernel/kernel.ts";
 import { formatLsn, type Lsn } from "./lsn.ts";
 import {

@@ -1,6 +1,6 @@
 // Heap pages (bufpage.h) and who made and removed their tuples (htup_details.h).
 
-import { viewOf } from "./bytes.ts";
+import { viewOf } from "../base/bytes.ts";
 import { PAGE_BYTES } from "./page.ts";
 import { INFOMASK2_OFFSET } from "./tuple.ts";
 

@@ -1,4 +1,4 @@
-import { viewOf } from "./bytes.ts";
+import { viewOf } from "../base/bytes.ts";
 import { copyLiterals, copyMatch } from "./copy.ts";
 
 /**

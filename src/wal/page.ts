@@ -1,7 +1,7 @@
 // WAL page headers: `XLogPageHeaderData` and its long form, which opens a segment.
 
-import { WalsieveError } from "../errors.ts";
-import { hex, viewOf } from "./bytes.ts";
+import { WalsieveError } from "../base/errors.ts";
+import { hex, viewOf } from "../base/bytes.ts";
 import { layoutOfMagic, OLDER_MAJORS } from "./layouts.ts";
 import { formatLsn, type Lsn } from "./lsn.ts";
 

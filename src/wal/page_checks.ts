@@ -1,8 +1,8 @@
 // Decides whether a page belongs to the WAL being read, is left over from the file's earlier life,
 // or is damaged.
 
-import { WalsieveError } from "../errors.ts";
-import { hex } from "./bytes.ts";
+import { WalsieveError } from "../base/errors.ts";
+import { hex } from "../base/bytes.ts";
 import { formatLsn, type Lsn } from "./lsn.ts";
 import {
   type ClusterInfo,

@@ -1,4 +1,4 @@
-import { viewOf } from "./bytes.ts";
+import { viewOf } from "../base/bytes.ts";
 import { copyMatch } from "./copy.ts";
 
 /** A match of this length is followed by one more byte, which adds to it. */

@@ -1,8 +1,8 @@
 // Takes a record apart: block references, images and main data, as laid out in xlogrecord.h.
 
-import { type ErrorCode, WalsieveError } from "../errors.ts";
+import { type ErrorCode, WalsieveError } from "../base/errors.ts";
 import type { WalBatch } from "./batch.ts";
-import { align8, viewOf } from "./bytes.ts";
+import { align8, viewOf } from "../base/bytes.ts";
 import type { Lsn } from "./lsn.ts";
 import { advanceLsn, RESTORE_REMEDY } from "./page.ts";
 import { Fragment, RECORD_HEADER_BYTES, RecordHeader } from "./record_header.ts";
@@ -11,7 +11,7 @@ import { Fragment, RECORD_HEADER_BYTES, RecordHeader } from "./record_header.ts"
 export interface Locator {
   readonly tablespace: number;
   readonly database: number;
-  readonly number: number;
+  readonly relNumber: number;
 }
 
 export const Fork = { main: 0, init: 3 } as const;
@@ -30,7 +30,7 @@ export class BlockReference implements Locator {
   id = 0;
   tablespace = 0;
   database = 0;
-  number = 0;
+  relNumber = 0;
   fork = 0;
   block = 0;
   /** The image comes first and the data after it. Either can be empty. */
@@ -164,8 +164,8 @@ export class RecordReader {
   }
 
   mainLocator(offset: number): Locator {
-    const [tablespace, database, number] = this.mainU32s(offset, 3);
-    return { tablespace, database, number };
+    const [tablespace, database, relNumber] = this.mainU32s(offset, 3);
+    return { tablespace, database, relNumber };
   }
 
   /** An error at this record. */
@@ -209,11 +209,11 @@ export class RecordReader {
       if (!previous) throw this.malformed("a block reference with no relation");
       block.tablespace = previous.tablespace;
       block.database = previous.database;
-      block.number = previous.number;
+      block.relNumber = previous.relNumber;
     } else {
       block.tablespace = view.getUint32(at, true);
       block.database = view.getUint32(at + 4, true);
-      block.number = view.getUint32(at + 8, true);
+      block.relNumber = view.getUint32(at + 8, true);
       at += 12;
     }
     block.block = view.getUint32(at, true);

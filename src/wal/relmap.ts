@@ -1,4 +1,4 @@
-import { viewOf } from "./bytes.ts";
+import { viewOf } from "../base/bytes.ts";
 import { crc32c } from "./crc32c.ts";
 import type { Layout } from "./layouts.ts";
 

@@ -6,7 +6,7 @@
 //   xxxxxxx1     1 byte    the value, of up to 126 bytes
 //   00000001     2 bytes   a pointer to a TOAST table (16 bytes)
 
-import { WalsieveError } from "../errors.ts";
+import { WalsieveError } from "../base/errors.ts";
 import { decompressLz4 } from "./lz4.ts";
 import { decompressPglz } from "./pglz.ts";
 

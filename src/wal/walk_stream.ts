@@ -1,6 +1,15 @@
+import { type LendingOptions, PullStream } from "../base/pull_stream.ts";
 import { copyBatch, type WalBatch } from "./batch.ts";
 import { useNativeCrc } from "./crc32c.ts";
 import { Walker, type WalkOptions } from "./walker.ts";
+
+/** WAL bytes from a source that has more at hand, so that a batch may wait to be filled. */
+export interface PartialChunk {
+  /** The next bytes. */
+  readonly bytes: Uint8Array;
+  /** If this is false, every whole record is given at once, as for plain bytes. */
+  readonly hasMore: boolean;
+}
 
 /**
  * Reads the bytes of consecutive WAL segments, cut anywhere, and gives batches of whole records with
@@ -16,18 +25,21 @@ import { Walker, type WalkOptions } from "./walker.ts";
  * for await (const batch of wal.pipeThrough(new WalkStream())) records += batch.offsets.length;
  * ```
  */
-export class WalkStream extends TransformStream<Uint8Array, WalBatch> {
+export class WalkStream extends PullStream<Uint8Array | PartialChunk, WalBatch> {
   /** Makes a stream that expects the start of a segment. */
-  constructor(options: WalkOptions = {}) {
+  constructor(options: WalkOptions & LendingOptions = {}) {
     const walker = new Walker(options);
+    function* give(batches: Iterable<WalBatch>): Generator<WalBatch> {
+      for (const batch of batches) yield options.lendsBuffers ? batch : copyBatch(batch);
+    }
     super({
-      start: useNativeCrc,
-      transform(chunk, out) {
-        for (const batch of walker.push(chunk)) out.enqueue(copyBatch(batch));
+      async transform(chunk) {
+        // The addon takes a while to load, and only records too large for the kernel gain from it.
+        if (walker.isInHugeRecord) await useNativeCrc();
+        if (chunk instanceof Uint8Array) return give(walker.push(chunk));
+        return give(walker.push(chunk.bytes, chunk.hasMore));
       },
-      flush(out) {
-        for (const batch of walker.finish()) out.enqueue(copyBatch(batch));
-      },
+      flush: () => give(walker.finish()),
     });
   }
 }

@@ -4,9 +4,9 @@
 // damage looks. So the walker keeps that first fault as a doubt and reads on. If anything newer
 // turns up, a page with the right address or a sound record, the doubt was damage and is thrown.
 
-import { WalsieveError, type WarningHandler } from "../errors.ts";
+import { WalsieveError, type WarningHandler } from "../base/errors.ts";
 import { BATCH_BYTES, type WalBatch } from "./batch.ts";
-import { align8, viewOf } from "./bytes.ts";
+import { align8, viewOf } from "../base/bytes.ts";
 import {
   cutShort,
   leadingFragment,

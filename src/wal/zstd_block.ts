@@ -1,7 +1,7 @@
 // One compressed Zstandard block: literals, then sequences (RFC 8878, section 3.1.1.3).
 // Positions are in the scratch buffer, and -1 means unsound input.
 
-import { viewOf } from "./bytes.ts";
+import { viewOf } from "../base/bytes.ts";
 import { copyLiterals, copyMatch } from "./copy.ts";
 import {
   bitsAt,

@@ -2,7 +2,7 @@
 // one padded scratch buffer, so that any field is one unaligned load, even at the block's ends.
 // Functions take and return positions in that buffer, and return -1 for unsound input.
 
-import { viewOf } from "./bytes.ts";
+import { viewOf } from "../base/bytes.ts";
 
 /** The most that a block holds, before and after decompression. */
 export const MAX_BLOCK_BYTES = 128 * 1024;

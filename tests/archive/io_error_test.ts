@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { ioError } from "../../src/archive/io_error.ts";
-import { WalsieveError } from "../../src/errors.ts";
+import { ioError } from "../../src/fs/io_error.ts";
+import { WalsieveError } from "../../src/base/errors.ts";
 
 Deno.test("an error of the operating system names the path, the reason and a remedy", async () => {
   const folder = import.meta.dirname!;

@@ -6,8 +6,8 @@ import { ReadAhead, readAheadLimits } from "../../src/archive/ahead/read_ahead.t
 import { hostBrotli } from "../../src/archive/ahead/whole_decoders.ts";
 import { lz4Start } from "../../src/archive/codecs/lz4_start.ts";
 import { readInput } from "../../src/archive/read_input.ts";
-import { WalsieveError } from "../../src/errors.ts";
-import { concat } from "../../src/wal/bytes.ts";
+import { WalsieveError } from "../../src/base/errors.ts";
+import { concat } from "../../src/base/bytes.ts";
 import { aptInstall } from "../../tools/postgres/install.ts";
 import { run } from "../../tools/process.ts";
 import { compress, COMPRESSORS, flipBit, mixedBytes } from "../support/compression.ts";

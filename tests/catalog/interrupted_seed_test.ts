@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { openCatalog } from "../../mod.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { run } from "../../tools/process.ts";
-import { replayed, standbyOf } from "../daemon/support.ts";
+import { replayed, standbyOf } from "../run/support.ts";
 import { freezeAll, setCounters } from "../support/counters.ts";
 import { testOnOneMajor } from "../support/majors.ts";
 import { faultOf } from "../support/sieve.ts";

@@ -2,8 +2,8 @@
 
 import assert from "node:assert/strict";
 import { Cluster } from "../../tools/postgres/cluster.ts";
-import { caughtUp, inDatabase, query, startShadow } from "../daemon/shadow_support.ts";
-import { Site } from "../daemon/support.ts";
+import { caughtUp, inDatabase, query, startShadow } from "../run/shadow_support.ts";
+import { Site } from "../run/support.ts";
 import { walsieve } from "../support/cli.ts";
 import { holdsText, MARKER } from "../support/fixtures.ts";
 import { testOnOneMajor } from "../support/majors.ts";

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { openCatalog } from "../../mod.ts";
 import type { Column, DataType, TableName, TableShape } from "../../src/catalog/shape.ts";
-import { viewOf } from "../../src/wal/bytes.ts";
+import { viewOf } from "../../src/base/bytes.ts";
 import { formatLsn, type Lsn } from "../../src/wal/lsn.ts";
 import type { Cluster } from "../../tools/postgres/cluster.ts";
 import { assertSameBytes, joined } from "../support/fixtures.ts";

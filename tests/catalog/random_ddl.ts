@@ -1,7 +1,7 @@
 // Random DDL from several sessions, one statement at a time. A statement that the server refuses, or
 // that would wait for a lock, is rolled back, and that is part of the test.
 
-import { ServerError } from "../../src/source/connection.ts";
+import { ServerError } from "../../src/pg/connection.ts";
 import type { Cluster } from "../../tools/postgres/cluster.ts";
 import type { Random } from "../support/random.ts";
 import { look, type Probe, probe } from "./probes.ts";

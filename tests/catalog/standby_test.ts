@@ -1,7 +1,7 @@
 // Filtered WAL, replayed by an unmodified standby.
 
 import assert from "node:assert/strict";
-import { concat } from "../../src/wal/bytes.ts";
+import { concat } from "../../src/base/bytes.ts";
 import { advanceLsn } from "../../src/wal/page.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { tearRecord } from "../../tools/postgres/faults.ts";

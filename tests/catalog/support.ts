@@ -1,8 +1,8 @@
 import { type Boundary, ClassifyStream, Note, Route, WalkStream } from "../../mod.ts";
-import type { ClassifyOptions } from "../../src/filter/streams.ts";
-import { takeSnapshot } from "../../src/jobs/snapshot.ts";
+import type { ClassifyOptions } from "../../src/classify/classify_stream.ts";
+import { takeSnapshot } from "../../src/commands/snapshot.ts";
 import { openMirror } from "../../src/seed/open_catalog.ts";
-import { connect } from "../../src/source/connection.ts";
+import { connect } from "../../src/pg/connection.ts";
 import { type Lsn, parseLsn } from "../../src/wal/lsn.ts";
 import { RecordReader } from "../../src/wal/record.ts";
 import type { Cluster } from "../../tools/postgres/cluster.ts";

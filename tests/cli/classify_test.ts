@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { classify } from "../../src/jobs/classify.ts";
+import { classify } from "../../src/commands/classify.ts";
 import { walsieve } from "../support/cli.ts";
 import { flipBit } from "../support/compression.ts";
 import { fixtureFiles, fixtureFolder, joined } from "../support/fixtures.ts";

@@ -2,8 +2,8 @@
 // Those of timelines are in jobs/timelines_test.ts, and that of money in values/money_test.ts.
 
 import assert from "node:assert/strict";
-import { namesIn } from "../../src/archive/listing.ts";
-import { idsIn } from "../daemon/support.ts";
+import { namesIn } from "../../src/fs/files.ts";
+import { idsIn } from "../run/support.ts";
 import { Source } from "../support/decoding.ts";
 import { readFolder, Scratch, segmentsOf } from "../support/fixtures.ts";
 import { newestMajor } from "../support/majors.ts";

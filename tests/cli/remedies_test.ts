@@ -3,7 +3,7 @@
 
 import assert from "node:assert/strict";
 import { gunzipSync, gzipSync } from "node:zlib";
-import { concat } from "../../src/wal/bytes.ts";
+import { concat } from "../../src/base/bytes.ts";
 import { ensureProgram } from "../../tools/ensure_program.ts";
 import { run } from "../../tools/process.ts";
 import { fromRoot } from "../../tools/root.ts";

@@ -1,8 +1,8 @@
 // What the store keeps through kills, outages and forks, and what it lets go.
 
 import assert from "node:assert/strict";
-import { pause } from "../../src/pause.ts";
-import { range, replayed, standbyOf } from "../daemon/support.ts";
+import { pause } from "../../src/base/waiting.ts";
+import { range, replayed, standbyOf } from "../run/support.ts";
 import { Random, SEED } from "../support/random.ts";
 import { KEEPS_WAL, md5, rows, table, TOUCH, watch } from "../toast/support.ts";
 import { ROWS, TABLES, Workload } from "../toast/workload.ts";

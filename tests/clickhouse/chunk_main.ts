@@ -3,10 +3,10 @@
 
 import { Command } from "../../cli/commander.ts";
 import { runDaemon, withDaemonOptions, withSourceAndState } from "../../cli/daemon.ts";
-import { openPipe } from "../../cli/pipe.ts";
+import { openPipe } from "../../src/stdio/pipe.ts";
 import { printing, withPrintOptions } from "../../cli/print_options.ts";
-import { StreamJob } from "../../src/daemon/stream_job.ts";
-import { parseAddress, readPassword } from "../../src/sinks/clickhouse/client.ts";
+import { StreamJob } from "../../src/commands/stream.ts";
+import { parseAddress, readPassword } from "../../src/destinations/clickhouse/client.ts";
 
 const command = withDaemonOptions(withPrintOptions(withSourceAndState(new Command()), "the state"))
   .option("--file <path>").option("--clickhouse <url>").option("--initial-load")

@@ -1,9 +1,9 @@
 // The TOAST acceptance matrix: both stores print the same lines, and those have the source's values.
 
 import assert from "node:assert/strict";
-import { clearShadow } from "../../src/shadow/shadow.ts";
-import { connect } from "../../src/source/connection.ts";
-import { Running } from "../daemon/support.ts";
+import { clearShadow } from "../../src/destinations/shadow/shadow.ts";
+import { connect } from "../../src/pg/connection.ts";
+import { Running } from "../run/support.ts";
 import { HIGH_OIDS } from "../support/counters.ts";
 import { RECLAIMS, SAME_TRANSACTION, VALUES } from "../toast/cases.ts";
 import { type Case, KEEPS_WAL, rows, table, TOUCH, watch } from "../toast/support.ts";

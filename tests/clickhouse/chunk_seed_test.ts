@@ -1,8 +1,8 @@
 // Where a seed and the stream meet.
 
 import assert from "node:assert/strict";
-import { connect } from "../../src/source/connection.ts";
-import { range } from "../daemon/support.ts";
+import { connect } from "../../src/pg/connection.ts";
+import { range } from "../run/support.ts";
 import { md5, rows, table, TOUCH } from "../toast/support.ts";
 import { ChunkRig, spreadFrom } from "./chunk_support.ts";
 

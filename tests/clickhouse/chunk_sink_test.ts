@@ -1,7 +1,7 @@
 // The command itself: the sink with either store.
 
 import assert from "node:assert/strict";
-import { clearShadow } from "../../src/shadow/shadow.ts";
+import { clearShadow } from "../../src/destinations/shadow/shadow.ts";
 import { walsieve } from "../support/cli.ts";
 import { HIGH_OIDS } from "../support/counters.ts";
 import { hostFlags } from "../toast/support.ts";

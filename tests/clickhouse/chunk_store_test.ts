@@ -1,11 +1,11 @@
 // The store's own parts on the engine, with histories that are written out by hand.
 
 import assert from "node:assert/strict";
-import { ChunkCounts } from "../../src/toast/chunks/counts.ts";
-import { ChunkReader } from "../../src/toast/chunks/reader.ts";
-import { Reclaimer } from "../../src/toast/chunks/reclaimer.ts";
-import { ChunkTables } from "../../src/toast/chunks/tables.ts";
-import { ChunkWriter } from "../../src/toast/chunks/writer.ts";
+import { ChunkCounts } from "../../src/destinations/clickhouse/chunks/counts.ts";
+import { ChunkReader } from "../../src/destinations/clickhouse/chunks/reader.ts";
+import { Reclaimer } from "../../src/destinations/clickhouse/chunks/reclaimer.ts";
+import { ChunkTables } from "../../src/destinations/clickhouse/chunks/tables.ts";
+import { ChunkWriter } from "../../src/destinations/clickhouse/chunks/writer.ts";
 import { ToastCounts } from "../../src/toast/counts.ts";
 import { clientOf, Engine } from "./support.ts";
 

@@ -1,10 +1,10 @@
 // A source whose triggers note every value, an engine, and runs that keep a chunk store on it.
 
 import assert from "node:assert/strict";
-import { tableNames } from "../../src/toast/chunks/tables.ts";
+import { tableNames } from "../../src/destinations/clickhouse/chunks/tables.ts";
 import type { ClusterOptions } from "../../tools/postgres/cluster.ts";
 import { fromRoot } from "../../tools/root.ts";
-import { Running } from "../daemon/support.ts";
+import { Running } from "../run/support.ts";
 import { WALSIEVE } from "../support/cli.ts";
 import { majors } from "../support/majors.ts";
 import { ToastSite } from "../toast/support.ts";

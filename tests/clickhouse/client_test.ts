@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
-import type { WalsieveError } from "../../src/errors.ts";
-import { parseAddress, quoteName, quoteText } from "../../src/sinks/clickhouse/client.ts";
-import { LOGIN_CODES, TRANSIENT_CODES } from "../../src/sinks/clickhouse/faults.ts";
-import { until } from "../daemon/support.ts";
+import type { WalsieveError } from "../../src/base/errors.ts";
+import { parseAddress, quoteName, quoteText } from "../../src/destinations/clickhouse/client.ts";
+import { LOGIN_CODES, TRANSIENT_CODES } from "../../src/destinations/clickhouse/faults.ts";
+import { until } from "../run/support.ts";
 import { clientOf, Engine } from "./support.ts";
 
 Deno.test("a URL gives the server, user and database, and no error repeats it", () => {

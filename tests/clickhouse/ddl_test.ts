@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { run } from "../../tools/process.ts";
-import { until } from "../daemon/support.ts";
+import { until } from "../run/support.ts";
 import { SET_UP, STEPS } from "./ddl.ts";
 import { majorFor, Replica } from "./replica.ts";
 

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { pause } from "../../src/pause.ts";
+import { pause } from "../../src/base/waiting.ts";
 import { parseLsn } from "../../src/wal/lsn.ts";
 import { walsieve } from "../support/cli.ts";
 import { Random, SEED } from "../support/random.ts";

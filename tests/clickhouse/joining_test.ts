@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { run } from "../../tools/process.ts";
-import { until } from "../daemon/support.ts";
+import { until } from "../run/support.ts";
 import { BIG } from "../support/decoding.ts";
 import { ANY_NAME, majorFor, Replica } from "./replica.ts";
 

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
-import { parserFor } from "../../src/sinks/clickhouse/from_text.ts";
-import { ByteWriter } from "../../src/values/byte_writer.ts";
-import { viewOf } from "../../src/wal/bytes.ts";
+import { parserFor } from "../../src/destinations/clickhouse/from_text.ts";
+import { ByteWriter } from "../../src/base/byte_writer.ts";
+import { viewOf } from "../../src/base/bytes.ts";
 
 Deno.test("a number has the same bits on both sides of what a double holds", () => {
   const edges = [0n, 31n, 32n, 52n, 53n, 54n, 63n, 64n, 96n, 125n].map((bits) => 1n << bits);

@@ -1,7 +1,7 @@
 // Where DDL meets a load, a crash or another selection at the worst moment.
 
 import assert from "node:assert/strict";
-import { until } from "../daemon/support.ts";
+import { until } from "../run/support.ts";
 import { BIG } from "../support/decoding.ts";
 import { ANY_NAME, majorFor, Replica } from "./replica.ts";
 

@@ -1,8 +1,8 @@
 // Names and statements that ClickHouse refuses, and the databases that format 1 left behind.
 
 import assert from "node:assert/strict";
-import { fitTableName } from "../../src/sinks/clickhouse/names.ts";
-import { quoteName, quoteText } from "../../src/sinks/clickhouse/quote.ts";
+import { fitTableName } from "../../src/destinations/clickhouse/names.ts";
+import { quoteName, quoteText } from "../../src/destinations/clickhouse/quote.ts";
 import { newestMajor, testOnOneMajor } from "../support/majors.ts";
 import { Replica } from "./replica.ts";
 

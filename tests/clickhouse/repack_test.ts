@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
-import { connect } from "../../src/source/connection.ts";
+import { connect } from "../../src/pg/connection.ts";
 import { aptInstall } from "../../tools/postgres/install.ts";
 import { BIG } from "../support/decoding.ts";
 import { Replica } from "./replica.ts";

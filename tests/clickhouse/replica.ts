@@ -2,14 +2,14 @@
 // with the sink: PostgreSQL reads ClickHouse's values into a table like the source, and compares.
 
 import assert from "node:assert/strict";
-import { Daemon } from "../../src/daemon/daemon.ts";
-import { StreamJob } from "../../src/daemon/stream_job.ts";
-import { parseAddress } from "../../src/sinks/clickhouse/address.ts";
-import { type ChoiceOptions, Choices } from "../../src/sinks/clickhouse/choices.ts";
-import { quoteName, quoteText } from "../../src/sinks/clickhouse/quote.ts";
-import { Secret } from "../../src/source/secret.ts";
+import { Daemon } from "../../src/run/daemon.ts";
+import { StreamJob } from "../../src/commands/stream.ts";
+import { parseAddress } from "../../src/destinations/clickhouse/address.ts";
+import { type ChoiceOptions, Choices } from "../../src/destinations/clickhouse/choices.ts";
+import { quoteName, quoteText } from "../../src/destinations/clickhouse/quote.ts";
+import { Secret } from "../../src/base/secret.ts";
 import { Cluster, type ClusterOptions } from "../../tools/postgres/cluster.ts";
-import { Running } from "../daemon/support.ts";
+import { Running } from "../run/support.ts";
 import { walsieve } from "../support/cli.ts";
 import { majors } from "../support/majors.ts";
 import { Engine } from "./support.ts";

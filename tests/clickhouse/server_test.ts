@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
-import { Secret } from "../../src/source/secret.ts";
+import { Secret } from "../../src/base/secret.ts";
 import { startDebianServer } from "../../tools/clickhouse/debian.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { run } from "../../tools/process.ts";
 import { freePort } from "../../tools/free_port.ts";
-import { AUTHORITY, makeCertificate } from "../source/support.ts";
+import { AUTHORITY, makeCertificate } from "../pg/support.ts";
 import { walsieve } from "../support/cli.ts";
 import { newestMajor } from "../support/majors.ts";
 import { clientOf } from "./support.ts";

@@ -1,12 +1,12 @@
 // A client for the test engine.
 
-import type { Warning } from "../../src/errors.ts";
+import type { Warning } from "../../src/base/errors.ts";
 import {
   ClickHouseClient,
   type ClientOptions,
   parseAddress,
-} from "../../src/sinks/clickhouse/client.ts";
-import { Secret } from "../../src/source/secret.ts";
+} from "../../src/destinations/clickhouse/client.ts";
+import { Secret } from "../../src/base/secret.ts";
 
 export { Engine, type Injection } from "../../tools/clickhouse/engine.ts";
 

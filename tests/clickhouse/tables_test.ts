@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { connect } from "../../src/source/connection.ts";
+import { connect } from "../../src/pg/connection.ts";
 import { walsieve } from "../support/cli.ts";
 import { BIG } from "../support/decoding.ts";
 import { ANY_NAME, majorFor, Replica } from "./replica.ts";

@@ -1,16 +1,16 @@
 // One small case for each check on a file whose checksums are right and whose content is not.
 
 import assert from "node:assert/strict";
-import { framed } from "../../src/archive/frame_file.ts";
+import { framed } from "../../src/fs/frame_file.ts";
 import { packRow } from "../../src/catalog/row_page.ts";
-import { readCursor } from "../../src/daemon/cursor.ts";
-import { StateFolder } from "../../src/daemon/state_folder.ts";
-import { readStatus } from "../../src/daemon/status.ts";
+import { readCursor } from "../../src/run/cursor.ts";
+import { StateFolder } from "../../src/run/state_folder.ts";
+import { readStatus } from "../../src/run/status.ts";
 import { readSnapshot } from "../../src/seed/snapshot.ts";
-import { readStoredLimits } from "../../src/shadow/configuration.ts";
-import { StagedManifests } from "../../src/shadow/staged_manifests.ts";
-import { parseTarHeader } from "../../src/source/tar_header.ts";
-import { concat } from "../../src/wal/bytes.ts";
+import { readStoredLimits } from "../../src/destinations/shadow/configuration.ts";
+import { StagedManifests } from "../../src/destinations/shadow/staged_manifests.ts";
+import { parseTarHeader } from "../../src/pg/tar_header.ts";
+import { concat } from "../../src/base/bytes.ts";
 import { segmentName } from "../../src/wal/segment_name.ts";
 import { MEGABYTE, Scratch } from "../support/fixtures.ts";
 import { faultOf, runFilter } from "../support/sieve.ts";

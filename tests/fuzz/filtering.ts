@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
-import { WalsieveError } from "../../src/errors.ts";
-import { Classifier } from "../../src/filter/classifier.ts";
-import { Rewriter } from "../../src/filter/rewriter.ts";
-import { concat } from "../../src/wal/bytes.ts";
+import { WalsieveError } from "../../src/base/errors.ts";
+import { Classifier } from "../../src/classify/classifier.ts";
+import { Rewriter } from "../../src/sieve/rewriter.ts";
+import { concat } from "../../src/base/bytes.ts";
 import { Kernel } from "../../src/wal/kernel/kernel.ts";
 import { assertSameBytes } from "../support/fixtures.ts";
 import type { Random } from "../support/random.ts";

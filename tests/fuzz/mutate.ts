@@ -1,6 +1,6 @@
 // Mutations of bytes and of JSON. They favour what parsers get wrong: lengths, counts and offsets.
 
-import { concat } from "../../src/wal/bytes.ts";
+import { concat } from "../../src/base/bytes.ts";
 import { noise } from "../support/compression.ts";
 import type { Random } from "../support/random.ts";
 import { dataView } from "../support/wal_format.ts";

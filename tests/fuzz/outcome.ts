@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { WalsieveError } from "../../src/errors.ts";
+import { WalsieveError } from "../../src/base/errors.ts";
 
 /** The outcome of a round whose damage was let through. */
 export const ACCEPTED = "accepted";

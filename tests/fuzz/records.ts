@@ -1,7 +1,7 @@
 // Takes WAL apart into records and those into parts, and puts them together again with lengths,
 // links and checksums mended, so that damage gets past the walker.
 
-import { concat } from "../../src/wal/bytes.ts";
+import { concat } from "../../src/base/bytes.ts";
 import { restoreImage } from "../../src/wal/image.ts";
 import { ImageFlag, RecordReader } from "../../src/wal/record.ts";
 import { Walker } from "../../src/wal/walker.ts";
@@ -59,7 +59,7 @@ export function samplesOf(wal: Uint8Array): Sample[] {
       const blocks = record.blocks.map((block) => ({
         id: block.id,
         fork: block.fork,
-        place: words(block.tablespace, block.database, block.number, block.block),
+        place: words(block.tablespace, block.database, block.relNumber, block.block),
         page: block.imageBytes > 0 ? restoreImage(record, block) : undefined,
         data: data.subarray(block.start + block.imageBytes).slice(0, block.dataBytes),
       }));

@@ -1,7 +1,7 @@
 // Changes the corpus's records and follows them all the way to each output.
 
 import assert from "node:assert/strict";
-import { WalsieveError } from "../../src/errors.ts";
+import { WalsieveError } from "../../src/base/errors.ts";
 import type { Random } from "../support/random.ts";
 import { PAGE } from "../support/wal_format.ts";
 import { decoded, freshMirror, printed, WAL } from "./corpus.ts";

@@ -1,14 +1,14 @@
 // The corpus as single rows and single values.
 
 import type { Column, TableShape } from "../../src/catalog/shape.ts";
-import { StoredBatch } from "../../src/changes/change_batch.ts";
-import { Action, EntryCursor } from "../../src/changes/entry.ts";
-import { RowEncoder } from "../../src/sinks/clickhouse/encoder.ts";
-import { hasValues, type Target } from "../../src/sinks/clickhouse/target.ts";
-import { valueTypeOf } from "../../src/sinks/clickhouse/types.ts";
-import { Version } from "../../src/sinks/clickhouse/version.ts";
-import { ByteWriter } from "../../src/values/byte_writer.ts";
-import { concat, viewOf } from "../../src/wal/bytes.ts";
+import { StoredBatch } from "../../src/decode/change_batch.ts";
+import { Action, EntryCursor } from "../../src/decode/entry.ts";
+import { RowEncoder } from "../../src/destinations/clickhouse/encoder.ts";
+import { hasValues, type Target } from "../../src/destinations/clickhouse/target.ts";
+import { valueTypeOf } from "../../src/destinations/clickhouse/types.ts";
+import { Version } from "../../src/destinations/clickhouse/version.ts";
+import { ByteWriter } from "../../src/base/byte_writer.ts";
+import { concat, viewOf } from "../../src/base/bytes.ts";
 import { AttributeLocator, COMPRESSED, PLAIN } from "../../src/wal/tuple.ts";
 import { inflateDatum } from "../../src/wal/varlena.ts";
 import { words } from "../support/wal_builder.ts";

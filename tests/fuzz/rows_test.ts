@@ -2,10 +2,10 @@
 
 import assert from "node:assert/strict";
 import { CatalogOid } from "../../src/catalog/system_catalogs.ts";
-import { parserFor } from "../../src/sinks/clickhouse/from_text.ts";
-import type { ValueType } from "../../src/sinks/clickhouse/types.ts";
-import { ByteWriter } from "../../src/values/byte_writer.ts";
-import { viewOf } from "../../src/wal/bytes.ts";
+import { parserFor } from "../../src/destinations/clickhouse/from_text.ts";
+import type { ValueType } from "../../src/destinations/clickhouse/types.ts";
+import { ByteWriter } from "../../src/base/byte_writer.ts";
+import { viewOf } from "../../src/base/bytes.ts";
 import { words } from "../support/wal_builder.ts";
 import { finalMirror, freshMirror } from "./corpus.ts";
 import { EditedCatalog } from "./edited_catalog.ts";

@@ -1,7 +1,7 @@
 // Whoever applies the default lines of `stream --initial-load` holds what the source holds.
 
 import assert from "node:assert/strict";
-import { Site } from "../daemon/support.ts";
+import { Site } from "../run/support.ts";
 import { testOnOneMajor } from "../support/majors.ts";
 import { Random } from "../support/random.ts";
 import { Consumer, selected } from "./consumer.ts";

@@ -1,8 +1,8 @@
 // A stream's choice of tables: which are refused, and which transactions hold its slot back.
 
 import assert from "node:assert/strict";
-import { connect } from "../../src/source/connection.ts";
-import { Site } from "../daemon/support.ts";
+import { connect } from "../../src/pg/connection.ts";
+import { Site } from "../run/support.ts";
 import { BIG } from "../support/decoding.ts";
 import { testOnOneMajor } from "../support/majors.ts";
 import { Consumer, selected } from "./consumer.ts";

@@ -2,10 +2,10 @@
 
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
-import { pause } from "../../src/pause.ts";
-import { connect } from "../../src/source/connection.ts";
+import { pause } from "../../src/base/waiting.ts";
+import { connect } from "../../src/pg/connection.ts";
 import { fromRoot } from "../../tools/root.ts";
-import { range, Site, standbyOf } from "../daemon/support.ts";
+import { range, Site, standbyOf } from "../run/support.ts";
 import { walsieve } from "../support/cli.ts";
 import { newestMajor, testOnOneMajor } from "../support/majors.ts";
 import { Random } from "../support/random.ts";

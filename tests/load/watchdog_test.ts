@@ -1,14 +1,14 @@
 // A load gives way to the source, and gets through in the end.
 
 import assert from "node:assert/strict";
-import type { Warning } from "../../src/errors.ts";
+import type { Warning } from "../../src/base/errors.ts";
 import { openSnapshot } from "../../src/load/load_session.ts";
 import { Watchdog } from "../../src/load/watchdog.ts";
-import { pause } from "../../src/pause.ts";
-import type { Connection } from "../../src/source/connection.ts";
-import { copyOut } from "../../src/source/copy_out.ts";
-import { idsIn, range, Running, Site } from "../daemon/support.ts";
-import { open } from "../source/support.ts";
+import { pause } from "../../src/base/waiting.ts";
+import type { Connection } from "../../src/pg/connection.ts";
+import { copyOut } from "../../src/pg/copy_out.ts";
+import { idsIn, range, Running, Site } from "../run/support.ts";
+import { open } from "../pg/support.ts";
 import { testOnOneMajor } from "../support/majors.ts";
 
 const FILL = "INSERT INTO t SELECT n, repeat('x', 900) FROM generate_series(1, 20000) n";

@@ -1,12 +1,12 @@
 // A consumer's death loses no line, and a clean stop repeats none.
 
 import assert from "node:assert/strict";
-import { cursorIn } from "../../src/daemon/state_folder.ts";
-import { pause } from "../../src/pause.ts";
+import { cursorIn } from "../../src/run/state_folder.ts";
+import { pause } from "../../src/base/waiting.ts";
 import { parseLsn } from "../../src/wal/lsn.ts";
 import { ensureProgram } from "../../tools/ensure_program.ts";
 import { run } from "../../tools/process.ts";
-import { idsIn, range, replayed, Running, Site, standbyOf } from "../daemon/support.ts";
+import { idsIn, range, replayed, Running, Site, standbyOf } from "../run/support.ts";
 import { WALSIEVE, walsieve } from "../support/cli.ts";
 import { newestMajor, testOnOneMajor } from "../support/majors.ts";
 import { Consumer, insert, printedBy } from "./support.ts";

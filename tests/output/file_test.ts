@@ -1,8 +1,8 @@
 // Rows reach a file of the name that `--file` gives, whatever another program does to that file.
 
 import assert from "node:assert/strict";
-import { connect } from "../../src/source/connection.ts";
-import { range, Running, Site } from "../daemon/support.ts";
+import { connect } from "../../src/pg/connection.ts";
+import { range, Running, Site } from "../run/support.ts";
 import { testOnOneMajor } from "../support/majors.ts";
 import { insert } from "./support.ts";
 

@@ -1,7 +1,7 @@
 // Names in messages cannot command a terminal, nor pass for entries of the log.
 
 import assert from "node:assert/strict";
-import { Site } from "../daemon/support.ts";
+import { Site } from "../run/support.ts";
 import { walsieve } from "../support/cli.ts";
 import { newestMajor } from "../support/majors.ts";
 

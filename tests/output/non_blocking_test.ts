@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { run } from "../../tools/process.ts";
-import { idsIn, range, Running, Site } from "../daemon/support.ts";
+import { idsIn, range, Running, Site } from "../run/support.ts";
 import { WALSIEVE, walsieve } from "../support/cli.ts";
 import { fixtureFiles, joined, segmentsOf } from "../support/fixtures.ts";
 import { newestMajor } from "../support/majors.ts";

@@ -1,10 +1,10 @@
 // A state remembers the options that decide what is output and where.
 
 import assert from "node:assert/strict";
-import { cursorIn } from "../../src/daemon/state_folder.ts";
-import { connect } from "../../src/source/connection.ts";
+import { cursorIn } from "../../src/run/state_folder.ts";
+import { connect } from "../../src/pg/connection.ts";
 import { Replica } from "../clickhouse/replica.ts";
-import { idsIn, Running, Site } from "../daemon/support.ts";
+import { idsIn, Running, Site } from "../run/support.ts";
 import { walsieve } from "../support/cli.ts";
 import { newestMajor, testOnOneMajor } from "../support/majors.ts";
 

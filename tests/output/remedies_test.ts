@@ -1,7 +1,7 @@
 // Each remedy for a fault of the output or of the state folder works as it is printed.
 
 import assert from "node:assert/strict";
-import { idsIn, Running, Site } from "../daemon/support.ts";
+import { idsIn, Running, Site } from "../run/support.ts";
 import { WALSIEVE, walsieve } from "../support/cli.ts";
 import { fixtureFiles, joined, segmentsOf } from "../support/fixtures.ts";
 import { newestMajor } from "../support/majors.ts";

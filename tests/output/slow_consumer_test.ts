@@ -1,9 +1,9 @@
 // A consumer that reads slowly but steadily is not stalled, however much waits for it.
 
 import assert from "node:assert/strict";
-import { STALL_SECONDS } from "../../src/daemon/health.ts";
-import { pause } from "../../src/pause.ts";
-import { idsIn, range, Running, Site } from "../daemon/support.ts";
+import { STALL_SECONDS } from "../../src/run/health.ts";
+import { pause } from "../../src/base/waiting.ts";
+import { idsIn, range, Running, Site } from "../run/support.ts";
 import { testOnOneMajor } from "../support/majors.ts";
 import { insert, printedBy } from "./support.ts";
 

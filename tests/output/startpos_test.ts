@@ -1,10 +1,10 @@
 // `stream --startpos`, and the lines that a stream with a shadow keeps for its consumer.
 
 import assert from "node:assert/strict";
-import { cursorIn } from "../../src/daemon/state_folder.ts";
+import { cursorIn } from "../../src/run/state_folder.ts";
 import { formatLsn, parseLsn } from "../../src/wal/lsn.ts";
 import { hostFlags } from "../toast/support.ts";
-import { idsIn, range, Running, Site } from "../daemon/support.ts";
+import { idsIn, range, Running, Site } from "../run/support.ts";
 import { walsieve } from "../support/cli.ts";
 import { BIG } from "../support/decoding.ts";
 import { testOnOneMajor } from "../support/majors.ts";

@@ -1,11 +1,11 @@
 // Parents and consumers for the tests of standard output.
 
 import assert from "node:assert/strict";
-import { pause, within } from "../../src/pause.ts";
-import { concat } from "../../src/wal/bytes.ts";
+import { pause, within } from "../../src/base/waiting.ts";
+import { concat } from "../../src/base/bytes.ts";
 import { ensureProgram } from "../../tools/ensure_program.ts";
 import { fromRoot } from "../../tools/root.ts";
-import { idsIn, type Running } from "../daemon/support.ts";
+import { idsIn, type Running } from "../run/support.ts";
 import { walsieve } from "../support/cli.ts";
 
 export const insert = (first: number, last = first, body = "'x'") =>

@@ -1,10 +1,10 @@
 // A state of version 0.1.0 has no file of options. A run that gives no choice must not widen the old one.
 
 import assert from "node:assert/strict";
-import { cursorIn } from "../../src/daemon/state_folder.ts";
-import { writeCursor } from "../../src/daemon/cursor.ts";
-import { connect } from "../../src/source/connection.ts";
-import { idsIn, Site } from "../daemon/support.ts";
+import { cursorIn } from "../../src/run/state_folder.ts";
+import { writeCursor } from "../../src/run/cursor.ts";
+import { connect } from "../../src/pg/connection.ts";
+import { idsIn, Site } from "../run/support.ts";
 import { walsieve } from "../support/cli.ts";
 import { testOnOneMajor } from "../support/majors.ts";
 import { printedBy } from "./support.ts";

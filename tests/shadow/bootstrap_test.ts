@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { openMirror } from "../../src/seed/open_catalog.ts";
-import { beginBootstrap } from "../../src/shadow/bootstrap.ts";
+import { beginBootstrap } from "../../src/destinations/shadow/bootstrap.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { snapshot } from "../catalog/support.ts";
 import { testOnOneMajor } from "../support/majors.ts";

@@ -1,16 +1,16 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { existsSync, readdirSync } from "node:fs";
-import { disk } from "../../src/archive/disk.ts";
+import { disk } from "../../src/fs/disk.ts";
 import { FILE_FUNCTIONS } from "../../src/seed/copy_by_sql.ts";
-import { copyFiles, type CopyOptions } from "../../src/shadow/copy_files.ts";
-import type { FileChooser } from "../../src/shadow/data_paths.ts";
-import { viewOf } from "../../src/wal/bytes.ts";
+import { copyFiles, type CopyOptions } from "../../src/destinations/shadow/copy_files.ts";
+import type { FileChooser } from "../../src/destinations/shadow/data_paths.ts";
+import { viewOf } from "../../src/base/bytes.ts";
 import { crc32c } from "../../src/wal/crc32c.ts";
 import { formatLsn } from "../../src/wal/lsn.ts";
 import type { Cluster } from "../../tools/postgres/cluster.ts";
-import { fakeServer, int, message, READY, row } from "../source/fake_server.ts";
-import { open, refuses } from "../source/support.ts";
+import { fakeServer, int, message, READY, row } from "../pg/fake_server.ts";
+import { open, refuses } from "../pg/support.ts";
 import { newestMajor, testOnTwoMajors } from "../support/majors.ts";
 import { sieve } from "../support/sieve.ts";
 import { assertShadows, installAmcheck } from "../support/standby.ts";
@@ -18,7 +18,7 @@ import { account, createRig, createSource, promote, readWal, stateFolder } from 
 
 const METHODS = ["sql", "replication"] as const;
 const MARK = "user-data-mark";
-const catalogsOnly: FileChooser = ({ number }) => number < 16384 ? "keep" : "empty";
+const catalogsOnly: FileChooser = ({ relNumber }) => relNumber < 16384 ? "keep" : "empty";
 const pathsIn = (folder: string) => readdirSync(folder, { recursive: true, encoding: "utf8" });
 
 testOnTwoMajors(1, "both methods land a shadow that has no user page", async (major) => {
@@ -57,7 +57,7 @@ testOnTwoMajors(1, "both methods land a shadow that has no user page", async (ma
       async onStart() {
         await source.sql(`CREATE TABLE during_${method} AS TABLE plain; CHECKPOINT`);
         return (file) => {
-          const path = `/${file.database}/${file.number}`;
+          const path = `/${file.database}/${file.relNumber}`;
           if (chosen.endsWith(path) && chosen.includes(`/${file.tablespace}/`)) return "keep";
           return skipped.endsWith(path) ? "skip" : catalogsOnly(file);
         };

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
-import { checkAccount, findAccount, findPrograms } from "../../src/shadow/programs.ts";
+import { checkAccount, findAccount, findPrograms } from "../../src/destinations/shadow/programs.ts";
 import { findPostgres } from "../../tools/postgres/install.ts";
-import { refuses } from "../source/support.ts";
+import { refuses } from "../pg/support.ts";
 import { newestMajor } from "../support/majors.ts";
 import { account, stateFolder } from "./support.ts";
 

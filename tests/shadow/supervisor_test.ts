@@ -1,14 +1,14 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
-import { namesIn } from "../../src/archive/listing.ts";
-import { type Limits, readParameterChange } from "../../src/shadow/limits.ts";
-import { MAX_LOG_BYTES, ServerLog } from "../../src/shadow/server_log.ts";
-import { findSockets, openSockets, removeSockets } from "../../src/shadow/sockets.ts";
+import { namesIn } from "../../src/fs/files.ts";
+import { type Limits, readParameterChange } from "../../src/destinations/shadow/limits.ts";
+import { MAX_LOG_BYTES, ServerLog } from "../../src/destinations/shadow/server_log.ts";
+import { findSockets, openSockets, removeSockets } from "../../src/destinations/shadow/sockets.ts";
 import { formatLsn, parseLsn } from "../../src/wal/lsn.ts";
 import { RecordReader } from "../../src/wal/record.ts";
 import { segmentStart } from "../../src/wal/segment_name.ts";
 import { Walker } from "../../src/wal/walker.ts";
-import { open, refuses } from "../source/support.ts";
+import { open, refuses } from "../pg/support.ts";
 import { newestMajor, testOnEachMajor } from "../support/majors.ts";
 import {
   account,
@@ -240,7 +240,7 @@ testOnEachMajor("a prepared transaction may lie on either side of a fork", async
   await source.start();
   await source.sql(`COMMIT PREPARED 'before'; COMMIT PREPARED 'after'; ${GROW} ${GROW}`);
   const old = await readWal(source, store.writtenLsn);
-  const { fromLsn } = history.stretches[1];
+  const { fromLsn } = history.timelines[1];
   store.write(store.writtenLsn, old.subarray(0, Number(fromLsn - store.writtenLsn)));
   await store.follow(history);
   await rig.feed();

@@ -2,28 +2,28 @@
 
 import assert from "node:assert/strict";
 import type { History } from "../../src/archive/timelines.ts";
-import { copyFiles, type CopyOptions } from "../../src/shadow/copy_files.ts";
-import { makeSharedFolder } from "../../src/shadow/ownership.ts";
-import { endProcesses } from "../../src/shadow/processes.ts";
-import { findAccount, findPrograms } from "../../src/shadow/programs.ts";
-import { openSockets, removeSockets } from "../../src/shadow/sockets.ts";
-import { Supervisor, type SupervisorOptions } from "../../src/shadow/supervisor.ts";
-import { WalStore } from "../../src/shadow/wal_store.ts";
-import { Walsender } from "../../src/shadow/walsender.ts";
-import { identifySystem, startReplication } from "../../src/source/replication.ts";
-import { concat } from "../../src/wal/bytes.ts";
+import { copyFiles, type CopyOptions } from "../../src/destinations/shadow/copy_files.ts";
+import { makeSharedFolder } from "../../src/destinations/shadow/ownership.ts";
+import { endProcesses } from "../../src/destinations/shadow/processes.ts";
+import { findAccount, findPrograms } from "../../src/destinations/shadow/programs.ts";
+import { openSockets, removeSockets } from "../../src/destinations/shadow/sockets.ts";
+import { Supervisor, type SupervisorOptions } from "../../src/destinations/shadow/supervisor.ts";
+import { WalStore } from "../../src/destinations/shadow/wal_store.ts";
+import { Walsender } from "../../src/destinations/shadow/walsender.ts";
+import { identifySystem, startReplication } from "../../src/pg/replication.ts";
+import { concat } from "../../src/base/bytes.ts";
 import { type Lsn, parseLsn } from "../../src/wal/lsn.ts";
 import { segmentStart } from "../../src/wal/segment_name.ts";
 import { Cluster, type Settings } from "../../tools/postgres/cluster.ts";
 import { run } from "../../tools/process.ts";
-import { open } from "../source/support.ts";
+import { open } from "../pg/support.ts";
 
 export const SEGMENT = 1 << 20;
 export const account = await findAccount("nobody");
 
 export function lineOf(...switches: [timeline: number, fromLsn: Lsn][]): History {
   const later = switches.map(([timeline, fromLsn]) => ({ timeline, fromLsn }));
-  return { stretches: [{ timeline: 1, fromLsn: 0n }, ...later], files: new Map() };
+  return { timelines: [{ timeline: 1, fromLsn: 0n }, ...later], files: new Map() };
 }
 
 /** A folder that the account can reach. */
@@ -130,7 +130,7 @@ export async function createRig(source: Cluster, options: RigOptions = {}) {
     log: () => Deno.readTextFileSync(`${folder}/postgres.log`),
     /** Writes the source's new WAL, unfiltered, without releasing it. */
     async fetch() {
-      const { timeline } = store.history.stretches.at(-1)!;
+      const { timeline } = store.history.timelines.at(-1)!;
       store.write(store.writtenLsn, await readWal(source, store.writtenLsn, timeline));
     },
     async feed() {

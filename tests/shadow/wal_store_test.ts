@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
-import { disk } from "../../src/archive/disk.ts";
-import { namesIn } from "../../src/archive/listing.ts";
-import { WalStore, type WalStoreOptions } from "../../src/shadow/wal_store.ts";
-import { concat } from "../../src/wal/bytes.ts";
+import { disk } from "../../src/fs/disk.ts";
+import { namesIn } from "../../src/fs/files.ts";
+import { WalStore, type WalStoreOptions } from "../../src/destinations/shadow/wal_store.ts";
+import { concat } from "../../src/base/bytes.ts";
 import { segmentName } from "../../src/wal/segment_name.ts";
-import { refuses } from "../source/support.ts";
+import { refuses } from "../pg/support.ts";
 import { account, lineOf, SEGMENT, stateFolder } from "./support.ts";
 
 const WAL = new Uint8Array(randomBytes(8 * SEGMENT));

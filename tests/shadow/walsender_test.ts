@@ -1,14 +1,14 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { existsSync } from "node:fs";
-import { openSockets } from "../../src/shadow/sockets.ts";
-import { WalStore } from "../../src/shadow/wal_store.ts";
-import { MAX_CLIENTS, Walsender } from "../../src/shadow/walsender.ts";
-import { identifySystem, startReplication } from "../../src/source/replication.ts";
+import { openSockets } from "../../src/destinations/shadow/sockets.ts";
+import { WalStore } from "../../src/destinations/shadow/wal_store.ts";
+import { MAX_CLIENTS, Walsender } from "../../src/destinations/shadow/walsender.ts";
+import { identifySystem, startReplication } from "../../src/pg/replication.ts";
 import { formatLsn } from "../../src/wal/lsn.ts";
 import { segmentName } from "../../src/wal/segment_name.ts";
-import { int, message } from "../source/fake_server.ts";
-import { open, refuses } from "../source/support.ts";
+import { int, message } from "../pg/fake_server.ts";
+import { open, refuses } from "../pg/support.ts";
 import { testOnEachMajor } from "../support/majors.ts";
 import {
   account,
@@ -54,7 +54,7 @@ testOnEachMajor("a standby and pg_receivewal follow the release across a fork", 
     assert.equal(await rig.sql("SELECT count(*) FROM t"), "1");
 
     const history = await promote(source);
-    const switchLsn = history.stretches[1].fromLsn;
+    const switchLsn = history.timelines[1].fromLsn;
     const rest = await readWal(source, store.writtenLsn);
     store.write(store.writtenLsn, rest.subarray(0, Number(switchLsn - store.writtenLsn)));
     await store.follow(history);

@@ -2,15 +2,15 @@
 
 import assert from "node:assert/strict";
 import { ChangeStream, openCatalog } from "../../mod.ts";
-import type { ChangeOptions } from "../../src/changes/change_stream.ts";
-import { changes, type ChangesJob } from "../../src/jobs/changes.ts";
-import { takeSnapshot } from "../../src/jobs/snapshot.ts";
+import type { ChangeOptions } from "../../src/decode/change_stream.ts";
+import { changes, type ChangesJob } from "../../src/commands/changes.ts";
+import { takeSnapshot } from "../../src/commands/snapshot.ts";
 import { openMirror } from "../../src/seed/open_catalog.ts";
-import { Deltaflood } from "../../src/sinks/deltaflood.ts";
-import type { FormatOptions } from "../../src/sinks/options.ts";
-import { Wal2json } from "../../src/sinks/wal2json.ts";
-import { connect, type Connection } from "../../src/source/connection.ts";
-import { concat } from "../../src/wal/bytes.ts";
+import { Deltaflood } from "../../src/formats/deltaflood.ts";
+import type { FormatOptions } from "../../src/formats/options.ts";
+import { Wal2json } from "../../src/formats/wal2json.ts";
+import { connect, type Connection } from "../../src/pg/connection.ts";
+import { concat } from "../../src/base/bytes.ts";
 import { Cluster, type ClusterOptions } from "../../tools/postgres/cluster.ts";
 import { asTestDecoding, changesInPluginLine } from "../../tools/regress/plugin_wording.ts";
 

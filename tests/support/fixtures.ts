@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { gunzipSync } from "node:zlib";
-import { concat } from "../../src/wal/bytes.ts";
+import { concat } from "../../src/base/bytes.ts";
 import { fromRoot } from "../../tools/root.ts";
 
 /** Only rows and messages carry this, so it must never reach filtered output. */

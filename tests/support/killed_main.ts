@@ -1,6 +1,6 @@
 // The command, made to kill itself just before its nth rename or removal of a file.
 
-import { disk } from "../../src/archive/disk.ts";
+import { disk } from "../../src/fs/disk.ts";
 
 let stepsLeft = Number(Deno.env.get("KILL_AT_STEP"));
 

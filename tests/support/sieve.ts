@@ -2,10 +2,10 @@
 
 import assert from "node:assert/strict";
 import { FilterStream, WalsieveError } from "../../mod.ts";
-import type { FilterOptions } from "../../src/filter/streams.ts";
-import { filter, type FilterJob } from "../../src/jobs/filter.ts";
-import { filterWithState } from "../../src/jobs/filter_state.ts";
-import { concat } from "../../src/wal/bytes.ts";
+import type { FilterOptions } from "../../src/sieve/filter_stream.ts";
+import { filter, type FilterJob } from "../../src/commands/filter.ts";
+import { filterWithState } from "../../src/commands/filter_state.ts";
+import { concat } from "../../src/base/bytes.ts";
 import { assertSameBytes, readFolder, type Scratch } from "./fixtures.ts";
 import type { WalBuilder } from "./wal_builder.ts";
 import { extentsOf, waldump } from "./waldump.ts";

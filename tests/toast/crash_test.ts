@@ -2,9 +2,9 @@
 
 import assert from "node:assert/strict";
 import { cpSync, existsSync } from "node:fs";
-import { namesIn } from "../../src/archive/listing.ts";
-import { stopLeftovers } from "../../src/shadow/shadow.ts";
-import { connect } from "../../src/source/connection.ts";
+import { namesIn } from "../../src/fs/files.ts";
+import { stopLeftovers } from "../../src/destinations/shadow/shadow.ts";
+import { connect } from "../../src/pg/connection.ts";
 import { parseLsn } from "../../src/wal/lsn.ts";
 import { parseSegmentName } from "../../src/wal/segment_name.ts";
 import type { Fault } from "./faulty_main.ts";

@@ -1,17 +1,17 @@
 // The command, with the faults that FAULTS names. Some of them wait for the WAL at FAULT_LSN.
 
-import { disk } from "../../src/archive/disk.ts";
-import type { Progress } from "../../src/daemon/cursor.ts";
-import { ShadowStage } from "../../src/daemon/shadow_stage.ts";
-import { StateFolder } from "../../src/daemon/state_folder.ts";
-import { RecordClass, Route } from "../../src/filter/verdicts.ts";
-import { pause } from "../../src/pause.ts";
-import { Fence } from "../../src/shadow/fence.ts";
-import { Shadow } from "../../src/shadow/shadow.ts";
-import { WalStore } from "../../src/shadow/wal_store.ts";
-import { Pool } from "../../src/toast/pool.ts";
+import { disk } from "../../src/fs/disk.ts";
+import type { Progress } from "../../src/run/cursor.ts";
+import { ShadowStage } from "../../src/destinations/shadow/stage.ts";
+import { StateFolder } from "../../src/run/state_folder.ts";
+import { RecordClass, Route } from "../../src/classify/verdicts.ts";
+import { pause } from "../../src/base/waiting.ts";
+import { Fence } from "../../src/destinations/shadow/fence.ts";
+import { Shadow } from "../../src/destinations/shadow/shadow.ts";
+import { WalStore } from "../../src/destinations/shadow/wal_store.ts";
+import { Pool } from "../../src/destinations/shadow/toast/pool.ts";
 import { Resolver } from "../../src/toast/resolver.ts";
-import { ShadowReader } from "../../src/toast/shadow_reader.ts";
+import { ShadowReader } from "../../src/destinations/shadow/toast/shadow_reader.ts";
 import { parseLsn } from "../../src/wal/lsn.ts";
 import { RecordHeader } from "../../src/wal/record_header.ts";
 import { Rmgr } from "../../src/wal/rmgr.ts";

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { parseLsn } from "../../src/wal/lsn.ts";
-import { Running } from "../daemon/support.ts";
+import { Running } from "../run/support.ts";
 import { KEEPS_WAL, rows, type Setting, spreadFrom, table, ToastSite, TOUCH } from "./support.ts";
 
 const test = spreadFrom(2);

@@ -1,7 +1,7 @@
 // Faults that users of similar tools have met with long values.
 
 import assert from "node:assert/strict";
-import { pause } from "../../src/pause.ts";
+import { pause } from "../../src/base/waiting.ts";
 import { md5, rows, spreadFrom, ToastSite } from "./support.ts";
 
 const test = spreadFrom(5);

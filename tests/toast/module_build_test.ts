@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
-import { buildModule } from "../../src/toast/module/build.ts";
-import { readModule } from "../../src/toast/module/module_file.ts";
-import { MODULE_SOURCE } from "../../src/toast/module/source.ts";
+import { buildModule } from "../../src/destinations/shadow/module/build.ts";
+import { readModule } from "../../src/destinations/shadow/module/module_file.ts";
+import { MODULE_SOURCE } from "../../src/destinations/shadow/module/source.ts";
 import { run } from "../../tools/process.ts";
 import { fromRoot } from "../../tools/root.ts";
 import { assertSameBytes, readFolder, Scratch } from "../support/fixtures.ts";
@@ -10,7 +10,7 @@ import { newestMajor as major, testOnEachMajor } from "../support/majors.ts";
 import { faultOf } from "../support/sieve.ts";
 import { buildTools, builtModule } from "./module_support.ts";
 
-const SOURCE = fromRoot("src/toast/module/walsieve.c");
+const SOURCE = fromRoot("src/destinations/shadow/module/walsieve.c");
 const otherMajor = major === 15 ? 16 : 15;
 
 /** Runs `walsieve module` in a process of its own, which can have its own environment. */

@@ -2,9 +2,9 @@
 
 import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
-import { buildModule } from "../../src/toast/module/build.ts";
-import { findHeaders } from "../../src/toast/module/headers.ts";
-import { MODULE_SOURCE } from "../../src/toast/module/source.ts";
+import { buildModule } from "../../src/destinations/shadow/module/build.ts";
+import { findHeaders } from "../../src/destinations/shadow/module/headers.ts";
+import { MODULE_SOURCE } from "../../src/destinations/shadow/module/source.ts";
 import {
   aptInstall,
   condaInstall,

@@ -1,10 +1,13 @@
 // The module, in an ordinary primary that preloads it. SELECT says what the right bytes are.
 
 import assert from "node:assert/strict";
-import { connect, type Connection, ServerError } from "../../src/source/connection.ts";
-import type { Datum } from "../../src/toast/dialect.ts";
-import { isUnknownType, ModuleDialect } from "../../src/toast/module/module_dialect.ts";
-import { FETCH, PROBE, RENDER } from "../../src/toast/module/protocol.ts";
+import { connect, type Connection, ServerError } from "../../src/pg/connection.ts";
+import type { Datum } from "../../src/destinations/shadow/toast/dialect.ts";
+import {
+  isUnknownType,
+  ModuleDialect,
+} from "../../src/destinations/shadow/module/module_dialect.ts";
+import { FETCH, PROBE, RENDER } from "../../src/destinations/shadow/module/protocol.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { assertSameBytes, MEGABYTE } from "../support/fixtures.ts";
 import { majors, testOnEachMajor } from "../support/majors.ts";

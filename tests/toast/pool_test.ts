@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
-import { type Connection, ServerError } from "../../src/source/connection.ts";
+import { type Connection, ServerError } from "../../src/pg/connection.ts";
 import { ToastCounts } from "../../src/toast/counts.ts";
-import { Pool } from "../../src/toast/pool.ts";
+import { Pool } from "../../src/destinations/shadow/toast/pool.ts";
 
 const DENIED = new ServerError({ C: "42501", M: "permission denied" });
 

@@ -1,8 +1,8 @@
 // Values and transactions that are larger than the memory that they are given.
 
 import assert from "node:assert/strict";
-import { MIN_THREADED_BYTES } from "../../src/jobs/change_output.ts";
-import { range } from "../daemon/support.ts";
+import { MIN_THREADED_BYTES } from "../../src/destinations/lines/buffered_output.ts";
+import { range } from "../run/support.ts";
 import { type Case, rows, runCases, spreadFrom, table, ToastSite, TOUCH } from "./support.ts";
 
 const test = spreadFrom(5);

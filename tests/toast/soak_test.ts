@@ -1,8 +1,8 @@
 // Random work and random kills. Each row carries its value's md5, and the source notes every change.
 
 import assert from "node:assert/strict";
-import { pause } from "../../src/pause.ts";
-import { range } from "../daemon/support.ts";
+import { pause } from "../../src/base/waiting.ts";
+import { range } from "../run/support.ts";
 import { Random, SEED } from "../support/random.ts";
 import { md5, NO_REWRITES, spreadFrom, ToastSite, watch } from "./support.ts";
 import { ROWS, TABLES, Workload } from "./workload.ts";

@@ -1,9 +1,9 @@
 // What a standby does to a reader: it crashes, stalls, stays closed, and replays under its queries.
 
 import assert from "node:assert/strict";
-import { connect } from "../../src/source/connection.ts";
+import { connect } from "../../src/pg/connection.ts";
 import { parseLsn } from "../../src/wal/lsn.ts";
-import { range, replayed, standbyOf } from "../daemon/support.ts";
+import { range, replayed, standbyOf } from "../run/support.ts";
 import { KEEPS_WAL, rows, spreadFrom, suspending, table, ToastSite, TOUCH } from "./support.ts";
 
 const test = spreadFrom(2);

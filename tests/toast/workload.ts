@@ -1,6 +1,6 @@
 // Random transactions, rewrites and vacuums on tables with long values.
 
-import { range } from "../daemon/support.ts";
+import { range } from "../run/support.ts";
 import type { Random } from "../support/random.ts";
 
 export const TABLES = ["a", "b", "c"];

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { ByteWriter, MAX_WRITER_BYTES } from "../../src/values/byte_writer.ts";
+import { ByteWriter, MAX_WRITER_BYTES } from "../../src/base/byte_writer.ts";
 
 Deno.test("a writer keeps what it holds as it grows", () => {
   const source = Uint8Array.from({ length: 400 }, (_, index) => index);

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { WalsieveError } from "../../src/errors.ts";
-import { ByteWriter } from "../../src/values/byte_writer.ts";
+import { WalsieveError } from "../../src/base/errors.ts";
+import { ByteWriter } from "../../src/base/byte_writer.ts";
 import { type Transcoder, transcoderFor } from "../../src/values/encoding.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { newestMajor, testOnEachMajor } from "../support/majors.ts";

@@ -3,14 +3,14 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { ChangeStream, openCatalog } from "../../mod.ts";
-import { namesIn } from "../../src/archive/listing.ts";
-import { takeSnapshot } from "../../src/jobs/snapshot.ts";
+import { namesIn } from "../../src/fs/files.ts";
+import { takeSnapshot } from "../../src/commands/snapshot.ts";
 import { readSnapshot, writeSnapshot } from "../../src/seed/snapshot.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { aptInstall } from "../../tools/postgres/install.ts";
 import { run } from "../../tools/process.ts";
 import { Replica } from "../clickhouse/replica.ts";
-import { Site } from "../daemon/support.ts";
+import { Site } from "../run/support.ts";
 import { walsieve } from "../support/cli.ts";
 import { holdsText } from "../support/fixtures.ts";
 import { testOnOneMajor } from "../support/majors.ts";
@@ -86,7 +86,7 @@ function assertAmounts(text: string, thousand: string) {
 async function makeOld(path: string) {
   const mirror = readSnapshot(path);
   mirror.monetary = mirror.timeline = undefined;
-  mirror.storage.find({ tablespace: 1664, database: 0, number: 2964 })!.heap!.truncate(0);
+  mirror.storage.find({ tablespace: 1664, database: 0, relNumber: 2964 })!.heap!.truncate(0);
   await writeSnapshot(path, mirror);
 }
 

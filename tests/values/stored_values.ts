@@ -3,10 +3,10 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import type { CompositeType, DataType } from "../../src/catalog/shape.ts";
-import { WalsieveError } from "../../src/errors.ts";
-import { ByteWriter } from "../../src/values/byte_writer.ts";
+import { WalsieveError } from "../../src/base/errors.ts";
+import { ByteWriter } from "../../src/base/byte_writer.ts";
 import { type Printer, printerFor, type PrinterOptions } from "../../src/values/printer.ts";
-import { viewOf } from "../../src/wal/bytes.ts";
+import { viewOf } from "../../src/base/bytes.ts";
 import * as tuple from "../../src/wal/tuple.ts";
 import { inflateDatum, readToastPointer } from "../../src/wal/varlena.ts";
 import type { Cluster } from "../../tools/postgres/cluster.ts";

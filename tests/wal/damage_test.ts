@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { WalsieveError } from "../../mod.ts";
-import { concat } from "../../src/wal/bytes.ts";
+import { concat } from "../../src/base/bytes.ts";
 import { flipBit } from "../support/compression.ts";
 import { assertSameBytes, fixtureFiles, holdsText, MARKER, MEGABYTE } from "../support/fixtures.ts";
 import { testOnEachMajor } from "../support/majors.ts";

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
-import { concat } from "../../src/wal/bytes.ts";
+import { concat } from "../../src/base/bytes.ts";
 import { decompressLz4 } from "../../src/wal/lz4.ts";
 import { decompressPglz } from "../../src/wal/pglz.ts";
 import { decompressZstd } from "../../src/wal/zstd.ts";

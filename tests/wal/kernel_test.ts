@@ -2,14 +2,14 @@
 
 import assert from "node:assert/strict";
 import * as fc from "npm:fast-check@5.0.1";
-import { Classifier } from "../../src/filter/classifier.ts";
-import { Rewriter } from "../../src/filter/rewriter.ts";
-import { Tally } from "../../src/filter/tally.ts";
-import { type ClassifiedBatch, Route } from "../../src/filter/verdicts.ts";
+import { Classifier } from "../../src/classify/classifier.ts";
+import { Rewriter } from "../../src/sieve/rewriter.ts";
+import { Tally } from "../../src/sieve/tally.ts";
+import { type ClassifiedBatch, Route } from "../../src/classify/verdicts.ts";
 import { openMirror } from "../../src/seed/open_catalog.ts";
 import { BATCH_BYTES, copyBatch, type WalBatch } from "../../src/wal/batch.ts";
 import { areChecksumsRight } from "../../src/wal/batch_crc.ts";
-import { concat, viewOf } from "../../src/wal/bytes.ts";
+import { concat, viewOf } from "../../src/base/bytes.ts";
 import { Kernel, KernelFinder } from "../../src/wal/kernel/kernel.ts";
 import { RecordReader } from "../../src/wal/record.ts";
 import { hasValidCrc } from "../../src/wal/record_header.ts";
@@ -135,7 +135,9 @@ Deno.test("A record gets a twin only if it is well formed and of that type and f
   const { twins } = new KernelFinder().find(batch)!;
   const kindOf = ({ rmid, info, topXid, blocks, blockCount }: RecordReader) => {
     const files = blocks.slice(0, blockCount)
-      .map(({ tablespace, database, number, fork }) => [tablespace, database, number, fork].join());
+      .map(({ tablespace, database, relNumber, fork }) =>
+        [tablespace, database, relNumber, fork].join()
+      );
     return [rmid, info, topXid, ...new Set(files)];
   };
   const random = new Random();

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { WalkStream } from "../../mod.ts";
-import { concat } from "../../src/wal/bytes.ts";
+import { concat } from "../../src/base/bytes.ts";
 import { assertSameBytes, fixtureFiles, joined, MEGABYTE } from "../support/fixtures.ts";
 import { testOnEachMajor } from "../support/majors.ts";
 import { assertSieves, chunked, faultOf, sieve } from "../support/sieve.ts";

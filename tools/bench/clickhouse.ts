@@ -1,8 +1,8 @@
 // `stream --clickhouse`: catching up, the initial load, and the delay while it keeps up.
 
 import { formatTable } from "../../cli/format.ts";
-import { pause } from "../../src/pause.ts";
-import { connect } from "../../src/source/connection.ts";
+import { pause } from "../../src/base/waiting.ts";
+import { connect } from "../../src/pg/connection.ts";
 import { Engine } from "../clickhouse/engine.ts";
 import { Cluster } from "../postgres/cluster.ts";
 import { run } from "../process.ts";

@@ -1,6 +1,6 @@
 // A process that follows a server for as long as a case lasts.
 
-import { pause } from "../../src/pause.ts";
+import { pause } from "../../src/base/waiting.ts";
 import type { Cluster } from "../postgres/cluster.ts";
 
 export class Follower implements AsyncDisposable {

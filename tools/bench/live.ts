@@ -2,13 +2,13 @@
 
 import { cpSync, rmSync } from "node:fs";
 import { formatBytes, formatTable } from "../../cli/format.ts";
-import { Daemon } from "../../src/daemon/daemon.ts";
-import { readStatus } from "../../src/daemon/status.ts";
-import { StreamJob } from "../../src/daemon/stream_job.ts";
-import { pause } from "../../src/pause.ts";
+import { Daemon } from "../../src/run/daemon.ts";
+import { readStatus } from "../../src/run/status.ts";
+import { StreamJob } from "../../src/commands/stream.ts";
+import { pause } from "../../src/base/waiting.ts";
 import { openMirror } from "../../src/seed/open_catalog.ts";
-import { Deltaflood } from "../../src/sinks/deltaflood.ts";
-import { connect } from "../../src/source/connection.ts";
+import { Deltaflood } from "../../src/formats/deltaflood.ts";
+import { connect } from "../../src/pg/connection.ts";
 import { freePort } from "../free_port.ts";
 import { mainWorkload } from "./changes.ts";
 import { daemon, Follower, percentile, shadowOptions } from "./follower.ts";

@@ -1,7 +1,7 @@
 // 100,000 updates that leave a 16 kB value unchanged, from the first update to the last line.
 
 import { formatBytes, formatCount, formatTable } from "../../cli/format.ts";
-import { buildModule } from "../../src/toast/module/build.ts";
+import { buildModule } from "../../src/destinations/shadow/module/build.ts";
 import { Cluster } from "../postgres/cluster.ts";
 import { run } from "../process.ts";
 import { daemon, Follower, recvlogical, shadowOptions } from "./follower.ts";

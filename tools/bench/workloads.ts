@@ -2,7 +2,7 @@
 
 import { existsSync } from "node:fs";
 import { formatBytes } from "../../cli/format.ts";
-import { takeSnapshot } from "../../src/jobs/snapshot.ts";
+import { takeSnapshot } from "../../src/commands/snapshot.ts";
 import { SNAPSHOT_FORMAT } from "../../src/seed/snapshot.ts";
 import { Cluster, type Settings } from "../postgres/cluster.ts";
 import { ensurePostgres, toolsFolder } from "../postgres/install.ts";

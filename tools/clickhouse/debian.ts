@@ -1,7 +1,7 @@
 // Debian's clickhouse-server. It is too old for the sink, but its HTTP and its logins are real.
 
 import { existsSync } from "node:fs";
-import { pause } from "../../src/pause.ts";
+import { pause } from "../../src/base/waiting.ts";
 import { run } from "../process.ts";
 import { installOnce } from "./install.ts";
 

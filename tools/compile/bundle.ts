@@ -57,7 +57,13 @@ export async function bundle(staging: string, target: string): Promise<string> {
     if (name !== "main.js") await Deno.writeTextFile(path, enclose(await Deno.readTextFile(path)));
   }
   // As one function, for the reason that enclose.ts gives.
-  await build(`cli/${PRINT_WORKER}`, "--output", `${folder}/${PRINT_WORKER}`, "--format", "iife");
+  await build(
+    `src/destinations/lines/${PRINT_WORKER}`,
+    "--output",
+    `${folder}/${PRINT_WORKER}`,
+    "--format",
+    "iife",
+  );
   return folder;
 }
 

@@ -1,7 +1,7 @@
 // A throwaway PostgreSQL cluster for tests, fixtures and benchmarks.
 
 import { existsSync } from "node:fs";
-import { pause } from "../../src/pause.ts";
+import { pause } from "../../src/base/waiting.ts";
 import { run, type RunOptions, type RunResult } from "../process.ts";
 import { ensurePostgres } from "./install.ts";
 

@@ -1,7 +1,7 @@
 // Compares walsieve's changes with test_decoding's. The library's changes have the types and NULLs that
 // the plugin prints, so they are set against its lines, and the command's output against them.
 
-import { WalsieveError } from "../../src/errors.ts";
+import { WalsieveError } from "../../src/base/errors.ts";
 import { formatLsn } from "../../src/wal/lsn.ts";
 import { type Commit, decodedCommits, pluginCommits, printedCommits } from "./commits.ts";
 import { DELTAFLOOD_OPTIONS } from "./deltaflood_wording.ts";

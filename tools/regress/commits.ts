@@ -1,7 +1,7 @@
 // Reads the three accounts of what was committed, a transaction at a time.
 
 import { ChangeStream, openCatalog } from "../../mod.ts";
-import { WalsieveError } from "../../src/errors.ts";
+import { WalsieveError } from "../../src/base/errors.ts";
 import { type Lsn, parseLsn } from "../../src/wal/lsn.ts";
 import type { Cluster } from "../postgres/cluster.ts";
 import { asDeltaflood } from "./deltaflood_wording.ts";

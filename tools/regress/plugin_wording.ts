@@ -8,7 +8,7 @@ import {
   quoteName,
   TypeOid,
 } from "../../src/catalog/sql_names.ts";
-import { type Change, type RowValues, UNCHANGED } from "../../src/changes/change_batch.ts";
+import { type Change, type RowValues, UNCHANGED } from "../../src/decode/change_batch.ts";
 
 const BARE_TYPES: readonly number[] = [
   TypeOid.int2,

@@ -1,8 +1,8 @@
 // Runs one suite on a new source with a shadow, and judges both the shadow and the changes.
 
-import { readStatus } from "../../src/daemon/status.ts";
-import { takeSnapshot } from "../../src/jobs/snapshot.ts";
-import { pause } from "../../src/pause.ts";
+import { readStatus } from "../../src/run/status.ts";
+import { takeSnapshot } from "../../src/commands/snapshot.ts";
+import { pause } from "../../src/base/waiting.ts";
 import { daemon, Follower, shadowOptions } from "../bench/follower.ts";
 import type { Cluster } from "../postgres/cluster.ts";
 import { run } from "../process.ts";

@@ -1,7 +1,7 @@
 // Decompresses files with the host's liblz4, one piece ahead of their use. lz4 is so quick that it
 // pays to work in little memory: that stays in the cache, and has few page faults to wait for.
 
-import { viewOf } from "../../wal/bytes.ts";
+import { viewOf } from "../../base/bytes.ts";
 import { startsFrame } from "../codecs/lz4_start.ts";
 import { holding, openLibrary } from "../host_library.ts";
 import type { Helper } from "./helper.ts";

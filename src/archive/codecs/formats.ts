@@ -1,6 +1,6 @@
 // Tells compression formats apart, and runs their codecs, each of which loads on first use.
 
-import { WalsieveError } from "../../errors.ts";
+import { WalsieveError } from "../../base/errors.ts";
 import type { ByteSource } from "../byte_source.ts";
 import { BadData, type Codec, CutShort, skipSkippableFrames } from "./codec.ts";
 import { LZMA_HEADER_BYTES, parseLzmaHeader } from "./lzma_header.ts";

@@ -1,7 +1,7 @@
 // A short cut to the first pages of an lz4 file. Loading the whole decoder for a look at three headers
 // would take a twentieth of the time of a long run.
 
-import { viewOf } from "../../wal/bytes.ts";
+import { viewOf } from "../../base/bytes.ts";
 import { decodeLz4Block } from "../../wal/lz4.ts";
 
 export const FRAME_MAGIC = 0x184d2204;

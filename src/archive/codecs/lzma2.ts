@@ -1,4 +1,4 @@
-import { viewOf } from "../../wal/bytes.ts";
+import { viewOf } from "../../base/bytes.ts";
 import type { ByteSource } from "../byte_source.ts";
 import { BadData, checkStated, take, takeNumber, takePieces } from "./codec.ts";
 import { LZMA_STEP_BYTES, LzmaDecoder } from "./lzma_decoder.ts";

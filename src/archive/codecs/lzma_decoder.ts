@@ -1,6 +1,6 @@
 // Feeds the kernel's LZMA decoder, a step at a time.
 
-import { viewOf } from "../../wal/bytes.ts";
+import { viewOf } from "../../base/bytes.ts";
 import type { ByteSource } from "../byte_source.ts";
 import { BadData, CutShort, take } from "./codec.ts";
 import type { OutputWindow } from "./output_window.ts";

@@ -1,9 +1,9 @@
 // Copies a run of one transaction's inserts and updates of one table, as the entries that
-// src/changes/entry.ts describes. It stops at the first record that needs more than its tuple copied.
+// src/decode/entry.ts describes. It stops at the first record that needs more than its tuple copied.
 
 import { CLASSES, DATA, HEADER, NOTES, offsetOf, positionOf, ROUTES, ROWS } from "./memory";
 
-/** As in src/filter/verdicts.ts. */
+/** As in src/classify/verdicts.ts. */
 const FOR_DECODER = 2;
 const USER_CLASS = 2;
 const LINKS_SUBTRANSACTION = 64;

@@ -2,8 +2,8 @@
 // and damaged text must be encoded or refused with no regard to what lies round it.
 
 import assert from "node:assert/strict";
-import { WalsieveError } from "../../../src/errors.ts";
-import { valueTypeOf } from "../../../src/sinks/clickhouse/types.ts";
+import { WalsieveError } from "../../../src/base/errors.ts";
+import { valueTypeOf } from "../../../src/destinations/clickhouse/types.ts";
 import { printerFor } from "../../../src/values/printer.ts";
 import { print } from "../../values/stored_values.ts";
 import type { Prepare } from "../harness.ts";

@@ -2,7 +2,7 @@
 // slow and obvious decoders below.
 
 import assert from "node:assert/strict";
-import { concat } from "../../../src/wal/bytes.ts";
+import { concat } from "../../../src/base/bytes.ts";
 import { decompressLz4 } from "../../../src/wal/lz4.ts";
 import { decompressPglz } from "../../../src/wal/pglz.ts";
 import { ImageFlag, RecordReader } from "../../../src/wal/record.ts";

@@ -1,23 +1,23 @@
 // A daemon's cursor, with its checksum mended, and all that takes its parts on trust.
 
 import assert from "node:assert/strict";
-import { framed } from "../../../src/archive/frame_file.ts";
-import { forkOf, stretchesBefore } from "../../../src/archive/timelines.ts";
+import { framed } from "../../../src/fs/frame_file.ts";
+import { forkOf, timelinesBefore } from "../../../src/archive/timelines.ts";
 import {
   type Cursor,
   cursorText,
   type LinesMark,
   readCursor,
   writeCursor,
-} from "../../../src/daemon/cursor.ts";
-import { LineFile } from "../../../src/daemon/line_file.ts";
-import { RestartPoints } from "../../../src/daemon/restart_points.ts";
-import type { StateFolder } from "../../../src/daemon/state_folder.ts";
-import { statusOf } from "../../../src/daemon/status.ts";
-import { WalsieveError } from "../../../src/errors.ts";
+} from "../../../src/run/cursor.ts";
+import { LineFile } from "../../../src/destinations/lines/line_file.ts";
+import { RestartPoints } from "../../../src/run/restart_points.ts";
+import type { StateFolder } from "../../../src/run/state_folder.ts";
+import { statusOf } from "../../../src/run/status.ts";
+import { WalsieveError } from "../../../src/base/errors.ts";
 import { sees } from "../../../src/load/cut.ts";
 import { Ledger } from "../../../src/load/ledger.ts";
-import { concat } from "../../../src/wal/bytes.ts";
+import { concat } from "../../../src/base/bytes.ts";
 import { segmentName } from "../../../src/wal/segment_name.ts";
 import { framesOf, freshMirror } from "../corpus.ts";
 import type { Prepare } from "../harness.ts";
@@ -39,7 +39,7 @@ function cursorWith(mark: unknown): Cursor {
     },
     progress: {
       ...{ database: "shop", doneLsn: lsn, mark: { lsn, crc: -5 } },
-      stretches: [{ timeline: 1, fromLsn: 0n }, { timeline: 2, fromLsn: 0x2000000n }],
+      timelines: [{ timeline: 1, fromLsn: 0n }, { timeline: 2, fromLsn: 0x2000000n }],
       points: [{ lsn, safeLsn: lsn, serial: 4 }, { lsn: 8n, safeLsn: 8n, serial: 0 }],
       outputs: {
         changes: { lastCommitLsn: lsn, mark },
@@ -68,12 +68,12 @@ export default (async (folder) => {
     statusOf(cursor, { command: cursor.command, phase: "stopped", source_lsn: "1/0" });
     Object.entries(cursor.fixed);
     if (!cursor.progress) return;
-    const { doneLsn, stretches, points, outputs: { changes, load, shadow, segments } } =
+    const { doneLsn, timelines, points, outputs: { changes, load, shadow, segments } } =
       cursor.progress;
-    forkOf(stretchesBefore(stretches, doneLsn), stretches);
+    forkOf(timelinesBefore(timelines, doneLsn), timelines);
     const { startLsn = 0n, releasedLsn = 0n } = shadow ?? {};
     for (const at of [doneLsn, points[0].lsn, startLsn, releasedLsn, segments?.doneLsn ?? 0n]) {
-      assert.match(segmentName(stretches.at(-1)?.timeline ?? 1, at, 2 ** 24), /^[0-9A-F]{24}$/);
+      assert.match(segmentName(timelines.at(-1)?.timeline ?? 1, at, 2 ** 24), /^[0-9A-F]{24}$/);
     }
     const restart = new RestartPoints(state, points);
     restart.advance(mirror, 2n ** 64n, doneLsn, () => ({ isFree: () => true, open: [] }), true);

@@ -1,7 +1,7 @@
 // The state of `filter --state`, with its checksums mended, and the next call that goes on from it.
 
-import { framed } from "../../../src/archive/frame_file.ts";
-import { concat } from "../../../src/wal/bytes.ts";
+import { framed } from "../../../src/fs/frame_file.ts";
+import { concat } from "../../../src/base/bytes.ts";
 import { assertSameFiles, MEGABYTE, readFolder } from "../../support/fixtures.ts";
 import { runFilter } from "../../support/sieve.ts";
 import { heapWrite, kept, WalBuilder } from "../../support/wal_builder.ts";

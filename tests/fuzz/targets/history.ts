@@ -2,27 +2,27 @@
 
 import assert from "node:assert/strict";
 import { parseHistory } from "../../../src/archive/timelines.ts";
-import { WalsieveError } from "../../../src/errors.ts";
+import { WalsieveError } from "../../../src/base/errors.ts";
 import { formatLsn } from "../../../src/wal/lsn.ts";
 import type { Prepare } from "../harness.ts";
 import { mutated } from "../mutate.ts";
 import { attempt, HARMLESS, outcomeOf } from "../outcome.ts";
 
 export default (() => (random) => {
-  const stretches = [{ timeline: 1, fromLsn: 0n }];
+  const timelines = [{ timeline: 1, fromLsn: 0n }];
   let text = random.pick(["", "\ufeff", "# A comment\n"]);
   do {
-    const { timeline, fromLsn } = stretches.at(-1)!;
+    const { timeline, fromLsn } = timelines.at(-1)!;
     const lsn = fromLsn + BigInt(random.below(2 ** 34));
-    stretches.push({ timeline: timeline + 1 + random.below(3), fromLsn: lsn });
+    timelines.push({ timeline: timeline + 1 + random.below(3), fromLsn: lsn });
     const reason = random.pick(["", "\tno recovery target specified", '\tat restore point "é"']);
     text += `${timeline}${random.pick(["\t", "  "])}${formatLsn(lsn)}${reason}`;
     text += random.pick(["\n", "\n\n", "\r\n"]);
   } while (random.chance(70));
-  const { timeline } = stretches.at(-1)!;
+  const { timeline } = timelines.at(-1)!;
   const bytes = new TextEncoder().encode(text);
   if (random.chance(10)) {
-    assert.deepEqual(parseHistory(bytes, timeline, "history"), stretches);
+    assert.deepEqual(parseHistory(bytes, timeline, "history"), timelines);
     return HARMLESS;
   }
   const result = attempt(() => parseHistory(mutated(bytes, random), timeline, "history"));

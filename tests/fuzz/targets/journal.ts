@@ -1,13 +1,13 @@
 // The journal that ClickHouse keeps for the sink, and the statements that are made from its tables.
 
 import assert from "node:assert/strict";
-import { WalsieveError } from "../../../src/errors.ts";
-import type { ClickHouseClient } from "../../../src/sinks/clickhouse/client.ts";
-import { Database } from "../../../src/sinks/clickhouse/database.ts";
-import { Journal, keyOfTarget } from "../../../src/sinks/clickhouse/journal.ts";
-import { type PlanContext, Planner } from "../../../src/sinks/clickhouse/planner.ts";
-import { canAlter, Statements } from "../../../src/sinks/clickhouse/statements.ts";
-import type { Target } from "../../../src/sinks/clickhouse/target.ts";
+import { WalsieveError } from "../../../src/base/errors.ts";
+import type { ClickHouseClient } from "../../../src/destinations/clickhouse/client.ts";
+import { Database } from "../../../src/destinations/clickhouse/database.ts";
+import { Journal, keyOfTarget } from "../../../src/destinations/clickhouse/journal.ts";
+import { type PlanContext, Planner } from "../../../src/destinations/clickhouse/planner.ts";
+import { canAlter, Statements } from "../../../src/destinations/clickhouse/statements.ts";
+import type { Target } from "../../../src/destinations/clickhouse/target.ts";
 import type { Prepare } from "../harness.ts";
 import { mutatedJsonText, respelledJson } from "../mutate.ts";
 import { HARMLESS, outcomeOf, refusal } from "../outcome.ts";

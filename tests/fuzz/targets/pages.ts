@@ -2,7 +2,7 @@
 // comes out must be records that went in.
 
 import assert from "node:assert/strict";
-import { WalsieveError } from "../../../src/errors.ts";
+import { WalsieveError } from "../../../src/base/errors.ts";
 import { assertSameBytes, fixtureFiles } from "../../support/fixtures.ts";
 import { dataView, PAGE } from "../../support/wal_format.ts";
 import { filteredBothWays } from "../filtering.ts";

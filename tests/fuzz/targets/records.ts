@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
-import { WalsieveError } from "../../../src/errors.ts";
+import { WalsieveError } from "../../../src/base/errors.ts";
 import { MAJORS } from "../../../tools/postgres/install.ts";
 import { fixtureFiles, joined } from "../../support/fixtures.ts";
 import { filteredBothWays } from "../filtering.ts";

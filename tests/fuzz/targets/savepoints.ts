@@ -2,8 +2,8 @@
 // Then their records are reordered, left out or given to other members of the tree.
 
 import assert from "node:assert/strict";
-import { EntryCursor } from "../../../src/changes/entry.ts";
-import { WalsieveError } from "../../../src/errors.ts";
+import { EntryCursor } from "../../../src/decode/entry.ts";
+import { WalsieveError } from "../../../src/base/errors.ts";
 import type { Random } from "../../support/random.ts";
 import { makeFormats, printed } from "../corpus.ts";
 import type { Prepare } from "../harness.ts";

@@ -2,12 +2,12 @@
 // staged segments, and the status of a running process.
 
 import assert from "node:assert/strict";
-import { StateFolder } from "../../../src/daemon/state_folder.ts";
-import { readStatus } from "../../../src/daemon/status.ts";
-import { WalsieveError } from "../../../src/errors.ts";
-import { readStoredLimits } from "../../../src/shadow/configuration.ts";
-import { LIMIT_NAMES } from "../../../src/shadow/limits.ts";
-import { StagedManifests } from "../../../src/shadow/staged_manifests.ts";
+import { StateFolder } from "../../../src/run/state_folder.ts";
+import { readStatus } from "../../../src/run/status.ts";
+import { WalsieveError } from "../../../src/base/errors.ts";
+import { readStoredLimits } from "../../../src/destinations/shadow/configuration.ts";
+import { LIMIT_NAMES } from "../../../src/destinations/shadow/limits.ts";
+import { StagedManifests } from "../../../src/destinations/shadow/staged_manifests.ts";
 import { segmentName } from "../../../src/wal/segment_name.ts";
 import { MEGABYTE } from "../../support/fixtures.ts";
 import { kept, WalBuilder } from "../../support/wal_builder.ts";

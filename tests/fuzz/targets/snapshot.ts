@@ -1,11 +1,11 @@
 // The snapshot file, with its checksums mended. One that loads is then used to decode the corpus.
 
 import assert from "node:assert/strict";
-import { framed } from "../../../src/archive/frame_file.ts";
+import { framed } from "../../../src/fs/frame_file.ts";
 import { loggedTables } from "../../../src/catalog/tables.ts";
-import { WalsieveError } from "../../../src/errors.ts";
+import { WalsieveError } from "../../../src/base/errors.ts";
 import { openMirror } from "../../../src/seed/open_catalog.ts";
-import { concat } from "../../../src/wal/bytes.ts";
+import { concat } from "../../../src/base/bytes.ts";
 import { PAGE } from "../../support/wal_format.ts";
 import { decoded, printed, SNAPSHOT, WAL } from "../corpus.ts";
 import type { Prepare } from "../harness.ts";

@@ -2,8 +2,8 @@
 
 import assert from "node:assert/strict";
 import { resolve } from "node:path";
-import { WalsieveError } from "../../../src/errors.ts";
-import { parseTarHeader } from "../../../src/source/tar_header.ts";
+import { WalsieveError } from "../../../src/base/errors.ts";
+import { parseTarHeader } from "../../../src/pg/tar_header.ts";
 import { tarHeader } from "../tar_header.ts";
 import type { Prepare } from "../harness.ts";
 import { editedOnce, mutated } from "../mutate.ts";

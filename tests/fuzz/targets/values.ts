@@ -2,10 +2,10 @@
 // bytes that refuse to be read outside the value, and then real bytes with differing surroundings.
 
 import assert from "node:assert/strict";
-import { ByteWriter } from "../../../src/values/byte_writer.ts";
+import { ByteWriter } from "../../../src/base/byte_writer.ts";
 import { transcoderFor } from "../../../src/values/encoding.ts";
 import { type Printer, printerFor } from "../../../src/values/printer.ts";
-import { viewOf } from "../../../src/wal/bytes.ts";
+import { viewOf } from "../../../src/base/bytes.ts";
 import { latin1, print } from "../../values/stored_values.ts";
 import { fixture } from "../corpus.ts";
 import type { Prepare } from "../harness.ts";

@@ -3,10 +3,10 @@
 
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
-import { WalStore } from "../../../src/shadow/wal_store.ts";
-import { SHADOW_APPLICATION, Walsender } from "../../../src/shadow/walsender.ts";
+import { WalStore } from "../../../src/destinations/shadow/wal_store.ts";
+import { SHADOW_APPLICATION, Walsender } from "../../../src/destinations/shadow/walsender.ts";
 import { formatLsn } from "../../../src/wal/lsn.ts";
-import { int, message } from "../../source/fake_server.ts";
+import { int, message } from "../../pg/fake_server.ts";
 import { MEGABYTE } from "../../support/fixtures.ts";
 import type { Random } from "../../support/random.ts";
 import type { Prepare } from "../harness.ts";
@@ -56,10 +56,10 @@ function checkedReply(reply: Buffer, wal: Uint8Array) {
 }
 
 export default (async (folder) => {
-  const stretches = [{ timeline: 1, fromLsn: 0n }, { timeline: 2, fromLsn: FORK }];
+  const timelines = [{ timeline: 1, fromLsn: 0n }, { timeline: 2, fromLsn: FORK }];
   const store = await WalStore.open({
     ...{ folder, startLsn: START, writtenLsn: START, releasedLsn: START },
-    history: { stretches, files: new Map([[2, Buffer.from(`1\t${formatLsn(FORK)}\n`)]]) },
+    history: { timelines, files: new Map([[2, Buffer.from(`1\t${formatLsn(FORK)}\n`)]]) },
     cluster: { major: 17, systemId: 77n, segmentBytes: MEGABYTE },
   });
   const wal = new Uint8Array(9000).map((_, at) => at % 251);

@@ -1,0 +1,145 @@
+import { formatLsn, type Lsn } from "../wal/lsn.ts";
+
+/** Names a kind of fault. Codes are stable, and docs/errors.md explains each. */
+export type ErrorCode =
+  | "ARCHIVE_BAD_COMPRESSION"
+  | "ARCHIVE_BAD_HISTORY"
+  | "ARCHIVE_CONFLICT"
+  | "ARCHIVE_EMPTY"
+  | "CATALOG_INCONSISTENT"
+  | "CATALOG_INVALID"
+  | "CATALOG_PAGES_DROPPED"
+  | "CATALOG_TOO_NEW"
+  | "CATALOG_UNSTABLE"
+  | "CATALOG_WAL_MISSING"
+  | "CHUNK_STORE_MISSING"
+  | "CLICKHOUSE_AUTHENTICATION"
+  | "CLICKHOUSE_CLASH"
+  | "CLICKHOUSE_NO_KEY"
+  | "CLICKHOUSE_REFUSED"
+  | "CLICKHOUSE_STATE"
+  | "CLICKHOUSE_UNAVAILABLE"
+  | "CLICKHOUSE_UNCHANGED"
+  | "CLICKHOUSE_VALUE"
+  | "DATABASE_DROPPED"
+  | "FOREIGN_SCOPE"
+  | "IO_FAILED"
+  | "OUTPUT_CLOSED"
+  | "OUTPUT_IS_INPUT"
+  | "OUTPUT_UNREAD"
+  | "SHADOW_SETUP"
+  | "SHADOW_FAILED"
+  | "SOURCE_AUTHENTICATION"
+  | "SOURCE_CONNECTION"
+  | "SOURCE_DIVERGED"
+  | "SOURCE_NOT_READY"
+  | "SOURCE_PROTOCOL"
+  | "SOURCE_REFUSED"
+  | "SOURCE_SETTINGS"
+  | "SOURCE_TLS"
+  | "STATE_INVALID"
+  | "STATE_LOCKED"
+  | "TABLE_AMBIGUOUS"
+  | "TABLE_UNKNOWN"
+  | "TABLE_WITHOUT_WAL"
+  | "TOAST_MODULE"
+  | "TOAST_UNREADABLE"
+  | "TRANSACTION_INCOMPLETE"
+  | "UNSUPPORTED_RUNTIME"
+  | "USAGE"
+  | "VALUE_CORRUPT"
+  | "VALUE_ENCODING"
+  | "VALUE_NO_CODEC"
+  | "VALUE_NO_SCALE"
+  | "WAL_BAD_CRC"
+  | "WAL_BAD_PAGE"
+  | "WAL_BAD_RECORD"
+  | "WAL_EMPTY"
+  | "WAL_GAP"
+  | "WAL_NOT_LOGICAL"
+  | "WAL_NOT_WAL"
+  | "WAL_OTHER_CLUSTER"
+  | "WAL_OUT_OF_ORDER"
+  | "WAL_TIMELINE"
+  | "WAL_TRUNCATED"
+  | "WAL_UNKNOWN_RECORD"
+  | "WAL_UNSUPPORTED";
+
+/** Where a fault lies, as far as the code that found it knows. */
+export interface Position {
+  /** The file that holds the fault. */
+  file?: string;
+  /** The byte offset in that file, after decompression. */
+  offset?: number;
+  /** The position in the WAL. */
+  lsn?: Lsn;
+}
+
+/**
+ * A fault in the input or the environment, as opposed to a bug in walsieve.
+ *
+ * @example Tell a fault in the input from a bug
+ * ```ts
+ * import { openCatalog, WalsieveError } from "@walsieve/walsieve";
+ *
+ * try {
+ *   await openCatalog("README.md");
+ * } catch (error) {
+ *   if (!(error instanceof WalsieveError)) throw error;
+ *   console.log(error.code, error.position.file, error.remedy);
+ * }
+ * ```
+ */
+export class WalsieveError extends Error {
+  override readonly name = "WalsieveError";
+
+  /**
+   * @param code The stable name of the fault.
+   * @param message What was expected and what was found.
+   * @param remedy What the user can do about it.
+   * @param position Outer layers fill in what inner ones cannot know, such as the file.
+   */
+  constructor(
+    readonly code: ErrorCode,
+    message: string,
+    readonly remedy: string,
+    readonly position: Position = {},
+    options?: ErrorOptions,
+  ) {
+    super(message, options);
+  }
+}
+
+/**
+ * Something that the user should know and that does not stop the run.
+ *
+ * @example Log warnings
+ * ```ts
+ * import { FilterStream, type Warning } from "@walsieve/walsieve";
+ *
+ * new FilterStream({ onWarning: ({ code, message }: Warning) => console.warn(code, message) });
+ * ```
+ */
+export interface Warning {
+  /** The stable name of the warning. docs/errors.md explains each. */
+  readonly code: string;
+  /** What happened, and what follows from it. */
+  readonly message: string;
+}
+
+/** Receives warnings as they arise. */
+export type WarningHandler = (warning: Warning) => void;
+
+/** Formats a position as `file, offset 40, LSN 0/1000028`, leaving out what is unknown. */
+export function formatPosition({ file, offset, lsn }: Position): string {
+  return [
+    file,
+    offset === undefined ? undefined : `offset ${offset}`,
+    lsn === undefined ? undefined : `LSN ${formatLsn(lsn)}`,
+  ].filter((part) => part !== undefined).join(", ");
+}
+
+/** Guards against bugs. Bad input is a {@link WalsieveError}, never a failed assertion. */
+export function assert(condition: unknown, message: string): asserts condition {
+  if (!condition) throw new Error(`Bug in walsieve: ${message}`);
+}

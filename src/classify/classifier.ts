@@ -1,0 +1,402 @@
+// Gives each record a class and a route, and keeps the mirror in step with the WAL.
+
+import type { ClassWrite, Mirror } from "../catalog/mirror.ts";
+import type { TableShape } from "../catalog/shape.ts";
+import type { RelationFile } from "../catalog/storage.ts";
+import type { CommitListener } from "../catalog/transactions.ts";
+import { WalsieveError, type WarningHandler } from "../base/errors.ts";
+import { firstRecordFrom, type WalBatch } from "../wal/batch.ts";
+import { hex } from "../base/bytes.ts";
+import { writesTuples } from "../wal/heap_records.ts";
+import { type Kernel, KernelFinder } from "../wal/kernel/kernel.ts";
+import { RecordHeader } from "../wal/record_header.ts";
+import { Fork, type Locator, RecordReader } from "../wal/record.ts";
+import { BtreeOp, Heap2Op, HeapOp, OP_MASK, Rmgr, rmgrName, StorageOp } from "../wal/rmgr.ts";
+import { endsTransaction, readTransactionEnd, type TransactionEnd } from "../wal/xact.ts";
+import type { Definitions } from "./definitions.ts";
+import { indexesToEmpty } from "./emptied_indexes.ts";
+import { Follower } from "./follower.ts";
+import { isKept, isSievedCatalog, type KeptFiles } from "./kept_files.ts";
+import { MirrorSequence } from "./mirror_sequence.ts";
+import {
+  checkCorrection,
+  guessWarning,
+  reportMovedCatalog,
+  reportUnknownFile,
+} from "./misrouted_files.ts";
+import { RecordRole, recordRoles } from "./record_roles.ts";
+import { Note, RecordClass, Route, type Verdicts } from "./verdicts.ts";
+
+export interface ClassifierOptions extends KeptFiles {
+  /** What is known already, oldest first: a snapshot, or what {@link Classifier.mirrors} gave. */
+  mirrors?: readonly Mirror[];
+  /** The database to follow, by OID or by a name that the catalog has or will have. */
+  database?: number | string;
+  /** Go on with a warning when pages that a standby needs turn out to have been dropped. */
+  toleratesLoss?: boolean;
+  /** Give the new shapes at each commit that changes definitions. */
+  wantsDefinitions?: boolean;
+  onWarning?: WarningHandler;
+  /** Told the first file of each record that has one, while the mirror is as of that record. */
+  onFile?: (index: number, file: RelationFile) => void;
+}
+
+const CLASS_WRITE_NOTES = {
+  decoded: Note.classDecoded,
+  undecoded: Note.classUndecoded,
+  oidInPrefix: Note.classOidInPrefix,
+} as const;
+
+/** For this few, a loop is done before the runtime has begun to fill an array. */
+const FEW_RECORDS = 32;
+
+/** Does no I/O. A result is valid until the next call. */
+export class Classifier {
+  readonly #options: ClassifierOptions;
+  readonly #sequence: MirrorSequence;
+  readonly #record = new RecordReader();
+  /** Both are set by the first batch. */
+  #mirror!: Mirror;
+  #roles!: Uint8Array;
+  #follower: Follower | undefined;
+  /** The followed database's OID, or -1. */
+  #followed = -1;
+  readonly #kernels = new KernelFinder();
+  /** The file of each record that was read and routed to the decoder. */
+  #files: (RelationFile | undefined)[] = [];
+  #classes = new Uint8Array();
+  #routes = new Uint8Array();
+  #notes = new Uint8Array();
+  /** Longer than a batch, with stale entries after its end. */
+  #shapes: (TableShape | undefined)[] = [];
+  #truncated = new Map<number, (TableShape | undefined)[]>();
+  #definitions: Map<number, Definitions> | undefined;
+  #emptiedIndexes: Map<number, Locator[]> | undefined;
+  readonly #reportedGuesses = new WeakSet<RelationFile>();
+  readonly #reportedDatabases = new Set<number>();
+  readonly #onRowCommitted: CommitListener = (heap, key) => this.#follower?.rowCommitted(heap, key);
+
+  constructor(options: ClassifierOptions = {}) {
+    this.#options = options;
+    this.#sequence = new MirrorSequence(options.mirrors ?? []);
+    if (options.keepToast && !options.mirrors?.at(-1)?.isComplete) {
+      throw new WalsieveError(
+        "USAGE",
+        "TOAST tables cannot be told from other tables without a catalog",
+        "Pass --catalog with a snapshot, a base backup or a stopped data directory",
+      );
+    }
+  }
+
+  /** Everything learnt so far, from which another classifier can go on. */
+  get mirrors(): readonly Mirror[] {
+    return this.#sequence.mirrors;
+  }
+
+  /** The OID of the followed database, once it has been found. */
+  get followed(): number | undefined {
+    return this.#follower?.database;
+  }
+
+  /** Whether the database to follow has been found. */
+  get isFollowing(): boolean {
+    return this.#follower !== undefined;
+  }
+
+  classify(batch: WalBatch): Verdicts {
+    const count = batch.offsets.length;
+    this.#prepare(batch, count);
+    const record = this.#record.load(batch);
+    const kernel = this.#options.onFile ? undefined : this.#kernels.find(batch);
+    try {
+      for (let from = 0; from < count;) {
+        const { upcoming } = this.#sequence;
+        const to = upcoming ? Math.max(from, firstRecordFrom(batch, upcoming.lsn)) : count;
+        this.#classifyRange(from, to, kernel);
+        if (to < count) this.#use(this.#sequence.handOver(record.read(to)));
+        from = to;
+      }
+    } catch (error) {
+      if (error instanceof WalsieveError) error.position.lsn ??= record.lsn;
+      throw error;
+    }
+    this.#sequence.passed(batch);
+    // A live stream has a batch for each transaction, and spreading one takes as long as classifying it.
+    const { cluster, timeline, startLsn, byteLength, data, offsets, positions, pageHeaders } =
+      batch;
+    return {
+      cluster,
+      timeline,
+      startLsn,
+      byteLength,
+      data,
+      offsets,
+      positions,
+      pageHeaders,
+      tornHeaderBytes: batch.tornHeaderBytes,
+      classes: this.#classes.subarray(0, count),
+      routes: this.#routes.subarray(0, count),
+      notes: this.#notes.subarray(0, count),
+      shapes: this.#shapes,
+      truncated: this.#truncated,
+      emptiedIndexes: this.#emptiedIndexes,
+      boundaries: this.#follower?.boundaries.length ? this.#follower.boundaries.splice(0) : [],
+      definitions: this.#definitions,
+    };
+  }
+
+  #prepare(batch: WalBatch, count: number): void {
+    if (this.#roles === undefined) {
+      this.#roles = recordRoles(batch.cluster.major);
+      this.#use(this.#sequence.begin(batch));
+    }
+    const hasShapes = this.#options.database !== undefined;
+    if (this.#classes.length < count) {
+      this.#classes = new Uint8Array(count * 2);
+      this.#routes = new Uint8Array(count * 2);
+      this.#notes = new Uint8Array(count * 2);
+      if (hasShapes) {
+        this.#files = new Array(count * 2).fill(undefined);
+        this.#shapes = new Array(count * 2).fill(undefined);
+      }
+    }
+    if (this.#truncated.size > 0) this.#truncated = new Map();
+    this.#definitions = undefined;
+    this.#emptiedIndexes = undefined;
+    if (count > FEW_RECORDS) {
+      this.#classes.fill(RecordClass.user, 0, count);
+      this.#routes.fill(Route.none, 0, count);
+      this.#notes.fill(0, 0, count);
+      return void this.#shapes.fill(undefined, 0, count);
+    }
+    for (let index = 0; index < count; index++) {
+      this.#classes[index] = RecordClass.user;
+      this.#routes[index] = Route.none;
+      this.#notes[index] = 0;
+      if (hasShapes) this.#shapes[index] = undefined;
+    }
+  }
+
+  #use(mirror: Mirror): void {
+    this.#mirror = mirror;
+    mirror.onCorrection = (file, inferred) => checkCorrection(file, inferred, this.#options);
+    if (this.#follower) this.#follower.useShapesOf(this.#sequence.newest, mirror);
+    else this.#findFollowed();
+  }
+
+  #findFollowed(): void {
+    const { database } = this.#options;
+    if (database === undefined) return;
+    const { newest } = this.#sequence;
+    const oid = typeof database === "string"
+      ? newest.view(0).databases().find(({ name }) => name === database)?.oid
+      : database;
+    if (oid === undefined) return;
+    this.#followed = oid;
+    this.#follower = new Follower(oid, this.#sequence.startLsn, this.#options.wantsDefinitions);
+    this.#follower.useShapesOf(newest, this.#mirror);
+  }
+
+  #classifyRange(from: number, to: number, kernel: Kernel | undefined): void {
+    const record = this.#record;
+    const mirror = this.#mirror;
+    const { onFile } = this.#options;
+    let { version } = mirror.storage;
+    // Verdicts on records before this one may be out of date.
+    let validFrom = from;
+    // Whether every record that can be a twin has kept the verdict that all start with.
+    let isQuiet = from === 0;
+    for (let index = from; index < to; index++) {
+      if (kernel && isQuiet) index = kernel.loops.nextWithoutTwin(index, to);
+      else if (kernel) index = this.#copyVerdicts(kernel.twins, validFrom, index, to);
+      if (index === to) break;
+      record.read(index);
+      const role = this.#roles[record.rmid << 4 | record.info >> 4];
+      if (role === RecordRole.unknown) throw this.#unknownRecord();
+      if (record.topXid !== 0) {
+        mirror.transactions.tops.set(record.xid, record.topXid);
+        this.#notes[record.index] |= Note.linksSubtransaction;
+        this.#follower?.link(record.xid, record.topXid);
+      }
+      if (record.blockCount === 0) this.#classifyWithoutPages(role);
+      else {
+        this.#classifyPages(role);
+        isQuiet &&= this.#classes[index] === RecordClass.user && this.#routes[index] === Route.none;
+      }
+      if (onFile && record.blockCount > 0) onFile(index, mirror.storage.file(record.blocks[0]));
+      if (version !== mirror.storage.version) {
+        [version, validFrom, isQuiet] = [mirror.storage.version, index + 1, false];
+      }
+    }
+  }
+
+  /**
+   * Most WAL is records of user files that are just like one before them, and need not be read. This
+   * gives them their twin's verdict, and returns the index of the first record that needs its own.
+   */
+  #copyVerdicts(twins: Int32Array, validFrom: number, from: number, to: number): number {
+    const classes = this.#classes;
+    const routes = this.#routes;
+    const { view, batch } = this.#record;
+    const user = RecordClass.user | 0;
+    // These records change nothing, so one transaction sees one shape of a file among them.
+    let last = -1;
+    let lastXid = 0;
+    let lastFile: RelationFile | undefined;
+    for (let index = from; index < to; index++) {
+      const twin = twins[index];
+      if (twin < validFrom || classes[twin] !== user) return index;
+      const route = routes[twin];
+      if (route === 0) continue;
+      routes[index] = route;
+      if (!(route & Route.decoder)) continue;
+      const xid = view.getUint32(batch.offsets[index] + RecordHeader.xid, true);
+      const file = this.#files[twin];
+      if (last >= 0 && xid === lastXid && file === lastFile) {
+        this.#shapes[index] = this.#shapes[last];
+        this.#notes[index] = this.#notes[last];
+      } else this.#routeToDecoder(index, xid, file);
+      last = index;
+      lastXid = xid;
+      lastFile = file;
+    }
+    return to;
+  }
+
+  /** If a record touches several files, the one that a standby needs most decides. */
+  #classifyPages(role: number): void {
+    const record = this.#record;
+    let chosen: RelationFile | undefined;
+    for (let i = 0; i < record.blockCount; i++) {
+      // An init fork only resets an unlogged relation, and no catalog is unlogged.
+      if (record.blocks[i].fork === Fork.init) continue;
+      const file = this.#mirror.fileOf(record, record.blocks[i]);
+      if (!chosen || file.kind === "catalog" || chosen.kind === "user") chosen = file;
+    }
+    if (!chosen || role === RecordRole.custom) this.#set(RecordClass.user, Route.none);
+    else if (chosen.kind === "catalog") this.#routeCatalogPages(chosen);
+    else this.#routeUserPages(chosen, role);
+  }
+
+  #routeUserPages(file: RelationFile, role: number): void {
+    const { index, xid } = this.#record;
+    this.#set(RecordClass.user, this.#keeps(file) ? Route.shadow : Route.none);
+    if (role === RecordRole.rowChange && file.database === this.#followed) {
+      this.#routeToDecoder(index, xid, file);
+    }
+  }
+
+  #routeToDecoder(index: number, xid: number, file?: RelationFile): void {
+    const follower = this.#follower!;
+    this.#routes[index] |= Route.decoder;
+    this.#files[index] = file;
+    if (file) this.#shapes[index] = follower.shapeOf(file, xid);
+    if (follower.isDirty(this.#mirror, xid)) this.#notes[index] |= Note.deferred;
+  }
+
+  #routeCatalogPages(file: RelationFile): void {
+    const record = this.#record;
+    this.#set(RecordClass.catalog, Route.shadow);
+    if (isSievedCatalog(file, this.#options)) this.#sieve(file);
+    else if (file.certainty === "guessed") this.#routeGuess(file);
+    const write: ClassWrite | undefined = file.heap && this.#mirror.redo(file, file.heap, record);
+    if (write) this.#notes[record.index] |= CLASS_WRITE_NOTES[write.outcome];
+    if (writesTuples(record)) this.#follower?.catalogWritten(this.#mirror, record, file, write);
+  }
+
+  /** Drops a record of statistics or large objects. */
+  #sieve(file: RelationFile): void {
+    const record = this.#record;
+    this.#set(RecordClass.catalog, Route.none);
+    this.#notes[record.index] |= Note.sieved;
+    const indexes = indexesToEmpty(this.#mirror, record, file);
+    if (indexes.length > 0) (this.#emptiedIndexes ??= new Map()).set(record.index, indexes);
+  }
+
+  #classifyWithoutPages(role: number): void {
+    const record = this.#record;
+    if (role === RecordRole.special) return this.#classifySpecial();
+    this.#set(RecordClass.empty, Route.none);
+    if (record.rmid === Rmgr.btree && (record.info & 0xf0) === BtreeOp.reusePage) {
+      // It cancels a standby's queries that could still reach the page.
+      const file = this.#mirror.peek(record.mainLocator(0));
+      const recordClass = file.kind === "catalog" ? RecordClass.catalog : RecordClass.user;
+      this.#set(recordClass, this.#keeps(file) ? Route.shadow : Route.none);
+      if (isSievedCatalog(file, this.#options)) this.#sieve(file);
+    } else if (!this.#follower) return;
+    else if (record.rmid === Rmgr.heap2 && (record.info & OP_MASK) === Heap2Op.newCid) {
+      const file = this.#mirror.peek(record.mainLocator(16));
+      if (file.kind === "catalog") this.#follower.catalogWritten(this.#mirror, record, file);
+    } else if (record.rmid === Rmgr.heap && (record.info & OP_MASK) === HeapOp.truncate) {
+      if (record.mainU32(0) !== this.#followed) return;
+      const oids = record.mainU32s(12, record.mainU32(4));
+      this.#truncated.set(
+        record.index,
+        oids.map((oid) => this.#follower?.shapeOf(oid, record.xid)),
+      );
+      this.#routeToDecoder(record.index, record.xid);
+    }
+  }
+
+  #classifySpecial(): void {
+    const record = this.#record;
+    const mirror = this.#mirror;
+    this.#set(RecordClass.special, Route.shadow);
+    if (record.rmid === Rmgr.transaction && endsTransaction(record.info)) {
+      const end = readTransactionEnd(record, mirror.layout);
+      this.#checkCatalogsWereSeen(end);
+      this.#follower?.end(mirror, record, end);
+      mirror.end(end, this.#onRowCommitted);
+      const definitions = this.#follower?.takeDefinitions(mirror);
+      if (definitions) (this.#definitions ??= new Map()).set(record.index, definitions);
+      // The database may not have existed yet, and creating one invalidates caches.
+      if (!this.#follower && end.invalidations.length > 0) this.#findFollowed();
+      return;
+    }
+    if (record.rmid === Rmgr.relMap) this.#notes[record.index] |= Note.relmapUpdate;
+    mirror.observe(record);
+    this.#follower?.observe(mirror, record);
+    if (record.rmid === Rmgr.storage && (record.info & 0xf0) === StorageOp.truncate) {
+      // A standby from a full backup may still have an index that points at the pages to be cut.
+      const file = mirror.peek(record.mainLocator(4));
+      if (isSievedCatalog(file, this.#options)) this.#sieve(file);
+    }
+  }
+
+  #keeps(file: RelationFile): boolean {
+    return isKept(file, file.database, this.#options);
+  }
+
+  #set(recordClass: number, route: number): void {
+    this.#classes[this.#record.index] = recordClass;
+    this.#routes[this.#record.index] = route;
+  }
+
+  /** Where a snapshot would have settled the guess, the file is dropped. Otherwise it is kept. */
+  #routeGuess(file: RelationFile): void {
+    const isDropped = this.#mirror.rule.hasNoSnapshot;
+    if (isDropped) this.#set(RecordClass.catalog, Route.none);
+    else this.#notes[this.#record.index] |= Note.guessed;
+    if (this.#reportedGuesses.has(file)) return;
+    this.#reportedGuesses.add(file);
+    if (isDropped) reportUnknownFile(file, this.#options);
+    else this.#options.onWarning?.(guessWarning(file, this.#record.lsn));
+  }
+
+  #checkCatalogsWereSeen(end: TransactionEnd): void {
+    const database = this.#mirror.rule.databaseWithMovedCatalog(end);
+    if (database === undefined || this.#reportedDatabases.has(database)) return;
+    this.#reportedDatabases.add(database);
+    reportMovedCatalog(database, this.#options);
+  }
+
+  #unknownRecord(): WalsieveError {
+    const { rmid, info, batch } = this.#record;
+    return new WalsieveError(
+      "WAL_UNKNOWN_RECORD",
+      `Expected a record type of PostgreSQL ${batch.cluster.major}, ` +
+        `found type ${hex(info & 0xf0, 2)} of resource manager ${rmgrName(rmid)}`,
+      "Check that the source is unmodified PostgreSQL, or look for a newer walsieve",
+    );
+  }
+}

@@ -1,0 +1,72 @@
+import type { WarningHandler } from "../base/errors.ts";
+import { type LendingOptions, type Marker, PullStream } from "../base/pull_stream.ts";
+import { type Catalog, mirrorOf } from "../catalog/catalog.ts";
+import type { KeepOptions } from "../catalog/data_catalogs.ts";
+import type { WalBatch } from "../wal/batch.ts";
+import { Classifier } from "./classifier.ts";
+import type { ClassifiedBatch } from "./verdicts.ts";
+
+/** Options for routing records. */
+export interface ClassifyOptions extends KeepOptions, LendingOptions {
+  /** The source's catalogs, which make routing exact. The stream advances them as it reads. */
+  catalog?: Catalog;
+  /** The database whose boundaries and shapes to report. It defaults to the catalog's. */
+  database?: number | string;
+  /** Keep TOAST tables and their indexes too. It needs a catalog. */
+  keepToast?: boolean;
+  /** Told of each file that is kept on a guess. */
+  onWarning?: WarningHandler;
+}
+
+/**
+ * Gives each record a class and a route. It tracks the catalogs across the whole stream.
+ *
+ * @example Count the records that a standby would get
+ * ```ts
+ * import { ClassifyStream, Route, WalkStream } from "@walsieve/walsieve";
+ *
+ * const file = await Deno.open("fixtures/demo/shop.wal.gz");
+ * const batches = file.readable.pipeThrough(new DecompressionStream("gzip"))
+ *   .pipeThrough(new WalkStream()).pipeThrough(new ClassifyStream());
+ * let kept = 0;
+ * for await (const { routes } of batches) kept += routes.filter((r) => r & Route.shadow).length;
+ * ```
+ */
+export class ClassifyStream<Passed extends Marker = never>
+  extends PullStream<WalBatch | Passed, ClassifiedBatch | Passed> {
+  /**
+   * Makes a stream that takes the batches of a `WalkStream`.
+   *
+   * @param classifier For walsieve's own use, in place of one that is made from the options.
+   */
+  constructor(options: ClassifyOptions = {}, classifier: Classifier = classifierFor(options)) {
+    super({
+      transform(batch) {
+        const classified = classifier.classify(batch as WalBatch);
+        return [options.lendsBuffers ? classified : copyVerdicts(classified)];
+      },
+    });
+  }
+}
+
+function classifierFor(options: ClassifyOptions): Classifier {
+  const { catalog, keepToast, keepStatistics, keepLargeObjects, onWarning } = options;
+  return new Classifier({
+    mirrors: catalog ? [mirrorOf(catalog)] : [],
+    database: options.database ?? catalog?.database,
+    keepToast,
+    keepStatistics,
+    keepLargeObjects,
+    onWarning,
+  });
+}
+
+function copyVerdicts(batch: ClassifiedBatch): ClassifiedBatch {
+  return {
+    ...batch,
+    classes: batch.classes.slice(),
+    routes: batch.routes.slice(),
+    notes: batch.notes.slice(),
+    shapes: batch.shapes.slice(0, batch.classes.length),
+  };
+}

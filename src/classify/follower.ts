@@ -1,0 +1,144 @@
+// The part of classifying that concerns only the followed database: its boundaries and shapes.
+
+import type { MirrorHeap } from "../catalog/heap.ts";
+import type { ClassWrite, Mirror } from "../catalog/mirror.ts";
+import type { TableShape } from "../catalog/shape.ts";
+import { ShapeCache } from "../catalog/shape_cache.ts";
+import type { RelationFile } from "../catalog/storage.ts";
+import { CatalogOid, DATA_CATALOGS } from "../catalog/system_catalogs.ts";
+import type { Lsn } from "../wal/lsn.ts";
+import type { RecordReader } from "../wal/record.ts";
+import { OP_MASK, Rmgr, StandbyOp, XactOp } from "../wal/rmgr.ts";
+import { forEachAssignment, topOfAborted, type TransactionEnd, xidPrecedes } from "../wal/xact.ts";
+import { type Boundary, BoundaryTracker } from "./boundaries.ts";
+import {
+  type Definitions,
+  definitionsAfter,
+  definitionsBefore,
+  type PendingDefinitions,
+} from "./definitions.ts";
+
+/** A change to these need not invalidate any relation, so the mirror reports it itself. */
+const CATALOGS_WITHOUT_INVALIDATION: ReadonlySet<number> = new Set([
+  CatalogOid.type,
+  CatalogOid.enum,
+  CatalogOid.inherits,
+]);
+
+export class Follower {
+  /** The boundaries found since the classifier last took them. */
+  boundaries: Boundary[] = [];
+  readonly #tracker: BoundaryTracker;
+  #shapes: ShapeCache | undefined;
+  /** Until the WAL reaches the snapshot that has the shapes, the mirror that takes the records. */
+  #standIn: Mirror | undefined;
+  /** Set between the moment before the mirror takes a commit and the moment after. */
+  #pending: PendingDefinitions | undefined;
+
+  constructor(readonly database: number, startLsn: Lsn, readonly wantsDefinitions = false) {
+    this.#tracker = new BoundaryTracker(database, startLsn);
+  }
+
+  /** Takes shapes from this mirror from now on, if it holds them. `current` takes the records. */
+  useShapesOf(mirror: Mirror, current = mirror): void {
+    const { runningAtSnapshot: seam } = mirror.transactions;
+    if (seam) this.#tracker.horizon.noteNextXid(seam.nextXid, seam.lsn);
+    this.#standIn = current === mirror ? undefined : current;
+    const hasShapes = mirror.isComplete && mirror.holds(CatalogOid.attribute, this.database);
+    this.#shapes = hasShapes ? new ShapeCache(mirror, this.database) : undefined;
+  }
+
+  shapeOf(subject: RelationFile | number, xid: number): TableShape | undefined {
+    if (!this.#standIn) return this.#shapes?.shapeOf(subject, xid);
+    if (this.isDirty(this.#standIn, xid)) return undefined;
+    return this.#shapes?.earlierShapeOf(subject, this.#standIn.transactions.topOf(xid));
+  }
+
+  /** Whether the transaction, or any other in its tree, has changed the catalogs. */
+  isDirty(mirror: Mirror, xid: number): boolean {
+    const { tree } = this.#tracker;
+    return !tree.isClean && tree.isDirty(mirror.transactions.topOf(xid));
+  }
+
+  link(subxid: number, top: number): void {
+    this.#tracker.tree.link(subxid, top);
+  }
+
+  /** A record has written rows of a catalog, or announced that it will. */
+  catalogWritten(
+    mirror: Mirror,
+    record: RecordReader,
+    file: RelationFile,
+    write?: ClassWrite,
+  ): void {
+    if (DATA_CATALOGS.has(file.catalogOid)) return;
+    this.#tracker.touch(
+      mirror,
+      record,
+      file.database,
+      write?.outcome === "decoded" ? write.oid : 0,
+    );
+    if (file.heap && !this.#standIn && this.#tracker.isTargetOrShared(file.database)) {
+      this.#shapes?.noteOwnChange(record.xid);
+    }
+  }
+
+  /** Takes a special record that ends no transaction. */
+  observe(mirror: Mirror, record: RecordReader): void {
+    this.#tracker.horizon.observe(record);
+    if (record.rmid === Rmgr.relMap) this.#tracker.touch(mirror, record, record.mainU32(0));
+    else if (record.rmid === Rmgr.transaction) {
+      forEachAssignment(record, (subxid, top) => this.link(subxid, top));
+      if ((record.info & OP_MASK) === XactOp.invalidations) {
+        this.#add(this.#tracker.command(mirror, record));
+      }
+    } else if (record.rmid === Rmgr.standby && (record.info & 0xf0) === StandbyOp.runningXacts) {
+      const isLost = (xid: number): boolean => xidPrecedes(xid, record.mainU32(16));
+      this.#tracker.tree.drain(this.#tracker.tree.dirtyXids.filter(isLost));
+      this.#shapes?.forgetOwn(isLost);
+    }
+  }
+
+  /** Takes a commit or abort, before the mirror does. */
+  end(mirror: Mirror, record: RecordReader, end: TransactionEnd): void {
+    const top = end.isCommit ? undefined : topOfAborted(end, mirror.transactions.tops);
+    if (top !== undefined) mirror.transactions.tops.set(end.xid, top);
+    if (!this.#standIn) this.#shapes?.noteEnd(end.xid, end.subxids);
+    if (end.subxids.length > 0) {
+      // Below wal_level=logical this is the first news of who belongs together.
+      const { transactions } = mirror;
+      for (const subxid of end.subxids) transactions.tops.set(subxid, transactions.topOf(end.xid));
+    }
+    const boundary = this.#tracker.end(mirror, record, end);
+    this.#add(boundary);
+    const shapes = this.#shapes;
+    if (!end.isCommit || !shapes) return;
+    // A change to an enum is no boundary, since it names no relation.
+    const mayDefine = boundary || (end.invalidations.length > 0 && end.database === this.database);
+    if (!mayDefine) return;
+    const affected = boundary?.affected ?? [];
+    if (this.wantsDefinitions && !this.#standIn) {
+      this.#pending = definitionsBefore(mirror, this.database, shapes, end, affected);
+    }
+    if (boundary?.captureAll) shapes.invalidateAll();
+    for (const { oid } of affected) shapes.invalidate(oid);
+  }
+
+  /** What the last commit has made of tables' definitions, once the mirror has taken it. */
+  takeDefinitions(mirror: Mirror): Definitions | undefined {
+    const pending = this.#pending;
+    this.#pending = undefined;
+    return pending && definitionsAfter(mirror, this.database, this.#shapes!, pending);
+  }
+
+  /** A commit has made or removed a mirrored row with this key. */
+  rowCommitted({ catalog }: MirrorHeap, key: number): void {
+    if (CATALOGS_WITHOUT_INVALIDATION.has(catalog.oid)) this.#shapes?.invalidate(key);
+    // Shapes with reg* columns hold the names of a whole catalog.
+    this.#shapes?.invalidate(-catalog.oid);
+  }
+
+  #add(boundary: Boundary | undefined): void {
+    if (boundary) this.boundaries.push(boundary);
+  }
+}

@@ -1,0 +1,285 @@
+// Committed changes, as the decoder hands them out.
+
+import type { Column, TableShape } from "../catalog/shape.ts";
+import { WalsieveError } from "../base/errors.ts";
+import type { Definitions } from "../classify/definitions.ts";
+import { ByteWriter } from "../base/byte_writer.ts";
+import { type Transcoder, transcoderFor } from "../values/encoding.ts";
+import { viewOf } from "../base/bytes.ts";
+import type { Lsn } from "../wal/lsn.ts";
+import type { Block } from "./change_log.ts";
+import { Action, EntryCursor, IS_REWRITTEN, TruncateFlag } from "./entry.ts";
+import type { TableUse } from "./open_transaction.ts";
+import { Presence, RowText, TableText, type TextColumn, type TextOptions } from "./row_text.ts";
+
+/**
+ * Stands for an out-of-line value that an update did not touch, and that the WAL therefore lacks.
+ *
+ * @example Lay an update over the row that it replaces
+ * ```ts
+ * import { type Change, UNCHANGED } from "@walsieve/walsieve";
+ *
+ * function apply(change: Change, stored: Map<string, string | null>): void {
+ *   if (change.action !== "update") return;
+ *   for (const [column, value] of change.row) if (value !== UNCHANGED) stored.set(column, value);
+ * }
+ * ```
+ */
+export const UNCHANGED: unique symbol = Symbol("unchanged");
+
+/** Values by column name, in the table's order: PostgreSQL's own text, NULL, or {@link UNCHANGED}. */
+export type RowValues = ReadonlyMap<string, string | null | typeof UNCHANGED>;
+
+/**
+ * A committed transaction.
+ *
+ * @example Turn its time into a date
+ * ```ts
+ * import type { Transaction } from "@walsieve/walsieve";
+ *
+ * const dateOf = ({ time }: Transaction) => new Date(Date.UTC(2000, 0) + Number(time / 1000n));
+ * ```
+ */
+export interface Transaction {
+  /** Its top-level id. A message sent outside any transaction has 0. */
+  readonly xid: number;
+  /** Where its commit record starts. Transactions come in this order. */
+  readonly commitLsn: Lsn;
+  /** Where its commit record ends. */
+  readonly endLsn: Lsn;
+  /** When it committed, in microseconds since 2000-01-01 UTC. */
+  readonly time: bigint;
+  /** The id of its replication origin, or 0 if it is local. */
+  readonly origin: number;
+  /** If it has an origin, when it committed there. */
+  readonly originTime?: bigint;
+}
+
+/** A transaction with what only a live stream is told of it. */
+export interface Commit extends Transaction {
+  /** What it makes of tables' definitions, if the classifier was asked for that. */
+  readonly definitions?: Definitions;
+  /** Set if it comes only for the sake of those, and its changes are left out. */
+  readonly isPassedOver?: boolean;
+}
+
+/** What every change to a table has. */
+export interface TableChange {
+  /** The LSN of its record. */
+  readonly lsn: Lsn;
+  /** The table's schema. */
+  readonly schema: string;
+  /** The table's name. For a partition, that of the partition. */
+  readonly table: string;
+  /** Its columns, types and keys as of the change. */
+  readonly shape: TableShape;
+}
+
+/**
+ * One change. `old` has the columns of the replica identity, where the WAL has them: for a delete, and
+ * for an update that changes the key or has REPLICA IDENTITY FULL. A `rewrite` has replaced all rows,
+ * perhaps with other values, and the new rows follow as inserts. A `truncate` with `isByDdl` says that
+ * the rows have left this name in another way, as when the table was dropped or renamed.
+ *
+ * @example Name a change
+ * ```ts
+ * import type { Change } from "@walsieve/walsieve";
+ *
+ * const describe = (change: Change) =>
+ *   change.action === "message" ? change.prefix : `${change.action} on ${change.table}`;
+ * ```
+ */
+export type Change =
+  | TableChange & {
+    readonly action: "insert";
+    readonly row: RowValues;
+    readonly isRewritten: boolean;
+  }
+  | TableChange & { readonly action: "update"; readonly row: RowValues; readonly old?: RowValues }
+  | TableChange & { readonly action: "delete"; readonly old?: RowValues }
+  | TableChange & { readonly action: "truncate"; readonly isByDdl: boolean }
+  | TableChange & { readonly action: "rewrite" }
+  | {
+    readonly action: "message";
+    readonly lsn: Lsn;
+    readonly prefix: string;
+    readonly content: Uint8Array;
+  };
+
+/**
+ * Some or all of one transaction's changes. Their values are turned into text as they are iterated.
+ *
+ * @example Count the changes of each transaction
+ * ```ts
+ * import { type ChangeBatch, ChangeStream, openCatalog } from "@walsieve/walsieve";
+ *
+ * const catalog = await openCatalog("fixtures/demo/shop.snapshot");
+ * const file = await Deno.open("fixtures/demo/shop.wal.gz");
+ * const wal = file.readable.pipeThrough(new DecompressionStream("gzip"));
+ * const batches: AsyncIterable<ChangeBatch> = wal.pipeThrough(new ChangeStream({ catalog }));
+ * let count = 0;
+ * for await (const batch of batches) {
+ *   count = (batch.isFirst ? 0 : count) + [...batch].length;
+ *   if (batch.isLast) console.log(batch.transaction.xid, count);
+ * }
+ * ```
+ */
+export interface ChangeBatch extends Iterable<Change> {
+  /** The transaction that they belong to. */
+  readonly transaction: Transaction;
+  /** Whether the transaction starts with this batch. */
+  readonly isFirst: boolean;
+  /** Whether it ends with this batch. */
+  readonly isLast: boolean;
+}
+
+/** Makes each shape's printers once. */
+export class Texts {
+  readonly #tables = new WeakMap<TableShape, TableText>();
+  readonly #columns = new WeakMap<readonly Column[], readonly TextColumn[]>();
+  #transcode: Transcoder | undefined;
+
+  constructor(readonly major: number, readonly options: TextOptions) {}
+
+  /** Converts text of a logical message from the database's encoding, which never changes. */
+  messageText(bytes: Uint8Array, encoding: number): Uint8Array {
+    if (this.options.rawEncoding || !(this.#transcode ??= transcoderFor(encoding))) return bytes;
+    const out = new ByteWriter(bytes.length);
+    this.#transcode(bytes, 0, bytes.length, out);
+    return out.written();
+  }
+
+  /** The content of a message may be a `bytea`, so what is not text stays as it is. */
+  messageContent(bytes: Uint8Array, encoding: number): Uint8Array {
+    try {
+      return this.messageText(bytes, encoding);
+    } catch (error) {
+      if (error instanceof WalsieveError && error.code === "VALUE_ENCODING") return bytes;
+      throw error;
+    }
+  }
+
+  names(shape: TableShape): TableText {
+    return this.#tables.get(shape) ?? this.#keep(new TableText(shape, this.major, this.options));
+  }
+
+  rows(shape: TableShape): RowText {
+    const text = this.#tables.get(shape);
+    return text instanceof RowText ? text : this.#keep(this.newRows(shape));
+  }
+
+  /** For a caller that decides itself how long to keep it. */
+  newRows(shape: TableShape): RowText {
+    return new RowText(shape, this.major, this.options, this.#columns);
+  }
+
+  #keep<Text extends TableText>(text: Text): Text {
+    this.#tables.set(text.shape, text);
+    return text;
+  }
+}
+
+const strictDecoder = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
+const scratch = new ByteWriter();
+
+export class StoredBatch implements ChangeBatch {
+  constructor(
+    readonly transaction: Commit,
+    readonly isFirst: boolean,
+    readonly isLast: boolean,
+    readonly block: Pick<Block, "bytes" | "view" | "length">,
+    /** Those of the whole transaction. */
+    readonly tables: readonly TableUse[],
+    readonly texts: Texts,
+  ) {}
+
+  /** A batch that outlasts the decoder's next step. */
+  copy(): StoredBatch {
+    const bytes = this.block.bytes.slice(0, this.block.length);
+    const block = { bytes, view: viewOf(bytes), length: bytes.length };
+    return new StoredBatch(
+      this.transaction,
+      this.isFirst,
+      this.isLast,
+      block,
+      this.tables,
+      this.texts,
+    );
+  }
+
+  entries(cursor: EntryCursor): EntryCursor {
+    return cursor.open(this.block.bytes, this.block.view, this.block.length);
+  }
+
+  *[Symbol.iterator](): Generator<Change> {
+    for (const cursor = this.entries(new EntryCursor()); cursor.next();) yield this.#change(cursor);
+  }
+
+  #change(cursor: EntryCursor): Change {
+    const { action, lsn, bytes } = cursor;
+    if (action === Action.message) {
+      const prefix = new TextDecoder().decode(
+        this.texts.messageText(bytes.subarray(cursor.newStart, cursor.oldStart), cursor.flags),
+      );
+      return {
+        action: "message",
+        lsn,
+        prefix,
+        content: bytes.slice(cursor.oldStart, cursor.oldEnd),
+      };
+    }
+    const { shape } = this.tables[cursor.table];
+    const { schema, name } = this.texts.names(shape);
+    const common = { lsn, schema: decode(schema, lsn), table: decode(name, lsn), shape };
+    if (action === Action.truncate) {
+      return {
+        action: "truncate",
+        ...common,
+        isByDdl: (cursor.flags & TruncateFlag.isByDdl) !== 0,
+      };
+    }
+    if (action === Action.rewrite) return { action: "rewrite", ...common };
+    const text = this.texts.rows(shape);
+    const old = cursor.hasOld ? rowValues(text, cursor, true) : undefined;
+    if (action === Action.delete) return { action: "delete", ...common, old };
+    const row = rowValues(text, cursor, false);
+    if (action === Action.update) return { action: "update", ...common, row, old };
+    return { action: "insert", ...common, row, isRewritten: (cursor.flags & IS_REWRITTEN) !== 0 };
+  }
+}
+
+export function storedBatchOf(batch: ChangeBatch): StoredBatch {
+  if (batch instanceof StoredBatch) return batch;
+  throw new TypeError("Expected a batch from a ChangeStream");
+}
+
+function rowValues(text: RowText, cursor: EntryCursor, isOld: boolean): RowValues {
+  const { replicaIdentity, identityColumns } = text.shape;
+  const values = new Map<string, string | null | typeof UNCHANGED>();
+  const { lsn } = cursor;
+  text.open(cursor, isOld);
+  for (const column of text.columns) {
+    // An old key is stored with NULL in the other columns, whatever they held.
+    if (isOld && replicaIdentity !== "full" && !identityColumns.includes(column.index)) continue;
+    const presence = text.presence(column);
+    scratch.length = 0;
+    if (presence === Presence.value) text.print(column, scratch);
+    const absent = presence === Presence.null ? null : UNCHANGED;
+    values.set(
+      decode(column.name, lsn),
+      presence === Presence.value ? decode(scratch.written(), lsn) : absent,
+    );
+  }
+  return values;
+}
+
+function decode(bytes: Uint8Array, lsn: Lsn): string {
+  try {
+    return strictDecoder.decode(bytes);
+  } catch {
+    const remedy = "Pipe the batches to a format's stream, which passes bytes on as they are";
+    throw new WalsieveError("VALUE_ENCODING", "Expected text in UTF-8, found other bytes", remedy, {
+      lsn,
+    });
+  }
+}

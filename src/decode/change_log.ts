@@ -1,0 +1,230 @@
+// The stored changes of open transactions. They share one budget of memory; beyond it, the largest
+// go to disk.
+
+import { type Extent, SpillFile } from "../fs/spill_file.ts";
+import { viewOf } from "../base/bytes.ts";
+
+/** A log's blocks grow in these steps: most transactions are tiny, and some are huge. */
+const BLOCK_SIZES = [2 * 1024, 32 * 1024, 256 * 1024];
+const DEFAULT_MEMORY_BYTES = 32 * 2 ** 20;
+/** Spilling goes on down to this share of the budget, so that the logs are seldom sorted. */
+const SHARE_KEPT = 7 / 8;
+
+/** Whole entries, in the first `length` bytes. */
+export class Block {
+  readonly bytes: Uint8Array;
+  readonly view: DataView;
+  /** The same bytes, which V8 writes faster this way. Entries are whole words. */
+  readonly words: Int32Array;
+  length = 0;
+
+  constructor(capacity: number) {
+    this.bytes = new Uint8Array(capacity);
+    this.view = viewOf(this.bytes);
+    this.words = new Int32Array(this.bytes.buffer, 0, capacity >>> 2);
+  }
+}
+
+export interface LogOptions {
+  /** What open transactions may take together before one of them spills. */
+  memoryBytes?: number;
+  /** Where they spill. It defaults to the temporary folder. */
+  spillDir?: string;
+}
+
+export class LogStore {
+  /** How much has gone to disk. */
+  spilledBytes = 0;
+  readonly file: SpillFile;
+  /** Those that have blocks. A Set would make a new table every few transactions. */
+  readonly #logs: ChangeLog[] = [];
+  readonly #spares: Block[][] = BLOCK_SIZES.map(() => []);
+  readonly #budgetBytes: number;
+  #usedBytes = 0;
+  #spareBytes = 0;
+
+  constructor(options: LogOptions) {
+    this.file = new SpillFile(options.spillDir, "a large transaction");
+    this.#budgetBytes = options.memoryBytes ?? DEFAULT_MEMORY_BYTES;
+  }
+
+  /** Gives a log a block, after making room for it within the budget as far as that is possible. */
+  lend(log: ChangeLog, size: number): Block {
+    if (this.#usedBytes + size > this.#budgetBytes) this.#makeRoom(size);
+    const block = this.take(size);
+    this.#usedBytes += block.bytes.length;
+    if (log.memoryBytes === 0) log.place = this.#logs.push(log) - 1;
+    log.memoryBytes += block.bytes.length;
+    return block;
+  }
+
+  takeBack(log: ChangeLog, block: Block): void {
+    this.#usedBytes -= block.bytes.length;
+    if ((log.memoryBytes -= block.bytes.length) === 0) {
+      const last = this.#logs.pop()!;
+      if (last !== log) this.#logs[last.place = log.place] = last;
+    }
+    this.recycle(block);
+  }
+
+  /** A block outside the budget. */
+  take(size: number): Block {
+    const index = BLOCK_SIZES.findIndex((usual) => usual >= size);
+    const spare = this.#spares[index]?.pop();
+    this.#spareBytes -= spare?.bytes.length ?? 0;
+    return spare ?? new Block(BLOCK_SIZES[index] ?? size);
+  }
+
+  /** Blocks are kept while they fit the budget: the collector frees them too late to hold memory down. */
+  recycle(block: Block): void {
+    const spares = this.#spares[BLOCK_SIZES.indexOf(block.bytes.length)];
+    block.length = 0;
+    if (!spares || this.#usedBytes + this.#spareBytes > this.#budgetBytes) return;
+    this.#spareBytes += block.bytes.length;
+    spares.push(block);
+  }
+
+  #makeRoom(size: number): void {
+    for (const log of this.#logs.toSorted((a, b) => b.memoryBytes - a.memoryBytes)) {
+      log.spill();
+      if (this.#usedBytes + size <= SHARE_KEPT * this.#budgetBytes) return;
+    }
+  }
+}
+
+/** A block on disk. */
+interface Spilled {
+  readonly extent: Extent;
+  /** Its place in its log. */
+  readonly start: number;
+  end: number;
+}
+
+/** One transaction's entries: first those on disk, then those in memory. */
+export class ChangeLog {
+  /** The size of all its entries. A log can be cut back to any earlier size. */
+  size = 0;
+  /** What its blocks take and, if it has any, where the store lists it. The store keeps these. */
+  memoryBytes = 0;
+  place = 0;
+  readonly #store: LogStore;
+  readonly #blocks: Block[] = [];
+  readonly #spilled: Spilled[] = [];
+  #spilledBytes = 0;
+
+  constructor(store: LogStore) {
+    this.#store = store;
+  }
+
+  /** How much can be added without another block. */
+  get roomBytes(): number {
+    const block = this.#blocks.at(-1);
+    return block ? block.bytes.length - block.length : 0;
+  }
+
+  /** Adds room for an entry, which is the last `size` bytes of the block's length. */
+  append(size: number): Block {
+    const blocks = this.#blocks;
+    let block = blocks.length > 0 ? blocks[blocks.length - 1] : undefined;
+    if (!block || block.length + size > block.bytes.length) {
+      const usual = BLOCK_SIZES[Math.min(blocks.length, BLOCK_SIZES.length - 1)];
+      blocks.push(block = this.#store.lend(this, Math.max(size, usual)));
+    }
+    block.length += size;
+    this.size += size;
+    return block;
+  }
+
+  /** Drops the entries that were added since the log had this size. */
+  cutTo(size: number): void {
+    while (this.size > size && this.#blocks.length > 0) {
+      const block = this.#blocks.at(-1)!;
+      const cut = Math.min(block.length, this.size - size);
+      this.size -= cut;
+      if ((block.length -= cut) === 0) this.#store.takeBack(this, this.#blocks.pop()!);
+    }
+    while (this.size > size) {
+      const last = this.#spilled.at(-1)!;
+      this.#spilledBytes = this.size = last.end = Math.max(last.start, size);
+      if (last.end === last.start) this.#store.file.release(this.#spilled.pop()!.extent);
+    }
+  }
+
+  spill(): void {
+    const store = this.#store;
+    const blocks = this.#blocks;
+    let count = 0;
+    try {
+      for (const block of blocks) {
+        if (block.length > 0) {
+          const extent = store.file.write(block.bytes.subarray(0, block.length));
+          const start = this.#spilledBytes;
+          this.#spilled.push({ extent, start, end: this.#spilledBytes += block.length });
+        }
+        store.spilledBytes += block.length;
+        store.takeBack(this, block);
+        count++;
+      }
+    } finally {
+      blocks.splice(0, count);
+    }
+  }
+
+  /** A copy of the bytes from `start` up to `end`. */
+  read(start: number, end: number): Uint8Array {
+    const bytes = new Uint8Array(end - start);
+    for (let index = this.#spilledIndexAt(start); index < this.#spilled.length; index++) {
+      const block = this.#spilled[index];
+      const [from, to] = [Math.max(start, block.start), Math.min(end, block.end)];
+      if (block.start >= end) break;
+      this.#store.file.read(
+        block.extent,
+        from - block.start,
+        bytes.subarray(from - start, to - start),
+      );
+    }
+    let at = this.#spilledBytes;
+    for (const { bytes: held, length } of this.#blocks) {
+      const [from, to] = [Math.max(start, at), Math.min(end, at + length)];
+      if (from < to) bytes.set(held.subarray(from - at, to - at), from - start);
+      if ((at += length) >= end) break;
+    }
+    return bytes;
+  }
+
+  get blockCount(): number {
+    return this.#spilled.length + this.#blocks.length;
+  }
+
+  /** Each block is valid until the next. */
+  blocks(): Iterable<Block> {
+    return this.#spilled.length > 0 ? this.#allBlocks() : this.#blocks;
+  }
+
+  close(): void {
+    this.cutTo(0);
+  }
+
+  *#allBlocks(): Generator<Block> {
+    const store = this.#store;
+    for (const { extent, start, end } of this.#spilled) {
+      const block = store.take(end - start);
+      block.length = end - start;
+      store.file.read(extent, 0, block.bytes.subarray(0, block.length));
+      yield block;
+      store.recycle(block);
+    }
+    yield* this.#blocks;
+  }
+
+  /** The first block on disk that ends after a position. */
+  #spilledIndexAt(position: number): number {
+    let [low, high] = [0, this.#spilled.length];
+    while (low < high) {
+      const middle = low + high >> 1;
+      if (this.#spilled[middle].end > position) high = middle;
+      else low = middle + 1;
+    }
+    return low;
+  }
+}

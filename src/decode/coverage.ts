@@ -1,0 +1,162 @@
+// Decides whether the WAL and the catalog at hand suffice to print a transaction whole.
+
+import type { Mirror } from "../catalog/mirror.ts";
+import type { SnapshotXacts } from "../catalog/transactions.ts";
+import { WalsieveError, type Warning } from "../base/errors.ts";
+import { Horizon } from "../wal/horizon.ts";
+import { formatLsn, type Lsn } from "../wal/lsn.ts";
+import type { RecordReader } from "../wal/record.ts";
+import { Rmgr, XlogOp } from "../wal/rmgr.ts";
+import { segmentName } from "../wal/segment_name.ts";
+import { formatTime, timeOfUnix } from "../wal/time.ts";
+import { transactionTime, xidPrecedes } from "../wal/xact.ts";
+import type { CommitRange } from "./decoder.ts";
+import type { OpenTransaction } from "./open_transaction.ts";
+
+const OR_SKIP = "or pass --skip-incomplete to leave such transactions out";
+/** Where a checkpoint has its time, in seconds since 1970. */
+const CHECKPOINT_TIME_OFFSET = 64;
+
+interface Range extends CommitRange {
+  readonly windowStart?: Lsn;
+}
+
+export class Coverage {
+  /** The catalog's point. The WAL starts no later, so only transactions open then can be cut. */
+  readonly catalogLsn: Lsn;
+  readonly #seam: SnapshotXacts | undefined;
+  readonly #openThen: Set<number>;
+  #startLsn = 0n;
+  #horizon: Horizon | undefined;
+  readonly #range: Range;
+  /** The first and the latest time that a checkpoint or the end of a transaction has shown. */
+  #firstTime: bigint | undefined;
+  #latestTime: bigint | undefined;
+
+  /** The mirror must not have taken a record yet. */
+  constructor(catalog: Mirror, range: Range) {
+    this.catalogLsn = catalog.lsn;
+    this.#range = range;
+    if (range.endLsn !== undefined && range.endLsn < catalog.lsn) {
+      throw new WalsieveError(
+        "CATALOG_TOO_NEW",
+        `The range ends at ${formatLsn(range.endLsn)}, before the catalog was taken at ` +
+          formatLsn(catalog.lsn),
+        "Use a snapshot or base backup from before the changes",
+      );
+    }
+    this.#seam = catalog.transactions.runningAtSnapshot;
+    this.#openThen = new Set(this.#seam?.openTops);
+  }
+
+  /** The first call says where the WAL starts. */
+  begin(startLsn: Lsn): void {
+    if (this.#horizon) return;
+    this.#horizon = new Horizon(this.#startLsn = startLsn);
+    const { startLsn: wanted = startLsn, windowStart } = this.#range;
+    if (wanted >= startLsn || windowStart !== undefined) return;
+    const point = formatLsn(this.catalogLsn);
+    throw new WalsieveError(
+      "CATALOG_TOO_NEW",
+      `The range starts at ${formatLsn(wanted)}, but the WAL starts at ${formatLsn(startLsn)} ` +
+        `and the catalog was taken at ${point}, so commits may be missing`,
+      `Use WAL and a catalog from before it, or start at ${point}`,
+    );
+  }
+
+  /** Whether every record of a transaction is in the WAL that is read. */
+  isWhole(xid: number): boolean {
+    return this.#horizon?.isWhole(xid) ?? false;
+  }
+
+  observe(record: RecordReader): void {
+    this.#horizon?.observe(record);
+    if (record.rmid !== Rmgr.xlog || (record.info & 0xf0) > XlogOp.checkpointOnline) return;
+    this.#noteTime(timeOfUnix(Number(record.mainU64(CHECKPOINT_TIME_OFFSET)) * 1000));
+  }
+
+  /** Takes any commit or abort. */
+  observeEnd(record: RecordReader): void {
+    const { startTime, endTime } = this.#range;
+    if (startTime !== undefined || endTime !== undefined) this.#noteTime(transactionTime(record));
+  }
+
+  /** At the end, the limits in time that the WAL has not been seen to reach. */
+  *timesNotReached(): Generator<Warning> {
+    const { startTime, endTime, endLsn, windowStart } = this.#range;
+    const [first, latest] = [this.#firstTime, this.#latestTime];
+    if (first === undefined || latest === undefined) return;
+    if (startTime !== undefined && startTime < first && windowStart === undefined) {
+      yield {
+        code: "WAL_STARTS_LATE",
+        message: `The first time in the WAL is ${formatTime(first)}, after the start of the range`,
+      };
+    }
+    if (endTime !== undefined && endTime > latest && endLsn === undefined) {
+      yield {
+        code: "WAL_ENDS_EARLY",
+        message: `The last time in the WAL is ${formatTime(latest)}, before the end of the range`,
+      };
+    }
+  }
+
+  #noteTime(time: bigint): void {
+    this.#firstTime ??= time;
+    if (this.#latestTime === undefined || time > this.#latestTime) this.#latestTime = time;
+  }
+
+  /** Why a transaction that ends after the catalog's point cannot be printed, if it cannot. */
+  faultOf(
+    record: RecordReader,
+    xid: number,
+    open: OpenTransaction | undefined,
+  ): WalsieveError | undefined {
+    const seam = this.#seam;
+    if (seam && this.#openThen.has(xid) && !this.isWhole(xid)) {
+      const { timeline, cluster } = record.batch;
+      const needed = xidPrecedes(xid, seam.firstLinkedXid)
+        ? `from before segment ${segmentName(timeline, this.#startLsn, cluster.segmentBytes)} ` +
+          "too, back to a checkpoint at which it had not begun"
+        : `from segment ${segmentName(timeline, seam.firstLinkedLsn, cluster.segmentBytes)} on`;
+      return record.fault(
+        "TRANSACTION_INCOMPLETE",
+        `Transaction ${xid} may have begun before ${formatLsn(this.#startLsn)}, where the WAL ` +
+          "starts, so some of its changes may be missing",
+        `Give the WAL ${needed}, ${OR_SKIP}`,
+      );
+    }
+    if (!open?.hasUnreadRows) return undefined;
+    return record.fault(
+      "TRANSACTION_INCOMPLETE",
+      `Transaction ${xid} wrote rows whose shapes the catalog taken at ` +
+        `${formatLsn(this.catalogLsn)} does not give, ` +
+        "as happens if it was changing definitions at that time",
+      `Use a catalog from before it began, ${OR_SKIP}`,
+    );
+  }
+
+  /** The error for a commit that was asked for, and precedes the catalog. */
+  tooEarly(record: RecordReader, xid: number): WalsieveError {
+    const point = formatLsn(this.catalogLsn);
+    return record.fault(
+      "CATALOG_TOO_NEW",
+      `Transaction ${xid} committed before the catalog was taken at ${point}, so the shapes of its rows are not known`,
+      `Use a snapshot or base backup from before it, or start at ${point}`,
+    );
+  }
+
+  /** Forgets transactions that have ended, so that their xids can come round again. */
+  forget(hasEnded: (xid: number) => boolean): void {
+    for (const xid of this.#openThen) if (hasEnded(xid)) this.#openThen.delete(xid);
+  }
+}
+
+/** For a run that gave nothing, though its WAL goes back beyond the catalog. */
+export function commitsLeftOut(catalogLsn: Lsn): Warning {
+  const point = formatLsn(catalogLsn);
+  return {
+    code: "CATALOG_TOO_NEW",
+    message: `No change was found after ${point}, where the catalog was taken. ` +
+      "For the commits before that, use an older snapshot or base backup",
+  };
+}

@@ -1,0 +1,384 @@
+// Follows transactions through classified WAL, and hands out each one's changes at its commit.
+
+import type { Mirror } from "../catalog/mirror.ts";
+import { noSuchDatabase } from "../catalog/rows.ts";
+import type { TableShape } from "../catalog/shape.ts";
+import { WalsieveError, type WarningHandler } from "../base/errors.ts";
+import type { Definitions } from "../classify/definitions.ts";
+import {
+  type ClassifiedBatch,
+  Note,
+  RecordClass,
+  Route,
+  type Verdicts,
+} from "../classify/verdicts.ts";
+import type { PrinterOptions } from "../values/printer.ts";
+import { endLsnOf, firstRecordFrom } from "../wal/batch.ts";
+import { writesTuples } from "../wal/heap_records.ts";
+import { formatLsn, type Lsn } from "../wal/lsn.ts";
+import { RecordReader } from "../wal/record.ts";
+import { Rmgr, StandbyOp } from "../wal/rmgr.ts";
+import {
+  endsTransaction,
+  isNowLogical,
+  originTime,
+  readTransactionEnd,
+  topOfAborted,
+  type TransactionEnd,
+  transactionTime,
+  xidPrecedes,
+} from "../wal/xact.ts";
+import { type Commit, StoredBatch, Texts, type Transaction } from "./change_batch.ts";
+import { Block, type LogOptions, LogStore } from "./change_log.ts";
+import { Coverage } from "./coverage.ts";
+import { OpenTransaction } from "./open_transaction.ts";
+import { type OpenState, OpenTransactions } from "./open_transactions.ts";
+import { type LiveRecording, notLogical, Recorder, type RecorderOptions } from "./recorder.ts";
+import type { TextOptions } from "./row_text.ts";
+
+/** Which commits to give. Every limit is inclusive. */
+export interface CommitRange {
+  /** The LSN of the first commit record. */
+  startLsn?: Lsn;
+  /** The LSN of the last. */
+  endLsn?: Lsn;
+  /** The earliest commit time, in microseconds since 2000-01-01 UTC. */
+  startTime?: bigint;
+  /** The latest. */
+  endTime?: bigint;
+}
+
+/** Options for decoding row changes. */
+export interface DecodeOptions extends CommitRange, RecorderOptions, LogOptions, TextOptions {
+  /** Leave out, with a warning, a transaction whose start is missing, instead of stopping at it. */
+  skipIncomplete?: boolean;
+  /** Told of what is left out. */
+  onWarning?: WarningHandler;
+}
+
+interface DecoderOptions extends DecodeOptions, LiveRecording, Pick<PrinterOptions, "render"> {
+  /** Commits before this are not the user's concern, though the WAL has them. */
+  windowStart?: Lsn;
+  /** Set if the catalog's point is a restart point, to what {@link OpenTransactions.states} gave there. */
+  resumes?: readonly OpenState[];
+}
+
+type Batches = Generator<StoredBatch, void>;
+
+const NO_ENTRIES = new Block(0);
+
+/** It does no I/O but to spill. A batch is valid only until its generator resumes. */
+export class Decoder {
+  /** While this is set, commits are passed over. */
+  isMuted = false;
+  /** The last commit that was passed over. */
+  passedLsn: Lsn = 0n;
+  /** While its batches are handed out: the transaction, and whether it has changed a catalog. */
+  committing: OpenTransaction | undefined;
+  isCommittingDdl = false;
+  /** Whether commits with changes came before the catalog's point, and so could not be read. */
+  hasEarlyCommits = false;
+  readonly open: OpenTransactions;
+  readonly store: LogStore;
+  readonly texts: Texts;
+  readonly #options: DecoderOptions;
+  readonly #catalog: Mirror;
+  readonly #coverage: Coverage;
+  readonly #record = new RecordReader();
+  readonly #recorder: Recorder;
+  /** The top of each open subtransaction. */
+  readonly #tops: Map<number, number>;
+  readonly #olderOpen: Set<number>;
+  /** The transaction of the last change, which is likely to be that of the next. */
+  #lastXid = 0;
+  #last: OpenTransaction | undefined;
+  #endLsn = 0n;
+  #isLogical: boolean;
+  /** The databases that the catalog had at the start, or that have had a commit since. */
+  readonly #databases: Set<number | string>;
+  /** In this batch, the first record that the catalog is valid for. */
+  #firstCovered = 0;
+  /** By OID, the encodings of the databases that the catalog had at the start. */
+  readonly #encodings: Map<number, number>;
+
+  /** The catalog must not have taken a record yet. */
+  constructor(catalog: Mirror, options: DecoderOptions) {
+    this.#options = options;
+    this.#catalog = catalog;
+    this.#isLogical = catalog.transactions.isLogical;
+    this.#olderOpen = new Set(catalog.transactions.runningAtSnapshot?.openTops);
+    this.#tops = new Map(options.resumes && catalog.transactions.tops);
+    this.#encodings = encodingsOf(catalog);
+    this.#databases = new Set(this.#encodings.keys());
+    this.#coverage = new Coverage(catalog, options);
+    this.#recorder = new Recorder(this.#record, options);
+    this.open = new OpenTransactions(!options.chunkRecorder);
+    this.store = new LogStore(options);
+    this.texts = new Texts(catalog.cluster.major, options);
+    for (const [xid, skipped] of options.resumes ?? []) {
+      this.#transactionOf(xid).skipped = new Set(skipped);
+    }
+  }
+
+  /** The transactions that were open at the catalog's point, and have not ended since. */
+  get olderOpen(): ReadonlySet<number> {
+    return this.#olderOpen;
+  }
+
+  /** `database` is the followed one, once it exists. */
+  *decode(batch: Verdicts, database: number | undefined): Batches {
+    const end = batch.offsets.length;
+    this.#endLsn = endLsnOf(batch);
+    const record = this.#record.load(batch);
+    this.#recorder.load(batch);
+    this.#coverage.begin(batch.startLsn);
+    this.#firstCovered = firstRecordFrom(batch, this.#coverage.catalogLsn);
+    for (let index = 0; (index = this.#takeChanges(batch, index, end)) < end; index++) {
+      if (record.rmid === Rmgr.transaction && endsTransaction(record.info)) {
+        yield* this.#end(database, batch.definitions?.get(index));
+      } else if (record.rmid === Rmgr.logicalMessage) yield* this.#message(database);
+      else if (record.rmid === Rmgr.xlog || record.rmid === Rmgr.standby) this.#observe();
+      else if (
+        batch.classes[index] === RecordClass.catalog && writesTuples(record)
+      ) {
+        // As in logical decoding, DDL alone makes a transaction, though one with no changes.
+        this.#transactionOf(record.xid);
+      }
+    }
+  }
+
+  /** The WAL has ended. `database` is still a name if it was never found. */
+  finish(database: number | string): void {
+    const { onWarning } = this.#options;
+    const databases = this.#catalog.view(0).databases();
+    if (!databases.some(({ oid }) => oid === database)) {
+      if (!this.#databases.has(database)) throw noSuchDatabase(databases, database);
+      const message =
+        `Database ${database} was dropped. A later one of the same name has another OID, and is not followed`;
+      onWarning?.({ code: "DATABASE_DROPPED", message });
+    }
+    for (const warning of this.#coverage.timesNotReached()) onWarning?.(warning);
+    const { catalogLsn } = this.#coverage;
+    if (!this.hasEarlyCommits || this.#endLsn >= catalogLsn) return;
+    throw new WalsieveError(
+      "CATALOG_TOO_NEW",
+      `The WAL ends before the catalog was taken at ${
+        formatLsn(catalogLsn)
+      }, so none of its commits can be read`,
+      "Use a snapshot or base backup from before the changes",
+    );
+  }
+
+  /** Frees what open transactions hold. */
+  close(): void {
+    for (const xid of this.open.keys()) this.#drop(xid);
+  }
+
+  /** Stores changes from `from` on, and returns the index of the first other record of interest, read. */
+  #takeChanges(batch: ClassifiedBatch, from: number, end: number): number {
+    const { routes, classes, notes, shapes, truncated } = batch;
+    const record = this.#record;
+    for (let index = from; index < end; index++) {
+      const isChange = routes[index] & Route.decoder;
+      if (
+        !isChange && classes[index] === RecordClass.user &&
+        !(notes[index] & Note.linksSubtransaction)
+      ) continue;
+      record.read(index);
+      if (record.topXid !== 0) this.#tops.set(record.xid, record.topXid);
+      if (!isChange) return index;
+      const transaction = record.xid === this.#lastXid && this.#last
+        ? this.#last
+        : this.#transactionOf(record.xid);
+      if (transaction.fault) continue;
+      try {
+        const shape = shapes[index];
+        if (record.blockCount === 0) this.#truncate(transaction, truncated.get(index) ?? []);
+        else if (shape === undefined) this.#noteUnread(transaction);
+        else {
+          this.#recorder.heapRecord(transaction, shape);
+          index = this.#recorder.similarRows(batch, transaction, shape) - 1;
+        }
+      } catch (error) {
+        if (!(error instanceof WalsieveError) || error.code === "IO_FAILED") throw error;
+        error.position.lsn ??= record.lsn;
+        transaction.fault ??= error;
+      }
+    }
+    return end;
+  }
+
+  #truncate(transaction: OpenTransaction, shapes: readonly (TableShape | undefined)[]): void {
+    for (const [ordinal, shape] of shapes.entries()) {
+      if (shape) this.#recorder.truncate(transaction, shape, ordinal);
+      else this.#noteUnread(transaction);
+    }
+  }
+
+  /** The catalog has no shape for the current record's table. */
+  #noteUnread(transaction: OpenTransaction): void {
+    const isBeforeRestart = this.#options.resumes && this.#record.index < this.#firstCovered;
+    if (!isBeforeRestart) transaction.hasUnreadRows = true;
+  }
+
+  #transactionOf(xid: number): OpenTransaction {
+    const top = this.#tops.get(xid) ?? xid;
+    let transaction = this.open.get(top);
+    if (!transaction) this.open.add(top, transaction = new OpenTransaction(this.store));
+    if (top !== xid) transaction.mark(xid);
+    this.#lastXid = xid;
+    return this.#last = transaction;
+  }
+
+  *#end(database: number | undefined, definitions?: Definitions): Batches {
+    const record = this.#record;
+    const end = readTransactionEnd(record, this.#catalog.layout);
+    const { xid, subxids } = end;
+    const top = end.isCommit ? undefined : topOfAborted(end, this.#tops);
+    this.#last = undefined;
+    this.#coverage.observeEnd(record);
+    if (top !== undefined) this.#rollBack(top, [xid, ...subxids]);
+    else if (end.isCommit && (end.database ?? database) === database) {
+      if (end.database !== undefined) this.#databases.add(end.database);
+      const transaction = this.#commitInRange(xid, transactionTime(record));
+      const open = this.open.get(xid);
+      if (!transaction) this.passedLsn = record.lsn;
+      if (transaction && this.#isPrintable(end, open) && open) {
+        this.isCommittingDdl = end.invalidations.length > 0;
+        yield* this.#batches(definitions ? { ...transaction, definitions } : transaction, open);
+      } else if (definitions) yield* this.#definitionsAlone(xid, definitions);
+    }
+    this.#drop(xid);
+    for (const subxid of subxids) this.#drop(subxid);
+  }
+
+  #rollBack(top: number, subxids: readonly number[]): void {
+    const open = this.open.get(top);
+    if (!open || open.rollBack(subxids)) return;
+    open.fault = this.#record.malformed("an abort that leaves out a later subtransaction");
+  }
+
+  /** Whoever follows definitions needs every change to them since the catalog's point. */
+  #definitionsAlone(xid: number, definitions: Definitions): Batches {
+    const { lsn: commitLsn, endLsn, origin } = this.#record;
+    const time = transactionTime(this.#record);
+    this.isCommittingDdl = false;
+    return this.#batches(
+      { xid, commitLsn, endLsn, time, origin, definitions, isPassedOver: true },
+      new OpenTransaction(this.store),
+    );
+  }
+
+  #commitInRange(xid: number, time: bigint): Transaction | undefined {
+    const { lsn: commitLsn, endLsn, origin } = this.#record;
+    const options = this.#options;
+    const isOutside = this.isMuted || commitLsn < (options.windowStart ?? commitLsn) ||
+      commitLsn < (options.startLsn ?? commitLsn) || commitLsn > (options.endLsn ?? commitLsn) ||
+      time < (options.startTime ?? time) || time > (options.endTime ?? time);
+    return isOutside ? undefined : {
+      xid,
+      commitLsn,
+      endLsn,
+      time,
+      origin,
+      originTime: xid && origin ? originTime(this.#record) : undefined,
+    };
+  }
+
+  #isPrintable(end: TransactionEnd, open: OpenTransaction | undefined): boolean {
+    const record = this.#record;
+    const { startLsn, startTime, skipIncomplete, onWarning } = this.#options;
+    if (record.index < this.#firstCovered) {
+      if (startLsn === undefined && startTime === undefined) {
+        if (open?.hasUnreadRows) this.hasEarlyCommits = true;
+      } else if (open?.hasUnreadRows || open?.log.size || !this.#coverage.isWhole(end.xid)) {
+        // Its changes may all lie before the WAL that is read.
+        throw this.#coverage.tooEarly(record, end.xid);
+      }
+      return false;
+    }
+    // At wal_level=logical every commit names its database.
+    if (end.database === undefined || !this.#isLogical) {
+      throw Object.assign(notLogical(), { position: { lsn: record.lsn } });
+    }
+    const incomplete = this.#coverage.faultOf(record, end.xid, open);
+    if (incomplete && !skipIncomplete) throw incomplete;
+    if (incomplete) {
+      onWarning?.({ code: incomplete.code, message: `${incomplete.message}. It is left out` });
+    } else if (open?.fault) throw open.fault;
+    if (!incomplete && open?.hasChangesOutside(end.subxids)) {
+      throw record.malformed("a commit that leaves out a subtransaction which did not abort");
+    }
+    return !incomplete;
+  }
+
+  *#batches(transaction: Commit, open: OpenTransaction): Batches {
+    const { log, tables } = this.committing = open;
+    const count = log.blockCount;
+    if (count === 0) {
+      return yield new StoredBatch(transaction, true, true, NO_ENTRIES, tables, this.texts);
+    }
+    let number = 0;
+    for (const block of log.blocks()) {
+      yield new StoredBatch(
+        transaction,
+        number === 0,
+        ++number === count,
+        block,
+        tables,
+        this.texts,
+      );
+    }
+  }
+
+  *#message(database: number | undefined): Batches {
+    const record = this.#record;
+    if (record.mainU32(0) !== database) return;
+    const encoding = this.#encodings.get(database) ?? encodingsOf(this.#catalog).get(database) ?? 0;
+    if (record.mainU8(4) !== 0) {
+      return this.#recorder.message(this.#transactionOf(record.xid), encoding);
+    }
+    // One that is not transactional goes out at once. It has no time for a range to go by.
+    const { startLsn, startTime, endTime } = this.#options;
+    const transaction = startTime === undefined && endTime === undefined &&
+      this.#commitInRange(0, 0n);
+    if (!transaction || (record.index < this.#firstCovered && startLsn === undefined)) return;
+    const alone = new OpenTransaction(this.store);
+    try {
+      this.#recorder.message(alone, encoding);
+      this.isCommittingDdl = false;
+      yield* this.#batches(transaction, alone);
+    } finally {
+      alone.close();
+    }
+  }
+
+  #observe(): void {
+    const record = this.#record;
+    this.#coverage.observe(record);
+    if (record.index >= this.#firstCovered) {
+      this.#isLogical = isNowLogical(record) ?? this.#isLogical;
+    }
+    if (record.rmid !== Rmgr.standby || (record.info & 0xf0) !== StandbyOp.runningXacts) return;
+    // Whatever is older than every running transaction and has no end record died in a crash.
+    const hasEnded = (xid: number): boolean => xidPrecedes(xid, record.mainU32(16));
+    for (
+      const xid of [...this.open.keys(), ...this.#tops.keys(), ...this.#olderOpen].filter(hasEnded)
+    ) {
+      this.#drop(xid);
+    }
+    this.#coverage.forget(hasEnded);
+    this.#last = undefined;
+  }
+
+  #drop(xid: number): void {
+    this.open.get(xid)?.close();
+    this.open.delete(xid);
+    if (this.#tops.size > 0) this.#tops.delete(xid);
+    if (this.#olderOpen.size > 0) this.#olderOpen.delete(xid);
+  }
+}
+
+function encodingsOf(catalog: Mirror): Map<number, number> {
+  return new Map(catalog.view(0).databases().map(({ oid, encoding }) => [oid, encoding]));
+}

@@ -1,0 +1,231 @@
+// What a transaction has done so far. Its subtransactions write to the same log: each one's changes
+// come after those of whatever it is nested in, so rolling one back cuts the log's end off.
+
+import type { TableShape } from "../catalog/shape.ts";
+import type { WalsieveError } from "../base/errors.ts";
+import { viewOf } from "../base/bytes.ts";
+import { ChangeLog, type LogStore } from "./change_log.ts";
+import { align4, Entry, type ToastValue, valuesBytes, writeValues } from "./entry.ts";
+import type { ToastChunks } from "./toast_chunks.ts";
+import { ValueLog } from "./value_log.ts";
+
+/** A table as a transaction used it. */
+export interface TableUse {
+  readonly shape: TableShape;
+  /** Whether rows of it are stored, and not just its name. */
+  readonly hasRows: boolean;
+  /** For a truncation, its place among all the tables of its record, chosen or not. */
+  readonly ordinal?: number;
+}
+
+/** The change being stored. One object is filled in again and again. */
+export class Draft {
+  data: Uint8Array = new Uint8Array();
+  view: DataView = viewOf(this.data);
+  /** The action, its flags and the origin, as an entry has them. */
+  type = 0;
+  lsnLow = 0;
+  lsnHigh = 0;
+  newStart = 0;
+  newEnd = 0;
+  oldStart = 0;
+  oldEnd = 0;
+  values: readonly ToastValue[] | undefined;
+}
+
+/** A row that `INSERT ... ON CONFLICT` has written, and has yet to confirm. */
+interface SpeculativeRow {
+  /** The transaction or subtransaction that wrote it. */
+  readonly xid: number;
+  readonly shape: TableShape;
+  readonly draft: Draft;
+}
+
+/** How things stood at a subtransaction's first change. */
+interface Mark {
+  /** How many marks came before it and still stand. */
+  readonly depth: number;
+  readonly size: number;
+  readonly tableCount: number;
+  readonly valueCount: number;
+  readonly eventBytes: number;
+  readonly skippedCount: number;
+  readonly fault: WalsieveError | undefined;
+}
+
+/** Up to this size, a loop copies faster than making the subarray that `set` needs. */
+const LOOP_COPY_BYTES = 200;
+
+export class OpenTransaction {
+  readonly log: ChangeLog;
+  readonly tables: TableUse[] = [];
+  /** Why it cannot be printed. That matters only if it commits. */
+  fault: WalsieveError | undefined;
+  /** Whether it has rows whose table the catalog could not name, because the catalog came later. */
+  hasUnreadRows = false;
+  chunks: ToastChunks | undefined;
+  /** All the out-of-line values that it has written, where those are kept. */
+  values: ValueLog | undefined;
+  /** What it has done to chunks, where a chunk store wants to know. */
+  chunkEvents: ChangeLog | undefined;
+  /** Whether an update has out-of-line values, which it may have left unchanged. */
+  hasPointers = false;
+  /** Where that is noted, the tables that it has changed while they were not chosen. */
+  skipped: Set<number> | undefined;
+  /**
+   * The rows of upserts that are neither confirmed nor taken back yet, innermost last. There can be
+   * several, because a function in an index may run an upsert of its own.
+   */
+  speculative: SpeculativeRow[] | undefined;
+  /** The transient heap of the rewrite that it is at, by OID. */
+  rewriting = 0;
+  readonly #store: LogStore;
+  #marks: Map<number, Mark> | undefined;
+  #tableIndexes: Map<TableShape, number> | undefined;
+  #lastTable = 0;
+
+  constructor(store: LogStore) {
+    this.log = new ChangeLog(this.#store = store);
+  }
+
+  /** Whether it has anything of a chosen table, which would be lost if its WAL were not read again. */
+  get hasChosenChanges(): boolean {
+    return this.log.size > 0 || this.fault !== undefined || this.hasUnreadRows ||
+      this.chunks !== undefined || !!this.speculative?.length || !!this.chunkEvents?.size;
+  }
+
+  keepValues(): ValueLog {
+    return this.values ??= new ValueLog(this.#store);
+  }
+
+  keepChunkEvents(): ChangeLog {
+    return this.chunkEvents ??= new ChangeLog(this.#store);
+  }
+
+  close(): void {
+    this.log.close();
+    this.chunkEvents?.close();
+    this.values?.close();
+  }
+
+  /** A subtransaction is about to make a change. */
+  mark(subxid: number): void {
+    this.#marks ??= new Map();
+    if (this.#marks.has(subxid)) return;
+    this.#marks.set(subxid, {
+      depth: this.#marks.size,
+      size: this.log.size,
+      tableCount: this.tables.length,
+      skippedCount: this.skipped?.size ?? 0,
+      valueCount: this.values?.count ?? 0,
+      eventBytes: this.chunkEvents?.size ?? 0,
+      fault: this.fault,
+    });
+  }
+
+  /** Whether any subtransaction but these has made a change and not been rolled back. */
+  hasChangesOutside(subxids: readonly number[]): boolean {
+    const marks = this.#marks;
+    return marks !== undefined && subxids.filter((subxid) => marks.has(subxid)).length < marks.size;
+  }
+
+  /** Returns false if a later subtransaction stays. The log is then of no more use. */
+  rollBack(subxids: readonly number[]): boolean {
+    this.chunks = undefined;
+    this.speculative = this.speculative?.filter(({ xid }) => !subxids.includes(xid));
+    let earliest: Mark | undefined;
+    for (const subxid of subxids) {
+      const mark = this.#marks?.get(subxid);
+      this.#marks?.delete(subxid);
+      if (mark) this.values?.cutTo(mark.valueCount);
+      if (mark) this.chunkEvents?.cutTo(mark.eventBytes);
+      if (mark && this.skipped && this.skipped.size > mark.skippedCount) {
+        this.skipped = new Set([...this.skipped].slice(0, mark.skippedCount));
+      }
+      if (mark && (!earliest || mark.depth < earliest.depth)) earliest = mark;
+    }
+    if (!earliest) return true;
+    if (this.#marks!.size !== earliest.depth) {
+      this.#marks = undefined;
+      return false;
+    }
+    this.log.cutTo(earliest.size);
+    for (const { shape, hasRows } of this.tables.splice(earliest.tableCount)) {
+      if (hasRows) this.#tableIndexes?.delete(shape);
+    }
+    this.fault = earliest.fault;
+    return true;
+  }
+
+  /** The index of the table of the last row that was stored, if it has this shape. Else -1. */
+  lastTableIf(shape: TableShape): number {
+    const last = this.#lastTable < this.tables.length ? this.tables[this.#lastTable] : undefined;
+    return last?.shape === shape && last.hasRows ? this.#lastTable : -1;
+  }
+
+  /** The index of a table whose row is about to be stored. */
+  tableOfRow(shape: TableShape): number {
+    const { tables } = this;
+    if (this.lastTableIf(shape) >= 0) return this.#lastTable;
+    // Most transactions touch too few tables to be worth a map.
+    if (tables.length > 8) this.#tableIndexes ??= new Map();
+    let index = this.#tableIndexes?.get(shape) ??
+      (this.#tableIndexes ? -1 : tables.findIndex((use) => use.shape === shape && use.hasRows));
+    if (index < 0) index = tables.push({ shape, hasRows: true }) - 1;
+    this.#tableIndexes?.set(shape, index);
+    return this.#lastTable = index;
+  }
+
+  store(draft: Draft, table: number): void {
+    const { values } = draft;
+    const newBytes = draft.newEnd - draft.newStart;
+    const oldBytes = draft.oldEnd - draft.oldStart;
+    const tuplesEnd = align4(Entry.bytes + newBytes + oldBytes);
+    const size = values ? tuplesEnd + valuesBytes(values) : tuplesEnd;
+    const { bytes, view, words, length } = this.log.append(size);
+    const at = length - size;
+    words[at + Entry.size >> 2] = size;
+    words[at + Entry.action >> 2] = draft.type;
+    words[at + Entry.table >> 2] = table;
+    words[at + Entry.newBytes >> 2] = newBytes;
+    words[at + Entry.oldBytes >> 2] = oldBytes;
+    words[at + Entry.lsn >> 2] = draft.lsnLow;
+    words[at + Entry.lsn + 4 >> 2] = draft.lsnHigh;
+    if (newBytes > LOOP_COPY_BYTES || draft.newEnd + 3 > draft.data.length) {
+      copy(draft, draft.newStart, draft.newEnd, bytes, view, at + Entry.bytes);
+    } else copyWords(draft.view, draft.newStart, draft.newEnd, words, at + Entry.bytes >> 2);
+    if (oldBytes > 0) {
+      copy(draft, draft.oldStart, draft.oldEnd, bytes, view, at + Entry.bytes + newBytes);
+    }
+    if (values) writeValues(values, bytes, view, at + tuplesEnd);
+  }
+}
+
+/** Copies up to three bytes too many. */
+function copyWords(
+  view: DataView,
+  from: number,
+  end: number,
+  words: Int32Array,
+  to: number,
+): void {
+  for (; from < end; from = from + 4 | 0, to = to + 1 | 0) words[to] = view.getInt32(from, true);
+}
+
+function copy(
+  { data, view }: Draft,
+  from: number,
+  end: number,
+  bytes: Uint8Array,
+  target: DataView,
+  to: number,
+): void {
+  if (end - from > LOOP_COPY_BYTES || end - from < 4) {
+    return bytes.set(data.subarray(from, end), to);
+  }
+  for (const last = end - 4; from < last; from += 4, to += 4) {
+    target.setInt32(to, view.getInt32(from, true), true);
+  }
+  // The last word overlaps the one before it.
+  target.setInt32(to + end - 4 - from, view.getInt32(end - 4, true), true);
+}

@@ -1,0 +1,312 @@
+// Turns heap records into stored changes.
+
+import { inconsistent } from "../catalog/heap.ts";
+import type { TableShape } from "../catalog/shape.ts";
+import { WalsieveError } from "../base/errors.ts";
+import type { ClassifiedBatch } from "../classify/verdicts.ts";
+import { viewOf } from "../base/bytes.ts";
+import { readHeapPage } from "../wal/heap_page.ts";
+import {
+  CUT_HEADER_BYTES,
+  Delete,
+  forEachInsertedTuple,
+  Insert,
+  MultiInsert,
+  Update,
+} from "../wal/heap_records.ts";
+import { restoreImage } from "../wal/image.ts";
+import type { RecordReader } from "../wal/record.ts";
+import { HeapOp, OP_MASK, Rmgr } from "../wal/rmgr.ts";
+import { HAS_EXTERNAL } from "../wal/tuple.ts";
+import type { ChangeLog } from "./change_log.ts";
+import { Action, IS_REWRITTEN } from "./entry.ts";
+import { Draft, type OpenTransaction } from "./open_transaction.ts";
+import { PlainRows } from "./plain_rows.ts";
+import { type Chunk, readChunk, ToastChunks } from "./toast_chunks.ts";
+
+export interface RecorderOptions {
+  /** Whether a table's changes are wanted. It is asked once for each shape. */
+  select?: (table: TableShape) => boolean;
+  /** Give the rows that a table rewrite writes, and not just that it happened. On by default. */
+  rewrites?: boolean;
+}
+
+/** Logs what the current record does to the chunks of a chosen table. */
+export interface ChunkRecorder {
+  /** Whether it wants the chunks of a table that is not chosen. */
+  wants(owner: TableShape): boolean;
+  insert(
+    log: ChangeLog,
+    record: RecordReader,
+    toast: TableShape,
+    owner: TableShape,
+    chunk: Chunk,
+  ): void;
+  delete(log: ChangeLog, record: RecordReader, toast: TableShape, owner: TableShape): void;
+  truncate(log: ChangeLog, record: RecordReader, table: TableShape): void;
+}
+
+/** What only a live stream asks for. */
+export interface LiveRecording {
+  /** See {@link OpenTransaction.values}. */
+  keepsValues?: boolean;
+  /** See {@link OpenTransaction.skipped}. */
+  notesSkipped?: boolean;
+  /** It needs `keepsValues`. */
+  chunkRecorder?: ChunkRecorder;
+}
+
+export function notLogical(): WalsieveError {
+  return new WalsieveError(
+    "WAL_NOT_LOGICAL",
+    "This WAL does not hold row changes in full: the source did not have wal_level=logical",
+    "Set wal_level=logical and restart the source. Then take a new snapshot, and read the WAL " +
+      "from there on. A stream must start afresh: run `walsieve drop`, and then a new stream with " +
+      "--initial-load",
+  );
+}
+
+export class Recorder {
+  readonly #options: RecorderOptions & LiveRecording;
+  readonly #record: RecordReader;
+  readonly #draft = new Draft();
+  readonly #selected = new WeakMap<TableShape, boolean>();
+  #lastShape: TableShape | undefined;
+  #isLastSelected = false;
+  readonly #plainRows = new PlainRows();
+  /** The two halves of the batch's first LSN. */
+  #startLow = 0;
+  #startHigh = 0;
+
+  /** @param record The cursor whose current record each call is about. */
+  constructor(record: RecordReader, options: RecorderOptions & LiveRecording) {
+    this.#record = record;
+    this.#options = options;
+  }
+
+  load(batch: ClassifiedBatch): void {
+    const { data, view } = this.#record;
+    this.#draft.data = data;
+    this.#draft.view = view;
+    this.#startLow = Number(batch.startLsn & 0xffffffffn);
+    this.#startHigh = Number(batch.startLsn >> 32n);
+  }
+
+  /** After {@link heapRecord}: stores the usual rows that follow, and returns the next index. */
+  similarRows(batch: ClassifiedBatch, transaction: OpenTransaction, shape: TableShape): number {
+    const { index } = this.#record;
+    const isUsual = shape.kind !== "t" && !shape.rewriteOf && !transaction.chunks &&
+      this.#isSelected(shape);
+    return isUsual ? this.#plainRows.storeAfter(batch, index, transaction) : index + 1;
+  }
+
+  /** Takes an insert, update, delete or confirmation. */
+  heapRecord(transaction: OpenTransaction, shape: TableShape): void {
+    const record = this.#record;
+    const op = record.info & OP_MASK;
+    const isMulti = record.rmid === Rmgr.heap2;
+    if (shape.kind === "t") {
+      if (!isMulti && op === HeapOp.insert) this.#chunk(transaction, shape);
+      else if (!isMulti && op === HeapOp.delete) this.#noteChunk(transaction, shape);
+      return;
+    }
+    if (this.#isSelected(shape.rewriteOf ?? shape)) {
+      if (isMulti) this.#multiInsert(transaction, shape);
+      else if (op === HeapOp.insert) this.#insert(transaction, shape);
+      else if (op === HeapOp.delete) this.#delete(transaction, shape);
+      else if (op === HeapOp.confirm) this.#confirm(transaction);
+      else this.#update(transaction, shape);
+    } else this.#skip(transaction, shape.rewriteOf ?? shape);
+    // COPY writes the chunks of many rows, and then those rows over several records.
+    if (!isMulti || record.mainU8(MultiInsert.flags) & MultiInsert.isLast) {
+      transaction.chunks = undefined;
+    }
+  }
+
+  truncate(transaction: OpenTransaction, shape: TableShape, ordinal: number): void {
+    if (!this.#isSelected(shape)) return this.#skip(transaction, shape);
+    this.#storeName(transaction, shape, Action.truncate, ordinal);
+    if (shape.toast === 0) return;
+    this.#options.chunkRecorder?.truncate(transaction.keepChunkEvents(), this.#record, shape);
+  }
+
+  /** Takes a logical message, whose main data is `xl_logical_message`. */
+  message(transaction: OpenTransaction, encoding: number): void {
+    const record = this.#record;
+    const [prefixBytes, contentBytes] = [record.mainU64(8), record.mainU64(16)].map(Number);
+    const start = record.mainAt(24, prefixBytes + contentBytes);
+    const type = Action.message | encoding << 8;
+    // The prefix ends in a NUL.
+    const draft = this.#begin(type, start, start + Math.max(0, prefixBytes - 1));
+    draft.oldEnd = (draft.oldStart = start + prefixBytes) + contentBytes;
+    // Logical decoding gives a message the LSN of its end.
+    draft.lsnLow = Number(record.endLsn & 0xffffffffn) | 0;
+    draft.lsnHigh = Number(record.endLsn >> 32n) | 0;
+    transaction.store(draft, 0);
+  }
+
+  #skip(transaction: OpenTransaction, { oid }: TableShape): void {
+    if (this.#options.notesSkipped) (transaction.skipped ??= new Set()).add(oid);
+  }
+
+  #isSelected(shape: TableShape): boolean {
+    const { select } = this.#options;
+    if (!select) return true;
+    if (shape !== this.#lastShape) {
+      this.#lastShape = shape;
+      this.#isLastSelected = this.#selected.get(shape) ?? select(shape);
+      this.#selected.set(shape, this.#isLastSelected);
+    }
+    return this.#isLastSelected;
+  }
+
+  #chunk(transaction: OpenTransaction, shape: TableShape): void {
+    const record = this.#record;
+    const { keepsValues } = this.#options;
+    // VACUUM FULL and CLUSTER copy chunks with no row to follow.
+    const hasRow = record.mainU8(Insert.flags) & Insert.hasTuple;
+    const { owner } = shape;
+    const isForChosenRow = hasRow && (!owner || this.#isSelected(owner.rewriteOf ?? owner));
+    if (!isForChosenRow && !keepsValues) return;
+    const chunk = readChunk(insertedTuple(record));
+    if (isForChosenRow) (transaction.chunks ??= new ToastChunks()).add(chunk);
+    if (keepsValues) transaction.keepValues().add(chunk, shape, record.lsn);
+    this.#noteChunk(transaction, shape, chunk);
+  }
+
+  /** Without a chunk, the record is a delete. */
+  #noteChunk(transaction: OpenTransaction, toast: TableShape, chunk?: Chunk): void {
+    const { chunkRecorder } = this.#options;
+    if (!chunkRecorder) return;
+    if (!toast.owner) throw inconsistent(`TOAST table ${toast.oid} belongs to no table`);
+    const owner = toast.owner.rewriteOf ?? toast.owner;
+    const isWanted = this.#isSelected(owner) || chunkRecorder.wants(owner);
+    if (!isWanted) return this.#skip(transaction, owner);
+    const log = transaction.keepChunkEvents();
+    if (chunk) chunkRecorder.insert(log, this.#record, toast, owner, chunk);
+    else chunkRecorder.delete(log, this.#record, toast, owner);
+  }
+
+  #insert(transaction: OpenTransaction, shape: TableShape): void {
+    const flags = this.#record.mainU8(Insert.flags);
+    if (!(flags & Insert.hasTuple)) throw notLogical();
+    if (shape.rewriteOf && !this.#noteRewrite(transaction, shape)) return;
+    const draft = this.#beginWithBlockData(Action.insert);
+    if (!(flags & Insert.isSpeculative)) return this.#storeRow(transaction, shape, draft);
+    this.#addValues(transaction, shape, draft);
+    const data = draft.data.slice(draft.newStart, draft.newEnd);
+    const copy = Object.assign(new Draft(), draft, {
+      data,
+      view: viewOf(data),
+      newStart: 0,
+      newEnd: data.length,
+    });
+    (transaction.speculative ??= []).push({ xid: this.#record.xid, shape, draft: copy });
+  }
+
+  #confirm(transaction: OpenTransaction): void {
+    const row = transaction.speculative?.pop();
+    if (row) transaction.store(row.draft, transaction.tableOfRow(row.shape));
+  }
+
+  #multiInsert(transaction: OpenTransaction, shape: TableShape): void {
+    const record = this.#record;
+    if (!(record.mainU8(MultiInsert.flags) & Insert.hasTuple)) throw notLogical();
+    if (shape.rewriteOf && !this.#noteRewrite(transaction, shape)) return;
+    forEachInsertedTuple(record, record.blocks[0], (start, end) => {
+      this.#storeRow(transaction, shape, this.#begin(Action.insert, start, end));
+    });
+  }
+
+  #update(transaction: OpenTransaction, shape: TableShape): void {
+    const flags = this.#record.mainU8(Update.flags);
+    if (!(flags & Update.hasTuple)) throw notLogical();
+    const draft = this.#beginWithBlockData(Action.update);
+    if (draft.data[draft.newStart + 2] & HAS_EXTERNAL) transaction.hasPointers = true;
+    if (flags & Update.hasOld) this.#addOld(draft, Update.bytes);
+    this.#storeRow(transaction, shape, draft);
+  }
+
+  #delete(transaction: OpenTransaction, shape: TableShape): void {
+    const flags = this.#record.mainU8(Delete.flags);
+    // An upsert that lost a race takes its row back.
+    if (flags & Delete.isSuper) return void transaction.speculative?.pop();
+    const draft = this.#begin(Action.delete, 0, 0);
+    if (flags & Delete.hasOld) this.#addOld(draft, Delete.bytes);
+    else if (shape.replicaIdentity === "full" || shape.identityColumns.length > 0) {
+      throw notLogical();
+    }
+    transaction.store(draft, transaction.tableOfRow(shape));
+  }
+
+  /** Stores a rewrite at its first row, and returns whether its rows are wanted. */
+  #noteRewrite(transaction: OpenTransaction, transient: TableShape): boolean {
+    const { rewrites = true } = this.#options;
+    if (transaction.rewriting !== transient.oid) {
+      transaction.rewriting = transient.oid;
+      this.#storeName(
+        transaction,
+        transient.rewriteOf!,
+        Action.rewrite | (rewrites ? IS_REWRITTEN << 8 : 0),
+      );
+    }
+    return rewrites;
+  }
+
+  #storeName(transaction: OpenTransaction, shape: TableShape, type: number, ordinal = 0): void {
+    transaction.store(
+      this.#begin(type, 0, 0),
+      transaction.tables.push({ shape, hasRows: false, ordinal }) - 1,
+    );
+  }
+
+  #storeRow(transaction: OpenTransaction, shape: TableShape, draft: Draft): void {
+    this.#addValues(transaction, shape, draft);
+    if (shape.rewriteOf) draft.type |= IS_REWRITTEN << 8;
+    transaction.store(draft, transaction.tableOfRow(shape.rewriteOf ?? shape));
+  }
+
+  #addValues({ chunks }: OpenTransaction, shape: TableShape, draft: Draft): void {
+    const { data, newStart, newEnd } = draft;
+    if (chunks && data[newStart + 2] & HAS_EXTERNAL) {
+      draft.values = chunks.valuesOf(shape, data, newStart, newEnd);
+    }
+  }
+
+  #addOld(draft: Draft, offset: number): void {
+    const record = this.#record;
+    draft.oldStart = record.mainAt(offset, CUT_HEADER_BYTES);
+    draft.oldEnd = record.mainStart + record.mainBytes;
+  }
+
+  #beginWithBlockData(type: number): Draft {
+    const { start, imageBytes, dataBytes } = this.#record.blocks[0];
+    if (dataBytes < CUT_HEADER_BYTES) throw this.#record.malformed("a heap record with no tuple");
+    return this.#begin(type, start + imageBytes, start + imageBytes + dataBytes);
+  }
+
+  #begin(type: number, newStart: number, newEnd: number): Draft {
+    const { origin, batch, index } = this.#record;
+    const draft = this.#draft;
+    const low = this.#startLow + batch.positions[index];
+    draft.type = type | origin << 16;
+    draft.lsnLow = low | 0;
+    draft.lsnHigh = (low > 0xffffffff ? this.#startHigh + 1 : this.#startHigh) | 0;
+    draft.newStart = newStart;
+    draft.newEnd = newEnd;
+    draft.oldStart = draft.oldEnd = 0;
+    draft.values = undefined;
+    return draft;
+  }
+}
+
+/** An insert that is not meant for logical decoding has only the page, if it has that. */
+function insertedTuple(record: RecordReader): Uint8Array {
+  const [block] = record.blocks;
+  const start = block.start + block.imageBytes;
+  if (block.dataBytes > 0) return record.data.subarray(start, start + block.dataBytes);
+  const tuples = block.imageBytes > 0 ? readHeapPage(restoreImage(record, block)) : undefined;
+  const found = tuples?.find(({ line }) => line === record.mainU16(Insert.line));
+  if (!found) throw record.malformed("a heap record with no tuple");
+  return found.tuple;
+}

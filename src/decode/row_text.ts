@@ -1,0 +1,222 @@
+// Prints the columns of one table's stored tuples, in UTF-8.
+
+import type { Column, NamedTable, TableShape } from "../catalog/shape.ts";
+import { bytesOfName, formatType } from "../catalog/sql_names.ts";
+import { WalsieveError } from "../base/errors.ts";
+import { remember } from "../base/remember.ts";
+import { ByteWriter } from "../base/byte_writer.ts";
+import { nameForMessage, type Transcoder, transcoderFor } from "../values/encoding.ts";
+import type { Print } from "../values/payload.ts";
+import { printerFor } from "../values/printer.ts";
+import { viewOf } from "../base/bytes.ts";
+import { ABSENT, AttributeLocator, COMPRESSED, EXTERNAL, NULL, PLAIN } from "../wal/tuple.ts";
+import { corruptValue, inflateDatum, isCompressed, varlenaHeaderBytes } from "../wal/varlena.ts";
+import { Action, type EntryCursor } from "./entry.ts";
+
+/** Options for turning values into text. */
+export interface TextOptions {
+  /** Print a value of a type that has no codec as its stored bytes in hex, instead of stopping. */
+  unknownAsHex?: boolean;
+  /** Leave text in the database's encoding instead of converting it to UTF-8. */
+  rawEncoding?: boolean;
+}
+
+/** A column that has values: neither dropped nor virtual. */
+export interface TextColumn {
+  /** Its position in the shape. */
+  readonly index: number;
+  readonly column: Column;
+  readonly name: Uint8Array;
+  readonly print: Print;
+  /** Whether its text is always printable ASCII with no quote or backslash. */
+  readonly isPlain: boolean;
+}
+
+export const Presence = { value: 0, null: 1, unchanged: 2 } as const;
+
+const REMEDIES: Readonly<Record<string, string>> = {
+  VALUE_NO_CODEC:
+    "Leave this table out, or pass --unknown-as-hex to get such values' stored bytes. " +
+    "`stream --toast shadow --toast-reader module` has PostgreSQL print them",
+  VALUE_ENCODING:
+    "Leave this table out, or pass --raw-encoding to get text in the database's encoding",
+};
+
+const scratch = new ByteWriter();
+
+/** It is not `printText`, which would make the row kernel treat any type as text. */
+const printGiven: Print = (bytes, view, start, end, out) => out.copy(bytes, view, start, end);
+
+/** `schema.table`, for messages. */
+export function labelOf({ schema, name, encoding }: NamedTable): string {
+  return `${nameForMessage(schema, encoding)}.${nameForMessage(name, encoding)}`;
+}
+
+/** The names of a table, which can be had even if its values cannot. */
+export class TableText {
+  readonly schema: Uint8Array;
+  readonly name: Uint8Array;
+  protected readonly transcode: Transcoder | undefined;
+
+  constructor(readonly shape: TableShape, readonly major: number, readonly options: TextOptions) {
+    try {
+      this.transcode = options.rawEncoding ? undefined : transcoderFor(shape.encoding);
+      this.schema = this.convert(shape.schema);
+      this.name = this.convert(shape.name);
+    } catch (error) {
+      throw this.explain(error);
+    }
+  }
+
+  /** `schema.table`, for messages. */
+  get label(): string {
+    return labelOf(this.shape);
+  }
+
+  /** Whether text is converted from another encoding. */
+  get isConverted(): boolean {
+    return this.transcode !== undefined;
+  }
+
+  /** Converts a name from the database's encoding. */
+  convert(name: Uint8Array): Uint8Array {
+    if (!this.transcode) return name;
+    scratch.length = 0;
+    this.transcode(name, 0, name.length, scratch);
+    return scratch.written().slice();
+  }
+
+  /** Says in an error where it arose. */
+  protected explain(error: unknown, column?: Column, cursor?: EntryCursor): unknown {
+    if (!(error instanceof WalsieveError)) return error;
+    const place = column ? `, column ${nameForMessage(column.name, this.shape.encoding)}` : "";
+    const { code, message, remedy } = error;
+    return new WalsieveError(
+      code,
+      `Table ${this.label}${place}: ${message}`,
+      REMEDIES[code] ?? remedy,
+      { lsn: cursor?.lsn },
+    );
+  }
+}
+
+export class RowText extends TableText {
+  readonly columns: readonly TextColumn[];
+  /** Made on first use, since the row kernel prints most tables without it. */
+  #locator!: AttributeLocator;
+  #cursor!: EntryCursor;
+  #isOld = false;
+
+  /**
+   * Throws VALUE_NO_CODEC if a column cannot be printed.
+   *
+   * @param known What was made before of lists of columns, which tables can share.
+   */
+  constructor(
+    shape: TableShape,
+    major: number,
+    options: TextOptions,
+    known = new WeakMap<readonly Column[], readonly TextColumn[]>(),
+  ) {
+    super(shape, major, options);
+    this.columns = remember(known, shape.columns, () => this.#makeColumns());
+  }
+
+  #makeColumns(): TextColumn[] {
+    const { shape, major, options } = this;
+    return shape.columns.flatMap((column, index) => {
+      if (!column.type || column.generated === "virtual") return [];
+      try {
+        const { print, plain } = printerFor(column.type, {
+          ...options,
+          major,
+          encoding: shape.encoding,
+        });
+        const name = this.convert(column.name);
+        return [{ index, column, name, print: column.isText ? printGiven : print, isPlain: plain }];
+      } catch (error) {
+        throw this.explain(error, column);
+      }
+    });
+  }
+
+  /** The column's type as `format_type` gives it. */
+  typeName({ column }: TextColumn): Uint8Array {
+    return this.convert(bytesOfName(formatType(column.type!, column.typeModifier, this.major)));
+  }
+
+  /** Turns to the cursor's new or old tuple. */
+  open(cursor: EntryCursor, isOld: boolean): void {
+    this.#cursor = cursor;
+    this.#isOld = isOld;
+    this.#locator ??= new AttributeLocator(this.shape.columns);
+    try {
+      if (isOld) this.#locator.locate(cursor.bytes, cursor.oldStart, cursor.oldEnd);
+      else this.#locator.locate(cursor.bytes, cursor.newStart, cursor.oldStart);
+    } catch (error) {
+      throw this.explain(error, undefined, cursor);
+    }
+  }
+
+  presence(target: TextColumn): number {
+    return this.#locator.states[target.index] === PLAIN
+      ? Presence.value
+      : this.#presenceOfOther(target);
+  }
+
+  #presenceOfOther({ index, column }: TextColumn): number {
+    const state = this.#locator.states[index];
+    if (state === COMPRESSED) return Presence.value;
+    if (state === NULL) return Presence.null;
+    if (state === ABSENT) return column.missingValue ? Presence.value : Presence.null;
+    const cursor = this.#cursor;
+    if (!this.#isOld && cursor.toastValue(index)) return Presence.value;
+    if (cursor.action === Action.update && !this.#isOld) return Presence.unchanged;
+    throw this.explain(
+      corruptValue("an out-of-line value's chunks before its row", "none"),
+      column,
+      cursor,
+    );
+  }
+
+  /** Appends the text of a column that has a value. */
+  print(target: TextColumn, out: ByteWriter): void {
+    const { index } = target;
+    const locator = this.#locator;
+    const cursor = this.#cursor;
+    const start = out.length;
+    try {
+      if (locator.states[index] !== PLAIN) this.#printIndirect(target, out);
+      else target.print(cursor.bytes, cursor.view, locator.starts[index], locator.ends[index], out);
+      if (this.transcode !== undefined && !target.isPlain) {
+        rewriteInUtf8(this.transcode, out, start);
+      }
+    } catch (error) {
+      throw this.explain(error, target.column, cursor);
+    }
+  }
+
+  #printIndirect({ index, column, print }: TextColumn, out: ByteWriter): void {
+    const { starts, ends, states } = this.#locator;
+    let { bytes } = this.#cursor;
+    let place = { start: starts[index], end: ends[index], isCompressed: true };
+    if (states[index] === EXTERNAL) place = this.#cursor.toastValue(index)!;
+    else if (states[index] === ABSENT) {
+      bytes = column.missingValue!;
+      const isVarlena = column.length === -1;
+      const start = isVarlena ? varlenaHeaderBytes(bytes[0]) : 0;
+      place = { start, end: bytes.length, isCompressed: isVarlena && isCompressed(bytes[0]) };
+    }
+    const value = place.isCompressed
+      ? inflateDatum(bytes, place.start, place.end)
+      : bytes.subarray(place.start, place.end);
+    print(value, viewOf(value), 0, value.length, out);
+  }
+}
+
+function rewriteInUtf8(transcode: Transcoder, out: ByteWriter, start: number): void {
+  scratch.length = 0;
+  transcode(out.bytes, start, out.length, scratch);
+  out.length = start;
+  out.append(scratch.written());
+}

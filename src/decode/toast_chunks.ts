@@ -1,0 +1,77 @@
+// Out-of-line values on their way in. PostgreSQL logs a value's chunks just before the row that
+// points to it, in the same transaction.
+
+import type { TableShape } from "../catalog/shape.ts";
+import { viewOf } from "../base/bytes.ts";
+import { AttributeLocator, EXTERNAL, PLAIN } from "../wal/tuple.ts";
+import { corruptValue, readToastPointer } from "../wal/varlena.ts";
+import type { ToastValue } from "./entry.ts";
+
+/** `chunk_id`, `chunk_seq` and `chunk_data`. */
+const chunkLocator = new AttributeLocator([4, 4, -1].map((length) => ({ length, alignment: 4 })));
+const locators = new WeakMap<TableShape, AttributeLocator>();
+
+/** A row of a TOAST table. */
+export interface Chunk {
+  readonly valueId: number;
+  readonly sequence: number;
+  readonly bytes: Uint8Array;
+}
+
+/** Takes a tuple from its `t_infomask2` on. The result shares its bytes. */
+export function readChunk(tuple: Uint8Array): Chunk {
+  chunkLocator.locate(tuple, 0, tuple.length);
+  const { starts, ends, states } = chunkLocator;
+  if (states.some((state) => state !== PLAIN)) {
+    throw corruptValue("a TOAST chunk", "another kind of row");
+  }
+  const view = viewOf(tuple);
+  return {
+    valueId: view.getUint32(starts[0], true),
+    sequence: view.getInt32(starts[1], true),
+    bytes: tuple.subarray(starts[2], ends[2]),
+  };
+}
+
+export function locatorOf(shape: TableShape): AttributeLocator {
+  let locator = locators.get(shape);
+  if (!locator) locators.set(shape, locator = new AttributeLocator(shape.columns));
+  return locator;
+}
+
+/** The chunks that one transaction has written since its last row. */
+export class ToastChunks {
+  readonly #values = new Map<number, Uint8Array[]>();
+
+  add({ valueId, sequence, bytes }: Chunk): void {
+    if (sequence === 0) this.#values.set(valueId, []);
+    const parts = this.#values.get(valueId);
+    if (parts?.length !== sequence) {
+      throw corruptValue(`chunk ${parts?.length ?? 0} of value ${valueId}`, `chunk ${sequence}`);
+    }
+    parts.push(bytes.slice());
+  }
+
+  /** The values that a tuple points to and that are here. Any others were written earlier. */
+  valuesOf(shape: TableShape, data: Uint8Array, start: number, end: number): ToastValue[] {
+    const locator = locatorOf(shape);
+    locator.locate(data, start, end);
+    const values: ToastValue[] = [];
+    for (const [column, state] of locator.states.entries()) {
+      const pointer = state === EXTERNAL
+        ? readToastPointer(data, locator.starts[column])
+        : undefined;
+      const parts = pointer && this.#values.get(pointer.valueId);
+      if (!pointer || !parts) continue;
+      const byteLength = parts.reduce((sum, part) => sum + part.length, 0);
+      if (byteLength !== pointer.storedBytes) {
+        throw corruptValue(
+          `${pointer.storedBytes} bytes in the chunks of value ${pointer.valueId}`,
+          byteLength,
+        );
+      }
+      values.push({ column, isCompressed: pointer.compressed, parts, byteLength });
+    }
+    return values;
+  }
+}

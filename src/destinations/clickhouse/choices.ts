@@ -1,0 +1,160 @@
+// What the user has chosen for tables and columns, and which tables cannot be taken as chosen.
+
+import type { NamedTable, TableShape } from "../../catalog/shape.ts";
+import { isWorkingTable } from "../../catalog/working_tables.ts";
+import { type ErrorCode, WalsieveError } from "../../base/errors.ts";
+import { nameForMessage } from "../../values/encoding.ts";
+import type { Selection } from "../../run/destination.ts";
+import { badOption } from "../../formats/options.ts";
+import { TableList } from "../../formats/table_list.ts";
+import {
+  hasValues,
+  isSameKey,
+  keyColumnsOf,
+  keyOf,
+  labelOf,
+  rootOf,
+  targetNameOf,
+} from "./target.ts";
+
+export interface ChoiceOptions {
+  /** Lists of names between commas, each `table` or `schema.table`. */
+  readonly tables?: string;
+  /** Whether a name in `tables` that cannot give rows is an error. */
+  readonly hasStrictNames?: boolean;
+  readonly appendOnly?: string;
+  /** Each is `table.column` or `schema.table.column`. */
+  readonly asText?: readonly string[];
+  /** Whether something supplies the long values that an update leaves unchanged. */
+  readonly hasToast: boolean;
+}
+
+/** A stream that has begun goes on from the definitions at its cursor, and not from today's. */
+const REMEDIES = {
+  first: {
+    key: "Give each a primary key that is not deferrable, or REPLICA IDENTITY USING INDEX, the " +
+      "same in all partitions. Or name it in --append-only, or leave it out with -o tables=",
+    toast: "Use another --toast, or give the table REPLICA IDENTITY FULL, or leave it out with " +
+      "-o tables=",
+  },
+  later: {
+    key: "Name each in --append-only, or leave it out with -o tables=. To follow it by a key, " +
+      "give it one, and choose it once the stream has caught up without it",
+    toast: "Leave the table out with -o tables=. To follow it, give it REPLICA IDENTITY FULL, " +
+      "and choose it once the stream has caught up without it",
+  },
+};
+
+const MAX_NAMED = 10;
+
+export class Choices implements Selection {
+  readonly wantsRewrites = true;
+  readonly wantsDefinitions = true;
+  readonly tableLists: readonly TableList[];
+  /** The tables that were not chosen at some time, and so may have rows that were passed over. */
+  readonly refused = new Set<number>();
+  readonly named: TableList | undefined;
+  readonly hasStrictNames: boolean | undefined;
+  readonly #logs: TableList | undefined;
+  readonly #texts: ReadonlySet<string>;
+  readonly #hasToast: boolean;
+
+  constructor({ tables, hasStrictNames, appendOnly, asText = [], hasToast }: ChoiceOptions) {
+    const wrong = asText.find((name) => !/.\../s.test(name));
+    if (wrong !== undefined) {
+      throw badOption(`Expected a column, found "${wrong}"`, "Write --as-text TABLE.COLUMN");
+    }
+    [this.named, this.#logs] = [tables, appendOnly].map((list) =>
+      list === undefined ? undefined : TableList.ofNames(list)
+    );
+    this.tableLists = [this.named ?? [], this.#logs ?? []].flat();
+    this.#texts = new Set(asText);
+    this.#hasToast = hasToast;
+    this.hasStrictNames = hasStrictNames;
+  }
+
+  selects(table: NamedTable): boolean {
+    const isChosen = this.named?.has(table) ?? !isWorkingTable(table);
+    if (!isChosen) this.refused.add(table.oid);
+    return isChosen;
+  }
+
+  isLog(table: TableShape): boolean {
+    return this.#logs?.has({ ...rootOf(table), ancestors: [], encoding: table.encoding }) ?? false;
+  }
+
+  isText(table: TableShape, column: Uint8Array): boolean {
+    return namesOf(table, column).some((name) => this.#texts.has(name));
+  }
+
+  /** The columns that are to be text and that none of these tables has. */
+  unknownColumns(tables: readonly TableShape[]): string[] {
+    const unknown = new Set(this.#texts);
+    for (const table of unknown.size > 0 ? tables : []) {
+      for (const { name } of table.columns) {
+        for (const each of namesOf(table, name)) unknown.delete(each);
+      }
+    }
+    return [...unknown];
+  }
+
+  /** Whether an update can leave out a value that nothing will supply. */
+  mayLackValues(table: TableShape): boolean {
+    if (this.#hasToast || table.toast === 0 || table.kind === "m") return false;
+    const key = keyColumnsOf(table);
+    return table.replicaIdentity !== "full" &&
+      table.columns.some((column, index) =>
+        hasValues(column) && column.length === -1 && !key.includes(index)
+      );
+  }
+
+  /** Throws for tables that would stop the stream sooner or later. A first run has no state yet. */
+  vet(tables: readonly TableShape[], run: "first" | "later"): void {
+    const refuse = (code: ErrorCode, what: string, found: TableShape[], remedy: string): void => {
+      const names = [...new Set(found.map((table) => labelOf(table, rootOf(table))))];
+      if (names.length === 0) return;
+      const more = names.length > MAX_NAMED ? ` and ${names.length - MAX_NAMED} more` : "";
+      throw new WalsieveError(
+        code,
+        `${what} ${names.slice(0, MAX_NAMED).join(", ")}${more}`,
+        remedy,
+      );
+    };
+    // Once there is a state, the second table gets another name instead.
+    for (const [name, group] of run === "first" ? Map.groupBy(tables, targetNameOf) : []) {
+      if (group.every((table) => rootOf(table).oid === rootOf(group[0]).oid)) continue;
+      refuse(
+        "CLICKHOUSE_CLASH",
+        `Expected one table for ClickHouse's ${name}, found`,
+        group,
+        "Rename one of them, or leave it out with -o tables=",
+      );
+    }
+    // A materialized view can have no key, and a plain refresh needs none.
+    const keyed = tables.filter((table) => table.kind !== "m" && !this.isLog(table));
+    const keyless = [...Map.groupBy(keyed, (table) => rootOf(table).oid).values()].filter(
+      (group) => {
+        const key = keyOf(group[0]);
+        return key.length === 0 || group.some((table) => !isSameKey(keyOf(table), key));
+      },
+    );
+    refuse(
+      "CLICKHOUSE_NO_KEY",
+      "Expected a key that updates and deletes name their rows by, found none in",
+      keyless.flat(),
+      REMEDIES[run].key,
+    );
+    refuse(
+      "CLICKHOUSE_UNCHANGED",
+      "With --toast disabled, an update would lack the long values that it leaves unchanged in",
+      tables.filter((table) => this.mayLackValues(table)),
+      REMEDIES[run].toast,
+    );
+  }
+}
+
+function namesOf(table: TableShape, column: Uint8Array): string[] {
+  const { schema, name } = rootOf(table);
+  const parts = [schema, name, column].map((part) => nameForMessage(part, table.encoding));
+  return [parts.join("."), parts.slice(1).join(".")];
+}

@@ -1,0 +1,53 @@
+// Tables that take over another table's TOAST table.
+//
+// pg_repack copies table N into `repack.table_N`, keeps that up to date, and then swaps the two
+// tables' files and TOAST tables in `pg_class`. The swap logs no chunk. So the store follows the
+// copy's chunks from their birth, as those of table N.
+
+import { displayName } from "../../../catalog/rows.ts";
+import type { TableShape } from "../../../catalog/shape.ts";
+import { isWorkingTable } from "../../../catalog/working_tables.ts";
+import type { AffectedRelation } from "../../../classify/boundaries.ts";
+import type { Definitions } from "../../../classify/definitions.ts";
+
+/** {@link originalOf} in SQL, for a row of `pg_class`. */
+export const ORIGINAL_SQL = `CASE WHEN relnamespace::regnamespace::text IN ('repack', 'reorg')
+  THEN substring(relname::text FROM '^table_([0-9]{1,10})$')::int8 END`;
+
+/** This is asked for every chunk. Zero stands for a table that is no copy. */
+const originals = new WeakMap<TableShape, number>();
+
+/** The OID of the table that this one is pg_repack's copy of, if it is such a copy. */
+export function originalOf(table: TableShape): number | undefined {
+  let oid = originals.get(table);
+  if (oid === undefined) {
+    const match = isWorkingTable(table) ? /^table_(\d+)$/.exec(displayName(table.name)) : null;
+    oid = Number(match?.[1] ?? 0);
+    originals.set(table, oid);
+  }
+  return oid === 0 ? undefined : oid;
+}
+
+/** A table that has been given a TOAST table which an earlier transaction filled. */
+export interface Swap {
+  readonly owner: number;
+  readonly toast: number;
+  /** Whether that TOAST table came from pg_repack's copy of the owner. */
+  readonly isRepack: boolean;
+}
+
+/** Finds the swaps of one commit. PostgreSQL's own rewrites always write a new TOAST file. */
+export function swapsOf({ tables }: Definitions, affected: readonly AffectedRelation[]): Swap[] {
+  const written = new Set(
+    affected.filter(({ change }) => change !== "altered").map(({ oid }) => oid),
+  );
+  const shapes = Array.from(tables.values(), ({ shape }) => shape);
+  return [...tables.values()]
+    .filter(({ shape, hasNewFile }) => hasNewFile && shape.toast !== 0 && !written.has(shape.toast))
+    .filter(({ shape, isNew }) => !isNew && originalOf(shape) === undefined)
+    .map(({ shape: { oid, toast } }) => ({
+      owner: oid,
+      toast,
+      isRepack: shapes.some((shape) => originalOf(shape) === oid),
+    }));
+}

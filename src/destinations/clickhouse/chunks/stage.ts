@@ -1,0 +1,249 @@
+// `stream --toast clickhouse`: keeps the chosen tables' chunks in ClickHouse, and reads them back.
+
+import type { Boundary } from "../../../classify/boundaries.ts";
+import type { Definitions } from "../../../classify/definitions.ts";
+import type { Verdicts } from "../../../classify/verdicts.ts";
+import type { Ledger } from "../../../load/ledger.ts";
+import { pendingFailure } from "../../../base/waiting.ts";
+import { ClickHouseClient, type ClientOptions } from "../client.ts";
+import { ChunkCounts } from "./counts.ts";
+import { chunkRecorder } from "./events.ts";
+import { ChunkReader } from "./reader.ts";
+import { Reclaimer } from "./reclaimer.ts";
+import { originalOf, swapsOf } from "./repack.ts";
+import { seedChunks } from "./seed.ts";
+import { ChunkTables } from "./tables.ts";
+import { ChunkWriter } from "./writer.ts";
+import { ToastCounts } from "../../../toast/counts.ts";
+import { Resolver } from "../../../toast/resolver.ts";
+import { Window } from "../../../toast/window.ts";
+import { formatLsn, type Lsn, maxLsn, minLsn } from "../../../wal/lsn.ts";
+import type { ToastSource } from "../../../run/change_stage.ts";
+import type { Progress } from "../../../run/cursor.ts";
+import type { Flow, Occasion, Settlement, Stage } from "../../../run/job.ts";
+import type { LoadOptions } from "../../../run/loader.ts";
+import type { Status } from "../../../run/status.ts";
+
+export interface ChunkOptions
+  extends Pick<ClientOptions, "address" | "password" | "timeoutMilliseconds"> {
+  readonly windowBytes: number;
+}
+
+const MIN_RECLAIM_GAP_MILLISECONDS = 10_000;
+/** A large store is reclaimed less often, so that it takes no more than this share of the time. */
+const MAX_RECLAIM_SHARE = 1 / 10;
+
+/** Adds the stage. That of the changes must come after it, and lend it its ledger. */
+export async function openChunks(
+  flow: Flow,
+  options: ChunkOptions,
+  add: (stage: Stage) => void,
+): Promise<ChunkStage> {
+  const stage = new ChunkStage(flow, options);
+  add(stage);
+  await stage.open();
+  return stage;
+}
+
+export class ChunkStage implements Stage, ToastSource {
+  readonly resolver: Resolver;
+  readonly chunkRecorder = chunkRecorder;
+  readonly #failure = pendingFailure();
+  readonly failed = this.#failure.promise;
+  readonly isReady = true;
+  /** It says which tables are whole, and which transactions a seed has seen. */
+  ledger!: Ledger;
+  readonly #flow: Flow;
+  readonly #tables: ChunkTables;
+  readonly #writer: ChunkWriter;
+  readonly #reclaimer: Reclaimer;
+  readonly #clients: readonly ClickHouseClient[];
+  readonly #toastCounts = new ToastCounts();
+  readonly #counts = new ChunkCounts();
+  /** The tables that pg_repack began to copy in this run, so that every chunk of the copy was seen. */
+  readonly #repacking = new Set<number>();
+  #isCreated: boolean;
+  #isLast = false;
+  #saved: Progress;
+  #reclaiming: Promise<void> = Promise.resolve();
+  #reclaimAt = performance.now() + MIN_RECLAIM_GAP_MILLISECONDS;
+  #reclaimedLsn: Lsn = 0n;
+
+  constructor(flow: Flow, options: ChunkOptions) {
+    const { progress, mirror, halted, options: { log, signal } } = flow;
+    const store = progress.outputs.chunks?.store ?? crypto.randomUUID().slice(0, 8);
+    // A run that has reached its end position is halted, and still reclaims.
+    const [client, patient] = this.#clients = [halted, signal].map((signal) =>
+      new ClickHouseClient({ ...options, signal, onWarning: log.warn })
+    );
+    this.#flow = flow;
+    this.#saved = progress;
+    this.#isCreated = progress.outputs.chunks?.isCreated ?? false;
+    this.#tables = new ChunkTables(client, store);
+    this.#reclaimer = new Reclaimer(new ChunkTables(patient, store), this.#counts);
+    const writer = this.#writer = new ChunkWriter(this.#tables, this.#counts);
+    const counts = this.#toastCounts;
+    const acknowledged = (lsn: Lsn): Promise<void> => writer.acknowledged(lsn);
+    this.resolver = new Resolver({
+      counts,
+      window: new Window(options.windowBytes, mirror.previousLsn ?? 0n),
+      reader: new ChunkReader({ client, table: this.#tables.chunks, counts, acknowledged }),
+      // A read waits for the insert that it needs, which is cheaper than a whole checkpoint.
+      gate: { isOpenTo: () => true, mayAdmit: () => false },
+      keep: (events, transaction) =>
+        writer.commit(events, transaction.commitLsn, (oid) => this.ledger.holds(oid, transaction)),
+    });
+  }
+
+  /** Takes the store back to the cursor, since what lies beyond may be from before a fork. */
+  async open(): Promise<void> {
+    if (!this.#isCreated) return;
+    await this.#tables.requirePresent();
+    await this.#tables.erase(`commit_lsn >= ${this.#saved.doneLsn}`);
+    this.#writer.relations = await this.#tables.relations();
+  }
+
+  /** Every table needs a seed before its first change, whether or not its rows are copied. */
+  seeding(given: LoadOptions | undefined): LoadOptions {
+    return {
+      copiesRows: given?.copiesRows ?? false,
+      seed: (connection, load) => {
+        this.#flow.options.log.info("chunks", "Copying long values to the chunk store");
+        return seedChunks(connection, load, this.#tables, this.#writer, this.#counts);
+      },
+    };
+  }
+
+  /**
+   * The resolver stores each chunk that is written to the WAL. This handles the commits that change a
+   * table's chunks without writing any: a swap of TOAST tables, and a rewrite to an empty one.
+   */
+  take(batch: Verdicts): undefined {
+    for (const [index, definitions] of batch.definitions ?? []) {
+      const commitLsn = batch.startLsn + BigInt(batch.positions[index]);
+      const commit = batch.boundaries.find(({ lsn }) => lsn === commitLsn);
+      if (commit && commitLsn >= this.#flow.progress.doneLsn) this.#noteSwaps(commit, definitions);
+    }
+    for (const boundary of batch.boundaries) {
+      const isNew = boundary.lsn >= this.#flow.progress.doneLsn;
+      if (boundary.kind === "commit" && isNew) this.#noteEmptyRewrites(boundary);
+    }
+  }
+
+  settle({ kind, doneLsn }: Occasion): Settlement {
+    this.#isLast = kind === "last";
+    if (kind !== "commit") this.#clearAbandoned(doneLsn);
+    const { store, client: { address } } = this.#tables;
+    return {
+      outputs: { chunks: { store, isCreated: this.#isCreated, address } },
+      sync: () => this.#writer.flush(),
+    };
+  }
+
+  async saved(progress: Progress): Promise<void> {
+    this.#saved = progress;
+    // The first cursor names the tables before they are made, and is saved before any WAL is read.
+    if (!this.#isCreated) await this.#tables.create();
+    this.#isCreated = true;
+    if (this.#flow.options.signal.aborted) return;
+    if (this.#isLast || performance.now() >= this.#reclaimAt) this.#reclaim(horizonOf(progress));
+    // Runs that each end soon would otherwise never reclaim.
+    if (this.#isLast) await this.#reclaiming;
+  }
+
+  /** What has been reclaimed cannot be brought back. */
+  hasDelivered(lsn: Lsn): boolean {
+    return lsn < horizonOf(this.#saved);
+  }
+
+  describe(): Partial<Status> {
+    return {
+      toast: {
+        reader: "clickhouse",
+        resume_safe_lsn: formatLsn(this.#saved.doneLsn),
+        toast_reclaim_lsn: formatLsn(this.#reclaimedLsn),
+        ...this.#toastCounts,
+        ...this.#counts,
+        chunk_retries: this.#clients.reduce((sum, { retries }) => sum + retries, 0),
+        chunk_store_failing: this.#tables.client.isFailing,
+      },
+    };
+  }
+
+  async close(): Promise<void> {
+    for (const client of this.#clients) client.close();
+    await this.#reclaiming;
+  }
+
+  /** A table whose new TOAST table has chunks that the store never got is seeded and loaded again. */
+  #noteSwaps(
+    { affected, drainXid: xid, lsn: commitLsn }: Boundary,
+    definitions: Definitions,
+  ): void {
+    const { relations } = this.#writer;
+    for (const { shape, isNew } of definitions.tables.values()) {
+      const original = isNew ? originalOf(shape) : undefined;
+      if (original !== undefined) this.#repacking.add(original);
+    }
+    for (const { owner, toast, isRepack } of swapsOf(definitions, affected)) {
+      // An earlier run may have been of a version that did not follow pg_repack's copies.
+      const isFollowed = isRepack && (this.#repacking.delete(owner) ||
+        relations.get(toast) === owner || !relations.values().some((each) => each === owner));
+      if (!isFollowed && !this.ledger.holds(owner, { xid, commitLsn })) this.ledger.demand(owner);
+    }
+  }
+
+  /** A rewrite that leaves no chunk shows only as a file that was never written. */
+  #noteEmptyRewrites({ affected, drainXid: xid, lsn: commitLsn }: Boundary): void {
+    const { mirror, progress: { points } } = this.#flow;
+    for (const { oid, change, fileCreated = 0n } of affected) {
+      const owner = this.#writer.relations.get(oid);
+      if (!owner || change !== "rewritten" || fileCreated < points[0].lsn) continue;
+      const view = mirror.view(mirror.database!);
+      const relation = view.relation(oid);
+      const file = relation && mirror.storage.find(view.locatorOf(relation));
+      // A file gets its kind from the first record for one of its pages.
+      const isEmpty = file?.createdLsn === fileCreated && file.kind === undefined;
+      if (!isEmpty || this.ledger.holds(owner, { xid, commitLsn })) continue;
+      this.#writer.clear(oid, owner, commitLsn, commitLsn);
+    }
+  }
+
+  /** Marks the TOAST tables that were dropped, or whose tables are no longer followed. */
+  #clearAbandoned(doneLsn: Lsn): void {
+    const { mirror, readLsn } = this.#flow;
+    // After a restart or a seed, the store knows of relations that the mirror has yet to meet.
+    if (readLsn < maxLsn(doneLsn, this.ledger.loaded?.lsn ?? 0n)) return;
+    const view = mirror.view(mirror.database!);
+    for (const [relation, owner] of this.#writer.relations) {
+      // Until pg_repack swaps them, the TOAST table of its copy is not yet the owner's.
+      if (this.ledger.isWhole(owner) && view.relation(relation)?.kind === "t") continue;
+      this.#writer.relations.delete(relation);
+      this.#writer.clear(relation, owner, doneLsn, 0n);
+    }
+  }
+
+  #reclaim(horizonLsn: Lsn): void {
+    if (horizonLsn <= this.#reclaimedLsn) return;
+    this.#reclaimAt = Infinity;
+    this.#reclaiming = this.#reclaiming.then(async () => {
+      const start = performance.now();
+      await this.#reclaimer.reclaim(horizonLsn);
+      const cost = performance.now() - start;
+      this.#reclaimedLsn = horizonLsn;
+      this.#reclaimAt = start + Math.max(MIN_RECLAIM_GAP_MILLISECONDS, cost / MAX_RECLAIM_SHARE);
+    }).catch((error) => {
+      // The next run takes up a step that a stop has cut short.
+      if (!this.#flow.options.signal.aborted) this.#failure.reject(error);
+    });
+  }
+}
+
+/**
+ * Before this, history is final. A restart goes back to the cursor. A fork can take the cursor itself
+ * back, but never past a load or a commit that was delivered.
+ */
+function horizonOf({ doneLsn, outputs: { changes, load } }: Progress): Lsn {
+  const deliveredLsn = changes?.lastCommitLsn === undefined ? 0n : changes.lastCommitLsn + 1n;
+  return minLsn(doneLsn, maxLsn(deliveredLsn, load?.loaded?.lsn ?? 0n));
+}

@@ -1,0 +1,120 @@
+// Sends births and tombstones to the store. One batch fills while the one before it is on its way.
+
+import type { ChangeLog } from "../../../decode/change_log.ts";
+import { ByteWriter } from "../../../base/byte_writer.ts";
+import type { Lsn } from "../../../wal/lsn.ts";
+import type { ChunkCounts } from "./counts.ts";
+import { Event } from "./events.ts";
+import { type ChunkTables, type Stamp, writeBirth, writeTombstone } from "./tables.ts";
+
+const BATCH_BYTES = 4 * 1024 * 1024;
+/** Our batches are large already, and a replica's memory of them would swallow one that is redone. */
+const INSERT_SETTINGS = { async_insert: 0, insert_deduplicate: 0 };
+
+export class ChunkWriter {
+  /** The owner of each TOAST table that has chunks in the store. */
+  relations = new Map<number, number>();
+  readonly #tables: ChunkTables;
+  readonly #counts: ChunkCounts;
+  #births = new ByteWriter();
+  #tombstones = new ByteWriter();
+  /** The first commit that has births in the batch that is filling. */
+  #firstLsn: Lsn | undefined;
+  /** After a fault it stays rejected, so that nothing later is taken for acknowledged. */
+  #sending: Promise<void> = Promise.resolve();
+
+  constructor(tables: ChunkTables, counts: ChunkCounts) {
+    this.#tables = tables;
+    this.#counts = counts;
+  }
+
+  /** Takes the events of a committed transaction, but for those of tables that `isHeld` names. */
+  async commit(log: ChangeLog, commitLsn: Lsn, isHeld: (owner: number) => boolean): Promise<void> {
+    const stamp = { relation: 0, owner: 0, file: 0, block: 0, line: 0, commitLsn, lsn: 0n };
+    let [isSkipped, lastCopiedTo] = [false, 0];
+    for (const { bytes, view, length } of log.blocks()) {
+      for (let at = 0, size; at < length; at += size) {
+        size = view.getUint32(at + Event.size, true);
+        const owner = view.getUint32(at + Event.owner, true);
+        if (owner !== stamp.owner) isSkipped = isHeld(owner);
+        stamp.owner = owner;
+        if (isSkipped) continue;
+        const sequence = view.getInt32(at + Event.sequence, true);
+        const copiedTo = view.getUint32(at + Event.copiedTo, true);
+        stamp.relation = view.getUint32(at + Event.relation, true);
+        stamp.file = view.getUint32(at + Event.file, true);
+        stamp.block = view.getUint32(at + Event.block, true);
+        stamp.line = view.getUint32(at + Event.line, true);
+        if (sequence === 0) stamp.lsn = view.getBigUint64(at + Event.lsn, true);
+        if (copiedTo !== 0 && copiedTo !== lastCopiedTo) {
+          lastCopiedTo = copiedTo;
+          this.clear(stamp.relation, owner, commitLsn, stamp.lsn);
+        }
+        if (size === Event.data) this.#tombstone(stamp);
+        else {
+          const valueId = view.getUint32(at + Event.valueId, true);
+          this.birth(stamp, valueId, sequence, bytes.subarray(at + Event.data, at + size));
+          this.#counts.chunk_births++;
+        }
+      }
+      await this.makeRoom();
+    }
+  }
+
+  birth(stamp: Stamp, valueId: number, sequence: number, data: Uint8Array): void {
+    if (sequence === 0) this.relations.set(stamp.relation, stamp.owner);
+    this.#firstLsn ??= stamp.commitLsn;
+    this.#counts.chunk_bytes += data.length;
+    writeBirth(this.#births, stamp, valueId, sequence, data);
+  }
+
+  /** Marks every earlier chunk of a TOAST table as dead. */
+  clear(relation: number, owner: number, commitLsn: Lsn, lsn: Lsn): void {
+    this.#tombstone({ relation, owner, file: 0, block: 0, line: 0, commitLsn, lsn });
+  }
+
+  /** Sends a full batch, and then waits for the one before it. */
+  makeRoom(): Promise<void> | undefined {
+    if (this.#births.length + this.#tombstones.length < BATCH_BYTES) return undefined;
+    const earlier = this.#sending;
+    this.flush();
+    return earlier;
+  }
+
+  /** Resolves once the store has acknowledged every birth up to the commit at `lsn`. */
+  acknowledged(lsn: Lsn): Promise<void> {
+    if (this.#firstLsn === undefined || this.#firstLsn > lsn) return this.#sending;
+    this.#counts.forced_inserts++;
+    return this.flush();
+  }
+
+  /** Resolves once the store has acknowledged all that it has been given so far. */
+  flush(): Promise<void> {
+    const { chunks, tombstones } = this.#tables;
+    if (this.#births.length > 0) {
+      this.#send(chunks, this.#births.written());
+      this.#births = new ByteWriter();
+      this.#firstLsn = undefined;
+    }
+    if (this.#tombstones.length > 0) {
+      this.#send(tombstones, this.#tombstones.written());
+      this.#tombstones = new ByteWriter();
+    }
+    return this.#sending;
+  }
+
+  #tombstone(stamp: Stamp): void {
+    this.#counts.chunk_tombstones++;
+    writeTombstone(this.#tombstones, stamp);
+  }
+
+  #send(table: string, rows: Uint8Array): void {
+    const { client, inOrder } = this.#tables;
+    this.#sending = this.#sending.then(async () => {
+      await client.insert(table, rows, { ...inOrder, settings: INSERT_SETTINGS });
+      this.#counts.chunk_inserts++;
+    });
+    // Whoever next needs an acknowledgement gets the fault.
+    this.#sending.catch(() => {});
+  }
+}

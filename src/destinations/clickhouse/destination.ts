@@ -1,0 +1,329 @@
+// A stream's changes as rows of ClickHouse tables. See docs/clickhouse.md.
+
+import type { TableShape } from "../../catalog/shape.ts";
+import { type Commit, type StoredBatch, Texts } from "../../decode/change_batch.ts";
+import { Action, EntryCursor } from "../../decode/entry.ts";
+import type { TextOptions } from "../../decode/row_text.ts";
+import { assert, type WarningHandler } from "../../base/errors.ts";
+import type { Lsn } from "../../wal/lsn.ts";
+import type { Delivered, Destination, Load, Receipt } from "../../run/destination.ts";
+import type { Choices } from "./choices.ts";
+import type { Address, ClickHouseClient } from "./client.ts";
+import { Database } from "./database.ts";
+import { RowEncoder, UnexpectedNull } from "./encoder.ts";
+import { Journal } from "./journal.ts";
+import { Layouts, withLabelsOf } from "./layout.ts";
+import { type Bounds, Outbox, type Slot } from "./outbox.ts";
+import { Schema } from "./schema.ts";
+import { Statements } from "./statements.ts";
+import { keyOf, Meta, rootOf, type Target } from "./target.ts";
+import { positionBefore, Version } from "./version.ts";
+
+export interface SinkOptions extends TextOptions {
+  readonly choices: Choices;
+  readonly bounds: Bounds;
+  readonly cluster?: string;
+  /** Whether a table goes when its source is dropped. */
+  readonly dropsTables?: boolean;
+  /** Whether tables that come with rows are loaded. */
+  readonly isLoading?: boolean;
+  /** If not, whether this one will be. */
+  readonly awaitsLoad?: (oid: number) => boolean;
+}
+
+/** The run that a destination is part of. */
+export interface SinkRun {
+  readonly major: number;
+  /** Names the source's cluster and database, whose LSNs and OIDs mean nothing to another. */
+  readonly source: string;
+  /** The point that the tables given to `start` are as of. */
+  readonly startLsn: Lsn;
+  /** What the cursor has, unless this is the first run. */
+  readonly saved?: { readonly lastCommitLsn?: Lsn; readonly mark: ClickHouseMark };
+  readonly onWarning: WarningHandler;
+}
+
+export interface ClickHouseMark {
+  /** How far the journal had come. */
+  readonly serial: number;
+  /** Where the database was last reached, for `walsieve drop`. Older states lack it. */
+  readonly address?: Address;
+}
+
+/** Counts since the process started. The names are those of the status. */
+export interface ClickHouseCounts {
+  readonly rows: number;
+  readonly inserts: number;
+  readonly insert_seconds: number;
+  readonly statements: number;
+  readonly retries: number;
+  readonly failing: boolean;
+  readonly waiting_rows: number;
+}
+
+interface Route {
+  readonly encoder: RowEncoder;
+  readonly slot: Slot;
+}
+
+/** With less WAL than this waiting, rows go out as soon as they may. */
+const CAUGHT_UP_BYTES = 1024 * 1024;
+
+export class ClickHouseDestination implements Destination<ClickHouseMark> {
+  readonly #client: ClickHouseClient;
+  readonly #run: SinkRun;
+  readonly #isLoading: boolean;
+  readonly #database: Database;
+  readonly #journal: Journal;
+  readonly #layouts: Layouts;
+  readonly #schema: Schema;
+  readonly #outbox: Outbox;
+  readonly #cursor = new EntryCursor();
+  readonly #version = new Version();
+  readonly #routes = new WeakMap<TableShape, Route>();
+  /** By the batch's table index. Null for a table whose rows are not wanted. */
+  readonly #current: (Route | null | undefined)[] = [];
+  #isLoad = false;
+  /** Whether ClickHouse is known to have some of the transaction in hand. */
+  #isReplay = false;
+  #transactions = 0;
+  #lastLsn: Lsn | undefined;
+  #hasOutput = false;
+
+  constructor(client: ClickHouseClient, options: SinkOptions, run: SinkRun) {
+    const sql = new Statements(client.address.database, options.cluster);
+    const database = this.#database = new Database(client, sql, run.onWarning);
+    const journal = this.#journal = new Journal(database, run.source);
+    this.#isLoading = options.isLoading ?? false;
+    this.#client = client;
+    this.#run = run;
+    this.#lastLsn = run.saved?.lastCommitLsn;
+    this.#outbox = new Outbox(options.bounds, async (into, rows) => {
+      if (rows.length > 0) await database.insert(into, rows);
+    });
+    this.#layouts = new Layouts(options.choices, new Texts(run.major, options));
+    this.#schema = new Schema({
+      database,
+      journal,
+      sql,
+      layouts: this.#layouts,
+      dropsTables: options.dropsTables ?? false,
+      isLoading: this.#isLoading,
+      awaitsLoad: options.awaitsLoad,
+      flush: () => this.#flushForChange(),
+      onWarning: run.onWarning,
+    });
+  }
+
+  get delivered(): Delivered {
+    const { bytes } = this.#outbox.sent;
+    return { transactions: this.#transactions, bytes, lastLsn: this.#lastLsn };
+  }
+
+  get status(): { clickhouse: ClickHouseCounts } {
+    const { sent, rows } = this.#outbox;
+    const clickhouse = {
+      rows: sent.rows,
+      inserts: sent.inserts,
+      insert_seconds: sent.seconds,
+      statements: this.#database.statementCount,
+      retries: this.#client.retries,
+      failing: this.#client.isFailing,
+      waiting_rows: rows,
+    };
+    return { clickhouse };
+  }
+
+  async start(tables: readonly TableShape[]): Promise<void> {
+    const { saved, startLsn } = this.#run;
+    await this.#client.requireVersion();
+    await this.#journal.open({
+      leastSerial: saved?.mark.serial ?? 0,
+      isAfresh: !saved && this.#isLoading,
+      isLeftOut: (oid) => this.#layouts.choices.refused.has(oid),
+    });
+    await this.#schema.start(tables, startLsn, !saved);
+  }
+
+  beginLoad(load: Load): Promise<void> {
+    return this.#schema.load(load);
+  }
+
+  /** A table that is renamed keeps its rows, so the place is not the name. */
+  placeOf(table: TableShape): string {
+    return `${rootOf(table).oid}`;
+  }
+
+  /** A log has no key and no NOT NULL, and takes rows of any shape. */
+  layoutOf(table: TableShape): string {
+    if (this.#layouts.choices.isLog(table) || this.#schema.targetOf(table)?.isLog) return "";
+    return JSON.stringify([keyOf(table), this.#layouts.columnsOf(table, [], false)]);
+  }
+
+  wholeTables(): ReadonlySet<number> {
+    const sources = this.#journal.targets.values().flatMap(({ sources }) =>
+      Object.entries(sources)
+    );
+    return new Set(sources.filter(([, { lacksRows }]) => !lacksRows).map(([oid]) => Number(oid)));
+  }
+
+  add(batch: StoredBatch): Promise<void> | undefined {
+    this.#outbox.check();
+    if (batch.isFirst) this.#begin(batch.transaction);
+    this.#current.length = 0;
+    batch.entries(this.#cursor);
+    return this.#write(batch);
+  }
+
+  pace(behindBytes: number): undefined {
+    this.#outbox.check();
+    this.#outbox.schedule(behindBytes < CAUGHT_UP_BYTES);
+  }
+
+  settle(): Promise<Receipt<ClickHouseMark>> {
+    const flushed = this.#outbox.flush();
+    // A cursor that has not moved is not synced, and the next call finds the fault instead.
+    flushed.catch(() => {});
+    return Promise.resolve().then(() => {
+      this.#outbox.check();
+      const mark = { serial: this.#journal.serial, address: this.#client.address };
+      return { mark, sync: () => flushed };
+    });
+  }
+
+  /** A run that was killed may have sent more than its cursor says, so the tables are asked. */
+  async hasDelivered(lsn: Lsn): Promise<boolean> {
+    const position = positionBefore(lsn);
+    if ((this.#lastLsn ?? -1n) >= lsn || this.#journal.position > position) return true;
+    await this.#outbox.flush();
+    for (const { name, isRetired } of this.#journal.targets.values()) {
+      if (isRetired) continue;
+      const found = await this.#database.query(
+        `SELECT 1 FROM ${this.#client.table(name)} WHERE ${Meta.version} >= ` +
+          `toUInt128('${position}') AND bitTest(toUInt64(${Meta.version}), 63) LIMIT 1`,
+      );
+      if (found.length > 0) return true;
+    }
+    return false;
+  }
+
+  /** What has not been acknowledged is not in the cursor either, so it can be let go. */
+  close(): Promise<void> {
+    this.#outbox.close();
+    this.#client.close();
+    return Promise.resolve();
+  }
+
+  #begin(transaction: Commit): void {
+    const { xid, commitLsn } = transaction;
+    this.#isLoad = xid === 0;
+    this.#isReplay = !this.#isLoad && positionBefore(commitLsn) < this.#journal.position;
+    this.#hasOutput = false;
+    this.#version.begin(commitLsn);
+    if (!this.#isLoad) this.#schema.begin(transaction);
+  }
+
+  /** Goes on from the cursor. It makes no promise unless it has to wait. */
+  #write(batch: StoredBatch): Promise<void> | undefined {
+    const cursor = this.#cursor;
+    const outbox = this.#outbox;
+    while (cursor.next()) {
+      if (cursor.action === Action.message) continue;
+      if (this.#isLoad) this.#version.stepLoaded();
+      else if (cursor.action !== Action.truncate) this.#version.step(cursor);
+      else this.#version.stepTruncated(cursor, batch.tables[cursor.table].ordinal!);
+      if (this.#isReplay && this.#passesOver(batch)) continue;
+      const isRow = cursor.action < Action.truncate;
+      const route = isRow ? this.#current[cursor.table] ?? this.#knownRoute(batch) : undefined;
+      if (route === undefined) return this.#writeSlowly(batch).then(() => this.#write(batch));
+      try {
+        if (route !== null) this.#writeRow(route);
+      } catch (error) {
+        return this.#writeNullable(batch, error).then(() => this.#write(batch));
+      }
+      const room = outbox.isFull ? outbox.launch() : undefined;
+      if (room) return room.then(() => this.#write(batch));
+    }
+    outbox.schedule(false);
+    if (!batch.isLast || this.#isLoad) return undefined;
+    if (this.#hasOutput) {
+      this.#transactions++;
+      this.#lastLsn = batch.transaction.commitLsn;
+    }
+    return this.#schema.commit(batch.transaction);
+  }
+
+  #passesOver({ tables }: StoredBatch): boolean {
+    const { action, table } = this.#cursor;
+    this.#isReplay = this.#version.position < this.#journal.position;
+    if (action >= Action.truncate) this.#schema.tables.cleared.add(tables[table].shape.oid);
+    return this.#isReplay;
+  }
+
+  #writeRow({ encoder, slot }: Route): void {
+    const outbox = this.#outbox;
+    const out = slot.out ?? outbox.open(slot);
+    const before = out.length;
+    outbox.rows += encoder.write(this.#cursor, this.#version, out);
+    outbox.bytes += out.length - before;
+    this.#hasOutput = true;
+  }
+
+  #shapeAtCursor({ tables }: StoredBatch): TableShape | undefined {
+    const { shape } = tables[this.#cursor.table];
+    return this.#isLoad ? shape : this.#schema.shapeFor(shape);
+  }
+
+  #knownRoute(batch: StoredBatch): Route | null | undefined {
+    const shape = this.#shapeAtCursor(batch);
+    if (!shape) return null;
+    const route = this.#routes.get(batch.tables[this.#cursor.table].shape);
+    if (!route || route.encoder.target !== this.#schema.targetOf(shape)) return undefined;
+    return this.#current[this.#cursor.table] = route;
+  }
+
+  /** For a truncation, a rewrite, or the first row of a shape. */
+  async #writeSlowly(batch: StoredBatch): Promise<void> {
+    const schema = this.#schema;
+    const shape = this.#shapeAtCursor(batch);
+    if (!shape || shape.kind === "p") return;
+    const { position } = this.#version;
+    if (this.#cursor.action >= Action.truncate) {
+      this.#hasOutput = true;
+      await schema.clear(shape.oid, position);
+      if (!schema.targetOf(shape)?.isLog) return;
+    }
+    const target = this.#isLoad ? schema.targetOf(shape) : await schema.prepare(shape, position);
+    assert(target, "a table was loaded without beginLoad");
+    const route = this.#routeTo(target, shape, batch);
+    this.#current[this.#cursor.table] = route;
+    try {
+      this.#writeRow(route);
+    } catch (error) {
+      await this.#writeNullable(batch, error);
+    }
+  }
+
+  /** Writes the row at the cursor again, if it failed only for want of a Nullable column. */
+  async #writeNullable(batch: StoredBatch, error: unknown): Promise<void> {
+    if (!(error instanceof UnexpectedNull)) throw error;
+    const position = this.#isLoad ? 0n : this.#version.position;
+    await this.#schema.allowNull(this.#shapeAtCursor(batch)!, error.column.id, position);
+    await this.#writeSlowly(batch);
+  }
+
+  #routeTo(target: Target, shape: TableShape, { tables, texts }: StoredBatch): Route {
+    const written = tables[this.#cursor.table].shape;
+    const encoder = new RowEncoder(texts.rows(withLabelsOf(shape, written)), target);
+    const slot = this.#outbox.slotFor(`${this.#client.table(target.name)} (${encoder.columnList})`);
+    const route = { encoder, slot };
+    this.#routes.set(written, route);
+    return route;
+  }
+
+  async #flushForChange(): Promise<void> {
+    await this.#outbox.flush();
+    this.#outbox.forgetSlots();
+    this.#current.length = 0;
+  }
+}

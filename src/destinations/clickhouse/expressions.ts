@@ -1,0 +1,110 @@
+// SQL for values that ClickHouse has to work out itself: defaults, and rows that it already holds.
+
+import { ByteWriter } from "../../base/byte_writer.ts";
+import { viewOf } from "../../base/bytes.ts";
+import { forEachElement, parserFor } from "./from_text.ts";
+import { quoteText } from "./quote.ts";
+import { elementOf, isSameType, sqlTypeOf, type ValueType } from "./types.ts";
+
+/** A constant with the value that PostgreSQL prints as `text`, or undefined if that does not fit. */
+export function literalOf(type: ValueType, text: Uint8Array): string | undefined {
+  const out = new ByteWriter(64);
+  if (!parserFor(type)(text, viewOf(text), 0, text.length, out)) return undefined;
+  if (type.isArray) {
+    const elements: string[] = [];
+    forEachElement(
+      text,
+      0,
+      text.length,
+      (element) =>
+        elements.push(element ? literalOf(elementOf(type), element.written().slice())! : "NULL") >
+          0,
+    );
+    return `[${elements.join(", ")}]`;
+  }
+  switch (type.kind) {
+    case "text":
+      return quoteText(text);
+    case "bytes":
+      return `unhex(${quoteText(text.subarray(2))})`;
+    case "bool":
+      return out.bytes[0] ? "true" : "false";
+    case "float32":
+    case "float64":
+      // ClickHouse's own reading of a float is not always the nearest.
+      return `reinterpretAs${sqlTypeOf(type)}(${quoteText(out.written())})`;
+    default: {
+      const plain = new TextDecoder().decode(text).replace(/\+00$/, "");
+      return `CAST(${quoteText(plain)} AS ${sqlTypeOf(type)})`;
+    }
+  }
+}
+
+/** Whether ClickHouse's own cast gives what PostgreSQL has after a change that rewrites no rows. */
+export function isWidening(from: ValueType, to: ValueType): boolean {
+  if (Boolean(from.isArray) !== Boolean(to.isArray)) return false;
+  if (from.kind === "decimal" && to.kind === "decimal") {
+    return from.scale === to.scale && from.precision! <= to.precision!;
+  }
+  const isTime = ({ kind }: ValueType): boolean => kind === "timestamp" || kind === "timestamptz";
+  return isSameType(from, to) || (isTime(from) && isTime(to));
+}
+
+/** Undefined for a change of type that PostgreSQL makes only by rewriting every row. */
+export function conversionOf(from: ValueType, to: ValueType, value: string): string | undefined {
+  if (isWidening(from, to)) return value;
+  if (to.kind === "text" && !to.isArray) return textOf(from, value);
+  if (from.isArray && to.isArray) {
+    const each = conversionOf(elementOf(from), elementOf(to), "_each");
+    return each && `arrayMap(_each -> ${each}, ${value})`;
+  }
+  const isWord = ({ kind, isArray }: ValueType): boolean => kind.endsWith("int32") && !isArray;
+  return isWord(from) && isWord(to) ? `to${sqlTypeOf(to)}(${value})` : undefined;
+}
+
+/** PostgreSQL's text, but that a float may have its exponent written otherwise. */
+function textOf(type: ValueType, value: string): string {
+  if (type.isArray) {
+    const [slash, quote] = [quoteText("\\"), quoteText('"')];
+    const escaped = `replaceAll(replaceAll(_text, ${slash}, ${quoteText("\\\\")}), ` +
+      `${quote}, ${quoteText('\\"')})`;
+    const needsQuotes = `match(_text, ${quoteText('^$|^(?i:null)$|[{}",\\\\\\s\\v]')})`;
+    const quoted =
+      `ifNull(if(${needsQuotes}, concat(${quote}, ${escaped}, ${quote}), _text), 'NULL')`;
+    const texts = `arrayMap(_each -> ${textOf(elementOf(type), "_each")}, ${value})`;
+    return `concat('{', arrayStringConcat(arrayMap(_text -> ${quoted}, ${texts}), ','), '}')`;
+  }
+  const text = `toString(${value})`;
+  switch (type.kind) {
+    case "text":
+      return value;
+    case "bytes":
+      return `concat(${quoteText("\\x")}, lower(hex(${value})))`;
+    case "bool":
+      return `substring(${text}, 1, 1)`;
+    case "decimal":
+      return `toDecimalString(${value}, ${type.scale})`;
+    case "float32":
+    case "float64":
+      return `replaceOne(replaceOne(${text}, 'nan', 'NaN'), 'inf', 'Infinity')`;
+    case "timestamp":
+    case "timestamptz": {
+      const trimmed = `replaceRegexpOne(${text}, '[.]?0{1,6}$', '')`;
+      return type.kind === "timestamp" ? trimmed : `concat(${trimmed}, '+00')`;
+    }
+    default:
+      return text;
+  }
+}
+
+/** Replaces labels, which are given as literals. */
+export function relabelled(
+  { isArray }: ValueType,
+  renames: readonly (readonly [string, string])[],
+  value: string,
+): string {
+  const each = isArray ? "_label" : value;
+  const cases = renames.map(([old, current]) => `${each} = ${old}, ${current}`).join(", ");
+  const label = `multiIf(${cases}, ${each})`;
+  return isArray ? `arrayMap(_label -> ${label}, ${value})` : label;
+}

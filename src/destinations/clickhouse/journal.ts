@@ -1,0 +1,328 @@
+// What the sink has done to ClickHouse's tables, kept in a table beside them.
+//
+// ClickHouse has no transactions, so a change is first written down in one insert: the tables as
+// they will be, the steps that make them so, and the position in the stream. The steps then run one
+// by one, and each is ticked off. A run that finds some left begins with those, so at most the last
+// one runs twice. All rows before the position were acknowledged before it was written, so a replay
+// passes over them, and never meets a table that has moved on.
+
+import { optional, type Shape, shapeOf, TEXT } from "../../base/json_shape.ts";
+import { WalsieveError } from "../../base/errors.ts";
+import { ByteWriter } from "../../base/byte_writer.ts";
+import { writeLength } from "./binary.ts";
+import type { Database } from "./database.ts";
+import { doneOf, HEAD, type Head, readEntry, TARGET, VERSIONED } from "./journal_entries.ts";
+import { JOURNAL_TABLE } from "./names.ts";
+import { quoteText } from "./quote.ts";
+import {
+  isRefusal,
+  isScratch,
+  skipFirstStep,
+  withSkipRemedy,
+  withUsableNames,
+} from "./refusals.ts";
+import { releaseStatement } from "./release.ts";
+import type { Statements } from "./statements.ts";
+import type { Step } from "./steps.ts";
+import type { Target } from "./target.ts";
+import type { ViewScope } from "./view_repairs.ts";
+
+/** Targets by {@link keyOfTarget}. Undefined stands for one that is removed. */
+export type TargetChanges = ReadonlyMap<string, Target | undefined>;
+
+export interface OpenOptions {
+  /** The entry that the cursor has seen. */
+  readonly leastSerial: number;
+  /** Whether this is a new stream that will load every table. */
+  readonly isAfresh: boolean;
+  /** Whether a source table is known not to be chosen. */
+  readonly isLeftOut: (oid: number) => boolean;
+}
+
+/** In format 1, every step is a statement. */
+const FORMATS = [1, 2];
+const FORMAT = 2;
+const AFRESH = "start afresh: run `walsieve drop`, and then a new stream with --initial-load";
+const encoder = new TextEncoder();
+
+/** A retired table is known only by its name, since its source may come back and need another. */
+export function keyOfTarget({ oid, name, isRetired }: Target): string {
+  return isRetired ? `retired ${name}` : keyOfSource(oid);
+}
+
+export function keyOfSource(root: number): string {
+  return `table ${root}`;
+}
+
+/** Whether these tables have sources, and this run has chosen none of them. */
+function areLeftOut(targets: readonly Target[], options: OpenOptions | undefined): boolean {
+  const sources = targets.flatMap(({ sources }) => Object.keys(sources).map(Number));
+  return sources.length > 0 && sources.every((oid) => options?.isLeftOut(oid));
+}
+
+export class Journal {
+  readonly targets = new Map<string, Target>();
+  /** Everything before this has been applied. */
+  position = 0n;
+  /** Rises with each write. */
+  serial = 0;
+  /** The tables that were followed until {@link open} skipped a step on them. */
+  readonly abandoned: Target[] = [];
+  readonly #database: Database;
+  readonly #sql: Statements;
+  readonly #source: string;
+  /** The source whose OIDs and LSNs the entries have. */
+  #owner: string;
+
+  constructor(database: Database, source: string) {
+    this.#database = database;
+    this.#sql = database.sql;
+    this.#owner = this.#source = source;
+  }
+
+  /** Whether the tables are those of another source's stream, until {@link rewind}. */
+  get isForeign(): boolean {
+    return this.#owner !== this.#source;
+  }
+
+  /** The names of the tables that get rows. */
+  get followed(): Set<string> {
+    const live = this.targets.values().filter(({ isRetired }) => !isRetired);
+    return new Set(live.map(({ name }) => name));
+  }
+
+  /** Reads it, and finishes what it says was begun. */
+  async open(options: OpenOptions): Promise<void> {
+    const [database, sql] = [this.#database, this.#sql];
+    const exists = (await database.tableNames()).has(JOURNAL_TABLE);
+    for (const statement of exists ? sql.sync(JOURNAL_TABLE) : []) {
+      await database.command(statement);
+    }
+    const rows = exists
+      ? await database.query(`SELECT key, value, serial FROM ${sql.table(JOURNAL_TABLE)} FINAL`)
+      : [];
+    const entries = new Map(rows.map(([key, value]) => [key, value]));
+    const read = <Value>(key: string, shape: Shape): Value =>
+      readEntry(entries, key, shape, sql.table(JOURNAL_TABLE));
+    // A head of another format may have other members.
+    let head = rows.length > 0 ? read<Head>("head", VERSIONED) : undefined;
+    if (head && FORMATS.includes(head.format)) head = read<Head>("head", HEAD);
+    const released = read<string | null>("released", (value) => optional(TEXT)(value ?? undefined));
+    this.serial = rows.reduce((most, [, , serial]) => Math.max(most, Number(serial)), 0);
+    this.#check(head, released, options);
+    if (!head) return await this.#create();
+    this.#owner = head.owner;
+    this.position = BigInt(head.position);
+    for (const key of entries.keys().filter((key) => /^(table|retired) /.test(key))) {
+      const isOwn = shapeOf(
+        "that table",
+        (value) => !value || keyOfTarget(value as Target) === key,
+      );
+      const target = read<Target | null>(key, (value) => TARGET(value) ?? isOwn(value));
+      if (target) this.targets.set(key, target);
+    }
+    const done = read<number>("done", doneOf(head));
+    if (released && !this.isForeign) await this.#write([["released", null]]);
+    if (head.format === FORMAT || done === head.steps.length) {
+      return await this.#finish(head.steps, done, options);
+    }
+    await this.#finish(await this.#upgrade(head.steps.slice(done)), 0, options);
+  }
+
+  /**
+   * All rows before `position` must have been acknowledged. While the stream `isStarting`, a view
+   * that cannot be repaired gets a warning and does not stop it.
+   */
+  async apply(
+    position: bigint,
+    changes: TargetChanges,
+    steps: readonly Step[],
+    isStarting: boolean,
+  ): Promise<void> {
+    if (position > this.position) this.position = position;
+    await this.#begin(changes, steps);
+    await this.#finish(steps, 0, undefined, isStarting ? this.#lenientViewScope() : undefined);
+  }
+
+  /** Repairs the views that get no rows, and warns of each one that cannot be repaired. */
+  repairViews(): Promise<void> {
+    return this.#database.views.repair(this.#lenientViewScope(), [], []);
+  }
+
+  /** For a new stream, to which an earlier one's position says nothing. */
+  rewind(changes: TargetChanges): Promise<void> {
+    this.position = 0n;
+    this.#owner = this.#source;
+    return this.#begin(changes, [], [["released", null]]);
+  }
+
+  #check(head: Head | undefined, released: string | null, options: OpenOptions): void {
+    const { database, cluster } = this.#sql;
+    const refuse = (what: string, remedy: string): never => {
+      throw new WalsieveError("CLICKHOUSE_STATE", `Database ${database} ${what}`, remedy);
+    };
+    const clusterOf = (name?: string): string =>
+      name === undefined ? "no cluster" : `cluster ${name}`;
+    if (head && !FORMATS.includes(head.format)) {
+      refuse(`has a journal of format ${head.format}, not ${FORMAT}`, "Use a newer walsieve");
+    }
+    if (head && head.owner !== this.#source) {
+      const systemId = /\d+/.exec(head.owner)?.[0] ?? "";
+      const release = releaseStatement(this.#sql.table(JOURNAL_TABLE), systemId);
+      const what = `follows another source: expected ${this.#source}, found ${head.owner}`;
+      if (released !== systemId) {
+        refuse(
+          what,
+          "Give each source a ClickHouse database of its own. If that stream has ended for good, " +
+            `as after pg_upgrade, run this in ClickHouse, and then a new stream with --initial-load: ${release}`,
+        );
+      }
+      if (!options.isAfresh) {
+        refuse(what, "To replace its tables, run a new stream with --initial-load");
+      }
+    }
+    if (head && head.cluster !== cluster) {
+      refuse(
+        `was made for ${clusterOf(head.cluster)}, not ${clusterOf(cluster)}`,
+        head.cluster === undefined
+          ? "Pass --unset cluster in place of --cluster"
+          : `Pass --cluster ${head.cluster}`,
+      );
+    }
+    if (this.serial < options.leastSerial) {
+      refuse(
+        `has lost what it was sent: expected entry ${options.leastSerial} in ${JOURNAL_TABLE}, ` +
+          `found ${this.serial}`,
+        `Check the URL. If the database was dropped or restored, ${AFRESH}`,
+      );
+    }
+  }
+
+  async #create(): Promise<void> {
+    const [database, sql] = [this.#database, this.#sql];
+    // A user who may not create databases is refused even for one that exists.
+    const known = await database.query(
+      `SELECT 1 FROM system.databases WHERE name = ${quoteText(sql.database)}`,
+    );
+    if (known.length === 0 || sql.cluster !== undefined) {
+      await database.command(sql.createDatabase());
+    }
+    const columns = "key String, value String, serial UInt64";
+    await database.command(sql.createTable(JOURNAL_TABLE, columns, "(serial) ORDER BY key"));
+    await this.#begin(new Map(), []);
+  }
+
+  /** Writes the unfinished steps of format 1 down again, and returns them. */
+  async #upgrade(unfinished: readonly Step[]): Promise<Step[]> {
+    const { steps, renamed } = withUsableNames(unfinished, [...this.targets.values()], this.#sql);
+    const changes = new Map<string, Target | undefined>();
+    for (const [old, target] of renamed) {
+      changes.set(keyOfTarget(old), undefined).set(keyOfTarget(target), target);
+    }
+    await this.#begin(changes, steps);
+    return steps;
+  }
+
+  async #begin(
+    changes: TargetChanges,
+    steps: readonly Step[],
+    more: readonly (readonly [string, unknown])[] = [],
+  ): Promise<void> {
+    const head: Head = {
+      format: FORMAT,
+      owner: this.#owner,
+      cluster: this.#sql.cluster,
+      position: `${this.position}`,
+      steps,
+    };
+    await this.#write([["head", head], ["done", 0], ...changes, ...more]);
+    for (const [key, target] of changes) {
+      if (target) this.targets.set(key, target);
+      else this.targets.delete(key);
+    }
+  }
+
+  /** `startOptions` are given only for steps that an earlier run left. No others may be skipped. */
+  async #finish(
+    steps: readonly Step[],
+    done: number,
+    startOptions?: OpenOptions,
+    scope = this.#viewScope(startOptions),
+  ): Promise<void> {
+    while (done < steps.length) {
+      try {
+        await this.#database.run(steps[done], scope);
+      } catch (error) {
+        if (!isRefusal(error)) throw error;
+        const rest = await this.#skipOrThrow(steps.slice(done), error, startOptions);
+        return await this.#finish(rest, 0, startOptions);
+      }
+      await this.#write([["done", ++done]]);
+    }
+  }
+
+  #viewScope(startOptions: OpenOptions | undefined): ViewScope {
+    const targets = [...this.targets.values()];
+    const required = targets.filter((target) =>
+      !target.isRetired && !startOptions?.isAfresh && !areLeftOut([target], startOptions)
+    );
+    return {
+      known: new Set(targets.map(({ name }) => name)),
+      followed: this.followed,
+      required: new Set(required.map(({ name }) => name)),
+    };
+  }
+
+  #lenientViewScope(): ViewScope {
+    return { ...this.#viewScope(undefined), required: new Set() };
+  }
+
+  /** Skips the first of `steps` and returns those that are still to run, or else throws. */
+  async #skipOrThrow(
+    steps: readonly Step[],
+    refusal: WalsieveError,
+    startOptions: OpenOptions | undefined,
+  ): Promise<readonly Step[]> {
+    const { tables, rest } = skipFirstStep(steps, this.#sql.database);
+    if (tables.size === 0) throw refusal;
+    const present = [...await this.#database.tableNames()].filter((name) => tables.has(name));
+    const userTables = present.filter((name) => !isScratch(name));
+    const targets = [...this.targets.values()].filter(({ name }) => tables.has(name));
+    const maySkip = startOptions !== undefined &&
+      (userTables.length === 0 || startOptions.isAfresh || areLeftOut(targets, startOptions));
+    if (!maySkip) throw withSkipRemedy(refusal, userTables);
+    for (const name of present.filter(isScratch)) {
+      await this.#database.command(this.#sql.drop(name));
+    }
+    const changes = new Map<string, Target | undefined>();
+    for (const target of targets) changes.set(keyOfTarget(target), undefined);
+    for (const name of userTables) {
+      const oid = targets[0]?.oid ?? 0;
+      const unknown = { columns: [], key: [], isLog: false, isPartitioned: false, sources: {} };
+      const kept = { ...unknown, oid, name, isRetired: true };
+      changes.set(keyOfTarget(kept), kept);
+    }
+    await this.#begin(changes, rest);
+    // A table that was only about to be made has lost no rows.
+    const wasNew = typeof steps[0] === "string" && steps[0].startsWith("CREATE") &&
+      tables.size === 1;
+    if (!wasNew) this.abandoned.push(...targets.filter(({ isRetired }) => !isRetired));
+    return rest;
+  }
+
+  async #write(entries: readonly (readonly [string, unknown])[]): Promise<void> {
+    const out = new ByteWriter();
+    for (const [key, value] of entries) {
+      for (const text of [key, JSON.stringify(value ?? null)]) {
+        const bytes = encoder.encode(text);
+        writeLength(bytes.length, out);
+        out.append(bytes);
+      }
+      out.reserve(8);
+      out.view.setBigUint64(out.length, BigInt(this.serial + 1), true);
+      out.length += 8;
+    }
+    await this.#database.insert(this.#sql.table(JOURNAL_TABLE), out.written());
+    this.serial++;
+  }
+}

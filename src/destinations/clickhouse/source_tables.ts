@@ -1,0 +1,73 @@
+// The source's chosen tables, as of the stream's position.
+
+import type { TableShape } from "../../catalog/shape.ts";
+import type { Definition, Definitions } from "../../classify/definitions.ts";
+import type { Choices } from "./choices.ts";
+
+export class SourceTables {
+  /** By OID, as of the last commit. */
+  readonly committed = new Map<number, TableShape>();
+  /** Those of the transaction in hand, which come into force at its end. */
+  pending: Definitions | undefined;
+  /** The tables whose rows that transaction has replaced, by truncating or rewriting them. */
+  readonly cleared = new Set<number>();
+  /** The tables that may differ from their targets. */
+  readonly changed = new Set<number>();
+  /** Relations that have gone since the targets were last brought into line, and why. */
+  readonly gone = new Map<number, "dropped" | "detached" | "left">();
+
+  constructor(readonly selection: Choices, private readonly isHeld: (oid: number) => boolean) {}
+
+  definitionOf(oid: number): Definition | undefined {
+    return this.pending?.tables.get(oid);
+  }
+
+  isBeingDropped(oid: number): boolean {
+    return this.gone.get(oid) === "dropped" || (this.pending?.dropped.includes(oid) ?? false);
+  }
+
+  /** Whether all the rows that a table has are among those of the transaction in hand. */
+  startsEmpty(oid: number): boolean {
+    const { isNew = false, isEmpty } = this.definitionOf(oid) ?? {};
+    return isEmpty || this.cleared.has(oid) || (isNew && !this.selection.refused.has(oid));
+  }
+
+  /** A table's shape once the transaction in hand has committed, if it is chosen then. */
+  final(oid: number): TableShape | undefined {
+    const { pending } = this;
+    const shape = pending?.tables.get(oid)?.shape;
+    if (shape) return this.selection.selects(shape) ? shape : undefined;
+    const isGone = pending?.dropped.includes(oid) || pending?.unlogged.includes(oid);
+    return isGone ? undefined : this.committed.get(oid);
+  }
+
+  add(shape: TableShape): void {
+    this.committed.set(shape.oid, shape);
+    this.changed.add(shape.oid);
+    this.gone.delete(shape.oid);
+  }
+
+  /** Takes the pending definitions in. They stay at hand until the next transaction begins. */
+  commit(): void {
+    const { tables, dropped, unlogged } = this.pending!;
+    for (const { shape } of tables.values()) {
+      const old = this.committed.get(shape.oid);
+      if (this.selection.selects(shape)) this.add(shape);
+      else {
+        const isDetached = old?.ancestors.length &&
+          `${old.ancestors.map(({ oid }) => oid)}` !== `${shape.ancestors.map(({ oid }) => oid)}`;
+        this.#remove(shape.oid, isDetached ? "detached" : "left");
+      }
+    }
+    for (const oid of dropped) {
+      this.#remove(oid, "dropped");
+      this.selection.refused.delete(oid);
+    }
+    for (const oid of unlogged) this.#remove(oid, "left");
+  }
+
+  #remove(oid: number, reason: "dropped" | "detached" | "left"): void {
+    this.changed.delete(oid);
+    if (this.committed.delete(oid) || this.isHeld(oid)) this.gone.set(oid, reason);
+  }
+}

@@ -1,0 +1,31 @@
+// Finds the columns whose old rows a change of definition alters with no trace in the WAL.
+
+import type { TableShape } from "../../catalog/shape.ts";
+import type { Warning } from "../../base/errors.ts";
+import type { SourceTables } from "./source_tables.ts";
+import { holdsLabels, type Origin, renamedLabels } from "./statements.ts";
+import { labelOf, rootOf, type Target } from "./target.ts";
+
+/** `target` is the table as it is about to be. */
+export function staleValues(
+  tables: SourceTables,
+  target: Target,
+  shape: TableShape,
+  origin: Origin,
+): Warning[] {
+  const definition = tables.definitionOf(shape.oid);
+  if (tables.cleared.has(shape.oid) || definition?.isEmpty) return [];
+  return target.columns.filter((column) => {
+    const from = origin(column);
+    // CLUSTER writes a default into the rows, unseen, and the catalog then forgets it.
+    return typeof from === "object"
+      ? from.type.kind === "text" && (from.form !== column.form ||
+        (!holdsLabels(from) && renamedLabels(from, column).length > 0))
+      : from === undefined && definition?.hasNewFile && !definition.isNew;
+  }).map(({ name }) => ({
+    code: "CLICKHOUSE_VALUES_STALE",
+    message:
+      `Column ${name} of ${labelOf(shape, rootOf(shape))} has changed in a way that the WAL ` +
+      "shows no values for. Its older rows in ClickHouse may differ until they are written again",
+  }));
+}

@@ -1,0 +1,166 @@
+// Finds users' materialized views that get no rows, and alters them so that they do.
+//
+// A view that cannot be altered stops the change that cut it off, so that it misses no row. One that
+// has missed rows already, or whose table is not being streamed, gets a warning instead.
+
+import { WalsieveError, type WarningHandler } from "../../base/errors.ts";
+import type { Database } from "./database.ts";
+import { quoteName, quoteText } from "./quote.ts";
+import { isRefusal } from "./refusals.ts";
+import { hasSecret, tablesIn, tokensOf } from "./tokens.ts";
+import { type Moves, queryFor, type SinkTables, type View, warningFor } from "./views.ts";
+
+export interface ViewScope extends SinkTables {
+  /** The tables whose views stop the stream if they cannot be repaired. */
+  readonly required: ReadonlySet<string>;
+}
+
+type ViewName = Pick<View, "database" | "name">;
+
+/** ClickHouse feeds the view from `table`, which is in the sink's database. */
+interface Link extends ViewName {
+  readonly table: string;
+}
+
+/** Why a view gets no rows. */
+interface Problem {
+  readonly view: ViewName;
+  readonly cause: string;
+  readonly remedy: string;
+  readonly stopsStream: boolean;
+}
+
+export class ViewRepairs {
+  readonly #database: Database;
+  readonly #user: string;
+  readonly #onWarning: WarningHandler;
+  /** By view, the warning that this run has given and that still holds. */
+  #warned = new Map<string, string>();
+
+  constructor(database: Database, user: string, onWarning: WarningHandler) {
+    this.#database = database;
+    this.#user = user;
+    this.#onWarning = onWarning;
+  }
+
+  /** The views that the last {@link repair} left with a warning. */
+  get broken(): string[] {
+    return [...this.#warned.keys()];
+  }
+
+  /** The views in `alreadyBroken` never stop the stream. */
+  async repair(scope: ViewScope, moves: Moves, alreadyBroken: readonly string[]): Promise<void> {
+    const warned = new Map<string, string>();
+    for (const { view, cause, remedy, stopsStream } of await this.#repairAll(scope, moves)) {
+      const key = keyOf(view);
+      const label = `Materialized view ${view.database}.${view.name}`;
+      if (stopsStream && !alreadyBroken.includes(key)) {
+        const message = `${label} would get no more rows. ${cause}`;
+        throw new WalsieveError("CLICKHOUSE_REFUSED", message, `${remedy}. Then run again`);
+      }
+      const message = `${label} gets no rows. ${cause}. ${remedy}`;
+      const isNew = this.#warned.get(key) !== message;
+      if (isNew) this.#onWarning({ code: "CLICKHOUSE_DEPENDENT", message });
+      warned.set(key, message);
+    }
+    this.#warned = warned;
+  }
+
+  async #repairAll(scope: ViewScope, planned: Moves): Promise<Problem[]> {
+    const { sql } = this.#database;
+    const links = await this.#links();
+    const views = await this.#views(links);
+    const problems = this.#hiddenViews(links, views, scope, planned);
+    if (views.length === 0) return problems;
+    // A table is missing if a user has dropped it, or a step that would have made it was skipped.
+    const present = await this.#database.tableNames();
+    const followed = new Set([...scope.followed].filter((name) => present.has(name)));
+    const moves: Moves = planned.map(([old, name]) => [old, present.has(name ?? "") ? name : null]);
+    for (const view of views) {
+      const warning = warningFor(view, sql.database, followed, moves);
+      if (warning) this.#onWarning(warning);
+      const query = queryFor(view, sql.database, { known: scope.known, followed }, moves);
+      if (query === undefined) continue;
+      const tables = [...new Set(tablesIn(tokensOf(query), sql.database))];
+      const stopsStream = tables.some((name) => scope.required.has(name));
+      const cause = await this.#alter(view, query, stopsStream);
+      if (cause === undefined) continue;
+      const remedy = `Run ${sql.alterView(view, "MODIFY QUERY")} with a query that fits ` +
+        `${tables.map((name) => sql.table(name)).join(" and ")}, or drop the view`;
+      problems.push({ view, cause, remedy, stopsStream });
+    }
+    return problems;
+  }
+
+  /** Links a view to the table that `query` names. Returns the cause if that cannot be done. */
+  async #alter(view: View, query: string, isRequired: boolean): Promise<string | undefined> {
+    const database = this.#database;
+    try {
+      if (!hasSecret(tokensOf(query))) {
+        await database.command(database.sql.alterView(view, `MODIFY QUERY ${query}`));
+        return undefined;
+      }
+      // Linking a view whose query no longer fits would make every insert fail. That is acceptable
+      // only where the stream would otherwise stop.
+      if (query === view.query && isRequired && await this.#linkWithoutQuery(view)) {
+        return undefined;
+      }
+      return "Its query has a secret, which ClickHouse shows only as '[HIDDEN]', so walsieve " +
+        "cannot write that query again";
+    } catch (error) {
+      if (!isRefusal(error)) throw error;
+      return error.message;
+    }
+  }
+
+  /** ClickHouse 26.7 makes the link anew at any ALTER, but does not check the query then. */
+  async #linkWithoutQuery(view: View): Promise<boolean> {
+    const database = this.#database;
+    const action = `MODIFY COMMENT ${quoteText(view.comment)}`;
+    await database.command(database.sql.alterView(view, action));
+    const link = (await this.#links()).find((link) => keyOf(link) === keyOf(view));
+    return link !== undefined && link.table !== view.linkedTable;
+  }
+
+  /** The views of renamed tables that this user has no right to see. */
+  #hiddenViews(links: Link[], views: View[], scope: ViewScope, moves: Moves): Problem[] {
+    const visible = new Set(views.map(keyOf));
+    const newNames = new Set(moves.map(([, current]) => current));
+    return links.filter((link) => newNames.has(link.table) && !visible.has(keyOf(link)))
+      .map((link) => ({
+        view: link,
+        cause: `Its table is now ${link.table}, and ${this.#user} may not see the view`,
+        remedy: `Grant SELECT and ALTER VIEW on ${keyOf(link)} to ${this.#user}`,
+        stopsStream: scope.required.has(link.table),
+      }));
+  }
+
+  async #links(): Promise<Link[]> {
+    const rows = await this.#database.query(
+      `SELECT name, dependencies_database, dependencies_table FROM system.tables
+      ARRAY JOIN dependencies_database, dependencies_table
+      WHERE database = ${quoteText(this.#database.sql.database)}`,
+    );
+    return rows.map(([table, database, name]) => ({ table, database, name }));
+  }
+
+  async #views(links: readonly Link[]): Promise<View[]> {
+    const rows = await this.#database.query(
+      `SELECT database, name, as_select, comment, create_table_query FROM system.tables
+      WHERE engine = 'MaterializedView'`,
+    );
+    const linkedTables = new Map(links.map((link) => [keyOf(link), link.table]));
+    return rows.map(([database, name, query, comment, statement]) => ({
+      database,
+      name,
+      query,
+      comment,
+      linkedTable: linkedTables.get(keyOf({ database, name })),
+      isRefreshable: / REFRESH (EVERY|AFTER) /.test(statement.split(" AS ")[0]),
+    }));
+  }
+}
+
+function keyOf({ database, name }: ViewName): string {
+  return `${quoteName(database)}.${quoteName(name)}`;
+}

@@ -1,0 +1,168 @@
+// Lines of text, in a file or on standard output.
+
+import { folderOf } from "../../fs/files.ts";
+import { makeFolder } from "../../fs/pending_file.ts";
+import type { StoredBatch } from "../../decode/change_batch.ts";
+import { MIN_THREADED_BYTES } from "./buffered_output.ts";
+import type { Delivered, Destination, Receipt } from "../../run/destination.ts";
+import { BATCH_BYTES } from "../../wal/batch.ts";
+import { type Lsn, minLsn } from "../../wal/lsn.ts";
+import type { LinesMark } from "../../run/cursor.ts";
+import type { Flow } from "../../run/job.ts";
+import type { KeptLines } from "./kept_lines.ts";
+import { LineFile } from "./line_file.ts";
+import { Printer, type PrinterOptions } from "./printer.ts";
+
+export interface LineOptions extends PrinterOptions {
+  /** An absolute path. */
+  readonly file?: string;
+  /** Commits before this are not printed. */
+  readonly startLsn?: Lsn;
+}
+
+export class LineDestination implements Destination<LinesMark> {
+  readonly mayBlock = true;
+  /** How many loads have begun in this run. */
+  loadCount = 0;
+  readonly #flow: Flow;
+  readonly #path: string | undefined;
+  readonly #startLsn: Lsn | undefined;
+  readonly #printer: Printer;
+  /** How many bytes had been printed when the file's size was last noted. */
+  #notedBytes = 0;
+  #isLoading = false;
+
+  /** @param kept Gets a copy of the lines, but for those of a load, which can be as large as the database. */
+  constructor(flow: Flow, options: LineOptions, kept?: KeptLines) {
+    const saved = flow.progress.outputs.changes;
+    this.#flow = flow;
+    this.#path = options.file;
+    this.#startLsn = options.startLsn;
+    this.#printer = new Printer(options, saved?.lastCommitLsn);
+    this.#printer.onLines = kept && ((commitLsn, lines) => {
+      if (!this.#isLoading) kept.add(commitLsn, lines);
+    });
+    if (!saved || options.file === undefined) return;
+    this.#printer.file = LineFile.resume(saved.mark as LinesMark, flow.options.log.warn);
+    // A load that was cut short had another snapshot, so its lines will not come again as they were.
+    if (flow.progress.outputs.load?.isDue) this.#printer.file?.dropTail();
+  }
+
+  get delivered(): Delivered {
+    return this.#printer.counts;
+  }
+
+  /**
+   * The `--startpos` that follows all that this run has printed: the last commit's LSN plus 1. After a load
+   * it is the load's own LSN, because a real commit may start exactly there and is yet to be printed.
+   */
+  get resumeLsn(): Lsn | undefined {
+    const { lastLsn, endLsn } = this.#printer.counts;
+    return endLsn === undefined ? undefined : minLsn(lastLsn! + 1n, endLsn);
+  }
+
+  /** The file whose last lines a killed run left unfinished, which this run will finish first. */
+  get unfinishedPath(): string | undefined {
+    const { file } = this.#printer;
+    return file?.hasTail ? file.path : undefined;
+  }
+
+  /** Whether another program has removed, renamed or truncated the file, so that a checkpoint is due. */
+  isFileDisturbed(): boolean {
+    const { file } = this.#printer;
+    if (!file || file.isIntactAt(this.#path!)) return false;
+    return file.isAt(this.#path!) || !mustFinish(file);
+  }
+
+  /** Lines that an earlier run gave from here on come after the load now. */
+  beginLoad(): Promise<void> {
+    this.loadCount++;
+    this.#isLoading = true;
+    this.#printer.file?.dropTail();
+    return this.#printer.stopThread();
+  }
+
+  add(batch: StoredBatch): Promise<void> | undefined {
+    const isSkipped = this.#startLsn !== undefined && !this.#isLoading &&
+      batch.transaction.commitLsn < this.#startLsn;
+    if (isSkipped) return undefined;
+    const room = this.#printer.add(batch);
+    if (batch.isLast) this.#isLoading = false;
+    return room;
+  }
+
+  pace(behindBytes: number): Promise<void> | undefined {
+    const printer = this.#printer;
+    if (printer.isThreaded) return behindBytes < BATCH_BYTES ? printer.stopThread() : undefined;
+    const flushed = printer.flush();
+    if (printer.file && printer.counts.bytes > this.#notedBytes) {
+      this.#notedBytes = printer.counts.bytes;
+      printer.file.noteSize();
+    }
+    if (behindBytes < MIN_THREADED_BYTES) return flushed;
+    return Promise.resolve(flushed).then(() => printer.useThread(this.#flow.mirror.cluster.major));
+  }
+
+  async settle(isLast: boolean): Promise<Receipt<LinesMark>> {
+    await this.#printer.flush();
+    const isExclusive = await this.#reopenIfMoved();
+    const { file } = this.#printer;
+    file?.noteSize();
+    // A run's first checkpoint comes before any WAL, so the thread is up by the time of the rows.
+    const { serverLsn, readLsn, mirror } = this.#flow;
+    if (!isLast && serverLsn - readLsn >= MIN_THREADED_BYTES) {
+      this.#printer.useThread(mirror.cluster.major);
+    }
+    return {
+      mark: { file: file?.mark(), isFinal: isLast && !file?.hasTail },
+      sync: file && (() => file.sync()),
+      isExclusive,
+    };
+  }
+
+  async hasDelivered(lsn: Lsn): Promise<boolean> {
+    await this.#printer.flush();
+    const { counts: { lastLsn }, file } = this.#printer;
+    return (lastLsn !== undefined && lastLsn >= lsn) || (file?.hasLinesInTail ?? false);
+  }
+
+  /** After a fault, the whole transactions that came before it are still printed if they can be. */
+  async close(): Promise<void> {
+    try {
+      await this.#printer.stopThread();
+      await this.#printer.flush();
+    } catch {
+      // The fault that ended the run matters more.
+    }
+    this.#printer.file?.close();
+  }
+
+  /** Returns whether lines now go to another file. */
+  async #reopenIfMoved(): Promise<boolean> {
+    const [printer, path] = [this.#printer, this.#path];
+    const old = printer.file;
+    if (path === undefined) return false;
+    if (old?.isAt(path)) {
+      await old.lock();
+      return false;
+    }
+    if (old && mustFinish(old)) return false;
+    await printer.stopThread();
+    await old?.sync();
+    const { log } = this.#flow.options;
+    if (old) await makeFolder(folderOf(path), 0o700);
+    const fresh = printer.file = await LineFile.open(path, log.warn);
+    try {
+      if (old?.isRemoved) old.rescueLinesTo(fresh);
+    } finally {
+      old?.close();
+    }
+    if (old) log.info("reopened", `Reopened ${path}`);
+    return true;
+  }
+}
+
+/** A file that has a tail gets the rest of those lines first, wherever it has been moved. */
+function mustFinish(file: LineFile): boolean {
+  return file.hasTail && !file.isRemoved;
+}

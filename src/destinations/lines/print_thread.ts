@@ -1,0 +1,124 @@
+// Hands committed changes to a second thread, which formats and prints them while this one decodes.
+
+import type { TableShape } from "../../catalog/shape.ts";
+import type { StoredBatch } from "../../decode/change_batch.ts";
+import { packedBytes, Packer } from "./parcel.ts";
+import type { PrintingThread } from "./printer.ts";
+import { WalsieveError } from "../../base/errors.ts";
+import type { OutputCounts } from "./buffered_output.ts";
+import { viewOf } from "../../base/bytes.ts";
+import { warn } from "../../../cli/messages.ts";
+import type { PrintReply, PrintRequest, PrintSetUp } from "./print_service.ts";
+import { OutputClosed, threadOutput } from "../../stdio/stdio.ts";
+
+const PARCEL_BYTES = 1024 * 1024;
+/** How many parcels can be under way. A slow reader of the output holds the decoder back. */
+const PARCEL_COUNT = 8;
+
+export class PrintThread implements PrintingThread {
+  readonly #worker = new Worker(new URL("./print_worker.js", import.meta.url), { type: "module" });
+  readonly #packer = new Packer();
+  readonly #buffers = Array.from(
+    { length: PARCEL_COUNT },
+    () => new Uint8Array(new SharedArrayBuffer(PARCEL_BYTES)),
+  );
+  /** The parcel being filled. */
+  #bytes = this.#buffers[0];
+  #view = viewOf(this.#bytes);
+  #length = 0;
+  #shapes: TableShape[] = [];
+  #sent = 0;
+  #answered = 0;
+  #counts: OutputCounts = { transactions: 0, bytes: 0 };
+  #failure: Error | undefined;
+  #onReply: (() => void) | undefined;
+
+  constructor(setUp: Omit<PrintSetUp, "threadBytes">) {
+    this.#worker.onmessage = ({ data }) => this.#take(data);
+    this.#worker.onerror = (event) => {
+      event.preventDefault();
+      this.#failure ??= new Error(`The printing thread failed: ${event.message}`);
+      this.#onReply?.();
+    };
+    this.#worker.postMessage({ ...setUp, threadBytes: threadOutput.bytes } satisfies PrintSetUp);
+  }
+
+  add(batch: StoredBatch): Promise<void> | undefined {
+    const size = packedBytes(batch);
+    if (this.#length + size > this.#bytes.length) {
+      return this.#startParcel(size).then(() => this.add(batch));
+    }
+    this.#packer.pack(batch, this.#bytes, this.#view, this.#length, this.#shapes);
+    this.#length += size;
+    return undefined;
+  }
+
+  async flush(): Promise<OutputCounts> {
+    this.#send("flush");
+    await this.#waitForAllBut(0);
+    this.#useBuffer(this.#buffers[this.#sent % PARCEL_COUNT]);
+    return this.#counts;
+  }
+
+  async close(): Promise<OutputCounts> {
+    try {
+      this.#send("close");
+      await this.#waitForAllBut(0);
+      return this.#counts;
+    } finally {
+      this.#worker.terminate();
+    }
+  }
+
+  /** A huge row gets a buffer of its own, once the parcels before it are printed. */
+  async #startParcel(size: number): Promise<void> {
+    this.#send();
+    await this.#waitForAllBut(size > PARCEL_BYTES ? 0 : PARCEL_COUNT - 1);
+    this.#useBuffer(
+      size > PARCEL_BYTES
+        ? new Uint8Array(new SharedArrayBuffer(size))
+        : this.#buffers[this.#sent % PARCEL_COUNT],
+    );
+  }
+
+  #useBuffer(bytes: Uint8Array<SharedArrayBuffer>): void {
+    this.#bytes = bytes;
+    this.#view = viewOf(bytes);
+  }
+
+  #send(ending?: PrintRequest["ending"]): void {
+    const request: PrintRequest = {
+      buffer: this.#bytes.buffer,
+      length: this.#length,
+      shapes: this.#shapes,
+      ending,
+    };
+    this.#worker.postMessage(request);
+    this.#sent++;
+    this.#length = 0;
+    this.#shapes = [];
+  }
+
+  async #waitForAllBut(count: number): Promise<void> {
+    while (!this.#failure && this.#sent - this.#answered > count) {
+      await new Promise<void>((resolve) => this.#onReply = resolve);
+    }
+    if (this.#failure) throw this.#failure;
+  }
+
+  #take({ counts, warnings, failure }: PrintReply): void {
+    this.#answered++;
+    this.#counts = counts;
+    warnings.forEach(warn);
+    if (failure === "closed") this.#failure ??= new OutputClosed();
+    else if (failure) {
+      this.#failure ??= new WalsieveError(
+        failure.code,
+        failure.message,
+        failure.remedy,
+        failure.position,
+      );
+    }
+    this.#onReply?.();
+  }
+}

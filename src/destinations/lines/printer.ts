@@ -1,0 +1,145 @@
+// Prints a live stream's commits: on this thread as they come, and on a second while far behind.
+
+import type { StoredBatch } from "../../decode/change_batch.ts";
+import { BufferedOutput, type ChangeOutput, type OutputCounts } from "./buffered_output.ts";
+import type { Format } from "../../formats/format.ts";
+import type { Lsn } from "../../wal/lsn.ts";
+import type { LineFile } from "./line_file.ts";
+
+/** Standard output, which must never hold up the thread that answers the source. */
+export interface Pipe {
+  /** Copies what it cannot write at once. */
+  write(bytes: Uint8Array): void;
+  /** Resolves when all has been written. It is undefined if all has. */
+  readonly pending: Promise<void> | undefined;
+  /** Resolves when it takes more, which is sooner, so that printing and writing overlap. Undefined if it does. */
+  readonly room?: Promise<void>;
+  /** The program at the other end, if this is a pipe or a socket. */
+  readonly consumer?: Consumer;
+  /** Makes what has been written durable, if this is a file. */
+  sync?(): Promise<void>;
+}
+
+/** The program that reads standard output. Counts run from the start of this process. */
+export interface Consumer {
+  /** How many bytes have been printed, including those that wait to be written. */
+  readonly printedBytes: number;
+  /** How many of them it has read, at least. Throws if it has closed its end. */
+  readBytes(): number;
+  /** While this is set, the last line that was printed is held back until more follow. */
+  holdsLastLine: boolean;
+  /** The length of the line that is held back. */
+  readonly heldBytes: number;
+  /** Writes the line that is held back, if there is one. */
+  releaseLastLine(): void;
+}
+
+export interface PrintingThread extends ChangeOutput {
+  /** Resolves when all that was added has been written. */
+  flush(): Promise<OutputCounts>;
+  close(): Promise<OutputCounts>;
+}
+
+export interface PrinterOptions {
+  readonly format: Format;
+  readonly pipe: Pipe;
+  /** The thread appends to the file, or else prints as the pipe would. */
+  readonly startThread?: (major: number, file?: { path: string; inode: number }) => PrintingThread;
+}
+
+export class Printer {
+  /** Where lines go, if not to the pipe. It may be changed only while no thread runs. */
+  file: LineFile | undefined;
+  /** Gets a copy of what the pipe gets, with the commit that it belongs to. Not for use with a thread. */
+  onLines: ((commitLsn: Lsn, lines: Uint8Array) => void) | undefined;
+  readonly #options: PrinterOptions;
+  readonly #local: BufferedOutput;
+  #commitLsn: Lsn = 0n;
+  #thread: PrintingThread | undefined;
+  #spare: { thread: PrintingThread; file: LineFile | undefined; isUp: boolean } | undefined;
+  #threadCounts: OutputCounts = { transactions: 0, bytes: 0 };
+
+  constructor(options: PrinterOptions, lastLsn: Lsn | undefined) {
+    this.#options = options;
+    this.#local = new BufferedOutput(options.format, (bytes) => {
+      (this.file ?? options.pipe).write(bytes);
+      this.onLines?.(this.#commitLsn, bytes);
+    });
+    this.#local.counts.lastLsn = lastLsn;
+  }
+
+  /** Exact after {@link flush}. */
+  get counts(): OutputCounts {
+    const [local, thread] = [this.#local.counts, this.#threadCounts];
+    return {
+      transactions: local.transactions + thread.transactions,
+      bytes: local.bytes + thread.bytes,
+      lastLsn: thread.lastLsn ?? local.lastLsn,
+      endLsn: thread.endLsn ?? local.endLsn,
+    };
+  }
+
+  get isThreaded(): boolean {
+    return this.#thread !== undefined;
+  }
+
+  /** No more may be added until a promise that it returns has settled. */
+  add(batch: StoredBatch): Promise<void> | undefined {
+    if (this.#thread) return this.#thread.add(batch);
+    this.#commitLsn = batch.transaction.commitLsn;
+    this.#local.add(batch);
+    if (this.onLines && batch.isLast) this.#local.flush();
+    return this.#options.pipe.room;
+  }
+
+  /** Writes out all that has been added. */
+  flush(): Promise<void> | undefined {
+    if (this.#thread) {
+      return this.#thread.flush().then((counts) => void (this.#threadCounts = counts));
+    }
+    this.#local.flush();
+    return this.#options.pipe.pending;
+  }
+
+  /**
+   * Starts the second thread and moves to it. All must have been flushed. A thread opens the file by name,
+   * which fails if that is rotated meanwhile, so with a file the move waits for a call that finds it up.
+   */
+  useThread(major: number): void {
+    const { file } = this;
+    const spare = this.#spare;
+    if (this.#thread || file?.hasTail) return;
+    const { pipe } = this.#options;
+    pipe.consumer?.releaseLastLine();
+    if (pipe.pending) return;
+    if (spare && spare.file === file) {
+      if (spare.isUp) [this.#thread, this.#spare] = [spare.thread, undefined];
+      return;
+    }
+    this.#dropSpare();
+    const thread = this.#options.startThread?.(
+      major,
+      file && { path: file.path, inode: file.inode },
+    );
+    if (!thread) return;
+    if (!file) return void (this.#thread = thread);
+    const fresh = { thread, file, isUp: false };
+    this.#spare = fresh;
+    thread.flush().then(() => fresh.isUp = true, () => {});
+  }
+
+  async stopThread(): Promise<void> {
+    const thread = this.#thread;
+    this.#dropSpare();
+    if (!thread) return;
+    this.#thread = undefined;
+    this.#threadCounts = await thread.close();
+    Object.assign(this.#local.counts, this.counts);
+    this.#threadCounts = { transactions: 0, bytes: 0 };
+  }
+
+  #dropSpare(): void {
+    this.#spare?.thread.close().catch(() => {});
+    this.#spare = undefined;
+  }
+}

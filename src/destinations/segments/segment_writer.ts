@@ -1,0 +1,135 @@
+// Cuts filtered WAL into segment files and manifests.
+
+import { exists, folderOf } from "../../fs/files.ts";
+import type { PendingFile } from "../../fs/pending_file.ts";
+import { WalsieveError } from "../../base/errors.ts";
+import { ManifestWriter } from "../../sieve/manifest.ts";
+import type { ClassifiedBatch } from "../../classify/verdicts.ts";
+import { firstRecordFrom } from "../../wal/batch.ts";
+import { type Lsn, minLsn } from "../../wal/lsn.ts";
+import { segmentStart } from "../../wal/segment_name.ts";
+import { type Access, createOutputFile } from "./output_access.ts";
+import type { OutputFolder } from "./output_folder.ts";
+
+export interface SegmentSinkOptions {
+  /** Without one, only a manifest is written. */
+  folder: OutputFolder | undefined;
+  /** A path for the only segment's manifest, or whether each segment gets one beside it. */
+  manifest: string | boolean;
+  /** For a manifest outside the folder. */
+  access: Access;
+  seededFiles: number;
+  nameOf(lsn: Lsn, timeline: number, segmentBytes: number, isWhole: boolean): string;
+}
+
+interface OpenSegment {
+  readonly lsn: Lsn;
+  readonly segmentBytes: number;
+  file?: PendingFile;
+  manifestFile?: PendingFile;
+  manifest?: ManifestWriter;
+  timeline: number;
+}
+
+export class SegmentSink {
+  /** How many segments have been completed. */
+  count = 0;
+  readonly #options: SegmentSinkOptions;
+  #open: OpenSegment | undefined;
+  /** The last segment's fsync, which runs while the next segment is filtered. */
+  #publishing: Promise<void> = Promise.resolve();
+
+  constructor(options: SegmentSinkOptions) {
+    this.#options = options;
+  }
+
+  /** Takes the part of a batch's output that lies from `from` up to `to`. */
+  async write(batch: ClassifiedBatch, output: Uint8Array, from: Lsn, to: Lsn): Promise<void> {
+    const { segmentBytes } = batch.cluster;
+    for (let start = from; start < to;) {
+      const segment = this.#open ?? this.#begin(batch, segmentStart(start, segmentBytes));
+      const segmentEnd = segment.lsn + BigInt(segmentBytes);
+      const end = minLsn(to, segmentEnd);
+      segment.timeline = batch.timeline;
+      segment.file?.write(
+        output.subarray(Number(start - batch.startLsn), Number(end - batch.startLsn)),
+      );
+      segment.manifest?.add(batch, firstRecordFrom(batch, start), firstRecordFrom(batch, end));
+      if (end === segmentEnd) await this.#complete(segment, true);
+      start = end;
+    }
+  }
+
+  /** Publishes a segment that the input stopped in, padded as pg_receivewal pads it. */
+  async finishPartial(): Promise<void> {
+    this.#open?.file?.padTo(this.#open.segmentBytes);
+    if (this.#open) await this.#complete(this.#open, false);
+  }
+
+  /** Waits until the segments completed so far are durable. */
+  published(): Promise<void> {
+    return this.#publishing;
+  }
+
+  /** Gives up the unfinished segment, and waits until the finished ones are durable. */
+  async close(): Promise<void> {
+    this.#open?.file?.discard();
+    this.#open?.manifestFile?.discard();
+    this.#open = undefined;
+    await this.#publishing;
+  }
+
+  #begin({ cluster, timeline }: ClassifiedBatch, lsn: Lsn): OpenSegment {
+    const { folder, manifest, access } = this.#options;
+    if (typeof manifest === "string" && this.count > 0) throw tooManyForManifest();
+    // It is open before it has files, so that `close` removes the first if the second fails.
+    const segment: OpenSegment = this.#open = { lsn, timeline, segmentBytes: cluster.segmentBytes };
+    segment.file = folder?.create();
+    const manifestFile = segment.manifestFile = typeof manifest === "string"
+      ? createOutputFile(folderOf(manifest), access)
+      : manifest
+      ? folder?.create()
+      : undefined;
+    segment.manifest = manifestFile &&
+      new ManifestWriter((bytes) => manifestFile.write(bytes), cluster, lsn);
+    return segment;
+  }
+
+  async #complete(segment: OpenSegment, isWhole: boolean): Promise<void> {
+    const { folder, manifest, seededFiles, nameOf } = this.#options;
+    const { file, manifestFile } = segment;
+    const name = nameOf(segment.lsn, segment.timeline, segment.segmentBytes, isWhole);
+    const manifestPath = typeof manifest === "string" ? manifest : `${folder?.path}/${name}.json`;
+    if (typeof manifest === "string" && folder?.isPathOf(name, manifest)) {
+      const message = `--manifest names ${manifest}, where the segment goes`;
+      throw new WalsieveError("USAGE", message, "Give the manifest another name");
+    }
+    segment.manifest?.finish(name, seededFiles);
+    const isNew = !file || folder?.accepts(file, name);
+    await this.#publishing;
+    this.#open = undefined;
+    this.count++;
+    this.#publishing = (async () => {
+      try {
+        // The manifest goes first, so that whoever finds a segment finds its manifest too.
+        if (isNew || typeof manifest === "string" || !exists(manifestPath)) {
+          await manifestFile?.publish(manifestPath);
+        }
+        if (isNew) await file?.publish(`${folder?.path}/${name}`);
+      } finally {
+        file?.discard();
+        manifestFile?.discard();
+      }
+    })();
+    // It is awaited with the next segment, and must not count as unhandled until then.
+    this.#publishing.catch(() => {});
+  }
+}
+
+export function tooManyForManifest(): WalsieveError {
+  return new WalsieveError(
+    "USAGE",
+    "--manifest names one file, but the input has more than one segment",
+    "Leave it out: with --out-dir each segment gets a manifest beside it",
+  );
+}

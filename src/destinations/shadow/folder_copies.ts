@@ -1,0 +1,119 @@
+// Finds where the shadow must stop after the source has copied a database's folder.
+//
+// `STRATEGY file_copy` and a database's `SET TABLESPACE` log only "copy this folder". A standby that
+// crashes replays from its last restartpoint, and would copy the folder again as it is by then:
+// changed, or gone. So no change to that database may be replayed until a restartpoint is past the
+// copy. The source takes a checkpoint after each copy, before it lets any such change happen.
+
+import { type ClassifiedBatch, RecordClass, Route } from "../../classify/verdicts.ts";
+import { type Lsn, maxLsn } from "../../wal/lsn.ts";
+import { RecordReader } from "../../wal/record.ts";
+import { RecordHeader } from "../../wal/record_header.ts";
+import { DatabaseOp, Rmgr, StorageOp, XlogOp } from "../../wal/rmgr.ts";
+
+/** A copy that the shadow may yet replay, for the first time or again. */
+export interface FolderCopy {
+  readonly lsn: Lsn;
+  /** The database that is copied from. */
+  readonly database: number;
+  /** The end of the first checkpoint that began after it, of those that the shadow gets. */
+  checkpointLsn?: Lsn;
+  /** The first record after it that changes that database. */
+  changeLsn?: Lsn;
+}
+
+/** The shadow gets nothing from `lsn` on until its restartpoint is past `copyLsn`. */
+export interface Stop {
+  readonly lsn: Lsn;
+  readonly copyLsn: Lsn;
+  /** It can make that restartpoint once it has replayed to here. */
+  readonly checkpointLsn: Lsn;
+}
+
+export class FolderCopies {
+  /** The first change that this run has seen to a database that was copied from. */
+  firstChangeLsn: Lsn | undefined;
+  #copies: FolderCopy[];
+  readonly #fromLsn: Lsn;
+  readonly #record = new RecordReader();
+
+  /** @param saved What the WAL before `fromLsn` has, which is ignored if it comes again. */
+  constructor(fromLsn: Lsn, saved: readonly FolderCopy[] = []) {
+    this.#fromLsn = fromLsn;
+    this.#copies = saved.map((copy) => ({ ...copy }));
+  }
+
+  /** In the order of the WAL. */
+  get stops(): Stop[] {
+    return this.#copies.flatMap((copy) => stopOf(copy) ?? []).sort((a, b) => Number(a.lsn - b.lsn));
+  }
+
+  take(batch: ClassifiedBatch): void {
+    const { routes, classes, data, offsets } = batch;
+    for (let index = 0; index < routes.length; index++) {
+      // As a rule no copy is pending, and only a new one matters.
+      if (this.isEmpty) {
+        if ((index = classes.indexOf(RecordClass.special, index)) < 0) return;
+        if (data[offsets[index] + RecordHeader.rmid] !== Rmgr.database) continue;
+      }
+      if (!(routes[index] & Route.shadow)) continue;
+      const record = this.#record.load(batch).read(index);
+      if (record.lsn >= this.#fromLsn) this.#observe(record);
+    }
+  }
+
+  /** Forgets the copies before a restartpoint. */
+  forget(redoLsn: Lsn): void {
+    this.#copies = this.#copies.filter(({ lsn }) => lsn >= redoLsn);
+  }
+
+  /** What the WAL before `lsn` has, if anything. After a failover, other WAL may follow it. */
+  upTo(lsn: Lsn): FolderCopy[] | undefined {
+    const copies = this.#copies.filter((copy) => copy.lsn < lsn).map((copy) => {
+      const { checkpointLsn, changeLsn = lsn } = copy;
+      return {
+        ...copy,
+        checkpointLsn: checkpointLsn && checkpointLsn <= lsn ? checkpointLsn : undefined,
+        changeLsn: changeLsn < lsn ? changeLsn : undefined,
+      };
+    });
+    return copies.length > 0 ? copies : undefined;
+  }
+
+  get isEmpty(): boolean {
+    return this.#copies.length === 0;
+  }
+
+  #observe(record: RecordReader): void {
+    const op = record.info & 0xf0;
+    if (record.rmid === Rmgr.database && op === DatabaseOp.createFileCopy) {
+      const database = record.mainU32(8);
+      // A restartpoint past this copy is past the earlier ones too.
+      this.#copies = this.#copies.filter((copy) => copy.database !== database || stopOf(copy));
+      this.#copies.push({ lsn: record.lsn, database });
+      return;
+    }
+    const isCheckpoint = record.rmid === Rmgr.xlog &&
+      (op === XlogOp.checkpointOnline || op === XlogOp.checkpointShutdown);
+    const changed = changedDatabase(record, op);
+    for (const copy of this.#copies) {
+      if (isCheckpoint && record.mainU64(0) > copy.lsn) copy.checkpointLsn ??= record.endLsn;
+      if (changed !== copy.database) continue;
+      copy.changeLsn ??= record.lsn;
+      this.firstChangeLsn ??= record.lsn;
+    }
+  }
+}
+
+function stopOf({ lsn: copyLsn, checkpointLsn, changeLsn }: FolderCopy): Stop | undefined {
+  if (checkpointLsn === undefined || changeLsn === undefined) return undefined;
+  return { lsn: maxLsn(changeLsn, checkpointLsn), copyLsn, checkpointLsn };
+}
+
+/** A new relation map, or a commit that drops files, always follows a change to some page. */
+function changedDatabase(record: RecordReader, op: number): number | undefined {
+  if (record.blockCount > 0) return record.blocks[0].database;
+  if (record.rmid === Rmgr.database && op === DatabaseOp.drop) return record.mainU32(0);
+  const isTruncate = record.rmid === Rmgr.storage && op === StorageOp.truncate;
+  return isTruncate ? record.mainLocator(4).database : undefined;
+}

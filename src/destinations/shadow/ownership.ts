@@ -1,0 +1,81 @@
+// PostgreSQL will not run as root, so root runs the shadow as another account, and must not trust
+// that account. It therefore writes, and changes owners and modes, only in folders that the account
+// cannot write to, where no link can have been planted.
+
+import { attemptIo, ioError } from "../../fs/io_error.ts";
+import { folderOf } from "../../fs/files.ts";
+import { makeFolder, PendingFile } from "../../fs/pending_file.ts";
+import { WalsieveError } from "../../base/errors.ts";
+
+/** Whom the shadow runs as when we are root. Undefined stands for our own user. */
+export interface Account {
+  readonly name: string;
+  readonly uid: number;
+  readonly gid: number;
+}
+
+/** Makes the account the owner. */
+export function giveTo(account: Account | undefined, path: string): void {
+  if (account) setAccess(path, undefined, account.uid, account.gid);
+}
+
+/** Makes a folder of ours in which the account can open what it knows the name of, and no more. */
+export function makeSharedFolder(path: string, account: Account | undefined): Promise<void> {
+  return makeOwnFolder(path, account ? 0o710 : 0o700, account?.gid);
+}
+
+/** Makes a folder that nobody else can enter, or takes over one that exists. */
+export function makePrivateFolder(path: string): Promise<void> {
+  return makeOwnFolder(path, 0o700);
+}
+
+/** Publishes a file that the account can read but not change. */
+export async function publishForAccount(
+  path: string,
+  content: Uint8Array,
+  account: Account | undefined,
+): Promise<void> {
+  const file = new PendingFile(folderOf(path));
+  try {
+    file.write(content);
+    if (account) setAccess(file.temporaryPath, 0o640, null, account.gid);
+    await file.publish(path);
+  } finally {
+    file.discard();
+  }
+}
+
+/** Sets the mode, whatever the umask, and the owners that are not null. */
+export function setAccess(
+  path: string,
+  mode: number | undefined,
+  uid: number | null = null,
+  gid: number | null = null,
+): void {
+  attemptIo("set the owner and mode of", path, () => {
+    if (uid !== null || gid !== null) Deno.chownSync(path, uid, gid);
+    if (mode !== undefined) Deno.chmodSync(path, mode);
+  });
+}
+
+/** What is at a path, without following a link there, or undefined if nothing is. */
+export function inspect(path: string): Deno.FileInfo | undefined {
+  try {
+    return Deno.lstatSync(path);
+  } catch (error) {
+    if (error instanceof Deno.errors.NotFound) return undefined;
+    throw ioError(error, "read", path);
+  }
+}
+
+async function makeOwnFolder(path: string, mode: number, gid?: number): Promise<void> {
+  if (inspect(path)?.isDirectory === false) {
+    throw new WalsieveError(
+      "SHADOW_SETUP",
+      `Expected a folder at ${path}, found a link or a file`,
+      "Remove it. To keep the shadow on another volume, put the whole state folder there",
+    );
+  }
+  await makeFolder(path, 0o700);
+  setAccess(path, mode, Deno.uid() === 0 ? 0 : null, gid);
+}

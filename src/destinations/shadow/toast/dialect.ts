@@ -1,0 +1,41 @@
+// The two ways to read values from the shadow have this in common. The pool that calls them sees to
+// connections, to waiting for replay, and to trying again.
+
+import { WalsieveError } from "../../../base/errors.ts";
+import { REBUILD_SHADOW } from "../remedies.ts";
+import type { Connection } from "../../../pg/connection.ts";
+
+/** An out-of-line value to be read. */
+export interface Wanted {
+  readonly valueId: number;
+  /** Gets the value's chunks, joined and still compressed. Its length is the stored size. */
+  readonly target: Uint8Array;
+}
+
+/** A value of a base type, with no varlena header and not compressed. */
+export interface Datum {
+  readonly typeOid: number;
+  readonly bytes: Uint8Array;
+}
+
+export interface Dialect {
+  /** Throws unless a new session can be used. */
+  probe(connection: Connection): Promise<void>;
+  /** Fills every target from one TOAST table, or throws. The ids are distinct. */
+  fetch(connection: Connection, relationId: number, values: readonly Wanted[]): Promise<void>;
+  /** The text of each value, in the database's encoding. */
+  render?(connection: Connection, values: readonly Datum[]): Promise<Uint8Array[]>;
+  /** The shadow's relations may have been renamed or replaced. */
+  forget?(): void;
+}
+
+export function unreadable(relationId: number, problem: string, cause?: unknown): WalsieveError {
+  return new WalsieveError(
+    "TOAST_UNREADABLE",
+    `Cannot read a value of TOAST table ${relationId} from the shadow: ${problem}`,
+    "Check the table on the source with amcheck. If it is sound, the shadow is damaged: " +
+      REBUILD_SHADOW,
+    {},
+    { cause },
+  );
+}

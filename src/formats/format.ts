@@ -1,0 +1,113 @@
+// What the output formats have in common.
+
+import { type ChangeBatch, type StoredBatch, storedBatchOf } from "../decode/change_batch.ts";
+import { TruncateFlag } from "../decode/entry.ts";
+import type { TableText } from "../decode/row_text.ts";
+import type { WarningHandler } from "../base/errors.ts";
+import { ByteWriter } from "../base/byte_writer.ts";
+import type { Print } from "../values/payload.ts";
+import { viewOf } from "../base/bytes.ts";
+import type { TableChoice } from "./table_choice.ts";
+
+/** Writes committed changes as text. It does no I/O. */
+export interface Format extends TableChoice {
+  /** Whether it prints the rows that a table rewrite writes. */
+  readonly wantsRewrites: boolean;
+  readonly printsTruncates: boolean;
+  /** Whether it prints a truncate when other DDL takes rows away from a name. */
+  readonly followsDdl: boolean;
+  /** If its lines have no schema, the option that adds one. */
+  readonly schemaOption?: string;
+  /** Between changes it calls `drain`, which may empty `out`, if that holds {@link DRAIN_BYTES}. */
+  write(batch: StoredBatch, out: ByteWriter, drain?: () => void): void;
+}
+
+/** Whether a truncate with these flags means anything to a format's consumer. */
+export function isTruncateWanted({ followsDdl, schemaOption }: Format, flags: number): boolean {
+  if (!(flags & TruncateFlag.isByDdl)) return true;
+  return followsDdl && !(flags & TruncateFlag.keepsBareName && schemaOption);
+}
+
+/** The text of a batch can be hundreds of times its stored size, as when values are compressed. */
+export const DRAIN_BYTES = 2 * 1024 * 1024;
+
+/** Bytes that are written over and over, such as a column's name. */
+export class Snippet {
+  readonly #length: number;
+  /** There is one for each column of each table, so it spares a typed array's overhead. */
+  readonly #words: number[];
+
+  constructor(bytes: Uint8Array) {
+    const words = new Int32Array((bytes.length + 3) >> 2);
+    new Uint8Array(words.buffer).set(bytes);
+    this.#length = bytes.length;
+    this.#words = Array.from(words);
+  }
+
+  /** Collects what `write` writes. */
+  static of(write: (out: ByteWriter) => void): Snippet {
+    const out = new ByteWriter(64);
+    write(out);
+    return new Snippet(out.written());
+  }
+
+  writeTo(out: ByteWriter): void {
+    const words = this.#words;
+    out.reserve(words.length << 2);
+    const { view, length } = out;
+    for (let index = 0; index < words.length; index++) {
+      view.setInt32(length + (index << 2), words[index], true);
+    }
+    out.length = length + this.#length;
+  }
+}
+
+/** Gives each kind of warning once for each table. */
+export class TableWarnings {
+  readonly #given = new Map<string, Set<number>>();
+
+  constructor(readonly onWarning: WarningHandler | undefined) {}
+
+  once(code: string, table: TableText, what: string): void {
+    const tables = this.#given.get(code) ?? new Set();
+    if (tables.has(table.shape.oid)) return;
+    this.#given.set(code, tables.add(table.shape.oid));
+    this.onWarning?.({ code, message: `Table ${table.label}: ${what}` });
+  }
+
+  rewrite(table: TableText): void {
+    this.once(
+      "REWRITE_SKIPPED",
+      table,
+      "it was rewritten, which may have changed its values. The option include-rewrites shows them",
+    );
+  }
+}
+
+/** Rewrites the text from `start` on through `convert`, which gets a copy of it. */
+export function rewriteTail(
+  out: ByteWriter,
+  start: number,
+  convert: Print,
+): void {
+  const length = out.length - start;
+  // A huge value gets a buffer that does not linger.
+  const copy = length <= spare.length ? spare : new Uint8Array(length);
+  copy.set(out.bytes.subarray(start, out.length));
+  out.length = start;
+  convert(copy, copy === spare ? spareView : viewOf(copy), 0, length, out);
+}
+
+const spare = new Uint8Array(64 * 1024);
+const spareView = viewOf(spare);
+
+export function formatTransformer(format: Format): Transformer<ChangeBatch, Uint8Array> {
+  const out = new ByteWriter();
+  return {
+    transform(batch, controller): void {
+      out.length = 0;
+      format.write(storedBatchOf(batch), out);
+      if (out.length > 0) controller.enqueue(out.written().slice());
+    },
+  };
+}

@@ -1,0 +1,156 @@
+// Finds everything that would keep a source from being followed, so that it can be mended in one go.
+
+import { WalsieveError, type WarningHandler } from "../base/errors.ts";
+import { layoutOfMajor } from "../wal/layouts.ts";
+import { connect, type Connection, ServerError } from "./connection.ts";
+import { quoteIdentifier } from "./quote.ts";
+import { show } from "./replication.ts";
+import { SqlState, sqlStateOf } from "./server_error.ts";
+
+export interface Needs {
+  readonly isLogical: boolean;
+  readonly slot?: string;
+  /** How many replication connections are open at once, at most. */
+  readonly senders: number;
+  /** Further checks, given the major and any SQL session. Each throws what it finds. */
+  readonly checks?: readonly ((major: number, sql?: Connection) => unknown)[];
+}
+
+interface Problem {
+  readonly message: string;
+  readonly remedy: string;
+}
+
+/** Returns a replication connection, or throws SOURCE_NOT_READY with every problem and its fix. */
+export async function preflight(
+  conninfo: string,
+  needs: Needs,
+  onWarning?: WarningHandler,
+): Promise<Connection> {
+  const sql = await caught(() => connect(conninfo));
+  const sender = await caught(() => connect(conninfo, { replication: "physical", onWarning }));
+  const open = [sql, sender].filter((each): each is Connection => !(each instanceof Error));
+  const problems = new Map<string, Problem>();
+  try {
+    // Nothing more can be found out, and the reason is better told by its own code.
+    if (open.length === 0) throw mostTelling(sql as WalsieveError, sender as WalsieveError);
+    if (sender instanceof Error) problems.set(topicOf(sender), sender);
+    if (sql instanceof ServerError && sql.sqlState === SqlState.invalidCatalogName) {
+      problems.set("db", sql);
+    }
+    await checkSettings(open[0], needs, problems);
+    if (!(sql instanceof Error)) await checkCatalogs(sql, needs, problems, open.length - 1);
+    for (const check of needs.checks ?? []) {
+      const found = await caught(() =>
+        check(open[0].major, sql instanceof Error ? undefined : sql)
+      );
+      if (found instanceof WalsieveError) problems.set(found.message, found);
+    }
+    if (problems.size > 0) throw notReady([...problems.values()]);
+    return open.pop()!;
+  } finally {
+    for (const connection of open) await connection.close();
+  }
+}
+
+async function checkSettings(
+  connection: Connection,
+  { isLogical }: Needs,
+  problems: Map<string, Problem>,
+): Promise<void> {
+  if (!layoutOfMajor(connection.major)) {
+    problems.set("version", {
+      message: `Expected PostgreSQL 15 to 18, found ${connection.major}`,
+      remedy: connection.major < 15 ? "Upgrade the source" : "Look for a newer walsieve",
+    });
+  }
+  const level = await show(connection, "wal_level");
+  // A standby's own setting says nothing of its WAL. The seed shows that of its primary.
+  if (connection.isStandby || level === "logical" || (level === "replica" && !isLogical)) return;
+  problems.set("wal_level", walLevelTooLow(level, isLogical ? "logical" : "replica"));
+}
+
+export function walLevelTooLow(found: string, wanted: string): WalsieveError {
+  return new WalsieveError(
+    "SOURCE_NOT_READY",
+    `Expected wal_level=${wanted}, found ${found}`,
+    `On the primary, run ALTER SYSTEM SET wal_level = ${wanted}; and restart it`,
+  );
+}
+
+/** @param ownSenders How many of the senders in use are ours. */
+async function checkCatalogs(
+  sql: Connection,
+  { slot, senders }: Needs,
+  problems: Map<string, Problem>,
+  ownSenders: number,
+): Promise<void> {
+  const [[mayReplicate, maxSenders, usedSenders, maxSlots, usedSlots, slotKind, slotUser]] =
+    await sql.query(
+      `SELECT (SELECT rolreplication OR rolsuper FROM pg_roles WHERE rolname = session_user),
+        current_setting('max_wal_senders'), (SELECT count(*) FROM pg_stat_replication),
+        current_setting('max_replication_slots'), (SELECT count(*) FROM pg_replication_slots),
+        max(slot_type), max(active_pid) FROM pg_replication_slots WHERE slot_name = $1`,
+      [slot ?? ""],
+    );
+  if (mayReplicate !== "t") {
+    problems.set("role", {
+      message: `Role ${sql.user} lacks the REPLICATION attribute`,
+      remedy: `Run ALTER ROLE ${quoteIdentifier(sql.user)} REPLICATION;`,
+    });
+  }
+  const othersSenders = Number(usedSenders) - ownSenders;
+  if (Number(maxSenders) - othersSenders < senders) {
+    problems.set("senders", {
+      message: `Expected room for ${senders} more replication connections, found ` +
+        `max_wal_senders=${maxSenders} with ${othersSenders} in use`,
+      remedy: "Stop another replication client, or raise max_wal_senders and restart the server",
+    });
+  }
+  if (slot !== undefined && slotKind === null && Number(usedSlots) >= Number(maxSlots)) {
+    problems.set("slot", {
+      message: `Expected a free replication slot, found max_replication_slots=${maxSlots} with ` +
+        `${usedSlots} in use`,
+      remedy: "Drop an unused slot, raise max_replication_slots and restart the server, or pass " +
+        "--no-slot",
+    });
+  } else if (slotKind === "logical" || slotUser !== null) {
+    const obstacle = slotKind === "logical" ? "logical" : `held by process ${slotUser}`;
+    problems.set("slot", {
+      message: `Slot ${slot} is ${obstacle}`,
+      remedy: "Pass --slot with another name",
+    });
+  }
+}
+
+/** The catalogs say the same as some refusals do, and say it better. */
+function topicOf(error: WalsieveError): string {
+  const state = sqlStateOf(error);
+  if (state === SqlState.insufficientPrivilege) return "role";
+  return state === SqlState.tooManyConnections ? "senders" : "login";
+}
+
+function mostTelling(sql: WalsieveError, sender: WalsieveError): WalsieveError {
+  const isSame = sql.code === sender.code && sql.remedy === sender.remedy;
+  return isSame || !(sender instanceof ServerError) ? sender : notReady([sender, sql]);
+}
+
+function notReady(problems: readonly Problem[]): WalsieveError {
+  const list = problems.map(({ message, remedy }, index) =>
+    `\n  ${index + 1}. ${message}\n     fix: ${remedy}`
+  );
+  return new WalsieveError(
+    "SOURCE_NOT_READY",
+    `The source cannot be followed yet:${list.join("")}`,
+    `Mend ${problems.length === 1 ? "that" : "these"} and run again`,
+  );
+}
+
+async function caught<Result>(action: () => Result): Promise<Awaited<Result> | WalsieveError> {
+  try {
+    return await action();
+  } catch (error) {
+    if (error instanceof WalsieveError) return error;
+    throw error;
+  }
+}

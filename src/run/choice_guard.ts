@@ -1,0 +1,29 @@
+// Refuses a stream whose list of tables has a new name that cannot give rows, before any WAL is taken.
+
+import type { Mirror } from "../catalog/mirror.ts";
+import { scout } from "../load/scout.ts";
+import { ChoiceCheck } from "../formats/choice_check.ts";
+import type { TableChoice } from "../formats/table_choice.ts";
+import { connect } from "../pg/connection.ts";
+import { identifySystem } from "../pg/replication.ts";
+import { type Flow, Halted } from "./job.ts";
+
+/** The mirror must be at the run's restart point. */
+export async function requireChosenRows(flow: Flow, choice: TableChoice): Promise<void> {
+  const { changes } = flow.progress.outputs;
+  // A cursor of the first release does not list the entries, and they are taken as they are.
+  const accepted = changes ? changes.accepted ?? choice.named?.entries : [];
+  const check = new ChoiceCheck(choice, flow.options.log.warn, accepted);
+  // The table may have been made since the restart point.
+  check.reportAll(check.wouldRefuse(flow.mirror) ? await presentCatalog(flow) : flow.mirror);
+}
+
+async function presentCatalog({ mirror, halted, options }: Flow): Promise<Mirror> {
+  const { conninfo, archive, log: { warn: onWarning } } = options;
+  const connection = await connect(conninfo, { replication: "physical", onWarning });
+  const { lsn } = await identifySystem(connection).finally(() => connection.close());
+  if (lsn <= mirror.lsn) return mirror;
+  const ahead = await scout(mirror, mirror.lsn, lsn, { conninfo, archive, onWarning }, halted);
+  if (!ahead) throw new Halted();
+  return ahead.mirror;
+}

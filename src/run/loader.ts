@@ -1,0 +1,279 @@
+// Copies the tables that the destination lacks, under one snapshot. The stream waits meanwhile, and
+// the source's slot holds its WAL.
+
+import type { Mirror } from "../catalog/mirror.ts";
+import type { TableShape } from "../catalog/shape.ts";
+import { loggedTable, loggedTables } from "../catalog/tables.ts";
+import { StoredBatch, type Texts } from "../decode/change_batch.ts";
+import { RowText } from "../decode/row_text.ts";
+import { WalsieveError } from "../base/errors.ts";
+import { requireDistinctLabels } from "../load/labels.ts";
+import { Ledger } from "../load/ledger.ts";
+import {
+  awaitEarlier,
+  explained,
+  locate,
+  type OpenSnapshot,
+  openSnapshot,
+} from "../load/load_session.ts";
+import { scout } from "../load/scout.ts";
+import { asText, selectFrom, TextRows } from "../load/text_rows.ts";
+import { FIRST_LOAD_LIMITS, LoadGaveWay, Watchdog } from "../load/watchdog.ts";
+import { Reminder } from "../base/waiting.ts";
+import type { Destination, Load, Selection } from "./destination.ts";
+import { connect, type Connection } from "../pg/connection.ts";
+import { copyOut } from "../pg/copy_out.ts";
+import { quoteLiteral } from "../pg/quote.ts";
+import { badReply } from "../pg/reply.ts";
+import { isConnectionLoss } from "../pg/wire.ts";
+import type { Lsn } from "../wal/lsn.ts";
+import { timeOfUnix } from "../wal/time.ts";
+import type { Outputs } from "./cursor.ts";
+import { type Flow, Halted } from "./job.ts";
+import type { Status } from "./status.ts";
+
+export interface LoadOptions {
+  /** Whether rows are copied. If not, changes just start at the snapshot, but for tables that join later. */
+  readonly copiesRows: boolean;
+  /** Whether each table's rows come after a truncate, for a destination that cannot take rows back. */
+  readonly truncatesFirst?: boolean;
+  /** May refuse tables by the catalog as of the snapshot, before any row is sent. */
+  readonly check?: (tables: readonly TableShape[], catalog: Mirror) => void;
+  /** Reads more under the snapshot, before the rows. It must make that durable itself. */
+  readonly seed?: (connection: Connection, load: Load) => Promise<void>;
+}
+
+const BLOCK_BYTES = 256 * 1024;
+
+export class Loader {
+  readonly ledger: Ledger;
+  readonly #flow: Flow;
+  readonly #destination: Destination;
+  readonly #options: LoadOptions;
+  #progress: Status["load"];
+
+  constructor(flow: Flow, selection: Selection, destination: Destination, options: LoadOptions) {
+    const { outputs } = flow.progress;
+    const placeOf = (table: TableShape): string | undefined => {
+      if (table.isUnlogged || !selection.selects(table)) return undefined;
+      // If rows are not copied, holding back those of a table that has moved would only lose them.
+      return options.copiesRows ? destination.placeOf?.(table) ?? "" : "";
+    };
+    // Tables that were taken on without their rows need a load after all.
+    const isStale = options.copiesRows && !outputs.load?.copiesRows;
+    this.ledger = new Ledger(placeOf, isStale ? undefined : outputs.load);
+    this.#flow = flow;
+    this.#destination = destination;
+    this.#options = options;
+  }
+
+  get progress(): Status["load"] {
+    return this.#progress;
+  }
+
+  /** The mirror and the destination must be as of `lsn`. */
+  survey(lsn: Lsn): void {
+    this.ledger.survey(this.#flow.mirror, lsn);
+    const kept = this.#options.copiesRows ? this.#destination.wholeTables?.() : undefined;
+    if (kept) this.ledger.confine(kept);
+  }
+
+  state(doneLsn: Lsn): Outputs["load"] {
+    return {
+      ...this.ledger.state(doneLsn),
+      copiesRows: this.#options.copiesRows,
+      isDue: this.ledger.due.size > 0,
+    };
+  }
+
+  /**
+   * The cursor must have been saved at the present position, and must be again before the stream goes on.
+   *
+   * @param unrelated Open transactions that need not be waited for, as they have changed no due table.
+   */
+  async load(texts: Texts, unrelated: readonly number[]): Promise<void> {
+    const { options: { conninfo, log }, mirror, halted, loadLimits } = this.#flow;
+    this.#progress = { tables: this.ledger.due.size, tables_done: 0, rows: 0, estimated_rows: 0 };
+    const connections: Connection[] = [];
+    const close = (): Promise<unknown> => Promise.all(connections.map((each) => each.close()));
+    halted.addEventListener("abort", close);
+    let watchdog: Watchdog | undefined;
+    try {
+      // The connection string keeps the name that the database had at the start.
+      const database = mirror.view(0).databases().find(({ oid }) => oid === mirror.database)?.name;
+      const connection = await connect(conninfo, { database, onWarning: log.warn });
+      connections.push(connection);
+      const watcher = await connect(conninfo, { database, only: connection.host });
+      connections.push(watcher);
+      if (halted.aborted) throw new Halted();
+      const snapshot = await this.#takeSnapshot(connection, unrelated);
+      // The scout must read WAL up to the snapshot, but the server sends only what it has flushed.
+      // Taking a transaction ID writes a commit record, which the WAL writer soon flushes.
+      await watcher.query("SELECT pg_current_xact_id()");
+      watchdog = new Watchdog(watcher, loadLimits, log.warn);
+      await watchdog.start(connection);
+      await this.#loadUnder(connection, snapshot, texts);
+      if (halted.aborted && this.ledger.due.size > 0) throw new Halted();
+      Object.assign(loadLimits, FIRST_LOAD_LIMITS);
+    } catch (error) {
+      if (halted.aborted) throw new Halted();
+      const hasGivenWay = connections[0]?.isOpen === false && await watchdog?.hasEndedLoad();
+      throw hasGivenWay && isConnectionLoss(error) ? new LoadGaveWay() : explained(error);
+    } finally {
+      this.#progress = undefined;
+      halted.removeEventListener("abort", close);
+      await close();
+    }
+  }
+
+  async #takeSnapshot(connection: Connection, unrelated: readonly number[]): Promise<OpenSnapshot> {
+    const { options: { log }, mirror, state } = this.#flow;
+    const onWait = (message: string): void => log.info("waiting", message);
+    await requireFollowed(connection, state.cursor!.systemId, mirror.database!);
+    await awaitEarlier(connection, unrelated, onWait);
+    return await openSnapshot(connection, [...this.ledger.due], onWait);
+  }
+
+  async #loadUnder(connection: Connection, snapshot: OpenSnapshot, texts: Texts): Promise<void> {
+    const { options: { conninfo, archive, log }, mirror, readLsn, halted } = this.#flow;
+    const onProgress = async (): Promise<void> => {
+      this.#flow.noteProgress();
+      // Any statement shows the watchdog that the load is moving.
+      await connection.query("SELECT");
+    };
+    const options = { conninfo, archive, retries: "always", onWarning: log.warn } as const;
+    const ahead = await scout(mirror, readLsn, snapshot.lsn, options, halted, onProgress);
+    if (!ahead) return;
+    const tables = [...snapshot.tables.keys()].sort((a, b) => a - b)
+      .flatMap((oid) => loggedTable(ahead.mirror, mirror.database!, oid) ?? [])
+      .filter((table) => this.ledger.placeOf(table) !== undefined);
+    const copied = tables.filter(({ oid }) =>
+      this.#options.copiesRows || this.ledger.joined.has(oid)
+    );
+    this.#options.check?.(copied, ahead.mirror);
+    const others = this.#reshapedBy(copied, ahead.mirror);
+    // The cursor must say that these are due before the destination lets go of their rows.
+    if (others.length > 0) return others.forEach(({ oid }) => this.ledger.demand(oid));
+    const load = { tables, lsn: readLsn, shapeLsn: snapshot.lsn };
+    await this.#options.seed?.(connection, load);
+    if (copied.length > 0) {
+      await this.#copy(connection, { ...load, tables: copied }, snapshot, texts);
+    }
+    const { xmin, xmax, running, lsn: untilLsn } = snapshot;
+    const cut = { xmin, xmax, running, untilLsn, tables: tables.map(({ oid }) => oid) };
+    this.ledger.noteLoad(tables, cut, ahead.timeline);
+  }
+
+  /**
+   * A load gives a place its layout as of the snapshot. If that is not the one that the stream has come
+   * to, the other partitions' changes in between would not fit, so those must be loaded too.
+   */
+  #reshapedBy(copied: readonly TableShape[], ahead: Mirror): TableShape[] {
+    const { ledger } = this;
+    const destination = this.#destination;
+    const partitions = copied.filter(({ ancestors }) => ancestors.length > 0);
+    if (!destination.layoutOf || partitions.length === 0) return [];
+    const byPlace = (tables: Iterable<TableShape>): Map<string, TableShape[]> =>
+      Map.groupBy(
+        [...tables].filter((table) => ledger.placeOf(table) !== undefined),
+        (table) => destination.placeOf!(table),
+      );
+    const [before, after] = [this.#flow.mirror, ahead].map((mirror) =>
+      byPlace(loggedTables(mirror, mirror.database!))
+    );
+    const isCopied = ({ oid }: TableShape): boolean =>
+      (this.#options.copiesRows ? ledger.due : ledger.joined).has(oid);
+    return [...byPlace(partitions)].flatMap(([place, [table]]) => {
+      const [old = [], layout] = [before.get(place), destination.layoutOf!(table)];
+      const isSame = old.length > 0 && old.every((each) => destination.layoutOf!(each) === layout);
+      return isSame ? [] : [...old, ...after.get(place)!].filter((each) => !isCopied(each));
+    });
+  }
+
+  async #copy(
+    connection: Connection,
+    load: Load,
+    snapshot: OpenSnapshot,
+    texts: Texts,
+  ): Promise<void> {
+    const { log } = this.#flow.options;
+    const destination = this.#destination;
+    const sources = load.tables.map(({ oid }) => snapshot.tables.get(oid)!);
+    const uses = load.tables.map((shape) => ({ shape: asText(shape), hasRows: true }));
+    if (texts.options.unknownAsHex) load.tables.forEach((shape) => requireCodecs(shape, texts));
+    const estimated_rows = sources.reduce((sum, { rows }) => sum + rows, 0);
+    const progress = this.#progress = {
+      tables: uses.length,
+      tables_done: 0,
+      rows: 0,
+      estimated_rows,
+    };
+    log.info("load", `Loading ${uses.length} ${uses.length === 1 ? "table" : "tables"}`);
+    await destination.beginLoad?.(load);
+    const transaction = {
+      xid: 0,
+      commitLsn: load.lsn,
+      endLsn: load.lsn,
+      time: timeOfUnix(Date.now()),
+      origin: 0,
+    };
+    const rows = new TextRows(load.lsn, this.#options.truncatesFirst);
+    const reminder = new Reminder();
+    let isFirst = true;
+    const send = async (isLast: boolean): Promise<void> => {
+      await destination.add(new StoredBatch(transaction, isFirst, isLast, rows.out, uses, texts));
+      isFirst = false;
+      rows.out.length = 0;
+      log.progress?.(progress.rows, estimated_rows);
+      if (!reminder.take()) return;
+      log.info("loading", `Loaded ${progress.rows} of about ${estimated_rows} rows`);
+    };
+    const [[encoding]] = await connection.query("SHOW server_encoding");
+    for (const [index, { isPopulated }] of sources.entries()) {
+      rows.begin(load.tables[index], index);
+      const { name, condition } = await locate(connection, load.tables[index].oid);
+      const query = `${selectFrom(name, load.tables[index])} WHERE ${condition}`;
+      const statement = `COPY (${query}) TO STDOUT (ENCODING ${quoteLiteral(encoding!)})`;
+      if (isPopulated) {
+        await copyOut(connection, statement, (line) => {
+          rows.add(line);
+          progress.rows++;
+          return rows.out.length >= BLOCK_BYTES ? send(false) : undefined;
+        });
+      }
+      progress.tables_done++;
+    }
+    await requireDistinctLabels(connection, load.tables);
+    // The source need not wait for the destination to take the last rows.
+    await connection.close();
+    await send(true);
+    await destination.pace(0);
+    log.info("loaded", `Loaded ${progress.rows} rows`);
+  }
+}
+
+/** With several hosts in the connection string, this session may have reached another than the stream. */
+async function requireFollowed(
+  connection: Connection,
+  systemId: bigint,
+  database: number,
+): Promise<void> {
+  const [[found]] = await connection.query(
+    `SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database WHERE datname = current_database()`,
+  );
+  const expected = `${BigInt.asIntN(64, systemId)}/${database}`;
+  if (found !== expected) throw badReply(`the system and database ${expected}`, found);
+}
+
+/** COPY gives a value's text, where the stream would give its stored bytes. */
+function requireCodecs(shape: TableShape, { major, options }: Texts): void {
+  try {
+    new RowText(shape, major, { ...options, unknownAsHex: false });
+  } catch (error) {
+    if (!(error instanceof WalsieveError) || error.code !== "VALUE_NO_CODEC") throw error;
+    const remedy =
+      "A load cannot give what --unknown-as-hex does. Leave this table out, or start afresh " +
+      "without that option, and with --toast shadow --toast-reader module";
+    throw new WalsieveError(error.code, error.message, remedy);
+  }
+}

@@ -1,0 +1,113 @@
+// Lays a classified batch out as WAL again. The output starts as zeros and gets only page headers,
+// kept records, the heads of NOOPs and images of empty indexes, so nothing else of the input can
+// reach it.
+
+import { viewOf, wordsOf } from "../base/bytes.ts";
+import { emptyIndexRecord } from "../wal/empty_index.ts";
+import { type Kernel, KernelFinder } from "../wal/kernel/kernel.ts";
+import { PAGE_BYTES, pageHeaderBytes } from "../wal/page.ts";
+import { RecordReader } from "../wal/record.ts";
+import { recordCrc, RecordHeader } from "../wal/record_header.ts";
+import { Rmgr, TablespaceOp } from "../wal/rmgr.ts";
+import { loadLinkTable, NOOP_TYPE, noopHead } from "./noop.ts";
+import { type ClassifiedBatch, Route } from "../classify/verdicts.ts";
+
+const CREATE_TABLESPACE = Rmgr.tablespace << 8 | TablespaceOp.create;
+
+/** Does no I/O. A result is valid as long as its batch is, and until the next call. */
+export class Rewriter {
+  readonly #kernels = new KernelFinder();
+  #output: Uint8Array = new Uint8Array();
+  /** The offset of the output's first byte in its segment. */
+  #inSegment = 0;
+  #segmentBytes = 0;
+
+  rewrite(batch: ClassifiedBatch): Uint8Array {
+    const { byteLength, cluster } = batch;
+    const found = this.#kernels.find(batch);
+    const kernel = found && byteLength <= found.output.length ? found : undefined;
+    this.#output = kernel?.output.subarray(0, byteLength).fill(0) ?? new Uint8Array(byteLength);
+    this.#segmentBytes = cluster.segmentBytes;
+    this.#inSegment = Number(batch.startLsn % BigInt(cluster.segmentBytes));
+    this.#writePageHeaders(batch.pageHeaders);
+    this.#scatter(batch.data.subarray(0, batch.tornHeaderBytes), 0);
+    this.#writeRecords(batch, kernel);
+    if (batch.emptiedIndexes) this.#writeEmptyIndexes(batch);
+    return this.#output;
+  }
+
+  #writePageHeaders(headers: Uint8Array): void {
+    const from = wordsOf(headers);
+    const to = wordsOf(this.#output);
+    let position = -this.#inSegment & (PAGE_BYTES - 1);
+    for (let at = 0; at < from.length; position += PAGE_BYTES) {
+      const words = pageHeaderBytes(this.#inSegment + position, this.#segmentBytes) >> 2;
+      for (let word = 0; word < words; word++) to[(position >> 2) + word] = from[at++];
+    }
+  }
+
+  /** The kernel writes most records, and stops at each of the others. */
+  #writeRecords(batch: ClassifiedBatch, kernel: Kernel | undefined): void {
+    const source = wordsOf(batch.data);
+    const count = batch.offsets.length;
+    if (kernel) loadLinkTable(kernel);
+    kernel?.routes.set(batch.routes);
+    for (let index = 0; index < count; index++) {
+      if (kernel) {
+        index = kernel.loops.writeRecords(
+          index,
+          count,
+          batch.startLsn,
+          this.#segmentBytes,
+          NOOP_TYPE,
+          CREATE_TABLESPACE,
+        );
+      }
+      if (index === count) break;
+      const from = batch.offsets[index] >> 2;
+      const isKept = batch.routes[index] & Route.shadow;
+      const bytes = isKept
+        ? keptBytes(batch, index, source[from])
+        : noopHead(source, from, kernel?.byLength);
+      this.#scatter(bytes, batch.positions[index]);
+    }
+  }
+
+  /** Replaces the NOOPs of the records that should empty an index. */
+  #writeEmptyIndexes(batch: ClassifiedBatch): void {
+    const view = viewOf(batch.data);
+    for (const [index, indexes] of batch.emptiedIndexes!) {
+      if (batch.routes[index] & Route.shadow) continue;
+      const start = batch.offsets[index];
+      const original = batch.data.subarray(start, start + view.getUint32(start, true));
+      this.#scatter(emptyIndexRecord(original, indexes), batch.positions[index]);
+    }
+  }
+
+  /** Copies bytes to a position, stepping over page headers. */
+  #scatter(bytes: Uint8Array, position: number): void {
+    for (let at = 0; at < bytes.length;) {
+      const offset = this.#inSegment + position;
+      const inPage = offset & (PAGE_BYTES - 1);
+      const skipped = inPage === 0 ? pageHeaderBytes(offset, this.#segmentBytes) : 0;
+      const piece = bytes.subarray(at, at + PAGE_BYTES - inPage - skipped);
+      this.#output.set(piece, position + skipped);
+      at += piece.length;
+      position += skipped + piece.length;
+    }
+  }
+}
+
+function keptBytes(batch: ClassifiedBatch, index: number, totalBytes: number): Uint8Array {
+  const start = batch.offsets[index];
+  const record = batch.data.subarray(start, start + totalBytes);
+  const type = record[RecordHeader.rmid] << 8 | record[RecordHeader.info] & 0xf0;
+  if (type !== CREATE_TABLESPACE) return record;
+  // With its path, a standby on the source's host would write into the source's own files. With
+  // none, it makes the tablespace inside its data directory. The path follows the OID.
+  const pathStart = new RecordReader().load(batch).read(index).mainAt(0, 4) + 4 - start;
+  const inPlace = record.slice().fill(0, pathStart);
+  const view = viewOf(inPlace);
+  view.setInt32(RecordHeader.crc, recordCrc(view, 0), true);
+  return inPlace;
+}

@@ -1,0 +1,86 @@
+import { wordsOf } from "../base/bytes.ts";
+import { KernelFinder } from "../wal/kernel/kernel.ts";
+import { CLASS_NAMES, type ClassifiedBatch, Note, Route } from "../classify/verdicts.ts";
+
+/** What became of some records. The names are those of the manifest. */
+export interface Stats {
+  records: number;
+  kept: number;
+  dropped: number;
+  kept_bytes: number;
+  dropped_bytes: number;
+  /** By class: how many records, and how many of those were kept. */
+  classes: Record<string, { records: number; bytes: number; kept: number; kept_bytes: number }>;
+  guessed: number;
+  relmap_updates: number;
+  pg_class_writes_decoded: number;
+  pg_class_writes_undecoded: number;
+  pg_class_writes_oid_in_prefix: number;
+  seeded_from_source: number;
+}
+
+/** Counts records by class and fate. */
+export class Tally {
+  /** Indexed by class * 2, plus 1 if kept. */
+  readonly #records = new Float64Array(CLASS_NAMES.length * 2);
+  readonly #bytes = new Float64Array(CLASS_NAMES.length * 2);
+  /** Indexed by a record's whole set of notes. */
+  readonly #notes = new Float64Array(256);
+  readonly #kernels = new KernelFinder();
+
+  add(batch: ClassifiedBatch, from: number, to: number): void {
+    if (from >= to) return;
+    const kernel = this.#kernels.find(batch);
+    if (kernel) {
+      kernel.classes.set(batch.classes);
+      kernel.routes.set(batch.routes);
+      kernel.notes.set(batch.notes);
+      const hasNotes = kernel.loops.sumVerdicts(from, to);
+      for (let slot = 0; slot < this.#records.length; slot++) {
+        this.#bytes[slot] += kernel.totals[slot * 2];
+        this.#records[slot] += kernel.totals[slot * 2 + 1];
+      }
+      if (!hasNotes) return;
+    } else this.#sumVerdicts(batch, from, to);
+    for (let index = from; index < to; index++) this.#notes[batch.notes[index]]++;
+  }
+
+  #sumVerdicts(
+    { data, offsets, classes, routes }: ClassifiedBatch,
+    from: number,
+    to: number,
+  ): void {
+    const words = wordsOf(data);
+    for (let index = from; index < to; index++) {
+      const slot = classes[index] * 2 + (routes[index] & Route.shadow);
+      this.#records[slot]++;
+      this.#bytes[slot] += words[offsets[index] >> 2];
+    }
+  }
+
+  stats(seededFiles: number): Stats {
+    const sum = (values: Float64Array, counts: (slot: number) => unknown): number =>
+      values.reduce((total, value, slot) => counts(slot) ? total + value : total, 0);
+    const noted = (note: number): number => sum(this.#notes, (notes) => notes & note);
+    const classes = CLASS_NAMES.map((name, index) => [name, {
+      records: sum(this.#records, (slot) => slot >> 1 === index),
+      bytes: sum(this.#bytes, (slot) => slot >> 1 === index),
+      kept: this.#records[index * 2 + 1],
+      kept_bytes: this.#bytes[index * 2 + 1],
+    }]);
+    return {
+      records: sum(this.#records, () => true),
+      kept: sum(this.#records, (slot) => slot & 1),
+      dropped: sum(this.#records, (slot) => !(slot & 1)),
+      kept_bytes: sum(this.#bytes, (slot) => slot & 1),
+      dropped_bytes: sum(this.#bytes, (slot) => !(slot & 1)),
+      classes: Object.fromEntries(classes),
+      guessed: noted(Note.guessed),
+      relmap_updates: noted(Note.relmapUpdate),
+      pg_class_writes_decoded: noted(Note.classDecoded),
+      pg_class_writes_undecoded: noted(Note.classUndecoded),
+      pg_class_writes_oid_in_prefix: noted(Note.classOidInPrefix),
+      seeded_from_source: seededFiles,
+    };
+  }
+}
