@@ -130,6 +130,8 @@ export interface NamedTable extends TableName {
  * ```
  */
 export interface TableShape extends NamedTable {
+  /** The OID of its database. Every other OID in the shape has a meaning only in that database. */
+  readonly database: number;
   /** `relkind`: `r` for a table, `m` a materialized view, `p` a partitioned table, `t` TOAST. */
   readonly kind: string;
   readonly columns: readonly Column[];

@@ -106,6 +106,7 @@ export class ShapeBuilder {
     const { oid, schema, name, ancestors, inheritsFrom, encoding } = this.names(relation);
     // With a spread, V8 would keep most of these fields in an array of their own.
     return {
+      database: this.#view.database,
       oid,
       schema,
       name,

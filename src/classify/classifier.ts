@@ -25,7 +25,7 @@ import {
   reportUnknownFile,
 } from "./misrouted_files.ts";
 import { RecordRole, recordRoles } from "./record_roles.ts";
-import { Note, RecordClass, Route, type Verdicts } from "./verdicts.ts";
+import { type Database, Note, RecordClass, Route, type Verdicts } from "./verdicts.ts";
 
 export interface ClassifierOptions extends KeptFiles {
   /** What is known already, oldest first: a snapshot, or what {@link Classifier.mirrors} gave. */
@@ -71,6 +71,7 @@ export class Classifier {
   #shapes: (TableShape | undefined)[] = [];
   #truncated = new Map<number, (TableShape | undefined)[]>();
   #definitions: Map<number, Definitions> | undefined;
+  #databaseChanges: Map<number, Database> | undefined;
   #emptiedIndexes: Map<number, Locator[]> | undefined;
   readonly #reportedGuesses = new WeakSet<RelationFile>();
   readonly #reportedDatabases = new Set<number>();
@@ -106,6 +107,7 @@ export class Classifier {
   classify(batch: WalBatch): Verdicts {
     const count = batch.offsets.length;
     this.#prepare(batch, count);
+    const database = this.#follower?.identity;
     const record = this.#record.load(batch);
     const kernel = this.#options.onFile ? undefined : this.#kernels.find(batch);
     try {
@@ -142,6 +144,8 @@ export class Classifier {
       emptiedIndexes: this.#emptiedIndexes,
       boundaries: this.#follower?.boundaries.length ? this.#follower.boundaries.splice(0) : [],
       definitions: this.#definitions,
+      database,
+      databaseChanges: this.#databaseChanges,
     };
   }
 
@@ -162,6 +166,7 @@ export class Classifier {
     }
     if (this.#truncated.size > 0) this.#truncated = new Map();
     this.#definitions = undefined;
+    this.#databaseChanges = undefined;
     this.#emptiedIndexes = undefined;
     if (count > FEW_RECORDS) {
       this.#classes.fill(RecordClass.user, 0, count);
@@ -349,8 +354,8 @@ export class Classifier {
       mirror.end(end, this.#onRowCommitted);
       const definitions = this.#follower?.takeDefinitions(mirror);
       if (definitions) (this.#definitions ??= new Map()).set(record.index, definitions);
-      // The database may not have existed yet, and creating one invalidates caches.
-      if (!this.#follower && end.invalidations.length > 0) this.#findFollowed();
+      // Creating or renaming a database invalidates caches.
+      if (end.invalidations.length > 0) this.#noteDatabaseChange();
       return;
     }
     if (record.rmid === Rmgr.relMap) this.#notes[record.index] |= Note.relmapUpdate;
@@ -361,6 +366,17 @@ export class Classifier {
       const file = mirror.peek(record.mainLocator(4));
       if (isSievedCatalog(file, this.#options)) this.#sieve(file);
     }
+  }
+
+  /** Reports the followed database if the current commit has created or renamed it. */
+  #noteDatabaseChange(): void {
+    const before = this.#follower?.identity;
+    if (this.#follower) this.#follower.refreshIdentity(this.#sequence.newest);
+    else this.#findFollowed();
+    const after = this.#follower?.identity;
+    if (!after || after === before) return;
+    this.#databaseChanges ??= new Map();
+    this.#databaseChanges.set(this.#record.index, after);
   }
 
   #keeps(file: RelationFile): boolean {

@@ -2,6 +2,7 @@
 
 import type { MirrorHeap } from "../catalog/heap.ts";
 import type { ClassWrite, Mirror } from "../catalog/mirror.ts";
+import { readDatabaseRow } from "../catalog/rows.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import { ShapeCache } from "../catalog/shape_cache.ts";
 import type { RelationFile } from "../catalog/storage.ts";
@@ -17,6 +18,7 @@ import {
   definitionsBefore,
   type PendingDefinitions,
 } from "./definitions.ts";
+import type { Database } from "./verdicts.ts";
 
 /** A change to these need not invalidate any relation, so the mirror reports it itself. */
 const CATALOGS_WITHOUT_INVALIDATION: ReadonlySet<number> = new Set([
@@ -28,6 +30,8 @@ const CATALOGS_WITHOUT_INVALIDATION: ReadonlySet<number> = new Set([
 export class Follower {
   /** The boundaries found since the classifier last took them. */
   boundaries: Boundary[] = [];
+  /** Its name and encoding, as last seen in the catalogs. They outlast a DROP DATABASE. */
+  identity: Database | undefined;
   readonly #tracker: BoundaryTracker;
   #shapes: ShapeCache | undefined;
   /** Until the WAL reaches the snapshot that has the shapes, the mirror that takes the records. */
@@ -46,6 +50,16 @@ export class Follower {
     this.#standIn = current === mirror ? undefined : current;
     const hasShapes = mirror.isComplete && mirror.holds(CatalogOid.attribute, this.database);
     this.#shapes = hasShapes ? new ShapeCache(mirror, this.database) : undefined;
+    this.refreshIdentity(mirror);
+  }
+
+  /** Reads the database's row again. The identity stays the same object unless it has changed. */
+  refreshIdentity(mirror: Mirror): void {
+    const [row] = mirror.view(0).rows(CatalogOid.database, this.database);
+    if (!row) return;
+    const { oid, name, encoding } = readDatabaseRow(row);
+    if (name === this.identity?.name && encoding === this.identity.encoding) return;
+    this.identity = { oid, name, encoding };
   }
 
   shapeOf(subject: RelationFile | number, xid: number): TableShape | undefined {

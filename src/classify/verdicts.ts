@@ -107,8 +107,30 @@ export interface ClassifiedBatch extends WalBatch {
   readonly boundaries: readonly Boundary[];
 }
 
+/** A database, as its row in `pg_database` describes it at one point of the WAL. */
+export interface Database {
+  readonly oid: number;
+  readonly name: string;
+  /** The id of its encoding. */
+  readonly encoding: number;
+}
+
 /** What the classifier itself gives. */
 export interface Verdicts extends ClassifiedBatch {
+  /** The followed database at the start of the batch, unless the catalogs do not have it yet. */
+  readonly database?: Database;
+  /** The followed database after each commit that creates or renames it, by record index. */
+  readonly databaseChanges?: ReadonlyMap<number, Database>;
   /** If they were asked for, what each commit makes of tables' definitions, by record index. */
   readonly definitions?: ReadonlyMap<number, Definitions>;
+}
+
+/** The followed database as of one record. It is the same object until the database is renamed. */
+export function databaseAt(batch: Verdicts, index: number): Database | undefined {
+  let { database } = batch;
+  if (!batch.databaseChanges) return database;
+  for (const [changedAt, changed] of batch.databaseChanges) {
+    if (changedAt <= index) database = changed;
+  }
+  return database;
 }
