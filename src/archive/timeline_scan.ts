@@ -8,7 +8,7 @@ import { OP_MASK, Rmgr, XactOp, XlogOp } from "../wal/rmgr.ts";
 import { segmentStart } from "../wal/segment_name.ts";
 import { timeOfUnix } from "../wal/time.ts";
 import { Walker } from "../wal/walker.ts";
-import { transactionTime } from "../wal/xact.ts";
+import { transactionTime } from "../wal/xid.ts";
 import { readInput } from "./read_input.ts";
 import { isUnwritten, type SegmentFile } from "./segment_file.ts";
 

@@ -2,9 +2,9 @@
 
 import { viewOf } from "../base/bytes.ts";
 import type { Layout } from "../wal/layouts.ts";
-import { CUT_HEADER_BYTES } from "../wal/heap_records.ts";
-import { AttributeLocator, COMPRESSED, PLAIN } from "../wal/tuple.ts";
-import { inflateDatum, varlenaEnd } from "../wal/varlena.ts";
+import { CUT_HEADER_BYTES } from "../wal/records/heap.ts";
+import { AttributeLocator, COMPRESSED, PLAIN } from "../heap/tuple.ts";
+import { inflateDatum, varlenaEnd } from "../heap/varlena.ts";
 import { inconsistent } from "./heap.ts";
 import { dataOffsetOf, type Row } from "./row_page.ts";
 import { charAt, nameAt, oidAt } from "./rows.ts";

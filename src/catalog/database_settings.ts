@@ -1,6 +1,6 @@
 // Reads rows of `pg_db_role_setting`, which hold what ALTER DATABASE SET and ALTER ROLE SET have set.
 
-import { varlenaHeaderBytes } from "../wal/varlena.ts";
+import { varlenaHeaderBytes } from "../heap/varlena.ts";
 
 const ROLE_OFFSET = 4;
 /** Where `setconfig`, a `text[]` of `name=value`, starts. */

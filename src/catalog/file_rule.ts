@@ -10,7 +10,7 @@
 
 import { type BlockReference, ImageFlag, type Locator, type RecordReader } from "../wal/record.ts";
 import { Rmgr } from "../wal/rmgr.ts";
-import { type TransactionEnd, xidPrecedes } from "../wal/xact.ts";
+import { type TransactionEnd, xidPrecedes } from "../wal/xid.ts";
 import { dataCatalogOf, isDataIndex } from "./data_catalogs.ts";
 import { type ClassRow, oidAt, toastOwnerOf } from "./rows.ts";
 import type { Certainty, FileKind, RelationFile } from "./storage.ts";

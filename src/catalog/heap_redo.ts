@@ -1,7 +1,7 @@
 // Applies WAL records and whole pages to a mirrored catalog.
 
 import { concat } from "../base/bytes.ts";
-import { Infomask, type PageTuple, readHeapPage } from "../wal/heap_page.ts";
+import { Infomask, type PageTuple, readHeapPage } from "../heap/page.ts";
 import {
   CUT_HEADER_BYTES,
   Delete,
@@ -10,7 +10,7 @@ import {
   MultiInsert,
   Update,
   writesTuples,
-} from "../wal/heap_records.ts";
+} from "../wal/records/heap.ts";
 import { restoreImage } from "../wal/image.ts";
 import {
   type BlockReference,

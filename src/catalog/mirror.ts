@@ -20,7 +20,7 @@ import {
   XactOp,
   XlogOp,
 } from "../wal/rmgr.ts";
-import { forEachAssignment, isNowLogical, readList, type TransactionEnd } from "../wal/xact.ts";
+import { forEachAssignment, isNowLogical, readList, type TransactionEnd } from "../wal/xid.ts";
 import { FileRule, type Verdict } from "./file_rule.ts";
 import { inconsistent, MirrorHeap } from "./heap.ts";
 import { redo, type RedoResult } from "./heap_redo.ts";

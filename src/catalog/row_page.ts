@@ -5,7 +5,7 @@
 //
 // Most of a catalog row is the padding of names, so runs of zero bytes are stored as 0 and a count.
 
-import { INFOMASK2_OFFSET } from "../wal/tuple.ts";
+import { INFOMASK2_OFFSET } from "../heap/tuple.ts";
 
 export type RowPage = Uint32Array;
 

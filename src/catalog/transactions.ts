@@ -2,7 +2,7 @@
 // open or aborted. Any other xid on a catalog page has committed, so no commit log is needed.
 
 import type { Lsn } from "../wal/lsn.ts";
-import { type TransactionEnd, xidPrecedes } from "../wal/xact.ts";
+import { type TransactionEnd, xidPrecedes } from "../wal/xid.ts";
 import type { MirrorHeap, Outcome } from "./heap.ts";
 
 /** The outcomes of transactions that ended before the mirror existed. Only seeding needs them. */

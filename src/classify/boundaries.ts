@@ -15,7 +15,7 @@ import {
   readInvalidations,
   type TransactionEnd,
   transactionTime,
-} from "../wal/xact.ts";
+} from "../wal/xid.ts";
 import { type Dirt, DirtyTree, mergeDirt, newDirt, touchRelation } from "./dirty_tree.ts";
 
 /** A user relation whose definition a boundary may change. */

@@ -15,7 +15,7 @@ import {
 } from "../catalog/tables.ts";
 import type { CatalogView } from "../catalog/view.ts";
 import { isSameBytes } from "../base/bytes.ts";
-import type { TransactionEnd } from "../wal/xact.ts";
+import type { TransactionEnd } from "../wal/xid.ts";
 import type { Boundary } from "./boundaries.ts";
 
 /** A table as a commit leaves it. It may be just as it was. */

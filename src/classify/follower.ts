@@ -10,7 +10,7 @@ import { CatalogOid, DATA_CATALOGS } from "../catalog/system_catalogs.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { RecordReader } from "../wal/record.ts";
 import { OP_MASK, Rmgr, StandbyOp, XactOp } from "../wal/rmgr.ts";
-import { forEachAssignment, topOfAborted, type TransactionEnd, xidPrecedes } from "../wal/xact.ts";
+import { forEachAssignment, topOfAborted, type TransactionEnd, xidPrecedes } from "../wal/xid.ts";
 import { type Boundary, BoundaryTracker } from "./boundaries.ts";
 import {
   type Definitions,

@@ -4,7 +4,7 @@
 import { layoutOfMajor } from "../wal/layouts.ts";
 import { Fork, type RecordReader } from "../wal/record.ts";
 import { HeapOp, OP_MASK, recordTypeName, Rmgr, rmgrName } from "../wal/rmgr.ts";
-import { type Invalidation, InvalidationKind, readTransactionEnd } from "../wal/xact.ts";
+import { type Invalidation, InvalidationKind, readTransactionEnd } from "../wal/xid.ts";
 
 export const Effect = {
   harmless: 0,

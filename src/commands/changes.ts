@@ -13,7 +13,7 @@ import { ChoiceCheck } from "../formats/choice_check.ts";
 import type { Format } from "../formats/format.ts";
 import { endLsnOf, recordsUpTo } from "../wal/batch.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
-import { xidPrecedes } from "../wal/xact.ts";
+import { xidPrecedes } from "../wal/xid.ts";
 import {
   BufferedOutput,
   type ChangeOutput,

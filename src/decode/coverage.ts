@@ -9,7 +9,7 @@ import type { RecordReader } from "../wal/record.ts";
 import { Rmgr, XlogOp } from "../wal/rmgr.ts";
 import { segmentName } from "../wal/segment_name.ts";
 import { formatTime, timeOfUnix } from "../wal/time.ts";
-import { transactionTime, xidPrecedes } from "../wal/xact.ts";
+import { transactionTime, xidPrecedes } from "../wal/xid.ts";
 import type { CommitRange } from "./decoder.ts";
 import type { OpenTransaction } from "./open_transaction.ts";
 

@@ -14,7 +14,7 @@ import {
 } from "../classify/verdicts.ts";
 import type { PrinterOptions } from "../values/printer.ts";
 import { endLsnOf, firstRecordFrom } from "../wal/batch.ts";
-import { writesTuples } from "../wal/heap_records.ts";
+import { writesTuples } from "../wal/records/heap.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import { RecordReader } from "../wal/record.ts";
 import { Rmgr, StandbyOp } from "../wal/rmgr.ts";
@@ -27,7 +27,7 @@ import {
   type TransactionEnd,
   transactionTime,
   xidPrecedes,
-} from "../wal/xact.ts";
+} from "../wal/xid.ts";
 import { type Commit, StoredBatch, Texts, type Transaction } from "./change_batch.ts";
 import { Block, type LogOptions, LogStore } from "./change_log.ts";
 import { Coverage } from "./coverage.ts";

@@ -5,7 +5,7 @@ import type { TableShape } from "../catalog/shape.ts";
 import { WalsieveError } from "../base/errors.ts";
 import type { ClassifiedBatch } from "../classify/verdicts.ts";
 import { viewOf } from "../base/bytes.ts";
-import { readHeapPage } from "../wal/heap_page.ts";
+import { readHeapPage } from "../heap/page.ts";
 import {
   CUT_HEADER_BYTES,
   Delete,
@@ -13,11 +13,11 @@ import {
   Insert,
   MultiInsert,
   Update,
-} from "../wal/heap_records.ts";
+} from "../wal/records/heap.ts";
 import { restoreImage } from "../wal/image.ts";
 import type { RecordReader } from "../wal/record.ts";
 import { HeapOp, OP_MASK, Rmgr } from "../wal/rmgr.ts";
-import { HAS_EXTERNAL } from "../wal/tuple.ts";
+import { HAS_EXTERNAL } from "../heap/tuple.ts";
 import type { ChangeLog } from "./change_log.ts";
 import { Action, IS_REWRITTEN } from "./entry.ts";
 import { Draft, type OpenTransaction } from "./open_transaction.ts";

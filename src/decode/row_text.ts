@@ -9,8 +9,8 @@ import { nameForMessage, type Transcoder, transcoderFor } from "../values/encodi
 import type { Print } from "../values/payload.ts";
 import { printerFor } from "../values/printer.ts";
 import { viewOf } from "../base/bytes.ts";
-import { ABSENT, AttributeLocator, COMPRESSED, EXTERNAL, NULL, PLAIN } from "../wal/tuple.ts";
-import { corruptValue, inflateDatum, isCompressed, varlenaHeaderBytes } from "../wal/varlena.ts";
+import { ABSENT, AttributeLocator, COMPRESSED, EXTERNAL, NULL, PLAIN } from "../heap/tuple.ts";
+import { corruptValue, inflateDatum, isCompressed, varlenaHeaderBytes } from "../heap/varlena.ts";
 import { Action, type EntryCursor } from "./entry.ts";
 
 /** Options for turning values into text. */

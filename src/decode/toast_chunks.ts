@@ -3,8 +3,8 @@
 
 import type { TableShape } from "../catalog/shape.ts";
 import { viewOf } from "../base/bytes.ts";
-import { AttributeLocator, EXTERNAL, PLAIN } from "../wal/tuple.ts";
-import { corruptValue, readToastPointer } from "../wal/varlena.ts";
+import { AttributeLocator, EXTERNAL, PLAIN } from "../heap/tuple.ts";
+import { corruptValue, readToastPointer } from "../heap/varlena.ts";
 import type { ToastValue } from "./entry.ts";
 
 /** `chunk_id`, `chunk_seq` and `chunk_data`. */

@@ -3,7 +3,7 @@
 
 import type { TableShape } from "../catalog/shape.ts";
 import type { Lsn } from "../wal/lsn.ts";
-import { corruptValue } from "../wal/varlena.ts";
+import { corruptValue } from "../heap/varlena.ts";
 import { ChangeLog, type LogStore } from "./change_log.ts";
 import type { Chunk } from "./toast_chunks.ts";
 

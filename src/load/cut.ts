@@ -2,7 +2,7 @@
 // the WAL before a snapshot sees it, and can be seen before it is flushed.
 
 import type { Lsn } from "../wal/lsn.ts";
-import { xidPrecedes } from "../wal/xact.ts";
+import { xidPrecedes } from "../wal/xid.ts";
 
 /** A snapshot, with ids cut to the 32 bits that the WAL has. */
 export interface Snapshot {

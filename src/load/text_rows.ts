@@ -5,9 +5,9 @@ import { Action, align4, Entry, writeTruncate } from "../decode/entry.ts";
 import { badReply } from "../pg/reply.ts";
 import { ByteWriter } from "../base/byte_writer.ts";
 import { moneyRewriter, type Rewrite } from "../values/money_text.ts";
-import { CUT_HEADER_BYTES } from "../wal/heap_records.ts";
+import { CUT_HEADER_BYTES } from "../wal/records/heap.ts";
 import type { Lsn } from "../wal/lsn.ts";
-import { INFOMASK2_OFFSET } from "../wal/tuple.ts";
+import { INFOMASK2_OFFSET } from "../heap/tuple.ts";
 
 const [TAB, NEWLINE, BACKSLASH, NULL_LETTER] = [0x09, 0x0a, 0x5c, 0x4e];
 const HAS_NULLS = 1;

@@ -4,7 +4,7 @@ import { RecordReader } from "../wal/record.ts";
 import { RecordHeader } from "../wal/record_header.ts";
 import { Rmgr } from "../wal/rmgr.ts";
 import { unixOfTime } from "../wal/time.ts";
-import { endsTransaction, transactionTime } from "../wal/xact.ts";
+import { endsTransaction, transactionTime } from "../wal/xid.ts";
 
 const MAX_CHECKPOINTS = 1024;
 

@@ -4,7 +4,7 @@ import type { Outcome } from "../catalog/heap.ts";
 import type { History } from "../catalog/transactions.ts";
 import { viewOf } from "../base/bytes.ts";
 import { PAGE_BYTES } from "../wal/page.ts";
-import { xidPrecedes } from "../wal/xact.ts";
+import { xidPrecedes } from "../wal/xid.ts";
 import type { DataFolder } from "./data_folder.ts";
 
 /** These logs are kept in files of 32 pages, named by their number. */

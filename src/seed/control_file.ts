@@ -5,7 +5,7 @@ import { crc32c } from "../wal/crc32c.ts";
 import type { Layout } from "../wal/layouts.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
-import { WAL_LEVEL_LOGICAL } from "../wal/xact.ts";
+import { WAL_LEVEL_LOGICAL } from "../wal/xid.ts";
 
 /** What a seed and the shadow need of `ControlFileData`. */
 export interface Control {

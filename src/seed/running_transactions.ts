@@ -4,7 +4,7 @@ import type { History, SnapshotXacts } from "../catalog/transactions.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { RecordReader } from "../wal/record.ts";
 import { Rmgr, StandbyOp } from "../wal/rmgr.ts";
-import { type TransactionEnd, xidPrecedes } from "../wal/xact.ts";
+import { type TransactionEnd, xidPrecedes } from "../wal/xid.ts";
 
 export class RunningTransactions {
   #nextXid: number;

@@ -4,7 +4,7 @@ import { type ClassRow, readClassRow } from "../catalog/rows.ts";
 import { dataOffsetOf } from "../catalog/row_page.ts";
 import { CatalogOid, SYSTEM_CATALOGS } from "../catalog/system_catalogs.ts";
 import { viewOf } from "../base/bytes.ts";
-import { readHeapPage } from "../wal/heap_page.ts";
+import { readHeapPage } from "../heap/page.ts";
 import type { Locator } from "../wal/record.ts";
 import { CONTROL_FILE, type DataFolder, MAP_FILE, type Place } from "./data_folder.ts";
 

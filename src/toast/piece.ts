@@ -6,7 +6,7 @@ import { WalsieveError } from "../base/errors.ts";
 import type { ByteWriter } from "../base/byte_writer.ts";
 import { viewOf } from "../base/bytes.ts";
 import type { Lsn } from "../wal/lsn.ts";
-import type { ToastPointer } from "../wal/varlena.ts";
+import type { ToastPointer } from "../heap/varlena.ts";
 import { unreadable } from "../destinations/shadow/toast/dialect.ts";
 import type { Arrival, Held } from "./window.ts";
 

@@ -2,7 +2,7 @@
 // queries, and those are sent ahead.
 
 import { type Lsn, maxLsn } from "../wal/lsn.ts";
-import type { ToastPointer } from "../wal/varlena.ts";
+import type { ToastPointer } from "../heap/varlena.ts";
 import type { Wanted } from "../destinations/shadow/toast/dialect.ts";
 import { Slabs } from "./slabs.ts";
 import type { Arrival, Held } from "./window.ts";

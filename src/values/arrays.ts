@@ -1,7 +1,7 @@
 // Arrays (array.h): the number of dimensions, the offset of the data (or 0 without NULLs), the
 // element type, the length of each dimension, their lower bounds, a null bitmap, then the elements.
 
-import { corruptValue } from "../wal/varlena.ts";
+import { corruptValue } from "../heap/varlena.ts";
 import type { ByteWriter } from "../base/byte_writer.ts";
 import { type Codec, printStored } from "./codec.ts";
 import { alignUp, expectRoom, type Print, VARLENA_HEADER_BYTES } from "./payload.ts";

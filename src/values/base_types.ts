@@ -2,7 +2,7 @@
 // OID, so an extension may live in any schema and a type may be renamed.
 
 import type { BaseType } from "../catalog/shape.ts";
-import { corruptValue } from "../wal/varlena.ts";
+import { corruptValue } from "../heap/varlena.ts";
 import type { Alphabet, Codec } from "./codec.ts";
 import * as datetime from "./datetime.ts";
 import { printFloat4, printFloat8 } from "./floats.ts";

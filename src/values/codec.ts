@@ -7,7 +7,7 @@ import {
   isCompressed,
   varlenaEnd,
   varlenaHeaderBytes,
-} from "../wal/varlena.ts";
+} from "../heap/varlena.ts";
 import type { ByteWriter } from "../base/byte_writer.ts";
 import { expectRoom, type Print } from "./payload.ts";
 

@@ -9,7 +9,7 @@ import {
   EXTERNAL,
   INFOMASK2_OFFSET,
   PLAIN,
-} from "../wal/tuple.ts";
+} from "../heap/tuple.ts";
 import { type Codec, nestedPointer, printCompressed, printStored } from "./codec.ts";
 import { type Print, VARLENA_HEADER_BYTES } from "./payload.ts";
 import { COMPOSITE_QUOTING, quoteWritten } from "./quoting.ts";

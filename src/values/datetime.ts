@@ -1,7 +1,7 @@
 // Dates, times and intervals, as with DateStyle=ISO, IntervalStyle=postgres and TimeZone=UTC.
 // Dates count days and timestamps count microseconds, both from 2000-01-01.
 
-import { corruptValue } from "../wal/varlena.ts";
+import { corruptValue } from "../heap/varlena.ts";
 import type { ByteWriter } from "../base/byte_writer.ts";
 import {
   divideByMillion,

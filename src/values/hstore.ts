@@ -1,7 +1,7 @@
 // `hstore` (hstore.h): a count, a word for each key and each value in turn that says where its
 // text ends, then the texts.
 
-import { corruptValue } from "../wal/varlena.ts";
+import { corruptValue } from "../heap/varlena.ts";
 import { checked, type Print } from "./payload.ts";
 import { writeQuoted } from "./quoting.ts";
 

@@ -1,6 +1,6 @@
 // Booleans, integers, and the types that are integers underneath.
 
-import { corruptValue } from "../wal/varlena.ts";
+import { corruptValue } from "../heap/varlena.ts";
 import {
   divideMagnitudeByMillion,
   MINUS,

@@ -4,7 +4,7 @@
 //
 // Documents can nest deeper than JavaScript can recurse, so the walk keeps its own stack.
 
-import { corruptValue } from "../wal/varlena.ts";
+import { corruptValue } from "../heap/varlena.ts";
 import type { ByteWriter } from "../base/byte_writer.ts";
 import { printEmbeddedNumeric } from "./numeric.ts";
 import { alignUp, expectRoom, type Print } from "./payload.ts";

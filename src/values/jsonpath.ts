@@ -2,7 +2,7 @@
 // multiple of four, the offset of the next step in its path, and its arguments. An item itself may
 // start anywhere, and its offsets count from there.
 
-import { corruptValue } from "../wal/varlena.ts";
+import { corruptValue } from "../heap/varlena.ts";
 import type { ByteWriter } from "../base/byte_writer.ts";
 import { printEmbeddedNumeric } from "./numeric.ts";
 import { alignUp, checked, type Payload, type Print } from "./payload.ts";

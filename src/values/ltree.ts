@@ -1,6 +1,6 @@
 // The types of the ltree extension (ltree.h). Their parts are aligned to eight bytes.
 
-import { corruptValue } from "../wal/varlena.ts";
+import { corruptValue } from "../heap/varlena.ts";
 import type { ByteWriter } from "../base/byte_writer.ts";
 import { alignUp, checked, type Payload, type Print } from "./payload.ts";
 import { grouped, type Piece, subtreeEnds, writePieces } from "./pieces.ts";

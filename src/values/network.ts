@@ -1,6 +1,6 @@
 // Network addresses.
 
-import { corruptValue } from "../wal/varlena.ts";
+import { corruptValue } from "../heap/varlena.ts";
 import { checked, expectSize, type Payload, type Print } from "./payload.ts";
 
 /** The size of an address by its family: `PGSQL_AF_INET` or `PGSQL_AF_INET6`. */

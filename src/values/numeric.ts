@@ -1,7 +1,7 @@
 // `numeric` (numeric.c): a header of two or four bytes, then digits in base 10,000. The weight is
 // the power of 10,000 of the first digit, and the scale is the number of decimals to show.
 
-import { corruptValue, varlenaEnd, varlenaHeaderBytes } from "../wal/varlena.ts";
+import { corruptValue, varlenaEnd, varlenaHeaderBytes } from "../heap/varlena.ts";
 import type { ByteWriter } from "../base/byte_writer.ts";
 import { fourDigits, MINUS, POINT, putGroup, ZERO } from "./digits.ts";
 import { expectRoom, type Print } from "./payload.ts";

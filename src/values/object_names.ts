@@ -1,6 +1,6 @@
 // Types that store an OID and print a name: enums, `regclass` and its kin, and `aclitem`.
 
-import { corruptValue } from "../wal/varlena.ts";
+import { corruptValue } from "../heap/varlena.ts";
 import type { ByteWriter } from "../base/byte_writer.ts";
 import { writeInteger } from "./digits.ts";
 import { checked, expectSize, type Print } from "./payload.ts";

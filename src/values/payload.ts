@@ -1,6 +1,6 @@
 // What every codec shares: its signature, and bounds checks on the bytes that it reads.
 
-import { corruptValue } from "../wal/varlena.ts";
+import { corruptValue } from "../heap/varlena.ts";
 import type { ByteWriter } from "../base/byte_writer.ts";
 
 /**

@@ -1,6 +1,6 @@
 // Prints expression trees without recursion, since they can be deeper than JavaScript's stack.
 
-import { corruptValue } from "../wal/varlena.ts";
+import { corruptValue } from "../heap/varlena.ts";
 import type { ByteWriter } from "../base/byte_writer.ts";
 
 /** ASCII text, or a step that runs when its turn comes and may give more pieces. */

@@ -1,6 +1,6 @@
 // `tsvector` and `tsquery` (ts_type.h).
 
-import { corruptValue } from "../wal/varlena.ts";
+import { corruptValue } from "../heap/varlena.ts";
 import type { ByteWriter } from "../base/byte_writer.ts";
 import { alignUp, checked, type Payload, type Print } from "./payload.ts";
 import { grouped, type Piece, subtreeEnds, writePieces } from "./pieces.ts";

@@ -1,7 +1,7 @@
 import type { Lsn } from "./lsn.ts";
 import type { RecordReader } from "./record.ts";
 import { Rmgr, StandbyOp, XlogOp } from "./rmgr.ts";
-import { xidPrecedes } from "./xact.ts";
+import { xidPrecedes } from "./xid.ts";
 
 /**
  * Tells which transactions began after the start of the WAL being read. No record marks the start of

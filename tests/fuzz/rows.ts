@@ -9,8 +9,8 @@ import { valueTypeOf } from "../../src/destinations/clickhouse/types.ts";
 import { Version } from "../../src/destinations/clickhouse/version.ts";
 import { ByteWriter } from "../../src/base/byte_writer.ts";
 import { concat, viewOf } from "../../src/base/bytes.ts";
-import { AttributeLocator, COMPRESSED, PLAIN } from "../../src/wal/tuple.ts";
-import { inflateDatum } from "../../src/wal/varlena.ts";
+import { AttributeLocator, COMPRESSED, PLAIN } from "../../src/heap/tuple.ts";
+import { inflateDatum } from "../../src/heap/varlena.ts";
 import { words } from "../support/wal_builder.ts";
 import { decoded, freshMirror, WAL } from "./corpus.ts";
 

@@ -6,7 +6,7 @@ import { Presence, type RowText, type TextColumn } from "../../decode/row_text.t
 import { WalsieveError } from "../../base/errors.ts";
 import { ByteWriter } from "../../base/byte_writer.ts";
 import { nameForMessage } from "../../values/encoding.ts";
-import { AttributeLocator, NULL, PLAIN } from "../../wal/tuple.ts";
+import { AttributeLocator, NULL, PLAIN } from "../../heap/tuple.ts";
 import {
   writeDate,
   writeDecimal,

@@ -6,7 +6,7 @@ import { displayName, nameAt } from "../../catalog/rows.ts";
 import { BOOTSTRAP_SUPERUSER, CatalogOid } from "../../catalog/system_catalogs.ts";
 import { MAP_FILE } from "../../seed/data_folder.ts";
 import { viewOf } from "../../base/bytes.ts";
-import { readHeapPage } from "../../wal/heap_page.ts";
+import { readHeapPage } from "../../heap/page.ts";
 import type { Layout } from "../../wal/layouts.ts";
 import { PAGE_BYTES } from "../../wal/page.ts";
 import { readRelationMap } from "../../wal/relmap.ts";

@@ -8,7 +8,7 @@ import { ByteWriter } from "../../base/byte_writer.ts";
 import { JSON_ESCAPES } from "../../values/quoting.ts";
 import { viewOf } from "../../base/bytes.ts";
 import { copyLiterals } from "../../wal/copy.ts";
-import { inflateDatum } from "../../wal/varlena.ts";
+import { inflateDatum } from "../../heap/varlena.ts";
 import { instantiate } from "../../wal/wasm.ts";
 import { DRAIN_BYTES } from "../format.ts";
 import { KERNEL_BASE64 } from "./binary.ts";

@@ -264,7 +264,7 @@ function putString(to: usize, start: usize, end: usize): usize {
 }
 
 /**
- * Fills PLACES as AttributeLocator in src/wal/tuple.ts would. Returns false for a tuple that is
+ * Fills PLACES as AttributeLocator in src/heap/tuple.ts would. Returns false for a tuple that is
  * malformed, or has a long value that is missing or too large.
  */
 function locate(table: Table, entry: Entry, isOld: bool): bool {

@@ -6,7 +6,7 @@ import { concat } from "../../../src/base/bytes.ts";
 import { decompressLz4 } from "../../../src/wal/lz4.ts";
 import { decompressPglz } from "../../../src/wal/pglz.ts";
 import { ImageFlag, RecordReader } from "../../../src/wal/record.ts";
-import { inflateDatum } from "../../../src/wal/varlena.ts";
+import { inflateDatum } from "../../../src/heap/varlena.ts";
 import { decompressZstd } from "../../../src/wal/zstd.ts";
 import { assertSameBytes } from "../../support/fixtures.ts";
 import { words } from "../../support/wal_builder.ts";

@@ -2,7 +2,7 @@
 // ClickHouse's encoder. None may show anything of the bytes round the tuple.
 
 import assert from "node:assert/strict";
-import { CUT_HEADER_BYTES } from "../../../src/wal/heap_records.ts";
+import { CUT_HEADER_BYTES } from "../../../src/wal/records/heap.ts";
 import { makeFormats, printed } from "../corpus.ts";
 import type { Prepare } from "../harness.ts";
 import { editedOnce, mutated } from "../mutate.ts";

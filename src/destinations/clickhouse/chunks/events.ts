@@ -5,7 +5,7 @@ import type { TableShape } from "../../../catalog/shape.ts";
 import type { ChangeLog } from "../../../decode/change_log.ts";
 import type { ChunkRecorder } from "../../../decode/recorder.ts";
 import type { Chunk } from "../../../decode/toast_chunks.ts";
-import { Delete, Insert } from "../../../wal/heap_records.ts";
+import { Delete, Insert } from "../../../wal/records/heap.ts";
 import type { RecordReader } from "../../../wal/record.ts";
 import { originalOf } from "./repack.ts";
 

@@ -4,7 +4,7 @@ import { WalsieveError } from "../../../base/errors.ts";
 import type { ClickHouseClient } from "../client.ts";
 import { viewOf } from "../../../base/bytes.ts";
 import type { Lsn } from "../../../wal/lsn.ts";
-import type { ToastPointer } from "../../../wal/varlena.ts";
+import type { ToastPointer } from "../../../heap/varlena.ts";
 import { Assembly } from "../../../toast/assembly.ts";
 import type { ToastCounts } from "../../../toast/counts.ts";
 import {

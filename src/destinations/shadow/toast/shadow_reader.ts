@@ -3,7 +3,7 @@
 import { WalsieveError } from "../../../base/errors.ts";
 import { ServerError } from "../../../pg/connection.ts";
 import { type Lsn, maxLsn } from "../../../wal/lsn.ts";
-import type { ToastPointer } from "../../../wal/varlena.ts";
+import type { ToastPointer } from "../../../heap/varlena.ts";
 import type { ToastCounts } from "../../../toast/counts.ts";
 import { type Dialect, unreadable, type Wanted } from "./dialect.ts";
 import type { Pool } from "./pool.ts";

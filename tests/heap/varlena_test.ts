@@ -1,7 +1,7 @@
 // Values that a real server compressed or moved out of line are read in tests/values.
 
 import assert from "node:assert/strict";
-import { inflateDatum, readToastPointer, varlenaEnd } from "../../src/wal/varlena.ts";
+import { inflateDatum, readToastPointer, varlenaEnd } from "../../src/heap/varlena.ts";
 
 const CORRUPT = { code: "VALUE_CORRUPT" };
 const words = (...values: number[]) => new Uint8Array(Uint32Array.from(values).buffer);

@@ -8,7 +8,7 @@ import {
   EXTERNAL,
   NULL,
   PLAIN,
-} from "../../src/wal/tuple.ts";
+} from "../../src/heap/tuple.ts";
 
 const INT2 = { length: 2, alignment: 2 };
 const INT8 = { length: 8, alignment: 8 };

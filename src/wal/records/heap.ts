@@ -1,7 +1,7 @@
 // The heap records that write tuples (heapam_xlog.h). Their layout is the same in every major.
 
-import type { BlockReference, RecordReader } from "./record.ts";
-import { Heap2Op, HeapOp, OP_MASK, Rmgr } from "./rmgr.ts";
+import type { BlockReference, RecordReader } from "../record.ts";
+import { Heap2Op, HeapOp, OP_MASK, Rmgr } from "../rmgr.ts";
 
 /** The size of `xl_heap_header`: what WAL keeps of a tuple's header. */
 export const CUT_HEADER_BYTES = 5;

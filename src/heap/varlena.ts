@@ -7,8 +7,8 @@
 //   00000001     2 bytes   a pointer to a TOAST table (16 bytes)
 
 import { WalsieveError } from "../base/errors.ts";
-import { decompressLz4 } from "./lz4.ts";
-import { decompressPglz } from "./pglz.ts";
+import { decompressLz4 } from "../wal/lz4.ts";
+import { decompressPglz } from "../wal/pglz.ts";
 
 /** The whole first byte of a value that is stored out of line. */
 export const EXTERNAL_HEADER = 0x01;

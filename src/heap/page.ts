@@ -1,7 +1,7 @@
 // Heap pages (bufpage.h) and who made and removed their tuples (htup_details.h).
 
 import { viewOf } from "../base/bytes.ts";
-import { PAGE_BYTES } from "./page.ts";
+import { PAGE_BYTES } from "../wal/page.ts";
 import { INFOMASK2_OFFSET } from "./tuple.ts";
 
 const PAGE_HEADER_BYTES = 24;
