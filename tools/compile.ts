@@ -2,19 +2,15 @@
 
 import { dirname, resolve } from "node:path";
 import { parseArgs } from "node:util";
-import { bundle, TARGETS, WORKERS } from "./compile/bundle.ts";
-import { condaInstall } from "./postgres/install.ts";
+import { bundle, COMPILE_FLAGS, TARGETS } from "./compile/bundle.ts";
+import { compileOnDeno1, DENO1_LIMITS, DENO1_VERSION } from "./compile/deno1/build.ts";
 import { run } from "./process.ts";
-import { V8_FLAGS } from "./v8_flags.ts";
-
-/** The newest Deno that can serve as its own runtime base, and so needs no download to compile. */
-const OLD_DENO = "1.41.0";
 
 const USAGE = `Usage: deno task compile [--out PATH] [--target TRIPLE] [--deno1]
 
   --out PATH       Where to write the executable (default: dist/walsieve)
   --target TRIPLE  ${Object.keys(TARGETS).join("\n                   ")}
-  --deno1          Build on conda-forge's Deno ${OLD_DENO}, for this machine only`;
+  --deno1          Build on conda-forge's Deno ${DENO1_VERSION}, for this machine only`;
 
 interface Options {
   out: string;
@@ -22,65 +18,36 @@ interface Options {
   deno1: boolean;
 }
 
-const COMPILE = [
-  "compile",
-  "--allow-all",
-  "--no-check",
-  "--no-config",
-  "--no-lock",
-  V8_FLAGS,
-  ...WORKERS.flatMap((name) => ["--include", name]),
-];
-
 /** Returns false if the runtime base cannot be downloaded. */
-async function compileOnRunningDeno(folder: string, { out, target }: Options): Promise<boolean> {
-  const args = [...COMPILE, "--target", target, "--output", out, "main.js"];
+async function compile(staging: string, target: string, out: string): Promise<boolean> {
+  const folder = await bundle(staging, target);
+  const args = ["compile", ...COMPILE_FLAGS, "--target", target, "--output", out, "main.js"];
   const { code, stderr } = await run(Deno.execPath(), args, { cwd: folder, check: false });
   if (code !== 0 && !stderr.includes("denort")) throw new Error(`deno compile failed:\n${stderr}`);
   return code === 0;
 }
 
-async function compileOnOldDeno(folder: string, { out, target }: Options): Promise<void> {
-  if (target !== Deno.build.target) {
-    throw new Error(
-      `Deno ${OLD_DENO} can build only for this machine. For ${target}, build where Deno can ` +
-        "download its runtime base, or set DENORT_BIN to that target's denort.",
-    );
-  }
-  const deno = `${await condaInstall(`deno-${OLD_DENO}`, [`deno=${OLD_DENO}`])}/deno`;
-  await Deno.copyFile(new URL("compile/shim.js", import.meta.url), `${folder}/shim.js`);
-  const threads = WORKERS.map((name) => [name, `bare_${name}`]);
-  for (const [entry, module] of threads) {
-    await Deno.rename(`${folder}/${entry}`, `${folder}/${module}`);
-  }
-  for (const [entry, module] of [["entry.js", "main.js"], ...threads]) {
-    await Deno.writeTextFile(`${folder}/${entry}`, `import "./shim.js";\nimport "./${module}";\n`);
-  }
-  // Without the unstable flags, fsync ends the process and the C library cannot be called.
-  const args = [...COMPILE, "--unstable-fs", "--unstable-ffi", "--output", out, "entry.js"];
-  await run(deno, args, { cwd: folder, env: { DENORT_BIN: deno } });
-}
-
-async function build(options: Options): Promise<void> {
-  // Deno 1 records where the modules lay, so that place should say nothing about this machine.
+async function inStagingFolder<Result>(work: (path: string) => Promise<Result>): Promise<Result> {
+  // An executable may record where its modules lay, so that path must not describe this machine.
   const staging = await Deno.makeTempDir({ dir: "/tmp", prefix: "walsieve-" });
   try {
-    const folder = await bundle(staging, options.target);
-    await Deno.mkdir(dirname(options.out), { recursive: true });
-    let version = Deno.version.deno;
-    if (options.deno1 || !await compileOnRunningDeno(folder, options)) {
-      if (!options.deno1) {
-        console.error(`Cannot download Deno ${version}'s runtime base: using Deno ${OLD_DENO}.`);
-      }
-      await compileOnOldDeno(folder, options);
-      version = OLD_DENO;
-    }
-    // Deno 1 leaves its output writable by everyone.
-    await Deno.chmod(options.out, 0o755);
-    console.error(`Built ${options.out} for ${options.target} on Deno ${version}.`);
+    return await work(staging);
   } finally {
     await Deno.remove(staging, { recursive: true });
   }
+}
+
+async function build({ out, target, deno1 }: Options): Promise<void> {
+  await Deno.mkdir(dirname(out), { recursive: true });
+  if (!deno1) {
+    const version = Deno.version.deno;
+    if (await inStagingFolder((staging) => compile(staging, target, out))) {
+      return console.error(`Built ${out} for ${target} on Deno ${version}.`);
+    }
+    console.error(`Cannot download Deno ${version}'s runtime base: using Deno ${DENO1_VERSION}.`);
+  }
+  await inStagingFolder((staging) => compileOnDeno1(staging, target, out));
+  console.error(`Built ${out} for ${target} on Deno ${DENO1_VERSION}.\n${DENO1_LIMITS}`);
 }
 
 function parseOptions(): Options {

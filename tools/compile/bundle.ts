@@ -1,9 +1,10 @@
 // Turns the sources and their packages into a folder of plain JavaScript that needs nothing else.
 
 import { Buffer } from "node:buffer";
+import { existsSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { run } from "../process.ts";
-import { enclose } from "./enclose.ts";
+import { V8_FLAGS } from "../v8_flags.ts";
 
 /** For each target of `deno compile` that we support, the platform as npm packages name it. */
 export const TARGETS: Readonly<Record<string, string>> = {
@@ -18,13 +19,36 @@ const READ_AHEAD_WORKER = "read_ahead_worker.js";
 /** The scripts of the threads. They lie beside every chunk that may start them. */
 export const WORKERS: readonly string[] = [PRINT_WORKER, READ_AHEAD_WORKER];
 
+/** What `deno compile` needs to be told about a bundle. */
+export const COMPILE_FLAGS: readonly string[] = [
+  "--allow-all",
+  "--no-check",
+  "--no-config",
+  "--no-lock",
+  V8_FLAGS,
+  ...WORKERS.flatMap((name) => ["--include", name]),
+];
+
+/** Maps a module of the sources to the one that is bundled in its place, by paths in the project. */
+export type StandIns = Readonly<Record<string, string>>;
+
+/** These modules read a file from Deno's cache. Their stand-ins carry the file instead. */
+const EMBEDDING_STAND_INS: StandIns = {
+  "src/wal/crc_addon.ts": "tools/compile/crc_addon.js",
+  "src/archive/codecs/brotli_wasm.ts": "tools/compile/brotli_wasm.js",
+};
+
 const ROOT = new URL("../../", import.meta.url);
 
 /**
  * Bundles the command line for a target, working under `staging`, and returns the folder that
  * holds `main.js`. What the sources load lazily stays in chunks that are parsed only when used.
  */
-export async function bundle(staging: string, target: string): Promise<string> {
+export async function bundle(
+  staging: string,
+  target: string,
+  standIns: StandIns = {},
+): Promise<string> {
   await Deno.copyFile(new URL("deno.lock", ROOT), `${staging}/deno.lock`);
   const platform = TARGETS[target];
   const packages = await installPackages(staging, platform);
@@ -35,14 +59,10 @@ export async function bundle(staging: string, target: string): Promise<string> {
     `${packages}/brotli-dec-wasm/pkg/brotli_dec_wasm_bg.wasm`,
     `${staging}/brotli_asset.js`,
   );
-  // Two modules of the sources read a file from Deno's cache. Their stand-ins carry it instead.
-  const imports = {
-    [inProject("src/wal/crc_addon.ts")]: inProject("tools/compile/crc_addon.js"),
-    [inProject("src/archive/codecs/brotli_wasm.ts")]: inProject("tools/compile/brotli_wasm.js"),
-    "embedded:crc-addon": "./crc_asset.js",
-    "embedded:brotli-wasm": "./brotli_asset.js",
-  };
-  await Deno.writeTextFile(`${staging}/deno.json`, JSON.stringify({ imports }));
+  const config = importMap({ ...EMBEDDING_STAND_INS, ...standIns });
+  config.imports["embedded:crc-addon"] = "./crc_asset.js";
+  config.imports["embedded:brotli-wasm"] = "./brotli_asset.js";
+  await Deno.writeTextFile(`${staging}/deno.json`, JSON.stringify(config));
   const folder = `${staging}/bundle`;
   const build = (entry: string, ...options: string[]): Promise<unknown> =>
     // Unless minified, the bundle would name the paths of the cache and the registry.
@@ -52,11 +72,7 @@ export async function bundle(staging: string, target: string): Promise<string> {
     ]);
   await build("cli/main.ts", "--outdir", folder, "--code-splitting");
   await build(`src/archive/ahead/${READ_AHEAD_WORKER}`, "--outdir", folder, "--code-splitting");
-  for (const { name } of [...Deno.readDirSync(folder)]) {
-    const path = `${folder}/${name}`;
-    if (name !== "main.js") await Deno.writeTextFile(path, enclose(await Deno.readTextFile(path)));
-  }
-  // As one function, for the reason that enclose.ts gives.
+  // As one function: only there does V8 treat the bundler's `var`s as constants.
   await build(
     `src/destinations/lines/${PRINT_WORKER}`,
     "--output",
@@ -65,6 +81,23 @@ export async function bundle(staging: string, target: string): Promise<string> {
     "iife",
   );
   return folder;
+}
+
+type Imports = Record<string, string>;
+
+/** Sends every import of a replaced module to its stand-in, except the stand-in's own. */
+function importMap(standIns: StandIns): { imports: Imports; scopes: Record<string, Imports> } {
+  const imports: Imports = {};
+  const scopes: Record<string, Imports> = {};
+  for (const [path, standIn] of Object.entries(standIns)) {
+    const original = inProject(path);
+    if (!existsSync(new URL(original))) {
+      throw new Error(`${standIn} replaces ${path}, which is gone`);
+    }
+    imports[original] = inProject(standIn);
+    scopes[inProject(standIn)] = { [original]: original };
+  }
+  return { imports, scopes };
 }
 
 function inProject(path: string): string {

@@ -18,23 +18,8 @@ async function load() {
   try {
     const path = `${folder}/crc32.node`;
     Deno.writeFileSync(path, Buffer.from(base64, "base64"));
-    const { crc32c } = createRequire(path)(path);
-    return Deno.version.deno.startsWith("1.") ? fromBufferStart(crc32c) : crc32c;
+    return createRequire(path)(path).crc32c;
   } finally {
     Deno.removeSync(folder, { recursive: true });
   }
-}
-
-/** Deno 1 shows an addon the start of a view's buffer, wherever the view begins. */
-function fromBufferStart(crc32c) {
-  const copy = new Uint8Array(64 * 1024);
-  return (bytes, previous = 0) => {
-    if (bytes.byteOffset === 0) return crc32c(bytes, previous);
-    for (let at = 0; at < bytes.length; at += copy.length) {
-      const piece = bytes.subarray(at, at + copy.length);
-      copy.set(piece);
-      previous = crc32c(copy.subarray(0, piece.length), previous);
-    }
-    return previous;
-  };
 }

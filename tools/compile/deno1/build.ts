@@ -1,0 +1,62 @@
+// Builds the executable on Deno 1.41, for machines that cannot download Deno 2's runtime base.
+//
+// This folder holds all code that exists only for that Deno. To drop it, delete the folder and its
+// use in tools/compile.ts.
+//
+// - shim.js adds the globals that the runtime lacks.
+// - Each file under src/ here is bundled in place of the file of the same path in the project's
+//   src/. It must have the same exports. Its own import of that file gets the original.
+//   Modules that only stand-ins use lie outside src/.
+
+import { readdirSync, statSync } from "node:fs";
+import { fileURLToPath } from "node:url";
+import { condaInstall } from "../../postgres/install.ts";
+import { run } from "../../process.ts";
+import { bundle, COMPILE_FLAGS, type StandIns, WORKERS } from "../bundle.ts";
+
+/** The newest Deno that can serve as its own runtime base, and so needs no download to compile. */
+export const DENO1_VERSION = "1.41.0";
+
+/** Printed after each such build. */
+export const DENO1_LIMITS = `Compared with a build on Deno 2, this executable:
+  - uses TLS only if it can verify both the server's certificate chain and its host name
+  - has no client certificates, revocation lists, channel binding or fixed TLS versions
+  - trusts the public certificate authorities as well as those in sslrootcert
+  - decompresses zstd more slowly
+See "Executables built on Deno 1.41" in docs/connections.md.`;
+
+/** Without these, fsync ends the process and the C library cannot be called. */
+const UNSTABLE_FLAGS = ["--unstable-fs", "--unstable-ffi"];
+
+/** Writes the executable to `out`. `staging` is an empty folder to work in. */
+export async function compileOnDeno1(staging: string, target: string, out: string): Promise<void> {
+  if (target !== Deno.build.target) {
+    throw new Error(
+      `Deno ${DENO1_VERSION} can build only for this machine. For ${target}, build where Deno ` +
+        "can download its runtime base, or set DENORT_BIN to that target's denort.",
+    );
+  }
+  const deno = `${await condaInstall(`deno-${DENO1_VERSION}`, [`deno=${DENO1_VERSION}`])}/deno`;
+  const folder = await bundle(staging, target, findStandIns());
+  await Deno.copyFile(new URL("shim.js", import.meta.url), `${folder}/shim.js`);
+  const writeEntry = (entry: string, module: string): Promise<void> =>
+    Deno.writeTextFile(`${folder}/${entry}`, `import "./shim.js";\nimport "./${module}";\n`);
+  await writeEntry("entry.js", "main.js");
+  for (const worker of WORKERS) {
+    await Deno.rename(`${folder}/${worker}`, `${folder}/bare_${worker}`);
+    await writeEntry(worker, `bare_${worker}`);
+  }
+  const args = ["compile", ...COMPILE_FLAGS, ...UNSTABLE_FLAGS, "--output", out, "entry.js"];
+  await run(deno, args, { cwd: folder, env: { DENORT_BIN: deno } });
+  // This Deno leaves its output writable by everyone.
+  await Deno.chmod(out, 0o755);
+}
+
+function findStandIns(): StandIns {
+  const folder = fileURLToPath(new URL("src", import.meta.url));
+  const paths = readdirSync(folder, { recursive: true, encoding: "utf8" })
+    .filter((path) => statSync(`${folder}/${path}`).isFile());
+  return Object.fromEntries(
+    paths.map((path) => [`src/${path}`, `tools/compile/deno1/src/${path}`]),
+  );
+}
