@@ -9,7 +9,7 @@ import { DdlFollower, rowsMissing } from "../decode/ddl_follower.ts";
 import { type DecodeOptions, Decoder } from "../decode/decoder.ts";
 import { Namesakes } from "../decode/namesakes.ts";
 import { Classifier } from "../classify/classifier.ts";
-import { ChoiceCheck } from "../formats/choice_check.ts";
+import { ChoiceCheck } from "../decode/choice_check.ts";
 import type { Format } from "../formats/format.ts";
 import { endLsnOf, recordsUpTo } from "../wal/batch.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";

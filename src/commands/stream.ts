@@ -5,7 +5,7 @@ import type { Mirror } from "../catalog/mirror.ts";
 import { standbyRefused } from "../load/load_session.ts";
 import { unlessAborted } from "../base/waiting.ts";
 import { refreshMonetary } from "../seed/learn_monetary.ts";
-import { ChoiceCheck } from "../formats/choice_check.ts";
+import { ChoiceCheck } from "../decode/choice_check.ts";
 import type { Destination, Selection } from "../run/destination.ts";
 import type { Connection } from "../pg/connection.ts";
 import type { Needs } from "../pg/preflight.ts";

@@ -21,8 +21,8 @@ import {
 import { RowKernel } from "./kernel/row_kernel.ts";
 import type { Template } from "./kernel/template.ts";
 import { badOption, type FormatOptions, readOptions, type Settings } from "./options.ts";
-import { isChosen } from "./table_choice.ts";
-import { TableList } from "./table_list.ts";
+import { isChosen } from "../decode/table_choice.ts";
+import { TableList } from "../decode/table_list.ts";
 import { TablePlans } from "./table_plans.ts";
 import { WAL2JSON_OPTIONS } from "./wal2json_options.ts";
 

@@ -7,7 +7,7 @@ import type { WarningHandler } from "../base/errors.ts";
 import { ByteWriter } from "../base/byte_writer.ts";
 import type { Print } from "../values/payload.ts";
 import { viewOf } from "../base/bytes.ts";
-import type { TableChoice } from "./table_choice.ts";
+import type { TableChoice } from "../decode/table_choice.ts";
 
 /** Writes committed changes as text. It does no I/O. */
 export interface Format extends TableChoice {

@@ -20,7 +20,7 @@ import {
 import { RowKernel } from "./kernel/row_kernel.ts";
 import type { Template } from "./kernel/template.ts";
 import type { FormatOptions } from "./options.ts";
-import type { TableList } from "./table_list.ts";
+import type { TableList } from "../decode/table_list.ts";
 import { TablePlans } from "./table_plans.ts";
 import { JsonRows, type KnownMembers, writeJsonString } from "./wal2json_rows.ts";
 import { Wal2jsonOptions } from "./wal2json_options.ts";

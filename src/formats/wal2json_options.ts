@@ -1,7 +1,7 @@
 import type { NamedTable } from "../catalog/shape.ts";
 import { badOption, type FormatOptions, readOptions, type Settings, suggest } from "./options.ts";
-import { isChosen } from "./table_choice.ts";
-import { splitList, TableList, unescape } from "./table_list.ts";
+import { isChosen } from "../decode/table_choice.ts";
+import { splitList, TableList, unescape } from "../decode/table_list.ts";
 
 const DEFAULTS = {
   "format-version": "2",

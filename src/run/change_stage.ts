@@ -14,7 +14,7 @@ import { WalsieveError } from "../base/errors.ts";
 import type { ClassifiedBatch, Verdicts } from "../classify/verdicts.ts";
 import { Reminder } from "../base/waiting.ts";
 import type { Ledger } from "../load/ledger.ts";
-import { ChoiceCheck } from "../formats/choice_check.ts";
+import { ChoiceCheck } from "../decode/choice_check.ts";
 import type { Destination, Selection } from "./destination.ts";
 import type { Renderer } from "../destinations/shadow/toast/renderer.ts";
 import type { Resolver } from "../toast/resolver.ts";

@@ -2,8 +2,8 @@
 
 import type { Mirror } from "../catalog/mirror.ts";
 import { scout } from "../load/scout.ts";
-import { ChoiceCheck } from "../formats/choice_check.ts";
-import type { TableChoice } from "../formats/table_choice.ts";
+import { ChoiceCheck } from "../decode/choice_check.ts";
+import type { TableChoice } from "../decode/table_choice.ts";
 import { connect } from "../pg/connection.ts";
 import { identifySystem } from "../pg/replication.ts";
 import { type Flow, Halted } from "./job.ts";

@@ -4,7 +4,7 @@ import type { TableShape } from "../catalog/shape.ts";
 import type { StoredBatch } from "../decode/change_batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { Format } from "../formats/format.ts";
-import type { TableChoice } from "../formats/table_choice.ts";
+import type { TableChoice } from "../decode/table_choice.ts";
 
 /** Which changes are wanted. */
 export interface Selection

@@ -7,7 +7,7 @@ import { loggedTables } from "../catalog/tables.ts";
 import { labelOf } from "../decode/row_text.ts";
 import { WalsieveError } from "../base/errors.ts";
 import { scout } from "../load/scout.ts";
-import type { TableChoice } from "../formats/table_choice.ts";
+import type { TableChoice } from "../decode/table_choice.ts";
 import type { Progress } from "./cursor.ts";
 import { type Flow, Halted } from "./job.ts";
 

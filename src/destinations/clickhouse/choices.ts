@@ -6,7 +6,7 @@ import { type ErrorCode, WalsieveError } from "../../base/errors.ts";
 import { nameForMessage } from "../../values/encoding.ts";
 import type { Selection } from "../../run/destination.ts";
 import { badOption } from "../../formats/options.ts";
-import { TableList } from "../../formats/table_list.ts";
+import { TableList } from "../../decode/table_list.ts";
 import {
   hasValues,
   isSameKey,

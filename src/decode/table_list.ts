@@ -1,8 +1,8 @@
 // The lists of tables in format options.
 
+import { WalsieveError } from "../base/errors.ts";
 import type { NamedTable } from "../catalog/shape.ts";
 import { nameForMessage } from "../values/encoding.ts";
-import { badOption } from "./options.ts";
 
 interface Entry {
   readonly text: string;
@@ -31,7 +31,11 @@ export class TableList {
   static ofNames(list: string, hasChildren = true): TableList {
     const texts = list.split(",").filter((text) => text.trim() !== "");
     if (texts.length === 0) {
-      throw badOption("Option tables names no table", "Write it as tables=NAME,NAME");
+      throw new WalsieveError(
+        "USAGE",
+        "Option tables names no table",
+        "Write it as tables=NAME,NAME",
+      );
     }
     const entries = texts.map((text): Entry => ({
       text: text.trim(),
@@ -49,7 +53,8 @@ export class TableList {
     const entries = splitList(list).map((text): Entry => {
       const parts = /^((?:\\.|[^\\.])+)\.((?:\\.|[^\\])+)$/s.exec(text)?.slice(1);
       if (!parts) {
-        throw badOption(
+        throw new WalsieveError(
+          "USAGE",
           `Option ${option} takes schema.table, found "${text}"`,
           `Did you mean *.${text}?`,
         );

@@ -2,7 +2,7 @@
 
 import type { Mirror } from "../catalog/mirror.ts";
 import { type Relation, userRelations } from "../catalog/tables.ts";
-import { labelOf } from "../decode/row_text.ts";
+import { labelOf } from "./row_text.ts";
 import { WalsieveError, type WarningHandler } from "../base/errors.ts";
 import type { Definitions } from "../classify/definitions.ts";
 import type { TableChoice } from "./table_choice.ts";
