@@ -1,4 +1,4 @@
-import type { Wanted } from "../destinations/shadow/toast/dialect.ts";
+import type { Wanted } from "./value_reader.ts";
 
 /** Joins the chunks that a query gives into their values, and checks that they add up. */
 export class Assembly {

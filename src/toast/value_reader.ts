@@ -3,7 +3,6 @@
 
 import { type Lsn, maxLsn } from "../wal/lsn.ts";
 import type { ToastPointer } from "../heap/varlena.ts";
-import type { Wanted } from "../destinations/shadow/toast/dialect.ts";
 import { Slabs } from "./slabs.ts";
 import type { Arrival, Held } from "./window.ts";
 
@@ -14,6 +13,13 @@ export interface ValueReader {
    * record with the pointer, for a store that has later values of the same id.
    */
   read(pointer: ToastPointer, floorLsn: Lsn, upperLsn: Lsn): Held;
+}
+
+/** An out-of-line value to be read. */
+export interface Wanted {
+  readonly valueId: number;
+  /** Gets the value's chunks, joined and still compressed. Its length is the stored size. */
+  readonly target: Uint8Array;
 }
 
 /** A value in a query, with the `upperLsn` that it was asked for with. */
