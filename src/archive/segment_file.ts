@@ -4,7 +4,6 @@ import { WalsieveError } from "../base/errors.ts";
 import { viewOf } from "../base/bytes.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import {
-  beginsWithWalPage,
   type ClusterInfo,
   PAGE_BYTES,
   readPageHeader,
@@ -14,8 +13,6 @@ import {
   SHORT_HEADER_BYTES,
 } from "../wal/page.ts";
 import { segmentName } from "../wal/segment_name.ts";
-import { ByteSource } from "./byte_source.ts";
-import { lz4Start } from "./codecs/lz4_start.ts";
 import type { ArchiveFile } from "./listing.ts";
 import { readStart } from "./read_start.ts";
 
@@ -72,19 +69,8 @@ export function misnamed(file: SegmentFile, header: SegmentHeader | undefined): 
   );
 }
 
-async function peek({ path, isPartial }: ArchiveFile): Promise<Uint8Array> {
-  const quick = path.endsWith(".lz4") ? await peekLz4(path) : undefined;
-  return quick && beginsWithWalPage(quick) ? quick : await readStart(path, PEEK_BYTES, isPartial);
-}
-
-async function peekLz4(path: string): Promise<Uint8Array | undefined> {
-  const source = await ByteSource.open(path);
-  try {
-    await source.fill();
-    return lz4Start(source.available, PEEK_BYTES);
-  } finally {
-    source.close();
-  }
+function peek({ path, isPartial }: ArchiveFile): Promise<Uint8Array> {
+  return readStart(path, PEEK_BYTES, isPartial);
 }
 
 function headerIn(file: ArchiveFile, start: Uint8Array): SegmentHeader | undefined {

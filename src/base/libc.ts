@@ -1,6 +1,5 @@
-// The few calls of Linux's C library that the runtime has no match for.
-
-import { openLibrary } from "../archive/host_library.ts";
+// The calls of Linux's C library that standard output and standard error need, and Deno lacks: writes
+// that report their exact count, and asking how much a reader has taken. No other file calls C.
 
 const WRITE = { parameters: ["i32", "buffer", "u32"], result: "i32" } as const;
 const POLL = { parameters: ["buffer", "u32", "i32"], result: "i32" } as const;
@@ -25,12 +24,20 @@ export const MSG_DONTWAIT = 0x40;
 export const Poll = { out: 4, error: 8, hangUp: 16 } as const;
 export const Errno = { EINTR: 4, EAGAIN: 11, EPIPE: 32, ECONNRESET: 104 } as const;
 
+let opened: Libc | undefined;
 let errno: Int32Array | undefined;
 
+/** Gives undefined off Linux, without glibc and without `--allow-ffi`. It never prompts. */
 export function openLibc(): Libc | undefined {
-  const libc = openLibrary("libc.so.6", CALLS);
-  errno ??= libc && new Int32Array(Deno.UnsafePointerView.getArrayBuffer(libc.errnoLocation()!, 4));
-  return libc;
+  if (opened || Deno.build.os !== "linux") return opened;
+  if (Deno.permissions.querySync({ name: "ffi" }).state !== "granted") return undefined;
+  try {
+    opened = Deno.dlopen("libc.so.6", CALLS).symbols;
+  } catch {
+    return undefined;
+  }
+  errno = new Int32Array(Deno.UnsafePointerView.getArrayBuffer(opened.errnoLocation()!, 4));
+  return opened;
 }
 
 /** This thread's `errno`. Read it directly after the call that failed. */

@@ -20,13 +20,13 @@ const COMPRESSORS: Readonly<Record<string, readonly [Program, ...string[]]>> = {
   lzma: ["xz", "-1", "--format=lzma"],
 };
 
-/** The formats that the host's libraries decode. They are quick enough for any number of rounds. */
-const BY_LIBRARY = ["zst", "lz4", "br"];
+/** These formats are quick enough for any number of rounds. */
+const QUICK = ["zst", "lz4"];
 
 /** Every format on bench.sql, and the quickest on ten times that, where start-up counts for less. */
 export async function benchCompressed(bench: Bench): Promise<void> {
   for (const suffix of Object.keys(COMPRESSORS)) {
-    const rounds = BY_LIBRARY.includes(suffix) ? bench.rounds : Math.min(bench.rounds, ROUNDS);
+    const rounds = QUICK.includes(suffix) ? bench.rounds : Math.min(bench.rounds, ROUNDS);
     await compareOn(await benchWorkload(), suffix, rounds, bench);
   }
   await compareOn(await benchWorkload(10), "lz4", Math.min(bench.rounds, ROUNDS), bench);
@@ -43,11 +43,9 @@ async function compareOn(
   const folder = `${dirname(wal)}/wal-${suffix}`;
   if (!existsSync(folder)) await compressAll(wal, folder, suffix, program, options);
   const files = segmentsIn(folder).map((file) => `${folder}/${file}`);
-  const unaided = [...bench.source.toSpliced(-1, 0, "--deny-ffi"), "filter", folder];
   await compare(`${label}, as .${suffix}`, rounds, [
     { name: `${name} -dc`, command: [...decompressor(name, program), ...files] },
     ...bench.inBothForms("filter", ["filter", folder]),
-    ...BY_LIBRARY.includes(suffix) ? [{ name: "from source, no library", command: unaided }] : [],
   ]);
 }
 

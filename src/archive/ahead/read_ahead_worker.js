@@ -3,8 +3,8 @@
 
 import { ReadAheadService } from "./service.ts";
 
-self.onmessage = ({ data: order }) => {
-  const service = new ReadAheadService(order, (parcel) => self.postMessage(parcel));
-  self.onmessage = ({ data: start }) => service.takeBack(start);
+self.onmessage = ({ data: assignment }) => {
+  const service = new ReadAheadService(assignment, (buffer) => self.postMessage(buffer));
+  self.onmessage = ({ data: start }) => service.release(start);
   service.run();
 };

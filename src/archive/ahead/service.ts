@@ -1,55 +1,55 @@
-// What a thread of thread.ts does: it decompresses its files into parcels of shared memory.
-// Transferring buffers instead would make the collector run every few segments.
+// The code that runs on a read-ahead thread: it decompresses its files into buffers of shared memory.
+// Transferring ArrayBuffers instead would make the garbage collector run every few segments.
 
 import { readInput } from "../read_input.ts";
 
-/** The first message to a thread. Each later one is the `start` of a parcel that has been used. */
-export interface Order {
+/** The first message to a thread. Each later one is the `start` of a buffer that has been used. */
+export interface Assignment {
   readonly paths: readonly string[];
-  /** A whole number of parcels. */
+  /** A whole number of buffers. */
   readonly memory: SharedArrayBuffer;
 }
 
-/** The next bytes of the current file. */
-export interface Parcel {
+/** A message from a thread: where in the shared memory the next bytes of the current file lie. */
+export interface FilledBuffer {
   readonly start: number;
   readonly end: number;
-  /** After `failed` nothing more comes. */
+  /** Set on the last buffer of a file. After `failed` nothing more comes. */
   readonly ending?: "whole" | "failed";
 }
 
-/** A message costs as much as decompressing a hundred kilobytes. */
-export const PARCEL_BYTES = 2 * 1024 * 1024;
+/** Buffers are large, because each message costs as much as decompressing a hundred kilobytes. */
+export const BUFFER_BYTES = 2 * 1024 * 1024;
 
 /**
  * V8 copies to and from shared memory by words if both sides are aligned alike, and else by bytes.
- * So a chunk lies in its parcel as it does in its file, to within a word.
+ * So each chunk is put at an address that equals its offset in the file, modulo this size.
  */
 const WORD_BYTES = 8;
 
 export class ReadAheadService {
   readonly #paths: readonly string[];
   readonly #memory: Uint8Array;
-  readonly #send: (parcel: Parcel) => void;
-  /** Where the parcels begin that are neither being filled nor in use. */
-  readonly #spares: number[] = [];
-  readonly #aligned = new Uint8Array(PARCEL_BYTES);
-  #onReturn: (() => void) | undefined;
+  readonly #send: (buffer: FilledBuffer) => void;
+  /** Where the buffers begin that are neither being filled nor in use. */
+  readonly #free: number[] = [];
+  readonly #aligned = new Uint8Array(BUFFER_BYTES);
+  #onRelease: (() => void) | undefined;
   #start = 0;
   #end = 0;
 
-  constructor({ paths, memory }: Order, send: (parcel: Parcel) => void) {
+  constructor({ paths, memory }: Assignment, send: (buffer: FilledBuffer) => void) {
     this.#paths = paths;
     this.#memory = new Uint8Array(memory);
     this.#send = send;
-    for (let at = PARCEL_BYTES; at < memory.byteLength; at += PARCEL_BYTES) this.#spares.push(at);
+    for (let at = BUFFER_BYTES; at < memory.byteLength; at += BUFFER_BYTES) this.#free.push(at);
   }
 
   async run(): Promise<void> {
     try {
       for (const path of this.#paths) {
         for await (const chunk of readInput(path)) {
-          if (this.#end + chunk.length > baseOf(this.#start) + PARCEL_BYTES) await this.#handOver();
+          if (this.#end + chunk.length > baseOf(this.#start) + BUFFER_BYTES) await this.#handOver();
           this.#add(chunk);
         }
         await this.#handOver("whole");
@@ -60,9 +60,9 @@ export class ReadAheadService {
     }
   }
 
-  takeBack(start: number): void {
-    this.#spares.push(baseOf(start));
-    this.#onReturn?.();
+  release(start: number): void {
+    this.#free.push(baseOf(start));
+    this.#onRelease?.();
   }
 
   #add(chunk: Uint8Array): void {
@@ -75,13 +75,15 @@ export class ReadAheadService {
     this.#end += chunk.length;
   }
 
-  async #handOver(ending?: Parcel["ending"]): Promise<void> {
+  async #handOver(ending?: FilledBuffer["ending"]): Promise<void> {
     this.#send({ start: this.#start, end: this.#end, ending });
-    if (this.#spares.length === 0) await new Promise<void>((resolve) => this.#onReturn = resolve);
-    this.#start = this.#end = this.#spares.pop()! + (ending ? 0 : this.#end % WORD_BYTES);
+    if (this.#free.length === 0) await new Promise<void>((resolve) => this.#onRelease = resolve);
+    const phase = ending ? 0 : this.#end % WORD_BYTES;
+    this.#start = this.#end = this.#free.pop()! + phase;
   }
 }
 
+/** The start of the buffer that holds an address. */
 function baseOf(start: number): number {
-  return start - start % PARCEL_BYTES;
+  return start - start % BUFFER_BYTES;
 }

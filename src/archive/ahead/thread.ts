@@ -1,55 +1,62 @@
-// A thread that decompresses a list of files with walsieve's usual decoders.
+// A thread that decompresses a list of files ahead of their use, as the main thread sees it.
 
-import type { Helper } from "./helper.ts";
-import { type Order, type Parcel, PARCEL_BYTES } from "./service.ts";
+import { type Assignment, BUFFER_BYTES, type FilledBuffer } from "./service.ts";
 
 const SCRIPT = new URL("./read_ahead_worker.js", import.meta.url);
 
-/** Asking first spares a prompt for permission, and the message of a thread that cannot start. */
+/** Whether the thread's script can be read. Otherwise Deno would prompt, or print an error. */
 export function mayStartThreads(): boolean {
   return SCRIPT.protocol === "file:" &&
     Deno.permissions.querySync({ name: "read", path: SCRIPT }).state === "granted";
 }
 
-export class Thread implements Helper {
+export class Thread {
   readonly #worker: Worker;
   readonly #paths: readonly string[];
   readonly #memory: Uint8Array;
-  readonly #parcels: Parcel[] = [];
+  readonly #filled: FilledBuffer[] = [];
   #doneCount = 0;
   #isStopped = false;
-  #onParcel: (() => void) | undefined;
+  #onFilled: (() => void) | undefined;
 
-  constructor(paths: readonly string[], parcelCount: number) {
-    const order: Order = { paths, memory: new SharedArrayBuffer(parcelCount * PARCEL_BYTES) };
+  constructor(paths: readonly string[], bufferCount: number) {
+    const assignment: Assignment = {
+      paths,
+      memory: new SharedArrayBuffer(bufferCount * BUFFER_BYTES),
+    };
     this.#paths = paths;
-    this.#memory = new Uint8Array(order.memory);
+    this.#memory = new Uint8Array(assignment.memory);
     this.#worker = new Worker(SCRIPT, { type: "module" });
     this.#worker.onmessage = ({ data }) => this.#take(data);
     this.#worker.onerror = (event) => {
       event.preventDefault();
       this.#take({ start: 0, end: 0, ending: "failed" });
     };
-    this.#worker.postMessage(order);
+    this.#worker.postMessage(assignment);
   }
 
+  /**
+   * Yields the bytes of a file. If that is not the next in the list, or the thread fails, it stops
+   * for good. It then returns how many bytes it gave, and otherwise undefined.
+   */
   async *read(path: string): AsyncGenerator<Uint8Array, number | undefined> {
     if (this.#paths[this.#doneCount] !== path) this.stop();
     let givenBytes = 0;
-    let ending: Parcel["ending"];
+    let ending: FilledBuffer["ending"];
     try {
       while (!ending && !this.#isStopped) {
-        if (this.#parcels.length === 0) {
-          await new Promise<void>((resolve) => this.#onParcel = resolve);
+        if (this.#filled.length === 0) {
+          await new Promise<void>((resolve) => this.#onFilled = resolve);
         }
-        const parcel = this.#parcels.shift()!;
-        if (parcel.end > parcel.start) yield this.#memory.subarray(parcel.start, parcel.end);
-        givenBytes += parcel.end - parcel.start;
-        ending = parcel.ending;
-        this.#worker.postMessage(parcel.start);
+        const buffer = this.#filled.shift()!;
+        if (buffer.end > buffer.start) yield this.#memory.subarray(buffer.start, buffer.end);
+        givenBytes += buffer.end - buffer.start;
+        ending = buffer.ending;
+        this.#worker.postMessage(buffer.start);
       }
     } finally {
-      if (ending !== "whole" || ++this.#doneCount === this.#paths.length) this.stop();
+      if (ending === "whole") this.#doneCount++;
+      if (ending !== "whole" || this.#doneCount === this.#paths.length) this.stop();
     }
     return ending === "whole" ? undefined : givenBytes;
   }
@@ -59,8 +66,8 @@ export class Thread implements Helper {
     this.#worker.terminate();
   }
 
-  #take(parcel: Parcel): void {
-    this.#parcels.push(parcel);
-    this.#onParcel?.();
+  #take(buffer: FilledBuffer): void {
+    this.#filled.push(buffer);
+    this.#onFilled?.();
   }
 }

@@ -15,7 +15,7 @@ export interface Format {
   readonly load?: () => Promise<{ decode: Codec }>;
 }
 
-/** A chunk must fit in a parcel of the threads that read ahead. */
+/** A chunk must fit in a buffer of the threads that read ahead. */
 const MAX_CHUNK_BYTES = 1024 * 1024;
 
 const ZSTD: Format = {

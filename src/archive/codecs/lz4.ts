@@ -13,10 +13,10 @@ import {
   takeNumber,
   unsupported,
 } from "./codec.ts";
-import { CONTENT_SIZE, FRAME_MAGIC } from "./lz4_start.ts";
 import type { OutputWindow } from "./output_window.ts";
 import { xxhash } from "./xxhash.ts";
 
+const FRAME_MAGIC = 0x184d2204;
 const LEGACY_MAGIC = 0x184c2102;
 const LEGACY_BLOCK_BYTES = 8 * 1024 * 1024;
 /** `LZ4_compressBound` of a legacy block. All magic numbers are larger. */
@@ -26,6 +26,7 @@ const STEP_BYTES = 256 * 1024;
 
 const INDEPENDENT_BLOCKS = 0x20;
 const BLOCK_CHECKSUMS = 0x10;
+const CONTENT_SIZE = 0x08;
 const CONTENT_CHECKSUM = 0x04;
 const DICTIONARY = 0x01;
 /** The top bit of a block's size. */

@@ -3,11 +3,16 @@
 import { Buffer } from "node:buffer";
 import process from "node:process";
 import { clearImmediate, setImmediate } from "node:timers";
+import { runInThisContext } from "node:vm";
 
 Object.assign(globalThis, { Buffer, process, global: globalThis, setImmediate, clearImmediate });
 
-// A lock that is free is granted well within this. One that is asked for in vain stays asked for, so
-// the next try waits on the same request.
+// Deno 1 walks the stack at each use of this global, to learn whether Node's version is meant. A
+// constant of the global scope is found first, and is fifteen times as fast.
+runInThisContext("const performance = globalThis.performance;");
+
+// Deno 1 can only wait for a lock, so a lock that is not granted within this time counts as taken.
+// The request cannot be withdrawn, so the next try waits on the same one.
 const LOCK_MILLISECONDS = 100;
 const requests = new WeakMap();
 
