@@ -1,22 +1,32 @@
 // Runs each test file in a process of its own. Tests start thousands of programs, and every start
 // copies its parent's page tables, which are large if one process has all the tests.
 
+import { isInstalling } from "./postgres/install.ts";
 import { run } from "./process.ts";
 import { fromRoot } from "./root.ts";
+import { RUNS_ALL } from "./rotation.ts";
 
 /** These go first, so that no long file is left to run alone at the end. */
 const SLOW = /\/(run|toast|clickhouse|catalog|load)\//;
 
 /** A file that hangs fails by name, and does not hold up the whole run. */
-const MAX_FILE_MINUTES = Deno.env.get("WALSIEVE_ALL") || Deno.env.get("WALSIEVE_FUZZ_ROUNDS")
-  ? 600
-  : 15;
+const MAX_FILE_MINUTES = RUNS_ALL || Deno.env.get("WALSIEVE_FUZZ_ROUNDS") ? 600 : 15;
 
 function testFilesIn(path: string): string[] {
   if (!Deno.statSync(fromRoot(path)).isDirectory) return [path];
   return Array.from(Deno.readDirSync(fromRoot(path)))
     .filter(({ name, isDirectory }) => isDirectory || name.endsWith("_test.ts"))
     .flatMap(({ name }) => testFilesIn(`${path.replace(/\/$/, "")}/${name}`));
+}
+
+/** Aborts once a file has had its time. The clock stands still while any file installs a program. */
+function fileDeadline(): { signal: AbortSignal } & Disposable {
+  const controller = new AbortController();
+  let secondsLeft = MAX_FILE_MINUTES * 60;
+  const timer = setInterval(() => {
+    if (!isInstalling() && --secondsLeft === 0) controller.abort();
+  }, 1000);
+  return { signal: controller.signal, [Symbol.dispose]: () => clearInterval(timer) };
 }
 
 /** Prints each file's output as it ends, but that of failures last. Returns whether all passed. */
@@ -32,7 +42,8 @@ export async function runTestFiles(
   const work = async (): Promise<void> => {
     for (let file = queue.shift(); file; file = queue.shift()) {
       const args = ["test", "-A", "--no-check", ...flags, file];
-      const signal = AbortSignal.timeout(MAX_FILE_MINUTES * 60_000);
+      using deadline = fileDeadline();
+      const { signal } = deadline;
       const options = { cwd: fromRoot("."), env, check: false, signal };
       const result = await run(Deno.execPath(), args, options);
       const ending = signal.aborted ? `\nStopped after ${MAX_FILE_MINUTES} minutes` : "";

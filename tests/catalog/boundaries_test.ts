@@ -12,7 +12,7 @@ import { RecordReader } from "../../src/wal/record.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { walsieve } from "../support/cli.ts";
 import { joined } from "../support/fixtures.ts";
-import { majors, newestMajor, testOnEachMajor } from "../support/majors.ts";
+import { majors, newestMajor, testOnEachMajor, variantFor } from "../support/majors.ts";
 import { chunked, faultOf } from "../support/sieve.ts";
 import { waldump } from "../support/waldump.ts";
 import { archivedFrom, classifyArchive, openSession, type Session, snapshot } from "./support.ts";
@@ -114,7 +114,7 @@ testOnEachMajor("Boundaries and the deferred stamp follow transaction trees", as
 });
 
 testOnEachMajor("A commit's invalidations alone make its boundary", async (major) => {
-  const settings = { wal_level: major % 2 ? "replica" : "logical" };
+  const settings = { wal_level: variantFor(major, ["logical", "replica"]) };
   await using cluster = await Cluster.create(major, { archive: true, settings });
   await cluster.sql(TABLES);
   const oid = Number(await cluster.sql("SELECT 'a'::regclass::oid"));

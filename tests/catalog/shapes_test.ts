@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { openCatalog, Route } from "../../mod.ts";
 import { pageStoreLimits, spillCatalogs } from "../../src/catalog/page_store.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
-import { majors, newestMajor, testOnEachMajor } from "../support/majors.ts";
+import { majors, newestMajor, testOnEachMajor, variantFor } from "../support/majors.ts";
 import { Random } from "../support/random.ts";
 import { compareProbes, ORACLE, type Probe, probe } from "./probes.ts";
 import { FIRST_OBJECTS, RandomDdl } from "./random_ddl.ts";
@@ -13,7 +13,10 @@ pageStoreLimits.heldPages = 3;
 spillCatalogs();
 
 testOnEachMajor("Shapes are the backend's own through random DDL", async (major) => {
-  const settings = { max_prepared_transactions: 50, wal_compression: major % 2 ? "pglz" : "off" };
+  const settings = {
+    max_prepared_transactions: 50,
+    wal_compression: variantFor(major, ["off", "pglz"]),
+  };
   await using cluster = await Cluster.create(major, { archive: true, settings });
   await cluster.sql(
     `${ORACLE} ${FIRST_OBJECTS}\n\\c template1\nCREATE DATABASE twin TEMPLATE postgres`,

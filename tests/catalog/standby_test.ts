@@ -14,7 +14,7 @@ import {
   readFolder,
   segmentsOf,
 } from "../support/fixtures.ts";
-import { majors, newestMajor, testOnTwoMajors } from "../support/majors.ts";
+import { newestMajor, testOnOneMajor, twoMajors } from "../support/majors.ts";
 import { faultOf, runFilter } from "../support/sieve.ts";
 import { assertShadows, catalogsOnly, installAmcheck, replay } from "../support/standby.ts";
 import { geometryOf } from "../support/wal_format.ts";
@@ -41,7 +41,7 @@ const EVERY_INDEX = `
   SELECT ${MARK} || g, ARRAY[${MARK}], point(g, g) FROM generate_series(1, 1000) g;
   ALTER TABLE item ADD n int DEFAULT 1; DELETE FROM item WHERE id > 300; VACUUM item;`;
 
-testOnTwoMajors(0, "A standby replays WAL that was filtered with no catalog", async (major) => {
+testOnOneMajor(2, "A standby replays WAL that was filtered with no catalog", async (major) => {
   await using source = await Cluster.create(major, { archive: true });
   await installAmcheck(source);
   await source.tool("pgbench", ["-i", "-I", "dtp"]);
@@ -115,7 +115,7 @@ const VARIANTS: Record<number, { wal_level: string; wal_compression: string }> =
   18: { wal_level: "logical", wal_compression: "zstd" },
 };
 
-for (const major of majors) {
+for (const major of twoMajors(0)) {
   const settings = VARIANTS[major];
   const variant = `PostgreSQL ${major}, ${Object.values(settings).join(", ")}`;
   Deno.test(`A catalog routes through every change of file (${variant})`, async (t) => {
@@ -153,7 +153,6 @@ for (const major of majors) {
       });
     }
 
-    if (major !== majors[0] && major !== newestMajor) return;
     await t.step("a segment at a time", async () => {
       const [outDir, stateDir] = [`${source.folder}/out`, `${source.folder}/state`];
       const options = { ...withCatalog(path), outDir, stateDir, keepToast: true };

@@ -7,7 +7,7 @@ import { connect } from "../../src/pg/connection.ts";
 import { fromRoot } from "../../tools/root.ts";
 import { range, Site, standbyOf } from "../run/support.ts";
 import { walsieve } from "../support/cli.ts";
-import { newestMajor, testOnOneMajor } from "../support/majors.ts";
+import { newestMajor, testOnOneMajor, variantFor } from "../support/majors.ts";
 import { Random } from "../support/random.ts";
 
 const LOAD = "--initial-load";
@@ -50,8 +50,8 @@ testOnOneMajor(
       .replace(/^ALTER TYPE mood RENAME.*$/m, "").replace("'blue'", "'sad'");
     for (
       const [database, script, format] of [
-        ["postgres", odd + types, major % 2 ? "wal2json" : "deltaflood"],
-        ["latin", odd, major % 2 ? "deltaflood" : "wal2json"],
+        ["postgres", odd + types, variantFor(major, ["deltaflood", "wal2json"])],
+        ["latin", odd, variantFor(major, ["wal2json", "deltaflood"])],
       ]
     ) {
       const lines = async (state: string, ...more: string[]) => {

@@ -5,7 +5,7 @@ import assert from "node:assert/strict";
 import { pause } from "../../src/base/waiting.ts";
 import { clearShadow } from "../../src/destinations/shadow/shadow.ts";
 import type { Cluster } from "../../tools/postgres/cluster.ts";
-import { testOnEachMajor } from "../support/majors.ts";
+import { testOnTwoMajors, variantFor } from "../support/majors.ts";
 import { Random } from "../support/random.ts";
 import { assertSameSchemas, isAlive, startShadow } from "./shadow_support.ts";
 import { account, assertLines, ORACLE, replayed, Site, standbyOf } from "./support.ts";
@@ -47,14 +47,14 @@ function load(cluster: Cluster, random: Random, firstSerial: number) {
   return () => (isOver = true, loops);
 }
 
-testOnEachMajor("Kills, crashes and a promotion lose nothing and repeat nothing", async (major) => {
+testOnTwoMajors(0, "Kills, crashes and a promotion lose and repeat nothing", async (major) => {
   const random = new Random(major);
   await using site = await Site.create(major, { settings: { wal_keep_size: "512MB" } });
   const { cluster: primary } = site;
   await primary.tool("pgbench", ["-i", "-I", "dtGp"]);
   await using standby = await standbyOf(primary);
   // A crash can leave a primary's readers ahead of its standby, so then the tools read the standby.
-  const isPlanned = major % 2 === 0;
+  const isPlanned = variantFor(major, [true, false]);
   const hosts = isPlanned ? [primary.folder, standby.folder] : [standby.folder];
   site.conninfo = `host=${hosts} user=postgres dbname=postgres`;
   const shadowSite = Object.assign(new Site(primary), {

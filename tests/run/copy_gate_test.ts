@@ -6,7 +6,7 @@ import { cursorIn } from "../../src/run/state_folder.ts";
 import { FolderCopies } from "../../src/destinations/shadow/folder_copies.ts";
 import { parseLsn } from "../../src/wal/lsn.ts";
 import { open } from "../pg/support.ts";
-import { newestMajor, testOnEachMajor, testOnOneMajor } from "../support/majors.ts";
+import { newestMajor, testOnOneMajor } from "../support/majors.ts";
 import { assertSameSchemas, caughtUp, inDatabase, query, startShadow } from "./shadow_support.ts";
 import { type Running, Site, until } from "./support.ts";
 
@@ -28,7 +28,7 @@ async function assertOutlastsCrash(site: Site, daemon: Running) {
   return await assertSameSchemas(site, daemon);
 }
 
-testOnEachMajor("A shadow that crashes keeps the databases that were copied", async (major) => {
+testOnOneMajor(0, "A shadow that crashes keeps the databases that were copied", async (major) => {
   await using site = await siteWithModel(major);
   await using daemon = startShadow(site);
   await daemon.sees("ready");

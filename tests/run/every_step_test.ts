@@ -1,4 +1,5 @@
 // A full disk, a kill or a power cut at every step of writing loses no line and repeats none.
+// Each test takes another kind of fault, which the commit chooses.
 
 import assert from "node:assert/strict";
 import { cpSync, existsSync, rmSync } from "node:fs";
@@ -13,7 +14,8 @@ import { StreamJob } from "../../src/commands/stream.ts";
 import { Deltaflood } from "../../src/formats/deltaflood.ts";
 import { formatLsn, parseLsn } from "../../src/wal/lsn.ts";
 import { run } from "../../tools/process.ts";
-import { majors, testOnEachMajor, testOnOneMajor, testOnTwoMajors } from "../support/majors.ts";
+import { rotated, RUNS_ALL, shareOf } from "../../tools/rotation.ts";
+import { testOnOneMajor } from "../support/majors.ts";
 import { atEveryStep, Crash, FAULTS, FaultyDisk } from "./faulty_disk.ts";
 import { assertSameSchemas, startShadow } from "./shadow_support.ts";
 import { account, assertLines, ORACLE, range, Site } from "./support.ts";
@@ -47,12 +49,8 @@ function keep(...folders: string[]) {
   };
 }
 
-/** Each major takes its share of the kinds of fault, where the major makes no difference. */
-function shareOf(major: number) {
-  return FAULTS.filter((_, index) => majors[index % majors.length] === major);
-}
-
-testOnEachMajor(
+testOnOneMajor(
+  0,
   "A fault at any step of streaming leaves each line in the file once",
   async (major) => {
     await using site = await Site.create(major, { settings: { wal_keep_size: "64MB" } });
@@ -66,15 +64,15 @@ testOnEachMajor(
     const expected = await account(site.cluster);
     const restore = keep(site.state);
     const { lsn: firstLsn } = cursorIn(site.state)!.progress!.points[0];
-    const [rotated, cut] = [`${site.file}.1`, `${site.file}.cut`];
-    for (const fault of shareOf(major)) {
+    const [older, cut] = [`${site.file}.1`, `${site.file}.cut`];
+    for (const fault of shareOf("fault", FAULTS, 0)) {
       const steps = await atEveryStep(fault, () => {
         restore();
-        for (const path of [rotated, cut]) rmSync(path, { force: true });
+        for (const path of [older, cut]) rmSync(path, { force: true });
         Deno.writeTextFileSync(site.file, "");
       }, async () => {
         await stream(site, { endLsn: middle });
-        disk.rename(site.file, rotated);
+        disk.rename(site.file, older);
         await stream(site);
       }, async () => {
         // The slot has never been told of more than the cursor that is left.
@@ -86,7 +84,7 @@ testOnEachMajor(
         )!;
         assert(slotLsn <= lsn || lsn === firstLsn, `the slot is at ${formatLsn(slotLsn)}`);
         await stream(site);
-        const parts = [rotated, site.file].filter(existsSync).map((path) =>
+        const parts = [older, site.file].filter(existsSync).map((path) =>
           Deno.readTextFileSync(path)
         );
         assertLines(parts.join(""), expected);
@@ -96,12 +94,12 @@ testOnEachMajor(
   },
 );
 
-testOnTwoMajors(
-  0,
+testOnOneMajor(
+  1,
   "A fault at any step of the set-up leaves no slot without a state",
   async (major) => {
     await using site = await Site.create(major);
-    for (const fault of shareOf(major)) {
+    for (const fault of shareOf("fault", FAULTS, 1)) {
       const steps = await atEveryStep(
         fault,
         () => rmSync(site.file, { force: true }),
@@ -123,7 +121,7 @@ testOnTwoMajors(
   },
 );
 
-testOnEachMajor("A fault at any step of live filtering leaves the same segments", async (major) => {
+testOnOneMajor(3, "A fault at any step of filtering leaves the same segments", async (major) => {
   await using site = await Site.create(major, { settings: { wal_keep_size: "64MB" } });
   const outDir = `${site.cluster.folder}/filtered`;
   const filter = (endLsn?: bigint) =>
@@ -144,7 +142,7 @@ testOnEachMajor("A fault at any step of live filtering leaves the same segments"
   await filter(end - 1n);
   const expected = await sums();
   assert.equal(expected.match(/ [0-9A-F]{24}$/gm)?.length, 3);
-  for (const fault of shareOf(major)) {
+  for (const fault of shareOf("fault", FAULTS, 2)) {
     const steps = await atEveryStep(fault, restore, () => filter(end - 1n), async () => {
       await filter(end - 1n);
       assert.equal(await sums(), expected);
@@ -159,7 +157,7 @@ testOnOneMajor(
   async (major) => {
     await using site = await Site.create(major);
     const shadow = () => runDaemon(site, shadowJob({ pgBin: site.cluster.bin, pgUser: "nobody" }));
-    const [fault = "power"] = shareOf(major);
+    const fault = rotated("fault", FAULTS, RUNS_ALL ? major : 3);
     for (const step of [40, 3000]) {
       using _faulty = new FaultyDisk(fault, step);
       await assert.rejects(

@@ -6,7 +6,7 @@ import { pause } from "../../src/base/waiting.ts";
 import { run } from "../../tools/process.ts";
 import { open, refuses } from "../pg/support.ts";
 import { walsieve } from "../support/cli.ts";
-import { newestMajor, testOnEachMajor, testOnTwoMajors } from "../support/majors.ts";
+import { newestMajor, testOnOneMajor } from "../support/majors.ts";
 import {
   assertSameSchemas,
   caughtUp,
@@ -45,7 +45,7 @@ function churn(site: Site) {
 }
 
 for (const how of ["SQL", "BASE_BACKUP from a standby"]) {
-  testOnTwoMajors(
+  testOnOneMajor(
     Number(how === "SQL"),
     `A shadow built by ${how} under DDL has every schema and no row`,
     async (major) => {
@@ -81,8 +81,8 @@ for (const how of ["SQL", "BASE_BACKUP from a standby"]) {
   );
 }
 
-testOnTwoMajors(
-  1,
+testOnOneMajor(
+  2,
   "It restarts the shadow, raises its settings, prunes its WAL and stops it",
   async (major) => {
     await using site = await Site.create(major);
@@ -199,7 +199,7 @@ Deno.test("The preflight names what the host lacks along with what the source do
   assert.match(stderr, /1\. .*max_replication_slots[^]*2\. [^]*--pg-bin/);
 });
 
-testOnEachMajor("A query and replay that wait for each other are parted", async (major) => {
+testOnOneMajor(3, "A query and replay that wait for each other are parted", async (major) => {
   await using site = await Site.create(major);
   await site.sql("CREATE TABLE gone ()");
   await using daemon = startShadow(site);

@@ -3,20 +3,12 @@
 import assert from "node:assert/strict";
 import { existsSync, readdirSync, renameSync } from "node:fs";
 import type { Status } from "../../src/run/status.ts";
-import { pause } from "../../src/base/waiting.ts";
 import { clearShadow } from "../../src/destinations/shadow/shadow.ts";
+import { until } from "../../tools/poll.ts";
 import { Cluster, type ClusterOptions } from "../../tools/postgres/cluster.ts";
 import { WALSIEVE, walsieve } from "../support/cli.ts";
 
-const PATIENCE_MILLISECONDS = 120_000;
-
-export async function until(what: string | (() => string), holds: () => unknown) {
-  const deadline = Date.now() + PATIENCE_MILLISECONDS;
-  while (!await holds()) {
-    assert(Date.now() < deadline, `Timed out: ${typeof what === "string" ? what : what()}`);
-    await pause(25);
-  }
-}
+export { until };
 
 /** A daemon with a JSON log. Its standard output is left alone until it is asked for. */
 export class Running implements AsyncDisposable {

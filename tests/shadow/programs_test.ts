@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
 import { checkAccount, findAccount, findPrograms } from "../../src/destinations/shadow/programs.ts";
-import { findPostgres } from "../../tools/postgres/install.ts";
+import { ensurePostgres } from "../../tools/postgres/install.ts";
 import { refuses } from "../pg/support.ts";
 import { newestMajor } from "../support/majors.ts";
 import { account, stateFolder } from "./support.ts";
 
-const bin = findPostgres(newestMajor)!;
+const bin = await ensurePostgres(newestMajor);
 
 Deno.test("--pg-bin must hold the source's major", async () => {
   assert.equal((await findPrograms(newestMajor, bin)).bin, Deno.realPathSync(bin));

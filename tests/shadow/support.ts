@@ -6,6 +6,7 @@ import { copyFiles, type CopyOptions } from "../../src/destinations/shadow/copy_
 import { makeSharedFolder } from "../../src/destinations/shadow/ownership.ts";
 import { endProcesses } from "../../src/destinations/shadow/processes.ts";
 import { findAccount, findPrograms } from "../../src/destinations/shadow/programs.ts";
+import { makeServerFolder } from "../../tools/scratch.ts";
 import { openSockets, removeSockets } from "../../src/destinations/shadow/sockets.ts";
 import { Supervisor, type SupervisorOptions } from "../../src/destinations/shadow/supervisor.ts";
 import { WalStore } from "../../src/destinations/shadow/wal_store.ts";
@@ -28,7 +29,7 @@ export function lineOf(...switches: [timeline: number, fromLsn: Lsn][]): History
 
 /** A folder that the account can reach. */
 export function stateFolder() {
-  const path = Deno.makeTempDirSync({ dir: "/tmp", prefix: "walsieve-state-" });
+  const path = makeServerFolder("state-");
   Deno.chmodSync(path, 0o711);
   return { path, [Symbol.dispose]: () => Deno.removeSync(path, { recursive: true }) };
 }

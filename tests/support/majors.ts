@@ -1,41 +1,43 @@
-import { findPostgres, MAJORS } from "../../tools/postgres/install.ts";
+// Registers tests for PostgreSQL's majors. Any test that is registered here will meet every major
+// sooner or later, so one that needs a certain major must choose it by itself.
 
-/**
- * The majors to test on. `deno task test` installs them and names them in WALSIEVE_MAJORS; a bare
- * `deno test` takes those that are installed.
- */
-export const majors = Deno.env.get("WALSIEVE_MAJORS")?.split(",").map(Number) ??
-  MAJORS.filter(findPostgres);
+import { usableMajors } from "../../tools/postgres/install.ts";
+import { rotated, RUNS_ALL, shareOf } from "../../tools/rotation.ts";
 
-if (majors.length === 0) throw new Error("No PostgreSQL is installed: run `deno task test`");
+/** The majors to test on. Each is installed when a test first uses it. */
+export const majors = usableMajors();
 
 /** For tests whose subject does not vary with the major. */
 export const newestMajor = Math.max(...majors);
 
-/** Registers one test for each major. */
-export function testOnEachMajor(name: string, body: (major: number) => Promise<void>) {
-  for (const major of majors) Deno.test(`${name} (PostgreSQL ${major})`, () => body(major));
-}
-
 type Body = (major: number, test: Deno.TestContext) => Promise<void>;
 
-/** Registers a test for one major, so that tests with different turns cover them all. */
-export function testOnOneMajor(turn: number, name: string, body: Body) {
-  testOnSome([majors[turn % majors.length]], name, body);
+export function testOnEachMajor(name: string, body: Body) {
+  testOn(majors, name, body);
 }
 
-/** The same, for every other major. */
-export function testOnTwoMajors(turn: number, name: string, body: Body) {
-  testOnSome(
-    majors.filter((_, index) => index % 2 === turn % Math.min(2, majors.length)),
-    name,
-    body,
-  );
+/** The commit chooses the major. Tests with different offsets get different ones. */
+export function testOnOneMajor(offset: number, name: string, body: Body) {
+  testOn(shareOf("major", majors, offset), name, body);
 }
 
-/** With WALSIEVE_ALL, no major is left to another test. */
-function testOnSome(some: number[], name: string, body: Body) {
-  for (const major of Deno.env.get("WALSIEVE_ALL") ? majors : some) {
+export function testOnTwoMajors(offset: number, name: string, body: Body) {
+  testOn(twoMajors(offset), name, body);
+}
+
+/** Two neighbours, so one is odd and one even. Offsets 0 and 1 together give all four majors. */
+export function twoMajors(offset: number) {
+  const two = new Set([0, 1].map((next) => rotated("major", majors, 2 * offset + next)));
+  return RUNS_ALL ? majors : [...two];
+}
+
+/** Gives neighbouring majors different variants of a test, which the commit rotates. */
+export function variantFor<Variant>(major: number, variants: readonly Variant[]) {
+  return rotated("variant", variants, major);
+}
+
+function testOn(some: readonly number[], name: string, body: Body) {
+  for (const major of some) {
     Deno.test(`${name} (PostgreSQL ${major})`, (test) => body(major, test));
   }
 }

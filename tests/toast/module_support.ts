@@ -10,6 +10,7 @@ import {
   condaInstall,
   ensurePostgres,
   toolsFolder,
+  withInstallLock,
 } from "../../tools/postgres/install.ts";
 import { onPath } from "../../tools/process.ts";
 
@@ -24,22 +25,19 @@ export async function builtModule(major: number): Promise<string> {
 
 /** What `buildModule` needs for this major. */
 export async function buildTools(major: number): Promise<{ pgBin: string; compiler: string }> {
-  // Builds may overlap, since each is published whole. Installations may not.
-  using lock = await Deno.open(`${toolsFolder()}/module.lock`, { create: true, write: true });
-  await lock.lock(true);
   return { pgBin: await binWithHeaders(major), compiler: await ensureCompiler() };
 }
 
 async function binWithHeaders(major: number): Promise<string> {
   const bin = await ensurePostgres(major);
-  if (await findHeaders(major, bin).catch(() => undefined)) return bin;
+  if (await withInstallLock(() => findHeaders(major, bin).catch(() => undefined))) return bin;
   if (onPath("micromamba")) return condaInstall(`postgresql-${major}`, [`postgresql=${major}`]);
   if (await aptInstall([`postgresql-server-dev-${major}`])) return bin;
   throw new Error(`Install the server headers of PostgreSQL ${major}, or install micromamba.`);
 }
 
 async function ensureCompiler(): Promise<string> {
-  const found = ["cc", "gcc", "clang"].find(onPath);
+  const found = await withInstallLock(() => ["cc", "gcc", "clang"].find(onPath));
   if (found) return found;
   if (await aptInstall(["gcc", "libc6-dev"])) return "gcc";
   if (onPath("micromamba")) return `${await condaInstall("gcc", ["gcc"])}/gcc`;

@@ -12,6 +12,7 @@ import { connect } from "../../src/pg/connection.ts";
 import { parseLsn } from "../../src/wal/lsn.ts";
 import { Cluster, type ClusterOptions } from "../../tools/postgres/cluster.ts";
 import { fromRoot } from "../../tools/root.ts";
+import { shareOf } from "../../tools/rotation.ts";
 import { Running, Site } from "../run/support.ts";
 import { WALSIEVE } from "../support/cli.ts";
 import { majors } from "../support/majors.ts";
@@ -26,10 +27,10 @@ export interface Setting {
 const READERS = ["sql", "module"] as const;
 
 /**
- * Makes what registers a file's tests. Each runs on one major with one reader, which go round from
- * `turn` on, or on every pair if WALSIEVE_ALL is set.
+ * Makes what registers a file's tests. Each runs on one major with one reader, unless all combinations
+ * run. The commit and `offset` choose the first pair, and each further test takes the next.
  */
-export function spreadFrom(turn: number) {
+export function spreadFrom(offset: number) {
   const pairs = [0, 1].flatMap((round) =>
     majors.map((major, index) => ({ major, reader: READERS[(index + round) % 2] }))
   );
@@ -39,7 +40,7 @@ export function spreadFrom(turn: number) {
     only?: ReaderName,
   ) => {
     const fit = pairs.filter(({ reader }) => reader === (only ?? reader));
-    for (const setting of Deno.env.get("WALSIEVE_ALL") ? fit : [fit[turn++ % fit.length]]) {
+    for (const setting of shareOf("major and reader", fit, offset++)) {
       const title = `${name} (PostgreSQL ${setting.major}, ${setting.reader})`;
       Deno.test(title, (test) => body(setting, test));
     }

@@ -1,6 +1,7 @@
 // A throwaway ClickHouse for tests and benchmarks: the real engine, in a child process.
 
 import { fromRoot } from "../root.ts";
+import { makeServerFolder } from "../scratch.ts";
 import { ensureChdb } from "./install.ts";
 
 /** A fault for the front to answer with. */
@@ -19,7 +20,7 @@ export interface Injection {
 }
 
 export class Engine implements AsyncDisposable {
-  readonly folder: string = Deno.makeTempDirSync({ prefix: "walsieve-ch-" });
+  readonly folder: string = makeServerFolder("ch-");
   port = 0;
   #child: Deno.ChildProcess | undefined;
 

@@ -1,8 +1,8 @@
 // Installs the ClickHouse engine that tests and benchmarks use: npm's chdb, in a folder of its own,
 // so that it stays out of the lock file and the executable.
 
-import { existsSync } from "node:fs";
-import { toolsFolder } from "../postgres/install.ts";
+import { existsSync, rmSync } from "node:fs";
+import { toolsFolder, withInstallLock } from "../postgres/install.ts";
 import { run } from "../process.ts";
 
 const CHDB_VERSION = "3.4.0";
@@ -16,22 +16,20 @@ export async function ensureChdb(): Promise<string> {
   return `${folder}/node_modules/chdb`;
 }
 
-/** Tests run side by side, so the folder gets its name only once it is whole. */
-export async function installOnce(
+/** Fills a folder under the tools folder, unless it exists. It gets its name only once it is whole. */
+export function installOnce(
   name: string,
   fill: (folder: string) => Promise<void>,
 ): Promise<string> {
   const folder = `${toolsFolder()}/${name}`;
-  if (existsSync(folder)) return folder;
-  console.error(`Installing ${name} into ${folder}`);
-  const draft = await Deno.makeTempDir({ dir: toolsFolder(), prefix: `${name}.` });
-  try {
+  return withInstallLock(async () => {
+    if (existsSync(folder)) return folder;
+    console.error(`Installing ${name} into ${folder}`);
+    const draft = `${folder}.unfinished`;
+    rmSync(draft, { recursive: true, force: true });
+    Deno.mkdirSync(draft);
     await fill(draft);
-    await Deno.chmod(draft, 0o755);
-    await Deno.rename(draft, folder);
-  } catch (error) {
-    await Deno.remove(draft, { recursive: true });
-    if (!existsSync(folder)) throw error;
-  }
-  return folder;
+    Deno.renameSync(draft, folder);
+    return folder;
+  });
 }

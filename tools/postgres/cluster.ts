@@ -1,8 +1,9 @@
 // A throwaway PostgreSQL cluster for tests, fixtures and benchmarks.
 
 import { existsSync } from "node:fs";
-import { pause } from "../../src/base/waiting.ts";
+import { until } from "../poll.ts";
 import { run, type RunOptions, type RunResult } from "../process.ts";
+import { makeServerFolder } from "../scratch.ts";
 import { ensurePostgres } from "./install.ts";
 
 export type Settings = Record<string, string | number>;
@@ -39,7 +40,7 @@ let copied: string | undefined;
 /** Listens only on a socket in its own folder, unless its settings say otherwise. */
 export class Cluster implements AsyncDisposable {
   /** Holds the data folder, the archive, the log and the socket; free for scratch files too. */
-  readonly folder: string = Deno.makeTempDirSync({ dir: "/tmp", prefix: "walsieve-pg-" });
+  readonly folder: string = makeServerFolder("pg-");
   readonly data = `${this.folder}/data`;
   readonly archive = `${this.folder}/archive`;
   port = 5432;
@@ -67,17 +68,6 @@ export class Cluster implements AsyncDisposable {
       await cluster[Symbol.asyncDispose]();
       throw error;
     }
-  }
-
-  /** Returns a folder for WALSIEVE_TEMPLATES. Copying a data folder is much quicker than initdb. */
-  static async makeTemplates(majors: readonly number[]): Promise<string> {
-    const folder = await Deno.makeTempDir({ dir: "/tmp", prefix: "walsieve-templates-" });
-    for (const major of majors) {
-      await using cluster = new Cluster(major, await ensurePostgres(major));
-      await cluster.#initialize({});
-      await Deno.rename(cluster.data, `${folder}/${major}`);
-    }
-    return folder;
   }
 
   /** A libpq connection string for the superuser. */
@@ -139,12 +129,9 @@ export class Cluster implements AsyncDisposable {
   }
 
   /** Polls until a query returns true. */
-  async waitFor(query: string, database = "postgres"): Promise<void> {
-    const deadline = Date.now() + 120_000;
-    while (await this.sql(query, database) !== "t") {
-      if (Date.now() > deadline) throw new Error(`Timed out: ${query}\n${this.log().slice(-3000)}`);
-      await pause(30);
-    }
+  waitFor(query: string, database = "postgres"): Promise<void> {
+    const explain = (): string => `${query}\n${this.log().slice(-3000)}`;
+    return until(explain, async () => await this.sql(query, database) === "t");
   }
 
   /** Ends the current segment and waits until it is archived. Returns the LSN after its last record. */
@@ -170,16 +157,24 @@ export class Cluster implements AsyncDisposable {
     if (copied === this.folder) copied = undefined;
   }
 
-  async #initialize({ segmentMegabytes, initdbArgs, bin }: ClusterOptions): Promise<void> {
-    const template = `${Deno.env.get("WALSIEVE_TEMPLATES")}/${this.major}`;
-    if (!copied && !segmentMegabytes && !initdbArgs && !bin && existsSync(template)) {
-      copied = this.folder;
+  /** Copying a data folder is much quicker than initdb, so a test run keeps its first of each kind. */
+  async #initialize({ segmentMegabytes = 1, initdbArgs, bin }: ClusterOptions): Promise<void> {
+    const scratch = Deno.env.get("WALSIEVE_SCRATCH");
+    const template = `${scratch}/template-${this.major}-${segmentMegabytes}`;
+    const usesTemplate = scratch && !copied && !initdbArgs && !bin;
+    if (usesTemplate) copied = this.folder;
+    if (usesTemplate && existsSync(template)) {
       return void await run("cp", ["-Rp", template, this.data]);
     }
     await this.tool("initdb", [
       ...["-D", this.data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C"],
-      ...["--no-sync", "--data-checksums", `--wal-segsize=${segmentMegabytes ?? 1}`],
+      ...["--no-sync", "--data-checksums", `--wal-segsize=${segmentMegabytes}`],
       ...initdbArgs ?? [],
     ]);
+    if (!usesTemplate) return;
+    const draft = `${template}.${Deno.pid}`;
+    await run("cp", ["-Rp", this.data, draft]);
+    // The rename fails if another test file was quicker.
+    await Deno.rename(draft, template).catch(() => Deno.remove(draft, { recursive: true }));
   }
 }

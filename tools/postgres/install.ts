@@ -1,6 +1,6 @@
 // Finds the programs that tests and benchmarks need, and installs those that are missing.
 
-import { existsSync } from "node:fs";
+import { existsSync, rmSync } from "node:fs";
 import { onPath, run } from "../process.ts";
 
 export const MAJORS: readonly number[] = [15, 16, 17, 18];
@@ -18,46 +18,94 @@ export function toolsFolder(): string {
   return folder;
 }
 
+/**
+ * Test files run side by side, so whoever installs a program or looks for one holds a lock meanwhile.
+ * `work` must not take it again.
+ */
+export async function withInstallLock<Result>(work: () => Result): Promise<Awaited<Result>> {
+  using lock = openInstallLock();
+  await lock.lock(true);
+  return await work();
+}
+
+export function isInstalling(): boolean {
+  using lock = openInstallLock();
+  return !lock.tryLockSync(true);
+}
+
+function openInstallLock(): Deno.FsFile {
+  return Deno.openSync(`${toolsFolder()}/install.lock`, { create: true, write: true });
+}
+
 /** Installs conda-forge packages under the tools folder, once, and returns their `bin` folder. */
-export async function condaInstall(name: string, packages: string[]): Promise<string> {
+export function condaInstall(name: string, packages: string[]): Promise<string> {
   const prefix = `${toolsFolder()}/${name}`;
-  if (!existsSync(`${prefix}/bin`)) {
+  return withInstallLock(async () => {
+    if (isCondaInstalled(prefix)) return `${prefix}/bin`;
     console.error(`Installing ${packages.join(" ")} from conda-forge into ${prefix}`);
-    try {
-      await run("micromamba", ["create", "-qy", "-p", prefix, "-c", "conda-forge", ...packages]);
-    } catch (error) {
-      if (existsSync(prefix)) Deno.removeSync(prefix, { recursive: true });
-      throw error;
-    }
-  }
-  return `${prefix}/bin`;
+    // Conda writes the prefix into its files, so the folder cannot be filled under another name.
+    Deno.writeTextFileSync(`${prefix}.unfinished`, "");
+    rmSync(prefix, { recursive: true, force: true });
+    await run("micromamba", ["create", "-qy", "-p", prefix, "-c", "conda-forge", ...packages]);
+    Deno.removeSync(`${prefix}.unfinished`);
+    return `${prefix}/bin`;
+  });
+}
+
+function isCondaInstalled(prefix: string): boolean {
+  return existsSync(`${prefix}/bin`) && !existsSync(`${prefix}.unfinished`);
 }
 
 /** Installs Debian packages. Returns false where that is not possible. */
 export async function aptInstall(packages: string[]): Promise<boolean> {
-  if (!onPath("apt-get") || Deno.uid() !== 0) return false;
-  console.error(`Installing ${packages.join(" ")} with apt`);
-  const env = { DEBIAN_FRONTEND: "noninteractive" };
-  await run("apt-get", ["update", "-qq"], { check: false });
-  return (await run("apt-get", ["install", "-qqy", ...packages], { env, check: false })).code === 0;
+  if (!mayUseApt()) return false;
+  return await withInstallLock(async () => {
+    console.error(`Installing ${packages.join(" ")} with apt`);
+    const env = { DEBIAN_FRONTEND: "noninteractive" };
+    await run("apt-get", ["update", "-qq"], { check: false });
+    const { code } = await run("apt-get", ["install", "-qqy", ...packages], { env, check: false });
+    return code === 0;
+  });
+}
+
+function mayUseApt(): boolean {
+  return onPath("apt-get") && Deno.uid() === 0;
 }
 
 /** The `bin` folder of an installed major. Debian's builds come first: they have lz4 and zstd. */
-export function findPostgres(major: number): string | undefined {
+function findPostgres(major: number): string | undefined {
+  const prefix = `${toolsFolder()}/postgresql-${major}`;
   return [
     Deno.env.get(`WALSIEVE_PG_BIN_${major}`),
     `/usr/lib/postgresql/${major}/bin`,
-    `${toolsFolder()}/postgresql-${major}/bin`,
+    isCondaInstalled(prefix) ? `${prefix}/bin` : undefined,
   ].find((folder) => folder !== undefined && existsSync(`${folder}/initdb`));
+}
+
+/**
+ * The majors in WALSIEVE_MAJORS, or else those that are installed or can be. If none is, it gives all,
+ * so that tests of fixtures run and the others say how to install one.
+ */
+export function usableMajors(): readonly number[] {
+  const named = Deno.env.get("WALSIEVE_MAJORS");
+  if (named) return named.split(",").map(Number);
+  const isInApt = (major: number): boolean =>
+    new Deno.Command("apt-cache", { args: ["show", `postgresql-${major}`] }).outputSync()
+      .stdout.length > 0;
+  const usable = MAJORS.filter((major) =>
+    onPath("micromamba") || findPostgres(major) || (mayUseApt() && isInApt(major))
+  );
+  return usable.length > 0 ? usable : MAJORS;
 }
 
 /** Returns the `bin` folder of a major, installing it with micromamba or apt if need be. */
 export async function ensurePostgres(major: number): Promise<string> {
-  if (!findPostgres(major) && onPath("micromamba")) {
+  const find = (): Promise<string | undefined> => withInstallLock(() => findPostgres(major));
+  if (!await find() && onPath("micromamba")) {
     await condaInstall(`postgresql-${major}`, [`postgresql=${major}`]).catch(console.error);
   }
-  if (!findPostgres(major)) await aptInstall([`postgresql-${major}`]);
-  const folder = findPostgres(major);
+  if (!await find()) await aptInstall([`postgresql-${major}`]);
+  const folder = await find();
   if (folder) return folder;
   throw new Error(
     `PostgreSQL ${major} is missing. Install micromamba and run this again, or install ` +
