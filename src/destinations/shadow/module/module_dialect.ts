@@ -4,7 +4,8 @@ import { WalsieveError } from "../../../base/errors.ts";
 import type { Connection } from "../../../pg/connection.ts";
 import { sqlStateOf } from "../../../pg/server_error.ts";
 import { viewOf } from "../../../base/bytes.ts";
-import { type Datum, type Dialect, unreadable, type Wanted } from "../toast/dialect.ts";
+import { type Datum, type Dialect, unreadable } from "../toast/dialect.ts";
+import type { Wanted } from "../../../toast/value_reader.ts";
 import {
   buildCommand,
   FETCH,

@@ -4,13 +4,7 @@
 import { WalsieveError } from "../../../base/errors.ts";
 import { REBUILD_SHADOW } from "../remedies.ts";
 import type { Connection } from "../../../pg/connection.ts";
-
-/** An out-of-line value to be read. */
-export interface Wanted {
-  readonly valueId: number;
-  /** Gets the value's chunks, joined and still compressed. Its length is the stored size. */
-  readonly target: Uint8Array;
-}
+import type { Wanted } from "../../../toast/value_reader.ts";
 
 /** A value of a base type, with no varlena header and not compressed. */
 export interface Datum {

@@ -5,14 +5,20 @@ import { ServerError } from "../../../pg/connection.ts";
 import { type Lsn, maxLsn } from "../../../wal/lsn.ts";
 import type { ToastPointer } from "../../../heap/varlena.ts";
 import type { ToastCounts } from "../../../toast/counts.ts";
-import { type Dialect, unreadable, type Wanted } from "./dialect.ts";
+import { type Dialect, unreadable } from "./dialect.ts";
 import type { Pool } from "./pool.ts";
-import { Gatherer, type QueryLimits, type ValueReader } from "../../../toast/value_reader.ts";
+import {
+  Gatherer,
+  type QueryLimits,
+  type ValueReader,
+  type Wanted,
+} from "../../../toast/value_reader.ts";
 import type { Held } from "../../../toast/window.ts";
 
 const LIMITS: QueryLimits = { bytes: 1024 * 1024, values: 512 };
 
 export class ShadowReader implements ValueReader {
+  readonly unreadable = unreadable;
   readonly #gatherer = new Gatherer(LIMITS, this.#send.bind(this));
   #barrierLsn: Lsn = 0n;
 

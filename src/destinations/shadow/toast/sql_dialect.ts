@@ -4,7 +4,8 @@ import { WalsieveError } from "../../../base/errors.ts";
 import type { Connection } from "../../../pg/connection.ts";
 import { quoteIdentifier } from "../../../pg/quote.ts";
 import { Assembly } from "../../../toast/assembly.ts";
-import { type Dialect, unreadable, type Wanted } from "./dialect.ts";
+import { type Dialect, unreadable } from "./dialect.ts";
+import type { Wanted } from "../../../toast/value_reader.ts";
 
 export class SqlDialect implements Dialect {
   /** A rewrite gives a TOAST table's name to another, so these last only until files change. */
