@@ -13,10 +13,13 @@ const replay = `WALSIEVE_ROTATION=${ROTATION} WALSIEVE_MAJORS=${majors}`;
 console.log(`Testing with ${replay}`);
 
 const scratch = makeScratch({ needsDisk: RUNS_ALL });
-// Servers stop by themselves once their folders are gone.
-addEventListener("unload", () => new Deno.Command("rm", { args: ["-rf", scratch] }).outputSync());
+// Servers stop by themselves once their folders are gone, and may write to them until then.
+const removeScratch = () => new Deno.Command("rm", { args: ["-rf", scratch] }).outputSync();
 for (const signal of ["SIGINT", "SIGTERM"] as const) {
-  Deno.addSignalListener(signal, () => Deno.exit(1));
+  Deno.addSignalListener(signal, () => {
+    removeScratch();
+    Deno.exit(1);
+  });
 }
 
 const hasPassed = await runTestFiles(paths, Deno.args.slice(flagsAt), {
@@ -25,7 +28,7 @@ const hasPassed = await runTestFiles(paths, Deno.args.slice(flagsAt), {
   WALSIEVE_SCRATCH: scratch,
   // Deno may fetch a package's metadata again at any start, and would say so among the product's logs.
   DENO_LOG: "warn",
-});
+}).finally(removeScratch);
 console.log(`To repeat this run's choices, set ${replay}`);
 const missing = MAJORS.filter((major) => !majors.includes(major));
 if (missing.length > 0) console.log(`NOT tested against PostgreSQL ${missing.join(", ")}`);
