@@ -10,25 +10,10 @@ import type { Lsn } from "../wal/lsn.ts";
 import type { Block } from "./change_log.ts";
 import { Action, EntryCursor, IS_REWRITTEN, TruncateFlag } from "./entry.ts";
 import type { TableUse } from "./open_transaction.ts";
-import { Presence, RowText, TableText, type TextColumn, type TextOptions } from "./row_text.ts";
+import { RowText, TableText, type TextColumn, type TextOptions } from "./row_text.ts";
+import { decodeUtf8, type ReadValue, type RowValues, rowValues, textValue } from "./row_values.ts";
 
-/**
- * Stands for an out-of-line value that an update did not touch, and that the WAL therefore lacks.
- *
- * @example Lay an update over the row that it replaces
- * ```ts
- * import { type Change, UNCHANGED } from "@walsieve/walsieve";
- *
- * function apply(change: Change, stored: Map<string, string | null>): void {
- *   if (change.action !== "update") return;
- *   for (const [column, value] of change.row) if (value !== UNCHANGED) stored.set(column, value);
- * }
- * ```
- */
-export const UNCHANGED: unique symbol = Symbol("unchanged");
-
-/** Values by column name, in the table's order: PostgreSQL's own text, NULL, or {@link UNCHANGED}. */
-export type RowValues = ReadonlyMap<string, string | null | typeof UNCHANGED>;
+export { type RowValues, UNCHANGED } from "./row_values.ts";
 
 /**
  * A committed transaction.
@@ -89,14 +74,18 @@ export interface TableChange {
  *   change.action === "message" ? change.prefix : `${change.action} on ${change.table}`;
  * ```
  */
-export type Change =
+export type Change<Value = string> =
   | TableChange & {
     readonly action: "insert";
-    readonly row: RowValues;
+    readonly row: RowValues<Value>;
     readonly isRewritten: boolean;
   }
-  | TableChange & { readonly action: "update"; readonly row: RowValues; readonly old?: RowValues }
-  | TableChange & { readonly action: "delete"; readonly old?: RowValues }
+  | TableChange & {
+    readonly action: "update";
+    readonly row: RowValues<Value>;
+    readonly old?: RowValues<Value>;
+  }
+  | TableChange & { readonly action: "delete"; readonly old?: RowValues<Value> }
   | TableChange & { readonly action: "truncate"; readonly isByDdl: boolean }
   | TableChange & { readonly action: "rewrite" }
   | {
@@ -133,19 +122,23 @@ export interface ChangeBatch extends Iterable<Change> {
   readonly isLast: boolean;
 }
 
-/** Makes each shape's printers once. */
+/** Caches what turns stored bytes into text: the printers of each shape, and transcoders. */
 export class Texts {
   readonly #tables = new WeakMap<TableShape, TableText>();
   readonly #columns = new WeakMap<readonly Column[], readonly TextColumn[]>();
-  #transcode: Transcoder | undefined;
+  /** By encoding. */
+  readonly #transcoders = new Map<number, Transcoder | undefined>();
 
   constructor(readonly major: number, readonly options: TextOptions) {}
 
-  /** Converts text of a logical message from the database's encoding, which never changes. */
+  /** Converts text of a logical message from the database's encoding. */
   messageText(bytes: Uint8Array, encoding: number): Uint8Array {
-    if (this.options.rawEncoding || !(this.#transcode ??= transcoderFor(encoding))) return bytes;
+    if (this.options.rawEncoding) return bytes;
+    if (!this.#transcoders.has(encoding)) this.#transcoders.set(encoding, transcoderFor(encoding));
+    const transcode = this.#transcoders.get(encoding);
+    if (!transcode) return bytes;
     const out = new ByteWriter(bytes.length);
-    this.#transcode(bytes, 0, bytes.length, out);
+    transcode(bytes, 0, bytes.length, out);
     return out.written();
   }
 
@@ -168,7 +161,7 @@ export class Texts {
     return text instanceof RowText ? text : this.#keep(this.newRows(shape));
   }
 
-  /** For a caller that decides itself how long to keep it. */
+  /** Like {@link rows}, but not cached, for a caller that may need the printers only once. */
   newRows(shape: TableShape): RowText {
     return new RowText(shape, this.major, this.options, this.#columns);
   }
@@ -178,9 +171,6 @@ export class Texts {
     return text;
   }
 }
-
-const strictDecoder = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
-const scratch = new ByteWriter();
 
 export class StoredBatch implements ChangeBatch {
   constructor(
@@ -211,11 +201,17 @@ export class StoredBatch implements ChangeBatch {
     return cursor.open(this.block.bytes, this.block.view, this.block.length);
   }
 
-  *[Symbol.iterator](): Generator<Change> {
-    for (const cursor = this.entries(new EntryCursor()); cursor.next();) yield this.#change(cursor);
+  [Symbol.iterator](): Generator<Change> {
+    return this.changes(textValue);
   }
 
-  #change(cursor: EntryCursor): Change {
+  /** The changes, with each value as `readValue` gives it. */
+  *changes<Value>(readValue: ReadValue<Value>): Generator<Change<Value>> {
+    const cursor = this.entries(new EntryCursor());
+    while (cursor.next()) yield this.#change(cursor, readValue);
+  }
+
+  #change<Value>(cursor: EntryCursor, readValue: ReadValue<Value>): Change<Value> {
     const { action, lsn, bytes } = cursor;
     if (action === Action.message) {
       const prefix = new TextDecoder().decode(
@@ -230,7 +226,7 @@ export class StoredBatch implements ChangeBatch {
     }
     const { shape } = this.tables[cursor.table];
     const { schema, name } = this.texts.names(shape);
-    const common = { lsn, schema: decode(schema, lsn), table: decode(name, lsn), shape };
+    const common = { lsn, schema: decodeUtf8(schema, lsn), table: decodeUtf8(name, lsn), shape };
     if (action === Action.truncate) {
       return {
         action: "truncate",
@@ -240,9 +236,9 @@ export class StoredBatch implements ChangeBatch {
     }
     if (action === Action.rewrite) return { action: "rewrite", ...common };
     const text = this.texts.rows(shape);
-    const old = cursor.hasOld ? rowValues(text, cursor, true) : undefined;
+    const old = cursor.hasOld ? rowValues(text, cursor, true, readValue) : undefined;
     if (action === Action.delete) return { action: "delete", ...common, old };
-    const row = rowValues(text, cursor, false);
+    const row = rowValues(text, cursor, false, readValue);
     if (action === Action.update) return { action: "update", ...common, row, old };
     return { action: "insert", ...common, row, isRewritten: (cursor.flags & IS_REWRITTEN) !== 0 };
   }
@@ -251,35 +247,4 @@ export class StoredBatch implements ChangeBatch {
 export function storedBatchOf(batch: ChangeBatch): StoredBatch {
   if (batch instanceof StoredBatch) return batch;
   throw new TypeError("Expected a batch from a ChangeStream");
-}
-
-function rowValues(text: RowText, cursor: EntryCursor, isOld: boolean): RowValues {
-  const { replicaIdentity, identityColumns } = text.shape;
-  const values = new Map<string, string | null | typeof UNCHANGED>();
-  const { lsn } = cursor;
-  text.open(cursor, isOld);
-  for (const column of text.columns) {
-    // An old key is stored with NULL in the other columns, whatever they held.
-    if (isOld && replicaIdentity !== "full" && !identityColumns.includes(column.index)) continue;
-    const presence = text.presence(column);
-    scratch.length = 0;
-    if (presence === Presence.value) text.print(column, scratch);
-    const absent = presence === Presence.null ? null : UNCHANGED;
-    values.set(
-      decode(column.name, lsn),
-      presence === Presence.value ? decode(scratch.written(), lsn) : absent,
-    );
-  }
-  return values;
-}
-
-function decode(bytes: Uint8Array, lsn: Lsn): string {
-  try {
-    return strictDecoder.decode(bytes);
-  } catch {
-    const remedy = "Pipe the batches to a format's stream, which passes bytes on as they are";
-    throw new WalsieveError("VALUE_ENCODING", "Expected text in UTF-8, found other bytes", remedy, {
-      lsn,
-    });
-  }
 }

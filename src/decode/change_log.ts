@@ -10,11 +10,11 @@ const DEFAULT_MEMORY_BYTES = 32 * 2 ** 20;
 /** Spilling goes on down to this share of the budget, so that the logs are seldom sorted. */
 const SHARE_KEPT = 7 / 8;
 
-/** Whole entries, in the first `length` bytes. */
+/** A buffer whose first `length` bytes are stored entries. No entry spans two blocks. */
 export class Block {
   readonly bytes: Uint8Array;
   readonly view: DataView;
-  /** The same bytes, which V8 writes faster this way. Entries are whole words. */
+  /** The same bytes as 32-bit words, which V8 writes faster. Entries are aligned to words. */
   readonly words: Int32Array;
   length = 0;
 
@@ -32,11 +32,12 @@ export interface LogOptions {
   spillDir?: string;
 }
 
+/** Hands out blocks to all the logs of one decoder, and keeps them within the memory budget. */
 export class LogStore {
   /** How much has gone to disk. */
   spilledBytes = 0;
   readonly file: SpillFile;
-  /** Those that have blocks. A Set would make a new table every few transactions. */
+  /** The logs that have blocks in memory. A Set would rebuild its table every few transactions. */
   readonly #logs: ChangeLog[] = [];
   readonly #spares: Block[][] = BLOCK_SIZES.map(() => []);
   readonly #budgetBytes: number;
@@ -53,16 +54,19 @@ export class LogStore {
     if (this.#usedBytes + size > this.#budgetBytes) this.#makeRoom(size);
     const block = this.take(size);
     this.#usedBytes += block.bytes.length;
-    if (log.memoryBytes === 0) log.place = this.#logs.push(log) - 1;
+    if (log.memoryBytes === 0) log.storeIndex = this.#logs.push(log) - 1;
     log.memoryBytes += block.bytes.length;
     return block;
   }
 
   takeBack(log: ChangeLog, block: Block): void {
     this.#usedBytes -= block.bytes.length;
-    if ((log.memoryBytes -= block.bytes.length) === 0) {
+    log.memoryBytes -= block.bytes.length;
+    if (log.memoryBytes === 0) {
+      // The last log of the list fills the gap that this one leaves.
       const last = this.#logs.pop()!;
-      if (last !== log) this.#logs[last.place = log.place] = last;
+      last.storeIndex = log.storeIndex;
+      if (last !== log) this.#logs[last.storeIndex] = last;
     }
     this.recycle(block);
   }
@@ -75,7 +79,7 @@ export class LogStore {
     return spare ?? new Block(BLOCK_SIZES[index] ?? size);
   }
 
-  /** Blocks are kept while they fit the budget: the collector frees them too late to hold memory down. */
+  /** Keeps a block for reuse if it fits the budget. The garbage collector would free it too late. */
   recycle(block: Block): void {
     const spares = this.#spares[BLOCK_SIZES.indexOf(block.bytes.length)];
     block.length = 0;
@@ -95,7 +99,7 @@ export class LogStore {
 /** A block on disk. */
 interface Spilled {
   readonly extent: Extent;
-  /** Its place in its log. */
+  /** The offset of its first byte in its log. */
   readonly start: number;
   end: number;
 }
@@ -104,9 +108,10 @@ interface Spilled {
 export class ChangeLog {
   /** The size of all its entries. A log can be cut back to any earlier size. */
   size = 0;
-  /** What its blocks take and, if it has any, where the store lists it. The store keeps these. */
+  /** The size of its blocks in memory. The store sets this. */
   memoryBytes = 0;
-  place = 0;
+  /** Its index in the store's list, while it has blocks in memory. The store sets this too. */
+  storeIndex = 0;
   readonly #store: LogStore;
   readonly #blocks: Block[] = [];
   readonly #spilled: Spilled[] = [];
@@ -128,7 +133,8 @@ export class ChangeLog {
     let block = blocks.length > 0 ? blocks[blocks.length - 1] : undefined;
     if (!block || block.length + size > block.bytes.length) {
       const usual = BLOCK_SIZES[Math.min(blocks.length, BLOCK_SIZES.length - 1)];
-      blocks.push(block = this.#store.lend(this, Math.max(size, usual)));
+      block = this.#store.lend(this, Math.max(size, usual));
+      blocks.push(block);
     }
     block.length += size;
     this.size += size;
@@ -141,7 +147,8 @@ export class ChangeLog {
       const block = this.#blocks.at(-1)!;
       const cut = Math.min(block.length, this.size - size);
       this.size -= cut;
-      if ((block.length -= cut) === 0) this.#store.takeBack(this, this.#blocks.pop()!);
+      block.length -= cut;
+      if (block.length === 0) this.#store.takeBack(this, this.#blocks.pop()!);
     }
     while (this.size > size) {
       const last = this.#spilled.at(-1)!;
@@ -159,7 +166,8 @@ export class ChangeLog {
         if (block.length > 0) {
           const extent = store.file.write(block.bytes.subarray(0, block.length));
           const start = this.#spilledBytes;
-          this.#spilled.push({ extent, start, end: this.#spilledBytes += block.length });
+          this.#spilledBytes += block.length;
+          this.#spilled.push({ extent, start, end: this.#spilledBytes });
         }
         store.spilledBytes += block.length;
         store.takeBack(this, block);
@@ -187,7 +195,8 @@ export class ChangeLog {
     for (const { bytes: held, length } of this.#blocks) {
       const [from, to] = [Math.max(start, at), Math.min(end, at + length)];
       if (from < to) bytes.set(held.subarray(from - at, to - at), from - start);
-      if ((at += length) >= end) break;
+      at += length;
+      if (at >= end) break;
     }
     return bytes;
   }

@@ -1,4 +1,4 @@
-// Checks that a choice of tables can give the rows that it names.
+// Checks that a choice of tables can give the rows that it names, in one database.
 
 import type { Mirror } from "../catalog/mirror.ts";
 import { type Relation, userRelations } from "../catalog/tables.ts";
@@ -49,16 +49,16 @@ export class ChoiceCheck {
     this.#report(this.#problemsIn(catalog));
   }
 
-  /** For WAL that is yet to be read, and may create or drop tables: unknown names are left for the end. */
+  /** Checks the catalog before any WAL is read. Unknown names pass, since the WAL may create them. */
   reportAtStart(catalog: Mirror): void {
     const { named, tableLists } = this.#choice;
     if (tableLists.length === 0 || catalog.database === undefined) return;
-    // The lists remember what matches now.
+    // This marks the entries that match now, in case the WAL drops their tables.
     this.#unknown(catalog, catalog.database);
     if (named) this.#report(this.#withoutWal(userRelations(catalog, catalog.database)));
   }
 
-  /** Of entries that match no table of the catalog, and have matched none so far. */
+  /** Reports the entries that match no table of the catalog, and have matched none so far. */
   reportUnknown(catalog: Mirror, database: number): void {
     this.#report(this.#unknown(catalog, database));
   }

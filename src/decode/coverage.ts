@@ -22,10 +22,10 @@ interface Range extends CommitRange {
 }
 
 export class Coverage {
-  /** The catalog's point. The WAL starts no later, so only transactions open then can be cut. */
+  /** Where the catalog was taken. Only a transaction open there can have begun before the WAL. */
   readonly catalogLsn: Lsn;
-  readonly #seam: SnapshotXacts | undefined;
-  readonly #openThen: Set<number>;
+  readonly #runningAtSnapshot: SnapshotXacts | undefined;
+  readonly #openAtCatalog: Set<number>;
   #startLsn = 0n;
   #horizon: Horizon | undefined;
   readonly #range: Range;
@@ -45,14 +45,15 @@ export class Coverage {
         "Use a snapshot or base backup from before the changes",
       );
     }
-    this.#seam = catalog.transactions.runningAtSnapshot;
-    this.#openThen = new Set(this.#seam?.openTops);
+    this.#runningAtSnapshot = catalog.transactions.runningAtSnapshot;
+    this.#openAtCatalog = new Set(this.#runningAtSnapshot?.openTops);
   }
 
-  /** The first call says where the WAL starts. */
+  /** Takes each batch's start. Throws at the first if the range begins before it. */
   begin(startLsn: Lsn): void {
     if (this.#horizon) return;
-    this.#horizon = new Horizon(this.#startLsn = startLsn);
+    this.#startLsn = startLsn;
+    this.#horizon = new Horizon(startLsn);
     const { startLsn: wanted = startLsn, windowStart } = this.#range;
     if (wanted >= startLsn || windowStart !== undefined) return;
     const point = formatLsn(this.catalogLsn);
@@ -65,7 +66,7 @@ export class Coverage {
   }
 
   /** Whether every record of a transaction is in the WAL that is read. */
-  isWhole(xid: number): boolean {
+  hasAllRecordsOf(xid: number): boolean {
     return this.#horizon?.isWhole(xid) ?? false;
   }
 
@@ -81,7 +82,7 @@ export class Coverage {
     if (startTime !== undefined || endTime !== undefined) this.#noteTime(transactionTime(record));
   }
 
-  /** At the end, the limits in time that the WAL has not been seen to reach. */
+  /** For the end of the WAL: a warning for each end of the time range that the WAL did not reach. */
   *timesNotReached(): Generator<Warning> {
     const { startTime, endTime, endLsn, windowStart } = this.#range;
     const [first, latest] = [this.#firstTime, this.#latestTime];
@@ -111,13 +112,13 @@ export class Coverage {
     xid: number,
     open: OpenTransaction | undefined,
   ): WalsieveError | undefined {
-    const seam = this.#seam;
-    if (seam && this.#openThen.has(xid) && !this.isWhole(xid)) {
+    const running = this.#runningAtSnapshot;
+    if (running && this.#openAtCatalog.has(xid) && !this.hasAllRecordsOf(xid)) {
       const { timeline, cluster } = record.batch;
-      const needed = xidPrecedes(xid, seam.firstLinkedXid)
+      const needed = xidPrecedes(xid, running.firstLinkedXid)
         ? `from before segment ${segmentName(timeline, this.#startLsn, cluster.segmentBytes)} ` +
           "too, back to a checkpoint at which it had not begun"
-        : `from segment ${segmentName(timeline, seam.firstLinkedLsn, cluster.segmentBytes)} on`;
+        : `from segment ${segmentName(timeline, running.firstLinkedLsn, cluster.segmentBytes)} on`;
       return record.fault(
         "TRANSACTION_INCOMPLETE",
         `Transaction ${xid} may have begun before ${formatLsn(this.#startLsn)}, where the WAL ` +
@@ -147,11 +148,11 @@ export class Coverage {
 
   /** Forgets transactions that have ended, so that their xids can come round again. */
   forget(hasEnded: (xid: number) => boolean): void {
-    for (const xid of this.#openThen) if (hasEnded(xid)) this.#openThen.delete(xid);
+    for (const xid of this.#openAtCatalog) if (hasEnded(xid)) this.#openAtCatalog.delete(xid);
   }
 }
 
-/** For a run that gave nothing, though its WAL goes back beyond the catalog. */
+/** The warning for a run that gave no change, though its WAL has commits older than the catalog. */
 export function commitsLeftOut(catalogLsn: Lsn): Warning {
   const point = formatLsn(catalogLsn);
   return {

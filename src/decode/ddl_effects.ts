@@ -28,6 +28,7 @@ export interface Departure {
 /** A chosen table that has rows or values which its name was never given. */
 export interface IncompleteTable {
   readonly shape: TableShape;
+  /** Whether rows came to its name without WAL, or a change of columns altered its old rows. */
   readonly cause: "name" | "columns";
 }
 
@@ -42,7 +43,7 @@ export function keyOf(table: Pick<TableShape, "schema" | "name">, omitsSchemas =
   return `${omitsSchemas ? "" : nameOfBytes(table.schema)}\0${nameOfBytes(table.name)}`;
 }
 
-/** A key with a schema, as it is without. */
+/** Removes the schema from a key that {@link keyOf} made. */
 export function bareKey(key: string): string {
   return key.slice(key.indexOf("\0"));
 }
@@ -86,13 +87,13 @@ export function ddlEffects(
   if (departures.length > 0) {
     for (const shape of untouched) if (naming.selects(shape)) kept.push(shape);
   }
-  for (const shape of lentTheirName(kept, departures, before, uses, naming)) {
+  for (const shape of sharedTheirName(kept, departures, before, uses, naming)) {
     incomplete.push({ shape, cause: "name" });
   }
   return { departures, incomplete };
 }
 
-/** One table on its way through a transaction. */
+/** What one transaction did to one table. */
 interface History {
   /** Its shape before the transaction, if it was chosen then. */
   readonly old: TableShape | undefined;
@@ -141,8 +142,11 @@ function whyIncomplete(
   return isAlike ? undefined : "columns";
 }
 
-/** The tables whose name another table had for a while, so that its truncate takes their rows too. */
-function lentTheirName(
+/**
+ * Finds the tables whose name another table held during the transaction. The truncate for that other
+ * table goes by name, so it removes their rows from the consumer too.
+ */
+function sharedTheirName(
   kept: readonly TableShape[],
   departures: readonly Departure[],
   before: Definitions["before"],

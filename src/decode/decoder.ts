@@ -291,7 +291,9 @@ export class Decoder {
     if (record.index < this.#firstCovered) {
       if (startLsn === undefined && startTime === undefined) {
         if (open?.hasUnreadRows) this.hasEarlyCommits = true;
-      } else if (open?.hasUnreadRows || open?.log.size || !this.#coverage.isWhole(end.xid)) {
+      } else if (
+        open?.hasUnreadRows || open?.log.size || !this.#coverage.hasAllRecordsOf(end.xid)
+      ) {
         // Its changes may all lie before the WAL that is read.
         throw this.#coverage.tooEarly(record, end.xid);
       }

@@ -30,6 +30,7 @@ export const TruncateFlag = {
   keepsBareName: 2,
 } as const;
 
+/** The offsets of an entry's fields. `bytes` is the size of this header. */
 export const Entry = {
   size: 0,
   action: 4,
@@ -123,7 +124,8 @@ export class EntryCursor {
   }
 
   next(): boolean {
-    const at = this.#start = this.nextStart;
+    const at = this.nextStart;
+    this.#start = at;
     if (at >= this.limit) return false;
     const { view } = this;
     this.nextStart = at + view.getInt32(at + Entry.size, true);

@@ -1,4 +1,4 @@
-// Guards output that omits schemas. If two chosen tables had one name there, a consumer would mix
+// Guards one database's output when it omits schemas. If two chosen tables had one name there, a consumer would mix
 // their rows, and a truncate of one would empty both. The older table keeps the name, and the run
 // stops before the first line of the other.
 
@@ -22,7 +22,7 @@ export class Namesakes {
   readonly #format: Printing;
   /** By bare name, the chosen tables, oldest first. */
   readonly #byName = new Map<string, NamedTable[]>();
-  /** By OID, those that are not the oldest of their name. */
+  /** By OID, the chosen tables that share their name with an older one. */
   readonly #younger = new Map<number, NamedTable>();
 
   /** Undefined if the format prints schemas. The mirror must not have taken a record yet. */

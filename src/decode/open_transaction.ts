@@ -41,9 +41,9 @@ interface SpeculativeRow {
   readonly draft: Draft;
 }
 
-/** How things stood at a subtransaction's first change. */
+/** The transaction's state just before a subtransaction's first change, for rolling back to. */
 interface Mark {
-  /** How many marks came before it and still stand. */
+  /** How many earlier marks have not been rolled back. */
   readonly depth: number;
   readonly size: number;
   readonly tableCount: number;
@@ -64,20 +64,20 @@ export class OpenTransaction {
   /** Whether it has rows whose table the catalog could not name, because the catalog came later. */
   hasUnreadRows = false;
   chunks: ToastChunks | undefined;
-  /** All the out-of-line values that it has written, where those are kept. */
+  /** All the out-of-line values that it has written, if the decoder has `keepsValues`. */
   values: ValueLog | undefined;
-  /** What it has done to chunks, where a chunk store wants to know. */
+  /** Its inserts and deletes of TOAST chunks, if the decoder has a `chunkRecorder`. */
   chunkEvents: ChangeLog | undefined;
   /** Whether an update has out-of-line values, which it may have left unchanged. */
   hasPointers = false;
-  /** Where that is noted, the tables that it has changed while they were not chosen. */
+  /** The OIDs of the tables that it changed while they were not chosen, with `notesSkipped`. */
   skipped: Set<number> | undefined;
   /**
    * The rows of upserts that are neither confirmed nor taken back yet, innermost last. There can be
    * several, because a function in an index may run an upsert of its own.
    */
   speculative: SpeculativeRow[] | undefined;
-  /** The transient heap of the rewrite that it is at, by OID. */
+  /** The OID of the transient heap of its latest table rewrite, or 0. */
   rewriting = 0;
   readonly #store: LogStore;
   #marks: Map<number, Mark> | undefined;
@@ -85,7 +85,8 @@ export class OpenTransaction {
   #lastTable = 0;
 
   constructor(store: LogStore) {
-    this.log = new ChangeLog(this.#store = store);
+    this.#store = store;
+    this.log = new ChangeLog(store);
   }
 
   /** Whether it has anything of a chosen table, which would be lost if its WAL were not read again. */
@@ -129,7 +130,10 @@ export class OpenTransaction {
     return marks !== undefined && subxids.filter((subxid) => marks.has(subxid)).length < marks.size;
   }
 
-  /** Returns false if a later subtransaction stays. The log is then of no more use. */
+  /**
+   * Undoes the changes of these subtransactions. Returns false if a later subtransaction is not among
+   * them, which valid WAL never has. The log is then unusable.
+   */
   rollBack(subxids: readonly number[]): boolean {
     this.chunks = undefined;
     this.speculative = this.speculative?.filter(({ xid }) => !subxids.includes(xid));
@@ -137,12 +141,13 @@ export class OpenTransaction {
     for (const subxid of subxids) {
       const mark = this.#marks?.get(subxid);
       this.#marks?.delete(subxid);
-      if (mark) this.values?.cutTo(mark.valueCount);
-      if (mark) this.chunkEvents?.cutTo(mark.eventBytes);
-      if (mark && this.skipped && this.skipped.size > mark.skippedCount) {
+      if (!mark) continue;
+      this.values?.cutTo(mark.valueCount);
+      this.chunkEvents?.cutTo(mark.eventBytes);
+      if (this.skipped && this.skipped.size > mark.skippedCount) {
         this.skipped = new Set([...this.skipped].slice(0, mark.skippedCount));
       }
-      if (mark && (!earliest || mark.depth < earliest.depth)) earliest = mark;
+      if (!earliest || mark.depth < earliest.depth) earliest = mark;
     }
     if (!earliest) return true;
     if (this.#marks!.size !== earliest.depth) {
@@ -201,7 +206,7 @@ export class OpenTransaction {
   }
 }
 
-/** Copies up to three bytes too many. */
+/** Copies whole words, so it may read and write up to three bytes past the end. */
 function copyWords(
   view: DataView,
   from: number,

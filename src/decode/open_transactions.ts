@@ -9,7 +9,7 @@ import { XidMap } from "./xid_map.ts";
  */
 export type OpenState = readonly [xid: number, skipped: readonly number[]];
 
-/** By top xid. */
+/** Open transactions, by their top-level xid. */
 export class OpenTransactions extends XidMap<OpenTransaction> {
   readonly #needsAllValues: boolean;
 
@@ -22,24 +22,24 @@ export class OpenTransactions extends XidMap<OpenTransaction> {
     this.#needsAllValues = needsAllValues;
   }
 
-  /** How many have changes. */
+  /** How many of them have stored changes. */
   get countWithChanges(): number {
     return this.keys().filter((xid) => this.get(xid)!.log.size > 0).length;
   }
 
-  /** Makes a test of whether the transactions have ended that need the WAL before this point. */
+  /** Returns a function that is true once every transaction that needs earlier WAL has ended. */
   watch(): () => boolean {
     const awaited = this.keys().filter((xid) => this.#needsItsWal(xid));
     return () => !awaited.some((xid) => this.has(xid));
   }
 
-  /** The other transactions, for a run that restarts from this point. */
+  /** What to save with a restart point here: the open transactions that need no earlier WAL. */
   states(): OpenState[] {
     return this.keys().filter((xid) => !this.#needsItsWal(xid))
       .map((xid) => [xid, [...this.get(xid)!.skipped ?? []]]);
   }
 
-  /** Those that have changed none of these tables so far. */
+  /** The xids of the transactions that have changed none of these tables so far. */
   unrelatedTo(tables: ReadonlySet<number>): number[] {
     return this.keys().filter((xid) => {
       const { tables: uses, skipped = [] } = this.get(xid)!;

@@ -1,4 +1,4 @@
-// The short way to store a run of one transaction's inserts and updates of one table. The kernel makes
+// The fast path for storing a run of one transaction's inserts and updates of one table. The kernel makes
 // their entries, and stops at the first row that needs more than its new tuple copied.
 
 import type { TableShape } from "../catalog/shape.ts";
@@ -6,7 +6,7 @@ import type { ClassifiedBatch } from "../classify/verdicts.ts";
 import { type Kernel, KernelFinder } from "../wal/kernel/kernel.ts";
 import type { OpenTransaction } from "./open_transaction.ts";
 
-/** A run is worth a call if it has a row this many records on, or a little further. */
+/** A call of the kernel pays off only if the table has another row between these distances ahead. */
 const PROBE = { from: 8, to: 24 } as const;
 
 export class PlainRows {
@@ -29,7 +29,7 @@ export class PlainRows {
     const room = Math.min(log.roomBytes, kernel.rows.length);
     const end = kernel.loops.copyRows(index, offsets.length, table, room, startLsn);
     const size = kernel.loops.rowsBytes();
-    // The kernel goes by the file, whose shape can be lost or found where a catalog takes over.
+    // The kernel compares only files, and a file's shape can change at the catalog's LSN.
     if (size === 0 || shapes[end - 1] !== shape) return index + 1;
     const block = log.append(size);
     block.bytes.set(kernel.rows.subarray(0, size), block.length - size);
@@ -38,7 +38,8 @@ export class PlainRows {
 
   #load(batch: ClassifiedBatch): Kernel | undefined {
     if (batch === this.#batch) return this.#kernel;
-    const kernel = this.#kernels.find(this.#batch = batch);
+    this.#batch = batch;
+    const kernel = this.#kernels.find(batch);
     kernel?.routes.set(batch.routes);
     kernel?.classes.set(batch.classes);
     kernel?.notes.set(batch.notes);

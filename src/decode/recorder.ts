@@ -46,13 +46,13 @@ export interface ChunkRecorder {
   truncate(log: ChangeLog, record: RecordReader, table: TableShape): void;
 }
 
-/** What only a live stream asks for. */
+/** What to record beside the changes themselves. */
 export interface LiveRecording {
   /** See {@link OpenTransaction.values}. */
   keepsValues?: boolean;
   /** See {@link OpenTransaction.skipped}. */
   notesSkipped?: boolean;
-  /** It needs `keepsValues`. */
+  /** Logs what happens to TOAST chunks. It requires `keepsValues`. */
   chunkRecorder?: ChunkRecorder;
 }
 
@@ -174,7 +174,7 @@ export class Recorder {
     this.#noteChunk(transaction, shape, chunk);
   }
 
-  /** Without a chunk, the record is a delete. */
+  /** Tells the chunk recorder of an inserted chunk or, if none is given, of a deleted one. */
   #noteChunk(transaction: OpenTransaction, toast: TableShape, chunk?: Chunk): void {
     const { chunkRecorder } = this.#options;
     if (!chunkRecorder) return;
@@ -300,7 +300,7 @@ export class Recorder {
   }
 }
 
-/** An insert that is not meant for logical decoding has only the page, if it has that. */
+/** The tuple of an insert. One that is not logged for logical decoding may have only a page image. */
 function insertedTuple(record: RecordReader): Uint8Array {
   const [block] = record.blocks;
   const start = block.start + block.imageBytes;

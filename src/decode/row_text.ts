@@ -44,7 +44,7 @@ const REMEDIES: Readonly<Record<string, string>> = {
 
 const scratch = new ByteWriter();
 
-/** It is not `printText`, which would make the row kernel treat any type as text. */
+/** Prints a loaded value, which is text already. With `printText`, the row kernel would take its type for text. */
 const printGiven: Print = (bytes, view, start, end, out) => out.copy(bytes, view, start, end);
 
 /** `schema.table`, for messages. */
@@ -52,7 +52,7 @@ export function labelOf({ schema, name, encoding }: NamedTable): string {
   return `${nameForMessage(schema, encoding)}.${nameForMessage(name, encoding)}`;
 }
 
-/** The names of a table, which can be had even if its values cannot. */
+/** A table's names in UTF-8. Unlike {@link RowText}, it needs no codec for the columns. */
 export class TableText {
   readonly schema: Uint8Array;
   readonly name: Uint8Array;
@@ -86,7 +86,7 @@ export class TableText {
     return scratch.written().slice();
   }
 
-  /** Says in an error where it arose. */
+  /** Adds the table, the column and the LSN to an error. */
   protected explain(error: unknown, column?: Column, cursor?: EntryCursor): unknown {
     if (!(error instanceof WalsieveError)) return error;
     const place = column ? `, column ${nameForMessage(column.name, this.shape.encoding)}` : "";
@@ -110,7 +110,7 @@ export class RowText extends TableText {
   /**
    * Throws VALUE_NO_CODEC if a column cannot be printed.
    *
-   * @param known What was made before of lists of columns, which tables can share.
+   * @param known A cache by list of columns, since tables such as partitions share one list.
    */
   constructor(
     shape: TableShape,
@@ -145,7 +145,7 @@ export class RowText extends TableText {
     return this.convert(bytesOfName(formatType(column.type!, column.typeModifier, this.major)));
   }
 
-  /** Turns to the cursor's new or old tuple. */
+  /** Makes the cursor's new or old tuple the one that `presence` and `print` read. */
   open(cursor: EntryCursor, isOld: boolean): void {
     this.#cursor = cursor;
     this.#isOld = isOld;

@@ -1,4 +1,4 @@
-// Out-of-line values on their way in. PostgreSQL logs a value's chunks just before the row that
+// Collects out-of-line values for their row. PostgreSQL logs a value's chunks just before the row that
 // points to it, in the same transaction.
 
 import type { TableShape } from "../catalog/shape.ts";

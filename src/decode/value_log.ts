@@ -8,8 +8,10 @@ import { ChangeLog, type LogStore } from "./change_log.ts";
 import type { Chunk } from "./toast_chunks.ts";
 
 /**
+ * The fields of a value in the directory. `position` is its LSN, relative to the first value's.
+ *
  * A rewrite writes its values to a transient TOAST table. VACUUM FULL and CLUSTER point to them by the
- * OID of the table that it replaces, and ALTER TABLE by its own, so a value goes by both.
+ * OID of the table that it replaces, and ALTER TABLE by its own, so a value has both OIDs.
  */
 const Field = { relation: 0, replaced: 1, valueId: 2, position: 3, start: 4, count: 5 } as const;
 
@@ -32,7 +34,7 @@ export class ValueLog {
     return this.#log.size;
   }
 
-  /** A backend writes all the chunks of a value in a row. */
+  /** Appends a chunk. A backend writes all the chunks of a value consecutively. */
   add({ valueId, sequence, bytes }: Chunk, table: TableShape, lsn: Lsn): void {
     // A run can start in the middle of a value, if its table is not chosen.
     if (sequence > 0 && this.count === 0) return;
@@ -102,9 +104,9 @@ export class ValueLog {
     const heads = new Int32Array(2 ** (32 - Math.clz32(this.count))).fill(-1);
     const next = new Int32Array(this.count);
     for (let index = 0; index < this.count; index++) {
-      const slot = this.idAt(index) & heads.length - 1;
-      next[index] = heads[slot];
-      heads[slot] = index;
+      const bucket = this.idAt(index) & heads.length - 1;
+      next[index] = heads[bucket];
+      heads[bucket] = index;
     }
     return { heads, next };
   }

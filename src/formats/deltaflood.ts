@@ -20,7 +20,7 @@ import {
 } from "./format.ts";
 import { RowKernel } from "./kernel/row_kernel.ts";
 import type { Template } from "./kernel/template.ts";
-import { badOption, type FormatOptions, readOptions, type Settings } from "./options.ts";
+import { badOption, type FormatOptions, type OptionValues, readOptions } from "./options.ts";
 import { isChosen } from "../decode/table_choice.ts";
 import { TableList } from "../decode/table_list.ts";
 import { TablePlans } from "./table_plans.ts";
@@ -51,8 +51,8 @@ const DEFAULTS = {
 
 export const DELTAFLOOD_OPTIONS: readonly string[] = Object.keys(DEFAULTS);
 
-function readSettings(options: FormatOptions): Settings<typeof DEFAULTS> {
-  const read = (defaults: typeof DEFAULTS): Settings<typeof DEFAULTS> =>
+function readSettings(options: FormatOptions): OptionValues<typeof DEFAULTS> {
+  const read = (defaults: typeof DEFAULTS): OptionValues<typeof DEFAULTS> =>
     readOptions("deltaflood", defaults, options);
   const isOn = !read(DEFAULTS)["plugin-exact"];
   const defaults = {
@@ -74,7 +74,7 @@ const encoder = new TextEncoder();
 
 interface NamePlan {
   readonly text: TableText;
-  /** The start of each of its lines. */
+  /** What each line of the table starts with. */
   readonly head: Snippet;
 }
 
@@ -92,7 +92,7 @@ export class Deltaflood implements Format {
   readonly named: TableList | undefined;
   readonly hasStrictNames: boolean;
   readonly tableLists: readonly TableList[];
-  readonly #settings: Settings<typeof DEFAULTS>;
+  readonly #settings: OptionValues<typeof DEFAULTS>;
   /** Escapes what has been written from a position on. */
   readonly #escape: (out: ByteWriter, start: number) => void;
   readonly #warnings: TableWarnings;
@@ -240,7 +240,7 @@ export class Deltaflood implements Format {
     if (unchanged) this.#nameUnchanged(text, unchanged, out);
   }
 
-  /** These long values are not in the WAL, and without a word of them they would look like NULL. */
+  /** Lists the long values that an update left unchanged. Left out silently, they would look like NULL. */
   #nameUnchanged(text: RowText, columns: readonly TextColumn[], out: ByteWriter): void {
     if (this.#settings["include-unchanged"]) {
       const names = columns.map(({ name }) => quoteName(nameOfBytes(name), text.major));

@@ -18,7 +18,7 @@ export interface Format extends TableChoice {
   readonly followsDdl: boolean;
   /** If its lines have no schema, the option that adds one. */
   readonly schemaOption?: string;
-  /** Between changes it calls `drain`, which may empty `out`, if that holds {@link DRAIN_BYTES}. */
+  /** Appends a batch's text. Whenever `out` has {@link DRAIN_BYTES}, it calls `drain`, which may empty it. */
   write(batch: StoredBatch, out: ByteWriter, drain?: () => void): void;
 }
 
@@ -34,7 +34,7 @@ export const DRAIN_BYTES = 2 * 1024 * 1024;
 /** Bytes that are written over and over, such as a column's name. */
 export class Snippet {
   readonly #length: number;
-  /** There is one for each column of each table, so it spares a typed array's overhead. */
+  /** A plain array, since each column of each table has a snippet and a typed array is larger. */
   readonly #words: number[];
 
   constructor(bytes: Uint8Array) {
@@ -64,14 +64,15 @@ export class Snippet {
 
 /** Gives each kind of warning once for each table. */
 export class TableWarnings {
-  readonly #given = new Map<string, Set<number>>();
+  /** The code, the database's OID and the table's OID of each warning so far. */
+  readonly #given = new Set<string>();
 
   constructor(readonly onWarning: WarningHandler | undefined) {}
 
   once(code: string, table: TableText, what: string): void {
-    const tables = this.#given.get(code) ?? new Set();
-    if (tables.has(table.shape.oid)) return;
-    this.#given.set(code, tables.add(table.shape.oid));
+    const key = `${code}/${table.shape.database}/${table.shape.oid}`;
+    if (this.#given.has(key)) return;
+    this.#given.add(key);
     this.onWarning?.({ code, message: `Table ${table.label}: ${what}` });
   }
 

@@ -10,7 +10,7 @@ export type FormatOptions = Readonly<Record<string, Value | readonly Value[]>>;
 
 /** Each option's default gives its type. `undefined` is a list between commas, with no default. */
 type Defaults = Readonly<Record<string, Value | undefined>>;
-export type Settings<Known extends Defaults> = {
+export type OptionValues<Known extends Defaults> = {
   readonly [Name in keyof Known]: Known[Name] extends boolean ? boolean
     : Known[Name] extends string ? string
     : string | undefined;
@@ -21,7 +21,7 @@ export function readOptions<Known extends Defaults>(
   format: string,
   defaults: Known,
   given: FormatOptions,
-): Settings<Known> {
+): OptionValues<Known> {
   const settings: Record<string, Value | undefined> = { ...defaults };
   const pairs = Object.entries(given).flatMap(([spelling, values]) =>
     [values].flat().map((value) => [spelling, value] as const)
@@ -43,7 +43,7 @@ export function readOptions<Known extends Defaults>(
     } else if (typeof value === "string") settings[name] = value;
     else throw badOption(`Option ${name} needs a value`, `Write it as ${name}=VALUE`);
   }
-  return settings as Settings<Known>;
+  return settings as OptionValues<Known>;
 }
 
 /** As PostgreSQL reads one: any case, and any prefix that is not ambiguous. */

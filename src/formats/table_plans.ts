@@ -13,12 +13,14 @@ export interface Planner<NamePlan, RowPlan> {
 }
 
 /**
- * Tables go by their index in the current transaction. The row kernel needs a table's plan only once,
- * so a plan for rows is kept only after the format has had to print from it.
+ * Caches a format's plans. Methods name a table by its index in the current transaction.
+ *
+ * The row kernel reads a table's plan once, to make its template. To save memory with many tables, a
+ * plan for rows is therefore cached only once the format itself has had to print from it.
  */
 export class TablePlans<NamePlan, RowPlan extends NamePlan> {
   readonly #planner: Planner<NamePlan, RowPlan>;
-  /** False if it is not selected, and true if its rows can be printed but have no kept plan. */
+  /** By shape: the cached plan, true if its rows are printable but it has none, or false if not selected. */
   readonly #known = new WeakMap<TableShape, RowPlan | boolean>();
   readonly #namePlans = new WeakMap<TableShape, NamePlan>();
   #tables: readonly TableUse[] = [];
@@ -45,7 +47,7 @@ export class TablePlans<NamePlan, RowPlan extends NamePlan> {
     }
   }
 
-  /** Undefined for a table that is not selected. */
+  /** The plan for a table's names, or undefined if the table is not selected. */
   names(index: number): NamePlan | undefined {
     const kept = this.#kept[index];
     if (kept) return kept;
@@ -59,10 +61,11 @@ export class TablePlans<NamePlan, RowPlan extends NamePlan> {
     );
   }
 
-  /** For a selected table with rows. */
+  /** The plan for the rows of a selected table, which is cached from now on. */
   rows(index: number): RowPlan {
     if (!this.#kept[index]) {
-      this.#known.set(this.#tables[index].shape, this.#kept[index] = this.draft(index)!);
+      this.#kept[index] = this.draft(index)!;
+      this.#known.set(this.#tables[index].shape, this.#kept[index]);
     }
     return this.#kept[index];
   }

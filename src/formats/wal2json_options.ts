@@ -1,5 +1,11 @@
 import type { NamedTable } from "../catalog/shape.ts";
-import { badOption, type FormatOptions, readOptions, type Settings, suggest } from "./options.ts";
+import {
+  badOption,
+  type FormatOptions,
+  type OptionValues,
+  readOptions,
+  suggest,
+} from "./options.ts";
 import { isChosen } from "../decode/table_choice.ts";
 import { splitList, TableList, unescape } from "../decode/table_list.ts";
 
@@ -40,13 +46,13 @@ const DEFAULTS = {
 
 export const WAL2JSON_OPTIONS: readonly string[] = Object.keys(DEFAULTS);
 
-export type Wal2jsonSettings = Settings<typeof DEFAULTS>;
+export type Wal2jsonValues = OptionValues<typeof DEFAULTS>;
 
 /** In the order of `Action`. */
 const ACTIONS = ["insert", "update", "delete", "truncate"];
 
 export class Wal2jsonOptions {
-  readonly settings: Wal2jsonSettings;
+  readonly settings: Wal2jsonValues;
   /** Whether each action is wanted. */
   readonly actions: readonly boolean[];
   /** The origins to leave out. */
@@ -110,7 +116,7 @@ export class Wal2jsonOptions {
   }
 }
 
-function readSettings(options: FormatOptions): Wal2jsonSettings {
+function readSettings(options: FormatOptions): Wal2jsonValues {
   const { "plugin-exact": isExact, actions } = readOptions("wal2json", DEFAULTS, options);
   // Rewrites and other DDL are printed as truncates.
   const isTruncating = !isExact && splitList(actions.toLowerCase()).includes("truncate");

@@ -9,7 +9,7 @@ import { needsJsonEscape, printJsonString } from "../values/quoting.ts";
 import { viewOf } from "../base/bytes.ts";
 import { rewriteTail, Snippet } from "./format.ts";
 import type { Template } from "./kernel/template.ts";
-import type { Wal2jsonSettings } from "./wal2json_options.ts";
+import type { Wal2jsonValues } from "./wal2json_options.ts";
 
 const Kind = { text: 0, plain: 1, number: 2, boolean: 3, bytes: 4 } as const;
 
@@ -46,13 +46,13 @@ export class JsonRows {
   /** The `pk` member, or nothing. */
   readonly primaryKey: Snippet;
   readonly #text: RowText;
-  readonly #settings: Wal2jsonSettings;
+  readonly #settings: Wal2jsonValues;
   readonly #columns: readonly Member[];
   readonly #identity: readonly Member[];
 
   constructor(
     text: RowText,
-    settings: Wal2jsonSettings,
+    settings: Wal2jsonValues,
     known: KnownMembers,
   ) {
     const { identityColumns, primaryKey } = text.shape;
@@ -85,7 +85,7 @@ export class JsonRows {
     this.#write(this.#columns, out);
   }
 
-  /** If an update leaves the key alone, the WAL has it only in the new row, which is then open. */
+  /** Call it after `writeColumns`: if an update keeps its key, the key is read from the new row. */
   writeIdentity(cursor: EntryCursor, out: ByteWriter): void {
     if (cursor.hasOld) this.#text.open(cursor, true);
     this.#write(this.#identity, out);
@@ -136,7 +136,10 @@ export class JsonRows {
       rewriteTail(out, start, printJsonString);
     } else {
       // The plugin leaves out the `\x`.
-      if (kind === Kind.bytes) bytes.copyWithin(start + 1, start + 3, (out.length -= 2) + 2);
+      if (kind === Kind.bytes) {
+        bytes.copyWithin(start + 1, start + 3, length);
+        out.length -= 2;
+      }
       out.byte(QUOTE);
     }
   }

@@ -1,4 +1,4 @@
-// Where a load and the stream meet. The cut goes by transaction id, never by LSN: a commit can be in
+// A cut divides transactions between a load and the stream. It goes by transaction id, never by LSN: a commit can be in
 // the WAL before a snapshot sees it, and can be seen before it is flushed.
 
 import type { Lsn } from "../wal/lsn.ts";
@@ -16,7 +16,7 @@ export interface Cut extends Snapshot {
   readonly tables: readonly number[];
   /** Where rows are held by table name: the names that these tables were loaded under. */
   readonly names?: readonly string[];
-  /** It sees no commit from here on. */
+  /** The snapshot sees no transaction that commits at or after this LSN. */
   readonly untilLsn: Lsn;
 }
 
@@ -28,7 +28,7 @@ export function parseSnapshot(text: string): Snapshot {
   return { xmin, xmax, running };
 }
 
-/** Only for a top-level id: a snapshot does not list subtransactions. */
+/** Whether a snapshot sees a top-level transaction. It does not list subtransactions. */
 export function sees({ xmin, xmax, running }: Snapshot, xid: number): boolean {
   return xidPrecedes(xid, xmin) || (xidPrecedes(xid, xmax) && !running.includes(xid));
 }

@@ -1,5 +1,5 @@
-// COPY prints an enum's labels as they are at that moment, and not as its snapshot has them. One label
-// that is renamed meanwhile still stands for one value. Two can take each other's names.
+// COPY prints an enum's labels as they are at that moment, and not as its snapshot has them. If one label
+// is renamed during a load, each text still means one value. If two are, they may have swapped names.
 
 import type { DataType, TableShape } from "../catalog/shape.ts";
 import { WalsieveError } from "../base/errors.ts";

@@ -1,10 +1,12 @@
 // A session on the source whose snapshot can be joined to the stream.
 
 import { WalsieveError } from "../base/errors.ts";
+import { retry } from "../base/retry.ts";
 import { pause, Reminder } from "../base/waiting.ts";
 import { type Connection, ServerError } from "../pg/connection.ts";
 import { quoteLiteral } from "../pg/quote.ts";
 import { lsnColumn } from "../pg/reply.ts";
+import { sqlStateOf } from "../pg/server_error.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { parseSnapshot, type Snapshot } from "./cut.ts";
 
@@ -13,7 +15,7 @@ export interface SourceTable {
   readonly name: string;
   readonly kind: string;
   readonly isPopulated: boolean;
-  /** The planner's guess. */
+  /** The planner's estimate of its rows. */
   readonly rows: number;
 }
 
@@ -29,7 +31,7 @@ const TEXT_SETTINGS =
   "SET TimeZone = 'UTC'; SET lc_monetary = 'C'; SET search_path = pg_catalog, public";
 /** A table that has just been renamed or dropped, a deadlock with DDL, or a lock that takes too long. */
 const PASSING_STATES = /^(42P01|3F000|40P01|55P03)/;
-/** What a query for a table that {@link locate} named gets, if it is too late. */
+/** The SQLSTATEs of a query whose table was renamed after {@link locate} had named it. */
 const RENAMED_STATES = /^(42P01|3F000|22012)/;
 const REMINDER_MILLISECONDS = 10_000;
 
@@ -67,7 +69,7 @@ export async function awaitEarlier(
   }
 }
 
-/** Leaves the session in a transaction that has the snapshot. */
+/** Locks the tables and takes a snapshot, in a transaction that it leaves open. */
 export async function openSnapshot(
   connection: Connection,
   oids: readonly number[],
@@ -78,26 +80,29 @@ export async function openSnapshot(
   // This bounds the locks until the watchdog takes over.
   await connection.query("SET idle_in_transaction_session_timeout = '10s'");
   const reminder = new Reminder(0);
-  for (;;) {
+  const mayPass = (error: unknown): boolean =>
+    error instanceof TablesChanged || PASSING_STATES.test(sqlStateOf(error));
+  const attempt = async (): Promise<OpenSnapshot> => {
     try {
-      const snapshot = await lockAndSnapshot(connection, `{${oids}}`);
-      if (snapshot) return snapshot;
+      return await lockAndSnapshot(connection, `{${oids}}`);
     } catch (error) {
-      if (!(error instanceof ServerError) || !PASSING_STATES.test(error.sqlState)) {
-        throw explained(error);
-      }
-      if (reminder.take()) onWait(`Cannot lock the tables yet: ${error.message}`);
+      if (!mayPass(error)) throw explained(error);
+      await connection.query("ROLLBACK");
+      throw error;
     }
-    await connection.query("ROLLBACK");
-    await pause(100);
-  }
+  };
+  const onRetry = (error: unknown): void => {
+    if (!(error instanceof ServerError) || !reminder.take()) return;
+    onWait(`Cannot lock the tables yet: ${error.message}`);
+  };
+  return await retry(attempt, { firstMilliseconds: 100, mayPass, onRetry });
 }
 
+/** A table was renamed or rewritten while the locks were being taken. */
+class TablesChanged extends Error {}
+
 /** Locks come first: a table that is rewritten or truncated after the snapshot reads as empty. */
-async function lockAndSnapshot(
-  connection: Connection,
-  oids: string,
-): Promise<OpenSnapshot | undefined> {
+async function lockAndSnapshot(connection: Connection, oids: string): Promise<OpenSnapshot> {
   const before = await describe(connection, oids);
   const named = (kind: string): string[] =>
     [...before.values()]
@@ -119,9 +124,8 @@ async function lockAndSnapshot(
   const isSame = [...tables].every(([oid, { name, isPopulated }]) =>
     before.get(oid)?.name === name && before.get(oid)?.isPopulated === isPopulated
   );
-  return isSame && isMoved !== "t"
-    ? { ...parseSnapshot(text!), lsn: lsnColumn(lsn), tables }
-    : undefined;
+  if (!isSame || isMoved === "t") throw new TablesChanged();
+  return { ...parseSnapshot(text!), lsn: lsnColumn(lsn), tables };
 }
 
 async function describe(connection: Connection, oids: string): Promise<Map<number, SourceTable>> {
@@ -160,7 +164,7 @@ export async function locate(
 
 /** Gives the server's refusals the remedies of a load. */
 export function explained(error: unknown): unknown {
-  const state = error instanceof ServerError ? error.sqlState : "";
+  const state = sqlStateOf(error);
   const remedy = state === "42501"
     ? "Grant this role SELECT on the table and USAGE on its schema, or pg_read_all_data. " +
       "A table with row security needs BYPASSRLS"

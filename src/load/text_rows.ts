@@ -33,11 +33,11 @@ export function selectFrom(name: string, { columns }: TableShape): string {
 }
 
 export class TextRows {
-  /** Entries. The caller empties it. */
+  /** The entries so far. The caller empties it. */
   out = new ByteWriter(512 * 1024);
   /** The position in the shape of each field of a line. */
   #positions = new Int32Array();
-  /** By field, what mends the text of a value that holds `money`. */
+  /** By field, the function that converts the text of a value that holds `money`. */
   #rewrites: (Rewrite | undefined)[] = [];
   #columnCount = 0;
   #table = 0;

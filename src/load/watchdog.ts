@@ -18,7 +18,7 @@ export interface LoadLimits {
 }
 
 export const FIRST_LOAD_LIMITS: Readonly<LoadLimits> = { blocking: 5, stalled: 60 };
-/** The source comes first, even if a load then never gets through. */
+/** The limits never grow beyond these, even if a load then never finishes. */
 const MAX_LOAD_LIMITS: Readonly<LoadLimits> = { blocking: 20, stalled: 480 };
 
 const OUTCOME_MILLISECONDS = 5000;
@@ -55,7 +55,7 @@ export class Watchdog {
     await load.query("SET idle_in_transaction_session_timeout = 0; SET tcp_user_timeout = 0");
   }
 
-  /** For a load whose session has been lost: whether that was the watchdog's doing. */
+  /** Whether the watchdog ended the load. Call it once the load's session has been lost. */
   async hasEndedLoad(): Promise<boolean> {
     return await within(OUTCOME_MILLISECONDS, this.#outcome) ?? false;
   }

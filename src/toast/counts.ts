@@ -1,4 +1,4 @@
-/** What the reading of unchanged values has come to, under the names that `status` gives. */
+/** Counters for the reading of unchanged values, under the names that `status` gives. */
 export class ToastCounts {
   /** Values by where they were found. */
   own_hits = 0;

@@ -16,12 +16,12 @@ import { type Lsn, maxLsn } from "../wal/lsn.ts";
 import { COMPRESSED, EXTERNAL, HAS_EXTERNAL, PLAIN } from "../heap/tuple.ts";
 import { readToastPointer, type ToastPointer } from "../heap/varlena.ts";
 import type { ToastCounts } from "./counts.ts";
-import { type Addition, type Found, Piece } from "./piece.ts";
+import { type Addition, type Found, PendingBatch } from "./pending_batch.ts";
 import type { Renderer } from "../destinations/shadow/toast/renderer.ts";
 import type { ValueReader } from "./value_reader.ts";
 import type { Held, Window } from "./window.ts";
 
-/** What stands between the reader and the WAL that it needs. */
+/** Limits how much WAL the reader's store may have. A checkpoint moves the limit forward. */
 export interface Gate {
   /** Whether the reader gets the record at `lsn` with no further checkpoint. */
   isOpenTo(lsn: Lsn): boolean;
@@ -39,24 +39,24 @@ export interface ResolverOptions {
   readonly keep?: (events: ChangeLog, transaction: Transaction) => Promise<void>;
 }
 
-/** Where whole changes go. */
+/** Where the completed changes go. */
 export interface Outlet {
   add(batch: StoredBatch): Promise<void> | undefined;
   /** Makes all that was added durable, and opens the gate up to a commit. */
   checkpointBefore(commitLsn: Lsn): Promise<void>;
 }
 
-/** With its last row, a piece should still fit the 256 kB that the printing kernel takes. */
-const PIECE_BYTES = 128 * 1024;
+/** With its last row, a pending batch should still fit the 256 kB that the printing kernel takes. */
+const PENDING_BYTES = 128 * 1024;
 /** One row may be larger than this, and then goes alone. */
 const MAX_BYTES_IN_FLIGHT = 8 * 1024 * 1024;
-/** A limit that lets not even an empty piece stay. */
+/** As a limit for `#emit`, this empties the queue even of batches with no bytes. */
 const EVERYTHING = -1;
 
 export class Resolver {
   readonly #options: ResolverOptions;
   readonly #cursor = new EntryCursor();
-  readonly #queue: { piece: Piece; renderLsn: Lsn | undefined }[] = [];
+  readonly #queue: { pending: PendingBatch; renderLsn: Lsn | undefined }[] = [];
   #out = new ByteWriter();
   /** The last commit that has changed a catalog, and so perhaps made a type. */
   #ddlLsn: Lsn = 0n;
@@ -75,9 +75,9 @@ export class Resolver {
       if (!hasPointers && renderLsn === undefined && this.#queue.length === 0) {
         await outlet.add(batch);
       } else {
-        for (const piece of this.#cut(batch, values)) {
-          this.#queue.push({ piece, renderLsn });
-          counts.bytes_in_flight += piece.byteLength;
+        for (const pending of this.#cut(batch, values)) {
+          this.#queue.push({ pending, renderLsn });
+          counts.bytes_in_flight += pending.byteLength;
           await this.#emit(outlet, MAX_BYTES_IN_FLIGHT);
         }
       }
@@ -109,28 +109,32 @@ export class Resolver {
     return isRendered ? renderLsn : undefined;
   }
 
-  /** Passes pieces on until no more than `limitBytes` are left. */
+  /** Completes and passes on queued batches, until at most `limitBytes` are left. */
   async #emit(outlet: Outlet, limitBytes: number): Promise<void> {
     const { counts, renderer } = this.#options;
     while (this.#queue.length > 0 && counts.bytes_in_flight > limitBytes) {
-      const { piece, renderLsn } = this.#queue.shift()!;
-      const whole = await piece.complete(this.#out);
+      const { pending, renderLsn } = this.#queue.shift()!;
+      const whole = await pending.complete(this.#out);
       if (renderLsn !== undefined) await renderer!.prepare(whole, renderLsn);
       await outlet.add(whole);
-      counts.bytes_in_flight -= piece.byteLength;
+      counts.bytes_in_flight -= pending.byteLength;
       // One huge row must not keep its buffer for good.
       if (this.#out.bytes.length > MAX_BYTES_IN_FLIGHT) this.#out = new ByteWriter();
     }
   }
 
-  /** Cuts a batch into pieces, and asks for each one's values as it comes to it. */
-  *#cut(batch: StoredBatch, own: ValueLog | undefined): Generator<Piece> {
+  /** Splits a batch into smaller ones, and asks for the values of each as it is reached. */
+  *#cut(batch: StoredBatch, own: ValueLog | undefined): Generator<PendingBatch> {
     const { transaction, tables, texts, block } = batch;
     const cursor = batch.entries(this.#cursor);
     for (let from = 0, isFirst = batch.isFirst;; from = cursor.nextStart, isFirst = false) {
       const additions: Addition[] = [];
       let valueBytes = 0;
-      for (let start = from; valueBytes < PIECE_BYTES && cursor.next(); start = cursor.nextStart) {
+      for (
+        let start = from;
+        valueBytes < PENDING_BYTES && cursor.next();
+        start = cursor.nextStart
+      ) {
         if (!mayLackValues(cursor)) continue;
         const values = this.#find(tables[cursor.table].shape, own);
         for (const { bytes } of values) valueBytes += bytes.length;
@@ -152,12 +156,12 @@ export class Resolver {
         tables,
         texts,
       );
-      yield new Piece(copy, additions, bytes.length + valueBytes);
+      yield new PendingBatch(copy, additions, bytes.length + valueBytes);
       if (isEnd) return;
     }
   }
 
-  /** The values that the update at the cursor lacks. Their piece releases their slabs. */
+  /** The values that the update at the cursor lacks. `PendingBatch` releases their slabs. */
   #find(shape: TableShape, own: ValueLog | undefined): Found[] {
     const cursor = this.#cursor;
     const { bytes } = cursor;

@@ -1,11 +1,11 @@
-// Memory for values that are being read. An array for each would have the collector go through the
-// whole heap every 64 MB, so they share slabs, and a slab that nobody holds is used again.
+// Memory for values that are being read. An array for each value would cause a full garbage collection
+// every 64 MB, so values share slabs, which are counted by reference and reused.
 
 const SLAB_BYTES = 1024 * 1024;
 const MAX_SHARING_BYTES = SLAB_BYTES / 8;
 const MAX_SPARES = 16;
 
-/** Whoever keeps bytes of it must hold it. One that is never released is left to the collector. */
+/** Call `hold` to keep using its bytes, and `release` after. An unreleased slab is merely not reused. */
 export class Slab {
   readonly bytes: Uint8Array = new Uint8Array(SLAB_BYTES);
   #holders = 0;
@@ -26,7 +26,7 @@ export class Slabs {
   #current: Slab | undefined;
   #usedBytes = 0;
 
-  /** The bytes are not blank, and last only until the next call unless their slab is held. */
+  /** Allocates bytes, not zeroed. They last only until the next call, unless their slab is held. */
   carve(size: number): { bytes: Uint8Array; slab?: Slab } {
     if (size > MAX_SHARING_BYTES) return { bytes: new Uint8Array(size) };
     if (!this.#current || this.#usedBytes + size > SLAB_BYTES) {
@@ -36,6 +36,8 @@ export class Slabs {
       this.#usedBytes = 0;
     }
     const slab = this.#current;
-    return { bytes: slab.bytes.subarray(this.#usedBytes, this.#usedBytes += size), slab };
+    const start = this.#usedBytes;
+    this.#usedBytes += size;
+    return { bytes: slab.bytes.subarray(start, start + size), slab };
   }
 }

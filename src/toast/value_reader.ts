@@ -6,7 +6,7 @@ import type { ToastPointer } from "../heap/varlena.ts";
 import { Slabs } from "./slabs.ts";
 import type { Arrival, Held } from "./window.ts";
 
-/** Where values come from that no recent transaction wrote. Nothing can be written through it. */
+/** Reads one database's out-of-line values that are too old for the window. */
 export interface ValueReader {
   /**
    * Asks for a value as it is once the commit at `floorLsn` has taken effect. `upperLsn` is that of the

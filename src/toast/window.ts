@@ -1,7 +1,7 @@
-// Recent out-of-line values, which spare a read from the shadow or the chunk store.
+// A cache of one database's recent out-of-line values, which spares reads from a `ValueReader`.
 //
-// The window has every value that was committed after its floor, so the reader has any other once it
-// is past the floor. It also keeps values that were read from there, until their ids are reused.
+// The window has every value that was committed after its `floorLsn`. So any other value can be read as
+// soon as the reader's store has reached that LSN. Values that were read are cached as well.
 
 import type { ValueLog } from "../decode/value_log.ts";
 import { type Lsn, maxLsn } from "../wal/lsn.ts";
@@ -11,7 +11,7 @@ import type { Slab } from "./slabs.ts";
 export interface Held {
   readonly bytes: Uint8Array;
   readonly arrival?: Arrival;
-  /** Where the bytes lie, if that is used again. */
+  /** The shared buffer that the bytes lie in, if they do. */
   readonly slab?: Slab;
 }
 
@@ -32,17 +32,17 @@ export class Window {
   /** The start of the last commit that has a value which is not here. */
   floorLsn: Lsn;
   readonly #entries = new Map<string, Entry>();
-  readonly #born: Queue;
-  readonly #read: Queue;
+  readonly #committed: Queue;
+  readonly #fetched: Queue;
 
   constructor(budgetBytes: number, floorLsn: Lsn) {
     this.floorLsn = floorLsn;
-    this.#born = new Queue(budgetBytes * 0.75);
-    this.#read = new Queue(budgetBytes * 0.25);
+    this.#committed = new Queue(budgetBytes * 0.75);
+    this.#fetched = new Queue(budgetBytes * 0.25);
   }
 
   get byteLength(): number {
-    return this.#born.bytes + this.#read.bytes;
+    return this.#committed.bytes + this.#fetched.bytes;
   }
 
   find(relation: number, valueId: number): Held | undefined {
@@ -52,25 +52,27 @@ export class Window {
   /** Takes the values of a transaction, once its own rows have no more need of the window. */
   commit(values: ValueLog, commitLsn: Lsn): void {
     const size = values.byteLength + values.count * ENTRY_BYTES;
-    if (values.hasRewrite || size > this.#born.budgetBytes / 2) return this.passOver(commitLsn);
+    if (values.hasRewrite || size > this.#committed.budgetBytes / 2) {
+      return this.passOver(commitLsn);
+    }
     for (let index = 0; index < values.count; index++) {
       const key = `${values.relationAt(index)}/${values.idAt(index)}`;
-      this.#add(this.#born, { key, bytes: values.bytesAt(index), commitLsn });
+      this.#add(this.#committed, { key, bytes: values.bytesAt(index), commitLsn });
     }
   }
 
-  /** Takes a commit whose values are not kept. Any of them may have the id of one that is here. */
+  /** Takes a commit whose values are not cached. It empties the window, since they may reuse an id. */
   passOver(commitLsn: Lsn): void {
     if (commitLsn <= this.floorLsn) return;
     this.floorLsn = commitLsn;
     this.#entries.clear();
-    this.#born.clear();
-    this.#read.clear();
+    this.#committed.clear();
+    this.#fetched.clear();
   }
 
   /** Keeps a value that the reader has been asked for. This never raises the floor. */
   keep(relation: number, valueId: number, held: Held): void {
-    this.#add(this.#read, { key: `${relation}/${valueId}`, ...held });
+    this.#add(this.#fetched, { key: `${relation}/${valueId}`, ...held });
   }
 
   #add(queue: Queue, entry: Entry): void {

@@ -65,7 +65,7 @@ const COUNTERPARTS = new Map<Print, { op: number; length: number }>([
 const TABLE_HEAD_BYTES = 32;
 const STEP_HEAD_BYTES = 8;
 const MAX_TEXT_BYTES = 0xffff;
-/** What a tuple's header can count. */
+/** The most attributes that a tuple's header can count. */
 const MAX_ATTRIBUTES = 0x7ff;
 
 /** How a format writes one column. Text always goes through the format's escapes. */
@@ -144,7 +144,7 @@ export class Template {
     this.#step(Op.name);
   }
 
-  /** Turns to the new or the old tuple, for the values that follow. */
+  /** Makes the new or the old tuple the one that the following values are read from. */
   open(isOld: boolean): void {
     this.#step(isOld ? Op.openOld : Op.openNew);
   }
@@ -154,7 +154,7 @@ export class Template {
     const counterpart = COUNTERPARTS.get(print);
     const op = counterpart?.length === column.length ? counterpart.op : Op.other;
     this.#fallbacks[index] = { print, amend };
-    // A format's way with booleans is for those that the kernel prints itself.
+    // Only a boolean that the kernel prints itself can be spelt in the format's own way.
     this.#fits &&= !bool || op === Op.boolLetter;
     const pending = this.#pending;
     const shared = pending.length;

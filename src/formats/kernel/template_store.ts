@@ -35,8 +35,9 @@ export class TemplateStore<Plan extends { readonly text: RowText }> {
   readonly #template = new Template();
   readonly #memory: DataView;
   #placements = new WeakMap<TableShape, number>();
-  /** Templates where they lie in the kernel, and by their address the fallbacks that they use. */
+  /** By list of columns, the templates in the kernel's memory that tables with that list can share. */
   #kinds = new WeakMap<RowText["columns"], Uint8Array[]>();
+  /** By the address of a table's templates, the fallbacks that they use. */
   readonly #fallbacks = new Map<number, readonly Fallback[]>();
   #usedBytes = 0;
   #isFull = false;
@@ -49,7 +50,7 @@ export class TemplateStore<Plan extends { readonly text: RowText }> {
     this.#describe = describe;
   }
 
-  /** Placements last until this is called. */
+  /** Call it before each transaction. It may drop all templates, which voids earlier addresses. */
   beginTransaction(): void {
     if (!this.#isFull || ++this.#transactionsWhileFull <= TRANSACTIONS_WHILE_FULL) return;
     this.#placements = new WeakMap();
@@ -63,7 +64,8 @@ export class TemplateStore<Plan extends { readonly text: RowText }> {
   placementOf(shape: TableShape, plans: Drafts<Plan>, table: number): number {
     let address = this.#placements.get(shape);
     if (address === undefined && !this.#isFull) {
-      this.#placements.set(shape, address = this.#place(plans.draft(table)));
+      address = this.#place(plans.draft(table));
+      this.#placements.set(shape, address);
     }
     return address ?? NOWHERE;
   }

@@ -1,4 +1,4 @@
-// Part of a transaction's changes, with the values that its updates lack.
+// A batch of changes that waits for the out-of-line values which its updates lack.
 
 import { StoredBatch } from "../decode/change_batch.ts";
 import { Entry, valuesBytes, writeValues } from "../decode/entry.ts";
@@ -16,7 +16,7 @@ export interface Found extends Held {
   readonly isCompressed: boolean;
 }
 
-/** The values of one entry, and where that lies in the piece. */
+/** The values of one entry, and where that entry lies in the batch. */
 export interface Addition {
   readonly start: number;
   readonly end: number;
@@ -27,15 +27,15 @@ export interface Addition {
 /** The low bits of the word that opens a compressed value. */
 const RAW_SIZE_MASK = 0x3fffffff;
 
-export class Piece {
-  /** @param batch It owns its bytes. */
+export class PendingBatch {
+  /** @param batch A copy, which outlasts the decoder's next step. */
   constructor(
     readonly batch: StoredBatch,
     readonly additions: readonly Addition[],
     readonly byteLength: number,
   ) {}
 
-  /** Once only: waits for the values, and gives the batch with them, which lasts until `out` is reused. */
+  /** Waits for the values, and returns the batch with them added, in `out`. Call it only once. */
   async complete(out: ByteWriter): Promise<StoredBatch> {
     const { batch, additions } = this;
     if (additions.length === 0) return batch;
@@ -74,7 +74,7 @@ export class Piece {
   }
 }
 
-/** Decompressing then checks that the data gives just that size. */
+/** Compares a value's sizes with its pointer's. Decompression later checks the raw size again. */
 function checkSizes({ bytes, isCompressed, pointer }: Found): void {
   const rawBytes = isCompressed && bytes.length >= 4
     ? viewOf(bytes).getUint32(0, true) & RAW_SIZE_MASK
