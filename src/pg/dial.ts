@@ -9,7 +9,7 @@ import { ServerError, SqlState, sqlStateOf } from "./server_error.ts";
 import { decodeRow, Session } from "./session.ts";
 import { describeTarget, type Settings, type Target } from "./settings.ts";
 import { startTls } from "./tls.ts";
-import { tlsError } from "./tls_files.ts";
+import { readTlsFiles, tlsError } from "./tls_files.ts";
 import { requiresTls } from "./tls_settings.ts";
 import { closeQuietly, findAddresses, openSocket, type Transport, writeAll } from "./transport.ts";
 import { connectionLost, Wire } from "./wire.ts";
@@ -140,7 +140,7 @@ class Dialer {
       signal.throwIfAborted();
       if (wantTls && (settings.tls.direct || await this.#requestTls(socket))) {
         this.#reached = "handshake";
-        transport = await startTls(socket as Deno.TcpConn, target, settings, signal, onWarning);
+        transport = await this.#startTls(socket as Deno.TcpConn, signal);
       }
       this.#reached = transport === socket ? "plain login" : "tls login";
       const wire = new Wire(transport, onWarning, transport === socket ? directRead : undefined);
@@ -166,6 +166,15 @@ class Dialer {
       this.settings = { ...settings, options: options + NO_TIMEOUT };
       return await this.#attempt(address, wantTls, signal, isDowngraded);
     }
+  }
+
+  async #startTls(socket: Deno.TcpConn, signal: AbortSignal): Promise<Transport> {
+    const { settings, target: host, onWarning } = this;
+    if (settings.tls.mode === "verify-full" && !host.host) {
+      throw tlsError("sslmode=verify-full has no name to verify", "Give host beside hostaddr");
+    }
+    const files = await readTlsFiles(settings.tls);
+    return await startTls(socket, { host, settings, files, signal, onWarning });
   }
 
   /** Reads one byte only, so that nothing sent in the clear can pass for encrypted data. */

@@ -6,7 +6,6 @@ import { viewOf } from "../base/bytes.ts";
 import { reasonOf } from "./files.ts";
 import { parseFields, ServerError } from "./server_error.ts";
 import type { Settings, Target } from "./settings.ts";
-import { needsNewerRuntime } from "./tls_files.ts";
 import type { Wire } from "./wire.ts";
 
 /** The part of pg's `Connection` that writes the client's messages. */
@@ -175,9 +174,12 @@ function requestVetter(
       );
     }
     if (method === "password" && isDowngraded) {
-      throw needsNewerRuntime(
-        "encrypt this session, in which the server asks for the password in the clear",
-        "give sslrootcert, or accept the risk with sslmode=disable",
+      throw new WalsieveError(
+        "UNSUPPORTED_RUNTIME",
+        `Deno ${Deno.version.deno} cannot encrypt this session, in which the server asks for ` +
+          "the password in the clear",
+        "Run or compile walsieve with Deno 2, or give sslrootcert, or accept " +
+          "the risk with sslmode=disable",
       );
     }
     if (method !== "none" && !password) {

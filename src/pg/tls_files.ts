@@ -1,17 +1,15 @@
+import { Buffer } from "node:buffer";
 import { WalsieveError } from "../base/errors.ts";
-import { parsePem } from "./der.ts";
 import { reasonOf, statIfPresent } from "./files.ts";
-import { Secret } from "../base/secret.ts";
 import type { TlsSettings } from "./tls_settings.ts";
 
-/** What the files that the TLS settings name hold. */
+/** The contents, in PEM, of the files that the TLS settings name. */
 export interface TlsFiles {
-  /** The trusted certificates in PEM. If there are any, the server is verified in every mode. */
+  /** The trusted certificates. If there are any, the server is verified in every mode. */
   readonly roots?: string;
   /** Undefined if revocation is not checked. */
-  readonly revocationLists?: Uint8Array[];
-  /** The client's certificate and its decrypted key, in PEM. */
-  readonly identity?: { certificate: string; key: Secret };
+  readonly revocationLists?: string;
+  readonly clientCertificate?: string;
 }
 
 /** A failure to set up TLS. */
@@ -25,7 +23,7 @@ export async function readTlsFiles(settings: TlsSettings): Promise<TlsFiles> {
   return {
     roots,
     revocationLists: roots === undefined ? undefined : await readRevocationLists(settings),
-    identity: await readIdentity(settings),
+    clientCertificate: await readClientCertificate(settings),
   };
 }
 
@@ -41,7 +39,7 @@ async function readRoots({ rootFiles, mode }: TlsSettings): Promise<string | und
   );
 }
 
-async function readRevocationLists(settings: TlsSettings): Promise<Uint8Array[] | undefined> {
+async function readRevocationLists(settings: TlsSettings): Promise<string | undefined> {
   const { revocationFile: file, revocationFolder: folder } = settings;
   const files = file && await statIfPresent(file) ? [file] : [];
   if (folder && (await statIfPresent(folder))?.isDirectory) {
@@ -52,11 +50,12 @@ async function readRevocationLists(settings: TlsSettings): Promise<Uint8Array[] 
   }
   if (!folder && files.length === 0) return undefined;
   const texts = await Promise.all(files.map((file) => readPem(file, "X509 CRL", "sslcrl")));
-  return parsePem(texts.join("\n"), "X509 CRL");
+  return texts.join("\n");
 }
 
-async function readIdentity(settings: TlsSettings): Promise<TlsFiles["identity"]> {
-  const { certificateFile, keyFile, keyPassword } = settings;
+/** Also checks that the certificate has a key file that others cannot read. */
+async function readClientCertificate(settings: TlsSettings): Promise<string | undefined> {
+  const { certificateFile, keyFile } = settings;
   if (!certificateFile || !await statIfPresent(certificateFile)) return undefined;
   const certificate = await readPem(certificateFile, "CERTIFICATE", "sslcert");
   const info = await statIfPresent(keyFile);
@@ -70,10 +69,13 @@ async function readIdentity(settings: TlsSettings): Promise<TlsFiles["identity"]
   if (Deno.build.os !== "windows" && (info.mode ?? 0) & (info.uid === 0 ? 0o037 : 0o077)) {
     throw tlsError(`other users have access to the key ${keyFile}`, "Run chmod 600 on it");
   }
-  if (isOldRuntime()) throw needsNewerRuntime("send a client certificate", "log in by password");
+  return certificate;
+}
 
+/** The key of the client's certificate, decrypted and in PEM. */
+export async function readPrivateKey(settings: TlsSettings, certificate: string): Promise<string> {
+  const { certificateFile, keyFile, keyPassword } = settings;
   const { createPrivateKey, X509Certificate } = await import("node:crypto");
-  const { Buffer } = await import("node:buffer");
   try {
     const bytes = Buffer.from(await Deno.readFile(keyFile));
     const encoding = bytes.includes("-----BEGIN") ? {} : { format: "der", type: "pkcs8" } as const;
@@ -81,7 +83,7 @@ async function readIdentity(settings: TlsSettings): Promise<TlsFiles["identity"]
     if (!new X509Certificate(certificate).checkPrivateKey(key)) {
       throw new Error(`it does not belong to ${certificateFile}`);
     }
-    return { certificate, key: new Secret(String(key.export({ type: "pkcs8", format: "pem" }))) };
+    return String(key.export({ type: "pkcs8", format: "pem" }));
   } catch (error) {
     throw tlsError(
       `cannot use the key ${keyFile}: ${reasonOf(error)}`,
@@ -100,16 +102,8 @@ async function readPem(file: string, label: string, keyword: string): Promise<st
   }
 }
 
-/** Whether this is Deno 1, whose only working TLS client is `Deno.startTls`. */
-export function isOldRuntime(): boolean {
-  return Deno.version.deno.startsWith("1.");
-}
-
-/** Refuses something that an executable built on Deno 1 cannot do. */
-export function needsNewerRuntime(action: string, alternative: string): WalsieveError {
-  return new WalsieveError(
-    "UNSUPPORTED_RUNTIME",
-    `this executable is built on Deno ${Deno.version.deno}, which cannot ${action}`,
-    `Run or compile walsieve with Deno 2, or ${alternative}`,
-  );
+/** The contents of each PEM block with the given label. */
+export function parsePem(text: string, label: string): Uint8Array[] {
+  const blocks = text.matchAll(new RegExp(`-----BEGIN ${label}-----([^-]*)-----END`, "g"));
+  return Array.from(blocks, ([, base64]) => Uint8Array.from(atob(base64), (c) => c.charCodeAt(0)));
 }

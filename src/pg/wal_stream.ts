@@ -68,9 +68,6 @@ const RESTART_MILLISECONDS = 5000;
 /** A server that has sent nothing for this long is asked for a reply. */
 const PING_MILLISECONDS = 5000;
 
-/** Deno 1 walks the stack at each use of this global. */
-const clock = performance;
-
 /**
  * The WAL that START_REPLICATION sends. The backlog of a slow consumer stays on the server. It ends
  * after {@link stop} or at the end of the timeline, and throws in every other case. Leaving a
@@ -98,7 +95,7 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
   #isPulling = false;
   /** The pull that discards WAL while the stream is parked. The next consumer takes it over. */
   #parkedPull?: Promise<WalChunk | undefined>;
-  #pulledAt = clock.now();
+  #pulledAt = performance.now();
   #copyStartedAt = 0;
   #failure?: unknown;
   #endOfTimeline?: EndOfTimeline;
@@ -163,7 +160,7 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
       return { done: true, value };
     } finally {
       this.#isPulling = false;
-      this.#pulledAt = clock.now();
+      this.#pulledAt = performance.now();
     }
   }
 
@@ -208,7 +205,7 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     this.#queueStatus();
     if (!this.#isDelivering) return;
     if (this.#isPulling || this.#isParked) this.#endCopyIfDue();
-    else if (clock.now() - this.#pulledAt >= PARK_MILLISECONDS) this.#park();
+    else if (performance.now() - this.#pulledAt >= PARK_MILLISECONDS) this.#park();
   }
 
   #park(): void {
@@ -230,7 +227,7 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     }
     const hasSkipped = !this.#isParked && this.#received !== this.#position;
     if (hasSkipped) return this.#restart(this.#position);
-    const isOld = clock.now() - this.#copyStartedAt >= RESTART_MILLISECONDS;
+    const isOld = performance.now() - this.#copyStartedAt >= RESTART_MILLISECONDS;
     if (!isOld || !(mustMoveSlot || this.#received > this.#copyStart)) return;
     if (this.#isParked) this.#restart(this.#serverEnd);
     else this.#endCopy("draining");
@@ -260,7 +257,7 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     const { rows, end } = await this.#session.readRows(decodeRow, "WZ");
     if (end === "Z") return this.#finish(rows);
     this.#state = "streaming";
-    this.#copyStartedAt = clock.now();
+    this.#copyStartedAt = performance.now();
     this.#endCopyIfDue();
   }
 

@@ -1,5 +1,8 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
+import { sign } from "node:crypto";
+import { BitString, fromBER } from "npm:asn1js@4.1.0";
+import { parseCertificate } from "../../src/pg/x509.ts";
 import { run } from "../../tools/process.ts";
 import { newestMajor } from "../support/majors.ts";
 import { fakeServer } from "./fake_server.ts";
@@ -113,6 +116,13 @@ Deno.test("TLS settings have the outcome that they have in psql", async (t) => {
     );
     const ca = (name: string, words: string) =>
       openssl(`ca -config ca.cnf -cert ${name}.crt -keyfile ${name}.key ${words}`);
+    await ca("ca", "-gencrl -crldays 36500 -out empty.crl");
+    // From here on the lists are of version 2, and longer than the parser's default limit.
+    const others = Array.from(
+      { length: 2500 },
+      (_, at) => `R\t300101000000Z\t200101000000Z,superseded\t${1000 + at}\tunknown\t/CN=${at}\n`,
+    );
+    writePrivate(`${folder}/index`, others.join(""));
     await ca("ca", "-revoke holder.crt");
     await ca("ca", "-gencrl -crldays 1 -out good.crl");
     await ca(
@@ -122,8 +132,21 @@ Deno.test("TLS settings have the outcome that they have in psql", async (t) => {
     await ca("impostor", "-gencrl -crldays 1 -out forged.crl");
     await ca("ca", "-revoke server.crt");
     await ca("ca", "-gencrl -crldays 1 -out revoked.crl");
-    for (const list of ["good", "stale", "forged", "revoked"]) {
-      const expected = list === "good" ? /^t/ : /^r/;
+    for (const list of ["good", "revoked"]) {
+      // openssl always writes nextUpdate, which a list may lack.
+      const { result } = fromBER((await openssl(`crl -in ${list}.crl -outform DER`)).bytes, {
+        maxNodes: 1e6,
+      });
+      const parts = result.valueBlock.value;
+      parts[0].valueBlock.value.splice(4, 1);
+      const key = Deno.readTextFileSync(`${folder}/ca.key`);
+      parts[2] = new BitString({ valueHex: sign("sha256", Buffer.from(parts[0].toBER()), key) });
+      writePrivate(`${folder}/list.der`, new Uint8Array(result.toBER()));
+      await openssl(`crl -in list.der -inform DER -out ${list}-endless.crl`);
+    }
+    const goodLists = ["empty", "good", "good-endless"];
+    for (const list of [...goodLists, "stale", "forged", "revoked", "revoked-endless"]) {
+      const expected = goodLists.includes(list) ? /^t/ : /^r/;
       await check(expected, `${full} sslcrl=${folder}/${list}.crl`);
       writePrivate(`${folder}/${list}/list.crl`, Deno.readFileSync(`${folder}/${list}.crl`));
       await openssl(`rehash ${list}`);
@@ -177,6 +200,23 @@ Deno.test("TLS settings have the outcome that they have in psql", async (t) => {
     if ((await openssl("x509 -in old.crt -noout -text")).stdout.includes("Version: 3")) {
       await check(/^t/, full);
     } else await refuses(open(`${base} ${full}`), "UNSUPPORTED_RUNTIME", /version 1/);
+  });
+
+  await t.step("a certificate is refused unless its unsigned part is exact DER", async () => {
+    const der = Buffer.from((await openssl("x509 -in server.crt -outform DER")).bytes);
+    const { commonName, body, signature } = parseCertificate(der);
+    assert.equal(commonName, "server");
+    const flipped = (at) => der.map((byte, index) => index === at ? byte ^ 1 : byte);
+    const variants = {
+      "a trailing byte": Buffer.concat([der, Buffer.of(0)]),
+      "a padded length": Buffer.concat([Buffer.of(0x30, 0x83, 0), der.subarray(2)]),
+      "no length": Buffer.concat([Buffer.of(0x30, 0x80), der.subarray(4), Buffer.of(0, 0)]),
+      "another algorithm": flipped(4 + body.byteLength + 11),
+      "unused bits": flipped(der.length - signature.byteLength - 1),
+    };
+    for (const [name, bytes] of Object.entries(variants)) {
+      assert.throws(() => parseCertificate(bytes), /not in DER/, name);
+    }
   });
 
   await t.step("faults name their cause", async () => {
