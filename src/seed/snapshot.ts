@@ -1,7 +1,6 @@
-// A mirror as frames: one of JSON for everything but rows, then each mirrored file's pages.
-//
-// A frame of pages is words: block number, length in words, the page as `row_page.ts` lays it out,
-// and so on. Files whose kind can be looked up again are left out.
+// The snapshot file. Its first frame is JSON with all of a mirror but the rows. The pages of each
+// mirrored file follow, in frames of 32-bit words: a block number, a length in words, the page as
+// `row_page.ts` lays it out, and so on.
 
 import {
   type FrameFormat,
@@ -10,27 +9,13 @@ import {
   readFrames,
   writeFrames,
 } from "../fs/frame_file.ts";
-import {
-  FLAG,
-  INTEGER,
-  listOf,
-  objectOf,
-  oneOf,
-  optional,
-  pairOf,
-  parseJson,
-  TEXT,
-  UINT32,
-  UINT64_TEXT,
-} from "../base/json_shape.ts";
+import { checked, INTEGER, parseJson, UINT32, UINT64, v } from "../base/json.ts";
 import { layoutOfMajor } from "../wal/layouts.ts";
-import type { Activity } from "../catalog/file_rule.ts";
 import type { MirrorHeap } from "../catalog/heap.ts";
 import { Mirror, type ShapeScope } from "../catalog/mirror.ts";
-import { type Monetary, MONEY_DIGITS } from "../catalog/monetary.ts";
+import { MONEY_DIGITS } from "../catalog/monetary.ts";
 import { Field, isWellFormed, joinRows, nextRow } from "../catalog/row_page.ts";
-import type { Certainty, FileKind, RelationFile } from "../catalog/storage.ts";
-import type { SnapshotXacts } from "../catalog/transactions.ts";
+import type { RelationFile } from "../catalog/storage.ts";
 
 const PAGES_PER_FRAME = 256;
 
@@ -41,117 +26,85 @@ export const SNAPSHOT_FORMAT: FrameFormat = {
   remedy: "Give a file from `walsieve snapshot`, a base backup or a stopped data directory",
 };
 
-/** Cuts a mirror's scope down to save memory. It gets the mirror once `pg_database` is in it. */
+/** Chooses whose table shapes to hold, to save memory. It is called once `pg_database` is loaded. */
 export type Narrow = (mirror: Mirror) => ShapeScope;
 
-interface SavedFile {
-  readonly number: number;
-  readonly kind?: FileKind;
-  readonly certainty: Certainty;
-  readonly catalogOid: number;
-  readonly rewriter: number;
-  readonly createdLsn?: string;
-  readonly pageCount: number;
-}
+const NUMBERS = v.array(INTEGER);
+const PAIRS = v.array(v.tuple([INTEGER, INTEGER]));
+const SEGMENT_SIZES = Array.from({ length: 11 }, (_, power) => 2 ** (20 + power));
 
-interface SavedDirectory {
-  readonly tablespace: number;
-  readonly database: number;
-  readonly map?: [number, number][];
-  readonly files: SavedFile[];
-}
-
-/** 64-bit numbers are decimal strings. */
-interface SavedMirror {
-  readonly major: number;
-  readonly systemId: string;
-  readonly segmentBytes: number;
-  readonly lsn: string;
-  readonly previousLsn?: string;
-  readonly timeline?: number;
-  readonly monetary?: Monetary;
-  readonly isComplete: boolean;
-  readonly scope: ShapeScope;
-  readonly database?: number;
-  readonly seededFiles: number;
-  readonly isLogical?: boolean;
-  readonly seam?:
-    & Omit<SnapshotXacts, "lsn" | "firstLinkedLsn">
-    & Record<"lsn" | "firstLinkedLsn", string>;
-  readonly tops: [number, number][];
-  readonly aborted: number[];
-  readonly prepared?: number[];
-  readonly updaters: [number, number][];
-  readonly activity: [number, Activity][];
-  readonly directories: SavedDirectory[];
-}
-
-const NUMBERS = listOf(INTEGER);
-const PAIRS = listOf(pairOf(INTEGER, INTEGER));
-
-const SAVED_FILE = objectOf({
+const SAVED_FILE = v.object({
+  /** The file's `relNumber`. */
   number: UINT32,
-  kind: optional(oneOf("catalog", "toastHeap", "toastIndex", "user")),
-  certainty: oneOf("known", "inferred", "guessed"),
+  kind: v.optional(v.picklist(["catalog", "toastHeap", "toastIndex", "user"])),
+  certainty: v.picklist(["known", "inferred", "guessed"]),
   catalogOid: UINT32,
   rewriter: UINT32,
-  createdLsn: optional(UINT64_TEXT),
+  createdLsn: v.optional(UINT64),
   pageCount: UINT32,
 });
 
-const ACTIVITY = objectOf({
-  catalogLocks: NUMBERS,
-  lastLockIsCatalog: FLAG,
-  pendingCatalog: optional(UINT32),
+const SAVED_DIRECTORY = v.object({
+  tablespace: UINT32,
+  database: UINT32,
+  map: v.optional(PAIRS),
+  /** Each is a `SAVED_FILE`. They are checked one by one, because a check copies what it checks. */
+  files: v.array(v.unknown()),
+});
+
+const ACTIVITY = v.object({
+  catalogLocks: v.array(INTEGER),
+  lastLockIsCatalog: v.boolean(),
+  pendingCatalog: v.optional(UINT32),
   lastTable: UINT32,
   newDatabase: UINT32,
-  dataIndex: optional(UINT32),
-  newFileIn: optional(UINT32),
-  newTableIn: optional(UINT32),
-  hasUnreadClassRow: optional(FLAG),
+  dataIndex: v.optional(UINT32),
+  newFileIn: v.optional(UINT32),
+  newTableIn: v.optional(UINT32),
+  hasUnreadClassRow: v.optional(v.boolean()),
 });
 
-const DIGITS = oneOf(...MONEY_DIGITS);
-
-const MONETARY = objectOf({
-  serverLocale: optional(TEXT),
-  localeDigits: optional(listOf(pairOf(TEXT, DIGITS))),
-  databaseDigits: optional(listOf(pairOf(UINT32, DIGITS))),
-  lacksSettings: optional(FLAG),
+const MONETARY = v.object({
+  serverLocale: v.optional(v.string()),
+  localeDigits: v.optional(v.array(v.tuple([v.string(), v.picklist(MONEY_DIGITS)]))),
+  databaseDigits: v.optional(v.array(v.tuple([UINT32, v.picklist(MONEY_DIGITS)]))),
+  lacksSettings: v.optional(v.boolean()),
 });
 
-const SAVED_MIRROR = objectOf({
+const RUNNING_XACTS = v.object({
+  lsn: UINT64,
+  nextXid: INTEGER,
+  firstLinkedXid: INTEGER,
+  firstLinkedLsn: UINT64,
+  openTops: NUMBERS,
+});
+
+const SAVED_MIRROR = v.object({
   major: UINT32,
-  systemId: UINT64_TEXT,
-  segmentBytes: oneOf(...Array.from({ length: 11 }, (_, power) => 2 ** (20 + power))),
-  lsn: UINT64_TEXT,
-  previousLsn: optional(UINT64_TEXT),
-  timeline: optional(UINT32),
-  monetary: optional(MONETARY),
-  isComplete: FLAG,
-  scope: (value) => (typeof value === "number" ? UINT32 : oneOf("none", "all"))(value),
-  database: optional(UINT32),
+  systemId: UINT64,
+  segmentBytes: v.picklist(SEGMENT_SIZES),
+  lsn: UINT64,
+  previousLsn: v.optional(UINT64),
+  timeline: v.optional(UINT32),
+  monetary: v.optional(MONETARY),
+  isComplete: v.boolean(),
+  scope: v.union([UINT32, v.picklist(["none", "all"])]),
+  database: v.optional(UINT32),
   seededFiles: UINT32,
-  isLogical: optional(FLAG),
-  seam: optional(objectOf({
-    lsn: UINT64_TEXT,
-    nextXid: INTEGER,
-    firstLinkedXid: INTEGER,
-    firstLinkedLsn: UINT64_TEXT,
-    openTops: NUMBERS,
-  })),
+  isLogical: v.optional(v.boolean(), true),
+  /** The transactions that were running at the snapshot: `runningAtSnapshot`. */
+  seam: v.optional(RUNNING_XACTS),
   tops: PAIRS,
   aborted: NUMBERS,
-  prepared: optional(NUMBERS),
+  prepared: v.optional(NUMBERS),
   updaters: PAIRS,
-  activity: listOf(pairOf(INTEGER, ACTIVITY)),
-  directories: listOf(objectOf({
-    tablespace: UINT32,
-    database: UINT32,
-    map: optional(PAIRS),
-    files: listOf(SAVED_FILE),
-  })),
+  activity: v.array(v.tuple([INTEGER, ACTIVITY])),
+  directories: v.array(SAVED_DIRECTORY),
 });
+
+/** The JSON that a schema reads. The writer may fill it with read-only lists. */
+type Saved<Schema extends v.GenericSchema> = DeepReadonly<v.InferInput<Schema>>;
+type DeepReadonly<Value> = { readonly [Key in keyof Value]: DeepReadonly<Value[Key]> };
 
 export function writeSnapshot(path: string, mirror: Mirror): Promise<void> {
   return writeFrames(path, SNAPSHOT_FORMAT, encodeMirror(mirror));
@@ -164,22 +117,13 @@ export function readSnapshot(path: string, narrow?: Narrow): Mirror {
 export function* encodeMirror(mirror: Mirror): Generator<Uint8Array> {
   const { cluster, transactions } = mirror;
   const heaps: MirrorHeap[] = [];
-  const saveFile = (
-    { relNumber, kind, certainty, catalogOid, rewriter, createdLsn, heap }: RelationFile,
-  ): SavedFile => {
-    if (heap) heaps.push(heap);
-    const pageCount = heap?.pageCount ?? 0;
-    return {
-      number: relNumber,
-      kind,
-      certainty,
-      catalogOid,
-      rewriter,
-      createdLsn: createdLsn?.toString(),
-      pageCount,
-    };
-  };
-  const saved: SavedMirror = {
+  const directories = mirror.storage.directories().map(({ tablespace, database, map, files }) => {
+    const kept = [...files.values()].filter((file) => !mirror.isComplete || !canLookUp(file));
+    for (const { heap } of kept) if (heap) heaps.push(heap);
+    return { tablespace, database, map: map && [...map], files: kept.map(saveFile) };
+  });
+  const running = transactions.runningAtSnapshot;
+  const saved: Saved<typeof SAVED_MIRROR> = {
     ...cluster,
     systemId: String(cluster.systemId),
     lsn: String(mirror.lsn),
@@ -191,25 +135,14 @@ export function* encodeMirror(mirror: Mirror): Generator<Uint8Array> {
     database: mirror.database,
     seededFiles: mirror.seededFiles,
     isLogical: transactions.isLogical,
-    seam: transactions.runningAtSnapshot &&
-      {
-        ...transactions.runningAtSnapshot,
-        lsn: String(transactions.runningAtSnapshot.lsn),
-        firstLinkedLsn: String(transactions.runningAtSnapshot.firstLinkedLsn),
-      },
+    seam: running &&
+      { ...running, lsn: String(running.lsn), firstLinkedLsn: String(running.firstLinkedLsn) },
     tops: [...transactions.tops],
     aborted: [...transactions.aborted],
     prepared: [...transactions.prepared],
     updaters: [...transactions.updaters],
     activity: [...mirror.rule.activity],
-    directories: mirror.storage.directories().map(({ tablespace, database, map, files }) => ({
-      tablespace,
-      database,
-      map: map && [...map],
-      files: [...files.values()].filter((file) => !mirror.isComplete || !canLookUp(file)).map(
-        saveFile,
-      ),
-    })),
+    directories,
   };
   yield jsonFrame(saved);
   for (const heap of heaps) {
@@ -223,44 +156,50 @@ export function* encodeMirror(mirror: Mirror): Generator<Uint8Array> {
   }
 }
 
+function saveFile(file: RelationFile): Saved<typeof SAVED_FILE> {
+  const { relNumber, kind, certainty, catalogOid, rewriter } = file;
+  const createdLsn = file.createdLsn?.toString();
+  const pageCount = file.heap?.pageCount ?? 0;
+  return { number: relNumber, kind, certainty, catalogOid, rewriter, createdLsn, pageCount };
+}
+
+/** Whether the mirrored catalogs tell the file's kind, so that it need not be stored. */
 function canLookUp({ kind, certainty }: RelationFile): boolean {
   return kind !== undefined && kind !== "catalog" && certainty === "known";
 }
 
 /** Throws a TypeError or RangeError if the frames make no sense. */
 export function decodeMirror(nextFrame: NextFrame, narrow?: Narrow): Mirror {
-  const saved = parseJson<SavedMirror>(nextFrame(), SAVED_MIRROR);
-  const { major, segmentBytes, isComplete, scope } = saved;
+  const saved = parseJson(nextFrame(), SAVED_MIRROR);
+  const { major, segmentBytes, systemId, lsn, isComplete, scope } = saved;
   if (!layoutOfMajor(major)) throw new RangeError(`PostgreSQL ${major} is not supported`);
-  const cluster = { major, segmentBytes, systemId: BigInt(saved.systemId) };
-  const mirror = new Mirror({ cluster, lsn: BigInt(saved.lsn), isComplete, scope });
-  mirror.previousLsn = optionalBigInt(saved.previousLsn);
+  const mirror = new Mirror({ cluster: { major, segmentBytes, systemId }, lsn, isComplete, scope });
+  mirror.previousLsn = saved.previousLsn;
   mirror.timeline = saved.timeline;
   mirror.monetary = saved.monetary;
   mirror.database = saved.database;
   mirror.seededFiles = saved.seededFiles;
   const { transactions } = mirror;
-  transactions.isLogical = saved.isLogical ?? true;
-  transactions.runningAtSnapshot = saved.seam &&
-    {
-      ...saved.seam,
-      lsn: BigInt(saved.seam.lsn),
-      firstLinkedLsn: BigInt(saved.seam.firstLinkedLsn),
-    };
+  transactions.isLogical = saved.isLogical;
+  transactions.runningAtSnapshot = saved.seam;
   for (const [subxid, top] of saved.tops) transactions.tops.set(subxid, top);
   for (const xid of saved.aborted) transactions.aborted.add(xid);
   for (const [multixact, xid] of saved.updaters) transactions.noteUpdater(multixact, xid);
   for (const [xid, activity] of saved.activity) mirror.rule.activity.set(xid, activity);
   for (const { tablespace, database, map, files } of saved.directories) {
-    // The shared catalogs come first, so pg_database is whole by the first database's folder.
+    // The shared catalogs come first, so pg_database is loaded before any database's own.
     if (database !== 0 && narrow) {
       mirror.scope = narrow(mirror);
       narrow = undefined;
     }
     mirror.storage.directory(tablespace, database).map = map && new Map(map);
-    for (const { number, kind, createdLsn, pageCount, ...verdict } of files) {
-      const file = mirror.storage.file({ tablespace, database, relNumber: number });
-      file.createdLsn = optionalBigInt(createdLsn);
+    for (const entry of files) {
+      const { number: relNumber, kind, createdLsn, pageCount, ...verdict } = checked(
+        SAVED_FILE,
+        entry,
+      );
+      const file = mirror.storage.file({ tablespace, database, relNumber });
+      file.createdLsn = createdLsn;
       if (kind) mirror.assign(file, { kind, ...verdict });
       for (let left = pageCount; left > 0; left -= PAGES_PER_FRAME) {
         loadPages(mirror, file.heap, nextFrame(!file.heap));
@@ -290,8 +229,4 @@ function loadPages(
       transactions.noteWrite(page[row + Field.xmax], heap, block);
     }
   }
-}
-
-function optionalBigInt(text: string | undefined): bigint | undefined {
-  return text === undefined ? undefined : BigInt(text);
 }

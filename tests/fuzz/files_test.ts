@@ -36,11 +36,11 @@ Deno.test("a snapshot of the wrong shape is refused as it is loaded", () => {
     assert.throws(() => readSnapshot(`${folder}/snapshot`), { code: "CATALOG_INVALID", message });
   };
   const saved = JSON.parse(new TextDecoder().decode(head));
-  refuses([json({ ...saved, segmentBytes: 0 })], /\$\.segmentBytes is not one of/);
-  refuses([json({ ...saved, lsn: "-1" })], /\$\.lsn is not a number of 64 bits/);
+  refuses([json({ ...saved, segmentBytes: 0 })], /\$\.segmentBytes: .*received 0/);
+  refuses([json({ ...saved, lsn: "-1" })], /\$\.lsn: .*received "-1"/);
   refuses(
     [json({ ...saved, activity: [[7, {}]] })],
-    /\$\.activity\[0\]\.1\.catalogLocks is not a list/,
+    /\$\.activity\.0\.1\.catalogLocks: /,
   );
   const short = packRow(1, [0, 0, 5, 0], Uint8Array.of(1, 0, 0, 0, 24, 0, 5, 0, 0, 0));
   refuses([head, words(0, short.length, ...short), ...rest], /rows do not add up/);
