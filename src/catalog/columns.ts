@@ -2,11 +2,11 @@
 
 import { viewOf } from "../base/bytes.ts";
 import type { Layout } from "../wal/layouts.ts";
-import { CUT_HEADER_BYTES } from "../wal/records/heap.ts";
-import { AttributeLocator, COMPRESSED, PLAIN } from "../heap/tuple.ts";
+import { HEAP_HEADER_BYTES } from "../wal/records/heap.ts";
+import { AttributeLocator, COMPRESSED, dataOffsetOf, PLAIN } from "../heap/tuple.ts";
 import { inflateDatum, varlenaEnd } from "../heap/varlena.ts";
 import { inconsistent } from "./heap.ts";
-import { dataOffsetOf, type Row } from "./row_page.ts";
+import type { Row } from "./row_page.ts";
 import { charAt, nameAt, oidAt } from "./rows.ts";
 import type { Column, DataType } from "./shape.ts";
 
@@ -67,7 +67,7 @@ function readMissingValue({ tuple }: Row, layout: Layout, length: number): Uint8
   const fixedCount = columnCount - nullable.length;
   const hasNulls = (tuple[2] & 1) !== 0;
   const isPresent = (column: number): number =>
-    hasNulls ? tuple[CUT_HEADER_BYTES + (column >> 3)] >> (column & 7) & 1 : 1;
+    hasNulls ? tuple[HEAP_HEADER_BYTES + (column >> 3)] >> (column & 7) & 1 : 1;
   const bytes = tuple.slice();
   bytes[0] = nullable.reduce((bits, _, i) => bits | isPresent(fixedCount + i) << (i + 1), 1);
   const locator = new AttributeLocator([{ length: fixedBytes, alignment: 1 }, ...nullable]);

@@ -10,7 +10,8 @@
 
 import { type BlockReference, ImageFlag, type Locator, type RecordReader } from "../wal/record.ts";
 import { Rmgr } from "../wal/rmgr.ts";
-import { type TransactionEnd, xidPrecedes } from "../wal/xid.ts";
+import type { XactEnd } from "../wal/records/xact.ts";
+import { xidPrecedes } from "../wal/xid.ts";
 import { dataCatalogOf, isDataIndex } from "./data_catalogs.ts";
 import { type ClassRow, oidAt, toastOwnerOf } from "./rows.ts";
 import type { Certainty, FileKind, RelationFile } from "./storage.ts";
@@ -123,9 +124,9 @@ export class FileRule {
    * The proof is a catalog write that must have happened and was not seen, since it went to a file
    * that was taken for a user's.
    */
-  databaseWithMovedCatalog({ isCommit, xid, subxids }: TransactionEnd): number | undefined {
+  databaseWithMovedCatalog({ isCommit, xid, subxacts }: XactEnd): number | undefined {
     if (!isCommit || this.activity.size === 0 || !this.hasNoSnapshot) return undefined;
-    for (const member of [xid, ...subxids]) {
+    for (const member of [xid, ...subxacts]) {
       const { newFileIn, newTableIn } = this.activity.get(member) ?? {};
       // A new file's number goes to pg_class or to the relation map. Either gives a database a home.
       if (newFileIn && !new CatalogView(this.#state, newFileIn).home) return newFileIn;

@@ -1,13 +1,12 @@
-// One catalog file in the mirror. Rows keep the block and line number that they have on the source,
-// so pruning, vacuuming, freezing and locking need no redo: none of them moves a live row.
+// One catalog file in the mirror: the versions of its rows, by block and line number and by key.
 
 import { WalsieveError } from "../base/errors.ts";
 import { viewOf } from "../base/bytes.ts";
+import { dataOffsetOf } from "../heap/tuple.ts";
 import type { Layout } from "../wal/layouts.ts";
 import { BlockIndex } from "./block_index.ts";
-import { NO_ROWS, PageStore } from "./page_store.ts";
+import { NO_ROWS, RowPageStore } from "./page_store.ts";
 import {
-  dataOffsetOf,
   Field,
   findLine,
   hasData,
@@ -31,7 +30,7 @@ export interface NewRow {
 }
 
 export class MirrorHeap {
-  readonly #pages = new PageStore();
+  readonly #pages = new RowPageStore();
   readonly #byKey = new BlockIndex(Field.key);
   readonly #bySecondKey = new BlockIndex(Field.secondKey);
 

@@ -4,26 +4,36 @@
 // happens to show, and says when it has to guess.
 
 import { assert, WalsieveError } from "../base/errors.ts";
+import type { RedoResult } from "../heap/redo.ts";
 import { type Layout, layoutOfMajor } from "../wal/layouts.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
 import { type BlockReference, Fork, type Locator, type RecordReader } from "../wal/record.ts";
+import {
+  readDbaseCreateFileCopy,
+  readDbaseCreateWalLog,
+  readDbaseDrop,
+} from "../wal/records/database.ts";
+import { readMultiXactCreate, STATUS_FOR_UPDATE } from "../wal/records/multixact.ts";
+import { readRelmapUpdate } from "../wal/records/relmap.ts";
+import { readRunningXacts, readStandbyLocks } from "../wal/records/standby.ts";
+import { readSmgrCreate, readSmgrTruncate, SMGR_TRUNCATE_HEAP } from "../wal/records/storage.ts";
+import { readXactAssignment, type XactEnd } from "../wal/records/xact.ts";
+import { isCheckpoint, isNowLogical, readCheckPoint } from "../wal/records/xlog.ts";
 import { readRelationMap } from "../wal/relmap.ts";
 import {
   DatabaseOp,
   HeapOp,
   MultiXactOp,
-  OP_MASK,
   Rmgr,
   StandbyOp,
   StorageOp,
   XactOp,
   XlogOp,
 } from "../wal/rmgr.ts";
-import { forEachAssignment, isNowLogical, readList, type TransactionEnd } from "../wal/xid.ts";
 import { FileRule, type Verdict } from "./file_rule.ts";
 import { inconsistent, MirrorHeap } from "./heap.ts";
-import { redo, type RedoResult } from "./heap_redo.ts";
+import { redo } from "./heap_redo.ts";
 import type { Monetary } from "./monetary.ts";
 import type { Row } from "./row_page.ts";
 import { readClassRow } from "./rows.ts";
@@ -51,10 +61,6 @@ export interface MirrorOptions {
 export type ClassWrite =
   | { readonly outcome: "decoded"; readonly oid: number }
   | { readonly outcome: "undecoded" | "oidInPrefix" };
-
-/** Multixact member statuses above this one are updates; the rest are locks. */
-const STRONGEST_LOCK = 3;
-const TRUNCATE_HEAP = 1;
 
 export class Mirror {
   readonly cluster: ClusterInfo;
@@ -190,50 +196,36 @@ export class Mirror {
     this.#checkNamedFile(file, row);
     const relation = readClassRow(row, this.layout);
     this.rule.noteClassRow(record.xid, relation);
-    const isInsert = record.rmid === Rmgr.heap && (record.info & OP_MASK) === HeapOp.insert;
+    const isInsert = record.is(Rmgr.heap, HeapOp.insert);
     if (isInsert && relation.kind === "r") this.rule.noteNewTable(record.xid, file.database);
     return { outcome: "decoded", oid: relation.oid };
   }
 
   /** Takes a commit or an abort. */
-  end(end: TransactionEnd, onCommit?: CommitListener): void {
+  end(end: XactEnd, onCommit?: CommitListener): void {
     this.transactions.end(end, onCommit);
-    for (const locator of end.droppedFiles) this.storage.forget(locator);
+    for (const locator of end.xlocators) this.storage.forget(locator);
     if (this.rule.activity.size === 0) return;
-    for (const xid of [end.xid, ...end.subxids]) this.rule.activity.delete(xid);
+    for (const xid of [end.xid, ...end.subxacts]) this.rule.activity.delete(xid);
   }
 
   /** Takes any other record that has no block reference. */
   observe(record: RecordReader): void {
-    const op = record.info & 0xf0;
     switch (record.rmid) {
       case Rmgr.xlog:
-        if (op === XlogOp.checkpointShutdown || op === XlogOp.endOfRecovery) {
-          this.transactions.abortUnprepared();
-        }
-        if (op === XlogOp.checkpointShutdown || op === XlogOp.checkpointOnline) {
-          this.transactions.forgetOlderThan(record.mainU32(44));
-        }
-        this.transactions.isLogical = isNowLogical(record) ?? this.transactions.isLogical;
-        break;
+        return this.#observeXlog(record);
       case Rmgr.transaction:
-        if ((op & OP_MASK) === XactOp.prepare) this.transactions.prepared.add(record.xid);
-        forEachAssignment(record, (subxid, top) => this.transactions.tops.set(subxid, top));
-        break;
+        return this.#observeTransaction(record);
       case Rmgr.storage:
-        return this.#observeStorage(record, op);
+        return this.#observeStorage(record);
       case Rmgr.database:
-        return this.#observeDatabase(record, op);
+        return this.#observeDatabase(record);
       case Rmgr.multiXact:
-        if (op !== MultiXactOp.createId) break;
-        for (const [xid, status] of readList(record, 8, 8, (at) => record.mainU32s(at, 2))) {
-          if (status > STRONGEST_LOCK) this.transactions.noteUpdater(record.mainU32(0), xid);
-        }
-        break;
+        return this.#observeMultiXact(record);
       case Rmgr.relMap:
         return this.#observeRelationMap(record);
       case Rmgr.standby:
-        return this.#observeStandby(record, op);
+        return this.#observeStandby(record);
     }
   }
 
@@ -244,46 +236,64 @@ export class Mirror {
     return this.isComplete && !catalog.ignores;
   }
 
-  #observeStorage(record: RecordReader, op: number): void {
-    if (op === StorageOp.create && record.mainU32(12) === Fork.main) {
-      // File numbers are reused, so whatever we knew of this one is void.
-      const locator = record.mainLocator(0);
-      this.storage.forget(locator);
-      this.storage.file(locator).createdLsn = record.lsn;
-      this.rule.noteNewFile(record.xid, locator.database);
-    } else if (op === StorageOp.truncate && record.mainU32(16) & TRUNCATE_HEAP) {
-      this.storage.find(record.mainLocator(4))?.heap?.truncate(record.mainU32(0));
+  #observeXlog(record: RecordReader): void {
+    const { transactions } = this;
+    if (record.op === XlogOp.checkpointShutdown || record.op === XlogOp.endOfRecovery) {
+      transactions.abortUnprepared();
+    }
+    if (isCheckpoint(record)) transactions.forgetOlderThan(readCheckPoint(record).oldestXid);
+    transactions.isLogical = isNowLogical(record) ?? transactions.isLogical;
+  }
+
+  #observeTransaction(record: RecordReader): void {
+    if (record.op === XactOp.prepare) this.transactions.prepared.add(record.xid);
+    if (record.op !== XactOp.assignment) return;
+    const { xtop, xsub } = readXactAssignment(record);
+    for (const subxid of xsub) this.transactions.tops.set(subxid, xtop);
+  }
+
+  #observeMultiXact(record: RecordReader): void {
+    if (record.op !== MultiXactOp.createId) return;
+    const { mid, members } = readMultiXactCreate(record);
+    for (const { xid, status } of members) {
+      if (status > STATUS_FOR_UPDATE) this.transactions.noteUpdater(mid, xid);
     }
   }
 
-  #observeDatabase(record: RecordReader, op: number): void {
-    const database = record.mainU32(0);
-    if (op === DatabaseOp.drop) {
-      for (const tablespace of record.mainU32s(8, record.mainU32(4))) {
-        this.storage.dropDirectory(tablespace, database);
-      }
-    } else if (op === DatabaseOp.createWalLog) {
-      this.storage.dropDirectory(record.mainU32(4), database);
-      this.rule.noteNewDatabase(record.xid, database);
+  #observeStorage(record: RecordReader): void {
+    if (record.op === StorageOp.create) {
+      const { rlocator, forkNum } = readSmgrCreate(record);
+      if (forkNum !== Fork.main) return;
+      // File numbers are reused, so whatever we knew of this one is void.
+      this.storage.forget(rlocator);
+      this.storage.file(rlocator).createdLsn = record.lsn;
+      this.rule.noteNewFile(record.xid, rlocator.database);
+    } else if (record.op === StorageOp.truncate) {
+      const { blkno, rlocator, flags } = readSmgrTruncate(record);
+      if (flags & SMGR_TRUNCATE_HEAP) this.storage.find(rlocator)?.heap?.truncate(blkno);
+    }
+  }
+
+  #observeDatabase(record: RecordReader): void {
+    if (record.op === DatabaseOp.drop) {
+      const { dbId, tablespaceIds } = readDbaseDrop(record);
+      for (const tablespace of tablespaceIds) this.storage.dropDirectory(tablespace, dbId);
+    } else if (record.op === DatabaseOp.createWalLog) {
+      const { dbId, tablespaceId } = readDbaseCreateWalLog(record);
+      this.storage.dropDirectory(tablespaceId, dbId);
+      this.rule.noteNewDatabase(record.xid, dbId);
     } else {
-      const source = this.storage.directory(record.mainU32(12), record.mainU32(8));
-      this.storage.copyDirectory(source, record.mainU32(4), database);
+      const { dbId, tablespaceId, srcDbId, srcTablespaceId } = readDbaseCreateFileCopy(record);
+      const source = this.storage.directory(srcTablespaceId, srcDbId);
+      this.storage.copyDirectory(source, tablespaceId, dbId);
     }
   }
 
   #observeRelationMap(record: RecordReader): void {
-    const start = record.mainAt(12, record.mainU32(8));
-    const map = readRelationMap(
-      record.data.subarray(start, start + record.mainU32(8)),
-      this.layout,
-    );
+    const { dbid, tsid, data } = readRelmapUpdate(record);
+    const map = readRelationMap(data, this.layout);
     if (!map) throw record.malformed("a relation map with a wrong size, magic or checksum");
-    const database = record.mainU32(0);
-    const directory = this.storage.directory(
-      database ? record.mainU32(4) : GLOBAL_TABLESPACE,
-      database,
-    );
-    this.#setMap(directory, map);
+    this.#setMap(this.storage.directory(dbid ? tsid : GLOBAL_TABLESPACE, dbid), map);
   }
 
   #setMap(directory: Directory, map: ReadonlyMap<number, number>): void {
@@ -300,17 +310,15 @@ export class Mirror {
     directory.rewrites = directory.rewrites.filter(({ rewriter }) => rewriter !== 0);
   }
 
-  #observeStandby(record: RecordReader, op: number): void {
-    if (op === StandbyOp.lock) {
-      for (
-        const [xid, database, relation] of readList(record, 0, 12, (at) => record.mainU32s(at, 3))
-      ) {
-        this.rule.noteLock(xid, database, relation, record.xid === 0);
+  #observeStandby(record: RecordReader): void {
+    if (record.op === StandbyOp.lock) {
+      for (const { xid, dbOid, relOid } of readStandbyLocks(record)) {
+        this.rule.noteLock(xid, dbOid, relOid, record.xid === 0);
       }
-    } else if (op === StandbyOp.runningXacts) {
-      const oldestRunning = record.mainU32(16);
-      this.transactions.abortOlderThan(oldestRunning);
-      this.rule.forgetOlderThan(oldestRunning);
+    } else if (record.op === StandbyOp.runningXacts) {
+      const { oldestRunningXid } = readRunningXacts(record);
+      this.transactions.abortOlderThan(oldestRunningXid);
+      this.rule.forgetOlderThan(oldestRunningXid);
     }
   }
 

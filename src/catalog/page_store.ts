@@ -37,7 +37,7 @@ function isHeld(place: RowPage | Extent): place is RowPage {
   return place instanceof Uint32Array;
 }
 
-export class PageStore {
+export class RowPageStore {
   readonly #file = processFile;
   readonly #places: Places = new Map();
   #heldCount = 0;

@@ -5,15 +5,13 @@
 //
 // Most of a catalog row is the padding of names, so runs of zero bytes are stored as 0 and a count.
 
-import { INFOMASK2_OFFSET } from "../heap/tuple.ts";
+import { dataOffsetOf, INFOMASK2_OFFSET, T_HOFF } from "../heap/tuple.ts";
 
 export type RowPage = Uint32Array;
 
 /** Positions of a row's fields, in words from its start. */
 export const Field = { xmin: 1, xmax: 2, key: 3, secondKey: 4 } as const;
 const HEADER_WORDS = 5;
-/** Where `t_hoff`, the last byte of its header, lies in a tuple. */
-const T_HOFF = 4;
 /** The high byte of `t_infomask`, which nothing reads. With a fixed value, a hinted row is the same. */
 const HINTS = 3;
 const NO_HINTS = 0x08;
@@ -30,11 +28,6 @@ export interface Row {
   readonly tuple: Uint8Array;
   /** The attributes, after the header and null bitmap. */
   readonly data: DataView;
-}
-
-/** Where the attributes start in a tuple that begins at `t_infomask2`. */
-export function dataOffsetOf(tuple: Uint8Array): number {
-  return tuple[T_HOFF] - INFOMASK2_OFFSET;
 }
 
 function lineAt(page: RowPage, at: number): number {
@@ -136,3 +129,6 @@ function packedDataOffset(page: RowPage, at: number): number {
 function byteAt(page: RowPage, index: number): number {
   return page[index >> 2] >>> (index & 3) * 8 & 0xff;
 }
+
+// Former place, until its last users are converted.
+export { dataOffsetOf };

@@ -2,7 +2,8 @@
 // open or aborted. Any other xid on a catalog page has committed, so no commit log is needed.
 
 import type { Lsn } from "../wal/lsn.ts";
-import { type TransactionEnd, xidPrecedes } from "../wal/xid.ts";
+import type { XactEnd } from "../wal/records/xact.ts";
+import { xidPrecedes } from "../wal/xid.ts";
 import type { MirrorHeap, Outcome } from "./heap.ts";
 
 /** The outcomes of transactions that ended before the mirror existed. Only seeding needs them. */
@@ -109,13 +110,13 @@ export class Transactions {
   }
 
   /** Settles the rows of a transaction and its subtransactions. */
-  end({ xid, subxids, isCommit }: TransactionEnd, onCommit?: CommitListener): void {
+  end({ xid, subxacts, isCommit }: XactEnd, onCommit?: CommitListener): void {
     if (this.prepared.size > 0) {
-      for (const member of [xid, ...subxids]) this.prepared.delete(member);
+      for (const member of [xid, ...subxacts]) this.prepared.delete(member);
     }
     if (!this.history && this.#writers.size + this.tops.size + this.#multixacts.size === 0) return;
     const outcome = isCommit ? "committed" : "aborted";
-    const members = [xid, ...subxids];
+    const members = [xid, ...subxacts];
     for (const member of members) this.tops.delete(member);
     if (!this.history) this.#settle(members, () => outcome, onCommit);
     else for (const member of members) this.history.record(member, outcome);

@@ -12,10 +12,10 @@ import type { RecordReader } from "../wal/record.ts";
 import {
   type Invalidation,
   InvalidationKind,
-  readInvalidations,
-  type TransactionEnd,
-  transactionTime,
-} from "../wal/xid.ts";
+  readXactInvals,
+  readXactTime,
+  type XactEnd,
+} from "../wal/records/xact.ts";
 import { type Dirt, DirtyTree, mergeDirt, newDirt, touchRelation } from "./dirty_tree.ts";
 
 /** A user relation whose definition a boundary may change. */
@@ -103,7 +103,7 @@ export class BoundaryTracker {
     // VACUUM and ANALYZE update statistics in place, which takes no xid and has no commit.
     if (record.xid === 0) return undefined;
     const root = mirror.transactions.topOf(record.xid);
-    const messages = readInvalidations(record, 0);
+    const messages = readXactInvals(record);
     const found = this.#classify(mirror, messages, record.lsn, root, this.tree.isDirty(root));
     if (!found) return undefined;
     const dirt = mergeDirt(this.tree.touch(record.xid, root, record.lsn), found);
@@ -115,23 +115,23 @@ export class BoundaryTracker {
   }
 
   /** Takes a commit or abort, before the mirror does. */
-  end(mirror: Mirror, record: RecordReader, end: TransactionEnd): Boundary | undefined {
-    if (this.tree.isClean && end.invalidations.length === 0) return undefined;
-    const members = [end.xid, ...end.subxids];
+  end(mirror: Mirror, record: RecordReader, end: XactEnd): Boundary | undefined {
+    if (this.tree.isClean && end.msgs.length === 0) return undefined;
+    const members = [end.xid, ...end.subxacts];
     let dirt = this.tree.drain(members);
     if (end.isCommit) {
-      if (dirt?.isProven && end.database !== undefined && !this.isTarget(end.database)) {
+      if (dirt?.isProven && end.dbId !== undefined && !this.isTarget(end.dbId)) {
         throw record.fault(
           "FOREIGN_SCOPE",
           `Transaction ${end.xid} wrote the catalogs of database ${this.database}, ` +
-            `but its commit names database ${end.database}`,
+            `but its commit names database ${end.dbId}`,
           "Check that the segments come from one line of history",
         );
       }
       // A commit repeats all its tree's invalidations, so it suffices even after a restart.
       const found = this.#classify(
         mirror,
-        end.invalidations,
+        end.msgs,
         record.lsn,
         end.xid,
         dirt !== undefined,
@@ -141,7 +141,7 @@ export class BoundaryTracker {
     if (!dirt) return undefined;
     const kind = end.isCommit ? "commit" : "abort";
     const boundary = this.#boundary(mirror, kind, record.lsn, end.xid, members, dirt);
-    return { ...boundary, time: transactionTime(record) };
+    return { ...boundary, time: readXactTime(record) };
   }
 
   /** What invalidations say of shapes, if anything. A syscache message names no row, only a cache. */
@@ -158,8 +158,8 @@ export class BoundaryTracker {
     // ANALYZE and VACUUM invalidate a relation for its statistics alone. A transaction that we
     // have seen whole, and that wrote no definition, did no more than that.
     const mayDefine = isDirty || !this.horizon.isWhole(root);
-    for (const { id, database, oid } of messages) {
-      if (!this.isTargetOrShared(database)) continue;
+    for (const { id, dbId, relId: oid } of messages) {
+      if (!this.isTargetOrShared(dbId)) continue;
       const isRelation = id === InvalidationKind.relation;
       dirt.captureAll ||= (isRelation && oid === 0) || layout.namespaceCaches.includes(id) ||
         (id === InvalidationKind.catalog && oid === CatalogOid.namespace);

@@ -7,12 +7,14 @@ import type { CommitListener } from "../catalog/transactions.ts";
 import { WalsieveError, type WarningHandler } from "../base/errors.ts";
 import { firstRecordFrom, type WalBatch } from "../wal/batch.ts";
 import { hex } from "../base/bytes.ts";
-import { writesTuples } from "../wal/records/heap.ts";
+import { readBtreeReusePage } from "../wal/records/btree.ts";
+import { readHeapNewCid, readHeapTruncate, writesTuples } from "../wal/records/heap.ts";
+import { readSmgrTruncate } from "../wal/records/storage.ts";
+import { endsTransaction, readXactEnd, type XactEnd } from "../wal/records/xact.ts";
 import { type Kernel, KernelFinder } from "../wal/kernel/kernel.ts";
-import { RecordHeader } from "../wal/record_header.ts";
+import { xidOf } from "../wal/record_header.ts";
 import { Fork, type Locator, RecordReader } from "../wal/record.ts";
-import { BtreeOp, Heap2Op, HeapOp, OP_MASK, Rmgr, rmgrName, StorageOp } from "../wal/rmgr.ts";
-import { endsTransaction, readTransactionEnd, type TransactionEnd } from "../wal/xid.ts";
+import { BtreeOp, Heap2Op, HeapOp, Rmgr, rmgrName, StorageOp } from "../wal/rmgr.ts";
 import type { Definitions } from "./definitions.ts";
 import { indexesToEmpty } from "./emptied_indexes.ts";
 import { Follower } from "./follower.ts";
@@ -242,7 +244,7 @@ export class Classifier {
   #copyVerdicts(twins: Int32Array, validFrom: number, from: number, to: number): number {
     const classes = this.#classes;
     const routes = this.#routes;
-    const { view, batch } = this.#record;
+    const { batch } = this.#record;
     const user = RecordClass.user | 0;
     // These records change nothing, so one transaction sees one shape of a file among them.
     let last = -1;
@@ -255,7 +257,7 @@ export class Classifier {
       if (route === 0) continue;
       routes[index] = route;
       if (!(route & Route.decoder)) continue;
-      const xid = view.getUint32(batch.offsets[index] + RecordHeader.xid, true);
+      const xid = xidOf(batch, index);
       const file = this.#files[twin];
       if (last >= 0 && xid === lastXid && file === lastFile) {
         this.#shapes[index] = this.#shapes[last];
@@ -322,22 +324,22 @@ export class Classifier {
     const record = this.#record;
     if (role === RecordRole.special) return this.#classifySpecial();
     this.#set(RecordClass.empty, Route.none);
-    if (record.rmid === Rmgr.btree && (record.info & 0xf0) === BtreeOp.reusePage) {
+    if (record.is(Rmgr.btree, BtreeOp.reusePage)) {
       // It cancels a standby's queries that could still reach the page.
-      const file = this.#mirror.peek(record.mainLocator(0));
+      const file = this.#mirror.peek(readBtreeReusePage(record).locator);
       const recordClass = file.kind === "catalog" ? RecordClass.catalog : RecordClass.user;
       this.#set(recordClass, this.#keeps(file) ? Route.shadow : Route.none);
       if (isSievedCatalog(file, this.#options)) this.#sieve(file);
     } else if (!this.#follower) return;
-    else if (record.rmid === Rmgr.heap2 && (record.info & OP_MASK) === Heap2Op.newCid) {
-      const file = this.#mirror.peek(record.mainLocator(16));
+    else if (record.is(Rmgr.heap2, Heap2Op.newCid)) {
+      const file = this.#mirror.peek(readHeapNewCid(record).targetLocator);
       if (file.kind === "catalog") this.#follower.catalogWritten(this.#mirror, record, file);
-    } else if (record.rmid === Rmgr.heap && (record.info & OP_MASK) === HeapOp.truncate) {
-      if (record.mainU32(0) !== this.#followed) return;
-      const oids = record.mainU32s(12, record.mainU32(4));
+    } else if (record.is(Rmgr.heap, HeapOp.truncate)) {
+      const { dbId, relids } = readHeapTruncate(record);
+      if (dbId !== this.#followed) return;
       this.#truncated.set(
         record.index,
-        oids.map((oid) => this.#follower?.shapeOf(oid, record.xid)),
+        relids.map((oid) => this.#follower?.shapeOf(oid, record.xid)),
       );
       this.#routeToDecoder(record.index, record.xid);
     }
@@ -348,22 +350,22 @@ export class Classifier {
     const mirror = this.#mirror;
     this.#set(RecordClass.special, Route.shadow);
     if (record.rmid === Rmgr.transaction && endsTransaction(record.info)) {
-      const end = readTransactionEnd(record, mirror.layout);
+      const end = readXactEnd(record);
       this.#checkCatalogsWereSeen(end);
       this.#follower?.end(mirror, record, end);
       mirror.end(end, this.#onRowCommitted);
       const definitions = this.#follower?.takeDefinitions(mirror);
       if (definitions) (this.#definitions ??= new Map()).set(record.index, definitions);
       // Creating or renaming a database invalidates caches.
-      if (end.invalidations.length > 0) this.#noteDatabaseChange();
+      if (end.msgs.length > 0) this.#noteDatabaseChange();
       return;
     }
     if (record.rmid === Rmgr.relMap) this.#notes[record.index] |= Note.relmapUpdate;
     mirror.observe(record);
     this.#follower?.observe(mirror, record);
-    if (record.rmid === Rmgr.storage && (record.info & 0xf0) === StorageOp.truncate) {
+    if (record.is(Rmgr.storage, StorageOp.truncate)) {
       // A standby from a full backup may still have an index that points at the pages to be cut.
-      const file = mirror.peek(record.mainLocator(4));
+      const file = mirror.peek(readSmgrTruncate(record).rlocator);
       if (isSievedCatalog(file, this.#options)) this.#sieve(file);
     }
   }
@@ -399,7 +401,7 @@ export class Classifier {
     else this.#options.onWarning?.(guessWarning(file, this.#record.lsn));
   }
 
-  #checkCatalogsWereSeen(end: TransactionEnd): void {
+  #checkCatalogsWereSeen(end: XactEnd): void {
     const database = this.#mirror.rule.databaseWithMovedCatalog(end);
     if (database === undefined || this.#reportedDatabases.has(database)) return;
     this.#reportedDatabases.add(database);

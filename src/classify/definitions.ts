@@ -15,7 +15,7 @@ import {
 } from "../catalog/tables.ts";
 import type { CatalogView } from "../catalog/view.ts";
 import { isSameBytes } from "../base/bytes.ts";
-import type { TransactionEnd } from "../wal/xid.ts";
+import type { XactEnd } from "../wal/records/xact.ts";
 import type { Boundary } from "./boundaries.ts";
 
 /** A table as a commit leaves it. It may be just as it was. */
@@ -60,10 +60,10 @@ export function definitionsBefore(
   mirror: Mirror,
   database: number,
   cache: ShapeCache,
-  end: TransactionEnd,
+  end: XactEnd,
   affected: Boundary["affected"],
 ): PendingDefinitions | undefined {
-  const written = mirror.transactions.catalogsWrittenBy([end.xid, ...end.subxids]);
+  const written = mirror.transactions.catalogsWrittenBy([end.xid, ...end.subxacts]);
   const [old, current] = [mirror.view(database), mirror.view(database, end.xid)];
   const reachesOthers = (written.has(CatalogOid.namespace) && renamesSchema(old, current)) ||
     (written.has(CatalogOid.enum) && altersEnum(old, current)) ||

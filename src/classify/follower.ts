@@ -9,8 +9,11 @@ import type { RelationFile } from "../catalog/storage.ts";
 import { CatalogOid, DATA_CATALOGS } from "../catalog/system_catalogs.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { RecordReader } from "../wal/record.ts";
-import { OP_MASK, Rmgr, StandbyOp, XactOp } from "../wal/rmgr.ts";
-import { forEachAssignment, topOfAborted, type TransactionEnd, xidPrecedes } from "../wal/xid.ts";
+import { readRelmapUpdate } from "../wal/records/relmap.ts";
+import { readRunningXacts } from "../wal/records/standby.ts";
+import { readXactAssignment, type XactEnd } from "../wal/records/xact.ts";
+import { Rmgr, StandbyOp, XactOp } from "../wal/rmgr.ts";
+import { topOfAborted, xidPrecedes } from "../wal/xid.ts";
 import { type Boundary, BoundaryTracker } from "./boundaries.ts";
 import {
   type Definitions,
@@ -100,35 +103,37 @@ export class Follower {
   /** Takes a special record that ends no transaction. */
   observe(mirror: Mirror, record: RecordReader): void {
     this.#tracker.horizon.observe(record);
-    if (record.rmid === Rmgr.relMap) this.#tracker.touch(mirror, record, record.mainU32(0));
-    else if (record.rmid === Rmgr.transaction) {
-      forEachAssignment(record, (subxid, top) => this.link(subxid, top));
-      if ((record.info & OP_MASK) === XactOp.invalidations) {
-        this.#add(this.#tracker.command(mirror, record));
-      }
-    } else if (record.rmid === Rmgr.standby && (record.info & 0xf0) === StandbyOp.runningXacts) {
-      const isLost = (xid: number): boolean => xidPrecedes(xid, record.mainU32(16));
+    if (record.rmid === Rmgr.relMap) {
+      this.#tracker.touch(mirror, record, readRelmapUpdate(record).dbid);
+    } else if (record.is(Rmgr.transaction, XactOp.assignment)) {
+      const { xtop, xsub } = readXactAssignment(record);
+      for (const subxid of xsub) this.link(subxid, xtop);
+    } else if (record.is(Rmgr.transaction, XactOp.invalidations)) {
+      this.#add(this.#tracker.command(mirror, record));
+    } else if (record.is(Rmgr.standby, StandbyOp.runningXacts)) {
+      const { oldestRunningXid } = readRunningXacts(record);
+      const isLost = (xid: number): boolean => xidPrecedes(xid, oldestRunningXid);
       this.#tracker.tree.drain(this.#tracker.tree.dirtyXids.filter(isLost));
       this.#shapes?.forgetOwn(isLost);
     }
   }
 
   /** Takes a commit or abort, before the mirror does. */
-  end(mirror: Mirror, record: RecordReader, end: TransactionEnd): void {
+  end(mirror: Mirror, record: RecordReader, end: XactEnd): void {
     const top = end.isCommit ? undefined : topOfAborted(end, mirror.transactions.tops);
     if (top !== undefined) mirror.transactions.tops.set(end.xid, top);
-    if (!this.#standIn) this.#shapes?.noteEnd(end.xid, end.subxids);
-    if (end.subxids.length > 0) {
+    if (!this.#standIn) this.#shapes?.noteEnd(end.xid, end.subxacts);
+    if (end.subxacts.length > 0) {
       // Below wal_level=logical this is the first news of who belongs together.
       const { transactions } = mirror;
-      for (const subxid of end.subxids) transactions.tops.set(subxid, transactions.topOf(end.xid));
+      for (const subxid of end.subxacts) transactions.tops.set(subxid, transactions.topOf(end.xid));
     }
     const boundary = this.#tracker.end(mirror, record, end);
     this.#add(boundary);
     const shapes = this.#shapes;
     if (!end.isCommit || !shapes) return;
     // A change to an enum is no boundary, since it names no relation.
-    const mayDefine = boundary || (end.invalidations.length > 0 && end.database === this.database);
+    const mayDefine = boundary || (end.msgs.length > 0 && end.dbId === this.database);
     if (!mayDefine) return;
     const affected = boundary?.affected ?? [];
     if (this.wantsDefinitions && !this.#standIn) {

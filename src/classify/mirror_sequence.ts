@@ -9,7 +9,7 @@ import { endLsnOf, type WalBatch } from "../wal/batch.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import { requireSameCluster } from "../wal/page.ts";
 import type { RecordReader } from "../wal/record.ts";
-import { RecordHeader } from "../wal/record_header.ts";
+import { previousLsnOf } from "../wal/record_header.ts";
 import { Rmgr, XlogOp } from "../wal/rmgr.ts";
 import { segmentName } from "../wal/segment_name.ts";
 
@@ -94,14 +94,12 @@ export class MirrorSequence {
 function historyMismatch(mirror: Mirror, record: RecordReader): string | undefined {
   if (mirror.previousLsn === undefined) {
     // Only a stopped data directory has no last record. It ends just before its last checkpoint.
-    const isShutdown = record.lsn === mirror.lsn && record.rmid === Rmgr.xlog &&
-      (record.info & 0xf0) === XlogOp.checkpointShutdown;
+    const isShutdown = record.lsn === mirror.lsn && record.is(Rmgr.xlog, XlogOp.checkpointShutdown);
     return isShutdown || !mirror.isComplete
       ? undefined
       : `expected its shutdown checkpoint at ${formatLsn(mirror.lsn)}, found another record`;
   }
-  const start = record.batch.offsets[record.index];
-  const previous = record.view.getBigUint64(start + RecordHeader.previous, true);
+  const previous = previousLsnOf(record.batch, record.index);
   return previous === mirror.previousLsn
     ? undefined
     : `expected the record before this one at ${formatLsn(mirror.previousLsn)}, ` +

@@ -1,10 +1,16 @@
 // What the replay of each record does to a reader with TOAST visibility. That reader ignores who
 // deleted a chunk, so a value lasts until its chunks, their index entries or their files are removed.
 
-import { layoutOfMajor } from "../wal/layouts.ts";
 import { Fork, type RecordReader } from "../wal/record.ts";
-import { HeapOp, OP_MASK, recordTypeName, Rmgr, rmgrName } from "../wal/rmgr.ts";
-import { type Invalidation, InvalidationKind, readTransactionEnd } from "../wal/xid.ts";
+import { PruneFlag, readHeapPrune } from "../wal/records/heap.ts";
+import {
+  type Invalidation,
+  InvalidationKind,
+  readXactEnd,
+  readXinfo,
+  XinfoHas,
+} from "../wal/records/xact.ts";
+import { HeapOp, recordTypeName, Rmgr, rmgrName } from "../wal/rmgr.ts";
 
 export const Effect = {
   harmless: 0,
@@ -56,11 +62,8 @@ const MATRIX: readonly (readonly [rule: number, rmgr: string, types: string])[] 
   [Rule.changesFiles, "Tablespace", "DROP"],
 ];
 
-/** The flags of `xl_heap_prune` for redirected, dead and unused items. */
-const PRUNES_ITEMS = 0x20 | 0x40 | 0x80;
-const HAS_XINFO = 0x80;
-const XINFO_HAS_FILES = 4;
-const XINFO_HAS_INVALIDATIONS = 8;
+const PRUNES_ITEMS = PruneFlag.hasRedirections | PruneFlag.hasDeadItems |
+  PruneFlag.hasNowUnusedItems;
 const NO_INVALIDATIONS: readonly Invalidation[] = [];
 
 /** For each major met so far, the rule of every record type, indexed by `rmid << 4 | info >> 4`. */
@@ -80,7 +83,7 @@ export function effectOf(record: RecordReader): number {
 export function changesFiles(record: RecordReader): boolean {
   const rule = ruleOf(record);
   return rule === Rule.changesFiles ||
-    (rule === Rule.endsTransaction && (xinfoOf(record) & XINFO_HAS_FILES) !== 0);
+    (rule === Rule.endsTransaction && (readXinfo(record) & XinfoHas.relfilelocators) !== 0);
 }
 
 /**
@@ -89,9 +92,9 @@ export function changesFiles(record: RecordReader): boolean {
  */
 export function mayLockOut(record: RecordReader): boolean {
   if (ruleOf(record) === Rule.endsTransaction) {
-    return invalidationsOf(record).some(({ id, database }) => id >= 0 && database === 0);
+    return invalidationsOf(record).some(({ id, dbId }) => id >= 0 && dbId === 0);
   }
-  return record.rmid === Rmgr.heap && (record.info & OP_MASK) === HeapOp.inplace &&
+  return record.is(Rmgr.heap, HeapOp.inplace) &&
     record.blocks[0].database === 0;
 }
 
@@ -103,7 +106,7 @@ function reclaims(record: RecordReader, rule: number): boolean {
     case Rule.endsTransaction:
       return changesFiles(record) || redefinesRelation(record);
     case Rule.prunesOrFreezes:
-      return (record.mainU8(1) & PRUNES_ITEMS) !== 0;
+      return (readHeapPrune(record).flags & PRUNES_ITEMS) !== 0;
     case Rule.replacesPages:
       return touchesMainFork(record);
     default:
@@ -120,17 +123,12 @@ function redefinesRelation(record: RecordReader): boolean {
 }
 
 function invalidationsOf(record: RecordReader): readonly Invalidation[] {
-  if ((xinfoOf(record) & XINFO_HAS_INVALIDATIONS) === 0) return NO_INVALIDATIONS;
-  return readTransactionEnd(record, layoutOfMajor(record.batch.cluster.major)!).invalidations;
+  return readXinfo(record) & XinfoHas.invals ? readXactEnd(record).msgs : NO_INVALIDATIONS;
 }
 
 function touchesMainFork({ blocks, blockCount }: RecordReader): boolean {
   for (let i = 0; i < blockCount; i++) if (blocks[i].fork === Fork.main) return true;
   return false;
-}
-
-function xinfoOf(record: RecordReader): number {
-  return record.info & HAS_XINFO ? record.mainU32(8) : 0;
 }
 
 function ruleOf({ batch, rmid, info }: RecordReader): number {

@@ -6,6 +6,7 @@
 //
 //   t_infomask2 (2)   t_infomask (2)   t_hoff (1)   null bitmap   padding   data
 
+import { HEAP_HEADER_BYTES } from "../wal/records/heap.ts";
 import {
   corruptValue,
   EXTERNAL_HEADER,
@@ -16,11 +17,17 @@ import {
 
 /** The offset of `t_infomask2` in a whole tuple header. */
 export const INFOMASK2_OFFSET = 18;
-const CUT_HEADER_BYTES = 5;
+/** Where `t_hoff` lies, counted from `t_infomask2`. */
+export const T_HOFF = 4;
 const ATTRIBUTE_COUNT_MASK = 0x07ff;
 const HAS_NULLS = 0x0001;
 /** The bit of `t_infomask` for a tuple with out-of-line values. */
 export const HAS_EXTERNAL = 0x0004;
+
+/** Where the attributes start in a tuple that begins at `t_infomask2`. */
+export function dataOffsetOf(tuple: Uint8Array): number {
+  return tuple[T_HOFF] - INFOMASK2_OFFSET;
+}
 
 /** How an attribute is laid out. */
 export interface AttributeLayout {
@@ -71,7 +78,7 @@ export class AttributeLocator {
    * its start plus {@link INFOMASK2_OFFSET}; in a WAL record, it is the start of `xl_heap_header`.
    */
   locate(bytes: Uint8Array, header: number, end: number): void {
-    const bitmap = header + CUT_HEADER_BYTES;
+    const bitmap = header + HEAP_HEADER_BYTES;
     if (bitmap > end) throw corruptValue("a tuple header", `${end - header} bytes`);
     const count = (bytes[header] | bytes[header + 1] << 8) & ATTRIBUTE_COUNT_MASK;
     const hasNulls = (bytes[header + 2] & HAS_NULLS) !== 0;

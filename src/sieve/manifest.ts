@@ -4,6 +4,7 @@
 import { viewOf, wordsOf } from "../base/bytes.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
+import { infoOf, rmidOf, totalBytesOf } from "../wal/record_header.ts";
 import { Tally } from "./tally.ts";
 import { type ClassifiedBatch, Route } from "../classify/verdicts.ts";
 
@@ -45,7 +46,6 @@ export class ManifestWriter {
   /** Adds the batch's records from index `from` up to `to`, which must start in this segment. */
   add(batch: ClassifiedBatch, from: number, to: number): void {
     this.#tally.add(batch, from, to);
-    const words = wordsOf(batch.data);
     const base = Number(batch.startLsn - this.#startLsn);
     let end = 0;
     for (let index = from; index < to; index++) {
@@ -54,9 +54,9 @@ export class ManifestWriter {
         view.setInt32(end, ENTRY_START[word], true);
       }
       end = writeDigits(base + batch.positions[index] | 0, end);
-      const at = batch.offsets[index] >> 2;
       const isKept = batch.routes[index] & Route.shadow;
-      end = writeEnding(words[at], isKept << 16 | words[at + 4] & 0xffff, end);
+      const kind = isKept << 16 | rmidOf(batch, index) << 8 | infoOf(batch, index);
+      end = writeEnding(totalBytesOf(batch, index), kind, end);
     }
     if (end > 0) this.#flush(end);
   }

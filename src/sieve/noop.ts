@@ -5,9 +5,16 @@
 // length, combined with what each byte of the link adds.
 
 import { align8, viewOf } from "../base/bytes.ts";
+import type { WalBatch } from "../wal/batch.ts";
 import { advanceCrc, crcOfWord } from "../wal/crc32c.ts";
 import type { Kernel } from "../wal/kernel/kernel.ts";
-import { Fragment, RECORD_HEADER_BYTES } from "../wal/record_header.ts";
+import {
+  Fragment,
+  headerWord,
+  RECORD_HEADER_BYTES,
+  RecordHeader,
+  totalBytesOf,
+} from "../wal/record_header.ts";
 import { Rmgr, XlogOp } from "../wal/rmgr.ts";
 
 /** The longest record whose main data takes a one-byte length. */
@@ -17,6 +24,7 @@ const ZEROS = viewOf(new Uint8Array(16 * 1024));
 /** `xl_info`, `xl_rmid` and their padding. */
 export const NOOP_TYPE = XlogOp.noop | Rmgr.xlog << 8;
 
+/** The NOOP's first words: length, xid, link (two), type, checksum, and the main data's header (two). */
 const head = new Int32Array(8);
 
 /** Tells a kernel, once, what each byte of a link adds to the CRC. */
@@ -29,18 +37,18 @@ export function loadLinkTable({ byLinkByte, byLinkInPage }: Kernel): void {
 }
 
 /**
- * The start of the NOOP for the record at word `from` of `source`. The rest of it is zeros. The bytes
+ * The start of the NOOP for a record. The rest of it is zeros. The bytes
  * are valid until the next call.
  *
  * @param byLength A kernel's table of what depends on the length alone. This length is added to it.
  */
-export function noopHead(source: Int32Array, from: number, byLength?: Int32Array): Uint8Array {
-  const totalBytes = source[from];
+export function noopHead(batch: WalBatch, index: number, byLength?: Int32Array): Uint8Array {
+  const totalBytes = totalBytesOf(batch, index);
   const isShort = totalBytes <= LONGEST_SHORT;
   const mainBytes = totalBytes - RECORD_HEADER_BYTES - (isShort ? 2 : 5);
   head[0] = totalBytes;
-  head[2] = source[from + 2];
-  head[3] = source[from + 3];
+  head[2] = headerWord(batch, index, RecordHeader.previous);
+  head[3] = headerWord(batch, index, RecordHeader.previous + 4);
   head[4] = NOOP_TYPE;
   head[6] = mainBytes < 0 ? 0 : (isShort ? Fragment.mainShort : Fragment.mainLong) | mainBytes << 8;
   head[7] = mainBytes < 0 ? 0 : mainBytes >>> 24;

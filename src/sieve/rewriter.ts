@@ -2,12 +2,13 @@
 // kept records, the heads of NOOPs and images of empty indexes, so nothing else of the input can
 // reach it.
 
-import { viewOf, wordsOf } from "../base/bytes.ts";
+import { wordsOf } from "../base/bytes.ts";
 import { emptyIndexRecord } from "../wal/empty_index.ts";
 import { type Kernel, KernelFinder } from "../wal/kernel/kernel.ts";
 import { PAGE_BYTES, pageHeaderBytes } from "../wal/page.ts";
 import { RecordReader } from "../wal/record.ts";
-import { recordCrc, RecordHeader } from "../wal/record_header.ts";
+import { infoOf, rmidOf, setRecordCrc, totalBytesOf } from "../wal/record_header.ts";
+import { readTblspcCreate } from "../wal/records/tablespace.ts";
 import { Rmgr, TablespaceOp } from "../wal/rmgr.ts";
 import { loadLinkTable, NOOP_TYPE, noopHead } from "./noop.ts";
 import { type ClassifiedBatch, Route } from "../classify/verdicts.ts";
@@ -48,7 +49,6 @@ export class Rewriter {
 
   /** The kernel writes most records, and stops at each of the others. */
   #writeRecords(batch: ClassifiedBatch, kernel: Kernel | undefined): void {
-    const source = wordsOf(batch.data);
     const count = batch.offsets.length;
     if (kernel) loadLinkTable(kernel);
     kernel?.routes.set(batch.routes);
@@ -64,23 +64,17 @@ export class Rewriter {
         );
       }
       if (index === count) break;
-      const from = batch.offsets[index] >> 2;
       const isKept = batch.routes[index] & Route.shadow;
-      const bytes = isKept
-        ? keptBytes(batch, index, source[from])
-        : noopHead(source, from, kernel?.byLength);
+      const bytes = isKept ? keptBytes(batch, index) : noopHead(batch, index, kernel?.byLength);
       this.#scatter(bytes, batch.positions[index]);
     }
   }
 
   /** Replaces the NOOPs of the records that should empty an index. */
   #writeEmptyIndexes(batch: ClassifiedBatch): void {
-    const view = viewOf(batch.data);
     for (const [index, indexes] of batch.emptiedIndexes!) {
       if (batch.routes[index] & Route.shadow) continue;
-      const start = batch.offsets[index];
-      const original = batch.data.subarray(start, start + view.getUint32(start, true));
-      this.#scatter(emptyIndexRecord(original, indexes), batch.positions[index]);
+      this.#scatter(emptyIndexRecord(bytesOf(batch, index), indexes), batch.positions[index]);
     }
   }
 
@@ -98,16 +92,19 @@ export class Rewriter {
   }
 }
 
-function keptBytes(batch: ClassifiedBatch, index: number, totalBytes: number): Uint8Array {
+function bytesOf(batch: ClassifiedBatch, index: number): Uint8Array {
   const start = batch.offsets[index];
-  const record = batch.data.subarray(start, start + totalBytes);
-  const type = record[RecordHeader.rmid] << 8 | record[RecordHeader.info] & 0xf0;
+  return batch.data.subarray(start, start + totalBytesOf(batch, index));
+}
+
+function keptBytes(batch: ClassifiedBatch, index: number): Uint8Array {
+  const record = bytesOf(batch, index);
+  const type = rmidOf(batch, index) << 8 | infoOf(batch, index) & 0xf0;
   if (type !== CREATE_TABLESPACE) return record;
   // With its path, a standby on the source's host would write into the source's own files. With
-  // none, it makes the tablespace inside its data directory. The path follows the OID.
-  const pathStart = new RecordReader().load(batch).read(index).mainAt(0, 4) + 4 - start;
-  const inPlace = record.slice().fill(0, pathStart);
-  const view = viewOf(inPlace);
-  view.setInt32(RecordHeader.crc, recordCrc(view, 0), true);
+  // none, it makes the tablespace inside its data directory.
+  const { tsPath } = readTblspcCreate(new RecordReader().load(batch).read(index));
+  const inPlace = record.slice().fill(0, record.length - tsPath.length);
+  setRecordCrc(inPlace);
   return inPlace;
 }

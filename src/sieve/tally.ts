@@ -1,5 +1,5 @@
-import { wordsOf } from "../base/bytes.ts";
 import { KernelFinder } from "../wal/kernel/kernel.ts";
+import { totalBytesOf } from "../wal/record_header.ts";
 import { CLASS_NAMES, type ClassifiedBatch, Note, Route } from "../classify/verdicts.ts";
 
 /** What became of some records. The names are those of the manifest. */
@@ -45,16 +45,12 @@ export class Tally {
     for (let index = from; index < to; index++) this.#notes[batch.notes[index]]++;
   }
 
-  #sumVerdicts(
-    { data, offsets, classes, routes }: ClassifiedBatch,
-    from: number,
-    to: number,
-  ): void {
-    const words = wordsOf(data);
+  #sumVerdicts(batch: ClassifiedBatch, from: number, to: number): void {
+    const { classes, routes } = batch;
     for (let index = from; index < to; index++) {
       const slot = classes[index] * 2 + (routes[index] & Route.shadow);
       this.#records[slot]++;
-      this.#bytes[slot] += words[offsets[index] >> 2];
+      this.#bytes[slot] += totalBytesOf(batch, index);
     }
   }
 

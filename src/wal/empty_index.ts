@@ -3,7 +3,7 @@
 import { viewOf } from "../base/bytes.ts";
 import { PAGE_BYTES } from "./page.ts";
 import { Fork, HAS_IMAGE, ImageFlag, type Locator } from "./record.ts";
-import { Fragment, RECORD_HEADER_BYTES, recordCrc, RecordHeader } from "./record_header.ts";
+import { Fragment, RECORD_HEADER_BYTES, RecordHeader, setRecordCrc } from "./record_header.ts";
 import { Rmgr, XlogOp } from "./rmgr.ts";
 
 /** Offsets in the page header, in `BTMetaPageData` after it, and in `BTPageOpaqueData` at the end. */
@@ -87,7 +87,7 @@ export function emptyIndexRecord(original: Uint8Array, indexes: readonly Locator
       at += part.length;
     }
   }
-  view.setInt32(RecordHeader.crc, recordCrc(view, 0), true);
+  setRecordCrc(record);
   return record;
 }
 

@@ -1,6 +1,8 @@
 import type { Lsn } from "./lsn.ts";
 import type { RecordReader } from "./record.ts";
-import { Rmgr, StandbyOp, XlogOp } from "./rmgr.ts";
+import { readRunningXacts } from "./records/standby.ts";
+import { isCheckpoint, readCheckPoint } from "./records/xlog.ts";
+import { Rmgr, StandbyOp } from "./rmgr.ts";
 import { xidPrecedes } from "./xid.ts";
 
 /**
@@ -30,13 +32,14 @@ export class Horizon {
 
   /** Takes any XLOG or Standby record. */
   observe(record: RecordReader): void {
-    const op = record.info & 0xf0;
-    if (record.rmid === Rmgr.standby && op === StandbyOp.runningXacts) {
-      this.#firstWholeXid ??= record.mainU32(12);
-      this.#areAllWhole ||= this.isWhole(record.mainU32(16));
-    } else if (record.rmid === Rmgr.xlog && op <= XlogOp.checkpointOnline) {
+    if (record.is(Rmgr.standby, StandbyOp.runningXacts)) {
+      const { nextXid, oldestRunningXid } = readRunningXacts(record);
+      this.#firstWholeXid ??= nextXid;
+      this.#areAllWhole ||= this.isWhole(oldestRunningXid);
+    } else if (isCheckpoint(record)) {
       // A checkpoint reads the next xid when it starts, which may be before our WAL does.
-      this.noteNextXid(record.mainU32(24), record.mainU64(0));
+      const { nextXid, redo } = readCheckPoint(record);
+      this.noteNextXid(nextXid, redo);
     }
   }
 }

@@ -1,4 +1,7 @@
 // Takes a record apart: block references, images and main data, as laid out in xlogrecord.h.
+//
+// What the main data and block data mean depends on the record's type. records/ has a reader for each
+// type, and only those readers call the `main*` methods.
 
 import { type ErrorCode, WalsieveError } from "../base/errors.ts";
 import type { WalBatch } from "./batch.ts";
@@ -6,6 +9,7 @@ import { align8, viewOf } from "../base/bytes.ts";
 import type { Lsn } from "./lsn.ts";
 import { advanceLsn, RESTORE_REMEDY } from "./page.ts";
 import { Fragment, RECORD_HEADER_BYTES, RecordHeader } from "./record_header.ts";
+import { opOf } from "./rmgr.ts";
 
 /** Names a relation's file: `RelFileLocator`. */
 export interface Locator {
@@ -41,9 +45,17 @@ export class BlockReference implements Locator {
   imageHeader = 0;
   /** 0 without an image. */
   imageFlags = 0;
+
+  get dataStart(): number {
+    return this.start + this.imageBytes;
+  }
+
+  get dataEnd(): number {
+    return this.dataStart + this.dataBytes;
+  }
 }
 
-/** Each stage has a reader of its own, and a view takes longer to make than a small batch to read. */
+/** The view of the latest batch. All readers share it: making one takes longer than reading a small batch. */
 let latest: { data: Uint8Array; view: DataView } = {
   data: new Uint8Array(),
   view: viewOf(new Uint8Array()),
@@ -75,6 +87,15 @@ export class RecordReader {
     if (batch.data !== latest.data) latest = { data: batch.data, view: viewOf(batch.data) };
     this.view = latest.view;
     return this;
+  }
+
+  /** The record's type within its resource manager, such as `HeapOp.insert`. */
+  get op(): number {
+    return opOf(this.rmid, this.info);
+  }
+
+  is(rmid: number, op: number): boolean {
+    return this.rmid === rmid && this.op === op;
   }
 
   get lsn(): Lsn {
@@ -154,6 +175,24 @@ export class RecordReader {
 
   mainU64(offset: number): bigint {
     return this.view.getBigUint64(this.mainAt(offset, 8), true);
+  }
+
+  /** A `TimestampTz`. */
+  mainTime(offset: number): bigint {
+    return this.view.getBigInt64(this.mainAt(offset, 8), true);
+  }
+
+  /** The result shares the batch's memory. */
+  mainSlice(offset: number, bytes: number): Uint8Array {
+    const start = this.mainAt(offset, bytes);
+    return this.data.subarray(start, start + bytes);
+  }
+
+  /** Reads a count and that many items, after checking that they are all there. */
+  mainList<Item>(offset: number, itemBytes: number, readItem: (offset: number) => Item): Item[] {
+    const length = this.mainU32(offset);
+    this.mainAt(offset + 4, length * itemBytes);
+    return Array.from({ length }, (_, i) => readItem(offset + 4 + i * itemBytes));
   }
 
   mainU32s(offset: number, count: number): number[] {

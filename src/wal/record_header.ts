@@ -1,4 +1,7 @@
+import { viewOf } from "../base/bytes.ts";
+import type { WalBatch } from "./batch.ts";
 import { advanceCrc } from "./crc32c.ts";
+import type { Lsn } from "./lsn.ts";
 
 /** The size of `XLogRecord`, the fixed header of every record. */
 export const RECORD_HEADER_BYTES = 24;
@@ -26,6 +29,46 @@ export function recordCrc(view: DataView, start: number): number {
   return ~advanceCrc(body, view, start, start + RecordHeader.crc);
 }
 
+/** Gives a record that was built or changed its checksum. */
+export function setRecordCrc(record: Uint8Array): void {
+  const view = viewOf(record);
+  view.setInt32(RecordHeader.crc, recordCrc(view, 0), true);
+}
+
 export function hasValidCrc(view: DataView, start: number): boolean {
   return recordCrc(view, start) === view.getInt32(start + RecordHeader.crc, true);
+}
+
+// These read one field of a record's header, by its index in a batch, without taking the record apart.
+
+export function totalBytesOf(batch: WalBatch, index: number): number {
+  return headerWord(batch, index, RecordHeader.totalBytes);
+}
+
+export function xidOf(batch: WalBatch, index: number): number {
+  return headerWord(batch, index, RecordHeader.xid) >>> 0;
+}
+
+/** The LSN of the record before. */
+export function previousLsnOf({ data, offsets }: WalBatch, index: number): Lsn {
+  return viewOf(data).getBigUint64(offsets[index] + RecordHeader.previous, true);
+}
+
+export function infoOf({ data, offsets }: WalBatch, index: number): number {
+  return data[offsets[index] + RecordHeader.info];
+}
+
+export function rmidOf({ data, offsets }: WalBatch, index: number): number {
+  return data[offsets[index] + RecordHeader.rmid];
+}
+
+/** The stored checksum, as a signed number. */
+export function crcOf(batch: WalBatch, index: number): number {
+  return headerWord(batch, index, RecordHeader.crc);
+}
+
+/** Four bytes of the header, at one of the offsets of {@link RecordHeader}. */
+export function headerWord({ data, offsets }: WalBatch, index: number, field: number): number {
+  const at = offsets[index] + field;
+  return data[at] | data[at + 1] << 8 | data[at + 2] << 16 | data[at + 3] << 24;
 }

@@ -65,6 +65,15 @@ export const StandbyOp = { lock: 0x00, runningXacts: 0x10 } as const;
 export const OP_MASK = 0x70;
 export const INIT_PAGE = 0x80;
 
+/** A record's type: its `xl_info` without the flags. */
+export function opOf(rmid: number, info: number): number {
+  return info & (hasInitFlag(rmid) || rmid === Rmgr.transaction ? OP_MASK : 0xf0);
+}
+
+function hasInitFlag(rmid: number): boolean {
+  return rmid === Rmgr.heap || rmid === Rmgr.heap2 || rmid === Rmgr.brin;
+}
+
 /** By resource manager id: its name, then its record types in steps of 0x10. `-` is a hole. */
 const NAMES = [
   "XLOG CHECKPOINT_SHUTDOWN CHECKPOINT_ONLINE NOOP NEXTOID SWITCH BACKUP_END PARAMETER_CHANGE " +
@@ -112,10 +121,9 @@ export function rmgrName(rmid: number): string {
 /** The name of a record type, or undefined if this major has no such type. */
 export function recordTypeName(major: number, rmid: number, info: number): string | undefined {
   if (rmid >= Rmgr.firstCustom) return `0x${(info & 0xf0).toString(16).padStart(2, "0")}`;
-  const hasInitFlag = rmid === Rmgr.heap || rmid === Rmgr.heap2 || rmid === Rmgr.brin;
-  const op = info & (hasInitFlag || rmid === Rmgr.transaction ? OP_MASK : 0xf0);
+  const op = opOf(rmid, info);
   const name = (major >= 17 ? NAMES_SINCE_17[rmid << 8 | op] : undefined) ??
     NAMES[rmid]?.[1 + (op >> 4)];
   if (name === undefined || name === "-") return undefined;
-  return hasInitFlag && info & INIT_PAGE ? `${name}+INIT` : name;
+  return hasInitFlag(rmid) && info & INIT_PAGE ? `${name}+INIT` : name;
 }

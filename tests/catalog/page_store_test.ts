@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { PageStore, pageStoreLimits, spillCatalogs } from "../../src/catalog/page_store.ts";
+import { pageStoreLimits, RowPageStore, spillCatalogs } from "../../src/catalog/page_store.ts";
 import { run } from "../../tools/process.ts";
 import { Scratch } from "../support/fixtures.ts";
 import { Random } from "../support/random.ts";
@@ -9,7 +9,7 @@ pageStoreLimits.heldPages = 4;
 /** Two stores share the file, and take pages from each other, from a reused frame and whole. */
 function assertAsMaps() {
   const random = new Random();
-  const pairs = [0, 1].map(() => [new PageStore(), new Map<number, Uint32Array>()] as const);
+  const pairs = [0, 1].map(() => [new RowPageStore(), new Map<number, Uint32Array>()] as const);
   const frame = new Uint32Array(3000);
   const lent = [];
   for (let step = 0; step < 4000; step++) {
@@ -42,7 +42,7 @@ const PAGE_STORE = import.meta.resolve("../../src/catalog/page_store.ts");
 async function printedBy(flags: string[], program: string): Promise<string> {
   using scratch = new Scratch();
   const script = `${scratch.path()}.js`;
-  const imports = `import { PageStore, spillCatalogs } from "${PAGE_STORE}";`;
+  const imports = `import { RowPageStore, spillCatalogs } from "${PAGE_STORE}";`;
   Deno.writeTextFileSync(script, imports + program);
   return (await run(Deno.execPath(), ["run", ...flags, script, scratch.root])).stdout;
 }
@@ -66,7 +66,7 @@ Deno.test("the spill file is open only while a store that needs it is alive", as
     spillCatalogs(Deno.args[0]);
     for (const pageCount of [128, 129]) {
       (() => {
-        const store = new PageStore();
+        const store = new RowPageStore();
         for (let block = 0; block < pageCount; block++) store.set(block, Uint32Array.of(1, 2));
         console.log(openFiles() - before);
       })();
@@ -79,7 +79,7 @@ Deno.test("the spill file is open only while a store that needs it is alive", as
 Deno.test("without the permission to write, pages stay in memory", async () => {
   const program = `
     spillCatalogs();
-    const store = new PageStore();
+    const store = new RowPageStore();
     for (let block = 0; block < 200; block++) store.set(block, Uint32Array.of(block, 7));
     console.log(store.get(150).join(), store.get(199).join());`;
   assert.equal(await printedBy(["--allow-read"], program), "150,7 199,7\n");

@@ -1,55 +1,168 @@
-// The heap records that write tuples (heapam_xlog.h). Their layout is the same in every major.
+// Records of the Heap and Heap2 resource managers (heapam_xlog.h).
+//
+// Most WAL is inserts, updates and deletes, so each of their readers fills one object again and again.
+// Its result is valid until that reader's next call.
+//
+// A tuple is given by its start and end in the batch's data, and begins with `xl_heap_header`. Where the
+// record has no such tuple, the two are equal.
 
-import type { BlockReference, RecordReader } from "../record.ts";
-import { Heap2Op, HeapOp, OP_MASK, Rmgr } from "../rmgr.ts";
+import type { BlockReference, Locator, RecordReader } from "../record.ts";
+import { Heap2Op, HeapOp, INIT_PAGE, Rmgr } from "../rmgr.ts";
 
-/** The size of `xl_heap_header`: what WAL keeps of a tuple's header. */
-export const CUT_HEADER_BYTES = 5;
+/** The size of `xl_heap_header`: a tuple's `t_infomask2`, `t_infomask` and `t_hoff`. */
+export const HEAP_HEADER_BYTES = 5;
 
-/** Offsets in the main data, and flag bits, of `xl_heap_insert`. */
-export const Insert = { line: 0, flags: 2, isSpeculative: 4, hasTuple: 8 } as const;
+/** The `XLH_INSERT_*` flags, of inserts and multi-inserts. */
+export const InsertFlag = { lastInMulti: 2, isSpeculative: 4, containsNewTuple: 8 } as const;
 
-/** `xl_heap_multi_insert`. Its flag bits are those of an insert, and one more. */
-export const MultiInsert = { flags: 0, count: 2, lines: 4, isLast: 2 } as const;
+/** The `XLH_DELETE_*` flags. */
+export const DeleteFlag = { containsOld: 2 | 4, isSuper: 8 } as const;
 
-/** `xl_heap_delete`. The old key or row follows it. */
-export const Delete = { line: 4, flags: 7, bytes: 8, hasOld: 2 | 4, isSuper: 8 } as const;
-
-/** `xl_heap_update`. The old key or row follows it. */
-export const Update = {
-  oldLine: 4,
-  flags: 7,
-  newLine: 12,
-  bytes: 14,
-  hasOld: 4 | 8,
-  hasTuple: 16,
+/** The `XLH_UPDATE_*` flags. */
+export const UpdateFlag = {
+  containsOld: 4 | 8,
+  containsNewTuple: 16,
   prefixFromOld: 32,
   suffixFromOld: 64,
 } as const;
 
+/** The `XLHP_*` flags for line pointers that are redirected, marked dead or freed. */
+export const PruneFlag = { hasRedirections: 32, hasDeadItems: 64, hasNowUnusedItems: 128 } as const;
+
+const insert = { offnum: 0, flags: 0, newTupleStart: 0, newTupleEnd: 0 };
+const multiInsert = { flags: 0, ntuples: 0 };
+const deletion = { offnum: 0, flags: 0, oldTupleStart: 0, oldTupleEnd: 0 };
+const update = {
+  oldOffnum: 0,
+  flags: 0,
+  newOffnum: 0,
+  /** How many bytes at the start and at the end of the new data are left out, as the old has them. */
+  prefixlen: 0,
+  suffixlen: 0,
+  newTupleStart: 0,
+  newTupleEnd: 0,
+  oldTupleStart: 0,
+  oldTupleEnd: 0,
+};
+
 /** Whether a record inserts, updates or deletes tuples on behalf of its transaction. */
-export function writesTuples({ rmid, info }: RecordReader): boolean {
-  const op = info & OP_MASK;
+export function writesTuples({ rmid, op }: RecordReader): boolean {
   if (rmid === Rmgr.heap2) return op === Heap2Op.multiInsert;
   return rmid === Rmgr.heap &&
     (op === HeapOp.insert || op === HeapOp.delete || op === HeapOp.update ||
       op === HeapOp.hotUpdate);
 }
 
-/** Calls `visit` with the start and end, in the batch's data, of each tuple of a multi-insert. */
+/** Reads `xl_heap_insert`. Below `wal_level=logical`, a page image can stand in for the tuple. */
+export function readHeapInsert(record: RecordReader): Readonly<typeof insert> {
+  const block = heapBlock(record);
+  insert.offnum = record.mainU16(0);
+  insert.flags = record.mainU8(2);
+  insert.newTupleStart = block.dataStart;
+  insert.newTupleEnd = block.dataEnd;
+  requireNewTuple(record, block, block.dataStart, insert.flags & InsertFlag.containsNewTuple);
+  return insert;
+}
+
+/** Reads `xl_heap_delete`. Its old tuple is the replica identity's columns, or the whole row. */
+export function readHeapDelete(record: RecordReader): Readonly<typeof deletion> {
+  deletion.offnum = record.mainU16(4);
+  deletion.flags = record.mainU8(7);
+  const hasOld = deletion.flags & DeleteFlag.containsOld;
+  deletion.oldTupleStart = hasOld ? record.mainAt(8, HEAP_HEADER_BYTES) : 0;
+  deletion.oldTupleEnd = hasOld ? record.mainStart + record.mainBytes : 0;
+  return deletion;
+}
+
+/** Reads `xl_heap_update`, from UPDATE or HOT_UPDATE. The tuples are as for an insert and a delete. */
+export function readHeapUpdate(record: RecordReader): Readonly<typeof update> {
+  const block = heapBlock(record);
+  const flags = record.mainU8(7);
+  update.oldOffnum = record.mainU16(4);
+  update.flags = flags;
+  update.newOffnum = record.mainU16(12);
+  const hasOld = flags & UpdateFlag.containsOld;
+  update.oldTupleStart = hasOld ? record.mainAt(14, HEAP_HEADER_BYTES) : 0;
+  update.oldTupleEnd = hasOld ? record.mainStart + record.mainBytes : 0;
+
+  const hasPrefix = block.dataBytes > 0 && flags & UpdateFlag.prefixFromOld;
+  const hasSuffix = block.dataBytes > 0 && flags & UpdateFlag.suffixFromOld;
+  const start = block.dataStart + (hasPrefix ? 2 : 0) + (hasSuffix ? 2 : 0);
+  requireNewTuple(record, block, start, flags & UpdateFlag.containsNewTuple);
+  update.prefixlen = hasPrefix ? record.view.getUint16(block.dataStart, true) : 0;
+  update.suffixlen = hasSuffix ? record.view.getUint16(start - 2, true) : 0;
+  update.newTupleStart = start;
+  update.newTupleEnd = block.dataEnd;
+  return update;
+}
+
+/** Reads `xl_heap_multi_insert`. {@link forEachInsertedTuple} gives its tuples. */
+export function readHeapMultiInsert(record: RecordReader): Readonly<typeof multiInsert> {
+  multiInsert.flags = record.mainU8(0);
+  multiInsert.ntuples = record.mainU16(2);
+  return multiInsert;
+}
+
+/** Reads each `xl_multi_insert_tuple` of a multi-insert, with its line number. */
 export function forEachInsertedTuple(
   record: RecordReader,
-  block: BlockReference,
-  visit: (start: number, end: number, index: number) => void,
+  { dataStart, dataEnd }: BlockReference,
+  visit: (start: number, end: number, offnum: number) => void,
 ): void {
-  const first = block.start + block.imageBytes;
-  const limit = first + block.dataBytes;
-  const count = record.mainU16(MultiInsert.count);
-  for (let index = 0, at = first; index < count; index++) {
-    const start = at + ((at - first) & 1) + 2;
-    if (start > limit) throw record.malformed("fewer tuples than it counts");
-    at = start + CUT_HEADER_BYTES + record.view.getUint16(start - 2, true);
-    if (at > limit) throw record.malformed("a tuple that overruns its block data");
-    visit(start, at, index);
+  const { ntuples } = readHeapMultiInsert(record);
+  for (let index = 0, at = dataStart; index < ntuples; index++) {
+    // Each tuple follows its length, `datalen`, which is aligned to two bytes.
+    const start = at + ((at - dataStart) & 1) + 2;
+    if (start > dataEnd) throw record.malformed("fewer tuples than it counts");
+    at = start + HEAP_HEADER_BYTES + record.view.getUint16(start - 2, true);
+    if (at > dataEnd) throw record.malformed("a tuple that overruns its block data");
+    visit(start, at, record.info & INIT_PAGE ? index + 1 : record.mainU16(4 + index * 2));
   }
 }
+
+/** Reads `xl_heap_inplace`. The data replaces all of a tuple but its header and null bitmap. */
+export function readHeapInplace(record: RecordReader): { offnum: number; data: Uint8Array } {
+  const { dataStart, dataEnd } = heapBlock(record);
+  return { offnum: record.mainU16(0), data: record.data.subarray(dataStart, dataEnd) };
+}
+
+/** Reads `xl_heap_truncate`. */
+export function readHeapTruncate(record: RecordReader): { dbId: number; relids: number[] } {
+  return { dbId: record.mainU32(0), relids: record.mainU32s(12, record.mainU32(4)) };
+}
+
+/** Reads `xl_heap_new_cid`, which announces a write to a catalog. */
+export function readHeapNewCid(record: RecordReader): { targetLocator: Locator } {
+  return { targetLocator: record.mainLocator(16) };
+}
+
+/** Reads `xl_heap_prune` of the PRUNE_* types, which PostgreSQL has had since 17. */
+export function readHeapPrune(record: RecordReader): { flags: number } {
+  return { flags: record.mainU8(1) };
+}
+
+/** The page that gets the new tuple, or loses the deleted one. */
+export function heapBlock(record: RecordReader): BlockReference {
+  const block = record.blockWithId(0);
+  if (!block) throw record.malformed("a heap record with no heap block");
+  return block;
+}
+
+/** Only a page image can stand in for the new tuple, and not if the flags promise that tuple. */
+function requireNewTuple(
+  record: RecordReader,
+  block: BlockReference,
+  start: number,
+  isPromised: number,
+): void {
+  if (block.dataEnd - start >= HEAP_HEADER_BYTES) return;
+  if (block.dataBytes === 0 && block.imageBytes > 0 && !isPromised) return;
+  throw record.malformed("a heap record with no tuple");
+}
+
+// Former names, until their last users are converted.
+export const CUT_HEADER_BYTES = HEAP_HEADER_BYTES;
+export const Insert = { line: 0, flags: 2, isSpeculative: 4, hasTuple: 8 } as const;
+export const MultiInsert = { flags: 0, isLast: 2 } as const;
+export const Delete = { line: 4, flags: 7, bytes: 8, hasOld: 2 | 4, isSuper: 8 } as const;
+export const Update = { flags: 7, bytes: 14, hasOld: 4 | 8, hasTuple: 16 } as const;

@@ -1,7 +1,8 @@
 // Damages a catalog row that a table's shape is built from, and prints that table's rows with it.
 
 import assert from "node:assert/strict";
-import { dataOffsetOf, unpackRow } from "../../../src/catalog/row_page.ts";
+import { unpackRow } from "../../../src/catalog/row_page.ts";
+import { dataOffsetOf } from "../../../src/heap/tuple.ts";
 import { ShapeBuilder } from "../../../src/catalog/shape_builder.ts";
 import { CatalogOid } from "../../../src/catalog/system_catalogs.ts";
 import { WalsieveError } from "../../../src/base/errors.ts";

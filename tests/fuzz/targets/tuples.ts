@@ -2,7 +2,7 @@
 // ClickHouse's encoder. None may show anything of the bytes round the tuple.
 
 import assert from "node:assert/strict";
-import { CUT_HEADER_BYTES } from "../../../src/wal/records/heap.ts";
+import { HEAP_HEADER_BYTES } from "../../../src/wal/records/heap.ts";
 import { makeFormats, printed } from "../corpus.ts";
 import type { Prepare } from "../harness.ts";
 import { editedOnce, mutated } from "../mutate.ts";
@@ -21,7 +21,7 @@ export default (() => {
       row.values.set(editedOnce(row.values.subarray(8), random), 8);
     } else row[part] = mutated(row[part], random);
     // The decoder refuses a record whose tuple lacks a header.
-    if (row[part].length < CUT_HEADER_BYTES) return "no tuple";
+    if (row[part].length < HEAP_HEADER_BYTES) return "no tuple";
     const [first, second] = [0x00, 0xff].map((filler) => {
       const batch = batchOf(row, filler);
       const rows = attempt(() => JSON.stringify([...batch].map((c) => "row" in c && [...c.row])));

@@ -1,0 +1,70 @@
+// Records of the XLOG resource manager (pg_control.h and xlog_internal.h).
+
+import type { Lsn } from "../lsn.ts";
+import type { RecordReader } from "../record.ts";
+import { Rmgr, XlogOp } from "../rmgr.ts";
+
+/** The highest `WalLevel`. */
+export const WAL_LEVEL_LOGICAL = 2;
+
+export interface CheckPoint {
+  readonly redo: Lsn;
+  /** Without its epoch. */
+  readonly nextXid: number;
+  /** No page has an older xid that is not frozen. */
+  readonly oldestXid: number;
+  /** In whole seconds since 1970. */
+  readonly time: number;
+}
+
+export interface ParameterChange {
+  readonly maxConnections: number;
+  readonly maxWorkerProcesses: number;
+  readonly maxWalSenders: number;
+  readonly maxPreparedXacts: number;
+  readonly maxLocksPerXact: number;
+  readonly walLevel: number;
+}
+
+export function isCheckpoint(record: RecordReader): boolean {
+  return record.is(Rmgr.xlog, XlogOp.checkpointShutdown) ||
+    record.is(Rmgr.xlog, XlogOp.checkpointOnline);
+}
+
+/** Reads `CheckPoint`, from CHECKPOINT_SHUTDOWN or CHECKPOINT_ONLINE. */
+export function readCheckPoint(record: RecordReader): CheckPoint {
+  return {
+    redo: record.mainU64(0),
+    nextXid: record.mainU32(24),
+    oldestXid: record.mainU32(44),
+    time: Number(record.mainU64(64)),
+  };
+}
+
+/** Reads `xl_parameter_change`. */
+export function readParameterChange(record: RecordReader): ParameterChange {
+  return {
+    maxConnections: record.mainU32(0),
+    maxWorkerProcesses: record.mainU32(4),
+    maxWalSenders: record.mainU32(8),
+    maxPreparedXacts: record.mainU32(12),
+    maxLocksPerXact: record.mainU32(16),
+    walLevel: record.mainU32(20),
+  };
+}
+
+/** Whether `wal_level` is `logical` from this record on. Undefined unless the record says. */
+export function isNowLogical(record: RecordReader): boolean | undefined {
+  if (!record.is(Rmgr.xlog, XlogOp.parameterChange)) return undefined;
+  return readParameterChange(record).walLevel === WAL_LEVEL_LOGICAL;
+}
+
+/** Reads `xl_end_of_recovery`. The time is in microseconds since 2000-01-01 UTC. */
+export function readEndOfRecovery(record: RecordReader): { readonly endTime: bigint } {
+  return { endTime: record.mainTime(0) };
+}
+
+/** Reads BACKUP_END, which holds only the LSN at which its backup started. */
+export function readBackupEnd(record: RecordReader): { readonly startpoint: Lsn } {
+  return { startpoint: record.mainU64(0) };
+}
