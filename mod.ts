@@ -27,7 +27,7 @@ export { ClassifyStream } from "./src/classify/classify_stream.ts";
 export { FilterStream } from "./src/sieve/filter_stream.ts";
 export { RewriteStream } from "./src/sieve/rewrite_stream.ts";
 export type { KeepOptions } from "./src/catalog/data_catalogs.ts";
-export { type ClassifiedBatch, Note, RecordClass, Route } from "./src/classify/verdicts.ts";
+export { type ClassifiedBatch, Note, RecordClass, Route } from "./src/classify/classified_batch.ts";
 export { openCatalog } from "./src/seed/open_catalog.ts";
 export { DeltafloodStream } from "./src/formats/deltaflood.ts";
 export { Wal2jsonStream } from "./src/formats/wal2json.ts";

@@ -17,7 +17,7 @@ import { Fork, type Locator, RecordReader } from "../wal/record.ts";
 import { BtreeOp, Heap2Op, HeapOp, Rmgr, rmgrName, StorageOp } from "../wal/rmgr.ts";
 import type { Definitions } from "./definitions.ts";
 import { indexesToEmpty } from "./emptied_indexes.ts";
-import { Follower } from "./follower.ts";
+import { Follower } from "./followed_database.ts";
 import { isKept, isSievedCatalog, type KeptFiles } from "./kept_files.ts";
 import { MirrorSequence } from "./mirror_sequence.ts";
 import {
@@ -27,7 +27,7 @@ import {
   reportUnknownFile,
 } from "./misrouted_files.ts";
 import { RecordRole, recordRoles } from "./record_roles.ts";
-import { type Database, Note, RecordClass, Route, type Verdicts } from "./verdicts.ts";
+import { type Database, Note, RecordClass, Route, type Verdicts } from "./classified_batch.ts";
 
 export interface ClassifierOptions extends KeptFiles {
   /** What is known already, oldest first: a snapshot, or what {@link Classifier.mirrors} gave. */

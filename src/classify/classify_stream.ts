@@ -4,7 +4,7 @@ import { type Catalog, mirrorOf } from "../catalog/catalog.ts";
 import type { KeepOptions } from "../catalog/data_catalogs.ts";
 import type { WalBatch } from "../wal/batch.ts";
 import { Classifier } from "./classifier.ts";
-import type { ClassifiedBatch } from "./verdicts.ts";
+import type { ClassifiedBatch } from "./classified_batch.ts";
 
 /** Options for routing records. */
 export interface ClassifyOptions extends KeepOptions, LendingOptions {

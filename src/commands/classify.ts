@@ -5,7 +5,7 @@ import type { KeepOptions } from "../catalog/data_catalogs.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import type { Boundary } from "../classify/boundaries.ts";
 import { Classifier } from "../classify/classifier.ts";
-import { CLASS_NAMES, type ClassifiedBatch, Route } from "../classify/verdicts.ts";
+import { CLASS_NAMES, type ClassifiedBatch, Route } from "../classify/classified_batch.ts";
 import { firstRecordFrom } from "../wal/batch.ts";
 import { RecordReader } from "../wal/record.ts";
 import { recordTypeName, rmgrName } from "../wal/rmgr.ts";

@@ -3,7 +3,7 @@
 import type { TableShape } from "../catalog/shape.ts";
 import type { Warning } from "../base/errors.ts";
 import type { Definitions } from "../classify/definitions.ts";
-import type { Verdicts } from "../classify/verdicts.ts";
+import type { Verdicts } from "../classify/classified_batch.ts";
 import { ByteWriter } from "../base/byte_writer.ts";
 import { StoredBatch } from "./change_batch.ts";
 import {

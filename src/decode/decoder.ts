@@ -11,7 +11,7 @@ import {
   RecordClass,
   Route,
   type Verdicts,
-} from "../classify/verdicts.ts";
+} from "../classify/classified_batch.ts";
 import type { PrinterOptions } from "../values/printer.ts";
 import { endLsnOf, firstRecordFrom } from "../wal/batch.ts";
 import { writesTuples } from "../wal/records/heap.ts";

@@ -2,7 +2,7 @@
 // their entries, and stops at the first row that needs more than its new tuple copied.
 
 import type { TableShape } from "../catalog/shape.ts";
-import type { ClassifiedBatch } from "../classify/verdicts.ts";
+import type { ClassifiedBatch } from "../classify/classified_batch.ts";
 import { type Kernel, KernelFinder } from "../wal/kernel/kernel.ts";
 import type { OpenTransaction } from "./open_transaction.ts";
 

@@ -3,7 +3,7 @@
 import { inconsistent } from "../catalog/heap.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import { WalsieveError } from "../base/errors.ts";
-import type { ClassifiedBatch } from "../classify/verdicts.ts";
+import type { ClassifiedBatch } from "../classify/classified_batch.ts";
 import { viewOf } from "../base/bytes.ts";
 import { readHeapPage } from "../heap/page.ts";
 import {

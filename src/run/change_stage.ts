@@ -11,7 +11,7 @@ import type { OpenState } from "../decode/open_transactions.ts";
 import type { ChunkRecorder } from "../decode/recorder.ts";
 import { labelOf } from "../decode/row_text.ts";
 import { WalsieveError } from "../base/errors.ts";
-import type { ClassifiedBatch, Verdicts } from "../classify/verdicts.ts";
+import type { ClassifiedBatch, Verdicts } from "../classify/classified_batch.ts";
 import { Reminder } from "../base/waiting.ts";
 import type { Ledger } from "../load/ledger.ts";
 import { ChoiceCheck } from "../decode/choice_check.ts";

@@ -4,7 +4,7 @@ import type { History } from "../archive/timelines.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import type { WarningHandler } from "../base/errors.ts";
 import type { ClassifierOptions } from "../classify/classifier.ts";
-import type { ClassifiedBatch } from "../classify/verdicts.ts";
+import type { ClassifiedBatch } from "../classify/classified_batch.ts";
 import type { LoadLimits } from "../load/watchdog.ts";
 import type { Needs } from "../pg/preflight.ts";
 import type { Lsn } from "../wal/lsn.ts";

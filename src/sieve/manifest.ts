@@ -6,7 +6,7 @@ import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
 import { infoOf, rmidOf, totalBytesOf } from "../wal/record_header.ts";
 import { Tally } from "./tally.ts";
-import { type ClassifiedBatch, Route } from "../classify/verdicts.ts";
+import { type ClassifiedBatch, Route } from "../classify/classified_batch.ts";
 
 const FORMAT_VERSION = 1;
 const encoder = new TextEncoder();

@@ -1,5 +1,5 @@
 import { type LendingOptions, PullStream } from "../base/pull_stream.ts";
-import type { ClassifiedBatch } from "../classify/verdicts.ts";
+import type { ClassifiedBatch } from "../classify/classified_batch.ts";
 import { Rewriter } from "./rewriter.ts";
 
 /**

@@ -11,7 +11,7 @@ import { infoOf, rmidOf, setRecordCrc, totalBytesOf } from "../wal/record_header
 import { readTblspcCreate } from "../wal/records/tablespace.ts";
 import { Rmgr, TablespaceOp } from "../wal/rmgr.ts";
 import { loadLinkTable, NOOP_TYPE, noopHead } from "./noop.ts";
-import { type ClassifiedBatch, Route } from "../classify/verdicts.ts";
+import { type ClassifiedBatch, Route } from "../classify/classified_batch.ts";
 
 const CREATE_TABLESPACE = Rmgr.tablespace << 8 | TablespaceOp.create;
 

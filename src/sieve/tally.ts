@@ -1,6 +1,6 @@
 import { KernelFinder } from "../wal/kernel/kernel.ts";
 import { totalBytesOf } from "../wal/record_header.ts";
-import { CLASS_NAMES, type ClassifiedBatch, Note, Route } from "../classify/verdicts.ts";
+import { CLASS_NAMES, type ClassifiedBatch, Note, Route } from "../classify/classified_batch.ts";
 
 /** What became of some records. The names are those of the manifest. */
 export interface Stats {

@@ -4,7 +4,7 @@ import { disk } from "../../src/fs/disk.ts";
 import type { Progress } from "../../src/run/cursor.ts";
 import { ShadowStage } from "../../src/destinations/shadow/stage.ts";
 import { StateFolder } from "../../src/run/state_folder.ts";
-import { RecordClass, Route } from "../../src/classify/verdicts.ts";
+import { RecordClass, Route } from "../../src/classify/classified_batch.ts";
 import { pause } from "../../src/base/waiting.ts";
 import { Fence } from "../../src/destinations/shadow/fence.ts";
 import { Shadow } from "../../src/destinations/shadow/shadow.ts";

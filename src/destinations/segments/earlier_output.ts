@@ -8,7 +8,7 @@ import { attemptIo } from "../../fs/io_error.ts";
 import { exists } from "../../fs/files.ts";
 import { FIRST_USER_OID } from "../../catalog/system_catalogs.ts";
 import type { WarningHandler } from "../../base/errors.ts";
-import { type ClassifiedBatch, Note, Route } from "../../classify/verdicts.ts";
+import { type ClassifiedBatch, Note, Route } from "../../classify/classified_batch.ts";
 import { firstRecordFrom } from "../../wal/batch.ts";
 import { viewOf } from "../../base/bytes.ts";
 import type { Lsn } from "../../wal/lsn.ts";

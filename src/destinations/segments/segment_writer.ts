@@ -4,7 +4,7 @@ import { exists, folderOf } from "../../fs/files.ts";
 import type { PendingFile } from "../../fs/pending_file.ts";
 import { WalsieveError } from "../../base/errors.ts";
 import { ManifestWriter } from "../../sieve/manifest.ts";
-import type { ClassifiedBatch } from "../../classify/verdicts.ts";
+import type { ClassifiedBatch } from "../../classify/classified_batch.ts";
 import { firstRecordFrom } from "../../wal/batch.ts";
 import { type Lsn, minLsn } from "../../wal/lsn.ts";
 import { segmentStart } from "../../wal/segment_name.ts";

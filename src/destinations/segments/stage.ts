@@ -8,7 +8,7 @@ import { segmentOn } from "../../archive/gap_filler.ts";
 import type { KeepOptions } from "../../catalog/data_catalogs.ts";
 import { keepOptionsOf, type KeptFiles, requireSameKept } from "../../classify/kept_files.ts";
 import { Rewriter } from "../../sieve/rewriter.ts";
-import { type ClassifiedBatch, Note, Route } from "../../classify/verdicts.ts";
+import { type ClassifiedBatch, Note, Route } from "../../classify/classified_batch.ts";
 import { EarlierOutput } from "./earlier_output.ts";
 import { clip } from "../../commands/input.ts";
 import { type Access, PRIVATE } from "./output_access.ts";

@@ -3,7 +3,7 @@
 // This goes on beside the reader's turns, since a stage may be waiting for the WAL behind a stop.
 
 import type { WarningHandler } from "../../base/errors.ts";
-import type { ClassifiedBatch } from "../../classify/verdicts.ts";
+import type { ClassifiedBatch } from "../../classify/classified_batch.ts";
 import { pause } from "../../base/waiting.ts";
 import type { FolderCopies, Stop } from "./folder_copies.ts";
 import type { Shadow } from "./shadow.ts";

@@ -5,7 +5,7 @@
 // minds no deletes, and for it the fence is the first record from the cursor on that reclaims.
 
 import { changesFiles, Effect, effectOf, mayLockOut } from "../../classify/reclaim.ts";
-import { type ClassifiedBatch, RecordClass, Route } from "../../classify/verdicts.ts";
+import { type ClassifiedBatch, RecordClass, Route } from "../../classify/classified_batch.ts";
 import { assert } from "../../base/errors.ts";
 import { type Lsn, maxLsn } from "../../wal/lsn.ts";
 import type { ClusterInfo } from "../../wal/page.ts";

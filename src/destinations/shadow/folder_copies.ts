@@ -5,7 +5,7 @@
 // changed, or gone. So no change to that database may be replayed until a restartpoint is past the
 // copy. The source takes a checkpoint after each copy, before it lets any such change happen.
 
-import { type ClassifiedBatch, RecordClass, Route } from "../../classify/verdicts.ts";
+import { type ClassifiedBatch, RecordClass, Route } from "../../classify/classified_batch.ts";
 import { type Lsn, maxLsn } from "../../wal/lsn.ts";
 import { RecordReader } from "../../wal/record.ts";
 import { RecordHeader } from "../../wal/record_header.ts";

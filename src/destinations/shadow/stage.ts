@@ -8,7 +8,7 @@ import type { KeepOptions } from "../../catalog/data_catalogs.ts";
 import { WalsieveError } from "../../base/errors.ts";
 import { keepOptionsOf, type KeptFiles, requireSameKept } from "../../classify/kept_files.ts";
 import { Rewriter } from "../../sieve/rewriter.ts";
-import { type ClassifiedBatch, RecordClass } from "../../classify/verdicts.ts";
+import { type ClassifiedBatch, RecordClass } from "../../classify/classified_batch.ts";
 import { pause, pendingFailure, Reminder, unlessAborted } from "../../base/waiting.ts";
 import { beginBootstrap, type Bootstrap } from "./bootstrap.ts";
 import type { Settings } from "./configuration.ts";

@@ -3,7 +3,7 @@
 
 import { CLASSES, DATA, HEADER, NOTES, offsetOf, positionOf, ROUTES, ROWS } from "./memory";
 
-/** As in src/classify/verdicts.ts. */
+/** As in src/classify/classified_batch.ts. */
 const FOR_DECODER = 2;
 const USER_CLASS = 2;
 const LINKS_SUBTRANSACTION = 64;

@@ -2,7 +2,7 @@
 
 import type { Boundary } from "../../../classify/boundaries.ts";
 import type { Definitions } from "../../../classify/definitions.ts";
-import type { Verdicts } from "../../../classify/verdicts.ts";
+import type { Verdicts } from "../../../classify/classified_batch.ts";
 import type { Ledger } from "../../../load/ledger.ts";
 import { pendingFailure } from "../../../base/waiting.ts";
 import { ClickHouseClient, type ClientOptions } from "../client.ts";

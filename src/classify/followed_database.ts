@@ -21,7 +21,7 @@ import {
   definitionsBefore,
   type PendingDefinitions,
 } from "./definitions.ts";
-import type { Database } from "./verdicts.ts";
+import type { Database } from "./classified_batch.ts";
 
 /** A change to these need not invalidate any relation, so the mirror reports it itself. */
 const CATALOGS_WITHOUT_INVALIDATION: ReadonlySet<number> = new Set([
