@@ -96,12 +96,12 @@ function putTime(target: DataView, at: number, seconds: number, micros: number):
 }
 
 /** 1 for the largest int32, -1 for the smallest, and otherwise 0. */
-function extreme32(view: DataView, at: number): number {
+export function extreme32(view: DataView, at: number): number {
   const value = view.getInt32(at, true);
   return value === INT32_MAX ? 1 : value === INT32_MIN ? -1 : 0;
 }
 
-function extreme64(view: DataView, at: number): number {
+export function extreme64(view: DataView, at: number): number {
   const sign = extreme32(view, at + 4);
   return sign !== 0 && view.getInt32(at, true) === (sign > 0 ? -1 : 0) ? sign : 0;
 }

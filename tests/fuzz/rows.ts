@@ -5,7 +5,7 @@ import { StoredBatch } from "../../src/decode/change_batch.ts";
 import { Action, EntryCursor } from "../../src/decode/entry.ts";
 import { RowEncoder } from "../../src/destinations/clickhouse/encoder.ts";
 import { hasValues, type Target } from "../../src/destinations/clickhouse/target.ts";
-import { valueTypeOf } from "../../src/destinations/clickhouse/types.ts";
+import { columnTypeOf } from "../../src/destinations/clickhouse/types.ts";
 import { Version } from "../../src/destinations/clickhouse/version.ts";
 import { ByteWriter } from "../../src/base/byte_writer.ts";
 import { concat, viewOf } from "../../src/base/bytes.ts";
@@ -89,7 +89,7 @@ function targetOf({ oid, columns, identityColumns }: TableShape): Target {
     key: identityColumns.map((index) => index + 1),
     columns: columns.flatMap((column, index) => {
       if (!hasValues(column)) return [];
-      const type = valueTypeOf(column.type!, column.typeModifier);
+      const type = columnTypeOf(column);
       return [{ id: index + 1, name: nameOf(column), type, isNullable: true, form: "" }];
     }),
   };

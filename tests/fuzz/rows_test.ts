@@ -2,9 +2,9 @@
 
 import assert from "node:assert/strict";
 import { CatalogOid } from "../../src/catalog/system_catalogs.ts";
-import { parserFor } from "../../src/destinations/clickhouse/from_text.ts";
-import type { ValueType } from "../../src/destinations/clickhouse/types.ts";
-import { ByteWriter } from "../../src/base/byte_writer.ts";
+import { RowBinaryWriter } from "../../src/destinations/clickhouse/row_binary.ts";
+import { textReader } from "../../src/values/typed/reader.ts";
+import type { ValueType } from "../../src/values/typed/types.ts";
 import { viewOf } from "../../src/base/bytes.ts";
 import { words } from "../support/wal_builder.ts";
 import { finalMirror, freshMirror } from "./corpus.ts";
@@ -96,10 +96,11 @@ Deno.test("ClickHouse gets a stored value as PostgreSQL would print it, or not a
   assert.equal(decimal(0, 0, 7, 5000), decimal(2, 0, 7));
 });
 
-Deno.test("ClickHouse's parsers read nothing past the end of a text", () => {
+Deno.test("the parsers of typed values read nothing past the end of a text", () => {
   const parsed = (type: ValueType, text: string, after: string) => {
-    const [bytes, out] = [new TextEncoder().encode(text + after), new ByteWriter()];
-    return parserFor(type)(bytes, viewOf(bytes), 0, text.length, out) && out.written().toHex();
+    const [bytes, writer] = [new TextEncoder().encode(text + after), new RowBinaryWriter()];
+    const isRead = textReader(type, writer)(bytes, viewOf(bytes), 0, text.length);
+    return isRead && writer.out.written().toHex();
   };
   assert.equal(parsed({ kind: "bool" }, "", "t"), false);
   assert.equal(parsed({ kind: "text", isArray: true }, "", "{"), false);

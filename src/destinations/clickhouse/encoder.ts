@@ -1,23 +1,14 @@
 // Turns the changes of one table, in one shape, into its target's rows in RowBinary.
 
-import type { Column, TableShape } from "../../catalog/shape.ts";
-import { Action, type EntryCursor } from "../../decode/entry.ts";
-import { Presence, type RowText, type TextColumn } from "../../decode/row_text.ts";
+import type { ByteWriter } from "../../base/byte_writer.ts";
 import { WalsieveError } from "../../base/errors.ts";
-import { ByteWriter } from "../../base/byte_writer.ts";
+import type { TableShape } from "../../catalog/shape.ts";
+import { Action, type EntryCursor } from "../../decode/entry.ts";
+import { Presence, type RowText } from "../../decode/row_text.ts";
+import { type TypedColumn, TypedRow } from "../../decode/typed_row.ts";
 import { nameForMessage } from "../../values/encoding.ts";
-import { AttributeLocator, NULL, PLAIN } from "../../heap/tuple.ts";
-import {
-  writeDate,
-  writeDecimal,
-  writeLength,
-  writeTimestamp,
-  writeUuid,
-  writeWord,
-  writeZeros,
-} from "./binary.ts";
-import { type Parse, parserFor } from "./from_text.ts";
 import { quoteName } from "./quote.ts";
+import { RowBinaryWriter, writeWord } from "./row_binary.ts";
 import {
   idsOf,
   labelOf,
@@ -28,62 +19,23 @@ import {
   type Target,
   type TargetColumn,
 } from "./target.ts";
-import { isSameType, isStoredAsText, type Kind, sqlTypeOf, valueTypeOf, widthOf } from "./types.ts";
+import { sqlTypeOf, zeroBytes } from "./types.ts";
 import type { Version } from "./version.ts";
 
-/** How a value that lies plainly in its tuple is written. `printed` goes by way of its text. */
-const Op = {
-  printed: 0,
-  given: 1,
-  copy: 2,
-  word: 3,
-  twoWords: 4,
-  string: 5,
-  decimal: 6,
-  date: 7,
-  timestamp: 8,
-  uuid: 9,
-  bool: 10,
-} as const;
-
-const OPS: Readonly<Record<Kind, number>> = {
-  bool: Op.bool,
-  int16: Op.copy,
-  int32: Op.word,
-  uint32: Op.word,
-  float32: Op.word,
-  int64: Op.twoWords,
-  uint64: Op.twoWords,
-  float64: Op.twoWords,
-  decimal: Op.decimal,
-  date: Op.date,
-  timestamp: Op.timestamp,
-  timestamptz: Op.timestamp,
-  uuid: Op.uuid,
-  bytes: Op.string,
-  text: Op.printed,
-};
-
 interface Field {
-  readonly op: number;
-  /** Its position in the shape. */
-  readonly index: number;
-  /** A byte says whether it is NULL: before a value, or after an array as a column of its own. */
+  readonly source: TypedColumn;
+  readonly target: TargetColumn;
+  /** Whether a byte before the value says if it is NULL. */
   readonly hasPrefix: boolean;
+  /** Whether a byte after it does. That is the column beside an array, which cannot be Nullable. */
   readonly hasSuffix: boolean;
   readonly isKey: boolean;
-  readonly width: number;
-  readonly precision: number;
-  readonly scale: number;
-  readonly parse: Parse;
-  readonly source: TextColumn;
-  readonly target: TargetColumn;
+  readonly zeroBytes: number;
 }
 
 const REPLACE = LOG_ACTIONS.indexOf("replace");
 const TRUNCATE = LOG_ACTIONS.indexOf("truncate");
 const SHOWN_BYTES = 100;
-const KEPT_SCRATCH_BYTES = 1024 * 1024;
 
 /**
  * A NULL in a column that is not Nullable. From PostgreSQL 18 on, `NOT NULL ... NOT VALID` marks a
@@ -103,40 +55,29 @@ export class RowEncoder {
   /** The list of columns for an insert. One that the shape lacks is left to its default. */
   readonly columnList: string;
   readonly #shape: TableShape;
-  readonly #text: RowText;
+  readonly #row: TypedRow;
+  readonly #writer = new RowBinaryWriter();
   readonly #fields: readonly Field[];
   readonly #keyFields: readonly Field[];
-  readonly #locator: AttributeLocator;
   readonly #isFull: boolean;
   #cursor!: EntryCursor;
-  #isOld = false;
-  /** Whether the printer has been turned to the tuple in hand. */
-  #isTextOpen = false;
-  #scratch = new ByteWriter(256);
 
   constructor(text: RowText, readonly target: Target) {
     const shape = this.#shape = text.shape;
     const ids = idsOf(shape);
     const sources = new Map(text.columns.map((source) => [ids[source.index], source]));
     const columns = target.columns.filter(({ id }) => sources.has(id));
-    this.#text = text;
-    this.#locator = new AttributeLocator(shape.columns);
+    this.#row = new TypedRow(text);
     this.#isFull = shape.replicaIdentity === "full";
     this.#fields = columns.map((column) => {
       const { id, type, isNullable } = column;
-      const source = sources.get(id)!;
       return {
-        op: opOf(source.column, column, text.isConverted),
-        index: source.index,
+        source: this.#row.column(sources.get(id)!, this.#writer, type),
+        target: column,
         hasPrefix: isNullable && !type.isArray,
         hasSuffix: isNullable && type.isArray === true,
         isKey: target.key.includes(id),
-        width: widthOf(type),
-        precision: type.precision ?? 0,
-        scale: type.scale ?? 0,
-        parse: parserFor(type),
-        source,
-        target: column,
+        zeroBytes: zeroBytes(type),
       };
     });
     this.#keyFields = this.#fields.filter(({ isKey }) => isKey);
@@ -150,6 +91,8 @@ export class RowEncoder {
   write(cursor: EntryCursor, version: Version, out: ByteWriter): number {
     const start = out.length;
     this.#cursor = cursor;
+    this.#writer.out = out;
+    this.#writer.fits = true;
     try {
       return this.target.isLog ? this.#writeToLog(version, out) : this.#writeToTable(version, out);
     } catch (error) {
@@ -165,7 +108,7 @@ export class RowEncoder {
     if (action !== Action.insert) {
       if (this.#keyFields.length === 0) throw this.#noKey();
       if (action === Action.delete || (hasOld && !(this.#isFull && this.#keepsKey(out)))) {
-        this.#open(true);
+        this.#row.open(this.#cursor, true);
         for (const field of this.#fields) {
           if (field.isKey) this.#writeField(field, out);
           else writeBlank(field, out);
@@ -185,8 +128,8 @@ export class RowEncoder {
     const { action, hasOld } = this.#cursor;
     const hasNew = action === Action.insert || action === Action.update;
     if (hasOld) this.#writeTuple(true, out);
-    else if (!hasNew) { for (const field of this.#fields) writeBlank(field, out); }
     if (!hasNew) {
+      for (const field of hasOld ? [] : this.#fields) writeBlank(field, out);
       this.#finish(version, action === Action.delete ? action : TRUNCATE, out);
       return 1;
     }
@@ -203,7 +146,7 @@ export class RowEncoder {
   #keepsKey(out: ByteWriter): boolean {
     const start = out.length;
     const [middle, end] = [true, false].map((isOld) => {
-      this.#open(isOld);
+      this.#row.open(this.#cursor, isOld);
       for (const field of this.#keyFields) this.#writeField(field, out);
       return out.length;
     });
@@ -221,95 +164,36 @@ export class RowEncoder {
     out.byte(lastByte);
   }
 
-  #open(isOld: boolean): void {
-    const { bytes, newStart, oldStart, oldEnd } = this.#cursor;
-    this.#isOld = isOld;
-    this.#isTextOpen = false;
-    if (isOld) this.#locator.locate(bytes, oldStart, oldEnd);
-    else this.#locator.locate(bytes, newStart, oldStart);
-  }
-
   #writeTuple(isOld: boolean, out: ByteWriter): void {
     const fields = this.#fields;
-    this.#open(isOld);
+    this.#row.open(this.#cursor, isOld);
     for (let index = 0; index < fields.length; index++) this.#writeField(fields[index], out);
   }
 
   #writeField(field: Field, out: ByteWriter): void {
-    const state = this.#locator.states[field.index];
-    if (state === NULL) return this.#writeNull(field, out);
-    if (state === PLAIN) {
-      const start = out.length;
-      if (field.hasPrefix) out.byte(0);
-      if (this.#writePlain(field, out)) {
-        if (field.hasSuffix) out.byte(0);
-        return;
-      }
-      out.length = start;
-    }
-    this.#writePrinted(field, out);
+    const presence = this.#row.presence(field.source);
+    if (presence === Presence.value) this.#writeValue(field, out);
+    else if (presence === Presence.null) this.#writeNull(field, out);
+    else this.#writeUnchanged(field, out);
   }
 
-  #writePlain(field: Field, out: ByteWriter): boolean {
-    const { bytes, view } = this.#cursor;
-    const start = this.#locator.starts[field.index];
-    const end = this.#locator.ends[field.index];
-    switch (field.op) {
-      case Op.word:
-        writeWord(view.getInt32(start, true), out);
-        return true;
-      case Op.twoWords:
-        writeWord(view.getInt32(start, true), out);
-        writeWord(view.getInt32(start + 4, true), out);
-        return true;
-      case Op.string:
-      case Op.copy:
-        if (field.op === Op.string) writeLength(end - start, out);
-        out.copy(bytes, view, start, end);
-        return true;
-      case Op.decimal:
-        return writeDecimal(view, start, end, field.precision, field.scale, field.width, out);
-      case Op.date:
-        return writeDate(view, start, out);
-      case Op.timestamp:
-        return writeTimestamp(view, start, out);
-      case Op.uuid:
-        writeUuid(view, start, out);
-        return true;
-      case Op.bool:
-        out.byte(bytes[start] === 0 ? 0 : 1);
-        return true;
-      case Op.given:
-        return field.parse(bytes, view, start, end, out);
-      default:
-        return false;
-    }
-  }
-
-  #writePrinted(field: Field, out: ByteWriter): void {
-    const text = this.#text;
-    if (!this.#isTextOpen) text.open(this.#cursor, this.#isOld);
-    this.#isTextOpen = true;
-    const presence = text.presence(field.source);
-    if (presence === Presence.null) return this.#writeNull(field, out);
-    if (presence === Presence.unchanged) this.#turnToOldValue(field);
-    const scratch = this.#scratch;
-    scratch.length = 0;
-    text.print(field.source, scratch);
+  #writeValue(field: Field, out: ByteWriter): void {
     if (field.hasPrefix) out.byte(0);
-    if (!field.parse(scratch.bytes, scratch.view, 0, scratch.length, out)) {
-      throw unfitValue(this.#shape, field.target, scratch.written());
+    if (!this.#row.read(field.source) || !this.#writer.fits) {
+      throw unfitValue(this.#shape, field.target, this.#row.print(field.source).written());
     }
     if (field.hasSuffix) out.byte(0);
-    if (scratch.bytes.length > KEPT_SCRATCH_BYTES) this.#scratch = new ByteWriter(256);
   }
 
-  /** The old row has the whole value of each column of the replica identity. */
-  #turnToOldValue({ source, target }: Field): void {
-    this.#isTextOpen = false;
+  /** Takes the value from the old row, which has all of each column of the replica identity. */
+  #writeUnchanged(field: Field, out: ByteWriter): void {
+    const { source, target } = field;
     if (this.#cursor.hasOld) {
-      this.#text.open(this.#cursor, true);
-      if (this.#text.presence(source) === Presence.value) return;
+      this.#row.open(this.#cursor, true);
+      if (this.#row.presence(source) === Presence.value) {
+        this.#writeValue(field, out);
+        return this.#row.open(this.#cursor, false);
+      }
     }
     throw new WalsieveError(
       "CLICKHOUSE_UNCHANGED",
@@ -365,18 +249,8 @@ function forShell(text: string): string {
   return /^[\p{L}\p{N}_.]+$/u.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
 }
 
-function opOf(column: Column, { type }: TargetColumn, isConverted: boolean): number {
-  if (column.isText) return isConverted && type.kind === "text" ? Op.printed : Op.given;
-  if (type.isArray) return Op.printed;
-  if (type.kind === "text" && isStoredAsText(column.type!) && !isConverted) return Op.string;
-  const isNatural = isSameType(valueTypeOf(column.type!, column.typeModifier), type);
-  // The ops for values of one size read that many bytes, unchecked.
-  const length = type.kind === "decimal" || type.kind === "bytes" ? -1 : widthOf(type);
-  return isNatural && column.length === length ? OPS[type.kind] : Op.printed;
-}
-
-/** NULL if the column can hold that, and otherwise zero. */
-function writeBlank({ hasPrefix, hasSuffix, width }: Field, out: ByteWriter): void {
-  if (!hasPrefix) writeZeros(width, out);
+/** Writes NULL if the column can hold that, and otherwise zero. */
+function writeBlank({ hasPrefix, hasSuffix, zeroBytes }: Field, out: ByteWriter): void {
+  for (let count = hasPrefix ? 0 : zeroBytes; count > 0; count--) out.byte(0);
   if (hasPrefix || hasSuffix) out.byte(1);
 }

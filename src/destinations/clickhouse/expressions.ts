@@ -1,27 +1,20 @@
 // SQL for values that ClickHouse has to work out itself: defaults, and rows that it already holds.
 
-import { ByteWriter } from "../../base/byte_writer.ts";
 import { viewOf } from "../../base/bytes.ts";
-import { forEachElement, parserFor } from "./from_text.ts";
+import { arrayReader } from "../../values/typed/array_text.ts";
+import { textReader } from "../../values/typed/reader.ts";
 import { quoteText } from "./quote.ts";
-import { elementOf, isSameType, sqlTypeOf, type ValueType } from "./types.ts";
+import { RowBinaryWriter } from "./row_binary.ts";
+import { type ColumnType, elementOf, sqlTypeOf } from "./types.ts";
 
 /** A constant with the value that PostgreSQL prints as `text`, or undefined if that does not fit. */
-export function literalOf(type: ValueType, text: Uint8Array): string | undefined {
-  const out = new ByteWriter(64);
-  if (!parserFor(type)(text, viewOf(text), 0, text.length, out)) return undefined;
-  if (type.isArray) {
-    const elements: string[] = [];
-    forEachElement(
-      text,
-      0,
-      text.length,
-      (element) =>
-        elements.push(element ? literalOf(elementOf(type), element.written().slice())! : "NULL") >
-          0,
-    );
-    return `[${elements.join(", ")}]`;
+export function literalOf(type: ColumnType, text: Uint8Array): string | undefined {
+  const writer = new RowBinaryWriter();
+  const { out } = writer;
+  if (!textReader(type, writer)(text, viewOf(text), 0, text.length) || !writer.fits) {
+    return undefined;
   }
+  if (type.isArray) return arrayLiteralOf(elementOf(type), text);
   switch (type.kind) {
     case "text":
       return quoteText(text);
@@ -40,30 +33,45 @@ export function literalOf(type: ValueType, text: Uint8Array): string | undefined
   }
 }
 
+/** The array must fit its type. */
+function arrayLiteralOf(element: ColumnType, text: Uint8Array): string {
+  const literals: string[] = [];
+  const beginElement = (isNull: boolean): void => void (isNull && literals.push("NULL"));
+  const read = arrayReader(
+    { beginArray() {}, beginElement, endArray() {} },
+    (bytes, _, at, end) => {
+      literals.push(literalOf(element, bytes.slice(at, end))!);
+      return true;
+    },
+  );
+  read(text, viewOf(text), 0, text.length);
+  return `[${literals.join(", ")}]`;
+}
+
 /** Whether ClickHouse's own cast gives what PostgreSQL has after a change that rewrites no rows. */
-export function isWidening(from: ValueType, to: ValueType): boolean {
+export function isWidening(from: ColumnType, to: ColumnType): boolean {
   if (Boolean(from.isArray) !== Boolean(to.isArray)) return false;
   if (from.kind === "decimal" && to.kind === "decimal") {
     return from.scale === to.scale && from.precision! <= to.precision!;
   }
-  const isTime = ({ kind }: ValueType): boolean => kind === "timestamp" || kind === "timestamptz";
-  return isSameType(from, to) || (isTime(from) && isTime(to));
+  const isTime = ({ kind }: ColumnType): boolean => kind === "timestamp" || kind === "timestamptz";
+  return from.kind === to.kind || (isTime(from) && isTime(to));
 }
 
 /** Undefined for a change of type that PostgreSQL makes only by rewriting every row. */
-export function conversionOf(from: ValueType, to: ValueType, value: string): string | undefined {
+export function conversionOf(from: ColumnType, to: ColumnType, value: string): string | undefined {
   if (isWidening(from, to)) return value;
   if (to.kind === "text" && !to.isArray) return textOf(from, value);
   if (from.isArray && to.isArray) {
     const each = conversionOf(elementOf(from), elementOf(to), "_each");
     return each && `arrayMap(_each -> ${each}, ${value})`;
   }
-  const isWord = ({ kind, isArray }: ValueType): boolean => kind.endsWith("int32") && !isArray;
+  const isWord = ({ kind, isArray }: ColumnType): boolean => kind.endsWith("int32") && !isArray;
   return isWord(from) && isWord(to) ? `to${sqlTypeOf(to)}(${value})` : undefined;
 }
 
 /** PostgreSQL's text, but that a float may have its exponent written otherwise. */
-function textOf(type: ValueType, value: string): string {
+function textOf(type: ColumnType, value: string): string {
   if (type.isArray) {
     const [slash, quote] = [quoteText("\\"), quoteText('"')];
     const escaped = `replaceAll(replaceAll(_text, ${slash}, ${quoteText("\\\\")}), ` +
@@ -99,7 +107,7 @@ function textOf(type: ValueType, value: string): string {
 
 /** Replaces labels, which are given as literals. */
 export function relabelled(
-  { isArray }: ValueType,
+  { isArray }: ColumnType,
   renames: readonly (readonly [string, string])[],
   value: string,
 ): string {

@@ -9,7 +9,6 @@
 import { optional, type Shape, shapeOf, TEXT } from "../../base/json_shape.ts";
 import { WalsieveError } from "../../base/errors.ts";
 import { ByteWriter } from "../../base/byte_writer.ts";
-import { writeLength } from "./binary.ts";
 import type { Database } from "./database.ts";
 import { doneOf, HEAD, type Head, readEntry, TARGET, VERSIONED } from "./journal_entries.ts";
 import { JOURNAL_TABLE } from "./names.ts";
@@ -22,6 +21,7 @@ import {
   withUsableNames,
 } from "./refusals.ts";
 import { releaseStatement } from "./release.ts";
+import { writeLength } from "./row_binary.ts";
 import type { Statements } from "./statements.ts";
 import type { Step } from "./steps.ts";
 import type { Target } from "./target.ts";

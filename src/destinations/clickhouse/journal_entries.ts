@@ -17,7 +17,8 @@ import {
 import { WalsieveError } from "../../base/errors.ts";
 import { STEP, type Step } from "./steps.ts";
 import type { Target } from "./target.ts";
-import { isKind } from "./types.ts";
+import { COLUMN_TYPE } from "./types.ts";
+import { v } from "../../base/json.ts";
 
 export interface Head {
   readonly format: number;
@@ -44,12 +45,7 @@ const TARGET_MEMBERS = objectOf({
     id: UINT32,
     name: TEXT,
     flagName: optional(TEXT),
-    type: objectOf({
-      kind: shapeOf("a kind of value", isKind),
-      precision: optional(UINT32),
-      scale: optional(UINT32),
-      isArray: optional(FLAG),
-    }),
+    type: shapeOf("a type", (value) => v.is(COLUMN_TYPE, value)),
     isNullable: FLAG,
     isText: optional(FLAG),
     form: TEXT,

@@ -7,13 +7,14 @@ import { EntryCursor } from "../../decode/entry.ts";
 import { RowText } from "../../decode/row_text.ts";
 import { ByteWriter } from "../../base/byte_writer.ts";
 import { nameForMessage } from "../../values/encoding.ts";
+import { isStoredAsText, withoutDomains } from "../../values/typed/types.ts";
 import { viewOf } from "../../base/bytes.ts";
 import type { Choices } from "./choices.ts";
 import { unfitValue } from "./encoder.ts";
 import { conversionOf, literalOf } from "./expressions.ts";
 import { freeName, VIRTUAL_COLUMNS } from "./names.ts";
 import { flagNameOf, hasValues, idsOf, Meta, type Target, type TargetColumn } from "./target.ts";
-import { isStoredAsText, TEXT, valueTypeOf, withoutDomains } from "./types.ts";
+import { columnTypeOf, TEXT } from "./types.ts";
 
 /** A tuple with no attributes, in which each column has the value that old rows have. */
 const OLDEST_TUPLE = Uint8Array.of(0, 0, 0, 0, 24, 0);
@@ -47,7 +48,7 @@ export class Layouts {
       const id = index + 1;
       const was = old?.columns.find((each) => each.id === id);
       const isKey = key.includes(id);
-      const type = valueTypeOf(column.type!, column.typeModifier);
+      const type = columnTypeOf(column);
       const name = nameForMessage(column.name, shape.encoding);
       // ClickHouse takes arrays named `a.b` and `a.c` for one nested table, whose lengths must agree.
       const mayBeArray = !isKey && !name.includes(".");

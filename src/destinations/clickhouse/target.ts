@@ -4,7 +4,7 @@ import type { Column, TableName, TableShape } from "../../catalog/shape.ts";
 import { nameOfBytes } from "../../catalog/sql_names.ts";
 import { nameForMessage } from "../../values/encoding.ts";
 import { OWN_PREFIX } from "./names.ts";
-import { sqlTypeOf, type ValueType } from "./types.ts";
+import { type ColumnType, sqlTypeOf } from "./types.ts";
 
 /** It is immutable, and is stored in ClickHouse as JSON. */
 export interface Target {
@@ -42,7 +42,7 @@ export interface TargetColumn {
   readonly name: string;
   /** The name of the flag that says its array is NULL, if a column has the usual one. */
   readonly flagName?: string;
-  readonly type: ValueType;
+  readonly type: ColumnType;
   readonly isNullable: boolean;
   /** Whether it is text by choice, though its type has a mapping of its own. */
   readonly isText?: boolean;

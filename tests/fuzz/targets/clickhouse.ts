@@ -1,9 +1,9 @@
-// ClickHouse's two encoders. A stored value must be encoded as its text would be in an initial load,
+// ClickHouse's encoder. A stored value must be encoded as its text would be in an initial load,
 // and damaged text must be encoded or refused with no regard to what lies round it.
 
 import assert from "node:assert/strict";
 import { WalsieveError } from "../../../src/base/errors.ts";
-import { valueTypeOf } from "../../../src/destinations/clickhouse/types.ts";
+import { columnTypeOf } from "../../../src/destinations/clickhouse/types.ts";
 import { printerFor } from "../../../src/values/printer.ts";
 import { print } from "../../values/stored_values.ts";
 import type { Prepare } from "../harness.ts";
@@ -20,7 +20,7 @@ export default (() => {
       return (payload: Uint8Array, filler = 0) =>
         attempt(() => encoded(batchOf(rowOf(table, only, payload), filler)));
     });
-    const type = valueTypeOf(column.type!, column.typeModifier);
+    const type = columnTypeOf(column);
     const printer = printerFor(column.type!, { major: 18, encoding: 6 });
     return { name, values, stored, loaded, type, printer };
   });

@@ -4,7 +4,7 @@
 // merge can drop only a row that was sent twice.
 
 import { WalsieveError } from "../../../base/errors.ts";
-import { writeLength } from "../binary.ts";
+import { writeLength } from "../row_binary.ts";
 import type { ClickHouseClient, RequestOptions } from "../client.ts";
 import { quoteName, quoteText } from "../quote.ts";
 import { DURABLE } from "../statements.ts";
