@@ -1,12 +1,9 @@
 // Reads the columns of one table's tuples as typed values, whether they are streamed or loaded.
 
 import { ByteWriter } from "../base/byte_writer.ts";
-import { WalsieveError } from "../base/errors.ts";
 import { AttributeLocator, NULL, PLAIN } from "../heap/tuple.ts";
-import { corruptValue } from "../heap/varlena.ts";
 import type { Read } from "../values/typed/array_text.ts";
 import { readStored } from "../values/typed/from_stored.ts";
-import type { JavaScriptWriter, TypedValue } from "../values/typed/javascript.ts";
 import { isStoredAs, textReader, typeFor } from "../values/typed/reader.ts";
 import { type ValueType, valueTypeOf } from "../values/typed/types.ts";
 import type { ValueWriter } from "../values/typed/writer.ts";
@@ -15,16 +12,34 @@ import type { EntryCursor } from "./entry.ts";
 import { Presence, type RowText, type TextColumn } from "./row_text.ts";
 
 /** A column, the type to read it as, and the writer that gets its values. */
-export interface TypedColumn<Writer extends ValueWriter = ValueWriter> {
+export interface TypedColumn {
   readonly source: TextColumn;
   readonly type: ValueType;
-  readonly writer: Writer;
+  readonly writer: ValueWriter;
   /** How to read a value that is neither compressed nor out of line. Those are always printed. */
   readonly path: "stored" | "text" | "printed";
   readonly readText: Read;
 }
 
 const KEPT_SCRATCH_BYTES = 1024 * 1024;
+
+/** Prepares to read one of `text.columns`. Any column can be read as the kind `text`. */
+export function typedColumn(
+  text: RowText,
+  source: TextColumn,
+  writer: ValueWriter,
+  wanted: ValueType = valueTypeOf(source.column.type!, source.column.typeModifier),
+): TypedColumn {
+  const { column, isPlain } = source;
+  const type = typeFor(writer, wanted);
+  let path: TypedColumn["path"] = "printed";
+  // Only printing converts text from another encoding.
+  if (isPlain || type.kind === "bytes" || !text.isConverted) {
+    if (column.isText) path = "text";
+    else if (isStoredAs(column, type)) path = "stored";
+  }
+  return { source, type, writer, path, readText: textReader(type, writer) };
+}
 
 export class TypedRow {
   readonly #locator: AttributeLocator;
@@ -36,22 +51,6 @@ export class TypedRow {
 
   constructor(readonly text: RowText) {
     this.#locator = new AttributeLocator(text.shape.columns);
-  }
-
-  /** Prepares to read one of `text.columns`. Any column can be read as the kind `text`. */
-  column<Writer extends ValueWriter>(
-    source: TextColumn,
-    writer: Writer,
-    wanted: ValueType = valueTypeOf(source.column.type!, source.column.typeModifier),
-  ): TypedColumn<Writer> {
-    const { column, isPlain } = source;
-    const type = typeFor(writer, wanted);
-    let path: TypedColumn["path"] = "printed";
-    if (isPlain || type.kind === "bytes" || !this.text.isConverted) {
-      if (column.isText) path = "text";
-      else if (isStoredAs(column, type)) path = "stored";
-    }
-    return { source, type, writer, path, readText: textReader(type, writer) };
   }
 
   /** Turns to the cursor's new or old tuple. */
@@ -86,17 +85,6 @@ export class TypedRow {
     }
     const { bytes, view, length } = this.print(column);
     return column.readText(bytes, view, 0, length);
-  }
-
-  /** The JavaScript value of a column that has one. */
-  value(column: TypedColumn<JavaScriptWriter>): TypedValue {
-    try {
-      if (this.read(column)) return column.writer.take();
-      throw corruptValue(`a value of the kind ${column.type.kind}`, "other text");
-    } catch (error) {
-      if (error instanceof WalsieveError) error.position.lsn ??= this.#cursor.lsn;
-      throw error;
-    }
   }
 
   /** PostgreSQL's text of a column that has a value. It lasts until the next read. */

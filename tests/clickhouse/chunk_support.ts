@@ -6,19 +6,16 @@ import type { ClusterOptions } from "../../tools/postgres/cluster.ts";
 import { fromRoot } from "../../tools/root.ts";
 import { Running } from "../run/support.ts";
 import { WALSIEVE } from "../support/cli.ts";
-import { majors } from "../support/majors.ts";
+import { testOnOneMajor } from "../support/majors.ts";
 import { ToastSite } from "../toast/support.ts";
 import { Engine } from "./support.ts";
 
 const PROGRAM = [...WALSIEVE.slice(0, -1), fromRoot("tests/clickhouse/chunk_main.ts")];
 
-/** Each test runs on one major, which go round from `turn` on, or on all if WALSIEVE_ALL is set. */
-export function spreadFrom(turn: number) {
-  return (name: string, body: (major: number, test: Deno.TestContext) => Promise<void>) => {
-    for (const major of Deno.env.get("WALSIEVE_ALL") ? majors : [majors[turn++ % majors.length]]) {
-      Deno.test(`${name} (PostgreSQL ${major})`, (test) => body(major, test));
-    }
-  };
+/** Makes what registers a file's tests, each on the next major. */
+export function spreadFrom(offset: number) {
+  return (name: string, body: (major: number, test: Deno.TestContext) => Promise<void>) =>
+    testOnOneMajor(offset++, name, body);
 }
 
 export class ChunkRig implements AsyncDisposable {

@@ -9,6 +9,7 @@ import { type ChoiceOptions, Choices } from "../../src/destinations/clickhouse/c
 import { quoteName, quoteText } from "../../src/destinations/clickhouse/quote.ts";
 import { Secret } from "../../src/base/secret.ts";
 import { Cluster, type ClusterOptions } from "../../tools/postgres/cluster.ts";
+import { rotated } from "../../tools/rotation.ts";
 import { Running } from "../run/support.ts";
 import { walsieve } from "../support/cli.ts";
 import { majors } from "../support/majors.ts";
@@ -17,9 +18,9 @@ import { Engine } from "./support.ts";
 /** Lets `-o tables=` name tables that are yet to be made. */
 export const ANY_NAME = ["-o", "strict-names=off"];
 
-/** Spreads tests over the majors. */
-export function majorFor(turn: number) {
-  return majors[turn % majors.length];
+/** The commit chooses the major. Tests with different offsets get different ones. */
+export function majorFor(offset: number) {
+  return rotated("major", majors, offset);
 }
 
 export class Replica implements AsyncDisposable {

@@ -5,7 +5,7 @@ import { viewOf } from "../../src/base/bytes.ts";
 import { storedBatchOf } from "../../src/decode/change_batch.ts";
 import { EntryCursor } from "../../src/decode/entry.ts";
 import { Presence, type RowText } from "../../src/decode/row_text.ts";
-import { TypedRow } from "../../src/decode/typed_row.ts";
+import { typedValues } from "../../src/decode/typed_values.ts";
 import { asText, TextRows } from "../../src/load/text_rows.ts";
 import { JavaScriptWriter, type TypedValue } from "../../src/values/typed/javascript.ts";
 import { textReader } from "../../src/values/typed/reader.ts";
@@ -107,11 +107,10 @@ function describe(value: TypedValue): string {
 
 /** Makes a function that gives the value in the only column of the row at a cursor. */
 function valueReader(text: RowText) {
-  const row = new TypedRow(text);
-  const column = row.column(text.columns[0], new JavaScriptWriter({}));
+  const [[column], read] = [text.columns, typedValues({})];
   return (cursor: EntryCursor) => {
-    row.open(cursor, false);
-    return row.presence(column) === Presence.null ? null : row.value(column);
+    text.open(cursor, false);
+    return text.presence(column) === Presence.null ? null : read(text, column, cursor.lsn);
   };
 }
 

@@ -5,7 +5,7 @@ import { WalsieveError } from "../../base/errors.ts";
 import type { TableShape } from "../../catalog/shape.ts";
 import { Action, type EntryCursor } from "../../decode/entry.ts";
 import { Presence, type RowText } from "../../decode/row_text.ts";
-import { type TypedColumn, TypedRow } from "../../decode/typed_row.ts";
+import { type TypedColumn, typedColumn, TypedRow } from "../../decode/typed_row.ts";
 import { nameForMessage } from "../../values/encoding.ts";
 import { quoteName } from "./quote.ts";
 import { RowBinaryWriter, writeWord } from "./row_binary.ts";
@@ -72,7 +72,7 @@ export class RowEncoder {
     this.#fields = columns.map((column) => {
       const { id, type, isNullable } = column;
       return {
-        source: this.#row.column(sources.get(id)!, this.#writer, type),
+        source: typedColumn(text, sources.get(id)!, this.#writer, type),
         target: column,
         hasPrefix: isNullable && !type.isArray,
         hasSuffix: isNullable && type.isArray === true,

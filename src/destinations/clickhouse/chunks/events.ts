@@ -5,7 +5,7 @@ import type { TableShape } from "../../../catalog/shape.ts";
 import type { ChangeLog } from "../../../decode/change_log.ts";
 import type { ChunkRecorder } from "../../../decode/recorder.ts";
 import type { Chunk } from "../../../decode/toast_chunks.ts";
-import { Delete, Insert } from "../../../wal/records/heap.ts";
+import { InsertFlag, readHeapDelete, readHeapInsert } from "../../../wal/records/heap.ts";
 import type { RecordReader } from "../../../wal/record.ts";
 import { originalOf } from "./repack.ts";
 
@@ -31,15 +31,16 @@ export const chunkRecorder: ChunkRecorder = {
   wants: (owner) => originalOf(owner) !== undefined,
 
   insert(log, record, toast, owner, chunk): void {
+    const { flags, offnum } = readHeapInsert(record);
     // VACUUM FULL and CLUSTER, whose inserts are not for logical decoding, give the new file to the
     // old TOAST table. Any other rewrite puts the new table in the old one's place.
-    const isCopy = toast.rewriteOf && !(record.mainU8(Insert.flags) & Insert.hasTuple);
+    const isCopy = toast.rewriteOf && !(flags & InsertFlag.containsNewTuple);
     const [relation, copiedTo] = isCopy ? [toast.rewriteOf.oid, toast.oid] : [toast.oid, 0];
-    append(log, record, relation, owner, record.mainU16(Insert.line), chunk, copiedTo);
+    append(log, record, relation, owner, offnum, chunk, copiedTo);
   },
 
   delete(log, record, toast, owner): void {
-    append(log, record, toast.oid, owner, record.mainU16(Delete.line));
+    append(log, record, toast.oid, owner, readHeapDelete(record).offnum);
   },
 
   truncate(log, record, table): void {

@@ -31,6 +31,7 @@ const SLICE_CHUNKS = 4096;
 const QUERIES_AT_ONCE = 2;
 
 export class ChunkReader implements ValueReader {
+  readonly unreadable = missing;
   readonly #options: ChunkReaderOptions;
   readonly #gatherer = new Gatherer(LIMITS, this.#send.bind(this));
   /** The last queries, oldest first. The next one waits for the first of them. */
