@@ -6,16 +6,15 @@ import { WalsieveError, type Warning } from "../base/errors.ts";
 import { Horizon } from "../wal/horizon.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import type { RecordReader } from "../wal/record.ts";
-import { Rmgr, XlogOp } from "../wal/rmgr.ts";
+import { readXactTime } from "../wal/records/xact.ts";
+import { isCheckpoint, readCheckPoint } from "../wal/records/xlog.ts";
 import { segmentName } from "../wal/segment_name.ts";
 import { formatTime, timeOfUnix } from "../wal/time.ts";
-import { transactionTime, xidPrecedes } from "../wal/xid.ts";
+import { xidPrecedes } from "../wal/xid.ts";
 import type { CommitRange } from "./decoder.ts";
 import type { OpenTransaction } from "./open_transaction.ts";
 
 const OR_SKIP = "or pass --skip-incomplete to leave such transactions out";
-/** Where a checkpoint has its time, in seconds since 1970. */
-const CHECKPOINT_TIME_OFFSET = 64;
 
 interface Range extends CommitRange {
   readonly windowStart?: Lsn;
@@ -72,14 +71,13 @@ export class Coverage {
 
   observe(record: RecordReader): void {
     this.#horizon?.observe(record);
-    if (record.rmid !== Rmgr.xlog || (record.info & 0xf0) > XlogOp.checkpointOnline) return;
-    this.#noteTime(timeOfUnix(Number(record.mainU64(CHECKPOINT_TIME_OFFSET)) * 1000));
+    if (isCheckpoint(record)) this.#noteTime(timeOfUnix(readCheckPoint(record).time * 1000));
   }
 
   /** Takes any commit or abort. */
   observeEnd(record: RecordReader): void {
     const { startTime, endTime } = this.#range;
-    if (startTime !== undefined || endTime !== undefined) this.#noteTime(transactionTime(record));
+    if (startTime !== undefined || endTime !== undefined) this.#noteTime(readXactTime(record));
   }
 
   /** For the end of the WAL: a warning for each end of the time range that the WAL did not reach. */

@@ -18,16 +18,17 @@ import { writesTuples } from "../wal/records/heap.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import { RecordReader } from "../wal/record.ts";
 import { Rmgr, StandbyOp } from "../wal/rmgr.ts";
+import { readLogicalMessage } from "../wal/records/message.ts";
+import { readRunningXacts } from "../wal/records/standby.ts";
 import {
   endsTransaction,
-  isNowLogical,
-  originTime,
-  readTransactionEnd,
-  topOfAborted,
-  type TransactionEnd,
-  transactionTime,
-  xidPrecedes,
-} from "../wal/xid.ts";
+  readOriginTimestamp,
+  readXactEnd,
+  readXactTime,
+  type XactEnd,
+} from "../wal/records/xact.ts";
+import { isNowLogical } from "../wal/records/xlog.ts";
+import { topOfAborted, xidPrecedes } from "../wal/xid.ts";
 import { type Commit, StoredBatch, Texts, type Transaction } from "./change_batch.ts";
 import { Block, type LogOptions, LogStore } from "./change_log.ts";
 import { Coverage } from "./coverage.ts";
@@ -232,19 +233,19 @@ export class Decoder {
 
   *#end(database: number | undefined, definitions?: Definitions): Batches {
     const record = this.#record;
-    const end = readTransactionEnd(record, this.#catalog.layout);
-    const { xid, subxids } = end;
+    const end = readXactEnd(record);
+    const { xid, subxacts: subxids } = end;
     const top = end.isCommit ? undefined : topOfAborted(end, this.#tops);
     this.#last = undefined;
     this.#coverage.observeEnd(record);
     if (top !== undefined) this.#rollBack(top, [xid, ...subxids]);
-    else if (end.isCommit && (end.database ?? database) === database) {
-      if (end.database !== undefined) this.#databases.add(end.database);
-      const transaction = this.#commitInRange(xid, transactionTime(record));
+    else if (end.isCommit && (end.dbId ?? database) === database) {
+      if (end.dbId !== undefined) this.#databases.add(end.dbId);
+      const transaction = this.#commitInRange(xid, readXactTime(record));
       const open = this.open.get(xid);
       if (!transaction) this.passedLsn = record.lsn;
       if (transaction && this.#isPrintable(end, open) && open) {
-        this.isCommittingDdl = end.invalidations.length > 0;
+        this.isCommittingDdl = end.msgs.length > 0;
         yield* this.#batches(definitions ? { ...transaction, definitions } : transaction, open);
       } else if (definitions) yield* this.#definitionsAlone(xid, definitions);
     }
@@ -261,7 +262,7 @@ export class Decoder {
   /** Whoever follows definitions needs every change to them since the catalog's point. */
   #definitionsAlone(xid: number, definitions: Definitions): Batches {
     const { lsn: commitLsn, endLsn, origin } = this.#record;
-    const time = transactionTime(this.#record);
+    const time = readXactTime(this.#record);
     this.isCommittingDdl = false;
     return this.#batches(
       { xid, commitLsn, endLsn, time, origin, definitions, isPassedOver: true },
@@ -281,11 +282,11 @@ export class Decoder {
       endLsn,
       time,
       origin,
-      originTime: xid && origin ? originTime(this.#record) : undefined,
+      originTime: xid && origin ? readOriginTimestamp(this.#record) : undefined,
     };
   }
 
-  #isPrintable(end: TransactionEnd, open: OpenTransaction | undefined): boolean {
+  #isPrintable(end: XactEnd, open: OpenTransaction | undefined): boolean {
     const record = this.#record;
     const { startLsn, startTime, skipIncomplete, onWarning } = this.#options;
     if (record.index < this.#firstCovered) {
@@ -300,7 +301,7 @@ export class Decoder {
       return false;
     }
     // At wal_level=logical every commit names its database.
-    if (end.database === undefined || !this.#isLogical) {
+    if (end.dbId === undefined || !this.#isLogical) {
       throw Object.assign(notLogical(), { position: { lsn: record.lsn } });
     }
     const incomplete = this.#coverage.faultOf(record, end.xid, open);
@@ -308,7 +309,7 @@ export class Decoder {
     if (incomplete) {
       onWarning?.({ code: incomplete.code, message: `${incomplete.message}. It is left out` });
     } else if (open?.fault) throw open.fault;
-    if (!incomplete && open?.hasChangesOutside(end.subxids)) {
+    if (!incomplete && open?.hasChangesOutside(end.subxacts)) {
       throw record.malformed("a commit that leaves out a subtransaction which did not abort");
     }
     return !incomplete;
@@ -335,10 +336,11 @@ export class Decoder {
 
   *#message(database: number | undefined): Batches {
     const record = this.#record;
-    if (record.mainU32(0) !== database) return;
+    const message = readLogicalMessage(record);
+    if (message.dbId !== database) return;
     const encoding = this.#encodings.get(database) ?? encodingsOf(this.#catalog).get(database) ?? 0;
-    if (record.mainU8(4) !== 0) {
-      return this.#recorder.message(this.#transactionOf(record.xid), encoding);
+    if (message.transactional) {
+      return this.#recorder.message(this.#transactionOf(record.xid), message, encoding);
     }
     // One that is not transactional goes out at once. It has no time for a range to go by.
     const { startLsn, startTime, endTime } = this.#options;
@@ -347,7 +349,7 @@ export class Decoder {
     if (!transaction || (record.index < this.#firstCovered && startLsn === undefined)) return;
     const alone = new OpenTransaction(this.store);
     try {
-      this.#recorder.message(alone, encoding);
+      this.#recorder.message(alone, message, encoding);
       this.isCommittingDdl = false;
       yield* this.#batches(transaction, alone);
     } finally {
@@ -361,9 +363,10 @@ export class Decoder {
     if (record.index >= this.#firstCovered) {
       this.#isLogical = isNowLogical(record) ?? this.#isLogical;
     }
-    if (record.rmid !== Rmgr.standby || (record.info & 0xf0) !== StandbyOp.runningXacts) return;
+    if (!record.is(Rmgr.standby, StandbyOp.runningXacts)) return;
+    const { oldestRunningXid } = readRunningXacts(record);
     // Whatever is older than every running transaction and has no end record died in a crash.
-    const hasEnded = (xid: number): boolean => xidPrecedes(xid, record.mainU32(16));
+    const hasEnded = (xid: number): boolean => xidPrecedes(xid, oldestRunningXid);
     for (
       const xid of [...this.open.keys(), ...this.#tops.keys(), ...this.#olderOpen].filter(hasEnded)
     ) {

@@ -7,16 +7,20 @@ import type { ClassifiedBatch } from "../classify/classified_batch.ts";
 import { viewOf } from "../base/bytes.ts";
 import { readHeapPage } from "../heap/page.ts";
 import {
-  CUT_HEADER_BYTES,
-  Delete,
+  DeleteFlag,
   forEachInsertedTuple,
-  Insert,
-  MultiInsert,
-  Update,
+  heapBlock,
+  InsertFlag,
+  readHeapDelete,
+  readHeapInsert,
+  readHeapMultiInsert,
+  readHeapUpdate,
+  UpdateFlag,
 } from "../wal/records/heap.ts";
+import type { LogicalMessage } from "../wal/records/message.ts";
 import { restoreImage } from "../wal/image.ts";
 import type { RecordReader } from "../wal/record.ts";
-import { HeapOp, OP_MASK, Rmgr } from "../wal/rmgr.ts";
+import { HeapOp, Rmgr } from "../wal/rmgr.ts";
 import { HAS_EXTERNAL } from "../heap/tuple.ts";
 import type { ChangeLog } from "./change_log.ts";
 import { Action, IS_REWRITTEN } from "./entry.ts";
@@ -103,7 +107,7 @@ export class Recorder {
   /** Takes an insert, update, delete or confirmation. */
   heapRecord(transaction: OpenTransaction, shape: TableShape): void {
     const record = this.#record;
-    const op = record.info & OP_MASK;
+    const { op } = record;
     const isMulti = record.rmid === Rmgr.heap2;
     if (shape.kind === "t") {
       if (!isMulti && op === HeapOp.insert) this.#chunk(transaction, shape);
@@ -118,7 +122,7 @@ export class Recorder {
       else this.#update(transaction, shape);
     } else this.#skip(transaction, shape.rewriteOf ?? shape);
     // COPY writes the chunks of many rows, and then those rows over several records.
-    if (!isMulti || record.mainU8(MultiInsert.flags) & MultiInsert.isLast) {
+    if (!isMulti || readHeapMultiInsert(record).flags & InsertFlag.lastInMulti) {
       transaction.chunks = undefined;
     }
   }
@@ -130,15 +134,12 @@ export class Recorder {
     this.#options.chunkRecorder?.truncate(transaction.keepChunkEvents(), this.#record, shape);
   }
 
-  /** Takes a logical message, whose main data is `xl_logical_message`. */
-  message(transaction: OpenTransaction, encoding: number): void {
+  message(transaction: OpenTransaction, message: LogicalMessage, encoding: number): void {
     const record = this.#record;
-    const [prefixBytes, contentBytes] = [record.mainU64(8), record.mainU64(16)].map(Number);
-    const start = record.mainAt(24, prefixBytes + contentBytes);
     const type = Action.message | encoding << 8;
-    // The prefix ends in a NUL.
-    const draft = this.#begin(type, start, start + Math.max(0, prefixBytes - 1));
-    draft.oldEnd = (draft.oldStart = start + prefixBytes) + contentBytes;
+    const draft = this.#begin(type, message.prefixStart, message.prefixEnd);
+    draft.oldStart = message.messageStart;
+    draft.oldEnd = message.messageEnd;
     // Logical decoding gives a message the LSN of its end.
     draft.lsnLow = Number(record.endLsn & 0xffffffffn) | 0;
     draft.lsnHigh = Number(record.endLsn >> 32n) | 0;
@@ -164,7 +165,7 @@ export class Recorder {
     const record = this.#record;
     const { keepsValues } = this.#options;
     // VACUUM FULL and CLUSTER copy chunks with no row to follow.
-    const hasRow = record.mainU8(Insert.flags) & Insert.hasTuple;
+    const hasRow = readHeapInsert(record).flags & InsertFlag.containsNewTuple;
     const { owner } = shape;
     const isForChosenRow = hasRow && (!owner || this.#isSelected(owner.rewriteOf ?? owner));
     if (!isForChosenRow && !keepsValues) return;
@@ -188,11 +189,11 @@ export class Recorder {
   }
 
   #insert(transaction: OpenTransaction, shape: TableShape): void {
-    const flags = this.#record.mainU8(Insert.flags);
-    if (!(flags & Insert.hasTuple)) throw notLogical();
+    const { flags, newTupleStart, newTupleEnd } = readHeapInsert(this.#record);
+    if (!(flags & InsertFlag.containsNewTuple)) throw notLogical();
     if (shape.rewriteOf && !this.#noteRewrite(transaction, shape)) return;
-    const draft = this.#beginWithBlockData(Action.insert);
-    if (!(flags & Insert.isSpeculative)) return this.#storeRow(transaction, shape, draft);
+    const draft = this.#begin(Action.insert, newTupleStart, newTupleEnd);
+    if (!(flags & InsertFlag.isSpeculative)) return this.#storeRow(transaction, shape, draft);
     this.#addValues(transaction, shape, draft);
     const data = draft.data.slice(draft.newStart, draft.newEnd);
     const copy = Object.assign(new Draft(), draft, {
@@ -211,7 +212,7 @@ export class Recorder {
 
   #multiInsert(transaction: OpenTransaction, shape: TableShape): void {
     const record = this.#record;
-    if (!(record.mainU8(MultiInsert.flags) & Insert.hasTuple)) throw notLogical();
+    if (!(readHeapMultiInsert(record).flags & InsertFlag.containsNewTuple)) throw notLogical();
     if (shape.rewriteOf && !this.#noteRewrite(transaction, shape)) return;
     forEachInsertedTuple(record, record.blocks[0], (start, end) => {
       this.#storeRow(transaction, shape, this.#begin(Action.insert, start, end));
@@ -219,23 +220,24 @@ export class Recorder {
   }
 
   #update(transaction: OpenTransaction, shape: TableShape): void {
-    const flags = this.#record.mainU8(Update.flags);
-    if (!(flags & Update.hasTuple)) throw notLogical();
-    const draft = this.#beginWithBlockData(Action.update);
+    const update = readHeapUpdate(this.#record);
+    if (!(update.flags & UpdateFlag.containsNewTuple)) throw notLogical();
+    const draft = this.#begin(Action.update, update.newTupleStart, update.newTupleEnd);
     if (draft.data[draft.newStart + 2] & HAS_EXTERNAL) transaction.hasPointers = true;
-    if (flags & Update.hasOld) this.#addOld(draft, Update.bytes);
+    draft.oldStart = update.oldTupleStart;
+    draft.oldEnd = update.oldTupleEnd;
     this.#storeRow(transaction, shape, draft);
   }
 
   #delete(transaction: OpenTransaction, shape: TableShape): void {
-    const flags = this.#record.mainU8(Delete.flags);
+    const { flags, oldTupleStart, oldTupleEnd } = readHeapDelete(this.#record);
     // An upsert that lost a race takes its row back.
-    if (flags & Delete.isSuper) return void transaction.speculative?.pop();
+    if (flags & DeleteFlag.isSuper) return void transaction.speculative?.pop();
+    const hasIdentity = shape.replicaIdentity === "full" || shape.identityColumns.length > 0;
+    if (hasIdentity && !(flags & DeleteFlag.containsOld)) throw notLogical();
     const draft = this.#begin(Action.delete, 0, 0);
-    if (flags & Delete.hasOld) this.#addOld(draft, Delete.bytes);
-    else if (shape.replicaIdentity === "full" || shape.identityColumns.length > 0) {
-      throw notLogical();
-    }
+    draft.oldStart = oldTupleStart;
+    draft.oldEnd = oldTupleEnd;
     transaction.store(draft, transaction.tableOfRow(shape));
   }
 
@@ -273,18 +275,6 @@ export class Recorder {
     }
   }
 
-  #addOld(draft: Draft, offset: number): void {
-    const record = this.#record;
-    draft.oldStart = record.mainAt(offset, CUT_HEADER_BYTES);
-    draft.oldEnd = record.mainStart + record.mainBytes;
-  }
-
-  #beginWithBlockData(type: number): Draft {
-    const { start, imageBytes, dataBytes } = this.#record.blocks[0];
-    if (dataBytes < CUT_HEADER_BYTES) throw this.#record.malformed("a heap record with no tuple");
-    return this.#begin(type, start + imageBytes, start + imageBytes + dataBytes);
-  }
-
   #begin(type: number, newStart: number, newEnd: number): Draft {
     const { origin, batch, index } = this.#record;
     const draft = this.#draft;
@@ -302,11 +292,10 @@ export class Recorder {
 
 /** The tuple of an insert. One that is not logged for logical decoding may have only a page image. */
 function insertedTuple(record: RecordReader): Uint8Array {
-  const [block] = record.blocks;
-  const start = block.start + block.imageBytes;
-  if (block.dataBytes > 0) return record.data.subarray(start, start + block.dataBytes);
-  const tuples = block.imageBytes > 0 ? readHeapPage(restoreImage(record, block)) : undefined;
-  const found = tuples?.find(({ line }) => line === record.mainU16(Insert.line));
+  const { offnum, newTupleStart, newTupleEnd } = readHeapInsert(record);
+  if (newTupleEnd > newTupleStart) return record.data.subarray(newTupleStart, newTupleEnd);
+  const tuples = readHeapPage(restoreImage(record, heapBlock(record)));
+  const found = tuples?.find(({ line }) => line === offnum);
   if (!found) throw record.malformed("a heap record with no tuple");
   return found.tuple;
 }

@@ -5,7 +5,7 @@ import { Action, align4, Entry, writeTruncate } from "../decode/entry.ts";
 import { badReply } from "../pg/reply.ts";
 import { ByteWriter } from "../base/byte_writer.ts";
 import { moneyRewriter, type Rewrite } from "../values/money_text.ts";
-import { CUT_HEADER_BYTES } from "../wal/records/heap.ts";
+import { HEAP_HEADER_BYTES } from "../wal/records/heap.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { INFOMASK2_OFFSET } from "../heap/tuple.ts";
 
@@ -68,12 +68,12 @@ export class TextRows {
     const positions = this.#positions;
     const bitmapBytes = this.#columnCount + 7 >> 3;
     out.reserve(
-      Entry.bytes + CUT_HEADER_BYTES + bitmapBytes + line.length + 4 * positions.length + 4,
+      Entry.bytes + HEAP_HEADER_BYTES + bitmapBytes + line.length + 4 * positions.length + 4,
     );
     const start = out.length;
     let { bytes, view } = out;
     const tuple = start + Entry.bytes;
-    const bitmap = tuple + CUT_HEADER_BYTES;
+    const bitmap = tuple + HEAP_HEADER_BYTES;
     let to = bitmap;
     while (to < bitmap + bitmapBytes) bytes[to++] = 0;
     let from = 0;
@@ -110,7 +110,7 @@ export class TextRows {
     }
     view.setUint16(tuple, this.#columnCount, true);
     view.setUint16(tuple + 2, HAS_NULLS, true);
-    bytes[tuple + 4] = INFOMASK2_OFFSET + CUT_HEADER_BYTES + bitmapBytes;
+    bytes[tuple + 4] = INFOMASK2_OFFSET + HEAP_HEADER_BYTES + bitmapBytes;
     out.length = align4(to);
     view.setInt32(start + Entry.size, out.length - start, true);
     view.setInt32(start + Entry.action, Action.insert, true);
