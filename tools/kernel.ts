@@ -11,25 +11,22 @@ export interface KernelSource {
   readonly entry: string;
   /** Its memory, in pages of 64 kB. */
   readonly pages: number;
-  /** What that may grow to. */
-  readonly maxPages?: number;
 }
 
 export const KERNELS: readonly KernelSource[] = [
   { folder: fromRoot("src/wal/kernel"), entry: "kernel", pages: 281 },
   { folder: fromRoot("src/formats/kernel"), entry: "rows", pages: 162 },
-  { folder: fromRoot("src/archive/codecs/kernel"), entry: "codecs", pages: 257, maxPages: 4096 },
 ];
 
 /** Returns the text of binary.ts. */
 export async function compileKernel(
-  { folder, entry, pages, maxPages = pages }: KernelSource,
+  { folder, entry, pages }: KernelSource,
 ): Promise<string> {
   let binary: Uint8Array | undefined;
   const { error, stderr } = await main([
     ...[`${entry}.ts`, "--outFile", "binary", "--optimizeLevel", "3", "--runtime", "stub"],
     ...["--noAssert", "--enable", "simd"],
-    ...["--initialMemory", `${pages}`, "--maximumMemory", `${maxPages}`],
+    ...["--initialMemory", `${pages}`, "--maximumMemory", `${pages}`],
   ], {
     // The compiler asks for `.ts`, a name under which Deno would check the files as TypeScript.
     readFile: (name) =>

@@ -51,7 +51,7 @@ function copyUnusualMatch(target: Uint8Array, from: number, to: number, end: num
   } else if (to - from === 1) {
     target.fill(target[from], to, end);
   } else {
-    // Each round doubles the stretch that already holds the pattern.
+    // Each round doubles the run of bytes that already holds the pattern.
     for (; to < end; to += to - from) target.copyWithin(to, from, Math.min(to, from + end - to));
   }
 }

@@ -28,11 +28,11 @@ function lengthCodes(length: number, extraBits: number[]): Int32Array {
 }
 
 // deno-fmt-ignore
-export const LITERAL_LENGTHS = lengthCodes(0, [
+const LITERAL_LENGTHS = lengthCodes(0, [
   ...repeat(0, 16), 1, 1, 1, 1, 2, 2, 3, 3, 4, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16,
 ]);
 // deno-fmt-ignore
-export const MATCH_LENGTHS = lengthCodes(3, [
+const MATCH_LENGTHS = lengthCodes(3, [
   ...repeat(0, 32), 1, 1, 1, 1, 2, 2, 3, 3, 4, 4, 5, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16,
 ]);
 
@@ -56,20 +56,18 @@ const CODED_TABLE = 2;
 
 /** Decodes the compressed blocks of a frame, which hand tables and recent offsets to each other. */
 export class ZstdBlockDecoder {
-  protected readonly huffman = new HuffmanTable();
+  readonly #huffman = new HuffmanTable();
   /** Literal lengths, offsets and match lengths. */
-  protected readonly tables = [new FseTable(9, 35), new FseTable(8, 31), new FseTable(9, 52)];
-  protected readonly recentOffsets = Int32Array.of(1, 4, 8);
-  /** Where each stream of literals begins, and where the last ends. */
-  protected readonly starts: Int32Array = new Int32Array(5);
-  protected literalsAt = 0;
-  protected literalsEnd = 0;
+  readonly #tables = [new FseTable(9, 35), new FseTable(8, 31), new FseTable(9, 52)];
+  readonly #recentOffsets = Int32Array.of(1, 4, 8);
+  #literalsAt = 0;
+  #literalsEnd = 0;
 
   /** Forgets the previous frame. */
   reset(): void {
-    this.huffman.log = -1;
-    for (const table of this.tables) table.log = -1;
-    this.recentOffsets.set([1, 4, 8]);
+    this.#huffman.log = -1;
+    for (const table of this.#tables) table.log = -1;
+    this.#recentOffsets.set([1, 4, 8]);
   }
 
   /**
@@ -90,10 +88,10 @@ export class ZstdBlockDecoder {
     let to = start;
     if (sequences > 0) {
       at = this.#readTables(at, end);
-      to = at < 0 ? -1 : this.runSequences(sequences, at, end, target, start);
+      to = at < 0 ? -1 : this.#runSequences(sequences, at, end, target, start);
     } else if (at !== end) return -1;
 
-    const rest = scratch.subarray(this.literalsAt, this.literalsEnd);
+    const rest = scratch.subarray(this.#literalsAt, this.#literalsEnd);
     if (to < 0 || rest.length > target.length - to) return -1;
     target.set(rest, to);
     return to + rest.length;
@@ -107,10 +105,10 @@ export class ZstdBlockDecoder {
       const size = short ? scratch[BLOCK_AT] >> 3 : bitsAt(8 * BLOCK_AT + 4, 8 + 4 * format);
       const at = BLOCK_AT + (short ? 1 : 2 + (format >> 1));
       if (size > MAX_BLOCK_BYTES) return -1;
-      this.literalsAt = type === RAW_LITERALS ? at : LITERALS_AT;
-      this.literalsEnd = this.literalsAt + size;
+      this.#literalsAt = type === RAW_LITERALS ? at : LITERALS_AT;
+      this.#literalsEnd = this.#literalsAt + size;
       if (type === RAW_LITERALS) return at + size;
-      scratch.fill(scratch[at], LITERALS_AT, this.literalsEnd);
+      scratch.fill(scratch[at], LITERALS_AT, this.#literalsEnd);
       return at + 1;
     }
     const width = Math.max(10, 6 + 4 * format);
@@ -118,33 +116,24 @@ export class ZstdBlockDecoder {
     let at = BLOCK_AT + (4 + 2 * width >> 3);
     const next = at + bitsAt(8 * BLOCK_AT + 4 + width, width);
     if (size > MAX_BLOCK_BYTES || next > end) return -1;
-    if (type === HUFFMAN_LITERALS) at = this.huffman.read(at, next);
-    if (at < 0 || this.huffman.log < 0) return -1;
-    this.literalsAt = LITERALS_AT;
-    this.literalsEnd = LITERALS_AT + size;
+    if (type === HUFFMAN_LITERALS) at = this.#huffman.read(at, next);
+    if (at < 0 || this.#huffman.log < 0) return -1;
+    this.#literalsAt = LITERALS_AT;
+    this.#literalsEnd = LITERALS_AT + size;
     return this.#decodeStreams(format === 0 ? 1 : 4, at, next, size) ? next : -1;
   }
 
-  /** The lengths of all streams but the last come first. */
+  /** The lengths of all streams but the last come first. Each of those holds an equal share. */
   #decodeStreams(streams: number, at: number, end: number, size: number): boolean {
     const share = Math.ceil(size / streams);
     if (share * (streams - 1) > size) return false;
-    const { starts } = this;
-    starts[0] = at + 2 * (streams - 1);
-    for (let stream = 1; stream < streams; stream++, at += 2) {
-      starts[stream] = starts[stream - 1] + scratchView.getUint16(at, true);
-      if (starts[stream] > end) return false;
-    }
-    starts[streams] = end;
-    return this.decodeLiterals(streams, share);
-  }
-
-  /** Each stream but the last holds `share` literals. */
-  protected decodeLiterals(streams: number, share: number): boolean {
-    const { starts } = this;
+    let start = at + 2 * (streams - 1);
     for (let stream = 0, to = LITERALS_AT; stream < streams; stream++, to += share) {
-      const toEnd = Math.min(to + share, this.literalsEnd);
-      if (!this.huffman.decode(starts[stream], starts[stream + 1], to, toEnd)) return false;
+      const isLast = stream === streams - 1;
+      const next = isLast ? end : start + scratchView.getUint16(at + 2 * stream, true);
+      const toEnd = Math.min(to + share, this.#literalsEnd);
+      if (next > end || !this.#huffman.decode(start, next, to, toEnd)) return false;
+      start = next;
     }
     return true;
   }
@@ -153,7 +142,7 @@ export class ZstdBlockDecoder {
     const modes = scratch[at++];
     if ((modes & 3) !== 0) return -1;
     for (let index = 0; index < 3; index++) {
-      const table = this.tables[index];
+      const table = this.#tables[index];
       const mode = modes >> 6 - 2 * index & 3;
       if (mode === PREDEFINED_TABLE) {
         table.define(PREDEFINED[index].counts, PREDEFINED[index].log);
@@ -166,7 +155,7 @@ export class ZstdBlockDecoder {
     return at;
   }
 
-  protected runSequences(
+  #runSequences(
     count: number,
     start: number,
     end: number,
@@ -174,13 +163,13 @@ export class ZstdBlockDecoder {
     to: number,
   ): number {
     const view = viewOf(target);
-    const [literalTable, offsetTable, matchTable] = this.tables;
+    const [literalTable, offsetTable, matchTable] = this.#tables;
     const literalEntries = literalTable.entries;
     const offsetEntries = offsetTable.entries;
     const matchEntries = matchTable.entries;
-    const recent = this.recentOffsets;
-    const literalsEnd = this.literalsEnd;
-    let literalsAt = this.literalsAt;
+    const recent = this.#recentOffsets;
+    const literalsEnd = this.#literalsEnd;
+    let literalsAt = this.#literalsAt;
     let bit = streamTop(start, end);
     if (bit < 0) return -1;
     let literalEntry = literalEntries[bitsAt(bit -= literalTable.log, literalTable.log)];
@@ -206,7 +195,7 @@ export class ZstdBlockDecoder {
       to += length;
 
       if (--count === 0) {
-        this.literalsAt = literalsAt;
+        this.#literalsAt = literalsAt;
         return bit === 8 * start ? to : -1;
       }
       literalEntry = literalEntries[nextState(literalEntry, bit -= literalEntry >> 8 & 0xff)];

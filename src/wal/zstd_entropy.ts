@@ -118,7 +118,7 @@ function readCodedWeights(at: number, end: number): number {
   const { entries, log } = weightTable;
   let bit = streamTop(start, end) - 2 * log;
   if (bit < 8 * start) return -1;
-  // Two states take turns until one of them runs out of bits.
+  // Two states alternate until one of them runs out of bits.
   let entry = entries[bitsAt(bit + log, log)];
   let other = entries[bitsAt(bit, log)];
   for (let count = 0; count < 254;) {

@@ -1,6 +1,5 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
-import { zstdDecoder } from "../../src/archive/codecs/zstd.ts";
 import { readInput } from "../../src/archive/read_input.ts";
 import { WalsieveError } from "../../src/base/errors.ts";
 import { concat } from "../../src/base/bytes.ts";
@@ -23,16 +22,6 @@ const LARGE = concat([
 ]);
 const SMALL = LARGE.subarray(0, 20_000);
 const SKIPPABLE_FRAME = Uint8Array.of(0x50, 0x2a, 0x4d, 0x18, 4, 0, 0, 0, 1, 2, 3, 4);
-
-/** Registers a test, and again for the zstd decoder that stands in where the runtime has none. */
-function test(name: string, body: () => Promise<void>) {
-  Deno.test(name, body);
-  if (!/zst/.test(name)) return;
-  Deno.test(`${name}, as on Deno 1`, async () => {
-    zstdDecoder.native = false;
-    await body().finally(() => zstdDecoder.native = true);
-  });
-}
 
 function save(bytes: Uint8Array, suffix = "") {
   const path = Deno.makeTempFileSync({ dir: folder, suffix });
@@ -101,7 +90,7 @@ Deno.test("unknown content passes as it is, and an empty file yields nothing", a
   }
 });
 
-test("every variant of zstd is read", async () => {
+Deno.test("every variant of zstd is read", async () => {
   const variants = ["--fast=5", "-17", "--long=27", "--zstd=wlog=10", "-7 --zstd=wlog=16"];
   for (const options of [...variants, `--no-check --stream-size=${LARGE.length}`]) {
     await assertReads(save(await compress(`zstd ${options}`, LARGE)), LARGE, options);
@@ -114,7 +103,8 @@ Deno.test("every variant of the other formats is read", async () => {
     ...["xz -0 --check=crc32", "xz -1 --check=sha256", "xz -1 --check=none"],
     ...["xz -1 -T2 --block-size=300000", "xz --lzma2=dict=4096,lc=1,lp=3,pb=4"],
     ...["xz --format=lzma --lzma1=dict=6144,lc=0,lp=2,pb=0", "brotli -q 1"],
-    ...["brotli -q 5 --large_window=26"],
+    ...["brotli -q 5 --large_window=26", "xz --delta --lzma2=preset=0"],
+    ...["xz --lzma2=dict=128MiB,mf=hc3"],
   ];
   for (const command of commands) {
     const path = save(await compress(command, LARGE), command.startsWith("brotli") ? ".br" : "");
@@ -125,6 +115,9 @@ Deno.test("every variant of the other formats is read", async () => {
   await assertReads(save(sized), SMALL);
   const lzma = await compress(COMPRESSORS[".lzma"], SMALL);
   new DataView(lzma.buffer).setBigUint64(5, BigInt(SMALL.length), true);
+  await assertReads(save(lzma), SMALL);
+  // The LZMA SDK writes windows of any number of megabytes.
+  new DataView(lzma.buffer).setUint32(1, 5 << 20, true);
   await assertReads(save(lzma), SMALL);
 });
 
@@ -142,14 +135,14 @@ Deno.test("skippable frames and padding are passed over", async () => {
 });
 
 for (const [suffix, command] of Object.entries(COMPRESSORS)) {
-  test(`${suffix}: members follow each other, and nothing else may`, async () => {
+  Deno.test(`${suffix}: members follow each other, and nothing else may`, async () => {
     const plains = [LARGE, new Uint8Array(0), SMALL];
     const members = await Promise.all(plains.map((plain) => compress(command, plain)));
     await assertReads(save(concat(members), suffix), concat(plains));
     await assertRefused(save(concat([members[2], SMALL.subarray(0, 99)]), suffix), /expected/);
   });
 
-  test(`${suffix}: a cut file is an error, unless it is partial`, async () => {
+  Deno.test(`${suffix}: a cut file is an error, unless it is partial`, async () => {
     const random = new Random(suffix.length);
     const plain = LARGE.subarray(0, 300_000);
     const whole = await compress(command, plain);
@@ -169,7 +162,7 @@ for (const [suffix, command] of Object.entries(COMPRESSORS)) {
     }
   });
 
-  test(`${suffix}: a flipped bit is caught, as far as the format can tell`, async () => {
+  Deno.test(`${suffix}: a flipped bit is caught, as far as the format can tell`, async () => {
     const random = new Random(suffix.length);
     const whole = await compress(command, SMALL);
     const places = Array.from({ length: 60 }, () => 6 + random.below(whole.length - 6));
@@ -184,7 +177,7 @@ for (const [suffix, command] of Object.entries(COMPRESSORS)) {
     }
   });
 
-  test(`${suffix}: two readers take turns, and one that stops closes its file`, async () => {
+  Deno.test(`${suffix}: two readers take turns, and one that stops closes its file`, async () => {
     const path = save(await compress(command, LARGE), suffix);
     const first = readInput(path);
     const held: Uint8Array = (await first.next()).value;
@@ -195,7 +188,7 @@ for (const [suffix, command] of Object.entries(COMPRESSORS)) {
     assert(!isOpen(path));
   });
 
-  test(`${suffix}: a bomb comes out in pieces`, async () => {
+  Deno.test(`${suffix}: a bomb comes out in pieces`, async () => {
     const size = 24 << 20;
     let total = 0;
     for await (
@@ -221,7 +214,8 @@ Deno.test("what is not supported is refused with a way round", async () => {
   for (const bytes of huge) {
     await assertRefused(save(bytes, ".br"), /128 MB, found 1024 MB/, /pipe/);
   }
-  await assertRefused(save(await compress("xz --delta --lzma2=preset=0", SMALL)), /filter/, /pipe/);
+  const xz = await compress("xz --lzma2=dict=192MiB,mf=hc3", SMALL);
+  await assertRefused(save(xz), /128 MB, found 192 MB/, /pipe/);
   await assertRefused(save(await compress("bzip2", SMALL)), /bzip2/, /bzip2 -dc/);
   await assertRefused(save(Buffer.from("894c5a4f000d0a1a0a1040", "hex")), /lzop/, /lzop -dc/);
 });
@@ -260,7 +254,7 @@ Deno.test("- is stdin, and needs no permission", async () => {
       for await (const chunk of readInput("-")) await writer.write(chunk);`),
     ".js",
   );
-  for (const input of [LARGE, await compress("zstd", LARGE)]) {
+  for (const input of [LARGE, await compress("zstd", LARGE), await compress("xz -1", LARGE)]) {
     const { bytes } = await run(Deno.execPath(), ["run", script], { input });
     assert.equal(Buffer.compare(bytes, LARGE), 0);
   }

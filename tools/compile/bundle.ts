@@ -2,6 +2,7 @@
 
 import { Buffer } from "node:buffer";
 import { existsSync } from "node:fs";
+import { dirname } from "node:path";
 import { fileURLToPath } from "node:url";
 import { run } from "../process.ts";
 import { V8_FLAGS } from "../v8_flags.ts";
@@ -29,13 +30,18 @@ export const COMPILE_FLAGS: readonly string[] = [
   ...WORKERS.flatMap((name) => ["--include", name]),
 ];
 
-/** Maps a module of the sources to the one that is bundled in its place, by paths in the project. */
-export type StandIns = Readonly<Record<string, string>>;
+/** What a bundle has in place of the sources, or beside them. */
+export interface Overrides {
+  /** Maps a module of the sources to the one that replaces it, by paths in the project. */
+  readonly standIns?: Readonly<Record<string, string>>;
+  /** Maps an import specifier to a file. The import's default is that file in base64. */
+  readonly embedded?: Readonly<Record<string, string | URL>>;
+}
 
-/** These modules read a file from Deno's cache. Their stand-ins carry the file instead. */
-const EMBEDDING_STAND_INS: StandIns = {
+/** These modules load a file from Deno's cache. Their stand-ins carry the file instead. */
+const EMBEDDING_STAND_INS = {
   "src/wal/crc_addon.ts": "tools/compile/crc_addon.js",
-  "src/archive/codecs/brotli_wasm.ts": "tools/compile/brotli_wasm.js",
+  "src/archive/codecs/liblzma_wasm.js": "tools/compile/liblzma_wasm.js",
 };
 
 const ROOT = new URL("../../", import.meta.url);
@@ -47,22 +53,21 @@ const ROOT = new URL("../../", import.meta.url);
 export async function bundle(
   staging: string,
   target: string,
-  standIns: StandIns = {},
+  overrides: Overrides = {},
 ): Promise<string> {
   await Deno.copyFile(new URL("deno.lock", ROOT), `${staging}/deno.lock`);
   const platform = TARGETS[target];
   const packages = await installPackages(staging, platform);
   // The platform's package lies beside the one that would load it.
   const loader = await Deno.realPath(`${packages}/@node-rs/crc32`);
-  await embed(`${loader}-${platform}/crc32.${platform}.node`, `${staging}/crc_asset.js`);
-  await embed(
-    `${packages}/brotli-dec-wasm/pkg/brotli_dec_wasm_bg.wasm`,
-    `${staging}/brotli_asset.js`,
-  );
-  const config = importMap({ ...EMBEDDING_STAND_INS, ...standIns });
-  config.imports["embedded:crc-addon"] = "./crc_asset.js";
-  config.imports["embedded:brotli-wasm"] = "./brotli_asset.js";
-  await Deno.writeTextFile(`${staging}/deno.json`, JSON.stringify(config));
+  await writeImportMap(`${staging}/deno.json`, {
+    standIns: { ...EMBEDDING_STAND_INS, ...overrides.standIns },
+    embedded: {
+      "embedded:crc-addon": `${loader}-${platform}/crc32.${platform}.node`,
+      "embedded:liblzma-wasm": `${packages}/node-liblzma/lib/wasm/liblzma.wasm`,
+      ...overrides.embedded,
+    },
+  });
   const folder = `${staging}/bundle`;
   const build = (entry: string, ...options: string[]): Promise<unknown> =>
     // Unless minified, the bundle would name the paths of the cache and the registry.
@@ -83,12 +88,22 @@ export async function bundle(
   return folder;
 }
 
-type Imports = Record<string, string>;
-
-/** Sends every import of a replaced module to its stand-in, except the stand-in's own. */
-function importMap(standIns: StandIns): { imports: Imports; scopes: Record<string, Imports> } {
-  const imports: Imports = {};
-  const scopes: Record<string, Imports> = {};
+/**
+ * Writes an import map, and beside it a module for each embedded file. The map sends every import
+ * of a replaced module to its stand-in, except the stand-in's own.
+ */
+export async function writeImportMap(
+  mapPath: string,
+  { standIns = {}, embedded = {} }: Overrides,
+): Promise<void> {
+  const imports: Record<string, string> = {};
+  const scopes: Record<string, Record<string, string>> = {};
+  for (const [specifier, file] of Object.entries(embedded)) {
+    const module = `./${specifier.replace(":", "-")}.js`;
+    const base64 = Buffer.from(await Deno.readFile(file)).toString("base64");
+    await Deno.writeTextFile(`${dirname(mapPath)}/${module}`, `export default "${base64}";`);
+    imports[specifier] = module;
+  }
   for (const [path, standIn] of Object.entries(standIns)) {
     const original = inProject(path);
     if (!existsSync(new URL(original))) {
@@ -97,7 +112,7 @@ function importMap(standIns: StandIns): { imports: Imports; scopes: Record<strin
     imports[original] = inProject(standIn);
     scopes[inProject(standIn)] = { [original]: original };
   }
-  return { imports, scopes };
+  await Deno.writeTextFile(mapPath, JSON.stringify({ imports, scopes }));
 }
 
 function inProject(path: string): string {
@@ -115,10 +130,4 @@ async function installPackages(staging: string, platform: string): Promise<strin
     ...["--entrypoint", inProject("cli/main.ts")],
   ], { cwd: folder });
   return `${folder}/node_modules`;
-}
-
-/** Writes a module whose default export is a file, in base64. */
-async function embed(file: string, module: string): Promise<void> {
-  const base64 = Buffer.from(await Deno.readFile(file)).toString("base64");
-  await Deno.writeTextFile(module, `export default "${base64}";`);
 }

@@ -2,13 +2,12 @@
 
 import { littleEndian } from "../../wal/zstd.ts";
 import type { ByteSource } from "../byte_source.ts";
-import type { OutputWindow } from "./output_window.ts";
 
 /** Decodes a source to its end. A chunk is valid until the next one is pulled. */
-export type Codec = (source: ByteSource, window: OutputWindow) => AsyncGenerator<Uint8Array>;
+export type Codec = (source: ByteSource) => AsyncGenerator<Uint8Array>;
 
 /** The most history that a format may ask for: `zstd --long`, and twice `xz -9`. */
-const MAX_WINDOW_BYTES = 128 * 1024 * 1024;
+export const MAX_WINDOW_BYTES = 128 * 1024 * 1024;
 
 /** Compressed data that cannot be decoded. The caller adds the file and the offset. */
 export class BadData extends Error {
@@ -62,14 +61,6 @@ export async function takeNumber(source: ByteSource, size: number): Promise<numb
   return littleEndian(await take(source, size), 0, size);
 }
 
-/** Consumes `count` bytes in pieces, as they arrive. */
-export async function* takePieces(source: ByteSource, count: number): AsyncGenerator<Uint8Array> {
-  for (const end = source.offset + count; source.offset < end;) {
-    await peek(source, 1);
-    yield source.consume(end - source.offset);
-  }
-}
-
 /** Consumes zeros, and tells whether anything follows them. */
 export async function skipZeros(source: ByteSource): Promise<boolean> {
   while (await source.fill()) {
@@ -81,7 +72,7 @@ export async function skipZeros(source: ByteSource): Promise<boolean> {
 }
 
 /** Whether this is the magic number of a skippable frame, which zstd and lz4 define alike. */
-export function isSkippable(magic: number): boolean {
+function isSkippable(magic: number): boolean {
   return magic >>> 4 === 0x184d2a5;
 }
 
@@ -89,7 +80,9 @@ export function isSkippable(magic: number): boolean {
 export async function skipSkippableFrames(source: ByteSource): Promise<boolean> {
   while (await source.fill(4) && isSkippable(littleEndian(source.available, 0, 4))) {
     source.consume(4);
-    for await (const _ of takePieces(source, await takeNumber(source, 4)));
+    for (let rest = await takeNumber(source, 4); rest > 0; rest -= source.consume(rest).length) {
+      await peek(source, 1);
+    }
   }
   return source.fill();
 }

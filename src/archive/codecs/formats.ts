@@ -3,8 +3,7 @@
 import { WalsieveError } from "../../base/errors.ts";
 import type { ByteSource } from "../byte_source.ts";
 import { BadData, type Codec, CutShort, skipSkippableFrames } from "./codec.ts";
-import { LZMA_HEADER_BYTES, parseLzmaHeader } from "./lzma_header.ts";
-import { OutputWindow } from "./output_window.ts";
+import { LZMA_HEADER_BYTES, lzmaWindowBytes } from "./lzma_header.ts";
 
 /** A compression format. */
 export interface Format {
@@ -57,7 +56,7 @@ export async function recognize(source: ByteSource): Promise<Format | undefined>
   const format = FORMATS.find(({ magics }) => magics.some(matches));
   if (format) return format;
   if (/\.br(\.partial)?$/.test(source.name)) return BROTLI;
-  return parseLzmaHeader(head) && LZMA;
+  return lzmaWindowBytes(head) ? LZMA : undefined;
 }
 
 /** Yields what a source decompresses to, and reports its faults as ARCHIVE_BAD_COMPRESSION. */
@@ -66,7 +65,6 @@ export async function* decompress(
   { name, load }: Format,
   partial: boolean,
 ): AsyncGenerator<Uint8Array> {
-  const window = new OutputWindow();
   let offset = 0;
   try {
     if (!load) {
@@ -75,7 +73,7 @@ export async function* decompress(
         `Decompress the segments with \`${name} -d\`, or pipe them into walsieve through \`${name} -dc\``,
       );
     }
-    for await (const chunk of (await load()).decode(source, window)) {
+    for await (const chunk of (await load()).decode(source)) {
       offset += chunk.length;
       for (let at = 0; at < chunk.length; at += MAX_CHUNK_BYTES) {
         yield chunk.subarray(at, at + MAX_CHUNK_BYTES);
@@ -83,19 +81,14 @@ export async function* decompress(
     }
   } catch (error) {
     if (!(partial && error instanceof CutShort)) throw explain(error, source, name, offset);
-  } finally {
-    window.close();
   }
 }
 
-async function* decodeAfterSkippableFrames(
-  source: ByteSource,
-  window: OutputWindow,
-): AsyncGenerator<Uint8Array> {
-  // Such a frame announces another, so a file with nothing else has been cut.
+async function* decodeAfterSkippableFrames(source: ByteSource): AsyncGenerator<Uint8Array> {
+  // A skippable frame comes before a frame of data, so a file with nothing else has been cut.
   if (!await skipSkippableFrames(source)) throw new CutShort();
   const format = await recognize(source) === LZ4 ? LZ4 : ZSTD;
-  yield* (await format.load!()).decode(source, window);
+  yield* (await format.load!()).decode(source);
 }
 
 function explain(error: unknown, source: ByteSource, format: string, offset: number): unknown {

@@ -1,6 +1,6 @@
 // The LZ4 frame format, and the legacy format of `lz4 -l`.
 
-import { PAGE_BYTES } from "../../wal/page.ts";
+import { decodeLz4Block } from "../../wal/lz4.ts";
 import { littleEndian } from "../../wal/zstd.ts";
 import type { ByteSource } from "../byte_source.ts";
 import {
@@ -13,7 +13,7 @@ import {
   takeNumber,
   unsupported,
 } from "./codec.ts";
-import type { OutputWindow } from "./output_window.ts";
+import { OutputWindow } from "./output_window.ts";
 import { xxhash } from "./xxhash.ts";
 
 const FRAME_MAGIC = 0x184d2204;
@@ -22,7 +22,6 @@ const LEGACY_BLOCK_BYTES = 8 * 1024 * 1024;
 /** `LZ4_compressBound` of a legacy block. All magic numbers are larger. */
 const MAX_LEGACY_BODY_BYTES = LEGACY_BLOCK_BYTES + Math.floor(LEGACY_BLOCK_BYTES / 255) + 16;
 const HISTORY_BYTES = 64 * 1024;
-const STEP_BYTES = 256 * 1024;
 
 const INDEPENDENT_BLOCKS = 0x20;
 const BLOCK_CHECKSUMS = 0x10;
@@ -32,21 +31,33 @@ const DICTIONARY = 0x01;
 /** The top bit of a block's size. */
 const STORED = 0x80000000;
 
+interface FrameDescriptor {
+  readonly flags: number;
+  /** The most that a block holds. */
+  readonly blockBytes: number;
+  readonly contentBytes: number | undefined;
+}
+
 /** Decodes LZ4 frames of either format. */
-export async function* decode(
-  source: ByteSource,
-  window: OutputWindow,
-): AsyncGenerator<Uint8Array> {
+export async function* decode(source: ByteSource): AsyncGenerator<Uint8Array> {
   while (await skipSkippableFrames(source)) {
     const magic = await takeNumber(source, 4);
     if (magic !== LEGACY_MAGIC) checkStated("magic number", FRAME_MAGIC, magic);
-    yield* magic === LEGACY_MAGIC ? decodeLegacyFrame(source, window) : decodeFrame(source, window);
+    const frame = magic === LEGACY_MAGIC ? undefined : await readDescriptor(source);
+    const window = new OutputWindow(HISTORY_BYTES, frame?.blockBytes ?? LEGACY_BLOCK_BYTES);
+    try {
+      yield* frame ? decodeFrame(source, window, frame) : decodeLegacyFrame(source, window);
+    } finally {
+      window.close();
+    }
   }
 }
 
-async function* decodeFrame(source: ByteSource, window: OutputWindow): AsyncGenerator<Uint8Array> {
-  const { flags, blockBytes, contentBytes } = await readDescriptor(source);
-  window.reset(HISTORY_BYTES, blockBytes);
+async function* decodeFrame(
+  source: ByteSource,
+  window: OutputWindow,
+  { flags, blockBytes, contentBytes }: FrameDescriptor,
+): AsyncGenerator<Uint8Array> {
   const hash = flags & CONTENT_CHECKSUM ? xxhash.create32() : undefined;
   const checksumBytes = flags & BLOCK_CHECKSUMS ? 4 : 0;
   let size = 0;
@@ -62,7 +73,7 @@ async function* decodeFrame(source: ByteSource, window: OutputWindow): AsyncGene
     }
     for (const chunk of decodeBlock(source, window, bodyBytes, header >= STORED)) {
       yield chunk;
-      // This comes second, since a look at the file's header ends with the first chunk.
+      // Hashing after the yield spares it for a reader that wants only the segment's header.
       hash?.update(chunk);
       size += chunk.length;
     }
@@ -72,9 +83,7 @@ async function* decodeFrame(source: ByteSource, window: OutputWindow): AsyncGene
   if (hash) checkStated("checksum", await takeNumber(source, 4), hash.digest());
 }
 
-async function readDescriptor(
-  source: ByteSource,
-): Promise<{ flags: number; blockBytes: number; contentBytes: number | undefined }> {
+async function readDescriptor(source: ByteSource): Promise<FrameDescriptor> {
   const [flags, sizeCode] = await peek(source, 2);
   const bytes = await take(
     source,
@@ -103,7 +112,7 @@ async function* decodeLegacyFrame(
     if (bodyBytes > MAX_LEGACY_BODY_BYTES) return;
     source.consume(4);
     await source.fill(bodyBytes);
-    window.reset(HISTORY_BYTES, LEGACY_BLOCK_BYTES);
+    window.end = 0;
     yield* decodeBlock(source, window, bodyBytes, false);
   }
 }
@@ -113,40 +122,13 @@ function* decodeBlock(
   source: ByteSource,
   window: OutputWindow,
   bodyBytes: number,
-  stored: boolean,
+  isStored: boolean,
 ): Generator<Uint8Array> {
   const body = source.consume(bodyBytes);
-  const cut = body.length < bodyBytes;
-  if (stored) yield window.append(body);
-  else if (!(yield* decodeSequences(body, window)) && !cut) {
-    throw new BadData("expected a sound block, found a damaged one");
-  }
-  if (cut) throw new CutShort();
-}
-
-/** Returns whether the block is sound. Small steps keep the output in the processor's cache. */
-function* decodeSequences(body: Uint8Array, window: OutputWindow): Generator<Uint8Array, boolean> {
-  const { kernel } = window;
-  kernel.load(body);
-  let roomBytes = window.nextStep().length - window.end;
-  let heldBytes = 0;
-  for (let from = 0; from < body.length;) {
-    window.nextStep();
-    const start = window.end;
-    const end = kernel.loops.decodeLz4(
-      from,
-      body.length,
-      start,
-      start + STEP_BYTES,
-      start + roomBytes,
-    );
-    const readyBytes = heldBytes + window.advance(end < 0 ? ~end : end).length;
-    from = kernel.loops.lz4UsedBytes();
-    // The walker is fastest on whole pages, so the rest waits in the history.
-    heldBytes = end < 0 || from === body.length ? 0 : readyBytes % PAGE_BYTES;
-    yield window.bytes.subarray(window.end - readyBytes, window.end - heldBytes);
-    if (end < 0) return false;
-    roomBytes -= end - start;
-  }
-  return body.length > 0;
+  const target = window.nextBlock();
+  if (isStored) target.set(body, window.end);
+  const end = isStored ? window.end + body.length : decodeLz4Block(body, target, window.end);
+  yield window.advance(end < 0 ? ~end : end);
+  if (body.length < bodyBytes) throw new CutShort();
+  if (end < 0) throw new BadData("expected a sound block, found a damaged one");
 }

@@ -1,19 +1,18 @@
+import { viewOf } from "../../base/bytes.ts";
 import type { ByteSource } from "../byte_source.ts";
-import { BadData, checkWindow, take } from "./codec.ts";
-import { LZMA_STEP_BYTES, LzmaDecoder } from "./lzma_decoder.ts";
-import { LZMA_HEADER_BYTES, parseLzmaHeader } from "./lzma_header.ts";
-import type { OutputWindow } from "./output_window.ts";
+import { BadData, checkWindow, peek } from "./codec.ts";
+import { decodeWithLiblzma } from "./liblzma.ts";
+import { LZMA_HEADER_BYTES, LZMA_WINDOW_AT, lzmaWindowBytes } from "./lzma_header.ts";
 
 /** Decodes `.lzma` streams, which WAL-G writes. The format has no checksum. */
-export async function* decode(
-  source: ByteSource,
-  window: OutputWindow,
-): AsyncGenerator<Uint8Array> {
+export async function* decode(source: ByteSource): AsyncGenerator<Uint8Array> {
   while (await source.fill()) {
-    const header = parseLzmaHeader(await take(source, LZMA_HEADER_BYTES));
-    if (!header) throw new BadData("expected a header, found other bytes");
-    checkWindow(header.windowBytes);
-    window.reset(header.windowBytes, LZMA_STEP_BYTES);
-    yield* new LzmaDecoder(window, header.properties).run(source, header.contentBytes);
+    const header = await peek(source, LZMA_HEADER_BYTES);
+    const windowBytes = lzmaWindowBytes(header);
+    if (!windowBytes) throw new BadData("expected a header, found other bytes");
+    checkWindow(windowBytes);
+    // liblzma refuses most sizes between the powers of two. A larger window decodes the same.
+    viewOf(header).setUint32(LZMA_WINDOW_AT, 2 ** Math.ceil(Math.log2(windowBytes)), true);
+    yield* decodeWithLiblzma(source);
   }
 }

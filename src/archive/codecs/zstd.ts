@@ -1,11 +1,10 @@
 // Zstandard files (RFC 8878). We walk the frames and blocks ourselves: the runtime's decoder does
-// not notice a cut, and one block at a time bounds what a bomb can put out.
+// not notice a cut.
 
 import zlib from "node:zlib";
 import {
   BLOCK_HEADER_BYTES,
   blockBodyBytes,
-  decodeZstdBlock,
   frameHeaderBytes,
   isLastBlock,
   littleEndian,
@@ -22,23 +21,21 @@ import {
   peek,
   skipSkippableFrames,
   take,
-  takeNumber,
   unsupported,
 } from "./codec.ts";
-import type { OutputWindow } from "./output_window.ts";
 import { ZLIB_OPTIONS, ZlibStream } from "./zlib_stream.ts";
-import { KernelBlockDecoder } from "./zstd_loops.ts";
 
-/**
- * The runtime's decoder is a little faster than ours, but Deno 1 lacks it. Tests turn it off to
- * reach the other.
- */
-export const zstdDecoder = { native: "createZstdDecompress" in zlib };
+/** Decodes the rest of a frame whose header has been consumed. */
+type FrameDecoder = (
+  source: ByteSource,
+  frame: ZstdFrameHeader,
+  header: Uint8Array,
+) => AsyncGenerator<Uint8Array>;
 
 /** Decodes Zstandard frames. */
 export async function* decode(
   source: ByteSource,
-  window: OutputWindow,
+  decodeFrame: FrameDecoder = decodeWithZlib,
 ): AsyncGenerator<Uint8Array> {
   while (await skipSkippableFrames(source)) {
     checkStated("magic number", ZSTD_MAGIC, littleEndian(await peek(source, 4), 0, 4));
@@ -47,14 +44,12 @@ export async function* decode(
     if (!frame) throw new BadData("expected a frame header, found a reserved bit set");
     if (frame.needsDictionary) throw unsupported("the frame needs a dictionary");
     checkWindow(frame.windowBytes);
-    yield* zstdDecoder.native
-      ? decodeNatively(source, frame, header)
-      : decodeInKernel(source, frame, window);
+    yield* decodeFrame(source, frame, header);
   }
 }
 
 /** Yields a frame's blocks, each with its header. */
-async function* blocksOf(source: ByteSource): AsyncGenerator<Uint8Array> {
+export async function* blocksOf(source: ByteSource): AsyncGenerator<Uint8Array> {
   for (let header = 0; !isLastBlock(header);) {
     header = littleEndian(await peek(source, BLOCK_HEADER_BYTES), 0, BLOCK_HEADER_BYTES);
     const size = blockBodyBytes(header);
@@ -65,7 +60,7 @@ async function* blocksOf(source: ByteSource): AsyncGenerator<Uint8Array> {
   }
 }
 
-async function* decodeNatively(
+async function* decodeWithZlib(
   source: ByteSource,
   frame: ZstdFrameHeader,
   header: Uint8Array,
@@ -78,30 +73,5 @@ async function* decodeNatively(
     yield* stream.feed();
   } finally {
     stream.close();
-  }
-}
-
-async function* decodeInKernel(
-  source: ByteSource,
-  frame: ZstdFrameHeader,
-  window: OutputWindow,
-): AsyncGenerator<Uint8Array> {
-  const decoder = new KernelBlockDecoder(window.kernel);
-  const hash = frame.hasChecksum && (await import("./xxhash.ts")).xxhash.create64();
-  window.reset(frame.windowBytes, MAX_BLOCK_BYTES);
-  let size = 0;
-  for await (const block of blocksOf(source)) {
-    const header = littleEndian(block, 0, BLOCK_HEADER_BYTES);
-    const body = block.subarray(BLOCK_HEADER_BYTES);
-    const end = decodeZstdBlock(decoder, header, body, window.nextStep(), window.end);
-    if (end < 0) throw new BadData("expected a sound block, found a damaged one");
-    const chunk = window.advance(end);
-    if (hash) hash.update(chunk);
-    size += chunk.length;
-    yield chunk;
-  }
-  checkStated("size", frame.contentBytes, size);
-  if (hash) {
-    checkStated("checksum", await takeNumber(source, 4), Number(hash.digest() & 0xffffffffn));
   }
 }

@@ -5,14 +5,15 @@
 //
 // - shim.js adds the globals that the runtime lacks.
 // - Each file under src/ here is bundled in place of the file of the same path in the project's
-//   src/. It must have the same exports. Its own import of that file gets the original.
+//   src/. It must export whatever the sources import from that file. Its own import of that file gets the original.
 //   Modules that only stand-ins use lie outside src/.
 
 import { readdirSync, statSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { condaInstall } from "../../postgres/install.ts";
 import { run } from "../../process.ts";
-import { bundle, COMPILE_FLAGS, type StandIns, WORKERS } from "../bundle.ts";
+import { bundle, COMPILE_FLAGS, type Overrides, WORKERS } from "../bundle.ts";
+import { brotliWasmUrl } from "./brotli_package.ts";
 
 /** The newest Deno that can serve as its own runtime base, and so needs no download to compile. */
 export const DENO1_VERSION = "1.41.0";
@@ -37,7 +38,7 @@ export async function compileOnDeno1(staging: string, target: string, out: strin
     );
   }
   const deno = `${await condaInstall(`deno-${DENO1_VERSION}`, [`deno=${DENO1_VERSION}`])}/deno`;
-  const folder = await bundle(staging, target, findStandIns());
+  const folder = await bundle(staging, target, deno1Overrides());
   await Deno.copyFile(new URL("shim.js", import.meta.url), `${folder}/shim.js`);
   const writeEntry = (entry: string, module: string): Promise<void> =>
     Deno.writeTextFile(`${folder}/${entry}`, `import "./shim.js";\nimport "./${module}";\n`);
@@ -52,11 +53,13 @@ export async function compileOnDeno1(staging: string, target: string, out: strin
   await Deno.chmod(out, 0o755);
 }
 
-function findStandIns(): StandIns {
+export function deno1Overrides(): Overrides {
   const folder = fileURLToPath(new URL("src", import.meta.url));
   const paths = readdirSync(folder, { recursive: true, encoding: "utf8" })
     .filter((path) => statSync(`${folder}/${path}`).isFile());
-  return Object.fromEntries(
-    paths.map((path) => [`src/${path}`, `tools/compile/deno1/src/${path}`]),
-  );
+  const standIns = paths.map((path) => [`src/${path}`, `tools/compile/deno1/src/${path}`]);
+  return {
+    standIns: Object.fromEntries(standIns),
+    embedded: { "embedded:brotli-wasm": brotliWasmUrl() },
+  };
 }
