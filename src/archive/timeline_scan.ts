@@ -4,11 +4,12 @@ import { WalsieveError } from "../base/errors.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
 import { RecordReader } from "../wal/record.ts";
-import { OP_MASK, Rmgr, XactOp, XlogOp } from "../wal/rmgr.ts";
+import { readXactTime } from "../wal/records/xact.ts";
+import { isCheckpoint, readCheckPoint, readEndOfRecovery } from "../wal/records/xlog.ts";
+import { Rmgr, XactOp, XlogOp } from "../wal/rmgr.ts";
 import { segmentStart } from "../wal/segment_name.ts";
 import { timeOfUnix } from "../wal/time.ts";
 import { Walker } from "../wal/walker.ts";
-import { transactionTime } from "../wal/xid.ts";
 import { readInput } from "./read_input.ts";
 import { isUnwritten, type SegmentFile } from "./segment_file.ts";
 
@@ -16,9 +17,6 @@ export interface Commit {
   readonly lsn: Lsn;
   readonly time: bigint;
 }
-
-/** Where a checkpoint has its time, in whole seconds since 1970. */
-const CHECKPOINT_TIME_OFFSET = 64;
 
 /** The last commit at or after `fromLsn`, in the files of one timeline, which are in order. */
 export async function lastCommit(
@@ -36,7 +34,7 @@ export async function lastCommit(
     const isJoined = !file.isPartial && next?.lsn === file.lsn + size;
     await findRecord(isJoined ? [file, next] : [file], (record) => {
       if (isCommit(record) && record.lsn >= fromLsn) {
-        found = { lsn: record.lsn, time: transactionTime(record) };
+        found = { lsn: record.lsn, time: readXactTime(record) };
       }
       return undefined;
     });
@@ -121,22 +119,18 @@ export function endOf(record: RecordReader): Lsn {
     : record.endLsn;
 }
 
-export function isXlog({ rmid, info }: RecordReader, op: number): boolean {
-  return rmid === Rmgr.xlog && (info & 0xf0) === op;
+export function isXlog(record: RecordReader, op: number): boolean {
+  return record.is(Rmgr.xlog, op);
 }
 
-function isCommit({ rmid, info }: RecordReader): boolean {
-  const op = info & OP_MASK;
+function isCommit({ rmid, op }: RecordReader): boolean {
   return rmid === Rmgr.transaction && (op === XactOp.commit || op === XactOp.commitPrepared);
 }
 
 /** The latest time at which a record can have been written, if it has a time. */
 function writtenBy(record: RecordReader): bigint | undefined {
-  if (isCommit(record)) return transactionTime(record);
-  // `xl_end_of_recovery` starts with its time, as a commit does.
-  if (isXlog(record, XlogOp.endOfRecovery)) return transactionTime(record);
-  if (!isXlog(record, XlogOp.checkpointShutdown) && !isXlog(record, XlogOp.checkpointOnline)) {
-    return undefined;
-  }
-  return timeOfUnix((Number(record.mainU64(CHECKPOINT_TIME_OFFSET)) + 1) * 1000);
+  if (isCommit(record)) return readXactTime(record);
+  if (isXlog(record, XlogOp.endOfRecovery)) return readEndOfRecovery(record).endTime;
+  if (!isCheckpoint(record)) return undefined;
+  return timeOfUnix((readCheckPoint(record).time + 1) * 1000);
 }
