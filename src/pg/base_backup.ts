@@ -5,7 +5,7 @@ import type { Connection } from "./connection.ts";
 import { quoteLiteral } from "./quote.ts";
 import { badReply, lsnColumn, numberColumn } from "./reply.ts";
 import { decodeRow, type Row, type Session } from "./session.ts";
-import { BLOCK_BYTES, parseTarHeader, type TarHeader } from "./tar_header.ts";
+import { type TarEntry, TarReader } from "./tar.ts";
 import { connectionLost } from "./wire.ts";
 
 /** How to take a backup. */
@@ -24,28 +24,15 @@ export interface BackupPoint {
   readonly timeline: number;
 }
 
-/** A tablespace other than the data folder. */
-export interface Tablespace {
-  readonly oid: number;
-  /** Its folder on the server. */
-  readonly location: string;
-}
-
 /** A file, folder or link. The only links are those to tablespaces, in `pg_tblspc`. */
-export interface BackupEntry extends TarHeader {
+export interface BackupEntry extends TarEntry {
   /** The tablespace whose folder `path` is relative to, or undefined for the data folder. */
   readonly tablespace: number | undefined;
-  /**
-   * The content. Each piece is valid only until the next pull. What has not been read when the next
-   * entry is pulled is skipped, without being copied.
-   */
-  readonly body: AsyncIterable<Uint8Array>;
 }
 
 /** A backup under way. */
 export interface BaseBackup {
   readonly start: BackupPoint;
-  readonly tablespaces: readonly Tablespace[];
   /**
    * Can be iterated once. It ends only after the server has declared the backup complete. The
    * protocol has no way to break off, so leaving the loop early closes the connection.
@@ -55,7 +42,7 @@ export interface BaseBackup {
   readonly end: BackupPoint;
 }
 
-/** Once the checkpoint is over, the server has nothing to wait for but its disks. */
+/** The longest silence allowed. After the checkpoint, the server waits only for its disks. */
 const SILENCE_MILLISECONDS = 600_000;
 
 /**
@@ -88,15 +75,14 @@ export async function baseBackup(
     throw error;
   });
   session.wire.watch(SILENCE_MILLISECONDS, 1000);
-  const tablespaces = folders.filter(([oid]) => oid !== null)
-    .map(([oid, location]) => ({ oid: numberColumn(oid), location: location ?? "" }));
+  const tablespaces = folders.filter(([oid]) => oid !== null).map(([oid]) => numberColumn(oid));
   const totalBytes = folders.reduce((sum, [, , kilobytes]) => sum + Number(kilobytes) * 1024, 0);
-  const reader = new ArchiveReader(session, (doneBytes) => progress?.(doneBytes, totalBytes));
+  const onProgress = (doneBytes: number): void => progress?.(doneBytes, totalBytes);
   let end: BackupPoint | undefined;
 
   async function* entries(): AsyncGenerator<BackupEntry> {
     try {
-      yield* readArchives(reader, tablespaces);
+      yield* new BackupCopy(session, onProgress).entries(tablespaces);
       // Damaged pages are reported by an error that follows the end position.
       end = parsePoint((await session.readRows(decodeRow)).rows[0]);
     } finally {
@@ -107,7 +93,6 @@ export async function baseBackup(
 
   return {
     start: parsePoint(startRow),
-    tablespaces,
     entries: entries(),
     get end(): BackupPoint {
       assert(end, "the end of a backup was read before its last entry");
@@ -120,49 +105,11 @@ function parsePoint([lsn, timeline]: Row = []): BackupPoint {
   return { lsn: lsnColumn(lsn), timeline: numberColumn(timeline) };
 }
 
-async function* readArchives(
-  reader: ArchiveReader,
-  tablespaces: Tablespace[],
-): AsyncGenerator<BackupEntry> {
-  // The server sends the archives in the order of its list, and the data folder last.
-  for (const tablespace of [...tablespaces.map(({ oid }) => oid), undefined]) {
-    await reader.expectBoundary(`${tablespace ?? "base"}.tar`);
-    const links = new Set<string>();
-    for (let header; (header = parseTarHeader(await reader.readBlock()));) {
-      const { path, type, size } = header;
-      // Whatever was written through a link would land outside the folder.
-      const escapes = links.has(path.split("/", 2).join("/")) ||
-        type === "symlink" && !/^pg_tblspc\/[^/]+$/.test(path);
-      if (escapes) throw badReply("a path that does not lead through a link", path);
-      if (type === "symlink") links.add(path);
-
-      const bodyEnd = reader.offset + size;
-      let isCurrent = true;
-      const body = async function* (): AsyncGenerator<Uint8Array> {
-        while (true) {
-          assert(isCurrent, `the body of ${path} was read after the next entry was pulled`);
-          if (reader.offset === bodyEnd) return;
-          yield await reader.read(bodyEnd - reader.offset);
-        }
-      };
-      yield { ...header, tablespace, body: { [Symbol.asyncIterator]: body } };
-      isCurrent = false;
-      const next = Math.ceil(bodyEnd / BLOCK_BYTES) * BLOCK_BYTES;
-      while (reader.offset < next) await reader.read(next - reader.offset);
-    }
-    const extra = parseTarHeader(await reader.readBlock());
-    if (extra) throw badReply("the second block that ends an archive", extra.path);
-  }
-  await reader.expectBoundary(END_OF_BACKUP);
-}
-
 const END_OF_BACKUP = "the end of the backup";
 
-/** Reads the bytes of the archives out of the CopyData messages that carry them. */
-class ArchiveReader {
-  /** How many bytes of archives have been read. */
-  offset = 0;
-  #pending: Uint8Array = new Uint8Array();
+/** Reads the archives out of the CopyData messages that carry them. */
+class BackupCopy {
+  readonly #tar = new TarReader(() => this.#nextData());
   /** A failure that a consumer of one body swallows must still fail the backup. */
   #failure?: unknown;
 
@@ -171,47 +118,55 @@ class ArchiveReader {
     private readonly onProgress: (doneBytes: number) => void,
   ) {}
 
-  /** At least one byte and at most `limit`. */
-  async read(limit: number): Promise<Uint8Array> {
-    const boundary = this.#pending.length === 0 && await this.#advance();
-    if (boundary) throw this.session.wire.violation("the rest of an archive", boundary);
-    const bytes = this.#pending.subarray(0, limit);
-    this.#pending = this.#pending.subarray(bytes.length);
-    this.offset += bytes.length;
-    return bytes;
+  async *entries(tablespaces: number[]): AsyncGenerator<BackupEntry> {
+    // The server sends the archives in the order of its list, and the data folder last.
+    for (const tablespace of [...tablespaces, undefined]) {
+      await this.#expectBoundary(`${tablespace ?? "base"}.tar`);
+      const links = new Set<string>();
+      for await (const entry of this.#tar.entries()) {
+        const { path, type } = entry;
+        // Whatever was written through a link would land outside the folder.
+        const escapes = links.has(path.split("/", 2).join("/")) ||
+          type === "symlink" && !/^pg_tblspc\/[^/]+$/.test(path);
+        if (escapes) throw badReply("a path that does not lead through a link", path);
+        if (type === "symlink") links.add(path);
+        yield { ...entry, tablespace };
+      }
+      const extra = await this.#tar.readHeader();
+      if (extra) throw badReply("the second block that ends an archive", extra.path);
+    }
+    await this.#expectBoundary(END_OF_BACKUP);
   }
 
-  async readBlock(): Promise<Uint8Array> {
-    const block = new Uint8Array(BLOCK_BYTES);
-    for (let filled = 0; filled < BLOCK_BYTES;) {
-      const bytes = await this.read(BLOCK_BYTES - filled);
-      block.set(bytes, filled);
-      filled += bytes.length;
-    }
-    return block;
+  async #nextData(): Promise<Uint8Array> {
+    const next = await this.#next();
+    if (typeof next !== "string") return next;
+    throw this.session.wire.violation("the rest of an archive", next);
   }
 
   /** Checks that what comes next is the start of the named archive, or the end of the backup. */
-  async expectBoundary(expected: string): Promise<void> {
-    const found = await this.#advance() ?? "more data";
-    if (found !== expected) throw this.session.wire.violation(expected, found);
+  async #expectBoundary(expected: string): Promise<void> {
+    const next = this.#tar.unread.length > 0 ? this.#tar.unread : await this.#next();
+    if (next === expected) return;
+    throw this.session.wire.violation(expected, typeof next === "string" ? next : "more data");
   }
 
-  /** Reads until there is data, or else names the boundary that came first. */
-  async #advance(): Promise<string | undefined> {
-    while (this.#pending.length === 0) {
+  /** The next data, or else the name of the boundary that comes first. */
+  async #next(): Promise<Uint8Array | string> {
+    while (true) {
       if (this.#failure) throw this.#failure;
       const { type, body } = await this.session.receive().catch((error) => {
-        throw this.#failure = error;
+        this.#failure = error;
+        throw error;
       });
       if (type === "c") return END_OF_BACKUP;
       const kind = type === "d" ? String.fromCharCode(body[0]) : undefined;
       if (kind === "n") return new TextDecoder().decode(body.subarray(1)).split("\0")[0];
-      if (kind === "d") this.#pending = body.subarray(1);
-      else if (kind === "p" && body.length === 9) {
+      if (kind === "d") {
+        if (body.length > 1) return body.subarray(1);
+      } else if (kind === "p" && body.length === 9) {
         this.onProgress(Number(viewOf(body).getBigUint64(1)));
       } else throw this.session.unexpected("part of a backup", kind ?? type);
     }
-    return undefined;
   }
 }

@@ -37,13 +37,24 @@ export async function connect(conninfo: string, options: ConnectOptions = {}): P
   );
 }
 
+/** Runs `work` on a connection of its own, and closes that afterwards. */
+export async function withConnection<Result>(
+  conninfo: string,
+  options: ConnectOptions,
+  work: (connection: Connection) => Promise<Result>,
+): Promise<Result> {
+  const connection = await connect(conninfo, options);
+  return await work(connection).finally(() => connection.close());
+}
+
 /**
  * A session on the server. Calls run one after another, in the order in which they were made. Once
  * the session has dropped, every call rejects with the reason.
  */
 export class Connection {
   readonly #session: Session;
-  #turn: Promise<unknown> = Promise.resolve();
+  /** Settles when the calls made so far have ended. */
+  #queue: Promise<unknown> = Promise.resolve();
   #isStreaming = false;
   #closed?: Promise<void>;
 
@@ -94,7 +105,7 @@ export class Connection {
     text: string,
     parameters: readonly Parameter[] = [],
   ): Promise<Uint8Array | null> {
-    const rows = await this.#run(text, parameters, true, keepRow);
+    const rows = await this.#run(text, parameters, true, copyRow);
     assert(rows.length === 1 && rows[0].length === 1, "queryBytes needs one row of one column");
     return rows[0][0];
   }
@@ -119,7 +130,7 @@ export class Connection {
 
   /** Like {@link query} without parameters, for a command whose text may not be UTF-8. */
   queryRaw(text: string): Promise<RawRow[]> {
-    return this.#run(text, [], false, keepRow);
+    return this.#run(text, [], false, copyRow);
   }
 
   /**
@@ -127,7 +138,7 @@ export class Connection {
    * which the borrower calls when the server is ready for a command or the wire failed.
    */
   borrow(): Promise<{ session: Session; release: () => void }> {
-    return this.#inTurn((session) => {
+    return this.#enqueue((session) => {
       this.#isStreaming = true;
       const release = (): void => {
         session.wire.unwatch();
@@ -154,14 +165,14 @@ export class Connection {
     binary: boolean,
     convert: (row: RawRow) => T,
   ): Promise<T[]> {
-    return this.#inTurn(async (session) => {
+    return this.#enqueue(async (session) => {
       const { frontend } = session;
       // A walsender takes only simple queries, which have neither parameters nor binary results.
       if (parameters.length === 0 && !binary) {
         frontend.query(text);
       } else {
         frontend.parse({ text });
-        frontend.bind({ values: parameters.map(bound), binary });
+        frontend.bind({ values: parameters.map(toBindValue), binary });
         frontend.execute();
         frontend.sync();
       }
@@ -169,24 +180,24 @@ export class Connection {
     });
   }
 
-  #inTurn<T>(work: (session: Session) => Promise<T>): Promise<T> {
-    const result = this.#turn.then(async () => {
+  #enqueue<T>(work: (session: Session) => Promise<T>): Promise<T> {
+    const result = this.#queue.then(async () => {
       await this.#closed;
       const { failure } = this.#session.wire;
       if (failure) throw failure;
       assert(!this.#isStreaming, "a command was given to a connection that is streaming");
       return work(this.#session);
     });
-    this.#turn = result.then(() => {}, () => {});
+    this.#queue = result.then(() => {}, () => {});
     return result;
   }
 }
 
-function keepRow(row: RawRow): RawRow {
+function copyRow(row: RawRow): RawRow {
   return row.map((value) => value && isBorrowed(value) ? value.slice() : value);
 }
 
-function bound(value: Parameter): Buffer | string | null {
+function toBindValue(value: Parameter): Buffer | string | null {
   if (!(value instanceof Uint8Array)) return value?.toString() ?? null;
   return Buffer.from(value.buffer, value.byteOffset, value.length);
 }

@@ -3,8 +3,8 @@ import { decodeRow } from "./session.ts";
 import { connectionLost } from "./wire.ts";
 
 /**
- * Runs `COPY ... TO STDOUT`, and shows `visit` each row. The bytes are valid until it returns. The socket
- * rests while a promise that it returns is pending. If it throws, the connection is closed.
+ * Runs `COPY ... TO STDOUT`, and shows `visit` each row. The bytes are valid until it returns. If it
+ * returns a promise, nothing is read until that resolves. If it throws, the connection is closed.
  */
 export async function copyOut(
   connection: Connection,
@@ -20,8 +20,8 @@ export async function copyOut(
       if (message.type !== "d") throw session.unexpected("a row of COPY", message.type);
       try {
         for (let row: Uint8Array | undefined = message.body; row; row = wire.takeCopyData()) {
-          const room = visit(row);
-          if (room) await room;
+          const wait = visit(row);
+          if (wait) await wait;
         }
       } catch (error) {
         wire.fail(connectionLost("a COPY was left unfinished"));

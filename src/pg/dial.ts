@@ -1,6 +1,7 @@
 // Finds a server among the hosts, their addresses, and the choices that sslmode leaves open.
 
 import { WalsieveError, type WarningHandler } from "../base/errors.ts";
+import { within } from "../base/waiting.ts";
 import { watchForSocket } from "./direct_read.ts";
 import { reasonOf } from "./files.ts";
 import { socketPath } from "./hosts.ts";
@@ -53,25 +54,25 @@ class Dialer {
   /** Returns undefined if the next host should be tried. As in libpq, a refusal ends the search. */
   async connect(kind: string): Promise<Session | undefined> {
     const addresses = await findAddresses(this.target).catch((error) => {
-      this.#note(error);
+      this.#recordFailure(error);
       return [];
     });
     for (const address of addresses) {
       try {
-        const session = await this.#withTimeout((signal) => this.#negotiate(address, signal));
+        const session = await this.#connectInTime(address);
         const mismatch = checkKind(session.wire.parameters, kind);
         if (!mismatch) return session;
         await session.close(mismatch);
-        this.#note(mismatch);
+        this.#recordFailure(mismatch);
         return undefined;
       } catch (error) {
-        if (this.#note(error).code !== "SOURCE_CONNECTION") throw summarize(this.failures);
+        if (this.#recordFailure(error).code !== "SOURCE_CONNECTION") throw summarize(this.failures);
       }
     }
     return undefined;
   }
 
-  #note(error: unknown): WalsieveError {
+  #recordFailure(error: unknown): WalsieveError {
     if (!(error instanceof WalsieveError)) throw error;
     const place = describeTarget(this.settings, [this.target]);
     error.message = `Cannot connect to ${place}: ${error.message}`;
@@ -79,24 +80,19 @@ class Dialer {
     return error;
   }
 
-  async #withTimeout(open: (signal: AbortSignal) => Promise<Session>): Promise<Session> {
+  async #connectInTime(address: string): Promise<Session> {
     const seconds = this.settings.connectTimeoutSeconds;
-    const controller = new AbortController();
-    const expiry = Promise.withResolvers<never>();
-    const timer = seconds === 0 ? undefined : setTimeout(() => {
-      const error = new WalsieveError(
-        "SOURCE_CONNECTION",
-        `timed out after ${seconds} s`,
-        "Check host, port and any firewall between here and the server, or raise connect_timeout",
-      );
-      expiry.reject(error);
-      controller.abort();
-    }, Math.min(seconds * 1000, MAX_TIMER_MILLISECONDS));
-    try {
-      return await Promise.race([expiry.promise, open(controller.signal)]);
-    } finally {
-      clearTimeout(timer);
-    }
+    const timeout = new AbortController();
+    const opening = this.#negotiate(address, timeout.signal);
+    if (seconds === 0) return await opening;
+    const session = await within(Math.min(seconds * 1000, MAX_TIMER_MILLISECONDS), opening);
+    if (session) return session;
+    timeout.abort();
+    throw new WalsieveError(
+      "SOURCE_CONNECTION",
+      `timed out after ${seconds} s`,
+      "Check host, port and any firewall between here and the server, or raise connect_timeout",
+    );
   }
 
   /** `allow` and `prefer` each get a second attempt, with the other choice of encryption. */
@@ -113,7 +109,7 @@ class Dialer {
         : mode === "allow" && reached === "plain login" && wasRejected;
       if (!tryAgain || signal.aborted) throw error;
       const reason = reasonOf(error);
-      const isDowngraded = this.#note(error).code === "UNSUPPORTED_RUNTIME";
+      const isDowngraded = this.#recordFailure(error).code === "UNSUPPORTED_RUNTIME";
       const session = await this.#attempt(address, mode === "allow", signal, isDowngraded);
       if (reached === "handshake") {
         const message = `The session is not encrypted, as sslmode=prefer allows: ${reason}`;
@@ -158,7 +154,8 @@ class Dialer {
       return session;
     } catch (error) {
       closeQuietly(transport);
-      // A short timeout can strike before the SET, which shows that the server knows the setting.
+      // A short transaction_timeout can end the session before the SET. The server then evidently
+      // knows the setting, so the next attempt turns it off in the start-up message.
       const options = settings.options ?? "";
       if (sqlStateOf(error) !== SqlState.transactionTimeout || options.endsWith(NO_TIMEOUT)) {
         throw error;
@@ -217,8 +214,8 @@ function checkKind(parameters: Map<string, string>, wanted: string): WalsieveErr
 function summarize(failures: WalsieveError[]): WalsieveError {
   // When TLS fails for a reason of its own, the second attempt often just finds no pg_hba.conf line.
   const answered = failures.filter(({ code }) => code !== "SOURCE_CONNECTION");
-  const chief = answered.findLast(({ message }) => !/pg_hba\.conf|does not offer/.test(message)) ??
+  const main = answered.findLast(({ message }) => !/pg_hba\.conf|does not offer/.test(message)) ??
     answered[0] ?? failures[0];
-  chief.message = [...new Set(failures.map(({ message }) => message))].join("\n");
-  return chief;
+  main.message = [...new Set(failures.map(({ message }) => message))].join("\n");
+  return main;
 }

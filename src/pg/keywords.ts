@@ -57,7 +57,7 @@ export const KEYWORDS = {
 /** The name of a libpq setting. */
 export type Keyword = keyof typeof KEYWORDS;
 
-/** Settings as text. An empty value is not an absent one: it hides the environment's. */
+/** Settings as text. An empty value, unlike an absent one, overrides the environment variable. */
 export type Values = Partial<Record<Keyword, string>>;
 
 /** Environment variables by name. */

@@ -1,5 +1,5 @@
 // pg does the start-up and the password exchanges, and afterwards writes our messages. It talks to
-// a stand-in for a socket, so that each request for authentication is vetted before pg sees it.
+// a stand-in for a socket, so that each request for authentication is checked before pg sees it.
 
 import { WalsieveError } from "../base/errors.ts";
 import { viewOf } from "../base/bytes.ts";
@@ -46,6 +46,7 @@ const SESSION_SETTINGS = {
 /** The codes of the Authentication messages. */
 const OK = 0, SASL = 10, SASL_CONTINUE = 11, SASL_FINAL = 12;
 const METHODS: Record<number, string | undefined> = {
+  [OK]: "none",
   3: "password",
   5: "md5",
   7: "gss",
@@ -57,7 +58,7 @@ const METHODS: Record<number, string | undefined> = {
  * Sends the start-up message and returns once the server has accepted the client's proof.
  *
  * @param channel.certificate The server's, for channel binding.
- * @param channel.isDowngraded Whether libpq would have had TLS here, and only the runtime has not.
+ * @param channel.isDowngraded Whether the session lacks TLS only because the runtime could not do it.
  */
 export async function authenticate(
   wire: Wire,
@@ -97,7 +98,7 @@ export async function authenticate(
   client.on("error", fail).connect(fail);
   stream.emit("connect");
 
-  const vet = requestVetter(settings, target, canBind, isDowngraded);
+  const checkRequest = requestChecker(settings, target, canBind, isDowngraded);
   while (true) {
     const { type, body } = await wire.receive();
     if (type === "E") throw new ServerError(parseFields(body));
@@ -105,7 +106,7 @@ export async function authenticate(
       throw wire.violation("a request for authentication", `message ${JSON.stringify(type)}`);
     }
     const code = viewOf(body).getUint32(0);
-    vet(code, body.subarray(4));
+    checkRequest(code, body.subarray(4));
     if (code === OK) return client.connection;
     const message = Buffer.concat([Buffer.from("R...."), body]);
     message.writeUInt32BE(body.length + 4, 1);
@@ -122,38 +123,35 @@ function startupParameters(settings: Settings): Record<string, string> {
     ...options && { options },
     ...timeZone && { TimeZone: timeZone },
     ...SESSION_SETTINGS,
-    // An idle sender may have a temporary slot, and cannot run SET.
+    // An idle walsender may hold a temporary slot, so it gets a limit. It cannot run SET later.
     ...replication && { idle_session_timeout: "10min" },
   };
 }
 
 /** Makes a function that throws on any step of the exchange that the settings do not allow. */
-function requestVetter(
+function requestChecker(
   { allowedMethods, channelBinding, passwordFile }: Settings,
   { password }: Target,
   canBind: boolean,
   isDowngraded: boolean,
 ): (code: number, payload: Uint8Array) => void {
-  let due: number | undefined;
+  /** The code that must come next, once a method has been chosen. */
+  let expected: number | undefined;
   return (code, payload) => {
-    if (due !== undefined) {
+    if (expected !== undefined) {
       // Without this, a false server could skip the step of SCRAM in which it proves itself.
-      if (code !== due) {
+      if (code !== expected) {
         throw authenticationError(
-          `expected authentication step ${due}, found ${code}`,
+          `expected authentication step ${expected}, found ${code}`,
           "Check that this is the right server",
         );
       }
-      due = code === SASL_CONTINUE ? SASL_FINAL : OK;
+      expected = code === SASL_CONTINUE ? SASL_FINAL : OK;
       return;
     }
-    due = code === SASL ? SASL_CONTINUE : OK;
+    expected = code === SASL ? SASL_CONTINUE : OK;
     const mechanisms = code === SASL ? new TextDecoder().decode(payload).split("\0") : [];
-    const method = code === OK
-      ? "none"
-      : mechanisms.includes("OAUTHBEARER")
-      ? "oauth"
-      : METHODS[code] ?? `number ${code}`;
+    const method = mechanisms.includes("OAUTHBEARER") ? "oauth" : METHODS[code] ?? `number ${code}`;
     if (!["none", "password", "md5", "scram-sha-256"].includes(method)) {
       throw authenticationError(
         `the server asks for authentication method ${method}, which walsieve does not have`,

@@ -32,8 +32,8 @@ export async function preflight(
   const open = [sql, sender].filter((each): each is Connection => !(each instanceof Error));
   const problems = new Map<string, Problem>();
   try {
-    // Nothing more can be found out, and the reason is better told by its own code.
-    if (open.length === 0) throw mostTelling(sql as WalsieveError, sender as WalsieveError);
+    // With no session nothing more can be checked, so the error keeps its own code.
+    if (open.length === 0) throw loginFailure(sql as WalsieveError, sender as WalsieveError);
     if (sender instanceof Error) problems.set(topicOf(sender), sender);
     if (sql instanceof ServerError && sql.sqlState === SqlState.invalidCatalogName) {
       problems.set("db", sql);
@@ -65,7 +65,7 @@ async function checkSettings(
     });
   }
   const level = await show(connection, "wal_level");
-  // A standby's own setting says nothing of its WAL. The seed shows that of its primary.
+  // A standby's own setting says nothing of its WAL. Seeding checks the primary's level.
   if (connection.isStandby || level === "logical" || (level === "replica" && !isLogical)) return;
   problems.set("wal_level", walLevelTooLow(level, isLogical ? "logical" : "replica"));
 }
@@ -123,14 +123,14 @@ async function checkCatalogs(
   }
 }
 
-/** The catalogs say the same as some refusals do, and say it better. */
+/** The key of a refused login's problem. `checkCatalogs` may replace it with a clearer message. */
 function topicOf(error: WalsieveError): string {
   const state = sqlStateOf(error);
   if (state === SqlState.insufficientPrivilege) return "role";
   return state === SqlState.tooManyConnections ? "senders" : "login";
 }
 
-function mostTelling(sql: WalsieveError, sender: WalsieveError): WalsieveError {
+function loginFailure(sql: WalsieveError, sender: WalsieveError): WalsieveError {
   const isSame = sql.code === sender.code && sql.remedy === sender.remedy;
   return isSame || !(sender instanceof ServerError) ? sender : notReady([sender, sql]);
 }
@@ -146,6 +146,7 @@ function notReady(problems: readonly Problem[]): WalsieveError {
   );
 }
 
+/** The result of `action`, or the WalsieveError that it throws. */
 async function caught<Result>(action: () => Result): Promise<Awaited<Result> | WalsieveError> {
   try {
     return await action();

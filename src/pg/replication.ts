@@ -22,10 +22,9 @@ export interface SystemIdentity {
   readonly lsn: Lsn;
 }
 
-/** The oldest WAL that a slot keeps. Both are undefined if it keeps none, or has been invalidated. */
 export interface SlotState {
+  /** The oldest WAL that the slot keeps. Undefined if it keeps none, or has been invalidated. */
   readonly restartLsn?: Lsn;
-  readonly restartTimeline?: number;
 }
 
 /** Where and how to stream. */
@@ -84,12 +83,11 @@ export async function readReplicationSlot(
   connection: Connection,
   name: string,
 ): Promise<SlotState | undefined> {
-  const [[kind, lsn, timeline] = []] = await connection.query(
+  const [[kind, lsn] = []] = await connection.query(
     `READ_REPLICATION_SLOT ${quoteSlot(name)}`,
   );
   if (kind === null) return undefined;
-  if (lsn === null) return {};
-  return { restartLsn: lsnColumn(lsn), restartTimeline: numberColumn(timeline) };
+  return lsn === null ? {} : { restartLsn: lsnColumn(lsn) };
 }
 
 /** DROP_REPLICATION_SLOT. It fails if the slot is in use. */

@@ -8,9 +8,13 @@ type Column = string | null | undefined;
 
 /** A reply that no supported server gives. */
 export function badReply(expected: string, found: unknown): WalsieveError {
+  return protocolError(expected, JSON.stringify(found) ?? "nothing");
+}
+
+export function protocolError(expected: string, found: string): WalsieveError {
   return new WalsieveError(
     "SOURCE_PROTOCOL",
-    `Expected ${expected} from the server, found ${JSON.stringify(found) ?? "nothing"}`,
+    `Expected ${expected} from the server, found ${found}`,
     "Check that host and port lead to PostgreSQL 15 to 18, with no pooler or proxy between",
   );
 }

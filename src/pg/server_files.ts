@@ -5,15 +5,15 @@ import type { Connection } from "./connection.ts";
 const READ_BYTES = 4 << 20;
 
 /**
- * The names in a folder, or none if it has vanished. They may become local paths, so only plain
- * ones are returned, as all that PostgreSQL gives are.
+ * The names in a folder, or none if it has vanished. They may become local paths, so names with
+ * unusual characters are left out. PostgreSQL's own files have none.
  */
 export async function listServerFolder(connection: Connection, folder: string): Promise<string[]> {
   const rows = await connection.query("SELECT pg_ls_dir($1, true, false)", [folder]);
   return rows.map(([name]) => name ?? "").filter((name) => /^\w[\w.]*$/.test(name));
 }
 
-/** A file in pieces: one empty piece if it is empty, and none if it has vanished. */
+/** A file in chunks: one empty chunk if it is empty, and none if it has vanished. */
 export async function* readServerFile(
   connection: Connection,
   path: string,

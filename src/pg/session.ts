@@ -18,8 +18,8 @@ export function decodeRow(row: RawRow): Row {
 }
 
 /** The messages that say nothing that a caller needs: descriptions and acknowledgements. */
-const UNREMARKABLE = "TC12nIK";
-const GOODBYE_MILLISECONDS = 1000;
+const IGNORED_TYPES = "TC12nIK";
+const TERMINATE_MILLISECONDS = 1000;
 
 /** A logged-in session at the level of messages, for the commands in this folder to build on. */
 export class Session {
@@ -52,20 +52,20 @@ export class Session {
       const { type, body } = await this.receive();
       if (ends.includes(type)) return { rows, end: type };
       if (type === "D") rows.push(convert(this.#splitRow(body)));
-      else if (!UNREMARKABLE.includes(type)) throw this.unexpected("a result", type);
+      else if (!IGNORED_TYPES.includes(type)) throw this.unexpected("a result", type);
       for (let row; (row = this.wire.takeDataRow());) rows.push(convert(this.#splitRow(row)));
     }
   }
 
-  /** Ends the session because a message came out of turn. */
+  /** Ends the session because a message came that the protocol does not allow here. */
   unexpected(expected: string, type: string): Error {
     return this.wire.violation(expected, `message ${JSON.stringify(type)}`);
   }
 
-  /** Says goodbye if that can be done promptly, and fails whatever is still under way. */
+  /** Sends Terminate if that can be done promptly, and fails whatever is still under way. */
   async close(reason: Error): Promise<void> {
     this.frontend.end();
-    await within(GOODBYE_MILLISECONDS, this.wire.flushed);
+    await within(TERMINATE_MILLISECONDS, this.wire.flushed);
     this.wire.fail(reason);
   }
 
@@ -75,7 +75,8 @@ export class Session {
     while (at + 4 <= body.length) {
       const length = body[at] << 24 | body[at + 1] << 16 | body[at + 2] << 8 | body[at + 3];
       at += 4;
-      row.push(length < 0 ? null : body.subarray(at, at += length));
+      row.push(length < 0 ? null : body.subarray(at, at + length));
+      if (length > 0) at += length;
     }
     if (at === body.length && row.length === (body[0] << 8 | body[1])) return row;
     throw this.wire.violation(`a row that fills its ${body.length} bytes`, `one of ${at}`);

@@ -145,7 +145,7 @@ export function withoutSecrets(conninfo: string, env: Environment = Deno.env.toO
   const given = parseConninfo(conninfo);
   const service = given.service ?? env.PGSERVICE;
   return Object.entries(KEYWORDS).flatMap(([keyword, variable]) => {
-    // A service's settings win over the environment's, which must not be put before them.
+    // A variable written into the string would override the service, which should win over it.
     const isInherited = variable && (service === undefined || keyword === "service");
     const value = given[keyword as Keyword] ?? (isInherited ? env[variable] : undefined);
     if (value === undefined || /password$|^oauth|^scram/.test(keyword)) return [];
@@ -191,7 +191,7 @@ function refuseNul(keyword: string, value: string): void {
   }
 }
 
-/** Refuses what cannot be honoured and matters, and warns of what cannot and does not. */
+/** Refuses the unsupported settings that affect security or the protocol, and warns of the others. */
 function checkSupport(values: Values, hosts: Host[], onWarning?: WarningHandler): void {
   const refuse = (keyword: Keyword, reason: string): never => {
     throw settingsError(`Cannot honour ${keyword}: ${reason}`, `Remove ${whereSet(keyword)}`);

@@ -1,7 +1,7 @@
 // The physical slot that keeps the source from recycling WAL which is still needed.
 
 import type { WarningHandler } from "../base/errors.ts";
-import { pause } from "../base/waiting.ts";
+import { retry } from "../base/retry.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import type { Connection } from "./connection.ts";
 import { createReplicationSlot, dropReplicationSlot, readReplicationSlot } from "./replication.ts";
@@ -9,11 +9,11 @@ import { SqlState, sqlStateOf } from "./server_error.ts";
 
 export interface Slot {
   readonly name: string;
-  /** It lasts only as long as each connection. */
+  /** Whether the slot is made anew for each connection, and ends with it. */
   readonly isTemporary?: boolean;
 }
 
-/** It leaves room in 63 characters for the prefix and a number. */
+/** Leaves room for the prefix and a number in a slot's name, which has at most 63 characters. */
 const MAX_SUBJECT_LENGTH = 48;
 /** The server needs a moment to notice that a session has gone. */
 const RELEASE_MILLISECONDS = 5000;
@@ -60,17 +60,15 @@ async function isTaken(connection: Connection, name: string): Promise<boolean> {
 }
 
 /** Drops a slot that a session may have held until just now. */
-export async function dropSlotOnceFree(connection: Connection, name: string): Promise<void> {
-  for (const deadline = Date.now() + RELEASE_MILLISECONDS;; await pause(100)) {
-    try {
-      return await dropReplicationSlot(connection, name);
-    } catch (error) {
-      if (sqlStateOf(error) !== SqlState.objectInUse || Date.now() > deadline) throw error;
-    }
-  }
+export function dropSlotOnceFree(connection: Connection, name: string): Promise<void> {
+  return retry(() => dropReplicationSlot(connection, name), {
+    firstMilliseconds: 100,
+    timeoutMilliseconds: RELEASE_MILLISECONDS,
+    mayPass: (error) => sqlStateOf(error) === SqlState.objectInUse,
+  });
 }
 
-/** Makes the slot unless it is there and keeps WAL. Returns whether it had to. */
+/** Creates the slot unless it exists and keeps WAL. Returns whether it created it. */
 export async function ensureSlot(connection: Connection, slot: Slot): Promise<boolean> {
   const found = await readReplicationSlot(connection, slot.name);
   if (found?.restartLsn !== undefined) return false;
@@ -80,7 +78,10 @@ export async function ensureSlot(connection: Connection, slot: Slot): Promise<bo
   return true;
 }
 
-/** Slots are not replicated, so a standby that has taken over lacks ours. Says where the slot is. */
+/**
+ * Like {@link ensureSlot} for a slot that should exist, with a warning if it did not. Slots are not
+ * replicated, so a standby that has been promoted lacks ours.
+ */
 export async function restoreSlot(
   connection: Connection,
   slot: Slot,

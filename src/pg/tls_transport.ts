@@ -17,11 +17,11 @@ export async function handshake(
   const scratch = new Uint8Array(READ_BYTES);
   const encrypted = new Duplex({
     read(): void {
-      inbox.room().then(() => socket.read(scratch)).catch(() => null)
+      inbox.waitForRoom().then(() => socket.read(scratch)).catch(() => null)
         .then((count) => this.push(count === null ? null : scratch.slice(0, count)));
     },
     write(bytes, _encoding, done): void {
-      // After a failed write, the read side still has the server's last words to deliver.
+      // After a failed write, the read side still has the server's error message to deliver.
       writeAll(socket, bytes).catch(() => {}).then(() => done());
     },
   });
@@ -68,7 +68,7 @@ class Inbox {
     return this.#end.promise;
   }
 
-  async room(): Promise<void> {
+  async waitForRoom(): Promise<void> {
     while (this.#bytes >= READ_BYTES && !this.#isEnded) {
       await new Promise<void>((resolve) => this.#wakeProducer = resolve);
     }

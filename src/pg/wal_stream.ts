@@ -77,9 +77,9 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
   readonly #session: Session;
   readonly #release: () => void;
   readonly #commands: CopyCommands;
-  /** The whole of the buffer that the last message lay in. */
-  #room: Uint8Array = new Uint8Array();
-  #view = viewOf(this.#room);
+  /** The wire's buffer that held the last message. */
+  #buffer: Uint8Array = new Uint8Array();
+  #view = viewOf(this.#buffer);
   /** The end of what the consumer has been given. */
   #position: Lsn;
   /** Where the present COPY started, and the end of what it has brought. */
@@ -93,13 +93,14 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
   #isStopWanted = false;
   #isParked = false;
   #isPulling = false;
-  /** The pull that discards WAL while the stream is parked. The next consumer takes it over. */
+  /** The pull that discards WAL while the stream is parked. `next` takes it over. */
   #parkedPull?: Promise<WalChunk | undefined>;
   #pulledAt = performance.now();
   #copyStartedAt = 0;
   #failure?: unknown;
   #endOfTimeline?: EndOfTimeline;
-  #turn: Promise<unknown> = Promise.resolve();
+  /** Settles when the reads started so far have ended. */
+  #queue: Promise<unknown> = Promise.resolve();
   #isStatusQueued = false;
   #wantsReply = false;
 
@@ -107,11 +108,10 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     this.#session = session;
     this.#release = release;
     this.#commands = commands;
-    this.#position =
-      this.#copyStart =
-      this.#received =
-      this.#serverEnd =
-        start;
+    this.#position = start;
+    this.#copyStart = start;
+    this.#received = start;
+    this.#serverEnd = start;
   }
 
   /**
@@ -138,7 +138,7 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     const pingMilliseconds = Math.min(PING_MILLISECONDS, silenceMilliseconds / 2);
     this.#session.wire.watch(silenceMilliseconds, tick, () => this.#tick(pingMilliseconds));
     this.#sendStart(this.#position);
-    await this.#inTurn(() => this.#readStart());
+    await this.#enqueue(() => this.#readStart());
   }
 
   /** Lets the slot give up the WAL before `lsn`, within a few seconds or at {@link stop}. */
@@ -154,7 +154,7 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     this.#isPulling = true;
     this.#endCopyIfDue();
     try {
-      const value = await (parkedPull ?? this.#inTurn(() => this.#pull()));
+      const value = await (parkedPull ?? this.#enqueue(() => this.#pull()));
       if (value) return { done: false, value };
       if (this.#failure) throw this.#failure;
       return { done: true, value };
@@ -183,7 +183,7 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
   async stop(): Promise<void> {
     this.#isStopWanted = true;
     this.#endCopyIfDue();
-    await this.#inTurn(() => this.#pull());
+    await this.#enqueue(() => this.#pull());
   }
 
   /** The same as {@link stop}. */
@@ -214,7 +214,7 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     this.#session.wire.replaceBuffer();
     const isCaughtUp = this.#state === "streaming" && this.#received >= this.#serverEnd;
     if (!isCaughtUp) this.#restart(this.#serverEnd);
-    this.#parkedPull = this.#inTurn(() => this.#pull());
+    this.#parkedPull = this.#enqueue(() => this.#pull());
     this.#parkedPull.catch(() => {});
   }
 
@@ -239,7 +239,7 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     this.#sendStart(lsn);
   }
 
-  /** Nothing may be awaited between these messages, so that they leave in one write. */
+  /** Starts a COPY and moves the slot. Nothing is awaited, so the messages leave in one write. */
   #sendStart(lsn: Lsn): void {
     const { frontend, wire } = this.#session;
     this.#state = "starting";
@@ -261,14 +261,14 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     this.#endCopyIfDue();
   }
 
-  /** Lets one reader at a time at the session, and ends the stream if it throws. */
-  #inTurn<T>(read: () => Promise<T>): Promise<T> {
-    const result = this.#turn.then(read).catch((error) => {
+  /** Runs `read` after the reads before it have ended. If it throws, the stream ends. */
+  #enqueue<T>(read: () => Promise<T>): Promise<T> {
+    const result = this.#queue.then(read).catch((error) => {
       this.#failure = error;
       this.#end();
       throw error;
     });
-    this.#turn = result.catch(() => {});
+    this.#queue = result.catch(() => {});
     return result;
   }
 
@@ -324,11 +324,12 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
   #gather(first: Uint8Array): WalChunk {
     const { wire } = this.#session;
     const lsn = this.#received;
-    if (this.#room.buffer !== first.buffer) {
-      this.#room = new Uint8Array(first.buffer);
-      this.#view = viewOf(this.#room);
+    if (this.#buffer.buffer !== first.buffer) {
+      this.#buffer = new Uint8Array(first.buffer);
+      this.#view = viewOf(this.#buffer);
     }
-    const [room, view, from] = [this.#room, this.#view, first.byteOffset + DATA_HEADER_BYTES];
+    const [buffer, view] = [this.#buffer, this.#view];
+    const from = first.byteOffset + DATA_HEADER_BYTES;
     let end = from;
     for (let body: Uint8Array | undefined = first; body; body = wire.takeCopyData("w")) {
       if (body.length < DATA_HEADER_BYTES) throw wire.violation("XLogData", "a short message");
@@ -338,12 +339,12 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
       }
       this.#noteServerEnd(view.getBigUint64(body.byteOffset + 9));
       const length = body.length - DATA_HEADER_BYTES;
-      if (body !== first) room.set(body.subarray(DATA_HEADER_BYTES), end);
+      if (body !== first) buffer.set(body.subarray(DATA_HEADER_BYTES), end);
       end += length;
       this.#received += BigInt(length);
     }
     if (!this.#isParked) this.#position = this.#received;
-    return { lsn, bytes: room.subarray(from, end), serverEnd: this.#serverEnd };
+    return { lsn, bytes: buffer.subarray(from, end), serverEnd: this.#serverEnd };
   }
 
   #noteServerEnd(lsn: Lsn): void {
@@ -360,7 +361,7 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     });
   }
 
-  /** With no flush position, a server that is stopping waits only for the written one. */
+  /** Reports no flush position, so a server that is stopping waits only for the written one. */
   #sendStatus(): void {
     const update = {
       written: this.#received,

@@ -5,6 +5,7 @@ import { WalsieveError, type WarningHandler } from "../base/errors.ts";
 import { concat, viewOf } from "../base/bytes.ts";
 import type { DirectRead } from "./direct_read.ts";
 import { reasonOf } from "./files.ts";
+import { protocolError } from "./reply.ts";
 import { describeFields, parseFields, ServerError } from "./server_error.ts";
 import { closeQuietly, type Transport, writeAll } from "./transport.ts";
 
@@ -70,7 +71,10 @@ export class Wire {
 
   /** Queues bytes. Those queued together leave in one write. */
   send(bytes: Uint8Array): void {
-    if (this.#failure || this.#outbox.push(bytes) > 1) return;
+    if (this.#failure) return;
+    const isWriteQueued = this.#outbox.length > 0;
+    this.#outbox.push(bytes);
+    if (isWriteQueued) return;
     this.#flushed = this.#flushed.then(async () => {
       const joined = concat(this.#outbox.splice(0));
       // The next read reports a broken socket, after any error that the server sent to explain it.
@@ -94,7 +98,7 @@ export class Wire {
     this.#end = this.#directRead(this.#buffer, milliseconds);
   }
 
-  /** Keeps the messages taken so far valid for good. No read may be under way. */
+  /** Moves to a new buffer, so that earlier messages stay valid. No read may be under way. */
   replaceBuffer(): void {
     this.#buffer = this.#buffer.slice();
     this.#view = viewOf(this.#buffer);
@@ -146,13 +150,7 @@ export class Wire {
 
   /** Ends the session because the server broke the protocol. */
   violation(expected: string, found: string): Error {
-    return this.fail(
-      new WalsieveError(
-        "SOURCE_PROTOCOL",
-        `Expected ${expected} from the server, found ${found}`,
-        "Check that host and port lead to PostgreSQL 15 to 18, with no pooler or proxy between",
-      ),
-    );
+    return this.fail(protocolError(expected, found));
   }
 
   /** The length of the next message with its header, once the header has arrived. */
@@ -167,7 +165,9 @@ export class Wire {
     const length = this.#nextLength();
     if (length === undefined || this.#start + length > this.#end) return undefined;
     const type = String.fromCharCode(this.#buffer[this.#start]);
-    return { type, body: this.#buffer.subarray(this.#start + HEADER_BYTES, this.#start += length) };
+    const body = this.#buffer.subarray(this.#start + HEADER_BYTES, this.#start + length);
+    this.#start += length;
+    return { type, body };
   }
 
   async #read(): Promise<Message> {
@@ -202,7 +202,7 @@ export class Wire {
     }
   }
 
-  /** Deals with the messages that can come at any time, and says whether this was one. */
+  /** Handles an asynchronous message, and returns whether this was one. Throws a fatal error. */
   #absorb({ type, body }: Message): boolean {
     if (type === "E") {
       const error = new ServerError(parseFields(body));

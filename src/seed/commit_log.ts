@@ -9,15 +9,16 @@ import type { DataFolder } from "./data_folder.ts";
 
 /** These logs are kept in files of 32 pages, named by their number. */
 const FILE_BYTES = 32 * PAGE_BYTES;
-/** By two-bit status. 3 marks a subtransaction in the instant in which its top commits. */
+/** By two-bit status. 3 is SUB_COMMITTED: a subtransaction whose parent is still committing. */
 const OUTCOMES: readonly Outcome[] = ["open", "committed", "aborted", "open"];
 /** Members come in groups: four status bytes, then four xids. */
 const GROUP_BYTES = 20;
 const MEMBERS_PER_PAGE = Math.floor(PAGE_BYTES / GROUP_BYTES) * 4;
+/** `MultiXactStatusForUpdate`. A member with a higher status has updated the row. */
 const STRONGEST_LOCK = 3;
 
 export class CommitLog implements History {
-  /** What is older than this and has no outcome died in a crash. */
+  /** A transaction older than this that has no outcome was aborted by a crash. */
   oldestRunning: number | undefined;
   readonly #folder: DataFolder;
   readonly #files = new Map<string, DataView>();
@@ -28,8 +29,7 @@ export class CommitLog implements History {
   }
 
   outcomeOf(xid: number): Outcome {
-    const [file, at] = this.#locate("pg_xact", xid >>> 2);
-    const outcome = OUTCOMES[file.getUint8(at) >> (xid & 3) * 2 & 3];
+    const outcome = OUTCOMES[this.#statusOf(xid)];
     const isLost = outcome === "open" && this.oldestRunning !== undefined &&
       xidPrecedes(xid, this.oldestRunning);
     return isLost ? "aborted" : outcome;
@@ -40,21 +40,21 @@ export class CommitLog implements History {
    * frozen or pruned, by records that the mirror does not redo.
    */
   hasForgotten(xid: number): boolean {
-    const [file, at] = this.#locate("pg_xact", xid >>> 2);
-    return this.#missing.has(file) && (file.getUint8(at) >> (xid & 3) * 2 & 3) === 0 &&
-      this.outcomeOf(xid) !== "open";
+    const [file] = this.#locate("pg_xact", xid >>> 2);
+    return this.#missing.has(file) && this.#statusOf(xid) === 0 && this.outcomeOf(xid) !== "open";
   }
 
   record(xid: number, outcome: Outcome): void {
     const [file, at] = this.#locate("pg_xact", xid >>> 2);
     const shift = (xid & 3) * 2;
-    file.setUint8(at, file.getUint8(at) & ~(3 << shift) | OUTCOMES.indexOf(outcome) << shift);
+    const others = file.getUint8(at) & ~(3 << shift);
+    file.setUint8(at, others | (OUTCOMES.indexOf(outcome) << shift));
   }
 
-  /** The caller knows that there is an updater, so the first one from its offset on is the one. */
+  /** The multixact must have an updater, since the search does not stop at its last member. */
   updaterOf(multixact: number): number {
-    const [offsets, slot] = this.#locate("pg_multixact/offsets", multixact * 4);
-    const first = offsets.getUint32(slot, true);
+    const [offsets, at] = this.#locate("pg_multixact/offsets", multixact * 4);
+    const first = offsets.getUint32(at, true);
     // No multixact starts at offset 0, but one that wraps round has a member there.
     for (let member = first; first !== 0; member = (member + 1) >>> 0) {
       const inPage = member % MEMBERS_PER_PAGE;
@@ -68,6 +68,12 @@ export class CommitLog implements History {
     throw this.#folder.invalid("pg_multixact", `the members of multixact ${multixact}, found none`);
   }
 
+  #statusOf(xid: number): number {
+    const [file, at] = this.#locate("pg_xact", xid >>> 2);
+    const shift = (xid & 3) * 2;
+    return (file.getUint8(at) >> shift) & 3;
+  }
+
   /** Pages that a file lacks were added after it was copied, and count as zeros. */
   #locate(log: string, position: number): [DataView, number] {
     const number = Math.floor(position / FILE_BYTES);
@@ -77,7 +83,8 @@ export class CommitLog implements History {
       const bytes = new Uint8Array(FILE_BYTES);
       const copied = this.#folder.read(path);
       bytes.set(copied?.subarray(0, FILE_BYTES) ?? []);
-      this.#files.set(path, file = viewOf(bytes));
+      file = viewOf(bytes);
+      this.#files.set(path, file);
       if (!copied) this.#missing.add(file);
     }
     return [file, position % FILE_BYTES];

@@ -13,7 +13,7 @@ const OPTION = /"(?:-c|--)?lc[_-]monetary=([^"]*)"/gi;
 /** `CONF_FILE_MAX_DEPTH`: how deep PostgreSQL lets includes nest. */
 const MAX_DEPTH = 10;
 
-/** Like `restoreMirror`, for a folder that has the server's configuration in it, or should have. */
+/** Like `restoreMirror`, and also takes `lc_monetary` from the folder's configuration files. */
 export async function restoreConfigured(
   path: string,
   walPaths: readonly string[],
@@ -29,13 +29,13 @@ export function isConfiguration(file: string): boolean {
   return file.endsWith(".conf");
 }
 
-/** The configuration files of a folder, as far as those that are there already name them. */
+/** The configuration files that a folder needs, as far as those that it already has include them. */
 export function configurationPaths(folder: DataFolder): string[] {
   return [...new Configuration(folder).paths];
 }
 
 class Configuration {
-  /** Undefined if a file that is not in the folder may have had the last word. */
+  /** Undefined if a file that is not in the folder may override it. */
   locale: string | undefined = "C";
   /** The files that have been looked for. */
   readonly paths = new Set<string>();
@@ -52,7 +52,7 @@ class Configuration {
   }
 
   #include(directive: string, path: string, depth: number): void {
-    // A file outside the folder is on the source's host, and one of its name here may be another.
+    // A file outside the folder is on the source's host, and this host's may differ.
     if (isAbsolute(path) || path.split("/")[0] === ".." || depth > MAX_DEPTH) {
       this.locale = undefined;
     } else if (directive === "include_dir") {

@@ -5,7 +5,7 @@ import { crc32c } from "../wal/crc32c.ts";
 import type { Layout } from "../wal/layouts.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
-import { WAL_LEVEL_LOGICAL } from "../wal/xid.ts";
+import { WAL_LEVEL_LOGICAL } from "../wal/records/xlog.ts";
 
 /** What a seed and the shadow need of `ControlFileData`. */
 export interface Control {
@@ -28,7 +28,7 @@ export interface Control {
   readonly hasChecksums: boolean;
 }
 
-/** Returns undefined if the checksum is wrong, as it is for a read that met the server's write. */
+/** Returns undefined if the checksum is wrong, as it can be while the server writes the file. */
 export function parseControl(bytes: Uint8Array, layout: Layout): Control | undefined {
   const view = viewOf(bytes);
   const crcOffset = layout.controlCrcOffset;

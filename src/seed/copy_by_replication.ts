@@ -1,11 +1,11 @@
-// Makes a backup of nothing but the catalog files out of BASE_BACKUP, by discarding all others.
+// Copies the catalog files by BASE_BACKUP, and discards all the others that it sends.
 
 import { baseBackup } from "../pg/base_backup.ts";
 import { type Connection, ServerError } from "../pg/connection.ts";
 import { createReplicationSlot } from "../pg/replication.ts";
 import { DataFolder } from "./data_folder.ts";
-import { writeScratchFile } from "./scratch_folder.ts";
-import { catalogPaths, isWanted } from "./wanted_files.ts";
+import { unpackFile } from "./scratch_folder.ts";
+import { addCatalogPaths, isWanted } from "./wanted_files.ts";
 
 /**
  * Files pass only once, and a rewritten catalog's may pass before the file that names it. So this
@@ -21,7 +21,7 @@ export async function copyByReplication(
   onProgress?: (doneBytes: number, totalBytes: number) => void,
 ): Promise<void> {
   const slot = `walsieve_seed_${crypto.randomUUID().slice(0, 8)}`;
-  // A slot keeps the window's WAL from being recycled. Without one, a retry makes up for it.
+  // A slot keeps the backup's WAL from being recycled. Without one, a retry makes up for it.
   await createReplicationSlot(connection, slot, { temporary: true }).catch((error) => {
     if (!(error instanceof ServerError)) throw error;
   });
@@ -30,17 +30,7 @@ export async function copyByReplication(
     const file = entry.tablespace === undefined
       ? entry.path
       : `pg_tblspc/${entry.tablespace}/${entry.path}`;
-    if (entry.type !== "file" || !isWanted(file, wanted)) continue;
-    await writeScratchFile(
-      `${path}/${file}`,
-      async function* () {
-        yield new Uint8Array();
-        yield* entry.body;
-      }(),
-    );
+    if (entry.type === "file" && isWanted(file, wanted)) await unpackFile(`${path}/${file}`, entry);
   }
-  const folder = new DataFolder(path);
-  for (const place of folder.places()) {
-    for (const file of catalogPaths(folder, place)) wanted.add(file);
-  }
+  addCatalogPaths(new DataFolder(path), wanted);
 }

@@ -6,7 +6,7 @@ import { listServerFolder, readServerFile } from "../pg/server_files.ts";
 import { parseLsn } from "../wal/lsn.ts";
 import { PAGE_BYTES } from "../wal/page.ts";
 import { segmentName } from "../wal/segment_name.ts";
-import { CONTROL_FILE, DataFolder, MAP_FILE, type Place } from "./data_folder.ts";
+import { CONTROL_FILE, type DatabaseFolder, DataFolder, MAP_FILE } from "./data_folder.ts";
 import { writeScratchFile } from "./scratch_folder.ts";
 import { catalogPaths, LOG_FOLDERS } from "./wanted_files.ts";
 
@@ -18,7 +18,7 @@ export const FILE_FUNCTIONS: readonly string[] = [
   "pg_read_binary_file(text, bigint, bigint, boolean)",
 ];
 
-/** For a session that is about to start a backup. */
+/** Makes the server end a backup, and drop its temporary slot, if walsieve stops asking for files. */
 export const BOUND_IDLE_BACKUP = "SET idle_session_timeout = '10min'";
 
 export async function mayReadFiles(connection: Connection): Promise<boolean> {
@@ -34,9 +34,8 @@ export async function copyBySql(
   withWal: boolean,
 ): Promise<void> {
   const server = new ServerFiles(connection, path);
-  // The server ends the backup, and drops the slot, if walsieve stops asking.
   await connection.query(BOUND_IDLE_BACKUP);
-  // A slot keeps the window's WAL from being recycled. Without one, a retry makes up for it.
+  // A slot keeps the backup's WAL from being recycled. Without one, a retry makes up for it.
   await connection.query(
     "SELECT pg_create_physical_replication_slot('walsieve_seed_' || pg_backend_pid(), true, true)",
   )
@@ -47,11 +46,13 @@ export async function copyBySql(
   await server.fetch("PG_VERSION");
   await server.fetch(CONTROL_FILE);
   const folder = new DataFolder(path);
-  for (const place of await server.places(folder)) await server.fetchCatalogs(folder, place);
+  for (const place of await server.databaseFolders(folder)) {
+    await server.fetchCatalogs(folder, place);
+  }
   for (const log of LOG_FOLDERS) {
     for (const name of await server.list(log)) await server.fetch(`${log}/${name}`);
   }
-  // Last, because on a standby it says how far the files fetched so far have come.
+  // Fetched again last: on a standby, its minimum recovery point must cover the other files.
   await server.fetch(CONTROL_FILE);
   const [[stop, label]] = await connection.query(
     "SELECT lsn, labelfile FROM pg_backup_stop(false)",
@@ -66,8 +67,8 @@ export async function copyBySql(
     .map((lsn) => segmentName(timeline, lsn, folder.control.cluster.segmentBytes));
   // A standby may have changed timeline since its checkpoint.
   for (const name of await server.list("pg_wal")) {
-    const isInWindow = name.slice(8) >= first.slice(8) && name.slice(8) <= last.slice(8);
-    if (name.endsWith(".history") || (isInWindow && name >= first)) {
+    const isInRange = name.slice(8) >= first.slice(8) && name.slice(8) <= last.slice(8);
+    if (name.endsWith(".history") || (isInRange && name >= first)) {
       await server.fetch(`pg_wal/${name}`);
     }
   }
@@ -84,42 +85,32 @@ class ServerFiles {
     );
   }
 
-  async places(folder: DataFolder): Promise<Place[]> {
-    const places = [{ tablespace: GLOBAL_TABLESPACE, database: 0 }];
+  async databaseFolders(folder: DataFolder): Promise<DatabaseFolder[]> {
+    const folders = [{ tablespace: GLOBAL_TABLESPACE, database: 0 }];
     for (const tablespace of [DEFAULT_TABLESPACE, ...(await this.list("pg_tblspc")).map(Number)]) {
       for (const name of await this.list(folder.tablespacePath(tablespace))) {
-        places.push({ tablespace, database: Number(name) });
+        folders.push({ tablespace, database: Number(name) });
       }
     }
-    return places;
+    return folders;
   }
 
-  /** The map names `pg_class`, which names the other catalogs. */
-  async fetchCatalogs(folder: DataFolder, place: Place): Promise<void> {
+  /** Takes two rounds: the relation map names `pg_class`, which names the other catalogs. */
+  async fetchCatalogs(folder: DataFolder, place: DatabaseFolder): Promise<void> {
     await this.fetch(folder.pathOf(place, MAP_FILE));
     for (let round = 0; round < 2; round++) {
       for (const path of catalogPaths(folder, place)) {
         if (this.#fetched.has(path)) continue;
         this.#fetched.add(path);
         const fullBytes = folder.control.blocksPerFile * PAGE_BYTES;
-        for (let part = 0; await this.fetch(part ? `${path}.${part}` : path) >= fullBytes;) part++;
+        let size = await this.fetch(path);
+        for (let part = 1; size >= fullBytes; part++) size = await this.fetch(`${path}.${part}`);
       }
     }
   }
 
   /** Copies a file unless it has vanished, and returns its size. */
-  async fetch(file: string): Promise<number> {
-    let size = 0;
-    const { connection } = this;
-    await writeScratchFile(
-      `${this.path}/${file}`,
-      async function* () {
-        for await (const bytes of readServerFile(connection, file)) {
-          yield bytes;
-          size += bytes.length;
-        }
-      }(),
-    );
-    return size;
+  fetch(file: string): Promise<number> {
+    return writeScratchFile(`${this.path}/${file}`, readServerFile(this.connection, file));
   }
 }

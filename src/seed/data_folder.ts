@@ -21,7 +21,7 @@ export interface BackupLabel {
 }
 
 /** A database's folder in one tablespace. */
-export type Place = Omit<Locator, "relNumber">;
+export type DatabaseFolder = Omit<Locator, "relNumber">;
 
 export class DataFolder {
   readonly control: Control;
@@ -63,7 +63,7 @@ export class DataFolder {
   }
 
   /** The folders of every database, and `global` first. */
-  places(): Place[] {
+  databaseFolders(): DatabaseFolder[] {
     const oidsIn = (folder: string): number[] =>
       this.list(folder).filter(({ name }) => /^\d+$/.test(name)).map(({ name }) => Number(name));
     const databases = [DEFAULT_TABLESPACE, ...oidsIn("pg_tblspc")].flatMap((tablespace) =>
@@ -86,13 +86,13 @@ export class DataFolder {
       : `pg_tblspc/${tablespace}/PG_${cluster.major}_${catalogVersion}`;
   }
 
-  pathOf({ tablespace, database }: Place, name: string | number): string {
+  pathOf({ tablespace, database }: DatabaseFolder, name: string | number): string {
     return tablespace === GLOBAL_TABLESPACE
       ? `global/${name}`
       : `${this.tablespacePath(tablespace)}/${database}/${name}`;
   }
 
-  readMap(place: Place): Map<number, number> | undefined {
+  readMap(place: DatabaseFolder): Map<number, number> | undefined {
     const path = this.pathOf(place, MAP_FILE);
     const bytes = this.read(path);
     const map = bytes && readRelationMap(bytes, this.control.layout);

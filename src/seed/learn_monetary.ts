@@ -3,7 +3,7 @@
 import type { Mirror } from "../catalog/mirror.ts";
 import { EVERY_DATABASE, glibcDigits, settingsOf } from "../catalog/monetary.ts";
 import { WalsieveError } from "../base/errors.ts";
-import { connect, type Connection, type ConnectOptions } from "../pg/connection.ts";
+import { type Connection, type ConnectOptions, withConnection } from "../pg/connection.ts";
 
 /** Gives no row if a setting of the database, the role or the session hides the server's. */
 const SERVER_LOCALE = `SELECT setting FROM pg_settings WHERE name = 'lc_monetary'
@@ -35,8 +35,8 @@ export async function learnMonetary(conninfo: string, mirror: Mirror): Promise<v
 }
 
 /**
- * For a mirror that is resumed, since the configuration may have changed. If the source cannot be
- * reached, a mirror that has earlier answers does with those.
+ * Asks again when a run resumes, since the configuration may have changed. If the source cannot be
+ * reached, any earlier answers are kept.
  */
 export async function refreshMonetary(conninfo: string, mirror: Mirror): Promise<void> {
   try {
@@ -46,7 +46,7 @@ export async function refreshMonetary(conninfo: string, mirror: Mirror): Promise
   }
 }
 
-/** A physical replication session has no settings of a database or a role, and template1 has few. */
+/** Asks where the server's setting is not overridden: in a walsender, or else in template1. */
 async function askElsewhere(conninfo: string): Promise<string | undefined> {
   const ask = (options: ConnectOptions, query: string): Promise<string | undefined> =>
     withSession(conninfo, options, (session) => firstValue(session, query));
@@ -85,10 +85,7 @@ function withSession<Result>(
   options: ConnectOptions,
   work: (session: Connection) => Promise<Result>,
 ): Promise<Result | undefined> {
-  return unlessRefused(async () => {
-    const session = await connect(conninfo, options);
-    return await work(session).finally(() => session.close());
-  });
+  return unlessRefused(() => withConnection(conninfo, options, work));
 }
 
 /** Undefined if the server refuses, as it does where a role may use only SQL or only replication. */

@@ -5,7 +5,7 @@ import { EVERY_DATABASE, MONEY_DIGITS } from "../catalog/monetary.ts";
 import { useNativeCrc } from "../wal/crc32c.ts";
 import { readSnapshot } from "./snapshot.ts";
 
-/** A smaller snapshot is checked before the addon would have loaded. */
+/** Below this size, loading the CRC addon takes longer than it saves. */
 const NATIVE_CRC_FILE_BYTES = 32 * 2 ** 20;
 const BASE_ARCHIVES = ["base.tar", "base.tar.gz", "base.tar.lz4", "base.tar.zst"];
 

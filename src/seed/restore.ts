@@ -1,10 +1,10 @@
 // Builds a mirror from a data directory or base backup.
 //
-// Files copied from a running server are of different ages, and their pages may be torn. But every
-// page that changed meanwhile is in the window's WAL, whole, so only the others are read from disk.
-// The window is read several times: first for maps and outcomes, then for pg_database, for pg_class
-// and the other mapped catalogs, and for the catalogs that pg_class names. Each round uses only the
-// state at the window's end, so catalogs may be rewritten while the backup runs.
+// Files copied from a running server are of different ages, and their pages may be torn. But the
+// backup's WAL has an image of every page that changed meanwhile, so only the others are read from
+// disk. That WAL is read several times: first for maps and outcomes, then for pg_database, for
+// pg_class and the other mapped catalogs, and for the catalogs that pg_class names. Each round uses
+// only the state at the backup's end, so catalogs may be rewritten while the backup runs.
 
 import { loadPage, redo } from "../catalog/heap_redo.ts";
 import type { MirrorHeap } from "../catalog/heap.ts";
@@ -17,20 +17,22 @@ import { WalsieveError } from "../base/errors.ts";
 import { writesTuples } from "../wal/records/heap.ts";
 import { Fork, type Locator, type RecordReader } from "../wal/record.ts";
 import { DatabaseOp, INIT_PAGE, Rmgr, StandbyOp, StorageOp } from "../wal/rmgr.ts";
-import { endsTransaction, readList, readTransactionEnd } from "../wal/xid.ts";
+import { readRunningXacts, readStandbyLocks } from "../wal/records/standby.ts";
+import { readSmgrTruncate, SMGR_TRUNCATE_HEAP } from "../wal/records/storage.ts";
+import { endsTransaction, readXactEnd } from "../wal/records/xact.ts";
 import { CommitLog } from "./commit_log.ts";
 import { DataFolder } from "./data_folder.ts";
 import { hasRightChecksum } from "./page_checksum.ts";
 import { RunningTransactions } from "./running_transactions.ts";
 import type { Narrow } from "./snapshot.ts";
-import { type WalOrigin, Window } from "./window.ts";
+import { BackupWal, type WalOrigin } from "./backup_wal.ts";
 
-/** A mirrored file on its way in. */
+/** A catalog file that is being loaded. */
 interface Restoring {
   readonly heap: MirrorHeap;
-  /** The blocks that the window has whole. */
+  /** The blocks whose contents come from the WAL. */
   readonly logged: Set<number>;
-  /** Blocks from here on were truncated in the window. */
+  /** Blocks from here on were truncated during the backup. */
   limit: number;
 }
 
@@ -40,12 +42,12 @@ export async function restoreMirror(
   narrow?: Narrow,
 ): Promise<Mirror> {
   const folder = new DataFolder(path);
-  return await new Restore(folder, await Window.of(folder, wal)).run(narrow);
+  return await new Restore(folder, await BackupWal.of(folder, wal)).run(narrow);
 }
 
 class Restore {
   readonly #folder: DataFolder;
-  readonly #window: Window | undefined;
+  readonly #wal: BackupWal | undefined;
   readonly #mirror: Mirror;
   readonly #log: CommitLog;
   readonly #running: RunningTransactions;
@@ -54,26 +56,27 @@ class Restore {
   /** The latest xid to lock each mirrored catalog exclusively, by `database/catalog`. */
   readonly #lockers = new Map<string, number>();
 
-  constructor(folder: DataFolder, window: Window | undefined) {
+  constructor(folder: DataFolder, wal: BackupWal | undefined) {
     const { cluster, checkpointLsn, isLogical, nextXid } = folder.control;
     this.#folder = folder;
-    this.#window = window;
+    this.#wal = wal;
     this.#mirror = new Mirror({ cluster, lsn: checkpointLsn, isComplete: true, scope: "all" });
-    this.#log = this.#mirror.transactions.history = new CommitLog(folder);
+    this.#log = new CommitLog(folder);
+    this.#mirror.transactions.history = this.#log;
     this.#mirror.transactions.isLogical = isLogical;
     this.#running = new RunningTransactions(nextXid, folder.preparedXids());
   }
 
   async run(narrow?: Narrow): Promise<Mirror> {
     const mirror = this.#mirror;
-    for (const place of this.#folder.places()) {
+    for (const place of this.#folder.databaseFolders()) {
       const map = this.#folder.readMap(place);
       mirror.storage.directory(place.tablespace, place.database).map = map;
-      if (map && this.#window?.stopLsn !== undefined) this.#standbyMaps.add(map);
+      if (map && this.#wal?.stopLsn !== undefined) this.#standbyMaps.add(map);
     }
-    await this.#window?.replay(this.#folder, (record) => this.#observe(record));
+    await this.#wal?.replay(this.#folder, (record) => this.#observe(record));
     await this.#restore(this.#adoptFiles(0));
-    this.#keepSoundDatabases();
+    this.#dropInvalidDatabases();
     mirror.scope = narrow?.(mirror) ?? "all";
     for (;;) {
       const files = [...mirror.storage.databases].flatMap((database) => this.#adoptFiles(database));
@@ -81,53 +84,52 @@ class Restore {
       await this.#restore(files);
     }
     mirror.transactions.endSeeding(this.#log);
-    mirror.lsn = this.#window?.endLsn ?? mirror.lsn;
-    mirror.previousLsn = this.#window?.lastLsn;
-    mirror.timeline = this.#window?.timeline ?? this.#folder.control.timeline;
-    mirror.transactions.runningAtSnapshot = this.#running.seamAt(mirror.lsn, this.#log);
+    mirror.lsn = this.#wal?.endLsn ?? mirror.lsn;
+    mirror.previousLsn = this.#wal?.lastLsn;
+    mirror.timeline = this.#wal?.timeline ?? this.#folder.control.timeline;
+    mirror.transactions.runningAtSnapshot = this.#running.runningAt(mirror.lsn, this.#log);
     mirror.seededFiles = this.#countCatalogFiles();
     return mirror;
   }
 
   #observe(record: RecordReader): void {
     const mirror = this.#mirror;
-    const op = record.info & 0xf0;
     if (record.topXid !== 0) mirror.transactions.tops.set(record.xid, record.topXid);
     this.#running.observe(record, mirror.transactions.topOf(record.xid));
     if (record.blockCount > 0) return;
     if (record.rmid === Rmgr.transaction && endsTransaction(record.info)) {
-      const end = readTransactionEnd(record, mirror.layout);
+      const end = readXactEnd(record);
       this.#running.end(end);
       return mirror.end(end);
     }
-    if (record.rmid === Rmgr.database && op === DatabaseOp.createFileCopy) {
+    if (record.is(Rmgr.database, DatabaseOp.createFileCopy)) {
       throw this.#unstable("copied or moved");
     }
-    if (record.rmid === Rmgr.standby && op === StandbyOp.runningXacts) {
-      this.#log.oldestRunning = record.mainU32(16);
+    if (record.is(Rmgr.standby, StandbyOp.runningXacts)) {
+      this.#log.oldestRunning = readRunningXacts(record).oldestRunningXid;
     }
-    if (record.rmid === Rmgr.standby && op === StandbyOp.lock) {
-      for (const [xid, database, oid] of readList(record, 0, 12, (at) => record.mainU32s(at, 3))) {
-        if (SYSTEM_CATALOGS.has(oid)) this.#lockers.set(`${database}/${oid}`, xid);
+    if (record.is(Rmgr.standby, StandbyOp.lock)) {
+      for (const { xid, dbOid, relOid } of readStandbyLocks(record)) {
+        if (SYSTEM_CATALOGS.has(relOid)) this.#lockers.set(`${dbOid}/${relOid}`, xid);
       }
     }
     mirror.observe(record);
   }
 
   /** Forgets the folders of databases that are half dropped, or were never finished. */
-  #keepSoundDatabases(): void {
+  #dropInvalidDatabases(): void {
     const { storage } = this.#mirror;
     const committed = this.#mirror.view(0).databases();
-    const sound = new Set(committed.filter(({ isInvalid }) => !isInvalid).map(({ oid }) => oid));
+    const valid = new Set(committed.filter(({ isInvalid }) => !isInvalid).map(({ oid }) => oid));
     const isNew = ({ oid }: { oid: number }): boolean => !committed.some((row) => row.oid === oid);
-    if (this.#window && this.#mirror.view(0, EVERYONE).databases().some(isNew)) {
+    if (this.#wal && this.#mirror.view(0, EVERYONE).databases().some(isNew)) {
       throw this.#unstable("being created");
     }
     for (const { tablespace, database } of storage.directories()) {
-      if (database !== 0 && !sound.has(database)) storage.dropDirectory(tablespace, database);
+      if (database !== 0 && !valid.has(database)) storage.dropDirectory(tablespace, database);
     }
     for (const { oid, name, tablespace } of committed) {
-      if (sound.has(oid) && !storage.directory(tablespace, oid).map) {
+      if (valid.has(oid) && !storage.directory(tablespace, oid).map) {
         throw this.#folder.invalid(
           this.#folder.pathOf({ tablespace, database: oid }, ""),
           `the files of database ${name}`,
@@ -172,12 +174,12 @@ class Restore {
 
   async #restore(files: readonly RelationFile[]): Promise<void> {
     const { transactions } = this.#mirror;
-    const restoring = new Map<RelationFile | undefined, Restoring>(
-      files.map((
-        file,
-      ) => [file, { heap: file.heap!, logged: new Set(), limit: file.createdLsn ? 0 : Infinity }]),
-    );
-    await this.#window?.replay(this.#folder, (record) => this.#redo(record, restoring));
+    const restoring = new Map<RelationFile | undefined, Restoring>();
+    for (const file of files) {
+      const limit = file.createdLsn ? 0 : Infinity;
+      restoring.set(file, { heap: file.heap!, logged: new Set(), limit });
+    }
+    await this.#wal?.replay(this.#folder, (record) => this.#redo(record, restoring));
     for (const file of files) {
       const { heap, logged, limit } = restoring.get(file)!;
       const path = this.#folder.pathOf(file, file.relNumber);
@@ -222,8 +224,8 @@ class Restore {
 
   /**
    * A standby writes a new map without moving the point to which a copy must be replayed. Then the map
-   * names a file that the window never finishes: one that it creates, one with no rows yet, or one
-   * that was begun before it, in which case the rewrite still has its lock at the window's end.
+   * names a file that the backup's WAL never finishes: one that it creates, one with no rows yet, or
+   * one that was begun before it, in which case the rewrite still has its lock at the backup's end.
    */
   #refuseEarlyMaps(): void {
     for (const { database, map, files } of this.#mirror.storage.directories()) {
@@ -247,15 +249,17 @@ class Restore {
   }
 
   #redo(record: RecordReader, restoring: ReadonlyMap<RelationFile | undefined, Restoring>): void {
-    const isTruncate = record.rmid === Rmgr.storage && (record.info & 0xf0) === StorageOp.truncate;
-    if (record.blockCount === 0 && !isTruncate) return;
-    const file = this.#mirror.storage.find(isTruncate ? record.mainLocator(4) : record.blocks[0]);
+    const truncation = record.is(Rmgr.storage, StorageOp.truncate) && readSmgrTruncate(record);
+    if (record.blockCount === 0 && !truncation) return;
+    const file = this.#mirror.storage.find(truncation ? truncation.rlocator : record.blocks[0]);
     const target = restoring.get(file);
     // Records from before the file was created are those of an earlier file with its number.
     if (!file || !target || record.lsn < (file.createdLsn ?? 0n)) return;
-    if (isTruncate) {
+    if (truncation) {
       this.#mirror.observe(record);
-      if (record.mainU32(16) & 1) target.limit = Math.min(target.limit, record.mainU32(0));
+      if (truncation.flags & SMGR_TRUNCATE_HEAP) {
+        target.limit = Math.min(target.limit, truncation.blkno);
+      }
       return;
     }
     for (const block of redo(file, target.heap, record, this.#mirror.transactions).imaged) {

@@ -1,19 +1,43 @@
-import { ioError } from "../fs/io_error.ts";
-import { folderOf } from "../fs/files.ts";
+// The private folder into which a seed copies files. Nothing there needs to outlast the process.
 
-/** Writes a file of a seed's private copy. Nothing there needs to outlast the process. */
+import { folderOf } from "../fs/files.ts";
+import { attemptIo, ioError } from "../fs/io_error.ts";
+import { removeOnExit } from "../fs/pending_file.ts";
+import type { TarEntry } from "../pg/tar.ts";
+
+/** Runs `work` on a new folder in `parent`, by default the temporary folder, and then removes it. */
+export async function withScratchFolder<Result>(
+  parent: string | undefined,
+  work: (path: string) => Promise<Result>,
+): Promise<Result> {
+  const path = attemptIo(
+    "create a folder in",
+    parent ?? "the temporary folder (TMPDIR)",
+    () => Deno.makeTempDirSync({ dir: parent, prefix: "walsieve-seed-" }),
+  );
+  const remove = removeOnExit(path);
+  return await work(path).finally(remove);
+}
+
+export async function unpackFile(path: string, { size, body }: TarEntry): Promise<void> {
+  await writeScratchFile(path, size === 0 ? [new Uint8Array()] : body);
+}
+
+/** Returns the file's size. If there is no chunk at all, no file is made. */
 export async function writeScratchFile(
   path: string,
   chunks: AsyncIterable<Uint8Array> | Iterable<Uint8Array>,
-): Promise<void> {
+): Promise<number> {
   let file: Deno.FsFile | undefined;
+  let size = 0;
   try {
     for await (const chunk of chunks) {
-      // Opened late, so that a file that has vanished from the server is absent here too.
       if (!file) Deno.mkdirSync(folderOf(path), { recursive: true });
       file ??= Deno.openSync(path, { write: true, create: true, truncate: true });
       for (let at = 0; at < chunk.length;) at += file.writeSync(chunk.subarray(at));
+      size += chunk.length;
     }
+    return size;
   } catch (error) {
     throw ioError(error, "write", path);
   } finally {

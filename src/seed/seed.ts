@@ -1,13 +1,12 @@
 // Takes a mirror from a running server.
 
-import { ioError } from "../fs/io_error.ts";
-import { removeOnExit } from "../fs/pending_file.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import { SYSTEM_CATALOGS } from "../catalog/system_catalogs.ts";
 import { type ErrorCode, WalsieveError, type WarningHandler } from "../base/errors.ts";
-import { pause } from "../base/waiting.ts";
-import { connect, type Connection, ServerError } from "../pg/connection.ts";
+import { retry } from "../base/retry.ts";
+import { connect, type Connection, ServerError, withConnection } from "../pg/connection.ts";
 import { LiveWal } from "../sources/live_wal.ts";
+import { reasonOf } from "../pg/files.ts";
 import { quoteIdentifier } from "../pg/quote.ts";
 import { SqlState } from "../pg/server_error.ts";
 import { layoutOfMajor } from "../wal/layouts.ts";
@@ -15,13 +14,14 @@ import { copyByReplication } from "./copy_by_replication.ts";
 import { copyBySql, FILE_FUNCTIONS, mayReadFiles } from "./copy_by_sql.ts";
 import { learnMonetary } from "./learn_monetary.ts";
 import { restoreMirror } from "./restore.ts";
+import { withScratchFolder } from "./scratch_folder.ts";
 import type { Narrow } from "./snapshot.ts";
-import type { WalOrigin } from "./window.ts";
+import type { WalOrigin } from "./backup_wal.ts";
 
 export interface SeedOptions {
   narrow?: Narrow;
   onWarning?: WarningHandler;
-  /** Where the files go meanwhile, if not to the temporary folder. */
+  /** Where the copied files are kept until they are loaded. The default is the temporary folder. */
   scratchFolder?: string;
   /** Reads the WAL by replication, once for each pass, so that none of it is stored. */
   streamsWal?: boolean;
@@ -36,7 +36,7 @@ export interface Seed {
 
 /** BASE_BACKUP can take three passes to find rewritten catalogs; the rest are for bad luck. */
 const MAX_ATTEMPTS = 8;
-/** What a server at work can cause, and a second try can cure. */
+/** Errors that activity on the server can cause, so that another attempt may succeed. */
 const PASSING: readonly ErrorCode[] = [
   "CATALOG_INVALID",
   "CATALOG_UNSTABLE",
@@ -44,56 +44,49 @@ const PASSING: readonly ErrorCode[] = [
   "WAL_GAP",
 ];
 
-export async function seedMirror(conninfo: string, options: SeedOptions = {}): Promise<Seed> {
-  const { onWarning, scratchFolder, streamsWal = false } = options;
+export function seedMirror(conninfo: string, options: SeedOptions = {}): Promise<Seed> {
+  const { onWarning } = options;
   const wanted = new Set<string>();
-  for (let attempt = 1;; attempt++) {
-    const { method, grant } = await chooseMethod(conninfo, wanted, onWarning);
-    const replication = method === "SQL" ? undefined : "physical";
-    const connection = await connect(conninfo, { onWarning, replication }).catch((error) => {
-      if (!(error instanceof ServerError) || !replication || !grant) throw error;
-      const remedy = `${error.remedy}. Or, to do without replication, ${grant}`;
-      throw new WalsieveError(error.code, error.message, remedy, {}, { cause: error });
-    });
-    const path = await Deno.makeTempDir({ dir: scratchFolder, prefix: "walsieve-seed-" }).catch(
-      async (error) => {
-        await connection.close();
-        throw ioError(
-          error,
-          "create a folder in",
-          scratchFolder ?? "the temporary folder (TMPDIR)",
-        );
-      },
-    );
-    const remove = removeOnExit(path);
-    try {
-      if (method === "SQL") await copyBySql(connection, path, !streamsWal);
-      else {
-        if (attempt === 1) onWarning?.({ code: "SNAPSHOT_SLOW", message: slowWay(connection) });
-        await copyByReplication(connection, path, wanted, !streamsWal, options.onProgress);
+  return retry((attempt) => trySeed(conninfo, options, wanted, attempt === 1), {
+    firstMilliseconds: 100,
+    maxMilliseconds: Infinity,
+    mayPass: (error, attempt) =>
+      attempt < MAX_ATTEMPTS && error instanceof WalsieveError && PASSING.includes(error.code),
+    onRetry: (error) =>
+      onWarning?.({ code: "SNAPSHOT_RETRY", message: `${reasonOf(error)}. Trying again` }),
+  });
+}
+
+/** @param wanted The paths of rewritten catalogs. Each attempt adds those that it learns of. */
+async function trySeed(
+  conninfo: string,
+  { narrow, onWarning, onProgress, scratchFolder, streamsWal = false }: SeedOptions,
+  wanted: Set<string>,
+  isFirstAttempt: boolean,
+): Promise<Seed> {
+  const { method, grant } = await chooseMethod(conninfo, wanted, onWarning);
+  const replication = method === "SQL" ? undefined : "physical";
+  const connection = await connect(conninfo, { onWarning, replication }).catch((error) => {
+    if (!(error instanceof ServerError) || !replication || !grant) throw error;
+    const remedy = `${error.remedy}. Or, to do without replication, ${grant}`;
+    throw new WalsieveError(error.code, error.message, remedy, {}, { cause: error });
+  });
+  // The session is closed before the next is opened, since the role may have none to spare.
+  const mirror = await withScratchFolder(scratchFolder, async (path) => {
+    if (method === "SQL") await copyBySql(connection, path, !streamsWal);
+    else {
+      if (isFirstAttempt) {
+        onWarning?.({ code: "SNAPSHOT_SLOW", message: slowMethodWarning(connection) });
       }
-      const mirror = await restoreMirror(
-        path,
-        streamsWal ? streamed(conninfo, onWarning) : [],
-        options.narrow,
-      );
-      mirror.database = mirror.view(0).databases().find(({ name }) => name === connection.database)
-        ?.oid;
-      // This session is closed first, since the role may have no connection to spare.
-      await connection.close();
-      mirror.monetary = {};
-      if (mirror.scope !== "none") await learnMonetary(conninfo, mirror);
-      return { mirror, method };
-    } catch (error) {
-      const mayPass = error instanceof WalsieveError && PASSING.includes(error.code);
-      if (!mayPass || attempt === MAX_ATTEMPTS) throw error;
-      onWarning?.({ code: "SNAPSHOT_RETRY", message: `${error.message}. Trying again` });
-    } finally {
-      await connection.close();
-      remove();
+      await copyByReplication(connection, path, wanted, !streamsWal, onProgress);
     }
-    await pause(50 * 2 ** attempt);
-  }
+    return await restoreMirror(path, streamsWal ? streamed(conninfo, onWarning) : [], narrow);
+  }).finally(() => connection.close());
+  const databases = mirror.view(0).databases();
+  mirror.database = databases.find(({ name }) => name === connection.database)?.oid;
+  mirror.monetary = {};
+  if (mirror.scope !== "none") await learnMonetary(conninfo, mirror);
+  return { mirror, method };
 }
 
 function streamed(conninfo: string, onWarning?: WarningHandler): WalOrigin {
@@ -110,7 +103,10 @@ function streamed(conninfo: string, onWarning?: WarningHandler): WalOrigin {
   });
 }
 
-/** SQL is the quick way. Where it is open but the files are not, it still says where catalogs are. */
+/**
+ * Chooses SQL if the role may read files with it. If the role can only query, the paths of the
+ * catalogs are added to `wanted`, which spares BASE_BACKUP a second pass.
+ */
 async function chooseMethod(
   conninfo: string,
   wanted: Set<string>,
@@ -144,23 +140,23 @@ async function chooseMethod(
   }
 }
 
-/** Asking spares BASE_BACKUP a second pass. A database that turns us away only costs that pass. */
+/** Empty if the database refuses the role. */
 async function catalogFilesOf(conninfo: string, database: string): Promise<string[]> {
-  let connection: Connection | undefined;
+  const oids = `{${[...SYSTEM_CATALOGS.keys()]}}`;
   try {
-    connection = await connect(conninfo, { database });
-    const oids = `{${[...SYSTEM_CATALOGS.keys()]}}`;
-    const paths = await connection.query("SELECT pg_relation_filepath(unnest($1::oid[]))", [oids]);
-    return paths.map(([path]) => path!);
+    const rows = await withConnection(
+      conninfo,
+      { database },
+      (connection) => connection.query("SELECT pg_relation_filepath(unnest($1::oid[]))", [oids]),
+    );
+    return rows.map(([path]) => path!);
   } catch (error) {
     if (error instanceof WalsieveError) return [];
     throw error;
-  } finally {
-    await connection?.close();
   }
 }
 
-function slowWay(connection: Connection): string {
+function slowMethodWarning(connection: Connection): string {
   return "This role may not read files through SQL, so the whole cluster passes through BASE_BACKUP. " +
     `To fetch only the catalogs, let it connect, and ${grantFor(connection)}`;
 }

@@ -9,7 +9,7 @@ import { readStatus } from "../../src/run/status.ts";
 import { readSnapshot } from "../../src/seed/snapshot.ts";
 import { readStoredLimits } from "../../src/destinations/shadow/configuration.ts";
 import { StagedManifests } from "../../src/destinations/shadow/staged_manifests.ts";
-import { parseTarHeader } from "../../src/pg/tar_header.ts";
+import { parseTarHeader } from "../../src/pg/tar.ts";
 import { concat } from "../../src/base/bytes.ts";
 import { segmentName } from "../../src/wal/segment_name.ts";
 import { MEGABYTE, Scratch } from "../support/fixtures.ts";

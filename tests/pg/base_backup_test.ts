@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { type BackupEntry, baseBackup } from "../../src/pg/base_backup.ts";
 import { identifySystem } from "../../src/pg/replication.ts";
-import { parseTarHeader } from "../../src/pg/tar_header.ts";
+import { parseTarHeader } from "../../src/pg/tar.ts";
 import { formatLsn } from "../../src/wal/lsn.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { newestMajor, testOnEachMajor } from "../support/majors.ts";
@@ -33,7 +33,6 @@ testOnEachMajor("a base backup with a tablespace restores to a working server", 
     wal: true,
     progress: (...report) => reports.push(report),
   });
-  assert.deepEqual(backup.tablespaces, [{ oid, location }]);
 
   await using copy = new Cluster(major, source.bin);
   const space = `${copy.folder}/space`;
@@ -46,7 +45,7 @@ testOnEachMajor("a base backup with a tablespace restores to a working server", 
     if (entry.path.startsWith("base/4/")) continue;
     const path = `${entry.tablespace === oid ? space : copy.data}/${entry.path}`;
     if (entry.type === "symlink") {
-      assert.deepEqual([entry.path, entry.linkTarget], [`pg_tblspc/${oid}`, location]);
+      assert.equal(entry.path, `pg_tblspc/${oid}`);
       Deno.symlinkSync(space, path);
     } else if (entry.type === "directory") {
       Deno.mkdirSync(path, { recursive: true });

@@ -103,7 +103,6 @@ testOnEachMajor("streams through a slot, then across a promotion", async (major)
   assert.deepEqual([(await waiting).done, stream.endOfTimeline], [true, undefined]);
   assert.deepEqual(await readReplicationSlot(connection, "1st"), {
     restartLsn: reached,
-    restartTimeline: 1,
   });
   await dropReplicationSlot(connection, "1st");
   assert.equal(await readReplicationSlot(connection, "1st"), undefined);

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { resolve } from "node:path";
 import { WalsieveError } from "../../../src/base/errors.ts";
-import { parseTarHeader } from "../../../src/pg/tar_header.ts";
+import { parseTarHeader } from "../../../src/pg/tar.ts";
 import { tarHeader } from "../tar_header.ts";
 import type { Prepare } from "../harness.ts";
 import { editedOnce, mutated } from "../mutate.ts";
@@ -19,8 +19,7 @@ export default (() => (random) => {
   const encode = (text: string) => new TextEncoder().encode(text);
   const fields = { name: encode("./base/5/"), size: encode(sizeText), type: encode(flag) };
   if (random.chance(5)) {
-    const { linkTarget: _, ...header } = parseTarHeader(tarHeader(fields))!;
-    assert.deepEqual(header, { path: "base/5", type, size });
+    assert.deepEqual(parseTarHeader(tarHeader(fields)), { path: "base/5", type, size });
     return HARMLESS;
   }
   const field = random.pick(["name", "size", "type"] as const);

@@ -1,3 +1,6 @@
+// Reads the tar archives of a base backup, from a server or from a file.
+
+import { assert } from "../base/errors.ts";
 import { badReply } from "./reply.ts";
 
 /** The size of a tar header, and the unit to which bodies are padded. */
@@ -9,8 +12,14 @@ export interface TarHeader {
   readonly path: string;
   readonly type: "file" | "directory" | "symlink";
   readonly size: number;
-  /** Where a symbolic link points on the server. */
-  readonly linkTarget?: string;
+}
+
+export interface TarEntry extends TarHeader {
+  /**
+   * The content. Each chunk is valid only until the next pull. What has not been read when the next
+   * entry is pulled is skipped, without being copied.
+   */
+  readonly body: AsyncIterable<Uint8Array>;
 }
 
 const TYPES: Record<string, TarHeader["type"] | undefined> = {
@@ -18,6 +27,48 @@ const TYPES: Record<string, TarHeader["type"] | undefined> = {
   "2": "symlink",
   "5": "directory",
 };
+
+export class TarReader {
+  /** How many bytes have been read. */
+  offset = 0;
+  /** What has been pulled and not yet read. */
+  unread: Uint8Array = new Uint8Array();
+
+  /** @param pull Gives more of the archive, and throws if there is no more. */
+  constructor(private readonly pull: () => Promise<Uint8Array>) {}
+
+  /** The entries up to the first block of zeros. */
+  async *entries(): AsyncGenerator<TarEntry> {
+    for (let header; (header = await this.readHeader());) {
+      const end = this.offset + header.size;
+      yield { ...header, body: this.#readBody(header.path, end) };
+      const paddedEnd = Math.ceil(end / BLOCK_BYTES) * BLOCK_BYTES;
+      while (this.offset < paddedEnd) await this.#readUpTo(paddedEnd);
+    }
+  }
+
+  async readHeader(): Promise<TarHeader | undefined> {
+    const start = this.offset;
+    const block = new Uint8Array(BLOCK_BYTES);
+    for (let filled = 0; filled < BLOCK_BYTES; filled = this.offset - start) {
+      block.set(await this.#readUpTo(start + BLOCK_BYTES), filled);
+    }
+    return parseTarHeader(block);
+  }
+
+  async *#readBody(path: string, end: number): AsyncGenerator<Uint8Array> {
+    while (this.offset < end) yield await this.#readUpTo(end);
+    assert(this.offset === end, `the body of ${path} was read after the next entry was pulled`);
+  }
+
+  async #readUpTo(end: number): Promise<Uint8Array> {
+    while (this.unread.length === 0) this.unread = await this.pull();
+    const bytes = this.unread.subarray(0, end - this.offset);
+    this.unread = this.unread.subarray(bytes.length);
+    this.offset += bytes.length;
+    return bytes;
+  }
+}
 
 /** NaN unless all are digits, where `parseInt` would stop at the first that is not. */
 function parseOctal(field: string): number {
@@ -50,6 +101,5 @@ export function parseTarHeader(block: Uint8Array): TarHeader | undefined {
     ? block.subarray(125, 136).reduce((sum, byte) => sum * 256 + byte, 0)
     : parseOctal(text(124, 12));
   if (!Number.isSafeInteger(size)) throw badReply(`the size of ${name}`, text(124, 12));
-  const header = { path: parts.join("/"), type, size };
-  return type === "symlink" ? { ...header, linkTarget: text(157, 100) } : header;
+  return { path: parts.join("/"), type, size };
 }

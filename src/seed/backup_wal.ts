@@ -1,4 +1,4 @@
-// The stretch of WAL that turns a copy of running files into one consistent state.
+// The WAL from a backup's start to its end, which makes the copied files consistent.
 
 import { archiveFolderOf, listFolder } from "../archive/listing.ts";
 import { statOf } from "../fs/files.ts";
@@ -10,6 +10,7 @@ import { firstRecordFrom, type WalBatch } from "../wal/batch.ts";
 import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
 import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
 import { RecordReader } from "../wal/record.ts";
+import { readBackupEnd } from "../wal/records/xlog.ts";
 import { XlogOp } from "../wal/rmgr.ts";
 import { segmentName, segmentStart } from "../wal/segment_name.ts";
 import { CONTROL_FILE, type DataFolder } from "./data_folder.ts";
@@ -18,7 +19,7 @@ import { CONTROL_FILE, type DataFolder } from "./data_folder.ts";
 const SHUT_DOWN = 1;
 const SHUT_DOWN_IN_RECOVERY = 2;
 
-/** Reads WAL once. */
+/** One pass over the WAL. */
 export interface WalReader {
   batches(): AsyncIterable<WalBatch>;
   /** Adds what it knows to the position of an error. */
@@ -28,8 +29,8 @@ export interface WalReader {
 /** Where a backup's WAL is if its own `pg_wal` lacks it: among these paths, or with a server. */
 export type WalOrigin = readonly string[] | ((cluster: ClusterInfo, startLsn: Lsn) => WalReader);
 
-export class Window {
-  /** After a replay: where the window ends, its last record, and that record's timeline. */
+export class BackupWal {
+  /** After a replay: where this WAL ends, its last record, and that record's timeline. */
   endLsn: Lsn = 0n;
   lastLsn: Lsn | undefined;
   timeline: number | undefined;
@@ -41,8 +42,8 @@ export class Window {
     readonly stopLsn: Lsn | undefined,
   ) {}
 
-  /** Finds a folder's window. A cleanly stopped primary has none. */
-  static async of(folder: DataFolder, origin: WalOrigin): Promise<Window | undefined> {
+  /** Finds the WAL that a folder needs. A cleanly stopped primary needs none. */
+  static async of(folder: DataFolder, origin: WalOrigin): Promise<BackupWal | undefined> {
     const { control } = folder;
     const label = folder.readLabel();
     if (!label && control.state === SHUT_DOWN) return undefined;
@@ -58,7 +59,7 @@ export class Window {
     const isStandby = !label || label.isFromStandby;
     const stopLsn = isStandby ? maxLsn(control.minRecoveryLsn, pastCheckpoint) : undefined;
     if (typeof origin === "function") {
-      return new Window(() => origin(control.cluster, startLsn), startLsn, stopLsn);
+      return new BackupWal(() => origin(control.cluster, startLsn), startLsn, stopLsn);
     }
     const timeline = Math.max(
       (label ?? control).timeline,
@@ -66,18 +67,18 @@ export class Window {
     );
     const name = segmentName(timeline, startLsn, control.cluster.segmentBytes);
     let failure = missingWal(folder, `segment ${name}, where it starts, is missing`);
-    const holders = holdersOf(name, folder, origin);
-    for (const holder of holders) {
+    const candidates = foldersWith(name, folder, origin);
+    for (const candidate of candidates) {
       try {
-        const plan = await planRun([holder], { timeline }) as FilePlan;
-        requireSameCluster(control.cluster, plan.cluster!, folder.path, { file: holder });
+        const plan = await planRun([candidate], { timeline }) as FilePlan;
+        requireSameCluster(control.cluster, plan.cluster!, folder.path, { file: candidate });
         const firstLsn = segmentStart(startLsn, control.cluster.segmentBytes);
         const files = plan.files.filter(({ lsn }) => lsn >= firstLsn);
         if (files[0]?.lsn !== firstLsn) continue;
-        const window = new Window(() => new RunReader({ ...plan, files }), startLsn, stopLsn);
+        const wal = new BackupWal(() => new RunReader({ ...plan, files }), startLsn, stopLsn);
         // A pg_wal that was copied along with the other files has the start but not the end.
-        if (holder !== holders.at(-1)) await window.replay(folder, () => {});
-        return window;
+        if (candidate !== candidates.at(-1)) await wal.replay(folder, () => {});
+        return wal;
       } catch (error) {
         if (!(error instanceof WalsieveError)) throw error;
         failure = error;
@@ -86,7 +87,7 @@ export class Window {
     throw failure;
   }
 
-  /** Visits each record of the window. */
+  /** Visits each record from the backup's start to its end. */
   async replay(folder: DataFolder, visit: (record: RecordReader) => void): Promise<void> {
     const reader = this.openReader();
     const record = new RecordReader();
@@ -97,11 +98,12 @@ export class Window {
         const count = batch.offsets.length;
         for (let index = firstRecordFrom(batch, this.startLsn); index < count; index++) {
           record.read(index);
-          // A backup ends with a segment switch. Taking it in spares users the need for that segment.
+          // A segment switch follows a backup's end. Ending after it, the mirror starts at the next
+          // segment, so users need not keep this one.
           if (hasEnded) return isXlog(record, XlogOp.switch) ? this.#endAt(record) : undefined;
           visit(record);
           hasEnded = this.stopLsn === undefined
-            ? isXlog(record, XlogOp.backupEnd) && record.mainU64(0) === this.startLsn
+            ? isXlog(record, XlogOp.backupEnd) && readBackupEnd(record).startpoint === this.startLsn
             : endOf(record) >= this.stopLsn;
           if (hasEnded || index === count - 1) this.#endAt(record);
           if (hasEnded && this.stopLsn !== undefined) return;
@@ -125,7 +127,7 @@ export class Window {
 }
 
 /** The folders that have some timeline's version of a segment, the backup's own first. */
-function holdersOf(segment: string, folder: DataFolder, walPaths: readonly string[]): string[] {
+function foldersWith(segment: string, folder: DataFolder, walPaths: readonly string[]): string[] {
   const own = folder.has("pg_wal") ? [`${folder.path}/pg_wal`] : [];
   const others = walPaths.filter((path) => path !== "-")
     .map((path) => statOf(path).isDirectory ? path : archiveFolderOf(path));
