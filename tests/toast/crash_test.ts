@@ -5,6 +5,8 @@ import { cpSync, existsSync } from "node:fs";
 import { namesIn } from "../../src/fs/files.ts";
 import { stopLeftovers } from "../../src/destinations/shadow/shadow.ts";
 import { connect } from "../../src/pg/connection.ts";
+import { writeCursor } from "../../src/run/cursor.ts";
+import { cursorIn } from "../../src/run/state_folder.ts";
 import { parseLsn } from "../../src/wal/lsn.ts";
 import { parseSegmentName } from "../../src/wal/segment_name.ts";
 import type { Fault } from "./faulty_main.ts";
@@ -149,6 +151,11 @@ test("A first run that is killed after the copy keeps the backup's checkpoint", 
     await using killed = site.startWith(["kill after the copy"]);
     assert.equal(await killed.exited, 137, killed.log);
     await stopLeftovers(`${site.state}/shadow`);
+    // None of that cursor's WAL was sent. A destination that lagged would have left it all unreleased.
+    const cursor = cursorIn(site.state)!;
+    const { shadow } = cursor.progress!.outputs;
+    Object.assign(shadow!, { releasedLsn: shadow!.startLsn });
+    await writeCursor(`${site.state}/cursor`, cursor);
     await open.query("COMMIT; CHECKPOINT");
   } finally {
     await open.close();

@@ -1,62 +1,71 @@
-// The fence: what it holds back, how far it lets the shadow go, and what happens without it.
+// The fence: what it holds back, and how far it lets the shadow go.
 
 import assert from "node:assert/strict";
 import { parseLsn } from "../../src/wal/lsn.ts";
 import { Running } from "../run/support.ts";
-import { KEEPS_WAL, rows, type Setting, spreadFrom, table, ToastSite, TOUCH } from "./support.ts";
+import { readRecord, sealed, writeRecord } from "../support/wal_format.ts";
+import { KEEPS_WAL, rows, spreadFrom, table, ToastSite, TOUCH } from "./support.ts";
 
 const test = spreadFrom(2);
 
-/** An update keeps a value, and then another value of the same size takes its id. */
-async function reuseValueId(setting: Setting) {
-  const site = await ToastSite.with(
-    setting,
-    `${table()} INSERT INTO t VALUES (1, 0, big(100, 'old'))`,
-  );
-  try {
-    const toast = await site.sql(
-      "SELECT reltoastrelid::regclass FROM pg_class WHERE relname = 't'",
-    );
-    const stored = `SELECT chunk_id, sum(length(chunk_data)) FROM ${toast} GROUP BY 1`;
-    const before = await site.sql(stored);
-    await site.cluster.stop();
-    await site.cluster.tool("pg_resetwal", ["-o", before.split("|")[0], site.cluster.data]);
-    await site.cluster.start();
-    await site.catchUp();
-    await site.sql(
-      `${TOUCH} DELETE FROM t; VACUUM t; INSERT INTO t VALUES (2, 0, big(100, 'new')); ${TOUCH}`,
-    );
-    assert.equal(await site.sql(stored), before);
-    return site;
-  } catch (error) {
-    await site[Symbol.asyncDispose]();
-    throw error;
-  }
+const GENERIC_RMGR = 20;
+const RMID_OFFSET = 17;
+
+/**
+ * Commits a value that is too large for a window of 1 MB. The next update that needs the shadow then
+ * forces a checkpoint, which releases all that the fence allows. The commit opens a new segment, so
+ * that it is read in one batch with what follows.
+ */
+const FORCE_RELEASE =
+  "BEGIN; INSERT INTO u VALUES (1, 0, big(13000)); SELECT FROM pg_switch_wal(); COMMIT;";
+const SMALL_WINDOW = ["--toast-window", "1"];
+const UNTIL_NOW = [...SMALL_WINDOW, "--endpos", "now"];
+
+/** Asserts that the shadow was asked while the fence stood between two LSNs, with more WAL stored. */
+function assertHeld(firings: Record<string, string>[], from: string, to: string, stored = to) {
+  const isHeld = (firing: Record<string, string>) => {
+    const released = parseLsn(firing.released)!;
+    return parseLsn(from)! < released && released < parseLsn(to)! &&
+      parseLsn(firing.stored)! >= parseLsn(stored)!;
+  };
+  assert(firings.some(isHeld), JSON.stringify({ from, to, stored, firings }));
 }
 
 test("A value whose id is reused at equal size is still the old one", async (setting) => {
-  await using site = await reuseValueId(setting);
-  await using daemon = site.startWith(["eager shadow"], "0/0", "--endpos", "now");
+  await using site = await ToastSite.with(
+    setting,
+    `${table()} ${table("u")} INSERT INTO t VALUES (1, 0, big(100, 'old'))`,
+  );
+  const toast = await site.sql("SELECT reltoastrelid::regclass FROM pg_class WHERE relname = 't'");
+  const stored = `SELECT chunk_id, sum(length(chunk_data)) FROM ${toast} GROUP BY 1`;
+  const before = await site.sql(stored);
+  await site.cluster.stop();
+  // The value in `u` takes the first OID, and the new one in `t` the second.
+  await site.cluster.tool("pg_resetwal", ["-o", `${parseInt(before) - 1}`, site.cluster.data]);
+  await site.cluster.start();
+  await site.catchUp();
+  await site.sql(FORCE_RELEASE);
+  const start = await site.lsn();
+  await site.sql(`${TOUCH} DELETE FROM t; VACUUM t`);
+  const vacuumed = await site.lsn();
+  await site.sql("INSERT INTO t VALUES (2, 0, big(100, 'new'))");
+  const reused = await site.lsn();
+  await site.sql(TOUCH);
+  assert.equal(await site.sql(stored), before);
+
+  await using daemon = site.startWith(["eager shadow"], "0/0", ...UNTIL_NOW);
   assert.equal(await daemon.exited, 0, daemon.log);
   await site.compare();
   await site.assertFenced();
-});
-
-test("With the fence off, that same test gets the wrong value and no error", async (setting) => {
-  await using site = await reuseValueId(setting);
-  await using daemon = site.startWith(["eager shadow", "no fence"], "0/0", "--endpos", "now");
-  assert.equal(await daemon.exited, 0, daemon.log);
-  const newSum = await site.sql("SELECT md5(body) FROM t");
-  await assert.rejects(site.compare(), ({ actual }: { actual: Record<string, string[]> }) => {
-    assert.deepEqual(actual["t 1"], [`t 1 update 1 ${newSum}`]);
-    return true;
-  });
+  // Only the fence kept the new value from the shadow.
+  assertHeld(daemon.firings("eager shadow"), start, vacuumed, reused);
 });
 
 test("The shadow runs ahead of the cursor, up to the first reclaiming record", async (setting) => {
-  await using site = await ToastSite.with(setting, table() + rows(1), KEEPS_WAL);
+  await using site = await ToastSite.with(setting, table() + table("u") + rows(1), KEEPS_WAL);
   const [heap] = await site.toastFiles();
   await site.catchUp();
+  await site.sql(FORCE_RELEASE);
   const start = await site.lsn();
   await site.sql(`${TOUCH} DELETE FROM t`);
   const deleted = parseLsn(await site.lsn())!;
@@ -64,7 +73,7 @@ test("The shadow runs ahead of the cursor, up to the first reclaiming record", a
   const prune = (await site.waldump(start)).find(({ text }) =>
     text.startsWith("PRUNE") && text.includes(`${heap.slice("base".length)} `)
   )!;
-  await using killed = site.startWith(["eager shadow", "kill when ahead"]);
+  await using killed = site.startWith(["kill when ahead"], "0/0", ...SMALL_WINDOW);
   assert.equal(await killed.exited, 137, killed.log);
   const { doneLsn, outputs: { shadow } } = site.progress;
   assert(doneLsn < deleted && deleted <= shadow!.releasedLsn);
@@ -109,31 +118,46 @@ test("A stalled consumer holds a vacuum back, and a kill then loses nothing", as
 for (const closing of ["DROP DATABASE shop", "ALTER DATABASE shop ALLOW_CONNECTIONS false"]) {
   for (const reader of ["sql", "module"] as const) {
     test(`An update is printed whole although ${closing} follows`, async (setting) => {
-      await using site = await ToastSite.with(setting, table() + rows(1));
+      await using site = await ToastSite.with(setting, table() + table("u") + rows(1));
       await site.catchUp();
+      await site.sql(FORCE_RELEASE);
+      const start = await site.lsn();
       const body = await site.sql(`${TOUCH} SELECT body FROM t`);
       await site.cluster.sql(closing);
-      await using daemon = site.startWith(["eager shadow", "late login"], "0/0", "--endpos", "now");
+      const closed = await site.cluster.sql("SELECT pg_current_wal_flush_lsn()");
+      const fault = "eager shadow, new sessions";
+      await using daemon = site.startWith([fault], "0/0", ...UNTIL_NOW);
       await daemon.exited;
-      assert.deepEqual(site.takeRows().map((row) => row.body === body), [true], daemon.log);
+      const updates = site.takeRows().filter(({ _table }) => _table === "t");
+      assert.deepEqual(updates.map((row) => row.body === body), [true], daemon.log);
+      assertHeld(daemon.firings(fault), start, closed, start);
       assert.equal(/DATABASE_DROPPED/.test(daemon.log), closing.startsWith("DROP"), daemon.log);
     }, reader);
   }
 }
 
 test("A record of an unlisted kind on TOAST storage stops the run", async (setting) => {
-  await using site = await ToastSite.with(setting, table() + rows(1));
+  await using site = await ToastSite.with(setting, table() + rows(1), KEEPS_WAL);
+  const [heap] = await site.toastFiles();
   await site.catchUp();
-  const before = parseLsn(await site.lsn())!;
-  await site.sql(rows(2) + TOUCH);
-  await using daemon = site.startWith(["strange record"], "0/0", "--endpos", "now");
-  assert.equal(await daemon.exited, 1);
-  assert.match(
-    (await daemon.sees("WAL_UNKNOWN_RECORD")).message,
-    /on a TOAST table, found Generic/,
-  );
-  assert(site.progress.outputs.shadow!.releasedLsn <= before + 1024n);
-  assert.deepEqual(site.takeRows(), []);
+  await site.sql("SELECT pg_switch_wal(); CHECKPOINT");
+  const start = await site.lsn();
+  const name = await site.sql(`${rows(2)} ${TOUCH} SELECT pg_walfile_name(pg_switch_wal())`);
+  const chunk = (await site.waldump(start, "-r", "Heap"))
+    .find(({ text }) => text.includes(`${heap.slice("base".length)} `))!;
+
+  // In the source's own WAL, the record is made to look like one that an extension wrote.
+  await site.cluster.stop();
+  const path = `${site.cluster.data}/pg_wal/${name}`;
+  const sound = Deno.readFileSync(path);
+  const edited = sound.slice();
+  writeRecord(edited, chunk.lsn, sealed(readRecord(sound, chunk).with(RMID_OFFSET, GENERIC_RMGR)));
+  Deno.writeFileSync(path, edited);
+  await site.cluster.start();
+  await site.refuses(/WAL_UNKNOWN_RECORD: .*on a TOAST table, found Generic/);
+  assert(site.progress.outputs.shadow!.releasedLsn <= chunk.lsn);
+
+  Deno.writeFileSync(path, sound);
   await site.catchUp();
   await site.compare();
 });

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { connect } from "../../src/pg/connection.ts";
 import { parseLsn } from "../../src/wal/lsn.ts";
-import { range, replayed, standbyOf } from "../run/support.ts";
+import { range, replayed, standbyOf, until } from "../run/support.ts";
 import { KEEPS_WAL, rows, spreadFrom, suspending, table, ToastSite, TOUCH } from "./support.ts";
 
 const test = spreadFrom(2);
@@ -91,13 +91,14 @@ test("Reads outlast what the shadow goes through", async (setting, t) => {
     const start = await site.lsn();
     const isImageOnly = ({ text }: { text: string }) =>
       /^INSERT .*flags:? 0x0?0\b.* FPW/.test(text);
-    do {
+    await until("a chunk that only an image holds", async () => {
       let isOver = false;
       const rewriting = site.sql(`BEGIN; CLUSTER t USING t_pkey; ${TOUCH} COMMIT`)
         .finally(() => isOver = true);
       while (!isOver) await other.query("CHECKPOINT");
       await rewriting;
-    } while (!(await site.waldump(start, "-r", "Heap")).some(isImageOnly));
+      return (await site.waldump(start, "-r", "Heap")).some(isImageOnly);
+    });
   });
 
   await step("an upsert that loses a race takes its chunks back", async () => {
@@ -137,12 +138,7 @@ test("Reads outlast what the shadow goes through", async (setting, t) => {
 
 test("A shadow that reopens behind where it was is waited for", async (setting) => {
   await using site = await ToastSite.with(setting, table());
-  await using daemon = site.startWith(
-    ["slow second life", "fast clock"],
-    "0/0",
-    "--toast-window",
-    "1",
-  );
+  await using daemon = site.startWith(["slow second life"], "0/0", "--toast-window", "1");
   await daemon.sees("ready");
   const before = await site.lsn();
   await site.sql(`${rows(1, 30)} UPDATE t SET n = 1 WHERE id = 1`);

@@ -83,6 +83,26 @@ export const md5 = (text: string) => createHash("md5").update(text).digest("hex"
 
 export type Counts = Partial<Record<keyof ToastStatus, number>>;
 
+/** A run with injected faults. At the end of its scope, the test fails unless each has fired. */
+class FaultyRun extends Running {
+  constructor(args: string[], readonly faults: readonly Fault[], faultLsn: string) {
+    const program = WALSIEVE.with(-1, fromRoot("tests/toast/faulty_main.ts"));
+    super(args, program, { FAULTS: JSON.stringify(faults), FAULT_LSN: faultLsn });
+  }
+
+  /** What a fault has logged each time that it fired. */
+  firings(fault: Fault) {
+    return this.entries.filter(({ event }) => event === `fault: ${fault}`);
+  }
+
+  override async [Symbol.asyncDispose]() {
+    await super[Symbol.asyncDispose]();
+    for (const fault of this.faults) {
+      assert(this.firings(fault).length > 0, `"${fault}" never fired:\n${this.log}`);
+    }
+  }
+}
+
 export class ToastSite extends Site {
   /** How much of the file, and of the source's notes, has been compared. */
   #compared = { bytes: 0, serial: 0 };
@@ -163,11 +183,8 @@ export class ToastSite extends Site {
 
   /** Starts a run that has the faults of faulty_main.ts. */
   startWith(faults: readonly Fault[], faultLsn = "0/0", ...more: string[]) {
-    return new Running(
-      this.args("stream", "--file", this.file, ...this.flags, ...more),
-      [...WALSIEVE.slice(0, -1), fromRoot("tests/toast/faulty_main.ts")],
-      { FAULTS: faults.join(), FAULT_LSN: faultLsn },
-    );
+    const args = this.args("stream", "--file", this.file, ...this.flags, ...more);
+    return new FaultyRun(args, faults, faultLsn);
   }
 
   /** Expects a run to stop with this error, and to write nothing. */
