@@ -10,6 +10,8 @@ import { assert } from "../../base/errors.ts";
 import { type Lsn, maxLsn } from "../../wal/lsn.ts";
 import type { ClusterInfo } from "../../wal/page.ts";
 import { RecordReader } from "../../wal/record.ts";
+import { readRunningXacts } from "../../wal/records/standby.ts";
+import { readCheckPoint } from "../../wal/records/xlog.ts";
 import { recordTypeName, Rmgr, rmgrName, StandbyOp, XlogOp } from "../../wal/rmgr.ts";
 import { readRedoLsn } from "./data_state.ts";
 import { requireNotBeyond } from "./received_wal.ts";
@@ -33,9 +35,6 @@ export interface FenceCounts {
   /** Checkpoints left out because a restart could not open the shadow from them. */
   skipped_checkpoints: number;
 }
-
-/** Where a list of running transactions says that it lacks some subtransactions. */
-const OVERFLOW_OFFSET = 8;
 
 export class Fence {
   /** The start of the backup, whose checkpoint the shadow cannot do without. */
@@ -146,14 +145,14 @@ export class Fence {
    * later list, which may be behind the fence as well.
    */
   #wouldBlock(record: RecordReader): boolean {
-    const op = record.info & 0xf0;
+    const { op } = record;
     if (record.rmid === Rmgr.standby) {
-      const isWholeList = op === StandbyOp.runningXacts && record.mainU8(OVERFLOW_OFFSET) === 0;
+      const isWholeList = op === StandbyOp.runningXacts && !readRunningXacts(record).subxidOverflow;
       if (isWholeList) this.#wholeListLsn = record.lsn;
       return op === StandbyOp.lock;
     }
     if (record.rmid !== Rmgr.xlog || op !== XlogOp.checkpointOnline) return false;
-    const redoLsn = record.mainU64(0);
+    const redoLsn = readCheckPoint(record).redo;
     const isUseless = this.#wholeListLsn < redoLsn && redoLsn !== this.backupLsn;
     if (isUseless && record.lsn >= this.releasedLsn) this.counts.skipped_checkpoints++;
     return isUseless;

@@ -8,8 +8,11 @@
 import { type ClassifiedBatch, RecordClass, Route } from "../../classify/classified_batch.ts";
 import { type Lsn, maxLsn } from "../../wal/lsn.ts";
 import { RecordReader } from "../../wal/record.ts";
-import { RecordHeader } from "../../wal/record_header.ts";
-import { DatabaseOp, Rmgr, StorageOp, XlogOp } from "../../wal/rmgr.ts";
+import { rmidOf } from "../../wal/record_header.ts";
+import { readDbaseCreateFileCopy, readDbaseDrop } from "../../wal/records/database.ts";
+import { readSmgrTruncate } from "../../wal/records/storage.ts";
+import { isCheckpoint, readCheckPoint } from "../../wal/records/xlog.ts";
+import { DatabaseOp, Rmgr, StorageOp } from "../../wal/rmgr.ts";
 
 /** A copy that the shadow may yet replay, for the first time or again. */
 export interface FolderCopy {
@@ -49,12 +52,12 @@ export class FolderCopies {
   }
 
   take(batch: ClassifiedBatch): void {
-    const { routes, classes, data, offsets } = batch;
+    const { routes, classes } = batch;
     for (let index = 0; index < routes.length; index++) {
       // As a rule no copy is pending, and only a new one matters.
       if (this.isEmpty) {
         if ((index = classes.indexOf(RecordClass.special, index)) < 0) return;
-        if (data[offsets[index] + RecordHeader.rmid] !== Rmgr.database) continue;
+        if (rmidOf(batch, index) !== Rmgr.database) continue;
       }
       if (!(routes[index] & Route.shadow)) continue;
       const record = this.#record.load(batch).read(index);
@@ -85,19 +88,17 @@ export class FolderCopies {
   }
 
   #observe(record: RecordReader): void {
-    const op = record.info & 0xf0;
-    if (record.rmid === Rmgr.database && op === DatabaseOp.createFileCopy) {
-      const database = record.mainU32(8);
+    if (record.is(Rmgr.database, DatabaseOp.createFileCopy)) {
+      const database = readDbaseCreateFileCopy(record).srcDbId;
       // A restartpoint past this copy is past the earlier ones too.
       this.#copies = this.#copies.filter((copy) => copy.database !== database || stopOf(copy));
       this.#copies.push({ lsn: record.lsn, database });
       return;
     }
-    const isCheckpoint = record.rmid === Rmgr.xlog &&
-      (op === XlogOp.checkpointOnline || op === XlogOp.checkpointShutdown);
-    const changed = changedDatabase(record, op);
+    const redoLsn = isCheckpoint(record) ? readCheckPoint(record).redo : 0n;
+    const changed = changedDatabase(record);
     for (const copy of this.#copies) {
-      if (isCheckpoint && record.mainU64(0) > copy.lsn) copy.checkpointLsn ??= record.endLsn;
+      if (redoLsn > copy.lsn) copy.checkpointLsn ??= record.endLsn;
       if (changed !== copy.database) continue;
       copy.changeLsn ??= record.lsn;
       this.firstChangeLsn ??= record.lsn;
@@ -111,9 +112,9 @@ function stopOf({ lsn: copyLsn, checkpointLsn, changeLsn }: FolderCopy): Stop | 
 }
 
 /** A new relation map, or a commit that drops files, always follows a change to some page. */
-function changedDatabase(record: RecordReader, op: number): number | undefined {
+function changedDatabase(record: RecordReader): number | undefined {
   if (record.blockCount > 0) return record.blocks[0].database;
-  if (record.rmid === Rmgr.database && op === DatabaseOp.drop) return record.mainU32(0);
-  const isTruncate = record.rmid === Rmgr.storage && op === StorageOp.truncate;
-  return isTruncate ? record.mainLocator(4).database : undefined;
+  if (record.is(Rmgr.database, DatabaseOp.drop)) return readDbaseDrop(record).dbId;
+  const isTruncate = record.is(Rmgr.storage, StorageOp.truncate);
+  return isTruncate ? readSmgrTruncate(record).rlocator.database : undefined;
 }

@@ -1,9 +1,10 @@
 // The five settings that a standby must have at least as high as its primary.
 
 import type { RecordReader } from "../../wal/record.ts";
+import * as xlog from "../../wal/records/xlog.ts";
 import { Rmgr, XlogOp } from "../../wal/rmgr.ts";
 
-/** In the order of both `xl_parameter_change` and `ControlFileData`. */
+/** In the order of `ControlFileData`. */
 export const LIMIT_NAMES = [
   "max_connections",
   "max_worker_processes",
@@ -16,13 +17,15 @@ export type Limits = Readonly<Record<typeof LIMIT_NAMES[number], number>>;
 
 /** The limits in a PARAMETER_CHANGE record, or undefined for any other record. */
 export function readParameterChange(record: RecordReader): Limits | undefined {
-  if (record.rmid !== Rmgr.xlog || (record.info & 0xf0) !== XlogOp.parameterChange) {
-    return undefined;
-  }
-  if (record.mainBytes < LIMIT_NAMES.length * 4) {
-    throw record.malformed(`a parameter change of ${record.mainBytes} bytes`);
-  }
-  return readLimits(record.view, record.mainStart);
+  if (!record.is(Rmgr.xlog, XlogOp.parameterChange)) return undefined;
+  const change = xlog.readParameterChange(record);
+  return {
+    max_connections: change.maxConnections,
+    max_worker_processes: change.maxWorkerProcesses,
+    max_wal_senders: change.maxWalSenders,
+    max_prepared_transactions: change.maxPreparedXacts,
+    max_locks_per_transaction: change.maxLocksPerXact,
+  };
 }
 
 export function readLimits(view: DataView, offset: number): Limits {

@@ -1,7 +1,7 @@
 // Reads the name of the cluster's first superuser from the shadow's files, which takes no login.
 
 import { ioError } from "../../fs/io_error.ts";
-import { dataOffsetOf } from "../../catalog/row_page.ts";
+import { dataOffsetOf } from "../../heap/tuple.ts";
 import { displayName, nameAt } from "../../catalog/rows.ts";
 import { BOOTSTRAP_SUPERUSER, CatalogOid } from "../../catalog/system_catalogs.ts";
 import { MAP_FILE } from "../../seed/data_folder.ts";
