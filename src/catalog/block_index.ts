@@ -23,7 +23,7 @@ export class BlockIndex {
     const pairs = this.#pairs;
     const group = groupOf(key);
     const blocks = [];
-    for (let at = this.#homeOf(group); pairs[at] !== 0; at = this.#after(at)) {
+    for (let at = this.#bucketOf(group); pairs[at] !== 0; at = this.#after(at)) {
       if (pairs[at] === group) blocks.push(pairs[at + 1]);
     }
     return blocks;
@@ -32,7 +32,9 @@ export class BlockIndex {
   add(block: number, rows: RowPage): void {
     for (let at = 0, last = 0; at < rows.length; at = nextRow(rows, at)) {
       const group = groupOf(rows[at + this.field]);
-      if (group !== 0 && group !== last) this.#insert(last = group, block);
+      if (group === 0 || group === last) continue;
+      this.#insert(group, block);
+      last = group;
     }
   }
 
@@ -43,7 +45,7 @@ export class BlockIndex {
     this.add(block, rows);
   }
 
-  #homeOf(group: number): number {
+  #bucketOf(group: number): number {
     return Math.imul(group, 0x9e3779b1) >>> Math.clz32(this.#pairs.length - 1) & ~1;
   }
 
@@ -54,7 +56,7 @@ export class BlockIndex {
   /** Where a pair is, or else where it would go. */
   #placeOf(group: number, block: number): number {
     const pairs = this.#pairs;
-    let at = this.#homeOf(group);
+    let at = this.#bucketOf(group);
     while (pairs[at] !== 0 && (pairs[at] !== group || pairs[at + 1] !== block)) {
       at = this.#after(at);
     }
@@ -75,7 +77,7 @@ export class BlockIndex {
     }
   }
 
-  /** Later pairs move up into the gap, unless that would put them before their home. */
+  /** Later pairs move up into the gap, unless that would put them before their bucket. */
   #remove(group: number, block: number): void {
     const pairs = this.#pairs;
     const mask = pairs.length - 1;
@@ -83,7 +85,7 @@ export class BlockIndex {
     if (pairs[gap] === 0) return;
     this.#count--;
     for (let at = this.#after(gap); pairs[at] !== 0; at = this.#after(at)) {
-      if ((at - this.#homeOf(pairs[at]) & mask) < (at - gap & mask)) continue;
+      if ((at - this.#bucketOf(pairs[at]) & mask) < (at - gap & mask)) continue;
       pairs[gap] = pairs[at];
       pairs[gap + 1] = pairs[at + 1];
       gap = at;

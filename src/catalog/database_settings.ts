@@ -44,8 +44,8 @@ export function localeSettings(data: Uint8Array): Map<string, string> | undefine
     [name, decoder.decode(data.subarray(valueStart, valueEnd))] as const
   );
   // An update can copy a part of a value from one that was blanked.
-  const isWhole = pairs?.every(([, value]) => !value.includes("\0"));
-  return isWhole ? new Map(pairs) : undefined;
+  const isIntact = pairs?.every(([, value]) => !value.includes("\0"));
+  return isIntact ? new Map(pairs) : undefined;
 }
 
 /** Undefined for a list of over 2 kB, which is compressed or stored out of line. */

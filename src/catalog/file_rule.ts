@@ -24,7 +24,7 @@ import {
 import { isSystemOid, isSystemRelation } from "./system_relations.ts";
 import { CatalogView, EVERYONE, type MirrorState } from "./view.ts";
 
-export interface Verdict {
+export interface Classification {
   readonly kind: FileKind;
   readonly certainty: Certainty;
   /** Which catalog the file is, or will be once a rewrite ends. */
@@ -39,7 +39,7 @@ export interface Activity {
   catalogLocks: number[];
   /** Whether its latest exclusive lock is on a catalog. */
   lastLockIsCatalog: boolean;
-  /** That catalog, until its `pg_class` row is written: the only one that it can be moving. */
+  /** The catalog that it locked last, until its `pg_class` row is written. It can be moving no other. */
   pendingCatalog?: number;
   /**
    * The index on statistics or large objects that it locked last, and so may be rebuilding. A lock
@@ -52,13 +52,13 @@ export interface Activity {
   newDatabase: number;
   /** The database in which it has created a file. It is noted only when there is no snapshot. */
   newFileIn?: number;
-  /** The same for a table, which need not have a file that the WAL shows. */
+  /** The database in which it has created a table, which need not have a file that the WAL shows. */
   newTableIn?: number;
   /** Whether it has updated a `pg_class` row whose old version the WAL has not shown. */
   hasUnreadClassRow?: boolean;
 }
 
-const INFERRED_USER: Verdict = { kind: "user", certainty: "inferred" };
+const INFERRED_USER: Classification = { kind: "user", certainty: "inferred" };
 
 /** What every CREATE TABLE writes after its `pg_class` row: that row's indexes, and `pg_attribute`. */
 const TABLE_CATALOGS = [2662, 2663, 3455, CatalogOid.attribute, 2658, 2659];
@@ -66,7 +66,7 @@ const TABLE_CATALOGS = [2662, 2663, 3455, CatalogOid.attribute, 2658, 2659];
 export class FileRule {
   /** By xid. */
   readonly activity = new Map<number, Activity>();
-  /** Names files that this mirror cannot: a snapshot taken after the WAL being read. */
+  /** The rule of a later snapshot, which is asked about the files that this mirror cannot name. */
   fallback: FileRule | undefined;
   readonly #state: MirrorState;
   readonly #isComplete: boolean;
@@ -81,6 +81,7 @@ export class FileRule {
     return !this.#isComplete && !this.fallback;
   }
 
+  /** @param isReminder Whether a checkpoint has logged the lock again. */
   noteLock(xid: number, database: number, relation: number, isReminder: boolean): void {
     const isCatalog = isSystemOid(relation, new CatalogView(this.#state, database));
     const activity = isCatalog ? this.#activityOf(xid) : this.activity.get(xid);
@@ -128,8 +129,9 @@ export class FileRule {
     if (!isCommit || this.activity.size === 0 || !this.hasNoSnapshot) return undefined;
     for (const member of [xid, ...subxacts]) {
       const { newFileIn, newTableIn } = this.activity.get(member) ?? {};
-      // A new file's number goes to pg_class or to the relation map. Either gives a database a home.
-      if (newFileIn && !new CatalogView(this.#state, newFileIn).home) return newFileIn;
+      // A new file's number goes to pg_class or to the relation map. A write to either would
+      // have shown the database's default directory.
+      if (newFileIn && !new CatalogView(this.#state, newFileIn).defaultDirectory) return newFileIn;
       if (newTableIn && !this.#hasSeenTableCatalogs(newTableIn)) return newTableIn;
     }
     return undefined;
@@ -142,7 +144,7 @@ export class FileRule {
   }
 
   /** What the catalogs say of a file, if they name it. */
-  lookUp(file: RelationFile): Verdict | undefined {
+  lookUp(file: RelationFile): Classification | undefined {
     const { tablespace, database, relNumber } = file;
     if (relNumber < FIRST_UNPINNED_OID) {
       return { kind: "catalog", certainty: "known", catalogOid: relNumber };
@@ -152,8 +154,8 @@ export class FileRule {
     }
     // A shared catalog's transient row is in whichever database runs the rewrite.
     for (const other of this.#state.storage.databases) {
-      const verdict = this.#lookUpIn(other, relNumber, tablespace);
-      if (verdict) return { ...verdict, kind: "catalog" };
+      const found = this.#lookUpIn(other, relNumber, tablespace);
+      if (found) return { ...found, kind: "catalog" };
     }
     return { kind: "catalog", certainty: "known" };
   }
@@ -166,7 +168,7 @@ export class FileRule {
   }
 
   /** Decides for a file that the catalogs do not name, from its first page record. */
-  infer(file: RelationFile, record: RecordReader, block: BlockReference): Verdict {
+  infer(file: RelationFile, record: RecordReader, block: BlockReference): Classification {
     const activity = this.activity.get(record.xid);
     if (activity?.newDatabase === file.database) return this.#asInTemplate(file);
     // A file that is older than our WAL can be a catalog only if that was rewritten earlier still.
@@ -187,15 +189,15 @@ export class FileRule {
     // Without a snapshot there is a fourth cause: the file's pg_class row could not be read. So the
     // file may be a user's that is written while some catalog happens to be locked. That cause is
     // ruled out if pg_class has been seen, and the writer's updates of it were read.
-    const { home } = new CatalogView(this.#state, file.database);
-    const hasReadEveryRow = home && record.xid !== 0 && !activity?.hasUnreadClassRow;
+    const directory = new CatalogView(this.#state, file.database).defaultDirectory;
+    const hasReadEveryRow = directory && record.xid !== 0 && !activity?.hasUnreadClassRow;
     if (hasReadEveryRow) return { kind: "catalog", certainty: "inferred" };
     const certainty = activity?.lastLockIsCatalog ? "inferred" : "guessed";
     return { kind: "catalog", certainty, catalogOid: activity && lockedDataRelation(activity) };
   }
 
-  /** What a `pg_class` row makes of the file that it names. */
-  verdictOf(row: ClassRow, view: CatalogView): Verdict {
+  /** Classifies the file that a `pg_class` row names. */
+  classify(row: ClassRow, view: CatalogView): Classification {
     const certainty = "known";
     if (isSystemRelation(row, view)) return { kind: "catalog", certainty, catalogOid: row.oid };
     if (isCatalogRewrite(row, view)) {
@@ -214,67 +216,69 @@ export class FileRule {
   }
 
   #hasSeenTableCatalogs(database: number): boolean {
-    const { home } = new CatalogView(this.#state, database);
-    return TABLE_CATALOGS.every((oid) => home?.files.get(home.mappedNumber(oid))?.kind);
+    const directory = new CatalogView(this.#state, database).defaultDirectory;
+    return TABLE_CATALOGS.every((oid) => directory?.files.get(directory.mappedNumber(oid))?.kind);
   }
 
-  #lookUpIn(database: number, number: number, tablespace?: number): Verdict | undefined {
+  #lookUpIn(database: number, number: number, tablespace?: number): Classification | undefined {
     const view = new CatalogView(this.#state, database, EVERYONE);
-    const { home } = view;
-    if (home?.map && (tablespace ?? home.tablespace) === home.tablespace) {
-      for (const [catalogOid, mapped] of home.map) {
+    const directory = view.defaultDirectory;
+    if (directory?.map && (tablespace ?? directory.tablespace) === directory.tablespace) {
+      for (const [catalogOid, mapped] of directory.map) {
         if (mapped === number) return { kind: "catalog", certainty: "known", catalogOid };
       }
     }
     // Others go on using a file whose row an open transaction has deleted or changed.
     const row = view.relationInFile(number, tablespace) ??
       new CatalogView(this.#state, database).relationInFile(number, tablespace);
-    return row && this.verdictOf(row, view);
+    return row && this.classify(row, view);
   }
 
-  #lookUpAnywhere(number: number): Verdict[] {
+  #lookUpAnywhere(number: number): Classification[] {
     const { databases } = this.#state.storage;
     return [...databases].flatMap((database) => this.#lookUpIn(database, number) ?? []);
   }
 
   /**
-   * The WAL does not name the template, so this asks each database that has the same relation map.
-   * They agree until OIDs wrap round.
+   * Classifies a file that CREATE DATABASE copies. The WAL does not name the template, so this asks each
+   * database that has the same relation map. They agree until OIDs wrap round.
    */
-  #asInTemplate({ database, relNumber }: RelationFile): Verdict {
+  #asInTemplate({ database, relNumber }: RelationFile): Classification {
     const { storage } = this.#state;
     const mapOf = (oid: number): string =>
-      `${[...new CatalogView(this.#state, oid).home?.map ?? []]}`;
+      `${[...new CatalogView(this.#state, oid).defaultDirectory?.map ?? []]}`;
     const isLikeCopy = (other: number): boolean => [mapOf(database), ""].includes(mapOf(other));
-    const verdicts: Verdict[] = [];
-    let guess: Verdict | undefined;
+    const candidates: Classification[] = [];
+    let guess: Classification | undefined;
     for (const other of storage.databases) {
       if (other === database || other === 0) continue;
       const named = this.#lookUpIn(other, relNumber);
       const seen = storage.directories(other).flatMap(({ files }) => files.get(relNumber) ?? []);
       if ((!named && seen.length === 0) || !isLikeCopy(other)) continue;
-      if (named) verdicts.push(named);
+      if (named) candidates.push(named);
       for (const { kind, certainty, catalogOid } of named ? [] : seen) {
         if (!kind) continue;
         if (certainty === "guessed") guess = { kind, certainty, catalogOid };
-        else verdicts.push({ kind, certainty, catalogOid });
+        else candidates.push({ kind, certainty, catalogOid });
       }
     }
     const { fallback } = this;
-    if (fallback && verdicts.length === 0) verdicts.push(...fallback.#lookUpAnywhere(relNumber));
-    const safest = verdicts.find(({ kind }) => kind === "catalog") ??
-      verdicts.find(({ kind }) => kind !== "user") ?? verdicts[0];
+    if (fallback && candidates.length === 0) {
+      candidates.push(...fallback.#lookUpAnywhere(relNumber));
+    }
+    const safest = candidates.find(({ kind }) => kind === "catalog") ??
+      candidates.find(({ kind }) => kind !== "user") ?? candidates[0];
     // Without a snapshot, a template's file that the WAL never named is taken for a user's, as
     // `infer` would take it. The same goes for its copy.
     if (!safest && !this.#isComplete) return guess ?? INFERRED_USER;
     if (!safest) return { kind: "catalog", certainty: "guessed" };
     const { kind, catalogOid } = safest;
-    const isDisputed = kind === "catalog" && verdicts.some((verdict) => verdict.kind !== kind);
+    const isDisputed = kind === "catalog" && candidates.some((other) => other.kind !== kind);
     return { kind, certainty: isDisputed ? "guessed" : "inferred", catalogOid };
   }
 
-  /** SET TABLESPACE moves a table, then its TOAST table, then that table's indexes. */
-  #asMoved({ database, tablespace }: RelationFile, activity: Activity | undefined): Verdict {
+  /** Classifies a file that SET TABLESPACE copies: a table, then its TOAST table, then TOAST indexes. */
+  #asMoved({ database, tablespace }: RelationFile, activity: Activity | undefined): Classification {
     const view = new CatalogView(this.#state, database, EVERYONE);
     const hasArrived = (row: ClassRow): boolean => view.locatorOf(row).tablespace === tablespace;
     const table = activity?.lastTable ? view.relation(activity.lastTable) : undefined;
@@ -282,7 +286,7 @@ export class FileRule {
     const indexes = toast ? view.rows(CatalogOid.index, toast.oid) : [];
     const moving = [toast, ...indexes.map((index) => view.relation(oidAt(index, 0)))]
       .find((row) => row && !hasArrived(row));
-    if (moving) return { ...this.verdictOf(moving, view), certainty: "inferred" };
+    if (moving) return { ...this.classify(moving, view), certainty: "inferred" };
     // A lock that is held already is not logged again, so the latest may be an earlier statement's.
     if (!activity?.pendingCatalog) return INFERRED_USER;
     const locked = view.relation(activity.pendingCatalog);

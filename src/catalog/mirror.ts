@@ -31,7 +31,7 @@ import {
   XactOp,
   XlogOp,
 } from "../wal/rmgr.ts";
-import { FileRule, type Verdict } from "./file_rule.ts";
+import { type Classification, FileRule } from "./file_rule.ts";
 import { inconsistent, MirrorHeap } from "./heap.ts";
 import { redo } from "./heap_redo.ts";
 import type { Monetary } from "./monetary.ts";
@@ -70,9 +70,9 @@ export class Mirror {
   readonly storage: Storage = new Storage();
   readonly transactions: Transactions = new Transactions();
   readonly rule: FileRule;
-  /** It holds the effect of every record that starts before this. Whoever feeds it keeps it so. */
+  /** The mirror holds the effect of every record before this. The caller advances it. */
   lsn: Lsn;
-  /** The last of those records, where known. The next must link to it, or the history is another. */
+  /** The last of those records, where known. The next record must link back to it. */
   previousLsn: Lsn | undefined;
   /** The timeline that the last of those records is on. Snapshots of version 0.1.0 do not say. */
   timeline: number | undefined;
@@ -83,7 +83,7 @@ export class Mirror {
   /** The database to follow when the user names none. */
   database: number | undefined;
   /** Called when a file turns out to have another kind, or to be another catalog, than was inferred. */
-  onCorrection: ((file: RelationFile, inferred: Verdict) => void) | undefined;
+  onCorrection: ((file: RelationFile, inferred: Classification) => void) | undefined;
 
   constructor({ cluster, lsn, isComplete, scope }: MirrorOptions) {
     const layout = layoutOfMajor(cluster.major);
@@ -114,8 +114,8 @@ export class Mirror {
   /** A file that a record names without writing it. Its kind stays undefined if it is not known. */
   peek(locator: Locator): RelationFile {
     const file = this.storage.file(locator);
-    const verdict = file.kind === undefined ? this.rule.lookUp(file) : undefined;
-    if (verdict) this.assign(file, verdict);
+    const found = file.kind === undefined ? this.rule.lookUp(file) : undefined;
+    if (found) this.assign(file, found);
     return file;
   }
 
@@ -128,8 +128,8 @@ export class Mirror {
       for (const file of files.values()) {
         const isSettled = file.catalogOid > 0 && file.catalogOid < FIRST_UNPINNED_OID;
         if (file.kind !== "catalog" || isSettled) continue;
-        const verdict = this.rule.lookUp(file);
-        if (verdict) this.assign(file, verdict);
+        const found = this.rule.lookUp(file);
+        if (found) this.assign(file, found);
       }
     }
   }
@@ -140,12 +140,15 @@ export class Mirror {
     if (!catalog || Boolean(catalog.isShared) !== (database === 0)) return false;
     // walsieve logs in to the shadow as the first superuser, so it needs that name in any scope.
     if (catalogOid === CatalogOid.authid && this.isComplete) return true;
-    return catalog.isForRouting || this.scope === "all" || this.scope === database ||
-      (database === 0 && this.scope !== "none");
+    if (catalog.isForRouting || this.scope === "all") return true;
+    return this.scope === database || (database === 0 && this.scope !== "none");
   }
 
   /** Gives a file its kind, and starts to mirror it if it is one of our catalogs. */
-  assign(file: RelationFile, { kind, certainty, catalogOid = 0, rewriter = 0 }: Verdict): void {
+  assign(
+    file: RelationFile,
+    { kind, certainty, catalogOid = 0, rewriter = 0 }: Classification,
+  ): void {
     const inferred = file.kind &&
       { kind: file.kind, certainty: file.certainty, catalogOid: file.catalogOid };
     Object.assign(file, { kind, certainty, catalogOid });
@@ -160,7 +163,8 @@ export class Mirror {
       file.heap = new MirrorHeap(catalog, this.layout);
       const directory = this.storage.directory(file.tablespace, file.database);
       if (catalogOid === CatalogOid.class) directory.map ??= new Map();
-      if (catalog.isMapped && (file.rewriter = rewriter)) directory.rewrites.push(file);
+      if (catalog.isMapped) file.rewriter = rewriter;
+      if (catalog.isMapped && rewriter) directory.rewrites.push(file);
     }
     if (!inferred || (inferred.kind === kind && inferred.catalogOid === catalogOid)) return;
     this.storage.version++;
@@ -202,8 +206,8 @@ export class Mirror {
   }
 
   /** Takes a commit or an abort. */
-  end(end: XactEnd, onCommit?: CommitListener): void {
-    this.transactions.end(end, onCommit);
+  end(end: XactEnd, listener?: CommitListener): void {
+    this.transactions.end(end, listener);
     for (const locator of end.xlocators) this.storage.forget(locator);
     if (this.rule.activity.size === 0) return;
     for (const xid of [end.xid, ...end.subxacts]) this.rule.activity.delete(xid);
@@ -332,11 +336,11 @@ export class Mirror {
       relNumber: relation.fileNumber,
     });
     if (file?.kind === undefined || file.certainty === "known") return;
-    const verdict = this.rule.verdictOf(relation, this.view(pgClass.database, EVERYONE));
+    const found = this.rule.classify(relation, this.view(pgClass.database, EVERYONE));
     // Without a snapshot, a table of information_schema looks like a user's. A standby does not
     // need it, and could not replay the rest of a file whose first records were dropped.
-    const isInformationSchema = (verdict.catalogOid ?? 0) >= FIRST_UNPINNED_OID;
+    const isInformationSchema = (found.catalogOid ?? 0) >= FIRST_UNPINNED_OID;
     if (isInformationSchema && file.kind === "user" && !this.isComplete) return;
-    this.assign(file, verdict);
+    this.assign(file, found);
   }
 }

@@ -15,8 +15,8 @@ export const pageStoreLimits = { heldPages: 128 };
 let processFile: SpillFile | undefined;
 
 /**
- * Applies to the stores that are made from now on, if the permissions allow it. The library does not
- * call it, since a `Catalog` has no `close`.
+ * Has the stores that are made from now on spill, if the permissions allow it. The library does not
+ * call this, since a `Catalog` has no `close`.
  *
  * @param folder It defaults to the temporary folder.
  */
@@ -26,7 +26,7 @@ export function spillCatalogs(folder?: string): void {
   processFile = new SpillFile(folder, "the catalogs");
 }
 
-/** Nothing tells a store that its file, its database or its whole mirror has been dropped. */
+/** Frees a store's part of the spill file once it is collected: nothing tells it that it was dropped. */
 const dropped = new FinalizationRegistry<{ file: SpillFile; places: Places }>(
   ({ file, places }) => {
     for (const place of places.values()) if (!isHeld(place)) file.release(place);
@@ -96,7 +96,8 @@ export class RowPageStore {
     const bytes = this.#clearBuffer(page.byteLength);
     this.#buffer.set(page);
     try {
-      return this.#buffered = file.write(bytes);
+      this.#buffered = file.write(bytes);
+      return this.#buffered;
     } catch (error) {
       if (!(error instanceof WalsieveError)) throw error;
       this.#isFileUsable = false;
@@ -104,7 +105,7 @@ export class RowPageStore {
     }
   }
 
-  /** The buffer is larger than any page in it, so that {@link set} would copy that. */
+  /** The buffer is kept larger than any page in it, so that {@link set} copies such a page. */
   #clearBuffer(size: number): Uint8Array {
     if (size >= this.#buffer.byteLength) this.#buffer = new Uint32Array(size / 2);
     this.#buffered = undefined;

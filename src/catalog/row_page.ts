@@ -12,7 +12,7 @@ export type RowPage = Uint32Array;
 /** Positions of a row's fields, in words from its start. */
 export const Field = { xmin: 1, xmax: 2, key: 3, secondKey: 4 } as const;
 const HEADER_WORDS = 5;
-/** The high byte of `t_infomask`, which nothing reads. With a fixed value, a hinted row is the same. */
+/** The high byte of `t_infomask`. It is stored as a fixed value, so that hint bits change no page. */
 const HINTS = 3;
 const NO_HINTS = 0x08;
 /** The longest that a tuple can be. */
@@ -57,8 +57,10 @@ export function packRow(line: number, fields: readonly number[], tuple: Uint8Arr
   scratch[HEADER_WORDS] = tuple.length;
   let end = HEADER_WORDS * 4 + 2;
   for (let at = 0; at < tuple.length;) {
-    const start = at;
-    if ((scratchBytes[end++] = at++ === HINTS ? NO_HINTS : tuple[start]) !== 0) continue;
+    const start = at++;
+    const byte = start === HINTS ? NO_HINTS : tuple[start];
+    scratchBytes[end++] = byte;
+    if (byte !== 0) continue;
     while (at < tuple.length && tuple[at] === 0 && at - start < 255) at++;
     scratchBytes[end++] = at - start;
   }

@@ -3,7 +3,7 @@
 //
 // Names are bytes in the database's encoding, like the values that they are printed beside.
 
-/** What keeps shapes starts again after this many, which bounds its memory. */
+/** A cache of shapes empties itself after this many, which bounds its memory. */
 export const MAX_SHAPES = 20_000;
 
 /** How a value is laid out in a tuple. */
@@ -108,7 +108,7 @@ export interface TableName {
   readonly name: Uint8Array;
 }
 
-/** What a choice of tables goes by. */
+/** The names by which table patterns select a table. */
 export interface NamedTable extends TableName {
   /** For a partition, its parent, and so on up to the root. */
   readonly ancestors: readonly TableName[];

@@ -64,7 +64,7 @@ function keyColumnsOf(index: Row, columnCount: number): number[] {
   });
 }
 
-/** Each gives an equal part that other shapes already have, or else the one that it is given. */
+/** Each method returns an equal part that other shapes already use, or else its argument. */
 export interface Sharing {
   type(type: DataType): DataType;
   columns(columns: Column[]): Column[];
@@ -84,7 +84,7 @@ export class ShapeBuilder {
   #depth = 0;
   #encoding: number | undefined;
 
-  /** @param builtIn Built-in types that depend on nothing else, as this view has them. It adds more. */
+  /** @param builtIn A cache of the built-in types that depend on nothing else. The builder adds to it. */
   constructor(view: CatalogView, sharing?: Sharing, builtIn?: Map<number, DataType>) {
     this.#builtIn = builtIn;
     this.#view = view;
@@ -182,7 +182,8 @@ export class ShapeBuilder {
     let type = this.#types.get(oid) ?? this.#builtIn?.get(oid);
     if (!type) {
       const built = this.#nested(() => this.#buildType(oid));
-      this.#types.set(oid, type = this.#sharing?.type(built) ?? built);
+      type = this.#sharing?.type(built) ?? built;
+      this.#types.set(oid, type);
       const isFixed = type.kind === "base" && !type.names && type.outputFunction !== "cash_out";
       if (oid < FIRST_USER_OID && isFixed) this.#builtIn?.set(oid, type);
     }

@@ -1,4 +1,4 @@
-// Keeps shapes until something that they were built from changes.
+// Keeps the shapes of one database's tables until something that they were built from changes.
 
 import type { Mirror } from "./mirror.ts";
 import type { ClassRow } from "./rows.ts";
@@ -15,15 +15,15 @@ type Subject = RelationFile | number;
 export class ShapeCache {
   readonly #mirror: Mirror;
   readonly #database: number;
-  /** For transactions that have changed no mirrored catalog. */
+  /** The shapes that transactions see unless they have changed a mirrored catalog. */
   readonly #committed = new Map<Subject, TableShape>();
-  /** By OID, the committed shapes that were built from it. Mostly that is only its own. */
+  /** By OID, the committed shapes that were built from it. For most tables that is one shape. */
   readonly #dependents = new Map<number, Subject | Set<Subject>>();
-  /** The built-in objects that any was built from. They hardly ever change, so a change voids all. */
+  /** The built-in objects that any shape was built from. They hardly ever change, so a change drops every shape. */
   readonly #builtInUsed = new Set<number>();
-  /** By top xid, for transactions that see changes of their own. */
+  /** By top xid, the shapes of transactions that see catalog changes of their own. */
   readonly #own = new Map<number, Map<Subject, TableShape>>();
-  /** As they are committed. Nearly every table needs some. */
+  /** The committed built-in types by OID, kept apart because nearly every table uses some. */
   readonly #builtInTypes = new Map<number, DataType>();
   #parts = new SharedParts();
   #builtCount = 0;
@@ -39,7 +39,7 @@ export class ShapeCache {
    * is not known which open changes to them the transaction sees.
    */
   shapeOf(subject: Subject, xid: number): TableShape | undefined {
-    if (xid !== 0 && this.#mirror.transactions.isInDoubt(xid)) return undefined;
+    if (xid !== 0 && this.#mirror.transactions.hasUncertainView(xid)) return undefined;
     const own = this.#own.size > 0
       ? this.#own.get(this.#mirror.transactions.topOf(xid))
       : undefined;
@@ -107,7 +107,10 @@ export class ShapeCache {
 
   /** A negative OID stands for all rows of a catalog. */
   #noteDependent(oid: number, subject: Subject): void {
-    if (oid > 0 && oid < FIRST_USER_OID) return void this.#builtInUsed.add(oid);
+    if (oid > 0 && oid < FIRST_USER_OID) {
+      this.#builtInUsed.add(oid);
+      return;
+    }
     const known = this.#dependents.get(oid) ?? subject;
     if (known instanceof Set) known.add(subject);
     else this.#dependents.set(oid, known === subject ? subject : new Set([known, subject]));

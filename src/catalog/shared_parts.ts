@@ -1,21 +1,24 @@
-// Lets shapes, and parts of them, that are just the same be one object. Thousands of partitions have
+// Makes equal shapes of one database, and equal parts of them, one object. Thousands of partitions have
 // the same columns, and a loop that makes temporary tables has the same shapes built again and again.
-// Later stages then derive what they need from each only once.
+// Later stages cache by identity, so they then derive what they need from each only once.
 
 import { isSameBytes } from "../base/bytes.ts";
 import type { Column, DataType, TableName, TableShape } from "./shape.ts";
 import type { Sharing } from "./shape_builder.ts";
 
-/** A buffer for each name would take ten times its size. A whole slab goes to a thread with any name. */
+/**
+ * Names share buffers, since a buffer for each would take ten times its size. The buffers are small,
+ * because sending a name to another thread copies its whole buffer.
+ */
 const SLAB_BYTES = 512;
 
 export class SharedParts implements Sharing {
-  /** The last of each OID. */
+  /** By OID, the latest that was built. */
   readonly #tables = new Map<number, TableShape>();
   readonly #types = new Map<number, DataType>();
   readonly #schemas = new Map<number, Uint8Array>();
   readonly #ancestors = new Map<number, TableName[]>();
-  /** The last of each hash. */
+  /** By hash, the latest that was built. */
   readonly #keys = new Map<number, number[]>();
   readonly #columns = new Map<number, Column[]>();
   #slab = new Uint8Array();
@@ -45,10 +48,13 @@ export class SharedParts implements Sharing {
     const last = this.#tables.get(oid)?.name ?? this.#ancestors.get(oid)?.[0].name;
     if (last && isSameBytes(name, last)) return last;
     if (this.#slabUsed + name.length > this.#slab.length) {
-      [this.#slab, this.#slabUsed] = [new Uint8Array(SLAB_BYTES), 0];
+      this.#slab = new Uint8Array(SLAB_BYTES);
+      this.#slabUsed = 0;
     }
-    this.#slab.set(name, this.#slabUsed);
-    return this.#slab.subarray(this.#slabUsed, this.#slabUsed += name.length);
+    const start = this.#slabUsed;
+    this.#slab.set(name, start);
+    this.#slabUsed += name.length;
+    return this.#slab.subarray(start, this.#slabUsed);
   }
 
   columns(columns: Column[]): Column[] {
@@ -62,7 +68,7 @@ function mix(hash: number, value: number): number {
   return Math.imul(hash, 31) + value | 0;
 }
 
-/** The last of its key if that is just the same, and else this one, which becomes the last. */
+/** Returns the latest part with this key if it equals `built`. Otherwise stores and returns `built`. */
 function shared<Part>(built: Part, key: number, latest: Map<number, Part>): Part {
   const last = latest.get(key);
   if (last && isSame(built, last, new Map())) return last;

@@ -40,13 +40,13 @@ export interface SystemCatalog {
   readonly isShared?: boolean;
   /** Whether routing needs it, in every database. The others serve only table shapes. */
   readonly isForRouting?: boolean;
-  /** A row has at least this much data, which covers every fixed offset that we read. */
+  /** The least data that a row may have. It covers every fixed offset that we read. */
   readonly minimumBytes: number;
   /** The offset of the OID by which rows are looked up. It is 0 unless given. */
   readonly keyOffset?: number;
   /** Another OID to look rows up by, or 0. */
   secondKey?(data: DataView, layout: Layout): number;
-  /** Rows that no shape needs. */
+  /** Whether a row is left out of the mirror, as no shape needs it. */
   ignores?(data: DataView, layout: Layout): boolean;
   /** How much of a row is kept. The rest is blanked, so that no secret reaches a snapshot. */
   keptBytes?(data: DataView): number;

@@ -3,7 +3,7 @@
 
 import type { Lsn } from "../wal/lsn.ts";
 import type { XactEnd } from "../wal/records/xact.ts";
-import { xidPrecedes } from "../wal/xid.ts";
+import { topOfAborted, xidPrecedes } from "../wal/xid.ts";
 import type { MirrorHeap, Outcome } from "./heap.ts";
 
 /** The outcomes of transactions that ended before the mirror existed. Only seeding needs them. */
@@ -27,8 +27,12 @@ export interface SnapshotXacts {
   readonly openTops: readonly number[];
 }
 
-/** Told which rows a commit made or removed. */
-export type CommitListener = (heap: MirrorHeap, key: number) => void;
+type RowListener = (heap: MirrorHeap, key: number) => void;
+
+/** Told the key of each row that a commit made or removed. */
+export interface CommitListener {
+  rowCommitted(heap: MirrorHeap, key: number, commit: XactEnd): void;
+}
 
 export class Transactions {
   /** The top transaction of each open subtransaction, where the WAL has named it. */
@@ -72,7 +76,7 @@ export class Transactions {
    * Whether some open change to the catalogs may or may not be this transaction's own, because the
    * WAL has not said which subtransactions belong together.
    */
-  isInDoubt(xid: number): boolean {
+  hasUncertainView(xid: number): boolean {
     if (this.isLogical && !this.runningAtSnapshot) return false;
     const top = this.topOf(xid);
     if (this.isLogical && !xidPrecedes(top, this.runningAtSnapshot!.firstLinkedXid)) return false;
@@ -106,11 +110,20 @@ export class Transactions {
     if (xid === 0) return;
     let heaps = this.#writers.get(xid);
     if (!heaps) this.#writers.set(xid, heaps = new Map());
-    heaps.set(heap, (heaps.get(heap) ?? new Set<number>()).add(block));
+    const blocks = heaps.get(heap) ?? new Set<number>();
+    heaps.set(heap, blocks.add(block));
+  }
+
+  /** Links the xids that end together to their top. Below `wal_level=logical`, nothing has yet. */
+  linkMembers(end: XactEnd): void {
+    const top = end.isCommit ? undefined : topOfAborted(end, this.tops);
+    if (top !== undefined) this.tops.set(end.xid, top);
+    for (const subxid of end.subxacts) this.tops.set(subxid, this.topOf(end.xid));
   }
 
   /** Settles the rows of a transaction and its subtransactions. */
-  end({ xid, subxacts, isCommit }: XactEnd, onCommit?: CommitListener): void {
+  end(end: XactEnd, listener?: CommitListener): void {
+    const { xid, subxacts, isCommit } = end;
     if (this.prepared.size > 0) {
       for (const member of [xid, ...subxacts]) this.prepared.delete(member);
     }
@@ -118,11 +131,13 @@ export class Transactions {
     const outcome = isCommit ? "committed" : "aborted";
     const members = [xid, ...subxacts];
     for (const member of members) this.tops.delete(member);
-    if (!this.history) this.#settle(members, () => outcome, onCommit);
-    else for (const member of members) this.history.record(member, outcome);
+    if (this.history) { for (const member of members) this.history.record(member, outcome); }
+    else {this.#settle(members, () =>
+        outcome, (heap, key) =>
+        listener?.rowCommitted(heap, key, end));}
   }
 
-  /** Whatever is older than every running transaction and has no end record died in a crash. */
+  /** Aborts the open xids that are older than every running transaction: they died in a crash. */
   abortOlderThan(oldestRunning: number): void {
     if (this.runningAtSnapshot && !xidPrecedes(oldestRunning, this.runningAtSnapshot.nextXid)) {
       this.runningAtSnapshot = undefined;
@@ -130,13 +145,16 @@ export class Transactions {
     this.#abort((xid) => xidPrecedes(xid, oldestRunning));
   }
 
-  /** The server has stopped or been promoted. A later xid may belong to a prepared transaction. */
+  /**
+   * Aborts open xids when the server has stopped or been promoted. It spares every xid from the oldest
+   * prepared transaction on, since that may be a subtransaction of it.
+   */
   abortUnprepared(): void {
     const prepared = [...this.prepared];
     this.#abort((xid) => prepared.every((other) => xidPrecedes(xid, other)));
   }
 
-  /** Vacuum has removed every xid before `oldestOnPages`, so no image can bring one back. */
+  /** Forgets aborted xids before `oldestOnPages`. Vacuum has removed them, so no image can have one. */
   forgetOlderThan(oldestOnPages: number): void {
     for (const xid of this.aborted) {
       if (!xidPrecedes(xid, oldestOnPages)) continue;
@@ -167,13 +185,15 @@ export class Transactions {
     this.#settle(open.filter(isLost), () => "aborted");
   }
 
+  /** Whether an xid with no known top could still be a subtransaction. */
   #mayBeChild(xid: number): boolean {
-    const { runningAtSnapshot: seam } = this;
-    return !this.isLogical ||
-      (seam !== undefined && xidPrecedes(xid, seam.firstLinkedXid) && !seam.openTops.includes(xid));
+    if (!this.isLogical) return true;
+    const running = this.runningAtSnapshot;
+    if (!running) return false;
+    return xidPrecedes(xid, running.firstLinkedXid) && !running.openTops.includes(xid);
   }
 
-  #settle(xids: number[], outcomeOf: (xid: number) => Outcome, onCommit?: CommitListener): void {
+  #settle(xids: number[], outcomeOf: (xid: number) => Outcome, onCommit?: RowListener): void {
     const ended = new Map<number, Outcome>();
     const blocks = new Map<MirrorHeap, Set<number>>();
     for (const xid of xids) {

@@ -44,12 +44,18 @@ export class CatalogView {
   }
 
   /** The folder with the database's relation map and mapped catalogs. */
-  get home(): Directory | undefined {
-    const homes = this.#state.storage.directories(this.database).filter(({ map }) => map);
+  get defaultDirectory(): Directory | undefined {
+    const candidates = this.#state.storage.directories(this.database).filter(({ map }) => map);
     // There are two while ALTER DATABASE SET TABLESPACE runs, and after one that was cut short.
-    const row = homes.length > 1 ? this.rows(CatalogOid.database, this.database)[0] : undefined;
-    return homes.find((home) => row && home.tablespace === readDatabaseRow(row).tablespace) ??
-      homes[0];
+    if (candidates.length < 2) return candidates[0];
+    const [row] = this.rows(CatalogOid.database, this.database);
+    const named = row && readDatabaseRow(row).tablespace;
+    return candidates.find(({ tablespace }) => tablespace === named) ?? candidates[0];
+  }
+
+  /** The former name, until its last users are converted. */
+  get home(): Directory | undefined {
+    return this.defaultDirectory;
   }
 
   get monetary(): Monetary | undefined {
@@ -88,7 +94,7 @@ export class CatalogView {
     return this.rows(CatalogOid.inherits, oid).map(parentIn);
   }
 
-  /** It reads all of `pg_inherits`. */
+  /** Whether a table has partitions or children. This scans all of `pg_inherits`. */
   hasChildren(oid: number): boolean {
     for (const link of this.allRows(CatalogOid.inherits)) if (parentIn(link) === oid) return true;
     return false;
@@ -106,11 +112,11 @@ export class CatalogView {
   /** Where a relation's pages are. The number is 0 if it has none. */
   locatorOf({ oid, fileNumber, tablespace }: ClassRow): Locator {
     const isShared = tablespace === GLOBAL_TABLESPACE;
-    const home = isShared ? this.#global : this.home;
+    const directory = isShared ? this.#global : this.defaultDirectory;
     return {
-      tablespace: tablespace || (home?.tablespace ?? 0),
+      tablespace: tablespace || (directory?.tablespace ?? 0),
       database: isShared ? 0 : this.database,
-      relNumber: fileNumber || (home?.map?.get(oid) ?? 0),
+      relNumber: fileNumber || (directory?.map?.get(oid) ?? 0),
     };
   }
 
@@ -142,22 +148,25 @@ export class CatalogView {
 
   #heapsOf(catalog: number): MirrorHeap[] {
     let heaps = this.#heaps.get(catalog);
-    if (!heaps) this.#heaps.set(catalog, heaps = this.#findHeaps(catalog).filter((heap) => !!heap));
+    if (!heaps) {
+      heaps = this.#findHeaps(catalog).filter((heap) => !!heap);
+      this.#heaps.set(catalog, heaps);
+    }
     return heaps;
   }
 
-  /** One heap, except that {@link EVERYONE} falls back on the old one while a rewrite is copying. */
+  /** A catalog's heap. While a rewrite copies it, {@link EVERYONE} gets the new heap and then the old. */
   #findHeaps(catalog: number): (MirrorHeap | undefined)[] {
     const { storage, transactions } = this.#state;
     const { isMapped, isShared } = SYSTEM_CATALOGS.get(catalog) ?? {};
-    const home = isShared ? this.#global : this.home;
+    const directory = isShared ? this.#global : this.defaultDirectory;
     if (!isMapped) {
       const row = this.relation(catalog);
-      return [row ? storage.find(this.locatorOf(row))?.heap : home?.files.get(catalog)?.heap];
+      return [row ? storage.find(this.locatorOf(row))?.heap : directory?.files.get(catalog)?.heap];
     }
-    const current = home?.files.get(home.mappedNumber(catalog))?.heap;
+    const current = directory?.files.get(directory.mappedNumber(catalog))?.heap;
     // A transaction that rewrites a mapped catalog reads the new file long before the map names it.
-    const rewritten = home?.rewrites.findLast(({ catalogOid, rewriter }) =>
+    const rewritten = directory?.rewrites.findLast(({ catalogOid, rewriter }) =>
       catalogOid === catalog && transactions.isWriter(rewriter) && this.#isOwn(rewriter)
     )?.heap;
     return this.#top === EVERYONE ? [rewritten, current] : [rewritten ?? current];

@@ -1,7 +1,7 @@
 // Finds the records at which the followed database's schema changes.
 //
-// WAL is cluster-wide, but OIDs repeat in every database. So this is the one gate: a record or
-// message gets past it only if it is the followed database's, and below it OIDs stand alone.
+// WAL is cluster-wide, but OIDs repeat in every database. So a tracker belongs to one database, and
+// ignores the records and invalidations of all others.
 
 import type { Mirror } from "../catalog/mirror.ts";
 import { CatalogOid } from "../catalog/system_catalogs.ts";
@@ -16,7 +16,13 @@ import {
   readXactTime,
   type XactEnd,
 } from "../wal/records/xact.ts";
-import { type Dirt, DirtyTree, mergeDirt, newDirt, touchRelation } from "./dirty_tree.ts";
+import {
+  type CatalogChanges,
+  DirtyTree,
+  mergeChanges,
+  newChanges,
+  touchRelation,
+} from "./dirty_tree.ts";
 
 /** A user relation whose definition a boundary may change. */
 export interface AffectedRelation {
@@ -93,9 +99,9 @@ export class BoundaryTracker {
     const { xid, lsn } = record;
     // A database gets its first relation map from a transaction in another one.
     if (mirror.rule.activity.get(xid)?.newDatabase === database) return;
-    const dirt = this.tree.touch(xid, mirror.transactions.topOf(xid), lsn);
-    dirt.isProven = true;
-    if (!isSystemOid(relation, mirror.view(database))) touchRelation(dirt, relation, lsn);
+    const changes = this.tree.touch(xid, mirror.transactions.topOf(xid), lsn);
+    changes.isProven = true;
+    if (!isSystemOid(relation, mirror.view(database))) touchRelation(changes, relation, lsn);
   }
 
   /** Takes the invalidations that end a command, which only `wal_level=logical` logs. */
@@ -106,11 +112,11 @@ export class BoundaryTracker {
     const messages = readXactInvals(record);
     const found = this.#classify(mirror, messages, record.lsn, root, this.tree.isDirty(root));
     if (!found) return undefined;
-    const dirt = mergeDirt(this.tree.touch(record.xid, root, record.lsn), found);
+    const changes = mergeChanges(this.tree.touch(record.xid, root, record.lsn), found);
     const relations = [...found.relations.keys()].map((oid) =>
-      [oid, dirt.relations.get(oid)!] as const
+      [oid, changes.relations.get(oid)!] as const
     );
-    const scoped = { ...dirt, captureAll: found.captureAll, relations: new Map(relations) };
+    const scoped = { ...changes, captureAll: found.captureAll, relations: new Map(relations) };
     return this.#boundary(mirror, "command", record.lsn, root, [], scoped);
   }
 
@@ -118,9 +124,9 @@ export class BoundaryTracker {
   end(mirror: Mirror, record: RecordReader, end: XactEnd): Boundary | undefined {
     if (this.tree.isClean && end.msgs.length === 0) return undefined;
     const members = [end.xid, ...end.subxacts];
-    let dirt = this.tree.drain(members);
+    let changes = this.tree.drain(members);
     if (end.isCommit) {
-      if (dirt?.isProven && end.dbId !== undefined && !this.isTarget(end.dbId)) {
+      if (changes?.isProven && end.dbId !== undefined && !this.isTarget(end.dbId)) {
         throw record.fault(
           "FOREIGN_SCOPE",
           `Transaction ${end.xid} wrote the catalogs of database ${this.database}, ` +
@@ -134,38 +140,38 @@ export class BoundaryTracker {
         end.msgs,
         record.lsn,
         end.xid,
-        dirt !== undefined,
+        changes !== undefined,
       );
-      dirt = dirt && found ? mergeDirt(dirt, found) : dirt ?? found;
+      changes = changes && found ? mergeChanges(changes, found) : changes ?? found;
     }
-    if (!dirt) return undefined;
+    if (!changes) return undefined;
     const kind = end.isCommit ? "commit" : "abort";
-    const boundary = this.#boundary(mirror, kind, record.lsn, end.xid, members, dirt);
+    const boundary = this.#boundary(mirror, kind, record.lsn, end.xid, members, changes);
     return { ...boundary, time: readXactTime(record) };
   }
 
-  /** What invalidations say of shapes, if anything. A syscache message names no row, only a cache. */
+  /** The changes that invalidations show, if any. A syscache message names no row, only a cache. */
   #classify(
     mirror: Mirror,
     messages: readonly Invalidation[],
     lsn: Lsn,
     root: number,
     isDirty: boolean,
-  ): Dirt | undefined {
+  ): CatalogChanges | undefined {
     const { layout } = mirror;
     const view = mirror.view(this.database);
-    const dirt = newDirt(lsn);
+    const changes = newChanges(lsn);
     // ANALYZE and VACUUM invalidate a relation for its statistics alone. A transaction that we
-    // have seen whole, and that wrote no definition, did no more than that.
-    const mayDefine = isDirty || !this.horizon.isWhole(root);
+    // have seen from its start, and that wrote no definition, did no more than that.
+    const mayDefine = isDirty || !this.horizon.beganAfterStart(root);
     for (const { id, dbId, relId: oid } of messages) {
       if (!this.isTargetOrShared(dbId)) continue;
       const isRelation = id === InvalidationKind.relation;
-      dirt.captureAll ||= (isRelation && oid === 0) || layout.namespaceCaches.includes(id) ||
+      changes.captureAll ||= (isRelation && oid === 0) || layout.namespaceCaches.includes(id) ||
         (id === InvalidationKind.catalog && oid === CatalogOid.namespace);
-      if (isRelation && mayDefine && !isSystemOid(oid, view)) touchRelation(dirt, oid, lsn);
+      if (isRelation && mayDefine && !isSystemOid(oid, view)) touchRelation(changes, oid, lsn);
     }
-    return dirt.captureAll || dirt.relations.size > 0 ? dirt : undefined;
+    return changes.captureAll || changes.relations.size > 0 ? changes : undefined;
   }
 
   #boundary(
@@ -174,7 +180,7 @@ export class BoundaryTracker {
     lsn: Lsn,
     drainXid: number,
     members: readonly number[],
-    { firstTouch, captureAll, relations }: Dirt,
+    { firstTouch, captureAll, relations }: CatalogChanges,
   ): Boundary {
     const before = mirror.view(this.database);
     const after = mirror.view(this.database, drainXid);

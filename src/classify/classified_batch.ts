@@ -52,7 +52,7 @@ export const Route = {
 } as const;
 
 /**
- * Bits that say more of a record.
+ * Flags that say more about a record.
  *
  * @example Ask whether any record was kept on a guess
  * ```ts
@@ -72,16 +72,16 @@ export const Note = {
   classDecoded: 8,
   /** It updates a `pg_class` row whose end is in an old row that we never saw. */
   classUndecoded: 16,
-  /** The same, and its start too, which has the OID. */
+  /** It updates a `pg_class` row whose start, with the OID, is in an old row that we never saw. */
   classOidInPrefix: 32,
   /** It is a subtransaction's first, and names the top transaction. */
   linksSubtransaction: 64,
-  /** It is dropped because its catalog holds statistics or large objects. */
+  /** The record is dropped because its catalog holds statistics or large objects. */
   sieved: 128,
 } as const;
 
 /**
- * A batch with a verdict on each record. The arrays are parallel to `offsets`.
+ * A batch with a class and a route for each record. The arrays are parallel to `offsets`.
  *
  * @example Find the tables whose rows a batch changes
  * ```ts
@@ -105,28 +105,35 @@ export interface ClassifiedBatch extends WalBatch {
   readonly emptiedIndexes?: ReadonlyMap<number, readonly Locator[]>;
   /** The points in the batch at which the followed database's schema changes. */
   readonly boundaries: readonly Boundary[];
+  /** What each commit makes of the definitions of that database's tables, by record index. */
+  readonly definitions?: ReadonlyMap<number, Definitions>;
+  /** The followed database at the start of the batch, unless the catalogs do not have it yet. */
+  readonly database?: Database;
+  /** The followed database after each commit that creates or renames it, by record index. */
+  readonly databaseChanges?: ReadonlyMap<number, Database>;
 }
 
-/** A database, as its row in `pg_database` describes it at one point of the WAL. */
+/**
+ * A database, as its row in `pg_database` describes it at one point of the WAL.
+ *
+ * @example Name a database in a log
+ * ```ts
+ * import type { Database } from "@walsieve/walsieve";
+ *
+ * const describe = ({ name, oid }: Database) => `${name} (OID ${oid})`;
+ * ```
+ */
 export interface Database {
+  /** Its OID, which a rename does not change. */
   readonly oid: number;
+  /** `datname`. */
   readonly name: string;
   /** The id of its encoding. */
   readonly encoding: number;
 }
 
-/** What the classifier itself gives. */
-export interface Verdicts extends ClassifiedBatch {
-  /** The followed database at the start of the batch, unless the catalogs do not have it yet. */
-  readonly database?: Database;
-  /** The followed database after each commit that creates or renames it, by record index. */
-  readonly databaseChanges?: ReadonlyMap<number, Database>;
-  /** If they were asked for, what each commit makes of tables' definitions, by record index. */
-  readonly definitions?: ReadonlyMap<number, Definitions>;
-}
-
 /** The followed database as of one record. It is the same object until the database is renamed. */
-export function databaseAt(batch: Verdicts, index: number): Database | undefined {
+export function databaseAt(batch: ClassifiedBatch, index: number): Database | undefined {
   let { database } = batch;
   if (!batch.databaseChanges) return database;
   for (const [changedAt, changed] of batch.databaseChanges) {
@@ -134,3 +141,6 @@ export function databaseAt(batch: Verdicts, index: number): Database | undefined
   }
   return database;
 }
+
+// The former name, until its last users are converted.
+export type Verdicts = ClassifiedBatch;

@@ -3,31 +3,30 @@
 import type { ClassWrite, Mirror } from "../catalog/mirror.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import type { RelationFile } from "../catalog/storage.ts";
-import type { CommitListener } from "../catalog/transactions.ts";
 import { WalsieveError, type WarningHandler } from "../base/errors.ts";
 import { firstRecordFrom, type WalBatch } from "../wal/batch.ts";
-import { hex } from "../base/bytes.ts";
 import { readBtreeReusePage } from "../wal/records/btree.ts";
 import { readHeapNewCid, readHeapTruncate, writesTuples } from "../wal/records/heap.ts";
 import { readSmgrTruncate } from "../wal/records/storage.ts";
-import { endsTransaction, readXactEnd, type XactEnd } from "../wal/records/xact.ts";
+import { endsTransaction, readXactEnd } from "../wal/records/xact.ts";
 import { type Kernel, KernelFinder } from "../wal/kernel/kernel.ts";
 import { xidOf } from "../wal/record_header.ts";
 import { Fork, type Locator, RecordReader } from "../wal/record.ts";
-import { BtreeOp, Heap2Op, HeapOp, Rmgr, rmgrName, StorageOp } from "../wal/rmgr.ts";
+import { BtreeOp, Heap2Op, HeapOp, Rmgr, StorageOp } from "../wal/rmgr.ts";
 import type { Definitions } from "./definitions.ts";
 import { indexesToEmpty } from "./emptied_indexes.ts";
-import { Follower } from "./followed_database.ts";
+import { FollowedDatabase } from "./followed_database.ts";
 import { isKept, isSievedCatalog, type KeptFiles } from "./kept_files.ts";
 import { MirrorSequence } from "./mirror_sequence.ts";
+import { RoutingReports } from "./misrouted_files.ts";
+import { RecordRole, recordRoles, unknownRecord } from "./record_roles.ts";
 import {
-  checkCorrection,
-  guessWarning,
-  reportMovedCatalog,
-  reportUnknownFile,
-} from "./misrouted_files.ts";
-import { RecordRole, recordRoles } from "./record_roles.ts";
-import { type Database, Note, RecordClass, Route, type Verdicts } from "./classified_batch.ts";
+  type ClassifiedBatch,
+  type Database,
+  Note,
+  RecordClass,
+  Route,
+} from "./classified_batch.ts";
 
 export interface ClassifierOptions extends KeptFiles {
   /** What is known already, oldest first: a snapshot, or what {@link Classifier.mirrors} gave. */
@@ -49,7 +48,7 @@ const CLASS_WRITE_NOTES = {
   oidInPrefix: Note.classOidInPrefix,
 } as const;
 
-/** For this few, a loop is done before the runtime has begun to fill an array. */
+/** Up to this many records, a loop resets the arrays faster than `fill` does. */
 const FEW_RECORDS = 32;
 
 /** Does no I/O. A result is valid until the next call. */
@@ -60,9 +59,7 @@ export class Classifier {
   /** Both are set by the first batch. */
   #mirror!: Mirror;
   #roles!: Uint8Array;
-  #follower: Follower | undefined;
-  /** The followed database's OID, or -1. */
-  #followed = -1;
+  #followed: FollowedDatabase | undefined;
   readonly #kernels = new KernelFinder();
   /** The file of each record that was read and routed to the decoder. */
   #files: (RelationFile | undefined)[] = [];
@@ -75,12 +72,11 @@ export class Classifier {
   #definitions: Map<number, Definitions> | undefined;
   #databaseChanges: Map<number, Database> | undefined;
   #emptiedIndexes: Map<number, Locator[]> | undefined;
-  readonly #reportedGuesses = new WeakSet<RelationFile>();
-  readonly #reportedDatabases = new Set<number>();
-  readonly #onRowCommitted: CommitListener = (heap, key) => this.#follower?.rowCommitted(heap, key);
+  readonly #reports: RoutingReports;
 
   constructor(options: ClassifierOptions = {}) {
     this.#options = options;
+    this.#reports = new RoutingReports(options);
     this.#sequence = new MirrorSequence(options.mirrors ?? []);
     if (options.keepToast && !options.mirrors?.at(-1)?.isComplete) {
       throw new WalsieveError(
@@ -98,18 +94,18 @@ export class Classifier {
 
   /** The OID of the followed database, once it has been found. */
   get followed(): number | undefined {
-    return this.#follower?.database;
+    return this.#followed?.oid;
   }
 
   /** Whether the database to follow has been found. */
   get isFollowing(): boolean {
-    return this.#follower !== undefined;
+    return this.#followed !== undefined;
   }
 
-  classify(batch: WalBatch): Verdicts {
+  classify(batch: WalBatch): ClassifiedBatch {
     const count = batch.offsets.length;
     this.#prepare(batch, count);
-    const database = this.#follower?.identity;
+    const database = this.#followed?.identity;
     const record = this.#record.load(batch);
     const kernel = this.#options.onFile ? undefined : this.#kernels.find(batch);
     try {
@@ -125,7 +121,7 @@ export class Classifier {
       throw error;
     }
     this.#sequence.passed(batch);
-    // A live stream has a batch for each transaction, and spreading one takes as long as classifying it.
+    // No spread here: a live stream has a batch for each transaction, and a spread would double its cost.
     const { cluster, timeline, startLsn, byteLength, data, offsets, positions, pageHeaders } =
       batch;
     return {
@@ -144,7 +140,7 @@ export class Classifier {
       shapes: this.#shapes,
       truncated: this.#truncated,
       emptiedIndexes: this.#emptiedIndexes,
-      boundaries: this.#follower?.boundaries.length ? this.#follower.boundaries.splice(0) : [],
+      boundaries: this.#followed?.boundaries.length ? this.#followed.boundaries.splice(0) : [],
       definitions: this.#definitions,
       database,
       databaseChanges: this.#databaseChanges,
@@ -174,7 +170,8 @@ export class Classifier {
       this.#classes.fill(RecordClass.user, 0, count);
       this.#routes.fill(Route.none, 0, count);
       this.#notes.fill(0, 0, count);
-      return void this.#shapes.fill(undefined, 0, count);
+      this.#shapes.fill(undefined, 0, count);
+      return;
     }
     for (let index = 0; index < count; index++) {
       this.#classes[index] = RecordClass.user;
@@ -186,8 +183,8 @@ export class Classifier {
 
   #use(mirror: Mirror): void {
     this.#mirror = mirror;
-    mirror.onCorrection = (file, inferred) => checkCorrection(file, inferred, this.#options);
-    if (this.#follower) this.#follower.useShapesOf(this.#sequence.newest, mirror);
+    mirror.onCorrection = (file, inferred) => this.#reports.correction(file, inferred);
+    if (this.#followed) this.#followed.useShapesOf(this.#sequence.newest, mirror);
     else this.#findFollowed();
   }
 
@@ -199,9 +196,12 @@ export class Classifier {
       ? newest.view(0).databases().find(({ name }) => name === database)?.oid
       : database;
     if (oid === undefined) return;
-    this.#followed = oid;
-    this.#follower = new Follower(oid, this.#sequence.startLsn, this.#options.wantsDefinitions);
-    this.#follower.useShapesOf(newest, this.#mirror);
+    this.#followed = new FollowedDatabase(
+      oid,
+      this.#sequence.startLsn,
+      this.#options.wantsDefinitions,
+    );
+    this.#followed.useShapesOf(newest, this.#mirror);
   }
 
   #classifyRange(from: number, to: number, kernel: Kernel | undefined): void {
@@ -209,21 +209,21 @@ export class Classifier {
     const mirror = this.#mirror;
     const { onFile } = this.#options;
     let { version } = mirror.storage;
-    // Verdicts on records before this one may be out of date.
+    // The routes of records before this one may be out of date, as a file has changed its kind since.
     let validFrom = from;
-    // Whether every record that can be a twin has kept the verdict that all start with.
+    // Whether every page record so far is a dropped user record, as #prepare has marked them all.
     let isQuiet = from === 0;
     for (let index = from; index < to; index++) {
       if (kernel && isQuiet) index = kernel.loops.nextWithoutTwin(index, to);
-      else if (kernel) index = this.#copyVerdicts(kernel.twins, validFrom, index, to);
+      else if (kernel) index = this.#copyRoutes(kernel.twins, validFrom, index, to);
       if (index === to) break;
       record.read(index);
       const role = this.#roles[record.rmid << 4 | record.info >> 4];
-      if (role === RecordRole.unknown) throw this.#unknownRecord();
+      if (role === RecordRole.unknown) throw unknownRecord(record);
       if (record.topXid !== 0) {
         mirror.transactions.tops.set(record.xid, record.topXid);
         this.#notes[record.index] |= Note.linksSubtransaction;
-        this.#follower?.link(record.xid, record.topXid);
+        this.#followed?.link(record.xid, record.topXid);
       }
       if (record.blockCount === 0) this.#classifyWithoutPages(role);
       else {
@@ -232,16 +232,18 @@ export class Classifier {
       }
       if (onFile && record.blockCount > 0) onFile(index, mirror.storage.file(record.blocks[0]));
       if (version !== mirror.storage.version) {
-        [version, validFrom, isQuiet] = [mirror.storage.version, index + 1, false];
+        version = mirror.storage.version;
+        validFrom = index + 1;
+        isQuiet = false;
       }
     }
   }
 
   /**
-   * Most WAL is records of user files that are just like one before them, and need not be read. This
-   * gives them their twin's verdict, and returns the index of the first record that needs its own.
+   * Most records have a twin: an earlier record of the same type and file, which the kernel has found.
+   * This gives them their twin's route unread, and returns the index of the first that must be read.
    */
-  #copyVerdicts(twins: Int32Array, validFrom: number, from: number, to: number): number {
+  #copyRoutes(twins: Int32Array, validFrom: number, from: number, to: number): number {
     const classes = this.#classes;
     const routes = this.#routes;
     const { batch } = this.#record;
@@ -258,11 +260,11 @@ export class Classifier {
       routes[index] = route;
       if (!(route & Route.decoder)) continue;
       const xid = xidOf(batch, index);
-      const file = this.#files[twin];
+      const file = this.#files[twin]!;
       if (last >= 0 && xid === lastXid && file === lastFile) {
         this.#shapes[index] = this.#shapes[last];
         this.#notes[index] = this.#notes[last];
-      } else this.#routeToDecoder(index, xid, file);
+      } else this.#routeToDecoder(this.#followedWith(file.database)!, index, xid, file);
       last = index;
       lastXid = xid;
       lastFile = file;
@@ -288,17 +290,25 @@ export class Classifier {
   #routeUserPages(file: RelationFile, role: number): void {
     const { index, xid } = this.#record;
     this.#set(RecordClass.user, this.#keeps(file) ? Route.shadow : Route.none);
-    if (role === RecordRole.rowChange && file.database === this.#followed) {
-      this.#routeToDecoder(index, xid, file);
-    }
+    const followed = role === RecordRole.rowChange && this.#followedWith(file.database);
+    if (followed) this.#routeToDecoder(followed, index, xid, file);
   }
 
-  #routeToDecoder(index: number, xid: number, file?: RelationFile): void {
-    const follower = this.#follower!;
+  /** The holder of a database's shapes, if that database is followed. */
+  #followedWith(oid: number): FollowedDatabase | undefined {
+    return this.#followed?.oid === oid ? this.#followed : undefined;
+  }
+
+  #routeToDecoder(
+    followed: FollowedDatabase,
+    index: number,
+    xid: number,
+    file?: RelationFile,
+  ): void {
     this.#routes[index] |= Route.decoder;
     this.#files[index] = file;
-    if (file) this.#shapes[index] = follower.shapeOf(file, xid);
-    if (follower.isDirty(this.#mirror, xid)) this.#notes[index] |= Note.deferred;
+    if (file) this.#shapes[index] = followed.shapeOf(file, xid);
+    if (followed.isDirty(this.#mirror, xid)) this.#notes[index] |= Note.deferred;
   }
 
   #routeCatalogPages(file: RelationFile): void {
@@ -308,7 +318,7 @@ export class Classifier {
     else if (file.certainty === "guessed") this.#routeGuess(file);
     const write: ClassWrite | undefined = file.heap && this.#mirror.redo(file, file.heap, record);
     if (write) this.#notes[record.index] |= CLASS_WRITE_NOTES[write.outcome];
-    if (writesTuples(record)) this.#follower?.catalogWritten(this.#mirror, record, file, write);
+    if (writesTuples(record)) this.#followed?.catalogWritten(this.#mirror, record, file, write);
   }
 
   /** Drops a record of statistics or large objects. */
@@ -317,7 +327,9 @@ export class Classifier {
     this.#set(RecordClass.catalog, Route.none);
     this.#notes[record.index] |= Note.sieved;
     const indexes = indexesToEmpty(this.#mirror, record, file);
-    if (indexes.length > 0) (this.#emptiedIndexes ??= new Map()).set(record.index, indexes);
+    if (indexes.length === 0) return;
+    this.#emptiedIndexes ??= new Map();
+    this.#emptiedIndexes.set(record.index, indexes);
   }
 
   #classifyWithoutPages(role: number): void {
@@ -330,18 +342,16 @@ export class Classifier {
       const recordClass = file.kind === "catalog" ? RecordClass.catalog : RecordClass.user;
       this.#set(recordClass, this.#keeps(file) ? Route.shadow : Route.none);
       if (isSievedCatalog(file, this.#options)) this.#sieve(file);
-    } else if (!this.#follower) return;
+    } else if (!this.#followed) return;
     else if (record.is(Rmgr.heap2, Heap2Op.newCid)) {
       const file = this.#mirror.peek(readHeapNewCid(record).targetLocator);
-      if (file.kind === "catalog") this.#follower.catalogWritten(this.#mirror, record, file);
+      if (file.kind === "catalog") this.#followed.catalogWritten(this.#mirror, record, file);
     } else if (record.is(Rmgr.heap, HeapOp.truncate)) {
       const { dbId, relids } = readHeapTruncate(record);
-      if (dbId !== this.#followed) return;
-      this.#truncated.set(
-        record.index,
-        relids.map((oid) => this.#follower?.shapeOf(oid, record.xid)),
-      );
-      this.#routeToDecoder(record.index, record.xid);
+      const followed = this.#followedWith(dbId);
+      if (!followed) return;
+      this.#truncated.set(record.index, relids.map((oid) => followed.shapeOf(oid, record.xid)));
+      this.#routeToDecoder(followed, record.index, record.xid);
     }
   }
 
@@ -350,19 +360,11 @@ export class Classifier {
     const mirror = this.#mirror;
     this.#set(RecordClass.special, Route.shadow);
     if (record.rmid === Rmgr.transaction && endsTransaction(record.info)) {
-      const end = readXactEnd(record);
-      this.#checkCatalogsWereSeen(end);
-      this.#follower?.end(mirror, record, end);
-      mirror.end(end, this.#onRowCommitted);
-      const definitions = this.#follower?.takeDefinitions(mirror);
-      if (definitions) (this.#definitions ??= new Map()).set(record.index, definitions);
-      // Creating or renaming a database invalidates caches.
-      if (end.msgs.length > 0) this.#noteDatabaseChange();
-      return;
+      return this.#endTransaction();
     }
     if (record.rmid === Rmgr.relMap) this.#notes[record.index] |= Note.relmapUpdate;
     mirror.observe(record);
-    this.#follower?.observe(mirror, record);
+    this.#followed?.observe(mirror, record);
     if (record.is(Rmgr.storage, StorageOp.truncate)) {
       // A standby from a full backup may still have an index that points at the pages to be cut.
       const file = mirror.peek(readSmgrTruncate(record).rlocator);
@@ -370,12 +372,31 @@ export class Classifier {
     }
   }
 
+  #endTransaction(): void {
+    const record = this.#record;
+    const mirror = this.#mirror;
+    const followed = this.#followed;
+    const end = readXactEnd(record);
+    const moved = mirror.rule.databaseWithMovedCatalog(end);
+    if (moved !== undefined) this.#reports.movedCatalog(moved);
+    if (followed) mirror.transactions.linkMembers(end);
+    followed?.end(mirror, record, end);
+    mirror.end(end, followed);
+    const definitions = followed?.takeDefinitions(mirror);
+    if (definitions) {
+      this.#definitions ??= new Map();
+      this.#definitions.set(record.index, definitions);
+    }
+    // Creating or renaming a database invalidates caches.
+    if (end.msgs.length > 0) this.#noteDatabaseChange();
+  }
+
   /** Reports the followed database if the current commit has created or renamed it. */
   #noteDatabaseChange(): void {
-    const before = this.#follower?.identity;
-    if (this.#follower) this.#follower.refreshIdentity(this.#sequence.newest);
+    const before = this.#followed?.identity;
+    if (this.#followed) this.#followed.refreshIdentity(this.#sequence.newest);
     else this.#findFollowed();
-    const after = this.#follower?.identity;
+    const after = this.#followed?.identity;
     if (!after || after === before) return;
     this.#databaseChanges ??= new Map();
     this.#databaseChanges.set(this.#record.index, after);
@@ -390,31 +411,11 @@ export class Classifier {
     this.#routes[this.#record.index] = route;
   }
 
-  /** Where a snapshot would have settled the guess, the file is dropped. Otherwise it is kept. */
+  /** Routes a file that may be a catalog. It is dropped if there is no snapshot at all, and else kept. */
   #routeGuess(file: RelationFile): void {
     const isDropped = this.#mirror.rule.hasNoSnapshot;
     if (isDropped) this.#set(RecordClass.catalog, Route.none);
     else this.#notes[this.#record.index] |= Note.guessed;
-    if (this.#reportedGuesses.has(file)) return;
-    this.#reportedGuesses.add(file);
-    if (isDropped) reportUnknownFile(file, this.#options);
-    else this.#options.onWarning?.(guessWarning(file, this.#record.lsn));
-  }
-
-  #checkCatalogsWereSeen(end: XactEnd): void {
-    const database = this.#mirror.rule.databaseWithMovedCatalog(end);
-    if (database === undefined || this.#reportedDatabases.has(database)) return;
-    this.#reportedDatabases.add(database);
-    reportMovedCatalog(database, this.#options);
-  }
-
-  #unknownRecord(): WalsieveError {
-    const { rmid, info, batch } = this.#record;
-    return new WalsieveError(
-      "WAL_UNKNOWN_RECORD",
-      `Expected a record type of PostgreSQL ${batch.cluster.major}, ` +
-        `found type ${hex(info & 0xf0, 2)} of resource manager ${rmgrName(rmid)}`,
-      "Check that the source is unmodified PostgreSQL, or look for a newer walsieve",
-    );
+    this.#reports.guess(file, isDropped, this.#record.lsn);
   }
 }

@@ -3,7 +3,7 @@ import { type LendingOptions, type Marker, PullStream } from "../base/pull_strea
 import { type Catalog, mirrorOf } from "../catalog/catalog.ts";
 import type { KeepOptions } from "../catalog/data_catalogs.ts";
 import type { WalBatch } from "../wal/batch.ts";
-import { Classifier } from "./classifier.ts";
+import { Classifier, type ClassifierOptions } from "./classifier.ts";
 import type { ClassifiedBatch } from "./classified_batch.ts";
 
 /** Options for routing records. */
@@ -39,29 +39,33 @@ export class ClassifyStream<Passed extends Marker = never>
    *
    * @param classifier For walsieve's own use, in place of one that is made from the options.
    */
-  constructor(options: ClassifyOptions = {}, classifier: Classifier = classifierFor(options)) {
+  constructor(
+    options: ClassifyOptions = {},
+    classifier: Classifier = followingClassifier(options),
+  ) {
     super({
       transform(batch) {
         const classified = classifier.classify(batch as WalBatch);
-        return [options.lendsBuffers ? classified : copyVerdicts(classified)];
+        return [options.lendsBuffers ? classified : copyOwnArrays(classified)];
       },
     });
   }
 }
 
-function classifierFor(options: ClassifyOptions): Classifier {
+/** The options of a classifier that only routes, and follows no database. */
+export function routingOptions(options: ClassifyOptions): ClassifierOptions {
   const { catalog, keepToast, keepStatistics, keepLargeObjects, onWarning } = options;
-  return new Classifier({
-    mirrors: catalog ? [mirrorOf(catalog)] : [],
-    database: options.database ?? catalog?.database,
-    keepToast,
-    keepStatistics,
-    keepLargeObjects,
-    onWarning,
-  });
+  const mirrors = catalog ? [mirrorOf(catalog)] : [];
+  return { mirrors, keepToast, keepStatistics, keepLargeObjects, onWarning };
 }
 
-function copyVerdicts(batch: ClassifiedBatch): ClassifiedBatch {
+function followingClassifier(options: ClassifyOptions): Classifier {
+  const database = options.database ?? options.catalog?.database;
+  return new Classifier({ ...routingOptions(options), database, wantsDefinitions: true });
+}
+
+/** Copies the arrays that the classifier reuses. */
+function copyOwnArrays(batch: ClassifiedBatch): ClassifiedBatch {
   return {
     ...batch,
     classes: batch.classes.slice(),

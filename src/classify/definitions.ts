@@ -1,4 +1,4 @@
-// What a commit has made of tables' definitions, for whoever keeps copies of tables.
+// How a commit has changed the definitions of one database's tables.
 
 import type { Mirror } from "../catalog/mirror.ts";
 import type { Row } from "../catalog/row_page.ts";
@@ -38,9 +38,9 @@ export interface Definitions {
   readonly before: ReadonlyMap<number, TableShape>;
   /** Relations of any kind that no longer exist. */
   readonly dropped: readonly number[];
-  /** Those of them that the transaction created too. */
+  /** The dropped relations that the same transaction created. */
   readonly transient: readonly number[];
-  /** Those that exist and write no WAL. */
+  /** The relations that it names and that are now unlogged. */
   readonly unlogged: readonly number[];
   /** The tables whose rows the WAL does not show from now on, foreign ones too. */
   readonly withoutWal: readonly Relation[];
@@ -55,7 +55,7 @@ export interface PendingDefinitions {
   readonly before: Definitions["before"];
 }
 
-/** Neither the mirror nor the cache may have taken the commit yet. */
+/** Reads the shapes that a commit replaces. Neither the mirror nor the cache may have taken it yet. */
 export function definitionsBefore(
   mirror: Mirror,
   database: number,
@@ -75,7 +75,7 @@ export function definitionsBefore(
   return { affected, reachesOthers, before: new Map(shapes.map((shape) => [shape.oid, shape])) };
 }
 
-/** The mirror must have just taken the commit. */
+/** Reads the shapes that a commit leaves. The mirror must have just taken it. */
 export function definitionsAfter(
   mirror: Mirror,
   database: number,

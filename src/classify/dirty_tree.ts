@@ -1,11 +1,11 @@
 // Which open transactions have changed the followed database's catalogs.
 //
-// Dirt stays with the xid that wrote it and is merged only when the transaction ends, so that an
-// aborted subtransaction takes exactly its own with it.
+// Changes are kept by the xid that made them, and merged only when the transaction ends, so that the
+// abort of a subtransaction removes exactly its own.
 
 import type { Lsn } from "../wal/lsn.ts";
 
-export interface Dirt {
+export interface CatalogChanges {
   firstTouch: Lsn;
   /** When each user relation was first touched. */
   readonly relations: Map<number, Lsn>;
@@ -16,7 +16,7 @@ export interface Dirt {
 }
 
 export class DirtyTree {
-  readonly #members = new Map<number, { readonly dirt: Dirt; root: number }>();
+  readonly #members = new Map<number, { readonly changes: CatalogChanges; root: number }>();
   /** How many members of each tree are dirty. A subxid is its own root until its top is known. */
   readonly #counts = new Map<number, number>();
 
@@ -32,14 +32,15 @@ export class DirtyTree {
     return this.#counts.has(root);
   }
 
-  /** Marks an xid dirty, and returns its dirt to be added to. */
-  touch(xid: number, root: number, lsn: Lsn): Dirt {
+  /** Marks an xid dirty, and returns its changes for the caller to add to. */
+  touch(xid: number, root: number, lsn: Lsn): CatalogChanges {
     let member = this.#members.get(xid);
     if (!member) {
-      this.#members.set(xid, member = { dirt: newDirt(lsn), root });
+      member = { changes: newChanges(lsn), root };
+      this.#members.set(xid, member);
       this.#count(root, 1);
     }
-    return member.dirt;
+    return member.changes;
   }
 
   link(subxid: number, top: number): void {
@@ -50,15 +51,15 @@ export class DirtyTree {
     this.#count(top, 1);
   }
 
-  /** Removes these xids, and returns their dirt together if any had some. */
-  drain(xids: readonly number[]): Dirt | undefined {
-    let merged: Dirt | undefined;
+  /** Removes these xids, and returns their changes together if any had some. */
+  drain(xids: readonly number[]): CatalogChanges | undefined {
+    let merged: CatalogChanges | undefined;
     for (const xid of xids) {
       const member = this.#members.get(xid);
       if (!member) continue;
       this.#members.delete(xid);
       this.#count(member.root, -1);
-      merged = merged ? mergeDirt(merged, member.dirt) : member.dirt;
+      merged = merged ? mergeChanges(merged, member.changes) : member.changes;
     }
     return merged;
   }
@@ -70,19 +71,19 @@ export class DirtyTree {
   }
 }
 
-export function newDirt(firstTouch: Lsn): Dirt {
+export function newChanges(firstTouch: Lsn): CatalogChanges {
   return { firstTouch, relations: new Map(), captureAll: false, isProven: false };
 }
 
-export function touchRelation(dirt: Dirt, oid: number, lsn: Lsn): void {
-  if (lsn <= (dirt.relations.get(oid) ?? lsn)) dirt.relations.set(oid, lsn);
+export function touchRelation(changes: CatalogChanges, oid: number, lsn: Lsn): void {
+  if (lsn <= (changes.relations.get(oid) ?? lsn)) changes.relations.set(oid, lsn);
 }
 
-/** Adds `other` to `dirt`, keeping the earliest touches. */
-export function mergeDirt(dirt: Dirt, other: Dirt): Dirt {
-  if (other.firstTouch < dirt.firstTouch) dirt.firstTouch = other.firstTouch;
-  for (const [oid, lsn] of other.relations) touchRelation(dirt, oid, lsn);
-  dirt.captureAll ||= other.captureAll;
-  dirt.isProven ||= other.isProven;
-  return dirt;
+/** Adds `other` to `changes`, keeping the earliest touches. */
+export function mergeChanges(changes: CatalogChanges, other: CatalogChanges): CatalogChanges {
+  if (other.firstTouch < changes.firstTouch) changes.firstTouch = other.firstTouch;
+  for (const [oid, lsn] of other.relations) touchRelation(changes, oid, lsn);
+  changes.captureAll ||= other.captureAll;
+  changes.isProven ||= other.isProven;
+  return changes;
 }

@@ -1,4 +1,8 @@
-// The part of classifying that concerns only the followed database: its boundaries and shapes.
+// The part of classifying that belongs to one database: its name, boundaries and shapes.
+//
+// OIDs repeat in every database, so all that the classifier keys by a bare OID is in here. An instance
+// is shown the records of the whole cluster and picks out its own. It only reads the mirror, so any
+// number of instances can share one.
 
 import type { MirrorHeap } from "../catalog/heap.ts";
 import type { ClassWrite, Mirror } from "../catalog/mirror.ts";
@@ -7,13 +11,14 @@ import type { TableShape } from "../catalog/shape.ts";
 import { ShapeCache } from "../catalog/shape_cache.ts";
 import type { RelationFile } from "../catalog/storage.ts";
 import { CatalogOid, DATA_CATALOGS } from "../catalog/system_catalogs.ts";
+import type { CommitListener } from "../catalog/transactions.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { RecordReader } from "../wal/record.ts";
 import { readRelmapUpdate } from "../wal/records/relmap.ts";
 import { readRunningXacts } from "../wal/records/standby.ts";
 import { readXactAssignment, type XactEnd } from "../wal/records/xact.ts";
 import { Rmgr, StandbyOp, XactOp } from "../wal/rmgr.ts";
-import { topOfAborted, xidPrecedes } from "../wal/xid.ts";
+import { xidPrecedes } from "../wal/xid.ts";
 import { type Boundary, BoundaryTracker } from "./boundaries.ts";
 import {
   type Definitions,
@@ -23,14 +28,14 @@ import {
 } from "./definitions.ts";
 import type { Database } from "./classified_batch.ts";
 
-/** A change to these need not invalidate any relation, so the mirror reports it itself. */
+/** PostgreSQL may invalidate no relation for a change to these, so shapes go by their changed rows. */
 const CATALOGS_WITHOUT_INVALIDATION: ReadonlySet<number> = new Set([
   CatalogOid.type,
   CatalogOid.enum,
   CatalogOid.inherits,
 ]);
 
-export class Follower {
+export class FollowedDatabase implements CommitListener {
   /** The boundaries found since the classifier last took them. */
   boundaries: Boundary[] = [];
   /** Its name and encoding, as last seen in the catalogs. They outlast a DROP DATABASE. */
@@ -39,26 +44,26 @@ export class Follower {
   #shapes: ShapeCache | undefined;
   /** Until the WAL reaches the snapshot that has the shapes, the mirror that takes the records. */
   #standIn: Mirror | undefined;
-  /** Set between the moment before the mirror takes a commit and the moment after. */
+  /** What {@link end} has read for {@link takeDefinitions}, before the mirror took the commit. */
   #pending: PendingDefinitions | undefined;
 
-  constructor(readonly database: number, startLsn: Lsn, readonly wantsDefinitions = false) {
-    this.#tracker = new BoundaryTracker(database, startLsn);
+  constructor(readonly oid: number, startLsn: Lsn, readonly wantsDefinitions = false) {
+    this.#tracker = new BoundaryTracker(oid, startLsn);
   }
 
   /** Takes shapes from this mirror from now on, if it holds them. `current` takes the records. */
   useShapesOf(mirror: Mirror, current = mirror): void {
-    const { runningAtSnapshot: seam } = mirror.transactions;
-    if (seam) this.#tracker.horizon.noteNextXid(seam.nextXid, seam.lsn);
+    const running = mirror.transactions.runningAtSnapshot;
+    if (running) this.#tracker.horizon.noteNextXid(running.nextXid, running.lsn);
     this.#standIn = current === mirror ? undefined : current;
-    const hasShapes = mirror.isComplete && mirror.holds(CatalogOid.attribute, this.database);
-    this.#shapes = hasShapes ? new ShapeCache(mirror, this.database) : undefined;
+    const hasShapes = mirror.isComplete && mirror.holds(CatalogOid.attribute, this.oid);
+    this.#shapes = hasShapes ? new ShapeCache(mirror, this.oid) : undefined;
     this.refreshIdentity(mirror);
   }
 
   /** Reads the database's row again. The identity stays the same object unless it has changed. */
   refreshIdentity(mirror: Mirror): void {
-    const [row] = mirror.view(0).rows(CatalogOid.database, this.database);
+    const [row] = mirror.view(0).rows(CatalogOid.database, this.oid);
     if (!row) return;
     const { oid, name, encoding } = readDatabaseRow(row);
     if (name === this.identity?.name && encoding === this.identity.encoding) return;
@@ -89,12 +94,8 @@ export class Follower {
     write?: ClassWrite,
   ): void {
     if (DATA_CATALOGS.has(file.catalogOid)) return;
-    this.#tracker.touch(
-      mirror,
-      record,
-      file.database,
-      write?.outcome === "decoded" ? write.oid : 0,
-    );
+    const relation = write?.outcome === "decoded" ? write.oid : 0;
+    this.#tracker.touch(mirror, record, file.database, relation);
     if (file.heap && !this.#standIn && this.#tracker.isTargetOrShared(file.database)) {
       this.#shapes?.noteOwnChange(record.xid);
     }
@@ -118,26 +119,19 @@ export class Follower {
     }
   }
 
-  /** Takes a commit or abort, before the mirror does. */
+  /** Takes a commit or abort, after `Transactions.linkMembers` and before `Mirror.end`. */
   end(mirror: Mirror, record: RecordReader, end: XactEnd): void {
-    const top = end.isCommit ? undefined : topOfAborted(end, mirror.transactions.tops);
-    if (top !== undefined) mirror.transactions.tops.set(end.xid, top);
     if (!this.#standIn) this.#shapes?.noteEnd(end.xid, end.subxacts);
-    if (end.subxacts.length > 0) {
-      // Below wal_level=logical this is the first news of who belongs together.
-      const { transactions } = mirror;
-      for (const subxid of end.subxacts) transactions.tops.set(subxid, transactions.topOf(end.xid));
-    }
     const boundary = this.#tracker.end(mirror, record, end);
     this.#add(boundary);
     const shapes = this.#shapes;
     if (!end.isCommit || !shapes) return;
     // A change to an enum is no boundary, since it names no relation.
-    const mayDefine = boundary || (end.msgs.length > 0 && end.dbId === this.database);
+    const mayDefine = boundary || (end.msgs.length > 0 && end.dbId === this.oid);
     if (!mayDefine) return;
     const affected = boundary?.affected ?? [];
     if (this.wantsDefinitions && !this.#standIn) {
-      this.#pending = definitionsBefore(mirror, this.database, shapes, end, affected);
+      this.#pending = definitionsBefore(mirror, this.oid, shapes, end, affected);
     }
     if (boundary?.captureAll) shapes.invalidateAll();
     for (const { oid } of affected) shapes.invalidate(oid);
@@ -147,11 +141,11 @@ export class Follower {
   takeDefinitions(mirror: Mirror): Definitions | undefined {
     const pending = this.#pending;
     this.#pending = undefined;
-    return pending && definitionsAfter(mirror, this.database, this.#shapes!, pending);
+    return pending && definitionsAfter(mirror, this.oid, this.#shapes!, pending);
   }
 
-  /** A commit has made or removed a mirrored row with this key. */
-  rowCommitted({ catalog }: MirrorHeap, key: number): void {
+  rowCommitted({ catalog }: MirrorHeap, key: number, { dbId = this.oid }: XactEnd): void {
+    if (dbId !== this.oid && !catalog.isShared) return;
     if (CATALOGS_WITHOUT_INVALIDATION.has(catalog.oid)) this.#shapes?.invalidate(key);
     // Shapes with reg* columns hold the names of a whole catalog.
     this.#shapes?.invalidate(-catalog.oid);

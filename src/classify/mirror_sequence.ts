@@ -33,7 +33,7 @@ export class MirrorSequence {
     return this.#waiting[0];
   }
 
-  /** The one that knows most. */
+  /** The mirror of the latest point in the WAL. */
   get newest(): Mirror {
     return this.mirrors.at(-1)!;
   }
@@ -69,7 +69,7 @@ export class MirrorSequence {
         "Use a catalog from before the timelines parted, or take a new snapshot and read the WAL from there on",
       );
     }
-    // The snapshot cannot know what open transactions did before its own stretch of WAL.
+    // The snapshot cannot know what open transactions did before the WAL that it read.
     for (const [subxid, top] of this.#current?.transactions.tops ?? []) {
       next.transactions.tops.set(subxid, top);
     }
@@ -77,7 +77,8 @@ export class MirrorSequence {
       next.rule.activity.set(xid, activity);
     }
     next.rule.fallback = this.upcoming?.rule;
-    return this.#current = next;
+    this.#current = next;
+    return next;
   }
 
   /** Records that the current mirror has taken the whole batch. */

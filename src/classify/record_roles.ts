@@ -1,4 +1,7 @@
-import { Heap2Op, HeapOp, OP_MASK, recordTypeName, Rmgr } from "../wal/rmgr.ts";
+import { hex } from "../base/bytes.ts";
+import type { WalsieveError } from "../base/errors.ts";
+import type { RecordReader } from "../wal/record.ts";
+import { Heap2Op, HeapOp, OP_MASK, recordTypeName, Rmgr, rmgrName } from "../wal/rmgr.ts";
 
 /** What a record's type alone says of its treatment. */
 export const RecordRole = {
@@ -7,7 +10,7 @@ export const RecordRole = {
   special: 1,
   /** Follows the relation whose pages it changes. */
   relation: 2,
-  /** The same, and the row decoder reads it. */
+  /** Follows its relation, and the row decoder reads it too. */
   rowChange: 3,
   /** From an extension. A standby without that extension would stop at it. */
   custom: 4,
@@ -42,6 +45,15 @@ export function recordRoles(major: number): Uint8Array {
     roles[index] = roleOf(major, index >> 4, (index & 15) << 4);
   }
   return roles;
+}
+
+export function unknownRecord(record: RecordReader): WalsieveError {
+  return record.fault(
+    "WAL_UNKNOWN_RECORD",
+    `Expected a record type of PostgreSQL ${record.batch.cluster.major}, ` +
+      `found type ${hex(record.info & 0xf0, 2)} of resource manager ${rmgrName(record.rmid)}`,
+    "Check that the source is unmodified PostgreSQL, or look for a newer walsieve",
+  );
 }
 
 function roleOf(major: number, rmid: number, info: number): number {

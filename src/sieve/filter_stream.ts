@@ -1,4 +1,13 @@
-import { type ClassifyOptions, ClassifyStream } from "../classify/classify_stream.ts";
+import { WalsieveError } from "../base/errors.ts";
+import type { ClassifiedBatch } from "../classify/classified_batch.ts";
+import { Classifier } from "../classify/classifier.ts";
+import {
+  type ClassifyOptions,
+  ClassifyStream,
+  routingOptions,
+} from "../classify/classify_stream.ts";
+import type { WalBatch } from "../wal/batch.ts";
+import type { Lsn } from "../wal/lsn.ts";
 import { WalkStream } from "../wal/walk_stream.ts";
 import type { WalkOptions } from "../wal/walker.ts";
 import { RewriteStream } from "./rewrite_stream.ts";
@@ -19,19 +28,38 @@ export interface FilterOptions extends WalkOptions, Omit<ClassifyOptions, "datab
  * console.log((await new Response(wal.pipeThrough(new FilterStream())).bytes()).length);
  * ```
  */
-export class FilterStream implements TransformStream<Uint8Array, Uint8Array> {
+export class FilterStream extends TransformStream<Uint8Array, Uint8Array> {
   /** Takes WAL, from the start of a segment. */
-  readonly writable: WritableStream<Uint8Array>;
+  override readonly writable: WritableStream<Uint8Array>;
   /** Gives the filtered WAL. */
-  readonly readable: ReadableStream<Uint8Array>;
+  override readonly readable: ReadableStream<Uint8Array>;
 
   /** Makes a stream that expects the start of a segment. */
   constructor(options: FilterOptions = {}) {
+    super();
     const lending = { ...options, lendsBuffers: true };
     const walk = new WalkStream(lending);
     this.writable = walk.writable;
     this.readable = walk.readable
-      .pipeThrough(new ClassifyStream(lending))
+      .pipeThrough(new ClassifyStream(lending, new LocatingClassifier(routingOptions(options))))
       .pipeThrough(new RewriteStream(options));
+  }
+}
+
+/** Gives each error its offset in the input, as the walker's errors have. */
+class LocatingClassifier extends Classifier {
+  #firstLsn: Lsn | undefined;
+
+  override classify(batch: WalBatch): ClassifiedBatch {
+    this.#firstLsn ??= batch.startLsn;
+    try {
+      return super.classify(batch);
+    } catch (error) {
+      if (error instanceof WalsieveError) {
+        error.position.lsn ??= batch.startLsn;
+        error.position.offset ??= Number(error.position.lsn - this.#firstLsn);
+      }
+      throw error;
+    }
   }
 }

@@ -36,40 +36,40 @@ export class Tally {
       kernel.routes.set(batch.routes);
       kernel.notes.set(batch.notes);
       const hasNotes = kernel.loops.sumVerdicts(from, to);
-      for (let slot = 0; slot < this.#records.length; slot++) {
-        this.#bytes[slot] += kernel.totals[slot * 2];
-        this.#records[slot] += kernel.totals[slot * 2 + 1];
+      for (let bucket = 0; bucket < this.#records.length; bucket++) {
+        this.#bytes[bucket] += kernel.totals[bucket * 2];
+        this.#records[bucket] += kernel.totals[bucket * 2 + 1];
       }
       if (!hasNotes) return;
-    } else this.#sumVerdicts(batch, from, to);
+    } else this.#sumRecords(batch, from, to);
     for (let index = from; index < to; index++) this.#notes[batch.notes[index]]++;
   }
 
-  #sumVerdicts(batch: ClassifiedBatch, from: number, to: number): void {
+  #sumRecords(batch: ClassifiedBatch, from: number, to: number): void {
     const { classes, routes } = batch;
     for (let index = from; index < to; index++) {
-      const slot = classes[index] * 2 + (routes[index] & Route.shadow);
-      this.#records[slot]++;
-      this.#bytes[slot] += totalBytesOf(batch, index);
+      const bucket = classes[index] * 2 + (routes[index] & Route.shadow);
+      this.#records[bucket]++;
+      this.#bytes[bucket] += totalBytesOf(batch, index);
     }
   }
 
   stats(seededFiles: number): Stats {
-    const sum = (values: Float64Array, counts: (slot: number) => unknown): number =>
-      values.reduce((total, value, slot) => counts(slot) ? total + value : total, 0);
+    const sum = (values: Float64Array, counts: (bucket: number) => unknown): number =>
+      values.reduce((total, value, bucket) => counts(bucket) ? total + value : total, 0);
     const noted = (note: number): number => sum(this.#notes, (notes) => notes & note);
     const classes = CLASS_NAMES.map((name, index) => [name, {
-      records: sum(this.#records, (slot) => slot >> 1 === index),
-      bytes: sum(this.#bytes, (slot) => slot >> 1 === index),
+      records: sum(this.#records, (bucket) => bucket >> 1 === index),
+      bytes: sum(this.#bytes, (bucket) => bucket >> 1 === index),
       kept: this.#records[index * 2 + 1],
       kept_bytes: this.#bytes[index * 2 + 1],
     }]);
     return {
       records: sum(this.#records, () => true),
-      kept: sum(this.#records, (slot) => slot & 1),
-      dropped: sum(this.#records, (slot) => !(slot & 1)),
-      kept_bytes: sum(this.#bytes, (slot) => slot & 1),
-      dropped_bytes: sum(this.#bytes, (slot) => !(slot & 1)),
+      kept: sum(this.#records, (bucket) => bucket & 1),
+      dropped: sum(this.#records, (bucket) => !(bucket & 1)),
+      kept_bytes: sum(this.#bytes, (bucket) => bucket & 1),
+      dropped_bytes: sum(this.#bytes, (bucket) => !(bucket & 1)),
       classes: Object.fromEntries(classes),
       guessed: noted(Note.guessed),
       relmap_updates: noted(Note.relmapUpdate),

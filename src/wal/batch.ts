@@ -5,7 +5,7 @@ import { type ClusterInfo, PAGE_BYTES, pageHeaderBytes } from "./page.ts";
 export const BATCH_BYTES = 1024 * 1024;
 
 /**
- * A stretch of WAL and the whole, checked records in it. Batches follow one another with no gap.
+ * A range of WAL and the whole, checked records in it. Batches follow one another with no gap.
  * What no record or page header accounts for is padding, a fragment or a stale tail.
  *
  * @example Find a record's LSN
@@ -20,17 +20,17 @@ export interface WalBatch {
   readonly cluster: ClusterInfo;
   /** The timeline of the records. */
   readonly timeline: number;
-  /** Where the stretch starts. */
+  /** Where the range starts. */
   readonly startLsn: Lsn;
   /** Its size in the WAL, page headers included. */
   readonly byteLength: number;
-  /** The records, each in one piece: the stretch without its page headers. */
+  /** The records, each in one piece: the range without its page headers. */
   readonly data: Uint8Array;
   /** Where each record starts in `data`. Its first four bytes give its length. */
   readonly offsets: Int32Array;
   /** Each record's LSN, less `startLsn`. */
   readonly positions: Int32Array;
-  /** The headers of the pages that start in the stretch, end to end. Empty for padding and tails. */
+  /** The headers of the pages that start in the range, end to end. Empty for padding and tails. */
   readonly pageHeaders: Uint8Array;
   /** For a record that a crash tore: how much of its header opens `data`. Otherwise 0. */
   readonly tornHeaderBytes: number;

@@ -21,8 +21,8 @@ import { hasValidCrc, recordCrc, RecordHeader } from "./record_header.ts";
 /**
  * Returns the index of the first of `count` records whose checksum is wrong, or -1.
  *
- * @param kernel The one that holds the records, if any does. It is left with their twins.
- * @param sealed How many of them it has taken into its fold already.
+ * @param kernel The kernel that holds the records, if any does. It finds their twins meanwhile.
+ * @param sealed How many of the records the kernel has already added to its running checksum.
  */
 export function findBadCrc(
   view: DataView,

@@ -2,10 +2,7 @@
 // call costs more than it saves, and hosts where the addon cannot load.
 
 import { viewOf } from "../base/bytes.ts";
-import { loadCrcAddon } from "./crc_addon.ts";
-
-/** Continues a finished checksum over more bytes. */
-export type CrcFunction = (bytes: Uint8Array, previous?: number) => number;
+import { loadCrcAddon, type NativeCrc } from "./crc_addon.ts";
 
 /** Below this size JavaScript is quicker than a call into the addon. */
 const NATIVE_CRC_MIN_BYTES = 1024;
@@ -24,7 +21,7 @@ for (let i = 256; i < TABLES.length; i++) {
   TABLES[i] = (TABLES[i - 256] >>> 8) ^ TABLES[TABLES[i - 256] & 0xff];
 }
 
-let native: CrcFunction | undefined;
+let native: NativeCrc | undefined;
 
 /** Loads the processor's CRC instruction where permissions allow. Results are the same without. */
 export async function useNativeCrc(): Promise<void> {
@@ -32,7 +29,7 @@ export async function useNativeCrc(): Promise<void> {
 }
 
 /** The hardware checksum, once {@link useNativeCrc} has found it. */
-export function nativeCrc(): CrcFunction | undefined {
+export function nativeCrc(): NativeCrc | undefined {
   return native;
 }
 

@@ -22,11 +22,11 @@ export function trailingFragment(lsn: Lsn): Warning {
   };
 }
 
-export function tornEnd(lsn: Lsn, doubt: WalsieveError): Warning {
+export function tornEnd(lsn: Lsn, fault: WalsieveError): Warning {
   return {
     code: "WAL_TORN_END",
     message: `The WAL ends at ${formatLsn(lsn)} in bytes that are no whole record, as after a ` +
-      `crash or while it is being written; they are left out (${doubt.message})`,
+      `crash or while it is being written; they are left out (${fault.message})`,
   };
 }
 

@@ -24,10 +24,10 @@ import {
 import { Rmgr, XlogOp } from "./rmgr.ts";
 
 /**
- * Why framing stopped. `landmark` is a segment switch or a possible change of timeline, which gets a
+ * Why framing stopped. A control record is a segment switch or a possible change of timeline. It gets a
  * batch to itself, so that the walker acts on it only once its CRC is checked.
  */
-export type FramingStop = "hungry" | "landmark" | "invalid";
+export type FramingStop = "needsInput" | "controlRecord" | "invalid";
 
 /** A record with a wrong checksum. */
 export interface BadRecord {
@@ -36,8 +36,8 @@ export interface BadRecord {
   readonly totalBytes: number;
 }
 
-/** A bit for each type of landmark. They belong to the XLOG resource manager. */
-const LANDMARKS = [XlogOp.switch, XlogOp.checkpointShutdown, XlogOp.endOfRecovery]
+/** A bit for each type of control record. They belong to the XLOG resource manager. */
+const CONTROL_TYPES = [XlogOp.switch, XlogOp.checkpointShutdown, XlogOp.endOfRecovery]
   .reduce((bits: number, op) => bits | 1 << (op >> 4), 0);
 
 export class Framer {
@@ -82,7 +82,7 @@ export class Framer {
     return this.#startLsn + BigInt(this.#next + this.#headersBeforeNext);
   }
 
-  /** A batch's worth of pages fills it, though their headers and a last record are not counted. */
+  /** Whether a batch is due. The margin is for page headers and an unfinished record. */
   get isFull(): boolean {
     return this.#next >= BATCH_BYTES - 2 * PAGE_BYTES;
   }
@@ -128,7 +128,7 @@ export class Framer {
       this.#sealed,
     ]);
     const identity = BigInt(timeline) << 32n | BigInt(magic);
-    const taken = loops.addPages(from, pages, identity, address, this.#previousLsn, LANDMARKS);
+    const taken = loops.addPages(from, pages, identity, address, this.#previousLsn, CONTROL_TYPES);
     this.#keepHeaders(headers.subarray(0, taken * SHORT_HEADER_BYTES));
     [this.#filled, this.#next, this.#count, , this.#headersBeforeNext, this.#headersFramed] =
       cursor;
@@ -170,17 +170,17 @@ export class Framer {
       if (next + 16 <= this.#filled && !this.#linksBack(next)) return "invalid";
       const end = align8(next + totalBytes);
       if (end > this.#filled) break;
-      const isLandmark = this.#data[next + RecordHeader.rmid] === Rmgr.xlog &&
-        LANDMARKS >> (this.#data[next + RecordHeader.info] >> 4) & 1;
-      if (isLandmark && next > 0) return "landmark";
+      const isControl = this.#data[next + RecordHeader.rmid] === Rmgr.xlog &&
+        CONTROL_TYPES >> (this.#data[next + RecordHeader.info] >> 4) & 1;
+      if (isControl && next > 0) return "controlRecord";
       this.#offsets[this.#count] = next;
       this.#positions[this.#count++] = next + this.#headersBeforeNext;
       this.#next = end;
       this.#headersBeforeNext = this.#headersFramed = this.#headersFilled;
       this.#notePrevious();
-      if (isLandmark) return "landmark";
+      if (isControl) return "controlRecord";
     }
-    return "hungry";
+    return "needsInput";
   }
 
   /** Explains why {@link frame} found the next record invalid. */
@@ -240,11 +240,10 @@ export class Framer {
     this.#filled -= this.#next;
     this.#headersFilled -= this.#headersFramed;
     this.#headersBeforeNext -= this.#headersFramed;
-    this.#next =
-      this.#count =
-      this.#headersFramed =
-      this.#tornHeaderBytes =
-        0;
+    this.#next = 0;
+    this.#count = 0;
+    this.#headersFramed = 0;
+    this.#tornHeaderBytes = 0;
     if (this.#data !== this.#kernel.data && this.#filled < BATCH_BYTES) {
       this.#moveTo(this.#kernel.data);
     }

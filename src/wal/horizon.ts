@@ -11,31 +11,36 @@ import { xidPrecedes } from "./xid.ts";
  */
 export class Horizon {
   readonly #startLsn: Lsn;
-  #firstWholeXid: number | undefined;
+  #firstNewXid: number | undefined;
   /** Once every older transaction has ended, xids need no comparing, and may wrap round. */
-  #areAllWhole = false;
+  #haveOlderEnded = false;
 
   constructor(startLsn: Lsn) {
     this.#startLsn = startLsn;
   }
 
   /** Whether every record of this transaction lies after the start. */
-  isWhole(xid: number): boolean {
-    return this.#areAllWhole ||
-      (this.#firstWholeXid !== undefined && !xidPrecedes(xid, this.#firstWholeXid));
+  beganAfterStart(xid: number): boolean {
+    return this.#haveOlderEnded ||
+      (this.#firstNewXid !== undefined && !xidPrecedes(xid, this.#firstNewXid));
   }
 
-  /** Takes the news that no xid from `nextXid` on has a record before `lsn`. */
+  /** The former name, until its last users are converted. */
+  isWhole(xid: number): boolean {
+    return this.beganAfterStart(xid);
+  }
+
+  /** Records that no xid from `nextXid` on has a record before `lsn`. */
   noteNextXid(nextXid: number, lsn: Lsn): void {
-    if (lsn >= this.#startLsn && !this.isWhole(nextXid)) this.#firstWholeXid = nextXid;
+    if (lsn >= this.#startLsn && !this.beganAfterStart(nextXid)) this.#firstNewXid = nextXid;
   }
 
   /** Takes any XLOG or Standby record. */
   observe(record: RecordReader): void {
     if (record.is(Rmgr.standby, StandbyOp.runningXacts)) {
       const { nextXid, oldestRunningXid } = readRunningXacts(record);
-      this.#firstWholeXid ??= nextXid;
-      this.#areAllWhole ||= this.isWhole(oldestRunningXid);
+      this.#firstNewXid ??= nextXid;
+      this.#haveOlderEnded ||= this.beganAfterStart(oldestRunningXid);
     } else if (isCheckpoint(record)) {
       // A checkpoint reads the next xid when it starts, which may be before our WAL does.
       const { nextXid, redo } = readCheckPoint(record);

@@ -55,7 +55,7 @@ export class BlockReference implements Locator {
   }
 }
 
-/** The view of the latest batch. All readers share it: making one takes longer than reading a small batch. */
+/** All readers share the latest batch's view: making one takes longer than reading a small batch. */
 let latest: { data: Uint8Array; view: DataView } = {
   data: new Uint8Array(),
   view: viewOf(new Uint8Array()),

@@ -1,8 +1,8 @@
 // Turns the bytes of consecutive segments into batches of checked records.
 //
 // WAL has no end marker: it ends at the first thing that is not a valid record, which is also how
-// damage looks. So the walker keeps that first fault as a doubt and reads on. If anything newer
-// turns up, a page with the right address or a sound record, the doubt was damage and is thrown.
+// damage looks. So the walker keeps that first fault, `#endFault`, and reads on. If anything newer
+// turns up, a page with the right address or a sound record, the fault was damage and is thrown.
 
 import { WalsieveError, type WarningHandler } from "../base/errors.ts";
 import { BATCH_BYTES, type WalBatch } from "./batch.ts";
@@ -41,7 +41,8 @@ import {
   wrongSegment,
 } from "./page_checks.ts";
 import { RecordReader } from "./record.ts";
-import { RECORD_HEADER_BYTES, RecordHeader } from "./record_header.ts";
+import { RECORD_HEADER_BYTES, rmidOf } from "./record_header.ts";
+import { readThisTimeLineId } from "./records/xlog.ts";
 import { Rmgr, XlogOp } from "./rmgr.ts";
 import { segmentStart } from "./segment_name.ts";
 
@@ -62,7 +63,7 @@ export interface WalEnd {
 }
 
 /**
- * `padding` follows a segment switch. `ending` reads the rest of the page on which a doubt arose, or
+ * `padding` follows a segment switch. `ending` reads the rest of the page with the first fault, or
  * a blank one after it, to search it for later records, and `ended` looks only at page headers.
  */
 type State = "records" | "padding" | "ending" | "ended";
@@ -85,7 +86,8 @@ export class Walker {
   #lastCurrentPage = 0n;
   /** What is left of a record that began before the input did. */
   #leadingBytes = 0;
-  #doubt: WalsieveError | undefined;
+  /** The first invalid thing: the end of the WAL, unless something newer follows it. */
+  #endFault: WalsieveError | undefined;
   #hasFragment = false;
   /** No checksum covers a page's timeline, so a new one is a fault until a record announces it. */
   #unannounced: WalsieveError | undefined;
@@ -94,7 +96,7 @@ export class Walker {
     this.#options = options;
   }
 
-  /** Input that is read into this is spared a copy. A push of any other input overwrites it. */
+  /** A buffer to read input into, which spares {@link push} a copy. Pushing other input overwrites it. */
   get inbox(): Uint8Array {
     return this.#kernel.inbox;
   }
@@ -153,9 +155,9 @@ export class Walker {
       if (this.#state === "records" || this.#state === "ending") this.#searchPastEnd();
       const end = { lsn: this.#framer.startLsn, hasFragment: this.#hasFragment };
       if (end.hasFragment) {
-        const doubt = this.#doubt;
+        const fault = this.#endFault;
         this.#options.onWarning?.(
-          doubt ? tornEnd(end.lsn, doubt) : trailingFragment(this.#framer.nextLsn),
+          fault ? tornEnd(end.lsn, fault) : trailingFragment(this.#framer.nextLsn),
         );
       }
       yield* this.#blanksTo(this.#tailEnd < inputEnd ? this.#tailEnd : inputEnd);
@@ -180,7 +182,7 @@ export class Walker {
   }
 
   /**
-   * The short way through whole pages in the middle of a segment, on which records just go on. It
+   * The fast path, for whole pages in the middle of a segment whose headers are as expected. It
    * returns how many bytes it took, and leaves the last page to be finished and closed.
    */
   #addUsualPages(bytes: Uint8Array): number {
@@ -188,7 +190,9 @@ export class Walker {
     const expected = this.#expected;
     const inSegment = bytes.subarray(0, expected.cluster.segmentBytes - this.#inSegment);
     const taken = this.#framer.addUsualPages(inSegment, expected);
-    if (taken > 0) this.#lastCurrentPage = expected.address += BigInt(taken - PAGE_BYTES);
+    if (taken === 0) return 0;
+    expected.address += BigInt(taken - PAGE_BYTES);
+    this.#lastCurrentPage = expected.address;
     return taken;
   }
 
@@ -221,7 +225,7 @@ export class Walker {
     if (this.#state === "ending") this.#searchPastEnd();
     if (opensSegment && !isBlank(page)) this.#checkSegment();
     if (!isCurrent(page, this.#expected)) return this.#passLeftover(page);
-    if (this.#doubt) yield* this.#resumeAfterSwitch(this.#doubt);
+    if (this.#endFault) yield* this.#resumeAfterSwitch(this.#endFault);
     checkContinuation(page, this.#expected, this.#missingBytes, opensSegment);
     if (page.timeline > this.#expected.timeline) {
       this.#unannounced = unannouncedTimeline(page, this.#expected);
@@ -238,16 +242,16 @@ export class Walker {
   }
 
   /**
-   * A current page after a doubt means damage, with one exception. If the input began with the last
+   * A current page after the first fault means damage, with one exception. If the input began with the last
    * one or two words of a split switch record, then what looked like the end was padding.
    */
-  *#resumeAfterSwitch(doubt: WalsieveError): Batches {
+  *#resumeAfterSwitch(fault: WalsieveError): Batches {
     const { address } = this.#expected;
     const readBytes = Number(this.#framer.startLsn - this.#firstLsn!) - LONG_HEADER_BYTES;
     const wasSwitch = readBytes > 0 && readBytes < RECORD_HEADER_BYTES && !this.#hasFragment;
-    if (!wasSwitch || address !== this.#tailEnd) throw doubt;
+    if (!wasSwitch || address !== this.#tailEnd) throw fault;
     yield* this.#blanksTo(address);
-    this.#doubt = undefined;
+    this.#endFault = undefined;
     this.#state = "records";
   }
 
@@ -273,7 +277,8 @@ export class Walker {
     });
     if (isCurrent(found, expected)) return;
     const lastSegment = segmentStart(this.#lastCurrentPage, expected.cluster.segmentBytes);
-    const isRecycled = this.#doubt && isStale(found, expected) && found.address !== lastSegment &&
+    const isRecycled = this.#endFault && isStale(found, expected) &&
+      found.address !== lastSegment &&
       found.timeline <= expected.timeline;
     if (!isRecycled) throw wrongSegment(found, expected);
   }
@@ -281,7 +286,7 @@ export class Walker {
   /** A blank or stale page ends the WAL. Anything else that is not current is damage. */
   #passLeftover(page: PageHeader): void {
     if (!isBlank(page) && !isStale(page, this.#expected)) {
-      throw this.#doubt ?? wrongPage(page, this.#expected);
+      throw this.#endFault ?? wrongPage(page, this.#expected);
     }
     if (this.#state === "ended" && isBlank(page)) {
       // A hole in the file may end in the middle of this page.
@@ -289,13 +294,13 @@ export class Walker {
       this.#state = "ending";
     }
     if (this.#state !== "records") return;
-    const doubt = wrongPage(page, this.#expected);
+    const fault = wrongPage(page, this.#expected);
     const isOfOldTimeline = page.address >= this.#expected.address;
     const carriesOn = page.address === this.#expected.address &&
       continuedBytes(page) === this.#missingBytes;
     // If the page fits what came before it, a timeline is damaged, here or there.
-    if (carriesOn) throw doubt;
-    this.#beginEnding(doubt);
+    if (carriesOn) throw fault;
+    this.#beginEnding(fault);
     // An abandoned timeline's records look newer than ours, so its page is not searched.
     if (isOfOldTimeline) this.#searchPastEnd();
   }
@@ -314,7 +319,9 @@ export class Walker {
   }
 
   *#frame(): Batches {
-    for (let stop; this.#state === "records" && (stop = this.#framer.frame()) !== "hungry";) {
+    while (this.#state === "records") {
+      const stop = this.#framer.frame();
+      if (stop === "needsInput") return;
       yield* this.#handOut();
       if (stop === "invalid" && this.#state === "records") {
         this.#beginEnding(this.#framer.invalidRecord());
@@ -334,12 +341,12 @@ export class Walker {
     this.#state = "records";
   }
 
-  /** Verifies and yields the framed records, then acts on a landmark or a bad checksum. */
+  /** Verifies and yields the framed records, then acts on a control record or a bad checksum. */
   *#handOut(): Batches {
     const bad = this.#framer.verify();
     let batch = this.#framer.batch(this.#expected.timeline);
     if (batch) {
-      if (batch.offsets.length === 1) batch = this.#followLandmark(batch);
+      if (batch.offsets.length === 1) batch = this.#followControlRecord(batch);
       if (this.#unannounced && !hasOnlyXlogRecords(batch)) throw this.#unannounced;
       yield batch;
       this.#framer.release();
@@ -350,23 +357,23 @@ export class Walker {
     this.#beginEnding(bad.error);
   }
 
-  #followLandmark(batch: WalBatch): WalBatch {
+  #followControlRecord(batch: WalBatch): WalBatch {
     const record = new RecordReader().load(batch).read(0);
     if (record.rmid !== Rmgr.xlog) return batch;
-    const op = record.info & 0xf0;
+    const { op } = record;
     if (op === XlogOp.switch) this.#state = "padding";
     if (op !== XlogOp.checkpointShutdown && op !== XlogOp.endOfRecovery) return batch;
-    // Both name their timeline after an eight-byte field. The page may still carry the old one.
-    const timeline = record.mainU32(8);
+    // The page may still carry the old timeline.
+    const timeline = readThisTimeLineId(record);
     if (timeline < batch.timeline) return batch;
     this.#expected.timeline = timeline;
     this.#unannounced = undefined;
     return { ...batch, timeline };
   }
 
-  #beginEnding(doubt: WalsieveError): void {
+  #beginEnding(fault: WalsieveError): void {
     this.#state = "ending";
-    this.#doubt = doubt;
+    this.#endFault = fault;
     this.#leadingBytes = 0;
     this.#hasFragment = this.#framer.unframed.some((byte) => byte !== 0);
   }
@@ -375,7 +382,9 @@ export class Walker {
     const isOnCurrentPage = this.#state === "records" ||
       this.#expected.address - this.#lastCurrentPage <= PAGE_BYTES;
     if (isOnCurrentPage) this.#hasFragment ||= this.#framer.unframed.some((byte) => byte !== 0);
-    if (this.#framer.holdsLaterRecord()) throw this.#doubt ?? overlongRecord(this.#framer.nextLsn);
+    if (this.#framer.holdsLaterRecord()) {
+      throw this.#endFault ?? overlongRecord(this.#framer.nextLsn);
+    }
     this.#state = "ended";
   }
 
@@ -405,6 +414,6 @@ export class Walker {
 }
 
 /** Nothing else can come between a timeline's first byte and the record that announces it. */
-function hasOnlyXlogRecords({ data, offsets }: WalBatch): boolean {
-  return offsets.every((offset) => data[offset + RecordHeader.rmid] === Rmgr.xlog);
+function hasOnlyXlogRecords(batch: WalBatch): boolean {
+  return batch.offsets.every((_, index) => rmidOf(batch, index) === Rmgr.xlog);
 }

@@ -1,8 +1,7 @@
 import assert from "node:assert/strict";
 import * as fc from "npm:fast-check@5.0.1";
-import { ClassifyStream, RewriteStream, WalkStream } from "../../mod.ts";
+import { ClassifyStream, FilterStream, RewriteStream, WalkStream } from "../../mod.ts";
 import { concat } from "../../src/base/bytes.ts";
-import { nativeCrc } from "../../src/wal/crc32c.ts";
 import { assertSameBytes, fixtureFiles, joined, MEGABYTE } from "../support/fixtures.ts";
 import { newestMajor, testOnEachMajor } from "../support/majors.ts";
 import { SEED } from "../support/random.ts";
@@ -16,7 +15,6 @@ const ALWAYS_KEPT = ["Transaction", "Storage", "Standby", "RelMap", "XLOG"];
 testOnEachMajor("FilterStream keeps the catalogs and leaves no row behind", async (major) => {
   const wal = joined(fixtureFiles(major));
   const { output, warnings } = await sieve(wal);
-  assert(nativeCrc(), "portable_crc_test.ts covers the other case");
   assert.deepEqual(warnings, []);
   const fateOfFile = new Map<string, boolean>();
   for (const { rmgr, type, files: [file], isKept } of await assertFiltered(wal, output)) {
@@ -78,6 +76,10 @@ Deno.test("A chunk may be overwritten once it has been taken, and need not be al
   }
   await writer.close();
   assertSameBytes(concat(await parts), (await sieve(wal)).output);
+});
+
+Deno.test("FilterStream is a TransformStream", () => {
+  assert(new FilterStream() instanceof TransformStream);
 });
 
 Deno.test("An error of the classifier has its offset in the stream", async () => {

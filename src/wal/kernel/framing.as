@@ -28,7 +28,7 @@ const MAX_RECORD_BYTES: usize = 0x3fffffff;
 const CONTINUES: u64 = 1 << 16;
 const REMOVABLE: u64 = 4 << 16;
 
-/** How far a framer is. Its fields of the same names explain these. */
+/** The position of a `Framer`, whose fields of the same names are documented. */
 @unmanaged
 class Cursor {
   filled: u32;
@@ -44,11 +44,11 @@ class Cursor {
  * Moves pages to DATA, and their headers to HEADERS, and frames, seals and folds their
  * records while each page is in the nearest cache. Returns how many pages it took. It stops before one
  * that is not the next or does not continue as it should, and after one with a record that is invalid
- * or a landmark, which it leaves unframed.
+ * or a control record, which it leaves unframed.
  *
  * @param from Where the first page lies: in INBOX or on the SHELF.
  * @param identity The first eight bytes of a page with no flags.
- * @param landmarks A bit for each such type of the XLOG resource manager.
+ * @param controlTypes A bit for each such type of the XLOG resource manager.
  */
 export function addPages(
   from: usize,
@@ -56,7 +56,7 @@ export function addPages(
   identity: u64,
   address: u64,
   previous: u64,
-  landmarks: u32,
+  controlTypes: u32,
 ): u32 {
   const cursor = changetype<Cursor>(CURSOR);
   const start = address - cursor.filled - cursor.headersFilled;
@@ -78,7 +78,7 @@ export function addPages(
     if (!held) cursor.headersBeforeNext = cursor.headersFilled;
     if (cursor.count) previous = start + positionOf(cursor.count - 1);
     fillWindow(cursor.next, cursor.filled);
-    if (!frame(cursor, start, previous, landmarks)) break;
+    if (!frame(cursor, start, previous, controlTypes)) break;
     foldUpTo(cursor.next);
     slideWindow(cursor.next);
   }
@@ -86,7 +86,7 @@ export function addPages(
 }
 
 /** Returns whether it stopped only for want of bytes. */
-function frame(cursor: Cursor, start: u64, previous: u64, landmarks: u32): bool {
+function frame(cursor: Cursor, start: u64, previous: u64, controlTypes: u32): bool {
   const filled = cursor.filled;
   const headersFilled = cursor.headersFilled;
   const shift = windowStart;
@@ -100,7 +100,7 @@ function frame(cursor: Cursor, start: u64, previous: u64, landmarks: u32): bool 
     if (totalBytes - HEADER > filled - next - HEADER) break;
     if (i64x2.extract_lane(head, 1) != previous) break;
     const type = load<u64>(next, DATA + 16);
-    if ((type & 0xff00) == 0) if (landmarks >> (<u32> type >> 4 & 15) & 1) break;
+    if ((type & 0xff00) == 0) if (controlTypes >> (<u32> type >> 4 & 15) & 1) break;
     store<u32>(slot, next, OFFSETS);
     store<u32>(slot, position, POSITIONS);
     const body = load<u64>(next, DATA + HEADER);

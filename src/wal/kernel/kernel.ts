@@ -45,7 +45,7 @@ export interface Loops {
     identity: bigint,
     address: Lsn,
     previous: Lsn,
-    landmarks: number,
+    controlTypes: number,
   ): number;
   foldChecksums(sealed: number, count: number): void;
   describeRecords(count: number): void;
@@ -68,6 +68,7 @@ export type Records = Pick<WalBatch, "data" | "offsets" | "positions">;
 
 const owners = new WeakMap<ArrayBufferLike, Kernel>();
 
+/** memory.as says what each array holds. */
 export class Kernel {
   readonly loops: Loops;
   readonly data: Uint8Array;

@@ -22,7 +22,7 @@ export const DATA: usize = 0;
  */
 export const INBOX: usize = DATA + DATA_BYTES + KB;
 export const OUTPUT: usize = INBOX + INBOX_BYTES + 2 * KB;
-/** A stretch of DATA as codewords. What has been folded lies before it, to be looked back into. */
+/** A range of DATA as codewords. What has been folded lies before it, to be looked back into. */
 export const WINDOW: usize = OUTPUT + OUTPUT_BYTES + 7 * KB;
 /** Once a batch is checked, its window is free for the rows that are copied out of it. */
 export const ROWS: usize = WINDOW;

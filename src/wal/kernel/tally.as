@@ -1,4 +1,4 @@
-// Counts the verdicts on a batch.
+// Counts a batch's records by class and route.
 
 import { CLASSES, lengthOf, LENGTHS, NOTES, ROUTES, TOTALS, TOTALS_BYTES } from "./memory";
 
@@ -13,7 +13,7 @@ export function sumVerdicts(from: i32, to: i32): bool {
     const slot = <u32> load<u8>(index, CLASSES) << 4 | (<u32> load<u8>(index, ROUTES) & 1) << 3;
     let sum = <u64> 1 << 32 | lengthOf(index);
     notes |= load<u8>(index++, NOTES);
-    // Most records have the verdict of the one before, so eight are compared at a time.
+    // Most records have the class and route of the one before, so eight are compared at a time.
     let lengths = i32x4.splat(0);
     for (; index + 8 <= to && repeats(index, CLASSES) && repeats(index, ROUTES); index += 8) {
       lengths = i32x4.add(lengths, v128.load(index << 2, LENGTHS, 4));

@@ -64,6 +64,11 @@ export function readEndOfRecovery(record: RecordReader): { readonly endTime: big
   return { endTime: record.mainTime(0) };
 }
 
+/** Reads `ThisTimeLineID`, which `CheckPoint` and `xl_end_of_recovery` have in the same place. */
+export function readThisTimeLineId(record: RecordReader): number {
+  return record.mainU32(8);
+}
+
 /** Reads BACKUP_END, which holds only the LSN at which its backup started. */
 export function readBackupEnd(record: RecordReader): { readonly startpoint: Lsn } {
   return { startpoint: record.mainU64(0) };
