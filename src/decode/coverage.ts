@@ -66,7 +66,7 @@ export class Coverage {
 
   /** Whether every record of a transaction is in the WAL that is read. */
   hasAllRecordsOf(xid: number): boolean {
-    return this.#horizon?.isWhole(xid) ?? false;
+    return this.#horizon?.beganAfterStart(xid) ?? false;
   }
 
   observe(record: RecordReader): void {
