@@ -43,7 +43,7 @@ Deno.test("the executable", async (test) => {
   const given = Deno.env.get("WALSIEVE_EXECUTABLE");
   const built = given ?? `${root}/build/walsieve`;
   if (!given) {
-    await run(Deno.execPath(), [
+    const { stderr } = await run(Deno.execPath(), [
       "run",
       "-A",
       inProject("tools/compile.ts"),
@@ -51,6 +51,7 @@ Deno.test("the executable", async (test) => {
       "--out",
       built,
     ]);
+    assert.match(stderr, /Compared with a build on Deno 2/);
   }
   const path = `${root}/alone/walsieve`;
   Deno.copyFileSync(built, path);

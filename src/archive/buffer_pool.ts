@@ -15,5 +15,6 @@ export function borrowBuffer(size: number): Uint8Array {
 /** Takes back a buffer that nobody will look at again. */
 export function returnBuffer(buffer: Uint8Array): void {
   if (buffer.length === 0 || buffer.length > MAX_SPARE_BYTES) return;
-  if (spares.push(buffer) > MAX_SPARES) spares.shift();
+  spares.push(buffer);
+  if (spares.length > MAX_SPARES) spares.shift();
 }

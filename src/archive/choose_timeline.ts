@@ -1,9 +1,9 @@
 // Decides which timeline to follow, where an archive has several.
 //
 // A failover and a restore drill leave the same kinds of file: a history file, and segments of a new
-// timeline. Two things tell them apart. A catalog lies on one line of history, which rules out those
-// that had forked off before it. And a primary that has failed commits nothing once its successor has
-// begun, while production goes on committing after a drill.
+// timeline. Two things tell them apart. First, a catalog was taken on one line of history (a timeline
+// and its ancestors), which rules out lines that forked off earlier. Second, a failed primary commits
+// nothing once its successor has begun, while production goes on committing after a drill.
 
 import { WalsieveError, type WarningHandler } from "../base/errors.ts";
 import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
@@ -16,7 +16,7 @@ import { forkOf, type TimelineEntry } from "./timelines.ts";
 
 /** A catalog's place in the cluster's history. */
 export interface CatalogPoint {
-  /** It has the effect of every record before this. */
+  /** The catalog reflects every record before this LSN. */
   readonly lsn: Lsn;
   /** Where the last of those records starts, and on which timeline, if that is known. */
   readonly previousLsn?: Lsn;
@@ -30,7 +30,7 @@ export interface TimelineOptions {
   catalog?: CatalogPoint;
   /** Where a state folder has got to. A line that passes through it is preferred to the others. */
   resumedAt?: CatalogPoint;
-  /** Nothing after this is wanted, so lines that part later are all the same. */
+  /** No WAL after this is wanted, so later forks do not matter. */
   endLsn?: Lsn;
   onWarning?: WarningHandler;
 }
@@ -74,25 +74,26 @@ export async function chooseTimeline(
   const candidates = own.length > 0 ? own : lines;
   const [newest] = candidates;
   if (options.catalog && point) requireOnLine(newest.timelines, point);
-  // An older line that the catalog is not on was given up before the catalog was taken.
+  // An older line that does not pass through the catalog's point was abandoned before the catalog
+  // was taken, so it needs no warning.
   const others = lines.filter((line) =>
     candidates.includes(line) || line.timeline > newest.timeline
   );
   for (const other of others.filter((line) => line !== newest)) {
-    await passOverOrStop(other, newest, candidates.includes(other), history, options);
+    await checkSkippedLine(other, newest, candidates.includes(other), history, options);
   }
   return newest.timeline;
 }
 
-/** Warns if a line has commits that the followed one lacks, and throws if it may be the one meant. */
-async function passOverOrStop(
+/** Warns if `other` has commits that `followed` lacks, and throws if the user may have meant `other`. */
+async function checkSkippedLine(
   other: Line,
   followed: Line,
   isCandidate: boolean,
   { cluster }: LineOfHistory,
   { endLsn, onWarning }: TimelineOptions,
 ): Promise<void> {
-  const fork = partingOf(followed.timelines, other.timelines);
+  const fork = forkBetween(followed.timelines, other.timelines);
   if (endLsn !== undefined && endLsn < fork) return;
   const ownFiles = other.files.filter(({ timeline }) => timeline === other.timeline);
   const theirs = await lastCommit(ownFiles, fork, cluster);
@@ -102,7 +103,7 @@ async function passOverOrStop(
     const takeover = await takeoverTime(successors, other.timeline, cluster);
     if (takeover === undefined || theirs.time > takeover) {
       const ours = await lastCommit(successors, fork, cluster);
-      throw twoLines(fork, [other, theirs], [followed, ours]);
+      throw ambiguousTimeline(fork, [other, theirs], [followed, ours]);
     }
   }
   const reason = isCandidate ? "was given up for it" : "forked off before the catalog was taken";
@@ -113,7 +114,10 @@ async function passOverOrStop(
   });
 }
 
-/** A snapshot of version 0.1.0 does not name its timeline, so its last record is looked for. */
+/**
+ * Finds the timeline that a catalog was taken on. A snapshot of version 0.1.0 does not name it, so
+ * the files are searched for the snapshot's last record.
+ */
 async function locate(
   { lsn, previousLsn = lsn, timeline }: CatalogPoint,
   files: readonly SegmentFile[],
@@ -132,8 +136,8 @@ async function locate(
   return found.size === 1 ? { timeline: [...found][0], lsn: previousLsn } : undefined;
 }
 
-/** Where two lines part. Without history files, they may be known back to different timelines. */
-function partingOf(ours: readonly TimelineEntry[], theirs: readonly TimelineEntry[]): Lsn {
+/** Where two lines fork. Without history files, their lists may start at different timelines. */
+function forkBetween(ours: readonly TimelineEntry[], theirs: readonly TimelineEntry[]): Lsn {
   const indexIn = (timelines: readonly TimelineEntry[], wanted: number): number =>
     timelines.findIndex(({ timeline }) => timeline === wanted);
   const shared = ours.findLast(({ timeline }) => indexIn(theirs, timeline) >= 0);
@@ -143,13 +147,13 @@ function partingOf(ours: readonly TimelineEntry[], theirs: readonly TimelineEntr
   return forkOf(after(ours), after(theirs))!;
 }
 
-/** A line that is not known as far back as the point is taken to pass through it. */
+/** Whether a line includes a point. If its list starts after the point, it is assumed to. */
 function passesThrough(timelines: readonly TimelineEntry[], { timeline, lsn }: Point): boolean {
   const there = timelines.findLast(({ fromLsn }) => fromLsn <= lsn);
   return there ? there.timeline === timeline : timelines[0].timeline >= timeline;
 }
 
-/** A line that ends on an earlier timeline than the catalog's may yet lead up to it. */
+/** Refuses a line that misses the catalog's point. One that ends on an earlier timeline may lead to it. */
 function requireOnLine(timelines: readonly TimelineEntry[], point: Point): void {
   const { timeline } = timelines.at(-1)!;
   if (timeline <= point.timeline || passesThrough(timelines, point)) return;
@@ -163,7 +167,7 @@ function requireOnLine(timelines: readonly TimelineEntry[], point: Point): void 
   );
 }
 
-function twoLines(
+function ambiguousTimeline(
   fork: Lsn,
   [older, olderCommit]: [Line, Commit],
   [newer, newerCommit]: [Line, Commit | undefined],

@@ -10,10 +10,11 @@ import { probe } from "./timeline_scan.ts";
 import { readHistory, type TimelineEntry, timelineOfSegment } from "./timelines.ts";
 
 export class LineOfHistory {
+  /** @param known The files among which history files are looked for. */
   constructor(readonly cluster: ClusterInfo, readonly known: readonly ArchiveFile[]) {}
 
   /**
-   * One file for each segment on the way to a timeline.
+   * Chooses one file for each segment of a timeline and of its ancestors, in order.
    *
    * @param isChecked Whether to refuse two files of one segment that cannot both be right.
    */
@@ -35,24 +36,28 @@ export class LineOfHistory {
     for (const [lsn, [first, ...others]] of [...copies].sort(([a], [b]) => Number(a - b))) {
       let best = first;
       for (const other of others) {
-        const usual = await this.#better(best, other, isChecked);
-        const spare = usual === best ? other : best;
-        const isLonger = isChecked && await this.#mayBeUnfinished(usual, copies.get(lsn + size)) &&
-          await reachOf(spare) > await reachOf(usual);
-        best = isLonger ? spare : usual;
+        const preferred = await this.#better(best, other, isChecked);
+        const rejected = preferred === best ? other : best;
+        const isLonger = isChecked &&
+          await this.#mayBeUnfinished(preferred, copies.get(lsn + size)) &&
+          await lastRecordLsn(rejected) > await lastRecordLsn(preferred);
+        best = isLonger ? rejected : preferred;
       }
       chosen.push(best);
     }
     return chosen;
   }
 
-  /** A copy of pg_wal ends in a segment that an archive may have more of, and in unwritten files. */
+  /**
+   * Whether a file is the last written one of its folder. In a copy of pg_wal that segment may be
+   * unfinished, while an archive has all of it.
+   */
   async #mayBeUnfinished(file: SegmentFile, next: readonly SegmentFile[] = []): Promise<boolean> {
     const beside = next.find(({ path }) => archiveFolderOf(path) === archiveFolderOf(file.path));
     return !beside || await isUnwritten(beside, this.cluster);
   }
 
-  /** The segments near `files` that are on the newest line of history that has them all. */
+  /** `files` and the nearby segments, on the newest line of history that includes all of `files`. */
   async siblingsOf(
     files: readonly SegmentFile[],
     nearby: readonly ArchiveFile[],
@@ -98,11 +103,12 @@ export class LineOfHistory {
     if (!first) throw noSuchTimeline(timeline, files);
     while (first) {
       const child: SegmentFile = first;
-      // Its first page is a copy from before the fork, which rules out the timelines in between.
+      // The child's first page was copied from before the fork. Timelines between the one that this
+      // page names and the child are ruled out as its parent.
       const copied = (await peekHeader(child))?.timeline ?? child.timeline;
       const newestParent = Math.min(copied, child.timeline - 1);
       first = sorted.find((file) => file.timeline <= newestParent && file.lsn < child.lsn);
-      const fromLsn = copied < child.timeline ? await startIn(child) : child.lsn;
+      const fromLsn = copied < child.timeline ? await timelineStartIn(child) : child.lsn;
       timelines.unshift({ timeline: child.timeline, fromLsn });
     }
     return timelines;
@@ -130,7 +136,7 @@ export class LineOfHistory {
 }
 
 /** Where a timeline's own records start in its first segment. */
-async function startIn(file: SegmentFile): Promise<Lsn> {
+async function timelineStartIn(file: SegmentFile): Promise<Lsn> {
   const lsn = await probe(
     file,
     ({ batch, lsn }) => batch.timeline >= file.timeline ? lsn : undefined,
@@ -139,7 +145,7 @@ async function startIn(file: SegmentFile): Promise<Lsn> {
 }
 
 /** Where the last sound record of a file starts. */
-async function reachOf(file: SegmentFile): Promise<Lsn> {
+async function lastRecordLsn(file: SegmentFile): Promise<Lsn> {
   let last = 0n;
   await probe(file, ({ lsn }) => {
     last = lsn;

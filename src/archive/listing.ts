@@ -9,7 +9,7 @@ export interface ArchiveFile {
   /** Its name without compression suffix, checksum or `.partial`. */
   readonly name: string;
   /**
-   * `companion` is what lies about in archives: status files and our own manifests. `unknown` is any
+   * `companion` is a known file that holds no WAL: a status file or our manifest. `unknown` is any
    * other name, which may still be WAL.
    */
   readonly kind: "segment" | "history" | "backupLabel" | "companion" | "unknown";
@@ -42,14 +42,14 @@ export function recognizeFile(path: string): ArchiveFile {
       checksum,
     };
   }
-  const kind = /^[0-9A-F]{8}\.history$/.test(name)
-    ? "history"
-    : /^[0-9A-F]{24}\.[0-9A-F]{8}\.backup$/.test(name)
-    ? "backupLabel"
-    : /^[0-9A-F]{8,}.*\.(json|ready|done|summary)$/.test(name)
-    ? "companion"
-    : "unknown";
-  return { path, name, kind, isPartial };
+  return { path, name, kind: kindOfOtherFile(name), isPartial };
+}
+
+function kindOfOtherFile(name: string): ArchiveFile["kind"] {
+  if (/^[0-9A-F]{8}\.history$/.test(name)) return "history";
+  if (/^[0-9A-F]{24}\.[0-9A-F]{8}\.backup$/.test(name)) return "backupLabel";
+  if (/^[0-9A-F]{8,}.*\.(json|ready|done|summary)$/.test(name)) return "companion";
+  return "unknown";
 }
 
 /** Lists a folder's files, and those of subfolders that hold segments by convention. */

@@ -23,7 +23,7 @@ const UNFINISHED_COPY = /[._-](tmp|temp|part|partial)\b/i;
 export interface PlanOptions extends TimelineOptions {
   /** Read the segments that lie beside the named files, for the records and catalogs they share. */
   siblings?: boolean;
-  /** Siblings that end before this are of no use. */
+  /** Siblings that end before this LSN are not read. */
   neededFrom?: Lsn;
 }
 
@@ -41,7 +41,7 @@ export interface FilePlan {
   /** Siblings that lead up to the first file with no gap, and siblings after the last. */
   readonly before: readonly SegmentFile[];
   readonly after: readonly SegmentFile[];
-  /** A file of zeros that follows the last, outside any pg_wal. WAL that leads into it is lost. */
+  /** A file of zeros after the last, outside any pg_wal. It is an error if the WAL runs into it. */
   readonly zeroed?: SegmentFile;
   /** History files, and backup labels if nothing else was named. */
   readonly extras: readonly ArchiveFile[];
@@ -83,7 +83,7 @@ export async function planRun(
   const header = await peekHeader(files[0]);
   if (header?.address !== files[0].lsn) throw misnamed(files[0], header);
   const unwritten = await dropUnwritten(files, cluster, options.onWarning);
-  accountForSkipped(skipped, files.at(-1)!, cluster, options);
+  checkSkipped(skipped, files.at(-1)!, cluster, options);
   const siblings = options.siblings ? await line.siblingsOf(files, nearby) : [];
   const before = await leadingUpTo(files[0].lsn, siblings, cluster, options.neededFrom ?? 0n);
   const last = files.at(-1)!;
@@ -119,7 +119,7 @@ function isPipe(path: string): boolean {
   return !isFile && !isDirectory;
 }
 
-/** In a folder only names that PostgreSQL gives count. Near misses are added to `skipped`. */
+/** A folder's segments and history files. Segment names with unknown suffixes go into `skipped`. */
 function filesOfFolder(folder: string, skipped: ArchiveFile[]): ArchiveFile[] {
   const files = listFolder(folder);
   for (const file of files) {
@@ -128,8 +128,11 @@ function filesOfFolder(folder: string, skipped: ArchiveFile[]): ArchiveFile[] {
   return files.filter(({ kind }) => kind === "segment" || kind === "history");
 }
 
-/** A skipped file in the middle of the WAL shows as a gap. One past its end would show as nothing. */
-function accountForSkipped(
+/**
+ * Warns of skipped files, and throws if one continues the WAL. A skipped file in the middle is
+ * reported later as a gap, but one past the end would go unnoticed.
+ */
+function checkSkipped(
   skipped: readonly ArchiveFile[],
   last: SegmentFile,
   { segmentBytes }: ClusterInfo,
@@ -172,7 +175,7 @@ function nearbyFiles(files: readonly ArchiveFile[]): ArchiveFile[] {
   });
 }
 
-/** Names give LSNs only with the segment size, which the oldest file's header has. */
+/** Reads the oldest file's header. Its segment size is needed to turn file names into LSNs. */
 async function clusterOf(files: readonly ArchiveFile[]): Promise<ClusterInfo> {
   const oldest = files.reduce((a, b) => b.name < a.name ? b : a);
   const header = await peekHeader(oldest);
@@ -185,12 +188,14 @@ async function clusterOf(files: readonly ArchiveFile[]): Promise<ClusterInfo> {
   );
 }
 
+/** Finds where a file's WAL starts: by its name, or else by its header. */
 async function locate(file: ArchiveFile, { segmentBytes }: ClusterInfo): Promise<SegmentFile> {
   if (file.kind === "segment") return { ...file, ...parseSegmentName(file.name, segmentBytes) };
   const { timeline, address } = (await peekHeader(file))!;
   let size = 0;
   for await (const chunk of readInput(file.path, { partial: true })) {
-    if ((size += chunk.length) > segmentBytes) break;
+    size += chunk.length;
+    if (size > segmentBytes) break;
   }
   return { ...file, timeline, lsn: address, isSingle: size <= segmentBytes };
 }
@@ -214,7 +219,10 @@ async function dropUnwritten(
   return dropped;
 }
 
-/** A server archives no blank file, but a crash of the archive's host can leave one. */
+/**
+ * The first unwritten file, if it is blank and seems to lie in an archive. A server archives no blank
+ * file, but a crash of the archive's host can leave one.
+ */
 async function zeroedAmong(unwritten: readonly SegmentFile[]): Promise<SegmentFile | undefined> {
   const [first] = unwritten;
   if (!first || first.isPartial || exists(`${folderOf(first.path)}/archive_status`)) {
@@ -225,6 +233,7 @@ async function zeroedAmong(unwritten: readonly SegmentFile[]): Promise<SegmentFi
   return first;
 }
 
+/** The siblings that precede `start` with no gap, back as far as `neededFrom`. */
 async function leadingUpTo(
   start: Lsn,
   siblings: readonly SegmentFile[],
@@ -234,18 +243,18 @@ async function leadingUpTo(
   const byLsn = new Map(siblings.map((file) => [file.lsn, file]));
   const size = BigInt(cluster.segmentBytes);
   const found = [];
-  // A catalog from after the start is no short cut: the WAL before it is all there is to go by.
+  // A catalog taken after `start` cannot replace the earlier WAL, so all of that is read.
   const oldest = neededFrom > start ? 0n : neededFrom;
   for (let lsn = start - size; lsn + size > oldest; lsn -= size) {
     const file = byLsn.get(lsn);
-    if (!file || file.isPartial || await isAlien(file, cluster)) break;
+    if (!file || file.isPartial || await holdsOtherWal(file, cluster)) break;
     found.push(file);
   }
   return found.reverse();
 }
 
-/** Whether a sibling plainly holds other WAL. A damaged one does not: reading it reports that. */
-async function isAlien(file: SegmentFile, { systemId }: ClusterInfo): Promise<boolean> {
+/** Whether a sibling holds another segment's or cluster's WAL. Damage is left for its reader to report. */
+async function holdsOtherWal(file: SegmentFile, { systemId }: ClusterInfo): Promise<boolean> {
   try {
     const header = await peekHeader(file);
     return header?.address !== file.lsn || header.cluster.systemId !== systemId;

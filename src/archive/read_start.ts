@@ -7,7 +7,8 @@ export async function readStart(path: string, limit: number, partial = false): P
   let length = 0;
   for await (const chunk of readInput(path, { partial })) {
     parts.push(chunk.slice(0, limit - length));
-    if ((length += chunk.length) >= limit) break;
+    length += chunk.length;
+    if (length >= limit) break;
   }
   return concat(parts);
 }

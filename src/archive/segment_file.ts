@@ -41,14 +41,15 @@ export async function isUnwritten(file: SegmentFile, cluster: ClusterInfo): Prom
   let start: Uint8Array;
   let header: SegmentHeader | undefined;
   try {
-    header = headerIn(file, start = await peek(file));
+    start = await peek(file);
+    header = headerIn(file, start);
     if (header) requireSameCluster(cluster, header.cluster, "", {});
   } catch (error) {
     // Reading the file reports what is wrong with it, once the segments before it are done.
     if (error instanceof WalsieveError) return false;
     throw error;
   }
-  // One damaged header must not pass for a recycled file, so the second page has a say too.
+  // The second page is checked too, so that one damaged header is not taken for a recycled file.
   const second = start.length >= PEEK_BYTES
     ? readPageHeader(viewOf(start.subarray(PAGE_BYTES))).address
     : undefined;

@@ -43,8 +43,8 @@ export async function lastCommit(
 }
 
 /**
- * A time by which a line of history had left `timeline` behind. Undefined if it has had no commit
- * since then.
+ * The time of the first timed record that a line of history wrote after leaving `timeline`.
+ * Undefined if the line has had no commit since then.
  *
  * @param files The line's files of later timelines, in order.
  */
@@ -67,7 +67,7 @@ export async function takeoverTime(
   return undefined;
 }
 
-/** Like {@link findRecord}, for a file whose damage is left to be reported when it is read in turn. */
+/** Like {@link findRecord}, but damage gives undefined. The run reports it when it reaches the file. */
 export async function probe<Result>(
   file: SegmentFile,
   visit: (record: RecordReader) => Result | undefined,
@@ -100,7 +100,7 @@ async function findRecord<Result>(
       }
     } catch (error) {
       if (!(error instanceof WalsieveError)) throw error;
-      // What a server leaves of its old timeline when it is promoted may end in anything.
+      // The `.partial` segment that a promotion leaves of the old timeline may end in garbage.
       if (file.isPartial && error.code.startsWith("WAL_")) return undefined;
       const remedy =
         `${error.remedy}. It is read to choose among timelines, which --timeline spares`;

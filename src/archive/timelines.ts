@@ -1,10 +1,10 @@
-// Picks one line of history out of an archive's timelines.
+// Reads timeline history files, and compares lines of history: a timeline with its ancestors.
 
 import { WalsieveError } from "../base/errors.ts";
 import { type Lsn, minLsn, parseLsn } from "../wal/lsn.ts";
 import { readStart } from "./read_start.ts";
 
-/** A timeline on the way to another, and where it takes over from the one before. */
+/** A timeline, and the LSN at which it forks from its parent: `TimeLineHistoryEntry` in PostgreSQL. */
 export interface TimelineEntry {
   readonly timeline: number;
   readonly fromLsn: Lsn;

@@ -1,4 +1,4 @@
-/** What `make` gave for this key before, or else what it gives now. */
+/** Returns the value that is cached for a key, and on first use calls `make` for it. */
 export function remember<Key extends WeakKey, Value>(
   known: WeakMap<Key, Value>,
   key: Key,

@@ -1,5 +1,5 @@
-// The one seam through which everything durable is written. Tests replace its members, to fail or to
-// lose power at any step. Every fault of the system comes out of it as IO_FAILED.
+// Every durable write goes through `disk`. Tests replace its members, to fail or to lose power at
+// any step. It reports every error of the operating system as IO_FAILED.
 
 import { attemptIo, ioError } from "./io_error.ts";
 

@@ -1,6 +1,6 @@
 // Paths, and looking at files with errors that name them.
 
-import { ioError } from "./io_error.ts";
+import { attemptIo, ioError } from "./io_error.ts";
 
 export function baseName(path: string): string {
   return path.replace(/\/+$/, "").replace(/^.*\//s, "");
@@ -12,19 +12,12 @@ export function folderOf(path: string): string {
 
 /** The names in a folder, sorted. */
 export function namesIn(folder: string): string[] {
-  try {
-    return Array.from(Deno.readDirSync(folder), ({ name }) => name).sort();
-  } catch (error) {
-    throw ioError(error, "list", folder);
-  }
+  const list = (): string[] => Array.from(Deno.readDirSync(folder), ({ name }) => name);
+  return attemptIo("list", folder, list).sort();
 }
 
 export function statOf(path: string): Deno.FileInfo {
-  try {
-    return Deno.statSync(path);
-  } catch (error) {
-    throw ioError(error, "read", path);
-  }
+  return attemptIo("read", path, () => Deno.statSync(path));
 }
 
 export function exists(path: string): boolean {

@@ -66,7 +66,7 @@ export class PendingFile {
   }
 }
 
-/** For a process that is about to exit on a signal. */
+/** Removes this process's unpublished files and scratch folders, before it exits on a signal. */
 export function discardUnfinishedFiles(): void {
   for (const file of unfinished) file.discard();
 }

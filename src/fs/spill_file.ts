@@ -10,7 +10,7 @@ export interface Extent {
   readonly size: number;
 }
 
-/** A block's room is two to this power, so that a free extent soon fits another block. */
+/** A block takes 2 ** order bytes of the file. With few sizes, a freed extent is soon reused. */
 function orderOf(size: number): number {
   return 32 - Math.clz32(Math.max(1, size - 1));
 }
@@ -24,7 +24,7 @@ export class SpillFile {
   /** The positions of free extents, by order. */
   #free: number[][] = [];
 
-  /** @param content What messages say it holds. */
+  /** @param content What it holds, in words for error messages. */
   constructor(folder: string | undefined, readonly content: string) {
     this.#folder = folder;
   }

@@ -1,7 +1,7 @@
 // From a commit to its line on standard output, at 1,000 transactions a second.
 //
 // A shared machine's speed drifts by more than the readers differ. So all are started and warmed up
-// together, and then take short turns, while the others and their walsenders are suspended.
+// together, and then each runs briefly while the others and their walsenders are suspended.
 
 import { formatTable } from "../../cli/format.ts";
 import type { Cluster } from "../postgres/cluster.ts";
@@ -11,15 +11,15 @@ import { SCRIPTS, tick, tickingServer } from "./ticking.ts";
 
 /** V8 goes on compiling for some 20,000 transactions, and a daemon runs for far longer. */
 const WARM_UP = { seconds: 8, rate: 2500 };
-const TURN_SECONDS = 2;
+const SAMPLE_SECONDS = 2;
 
-/** One for all readers, so that its error is the same for each. */
+/** All readers share one clock offset, so that its error is the same for each. */
 const now = preciseClock();
 
 /** What all rounds have found for one script. */
 interface Sample {
   readonly delays: number[];
-  /** Of the walsender, and of the reader. */
+  /** The CPU time of the walsender, and of the reader. */
   readonly cpuSeconds: number[];
 }
 
@@ -39,7 +39,7 @@ export async function benchLatency(bench: Bench): Promise<void> {
         "--state",
         `${server.folder}/${form}`,
       );
-    // The peer's comes last, since making a command drops the slots.
+    // pg_recvlogical's command is made last, since making a command drops the slots.
     const commands = Object.entries({
       "stream as executable": await stream("executable"),
       "stream from source": await stream("source"),
@@ -58,7 +58,9 @@ export async function benchLatency(bench: Bench): Promise<void> {
       for (const { name, samples: { [index]: { delays, cpuSeconds } } } of readers) {
         rows.push([
           ...[0.5, 0.99].map((rank) => `${percentile(delays, rank).toFixed(0)} µs`),
-          ...cpuSeconds.map((each) => `${(100 * each / bench.rounds / TURN_SECONDS).toFixed(1)}%`),
+          ...cpuSeconds.map((each) =>
+            `${(100 * each / bench.rounds / SAMPLE_SECONDS).toFixed(1)}%`
+          ),
           `${script}, ${way}, ${name}`,
         ]);
       }
@@ -104,14 +106,14 @@ class Reader implements AsyncDisposable {
     for (const [index, { delays, cpuSeconds }] of this.samples.entries()) {
       const before = this.#pids.map(cpuSecondsOf);
       this.#delays = delays;
-      await tick(this.server, TURN_SECONDS, SCRIPTS[index]);
+      await tick(this.server, SAMPLE_SECONDS, SCRIPTS[index]);
       this.#delays = undefined;
       this.#pids.forEach((pid, at) => cpuSeconds[at] += cpuSecondsOf(pid) - before[at]);
     }
     await this.suspend();
   }
 
-  /** A walsender that has sent everything holds no lock. */
+  /** A walsender that has sent everything holds no lock, so it is safe to suspend. */
   async suspend(): Promise<void> {
     await this.#catchUp();
     this.#signal("SIGSTOP");
@@ -135,7 +137,7 @@ class Reader implements AsyncDisposable {
 
 /** The time of day in microseconds, which `Date` has only to the millisecond. */
 function preciseClock(): () => number {
-  // Each reading falls short of the truth, and least just after a tick.
+  // `Date` rounds down, so its error is smallest just after it ticks.
   let origin = -Infinity;
   for (const end = performance.now() + 30; performance.now() < end;) {
     origin = Math.max(origin, Date.now() - performance.now());

@@ -33,7 +33,7 @@ function updates(table: string, rows: number): string {
     END LOOP; END $$`;
 }
 
-/** The peer's cost is mostly WAL, so it matters whether the source flushes that to disk. */
+/** Logical decoding pays mostly in extra WAL, so it matters whether the source flushes that to disk. */
 export async function benchToast(bench: Bench): Promise<void> {
   for (const fsync of ["on", "off"]) await compareReaders(bench, fsync);
 }

@@ -26,12 +26,12 @@ export class CutShort extends BadData {
   }
 }
 
-/** A sound file that needs something that we do not offer. */
+/** The error for a valid file that uses a feature which we do not support. */
 export function unsupported(message: string): BadData {
   return new BadData(message, "Decompress it with its own program and pipe that into walsieve");
 }
 
-/** Refuses a window whose memory we will not spend. */
+/** Refuses a window (the history that a decoder must keep) that would take too much memory. */
 export function checkWindow(bytes: number): void {
   if (bytes <= MAX_WINDOW_BYTES) return;
   const [limit, found] = [MAX_WINDOW_BYTES, bytes].map((size) => Math.ceil(size / 2 ** 20));
@@ -80,8 +80,10 @@ function isSkippable(magic: number): boolean {
 export async function skipSkippableFrames(source: ByteSource): Promise<boolean> {
   while (await source.fill(4) && isSkippable(littleEndian(source.available, 0, 4))) {
     source.consume(4);
-    for (let rest = await takeNumber(source, 4); rest > 0; rest -= source.consume(rest).length) {
+    let restBytes = await takeNumber(source, 4);
+    while (restBytes > 0) {
       await peek(source, 1);
+      restBytes -= source.consume(restBytes).length;
     }
   }
   return source.fill();

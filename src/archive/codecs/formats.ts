@@ -10,7 +10,7 @@ export interface Format {
   readonly name: string;
   /** The ways in which its files begin, one character a byte. */
   readonly magics: readonly string[];
-  /** A format that we only recognize has no codec, and its name is that of its program. */
+  /** Absent for a format that is recognized only to be refused. `name` is then its program's. */
   readonly load?: () => Promise<{ decode: Codec }>;
 }
 

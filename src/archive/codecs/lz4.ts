@@ -28,8 +28,9 @@ const BLOCK_CHECKSUMS = 0x10;
 const CONTENT_SIZE = 0x08;
 const CONTENT_CHECKSUM = 0x04;
 const DICTIONARY = 0x01;
-/** The top bit of a block's size. */
+/** The top bit of a block's header says that the block is not compressed. */
 const STORED = 0x80000000;
+const END_MARK = 0;
 
 interface FrameDescriptor {
   readonly flags: number;
@@ -61,7 +62,9 @@ async function* decodeFrame(
   const hash = flags & CONTENT_CHECKSUM ? xxhash.create32() : undefined;
   const checksumBytes = flags & BLOCK_CHECKSUMS ? 4 : 0;
   let size = 0;
-  for (let header; (header = await takeNumber(source, 4)) !== 0;) {
+  while (true) {
+    const header = await takeNumber(source, 4);
+    if (header === END_MARK) break;
     const bodyBytes = header & ~STORED;
     if (bodyBytes > blockBytes) {
       throw new BadData(`expected a block of at most ${blockBytes} bytes, found ${bodyBytes}`);

@@ -1,7 +1,7 @@
 // Builds the executable on Deno 1.41, for machines that cannot download Deno 2's runtime base.
 //
-// This folder holds all code that exists only for that Deno. To drop it, delete the folder and its
-// use in tools/compile.ts.
+// This folder holds the code that exists only for that Deno. To drop it, delete the folder, its use
+// in tools/compile.ts, and tests/archive/deno1_codecs_test.ts.
 //
 // - shim.js adds the globals that the runtime lacks.
 // - Each file under src/ here is bundled in place of the file of the same path in the project's
