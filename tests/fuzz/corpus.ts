@@ -96,6 +96,7 @@ function textOf(batches: readonly StoredBatch[], format: Format) {
 /** Each format's text or error, which must be the same with the row kernel and without it. */
 export function printed(batches: readonly StoredBatch[], formats = makeFormats()) {
   const { next } = RowKernel.prototype;
+  assert(next, "The kernel can no longer be turned off this way");
   return formats.map((format) => {
     const quick = textOf(batches, format);
     RowKernel.prototype.next = (cursor) => cursor.next();
