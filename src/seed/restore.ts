@@ -142,7 +142,7 @@ class Restore {
   #adoptFiles(database: number): RelationFile[] {
     const mirror = this.#mirror;
     const view = mirror.view(database);
-    const { home } = view;
+    const directory = view.defaultDirectory;
     const adopted: RelationFile[] = [];
     const adopt = (locator: Locator, catalogOid: number, rewriter = 0): void => {
       const file = mirror.holds(catalogOid, locator.database) && mirror.storage.file(locator);
@@ -150,7 +150,7 @@ class Restore {
       mirror.assign(file, { kind: "catalog", certainty: "known", catalogOid, rewriter });
       adopted.push(file);
     };
-    for (const [oid, relNumber] of home?.map ?? []) adopt({ ...home!, relNumber }, oid);
+    for (const [oid, relNumber] of directory?.map ?? []) adopt({ ...directory!, relNumber }, oid);
     const rows = this.#classHeaps(database)
       .flatMap((heap) => [...heap.select((oid, xmin) => xmin !== 0 || SYSTEM_CATALOGS.has(oid))])
       .map((row) => readClassRow(row, mirror.layout))
@@ -165,9 +165,9 @@ class Restore {
   }
 
   #classHeaps(database: number): MirrorHeap[] {
-    const { home } = this.#mirror.view(database);
-    const files = home
-      ? [home.files.get(home.mappedNumber(CatalogOid.class)), ...home.rewrites]
+    const directory = this.#mirror.view(database).defaultDirectory;
+    const files = directory
+      ? [directory.files.get(directory.mappedNumber(CatalogOid.class)), ...directory.rewrites]
       : [];
     return files.flatMap((file) => file?.catalogOid === CatalogOid.class ? file.heap ?? [] : []);
   }
