@@ -145,7 +145,9 @@ export function transports(cluster: Cluster) {
 export async function settled(cluster: Cluster, query: string) {
   await using connection = await open(cluster.conninfo());
   let value;
+  const deadline = Date.now() + 60_000;
   for (let repeats = 0; repeats < 5;) {
+    assert(Date.now() < deadline, `The answer keeps changing: ${query}`);
     const [[latest]] = await connection.query(query);
     repeats = latest === value ? repeats + 1 : 0;
     value = latest;
