@@ -7,6 +7,7 @@ import { readStart } from "../src/archive/read_start.ts";
 import { readHistory } from "../src/archive/timelines.ts";
 import { CatalogOid } from "../src/catalog/system_catalogs.ts";
 import { ClientWire } from "../src/destinations/shadow/client_wire.ts";
+import { v } from "../src/base/json.ts";
 import { readStoredJson } from "../src/destinations/shadow/stored_json.ts";
 import { readSnapshot } from "../src/seed/snapshot.ts";
 import type { Transport } from "../src/pg/transport.ts";
@@ -113,9 +114,9 @@ Deno.test("history files and the shadow's JSON files have a largest size", async
     `${scratch.folder({ file: Buffer.from(text.padEnd(size)) })}/file`;
   assert.equal((await readHistory(padded("1\t0/8", MAX_HISTORY_BYTES), 2)).length, 2);
   await faultOf(readHistory(padded("1\t0/8", MAX_HISTORY_BYTES + 1), 2), "ARCHIVE_BAD_HISTORY");
-  const json = '{"format_version":1}';
-  assert.deepEqual(readStoredJson(padded(json, MAX_STORED_JSON_BYTES)), { format_version: 1 });
-  assert.throws(() => readStoredJson(padded(json, MAX_STORED_JSON_BYTES + 1)), {
+  const readOf = (size: number) => readStoredJson(padded('{"format_version":1}', size), v.any());
+  assert.deepEqual(readOf(MAX_STORED_JSON_BYTES), { format_version: 1 });
+  assert.throws(() => readOf(MAX_STORED_JSON_BYTES + 1), {
     code: "STATE_INVALID",
   });
 });

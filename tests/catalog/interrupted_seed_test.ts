@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { openCatalog } from "../../mod.ts";
+import { until } from "../../tools/poll.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { run } from "../../tools/process.ts";
 import { replayed, standbyOf } from "../run/support.ts";
@@ -166,7 +167,7 @@ testOnOneMajor(
     const { path, retries } = await interrupted(standby, "postgres", "PG_VERSION", async () => {
       await blocker.sql("ROLLBACK");
       await rewriting;
-      while (mapOf(standby) !== mapOf(cluster)) await elsewhere(standby, "SELECT pg_sleep(0.02)");
+      await until("the new map", () => mapOf(standby) === mapOf(cluster));
       await run("cp", ["-R", standby.data, copy]);
       const label = await backup.sql("SELECT labelfile FROM pg_backup_stop(false)");
       Deno.writeTextFileSync(`${copy}/backup_label`, label);

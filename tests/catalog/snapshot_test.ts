@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { openCatalog } from "../../mod.ts";
+import { until } from "../../tools/poll.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { run } from "../../tools/process.ts";
 import { walsieve } from "../support/cli.ts";
@@ -218,7 +219,7 @@ Deno.test("A standby whose relation map is ahead of its pages is refused", async
     // Replay waits at the commit, which follows the new map.
     await setDelay("1h");
     await cluster.sql(`VACUUM FULL ${catalog}`, "shop");
-    while (mapOf(standby) !== mapOf(cluster)) await standby.sql("SELECT pg_sleep(0.02)");
+    await until("the new map", () => mapOf(standby) === mapOf(cluster));
     const copy = `${cluster.folder}/${catalog}`;
     await run("cp", ["-R", standby.data, copy]);
     const label = await session.sql("SELECT labelfile FROM pg_backup_stop(false)");

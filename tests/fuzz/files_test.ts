@@ -101,7 +101,7 @@ Deno.test("the shadow's stored limits must be counts", () => {
     const folder = scratch.folder({ "config/limits.json": json(stored) });
     assert.throws(() => readStoredLimits(folder), {
       code: "STATE_INVALID",
-      message: /found (\{"toString|-1)/,
+      message: /\$\.(format_version|max_connections): /,
     });
   }
 });

@@ -113,7 +113,7 @@ Deno.test("A shadow that makes no restartpoint goes on at last, with a warning",
     connect: () => Promise.reject(new Error("No login")),
     onWarning: ({ code }) => warnings.push(code),
     onFailure: assert.ifError,
-    patienceMilliseconds: 50,
+    timeoutMilliseconds: 50,
   });
   await until("the warning", () => warnings.length > 0);
   assert.deepEqual([stops[0], stops.at(-1)], [300n, undefined]);

@@ -1,5 +1,6 @@
 // Takes the place of the disk seam, to fail at its nth step and then to forget what was not synced.
 
+import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { dirname } from "node:path";
 import { disk, type DiskFile } from "../../src/fs/disk.ts";
@@ -11,6 +12,8 @@ import { ioError } from "../../src/fs/io_error.ts";
  */
 export const FAULTS = ["full", "kill", "power", "zeros"] as const;
 export type Fault = typeof FAULTS[number];
+
+const MAX_STEPS = 1000;
 
 export class Crash extends Error {}
 
@@ -142,6 +145,7 @@ export async function atEveryStep(
   check: (step: number) => Promise<unknown>,
 ) {
   for (let step = 0;; step++) {
+    assert(step < MAX_STEPS, `The work never got through before its fault`);
     await prepare();
     let hasStruck;
     {

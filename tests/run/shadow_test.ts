@@ -2,7 +2,6 @@
 
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
-import { pause } from "../../src/base/waiting.ts";
 import { run } from "../../tools/process.ts";
 import { open, refuses } from "../pg/support.ts";
 import { walsieve } from "../support/cli.ts";
@@ -62,12 +61,11 @@ for (const how of ["SQL", "BASE_BACKUP from a standby"]) {
       if (standby) site.conninfo = `${standby.conninfo()} user=reader`;
       const stop = churn(site);
       await using daemon = startShadow(site);
-      const leaks = [];
-      while (!daemon.log.includes('"ready"') && daemon.code === undefined) {
+      const leaks: string[] = [];
+      await daemon.reaches("the shadow", async () => {
         leaks.push(await holdersOfSecret(site.state));
-        await pause(100);
-      }
-      await daemon.sees("ready").finally(stop);
+        return daemon.log.includes('"ready"');
+      }).finally(stop);
       await site.sql("CREATE DATABASE later; CREATE DATABASE copied STRATEGY file_copy");
       const url = (await caughtUp(site, daemon)).replace("reader@", "postgres@");
       for (const database of ["postgres", "other", "later", "copied"]) {

@@ -20,7 +20,7 @@ testOnOneMajor(2, "A bootstrap whose reader stalls lets go of the source", async
       mirror,
       kept: {},
       onWarning: () => {},
-      patienceMilliseconds: 200,
+      timeoutMilliseconds: 200,
     });
     await assert.rejects(bootstrap.copied, { code: "SOURCE_CONNECTION" });
     await source.waitFor(`SELECT (${others}) = 0`);

@@ -27,8 +27,8 @@ Deno.test("without --pg-bin, PATH and then pg_config are asked", async () => {
   const { get } = Deno.env;
   Deno.env.get = (name) => name === "PATH" ? `${state.path}/a` : get(name);
   try {
-    assert.equal((await findPrograms(97)).version, "97.1");
-    assert.equal((await findPrograms(98)).version, "98beta1");
+    assert.equal((await findPrograms(97)).major, 97);
+    assert.equal((await findPrograms(98)).major, 98);
     await refuses(findPrograms(99), "SHADOW_SETUP", /found 97.1 in .*, 98beta1 in/);
   } finally {
     Deno.env.get = get;

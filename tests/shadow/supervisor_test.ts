@@ -103,7 +103,7 @@ testOnEachMajor("the shadow outlives kills, pruning, promotion and new limits", 
   await supervisor.require({ ...raised, max_connections: 20 });
   assert.deepEqual([supervisor.pid, supervisor.restarts, supervisor.limits], [pid, 3, raised]);
 
-  await until(() => rig.sender.shadow?.applyLsn === store.releasedLsn, rig.log);
+  await until(() => rig.sender.applyLsn === store.releasedLsn, rig.log);
   await supervisor.stop();
   assert.deepEqual([supervisor.state, supervisor.pid], ["stopped", undefined]);
   assert(!existsSync(`${rig.data}/postmaster.pid`));
@@ -270,13 +270,14 @@ testOnEachMajor(
       40: "SELECT FROM pg_switch_wal()",
     };
     for (const [index, [headerBytes, endPage]] of Object.entries(ends).entries()) {
-      let first;
+      let first = 0n;
       // The source may write a record of its own in between.
-      do {
+      await until(async () => {
         first = parseLsn(
           await source.sql(`${endPage} \\g /dev/null\nSELECT pg_current_wal_insert_lsn()`),
         )!;
-      } while (first % 8192n !== BigInt(headerBytes));
+        return first % 8192n === BigInt(headerBytes);
+      });
       await source.sql("INSERT INTO t VALUES (1)");
       await rig.fetch();
       rig.store.release(first);

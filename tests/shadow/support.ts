@@ -6,6 +6,7 @@ import { copyFiles, type CopyOptions } from "../../src/destinations/shadow/copy_
 import { makeSharedFolder } from "../../src/destinations/shadow/ownership.ts";
 import { endProcesses } from "../../src/destinations/shadow/processes.ts";
 import { findAccount, findPrograms } from "../../src/destinations/shadow/programs.ts";
+import { until as poll } from "../../tools/poll.ts";
 import { makeServerFolder } from "../../tools/scratch.ts";
 import { openSockets, removeSockets } from "../../src/destinations/shadow/sockets.ts";
 import { Supervisor, type SupervisorOptions } from "../../src/destinations/shadow/supervisor.ts";
@@ -34,12 +35,8 @@ export function stateFolder() {
   return { path, [Symbol.dispose]: () => Deno.removeSync(path, { recursive: true }) };
 }
 
-export async function until(condition: () => unknown, explain: () => string = () => "") {
-  const deadline = Date.now() + 60_000;
-  while (!await condition()) {
-    if (Date.now() > deadline) assert.fail(`Timed out: ${condition}\n${explain()}`);
-    await new Promise((resolve) => setTimeout(resolve, 20));
-  }
+export function until(condition: () => unknown, explain: () => string = () => "") {
+  return poll(() => `${condition}\n${explain()}`, condition);
 }
 
 export function createSource(major: number, settings: Settings = {}) {
@@ -113,11 +110,12 @@ export async function createRig(source: Cluster, options: RigOptions = {}) {
   cleanup.defer(() => removeSockets(folder));
   cleanup.defer(() => endProcesses(data, account));
   const programs = await findPrograms(source.major, source.bin);
-  const sender = Walsender.listen({
+  const sender = new Walsender({
     store,
     account,
     path: sockets.senderPath,
-    onProgress: (progress) => progress && rig.supervisor.noteReplayed(progress.applyLsn),
+    onApplied: (lsn) => rig.supervisor.noteReplayed(lsn),
+    onFailure: assert.ifError,
   });
   cleanup.defer(() => sender.close());
   const supervise = (extra: Partial<SupervisorOptions> = {}) =>

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { pendingFailure } from "../../src/base/waiting.ts";
 import { Buffer } from "node:buffer";
 import { existsSync } from "node:fs";
 import { openSockets } from "../../src/destinations/shadow/sockets.ts";
@@ -39,7 +40,7 @@ testOnEachMajor("a standby and pg_receivewal follow the release across a fork", 
   try {
     // Both ask for WAL before there is any.
     rig.supervisor.start();
-    await until(() => sender.clientCount === 2 && sender.shadow, rig.log);
+    await until(() => sender.clientCount === 2 && sender.applyLsn !== undefined, rig.log);
     await rig.feed();
     await source.sql("INSERT INTO t VALUES (1)");
     await rig.feed();
@@ -49,8 +50,7 @@ testOnEachMajor("a standby and pg_receivewal follow the release across a fork", 
     await rig.fetch();
     await store.sync();
     await store.publish();
-    await until(() => sender.shadow?.applyLsn === store.releasedLsn, rig.log);
-    assert.equal(sender.shadow!.writeLsn, store.releasedLsn);
+    await until(() => sender.applyLsn === store.releasedLsn, rig.log);
     assert.equal(await rig.sql("SELECT count(*) FROM t"), "1");
 
     const history = await promote(source);
@@ -75,7 +75,7 @@ testOnEachMajor("a standby and pg_receivewal follow the release across a fork", 
     await sender.close();
     await receiverEnd;
   }
-  assert.equal(sender.shadow, undefined);
+  assert.equal(sender.applyLsn, undefined);
 });
 
 /** A walsender over a store of four segments of sevens, none of them released. */
@@ -89,11 +89,18 @@ async function createSender(tickMilliseconds?: number) {
   });
   store.write(START, new Uint8Array(4 * SEGMENT).fill(7));
   const { senderHost, senderPath: path } = await openSockets(folder, account);
-  const sender = Walsender.listen({ store, path, account, tickMilliseconds });
+  const failure = pendingFailure();
+  const sender = new Walsender({
+    store,
+    path,
+    account,
+    tickMilliseconds,
+    onFailure: failure.reject,
+  });
   cleanup.defer(() => sender.close());
   const conninfo = `host=${senderHost} user=anyone`;
   return {
-    ...{ folder, store, sender, conninfo },
+    ...{ folder, store, sender, conninfo, failed: failure.promise },
     connect: () => open(conninfo, { replication: "physical" }),
     dial: () => Deno.connect({ transport: "unix", path }),
     [Symbol.asyncDispose]: () => cleanup.disposeAsync(),
@@ -133,7 +140,7 @@ Deno.test("a request waits for the release, and pruned WAL is refused", async ()
   assert.deepEqual([...(await pulled).value!.bytes], [7, 7, 7]);
   stream.moveSlot(3n * START);
   await stream.stop();
-  assert.equal(sender.shadow, undefined, "only the shadow's reports count");
+  assert.equal(sender.applyLsn, undefined, "only the shadow's reports count");
 
   await store.sync();
   await store.publish();
@@ -218,5 +225,5 @@ Deno.test("a segment that cannot be read fails the walsender", async () => {
   using socket = await rig.dial();
   await socket.write(Buffer.concat([HELLO, STREAM]));
   assert.match(await drain(socket), /XX000.*WAL is damaged/);
-  await refuses(rig.sender.failed, "STATE_INVALID", /found fewer/);
+  await refuses(rig.failed, "STATE_INVALID", /found fewer/);
 });

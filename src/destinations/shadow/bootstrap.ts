@@ -1,7 +1,7 @@
 // Copies the shadow's files while the WAL flows.
 //
-// The mirror says which files to copy, once it has reached the backup's start. A file that it does
-// not know by then has no page that the WAL will not bring, so no user page need ever be stored.
+// The mirror says which files to copy, once it has reached the backup's start. A file that it does not
+// know by then gets all its pages from the WAL. So no user page is ever stored.
 
 import type { Mirror } from "../../catalog/mirror.ts";
 import { WalsieveError, type WarningHandler } from "../../base/errors.ts";
@@ -24,31 +24,32 @@ export interface BootstrapOptions {
   readonly conninfo: string;
   readonly folder: string;
   readonly account: Account | undefined;
-  /** The caller keeps it moving. */
+  /** The caller goes on feeding it WAL. */
   readonly mirror: Mirror;
   readonly onWarning: WarningHandler;
   readonly onProgress?: (done: number, total: number) => void;
   /** How long the backup may wait for the mirror. The default is ten minutes. */
-  readonly patienceMilliseconds?: number;
+  readonly timeoutMilliseconds?: number;
 }
 
 export interface Bootstrap {
   /** Where the shadow's replay will start. */
   readonly startLsn: Lsn;
-  /** The mirror has got that far. */
+  /** Says that the mirror has reached `startLsn`, so that the copy can begin. */
   proceed(): void;
   readonly copied: Promise<CopyResult>;
-  /** Calls it off, unless it has ended. */
+  /** Cancels the backup, unless it has ended. */
   close(): Promise<void>;
 }
 
 /** Throws away any earlier shadow, and returns once the backup has begun. */
 export async function beginBootstrap(options: BootstrapOptions): Promise<Bootstrap> {
-  const { folder, account, mirror, onProgress, patienceMilliseconds = 600_000 } = options;
+  const { folder, account, mirror, onProgress, timeoutMilliseconds = 600_000 } = options;
   await clearShadow(folder);
   await makeSharedFolder(folder, account);
   const { connection, method } = await connectForCopy(options);
-  const [started, reached] = [Promise.withResolvers<Lsn>(), Promise.withResolvers<void>()];
+  const started = Promise.withResolvers<Lsn>();
+  const reached = Promise.withResolvers<void>();
   const dataFolder = `${folder}/data`;
   const copied = copyFiles({
     connection,
@@ -59,7 +60,7 @@ export async function beginBootstrap(options: BootstrapOptions): Promise<Bootstr
     onStart: async ({ lsn }) => {
       started.resolve(lsn);
       // Meanwhile the source is in backup mode, and may have a walsender waiting for us.
-      const hasReached = await within(patienceMilliseconds, reached.promise.then(() => true));
+      const hasReached = await within(timeoutMilliseconds, reached.promise.then(() => true));
       if (!hasReached) throw backupGivenUp(lsn);
       return (file) => fateOf(file, options);
     },

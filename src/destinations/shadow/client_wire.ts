@@ -1,5 +1,6 @@
 // Frames what a client of the walsender or of the relay sends.
 
+import { Buffer } from "node:buffer";
 import { closeQuietly, type Transport, writeAll } from "../../pg/transport.ts";
 import type { Message } from "../../pg/wire.ts";
 import { concat, viewOf } from "../../base/bytes.ts";
@@ -12,6 +13,9 @@ const MAX_MESSAGE_BYTES = 10_000;
 export const CANCEL_REQUEST = 80877102;
 const SSL_REQUEST = 80877103;
 const GSS_REQUEST = 80877104;
+
+/** A start-up packet's parameters. Each character is one byte, since the encoding is unknown. */
+export type Parameters = Readonly<Record<string, string>>;
 
 /** The client has gone, so there is nobody to tell. */
 export class Hangup extends Error {}
@@ -28,20 +32,20 @@ export class ClientWire {
     this.#transport = transport;
   }
 
-  /**
-   * Declines encryption, and returns the body of the start-up packet, which has no type byte. It is valid
-   * until the next read.
-   */
-  async receiveStartUp(): Promise<Uint8Array> {
+  /** Declines encryption, and returns the start-up packet. Its bytes are valid until the next read. */
+  async receiveStartUp(): Promise<{ packet: Uint8Array; version: number; parameters: Parameters }> {
     for (let declined = 0;; declined++) {
       const packet = (await this.#frame(0, 8)).subarray(4);
-      const isRequest = [SSL_REQUEST, GSS_REQUEST].includes(viewOf(packet).getUint32(0));
-      if (!isRequest || declined === 2) return packet;
+      const version = viewOf(packet).getUint32(0);
+      const isRequest = version === SSL_REQUEST || version === GSS_REQUEST;
+      if (!isRequest || declined === 2) {
+        return { packet, version, parameters: parametersOf(packet) };
+      }
       await this.send(NO_ENCRYPTION);
     }
   }
 
-  /** Its body is valid until the next read. */
+  /** The message's body is valid until the next read. */
   async receive(): Promise<Message> {
     const whole = await this.#frame(1, 4);
     return { type: String.fromCharCode(whole[0]), body: whole.subarray(5) };
@@ -85,4 +89,11 @@ export class ClientWire {
       this.#end += count;
     }
   }
+}
+
+function parametersOf(packet: Uint8Array): Parameters {
+  const words = Buffer.from(packet.subarray(4)).toString("latin1").split("\0");
+  const pairs = [];
+  for (let at = 0; words[at]; at += 2) pairs.push([words[at], words[at + 1] ?? ""]);
+  return Object.fromEntries(pairs);
 }

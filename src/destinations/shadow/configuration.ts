@@ -1,15 +1,17 @@
 // The shadow's whole configuration. Nothing of the source's is used, so its preload libraries, its
 // archive_command and its paths stay away from this host.
 
-import { UINT32 } from "../../base/json_shape.ts";
+import { UINT32, v } from "../../base/json.ts";
 import { removeLeftovers } from "../../fs/pending_file.ts";
 import { LIMIT_NAMES, type Limits } from "./limits.ts";
 import { type Account, makeSharedFolder, publishForAccount } from "./ownership.ts";
 import { PORT, type Sockets } from "./sockets.ts";
-import { badStoredJson, readStoredJson } from "./stored_json.ts";
+import { readStoredJson } from "./stored_json.ts";
 import { SHADOW_APPLICATION } from "./walsender.ts";
 
-export type Settings = Readonly<Record<string, string | number>>;
+export type ServerSettings = Readonly<Record<string, string | number>>;
+
+export type { ServerSettings as Settings };
 
 export interface Configuration {
   /** The shadow's folder, as an absolute path. */
@@ -20,8 +22,13 @@ export interface Configuration {
   readonly limits: Limits;
   readonly account?: Account;
   /** Settings that are added to ours, or replace them. */
-  readonly settings?: Settings;
+  readonly settings?: ServerSettings;
 }
+
+const STORED_LIMITS = v.object({
+  format_version: v.literal(1),
+  ...v.entriesFromList(LIMIT_NAMES, UINT32),
+});
 
 const HEADING = "# Written by walsieve at every start. Changes are lost.\n";
 
@@ -41,7 +48,7 @@ export async function writeConfiguration(configuration: Configuration): Promise<
     .map(([name, value]) => `${name} = ${quoteSetting(`${value}`)}\n`);
   const files = {
     "limits.json": `${JSON.stringify({ format_version: 1, ...limits })}\n`,
-    // The socket's folder does the guarding. No line allows replication from the shadow.
+    // Only the account can enter the socket's folder. No line allows replication from the shadow.
     "pg_hba.conf": `${HEADING}local all all trust\n`,
     "pg_ident.conf": HEADING,
     "postgresql.conf": HEADING + lines.join(""),
@@ -53,16 +60,12 @@ export async function writeConfiguration(configuration: Configuration): Promise<
 
 /** The limits that were last written, if any were. */
 export function readStoredLimits(folder: string): Limits | undefined {
-  const path = `${folder}/config/limits.json`;
-  const stored = readStoredJson(path);
-  const bad = stored && LIMIT_NAMES.find((name) => UINT32(stored[name]) !== undefined);
-  if (bad) throw badStoredJson(path, `a number for ${bad}`, JSON.stringify(stored[bad]));
-  return stored as Limits | undefined;
+  return readStoredJson(`${folder}/config/limits.json`, STORED_LIMITS);
 }
 
 function settingsOf(
   { folder, major, segmentBytes, sockets, limits, settings }: Configuration,
-): Settings {
+): ServerSettings {
   const segmentMegabytes = segmentBytes / 2 ** 20;
   const host = sockets.senderHost.replace(/['\\]/g, "\\$&");
   return {

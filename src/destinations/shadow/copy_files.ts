@@ -1,4 +1,4 @@
-// Lands a backup of the source, less the pages of user relations, in the shadow's data folder.
+// Copies a backup of the source, less the pages of user relations, into the shadow's data folder.
 
 import { WalsieveError } from "../../base/errors.ts";
 import { pause } from "../../base/waiting.ts";
@@ -26,7 +26,7 @@ import {
   withoutUnlogged,
 } from "./data_paths.ts";
 import { emptyContents } from "./file_fates.ts";
-import { Landing } from "./landing.ts";
+import { DataWriter } from "./data_writer.ts";
 import type { Account } from "./ownership.ts";
 
 export interface CopyOptions {
@@ -38,11 +38,11 @@ export interface CopyOptions {
   readonly dataFolder: string;
   readonly account?: Account;
   /**
-   * Awaited once the backup has begun, before any file lands. What it returns is asked about each
+   * Awaited once the backup has begun, before any file is written. What it returns is asked about each
    * fork and segment of every relation that is neither temporary nor unlogged.
    */
   readonly onStart: (start: BackupPoint) => Promise<FileChooser>;
-  /** SQL counts files, because the granted functions tell no sizes. A total of bytes is an estimate. */
+  /** `sql` counts files, since it cannot ask for sizes. `replication` counts bytes, by an estimate. */
   readonly onProgress?: (done: number, total: number) => void;
 }
 
@@ -62,47 +62,47 @@ const CONTROL_ATTEMPTS = 20;
 
 /** The result is durable, has no WAL, and starts only as a standby. After a failure, remove it. */
 export async function copyFiles(options: CopyOptions): Promise<CopyResult> {
-  const landing = await Landing.open(options.dataFolder, options.account);
+  const writer = await DataWriter.open(options.dataFolder, options.account);
   try {
     const copy = options.method === "sql" ? copyBySql : copyByReplication;
-    const span = await copy(landing, options);
-    await landing.write("standby.signal");
-    await landing.finish();
-    return { ...span, bytes: landing.bytes };
+    const span = await copy(writer, options);
+    await writer.write("standby.signal", []);
+    await writer.finish();
+    return { ...span, bytes: writer.bytes };
   } catch (error) {
     // Only the end of the session makes the server give up a backup in both methods.
     await options.connection.close();
-    await landing.settle();
+    await writer.closed();
     throw error;
   }
 }
 
 async function copyByReplication(
-  landing: Landing,
+  writer: DataWriter,
   { connection, onStart, onProgress }: CopyOptions,
 ): Promise<Span> {
   const backup = await baseBackup(connection, {
     label: LABEL,
     progress: onProgress && ((done, total) => onProgress(done, Math.max(done, total))),
   });
-  // The socket rests meanwhile. The server waits, as wal_sender_timeout does not apply to backups.
+  // Nothing reads the socket meanwhile. The server waits, as wal_sender_timeout does not apply to backups.
   const paths = new DataPaths(connection.major, await onStart(backup.start));
   const missing = new Set([LABEL_FILE, CONTROL_FILE]);
   for await (const { tablespace, type, body, size, ...entry } of backup.entries) {
     const path = tablespace === undefined ? entry.path : `pg_tblspc/${tablespace}/${entry.path}`;
     if (type !== "file") {
-      if (paths.isFolder(path)) landing.makeFolder(path);
+      if (paths.isFolder(path)) writer.makeFolder(path);
     } else if (!missing.delete(path)) {
       // Of an unlogged relation the server sends only the `_init` fork, which is skipped.
       const fate = paths.fateOf(path);
-      if (fate === "keep") await landing.write(path, body);
-      else if (fate !== "skip") await landing.write(path, [emptyContents(fate)]);
+      if (fate === "keep") await writer.write(path, body);
+      else if (fate !== "skip") await writer.write(path, [emptyContents(fate)]);
     } else if (path === LABEL_FILE) {
-      await landing.write(path, body);
+      await writer.write(path, body);
     } else {
       const bytes = size === CONTROL_BYTES ? await gather(body) : new Uint8Array();
       if (!parseControlFile(bytes, connection.major)) throw badControlFile();
-      await landing.write(path, [bytes]);
+      await writer.write(path, [bytes]);
     }
   }
   if (missing.size > 0) throw badReply(`a backup with ${[...missing].join(" and ")}`, undefined);
@@ -110,7 +110,7 @@ async function copyByReplication(
 }
 
 async function copyBySql(
-  landing: Landing,
+  writer: DataWriter,
   { connection, onStart, onProgress }: CopyOptions,
 ): Promise<Span> {
   // The server ends the backup if walsieve stops asking.
@@ -128,22 +128,22 @@ async function copyBySql(
     for (const name of withoutUnlogged(await listServerFolder(connection, folder))) {
       const path = `${folder}/${name}`;
       if (paths.isFolder(path)) {
-        landing.makeFolder(path);
+        writer.makeFolder(path);
         await visit(path);
         continue;
       }
       const fate = paths.fateOf(path);
       if (fate === "keep") kept.push(path);
-      else if (fate !== "skip") await landing.write(path, [emptyContents(fate)]);
+      else if (fate !== "skip") await writer.write(path, [emptyContents(fate)]);
     }
   };
   for (const folder of ["global", "base", "pg_tblspc", ...LOG_FOLDERS]) await visit(folder);
   for (const [index, path] of kept.entries()) {
-    await landing.writeIfAny(path, readServerFile(connection, path));
+    await writer.writeIfAny(path, readServerFile(connection, path));
     onProgress?.(index + 1, kept.length);
   }
   // Last, because on a standby it says how far the files before it may have come.
-  await landing.write(CONTROL_FILE, [(await readControl(connection)).bytes]);
+  await writer.write(CONTROL_FILE, [(await readControl(connection)).bytes]);
 
   const [[endText, label] = []] = await connection.query(
     "SELECT lsn, labelfile FROM pg_backup_stop(false)",
@@ -158,7 +158,7 @@ async function copyBySql(
       "Run walsieve again",
     );
   }
-  await landing.write(LABEL_FILE, [new TextEncoder().encode(label!)]);
+  await writer.write(LABEL_FILE, [new TextEncoder().encode(label!)]);
   return { start, end: { lsn: lsnColumn(endText) } };
 }
 
@@ -177,9 +177,9 @@ async function readControl(connection: Connection): Promise<ControlFile & { byte
 }
 
 async function gather(body: AsyncIterable<Uint8Array>): Promise<Uint8Array> {
-  const pieces = [];
-  for await (const piece of body) pieces.push(piece.slice());
-  return concat(pieces);
+  const chunks = [];
+  for await (const chunk of body) chunks.push(chunk.slice());
+  return concat(chunks);
 }
 
 function badControlFile(): WalsieveError {

@@ -1,6 +1,5 @@
-// Holds the shadow at each stop that a copied folder calls for, and gets it its restartpoint.
-//
-// This goes on beside the reader's turns, since a stage may be waiting for the WAL behind a stop.
+// Holds the shadow's WAL at each stop that folder_copies.ts finds, until the shadow has made a
+// restartpoint. It runs in the background, since the pipeline may be waiting for WAL behind a stop.
 
 import type { WarningHandler } from "../../base/errors.ts";
 import type { ClassifiedBatch } from "../../classify/classified_batch.ts";
@@ -9,7 +8,7 @@ import type { FolderCopies, Stop } from "./folder_copies.ts";
 import type { Shadow } from "./shadow.ts";
 import type { Supervisor } from "./supervisor.ts";
 import type { Connection } from "../../pg/connection.ts";
-import { formatLsn } from "../../wal/lsn.ts";
+import { formatLsn, type Lsn } from "../../wal/lsn.ts";
 
 export interface CopyGateOptions {
   readonly shadow: Shadow;
@@ -21,7 +20,7 @@ export interface CopyGateOptions {
    * How long to wait for a restartpoint. A standby can make none from a checkpoint that it replayed
    * while it was not yet consistent and missed a page. The default is two minutes.
    */
-  readonly patienceMilliseconds?: number;
+  readonly timeoutMilliseconds?: number;
 }
 
 const POLL_MILLISECONDS = 20;
@@ -34,9 +33,9 @@ export class CopyGate {
   #isWatching = false;
   #isAsking = false;
   /** The stop whose checkpoint the shadow has replayed. */
-  #waiting: { copyLsn: Stop["copyLsn"]; since: number; askedAt: number } | undefined;
+  #waiting: { copyLsn: Lsn; since: number; askedAt: number } | undefined;
 
-  /** It must be made before the server starts. */
+  /** The gate must exist before the server starts. */
   constructor(options: CopyGateOptions) {
     this.#options = options;
     this.#update();
@@ -53,7 +52,7 @@ export class CopyGate {
     return stop !== undefined && stop.lsn <= shadow.store.releasedLsn;
   }
 
-  /** Takes a batch of which nothing new has been released. */
+  /** Must see each batch before any new WAL in it is released. */
   take(batch: ClassifiedBatch): void {
     this.copies.take(batch);
     if (!this.copies.isEmpty) this.#update();
@@ -79,20 +78,21 @@ export class CopyGate {
       if (!shadow.server) continue;
       copies.forget(shadow.server.redoLsn());
       const stop = copies.stops.at(0);
-      if (stop && shadow.replayedLsn >= stop.checkpointLsn) this.#hurry(stop, shadow.server);
-      else this.#waiting = undefined;
+      if (stop && shadow.replayedLsn >= stop.checkpointLsn) {
+        this.#awaitRestartpoint(stop, shadow.server);
+      } else this.#waiting = undefined;
       this.#update();
     }
     this.#isWatching = false;
   }
 
-  #hurry({ copyLsn }: Stop, server: Supervisor): void {
-    const { copies, onWarning, patienceMilliseconds = 120_000 } = this.#options;
+  #awaitRestartpoint({ copyLsn }: Stop, server: Supervisor): void {
+    const { copies, onWarning, timeoutMilliseconds = 120_000 } = this.#options;
     const now = performance.now();
     if (this.#waiting?.copyLsn !== copyLsn) {
       this.#waiting = { copyLsn, since: now, askedAt: -Infinity };
     }
-    if (now - this.#waiting.since > patienceMilliseconds) {
+    if (now - this.#waiting.since > timeoutMilliseconds) {
       copies.forget(copyLsn + 1n);
       onWarning({
         code: "SHADOW_NO_RESTARTPOINT",

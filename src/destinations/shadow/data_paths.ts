@@ -65,7 +65,7 @@ export class DataPaths {
     return this.#folder.test(path);
   }
 
-  /** The control file and the backup's label are not among these: each copier sees to them. */
+  /** Gives `skip` for the control file and the backup's label, which each copier handles itself. */
   fateOf(path: string): FileFate {
     if (FIXED_FILES.includes(path) || LOG_FILE.test(path)) return "keep";
     const name = this.#databaseFile.exec(path)?.at(-1);
@@ -90,7 +90,7 @@ export class DataPaths {
   }
 }
 
-/** Leaves out the files of unlogged relations, which an `_init` fork gives away. */
+/** Leaves out the files of unlogged relations, which are known by their `_init` forks. */
 export function withoutUnlogged(names: readonly string[]): string[] {
   const unlogged = new Set(
     names.filter((name) => /^\d+_init$/.test(name)).map((name) => parseInt(name)),

@@ -1,7 +1,6 @@
-// Reads how the shadow stands from its data folder, without connecting. The account can write these
+// Reads the shadow's state from its data folder, without connecting. The account can write these
 // files, so reads are bounded and nothing of their content is ever shown.
 
-import { ioError } from "../../fs/io_error.ts";
 import { CONTROL_FILE } from "../../seed/data_folder.ts";
 import { viewOf } from "../../base/bytes.ts";
 import type { Lsn } from "../../wal/lsn.ts";
@@ -12,15 +11,18 @@ import {
   parseControlFile,
   parseLabel,
 } from "./control_file.ts";
-import { inspect } from "./ownership.ts";
+import { readUntrusted } from "./ownership.ts";
 
 /** The line of `postmaster.pid` that holds the status, counted from 0. */
 const STATUS_LINE = 7;
+const MAX_TEXT_BYTES = 8192;
+const REM_LEN_OFFSET = 16;
 
 /** Returns undefined if the file is missing or stays damaged. */
 export function readControlFile(data: string, major: number): ControlFile | undefined {
   for (let attempt = 0; attempt < 5; attempt++) {
-    const control = parseControlFile(readSmallFile(`${data}/${CONTROL_FILE}`), major);
+    const bytes = readUntrusted(`${data}/${CONTROL_FILE}`, CONTROL_BYTES);
+    const control = parseControlFile(bytes, major);
     if (control) return control;
   }
   return undefined;
@@ -44,25 +46,11 @@ export function isReady(data: string, pid: number): boolean {
 
 /** Whether a record that runs into a segment ends well inside it, going by `xlp_rem_len`. */
 export function endsRecordEarly(segmentPath: string, segmentBytes: number): boolean {
-  const page = readSmallFile(segmentPath);
-  return page.length >= 20 && viewOf(page).getUint32(16, true) < segmentBytes / 2;
+  const page = readUntrusted(segmentPath, REM_LEN_OFFSET + 4);
+  if (page.length < REM_LEN_OFFSET + 4) return false;
+  return viewOf(page).getUint32(REM_LEN_OFFSET, true) < segmentBytes / 2;
 }
 
 function readText(path: string): string {
-  return new TextDecoder().decode(readSmallFile(path));
-}
-
-/** Anything but a plain file counts as empty: opening a pipe would block us. */
-function readSmallFile(path: string): Uint8Array {
-  const buffer = new Uint8Array(CONTROL_BYTES);
-  let file: Deno.FsFile | undefined;
-  try {
-    if (inspect(path)?.isFile) file = Deno.openSync(path);
-    return buffer.subarray(0, file?.readSync(buffer) ?? 0);
-  } catch (error) {
-    if (error instanceof Deno.errors.NotFound) return new Uint8Array();
-    throw ioError(error, "read", path);
-  } finally {
-    file?.close();
-  }
+  return new TextDecoder().decode(readUntrusted(path, MAX_TEXT_BYTES));
 }

@@ -23,15 +23,15 @@ export class DeadlockBreaker {
   constructor(readonly dataFolder: string, readonly options: BreakerOptions) {}
 
   /** Takes each message of the server's log. Replay says that it waits after `deadlock_timeout`. */
-  hear(message: string): void {
-    if (message.startsWith("recovery finished waiting after ")) this.rest();
+  noteMessage(message: string): void {
+    if (message.startsWith("recovery finished waiting after ")) this.stop();
     if (message.startsWith("recovery still waiting after ") && !this.#watch) {
       this.#watch = new AbortController();
       this.#cancelUntil(this.#watch.signal);
     }
   }
 
-  rest(): void {
+  stop(): void {
     this.#watch?.abort();
     this.#watch = undefined;
   }
@@ -39,7 +39,7 @@ export class DeadlockBreaker {
   async #cancelUntil(signal: AbortSignal): Promise<void> {
     const { account, onCancel } = this.options;
     while (!signal.aborted) {
-      // A listing that fails is tried again at the next turn.
+      // A listing that fails is tried again in the next round.
       for (const pid of await cancelLockWaits(this.dataFolder, account).catch(() => [])) {
         onCancel?.(pid);
       }

@@ -1,8 +1,8 @@
 // Keeps the shadow from losing a TOAST value that a commit which is not yet durable may need.
 //
-// WAL is released in order, so the fence is one position. For plain SQL it is the cursor itself:
-// whoever deletes a value commits after all who kept a pointer to it. A reader with TOAST visibility
-// minds no deletes, and for it the fence is the first record from the cursor on that reclaims.
+// WAL is released in order, so the fence is one position. For the SQL reader it is the cursor itself,
+// because a value's deleter commits after every transaction that kept a pointer to it. The module still
+// sees deleted values, so its fence is the first record from the cursor on that reclaims storage.
 
 import { changesFiles, Effect, effectOf, mayLockOut } from "../../classify/reclaim.ts";
 import { type ClassifiedBatch, RecordClass, Route } from "../../classify/classified_batch.ts";
@@ -22,9 +22,9 @@ export interface FenceOptions {
   readonly cluster: ClusterInfo;
   /** Whether the reader has TOAST visibility. */
   readonly runsAhead: boolean;
-  /** The last record before the WAL that it will be shown. */
+  /** The last record before the WAL that the fence will be shown. */
   readonly previousLsn: Lsn;
-  /** As the cursor has it. */
+  /** The last reclaiming record that the saved cursor releases. */
   readonly reclaimLsn: Lsn;
 }
 
@@ -41,9 +41,9 @@ export class Fence {
   backupLsn: Lsn | undefined;
   /** What the latest checkpoint releases, once it is saved. */
   releasedLsn: Lsn = 0n;
-  /** The last reclaiming record in that. */
+  /** The last reclaiming record before `releasedLsn`. */
   reclaimLsn: Lsn;
-  /** The last record in that which changes files. No query may run until replay is past it. */
+  /** The last record before `releasedLsn` that changes files. Queries wait for its replay. */
   barrierLsn: Lsn;
   readonly counts: FenceCounts = { fenced_records: 0, fence_seconds: 0, skipped_checkpoints: 0 };
   readonly manifests: StagedManifests;
@@ -53,7 +53,8 @@ export class Fence {
   #held: { readonly lsn: Lsn; readonly changesFiles: boolean }[] = [];
   #admittedLsn: Lsn | undefined;
   #heldSince: number | undefined;
-  #wholeListLsn: Lsn = 0n;
+  /** The last RUNNING_XACTS record that lists every subtransaction. */
+  #completeListLsn: Lsn = 0n;
 
   constructor(options: FenceOptions) {
     this.#options = options;
@@ -86,7 +87,7 @@ export class Fence {
       const effect = effectOf(record);
       const isToast = classes[index] === RecordClass.user;
       if (effect === Effect.unlisted && isToast) throw unlisted(record);
-      // A catalog's old rows are nothing to a reader, but its files are.
+      // A reader needs no old rows of a catalog, but it does need the catalog's files.
       const reclaims = effect === Effect.reclaims &&
         (classes[index] !== RecordClass.catalog || changesFiles(record));
       if (reclaims || mayLockOut(record)) this.#hold(record);
@@ -101,8 +102,8 @@ export class Fence {
   }
 
   /**
-   * Lets a commit pass as soon as all before it is durable, so that types which it has made can be
-   * rendered. Returns false for one that takes files away.
+   * Lets a commit reach the shadow as soon as all before it is durable, so that the shadow can render
+   * types which it creates. Returns false for a commit that removes files.
    */
   admit(commitLsn: Lsn): boolean {
     if (this.#held.some(({ lsn, changesFiles }) => lsn === commitLsn && changesFiles)) return false;
@@ -121,7 +122,7 @@ export class Fence {
     this.#held = this.#held.filter(({ lsn }) => lsn >= releasedLsn);
   }
 
-  /** The cursor is durable, and the WAL is about to go. */
+  /** The cursor is durable, and its WAL is about to be released. */
   noteSaved(doneLsn: Lsn, reclaimLsn: Lsn): void {
     assert(reclaimLsn <= doneLsn, "a reclaiming record has got ahead of the cursor");
     const now = performance.now();
@@ -140,20 +141,21 @@ export class Fence {
   }
 
   /**
-   * A replayed lock would block a read until the very commit that waits for that read. And a standby
-   * that restarts from a checkpoint with no whole list of running transactions stays closed until a
-   * later list, which may be behind the fence as well.
+   * Whether a record must be kept from the shadow. A replayed lock would block a read until the very
+   * commit that waits for that read. A checkpoint with no complete list of running transactions would
+   * keep a restarted standby closed until a later list, which may be behind the fence as well.
    */
   #wouldBlock(record: RecordReader): boolean {
     const { op } = record;
     if (record.rmid === Rmgr.standby) {
-      const isWholeList = op === StandbyOp.runningXacts && !readRunningXacts(record).subxidOverflow;
-      if (isWholeList) this.#wholeListLsn = record.lsn;
+      const isCompleteList = op === StandbyOp.runningXacts &&
+        !readRunningXacts(record).subxidOverflow;
+      if (isCompleteList) this.#completeListLsn = record.lsn;
       return op === StandbyOp.lock;
     }
     if (record.rmid !== Rmgr.xlog || op !== XlogOp.checkpointOnline) return false;
     const redoLsn = readCheckPoint(record).redo;
-    const isUseless = this.#wholeListLsn < redoLsn && redoLsn !== this.backupLsn;
+    const isUseless = this.#completeListLsn < redoLsn && redoLsn !== this.backupLsn;
     if (isUseless && record.lsn >= this.releasedLsn) this.counts.skipped_checkpoints++;
     return isUseless;
   }

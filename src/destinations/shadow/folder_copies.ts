@@ -29,7 +29,7 @@ export interface FolderCopy {
 export interface Stop {
   readonly lsn: Lsn;
   readonly copyLsn: Lsn;
-  /** It can make that restartpoint once it has replayed to here. */
+  /** The shadow can make that restartpoint once it has replayed to here. */
   readonly checkpointLsn: Lsn;
 }
 
@@ -40,7 +40,7 @@ export class FolderCopies {
   readonly #fromLsn: Lsn;
   readonly #record = new RecordReader();
 
-  /** @param saved What the WAL before `fromLsn` has, which is ignored if it comes again. */
+  /** @param saved The copies before `fromLsn`. That WAL is ignored if it is read again. */
   constructor(fromLsn: Lsn, saved: readonly FolderCopy[] = []) {
     this.#fromLsn = fromLsn;
     this.#copies = saved.map((copy) => ({ ...copy }));
@@ -70,7 +70,7 @@ export class FolderCopies {
     this.#copies = this.#copies.filter(({ lsn }) => lsn >= redoLsn);
   }
 
-  /** What the WAL before `lsn` has, if anything. After a failover, other WAL may follow it. */
+  /** The copies as they stood at `lsn`, if any. Later WAL is left out, as a failover may replace it. */
   upTo(lsn: Lsn): FolderCopy[] | undefined {
     const copies = this.#copies.filter((copy) => copy.lsn < lsn).map((copy) => {
       const { checkpointLsn, changeLsn = lsn } = copy;

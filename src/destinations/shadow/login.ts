@@ -1,5 +1,5 @@
-// Whom we log in to the shadow as. The shadow trusts its socket, so that can be the cluster's first
-// superuser, and we need no privilege on the source beyond REPLICATION.
+// Chooses the role with which walsieve logs in to the shadow. The shadow trusts its socket, so the
+// cluster's first superuser will do, and we need no privilege on the source beyond REPLICATION.
 
 import type { Mirror } from "../../catalog/mirror.ts";
 import { displayName, nameAt } from "../../catalog/rows.ts";

@@ -1,6 +1,6 @@
-// PostgreSQL will not run as root, so root runs the shadow as another account, and must not trust
-// that account. It therefore writes, and changes owners and modes, only in folders that the account
-// cannot write to, where no link can have been planted.
+// Owners and modes of the shadow's files. PostgreSQL will not run as root, so under root the shadow runs
+// as another account, which root must not trust. walsieve therefore writes, and changes owners and
+// modes, only in folders that the account cannot write to, where no link can have been planted.
 
 import { attemptIo, ioError } from "../../fs/io_error.ts";
 import { folderOf } from "../../fs/files.ts";
@@ -19,7 +19,7 @@ export function giveTo(account: Account | undefined, path: string): void {
   if (account) setAccess(path, undefined, account.uid, account.gid);
 }
 
-/** Makes a folder of ours in which the account can open what it knows the name of, and no more. */
+/** Makes a folder of ours that the account can pass through, but neither list nor write to. */
 export function makeSharedFolder(path: string, account: Account | undefined): Promise<void> {
   return makeOwnFolder(path, account ? 0o710 : 0o700, account?.gid);
 }
@@ -65,6 +65,25 @@ export function inspect(path: string): Deno.FileInfo | undefined {
   } catch (error) {
     if (error instanceof Deno.errors.NotFound) return undefined;
     throw ioError(error, "read", path);
+  }
+}
+
+/**
+ * Reads up to `length` bytes of a file that the account can replace. Anything but a plain file counts
+ * as empty: opening a pipe would block us.
+ */
+export function readUntrusted(path: string, length: number, offset = 0): Uint8Array {
+  const buffer = new Uint8Array(length);
+  let file: Deno.FsFile | undefined;
+  try {
+    if (inspect(path)?.isFile) file = Deno.openSync(path);
+    file?.seekSync(offset, Deno.SeekMode.Start);
+    return buffer.subarray(0, file?.readSync(buffer) ?? 0);
+  } catch (error) {
+    if (error instanceof Deno.errors.NotFound) return new Uint8Array();
+    throw ioError(error, "read", path);
+  } finally {
+    file?.close();
   }
 }
 

@@ -25,12 +25,12 @@ export function clusterNameOf(dataFolder: string): string | undefined {
  * Ends whatever runs on a data folder: a postmaster by a fast shutdown, then an immediate one, then
  * by force. Children that have outlived it would keep the next from getting its shared memory.
  *
- * @param patienceMilliseconds How long the fast shutdown may take.
+ * @param timeoutMilliseconds How long the fast shutdown may take.
  */
 export async function endProcesses(
   dataFolder: string,
   account: Account | undefined,
-  patienceMilliseconds = 30_000,
+  timeoutMilliseconds = 30_000,
 ): Promise<void> {
   const name = clusterNameOf(dataFolder);
   if (!name) return;
@@ -39,8 +39,8 @@ export async function endProcesses(
   const isOurs = (process: Process): boolean =>
     isPostmaster(process) || process.command.startsWith(`postgres: ${name}: `);
   const steps: [Deno.Signal, (process: Process) => boolean, number][] = [
-    ["SIGINT", isPostmaster, patienceMilliseconds],
-    ["SIGQUIT", isPostmaster, Math.min(patienceMilliseconds, KILL_MILLISECONDS)],
+    ["SIGINT", isPostmaster, timeoutMilliseconds],
+    ["SIGQUIT", isPostmaster, Math.min(timeoutMilliseconds, KILL_MILLISECONDS)],
     ["SIGKILL", isOurs, KILL_MILLISECONDS],
   ];
   let left: Process[] = [];
@@ -78,7 +78,7 @@ export async function cancelLockWaits(
   dataFolder: string,
   account: Account | undefined,
 ): Promise<number[]> {
-  // Titles tell it, for the lock may be on a catalog without which no session can begin.
+  // Process titles are used, not pg_locks: the lock may be on a catalog that every login needs.
   const waiting = await childrenTitled(/ \[local\] .* waiting *$/, dataFolder, account);
   for (const { pid } of waiting) send(pid, "SIGINT");
   return waiting.map(({ pid }) => pid);

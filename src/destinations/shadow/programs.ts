@@ -8,8 +8,6 @@ import { runProgram, searchPath } from "./run_program.ts";
 /** An installation of PostgreSQL's server. */
 export interface Programs {
   readonly major: number;
-  /** Such as `17.2`. */
-  readonly version: string;
   /** The absolute path of its `bin` folder. */
   readonly bin: string;
   /** The absolute path of `postgres`. */
@@ -25,7 +23,7 @@ export async function findPrograms(major: number, pgBin?: string): Promise<Progr
     const { output } = await runProgram(postgres, ["--version"]);
     const version = /\(PostgreSQL\) (\d\S*)/.exec(output)?.[1];
     if (version && parseInt(version) === major) {
-      return { major, version, bin: folderOf(postgres), postgres };
+      return { major, bin: folderOf(postgres), postgres };
     }
     others.add(`${version ?? `one that does not run (${output})`} in ${folder}`);
   }

@@ -1,21 +1,20 @@
 // Finds out from a stopped shadow's own files whether it has had more WAL than a cursor allows.
 
-import { attemptIo } from "../../fs/io_error.ts";
 import { namesIn } from "../../fs/files.ts";
 import { WalsieveError } from "../../base/errors.ts";
 import { formatLsn, type Lsn } from "../../wal/lsn.ts";
 import type { ClusterInfo } from "../../wal/page.ts";
 import { parseSegmentName } from "../../wal/segment_name.ts";
 import { readControlFile } from "./data_state.ts";
-import { inspect } from "./ownership.ts";
-import { REBUILD_SHADOW } from "./remedies.ts";
+import { inspect, readUntrusted } from "./ownership.ts";
+import { RESTORE_OR_REBUILD } from "./remedies.ts";
 
 /** Enough to take in a page header and the length of the next record. */
 const PROBE_BYTES = 64;
 
 /**
- * That happens if an older cursor is put back. What it has received counts as much as what it has
- * replayed, since it would replay that as it starts.
+ * Throws if the shadow has WAL past `releasedLsn`, as it does when an older cursor is put back. WAL that
+ * it has only received counts too, since it would replay that as it starts.
  */
 export function requireNotBeyond(
   folder: string,
@@ -27,7 +26,9 @@ export function requireNotBeyond(
   const holdsMore = (name: string): boolean => {
     const { lsn } = parseSegmentName(name, segmentBytes);
     const offset = Math.max(0, Number(releasedLsn - lsn));
-    return offset < segmentBytes && hasBytesAt(`${wal}/${name}`, offset);
+    if (offset >= segmentBytes) return false;
+    // The shadow recycles no segment, so what it has not received is zeros.
+    return readUntrusted(`${wal}/${name}`, PROBE_BYTES, offset).some((byte) => byte !== 0);
   };
   const file = inspect(wal) &&
     namesIn(wal).find((name) => /^[0-9A-F]{24}$/.test(name) && holdsMore(name));
@@ -38,23 +39,7 @@ export function requireNotBeyond(
     "STATE_INVALID",
     `The shadow is beyond the cursor: expected it to have WAL up to ${formatLsn(releasedLsn)}, ` +
       "found more, so values that are still needed may be gone",
-    `Restore the state folder as a whole, or ${REBUILD_SHADOW}`,
+    RESTORE_OR_REBUILD,
     { file: file ? `${wal}/${file}` : `${folder}/data` },
   );
-}
-
-/** The shadow recycles no segment, so what it has not received is zeros. */
-function hasBytesAt(path: string, offset: number): boolean {
-  if (!inspect(path)?.isFile) return false;
-  return attemptIo("read", path, () => {
-    const file = Deno.openSync(path);
-    try {
-      const bytes = new Uint8Array(PROBE_BYTES);
-      file.seekSync(offset, Deno.SeekMode.Start);
-      file.readSync(bytes);
-      return bytes.some((byte) => byte !== 0);
-    } finally {
-      file.close();
-    }
-  });
 }

@@ -5,12 +5,10 @@
 // So if the server turns a role away, the relay logs in as a superuser that acts as that role.
 
 import { Buffer } from "node:buffer";
-import { ioError } from "../../fs/io_error.ts";
-import { pendingFailure } from "../../base/waiting.ts";
 import { parseFields } from "../../pg/server_error.ts";
 import { closeQuietly, type Transport, writeAll } from "../../pg/transport.ts";
 import { concat, viewOf } from "../../base/bytes.ts";
-import { CANCEL_REQUEST, ClientWire } from "./client_wire.ts";
+import { CANCEL_REQUEST, ClientWire, type Parameters } from "./client_wire.ts";
 import type { Account } from "./ownership.ts";
 import { errorResponse, Refusal } from "./sender_messages.ts";
 import { sessionOptions } from "./session_options.ts";
@@ -22,6 +20,8 @@ export interface RelayOptions {
   readonly account?: Account;
   /** The names that the cluster's first superuser may have on the shadow. */
   readonly superusers: () => Iterable<string>;
+  /** Called if the socket fails. No client can cause that. */
+  readonly onFailure: (error: unknown) => void;
 }
 
 /** The server's answer to a start-up packet. The connection is open unless the login was refused. */
@@ -32,9 +32,6 @@ interface Greeting {
   readonly refusal?: string;
 }
 
-/** A start-up packet's parameters. Each character is one byte, since the encoding is unknown. */
-type Parameters = Readonly<Record<string, string>>;
-
 const MAX_CLIENTS = 500;
 const BUFFER_BYTES = 64 * 1024;
 /** No such role or no right to log in, no such database, and a server that is not open. */
@@ -43,65 +40,50 @@ const READY_FOR_QUERY = "Z".charCodeAt(0);
 const ERROR_RESPONSE = "E".charCodeAt(0);
 
 export class Relay {
-  readonly #failure = pendingFailure();
-  /** Rejects if the socket fails. No client can cause that. */
-  readonly failed = this.#failure.promise;
-
   readonly #options: RelayOptions;
-  readonly #listener: Deno.Listener;
   /** For each client, its socket and those that were opened for it. */
   readonly #clients = new Set<Transport[]>();
-  readonly #accepting: Promise<void>;
-  #isClosed = false;
+  readonly #stopListening: () => Promise<void>;
 
   constructor(options: RelayOptions) {
-    const { sockets: { relayPath }, account } = options;
+    const { sockets: { relayPath }, account, onFailure } = options;
     this.#options = options;
-    this.#listener = listenOn(relayPath, account);
-    this.#accepting = this.#accept().catch((error) => {
-      if (!this.#isClosed) this.#failure.reject(ioError(error, "listen on", relayPath));
-    });
+    this.#stopListening = listenOn(relayPath, account, (client) => this.#accept(client), onFailure);
   }
 
   /** Drops every client. */
   async close(): Promise<void> {
-    if (this.#isClosed) return;
-    this.#isClosed = true;
-    this.#listener.close();
-    await this.#accepting;
+    await this.#stopListening();
     for (const sockets of this.#clients) sockets.forEach(closeQuietly);
   }
 
-  async #accept(): Promise<void> {
-    while (true) {
-      const client = await this.#listener.accept();
-      const sockets: Transport[] = [client];
-      this.#clients.add(sockets);
-      this.#serve(client, sockets)
-        .catch(async (error) => {
-          if (error instanceof Refusal) await writeAll(client, errorResponse(error));
-        })
-        // Any other fault means that one side has hung up.
-        .catch(() => {})
-        .finally(() => {
-          sockets.forEach(closeQuietly);
-          this.#clients.delete(sockets);
-        });
-    }
+  #accept(client: Transport): void {
+    const sockets = [client];
+    this.#clients.add(sockets);
+    this.#serve(client, sockets)
+      .catch(async (error) => {
+        if (error instanceof Refusal) await writeAll(client, errorResponse(error));
+      })
+      // Any other fault means that one side has hung up.
+      .catch(() => {})
+      .finally(() => {
+        sockets.forEach(closeQuietly);
+        this.#clients.delete(sockets);
+      });
   }
 
   async #serve(client: Transport, sockets: Transport[]): Promise<void> {
     if (this.#clients.size > MAX_CLIENTS) {
       throw new Refusal("53300", `walsieve relays at most ${MAX_CLIENTS} clients`, true);
     }
-    const packet = await new ClientWire(client).receiveStartUp();
-    const version = viewOf(packet).getUint32(0);
+    const { packet, version, parameters } = await new ClientWire(client).receiveStartUp();
     if (version === CANCEL_REQUEST) {
       // The client takes the end of the connection to mean that the request has been handled.
       const server = await this.#send(packet, sockets);
       return await copy(server, client);
     }
-    const { server, bytes, refusal } = await this.#logIn(version, parametersOf(packet), sockets);
+    const given = { user: "", ...parameters };
+    const { server, bytes, refusal } = await this.#logIn(version, given, sockets);
     await writeAll(client, bytes);
     if (refusal === undefined) await Promise.race([copy(server, client), copy(client, server)]);
   }
@@ -140,13 +122,6 @@ export class Relay {
   }
 }
 
-function parametersOf(packet: Uint8Array): Parameters {
-  const words = Buffer.from(packet.subarray(4)).toString("latin1").split("\0");
-  const pairs = [];
-  for (let at = 0; words[at]; at += 2) pairs.push([words[at], words[at + 1] ?? ""]);
-  return { user: "", ...Object.fromEntries(pairs) };
-}
-
 function startUpPacket(version: number, parameters: Parameters): Uint8Array {
   const text = Object.entries(parameters).map(([name, value]) => `${name}\0${value}\0`).join("");
   const packet = Buffer.from(`\0\0\0\0${text}\0`, "latin1");
@@ -154,7 +129,7 @@ function startUpPacket(version: number, parameters: Parameters): Uint8Array {
   return packet;
 }
 
-/** Reads until the server is ready for a query or has refused. It trusts us, so it asks nothing. */
+/** Reads until the server is ready for a query or has refused. It asks for no password. */
 async function readGreeting(server: Transport): Promise<Greeting> {
   const buffer = new Uint8Array(BUFFER_BYTES);
   let start = 0;

@@ -14,7 +14,7 @@ import {
 } from "../../wal/segment_name.ts";
 import { currentTimeline, historyFile } from "./history.ts";
 import { type Account, giveTo, inspect, publishForAccount } from "./ownership.ts";
-import { REBUILD_SHADOW } from "./remedies.ts";
+import { RESTORE_OR_REBUILD } from "./remedies.ts";
 
 /** What the caller's durable cursor says of the store. */
 export interface StorePosition {
@@ -27,7 +27,6 @@ export interface StorePosition {
 
 const FORK = ".fork";
 const SEGMENT_FILE = /^[0-9A-F]{24}(\.fork)?$/;
-const REBUILD = `Restore the state folder as a whole, or ${REBUILD_SHADOW}`;
 
 export class SegmentFolders {
   readonly staged: string;
@@ -45,15 +44,15 @@ export class SegmentFolders {
     this.#size = BigInt(segmentBytes);
   }
 
-  /** Its name has timeline 0, so that a fork renames nothing here and a crash cannot split one. */
+  /** A staged segment is named for timeline 0, so that a timeline switch need not rename it. */
   stagedPath(lsn: Lsn): string {
     return `${this.staged}/${segmentName(0, lsn, this.segmentBytes)}`;
   }
 
   /**
-   * A segment with a fork in it gets a suffix, so that restore_command misses it and it is streamed.
-   * Only then does the shadow have it under each timeline's name, and it looks for the record of a
-   * prepared transaction under the name of the timeline that it is replaying.
+   * A segment that holds a timeline switch gets a suffix, so that restore_command misses it and the
+   * shadow streams it. Only streaming stores it under both timelines' names. The shadow needs both: it
+   * looks for a prepared transaction's record under the name of the timeline that it is replaying.
    */
   archivePath(lsn: Lsn): string {
     const { timelines } = this.history;
@@ -72,7 +71,7 @@ export class SegmentFolders {
     });
   }
 
-  /** Publishes the history files from a timeline on. The newest goes first, as it makes sense alone. */
+  /** Publishes the history files from a timeline on. The newest goes first: it needs no other. */
   async publishHistory(fromTimeline: number): Promise<void> {
     const { history } = this;
     const oldest = Math.max(fromTimeline, history.timelines[0].timeline, 2);
@@ -92,7 +91,7 @@ export class SegmentFolders {
         "STATE_INVALID",
         `Expected the shadow's archive to end by ${formatLsn(releasedLsn)}, where the cursor ` +
           `is, found a segment that ends at ${formatLsn(early.lsn + size)}`,
-        REBUILD,
+        RESTORE_OR_REBUILD,
         { file: early.path },
       );
     }
@@ -161,7 +160,7 @@ export function damaged(file: string, expected: string, found: string): Walsieve
   return new WalsieveError(
     "STATE_INVALID",
     `The shadow's WAL is damaged: expected ${expected}, found ${found}`,
-    REBUILD,
+    RESTORE_OR_REBUILD,
     { file },
   );
 }

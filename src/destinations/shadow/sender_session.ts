@@ -11,16 +11,11 @@ import * as messages from "./sender_messages.ts";
 import { protocolViolation, Refusal, WAL_HEADER_BYTES } from "./sender_messages.ts";
 import type { WalStore } from "./wal_store.ts";
 
-/** How far a client says it has got. Each is the LSN after the last byte, or 0 if it cannot say. */
-export interface StandbyProgress {
-  readonly writeLsn: Lsn;
-  readonly flushLsn: Lsn;
-  readonly applyLsn: Lsn;
-}
-
 /** Twice what PostgreSQL sends at a time. */
 const CHUNK_BYTES = 256 * 1024;
+/** A standby status update. Its last byte asks for a reply. */
 const STATUS_BYTES = 34;
+const APPLY_LSN_OFFSET = 17;
 const START_REPLICATION =
   /^START_REPLICATION (?:SLOT \S+ )?(?:PHYSICAL )?([0-9A-F]+\/[0-9A-F]+)(?: TIMELINE (\d{1,10}))?$/i;
 
@@ -33,16 +28,17 @@ export class SenderSession {
 
   readonly #wire: ClientWire;
   readonly #store: WalStore;
-  readonly #onProgress: (progress: StandbyProgress) => void;
+  readonly #onApplied: (lsn: Lsn) => void;
   /** The keepalive that is due. There is only ever one, however slow the socket is. */
   #keepalive: { wantsReply: boolean } | undefined;
   #wake: (() => void) | undefined;
   #isClientDone = false;
 
-  constructor(wire: ClientWire, store: WalStore, onProgress: (progress: StandbyProgress) => void) {
+  /** @param onApplied Gets the end of the WAL that the client says it has replayed, or 0. */
+  constructor(wire: ClientWire, store: WalStore, onApplied: (lsn: Lsn) => void) {
     this.#wire = wire;
     this.#store = store;
-    this.#onProgress = onProgress;
+    this.#onApplied = onApplied;
   }
 
   /** Serves the client until it leaves or breaks the protocol. It rejects only for a fault of ours. */
@@ -78,19 +74,15 @@ export class SenderSession {
   }
 
   async #startUp(): Promise<void> {
-    const packet = await this.#wire.receiveStartUp();
-    const version = (): number => viewOf(packet).getUint32(0);
-    if (version() === CANCEL_REQUEST) throw new Hangup("There is nothing to cancel");
-    if (version() >>> 16 !== 3) throw protocolViolation("protocol 3", `${version() >>> 16}`);
-    const words = new TextDecoder().decode(packet.subarray(4)).split("\0");
-    const options = new Map<string, string>();
-    for (let at = 0; words[at]; at += 2) options.set(words[at], words[at + 1] ?? "");
-    if (!/^(true|on|yes|1)$/i.test(options.get("replication") ?? "")) {
+    const { version, parameters: given } = await this.#wire.receiveStartUp();
+    if (version === CANCEL_REQUEST) throw new Hangup("There is nothing to cancel");
+    if (version >>> 16 !== 3) throw protocolViolation("protocol 3", `${version >>> 16}`);
+    if (!/^(true|on|yes|1)$/i.test(given.replication ?? "")) {
       throw new Refusal("0A000", "this socket of walsieve serves only physical replication", true);
     }
-    this.applicationName = options.get("application_name") ?? "";
-    const extensions = [...options.keys()].filter((name) => name.startsWith("_pq_."));
-    const isNewer = (version() & 0xffff) > 0 || extensions.length > 0;
+    this.applicationName = given.application_name ?? "";
+    const extensions = Object.keys(given).filter((name) => name.startsWith("_pq_."));
+    const isNewer = (version & 0xffff) > 0 || extensions.length > 0;
     const parameters = {
       server_version: `${this.#store.cluster.major}.0 (walsieve)`,
       server_encoding: "UTF8",
@@ -115,7 +107,7 @@ export class SenderSession {
 
   async #serveCommand(): Promise<void> {
     const { type, body } = await this.#receive();
-    // The protocol has a server ignore the stragglers of a COPY that has ended.
+    // The protocol has a server ignore late messages of a COPY that has ended.
     if ("dcf".includes(type)) return;
     if (type !== "Q") throw protocolViolation("a simple query", `message ${JSON.stringify(type)}`);
     const command = new TextDecoder().decode(body).replace(/[\s;\0]+/g, " ").trim();
@@ -176,7 +168,7 @@ export class SenderSession {
       );
     }
     if (lsn !== endLsn) {
-      this.#checkHeld(lsn, timeline, false);
+      this.#requireStored(lsn, timeline, false);
       this.positionLsn = lsn;
       await this.#wire.send(messages.COPY_BOTH);
       await this.#copy(timeline);
@@ -198,7 +190,7 @@ export class SenderSession {
       this.#isClientDone = true;
       this.wake();
     });
-    // The listener's fault is taken up only once the sender rests, or an error would split a message.
+    // The listener's fault is thrown only after sending has ended, or its report would split a message.
     listening.catch(() => {});
     const isTimelineOver = await this.#sendWal(timeline);
     if (isTimelineOver) await this.#wire.send(messages.COPY_DONE);
@@ -222,7 +214,7 @@ export class SenderSession {
           this.#keepalive = undefined;
           await this.#wire.send(messages.keepalive(walEnd, wantsReply));
         } else if (lsn < walEnd) {
-          this.#checkHeld(lsn, timeline, true);
+          this.#requireStored(lsn, timeline, true);
           // A full chunk ends with a page, never with a page's header. See `WalStore.sendableLsn`.
           const most = Math.min(
             Number(walEnd - lsn),
@@ -249,13 +241,8 @@ export class SenderSession {
       if (type === "c") return;
       const kind = type === "d" ? String.fromCharCode(body[0]) : undefined;
       if (kind === "r" && body.length >= STATUS_BYTES) {
-        const view = viewOf(body);
         if (body[STATUS_BYTES - 1]) this.ping(false);
-        this.#onProgress({
-          writeLsn: view.getBigUint64(1),
-          flushLsn: view.getBigUint64(9),
-          applyLsn: view.getBigUint64(17),
-        });
+        this.#onApplied(viewOf(body).getBigUint64(APPLY_LSN_OFFSET));
       } else if (kind !== "h") {
         // A standby sends hot standby feedback, `h`, once even when that is turned off.
         throw protocolViolation("a status update", `message ${JSON.stringify(kind ?? type)}`);
@@ -263,7 +250,7 @@ export class SenderSession {
     }
   }
 
-  /** The entry that takes over from a timeline, unless that is the current one. */
+  /** The history entry that follows a timeline, or undefined for the current timeline. */
   #successorOf(timeline: number): { timeline: number; fromLsn: Lsn } | undefined {
     const { timelines } = this.#store.history;
     const index = timelines.findIndex((entry) => entry.timeline === timeline);
@@ -271,7 +258,7 @@ export class SenderSession {
     throw new Refusal("XX000", `requested timeline ${timeline} is not in this server's history`);
   }
 
-  #checkHeld(lsn: Lsn, timeline: number, isFatal: boolean): void {
+  #requireStored(lsn: Lsn, timeline: number, isFatal: boolean): void {
     if (lsn >= this.#store.startLsn) return;
     const name = segmentName(timeline, lsn, this.#store.cluster.segmentBytes);
     throw new Refusal("58P01", `requested WAL segment ${name} has already been removed`, isFatal);

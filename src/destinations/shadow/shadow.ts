@@ -4,7 +4,7 @@
 import { disk } from "../../fs/disk.ts";
 import { type Lsn, maxLsn, minLsn } from "../../wal/lsn.ts";
 import { parseSegmentName } from "../../wal/segment_name.ts";
-import type { Settings } from "./configuration.ts";
+import type { ServerSettings } from "./configuration.ts";
 import { inspect } from "./ownership.ts";
 import { endProcesses, segmentInReplay } from "./processes.ts";
 import type { Programs } from "./programs.ts";
@@ -16,7 +16,7 @@ import { Walsender } from "./walsender.ts";
 
 export interface ShadowOptions extends WalStoreOptions, Pick<RelayOptions, "superusers"> {
   readonly programs: Programs;
-  readonly settings?: Settings;
+  readonly settings?: ServerSettings;
   readonly onRestart: (reason: string) => void;
   readonly onCancel: (pid: number) => void;
   readonly onFailure: (error: unknown) => void;
@@ -31,21 +31,15 @@ export class Shadow {
   readonly #options: ShadowOptions;
   readonly #sender: Walsender;
   readonly #relay: Relay;
-  /** While it replays WAL that it already has, it neither reports nor takes queries. */
+  /** The segment that a starting server is replaying from its own pg_wal. It reports nothing then. */
   #recoveringLsn: Lsn | undefined;
   #timer: ReturnType<typeof setInterval> | undefined;
 
   private constructor(options: ShadowOptions, readonly store: WalStore, readonly sockets: Sockets) {
     this.#options = options;
-    this.#sender = Walsender.listen({
-      store,
-      path: sockets.senderPath,
-      account: options.account,
-      onProgress: (progress) => progress && this.server?.noteReplayed(progress.applyLsn),
-    });
-    this.#sender.failed.catch(options.onFailure);
+    const onApplied = (lsn: Lsn): void => this.server?.noteReplayed(lsn);
+    this.#sender = new Walsender({ ...options, store, path: sockets.senderPath, onApplied });
     this.#relay = new Relay({ ...options, sockets, major: options.cluster.major });
-    this.#relay.failed.catch(options.onFailure);
   }
 
   static async open(options: ShadowOptions): Promise<Shadow> {
@@ -53,12 +47,12 @@ export class Shadow {
     return new Shadow(options, store, await openSockets(options.folder, options.account));
   }
 
-  /** After a crash it may be behind this for a while. */
+  /** How far the server has replayed. After a crash it may be behind this for a while. */
   get replayedLsn(): Lsn {
-    return this.#sender.shadow?.applyLsn || this.#recoveringLsn || (this.server?.replayedLsn ?? 0n);
+    return this.#sender.applyLsn || this.#recoveringLsn || (this.server?.replayedLsn ?? 0n);
   }
 
-  /** Whether it has yet to replay some WAL that will reach it with no further release. */
+  /** Whether the server has yet to replay some WAL that has been released. */
   get isBehind(): boolean {
     return this.replayedLsn < this.store.sendableLsn || this.store.isStopped;
   }
@@ -86,7 +80,7 @@ export class Shadow {
     return server;
   }
 
-  /** Removes the segments that nobody needs, or only a client that has fallen too far behind. */
+  /** Removes the segments that no client needs. One that lags too far is not waited for. */
   prune(): void {
     if (!this.server || this.store.archiveBytes === 0) return;
     const { releasedLsn } = this.store;

@@ -1,13 +1,14 @@
-// The folder of the sockets. Our two lie directly in it, and only we can write there. The shadow's
-// lies in a subfolder that the account owns, and that nobody else can enter.
+// The folder of the sockets. The walsender's and the relay's lie directly in it, where only we can
+// write. The server's lies in a subfolder that the account owns, and that nobody else can enter.
 
+import { v } from "../../base/json.ts";
 import { disk } from "../../fs/disk.ts";
 import { attemptIo, ioError } from "../../fs/io_error.ts";
 import { publishFile } from "../../fs/pending_file.ts";
 import { type Account, giveTo, inspect, makeSharedFolder, setAccess } from "./ownership.ts";
 import { readStoredJson } from "./stored_json.ts";
 
-/** It only names the sockets: nothing listens on TCP. */
+/** The port only names the sockets: nothing listens on TCP. */
 export const PORT = 5432;
 export const SOCKET_NAME = `.s.PGSQL.${PORT}`;
 const RELAY_PORT = 5433;
@@ -15,6 +16,11 @@ const RELAY_PORT = 5433;
 /** `sun_path` less its final zero on macOS. Linux has four bytes more. */
 const MAX_SOCKET_BYTES = 103;
 const STAND_IN = /^\/tmp\/walsieve-[0-9a-f]{16}$/;
+const STAND_IN_RECORD = v.object({
+  format_version: v.literal(1),
+  path: v.string(),
+  owner: v.string(),
+});
 
 export interface Sockets {
   /** The walsender's folder, which is what libpq takes as `host`. */
@@ -52,18 +58,38 @@ export function removeSockets(folder: string): void {
   disk.remove(recordPath(folder));
 }
 
-/** Listens on a socket that only we and the account can use. Any that is there is replaced. */
-export function listenOn(path: string, account: Account | undefined): Deno.Listener {
-  let listener: Deno.Listener | undefined;
+/**
+ * Listens on a socket that only we and the account can use, and replaces any that is there. Returns
+ * what stops listening and removes the socket.
+ */
+export function listenOn(
+  path: string,
+  account: Account | undefined,
+  onClient: (client: Deno.Conn) => unknown,
+  onFailure: (error: unknown) => void,
+): () => Promise<void> {
+  disk.remove(path);
+  const listener = attemptIo("listen on", path, () => Deno.listen({ transport: "unix", path }));
   try {
-    disk.remove(path);
-    listener = Deno.listen({ transport: "unix", path });
     setAccess(path, 0o600, account?.uid, account?.gid);
-    return listener;
   } catch (error) {
-    listener?.close();
-    throw ioError(error, "listen on", path);
+    listener.close();
+    throw error;
   }
+  let isClosed = false;
+  const accept = async (): Promise<void> => {
+    while (true) await onClient(await listener.accept());
+  };
+  const accepting = accept().catch((error) => {
+    if (!isClosed) onFailure(ioError(error, "listen on", path));
+  });
+  return async () => {
+    if (isClosed) return;
+    isClosed = true;
+    listener.close();
+    await accepting;
+    disk.remove(path);
+  };
 }
 
 /** A libpq URL for the server's own socket. */
@@ -106,10 +132,10 @@ function identityOf(folder: string): string {
   return `${dev}:${ino}`;
 }
 
-/** After a reboot has emptied /tmp, anyone could have made a folder of the recorded name. */
+/** The recorded stand-in, if it is still ours. After a reboot, anyone could have taken its name. */
 function recordedStandIn(folder: string): string | undefined {
-  const { path, owner } = readStoredJson(recordPath(folder)) ?? {};
-  if (typeof path !== "string" || !STAND_IN.test(path) || owner !== identityOf(folder)) {
+  const { path = "", owner } = readStoredJson(recordPath(folder), STAND_IN_RECORD) ?? {};
+  if (!STAND_IN.test(path) || owner !== identityOf(folder)) {
     return undefined;
   }
   const found = inspect(path);

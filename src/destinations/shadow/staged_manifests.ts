@@ -2,7 +2,7 @@
 // and its last reclaiming record, which the cursor must have passed before the segment is published.
 
 import { disk } from "../../fs/disk.ts";
-import { INTEGER, LSN_TEXT, objectOf, oneOf, parseJson } from "../../base/json_shape.ts";
+import { INTEGER, LSN_TEXT, parseJson, v } from "../../base/json.ts";
 import { namesIn } from "../../fs/files.ts";
 import { publishFile, removeLeftovers } from "../../fs/pending_file.ts";
 import { readInput } from "../../archive/read_input.ts";
@@ -20,25 +20,17 @@ import { damaged } from "./segment_folders.ts";
 import { MAX_STORED_JSON_BYTES } from "./stored_json.ts";
 import type { WalStore } from "./wal_store.ts";
 
-const FORMAT_VERSION = 1;
-const MANIFEST = objectOf({
-  format_version: oneOf(FORMAT_VERSION),
+const MANIFEST = v.object({
+  format_version: v.literal(1),
   start_lsn: LSN_TEXT,
   crc32c: INTEGER,
   last_reclaim_lsn: LSN_TEXT,
 });
 
-interface Manifest {
-  readonly format_version: number;
-  readonly start_lsn: string;
-  readonly crc32c: number;
-  readonly last_reclaim_lsn: string;
-}
-
 export class StagedManifests {
   readonly #staged: string;
   readonly #segmentBytes: number;
-  /** By segment, for those that are not published. */
+  /** The last reclaiming record of each unpublished segment, by the segment's start. */
   readonly #lastReclaims = new Map<Lsn, Lsn>();
   /** The segments that have a manifest, in order. */
   #written: Lsn[] = [];
@@ -99,8 +91,8 @@ export class StagedManifests {
   }
 
   async #publish(lsn: Lsn): Promise<void> {
-    const manifest: Manifest = {
-      format_version: FORMAT_VERSION,
+    const manifest: v.InferOutput<typeof MANIFEST> = {
+      format_version: 1,
       start_lsn: formatLsn(lsn),
       crc32c: await this.#checksum(lsn),
       last_reclaim_lsn: formatLsn(this.#lastReclaims.get(lsn) ?? 0n),
@@ -114,10 +106,10 @@ export class StagedManifests {
   async #validate(lsn: Lsn): Promise<boolean> {
     const path = `${this.#pathOf(lsn)}.json`;
     const manifest = inspect(path) && await readStart(path, MAX_STORED_JSON_BYTES)
-      .then((bytes) => parseJson<Manifest>(bytes, MANIFEST)).catch(() => undefined);
+      .then((bytes) => parseJson(bytes, MANIFEST)).catch(() => undefined);
     if (manifest?.start_lsn !== formatLsn(lsn)) return false;
     const lastReclaim = parseLsn(manifest.last_reclaim_lsn)!;
-    // One far beyond the segment would keep it from ever being published.
+    // An LSN far beyond the segment would keep it from ever being published.
     if (lastReclaim !== 0n && segmentStart(lastReclaim, this.#segmentBytes) !== lsn) return false;
     if (manifest.crc32c !== await this.#checksum(lsn)) {
       throw damaged(this.#pathOf(lsn), "the checksum in its manifest", "another");
@@ -126,7 +118,7 @@ export class StagedManifests {
     return true;
   }
 
-  /** Walking the segment checks its records. With no mirror, a catalog's count as reclaiming too. */
+  /** Makes a manifest anew. No mirror tells catalogs from TOAST here, so their records count too. */
   async #rebuild(lsn: Lsn): Promise<void> {
     const path = this.#pathOf(lsn);
     const walker = new Walker({

@@ -1,32 +1,26 @@
-import { ioError } from "../../fs/io_error.ts";
 import { WalsieveError } from "../../base/errors.ts";
+import { parseJson, type v } from "../../base/json.ts";
+import { inspect, readUntrusted } from "./ownership.ts";
 
 /** Ours hold a few short fields. */
 export const MAX_STORED_JSON_BYTES = 4096;
 
-/** Reads a small file of ours in format 1, or returns undefined if it is not there. */
-export function readStoredJson(path: string): Record<string, unknown> | undefined {
-  let stored;
+/** Reads a small file of ours, or returns undefined if it is not there. */
+export function readStoredJson<Schema extends v.GenericSchema>(
+  path: string,
+  schema: Schema,
+): v.InferOutput<Schema> | undefined {
+  if (!inspect(path)) return undefined;
+  const bytes = readUntrusted(path, MAX_STORED_JSON_BYTES + 1);
   try {
-    const { size } = Deno.statSync(path);
-    if (size > MAX_STORED_JSON_BYTES) {
-      throw badStoredJson(path, `at most ${MAX_STORED_JSON_BYTES} bytes`, `${size}`);
-    }
-    stored = JSON.parse(Deno.readTextFileSync(path));
+    if (bytes.length <= MAX_STORED_JSON_BYTES) return parseJson(bytes, schema);
+    throw new RangeError(`it has over ${MAX_STORED_JSON_BYTES} bytes`);
   } catch (error) {
-    if (error instanceof Deno.errors.NotFound) return undefined;
-    if (error instanceof SyntaxError) throw badStoredJson(path, "JSON", "other text");
-    throw ioError(error, "read", path);
+    throw new WalsieveError(
+      "STATE_INVALID",
+      `Expected JSON in format 1 of this file, found something else: ${(error as Error).message}`,
+      "Use the walsieve that wrote this file, or remove the file, which is then made again",
+      { file: path },
+    );
   }
-  if (stored?.format_version === 1) return stored;
-  throw badStoredJson(path, "format version 1", JSON.stringify(stored?.format_version));
-}
-
-export function badStoredJson(file: string, expected: string, found: string): WalsieveError {
-  return new WalsieveError(
-    "STATE_INVALID",
-    `Expected ${expected}, found ${found}`,
-    "Use the walsieve that wrote this file, or remove the file, which is then made again",
-    { file },
-  );
 }

@@ -1,6 +1,5 @@
 // Reads the name of the cluster's first superuser from the shadow's files, which takes no login.
 
-import { ioError } from "../../fs/io_error.ts";
 import { dataOffsetOf } from "../../heap/tuple.ts";
 import { displayName, nameAt } from "../../catalog/rows.ts";
 import { BOOTSTRAP_SUPERUSER, CatalogOid } from "../../catalog/system_catalogs.ts";
@@ -10,7 +9,7 @@ import { readHeapPage } from "../../heap/page.ts";
 import type { Layout } from "../../wal/layouts.ts";
 import { PAGE_BYTES } from "../../wal/page.ts";
 import { readRelationMap } from "../../wal/relmap.ts";
-import { inspect } from "./ownership.ts";
+import { readUntrusted } from "./ownership.ts";
 
 /** A row of `pg_authid` starts with an OID and a name. */
 const NAME_OFFSET = 4;
@@ -24,33 +23,18 @@ const NAME_END = 68;
  */
 export function superuserNamesOnDisk(folder: string, layout: Layout): string[] {
   const shared = `${folder}/data/global`;
-  const [mapBytes] = pagesOf(`${shared}/${MAP_FILE}`);
-  const fileNumber = mapBytes && readRelationMap(mapBytes, layout)?.get(CatalogOid.authid);
+  const mapBytes = readUntrusted(`${shared}/${MAP_FILE}`, PAGE_BYTES);
+  const fileNumber = readRelationMap(mapBytes, layout)?.get(CatalogOid.authid);
   if (!fileNumber) return [];
   const names = [];
-  for (const page of pagesOf(`${shared}/${fileNumber}`)) {
+  for (let offset = 0;; offset += PAGE_BYTES) {
+    const page = readUntrusted(`${shared}/${fileNumber}`, PAGE_BYTES, offset);
+    if (page.length < PAGE_BYTES) return names;
     // A page that the server is writing at this moment may be unreadable.
-    const tuples = page.length === PAGE_BYTES ? readHeapPage(page) : undefined;
-    for (const { tuple } of tuples ?? []) {
+    for (const { tuple } of readHeapPage(page) ?? []) {
       const data = viewOf(tuple.subarray(dataOffsetOf(tuple)));
       if (data.byteLength < NAME_END || data.getUint32(0, true) !== BOOTSTRAP_SUPERUSER) continue;
       names.push(displayName(nameAt({ data }, NAME_OFFSET)));
     }
-  }
-  return names;
-}
-
-/** Yields nothing for a link or a missing file. Each page is valid until the next is read. */
-function* pagesOf(path: string): Generator<Uint8Array> {
-  if (!inspect(path)?.isFile) return;
-  const page = new Uint8Array(PAGE_BYTES);
-  let file: Deno.FsFile | undefined;
-  try {
-    file = Deno.openSync(path);
-    for (let count; (count = file.readSync(page)) !== null;) yield page.subarray(0, count);
-  } catch (error) {
-    if (!(error instanceof Deno.errors.NotFound)) throw ioError(error, "read", path);
-  } finally {
-    file?.close();
   }
 }

@@ -3,6 +3,7 @@
 import { disk } from "../../fs/disk.ts";
 import { attemptIo, ioError } from "../../fs/io_error.ts";
 import { assert, WalsieveError } from "../../base/errors.ts";
+import { backoff } from "../../base/retry.ts";
 import { pause, pendingFailure } from "../../base/waiting.ts";
 import { CONTROL_FILE } from "../../seed/data_folder.ts";
 import { type Lsn, maxLsn } from "../../wal/lsn.ts";
@@ -10,7 +11,7 @@ import { parseSegmentName, segmentStart } from "../../wal/segment_name.ts";
 import {
   configurationPath,
   readStoredLimits,
-  type Settings,
+  type ServerSettings,
   writeConfiguration,
 } from "./configuration.ts";
 import { endsRecordEarly, isReady, readControlFile, readRedoLsn } from "./data_state.ts";
@@ -19,7 +20,7 @@ import { exceeds, highestLimits, type Limits } from "./limits.ts";
 import { type Account, inspect } from "./ownership.ts";
 import { clusterNameOf, endProcesses } from "./processes.ts";
 import type { Programs } from "./programs.ts";
-import { REBUILD_SHADOW } from "./remedies.ts";
+import { REBUILD_SHADOW, RESTORE_OR_REBUILD } from "./remedies.ts";
 import { commandOptions } from "./run_program.ts";
 import { ServerLog } from "./server_log.ts";
 import { shadowUrl, SOCKET_NAME, type Sockets } from "./sockets.ts";
@@ -31,7 +32,7 @@ export interface SupervisorOptions {
   readonly sockets: Sockets;
   readonly account?: Account;
   /** Settings that are added to ours, or replace them. */
-  readonly settings?: Settings;
+  readonly settings?: ServerSettings;
   /** Hears why the shadow is about to be started again. */
   readonly onRestart?: (reason: string) => void;
   /** Hears of each session whose statement was cancelled to free replay. */
@@ -51,8 +52,8 @@ interface Ending {
 
 /** How many deaths in a row, with replay getting no further, make us give up. */
 const MAX_FRUITLESS_DEATHS = 5;
-const FIRST_BACKOFF_MILLISECONDS = 100;
-/** A crash outside replay, after this long, is no part of a loop. */
+const RESTART_DELAYS = { firstMilliseconds: 100, maxMilliseconds: 800 };
+/** A server that ran this long, and did not crash in replay, is not in a crash loop. */
 const STEADY_MILLISECONDS = 60_000;
 
 export class Supervisor {
@@ -76,8 +77,8 @@ export class Supervisor {
   /** Why walsieve is shutting the current postmaster down for a restart. Undefined if it is not. */
   #endedFor: string | undefined;
 
-  /** Starts, stops and changes of configuration take turns. */
-  #turn: Promise<unknown> = Promise.resolve();
+  /** The end of the queue of starts, stops and changes of configuration, which run one at a time. */
+  #queue: Promise<unknown> = Promise.resolve();
 
   /** It reads the data folder, and changes nothing yet. */
   constructor(options: SupervisorOptions) {
@@ -89,7 +90,7 @@ export class Supervisor {
       throw new WalsieveError(
         "SHADOW_SETUP",
         `Expected a control file of PostgreSQL ${options.programs.major}, found none that is sound`,
-        `Restore the state folder as a whole, or ${REBUILD_SHADOW}`,
+        RESTORE_OR_REBUILD,
         { file: `${this.#data}/${CONTROL_FILE}` },
       );
     }
@@ -158,12 +159,12 @@ export class Supervisor {
 
   /**
    * Resolves once no postmaster with lower limits is running or can start. It does not wait for the
-   * next to open, which may need the very WAL that the caller is holding back.
+   * next one to open, which may need the very WAL that the caller is holding back.
    */
   require(limits: Limits): Promise<void> {
     // A shutdown that is under way must not hold up a record that asks for nothing.
     if (!exceeds(limits, this.#limits)) return Promise.resolve();
-    return this.#inTurn(async () => {
+    return this.#exclusively(async () => {
       if (!exceeds(limits, this.#limits)) return;
       const raised = highestLimits(limits, this.#limits);
       await this.#configure(raised);
@@ -174,7 +175,7 @@ export class Supervisor {
 
   /** Shuts the server down, does some work on its files, and lets it start again. */
   whileStopped(reason: string, work: () => Promise<void>): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#exclusively(async () => {
       await this.#end(reason);
       await work();
     });
@@ -183,8 +184,7 @@ export class Supervisor {
   /** Shuts the shadow down, by force if it takes too long. It cannot be started again. */
   async stop(): Promise<void> {
     this.#over.abort();
-
-    await this.#inTurn(() => this.#end());
+    await this.#exclusively(() => this.#end());
     await this.#running;
   }
 
@@ -192,7 +192,7 @@ export class Supervisor {
     let furthestLsn = 0n;
     let deaths = 0;
     for (let isFirst = true;; isFirst = false) {
-      const life = await this.#inTurn(async () => {
+      const life = await this.#exclusively(async () => {
         if (!this.#isOver) await this.#prepare();
         if (this.#isOver) return undefined;
         if (!isFirst) this.#restarts++;
@@ -212,7 +212,7 @@ export class Supervisor {
       this.#options.onRestart?.(
         status.signal ? `it was ended by ${status.signal}` : `it exited with status ${status.code}`,
       );
-      await pause(FIRST_BACKOFF_MILLISECONDS << (deaths - 1), this.#over.signal);
+      await pause(backoff(deaths, RESTART_DELAYS), this.#over.signal);
     }
   }
 
@@ -247,28 +247,28 @@ export class Supervisor {
     const breaker = new DeadlockBreaker(this.#data, this.#options);
     const reader = child.stderr.getReader();
     const logged = this.#log.follow(reader, (message) => {
-      breaker.hear(message);
+      breaker.noteMessage(message);
       seen.redo ||= message.startsWith("redo starts at ");
       seen.open ||= message.startsWith("database system is ready to accept");
       seen.replayFault ||= message.startsWith("startup process (PID ");
-      // While it restores, it has no walreceiver to report through. Before redo starts, it fetches
-      // the checkpoint's segment ahead of those that lead up to it, so that one proves nothing.
+      // A server that restores from the archive reports progress only in its log. The checkpoint's
+      // segment is fetched out of order, before redo starts, and so does not count.
       const name = /^restored log file "([0-9A-F]{24})"/.exec(message)?.[1];
       if (name && seen.redo) this.#noteRestored(name);
     }).catch(() => {});
     const status = await child.status;
     this.#child = undefined;
-    // Its last words are in the pipe, which stays open for as long as any orphan lives.
+    // The end of the log is still in the pipe, which an orphaned child could keep open for ever.
     const timer = setTimeout(() => reader.cancel().catch(() => {}), 250);
     await logged;
     clearTimeout(timer);
-    breaker.rest();
+    breaker.stop();
     const isFromOutside = status.success || status.signal === "SIGKILL";
     const wasSteady = performance.now() - startedAt > STEADY_MILLISECONDS;
     return { status, wasHealthy: seen.open && !seen.replayFault && (isFromOutside || wasSteady) };
   }
 
-  /** A record that outruns the archive may have to be streamed again, from where it starts. */
+  /** Counts a restored segment as reached, unless a long record runs into it and may be streamed anew. */
   #noteRestored(name: string): void {
     if (!endsRecordEarly(`${this.#folder}/archive/${name}`, this.#segmentBytes)) return;
     this.noteReplayed(parseSegmentName(name, this.#segmentBytes).lsn);
@@ -279,14 +279,14 @@ export class Supervisor {
     try {
       return new Deno.Command(programs.postgres, {
         ...commandOptions(account),
-        // processes.ts knows the postmaster by the first three.
+        // processes.ts recognises the postmaster by the first three arguments.
         args: [
           ...["-c", `cluster_name=${clusterNameOf(this.#data)}`, "-D", this.#data],
           ...["-c", `config_file=${configurationPath(this.#folder)}`],
         ],
         stdout: "null",
         stderr: "piped",
-        // This keeps a Ctrl-C from it. Deno 1 ignores it, and the shadow is then merely restarted.
+        // This shields it from a Ctrl-C. Deno 1 ignores it, and the shadow is then merely restarted.
         detached: true,
       }).spawn();
     } catch (error) {
@@ -311,7 +311,8 @@ export class Supervisor {
 
   #configure(limits: Limits): Promise<void> {
     const { programs: { major }, sockets, account, settings } = this.#options;
-    const [folder, segmentBytes] = [this.#folder, this.#segmentBytes];
+    const folder = this.#folder;
+    const segmentBytes = this.#segmentBytes;
     return writeConfiguration({ folder, major, segmentBytes, sockets, limits, account, settings });
   }
 
@@ -333,9 +334,9 @@ export class Supervisor {
     );
   }
 
-  #inTurn<Result>(work: () => Promise<Result>): Promise<Result> {
-    const result = this.#turn.then(work);
-    this.#turn = result.catch(() => {});
+  #exclusively<Result>(work: () => Promise<Result>): Promise<Result> {
+    const result = this.#queue.then(work);
+    this.#queue = result.catch(() => {});
     return result;
   }
 }

@@ -8,13 +8,13 @@ import { FIRST_USER_OID } from "../../catalog/system_catalogs.ts";
 export async function toastBytes(folder: string, { database }: Mirror): Promise<number> {
   const list = (path: string): Promise<string[]> =>
     Array.fromAsync(Deno.readDir(path), ({ name }) => `${path}/${name}`).catch(() => []);
-  const homes = [`${folder}/data/base`];
+  const tablespaces = [`${folder}/data/base`];
   for (const tablespace of await list(`${folder}/data/pg_tblspc`)) {
-    homes.push(...await list(tablespace));
+    tablespaces.push(...await list(tablespace));
   }
   let bytes = 0;
-  for (const home of homes) {
-    for (const path of await list(`${home}/${database}`)) {
+  for (const parent of tablespaces) {
+    for (const path of await list(`${parent}/${database}`)) {
       if (!(parseInt(path.slice(path.lastIndexOf("/") + 1)) >= FIRST_USER_OID)) continue;
       bytes += await Deno.lstat(path).then(({ size }) => size, () => 0);
     }

@@ -33,8 +33,8 @@ export class WalStore {
   readonly #folders: SegmentFolders;
   readonly #size: bigint;
   readonly #listeners = new Set<() => void>();
-  readonly #syncs = new Turns();
-  readonly #publications = new Turns();
+  readonly #syncs = new SerialQueue();
+  readonly #publications = new SerialQueue();
   #startLsn: Lsn;
   #publishedLsn: Lsn;
   #releasedLsn: Lsn;
@@ -84,9 +84,9 @@ export class WalStore {
   }
 
   /**
-   * The release or an earlier stop, less a page header that it ends with. A standby that has such a
-   * header takes the zeros after it for a bad record, and may then kill every walreceiver before that
-   * can bring the real one.
+   * How far the walsender may send: to the release or an earlier stop, but never to just past a page
+   * header. A standby takes the zeros after such a header for a bad record, and may then kill each
+   * walreceiver before it can bring the real one.
    */
   get sendableLsn(): Lsn {
     const end = this.#openLsn;
@@ -143,8 +143,8 @@ export class WalStore {
   }
 
   /**
-   * Takes on a longer history, at once. Any bytes past the switch point must be the new timeline's.
-   * It resolves when the history files are in the archive.
+   * Switches to a longer timeline history at once. Any bytes past the switch point must be the new
+   * timeline's. It resolves when the history files are in the archive.
    */
   follow(history: History): Promise<void> {
     const previous = currentTimeline(this.history);
@@ -155,13 +155,13 @@ export class WalStore {
     this.#folders.history = history;
     this.#folders.renameArchived();
     this.#notify();
-    return this.#publications.take(() => this.#folders.publishHistory(previous + 1));
+    return this.#publications.run(() => this.#folders.publishHistory(previous + 1));
   }
 
   /** Makes all that has been written durable. Writes may go on meanwhile. */
   sync(): Promise<void> {
     const target = this.#writtenLsn;
-    return this.#syncs.take(async () => {
+    return this.#syncs.run(async () => {
       if (target <= this.#syncedLsn) return;
       let hasNewName = false;
       for (let lsn = this.#segmentOf(this.#syncedLsn); lsn < target; lsn += this.#size) {
@@ -197,7 +197,7 @@ export class WalStore {
    * refuses an archive that is ahead of the cursor.
    */
   publish(limitLsn: Lsn = this.#releasedLsn): Promise<void> {
-    return this.#publications.take(async () => {
+    return this.#publications.run(async () => {
       const folders = this.#folders;
       const end = this.#segmentOf(earliest(limitLsn, this.#openLsn, this.#syncedLsn));
       if (end <= this.#publishedLsn) return;
@@ -220,7 +220,7 @@ export class WalStore {
     }
   }
 
-  /** Calls back whenever the release, the stop or the history changes. Returns what ends that. */
+  /** Calls back whenever the release, the stop or the history changes. Returns what unsubscribes. */
   watch(listener: () => void): () => void {
     this.#listeners.add(listener);
     return () => void this.#listeners.delete(listener);
@@ -282,10 +282,10 @@ export class WalStore {
  * Runs work in order. After one failure all later work fails alike, because a second fsync can
  * succeed although the pages that the first could not write are gone.
  */
-class Turns {
+class SerialQueue {
   #last: Promise<void> = Promise.resolve();
 
-  take(work: () => Promise<void>): Promise<void> {
+  run(work: () => Promise<void>): Promise<void> {
     return this.#last = this.#last.then(work);
   }
 

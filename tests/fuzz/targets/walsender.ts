@@ -66,9 +66,8 @@ export default (async (folder) => {
   store.write(START, wal);
   store.release(RELEASED);
   const path = `${folder}/socket`;
-  const sender = Walsender.listen({ store, path });
   let failure: unknown;
-  sender.failed.catch((error) => failure = error);
+  const sender = new Walsender({ store, path, onFailure: (error) => failure = error });
 
   return async (random) => {
     const parts = conversation(random);

@@ -1,4 +1,4 @@
-// Where a built module is kept, and how to know one without loading it.
+// Where a built module is kept, and how to recognise one without loading it.
 
 import { Buffer } from "node:buffer";
 import { ioError } from "../../../fs/io_error.ts";

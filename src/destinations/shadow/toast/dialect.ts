@@ -1,5 +1,5 @@
-// The two ways to read values from the shadow have this in common. The pool that calls them sees to
-// connections, to waiting for replay, and to trying again.
+// The interface of the two ways to read values from the shadow: plain SQL and the module. The pool that
+// calls them opens connections, waits for replay, and retries.
 
 import { WalsieveError } from "../../../base/errors.ts";
 import { REBUILD_SHADOW } from "../remedies.ts";

@@ -1,4 +1,4 @@
-// A few sessions on the shadow, each of which makes sure of replay before it reads.
+// A few sessions on the shadow. Each waits until replay is far enough before it reads.
 
 import { WalsieveError } from "../../../base/errors.ts";
 import { pause, Reminder } from "../../../base/waiting.ts";
@@ -29,7 +29,7 @@ interface Session {
 /** A socket holds only about 200 kB, so it takes several to keep the shadow busy while rows are printed. */
 const POOL_SIZE = 4;
 const MAX_STALL_MILLISECONDS = 600_000;
-/** More than this in a row, and it is the query that brings the shadow down. */
+/** A query that loses its connection more often than this is taken to be crashing the shadow. */
 const MAX_CUT_QUERIES = 20;
 /** Conflicts with recovery, too many connections, and a cancelled statement. */
 const PASSING_STATES = /^(40001|40P01|53300|57014)/;
@@ -77,17 +77,18 @@ export class Pool {
     work: (connection: Connection) => Promise<Result>,
   ): Promise<Result> {
     const { dialect, counts, connect, isBehind } = this.#options;
-    const patience = new Patience(this.#options, pastLsn, this.#closing.signal);
+    const replay = new ReplayWait(this.#options, pastLsn, this.#closing.signal);
     let wasDenied = false;
-    for (let cutQueries = 0;; await patience.wait(50)) {
+    for (let cutQueries = 0;; await replay.wait(50)) {
       let isWorking = false;
       const wasBehind = isBehind();
       try {
         if (!session.connection) {
-          Object.assign(session, { connection: await connect(), replayedLsn: 0n });
-          await dialect.probe(session.connection!);
+          session.connection = await connect();
+          session.replayedLsn = 0n;
+          await dialect.probe(session.connection);
         }
-        if (session.replayedLsn <= pastLsn) await this.#awaitReplay(session, pastLsn, patience);
+        if (session.replayedLsn <= pastLsn) await this.#awaitReplay(session, pastLsn, replay);
         isWorking = true;
         return await work(session.connection!);
       } catch (error) {
@@ -96,7 +97,7 @@ export class Pool {
         if (isWorking) counts.fetch_errors++;
         // The name or the right that a login lacks may be in the WAL that is still to be replayed.
         if (wasBehind && error instanceof WalsieveError && error.code === "SHADOW_SETUP") continue;
-        // Replay may have taken this role's rights since it logged in, and let a better one in.
+        // Replay may have revoked this role's rights since it logged in. A new login may pick another.
         if (isWorking && !wasDenied && sqlStateOf(error) === SqlState.insufficientPrivilege) {
           wasDenied = true;
           continue;
@@ -106,8 +107,8 @@ export class Pool {
     }
   }
 
-  /** This is a statement of its own, because a query's snapshot is older than anything that it checks. */
-  async #awaitReplay(session: Session, pastLsn: Lsn, patience: Patience): Promise<void> {
+  /** Replay is checked before the read: a query takes its snapshot before it could check anything. */
+  async #awaitReplay(session: Session, pastLsn: Lsn, replay: ReplayWait): Promise<void> {
     const { counts } = this.#options;
     for (let tries = 0;; tries++) {
       const start = performance.now();
@@ -116,14 +117,14 @@ export class Pool {
       counts.replay_wait_bytes = Math.max(0, Number(pastLsn - session.replayedLsn));
       if (session.replayedLsn > pastLsn) return;
       if (tries === 0) counts.replay_waits++;
-      await patience.wait(Math.min(tries, 20), session.replayedLsn);
+      await replay.wait(Math.min(tries, 20), session.replayedLsn);
       counts.replay_wait_seconds += (performance.now() - start) / 1000;
     }
   }
 }
 
-/** Waits for as long as the shadow's replay moves at all. */
-class Patience {
+/** Pauses between tries, reports a long wait, and fails once replay has stood still for ten minutes. */
+class ReplayWait {
   readonly #reminder = new Reminder();
   #lsn: Lsn | undefined;
   #movedAt = performance.now();
@@ -138,8 +139,10 @@ class Patience {
   async wait(milliseconds: number, askedLsn?: Lsn): Promise<void> {
     await pause(milliseconds, this.closing);
     this.closing.throwIfAborted();
-    const [now, lsn] = [performance.now(), askedLsn ?? this.options.progress()];
-    if (lsn !== this.#lsn) [this.#lsn, this.#movedAt] = [lsn, now];
+    const now = performance.now();
+    const lsn = askedLsn ?? this.options.progress();
+    if (lsn !== this.#lsn) this.#movedAt = now;
+    this.#lsn = lsn;
     if (!this.#reminder.take()) return;
     const [wanted, reached] = [this.pastLsn, lsn].map(formatLsn);
     const state = `the shadow to open and replay past ${wanted}; it is at ${reached}`;

@@ -22,7 +22,7 @@ import type { Pool } from "./pool.ts";
 const NOTHING = new Uint8Array();
 
 export class Renderer {
-  /** By shape, the positions of the columns that need it. */
+  /** By shape, the positions of the columns whose types have no codec. */
   readonly #columns = new WeakMap<TableShape, number[]>();
   readonly #cursor = new EntryCursor();
   #wanted: Map<string, Datum> | undefined;
@@ -35,7 +35,7 @@ export class Renderer {
     private readonly counts: ToastCounts,
   ) {}
 
-  /** For the printers. */
+  /** What printers call for a value's text. During `prepare`, it only notes the value. */
   readonly render = ({ oid }: BaseType, bytes: Uint8Array): Uint8Array => {
     const stored = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString("latin1");
     const key = `${oid}:${stored}`;

@@ -8,7 +8,7 @@ import { type Dialect, unreadable } from "./dialect.ts";
 import type { Wanted } from "../../../toast/value_reader.ts";
 
 export class SqlDialect implements Dialect {
-  /** A rewrite gives a TOAST table's name to another, so these last only until files change. */
+  /** Names by OID, in the followed database. A rewrite swaps them, so they last until files change. */
   readonly #names = new Map<number, string>();
 
   async probe(connection: Connection): Promise<void> {

@@ -2,8 +2,7 @@
 // it, so nothing in it can be swapped for a link meanwhile.
 
 import { disk, type DiskFile } from "../../fs/disk.ts";
-import { namesIn } from "../../fs/files.ts";
-import { folderOf } from "../../fs/files.ts";
+import { folderOf, namesIn } from "../../fs/files.ts";
 import { WalsieveError } from "../../base/errors.ts";
 import { FIXED_FOLDERS } from "./data_paths.ts";
 import { type Account, giveTo, makePrivateFolder } from "./ownership.ts";
@@ -11,9 +10,9 @@ import { type Account, giveTo, makePrivateFolder } from "./ownership.ts";
 /** Enough for the file system to commit many files with one write to its journal. */
 const MAX_SYNCS = 16;
 
-type Pieces = Iterable<Uint8Array> | AsyncIterable<Uint8Array>;
+type Chunks = Iterable<Uint8Array> | AsyncIterable<Uint8Array>;
 
-export class Landing {
+export class DataWriter {
   /** How much has been written. */
   bytes = 0;
 
@@ -28,7 +27,7 @@ export class Landing {
     this.#account = account;
   }
 
-  static async open(root: string, account: Account | undefined): Promise<Landing> {
+  static async open(root: string, account: Account | undefined): Promise<DataWriter> {
     await makePrivateFolder(root);
     const [name] = namesIn(root);
     if (name !== undefined) {
@@ -38,9 +37,9 @@ export class Landing {
         "Remove that folder, or choose another state folder",
       );
     }
-    const landing = new Landing(root, account);
-    for (const folder of FIXED_FOLDERS) landing.makeFolder(folder);
-    return landing;
+    const writer = new DataWriter(root, account);
+    for (const folder of FIXED_FOLDERS) writer.makeFolder(folder);
+    return writer;
   }
 
   /** Makes a folder and its parents. The path must have passed the allow-list. */
@@ -52,29 +51,27 @@ export class Landing {
     this.#folders.add(path);
   }
 
-  /** Writes a file, even of no pieces. The path must have passed the allow-list. */
-  async write(path: string, pieces: Pieces = []): Promise<void> {
-    await this.writeIfAny(
-      path,
-      async function* () {
-        yield new Uint8Array();
-        yield* pieces;
-      }(),
-    );
+  /** Writes a file, even of no chunks. The path must have passed the allow-list. */
+  async write(path: string, chunks: Chunks): Promise<void> {
+    const atLeastOne = async function* (): AsyncGenerator<Uint8Array> {
+      yield new Uint8Array();
+      yield* chunks;
+    };
+    await this.writeIfAny(path, atLeastOne());
   }
 
-  /** Like {@link write}, but with no pieces there is no file, as it has vanished from the server. */
-  async writeIfAny(path: string, pieces: Pieces): Promise<void> {
+  /** Like {@link write}, but with no chunks there is no file, as it has vanished from the server. */
+  async writeIfAny(path: string, chunks: Chunks): Promise<void> {
     let file: DiskFile | undefined;
     try {
-      for await (const piece of pieces) {
+      for await (const chunk of chunks) {
         if (!file) {
           this.makeFolder(folderOf(path));
           file = disk.open(`${this.#root}/${path}`, { use: "new", mode: 0o600 });
           giveTo(this.#account, `${this.#root}/${path}`);
         }
-        file.write(piece);
-        this.bytes += piece.length;
+        file.write(chunk);
+        this.bytes += chunk.length;
       }
     } catch (error) {
       file?.close();
@@ -89,14 +86,14 @@ export class Landing {
     for (const folder of this.#folders) {
       await this.#track(disk.syncFolder(`${this.#root}/${folder}`));
     }
-    await this.settle();
+    await this.closed();
     if (this.#failure) throw this.#failure;
     giveTo(this.#account, this.#root);
     await disk.syncFolder(this.#root);
   }
 
   /** Waits until no file is open. It never fails. */
-  async settle(): Promise<void> {
+  async closed(): Promise<void> {
     await Promise.all(this.#syncs);
   }
 
