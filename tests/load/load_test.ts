@@ -122,7 +122,8 @@ testOnOneMajor(
       }
       await using daemon = site.start(LOAD);
       await daemon.sees("ready");
-      await pause(500);
+      const { size } = Deno.statSync(site.file);
+      await daemon.reaches("changes after the load", () => Deno.statSync(site.file).size > size);
     } finally {
       isOver = true;
       await working;

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { cursorIn } from "../../src/run/state_folder.ts";
-import { pause } from "../../src/base/waiting.ts";
+import { within } from "../../src/base/waiting.ts";
 import { parseLsn } from "../../src/wal/lsn.ts";
 import { ensureProgram } from "../../tools/ensure_program.ts";
 import { run } from "../../tools/process.ts";
@@ -29,6 +29,10 @@ class Lane {
   get args() {
     const { site, state, name } = this;
     return ["stream", "--source", site.conninfo, "--state", state, "-o", `tables=${name}`];
+  }
+
+  get published() {
+    return JSON.parse(Deno.readTextFileSync(`${this.state}/status`));
   }
 
   insert(first: number, last = first) {
@@ -58,12 +62,12 @@ async function assertBroken(daemon: Running) {
 }
 
 const CASES: Record<string, (lane: Lane) => Promise<void>> = {
-  async "reads every line, stalls for 3 s and dies"(lane) {
+  async "reads every line, stalls within the grace and dies"(lane) {
     await using daemon = await lane.start();
     const consumer = new Consumer(daemon);
     await lane.insert(1, 1000);
     await consumer.readUpTo(1000);
-    await pause(3000);
+    await daemon.publishes(lane.state, 3);
     await consumer.die();
     await assertBroken(daemon);
     assert.deepEqual(await lane.nextIds(), range(1, 1000));
@@ -77,7 +81,7 @@ const CASES: Record<string, (lane: Lane) => Promise<void>> = {
       ...WALSIEVE,
     ]);
     await lane.insert(1, 4000);
-    await pause(8000);
+    await daemon.reaches("a stall of 7 s", () => lane.published.stalled_seconds >= 7);
     daemon.child.kill("SIGUSR2");
     await assertBroken(daemon);
     assert.deepEqual(await lane.nextIds(), range(1, 4000));
@@ -108,8 +112,7 @@ const CASES: Record<string, (lane: Lane) => Promise<void>> = {
   async "reads nothing while the stream is stopped"(lane) {
     await using daemon = await lane.start();
     await lane.insert(1, 10);
-    const printed = () => JSON.parse(Deno.readTextFileSync(`${lane.state}/status`)).changes.bytes;
-    await daemon.reaches("the lines", printed);
+    await daemon.reaches("the lines", () => lane.published.changes.bytes);
     await daemon.stop();
     await daemon.sees("OUTPUT_UNREAD");
     assert.deepEqual(await lane.nextIds(), range(1, 10));
@@ -159,7 +162,7 @@ const CASES: Record<string, (lane: Lane) => Promise<void>> = {
     await using daemon = new Running([...lane.args, "--initial-load"]);
     const consumer = new Consumer(daemon);
     await consumer.readUpTo(100);
-    await pause(2000);
+    await daemon.publishes(lane.state, 2);
     await consumer.die();
     await assertBroken(daemon);
     assert.deepEqual(await lane.nextIds(), range(1, 100));
@@ -171,10 +174,14 @@ const CASES: Record<string, (lane: Lane) => Promise<void>> = {
     const reader = daemon.child.stdout.getReader();
     let length = (await reader.read()).value!.length;
     await site.sql("SELECT pg_switch_wal(); CHECKPOINT");
-    while (length <= 2 ** 20) length += (await reader.read()).value!.length;
+    while (length <= 2 ** 20) {
+      const chunk = await within(60_000, reader.read());
+      assert(chunk?.value, "The output lacks a whole segment");
+      length += chunk.value.length;
+    }
     const doneLsn = () => cursorIn(`${state}-wal`)!.progress!.outputs.segments!.doneLsn;
     const before = doneLsn();
-    await pause(2500);
+    await daemon.publishes(`${state}-wal`, 3);
     await reader.cancel();
     await assertBroken(daemon);
     assert.equal(doneLsn(), before);

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { STALL_SECONDS } from "../../src/run/health.ts";
 import { pause } from "../../src/base/waiting.ts";
-import { idsIn, range, Running, Site } from "../run/support.ts";
+import { idsIn, range, Running, Site, until } from "../run/support.ts";
 import { testOnOneMajor } from "../support/majors.ts";
 import { insert, printedBy } from "./support.ts";
 
@@ -33,7 +33,7 @@ testOnOneMajor(3, "A slow consumer is healthy, and a stop waits for it", async (
   daemon.child.kill("SIGTERM");
   // For longer than a stop waits for a blocked output.
   await readSlowly(11);
-  while (await read(65536));
+  await until("the end of the output", async () => !await read(65536));
   assert.equal(await daemon.exited, 0);
   assert.doesNotMatch(daemon.log, /STOPPED_BLOCKED|OUTPUT_UNREAD/);
   assert.deepEqual(idsIn(text), range(1, ROWS));

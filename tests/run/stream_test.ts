@@ -1,7 +1,6 @@
 // `stream` from its first run on: readiness, resuming, the file and the slot.
 
 import assert from "node:assert/strict";
-import { pause } from "../../src/base/waiting.ts";
 import { connect } from "../../src/pg/connection.ts";
 import { walsieve } from "../support/cli.ts";
 import { newestMajor, testOnOneMajor } from "../support/majors.ts";
@@ -93,7 +92,10 @@ Deno.test("The slot moves while the chosen tables are quiet, and not past an ope
   const isPast = async (lsn: string) =>
     await site.sql(`SELECT '${lsn}'::pg_lsn >= '${end}'`) === "t";
   await daemon.reaches("the cursor", async () => isPast((await site.status()).durable_lsn));
-  await pause(2500);
+  // Restart points are two seconds apart. After one was due, the source must hear from us again.
+  await daemon.publishes(site.state, 3);
+  const due = await site.sql("SELECT now()");
+  await site.cluster.waitFor(`SELECT bool_or(reply_time > '${due}') FROM pg_stat_replication`);
   assert.equal(await site.sql(`SELECT ${SLOT} <= '${began}'`), "t");
   await daemon.kill();
   await open.query("COMMIT");
@@ -140,14 +142,15 @@ Deno.test("A consumer that stalls holds the reader back, and the connection last
   });
   await using daemon = new Running(site.args("stream"));
   await daemon.sees("ready");
-  const sender = () =>
-    site.sql("SELECT pid FROM pg_stat_replication ORDER BY backend_start LIMIT 1");
-  const pid = await sender();
+  const pid = await site.sql("SELECT pid FROM pg_stat_replication ORDER BY backend_start LIMIT 1");
   await site.sql(
     range(0, 99).map((n) => insert(n * 1000 + 1, n * 1000 + 1000, "repeat('x', 900)")).join(""),
   );
-  await pause(6000);
-  assert.equal(await sender(), pid);
+  // The same walsender still gets replies after twice its timeout.
+  const due = await site.sql("SELECT now() + '4s'");
+  await site.cluster.waitFor(
+    `SELECT reply_time > '${due}' FROM pg_stat_replication WHERE pid = ${pid}`,
+  );
   const { lag_bytes, retained_bytes, changes } = await site.status();
   assert(lag_bytes > 80e6 && retained_bytes >= lag_bytes && changes.bytes < 5e6);
   // The backlog is long enough for the second thread.

@@ -1,7 +1,7 @@
 // Runs the daemons as processes, and says what their output should be in test_decoding's account.
 
 import assert from "node:assert/strict";
-import { existsSync, readdirSync, renameSync } from "node:fs";
+import { existsSync, readdirSync, renameSync, statSync } from "node:fs";
 import type { Status } from "../../src/run/status.ts";
 import { clearShadow } from "../../src/destinations/shadow/shadow.ts";
 import { until } from "../../tools/poll.ts";
@@ -55,6 +55,15 @@ export class Running implements AsyncDisposable {
       assert.equal(this.code, undefined, this.log);
       return holds();
     });
+  }
+
+  /** Waits until the daemon has published its status so many more times, which it does each second. */
+  async publishes(state: string, count: number) {
+    const stamp = () => statSync(`${state}/status`, { throwIfNoEntry: false })?.mtimeMs;
+    for (let seen = 0; seen < count; seen++) {
+      const last = stamp();
+      await this.reaches("a new status", () => stamp() !== last);
+    }
   }
 
   async stop() {

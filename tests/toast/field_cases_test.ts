@@ -1,7 +1,6 @@
 // Faults that users of similar tools have met with long values.
 
 import assert from "node:assert/strict";
-import { pause } from "../../src/base/waiting.ts";
 import { md5, rows, spreadFrom, ToastSite } from "./support.ts";
 
 const test = spreadFrom(5);
@@ -29,7 +28,16 @@ test("A load is exact amid rewritten values, vacuums and blank pages", async (se
     }
   })();
   await using daemon = site.start("--initial-load");
-  await daemon.sees("ready").then(() => pause(300)).finally(() => (isOver = true, working));
+  try {
+    await daemon.sees("ready");
+    await daemon.reaches(
+      "an update",
+      () => Deno.readTextFileSync(site.file).includes("\tupdate\t"),
+    );
+  } finally {
+    isOver = true;
+    await working;
+  }
   await site.drain(daemon);
   await daemon.stop();
   const [first, ...found] = site.takeRows();
