@@ -1,2 +1,0 @@
-declare const wasm: WebAssembly.Module;
-export default wasm;
