@@ -12,7 +12,7 @@ import type { ByteWriter } from "../base/byte_writer.ts";
 import { expectRoom, type Print } from "./payload.ts";
 
 /**
- * What a type's text can hold, which says how much checking those who embed it can skip.
+ * The characters that a type's text can have. Containers and formats skip their quoting by it.
  *
  * - `word`: plain, never empty, and without spaces, commas or brackets, so never in need of quotes.
  * - `plain`: printable ASCII with no double quote or backslash.

@@ -1,5 +1,5 @@
 // Decimal digits without strings. The `put` functions write at a position that the caller has
-// reserved, may scribble on up to three bytes past their text, and return where the text ends.
+// reserved, may overwrite up to three bytes past their text, and return where the text ends.
 
 import type { ByteWriter } from "../base/byte_writer.ts";
 

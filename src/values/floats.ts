@@ -25,7 +25,7 @@ const UNITS = new Float64Array(255).map((_, field) =>
 );
 
 /** Scaled float4s are below 2^31 and off by less than 2^-20, so this margin is ample. */
-const DOUBT = 2 ** -16;
+const MARGIN = 2 ** -16;
 
 function scaleFor(binaryExponent: number): number {
   return Math.ceil(-binaryExponent * LOG10_2) + 1;
@@ -91,7 +91,7 @@ function writeExactDigits(
 }
 
 function isNearlyWhole(value: number): boolean {
-  return Math.abs(value - Math.floor(value + 0.5)) < DOUBT;
+  return Math.abs(value - Math.floor(value + 0.5)) < MARGIN;
 }
 
 /** As {@link writeExactDigits}, in doubles, which are precise enough for nearly every float4. */
@@ -115,7 +115,7 @@ function writeFloat4Digits(field: number, fraction: number, out: ByteWriter): nu
   const excess = 2 * (value - below * unit) - unit;
   // Up to 5^11, the products above fit in a double's 53 bits.
   const exact = scale >= 0 && scale <= 11;
-  if (!exact && (isNearlyWhole(lower) || isNearlyWhole(upper) || Math.abs(excess) < DOUBT)) {
+  if (!exact && (isNearlyWhole(lower) || isNearlyWhole(upper) || Math.abs(excess) < MARGIN)) {
     return writeExactDigits(BigInt(mantissa), Math.max(field, 1) - 150, narrow, out);
   }
   const up = below === low || excess > 0 || (excess === 0 && (below & 1) === 1);

@@ -6,7 +6,7 @@ import { corruptValue } from "../heap/varlena.ts";
 import type { ByteWriter } from "../base/byte_writer.ts";
 import { printEmbeddedNumeric } from "./numeric.ts";
 import { alignUp, checked, type Payload, type Print } from "./payload.ts";
-import { type Piece, writePieces } from "./pieces.ts";
+import { type Fragment, writeFragments } from "./fragments.ts";
 import { printJsonString } from "./quoting.ts";
 
 const VERSION = 1;
@@ -107,17 +107,17 @@ class PathWriter {
   }
 
   /** An item and the steps after it. `parenthesize` applies only if it is an operator. */
-  path(item: number, parenthesize: boolean, dot = ""): Piece {
+  path(item: number, parenthesize: boolean, dot = ""): Fragment {
     return () => {
       if (--this.#itemsLeft < 0) throw corruptValue("a jsonpath tree", "items that repeat");
       const next = this.value.int32(fieldOf(item, NEXT));
-      const pieces = this.#item(item, parenthesize, dot, next !== 0);
-      if (next !== 0) pieces.push(this.path(item + next, true, "."));
-      return pieces;
+      const fragments = this.#item(item, parenthesize, dot, next !== 0);
+      if (next !== 0) fragments.push(this.path(item + next, true, "."));
+      return fragments;
     };
   }
 
-  #item(item: number, parenthesize: boolean, dot: string, hasNext: boolean): Piece[] {
+  #item(item: number, parenthesize: boolean, dot: string, hasNext: boolean): Fragment[] {
     const { value, out } = this;
     const type = value.uint8(item);
     const word = WORDS[type];
@@ -125,8 +125,8 @@ class PathWriter {
     const enclosing = ENCLOSING[type];
     if (enclosing) return [enclosing[0], ...this.#argument(item, 0, ""), enclosing[1]];
     if (OPERATORS[type] || type === LIKE_REGEX) {
-      const pieces = type === LIKE_REGEX ? this.#likeRegex(item) : this.#operator(item, type);
-      return parenthesize ? ["(", ...pieces, ")"] : pieces;
+      const fragments = type === LIKE_REGEX ? this.#likeRegex(item) : this.#operator(item, type);
+      return parenthesize ? ["(", ...fragments, ")"] : fragments;
     }
     switch (type) {
       case STRING:
@@ -156,25 +156,25 @@ class PathWriter {
   }
 
   /** The argument whose offset is in `field`, after `lead`. An offset of zero means none. */
-  #argument(item: number, field: number, lead: string): Piece[] {
+  #argument(item: number, field: number, lead: string): Fragment[] {
     const offset = this.value.int32(fieldOf(item, field));
     return offset === 0 ? [] : [lead, this.path(item + offset, false)];
   }
 
-  #operand(item: number, field: number, outerPriority: number): Piece {
+  #operand(item: number, field: number, outerPriority: number): Fragment {
     const operand = item + this.value.int32(fieldOf(item, field));
     const priority = OPERATORS[this.value.uint8(operand)]?.[1] ?? HIGHEST_PRIORITY;
     return this.path(operand, priority <= outerPriority);
   }
 
-  #operator(item: number, type: number): Piece[] {
+  #operator(item: number, type: number): Fragment[] {
     const [symbol, priority] = OPERATORS[type]!;
     const first = this.#operand(item, 0, priority);
     if (priority === UNARY_PRIORITY) return [symbol, first];
     return [first, ` ${symbol} `, this.#operand(item, 1, priority)];
   }
 
-  #likeRegex(item: number): Piece[] {
+  #likeRegex(item: number): Fragment[] {
     const bits = this.value.uint32(fieldOf(item, 0));
     const flags = REGEX_FLAGS.filter((_, bit) => bits >> bit & 1).join("");
     return [
@@ -185,10 +185,10 @@ class PathWriter {
     ];
   }
 
-  #subscripts(item: number): Piece[] {
+  #subscripts(item: number): Fragment[] {
     const count = this.value.uint32(fieldOf(item, 0));
     this.value.position(fieldOf(item, 1), 8 * count);
-    const subscript = (index: number): Piece[] =>
+    const subscript = (index: number): Fragment[] =>
       index === count ? ["]"] : [
         index > 0 ? "," : "",
         this.path(item + this.value.int32(fieldOf(item, 1 + 2 * index)), false),
@@ -199,7 +199,7 @@ class PathWriter {
   }
 
   /** A length at `offset`, then that many bytes. */
-  #string(offset: number): Piece {
+  #string(offset: number): Fragment {
     const { value, out } = this;
     const size = value.int32(offset);
     const at = value.position(offset + 4, size);
@@ -211,5 +211,5 @@ export const printJsonpath: Print = checked((value, out) => {
   const header = value.uint32(0);
   if ((header & ~LAX) !== VERSION) throw corruptValue(`jsonpath version ${VERSION}`, header & ~LAX);
   if ((header & LAX) === 0) out.ascii("strict ");
-  writePieces(new PathWriter(value, out).path(4, true), out);
+  writeFragments(new PathWriter(value, out).path(4, true), out);
 });

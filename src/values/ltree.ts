@@ -3,7 +3,7 @@
 import { corruptValue } from "../heap/varlena.ts";
 import type { ByteWriter } from "../base/byte_writer.ts";
 import { alignUp, checked, type Payload, type Print } from "./payload.ts";
-import { grouped, type Piece, subtreeEnds, writePieces } from "./pieces.ts";
+import { type Fragment, grouped, subtreeEnds, writeFragments } from "./fragments.ts";
 
 const NEGATED = 0x10;
 const COUNTED = 0x20;
@@ -74,7 +74,7 @@ export const printLtxtquery: Print = checked((value, out) => {
     throw corruptValue("an ltxtquery item", `type ${type}`);
   });
 
-  const expression = (index: number, enclosed: boolean): Piece => () => {
+  const expression = (index: number, enclosed: boolean): Fragment => () => {
     if (isWord(index)) {
       const word = value.cString(itemAt(count) + value.uint16(itemAt(index) + 10));
       return writeLabel(word, value.uint8(itemAt(index) + 8), out);
@@ -87,5 +87,5 @@ export const printLtxtquery: Print = checked((value, out) => {
       expression(index + 1, false),
     ]);
   };
-  writePieces(expression(0, true), out);
+  writeFragments(expression(0, true), out);
 });

@@ -17,14 +17,14 @@ import {
   RANGE_QUOTING,
 } from "./quoting.ts";
 
-/** Appends the mended form of one value's text. */
+/** Appends the corrected form of one value's text. */
 export type Rewrite = (text: Uint8Array, out: ByteWriter) => void;
 
 const COMMA = 0x2c;
 const OPEN_BRACE = 0x7b;
 const decoder = new TextDecoder();
 
-/** Undefined if the text of this type is right as it is. */
+/** Returns undefined if the text of this type needs no correction. */
 export function moneyRewriter(type: DataType): Rewrite | undefined {
   switch (type.kind) {
     case "base": {

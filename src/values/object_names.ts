@@ -4,11 +4,11 @@ import { corruptValue } from "../heap/varlena.ts";
 import type { ByteWriter } from "../base/byte_writer.ts";
 import { writeInteger } from "./digits.ts";
 import { checked, expectSize, type Print } from "./payload.ts";
+import { QUOTE } from "./quoting.ts";
 
 type Names = ReadonlyMap<number, Uint8Array>;
 
 const PUBLIC = 0;
-const QUOTE = 0x22;
 
 /** One letter for each bit. PostgreSQL 17 added the last, MAINTAIN. */
 const PRIVILEGES = "arwdDxtXUCTcsAm";

@@ -3,7 +3,7 @@
 import { corruptValue } from "../heap/varlena.ts";
 import type { ByteWriter } from "../base/byte_writer.ts";
 import { alignUp, checked, type Payload, type Print } from "./payload.ts";
-import { grouped, type Piece, subtreeEnds, writePieces } from "./pieces.ts";
+import { type Fragment, grouped, subtreeEnds, writeFragments } from "./fragments.ts";
 import { writeQuoted } from "./quoting.ts";
 
 /** By the top two bits of a position. The default weight, D, is not shown. */
@@ -64,7 +64,7 @@ export const printTsquery: Print = checked((value, out) => {
     throw corruptValue("a tsquery item", `type ${type}, operator ${operator}`);
   });
 
-  const expression = (index: number, outerPriority: number, endsPhrase = false): Piece => () => {
+  const expression = (index: number, outerPriority: number, endsPhrase = false): Fragment => () => {
     const item = itemAt(index);
     if (value.uint8(item) === LEXEME) return writeLexeme(value, item, itemAt(count), out);
     const operator = value.uint8(item + 1);
@@ -78,5 +78,5 @@ export const printTsquery: Print = checked((value, out) => {
       right,
     ]);
   };
-  writePieces(expression(0, 0), out);
+  writeFragments(expression(0, 0), out);
 });

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import type { WalsieveError } from "../../src/base/errors.ts";
-import { parseAddress, quoteName, quoteText } from "../../src/destinations/clickhouse/client.ts";
+import { parseAddress } from "../../src/destinations/clickhouse/address.ts";
+import { quoteName, quoteText } from "../../src/destinations/clickhouse/quote.ts";
 import { LOGIN_CODES, TRANSIENT_CODES } from "../../src/destinations/clickhouse/faults.ts";
 import { until } from "../run/support.ts";
 import { clientOf, Engine } from "./support.ts";

@@ -91,6 +91,6 @@ Deno.test(`DDL at the worst moment leaves no wrong row (PostgreSQL ${majorFor(2)
   await t.step("a damaged entry of the journal is named", async () => {
     await engine.sql(`INSERT INTO brief._walsieve_journal SELECT key, '{}', serial + 1
       FROM brief._walsieve_journal FINAL WHERE key LIKE 'table %'`);
-    await replica.fails(/CLICKHOUSE_STATE: Entry "table \d+" of .* is damaged: \$\.oid is not/);
+    await replica.fails(/CLICKHOUSE_STATE: Entry "table \d+" of .* is damaged: \$\.oid: /);
   });
 });

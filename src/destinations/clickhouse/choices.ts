@@ -7,15 +7,8 @@ import { nameForMessage } from "../../values/encoding.ts";
 import type { Selection } from "../../run/destination.ts";
 import { badOption } from "../../formats/options.ts";
 import { TableList } from "../../decode/table_list.ts";
-import {
-  hasValues,
-  isSameKey,
-  keyColumnsOf,
-  keyOf,
-  labelOf,
-  rootOf,
-  targetNameOf,
-} from "./target.ts";
+import { hasValues, isSameKey, keyColumnsOf } from "../../schema/columns.ts";
+import { keyOf, labelOf, rootOf, targetNameOf } from "./target.ts";
 
 export interface ChoiceOptions {
   /** Lists of names between commas, each `table` or `schema.table`. */
@@ -29,7 +22,7 @@ export interface ChoiceOptions {
   readonly hasToast: boolean;
 }
 
-/** A stream that has begun goes on from the definitions at its cursor, and not from today's. */
+/** A later run has other remedies, since it sees the definitions at its cursor and not today's. */
 const REMEDIES = {
   first: {
     key: "Give each a primary key that is not deferrable, or REPLICA IDENTITY USING INDEX, the " +
@@ -108,8 +101,12 @@ export class Choices implements Selection {
       );
   }
 
+  vet(tables: readonly TableShape[], run: "first"): void {
+    this.requireUsable(tables, run);
+  }
+
   /** Throws for tables that would stop the stream sooner or later. A first run has no state yet. */
-  vet(tables: readonly TableShape[], run: "first" | "later"): void {
+  requireUsable(tables: readonly TableShape[], run: "first" | "later"): void {
     const refuse = (code: ErrorCode, what: string, found: TableShape[], remedy: string): void => {
       const names = [...new Set(found.map((table) => labelOf(table, rootOf(table))))];
       if (names.length === 0) return;

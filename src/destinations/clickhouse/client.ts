@@ -3,6 +3,7 @@
 
 import { Buffer } from "node:buffer";
 import { WalsieveError, type WarningHandler } from "../../base/errors.ts";
+import { backoff } from "../../base/retry.ts";
 import { pause } from "../../base/waiting.ts";
 import type { Secret } from "../../base/secret.ts";
 import type { Address } from "./address.ts";
@@ -10,7 +11,6 @@ import { ALREADY_RUNNING, type Fault, faultIn } from "./faults.ts";
 import { quoteName } from "./quote.ts";
 
 export { type Address, parseAddress, readPassword } from "./address.ts";
-export { quoteName, quoteText } from "./quote.ts";
 
 export interface ClientOptions {
   readonly address: Address;
@@ -49,8 +49,7 @@ const REACH_MILLISECONDS = 30_000;
 /** Proxies refuse URLs of 8 kB. A longer insert goes before its rows, at the cost of a copy. */
 const MAX_URL_QUERY_LENGTH = 4096;
 const GRACE_MILLISECONDS = 5000;
-const FIRST_DELAY_MILLISECONDS = 50;
-const MAX_DELAY_MILLISECONDS = 10_000;
+const DELAYS = { firstMilliseconds: 50, maxMilliseconds: 10_000 };
 
 export class ClickHouseClient {
   readonly address: Address;
@@ -147,7 +146,7 @@ export class ClickHouseClient {
       if (outcome.kind !== "transient" || (signal.aborted && !isRoutine)) {
         throw this.#errorOf(outcome, call.sql);
       }
-      const delay = Math.min(MAX_DELAY_MILLISECONDS, FIRST_DELAY_MILLISECONDS * 2 ** attempt);
+      const delay = backoff(attempt + 1, DELAYS);
       if (isRoutine) {
         await pause(delay, this.#closing.signal);
         continue;
@@ -194,7 +193,7 @@ export class ClickHouseClient {
     } catch (error) {
       return limit.signal.aborted
         ? { kind: "transient", message: "no answer in time" }
-        : lost(error);
+        : connectionFault(error);
     } finally {
       limit.end();
     }
@@ -204,8 +203,8 @@ export class ClickHouseClient {
     const limit = new AbortController();
     const abort = (): void => limit.abort();
     const timers = [setTimeout(abort, milliseconds)];
-    const hurry = (): void => void timers.push(setTimeout(abort, GRACE_MILLISECONDS));
-    const watched = [[this.#closing.signal, abort], [this.#stopping.signal, hurry]] as const;
+    const startGrace = (): void => void timers.push(setTimeout(abort, GRACE_MILLISECONDS));
+    const watched = [[this.#closing.signal, abort], [this.#stopping.signal, startGrace]] as const;
     for (const [signal, react] of watched) {
       if (signal.aborted) react();
       else signal.addEventListener("abort", react);
@@ -248,7 +247,7 @@ export class ClickHouseClient {
   }
 }
 
-/** A server that fails late says why and then cuts the connection, so what did arrive is kept. */
+/** Keeps a partial body, since a server that fails late says why and then cuts the connection. */
 async function readBody(response: Response): Promise<{ body: Uint8Array; cut?: unknown }> {
   const parts: Uint8Array[] = [];
   let cut: unknown;
@@ -261,8 +260,8 @@ async function readBody(response: Response): Promise<{ body: Uint8Array; cut?: u
   return { body: new Uint8Array(buffer, byteOffset, length), cut };
 }
 
-/** Waiting does not mend a certificate, or a port that does not speak TLS. */
-function lost(error: unknown): Fault {
+/** A failed connection may pass, unless its cause is a certificate or a port without TLS. */
+function connectionFault(error: unknown): Fault {
   const { message, cause } = error as Error;
   const text = (cause instanceof Error ? cause.message : message)
     .replace(/^error sending request .*?\(?https?:\S+( \(\S+\))?:? /, "");

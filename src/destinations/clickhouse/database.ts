@@ -123,7 +123,7 @@ export class Database {
       .filter((name) =>
         !ours.has(name) && from.columns.has(name) && to.keepsValues(name, converted)
       )
-      .map((name) => [name, quoteName(name)] as const);
+      .map((name): [string, string] => [name, quoteName(name)]);
     await this.command(this.sql.insertSelect({ ...step, values: [...step.values, ...theirs] }));
   }
 

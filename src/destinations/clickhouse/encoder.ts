@@ -142,7 +142,7 @@ export class RowEncoder {
     return hasOld ? 2 : 1;
   }
 
-  /** With REPLICA IDENTITY FULL every update has its old row, and most need no tombstone. */
+  /** Whether an update keeps its key, and so needs no tombstone. It uses `out` as scratch space. */
   #keepsKey(out: ByteWriter): boolean {
     const start = out.length;
     const [middle, end] = [true, false].map((isOld) => {

@@ -58,7 +58,7 @@ export function isWidening(from: ColumnType, to: ColumnType): boolean {
   return from.kind === to.kind || (isTime(from) && isTime(to));
 }
 
-/** Undefined for a change of type that PostgreSQL makes only by rewriting every row. */
+/** SQL that converts `value`. Undefined for a change that PostgreSQL makes only by rewriting every row. */
 export function conversionOf(from: ColumnType, to: ColumnType, value: string): string | undefined {
   if (isWidening(from, to)) return value;
   if (to.kind === "text" && !to.isArray) return textOf(from, value);
@@ -70,7 +70,7 @@ export function conversionOf(from: ColumnType, to: ColumnType, value: string): s
   return isWord(from) && isWord(to) ? `to${sqlTypeOf(to)}(${value})` : undefined;
 }
 
-/** PostgreSQL's text, but that a float may have its exponent written otherwise. */
+/** SQL for PostgreSQL's text of `value`. A float's exponent may be written in another way. */
 function textOf(type: ColumnType, value: string): string {
   if (type.isArray) {
     const [slash, quote] = [quoteText("\\"), quoteText('"')];
@@ -105,10 +105,10 @@ function textOf(type: ColumnType, value: string): string {
   }
 }
 
-/** Replaces labels, which are given as literals. */
+/** SQL that replaces labels. Each rename is a pair of literals, the old label first. */
 export function relabelled(
   { isArray }: ColumnType,
-  renames: readonly (readonly [string, string])[],
+  renames: readonly string[][],
   value: string,
 ): string {
   const each = isArray ? "_label" : value;

@@ -3,7 +3,7 @@
 export interface Fault {
   readonly kind: "transient" | "login" | "permanent";
   readonly message: string;
-  /** ClickHouse's own number for it. */
+  /** ClickHouse's own error code. */
   readonly code?: number;
 }
 
@@ -82,7 +82,7 @@ export function faultIn(
   return { kind: isTransient ? "transient" : isLogin ? "login" : "permanent", message, code };
 }
 
-/** Newer servers frame it with a random tag, which no result can imitate. Older ones append it. */
+/** Finds an exception after status 200. Newer servers frame it with a random tag, and older ones append it. */
 function lateException(tail: string, tag: string | null, hasResult: boolean): string | undefined {
   const at = tag === null ? -1 : tail.indexOf(`__exception__\r\n${tag}`);
   if (at >= 0) return tail.slice(at).replace(new RegExp(`\\d+ \\w{${tag!.length}}\r\n[^]*$`), "");

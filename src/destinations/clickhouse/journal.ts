@@ -6,11 +6,18 @@
 // one runs twice. All rows before the position were acknowledged before it was written, so a replay
 // passes over them, and never meets a table that has moved on.
 
-import { optional, type Shape, shapeOf, TEXT } from "../../base/json_shape.ts";
+import { UINT32, v } from "../../base/json.ts";
 import { WalsieveError } from "../../base/errors.ts";
 import { ByteWriter } from "../../base/byte_writer.ts";
 import type { Database } from "./database.ts";
-import { doneOf, HEAD, type Head, readEntry, TARGET, VERSIONED } from "./journal_entries.ts";
+import {
+  HEAD,
+  type Head,
+  keyOfTarget,
+  readEntry,
+  targetEntry,
+  VERSIONED,
+} from "./journal_entries.ts";
 import { JOURNAL_TABLE } from "./names.ts";
 import { quoteText } from "./quote.ts";
 import {
@@ -31,7 +38,7 @@ import type { ViewScope } from "./view_repairs.ts";
 export type TargetChanges = ReadonlyMap<string, Target | undefined>;
 
 export interface OpenOptions {
-  /** The entry that the cursor has seen. */
+  /** The serial that the cursor recorded. A journal with a lower one has lost entries. */
   readonly leastSerial: number;
   /** Whether this is a new stream that will load every table. */
   readonly isAfresh: boolean;
@@ -44,15 +51,6 @@ const FORMATS = [1, 2];
 const FORMAT = 2;
 const AFRESH = "start afresh: run `walsieve drop`, and then a new stream with --initial-load";
 const encoder = new TextEncoder();
-
-/** A retired table is known only by its name, since its source may come back and need another. */
-export function keyOfTarget({ oid, name, isRetired }: Target): string {
-  return isRetired ? `retired ${name}` : keyOfSource(oid);
-}
-
-export function keyOfSource(root: number): string {
-  return `table ${root}`;
-}
 
 /** Whether these tables have sources, and this run has chosen none of them. */
 function areLeftOut(targets: readonly Target[], options: OpenOptions | undefined): boolean {
@@ -91,7 +89,7 @@ export class Journal {
     return new Set(live.map(({ name }) => name));
   }
 
-  /** Reads it, and finishes what it says was begun. */
+  /** Reads the journal, and runs any steps that an earlier run left unfinished. */
   async open(options: OpenOptions): Promise<void> {
     const [database, sql] = [this.#database, this.#sql];
     const exists = (await database.tableNames()).has(JOURNAL_TABLE);
@@ -102,26 +100,22 @@ export class Journal {
       ? await database.query(`SELECT key, value, serial FROM ${sql.table(JOURNAL_TABLE)} FINAL`)
       : [];
     const entries = new Map(rows.map(([key, value]) => [key, value]));
-    const read = <Value>(key: string, shape: Shape): Value =>
-      readEntry(entries, key, shape, sql.table(JOURNAL_TABLE));
-    // A head of another format may have other members.
-    let head = rows.length > 0 ? read<Head>("head", VERSIONED) : undefined;
-    if (head && FORMATS.includes(head.format)) head = read<Head>("head", HEAD);
-    const released = read<string | null>("released", (value) => optional(TEXT)(value ?? undefined));
+    const read = <Value>(key: string, schema: v.GenericSchema<Value>): Value =>
+      readEntry(entries, key, schema, sql.table(JOURNAL_TABLE));
+    // A head of another format may have other members, so its format is checked first.
+    if (rows.length > 0) this.#checkFormat(read("head", VERSIONED).format);
+    const head = rows.length > 0 ? read("head", HEAD) : undefined;
+    const released = read("released", v.nullable(v.string()));
     this.serial = rows.reduce((most, [, , serial]) => Math.max(most, Number(serial)), 0);
     this.#check(head, released, options);
     if (!head) return await this.#create();
     this.#owner = head.owner;
     this.position = BigInt(head.position);
     for (const key of entries.keys().filter((key) => /^(table|retired) /.test(key))) {
-      const isOwn = shapeOf(
-        "that table",
-        (value) => !value || keyOfTarget(value as Target) === key,
-      );
-      const target = read<Target | null>(key, (value) => TARGET(value) ?? isOwn(value));
+      const target = read(key, targetEntry(key));
       if (target) this.targets.set(key, target);
     }
-    const done = read<number>("done", doneOf(head));
+    const done = read("done", v.pipe(UINT32, v.maxValue(head.steps.length)));
     if (released && !this.isForeign) await this.#write([["released", null]]);
     if (head.format === FORMAT || done === head.steps.length) {
       return await this.#finish(head.steps, done, options);
@@ -149,40 +143,43 @@ export class Journal {
     return this.#database.views.repair(this.#lenientViewScope(), [], []);
   }
 
-  /** For a new stream, to which an earlier one's position says nothing. */
+  /** Resets the position and the owner, for a new stream that takes over an earlier one's tables. */
   rewind(changes: TargetChanges): Promise<void> {
     this.position = 0n;
     this.#owner = this.#source;
     return this.#begin(changes, [], [["released", null]]);
   }
 
+  #refuse(what: string, remedy: string): never {
+    throw new WalsieveError("CLICKHOUSE_STATE", `Database ${this.#sql.database} ${what}`, remedy);
+  }
+
+  #checkFormat(format: number): void {
+    if (FORMATS.includes(format)) return;
+    this.#refuse(`has a journal of format ${format}, not ${FORMAT}`, "Use a newer walsieve");
+  }
+
   #check(head: Head | undefined, released: string | null, options: OpenOptions): void {
-    const { database, cluster } = this.#sql;
-    const refuse = (what: string, remedy: string): never => {
-      throw new WalsieveError("CLICKHOUSE_STATE", `Database ${database} ${what}`, remedy);
-    };
+    const { cluster } = this.#sql;
     const clusterOf = (name?: string): string =>
       name === undefined ? "no cluster" : `cluster ${name}`;
-    if (head && !FORMATS.includes(head.format)) {
-      refuse(`has a journal of format ${head.format}, not ${FORMAT}`, "Use a newer walsieve");
-    }
     if (head && head.owner !== this.#source) {
       const systemId = /\d+/.exec(head.owner)?.[0] ?? "";
       const release = releaseStatement(this.#sql.table(JOURNAL_TABLE), systemId);
       const what = `follows another source: expected ${this.#source}, found ${head.owner}`;
       if (released !== systemId) {
-        refuse(
+        this.#refuse(
           what,
           "Give each source a ClickHouse database of its own. If that stream has ended for good, " +
             `as after pg_upgrade, run this in ClickHouse, and then a new stream with --initial-load: ${release}`,
         );
       }
       if (!options.isAfresh) {
-        refuse(what, "To replace its tables, run a new stream with --initial-load");
+        this.#refuse(what, "To replace its tables, run a new stream with --initial-load");
       }
     }
     if (head && head.cluster !== cluster) {
-      refuse(
+      this.#refuse(
         `was made for ${clusterOf(head.cluster)}, not ${clusterOf(cluster)}`,
         head.cluster === undefined
           ? "Pass --unset cluster in place of --cluster"
@@ -190,7 +187,7 @@ export class Journal {
       );
     }
     if (this.serial < options.leastSerial) {
-      refuse(
+      this.#refuse(
         `has lost what it was sent: expected entry ${options.leastSerial} in ${JOURNAL_TABLE}, ` +
           `found ${this.serial}`,
         `Check the URL. If the database was dropped or restored, ${AFRESH}`,
@@ -233,7 +230,7 @@ export class Journal {
       owner: this.#owner,
       cluster: this.#sql.cluster,
       position: `${this.position}`,
-      steps,
+      steps: [...steps],
     };
     await this.#write([["head", head], ["done", 0], ...changes, ...more]);
     for (const [key, target] of changes) {

@@ -7,13 +7,14 @@ import { EntryCursor } from "../../decode/entry.ts";
 import { RowText } from "../../decode/row_text.ts";
 import { ByteWriter } from "../../base/byte_writer.ts";
 import { nameForMessage } from "../../values/encoding.ts";
-import { isStoredAsText, withoutDomains } from "../../values/typed/types.ts";
+import { textFormOf, withIds } from "../../schema/columns.ts";
+import { withoutDomains } from "../../values/typed/types.ts";
 import { viewOf } from "../../base/bytes.ts";
 import type { Choices } from "./choices.ts";
 import { unfitValue } from "./encoder.ts";
 import { conversionOf, literalOf } from "./expressions.ts";
 import { freeName, VIRTUAL_COLUMNS } from "./names.ts";
-import { flagNameOf, hasValues, idsOf, Meta, type Target, type TargetColumn } from "./target.ts";
+import { flagNameOf, idsOf, Meta, type Target, type TargetColumn } from "./target.ts";
 import { columnTypeOf, TEXT } from "./types.ts";
 
 /** A tuple with no attributes, in which each column has the value that old rows have. */
@@ -43,9 +44,10 @@ export class Layouts {
     isLog: boolean,
     old?: Target,
   ): TargetColumn[] {
-    const columns = (shape.rootColumns ?? shape.columns).flatMap((column, index) => {
-      if (!hasValues(column)) return [];
-      const id = index + 1;
+    const decodeLabel = (label: Uint8Array): string =>
+      nameOfBytes(this.texts.names(shape).convert(label));
+    const columns = withIds(shape.rootColumns ?? shape.columns).map((column) => {
+      const { id } = column;
       const was = old?.columns.find((each) => each.id === id);
       const isKey = key.includes(id);
       const type = columnTypeOf(column);
@@ -55,22 +57,19 @@ export class Layouts {
       // A log keeps the rows from before a rewrite, so its column must hold both types.
       const isText = was?.isText || this.choices.isText(shape, column.name) ||
         (type.isArray && !mayBeArray) || (isLog && was && !conversionOf(was.type, type, "value"));
-      const labels: Record<number, string> = {};
-      const form = this.#formOf(column.type!, shape, labels);
       return {
         id,
         name,
         type: isText ? TEXT : type,
         isNullable: !isKey && (isLog || !column.notNull || (was?.isNullable ?? false)),
         ...isText && { isText },
-        form,
-        ...Object.keys(labels).length > 0 && { labels },
+        ...textFormOf(column.type!, decodeLabel),
       };
     });
     return withFreeNames(columns);
   }
 
-  /** What the rows have that were written before a column was added, unless that is NULL. */
+  /** A literal for the value that rows older than the column have in it. Undefined for NULL. */
   defaultOf(shape: TableShape, target: TargetColumn): string | undefined {
     const column = shape.columns[idsOf(shape).indexOf(target.id)];
     if (!column?.missingValue || column.isText) return undefined;
@@ -83,29 +82,6 @@ export class Layouts {
     const literal = literalOf(target.type, out.written());
     if (literal === undefined) throw unfitValue(shape, target, out.written());
     return literal;
-  }
-
-  #formOf(type: DataType, shape: TableShape, labels: Record<number, string>): string {
-    const inner = (part?: DataType): string => part ? this.#formOf(part, shape, labels) : "-";
-    switch (type.kind) {
-      case "base":
-        return isStoredAsText(type) ? "" : type.outputFunction;
-      case "domain":
-        return inner(type.base);
-      case "enum":
-        for (const [oid, label] of type.labels) {
-          labels[oid] = nameOfBytes(this.texts.names(shape).convert(label));
-        }
-        return "enum";
-      case "array":
-        return `${inner(type.element)}[]`;
-      case "composite":
-        return `(${type.columns.map((column) => inner(column.type))})`;
-      case "range":
-        return `range ${inner(type.subtype)}`;
-      case "multirange":
-        return `multi${inner(type.range)}`;
-    }
   }
 }
 

@@ -1,7 +1,7 @@
 // The steps that take one table from an old layout to a new one.
 
 import { OWN_PREFIX } from "./names.ts";
-import type { Origin, Statements } from "./statements.ts";
+import { matchStoredColumns, type Origin, type Statements } from "./statements.ts";
 import type { CreateStep, Step } from "./steps.ts";
 import type { ColumnFates } from "./table_definition.ts";
 import { metaColumnsOf, type StoredColumn, storedColumnsOf, type Target } from "./target.ts";
@@ -53,21 +53,21 @@ export function fatesOf(old: Target, target: Target): ColumnFates {
   const keyOf = ({ id, name }: StoredColumn): number | string => old.isReplaceable ? name : id;
   const names = new Map(storedColumnsOf(target.columns).map((each) => [keyOf(each), each.name]));
   const meta = metaColumnsOf(target).map(([name]) => name);
-  return [
-    ...storedColumnsOf(old.columns).map((each) =>
-      [each.name, names.get(keyOf(each)) ?? null] as const
-    ),
-    ...metaColumnsOf(old).map(([name]) => [name, meta.includes(name) ? name : null] as const),
-  ];
+  const fates: ColumnFates = [];
+  for (const each of storedColumnsOf(old.columns)) {
+    fates.push([each.name, names.get(keyOf(each)) ?? null]);
+  }
+  for (const [name] of metaColumnsOf(old)) fates.push([name, meta.includes(name) ? name : null]);
+  return fates;
 }
 
 /** The old columns that are dropped, renamed or given another type. */
 export function changedColumns(old: Target, target: Target): Set<string> {
-  const after = new Map(storedColumnsOf(target.columns).map((column) => [column.id, column]));
-  const changed = storedColumnsOf(old.columns).filter(({ id, name, sqlType }) =>
-    after.get(id)?.name !== name || after.get(id)?.sqlType !== sqlType
-  );
-  return new Set(changed.map(({ name }) => name));
+  const { dropped, kept } = matchStoredColumns(old, target);
+  const altered = kept
+    .filter(({ before, after }) => before.name !== after.name || before.sqlType !== after.sqlType)
+    .map(({ before }) => before);
+  return new Set([...dropped, ...altered].map(({ name }) => name));
 }
 
 /** Gives each new column the value that older rows have in it. */

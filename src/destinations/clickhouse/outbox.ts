@@ -9,8 +9,9 @@ export interface Bounds {
   readonly milliseconds: number;
 }
 
-/** The rows for one table and list of columns. */
-export interface Slot {
+export type Slot = PendingInsert;
+/** The rows that wait to be inserted into one table and list of columns. */
+export interface PendingInsert {
   readonly into: string;
   out: ByteWriter | undefined;
 }
@@ -20,18 +21,18 @@ const MIN_GAP_MILLISECONDS = 100;
 const MAX_SPARE_BUFFERS = 4;
 
 export class Outbox {
-  /** What is waiting for its batch to go. */
+  /** How much is waiting to be sent. */
   rows = 0;
   bytes = 0;
   /** What has been acknowledged. */
   readonly sent = { rows: 0, bytes: 0, inserts: 0, seconds: 0 };
   readonly #bounds: Bounds;
   readonly #send: (into: string, rows: Uint8Array) => Promise<void>;
-  #slots = new Map<string, Slot>();
-  #filled: Slot[] = [];
+  #inserts = new Map<string, PendingInsert>();
+  #filled: PendingInsert[] = [];
   readonly #spares: ByteWriter[] = [];
-  /** After a fault it stays, rejected, so that nothing more is sent. */
-  #flight: Promise<void> | undefined;
+  /** The batch that is being sent. After a fault it stays rejected, so that nothing more is sent. */
+  #sending: Promise<void> | undefined;
   #fault: { error: unknown } | undefined;
   #launchedAt = -Infinity;
   #dueAt = Infinity;
@@ -46,42 +47,44 @@ export class Outbox {
     return this.rows >= this.#bounds.rows || this.bytes >= this.#bounds.bytes;
   }
 
-  /** The partitions of a table share one, so that they share an insert. */
-  slotFor(into: string): Slot {
-    let slot = this.#slots.get(into);
-    if (!slot) this.#slots.set(into, slot = { into, out: undefined });
-    return slot;
+  slotFor = this.insertFor;
+  forgetSlots = this.forgetInserts;
+
+  /** The partitions of a table have the same `into`, and so share an insert. */
+  insertFor(into: string): PendingInsert {
+    if (!this.#inserts.has(into)) this.#inserts.set(into, { into, out: undefined });
+    return this.#inserts.get(into)!;
   }
 
-  /** Tables have changed. Slots that are in use go on working. */
-  forgetSlots(): void {
-    this.#slots = new Map();
+  /** Drops the inserts of tables that may have changed. Those that callers hold go on working. */
+  forgetInserts(): void {
+    this.#inserts.clear();
   }
 
-  /** Whoever writes to it adds to {@link rows} and {@link bytes}. */
-  open(slot: Slot): ByteWriter {
-    this.#filled.push(slot);
-    return slot.out = this.#spares.pop() ?? new ByteWriter();
+  /** Gives an insert a buffer. The caller adds what it writes to {@link rows} and {@link bytes}. */
+  open(insert: PendingInsert): ByteWriter {
+    this.#filled.push(insert);
+    return insert.out = this.#spares.pop() ?? new ByteWriter();
   }
 
-  /** Throws what a batch has met in the background. */
+  /** Throws the error of a batch that has failed in the background. */
   check(): void {
     if (this.#fault) throw this.#fault.error;
   }
 
-  /** Starts to send what is waiting, which it cannot until the batch before has arrived. */
+  /** Starts to send the waiting rows. Returns a promise if it must wait for the batch before. */
   launch(): Promise<void> | undefined {
-    if (this.#flight) return this.#flight.then(() => this.#launchIfIdle());
+    if (this.#sending) return this.#sending.then(() => this.#launchIfIdle());
     return void this.#launchIfIdle();
   }
 
   /** Resolves when all rows so far have been acknowledged. */
   async flush(): Promise<void> {
     if (this.rows > 0) await this.launch();
-    await this.#flight;
+    await this.#sending;
   }
 
-  /** Sees to it that what is waiting goes in time. */
+  /** Sets the timer that sends the waiting rows. */
   schedule(isCaughtUp: boolean): void {
     if (this.rows === 0 || (!isCaughtUp && this.#dueAt < Infinity)) return;
     const now = performance.now();
@@ -98,21 +101,24 @@ export class Outbox {
   }
 
   #launchIfIdle(): void {
-    if (this.#flight || this.rows === 0) return;
+    if (this.#sending || this.rows === 0) return;
     clearTimeout(this.#timer);
     this.#dueAt = Infinity;
     this.#launchedAt = performance.now();
-    const batch = this.#filled.splice(0).map((slot) => {
-      const out = slot.out!;
-      slot.out = undefined;
-      return { into: slot.into, out };
+    const batch = this.#filled.splice(0).map((insert) => {
+      const out = insert.out!;
+      insert.out = undefined;
+      return { into: insert.into, out };
     });
-    this.#flight = this.#fly(batch, this.rows);
-    this.#flight.catch((error) => this.#fault = { error });
+    this.#sending = this.#sendBatch(batch, this.rows);
+    this.#sending.catch((error) => this.#fault = { error });
     this.rows = this.bytes = 0;
   }
 
-  async #fly(batch: readonly { into: string; out: ByteWriter }[], rows: number): Promise<void> {
+  async #sendBatch(
+    batch: readonly { into: string; out: ByteWriter }[],
+    rows: number,
+  ): Promise<void> {
     for (const { into, out } of batch) {
       const start = performance.now();
       await this.#send(into, out.written());
@@ -125,6 +131,6 @@ export class Outbox {
       if (isSpare) this.#spares.push(out);
     }
     this.sent.rows += rows;
-    this.#flight = undefined;
+    this.#sending = undefined;
   }
 }

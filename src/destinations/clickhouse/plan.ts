@@ -1,7 +1,7 @@
 // A change to ClickHouse's tables while it is being planned: its steps, and the tables as those leave them.
 
 import type { Warning } from "../../base/errors.ts";
-import { keyOfSource, keyOfTarget } from "./journal.ts";
+import { keyOfSource, keyOfTarget } from "./journal_entries.ts";
 import { fitTableName } from "./names.ts";
 import type { Statements } from "./statements.ts";
 import type { Step } from "./steps.ts";
@@ -11,7 +11,7 @@ export class Plan {
   readonly steps: Step[] = [];
   readonly changes = new Map<string, Target | undefined>();
   readonly warnings: Warning[] = [];
-  /** The names that it takes, and which no table but its own may have. */
+  /** The table names that the plan takes. No table of a user's may have one of them. */
   readonly claimed = new Set<string>();
   readonly #sql: Statements;
   readonly #targets: Map<string, Target>;
@@ -39,7 +39,7 @@ export class Plan {
     this.changes.set(keyOfTarget(target), undefined);
   }
 
-  /** A copy, which stays as it is while the plan goes on. */
+  /** The list is a copy, so the plan can be changed while it is walked. */
   protected allTargets(): Target[] {
     return [...this.#targets.values()];
   }

@@ -1,6 +1,7 @@
 // Plans the statements that bring targets into line with the source's tables. It does no I/O.
 
 import type { TableShape } from "../../catalog/shape.ts";
+import { isSameKey, keyColumnsOf, matchColumns } from "../../schema/columns.ts";
 import type { Lsn } from "../../wal/lsn.ts";
 import { conversionOf } from "./expressions.ts";
 import { type Layouts, withFreeNames } from "./layout.ts";
@@ -12,8 +13,6 @@ import { staleValues } from "./stale_values.ts";
 import { canAlter, type Origin, type Statements } from "./statements.ts";
 import {
   idsOf,
-  isSameKey,
-  keyColumnsOf,
   keyOf,
   labelOf,
   rootOf,
@@ -30,7 +29,10 @@ export interface PlanContext {
   readonly dropsTables: boolean;
 }
 
-/** Why a table is being placed. A row needs its table's own key, where a commit can wait for one. */
+/**
+ * What a target is needed for. For a row, the target must have that row's key at once. At a commit, a
+ * table that has lost its key may keep the old one, since another usually follows.
+ */
 export type Need = "commit" | "row" | "load";
 
 export class Planner extends Plan {
@@ -41,8 +43,8 @@ export class Planner extends Plan {
   /** By root OID, the tables that must be rebuilt, since a user's index is on a column that changes. */
   needRebuild: ReadonlySet<number> = new Set();
   readonly #context: PlanContext;
-  /** Two roots can trade partitions, so each is moved out only once. */
-  readonly #leavers = new Set<number>();
+  /** The partitions that have been moved out. Two roots that trade partitions would else loop. */
+  readonly #movedOut = new Set<number>();
 
   /** @param lsn Where the stream is. */
   constructor(context: PlanContext, targets: ReadonlyMap<string, Target>, readonly lsn: Lsn) {
@@ -50,7 +52,7 @@ export class Planner extends Plan {
     this.#context = context;
   }
 
-  /** Whether a load has already brought in all that happens to a table here. */
+  /** Whether the table was loaded at a later LSN, so that its target already has this change. */
   isAhead(oid: number): boolean {
     return this.#isLater(this.holderOf(oid)?.sources[oid].shapeLsn);
   }
@@ -65,7 +67,7 @@ export class Planner extends Plan {
       // Its root may be about to take its name.
       this.rename(previous, `${OWN_PREFIX}_${oid}`);
     }
-    if (need !== "load") this.#moveLeavers(shape, need);
+    if (need !== "load") this.#moveDetached(shape, need);
     const old = this.live(root);
     const bringsRows = previous !== undefined && previous.oid !== root;
     if (!old) this.#create(shape);
@@ -95,14 +97,14 @@ export class Planner extends Plan {
     }
   }
 
-  /** Notes that a table's shape is that of a later point. */
+  /** Records that a table was loaded with its shape as of `lsn`, which may be ahead of the stream. */
   markLoaded(oid: number, lsn: Lsn): void {
     const [target, shapeLsn] = [this.holderOf(oid)!, `${lsn}`];
     const sources = { ...target.sources, [oid]: { ids: target.sources[oid].ids, shapeLsn } };
     this.put({ ...target, sources, shapeLsn });
   }
 
-  /** Takes back every {@link markLoaded} of a later point. */
+  /** Takes back every {@link markLoaded} that is ahead of the stream. */
   unmarkLoads(): void {
     for (const target of this.allTargets()) {
       if (!this.#isLater(target.shapeLsn)) continue;
@@ -138,7 +140,7 @@ export class Planner extends Plan {
     return target;
   }
 
-  /** Retires the tables of another source. Those with the names of these are to be replaced. */
+  /** Retires another source's tables, and marks those whose names `shapes` need as replaceable. */
   supersede(shapes: readonly TableShape[]): void {
     const names = new Set(shapes.map((shape) => this.#nameOf(shape)));
     for (const target of this.allTargets()) {
@@ -177,8 +179,8 @@ export class Planner extends Plan {
     }
   }
 
-  /** Partitions that the transaction detaches take their rows away before their root changes. */
-  #moveLeavers(shape: TableShape, need: Need): void {
+  /** Moves the rows of partitions that the transaction detaches, before their root's target changes. */
+  #moveDetached(shape: TableShape, need: Need): void {
     const { layouts, tables } = this.#context;
     const old = this.live(rootOf(shape).oid);
     if (!old?.isPartitioned || old.isLog || !tables.pending) return;
@@ -187,11 +189,11 @@ export class Planner extends Plan {
     for (const [key, { ids }] of Object.entries(old.sources)) {
       const final = tables.final(Number(key));
       if (!final || final.oid === shape.oid || rootOf(final).oid === old.oid) continue;
-      // Before the commit, its rows need not yet fit a key or a table that it ends up with.
+      // Before the commit, the partition's rows may not yet fit its final key or target.
       const fits = need === "commit" || (!this.live(rootOf(final).oid) &&
         isSameKey(keyColumnsOf(final).map((index) => ids[index]), old.key));
-      if (!fits || this.#leavers.has(final.oid)) continue;
-      this.#leavers.add(final.oid);
+      if (!fits || this.#movedOut.has(final.oid)) continue;
+      this.#movedOut.add(final.oid);
       this.place(final, "commit");
     }
   }
@@ -227,13 +229,12 @@ export class Planner extends Plan {
     const target = { ...old, isLog, key, columns: layouts.columnsOf(shape, key, isLog, old) };
     if (isSame([isLog, key, target.columns], [old.isLog, old.key, old.columns])) return;
     const oids = Object.keys(old.sources).map(Number);
-    const oldOf = ({ id }: TargetColumn): TargetColumn | undefined =>
-      old.columns.find((column) => column.id === id);
-    const origin = (column: TargetColumn): TargetColumn | string | undefined =>
-      oldOf(column) ??
+    const { kept } = matchColumns(old.columns, target.columns);
+    const origin: Origin = (column) =>
+      kept.find(({ after }) => after.id === column.id)?.before ??
         this.#defaultOf([shape, ...oids.flatMap((oid) => tables.final(oid) ?? [])], column);
-    const isConvertible = target.columns.every((column) =>
-      conversionOf((oldOf(column) ?? column).type, column.type, "value")
+    const isConvertible = kept.every(({ before, after }) =>
+      conversionOf(before.type, after.type, "value")
     );
     const isRewritten = (oid: number): boolean =>
       tables.cleared.has(oid) || tables.isBeingDropped(oid) ||
@@ -263,7 +264,7 @@ export class Planner extends Plan {
     this.steps.push(...stepsOf(this.#context.sql, old, target, origin));
   }
 
-  /** A key that has been dropped is kept until a row comes, since another usually follows it. */
+  /** The target's next key. A dropped key is kept until a row comes, since another usually follows. */
   #keyFor(old: Target, shape: TableShape, mustFit: boolean): readonly number[] {
     const { tables } = this.#context;
     const key = keyOf(shape);
@@ -278,7 +279,7 @@ export class Planner extends Plan {
     return mustFit || old.key.some((id) => !ids.includes(id)) ? [] : old.key;
   }
 
-  /** A partition that was made after a column was added does not know what older rows have. */
+  /** Asks each partition, since one that is newer than the column has no default for older rows. */
   #defaultOf(shapes: readonly TableShape[], column: TargetColumn): string | undefined {
     for (const shape of shapes) {
       if (rootOf(shape).oid !== rootOf(shapes[0]).oid) continue;
@@ -288,7 +289,7 @@ export class Planner extends Plan {
     return undefined;
   }
 
-  /** A partition has been attached or detached. */
+  /** Moves a table's rows to another target, since it has been attached or detached. */
   #move(shape: TableShape, from: Target, to: Target, isLoaded: boolean): void {
     const { sql, layouts, tables } = this.#context;
     const { oid } = shape;

@@ -5,7 +5,7 @@ import type { ClickHouseClient } from "./client.ts";
 import { JOURNAL_TABLE } from "./names.ts";
 import { quoteText } from "./quote.ts";
 
-/** `journal` is the quoted table. The entry counts only while that system has the database. */
+/** `journal` is the quoted table. The release holds only while `systemId` owns the database. */
 export function releaseStatement(journal: string, systemId: string): string {
   return `INSERT INTO ${journal} SELECT 'released', ${quoteText(JSON.stringify(systemId))}, ` +
     `max(serial) + 1 FROM ${journal}`;

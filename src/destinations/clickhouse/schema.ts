@@ -5,15 +5,17 @@ import type { Commit } from "../../decode/change_batch.ts";
 import { WalsieveError, type WarningHandler } from "../../base/errors.ts";
 import { formatLsn, type Lsn } from "../../wal/lsn.ts";
 import type { Load } from "../../run/destination.ts";
+import { keyColumnsOf } from "../../schema/columns.ts";
 import type { Database } from "./database.ts";
-import { type Journal, keyOfSource } from "./journal.ts";
+import type { Journal } from "./journal.ts";
+import { keyOfSource } from "./journal_entries.ts";
 import type { Layouts } from "./layout.ts";
 import { changedColumns, fatesOf } from "./migration.ts";
 import { JOURNAL_TABLE } from "./names.ts";
 import { type PlanContext, Planner } from "./planner.ts";
 import { SourceTables } from "./source_tables.ts";
 import type { Statements } from "./statements.ts";
-import { keyColumnsOf, labelOf, Meta, rootOf, storedColumnsOf, type Target } from "./target.ts";
+import { labelOf, Meta, rootOf, storedColumnsOf, type Target } from "./target.ts";
 import { positionAfter, positionBefore } from "./version.ts";
 import type { Moves } from "./views.ts";
 
@@ -25,7 +27,7 @@ export interface SchemaOptions {
   readonly dropsTables: boolean;
   /** Whether every table that comes with rows is loaded, so that those need no warning. */
   readonly isLoading: boolean;
-  /** Whether this one will be, all the same. */
+  /** Whether this table will be loaded even without `isLoading`. */
   readonly awaitsLoad?: (oid: number) => boolean;
   /** Resolves when all rows so far have been acknowledged. */
   readonly flush: () => Promise<void>;
@@ -37,7 +39,7 @@ export class Schema {
   readonly #options: SchemaOptions;
   readonly #journal: Journal;
   readonly #context: PlanContext;
-  /** The commit in hand. */
+  /** The LSN of the commit that is being applied. */
   #lsn: Lsn = 0n;
   /** Whether every target has been compared with its source in this run. */
   #isChecked = false;
@@ -50,7 +52,7 @@ export class Schema {
     this.#context = { ...options, tables: this.tables };
   }
 
-  /** `shapes` are as of `lsn`, which a replay starts at and which ClickHouse may be well beyond. */
+  /** `shapes` are as of `lsn`, where the stream starts. ClickHouse may already have later changes. */
   async start(shapes: readonly TableShape[], lsn: Lsn, isFirstRun: boolean): Promise<void> {
     const journal = this.#journal;
     const { database, layouts: { choices }, onWarning } = this.#options;
@@ -68,7 +70,7 @@ export class Schema {
       await journal.rewind(planner.changes);
     } else if (isFirstRun && journal.targets.size > 0) await this.#takeOver(names);
     if (position >= journal.position) {
-      choices.vet(shapes.filter((shape) => !this.targetOf(shape)), "later");
+      choices.requireUsable(shapes.filter((shape) => !this.targetOf(shape)), "later");
     }
     const lost = [...journal.targets.values()].filter(({ name }) => !names.has(name));
     for (const { name, isRetired, sources } of [...lost, ...journal.abandoned]) {
@@ -122,15 +124,15 @@ export class Schema {
     await this.#change(position, true, (planner) => planner.allowNulls(target, [column]));
   }
 
-  /** A table is truncated, or is about to be given all its rows anew. */
+  /** Removes the rows of a table that is truncated, or is about to be given all its rows anew. */
   async clear(oid: number, position: bigint): Promise<void> {
     this.tables.cleared.add(oid);
-    // A replay meets the journal's own position again, since a row may have been due there.
+    // A replay repeats the change at the journal's own position, which has been cleared already.
     if (position <= this.#journal.position) return;
     await this.#change(position, false, (planner) => planner.clear(oid, "row"));
   }
 
-  /** It makes no promise unless there may be something to do. */
+  /** Applies the commit's definitions. Returns undefined if there is nothing to wait for. */
   commit({ isPassedOver }: Commit): Promise<void> | undefined {
     const { tables } = this;
     if (!tables.pending && this.#isChecked) return undefined;
@@ -160,7 +162,7 @@ export class Schema {
     });
   }
 
-  /** The source may have been restored to a point before the one that an earlier stream reached. */
+  /** Takes over an earlier stream's tables. The source may since have been restored to an earlier LSN. */
   async #takeOver(names: ReadonlySet<string>): Promise<void> {
     const journal = this.#journal;
     const { database, sql, isLoading, onWarning } = this.#options;

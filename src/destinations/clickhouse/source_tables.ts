@@ -7,7 +7,7 @@ import type { Choices } from "./choices.ts";
 export class SourceTables {
   /** By OID, as of the last commit. */
   readonly committed = new Map<number, TableShape>();
-  /** Those of the transaction in hand, which come into force at its end. */
+  /** The definitions of the current transaction, which come into force at its commit. */
   pending: Definitions | undefined;
   /** The tables whose rows that transaction has replaced, by truncating or rewriting them. */
   readonly cleared = new Set<number>();
@@ -47,7 +47,7 @@ export class SourceTables {
     this.gone.delete(shape.oid);
   }
 
-  /** Takes the pending definitions in. They stay at hand until the next transaction begins. */
+  /** Applies the pending definitions. `pending` keeps them until the next transaction begins. */
   commit(): void {
     const { tables, dropped, unlogged } = this.pending!;
     for (const { shape } of tables.values()) {

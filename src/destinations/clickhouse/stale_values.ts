@@ -2,8 +2,9 @@
 
 import type { TableShape } from "../../catalog/shape.ts";
 import type { Warning } from "../../base/errors.ts";
+import { renamedLabels } from "../../schema/columns.ts";
 import type { SourceTables } from "./source_tables.ts";
-import { holdsLabels, type Origin, renamedLabels } from "./statements.ts";
+import { holdsLabels, type Origin } from "./statements.ts";
 import { labelOf, rootOf, type Target } from "./target.ts";
 
 /** `target` is the table as it is about to be. */
@@ -17,11 +18,12 @@ export function staleValues(
   if (tables.cleared.has(shape.oid) || definition?.isEmpty) return [];
   return target.columns.filter((column) => {
     const from = origin(column);
-    // CLUSTER writes a default into the rows, unseen, and the catalog then forgets it.
-    return typeof from === "object"
-      ? from.type.kind === "text" && (from.form !== column.form ||
-        (!holdsLabels(from) && renamedLabels(from, column).length > 0))
-      : from === undefined && definition?.hasNewFile && !definition.isNew;
+    // CLUSTER writes a new column's default into the rows, unseen, and the catalog then forgets it.
+    if (from === undefined) return definition?.hasNewFile && !definition.isNew;
+    if (typeof from === "string" || from.type.kind !== "text") return false;
+    // A rebuild replaces whole labels, but not labels inside other text.
+    return from.form !== column.form ||
+      (!holdsLabels(from) && renamedLabels(from, column).length > 0);
   }).map(({ name }) => ({
     code: "CLICKHOUSE_VALUES_STALE",
     message:

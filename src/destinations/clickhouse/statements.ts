@@ -1,6 +1,7 @@
 // The sink's statements. Except for EXCHANGE, each does no harm if it runs twice in a row.
 
 import { bytesOfName } from "../../catalog/sql_names.ts";
+import { matchColumns, type MatchedColumns, renamedLabels } from "../../schema/columns.ts";
 import { conversionOf, isWidening, relabelled } from "./expressions.ts";
 import { quoteName, quoteText } from "./quote.ts";
 import { type CopyStep, REPLACED } from "./steps.ts";
@@ -84,7 +85,7 @@ export class Statements {
     return `EXCHANGE TABLES ${this.table(first)} AND ${this.table(second)}${this.#onCluster}`;
   }
 
-  /** A view is its user's, who may not have made it on the whole cluster. */
+  /** Has no ON CLUSTER, since the view's user may not have made it on the whole cluster. */
   alterView(view: { database: string; name: string }, action: string): string {
     return `ALTER TABLE ${quoteName(view.database)}.${quoteName(view.name)} ${action}`;
   }
@@ -103,7 +104,7 @@ export class Statements {
       : `TRUNCATE TABLE ${this.table(name)}${this.#onCluster}`;
   }
 
-  /** Before a table is read: this replica may lack what another was given. */
+  /** What to run before a table is read, since this replica may lack rows that another was given. */
   sync(name: string): string[] {
     return this.cluster === undefined ? [] : [`SYSTEM SYNC REPLICA ${this.table(name)}`];
   }
@@ -145,34 +146,29 @@ export class Statements {
       `WHERE ${condition}`;
   }
 
-  /** For changes that {@link canAlter} allows. */
+  /** Changes a table in place, which {@link canAlter} must allow. */
   alter(old: Target, target: Target, defaults: (column: StoredColumn) => string): string[] {
-    const [before, after] = [old, target].map(({ columns }) =>
-      new Map(storedColumnsOf(columns).map((column) => [column.id, column]))
-    );
+    const { added, dropped, kept } = matchStoredColumns(old, target);
     const actions: string[] = [];
     const rename = (from: string, to: string): void =>
       void actions.push(`RENAME COLUMN IF EXISTS ${quoteName(from)} TO ${quoteName(to)}`);
-    const kept = [...before.values()].filter(({ id }) => after.has(id));
-    for (const { id, name } of before.values()) {
-      if (!after.has(id)) actions.push(`DROP COLUMN IF EXISTS ${quoteName(name)}`);
-    }
-    // Columns may swap names, so one whose name is wanted first steps aside.
-    const renamed = kept.filter(({ id, name }) => after.get(id)!.name !== name);
-    const names = renamed.map(({ id, name }) => {
-      if (!renamed.some((other) => after.get(other.id)!.name === name)) return name;
+    for (const { name } of dropped) actions.push(`DROP COLUMN IF EXISTS ${quoteName(name)}`);
+    // Columns may swap names, so one whose name another is to get first takes a temporary one.
+    const renamed = kept.filter(({ before, after }) => before.name !== after.name);
+    const names = renamed.map(({ before: { id, name } }) => {
+      if (!renamed.some(({ after }) => after.name === name)) return name;
       rename(name, `_walsieve_${id}`);
       return `_walsieve_${id}`;
     });
-    for (const [index, { id }] of renamed.entries()) rename(names[index], after.get(id)!.name);
+    for (const [index, { after }] of renamed.entries()) rename(names[index], after.name);
+    const retyped = kept.filter(({ before, after }) => before.sqlType !== after.sqlType);
     let place = "FIRST";
-    for (const column of after.values()) {
-      const was = before.get(column.id);
-      if (!was) {
+    for (const column of storedColumnsOf(target.columns)) {
+      if (added.some(({ id }) => id === column.id)) {
         actions.push(
           `ADD COLUMN IF NOT EXISTS ${definitionOf(column)}${defaults(column)} ${place}`,
         );
-      } else if (was.sqlType !== column.sqlType) {
+      } else if (retyped.some(({ after }) => after.id === column.id)) {
         actions.push(`MODIFY COLUMN ${definitionOf(column)}`);
       }
       place = `AFTER ${quoteName(column.name)}`;
@@ -185,24 +181,17 @@ export class Statements {
   }
 }
 
-/** ClickHouse cannot change a sorting key or its columns, and casts are all that it converts by. */
-export function canAlter(old: Target, target: Target): boolean {
-  if (old.isLog !== target.isLog || `${old.key}` !== `${target.key}`) return false;
-  return target.columns.every((column) => {
-    const was = old.columns.find(({ id }) => id === column.id);
-    if (!was) return true;
-    if (!isWidening(was.type, column.type) || relabellingOf(was, column)) return false;
-    const [before, after] = storedColumnsOf([was, column]).filter(({ id }) => id > 0);
-    return !target.key.includes(column.id) || definitionOf(before) === definitionOf(after);
-  });
+export function matchStoredColumns(old: Target, target: Target): MatchedColumns<StoredColumn> {
+  return matchColumns(storedColumnsOf(old.columns), storedColumnsOf(target.columns));
 }
 
-/** The labels that have been renamed, as pairs of literals. */
-export function renamedLabels(old: TargetColumn, column: TargetColumn): [string, string][] {
-  return Object.entries(old.labels ?? {}).flatMap(([oid, label]) => {
-    const current = column.labels?.[Number(oid)] ?? label;
-    const pair = [label, current].map((text) => quoteText(bytesOfName(text)));
-    return current === label ? [] : [pair as [string, string]];
+/** Whether ALTER TABLE will do. It cannot change a sorting key or its columns, and only casts values. */
+export function canAlter(old: Target, target: Target): boolean {
+  if (old.isLog !== target.isLog || `${old.key}` !== `${target.key}`) return false;
+  return matchColumns(old.columns, target.columns).kept.every(({ before, after }) => {
+    if (!isWidening(before.type, after.type) || relabellingOf(before, after)) return false;
+    const [was, is] = [before, after].map((column) => definitionOf(storedColumnsOf([column])[0]));
+    return !target.key.includes(after.id) || was === is;
   });
 }
 
@@ -211,9 +200,11 @@ export function holdsLabels({ form, type }: TargetColumn): boolean {
   return form === (type.isArray ? "enum[]" : "enum");
 }
 
-function relabellingOf(old: TargetColumn, column: TargetColumn): [string, string][] | undefined {
+/** The labels that have to be replaced in a column, as pairs of literals. */
+function relabellingOf(old: TargetColumn, column: TargetColumn): string[][] | undefined {
   const renames = holdsLabels(old) ? renamedLabels(old, column) : [];
-  return renames.length > 0 ? renames : undefined;
+  if (renames.length === 0) return undefined;
+  return renames.map((labels) => labels.map((label) => quoteText(bytesOfName(label))));
 }
 
 /** An old column's value in a new one's type, and whether it is a NULL array. */

@@ -2,62 +2,50 @@
 // runs twice in a row. Those that are not plain statements depend on what users have added to the
 // tables, so their statements are worked out only when they run.
 
-import { listOf, objectOf, pairOf, type Shape, shapeOf, TEXT } from "../../base/json_shape.ts";
-import type { ColumnFates } from "./table_definition.ts";
+import { v } from "../../base/json.ts";
 import { tablesIn, tokensOf } from "./tokens.ts";
-import type { Moves } from "./views.ts";
 
-export type Step = string | CreateStep | CopyStep | ExchangeStep | ViewsStep;
+/** Pairs of an old name and the new one, which is null for what is dropped. */
+const NEW_NAMES = v.array(v.tuple([v.string(), v.nullable(v.string())]));
+const TWO_TABLES = { from: v.string(), to: v.string() };
 
 /** Runs a CREATE statement for `to`, with all that users have added to `from`. */
-export interface CreateStep {
-  readonly kind: "create";
-  readonly from: string;
-  readonly to: string;
-  readonly statement: string;
-  readonly fates: ColumnFates;
-}
+const CREATE = v.object({
+  kind: v.literal("create"),
+  ...TWO_TABLES,
+  statement: v.string(),
+  fates: NEW_NAMES,
+});
 
 /** Copies rows. Users' columns that both tables have are copied too. */
-export interface CopyStep {
-  readonly kind: "copy";
-  readonly from: string;
-  readonly to: string;
+const COPY = v.object({
+  kind: v.literal("copy"),
+  ...TWO_TABLES,
   /** The sink's columns in `to`, each with an expression for its value. */
-  readonly values: readonly (readonly [column: string, value: string])[];
-  readonly condition: string;
-}
+  values: v.array(v.tuple([v.string(), v.string()])),
+  condition: v.string(),
+});
 
 /** Swaps two tables' names, if `from` still has the comment {@link REPLACED}. */
-export interface ExchangeStep {
-  readonly kind: "exchange";
-  readonly from: string;
-  readonly to: string;
-}
+const EXCHANGE = v.object({ kind: v.literal("exchange"), ...TWO_TABLES });
 
 /** Has every materialized view fed from the right table. */
-export interface ViewsStep {
-  readonly kind: "views";
-  readonly moves: Moves;
+const VIEWS = v.object({
+  kind: v.literal("views"),
+  moves: NEW_NAMES,
   /** The views that got no rows even before this change, and so must not stop it. */
-  readonly brokenViews: readonly string[];
-}
+  brokenViews: v.array(v.string()),
+});
+
+export const STEP = v.union([v.string(), CREATE, COPY, EXCHANGE, VIEWS]);
+
+export type Step = v.InferOutput<typeof STEP>;
+export type CreateStep = v.InferOutput<typeof CREATE>;
+export type CopyStep = v.InferOutput<typeof COPY>;
+export type ExchangeStep = v.InferOutput<typeof EXCHANGE>;
 
 /** A second exchange would undo the first, so the old table is marked beforehand. */
 export const REPLACED = "walsieve is replacing this table";
-
-const TEXT_OR_NULL = shapeOf("a string or null", (value) => value === null || !TEXT(value));
-const NEW_NAMES = listOf(pairOf(TEXT, TEXT_OR_NULL));
-const TWO_TABLES = { from: TEXT, to: TEXT };
-const SHAPES = new Map<unknown, Shape>([
-  ["create", objectOf({ ...TWO_TABLES, statement: TEXT, fates: NEW_NAMES })],
-  ["copy", objectOf({ ...TWO_TABLES, values: listOf(pairOf(TEXT, TEXT)), condition: TEXT })],
-  ["exchange", objectOf(TWO_TABLES)],
-  ["views", objectOf({ moves: NEW_NAMES, brokenViews: listOf(TEXT) })],
-]);
-
-export const STEP: Shape = (value) =>
-  (SHAPES.get((value as { kind?: unknown } | null)?.kind) ?? TEXT)(value);
 
 /** The tables that a step reads or changes. A `views` step changes only views. */
 export function tablesOf(step: Step, database: string): string[] {

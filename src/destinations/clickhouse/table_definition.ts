@@ -5,7 +5,7 @@ import { quoteName } from "./quote.ts";
 import { clausesOf, hasSecret, itemsOf, sqlOf, type Token, tokensOf } from "./tokens.ts";
 
 /** The sink's columns in an old table, each with its name in the new one, or null if it is dropped. */
-export type ColumnFates = readonly (readonly [old: string, current: string | null])[];
+export type ColumnFates = [old: string, current: string | null][];
 
 const OTHER_ELEMENTS = ["INDEX", "PROJECTION", "CONSTRAINT"];
 const VALUE_CLAUSES = ["DEFAULT", "MATERIALIZED", "ALIAS", "EPHEMERAL"];
@@ -23,9 +23,9 @@ export class TableDefinition {
   readonly columns = new Map<string, Column>();
   /** Indexes, projections and constraints. */
   readonly others: Token[][] = [];
-  /** Up to the list of columns. */
+  /** The statement up to its list of columns. */
   readonly #head: readonly Token[];
-  /** After that list. The engine and its keys have the empty keyword. */
+  /** The clauses after that list. The engine and its keys have the empty keyword. */
   readonly #clauses: ReadonlyMap<string, readonly Token[]>;
 
   constructor(statement: string) {

@@ -1,60 +1,69 @@
 // A ClickHouse table as the sink knows it, and which one a source table's rows belong in.
 
-import type { Column, TableName, TableShape } from "../../catalog/shape.ts";
+import { UINT32, v } from "../../base/json.ts";
+import type { TableName, TableShape } from "../../catalog/shape.ts";
 import { nameOfBytes } from "../../catalog/sql_names.ts";
+import { hasValues, keyColumnsOf } from "../../schema/columns.ts";
 import { nameForMessage } from "../../values/encoding.ts";
 import { OWN_PREFIX } from "./names.ts";
-import { type ColumnType, sqlTypeOf } from "./types.ts";
+import { COLUMN_TYPE, sqlTypeOf } from "./types.ts";
 
-/** It is immutable, and is stored in ClickHouse as JSON. */
-export interface Target {
-  /** That of the source table, or of the root of its partitions. */
-  readonly oid: number;
-  readonly name: string;
-  readonly columns: readonly TargetColumn[];
-  /** The ids of the columns that it is ordered by. With none, no row ever replaces another. */
-  readonly key: readonly number[];
-  /** Whether it holds changes and not rows. */
-  readonly isLog: boolean;
-  readonly isPartitioned: boolean;
-  /** By OID, the tables whose rows it holds: the table itself, or its partitions. */
-  readonly sources: Readonly<Record<number, Source>>;
-  /** Its columns are those of a load, as of this LSN in decimal. */
-  readonly shapeLsn?: string;
-  /** Set once it is no longer followed. */
-  readonly isRetired?: boolean;
-  /** Set for a retired table of another source, which a new table of its name is to replace. */
-  readonly isReplaceable?: boolean;
-}
+const FLAG = v.optional(v.boolean());
+const DECIMAL_LSN = v.pipe(v.string(), v.regex(/^\d{1,20}$/));
 
-export interface Source {
-  /** For each of its columns the id of the target's, or 0. */
-  readonly ids: readonly number[];
-  /** It was loaded, and has all that happened to its definition before this LSN in decimal. */
-  readonly shapeLsn?: string;
-  /** It may have rows that the target was never given. */
-  readonly lacksRows?: boolean;
-}
+const SOURCE = v.object({
+  /** For each of the source table's columns, the id of the target's column, or 0. */
+  ids: v.array(UINT32),
+  /** Set if the table was loaded: the target has its definition as of this LSN. */
+  shapeLsn: v.optional(DECIMAL_LSN),
+  /** Set if the table may have rows that the target was never given. */
+  lacksRows: FLAG,
+});
 
-export interface TargetColumn {
-  /** Its `attnum` in the source table or the root, which outlasts a rename. */
-  readonly id: number;
-  readonly name: string;
-  /** The name of the flag that says its array is NULL, if a column has the usual one. */
-  readonly flagName?: string;
-  readonly type: ColumnType;
-  readonly isNullable: boolean;
+/** Columns are compared as JSON, so the members are in the order in which layout.ts makes them. */
+const TARGET_COLUMN = v.object({
+  /** The column's `attnum` in the source table or the root, which outlasts a rename. */
+  id: UINT32,
+  name: v.string(),
+  type: COLUMN_TYPE,
+  isNullable: v.boolean(),
   /** Whether it is text by choice, though its type has a mapping of its own. */
-  readonly isText?: boolean;
-  /** Differs between types whose stored values would print differently. */
-  readonly form: string;
-  /** By OID, the labels of the enums in its type, with a character for each byte. */
-  readonly labels?: Readonly<Record<number, string>>;
-}
+  isText: FLAG,
+  /** This and `labels` are its `TextForm`. A label has a character for each byte of its UTF-8. */
+  form: v.string(),
+  labels: v.optional(v.record(v.string(), v.string())),
+  /** The name of the column that says this array is NULL, if the usual name is taken. */
+  flagName: v.optional(v.string()),
+});
+
+export const TARGET = v.object({
+  /** The OID of the source table, or of the root of its partitions. */
+  oid: UINT32,
+  name: v.string(),
+  columns: v.array(TARGET_COLUMN),
+  /** The ids of the columns that it is ordered by. With none, no row ever replaces another. */
+  key: v.pipe(v.array(UINT32), v.readonly()),
+  /** Whether it holds changes and not rows. */
+  isLog: v.boolean(),
+  isPartitioned: v.boolean(),
+  /** By OID, the tables whose rows it holds: the table itself, or its partitions. */
+  sources: v.record(v.string(), SOURCE),
+  /** Set if its columns are those of a load, as of this LSN. */
+  shapeLsn: v.optional(DECIMAL_LSN),
+  /** Set once it is no longer followed. */
+  isRetired: FLAG,
+  /** Set for a retired table of another source, which a new table of its name is to replace. */
+  isReplaceable: FLAG,
+});
+
+/** The journal stores these as JSON. A change makes a new one. */
+export type Target = Readonly<v.InferOutput<typeof TARGET>>;
+export type Source = Readonly<v.InferOutput<typeof SOURCE>>;
+export type TargetColumn = Readonly<v.InferOutput<typeof TARGET_COLUMN>>;
 
 /** A column as ClickHouse has it. */
 export interface StoredColumn {
-  /** That of the target's column, or its negative for the flag that says an array is NULL. */
+  /** The id of the target's column, or its negative for the flag that says an array is NULL. */
   readonly id: number;
   readonly name: string;
   readonly sqlType: string;
@@ -100,7 +109,7 @@ export function labelOf(shape: TableShape, table: TableName = shape): string {
   return [table.schema, table.name].map((part) => nameForMessage(part, shape.encoding)).join(".");
 }
 
-/** Before it is cut to a length that ClickHouse takes. */
+/** The target's name, before it is cut to a length that ClickHouse takes. */
 export function targetNameOf(shape: TableShape): string {
   const root = rootOf(shape);
   const [schema, name] = [root.schema, root.name].map((part) =>
@@ -110,11 +119,7 @@ export function targetNameOf(shape: TableShape): string {
   return joined.startsWith(OWN_PREFIX) ? `_${joined}` : joined;
 }
 
-export function hasValues({ type, generated }: Column): boolean {
-  return type !== undefined && generated !== "virtual";
-}
-
-/** See {@link Source.ids}. */
+/** For each column of the shape, the id of the target's column, or 0 if it has none. */
 export function idsOf({ columns, rootColumns }: TableShape): number[] {
   const byName = rootColumns &&
     new Map(rootColumns.map(({ name }, index) => [nameOfBytes(name), index + 1]));
@@ -123,18 +128,8 @@ export function idsOf({ columns, rootColumns }: TableShape): number[] {
   );
 }
 
-/** The columns that every update and delete names its row by, if they are unique at all times. */
-export function keyColumnsOf(shape: TableShape): readonly number[] {
-  if (shape.replicaIdentity !== "full") return shape.identityColumns;
-  return shape.isKeyDeferrable ? [] : shape.primaryKey;
-}
-
-/** The same, as ids. */
+/** The ids of the columns in the shape's key. */
 export function keyOf(shape: TableShape): number[] {
   const ids = idsOf(shape);
   return keyColumnsOf(shape).map((index) => ids[index]);
-}
-
-export function isSameKey(a: readonly number[], b: readonly number[]): boolean {
-  return a.length === b.length && a.every((id) => b.includes(id));
 }

@@ -10,12 +10,12 @@ import type { Lsn } from "../../wal/lsn.ts";
 const WORD = 2 ** 32;
 const TOP_RANK = 2 ** 48 - 1;
 
-/** Before every change of a commit at `lsn`. */
+/** The position before every change of a commit at `lsn`. */
 export function positionBefore(lsn: Lsn): bigint {
   return lsn << 64n;
 }
 
-/** After every change of that commit. */
+/** The position after every change of that commit. */
 export function positionAfter(lsn: Lsn): bigint {
   return positionBefore(lsn + 1n) - 1n;
 }
@@ -50,7 +50,7 @@ export class Version {
     this.#low = rank << 16;
   }
 
-  /** Moves to a truncation. Counting those of its record would depend on which tables are chosen. */
+  /** Moves to a truncation. `ordinal` is its place among all tables of its record, chosen or not. */
   stepTruncated(cursor: EntryCursor, ordinal: number): void {
     this.#rank = 0;
     this.step(cursor);

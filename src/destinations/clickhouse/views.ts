@@ -9,7 +9,7 @@ import { quoteName } from "./quote.ts";
 import { sqlOf, tableAt, tablesIn, type Token, tokensOf } from "./tokens.ts";
 
 /** Tables that have lost their names, each with its new one, or null if it has been dropped. */
-export type Moves = readonly (readonly [old: string, current: string | null])[];
+export type Moves = [old: string, current: string | null][];
 
 /** The names of the sink's tables, once the change in hand is made. */
 export interface SinkTables {
@@ -26,7 +26,7 @@ export interface View {
   readonly comment: string;
   /** The table of the sink's database that ClickHouse has linked it to, if any. */
   readonly linkedTable: string | undefined;
-  /** Such a view runs its query on a schedule, and is not fed. */
+  /** Whether it runs its query on a schedule, instead of being fed by inserts. */
   readonly isRefreshable: boolean;
 }
 

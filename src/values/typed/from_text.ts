@@ -190,7 +190,7 @@ function writeHex(bytes: Uint8Array, start: number, end: number, out: ByteWriter
   for (let at = start; at < end; at += 2) out.byte(nibble(bytes[at]) << 4 | nibble(bytes[at + 1]));
 }
 
-/** An empty writer with room for `size` bytes. One for a large value is not kept. */
+/** Returns `kept` emptied, or a new writer if `size` bytes would be too many to keep. */
 export function scratchFor(size: number, kept: ByteWriter): ByteWriter {
   kept.length = 0;
   return size > KEPT_SCRATCH_BYTES ? new ByteWriter(size) : kept;

@@ -5,7 +5,7 @@ import { PARSERS } from "./from_text.ts";
 import { isStoredAsText, type ValueType, valueTypeOf } from "./types.ts";
 import type { ValueWriter } from "./writer.ts";
 
-/** The type that a writer gets when it asks for this one. Every result has the same members. */
+/** `wanted`, or text if the writer lacks its method. All members are set, so that V8 sees one class. */
 export function typeFor(writer: ValueWriter, wanted: ValueType): Required<ValueType> {
   const { kind, precision = 0, scale = 0, isArray = false } = wanted;
   const isOptional = kind === "decimal" || kind === "date" || kind === "time" || kind === "uuid";

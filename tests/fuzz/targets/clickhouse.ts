@@ -34,8 +34,8 @@ export default (() => {
       for (const other of others) assert.equal(`${other}`, `${first}`, `${name}: ${text.toHex()}`);
       return outcomeOf(first);
     }
-    const isWhole = random.chance(5);
-    const payload = isWhole
+    const isIntact = random.chance(5);
+    const payload = isIntact
       ? original
       : (column.length > 0 ? editedOnce : mutated)(original, random);
     const text = attempt(() => print(printer, payload));
@@ -46,6 +46,6 @@ export default (() => {
     else if (new TextDecoder().decode(text) !== "NaN") {
       assert.equal(`${result}`, `${loaded(text)}`, label);
     }
-    return isWhole ? HARMLESS : outcomeOf(result);
+    return isIntact ? HARMLESS : outcomeOf(result);
   };
 }) satisfies Prepare;

@@ -1,5 +1,5 @@
-// What an open transaction does to chunks. It is logged beside its changes, so it spills with them,
-// is cut back with a savepoint, and is forgotten with an abort.
+// Records what an open transaction does to chunks. The events are logged beside its changes, so they
+// spill with those, are cut back with a savepoint, and are forgotten with an abort.
 
 import type { TableShape } from "../../../catalog/shape.ts";
 import type { ChangeLog } from "../../../decode/change_log.ts";

@@ -35,7 +35,7 @@ export class ChunkReader implements ValueReader {
   readonly #options: ChunkReaderOptions;
   readonly #gatherer = new Gatherer(LIMITS, this.#send.bind(this));
   /** The last queries, oldest first. The next one waits for the first of them. */
-  readonly #lanes: Promise<unknown>[] = new Array(QUERIES_AT_ONCE).fill(Promise.resolve());
+  readonly #recent: Promise<unknown>[] = new Array(QUERIES_AT_ONCE).fill(Promise.resolve());
 
   constructor(options: ChunkReaderOptions) {
     this.#options = options;
@@ -48,7 +48,7 @@ export class ChunkReader implements ValueReader {
   #send(relationId: number, values: readonly Asked[], floorLsn: Lsn): Promise<void> {
     const { counts, acknowledged } = this.#options;
     counts.fetches_queued++;
-    const done = Promise.all([this.#lanes.shift(), acknowledged(floorLsn)]).then(async () => {
+    const done = Promise.all([this.#recent.shift(), acknowledged(floorLsn)]).then(async () => {
       const start = performance.now();
       counts.fetches_queued--;
       counts.connections_busy++;
@@ -63,7 +63,7 @@ export class ChunkReader implements ValueReader {
         counts.fetch_seconds += (performance.now() - start) / 1000;
       }
     });
-    this.#lanes.push(done.catch(() => {}));
+    this.#recent.push(done.catch(() => {}));
     return done;
   }
 
@@ -80,7 +80,7 @@ export class ChunkReader implements ValueReader {
     for (const { target } of values) counts.fetched_bytes += target.length;
   }
 
-  /** Of each id it takes the last value born by its bound. An insert may have been applied twice. */
+  /** Selects each id's last value committed by its `upperLsn`, and skips chunks that were sent twice. */
   #statement(relationId: number, values: readonly Asked[], from: number): string {
     const { table } = this.#options;
     const ids = values.map(({ valueId }) => valueId);

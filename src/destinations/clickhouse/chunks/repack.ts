@@ -14,7 +14,7 @@ import type { Definitions } from "../../../classify/definitions.ts";
 export const ORIGINAL_SQL = `CASE WHEN relnamespace::regnamespace::text IN ('repack', 'reorg')
   THEN substring(relname::text FROM '^table_([0-9]{1,10})$')::int8 END`;
 
-/** This is asked for every chunk. Zero stands for a table that is no copy. */
+/** Caches {@link originalOf}, which is called for every chunk. Zero stands for no original. */
 const originals = new WeakMap<TableShape, number>();
 
 /** The OID of the table that this one is pg_repack's copy of, if it is such a copy. */

@@ -31,7 +31,7 @@ const COPY_TRAILER_BYTES = 2;
 /** ClickHouse limits the length of a statement. */
 const OWNERS_AT_ONCE = 5000;
 
-/** For the preflight. Not even a table's owner may read its TOAST table. */
+/** Throws unless the role may read TOAST tables, which owning their tables does not allow. */
 export async function requireToastAccess(sql: Connection): Promise<void> {
   const [[mayRead]] = await sql.query("SELECT pg_has_role('pg_read_all_data', 'USAGE')");
   if (mayRead === "t") return;
@@ -54,7 +54,7 @@ export async function seedChunks(
   const owners = load.tables.map(({ oid }) => oid);
   if (owners.length === 0) return;
   await requireToastAccess(connection);
-  // What is there comes from a seed that was cut short, or from when these tables were last chosen.
+  // Chunks of these tables may be left from an unfinished seed, or from when they were last chosen.
   await writer.flush();
   for (let from = 0; from < owners.length; from += OWNERS_AT_ONCE) {
     await tables.erase(`owner IN (${owners.slice(from, from + OWNERS_AT_ONCE)})`);

@@ -1,5 +1,6 @@
 // The two ClickHouse tables of a chunk store, and the layout of their rows.
 //
+// A birth is a row for a chunk that was inserted, and a tombstone one for a chunk that was deleted.
 // A row's place in history is its commit's LSN and then its own. Both are in the sorting keys, so a
 // merge can drop only a row that was sent twice.
 
@@ -17,7 +18,7 @@ export interface Stamp {
   relation: number;
   /** The OID of the table whose values these are. */
   owner: number;
-  /** A TID means something only in its file. A tombstone with no line is for the whole relation. */
+  /** The chunk's file and TID. A tombstone with line 0 is for the whole relation. */
   file: number;
   block: number;
   line: number;

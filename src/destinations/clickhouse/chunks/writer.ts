@@ -8,7 +8,7 @@ import { Event } from "./events.ts";
 import { type ChunkTables, type Stamp, writeBirth, writeTombstone } from "./tables.ts";
 
 const BATCH_BYTES = 4 * 1024 * 1024;
-/** Our batches are large already, and a replica's memory of them would swallow one that is redone. */
+/** Batches are large already. Deduplication would drop one that is erased and then sent again. */
 const INSERT_SETTINGS = { async_insert: 0, insert_deduplicate: 0 };
 
 export class ChunkWriter {

@@ -3,15 +3,15 @@
 import { corruptValue } from "../heap/varlena.ts";
 import type { ByteWriter } from "../base/byte_writer.ts";
 
-/** ASCII text, or a step that runs when its turn comes and may give more pieces. */
-export type Piece = string | (() => Piece[] | void);
+/** ASCII text, or a function that runs once all before it is printed, and may give more fragments. */
+export type Fragment = string | (() => Fragment[] | void);
 
-/** Prints a piece and all that it gives, in order. */
-export function writePieces(root: Piece, out: ByteWriter): void {
+/** Prints a fragment and all that it gives, in order. */
+export function writeFragments(root: Fragment, out: ByteWriter): void {
   const pending = [root];
-  for (let piece = pending.pop(); piece !== undefined; piece = pending.pop()) {
-    if (typeof piece === "string") out.ascii(piece);
-    else for (const part of piece()?.reverse() ?? []) pending.push(part);
+  for (let fragment = pending.pop(); fragment !== undefined; fragment = pending.pop()) {
+    if (typeof fragment === "string") out.ascii(fragment);
+    else for (const part of fragment()?.reverse() ?? []) pending.push(part);
   }
 }
 
@@ -33,7 +33,7 @@ export function subtreeEnds(count: number, operandCount: (index: number) => numb
   return ends;
 }
 
-/** Puts parentheses round pieces, spaced as in `tsquery` and `ltxtquery`, if they are needed. */
-export function grouped(needed: boolean, pieces: Piece[]): Piece[] {
-  return needed ? ["( ", ...pieces, " )"] : pieces;
+/** Puts parentheses round fragments, spaced as in `tsquery` and `ltxtquery`, if they are needed. */
+export function grouped(needed: boolean, fragments: Fragment[]): Fragment[] {
+  return needed ? ["( ", ...fragments, " )"] : fragments;
 }
