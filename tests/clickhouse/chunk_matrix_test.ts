@@ -1,6 +1,7 @@
 // The TOAST acceptance matrix: both stores print the same lines, and those have the source's values.
 
 import assert from "node:assert/strict";
+import { until } from "../../tools/poll.ts";
 import { clearShadow } from "../../src/destinations/shadow/shadow.ts";
 import { connect } from "../../src/pg/connection.ts";
 import { Running } from "../run/support.ts";
@@ -123,12 +124,13 @@ test("Page images, super-deletes and a dropped database are followed", async (ma
   const other = await connect(site.conninfo);
   try {
     const start = await site.lsn();
-    while (!await hasLogged(start, /^INSERT .*flags:? 0x0?0\b.* FPW/)) {
+    await until("a chunk that only an image holds", async () => {
       let isOver = false;
       const rewriting = site.sql("VACUUM FULL t").finally(() => isOver = true);
       while (!isOver) await other.query("CHECKPOINT");
       await rewriting;
-    }
+      return await hasLogged(start, /^INSERT .*flags:? 0x0?0\b.* FPW/);
+    });
     await other.query("SET search_path = public; BEGIN; SELECT pg_advisory_xact_lock(1)");
     const loser = site.sql(
       "INSERT INTO race VALUES (1, 9, big(500, 'loser')) ON CONFLICT (id) DO UPDATE SET n = 1",

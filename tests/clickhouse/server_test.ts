@@ -3,6 +3,7 @@ import { Secret } from "../../src/base/secret.ts";
 import { startDebianServer } from "../../tools/clickhouse/debian.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { run } from "../../tools/process.ts";
+import { until } from "../../tools/poll.ts";
 import { freePort } from "../../tools/free_port.ts";
 import { AUTHORITY, makeCertificate } from "../pg/support.ts";
 import { walsieve } from "../support/cli.ts";
@@ -61,9 +62,8 @@ Deno.test("transport and logins, on Debian's clickhouse-server", async (t) => {
   await t.step("a request waits for an earlier one with its id", async () => {
     const queryId = "same";
     const slow = client.command("INSERT INTO d.t SELECT 7 + sleep(1) FROM system.one", { queryId });
-    while (
-      (await client.rows("SELECT 1 FROM system.processes WHERE query_id = 'same'")).length === 0
-    );
+    const running = "SELECT 1 FROM system.processes WHERE query_id = 'same'";
+    await until("the first request", async () => (await client.rows(running)).length > 0);
     assert.deepEqual(await client.rows("SELECT count() FROM d.t", { queryId }), [["1000001"]]);
     await slow;
   });
