@@ -7,8 +7,8 @@
 import type { TableShape } from "../catalog/shape.ts";
 import { nameOfBytes } from "../catalog/sql_names.ts";
 import type { Definition, Definitions } from "../classify/definitions.ts";
+import { printsOldRowsAlike } from "../schema/difference.ts";
 import type { TableUse } from "./open_transaction.ts";
-import { printsOldRowsAlike } from "./row_equivalence.ts";
 
 /** Which tables a consumer gets, and how it tells them apart. */
 export interface Naming {

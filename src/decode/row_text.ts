@@ -5,6 +5,7 @@ import { bytesOfName, formatType } from "../catalog/sql_names.ts";
 import { WalsieveError } from "../base/errors.ts";
 import { remember } from "../base/remember.ts";
 import { ByteWriter } from "../base/byte_writer.ts";
+import { hasValues } from "../schema/columns.ts";
 import { nameForMessage, type Transcoder, transcoderFor } from "../values/encoding.ts";
 import type { Print } from "../values/payload.ts";
 import { printerFor } from "../values/printer.ts";
@@ -125,9 +126,9 @@ export class RowText extends TableText {
   #makeColumns(): TextColumn[] {
     const { shape, major, options } = this;
     return shape.columns.flatMap((column, index) => {
-      if (!column.type || column.generated === "virtual") return [];
+      if (!hasValues(column)) return [];
       try {
-        const { print, plain } = printerFor(column.type, {
+        const { print, plain } = printerFor(column.type!, {
           ...options,
           major,
           encoding: shape.encoding,

@@ -4,6 +4,7 @@ import type { TableShape } from "../catalog/shape.ts";
 import { Action, align4, Entry, writeTruncate } from "../decode/entry.ts";
 import { badReply } from "../pg/reply.ts";
 import { ByteWriter } from "../base/byte_writer.ts";
+import { hasValues } from "../schema/columns.ts";
 import { moneyRewriter, type Rewrite } from "../values/money_text.ts";
 import { HEAP_HEADER_BYTES } from "../wal/records/heap.ts";
 import type { Lsn } from "../wal/lsn.ts";
@@ -28,7 +29,7 @@ export function asText(shape: TableShape): TableShape {
 export function selectFrom(name: string, { columns }: TableShape): string {
   const visible = columns.filter(({ type }) => type);
   const aliases = visible.map((_, index) => `c${index}`);
-  const stored = aliases.filter((_, index) => visible[index].generated !== "virtual");
+  const stored = aliases.filter((_, index) => hasValues(visible[index]));
   return `SELECT ${stored} FROM ONLY ${name}${aliases.length > 0 ? ` AS t (${aliases})` : ""}`;
 }
 
@@ -52,9 +53,7 @@ export class TextRows {
 
   /** The lines that follow are of this table, which has this index among the transaction's. */
   begin({ columns }: TableShape, table: number): void {
-    const stored = columns.flatMap(({ type, generated }, index) =>
-      type && generated !== "virtual" ? [index] : []
-    );
+    const stored = columns.flatMap((column, index) => hasValues(column) ? [index] : []);
     this.#positions = Int32Array.from(stored);
     this.#rewrites = stored.map((index) => moneyRewriter(columns[index].type!));
     this.#columnCount = columns.length;
