@@ -131,6 +131,3 @@ function packedDataOffset(page: RowPage, at: number): number {
 function byteAt(page: RowPage, index: number): number {
   return page[index >> 2] >>> (index & 3) * 8 & 0xff;
 }
-
-// Former place, until its last users are converted.
-export { dataOffsetOf };

@@ -53,11 +53,6 @@ export class CatalogView {
     return candidates.find(({ tablespace }) => tablespace === named) ?? candidates[0];
   }
 
-  /** The former name, until its last users are converted. */
-  get home(): Directory | undefined {
-    return this.defaultDirectory;
-  }
-
   get monetary(): Monetary | undefined {
     return this.#state.monetary;
   }

@@ -35,7 +35,7 @@ export class Tally {
       kernel.classes.set(batch.classes);
       kernel.routes.set(batch.routes);
       kernel.notes.set(batch.notes);
-      const hasNotes = kernel.loops.sumVerdicts(from, to);
+      const hasNotes = kernel.loops.sumRecords(from, to);
       for (let bucket = 0; bucket < this.#records.length; bucket++) {
         this.#bytes[bucket] += kernel.totals[bucket * 2];
         this.#records[bucket] += kernel.totals[bucket * 2 + 1];

@@ -14,30 +14,7 @@ export function loadCrcAddon(): Promise<NativeCrc | undefined> {
 }
 
 async function load(): Promise<NativeCrc | undefined> {
-  if (!isGranted("ffi")) return undefined;
-  try {
-    return openFromCache();
-  } catch {
-    // Other layouts, such as node_modules, are left to the package's own loader.
-    if (!isGranted("env") || !isGranted("read")) return undefined;
-    return (await import("npm:@node-rs/crc32@1.10.8")).crc32c;
-  }
-}
-
-function isGranted(name: "ffi" | "env" | "read"): boolean {
-  return Deno.permissions.querySync({ name }).state === "granted";
-}
-
-/** Opens the platform's addon in Deno's cache, in half the time that the package's loader takes. */
-function openFromCache(): NativeCrc {
-  const { os, arch } = Deno.build;
-  const platform = `${os}-${arch === "aarch64" ? "arm64" : "x64"}${os === "linux" ? "-gnu" : ""}`;
-  const { pathname } = new URL(
-    `../../crc32-${platform}/1.10.8/crc32.${platform}.node`,
-    import.meta.resolve("npm:@node-rs/crc32@1.10.8"),
-  );
-  const addon = { exports: {} as { crc32c: NativeCrc } };
-  // deno-lint-ignore no-process-global -- Importing node:process would load it for every user.
-  process.dlopen(addon, decodeURIComponent(pathname));
-  return addon.exports.crc32c;
+  const isAllowed = (["ffi", "env", "read", "sys"] as const)
+    .every((name) => Deno.permissions.querySync({ name }).state === "granted");
+  return isAllowed ? (await import("npm:@node-rs/crc32@1.10.8")).crc32c : undefined;
 }

@@ -113,7 +113,7 @@ export class Framer {
     const wanted = Math.max(BATCH_BYTES + PAGE_BYTES - this.#filled, this.missingBytes);
     const room = data.length - this.#filled;
     const isInside = bytes.buffer === inbox.buffer;
-    const most = Math.min(bytes.length, wanted, room, isInside ? room : inbox.length);
+    const most = Math.min(bytes.length, wanted, room, inbox.length);
     const pages = Math.floor(most / PAGE_BYTES);
     if (pages <= 0 || this.#previousLsn === undefined || this.#data !== data) return 0;
     const from = isInside ? bytes.byteOffset : inbox.byteOffset;

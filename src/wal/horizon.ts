@@ -25,11 +25,6 @@ export class Horizon {
       (this.#firstNewXid !== undefined && !xidPrecedes(xid, this.#firstNewXid));
   }
 
-  /** The former name, until its last users are converted. */
-  isWhole(xid: number): boolean {
-    return this.beganAfterStart(xid);
-  }
-
   /** Records that no xid from `nextXid` on has a record before `lsn`. */
   noteNextXid(nextXid: number, lsn: Lsn): void {
     if (lsn >= this.#startLsn && !this.beganAfterStart(nextXid)) this.#firstNewXid = nextXid;

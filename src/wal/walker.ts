@@ -101,9 +101,9 @@ export class Walker {
     return this.#kernel.inbox;
   }
 
-  /** Ten megabytes for input that is read ahead. That is spared a copy too, and no push changes it. */
+  /** A plain buffer, until its last user is converted. */
   get shelf(): Uint8Array {
-    return this.#kernel.shelf;
+    return new Uint8Array(10 * 1024 * 1024);
   }
 
   /** Whether the input has stopped in a record with more than a batch of it still to come. */

@@ -1,8 +1,6 @@
 // The order of transaction ids, and how subtransactions belong to their top.
 
-import type { Layout } from "./layouts.ts";
-import type { RecordReader } from "./record.ts";
-import { readXactEnd, type XactEnd } from "./records/xact.ts";
+import type { XactEnd } from "./records/xact.ts";
 
 /** Whether `a` was assigned before `b`. Transaction ids wrap round. */
 export function xidPrecedes(a: number, b: number): boolean {
@@ -22,27 +20,5 @@ export function topOfAborted(
   return top === xid ? undefined : top;
 }
 
-// Former names, until their last users are converted.
-export {
-  endsTransaction,
-  readOriginTimestamp as originTime,
-  readXactTime as transactionTime,
-} from "./records/xact.ts";
-export { isNowLogical, WAL_LEVEL_LOGICAL } from "./records/xlog.ts";
-export interface TransactionEnd extends XactEnd {
-  readonly subxids: XactEnd["subxacts"];
-  readonly database: XactEnd["dbId"];
-  readonly invalidations: XactEnd["msgs"];
-}
-export function readTransactionEnd(record: RecordReader, _layout: Layout): TransactionEnd {
-  const end = readXactEnd(record);
-  return { ...end, subxids: end.subxacts, database: end.dbId, invalidations: end.msgs };
-}
-export function readList<Item>(
-  record: RecordReader,
-  offset: number,
-  itemBytes: number,
-  readItem: (offset: number) => Item,
-): Item[] {
-  return record.mainList(offset, itemBytes, readItem);
-}
+// Former names, until their last user is converted.
+export { endsTransaction, readXactTime as transactionTime } from "./records/xact.ts";

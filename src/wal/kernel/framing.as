@@ -46,7 +46,7 @@ class Cursor {
  * that is not the next or does not continue as it should, and after one with a record that is invalid
  * or a control record, which it leaves unframed.
  *
- * @param from Where the first page lies: in INBOX or on the SHELF.
+ * @param from Where the first page lies in INBOX.
  * @param identity The first eight bytes of a page with no flags.
  * @param controlTypes A bit for each such type of the XLOG resource manager.
  */

@@ -30,8 +30,6 @@ export {
   POSITIONS,
   ROUTES,
   ROWS,
-  SHELF,
-  SHELF_BYTES,
   TABLED_LENGTHS,
   TAIL,
   TAIL_BYTES,
@@ -41,5 +39,5 @@ export {
 } from "./memory";
 export { writeRecords } from "./output";
 export { copyRows, rowsBytes } from "./rows";
-export { sumVerdicts } from "./tally";
+export { sumRecords } from "./tally";
 export { describeRecords, nextWithoutTwin } from "./twins";

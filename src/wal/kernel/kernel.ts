@@ -14,8 +14,6 @@ type Constant =
   | "MAX_RECORDS"
   | "INBOX"
   | "INBOX_BYTES"
-  | "SHELF"
-  | "SHELF_BYTES"
   | "OUTPUT"
   | "OUTPUT_BYTES"
   | "HEADERS"
@@ -52,7 +50,7 @@ export interface Loops {
   nextWithoutTwin(from: number, to: number): number;
   copyRows(model: number, count: number, table: number, room: number, start: Lsn): number;
   rowsBytes(): number;
-  sumVerdicts(from: number, to: number): number;
+  sumRecords(from: number, to: number): number;
   writeRecords(
     first: number,
     count: number,
@@ -81,7 +79,6 @@ export class Kernel {
   readonly notes: Uint8Array;
   readonly totals: Int32Array;
   readonly inbox: Uint8Array;
-  readonly shelf: Uint8Array;
   readonly output: Uint8Array;
   readonly rows: Uint8Array;
   readonly headers: Uint8Array;
@@ -106,7 +103,6 @@ export class Kernel {
     this.notes = new Uint8Array(buffer, constant("NOTES"), records);
     this.totals = new Int32Array(buffer, constant("TOTALS"), constant("TOTALS_BYTES") / 4);
     this.inbox = new Uint8Array(buffer, constant("INBOX"), constant("INBOX_BYTES"));
-    this.shelf = new Uint8Array(buffer, constant("SHELF"), constant("SHELF_BYTES"));
     this.output = new Uint8Array(buffer, constant("OUTPUT"), constant("OUTPUT_BYTES"));
     this.rows = new Uint8Array(buffer, constant("ROWS"), constant("DATA_BYTES"));
     this.headers = new Uint8Array(buffer, constant("HEADERS"), constant("HEADERS_BYTES"));

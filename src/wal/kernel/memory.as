@@ -46,9 +46,6 @@ export const BY_LINK_BYTE: usize = BY_LENGTH + TABLED_LENGTHS * 8;
 export const BY_LINK_IN_PAGE: usize = BY_LINK_BYTE + 8 * KB;
 export const RECENT: usize = BY_LINK_IN_PAGE + 4 * KB;
 export const RECENT_BYTES: usize = 256 * 16;
-/** For pages that other threads put there. It takes no memory unless they do. */
-export const SHELF: usize = RECENT + RECENT_BYTES;
-export const SHELF_BYTES: usize = 10 * KB * KB;
 
 @inline
 export function positionOf(index: i32): u32 {

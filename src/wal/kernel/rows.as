@@ -14,7 +14,7 @@ const INSERT: u32 = 0x0a00;
 const UPDATE: u32 = 0x0a20;
 const HOT_UPDATE: u32 = 0x0a40;
 
-const CUT_HEADER_BYTES: u32 = 5;
+const HEAP_HEADER_BYTES: u32 = 5;
 const HAS_EXTERNAL = 4;
 const ENTRY_BYTES: u32 = 28;
 
@@ -55,7 +55,7 @@ export function copyRows(model: i32, count: i32, table: u32, room: u32, start: u
     const main = load<u32>(record, DATA + 44) == 0x8001 ? record + 52 : record + 44;
     // The header of short main data, and then the tuple's.
     const head = load<u64>(main, DATA);
-    if (<u8> head != 255 || tupleBytes < CUT_HEADER_BYTES) break;
+    if (<u8> head != 255 || tupleBytes < HEAP_HEADER_BYTES) break;
     if (<u8> (head >> 32) & HAS_EXTERNAL) break;
     const tuple = main + 2;
     const type = load<u16>(record, DATA + 16) & TYPE_MASK;

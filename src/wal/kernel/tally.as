@@ -6,7 +6,7 @@ import { CLASSES, lengthOf, LENGTHS, NOTES, ROUTES, TOTALS, TOTALS_BYTES } from 
  * Sums records into TOTALS: for each class, dropped and then kept, their bytes and their number.
  * Returns whether any has a note.
  */
-export function sumVerdicts(from: i32, to: i32): bool {
+export function sumRecords(from: i32, to: i32): bool {
   memory.fill(TOTALS, 0, TOTALS_BYTES);
   let notes: u64 = 0;
   for (let index = from; index < to;) {

@@ -159,10 +159,3 @@ function requireNewTuple(
   if (block.dataBytes === 0 && block.imageBytes > 0 && !isPromised) return;
   throw record.malformed("a heap record with no tuple");
 }
-
-// Former names, until their last users are converted.
-export const CUT_HEADER_BYTES = HEAP_HEADER_BYTES;
-export const Insert = { line: 0, flags: 2, isSpeculative: 4, hasTuple: 8 } as const;
-export const MultiInsert = { flags: 0, isLast: 2 } as const;
-export const Delete = { line: 4, flags: 7, bytes: 8, hasOld: 2 | 4, isSuper: 8 } as const;
-export const Update = { flags: 7, bytes: 14, hasOld: 4 | 8, hasTuple: 16 } as const;
