@@ -41,7 +41,7 @@ export interface Overrides {
 /** These modules load a file from Deno's cache. Their stand-ins carry the file instead. */
 const EMBEDDING_STAND_INS = {
   "src/wal/crc_addon.ts": "tools/compile/crc_addon.js",
-  "src/archive/codecs/liblzma_wasm.js": "tools/compile/liblzma_wasm.js",
+  "src/archive/codecs/liblzma_package.js": "tools/compile/liblzma_package.js",
 };
 
 const ROOT = new URL("../../", import.meta.url);
@@ -127,7 +127,7 @@ async function installPackages(staging: string, platform: string): Promise<strin
   await Deno.writeTextFile(`${folder}/deno.json`, JSON.stringify({ lock: "../deno.lock" }));
   await run(Deno.execPath(), [
     ...["install", "--config", "deno.json", "--node-modules-dir=auto", "--os", os, "--arch", arch],
-    ...["--entrypoint", inProject("cli/main.ts")],
+    ...["--entrypoint", inProject("cli/main.ts"), inProject("tools/compile/liblzma_package.js")],
   ], { cwd: folder });
   return `${folder}/node_modules`;
 }

@@ -1,10 +1,9 @@
 // Runs liblzma, the library behind the xz program, compiled to WebAssembly. This file calls its C
 // interface (lzma/base.h), because the package's own streams miss a cut and do not read `.lzma`.
 
-import createLiblzma from "npm:node-liblzma@5.1.3/wasm/liblzma.js";
 import type { ByteSource } from "../byte_source.ts";
 import { BadData, checkWindow, CutShort, MAX_WINDOW_BYTES, unsupported } from "./codec.ts";
-import wasm from "./liblzma_wasm.js";
+import { createLiblzma, wasm } from "./liblzma_package.js";
 
 /** One instance of the library. Growing its memory replaces both views of it. */
 interface Liblzma {
