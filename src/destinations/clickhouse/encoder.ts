@@ -36,6 +36,8 @@ interface Field {
 const REPLACE = LOG_ACTIONS.indexOf("replace");
 const TRUNCATE = LOG_ACTIONS.indexOf("truncate");
 const SHOWN_BYTES = 100;
+/** All encoders share it. With one each, every table would keep its last batch in memory. */
+const writer = new RowBinaryWriter();
 
 /**
  * A NULL in a column that is not Nullable. From PostgreSQL 18 on, `NOT NULL ... NOT VALID` marks a
@@ -56,7 +58,6 @@ export class RowEncoder {
   readonly columnList: string;
   readonly #shape: TableShape;
   readonly #row: TypedRow;
-  readonly #writer = new RowBinaryWriter();
   readonly #fields: readonly Field[];
   readonly #keyFields: readonly Field[];
   readonly #isFull: boolean;
@@ -72,7 +73,7 @@ export class RowEncoder {
     this.#fields = columns.map((column) => {
       const { id, type, isNullable } = column;
       return {
-        source: typedColumn(text, sources.get(id)!, this.#writer, type),
+        source: typedColumn(text, sources.get(id)!, writer, type),
         target: column,
         hasPrefix: isNullable && !type.isArray,
         hasSuffix: isNullable && type.isArray === true,
@@ -91,8 +92,8 @@ export class RowEncoder {
   write(cursor: EntryCursor, version: Version, out: ByteWriter): number {
     const start = out.length;
     this.#cursor = cursor;
-    this.#writer.out = out;
-    this.#writer.fits = true;
+    writer.out = out;
+    writer.fits = true;
     try {
       return this.target.isLog ? this.#writeToLog(version, out) : this.#writeToTable(version, out);
     } catch (error) {
@@ -107,14 +108,16 @@ export class RowEncoder {
     let count = 0;
     if (action !== Action.insert) {
       if (this.#keyFields.length === 0) throw this.#noKey();
-      if (action === Action.delete || (hasOld && !(this.#isFull && this.#keepsKey(out)))) {
+      // Without REPLICA IDENTITY FULL, an update has an old row only if the key may have changed.
+      const isDelete = action === Action.delete;
+      if (isDelete || (hasOld && !(this.#isFull && this.#keepsKey(out)))) {
         this.#row.open(this.#cursor, true);
         for (const field of this.#fields) {
           if (field.isKey) this.#writeField(field, out);
           else writeBlank(field, out);
         }
         this.#finish(version, 1, out);
-        if (action === Action.delete) return 1;
+        if (isDelete) return 1;
         version.bump();
         count++;
       }
@@ -129,7 +132,7 @@ export class RowEncoder {
     const hasNew = action === Action.insert || action === Action.update;
     if (hasOld) this.#writeTuple(true, out);
     if (!hasNew) {
-      for (const field of hasOld ? [] : this.#fields) writeBlank(field, out);
+      if (!hasOld) this.#fields.forEach((field) => writeBlank(field, out));
       this.#finish(version, action === Action.delete ? action : TRUNCATE, out);
       return 1;
     }
@@ -179,7 +182,7 @@ export class RowEncoder {
 
   #writeValue(field: Field, out: ByteWriter): void {
     if (field.hasPrefix) out.byte(0);
-    if (!this.#row.read(field.source) || !this.#writer.fits) {
+    if (!this.#row.read(field.source) || !writer.fits) {
       throw unfitValue(this.#shape, field.target, this.#row.print(field.source).written());
     }
     if (field.hasSuffix) out.byte(0);

@@ -82,7 +82,7 @@ export function faultIn(
   return { kind: isTransient ? "transient" : isLogin ? "login" : "permanent", message, code };
 }
 
-/** Finds an exception after status 200. Newer servers frame it with a random tag, and older ones append it. */
+/** Finds an exception after status 200. Newer servers frame it with a random tag; older append it. */
 function lateException(tail: string, tag: string | null, hasResult: boolean): string | undefined {
   const at = tag === null ? -1 : tail.indexOf(`__exception__\r\n${tag}`);
   if (at >= 0) return tail.slice(at).replace(new RegExp(`\\d+ \\w{${tag!.length}}\r\n[^]*$`), "");

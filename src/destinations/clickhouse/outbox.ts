@@ -16,7 +16,7 @@ export interface PendingInsert {
   out: ByteWriter | undefined;
 }
 
-/** Each insert makes a part that has to be merged, so a stream that has caught up still waits this long. */
+/** Each insert makes a part to merge, so even a stream that has caught up waits this long. */
 const MIN_GAP_MILLISECONDS = 100;
 const MAX_SPARE_BUFFERS = 4;
 

@@ -162,7 +162,7 @@ export class Schema {
     });
   }
 
-  /** Takes over an earlier stream's tables. The source may since have been restored to an earlier LSN. */
+  /** Takes over an earlier stream's tables, though the source may since have been restored. */
   async #takeOver(names: ReadonlySet<string>): Promise<void> {
     const journal = this.#journal;
     const { database, sql, isLoading, onWarning } = this.#options;

@@ -185,7 +185,7 @@ export function matchStoredColumns(old: Target, target: Target): MatchedColumns<
   return matchColumns(storedColumnsOf(old.columns), storedColumnsOf(target.columns));
 }
 
-/** Whether ALTER TABLE will do. It cannot change a sorting key or its columns, and only casts values. */
+/** Whether ALTER TABLE will do. It cannot change the sorting key's columns, and only casts values. */
 export function canAlter(old: Target, target: Target): boolean {
   if (old.isLog !== target.isLog || `${old.key}` !== `${target.key}`) return false;
   return matchColumns(old.columns, target.columns).kept.every(({ before, after }) => {

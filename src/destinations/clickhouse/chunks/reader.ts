@@ -80,7 +80,7 @@ export class ChunkReader implements ValueReader {
     for (const { target } of values) counts.fetched_bytes += target.length;
   }
 
-  /** Selects each id's last value committed by its `upperLsn`, and skips chunks that were sent twice. */
+  /** Selects each id's last value committed by its `upperLsn`, without chunks that came twice. */
   #statement(relationId: number, values: readonly Asked[], from: number): string {
     const { table } = this.#options;
     const ids = values.map(({ valueId }) => valueId);
