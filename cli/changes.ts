@@ -1,8 +1,9 @@
+import { usageError } from "../src/base/errors.ts";
 import type { ChangesResult } from "../src/commands/changes.ts";
 import { formatLsn, type Lsn } from "../src/wal/lsn.ts";
 import { Command } from "./commander.ts";
 import { chooseDatabase, parseDatabase, watchDatabaseName } from "./database_option.ts";
-import { formatBytes, plural } from "./format.ts";
+import { formatBytes, plural } from "../src/base/wording.ts";
 import {
   type InputFlags,
   inputOptions,
@@ -11,12 +12,18 @@ import {
   parsePosition,
   withInputOptions,
 } from "./input_options.ts";
-import { say, usageError } from "./messages.ts";
-import { type PrintFlags, printing, withPrintOptions } from "./print_options.ts";
-import { writeOutput } from "../src/stdio/stdio.ts";
+import { LOG, say } from "./messages.ts";
+import {
+  type ChangeFlags,
+  decodingOptions,
+  formatOptions,
+  withChangeOptions,
+} from "./change_options.ts";
+import { chooseDestination } from "../src/commands/destination_choice.ts";
+import { withDestinationOptions } from "./destination_options.ts";
 import { parseTime } from "./times.ts";
 
-interface Flags extends InputFlags, PrintFlags {
+interface Flags extends InputFlags, ChangeFlags {
   dbname?: string;
   startpos?: Lsn;
   endpos?: Lsn;
@@ -37,7 +44,10 @@ Examples:
 The source must have had wal_level=logical, and the catalog must be older than the commits.`;
 
 export function changesCommand(): Command {
-  return withPrintOptions(withInputOptions(new Command("changes")), "the temporary folder")
+  const command = withChangeOptions(
+    withInputOptions(new Command("changes")),
+    "the temporary folder",
+  )
     .summary("print committed row changes")
     .description(
       "Prints one database's committed row changes, in commit order, with no server running.",
@@ -56,9 +66,8 @@ export function changesCommand(): Command {
       "the fraction digits of money, where the catalog does not have them",
       parseMoneyDigits,
     )
-    .option("-q, --quiet", "print no summary")
-    .addHelpText("after", EXAMPLES)
-    .action(run);
+    .option("-q, --quiet", "print no summary");
+  return withDestinationOptions(command).addHelpText("after", EXAMPLES).action(run);
 }
 
 async function run(paths: string[], flags: Flags): Promise<void> {
@@ -72,7 +81,16 @@ async function run(paths: string[], flags: Flags): Promise<void> {
   if (isBackwards(startLsn, endLsn) || isBackwards(flags.startTime, flags.endTime)) {
     throw usageError("The range ends before it starts", "Swap its limits");
   }
-  const { startThread, ...decoding } = await printing(flags);
+  const { unknownAsHex, rawEncoding, startTime, endTime, skipIncomplete } = flags;
+  const { output } = await chooseDestination({
+    command: "changes",
+    flags: { ...flags },
+    formatOptions: formatOptions(flags.option ?? []),
+    unknownAsHex,
+    rawEncoding,
+    hasServer: false,
+    log: LOG,
+  });
   const input = inputOptions(paths, flags);
   const wanted = parseDatabase(flags.dbname);
   const catalog = await loadCatalog(flags.catalog, input, {
@@ -82,18 +100,15 @@ async function run(paths: string[], flags: Flags): Promise<void> {
   });
   const { changes } = await import("../src/commands/changes.ts");
   const requireSameName = watchDatabaseName(catalog, wanted);
+  const database = chooseDatabase(catalog, wanted);
   const result = await changes({
-    ...flags,
-    ...input,
-    ...decoding,
-    catalog,
-    database: chooseDatabase(catalog, wanted),
-    startLsn,
-    endLsn,
     // A bar would be drawn between the lines.
-    onProgress: Deno.stdout.isTerminal() ? undefined : input.onProgress,
-    write: writeOutput,
-    startThread: startThread && (() => startThread(catalog.cluster.major)),
+    input: Deno.stdout.isTerminal() ? { ...input, onProgress: undefined } : input,
+    catalog,
+    commits: { database, startLsn, endLsn, startTime, endTime, skipIncomplete },
+    output,
+    decoding: decodingOptions(flags),
+    log: LOG,
   });
   requireSameName();
   say(flags.quiet ? "" : summary(result));

@@ -13,10 +13,11 @@ import {
   printable,
   printableJson,
   shareBar,
-} from "./format.ts";
+} from "../src/base/wording.ts";
 import { type InputFlags, inputOptions, loadCatalog, withInputOptions } from "./input_options.ts";
 import { chooseDatabase, parseDatabase } from "./database_option.ts";
-import { withKeepOptions } from "./keep_options.ts";
+import { keepFlags } from "../src/destinations/flags.ts";
+import { withFlags } from "./destination_options.ts";
 import { say } from "./messages.ts";
 import { writeOutput } from "../src/stdio/stdio.ts";
 
@@ -44,7 +45,7 @@ export function classifyCommand(): Command {
     .option("--boundaries", "list one database's schema changes instead")
     .option("--dbname <db>", "the database for --boundaries, by name or OID")
     .option("--keep-toast", "count TOAST as kept (needs --catalog)");
-  return withKeepOptions(command)
+  return withFlags(command, keepFlags("classify"))
     .option("--json", "print JSON instead of a table")
     .addHelpText("after", EXAMPLES)
     .action(run);

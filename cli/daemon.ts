@@ -1,11 +1,12 @@
 // The options, signals and log of every command that follows a live server.
 
+import type { Mirror } from "../src/catalog/mirror.ts";
 import type { Job } from "../src/run/job.ts";
 import type { Address } from "../src/run/metrics.ts";
 import type { Lsn } from "../src/wal/lsn.ts";
 import { type Command, InvalidArgumentError, Option } from "./commander.ts";
 import { parsePath, parsePosition } from "./input_options.ts";
-import { inform, type LogFormat, showProgress, startLog, warn } from "./messages.ts";
+import { inform, LOG, type LogFormat, startLog, warn } from "./messages.ts";
 import { onInterrupt } from "./signals.ts";
 import { consumerGone, OutputClosed } from "../src/stdio/stdio.ts";
 
@@ -48,12 +49,6 @@ export function withDaemonOptions(command: Command): Command {
     .addOption(new Option("--log-format <format>", "how to log").choices(["plain", "json"]));
 }
 
-export function withShadowOptions(command: Command): Command {
-  return command
-    .option("--pg-bin <dir>", "the programs of the source's major (default: found)", parsePath)
-    .option("--pg-user <name>", "whom root runs the shadow as (default: postgres)");
-}
-
 function parseAddress(text: string): Address {
   const [, bracketed, name, port] = /^(?:(?:\[(.+)\]|([^:]*)):)?(\d{1,5})$/.exec(text) ?? [];
   if (port === undefined || Number(port) > 65535) {
@@ -62,11 +57,17 @@ function parseAddress(text: string): Address {
   return { hostname: bracketed || name || "127.0.0.1", port: Number(port) };
 }
 
+export interface DaemonHooks {
+  /** Gives the first mirror, if that is not to be taken from the source. */
+  readonly loadCatalog?: () => Promise<Mirror>;
+  readonly onHangUp?: () => void;
+}
+
 /** It ends the process, since a seed or a blocked write cannot be called off. */
 export async function runDaemon(
   flags: DaemonFlags,
   job: Job,
-  onHangUp = (): void => {},
+  { loadCatalog, onHangUp = () => {} }: DaemonHooks = {},
 ): Promise<never> {
   startLog(flags.logFormat ?? "plain");
   const stopping = new AbortController();
@@ -76,19 +77,20 @@ export async function runDaemon(
     stopping.abort();
   });
   Deno.addSignalListener("SIGHUP", onHangUp);
-  const { Daemon } = await import("../src/run/daemon.ts");
-  const daemon = new Daemon(job, {
+  const { makeDaemon } = await import("../src/commands/daemon.ts");
+  const daemon = await makeDaemon(job, {
     conninfo: flags.source,
     stateDir: flags.state,
     slot: flags.slot,
     archive: flags.archive,
+    loadCatalog,
     endLsn: flags.endpos || undefined,
-    log: { info: inform, warn, progress: showProgress },
+    log: LOG,
     signal: stopping.signal,
   });
   if (flags.metrics) {
     const { serveMetrics } = await import("../src/run/metrics.ts");
-    const { hostname, port } = await serveMetrics(flags.metrics, () => daemon.status());
+    const { hostname, port } = await serveMetrics(flags.metrics, daemon);
     const host = hostname.includes(":") ? `[${hostname}]` : hostname;
     inform("metrics", `Serving http://${host}:${port}/metrics and /health`);
   }

@@ -1,3 +1,4 @@
+import { usageError } from "../src/base/errors.ts";
 import type { KeepOptions } from "../src/catalog/data_catalogs.ts";
 import { keepOptionsOf } from "../src/classify/kept_files.ts";
 import { filter, type FilterJob, type FilterResult } from "../src/commands/filter.ts";
@@ -5,7 +6,7 @@ import type { Access } from "../src/destinations/segments/output_access.ts";
 import { formatLsn } from "../src/wal/lsn.ts";
 import { Command, InvalidArgumentError } from "./commander.ts";
 import { DAEMON_FLAGS, type DaemonFlags, runDaemon, withDaemonOptions } from "./daemon.ts";
-import { formatBytes, formatShare, plural } from "./format.ts";
+import { formatBytes, formatShare, plural } from "../src/base/wording.ts";
 import {
   type InputFlags,
   inputOptions,
@@ -13,8 +14,9 @@ import {
   parsePath,
   withInputOptions,
 } from "./input_options.ts";
-import { withKeepOptions } from "./keep_options.ts";
-import { say, usageError } from "./messages.ts";
+import { keepFlags } from "../src/destinations/flags.ts";
+import { withFlags } from "./destination_options.ts";
+import { say } from "./messages.ts";
 import { cleanUpOnSignal } from "./signals.ts";
 import { writeOutput } from "../src/stdio/stdio.ts";
 
@@ -62,7 +64,7 @@ export function filterCommand(): Command {
       parsePath,
     )
     .option("--keep-toast", "keep TOAST tables and their indexes too (needs --catalog)");
-  withKeepOptions(command)
+  withFlags(command, keepFlags("filter"))
     .option("--force", "replace files in --out-dir that have other content")
     .option("-q, --quiet", "print no summary")
     .optionsGroup("Live:")
@@ -143,10 +145,13 @@ async function runLive(paths: string[], flags: Flags & DaemonFlags): Promise<voi
       access: flags.outMode,
       keepToast,
       ...keepOptionsOf(flags),
+      isResumable: flags.state !== undefined,
+    }),
+    {
       loadCatalog: catalog === undefined
         ? undefined
         : () => loadCatalog(catalog, input, { shapes: false }),
-    }),
+    },
   );
 }
 

@@ -1,11 +1,12 @@
 // The options of every command that reads WAL.
 
+import { usageError } from "../src/base/errors.ts";
 import type { Mirror } from "../src/catalog/mirror.ts";
 import type { InputOptions } from "../src/commands/input.ts";
 import type { CatalogOptions } from "../src/seed/open_catalog.ts";
 import { type Lsn, parseLsn } from "../src/wal/lsn.ts";
 import { type Command, InvalidArgumentError } from "./commander.ts";
-import { showProgress, usageError, warn } from "./messages.ts";
+import { showProgress, warn } from "./messages.ts";
 
 export interface InputFlags {
   in?: string[];

@@ -3,8 +3,8 @@
 // Messages hold names from the database, so their control characters are escaped here. A name can
 // then neither command a terminal nor pass for another entry of the log.
 
-import { formatPosition, WalsieveError, type Warning } from "../src/base/errors.ts";
-import { plural, printable, printableJson } from "./format.ts";
+import { formatPosition, type Log, WalsieveError, type Warning } from "../src/base/errors.ts";
+import { plural, printable, printableJson } from "../src/base/wording.ts";
 import { LogQueue } from "./log_queue.ts";
 import { libcFor, OutputClosed, STDERR, writeMessage, writeOutput } from "../src/stdio/stdio.ts";
 
@@ -31,6 +31,8 @@ let write = writeMessage;
 const warned = new Map<string, Set<string>>();
 let isBarShown = false;
 let lastDrawn = performance.now();
+
+export const LOG: Log = { info: inform, warn, progress: showProgress };
 
 /** Keeps the line breaks of `text`, so pass any name in it through `printable` first. */
 export function say(text: string): void {
@@ -122,8 +124,4 @@ function sayError(code: string, message: string, at?: string, remedy?: string): 
 
 function errorPrefix(): string {
   return logFormat ? new Date().toJSON() : "walsieve:";
-}
-
-export function usageError(message: string, remedy: string): WalsieveError {
-  return new WalsieveError("USAGE", message, remedy);
 }

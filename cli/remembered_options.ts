@@ -3,29 +3,31 @@
 
 import { resolve } from "node:path";
 import { readOptionsFile, type SavedOptions, writeOptionsFile } from "../src/run/options_file.ts";
-import type { LinesMark } from "../src/run/cursor.ts";
+import { memberOf, nameOf } from "../src/destinations/flags.ts";
+import { DEFAULT_FORMAT } from "../src/destinations/lines/plugin.ts";
+import { SAVED_LINES } from "../src/destinations/lines/saved.ts";
+import { PLUGINS } from "../src/destinations/registry.ts";
 import { cursorIn } from "../src/run/state_folder.ts";
 import type { OptionMemory } from "../src/commands/stream.ts";
-import { WalsieveError } from "../src/base/errors.ts";
+import { usageError, WalsieveError } from "../src/base/errors.ts";
 import { DELTAFLOOD_OPTIONS } from "../src/formats/deltaflood.ts";
 import { suggest } from "../src/formats/options.ts";
 import { WAL2JSON_OPTIONS } from "../src/formats/wal2json_options.ts";
-import { inform, usageError } from "./messages.ts";
+import { inform } from "./messages.ts";
 
-/** What each option takes. `-o` is remembered too, name by name. */
-const REMEMBERED = {
-  "--format": "value",
-  "--file": "value",
+/** What each remembered option takes. `-o` is remembered too, name by name. */
+const REMEMBERED: Readonly<Record<string, "nothing" | "value" | "list">> = {
+  ...Object.fromEntries(
+    PLUGINS.flatMap(({ flags }) => flags).filter(({ isRemembered }) => isRemembered).map((flag) => {
+      const hasValue = flag.usage.includes("<");
+      return [nameOf(flag), flag.takes === "list" ? "list" : hasValue ? "value" : "nothing"];
+    }),
+  ),
   "--initial-load": "nothing",
   "--unknown-as-hex": "nothing",
   "--raw-encoding": "nothing",
   "--toast": "value",
-  "--clickhouse": "value",
-  "--cluster": "value",
-  "--append-only": "value",
-  "--as-text": "list",
-  "--drop-tables": "nothing",
-} as const;
+};
 
 const FORMAT_OPTION = "-o ";
 const CHOICE_KEYS = ["tables", "add-tables", "filter-tables"].map((name) => FORMAT_OPTION + name);
@@ -33,9 +35,7 @@ const CHOICE_KEYS = ["tables", "add-tables", "filter-tables"].map((name) => FORM
 /** The parser's result, with no value for an option that was not given. */
 interface GivenFlags {
   state?: string;
-  format?: string;
   file?: string;
-  clickhouse?: string;
   option?: string[];
   unset?: string[];
 }
@@ -49,24 +49,25 @@ export class RememberedOptions<Flags extends GivenFlags> implements OptionMemory
   readonly #recalled: string[];
   #isReported = false;
 
-  constructor(given: Flags, defaultFormat: string) {
+  constructor(given: Flags) {
     this.#given = given;
     const cursor = cursorIn(given.state!);
     // A first run that fails removes its cursor, and its options go with that.
     this.#saved = cursor && readOptionsFile(given.state!);
     given.unset?.forEach(requireKnown);
     const unset = (given.unset ?? []).map(keyOfName);
-    const { file } = cursor?.progress?.outputs.changes?.mark as LinesMark | undefined ?? {};
+    const file = SAVED_LINES.in(cursor?.progress)?.file;
     const isFileStated = given.file !== undefined || unset.includes("--file");
     if (file && !this.#saved && !isFileStated) throw fileForgotten(file.path);
     const kept = Object.entries(this.#saved ?? {}).filter(([key]) => !unset.includes(key));
     const fresh = optionsIn(given);
     const merged = this.#merged = { ...Object.fromEntries(kept), ...fresh };
     const isDefault = (key: string): boolean =>
-      key === "--format" && merged[key][0] === defaultFormat;
+      key === "--format" && merged[key][0] === DEFAULT_FORMAT;
     this.#recalled = Object.keys(merged).filter((key) => !(key in fresh) && !isDefault(key));
     if (merged["--file"]?.[0] === "-") delete merged["--file"];
-    if (!merged["--clickhouse"]) merged["--format"] ??= [defaultFormat];
+    const hasLines = PLUGINS.every(({ name }) => !merged[`--${name}`]);
+    if (hasLines) merged["--format"] ??= [DEFAULT_FORMAT];
     // Every cursor has recorded this mode, even if its state has no file of options.
     if (cursor?.fixed.toast === "shadow") merged["--toast"] ??= ["shadow"];
   }
@@ -85,7 +86,8 @@ export class RememberedOptions<Flags extends GivenFlags> implements OptionMemory
     const flags: Record<string, unknown> = {};
     for (const [key, takes] of Object.entries(REMEMBERED)) {
       const values = this.#merged[key];
-      flags[flagOf(key)] = values && { nothing: true, value: values[0], list: values }[takes];
+      flags[memberOf({ usage: key })] = values &&
+        { nothing: true, value: values[0], list: values }[takes];
     }
     const option = Object.entries(this.#merged)
       .flatMap(([key, values]) => key.startsWith(FORMAT_OPTION) ? values : []);
@@ -152,7 +154,7 @@ function fileForgotten(path: string): WalsieveError {
 function optionsIn(flags: GivenFlags): Record<string, string[]> {
   const options: Record<string, string[]> = {};
   for (const [key, takes] of Object.entries(REMEMBERED)) {
-    const value = flags[flagOf(key) as keyof GivenFlags];
+    const value = flags[memberOf({ usage: key }) as keyof GivenFlags];
     if (value !== undefined) options[key] = takes === "nothing" ? [] : [value].flat();
   }
   // The next run may start in another folder.
@@ -182,11 +184,6 @@ function requireKnown(name: string): void {
 function keyOfName(given: string): string {
   const name = given.replace(/^--/, "").replaceAll("_", "-");
   return `--${name}` in REMEMBERED ? `--${name}` : FORMAT_OPTION + name;
-}
-
-/** The parser's name for an option: `asText` for `--as-text`. */
-function flagOf(key: string): string {
-  return key.slice(2).replace(/-(.)/g, (_, letter) => letter.toUpperCase());
 }
 
 /** As on a command line. Empty for an option that is not set. */

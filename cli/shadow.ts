@@ -1,13 +1,7 @@
 import type { HostOptions } from "../src/destinations/shadow/host.ts";
 import { Command } from "./commander.ts";
-import {
-  type DaemonFlags,
-  runDaemon,
-  withDaemonOptions,
-  withShadowOptions,
-  withSourceAndState,
-} from "./daemon.ts";
-import { withKeepOptions } from "./keep_options.ts";
+import { type DaemonFlags, runDaemon, withDaemonOptions, withSourceAndState } from "./daemon.ts";
+import { withDestinationOptions } from "./destination_options.ts";
 
 const EXAMPLES = `
 Examples:
@@ -23,11 +17,13 @@ export function shadowCommand(): Command {
     .description(
       "Builds and runs a standby of every database's catalogs, with no user table's pages.",
     );
-  withKeepOptions(withShadowOptions(command));
-  return withDaemonOptions(command).addHelpText("after", EXAMPLES).action(run);
+  return withDestinationOptions(withDaemonOptions(command)).addHelpText("after", EXAMPLES).action(
+    run,
+  );
 }
 
 async function run(flags: DaemonFlags & HostOptions): Promise<void> {
   const { shadowJob } = await import("../src/destinations/shadow/stage.ts");
-  await runDaemon(flags, shadowJob(flags));
+  const { pgBin, pgUser, keepStatistics, keepLargeObjects } = flags;
+  await runDaemon(flags, shadowJob({ pgBin, pgUser, keepStatistics, keepLargeObjects }));
 }

@@ -1,6 +1,6 @@
 import { formatLsn } from "../src/wal/lsn.ts";
 import { Command } from "./commander.ts";
-import { formatBytes, plural } from "./format.ts";
+import { formatBytes, plural } from "../src/base/wording.ts";
 import { parsePath } from "./input_options.ts";
 import { say, showProgress, warn } from "./messages.ts";
 import { cleanUpOnSignal } from "./signals.ts";

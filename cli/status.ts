@@ -1,6 +1,8 @@
+import { loadMonitors } from "../src/destinations/registry.ts";
+import type { Monitor, StatusRow } from "../src/run/monitor.ts";
 import type { Status } from "../src/run/status.ts";
 import { Command } from "./commander.ts";
-import { formatBytes, formatTable, plural, printable, printableJson } from "./format.ts";
+import { formatBytes, formatTable, plural, printable, printableJson } from "../src/base/wording.ts";
 import { parsePath } from "./input_options.ts";
 import { warn } from "./messages.ts";
 import { writeOutput } from "../src/stdio/stdio.ts";
@@ -27,21 +29,20 @@ export function statusCommand(): Command {
 }
 
 async function run({ state, source, json }: Flags): Promise<void> {
-  const { readStatus } = await import("../src/run/status.ts");
+  const { readStatus } = await import("../src/commands/status.ts");
   const status = await readStatus(state, source, warn);
-  writeOutput(json ? `${printableJson(status, 2)}\n` : table(status));
+  writeOutput(json ? `${printableJson(status, 2)}\n` : table(status, await loadMonitors()));
   // A server that has not answered yet must not keep the process alive.
   Deno.exit(0);
 }
 
-function table(status: Status): string {
-  const { command, phase, pid, lag_bytes, lag_seconds, changes, load, shadow, toast } = status;
-  const { clickhouse: sink, last_error: error } = status;
-  const sent = sink && `${plural(sink.rows, "row")} in ${plural(sink.inserts, "insert")}`;
+function table(status: Status, monitors: readonly Monitor[]): string {
+  const { command, phase, pid, lag_bytes, lag_seconds, changes, load, toast } = status;
+  const error = status.last_error;
   const size = (bytes: number | undefined): string | undefined =>
     bytes === undefined ? undefined : formatBytes(bytes);
   const seconds = lag_seconds === undefined ? "" : `, ${lag_seconds.toFixed(1)} s`;
-  const rows: [string, string | number | undefined][] = [
+  const rows: StatusRow[] = [
     ["Command", `${command}, ${phase}${pid ? ` (process ${pid})` : ""}`],
     ["Health", status.problem ?? "healthy"],
     ["Last error", error && `${error.time} ${error.code}: ${error.message}`],
@@ -63,15 +64,10 @@ function table(status: Status): string {
       "Loading",
       load && `${load.tables_done} of ${plural(load.tables, "table")}, ${plural(load.rows, "row")}`,
     ],
-    ["ClickHouse", sink && (sink.failing ? `${sent}, failing` : sent)],
-    ["Shadow", shadow && `${shadow.state}${shadow.pid ? ` (process ${shadow.pid})` : ""}`],
-    ["Shadow URL", shadow?.url],
-    ["Shadow is at", shadow?.replay_lsn],
-    ["Shadow lag", size(shadow?.lag_bytes)],
+    ...monitors.flatMap((monitor) => monitor.rows(status)),
     ["TOAST reader", toast?.reader],
     ["Resume-safe LSN", toast?.resume_safe_lsn],
     ["Reclaim LSN", toast?.toast_reclaim_lsn],
-    ["TOAST stored", size(toast?.stored_bytes)],
   ];
   return formatTable(
     rows.flatMap(([name, value]) => value === undefined ? [] : [[name, printable(`${value}`)]]),

@@ -1,38 +1,23 @@
-import type { HostOptions } from "../src/destinations/shadow/host.ts";
-import type { ReaderName } from "../src/destinations/shadow/toast/stage.ts";
-import type { OptionMemory, StreamJob } from "../src/commands/stream.ts";
-import { WalsieveError } from "../src/base/errors.ts";
-import type { Lsn } from "../src/wal/lsn.ts";
+import { chooseDestination, WINDOW_MEGABYTES } from "../src/commands/destination_choice.ts";
+import { PLUGINS } from "../src/destinations/registry.ts";
 import {
-  type ClickHouseFlags,
-  sinking,
-  withClickHouseOptions,
-} from "../src/destinations/clickhouse/flags.ts";
+  type ChangeFlags,
+  decodingOptions,
+  formatOptions,
+  withChangeOptions,
+} from "./change_options.ts";
 import { Command, Option } from "./commander.ts";
-import {
-  type DaemonFlags,
-  runDaemon,
-  withDaemonOptions,
-  withShadowOptions,
-  withSourceAndState,
-} from "./daemon.ts";
-import { parseCount, parsePath, parsePosition } from "./input_options.ts";
-import { withKeepOptions } from "./keep_options.ts";
-import { usageError } from "./messages.ts";
-import { type PrintFlags, printing, withPrintOptions } from "./print_options.ts";
+import { type DaemonFlags, runDaemon, withDaemonOptions, withSourceAndState } from "./daemon.ts";
+import { withDestinationOptions } from "./destination_options.ts";
+import { parseCount } from "./input_options.ts";
+import { LOG } from "./messages.ts";
 
-interface Flags extends DaemonFlags, PrintFlags, ClickHouseFlags, HostOptions {
-  file?: string;
+interface Flags extends DaemonFlags, ChangeFlags {
   initialLoad?: boolean;
-  startpos?: Lsn;
   unset?: string[];
-  toast?: "disabled" | "shadow" | "clickhouse";
-  toastReader?: ReaderName;
-  toastModule?: string;
+  toast?: string;
   toastWindow?: number;
 }
-
-const WINDOW_MEGABYTES = 64;
 
 const EXAMPLES = `
 Examples:
@@ -49,124 +34,51 @@ export function streamCommand(): Command {
   const command = withSourceAndState(new Command("stream"))
     .summary("print a live server's row changes")
     .description("Prints one database's row changes as they commit, and goes on where it left off.")
-    .option(
-      "--file <path>",
-      "append to this file, each line exactly once, instead of to stdout (-)",
-      parsePath,
-    )
     .option("--initial-load", "first copy the rows that the chosen tables already have")
-    .option(
-      "--startpos <lsn>",
-      "on stdout, resume with the commits from this LSN on",
-      parsePosition,
-    )
     .option(
       "--unset <name>",
       "forget a remembered option, such as raw-encoding or the -o named tables; repeat for more",
       (name, names: string[] = []) => [...names, name],
     );
-  withClickHouseOptions(withDaemonOptions(withPrintOptions(command, "the state folder")))
+  const stores = PLUGINS.filter(({ toastStore }) => toastStore).map(({ name }) => name);
+  withDaemonOptions(withChangeOptions(command, "the state folder"))
     .optionsGroup("Long values that an update leaves unchanged:")
     .addOption(
       new Option(
         "--toast <mode>",
-        "leave them out, read them from a standby on this host, or keep them in ClickHouse " +
-          "(default: clickhouse with --clickhouse, else disabled)",
-      )
-        .choices(["disabled", "shadow", "clickhouse"]),
-    )
-    .addOption(
-      new Option("--toast-reader <reader>", "how to read them (default: as last time, else sql)")
-        .choices(["sql", "module"]),
-    )
-    .option(
-      "--toast-module <file>",
-      "the module (default: where `module build` puts it)",
-      parsePath,
+        "leave them out, or where to keep them (default: in the destination if it can, else disabled)",
+      ).choices(["disabled", ...stores]),
     )
     .option(
       "--toast-window <mb>",
       `memory for recent values (default: ${WINDOW_MEGABYTES})`,
       parseCount,
     );
-  return withKeepOptions(withShadowOptions(command))
-    .addHelpText("after", EXAMPLES)
-    .action(run);
+  return withDestinationOptions(command).addHelpText("after", EXAMPLES).action(run);
 }
 
-async function run(parsed: Flags, command: Command): Promise<void> {
+async function run(given: Flags): Promise<void> {
   const { RememberedOptions } = await import("./remembered_options.ts");
-  const isFormatGiven = command.getOptionValueSource("format") !== "default";
-  const given = { ...parsed, format: isFormatGiven ? parsed.format : undefined };
-  const remembered = new RememberedOptions(given, parsed.format);
-  const flags = remembered.flags as Flags;
-  const job = await makeJob(flags, remembered).catch((error) => {
+  const { StreamJob } = await import("../src/commands/stream.ts");
+  const remembered = new RememberedOptions(given);
+  const { flags } = remembered;
+  const { toast, toastWindow, unknownAsHex, rawEncoding, initialLoad } = flags;
+  const { output, toastStore } = await chooseDestination({
+    command: "stream",
+    flags: { ...flags },
+    formatOptions: formatOptions(flags.option ?? []),
+    toast,
+    toastWindow,
+    unknownAsHex,
+    rawEncoding,
+    hasServer: true,
+    log: LOG,
+  }).catch((error) => {
     throw remembered.explained(error);
   });
-  await runDaemon(flags, job, () => job.reopen()).catch(async (error) => {
-    const isGap = job.isRewinding && error instanceof WalsieveError && error.code === "WAL_GAP";
-    throw isGap
-      ? (await import("../src/destinations/lines/start_position.ts")).walGone(error)
-      : error;
+  const decoding = { ...decodingOptions(flags), initialLoad };
+  const job = new StreamJob({ output, toastStore, decoding }, remembered);
+  await runDaemon(flags, job, { onHangUp: () => job.reopen() }).catch((error) => {
+    throw output.explain?.(error) ?? error;
   });
-}
-
-/** The parser refuses these together, but knows nothing of remembered options. */
-function requireOneDestination({ clickhouse, file, format, startpos }: Flags): void {
-  if (clickhouse !== undefined && (file !== undefined || format !== undefined)) {
-    throw usageError(
-      "A state serves either --clickhouse, or lines with --format and --file",
-      "Give each a state folder of its own",
-    );
-  }
-  if (startpos !== undefined && (clickhouse !== undefined || file !== undefined)) {
-    throw usageError(
-      "--startpos is for standard output. A file and ClickHouse get each change once without it",
-      "Leave out --startpos",
-    );
-  }
-}
-
-async function makeJob(flags: Flags, remembered: OptionMemory): Promise<StreamJob> {
-  requireOneDestination(flags);
-  const { pgBin, pgUser, unknownAsHex, keepStatistics, keepLargeObjects } = flags;
-  const { toastReader: reader, toastModule: modulePath, toastWindow } = flags;
-  const mode = flags.toast ?? (flags.clickhouse === undefined ? "disabled" : "clickhouse");
-  if (mode === "clickhouse" && flags.clickhouse === undefined) {
-    throw usageError(
-      "--toast clickhouse keeps values beside the tables of --clickhouse",
-      "Pass --clickhouse, or use --toast shadow",
-    );
-  }
-  const unused = reader ?? modulePath ?? keepStatistics ?? keepLargeObjects ??
-    (mode === "disabled" ? toastWindow : undefined);
-  if (mode !== "shadow" && unused !== undefined) {
-    throw usageError(
-      "Some of these options are for a shadow",
-      "Pass --toast shadow, or leave them out",
-    );
-  }
-  const windowBytes = (toastWindow ?? WINDOW_MEGABYTES) * 2 ** 20;
-  const shadow = mode === "shadow"
-    ? {
-      pgBin,
-      pgUser,
-      reader,
-      modulePath,
-      windowBytes,
-      unknownAsHex,
-      keepStatistics,
-      keepLargeObjects,
-    }
-    : undefined;
-  const { StreamJob } = await import("../src/commands/stream.ts");
-  const { openPipe } = await import("../src/stdio/pipe.ts");
-  const { file, format: formatName, startpos } = flags;
-  // As for `changes`, 0/0 stands for no position.
-  const startLsn = startpos || undefined;
-  const load = flags.initialLoad ? { copiesRows: true } : undefined;
-  const sink = await sinking(flags, mode !== "disabled");
-  const output = sink ?? { ...await printing(flags), formatName, file, startLsn, pipe: openPipe() };
-  const toast = mode === "clickhouse" ? { ...sink!.clickhouse, windowBytes } : shadow;
-  return new StreamJob({ ...output, load, remembered }, toast);
 }

@@ -128,7 +128,7 @@ export class RunReader {
   async *#readFiles(plan: FilePlan, cluster: ClusterInfo): AsyncGenerator<WalBatch, boolean> {
     const files = [...plan.before, ...plan.files];
     const paths = files.map(({ path }) => path);
-    const ahead = new ReadAhead(paths, cluster.segmentBytes, this.#walker.shelf);
+    const ahead = new ReadAhead(paths, cluster.segmentBytes);
     try {
       for (const [index, file] of files.entries()) {
         this.#options.onProgress?.(index, files.length);

@@ -143,3 +143,15 @@ export function formatPosition({ file, offset, lsn }: Position): string {
 export function assert(condition: unknown, message: string): asserts condition {
   if (!condition) throw new Error(`Bug in walsieve: ${message}`);
 }
+
+export function usageError(message: string, remedy: string): WalsieveError {
+  return new WalsieveError("USAGE", message, remedy);
+}
+
+/** Where a run reports what happens. */
+export interface Log {
+  /** `event` is a stable name for what happened. */
+  readonly info: (event: string, message: string) => void;
+  readonly warn: WarningHandler;
+  readonly progress?: (done: number, total: number) => void;
+}

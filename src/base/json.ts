@@ -24,6 +24,13 @@ export const LSN_TEXT = v.pipe(
 );
 export const LSN = v.pipe(LSN_TEXT, v.transform((text) => parseLsn(text)!));
 
+/** An array whose type is read-only. */
+export function listOf<Item extends v.GenericSchema>(
+  item: Item,
+): v.GenericSchema<unknown, readonly v.InferOutput<Item>[]> {
+  return v.array(item);
+}
+
 /** Throws a TypeError that gives the path to the first member that does not fit. */
 export function checked<Schema extends v.GenericSchema>(
   schema: Schema,

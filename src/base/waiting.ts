@@ -1,5 +1,7 @@
 // Ways of waiting.
 
+import { clock } from "./clock.ts";
+
 const REMINDER_MILLISECONDS = 10_000;
 
 /** Waits, but no longer than until `signal` aborts. It never rejects. */
@@ -7,11 +9,11 @@ export function pause(milliseconds: number, signal?: AbortSignal): Promise<void>
   return new Promise((resolve) => {
     if (signal?.aborted) return resolve();
     const end = (): void => {
-      clearTimeout(timer);
+      cancel();
       signal?.removeEventListener("abort", end);
       resolve();
     };
-    const timer = setTimeout(end, milliseconds);
+    const cancel = clock.after(milliseconds, end);
     signal?.addEventListener("abort", end);
   });
 }
@@ -35,11 +37,11 @@ export async function within<Result>(
   work: Promise<Result>,
 ): Promise<Result | undefined> {
   const limit = new AbortController();
-  const timer = setTimeout(() => limit.abort(), milliseconds);
+  const cancel = clock.after(milliseconds, () => limit.abort());
   try {
     return await unlessAborted(work, limit.signal);
   } finally {
-    clearTimeout(timer);
+    cancel();
   }
 }
 
@@ -55,17 +57,17 @@ export class Reminder {
   #dueAt: number;
 
   constructor(firstMilliseconds = REMINDER_MILLISECONDS) {
-    this.#dueAt = performance.now() + firstMilliseconds;
+    this.#dueAt = clock.now() + firstMilliseconds;
   }
 
   /** Whether a message is due. If so, the next is not due for a while. */
   take(): boolean {
-    if (performance.now() < this.#dueAt) return false;
+    if (clock.now() < this.#dueAt) return false;
     this.postpone();
     return true;
   }
 
   postpone(): void {
-    this.#dueAt = performance.now() + REMINDER_MILLISECONDS;
+    this.#dueAt = clock.now() + REMINDER_MILLISECONDS;
   }
 }

@@ -9,7 +9,8 @@ import { CLASS_NAMES, type ClassifiedBatch, Route } from "../classify/classified
 import { firstRecordFrom } from "../wal/batch.ts";
 import { RecordReader } from "../wal/record.ts";
 import { recordTypeName, rmgrName } from "../wal/rmgr.ts";
-import { clip, type InputOptions, planInput, type Span } from "./input.ts";
+import { clip } from "../sources/clip.ts";
+import { type InputOptions, planInput, type Span } from "./input.ts";
 import { RelationNames } from "./relation_names.ts";
 
 export type Grouping = "class" | "rmgr" | "record" | "relation";

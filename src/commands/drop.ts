@@ -2,20 +2,16 @@
 
 import { disk } from "../fs/disk.ts";
 import { exists } from "../fs/files.ts";
-import { WalsieveError } from "../base/errors.ts";
-import { clearShadow } from "../destinations/shadow/shadow.ts";
-import { ClickHouseClient } from "../destinations/clickhouse/client.ts";
-import type { ClickHouseMark } from "../destinations/clickhouse/destination.ts";
-import { releaseDatabase } from "../destinations/clickhouse/release.ts";
+import { type Log, WalsieveError } from "../base/errors.ts";
+import type { FlagValues } from "../destinations/flags.ts";
+import { PLUGINS } from "../destinations/registry.ts";
+import { valuesFor } from "./destination_choice.ts";
 import { connect, type Connection } from "../pg/connection.ts";
 import { DEFAULT_SOCKET_FOLDERS } from "../pg/hosts.ts";
 import { identifySystem, readReplicationSlot } from "../pg/replication.ts";
-import { Secret } from "../base/secret.ts";
 import { resolveSettings } from "../pg/settings.ts";
 import { dropSlotOnceFree } from "../pg/slot.ts";
-import { ChunkTables, tableNames } from "../destinations/clickhouse/chunks/tables.ts";
-import type { Cursor, Outputs } from "../run/cursor.ts";
-import type { Log } from "../run/job.ts";
+import type { Cursor } from "../run/cursor.ts";
 import { cursorIn, isInUse, noState, StateFolder } from "../run/state_folder.ts";
 
 export interface DropOptions {
@@ -23,14 +19,14 @@ export interface DropOptions {
   /** The default is the one in the state. */
   readonly conninfo?: string;
   readonly keepsSlot?: boolean;
-  /** For ClickHouse, if the state writes to it. */
-  readonly password?: Secret;
+  /** The values of the destinations' own flags. */
+  readonly flags?: FlagValues;
   readonly log: Log;
 }
 
 /** The slot goes first, so that a failure leaves the state that names it. */
 export async function drop(options: DropOptions): Promise<void> {
-  const { stateDir, conninfo, keepsSlot, password = new Secret(""), log } = options;
+  const { stateDir, conninfo, keepsSlot, flags = {}, log } = options;
   if (!exists(`${stateDir}/cursor`)) throw noState(stateDir);
   await discardDamagedCursor(stateDir, log);
   const state = await StateFolder.open(stateDir);
@@ -44,10 +40,7 @@ export async function drop(options: DropOptions): Promise<void> {
         throw new WalsieveError(error.code, error.message, remedy, {}, { cause: error });
       });
     }
-    const chunks = cursor?.progress?.outputs.chunks;
-    if (chunks) await dropChunks(chunks, password, log);
-    if (cursor) await releaseClickHouse(cursor, password, log);
-    await clearShadow(state.shadowPath);
+    for (const plugin of PLUGINS) await plugin.drop?.(valuesFor(plugin, "drop", flags), state, log);
     state.remove();
     log.info("dropped", `Removed the state in ${state.path}`);
   } finally {
@@ -69,47 +62,6 @@ async function discardDamagedCursor(folder: string, log: Log): Promise<void> {
         "and drop it with pg_drop_replication_slot",
     });
     disk.remove(`${folder}/cursor`);
-  }
-}
-
-/** Tables that are left hold nothing up, as a slot would, so a failure is only a warning. */
-async function dropChunks(
-  { store, address }: NonNullable<Outputs["chunks"]>,
-  password: Secret,
-  log: Log,
-): Promise<void> {
-  const names = `${tableNames(store).join(" and ")} in ClickHouse's database ${address.database}`;
-  // A client that has been told to stop makes one attempt, of a few seconds.
-  const client = new ClickHouseClient({ address, password, signal: AbortSignal.abort() });
-  try {
-    await new ChunkTables(client, store).drop();
-    log.info("chunks", `Dropped ${names}`);
-  } catch (error) {
-    if (!(error instanceof WalsieveError)) throw error;
-    log.warn({ code: "CHUNK_STORE_LEFT", message: `${error.message}. Drop ${names} yourself` });
-  } finally {
-    client.close();
-  }
-}
-
-/** If this fails, a stream from another source is refused, and says how to do it by hand. */
-async function releaseClickHouse(cursor: Cursor, password: Secret, log: Log): Promise<void> {
-  const { changes, chunks } = cursor.progress?.outputs ?? {};
-  // A stream that never began may have been refused the database, which is then another's.
-  if (!changes) return;
-  const address = (changes.mark as ClickHouseMark).address ?? chunks?.address;
-  if (!address) return;
-  const client = new ClickHouseClient({ address, password, signal: AbortSignal.abort() });
-  try {
-    await releaseDatabase(client, cursor.systemId);
-  } catch (error) {
-    if (!(error instanceof WalsieveError)) throw error;
-    log.info(
-      "clickhouse",
-      `Database ${address.database} stays tied to this source: ${error.message}`,
-    );
-  } finally {
-    client.close();
   }
 }
 

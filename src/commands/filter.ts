@@ -12,7 +12,8 @@ import { firstRecordFrom, recordsFrom, type WalBatch } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { segmentName, segmentStart } from "../wal/segment_name.ts";
 import { EarlierOutput } from "../destinations/segments/earlier_output.ts";
-import { clip, type InputOptions, planInput, type Span } from "./input.ts";
+import { clip } from "../sources/clip.ts";
+import { type InputOptions, planInput, type Span } from "./input.ts";
 import { type Access, accessOf, PRIVATE } from "../destinations/segments/output_access.ts";
 import {
   OutputFolder,

@@ -3,8 +3,7 @@
 import { planRun, type RunPlan } from "../archive/plan.ts";
 import type { RunOptions } from "../archive/run_reader.ts";
 import type { Mirror } from "../catalog/mirror.ts";
-import { endLsnOf, type WalBatch } from "../wal/batch.ts";
-import { type Lsn, maxLsn, minLsn } from "../wal/lsn.ts";
+import type { Lsn } from "../wal/lsn.ts";
 
 /** How a command reads its WAL. */
 export interface InputOptions extends Omit<RunOptions, "holdsBack"> {
@@ -22,10 +21,4 @@ export interface Span {
 
 export function planInput(options: InputOptions, catalog: Mirror | undefined): Promise<RunPlan> {
   return planRun(options.inputs, { ...options, catalog, neededFrom: catalog?.lsn });
-}
-
-/** The part of a batch that lies in a window. It is empty unless the first is below the second. */
-export function clip(batch: WalBatch, start: Lsn = 0n, end: Lsn | undefined): [Lsn, Lsn] {
-  const batchEnd = endLsnOf(batch);
-  return [maxLsn(start, batch.startLsn), minLsn(end ?? batchEnd, batchEnd)];
 }

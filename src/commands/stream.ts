@@ -1,30 +1,16 @@
-// `walsieve stream`. The shadow, the chunk store and ClickHouse are loaded only for a run that uses them.
+// The job of `walsieve stream` and of the library's `follow`.
 
-import { resolve } from "node:path";
-import type { Mirror } from "../catalog/mirror.ts";
-import { standbyRefused } from "../load/load_session.ts";
 import { unlessAborted } from "../base/waiting.ts";
-import { refreshMonetary } from "../seed/learn_monetary.ts";
+import type { Mirror } from "../catalog/mirror.ts";
 import { ChoiceCheck } from "../decode/choice_check.ts";
-import type { Destination, Selection } from "../run/destination.ts";
-import type { Connection } from "../pg/connection.ts";
-import type { Needs } from "../pg/preflight.ts";
-import { type Lsn, maxLsn } from "../wal/lsn.ts";
-import { type ChangeOptions, ChangeStage } from "../run/change_stage.ts";
-import type { ChunkOptions } from "../destinations/clickhouse/chunks/stage.ts";
-import type { ClickHouseOptions } from "../destinations/clickhouse/plugin.ts";
+import { standbyRefused } from "../load/load_session.ts";
+import { FIRST_LOAD_LIMITS } from "../load/watchdog.ts";
 import type { Progress, RestartPoint } from "../run/cursor.ts";
-import type { Flow, Job, Stage } from "../run/job.ts";
-import type { LineDestination } from "../destinations/lines/destination.ts";
-import {
-  type LineStageOptions,
-  openLineStages,
-  requireFile,
-} from "../destinations/lines/plugin.ts";
-import { isRewind, noEarlierRun, startPointFor } from "../destinations/lines/start_position.ts";
+import type { Job, ServerChecks } from "../run/job.ts";
+import { type Run, type Stage, stateOf } from "../run/stage.ts";
 import type { StateFolder } from "../run/state_folder.ts";
-import type { ToastOptions } from "../destinations/shadow/toast/stage.ts";
-import { requireAllWereChosen } from "../run/unsaved_choice.ts";
+import { refreshMonetary } from "../seed/learn_monetary.ts";
+import { openChanges, type Wiring } from "./change_wiring.ts";
 
 /** The options that the state remembers. */
 export interface OptionMemory {
@@ -38,138 +24,71 @@ export interface OptionMemory {
   save(folder: string): Promise<void>;
 }
 
-type CommonOptions = Omit<ChangeOptions, "selection"> & { readonly remembered?: OptionMemory };
-export type StreamOptions = CommonOptions & LineStageOptions;
-export type SinkStreamOptions = CommonOptions & { clickhouse: ClickHouseOptions };
-
 export class StreamJob implements Job {
-  readonly command = "stream";
+  readonly decodesRows = true;
   readonly fixed: Job["fixed"];
-  readonly needs = { isLogical: true, senders: 2 };
-  readonly #options: StreamOptions | SinkStreamOptions;
-  readonly #toast: ToastOptions | undefined;
-  readonly #chunks: ChunkOptions | undefined;
-  #flow: Flow | undefined;
-  /** The lines on standard output. A file needs none of this, since it is compared with what it holds. */
-  #piped: LineDestination | undefined;
-  /** `--startpos` at first. When the run starts again, as after a fork, what follows its printed lines. */
-  #startLsn: Lsn | undefined;
-  /** Whether `--startpos` lies among lines that count as delivered. */
-  isRewinding = false;
+  readonly #wiring: Wiring;
+  readonly #remembered: OptionMemory | undefined;
+  /** They outlast a run, since a load that gives way to the source ends it. */
+  readonly #loadLimits = { ...FIRST_LOAD_LIMITS };
+  #run: Run | undefined;
 
-  /** @param toast With this, unchanged values are read from a shadow or from a chunk store. */
-  constructor(options: StreamOptions | SinkStreamOptions, toast?: ToastOptions | ChunkOptions) {
-    const isSink = "clickhouse" in options;
-    this.#options = isSink ? options : { ...options, file: options.file && resolve(options.file) };
-    this.#startLsn = isSink ? undefined : options.startLsn;
-    if (toast && "address" in toast) this.#chunks = toast;
-    else this.#toast = toast;
-    this.fixed = {
-      clickhouse: isSink && `.../${options.clickhouse.address.database}`,
-      toast: this.#chunks ? "clickhouse" : toast ? "shadow" : "disabled",
-    };
+  constructor(
+    wiring: Wiring,
+    remembered?: OptionMemory,
+    readonly command: "stream" | "follow" = "stream",
+  ) {
+    this.fixed = { ...wiring.output.fixed, toast: wiring.toastStore?.name ?? "disabled" };
+    this.#wiring = wiring;
+    this.#remembered = remembered;
   }
 
-  async reach(signal: AbortSignal): Promise<void> {
-    if (!("clickhouse" in this.#options)) return;
-    const { reachClickHouse } = await import("../destinations/clickhouse/plugin.ts");
-    await reachClickHouse(this.#options.clickhouse, signal);
-  }
-
-  async vet(mirror: Mirror): Promise<void> {
-    const options = this.#options;
-    const choice = "clickhouse" in options ? options.clickhouse.choices : options.format;
-    new ChoiceCheck(choice).reportAll(mirror);
-    if (!("clickhouse" in this.#options)) return;
-    const { vetTables } = await import("../destinations/clickhouse/plugin.ts");
-    vetTables(mirror, this.#options.clickhouse);
-  }
-
-  async checks(state: StateFolder): Promise<Needs["checks"]> {
-    const isPrimary = (_major: number, sql?: Connection): void => {
-      if ((this.#options.load || this.#chunks) && sql?.isStandby) throw standbyRefused();
-    };
-    const options = this.#options;
-    const isWritable = async (): Promise<void> => {
-      if (!("clickhouse" in options)) await requireFile(options);
-    };
-    if (this.#startLsn !== undefined) throw noEarlierRun();
-    const { remembered } = options;
+  async beginSetUp(state: StateFolder, signal: AbortSignal): Promise<void> {
+    const remembered = this.#remembered;
+    if (!state.cursor) await this.#wiring.output.check?.(signal);
     remembered?.report();
     // A first run can be killed long before its first checkpoint.
     if (remembered && !remembered.hasSaved) await remembered.save(state.path);
-    if (this.#chunks) {
-      const { requireToastAccess } = await import("../destinations/clickhouse/chunks/seed.ts");
-      return [isPrimary, isWritable, (_major, sql) => sql && requireToastAccess(sql)];
-    }
-    if (!this.#toast) return [isPrimary, isWritable];
-    const { toastChecks } = await import("../destinations/shadow/toast/stage.ts");
-    return [isPrimary, isWritable, ...toastChecks(this.#toast, state)];
+  }
+
+  serverChecks(state: StateFolder): ServerChecks {
+    const { decoding, toastStore } = this.#wiring;
+    return [
+      (_major, sql) => {
+        if (decoding.initialLoad && sql?.isStandby) throw standbyRefused();
+      },
+      ...toastStore?.serverChecks(state) ?? [],
+    ];
+  }
+
+  checkCatalog(mirror: Mirror): void {
+    const { output } = this.#wiring;
+    new ChoiceCheck(output.selection).reportAll(mirror);
+    output.checkCatalog?.(mirror);
   }
 
   startPoint(progress: Progress): RestartPoint {
-    const printedLsn = this.#piped?.resumeLsn;
-    if (printedLsn !== undefined) this.#startLsn = maxLsn(this.#startLsn ?? 0n, printedLsn);
-    if (this.#startLsn === undefined) return progress.points[0];
-    this.isRewinding = isRewind(progress, this.#startLsn);
-    return startPointFor(progress, this.#startLsn, this.#toast === undefined);
+    return this.#wiring.output.startPoint?.(progress) ?? progress.points[0];
   }
 
-  async open(flow: Flow, add: (stage: Stage) => void): Promise<void> {
-    const options = this.#options;
-    this.#flow = flow;
-    options.remembered?.report();
-    await unlessAborted(refreshMonetary(flow.options.conninfo, flow.mirror), flow.halted);
-    const chunks = this.#chunks &&
-      await (await import("../destinations/clickhouse/chunks/stage.ts")).openChunks(
-        flow,
-        this.#chunks,
-        add,
-      );
-    const toast = this.#toast &&
-      await (await import("../destinations/shadow/toast/stage.ts")).openToast(
-        flow,
-        this.#toast,
-        add,
-      );
-    const openChanges = (selection: Selection, destination: Destination): ChangeStage => {
-      const load = chunks?.seeding(options.load) ?? options.load;
-      const rewindLsn = this.isRewinding ? this.#startLsn : undefined;
-      const changeOptions = { ...options, selection, load, startLsn: undefined, rewindLsn };
-      const stage = new ChangeStage(flow, changeOptions, destination, toast ?? chunks);
-      if (chunks) chunks.ledger = stage.ledger!;
-      return stage;
+  async open(run: Run): Promise<void> {
+    const remembered = this.#remembered;
+    const { server } = run.source;
+    this.#run = run;
+    remembered?.report();
+    if (server) await unlessAborted(refreshMonetary(server.conninfo, run.mirror), run.halted);
+    const decoding = {
+      ...this.#wiring.decoding,
+      loadLimits: this.#loadLimits,
+      isChoiceUnknown: remembered?.isChoiceUnknown,
     };
-    if ("clickhouse" in options) {
-      const { openClickHouse } = await import("../destinations/clickhouse/plugin.ts");
-      const awaitsLoad = (oid: number): boolean => chunks?.ledger.joined.has(oid) ?? false;
-      const destination = openClickHouse(flow, options.clickhouse, options, awaitsLoad);
-      const stage = openChanges(options.clickhouse.choices, destination);
-      add(stage);
-      await this.#guardChoice(flow, options.clickhouse.choices);
-      await stage.open();
-    } else {
-      // Only this thread can have values rendered.
-      const startThread = toast?.renderer ? undefined : options.startThread;
-      const lineOptions = { ...options, startThread, startLsn: this.#startLsn };
-      const lines = await openLineStages(flow, lineOptions, {
-        add,
-        openChanges: (lines) => openChanges(options.format, lines),
-        hasShadow: toast !== undefined,
-      });
-      if (options.file === undefined) this.#piped = lines;
-      await this.#guardChoice(flow, options.format);
-    }
-    if (options.remembered) add(optionsStage(options.remembered, flow.state.path));
+    await openChanges(run, { ...this.#wiring, decoding });
+    if (remembered) run.add(optionsStage(remembered, stateOf(run).path));
   }
 
-  /** Asks for a checkpoint, which opens the file again if it has been moved away. */
+  /** Asks for a checkpoint, which opens a file of lines again if it has been moved away. */
   reopen(): void {
-    this.#flow?.wake();
-  }
-
-  async #guardChoice(flow: Flow, selection: Selection): Promise<void> {
-    if (this.#options.remembered?.isChoiceUnknown) await requireAllWereChosen(flow, selection);
+    this.#run?.requestCheckpoint();
   }
 }
 
@@ -180,17 +99,10 @@ export class StreamJob implements Job {
 function optionsStage(remembered: OptionMemory, folder: string): Stage {
   let isSaved = false;
   return {
-    isReady: true,
-    mayBlock: true,
-    classifying: { toleratesLoss: true },
-    take: () => undefined,
-    async settle() {
+    async prepare() {
       if (!isSaved) await remembered.save(folder);
       isSaved = true;
-      return { outputs: {} };
+      return {};
     },
-    hasDelivered: () => false,
-    describe: () => ({}),
-    close: () => {},
   };
 }

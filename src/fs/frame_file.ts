@@ -10,6 +10,7 @@ import { publishFile } from "./pending_file.ts";
 export interface FrameFormat {
   /** Such as `walsieve snapshot`. */
   readonly name: string;
+  /** The version that is written. Every one from 1 up to it can be read. */
   readonly version: number;
   /** What to report of a file that is damaged or of another kind. */
   readonly code: ErrorCode;
@@ -43,7 +44,7 @@ export function* framed(format: FrameFormat, frames: Iterable<Uint8Array>): Gene
 export function readFrames<Result>(
   path: string,
   format: FrameFormat,
-  decode: (nextFrame: NextFrame) => Result,
+  decode: (nextFrame: NextFrame, version: number) => Result,
 ): Result {
   let file: Deno.FsFile | undefined;
   let offset = 0;
@@ -71,7 +72,9 @@ export function readFrames<Result>(
     const [line] = new TextDecoder().decode(read(Math.min(size, 64))).split("\n");
     offset = 0;
     if (!line.startsWith(`${format.name} `)) throw invalid("found something else");
-    if (line !== `${format.name} ${format.version}`) {
+    const digits = line.slice(format.name.length + 1);
+    const version = Number(digits);
+    if (!/^[1-9]\d*$/.test(digits) || version > format.version) {
       throw invalid(
         `version ${format.version}, found "${line}"`,
         "Use the walsieve that wrote it, or a newer one",
@@ -91,7 +94,7 @@ export function readFrames<Result>(
       }
       return frame;
     };
-    const result = decode(nextFrame);
+    const result = decode(nextFrame, version);
     if (nextFrame().length > 0 || offset < size) throw invalid("found more after its end");
     return result;
   } catch (error) {

@@ -1,38 +1,70 @@
-// The stage of `stream`: decodes commits, and hands them to a destination.
+// The stage of `changes`, `stream` and `follow`: decodes commits, and hands them to a destination.
 
 import type { Mirror } from "../catalog/mirror.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import { loggedTable, loggedTables } from "../catalog/tables.ts";
 import type { StoredBatch } from "../decode/change_batch.ts";
 import { DdlFollower, rowsMissing } from "../decode/ddl_follower.ts";
-import { type DecodeOptions, Decoder } from "../decode/decoder.ts";
+import { type CommitRange, type DecodeOptions, Decoder } from "../decode/decoder.ts";
 import { Namesakes } from "../decode/namesakes.ts";
 import type { OpenState } from "../decode/open_transactions.ts";
 import type { ChunkRecorder } from "../decode/recorder.ts";
 import { labelOf } from "../decode/row_text.ts";
+import { clock } from "../base/clock.ts";
 import { WalsieveError } from "../base/errors.ts";
 import type { ClassifiedBatch, Verdicts } from "../classify/classified_batch.ts";
 import { Reminder } from "../base/waiting.ts";
 import type { Ledger } from "../load/ledger.ts";
 import { ChoiceCheck } from "../decode/choice_check.ts";
-import type { Destination, Selection } from "./destination.ts";
+import type { Connection } from "../pg/connection.ts";
+import type { Delivered, Destination, Load, Selection } from "./destination.ts";
 import type { Renderer } from "../destinations/shadow/toast/renderer.ts";
 import type { Resolver } from "../toast/resolver.ts";
 import { endLsnOf } from "../wal/batch.ts";
 import { isSameBytes } from "../base/bytes.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { requireChosenRows } from "./choice_guard.ts";
-import type { Flow, Occasion, Settlement, Stage } from "./job.ts";
 import { Loader, type LoadOptions } from "./loader.ts";
-import type { Status } from "./status.ts";
+import { SAVED_CHANGES, SAVED_LOAD } from "./saved_changes.ts";
+import type {
+  Checkpoint,
+  Prepared,
+  Readiness,
+  Run,
+  Stage,
+  StageNeeds,
+  StageReport,
+} from "./stage.ts";
+import { requireAllWereChosen } from "./unsaved_choice.ts";
 
 export interface ChangeOptions
   extends Pick<DecodeOptions, "memoryBytes" | "spillDir" | "unknownAsHex" | "rawEncoding"> {
   readonly selection: Selection;
   /** With this, the destination gets no change to a table before that table has been loaded. */
-  readonly load?: LoadOptions;
+  readonly initialLoad?: boolean;
+  readonly loadLimits?: LoadOptions["limits"];
   /** The first commit to deliver, if that lies before the cursor. */
   readonly rewindLsn?: Lsn;
+  /** Whether the state does not know which tables its earlier runs chose. */
+  readonly isChoiceUnknown?: boolean;
+  /** For a run over files, which gives every commit after the catalog or else fails. */
+  readonly files?: FileOptions;
+}
+
+export interface FileOptions extends CommitRange, Pick<DecodeOptions, "skipIncomplete"> {
+  /** By OID, or by a name that the catalog has or that the WAL goes on to create. */
+  readonly database: number | string;
+  /** Commits before this are not the user's concern, though the WAL has them. */
+  readonly windowStart?: Lsn;
+}
+
+/** What a run over files has met. */
+export interface ChangeSummary extends Delivered {
+  /** Transactions with changes whose end is not in the WAL that was read. */
+  readonly unfinished: number;
+  readonly spilledBytes: number;
+  /** Whether commits with changes came before the catalog's point, and so could not be read. */
+  readonly hasEarlyCommits: boolean;
 }
 
 /** Supplies the values that updates leave unchanged. */
@@ -42,18 +74,22 @@ export interface ToastSource {
   readonly chunkRecorder?: ChunkRecorder;
   /** No commit is delivered before it is. */
   readonly isReady: boolean;
+  /** If it has this, every table is seeded under a load's snapshot before its first change. */
+  seed?(connection: Connection, load: Load): Promise<void>;
+  /** The change stage sets this, if tables are loaded or seeded. */
+  ledger?: Ledger;
 }
 
-/** Within one huge transaction, timers and sockets get a turn after this many batches. */
-const BATCHES_PER_TURN = 32;
+/** Within one huge transaction, timers and sockets are served after this many batches. */
+const BATCHES_PER_YIELD = 32;
 
 export class ChangeStage implements Stage {
-  readonly classifying: Stage["classifying"];
-  readonly #flow: Flow;
+  readonly needs: StageNeeds;
+  readonly #options: ChangeOptions;
+  readonly #run: Run;
   readonly #selection: Selection;
   readonly #destination: Destination;
   readonly #toast: ToastSource | undefined;
-  readonly #database: number;
   readonly #decoder: Decoder;
   readonly #loader: Loader | undefined;
   readonly #choice: ChoiceCheck;
@@ -61,26 +97,29 @@ export class ChangeStage implements Stage {
   readonly #ddl: DdlFollower | undefined;
   readonly #reminder = new Reminder(0);
   #batchCount = 0;
-  #isDropped = false;
+  #unfinished = 0;
 
-  constructor(flow: Flow, options: ChangeOptions, destination: Destination, toast?: ToastSource) {
-    const { mirror, progress, options: { log }, state } = flow;
+  constructor(run: Run, options: ChangeOptions, destination: Destination, toast?: ToastSource) {
+    const { mirror, progress, log, state } = run;
+    const { files } = options;
     const selection = this.#selection = options.selection;
-    this.#flow = flow;
+    this.#run = run;
+    this.#options = options;
     this.#destination = destination;
     this.#toast = toast;
-    this.#database = mirror.database!;
     // Once a state has loaded rows it goes on doing so, or a run without the option would leave a gap.
-    const load = progress.outputs.load?.copiesRows
-      ? { ...options.load, copiesRows: true }
-      : options.load;
+    const copiesRows = Boolean(options.initialLoad || SAVED_LOAD.in(progress)?.copiesRows);
     const { followsDdl = false } = selection;
-    const loader = this.#loader = load &&
-      new Loader(flow, selection, destination, {
-        ...load,
+    const loader = this.#loader = copiesRows || toast?.seed
+      ? new Loader(run, selection, destination, {
+        copiesRows,
+        limits: options.loadLimits!,
         truncatesFirst: selection.printsTruncates,
         check: (tables, ahead) => this.#requireDistinctNames(tables, ahead),
-      });
+        seed: toast?.seed?.bind(toast),
+      })
+      : undefined;
+    if (toast && loader) toast.ledger = loader.ledger;
     this.#choice = new ChoiceCheck(selection, log.warn);
     if (followsDdl) {
       const namesakes = this.#namesakes = Namesakes.of(mirror, selection);
@@ -93,53 +132,59 @@ export class ChangeStage implements Stage {
       });
     }
     const wantsDefinitions = selection.wantsDefinitions || followsDdl || loader !== undefined;
-    this.classifying = { database: this.#database, toleratesLoss: true, wantsDefinitions };
+    this.needs = { database: files?.database ?? mirror.database, wantsDefinitions };
     const resumes = progress.points.find(({ lsn }) => lsn === mirror.lsn)?.open ?? [];
     this.#decoder = new Decoder(mirror, {
-      ...options,
+      ...files ?? { windowStart: options.rewindLsn ?? progress.doneLsn, resumes },
+      memoryBytes: options.memoryBytes,
       // The temporary folder is often in memory.
-      spillDir: options.spillDir ?? state.path,
-      windowStart: options.rewindLsn ?? progress.doneLsn,
-      resumes,
+      spillDir: options.spillDir ?? state?.path,
+      unknownAsHex: options.unknownAsHex,
+      rawEncoding: options.rawEncoding,
       select: (table) =>
         loader ? loader.ledger.placeOf(table) !== undefined : selection.selects(table),
-      notesSkipped: true,
+      notesSkipped: !files || wantsDefinitions,
       rewrites: selection.wantsRewrites,
       keepsValues: toast !== undefined,
       chunkRecorder: toast?.chunkRecorder,
       render: toast?.renderer?.render,
       onWarning: log.warn,
     });
-    this.#decoder.isMuted = !progress.outputs.changes;
+    this.#decoder.isMuted = !files && !SAVED_CHANGES.in(progress);
     if (!loader) this.#warnOfPartialTransactions(resumes);
   }
 
   async open(): Promise<void> {
-    await requireChosenRows(this.#flow, this.#selection);
-    if (!this.#destination.start) return;
-    const tables = loggedTables(this.#flow.mirror, this.#database).filter((table) =>
-      this.#selection.selects(table)
+    const run = this.#run;
+    const selection = this.#selection;
+    if (this.#options.files) this.#choice.reportAtStart(run.mirror);
+    else await requireChosenRows(run, selection);
+    if (this.#options.isChoiceUnknown) await requireAllWereChosen(run, selection);
+    const { database } = run.mirror;
+    await this.#destination.start?.(() =>
+      database === undefined
+        ? []
+        : [...loggedTables(run.mirror, database)].filter((table) => selection.selects(table))
     );
-    await this.#destination.start([...tables]);
   }
 
   get ledger(): Ledger | undefined {
     return this.#loader?.ledger;
   }
 
-  get mayBlock(): boolean | undefined {
-    return this.#destination.mayBlock;
+  get readiness(): Readiness {
+    if (this.#decoder.isMuted) return "setting up";
+    return this.#loader?.ledger.isSettled === false ? "starting" : "ready";
   }
 
-  get isReady(): boolean {
-    return this.isSetUp && (this.#loader?.ledger.isSettled ?? true);
+  /** For a run over files that has ended well. */
+  get summary(): ChangeSummary {
+    const { store: { spilledBytes }, hasEarlyCommits } = this.#decoder;
+    const unfinished = this.#unfinished;
+    return { ...this.#destination.delivered, unfinished, spilledBytes, hasEarlyCommits };
   }
 
-  get isSetUp(): boolean {
-    return !this.#decoder.isMuted;
-  }
-
-  take(batch: Verdicts): Promise<void> | undefined {
+  write(batch: Verdicts): Promise<void> | undefined {
     const ledger = this.#loader?.ledger;
     batch.definitions?.forEach((definitions) => this.#choice.reportCommit(definitions));
     const batches = this.#ddl?.decode(this.#decoder, batch, this.#database) ??
@@ -152,60 +197,45 @@ export class ChangeStage implements Stage {
       );
     }
     const sifted = ledger.sift(this.#decoder, batches);
-    const wake = (): undefined => void (ledger.due.size > 0 && this.#flow.wake());
+    const wake = (): undefined => void (ledger.due.size > 0 && this.#run.requestCheckpoint());
     const wanted = this.#selection.wantsDefinitions
       ? sifted
       : sifted.filter(({ transaction }) => !transaction.isPassedOver);
     return this.#pass(batch, wanted)?.then(wake) ?? wake();
   }
 
-  chore(): (() => Promise<void>) | undefined {
-    const loader = this.#loader;
-    if (!loader?.ledger.due.size) return undefined;
-    return () => {
-      // A chunk store is seeded with more than the due tables, so it waits for every transaction.
-      const unrelated = this.#toast?.chunkRecorder
-        ? []
-        : this.#decoder.open.unrelatedTo(loader.ledger.due);
-      return loader.load(this.#decoder.texts, unrelated);
-    };
-  }
-
-  hold(): () => boolean {
-    const haveEnded = this.#decoder.open.watch();
-    return () => this.isSetUp && haveEnded();
-  }
-
-  openStates(): OpenState[] {
-    return this.#decoder.open.states();
-  }
-
-  async settle({ kind, doneLsn }: Occasion): Promise<Settlement> {
-    const { mark, sync, isExclusive } = await this.#destination.settle(kind === "last");
-    const databases = this.#flow.mirror.view(0).databases();
-    this.#isDropped = kind !== "commit" && !databases.some(({ oid }) => oid === this.#database);
-    const wasMuted = this.#decoder.isMuted;
-    if (wasMuted && !this.#mayStart()) return { outputs: {} };
-    this.#decoder.isMuted = false;
-    if (kind !== "commit" && this.#flow.readLsn === doneLsn) {
-      this.#loader?.survey(doneLsn);
+  async prepare(checkpoint: Checkpoint): Promise<Prepared> {
+    const { reason, doneLsn } = checkpoint;
+    const { outputs, sync, isExclusive } = await this.#destination.prepare(checkpoint);
+    if (this.#options.files) {
+      await sync?.();
+      this.#finishFiles(this.#options.files);
+      return {};
     }
+    const { open } = this.#decoder;
+    const databases = this.#run.mirror.view(0).databases();
+    const isDropped = reason !== "commit" && !databases.some(({ oid }) => oid === this.#database);
+    const always: Prepared = {
+      hold: () => {
+        const haveEnded = open.watch();
+        return { isFree: () => !this.#decoder.isMuted && haveEnded(), open: open.states() };
+      },
+      saved: isDropped ? () => Promise.reject(this.#databaseDropped()) : undefined,
+    };
+    const wasMuted = this.#decoder.isMuted;
+    if (wasMuted && !this.#mayStart()) return always;
+    this.#decoder.isMuted = false;
+    const loader = this.#loader;
+    if (reason !== "commit" && this.#run.readLsn === doneLsn) loader?.survey(doneLsn);
     const { lastLsn: lastCommitLsn } = this.#destination.delivered;
-    const changes = { lastCommitLsn, mark, accepted: this.#selection.named?.entries ?? [] };
+    const changes = { lastCommitLsn, accepted: this.#selection.named?.entries ?? [] };
     return {
-      outputs: { changes, load: this.#loader?.state(doneLsn) },
+      ...always,
+      outputs: { ...SAVED_CHANGES.of(changes), ...loader?.state(doneLsn), ...outputs },
       sync,
       isExclusive: wasMuted || isExclusive,
+      maintenance: loader?.ledger.due.size ? () => this.#load(loader) : undefined,
     };
-  }
-
-  saved(): void {
-    if (!this.#isDropped) return;
-    throw new WalsieveError(
-      "DATABASE_DROPPED",
-      `Database ${this.#flow.progress.database} has been dropped`,
-      "To follow a new one of that name, start afresh with `walsieve drop` and a new run",
-    );
   }
 
   async hasDelivered(lsn: Lsn, timeline: number): Promise<boolean> {
@@ -215,11 +245,11 @@ export class ChangeStage implements Stage {
     return await this.#destination.hasDelivered(lsn);
   }
 
-  describe(): Partial<Status> {
+  describe(): StageReport {
     const { transactions, bytes } = this.#destination.delivered;
     const { open, store } = this.#decoder;
     const load = this.#loader?.progress;
-    return {
+    const status = {
       ...this.#destination.status,
       ...load && { phase: "loading", load },
       changes: {
@@ -229,19 +259,48 @@ export class ChangeStage implements Stage {
         spilled_bytes: store.spilledBytes,
       },
     };
+    return { status, deliveredCount: bytes + (load?.rows ?? 0) };
   }
 
   async close(): Promise<void> {
-    await this.#destination.close();
-    this.#decoder.close();
+    await this.#destination.close().finally(() => this.#decoder.close());
+  }
+
+  /** The followed database's OID. In a run over files it is unknown until the WAL has created it. */
+  get #database(): number {
+    return this.#run.mirror.database ?? this.#run.classifier.followed!;
+  }
+
+  #load(loader: Loader): Promise<void> {
+    // A chunk store is seeded with more than the due tables, so it waits for every transaction.
+    const unrelated = this.#toast?.chunkRecorder
+      ? []
+      : this.#decoder.open.unrelatedTo(loader.ledger.due);
+    return loader.load(this.#decoder.texts, unrelated);
+  }
+
+  #finishFiles({ database }: FileOptions): void {
+    const { followed } = this.#run.classifier;
+    this.#unfinished = this.#decoder.open.countWithChanges;
+    this.#decoder.finish(followed ?? database);
+    // Only now is it known that the WAL does not create such a table either.
+    this.#choice.reportUnknown(this.#run.mirror, followed!);
+  }
+
+  #databaseDropped(): WalsieveError {
+    return new WalsieveError(
+      "DATABASE_DROPPED",
+      `Database ${this.#run.progress.database} has been dropped`,
+      "To follow a new one of that name, start afresh with `walsieve drop` and a new run",
+    );
   }
 
   #pass(batch: ClassifiedBatch, batches: IterableIterator<StoredBatch>): Promise<void> | undefined {
-    const behindBytes = Math.max(0, Number(this.#flow.serverLsn - endLsnOf(batch)));
+    const behindBytes = Math.max(0, Number(this.#run.source.endLsn - endLsnOf(batch)));
     if (!this.#toast) return this.#deliver(batches, behindBytes);
     return this.#toast.resolver.pass(this.#decoder, batches, {
       add: (changes) => this.#add(changes),
-      checkpointBefore: (lsn) => this.#flow.checkpointBefore(batch, lsn),
+      checkpointBefore: (lsn) => this.#run.checkpointBefore(batch, lsn),
     }).then(() => this.#destination.pace(behindBytes));
   }
 
@@ -250,7 +309,7 @@ export class ChangeStage implements Stage {
     if (!this.#namesakes) return;
     const namesakes = Namesakes.of(ahead, this.#selection)!;
     for (const table of tables) {
-      const present = loggedTable(this.#flow.mirror, this.#database, table.oid);
+      const present = loggedTable(this.#run.mirror, this.#database, table.oid);
       if (present && isSameBytes(present.name, table.name)) namesakes.require(table.oid);
       else namesakes.requireAlone(table);
     }
@@ -258,7 +317,7 @@ export class ChangeStage implements Stage {
 
   /** The options may choose a table that a transaction had begun to change before the restart point. */
   #warnOfPartialTransactions(open: readonly OpenState[]): void {
-    const { mirror, options: { log } } = this.#flow;
+    const { mirror, log } = this.#run;
     for (const [xid, skipped] of open) {
       for (
         const table of skipped.flatMap((oid) => loggedTable(mirror, this.#database, oid) ?? [])
@@ -279,7 +338,7 @@ export class ChangeStage implements Stage {
     for (const oid of tables && this.#decoder.committing!.skipped || []) {
       const shape = tables!.get(oid)?.shape;
       if (!shape || !this.#selection.selects(shape)) continue;
-      this.#flow.options.log.warn({
+      this.#run.log.warn({
         code: "CLICKHOUSE_ROWS_MISSING",
         message: `Table ${labelOf(shape)} was changed while it was not chosen, and ClickHouse ` +
           "lacks those changes. --initial-load copies it",
@@ -302,9 +361,9 @@ export class ChangeStage implements Stage {
     const room = this.#destination.add(batch);
     if (batch.isFirst) return room;
     // The second thread's counts stand still until a long transaction is over.
-    this.#flow.noteProgress();
-    if (++this.#batchCount % BATCHES_PER_TURN !== 0) return room;
-    return room ?? new Promise((resolve) => setImmediate(resolve));
+    this.#run.noteProgress();
+    if (++this.#batchCount % BATCHES_PER_YIELD !== 0) return room;
+    return room ?? clock.yield();
   }
 
   /** A transaction that was open at the seed may have changes in WAL that we never saw. */
@@ -312,7 +371,7 @@ export class ChangeStage implements Stage {
     const awaited = [...this.#decoder.olderOpen];
     if (awaited.length > 0 && this.#reminder.take()) {
       const list = awaited.slice(0, 10).join(", ") + (awaited.length > 10 ? " and more" : "");
-      this.#flow.options.log.info("waiting", `Waiting for older transactions to end: ${list}`);
+      this.#run.log.info("waiting", `Waiting for older transactions to end: ${list}`);
     }
     return awaited.length === 0 && (this.#toast?.isReady ?? true);
   }

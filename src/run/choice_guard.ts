@@ -6,20 +6,23 @@ import { ChoiceCheck } from "../decode/choice_check.ts";
 import type { TableChoice } from "../decode/table_choice.ts";
 import { connect } from "../pg/connection.ts";
 import { identifySystem } from "../pg/replication.ts";
-import { type Flow, Halted } from "./job.ts";
+import { SAVED_CHANGES } from "./saved_changes.ts";
+import { Halted, type Run } from "./stage.ts";
 
 /** The mirror must be at the run's restart point. */
-export async function requireChosenRows(flow: Flow, choice: TableChoice): Promise<void> {
-  const { changes } = flow.progress.outputs;
+export async function requireChosenRows(run: Run, choice: TableChoice): Promise<void> {
+  const changes = SAVED_CHANGES.in(run.progress);
   // A cursor of the first release does not list the entries, and they are taken as they are.
   const accepted = changes ? changes.accepted ?? choice.named?.entries : [];
-  const check = new ChoiceCheck(choice, flow.options.log.warn, accepted);
+  const check = new ChoiceCheck(choice, run.log.warn, accepted);
   // The table may have been made since the restart point.
-  check.reportAll(check.wouldRefuse(flow.mirror) ? await presentCatalog(flow) : flow.mirror);
+  check.reportAll(check.wouldRefuse(run.mirror) ? await presentCatalog(run) : run.mirror);
 }
 
-async function presentCatalog({ mirror, halted, options }: Flow): Promise<Mirror> {
-  const { conninfo, archive, log: { warn: onWarning } } = options;
+async function presentCatalog({ mirror, halted, source, log }: Run): Promise<Mirror> {
+  if (!source.server) return mirror;
+  const { conninfo, archive } = source.server;
+  const onWarning = log.warn;
   const connection = await connect(conninfo, { replication: "physical", onWarning });
   const { lsn } = await identifySystem(connection).finally(() => connection.close());
   if (lsn <= mirror.lsn) return mirror;

@@ -1,18 +1,36 @@
-// A daemon's life: set up if need be, then run from the cursor, and again after a fork.
+// The life of a run that has a state folder: set the state up if need be, run the pipeline from the
+// cursor, and run it again after a fork or an outage.
 
-import { attemptIo } from "../fs/io_error.ts";
-import { statOf } from "../fs/files.ts";
 import { timelinesBefore } from "../archive/timelines.ts";
-import { WalsieveError, type Warning } from "../base/errors.ts";
-import { FIRST_LOAD_LIMITS, LoadGaveWay } from "../load/watchdog.ts";
+import { type Log, WalsieveError, type Warning } from "../base/errors.ts";
 import { pause, unlessAborted, within } from "../base/waiting.ts";
+import { attemptIo } from "../fs/io_error.ts";
+import { LoadGaveWay } from "../load/watchdog.ts";
 import { ForkError } from "../sources/server_history.ts";
-import { formatLsn, minLsn } from "../wal/lsn.ts";
-import type { DaemonOptions, Job } from "./job.ts";
-import { HarmlessFork, Pump } from "./pump.ts";
-import { requireFit, setUp, undoSetUp } from "./set_up.ts";
+import { formatLsn, type Lsn, minLsn } from "../wal/lsn.ts";
+import { Checkpointer, HarmlessFork } from "./checkpointer.ts";
+import { Gauges } from "./gauges.ts";
+import type { Job, Upstream } from "./job.ts";
+import type { Monitor } from "./monitor.ts";
+import { Pipeline } from "./pipeline.ts";
+import { requireFit } from "./state_fit.ts";
 import { StateFolder } from "./state_folder.ts";
 import { publishStatus, type Status, statusOf } from "./status.ts";
+
+export interface DaemonOptions {
+  readonly job: Job;
+  /** Is given the log that notes faults for the status. */
+  readonly upstream: (log: Log) => Upstream;
+  /** Without one, nothing outlasts the run. */
+  readonly stateDir?: string;
+  /** Stop after the commits that start at or before this. */
+  readonly endLsn?: Lsn | "now";
+  /** Those of the destinations that the job may use. */
+  readonly monitors: readonly Monitor[];
+  readonly log: Log;
+  /** Asks it to finish what it has in hand, save the cursor and return. */
+  readonly signal: AbortSignal;
+}
 
 const STATUS_MILLISECONDS = 1000;
 const RETRY_MILLISECONDS = 2000;
@@ -20,58 +38,57 @@ const RETRY_MILLISECONDS = 2000;
 const FAULT_CODES = /_RETRY$|^SHADOW_RESTART$|^RESTART_POINT_LOST$/;
 
 export class Daemon {
-  readonly #job: Job;
   readonly #options: DaemonOptions;
+  readonly #log: Log;
+  readonly #upstream: Upstream;
   #state: StateFolder | undefined;
-  #pump: Pump | undefined;
+  #gauges: Gauges | undefined;
   #hasBeenReady = false;
-  /** Whether this process has created the state's slot. */
-  #hasMadeSlot = false;
   #lastError: Status["last_error"];
-  readonly #loadLimits = { ...FIRST_LOAD_LIMITS };
   #publishing: Promise<void> = Promise.resolve();
 
-  constructor(job: Job, options: DaemonOptions) {
-    this.#job = job;
+  constructor(options: DaemonOptions) {
     const warn = (warning: Warning): void => {
       if (FAULT_CODES.test(warning.code)) this.#noteError(warning);
       options.log.warn(warning);
     };
-    this.#options = { ...options, log: { ...options.log, warn } };
+    this.#options = options;
+    this.#log = { ...options.log, warn };
+    this.#upstream = options.upstream(this.#log);
+  }
+
+  get monitors(): readonly Monitor[] {
+    return this.#options.monitors;
   }
 
   status(): Status {
-    return statusOf(this.#state?.cursor, {
-      command: this.#job.command,
+    return statusOf(this.#state?.cursor, this.#options.monitors, {
+      command: this.#options.job.command,
       pid: Deno.pid,
       phase: "seeding",
       last_error: this.#lastError,
-      ...this.#pump?.describe(),
+      ...this.#gauges?.describe(),
     });
   }
 
   /** Returns at the end position, or once it has been asked to stop. */
   async run(): Promise<void> {
-    const { stateDir, archive } = this.#options;
-    if (archive !== undefined) statOf(archive);
-    const folder = stateDir ??
-      attemptIo(
-        "create a folder in",
-        "the temporary folder (TMPDIR)",
-        () => Deno.makeTempDirSync({ prefix: "walsieve-state-" }),
-      );
-    const state = this.#state = await StateFolder.open(folder);
+    const { stateDir, job, signal } = this.#options;
+    const state = this.#state = await StateFolder.open(stateDir ?? makeTemporaryFolder());
     const isFirstRun = !state.cursor?.progress;
     const ending = new AbortController();
     const reporting = this.#report(state, ending.signal);
     try {
-      if (state.cursor) await requireFit(state.cursor, this.#job, this.#options, state.path);
-      while (!this.#options.signal.aborted && !await this.#attempt(state));
+      await requireFit(state, job, this.#upstream);
+      while (!signal.aborted && !await this.#attempt(state));
     } catch (error) {
-      if (error instanceof WalsieveError) this.#noteError(error);
+      if (error instanceof WalsieveError) {
+        if (error.code === "STATE_INVALID") error.position.file ??= state.path;
+        this.#noteError(error);
+      }
       // For `status` to say why it stopped.
       await within(STATUS_MILLISECONDS, this.#publish(state));
-      if (this.#hasMadeSlot && !this.#hasBeenReady) await undoSetUp(state, this.#options, error);
+      if (!this.#hasBeenReady) await this.#upstream.undoSetUp?.(state, error);
       throw error;
     } finally {
       ending.abort();
@@ -84,19 +101,13 @@ export class Daemon {
 
   /** Returns whether the work is over. */
   async #attempt(state: StateFolder): Promise<boolean> {
-    const { log, signal, endLsn } = this.#options;
+    const { job, signal, endLsn } = this.#options;
     try {
-      this.#pump = undefined;
-      if (!state.cursor?.progress) {
-        const noteNewSlot = (): void => void (this.#hasMadeSlot = true);
-        await unlessAborted(setUp(state, this.#job, this.#options, noteNewSlot), signal);
-      }
+      this.#gauges = undefined;
+      if (!state.cursor?.progress) await unlessAborted(this.#setUp(state), signal);
       if (signal.aborted) return true;
-      const announce = (): Promise<void> => this.#announce(state);
-      const start = this.#job.startPoint?.(state.cursor!.progress!);
-      this.#pump = new Pump(this.#options, state, this.#loadLimits, announce, start);
-      await this.#pump.run(this.#job);
-      log.info("stopped", `Stopped at ${formatLsn(state.cursor!.progress!.doneLsn)}`);
+      await this.#pipelineFor(state).run((run) => job.open(run));
+      this.#log.info("stopped", `Stopped at ${formatLsn(state.cursor!.progress!.doneLsn)}`);
       return true;
     } catch (error) {
       if (error instanceof ForkError) {
@@ -108,16 +119,35 @@ export class Daemon {
       const mayPass = error instanceof WalsieveError && error.code === "SOURCE_CONNECTION" &&
         state.cursor && endLsn === undefined;
       if (!mayPass) throw error;
-      log.warn({ code: "SOURCE_RETRY", message: `${error.message}. Trying again` });
+      this.#log.warn({ code: "SOURCE_RETRY", message: `${error.message}. Trying again` });
       await pause(RETRY_MILLISECONDS, signal);
       return false;
     }
   }
 
+  async #setUp(state: StateFolder): Promise<void> {
+    const { job, signal } = this.#options;
+    await job.beginSetUp?.(state, signal);
+    await this.#upstream.setUp(state, job);
+  }
+
+  #pipelineFor(state: StateFolder): Pipeline {
+    const { job, endLsn, monitors, signal } = this.#options;
+    const progress = state.cursor!.progress!;
+    const start = job.startPoint?.(progress) ?? progress.points[0];
+    const mirror = state.loadMirror(start.lsn);
+    const source = this.#upstream.sourceFor(state, mirror);
+    const checkpointer = new Checkpointer(state, this.#upstream.name, () => this.#announce(state));
+    const log = this.#log;
+    const pipeline = new Pipeline({ source, mirrors: [mirror], log, endLsn, signal, checkpointer });
+    this.#gauges = new Gauges(pipeline, checkpointer, monitors);
+    return pipeline;
+  }
+
   /** Whoever gives up before a first run is ready may not know that it has left something. */
   #remindOfSlot({ cursor, path }: StateFolder): void {
     if (cursor?.slot === undefined) return;
-    this.#options.log.info(
+    this.#log.info(
       "slot_kept",
       `Slot ${cursor.slot} keeps WAL on the source for the next run. ` +
         `If there will be none, run walsieve drop --state ${path}`,
@@ -131,13 +161,13 @@ export class Daemon {
     const progress = cursor.progress!;
     const points = progress.points.filter(({ safeLsn }) => safeLsn <= forkLsn);
     const canRewind = fork instanceof HarmlessFork && points.length > 0;
-    if (!canRewind && !this.#job.isDisposable) throw fork;
+    if (!canRewind && !this.#options.job.isDisposable) throw fork;
     const doneLsn = minLsn(progress.doneLsn, forkLsn);
     const timelines = timelinesBefore(progress.timelines, doneLsn);
     const rewound = { ...progress, doneLsn, mark: undefined, timelines, points };
     await state.save({ ...cursor, progress: canRewind ? rewound : undefined });
     const outcome = canRewind ? "Nothing was delivered from beyond it" : "Starting afresh";
-    this.#options.log.warn({
+    this.#log.warn({
       code: "TIMELINE_REWOUND",
       message:
         `The source's timeline ${timeline} forked at ${formatLsn(forkLsn)}, before the last ` +
@@ -150,7 +180,7 @@ export class Daemon {
     this.#hasBeenReady = true;
     await this.#publish(state);
     const from = formatLsn(state.cursor!.progress!.doneLsn);
-    this.#options.log.info("ready", `walsieve is ready, and follows the source from ${from} on`);
+    this.#log.info("ready", `walsieve is ready, and follows the source from ${from} on`);
   }
 
   #publish(state: StateFolder): Promise<void> {
@@ -167,4 +197,12 @@ export class Daemon {
   #noteError({ code, message }: Warning): void {
     this.#lastError = { time: new Date().toJSON(), code, message };
   }
+}
+
+function makeTemporaryFolder(): string {
+  return attemptIo(
+    "create a folder in",
+    "the temporary folder (TMPDIR)",
+    () => Deno.makeTempDirSync({ prefix: "walsieve-state-" }),
+  );
 }

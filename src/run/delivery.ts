@@ -3,9 +3,10 @@
 // A consumer that dies takes with it what is still in the pipe, and what it had read and not yet
 // acted on. So bytes count only once it has read them and has stayed alive for some seconds more.
 
+import { clock } from "../base/clock.ts";
 import { pause } from "../base/waiting.ts";
-import { type Flow, Halted } from "./job.ts";
-import type { Consumer, Pipe } from "../destinations/lines/printer.ts";
+import { Halted, type Run } from "./stage.ts";
+import type { Consumer, Pipe } from "../stdio/pipe.ts";
 
 /** For how long the consumer must outlive a read. */
 const GRACE_MILLISECONDS = 5000;
@@ -15,13 +16,13 @@ const GRACE_MILLISECONDS = 5000;
  */
 const END_GRACE_MILLISECONDS = 100;
 /** After a signal, a stop gives up on a consumer that has read nothing for this long. */
-const STOP_PATIENCE_MILLISECONDS = 3000;
+const STOP_IDLE_MILLISECONDS = 3000;
 /** At the end position, such a consumer is reported after this long, and the wait goes on. */
 const END_WARNING_MILLISECONDS = 10_000;
 const MAX_POLL_MILLISECONDS = 50;
 
 export class Delivery {
-  readonly #flow: Flow;
+  readonly #run: Run;
   readonly #pipe: Pipe;
   /** What the consumer was seen to have read, and when. Oldest first, and only within the grace. */
   readonly #reads: { readonly bytes: number; readonly time: number }[] = [];
@@ -29,8 +30,8 @@ export class Delivery {
   #deliveredBytes = 0;
   #hasWarned = false;
 
-  constructor(flow: Flow, pipe: Pipe) {
-    this.#flow = flow;
+  constructor(run: Run, pipe: Pipe) {
+    this.#run = run;
     this.#pipe = pipe;
   }
 
@@ -45,14 +46,14 @@ export class Delivery {
 
   /** Returns how many of the printed bytes are delivered. Throws if the consumer has gone. */
   #check(): number {
-    const time = performance.now();
+    const time = clock.now();
     const bytes = this.#pipe.consumer?.readBytes() ?? 0;
     if (bytes > this.#readBytes) {
       this.#readBytes = bytes;
       this.#reads.push({ bytes, time });
     }
-    const { isAtEnd, options: { signal } } = this.#flow;
-    const grace = isAtEnd && !signal.aborted ? END_GRACE_MILLISECONDS : GRACE_MILLISECONDS;
+    const { isAtEnd, stopped } = this.#run;
+    const grace = isAtEnd && !stopped.aborted ? END_GRACE_MILLISECONDS : GRACE_MILLISECONDS;
     while (this.#reads.length > 0 && time - this.#reads[0].time >= grace) {
       this.#deliveredBytes = this.#reads.shift()!.bytes;
     }
@@ -74,7 +75,7 @@ export class Delivery {
   }
 
   get #isEnding(): boolean {
-    return this.#flow.halted.aborted || this.#flow.isAtEnd;
+    return this.#run.halted.aborted || this.#run.isAtEnd;
   }
 
   async #waitFor(
@@ -82,7 +83,7 @@ export class Delivery {
     bytes: number,
     whileWaiting?: () => Promise<void>,
   ): Promise<void> {
-    let idleSince = performance.now();
+    let idleSince = clock.now();
     for (let polls = 1; this.#deliveredBytes < bytes; polls++) {
       const readBefore = this.#readBytes;
       if (this.#check() >= bytes) return;
@@ -91,8 +92,8 @@ export class Delivery {
         consumer.releaseLastLine();
       }
       const isReading = this.#readBytes > readBefore || this.#readBytes >= bytes;
-      if (isReading || !this.#isEnding) idleSince = performance.now();
-      this.#handleIdle(performance.now() - idleSince);
+      if (isReading || !this.#isEnding) idleSince = clock.now();
+      this.#handleIdle(clock.now() - idleSince);
       await whileWaiting?.();
       await pause(Math.min(polls, MAX_POLL_MILLISECONDS));
     }
@@ -100,9 +101,9 @@ export class Delivery {
 
   /** @param milliseconds For how long the consumer has read nothing while the run is ending. */
   #handleIdle(milliseconds: number): void {
-    const { isAtEnd, options: { signal, log } } = this.#flow;
-    const isStopping = !isAtEnd || signal.aborted;
-    const limit = isStopping ? STOP_PATIENCE_MILLISECONDS : END_WARNING_MILLISECONDS;
+    const { isAtEnd, stopped, log } = this.#run;
+    const isStopping = !isAtEnd || stopped.aborted;
+    const limit = isStopping ? STOP_IDLE_MILLISECONDS : END_WARNING_MILLISECONDS;
     if (milliseconds < limit) return;
     const warn = (outcome: string): void =>
       log.warn({

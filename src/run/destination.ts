@@ -2,6 +2,7 @@
 
 import type { TableShape } from "../catalog/shape.ts";
 import type { StoredBatch } from "../decode/change_batch.ts";
+import type { Checkpoint, Prepared } from "./stage.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { Format } from "../formats/format.ts";
 import type { TableChoice } from "../decode/table_choice.ts";
@@ -18,6 +19,8 @@ export interface Selection
 export interface Delivered {
   readonly transactions: number;
   readonly bytes: number;
+  /** The first commit that gave any output in this process. */
+  readonly firstLsn?: Lsn;
   /** The last commit that gave any output. */
   readonly lastLsn?: Lsn;
 }
@@ -32,15 +35,16 @@ export interface Load {
   readonly shapeLsn: Lsn;
 }
 
-/** `Mark` is what the cursor keeps for it. No two calls overlap, but for `Receipt.sync`. */
-export interface Destination<Mark = unknown> {
+/** A destination's part in a checkpoint. */
+export type Receipt = Pick<Prepared, "outputs" | "sync" | "isExclusive">;
+
+/** No two calls overlap, but for `Receipt.sync`. */
+export interface Destination {
   readonly delivered: Delivered;
-  /** It has no sockets of its own to answer, so the thread may be blocked for a moment. */
-  readonly mayBlock?: boolean;
   /** Its own part of the status. */
   readonly status?: object;
   /** Before the first change of a run, with the chosen tables as they are where it starts. */
-  start?(tables: readonly TableShape[]): Promise<void>;
+  start?(tables: () => readonly TableShape[]): Promise<void>;
   /**
    * Throws away what it has of these tables, if it can. Their rows follow as the inserts of one
    * transaction whose id is 0, with columns that are text. A load that is cut short begins again.
@@ -57,16 +61,8 @@ export interface Destination<Mark = unknown> {
   /** A batch of WAL has been dealt with, and this much more is waiting at the source. */
   pace(behindBytes: number): Promise<void> | undefined;
   /** For a checkpoint, which always comes between transactions. */
-  settle(isLast: boolean): Promise<Receipt<Mark>>;
+  prepare(checkpoint: Checkpoint): Promise<Receipt>;
   /** Whether anything has gone out for a commit at or after `lsn`. */
   hasDelivered(lsn: Lsn): Promise<boolean>;
   close(): Promise<void>;
-}
-
-export interface Receipt<Mark> {
-  readonly mark: Mark;
-  /** Resolves when all that was added before is durable. More may be added meanwhile. */
-  readonly sync?: () => Promise<void>;
-  /** Nothing more may be added until the cursor is saved. */
-  readonly isExclusive?: boolean;
 }

@@ -1,135 +1,51 @@
-// What a daemon is made of: a job, which opens the stages that take the WAL.
+// What a daemon is given: an upstream that has the WAL, and a job that says what becomes of it.
 
-import type { History } from "../archive/timelines.ts";
 import type { Mirror } from "../catalog/mirror.ts";
-import type { WarningHandler } from "../base/errors.ts";
-import type { ClassifierOptions } from "../classify/classifier.ts";
-import type { ClassifiedBatch } from "../classify/classified_batch.ts";
-import type { LoadLimits } from "../load/watchdog.ts";
 import type { Needs } from "../pg/preflight.ts";
-import type { Lsn } from "../wal/lsn.ts";
-import type { Cursor, DaemonName, Outputs, Progress, RestartPoint } from "./cursor.ts";
+import type { Source } from "../sources/source.ts";
+import type { Cursor, Progress, RestartPoint } from "./cursor.ts";
+import type { Run } from "./stage.ts";
 import type { StateFolder } from "./state_folder.ts";
-import type { Status } from "./status.ts";
 
-export interface Log {
-  /** `event` is a stable name for what happened. */
-  readonly info: (event: string, message: string) => void;
-  readonly warn: WarningHandler;
-  readonly progress?: (done: number, total: number) => void;
-}
+export type ServerChecks = NonNullable<Needs["checks"]>;
 
-export interface DaemonOptions {
-  readonly conninfo: string;
-  /** Without one, nothing outlasts the run. */
-  readonly stateDir?: string;
-  /** A slot's name, or false for none. The default is that of the state, or else a new one. */
-  readonly slot?: string | false;
-  readonly archive?: string;
-  /** Stop after the commits that start at or before this. */
-  readonly endLsn?: Lsn | "now";
-  readonly log: Log;
-  /** Asks it to finish what it has in hand, save the cursor and return. */
-  readonly signal: AbortSignal;
-}
-
+/** The first three methods serve only to set a state up, and are called in this order. */
 export interface Job {
-  readonly command: DaemonName;
+  readonly command: Cursor["command"];
   readonly fixed: Cursor["fixed"];
-  readonly needs: Pick<Needs, "isLogical" | "senders">;
-  /** Tries the destination, before a first run has asked anything of the source. */
-  reach?(signal: AbortSignal): Promise<void>;
-  /** What else the preflight should try. */
-  checks?(state: StateFolder): Needs["checks"] | Promise<Needs["checks"]>;
+  /** Whether it decodes the rows of one database. */
+  readonly decodesRows: boolean;
   /** Whether its outputs can be thrown away and made again if the source's history forks. */
   readonly isDisposable?: boolean;
-  /** Gives the first mirror, if that is not to be taken from the source. */
-  readonly loadCatalog?: () => Promise<Mirror>;
-  /** Refuses a source by its catalogs, while a first run can still be undone. */
-  vet?(mirror: Mirror): void | Promise<void>;
+  /** Refuses what it can before anything is asked of the source, such as a destination that is down. */
+  beginSetUp?(state: StateFolder, signal: AbortSignal): Promise<void>;
+  /** What the preflight should try on a server, so that one error can list every problem. */
+  serverChecks?(state: StateFolder): ServerChecks | Promise<ServerChecks>;
+  /** Refuses a source by its catalogs, while the set-up can still be undone. */
+  checkCatalog?(mirror: Mirror): void | Promise<void>;
   /** Chooses the restart point to read from. The default is the newest. */
   startPoint?(progress: Progress): RestartPoint;
-  /** Adds each stage as it opens it, so that all are closed if a later one fails. */
-  open(flow: Flow, add: (stage: Stage) => void): Promise<void>;
+  /** Adds the run's stages. */
+  open(run: Run): Promise<void>;
 }
 
-/** What a stage sees of the run that it is in. */
-export interface Flow {
-  readonly options: DaemonOptions;
-  readonly state: StateFolder;
-  /** As the run found it. */
-  readonly progress: Progress;
-  readonly mirror: Mirror;
-  /** The end of the last batch that all stages have taken. */
-  readonly readLsn: Lsn;
-  readonly serverLsn: Lsn;
-  readonly history: History;
-  /** Aborts when the run is ending, for whatever reason. */
-  readonly halted: AbortSignal;
-  /** Whether the end position has been reached, so that only the last checkpoints remain. */
-  readonly isAtEnd: boolean;
-  /** What a load may do to the source. They outlast the run, since a load that gives way ends it. */
-  readonly loadLimits: LoadLimits;
-  /** Says that long work is going well, and is no stall, where no count in the status shows that. */
-  noteProgress(): void;
-  /** Asks for a checkpoint soon. */
-  wake(): void;
-  /** For a stage that is taking a batch: saves a cursor that stops just short of one of its commits. */
-  checkpointBefore(batch: ClassifiedBatch, commitLsn: Lsn): Promise<void>;
+/** Where a state's WAL comes from, from one run to the next. */
+export interface Upstream {
+  readonly kind: Cursor["sourceKind"];
+  /** For the cursor and the status. It has no password. */
+  readonly name: string;
+  /** Says how the state differs from what this run was given, if it does. */
+  misfit(cursor: Cursor, job: Job): Promise<Misfit | undefined>;
+  /** Takes a state that has no progress to its first restart point. */
+  setUp(state: StateFolder, job: Job): Promise<void>;
+  /** The state's first run has failed before it was ready. */
+  undoSetUp?(state: StateFolder, error: unknown): Promise<void>;
+  /** The source for one run, which starts with this mirror. */
+  sourceFor(state: StateFolder, mirror: Mirror): Source;
 }
 
-/** The run was asked to stop in the middle of work that the next run will do again. */
-export class Halted extends Error {}
-
-/** When a checkpoint is taken. */
-export interface Occasion {
-  /** What the cursor will say is done. */
-  readonly doneLsn: Lsn;
-  /** `commit` is in the middle of a batch, just before a commit. `last` ends the run. */
-  readonly kind: "usual" | "commit" | "last";
-}
-
-/** A stage's part in a checkpoint. */
-export interface Settlement {
-  readonly outputs: Outputs;
-  /** Makes those outputs durable. The stage may take more WAL meanwhile. */
-  readonly sync?: () => Promise<void>;
-  /** It may not: the cursor must be saved first. */
-  readonly isExclusive?: boolean;
-}
-
-/** Takes classified WAL to an output. Calls of `take` and `settle` never overlap. */
-export interface Stage {
-  /** Where it needs the WAL from, if that is before the restart point. */
-  readonly startLsn?: Lsn;
-  readonly classifying?: Pick<
-    ClassifierOptions,
-    "database" | "keepToast" | "toleratesLoss" | "wantsDefinitions"
-  >;
-  /** How long the cursor may lag, if the usual second is too long. */
-  readonly checkpointMilliseconds?: number;
-  /** It has no sockets of its own to answer, so the reader may block the thread for a moment. */
-  readonly mayBlock?: boolean;
-  readonly isReady: boolean;
-  /** Whether the run may end. A first run goes past its end position until it is ready. */
-  readonly isSetUp?: boolean;
-  /** Rejects if work in the background fails. */
-  readonly failed?: Promise<never>;
-  take(batch: ClassifiedBatch): Promise<void> | undefined;
-  /** Makes a test of whether it can do without the WAL before the present position. */
-  hold?(): () => boolean;
-  /** What to save with a restart point at the present position. */
-  openStates?(): RestartPoint["open"];
-  settle(occasion: Occasion): Settlement | Promise<Settlement>;
-  /**
-   * Long work that is due, if any is. It starts once a usual checkpoint is durable, and no WAL is read
-   * until the next one is. It throws {@link Halted} if it gives up because the run is ending.
-   */
-  chore?(): (() => Promise<void>) | undefined;
-  /** The cursor has been saved. */
-  saved?(progress: Progress): void | Promise<void>;
-  /** Whether it has put out anything from `lsn` on, of a timeline before this one. */
-  hasDelivered(lsn: Lsn, timeline: number): boolean | Promise<boolean>;
-  describe(): Partial<Status>;
-  close(): void | Promise<void>;
+export interface Misfit {
+  /** Completes "This state was made". */
+  readonly madeFor: string;
+  readonly remedy: string;
 }

@@ -1,10 +1,10 @@
 import type { WalBatch } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { RecordReader } from "../wal/record.ts";
-import { RecordHeader } from "../wal/record_header.ts";
+import { infoOf, rmidOf } from "../wal/record_header.ts";
 import { Rmgr } from "../wal/rmgr.ts";
 import { unixOfTime } from "../wal/time.ts";
-import { endsTransaction, transactionTime } from "../wal/xid.ts";
+import { endsTransaction, readXactTime } from "../wal/records/xact.ts";
 
 const MAX_CHECKPOINTS = 1024;
 
@@ -18,13 +18,11 @@ export class LagClock {
 
   noteBatch(batch: WalBatch, isCaughtUp: boolean): void {
     if (isCaughtUp) return this.#catchUp();
-    const { data, offsets } = batch;
-    const index = offsets.findLastIndex((at) =>
-      data[at + RecordHeader.rmid] === Rmgr.transaction &&
-      endsTransaction(data[at + RecordHeader.info])
+    const index = batch.offsets.findLastIndex((_, each) =>
+      rmidOf(batch, each) === Rmgr.transaction && endsTransaction(infoOf(batch, each))
     );
     if (index < 0) return;
-    const time = unixOfTime(transactionTime(new RecordReader().load(batch).read(index)));
+    const time = unixOfTime(readXactTime(new RecordReader().load(batch).read(index)));
     this.#readUpTo = this.#hasCaughtUp ? Math.max(this.#readUpTo, time) : time;
     // A backlog is older than this process.
     this.#checkpoints[0].upTo = Math.min(this.#checkpoints[0].upTo, this.#readUpTo);

@@ -18,7 +18,7 @@ import {
 } from "../load/load_session.ts";
 import { scout } from "../load/scout.ts";
 import { asText, selectFrom, TextRows } from "../load/text_rows.ts";
-import { FIRST_LOAD_LIMITS, LoadGaveWay, Watchdog } from "../load/watchdog.ts";
+import { FIRST_LOAD_LIMITS, LoadGaveWay, type LoadLimits, Watchdog } from "../load/watchdog.ts";
 import { Reminder } from "../base/waiting.ts";
 import type { Destination, Load, Selection } from "./destination.ts";
 import { connect, type Connection } from "../pg/connection.ts";
@@ -29,12 +29,15 @@ import { isConnectionLoss } from "../pg/wire.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { timeOfUnix } from "../wal/time.ts";
 import type { Outputs } from "./cursor.ts";
-import { type Flow, Halted } from "./job.ts";
+import { SAVED_LOAD } from "./saved_changes.ts";
+import { Halted, type Run, serverOf } from "./stage.ts";
 import type { Status } from "./status.ts";
 
 export interface LoadOptions {
   /** Whether rows are copied. If not, changes just start at the snapshot, but for tables that join later. */
   readonly copiesRows: boolean;
+  /** What a load may do to the source. The loader adjusts them. */
+  readonly limits: LoadLimits;
   /** Whether each table's rows come after a truncate, for a destination that cannot take rows back. */
   readonly truncatesFirst?: boolean;
   /** May refuse tables by the catalog as of the snapshot, before any row is sent. */
@@ -47,22 +50,22 @@ const BLOCK_BYTES = 256 * 1024;
 
 export class Loader {
   readonly ledger: Ledger;
-  readonly #flow: Flow;
+  readonly #run: Run;
   readonly #destination: Destination;
   readonly #options: LoadOptions;
   #progress: Status["load"];
 
-  constructor(flow: Flow, selection: Selection, destination: Destination, options: LoadOptions) {
-    const { outputs } = flow.progress;
+  constructor(run: Run, selection: Selection, destination: Destination, options: LoadOptions) {
+    const saved = SAVED_LOAD.in(run.progress);
     const placeOf = (table: TableShape): string | undefined => {
       if (table.isUnlogged || !selection.selects(table)) return undefined;
       // If rows are not copied, holding back those of a table that has moved would only lose them.
       return options.copiesRows ? destination.placeOf?.(table) ?? "" : "";
     };
     // Tables that were taken on without their rows need a load after all.
-    const isStale = options.copiesRows && !outputs.load?.copiesRows;
-    this.ledger = new Ledger(placeOf, isStale ? undefined : outputs.load);
-    this.#flow = flow;
+    const isStale = options.copiesRows && !saved?.copiesRows;
+    this.ledger = new Ledger(placeOf, isStale ? undefined : saved);
+    this.#run = run;
     this.#destination = destination;
     this.#options = options;
   }
@@ -73,17 +76,17 @@ export class Loader {
 
   /** The mirror and the destination must be as of `lsn`. */
   survey(lsn: Lsn): void {
-    this.ledger.survey(this.#flow.mirror, lsn);
+    this.ledger.survey(this.#run.mirror, lsn);
     const kept = this.#options.copiesRows ? this.#destination.wholeTables?.() : undefined;
     if (kept) this.ledger.confine(kept);
   }
 
-  state(doneLsn: Lsn): Outputs["load"] {
-    return {
+  state(doneLsn: Lsn): Outputs {
+    return SAVED_LOAD.of({
       ...this.ledger.state(doneLsn),
       copiesRows: this.#options.copiesRows,
       isDue: this.ledger.due.size > 0,
-    };
+    });
   }
 
   /**
@@ -92,7 +95,9 @@ export class Loader {
    * @param unrelated Open transactions that need not be waited for, as they have changed no due table.
    */
   async load(texts: Texts, unrelated: readonly number[]): Promise<void> {
-    const { options: { conninfo, log }, mirror, halted, loadLimits } = this.#flow;
+    const { log, mirror, halted } = this.#run;
+    const { conninfo } = serverOf(this.#run);
+    const loadLimits = this.#options.limits;
     this.#progress = { tables: this.ledger.due.size, tables_done: 0, rows: 0, estimated_rows: 0 };
     const connections: Connection[] = [];
     const close = (): Promise<unknown> => Promise.all(connections.map((each) => each.close()));
@@ -127,17 +132,18 @@ export class Loader {
   }
 
   async #takeSnapshot(connection: Connection, unrelated: readonly number[]): Promise<OpenSnapshot> {
-    const { options: { log }, mirror, state } = this.#flow;
+    const { log, mirror } = this.#run;
     const onWait = (message: string): void => log.info("waiting", message);
-    await requireFollowed(connection, state.cursor!.systemId, mirror.database!);
+    await requireFollowed(connection, mirror.cluster.systemId, mirror.database!);
     await awaitEarlier(connection, unrelated, onWait);
     return await openSnapshot(connection, [...this.ledger.due], onWait);
   }
 
   async #loadUnder(connection: Connection, snapshot: OpenSnapshot, texts: Texts): Promise<void> {
-    const { options: { conninfo, archive, log }, mirror, readLsn, halted } = this.#flow;
+    const { log, mirror, readLsn, halted } = this.#run;
+    const { conninfo, archive } = serverOf(this.#run);
     const onProgress = async (): Promise<void> => {
-      this.#flow.noteProgress();
+      this.#run.noteProgress();
       // Any statement shows the watchdog that the load is moving.
       await connection.query("SELECT");
     };
@@ -178,7 +184,7 @@ export class Loader {
         [...tables].filter((table) => ledger.placeOf(table) !== undefined),
         (table) => destination.placeOf!(table),
       );
-    const [before, after] = [this.#flow.mirror, ahead].map((mirror) =>
+    const [before, after] = [this.#run.mirror, ahead].map((mirror) =>
       byPlace(loggedTables(mirror, mirror.database!))
     );
     const isCopied = ({ oid }: TableShape): boolean =>
@@ -196,7 +202,7 @@ export class Loader {
     snapshot: OpenSnapshot,
     texts: Texts,
   ): Promise<void> {
-    const { log } = this.#flow.options;
+    const { log } = this.#run;
     const destination = this.#destination;
     const sources = load.tables.map(({ oid }) => snapshot.tables.get(oid)!);
     const uses = load.tables.map((shape) => ({ shape: asText(shape), hasRows: true }));

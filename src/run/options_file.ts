@@ -1,7 +1,7 @@
 // The options that a `stream` remembers, in the file `options` of its state folder.
 
 import { type FrameFormat, jsonFrame, readFrames, writeFrames } from "../fs/frame_file.ts";
-import { listOf, parseJson, recordOf, TEXT } from "../base/json_shape.ts";
+import { parseJson, v } from "../base/json.ts";
 import { exists } from "../fs/files.ts";
 
 /**
@@ -9,6 +9,8 @@ import { exists } from "../fs/files.ts";
  * switch has no arguments.
  */
 export type SavedOptions = Readonly<Record<string, readonly string[]>>;
+
+const OPTIONS = v.record(v.string(), v.array(v.string()));
 
 const FORMAT: FrameFormat = {
   name: "walsieve options",
@@ -21,7 +23,7 @@ const FORMAT: FrameFormat = {
 export function readOptionsFile(folder: string): SavedOptions | undefined {
   const path = `${folder}/options`;
   if (!exists(path)) return undefined;
-  return readFrames(path, FORMAT, (nextFrame) => parseJson(nextFrame(), recordOf(listOf(TEXT))));
+  return readFrames(path, FORMAT, (nextFrame) => parseJson(nextFrame(), OPTIONS));
 }
 
 export function writeOptionsFile(folder: string, options: SavedOptions): Promise<void> {

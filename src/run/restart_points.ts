@@ -4,9 +4,11 @@
 // now and then as a candidate, which becomes the restart point once the transactions have ended that
 // had chosen changes by then.
 
+import { clock } from "../base/clock.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { RestartPoint } from "./cursor.ts";
+import type { Hold } from "./stage.ts";
 import type { StateFolder } from "./state_folder.ts";
 
 const MIN_GAP_MILLISECONDS = 2000;
@@ -15,28 +17,20 @@ const MAX_TIME_SHARE = 1 / 50;
 /** Older points are thinned out by powers of four, and the oldest is 256 to 1,024 points back. */
 const TOP_LEVEL = 5;
 
-/** What stands between a position and a restart from it. */
-export interface Hold {
-  /** Whether the transactions that need the WAL before it have ended. */
-  readonly isFree: () => boolean;
-  /** The other transactions that are open there. */
-  readonly open: RestartPoint["open"];
-}
-
 interface Candidate extends Hold {
   readonly lsn: Lsn;
 }
 
 export class RestartPoints {
   /** Newest first. */
-  points: readonly RestartPoint[];
+  points: RestartPoint[];
   /** Resolves when the mirrors of all these are durable. */
   saved: Promise<void> = Promise.resolve();
   readonly #state: StateFolder;
   #candidate: Candidate | undefined;
   #dueAt = 0;
 
-  constructor(state: StateFolder, points: readonly RestartPoint[]) {
+  constructor(state: StateFolder, points: RestartPoint[]) {
     this.#state = state;
     this.points = points;
   }
@@ -61,7 +55,7 @@ export class RestartPoints {
     isLast: boolean,
   ): void {
     this.#promote(doneLsn);
-    const start = performance.now();
+    const start = clock.now();
     if (lsn <= this.points[0].lsn || (!isLast && (this.#candidate || start < this.#dueAt))) return;
     const { isFree, open } = hold();
     if (isLast && !isFree()) return;
@@ -70,7 +64,7 @@ export class RestartPoints {
     this.saved = Promise.all([this.saved, this.#state.saveMirror(mirror)]).then(() => {});
     this.saved.catch(() => {});
     this.#candidate = { lsn, isFree, open };
-    const cost = performance.now() - start;
+    const cost = clock.now() - start;
     this.#dueAt = start + Math.max(MIN_GAP_MILLISECONDS, cost / MAX_TIME_SHARE);
     this.#promote(doneLsn);
   }

@@ -1,47 +1,47 @@
 // Tells for how long a run has made no progress, whatever holds it up.
 
+import { clock } from "../base/clock.ts";
 import { pause, unlessAborted } from "../base/waiting.ts";
+import type { Stage } from "./stage.ts";
 
 const POLL_MILLISECONDS = 100;
-
-export interface ProgressCounters {
-  /** Any number that changes as the destination takes output. */
-  delivered(): number;
-  /** How many bytes of standard output its consumer has read, at least. */
-  consumedBytes(): number;
-}
 
 /**
  * A run that is well saves a checkpoint about once a second, even on an idle source. In a long
  * transaction or a load there is none, but then the counts of what has been delivered grow.
  */
 export class StallClock {
-  #progressAt = performance.now();
+  #progressAt = clock.now();
   #pendingSaves = 0;
   #deliveredCount = 0;
   #consumedBytes = 0;
-  readonly #counters: ProgressCounters;
+  readonly #stages: readonly Stage[];
 
-  constructor(counters: ProgressCounters) {
-    this.#counters = counters;
+  /** @param stages The run adds to this list as it opens them. */
+  constructor(stages: readonly Stage[]) {
+    this.#stages = stages;
   }
 
   get milliseconds(): number {
-    const deliveredCount = this.#counters.delivered();
+    let deliveredCount = 0;
+    let consumedBytes = 0;
+    for (const report of this.#stages.flatMap((stage) => stage.describe?.() ?? [])) {
+      deliveredCount += report.deliveredCount ?? 0;
+      consumedBytes += report.consumedBytes ?? 0;
+    }
     if (deliveredCount !== this.#deliveredCount) this.noteProgress();
     this.#deliveredCount = deliveredCount;
-    const consumedBytes = this.#counters.consumedBytes();
     if (consumedBytes > this.#consumedBytes) {
       // This counts during a save too, because a save waits for exactly these reads.
-      this.#progressAt = performance.now();
+      this.#progressAt = clock.now();
       this.#consumedBytes = consumedBytes;
     }
-    return performance.now() - this.#progressAt;
+    return clock.now() - this.#progressAt;
   }
 
   noteProgress(): void {
     // Output that flows while an earlier save hangs is not becoming durable.
-    if (this.#pendingSaves === 0) this.#progressAt = performance.now();
+    if (this.#pendingSaves === 0) this.#progressAt = clock.now();
   }
 
   /** Follows the saving of one checkpoint. */
@@ -49,7 +49,7 @@ export class StallClock {
     this.#pendingSaves++;
     try {
       await saving;
-      this.#progressAt = performance.now();
+      this.#progressAt = clock.now();
     } finally {
       this.#pendingSaves--;
     }
@@ -66,11 +66,11 @@ export class StallClock {
   ): Promise<boolean> {
     const finished = work.then(() => true);
     if (await unlessAborted(finished, stop)) return true;
-    const stoppedAt = performance.now();
+    const stoppedAt = clock.now();
     const over = new AbortController();
     const giveUp = async (): Promise<boolean> => {
       while (!over.signal.aborted) {
-        if (Math.min(this.milliseconds, performance.now() - stoppedAt) >= milliseconds) break;
+        if (Math.min(this.milliseconds, clock.now() - stoppedAt) >= milliseconds) break;
         await pause(POLL_MILLISECONDS, over.signal);
       }
       return false;

@@ -90,6 +90,15 @@ export class StateFolder {
     this.cursor = cursor;
   }
 
+  /** Ends the set-up: the mirror's position becomes the first restart point. */
+  async begin(cursor: Cursor, mirror: Mirror, database: string): Promise<void> {
+    const { lsn } = mirror;
+    await this.saveMirror(mirror);
+    const points = [{ lsn, safeLsn: lsn, serial: 0 }];
+    const progress = { database, doneLsn: lsn, timelines: [], points, outputs: {} };
+    await this.save({ ...cursor, progress });
+  }
+
   /** The mirror is free to change once this returns. The file is durable once it resolves. */
   saveMirror(mirror: Mirror): Promise<void> {
     const file = new PendingFile(this.path);

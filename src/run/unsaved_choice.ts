@@ -9,7 +9,8 @@ import { WalsieveError } from "../base/errors.ts";
 import { scout } from "../load/scout.ts";
 import type { TableChoice } from "../decode/table_choice.ts";
 import type { Progress } from "./cursor.ts";
-import { type Flow, Halted } from "./job.ts";
+import { SAVED_CHANGES, SAVED_LOAD } from "./saved_changes.ts";
+import { Halted, type Run, serverOf } from "./stage.ts";
 
 const MAX_NAMED = 3;
 
@@ -17,11 +18,12 @@ const MAX_NAMED = 3;
  * Refuses a run that chooses every table, if the cursor shows that the earlier runs did not.
  * The mirror must be at the run's restart point.
  */
-export async function requireAllWereChosen(flow: Flow, choice: TableChoice): Promise<void> {
-  const { changes, load } = flow.progress.outputs;
+export async function requireAllWereChosen(run: Run, choice: TableChoice): Promise<void> {
+  const changes = SAVED_CHANGES.in(run.progress);
+  const load = SAVED_LOAD.in(run.progress);
   if (changes?.accepted?.length) throw choiceUnknown(`chose only ${listed(changes.accepted)}`);
-  const catalog = load ? await catalogAtCursor(flow) : flow.mirror;
-  const wasLeftOut = leftOutBy(flow.progress);
+  const catalog = load ? await catalogAtCursor(run) : run.mirror;
+  const wasLeftOut = leftOutBy(run.progress);
   const names = [...loggedTables(catalog, catalog.database!)]
     // Version 0.1.0 took a table with a lower OID for a catalog, whatever was chosen.
     .filter(({ oid }) => oid >= FIRST_USER_OID && wasLeftOut(oid))
@@ -31,10 +33,11 @@ export async function requireAllWereChosen(flow: Flow, choice: TableChoice): Pro
 }
 
 /** Makes a test of whether the cursor shows that a table was left out. */
-function leftOutBy({ outputs: { load }, points }: Progress): (oid: number) => boolean {
+function leftOutBy(progress: Progress): (oid: number) => boolean {
+  const load = SAVED_LOAD.in(progress);
   if (!load) {
     // Without a ledger, it records only the tables whose changes an open transaction had passed over.
-    const skipped = new Set(points[0].open?.flatMap(([, oids]) => oids));
+    const skipped = new Set(progress.points[0].open?.flatMap(([, oids]) => oids));
     return (oid) => skipped.has(oid);
   }
   const chosen = new Set([
@@ -46,10 +49,10 @@ function leftOutBy({ outputs: { load }, points }: Progress): (oid: number) => bo
 }
 
 /** The ledger is as of the cursor, and tables may have been made or dropped since the restart point. */
-async function catalogAtCursor({ mirror, progress, halted, options }: Flow): Promise<Mirror> {
+async function catalogAtCursor(run: Run): Promise<Mirror> {
+  const { mirror, progress, halted, log } = run;
   if (progress.doneLsn <= mirror.lsn) return mirror;
-  const { conninfo, archive, log } = options;
-  const source = { conninfo, archive, onWarning: log.warn };
+  const source = { ...serverOf(run), onWarning: log.warn };
   const ahead = await scout(mirror, mirror.lsn, progress.doneLsn, source, halted);
   if (!ahead) throw new Halted();
   return ahead.mirror;

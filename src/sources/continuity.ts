@@ -2,9 +2,8 @@
 
 import { WalsieveError } from "../base/errors.ts";
 import { batchFrom, endLsnOf, firstRecordFrom, type WalBatch } from "../wal/batch.ts";
-import { viewOf, wordsOf } from "../base/bytes.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
-import { RecordHeader } from "../wal/record_header.ts";
+import { crcOf, previousLsnOf } from "../wal/record_header.ts";
 
 /** A record, told from any other that could lie in its place. */
 export interface Mark {
@@ -15,12 +14,10 @@ export interface Mark {
 export const START_ANEW = "To start afresh, run `walsieve drop`, move any output files away, " +
   "and run again. A stream needs --initial-load then";
 
-export function lastRecordOf({ data, offsets, positions, startLsn }: WalBatch): Mark | undefined {
-  const last = offsets.length - 1;
+export function lastRecordOf(batch: WalBatch): Mark | undefined {
+  const last = batch.offsets.length - 1;
   if (last < 0) return undefined;
-  const at = offsets[last] + RecordHeader.crc;
-  const crc = data[at] | data[at + 1] << 8 | data[at + 2] << 16 | data[at + 3] << 24;
-  return { lsn: startLsn + BigInt(positions[last]), crc };
+  return { lsn: batch.startLsn + BigInt(batch.positions[last]), crc: crcOf(batch, last) };
 }
 
 export class Continuity {
@@ -57,15 +54,14 @@ export class Continuity {
   #prove(batch: WalBatch): void {
     const { mark } = this;
     if (mark) {
-      const { data, offsets, positions, startLsn } = batch;
+      const { offsets, positions, startLsn } = batch;
       let index = firstRecordFrom(batch, mark.lsn);
       if (index < offsets.length && startLsn + BigInt(positions[index]) === mark.lsn) {
-        const crc = wordsOf(data)[offsets[index++] + RecordHeader.crc >> 2];
-        if (crc !== mark.crc) throw diverged(mark.lsn);
+        if (crcOf(batch, index) !== mark.crc) throw diverged(mark.lsn);
+        index++;
       }
       if (index === offsets.length) return;
-      const previous = viewOf(data).getBigUint64(offsets[index] + RecordHeader.previous, true);
-      if (previous !== mark.lsn) throw diverged(mark.lsn);
+      if (previousLsnOf(batch, index) !== mark.lsn) throw diverged(mark.lsn);
     }
     this.#isUnproven = false;
   }

@@ -8,25 +8,25 @@
 import { readArchived, segmentOn } from "../archive/gap_filler.ts";
 import { type History, type TimelineEntry, timelinesBefore } from "../archive/timelines.ts";
 import { type ErrorCode, WalsieveError, type WarningHandler } from "../base/errors.ts";
+import { backoff } from "../base/retry.ts";
 import { pause, within } from "../base/waiting.ts";
 import type { WalBatch } from "../wal/batch.ts";
-import { useNativeCrc } from "../wal/crc32c.ts";
 import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
 import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
 import { segmentStart } from "../wal/segment_name.ts";
-import { Walker } from "../wal/walker.ts";
+import { type PartialChunk, WalkStream } from "../wal/walk_stream.ts";
 import { connect, type Connection } from "../pg/connection.ts";
-import { Continuity, type Mark, START_ANEW } from "./continuity.ts";
+import { Continuity, START_ANEW } from "./continuity.ts";
 import {
   dropReplicationSlot,
   identifySystem,
   startReplication,
-  type WalChunk,
   type WalStream,
 } from "../pg/replication.ts";
 import { findSegment } from "./retained_wal.ts";
 import { isWalRemoved, SqlState, sqlStateOf } from "../pg/server_error.ts";
 import { fetchHistory, requireReached, requireSameSystem } from "./server_history.ts";
+import type { SourceStart } from "./source.ts";
 import { restoreSlot, type Slot } from "../pg/slot.ts";
 
 export interface LiveOptions {
@@ -37,28 +37,12 @@ export interface LiveOptions {
   readonly archive?: string;
   /** When to connect again after a fault that may pass. The default is never. */
   readonly retries?: "always" | "once connected";
-  /** Whether it may block the thread for a moment, to have the next commit sooner. */
-  readonly mayBlock?: boolean;
   readonly onWarning?: WarningHandler;
   readonly onEvent?: (event: string, message: string) => void;
 }
 
-export interface LiveStart {
-  /** Where the first batch starts: between two records, or at the start of a segment. */
-  readonly lsn: Lsn;
-  /** What earlier runs have read, which the server must have too. */
-  readonly before?: {
-    readonly lsn: Lsn;
-    readonly timelines: readonly TimelineEntry[];
-    readonly mark?: Mark;
-  };
-}
-
-const FIRST_DELAY_MILLISECONDS = 100;
-const MAX_DELAY_MILLISECONDS = 5000;
+const DELAYS = { firstMilliseconds: 100, maxMilliseconds: 5000 };
 const STOP_MILLISECONDS = 5000;
-/** How long timers, signals and other sockets can be kept waiting. */
-const BLOCK_MILLISECONDS = 20;
 /** A slot that our last session still holds, that is invalid, or that has just been dropped. */
 const SLOT_STATES = /^(55006|55000|42704)/;
 /** Too many connections, or a server that is stopping. */
@@ -66,12 +50,10 @@ const BUSY_STATES = /^(53[23]00|57)/;
 /** Faults that the next run would meet again. */
 const DEAD_ENDS: readonly ErrorCode[] = ["WAL_GAP", "SOURCE_DIVERGED"];
 
-/** Deno 1 walks the stack at each use of this global. */
-const clock = performance;
+/** Ends one connection's chunks. If they just ended, the walker would take that for the end of the WAL. */
+class EndOfTimeline extends Error {}
 
-/** Batches that come with no promise between them. Each is valid until the next is pulled. */
-export type Burst = Iterable<WalBatch>;
-type Bursts = AsyncGenerator<Burst, void>;
+type Chunks = AsyncGenerator<PartialChunk | Uint8Array, void>;
 
 export class LiveWal {
   /** The server's, as of the last connection. */
@@ -82,7 +64,7 @@ export class LiveWal {
   drainedLsn: Lsn = 0n;
   connectionCount = 0;
   readonly #options: LiveOptions;
-  readonly #before: LiveStart["before"];
+  readonly #before: SourceStart["before"];
   readonly #continuity: Continuity;
   readonly #closing = new AbortController();
   #connection: Connection | undefined;
@@ -96,14 +78,12 @@ export class LiveWal {
   #minSlotLsn: Lsn = 0n;
   /** Whether the slot was missing or invalid, and has been made again. */
   #hasMadeSlot = false;
-  #delayMilliseconds = 0;
-  #walker = new Walker();
-  /** What cut the last burst short. It is thrown where the connection is looked after. */
-  #fault: { error: unknown } | undefined;
+  /** How many attempts have failed since WAL last came. */
+  #failures = 0;
   /** The end of the bytes that the walker has taken. */
   #inputLsn: Lsn = 0n;
 
-  constructor(options: LiveOptions, { lsn, before }: LiveStart) {
+  constructor(options: LiveOptions, { lsn, before }: SourceStart) {
     this.#options = options;
     this.#before = before;
     this.#continuity = new Continuity(lsn, before?.mark);
@@ -132,19 +112,19 @@ export class LiveWal {
 
   /** It ends only when closed. Each batch is valid until the next is pulled. */
   async *batches(): AsyncGenerator<WalBatch, void> {
-    for await (const burst of this.bursts()) yield* burst;
-  }
-
-  /** The same batches. A burst must be read to its end before the next is pulled. */
-  async *bursts(): Bursts {
+    const { cluster } = this.#options;
     for (await this.connect(); !this.#closing.signal.aborted; await this.connect()) {
-      this.#walker = new Walker();
       this.#continuity.restart();
+      const walk = new WalkStream({ lendsBuffers: true });
       try {
-        yield* this.#readTimeline();
-        await this.#disconnect();
+        for await (const batch of ReadableStream.from(this.#readTimeline()).pipeThrough(walk)) {
+          requireSameCluster(cluster, batch.cluster, "the source", { lsn: batch.startLsn });
+          const fresh = this.#continuity.take(batch);
+          if (fresh) yield fresh;
+        }
       } catch (error) {
-        await this.#recover(error);
+        if (error instanceof EndOfTimeline) await this.#disconnect();
+        else await this.#recover(error);
       }
     }
   }
@@ -168,9 +148,8 @@ export class LiveWal {
   }
 
   async #open(): Promise<void> {
-    const { conninfo, cluster, archive: folder, mayBlock: readsDirectly } = this.#options;
-    const { onWarning, onEvent } = this.#options;
-    const options = { replication: "physical", readsDirectly, onWarning } as const;
+    const { conninfo, cluster, archive: folder, onWarning, onEvent } = this.#options;
+    const options = { replication: "physical", onWarning } as const;
     let connection = await connect(conninfo, options);
     try {
       const server = await identifySystem(connection);
@@ -243,19 +222,21 @@ export class LiveWal {
     }
   }
 
-  /** Returns at the end of the timeline. */
-  async *#readTimeline(): Bursts {
+  /** It resumes only when every batch of its last chunk has been taken. */
+  async *#readTimeline(): Chunks {
     for (let stream = this.#stream!;; stream = await this.#startStream()) {
       try {
         // Leaving a `for await` would end the stream, which must outlast the last confirmation.
-        for (let step; !(step = await stream.next()).done;) {
-          this.#delayMilliseconds = 0;
+        for (let step = await stream.next(); !step.done; step = await stream.next()) {
+          const { bytes, serverEnd } = step.value;
+          this.#failures = 0;
           this.isInArchive = false;
-          if (this.#walker.isInHugeRecord) await useNativeCrc();
-          yield this.#burstFrom(stream, step.value);
-          if (this.#fault) throw this.#fault.error;
+          this.#inputLsn += BigInt(bytes.length);
+          const hasMore = this.#inputLsn < serverEnd;
+          yield { bytes, hasMore };
+          if (!hasMore) this.drainedLsn = this.#inputLsn;
         }
-        return;
+        throw new EndOfTimeline();
       } catch (error) {
         if (!isWalRemoved(error)) throw error;
       }
@@ -271,30 +252,7 @@ export class LiveWal {
     }
   }
 
-  /** Once it has caught up, it goes on with what comes in the next moment. */
-  *#burstFrom(stream: WalStream, first: WalChunk): Burst {
-    const blocksUntil = this.#options.mayBlock ? clock.now() + BLOCK_MILLISECONDS : 0;
-    this.#fault = undefined;
-    try {
-      for (let chunk: WalChunk | undefined = first; chunk;) {
-        const { bytes, serverEnd } = chunk;
-        this.#inputLsn += BigInt(bytes.length);
-        const isBehind = this.#inputLsn < serverEnd;
-        for (const batch of this.#walker.push(bytes, isBehind)) {
-          const fresh = this.#continuity.take(batch);
-          if (fresh) yield fresh;
-        }
-        if (isBehind) return;
-        this.drainedLsn = this.#inputLsn;
-        const left = Math.floor(blocksUntil - clock.now());
-        chunk = left > 0 ? stream.nextWithin(left) : undefined;
-      }
-    } catch (error) {
-      this.#fault = { error };
-    }
-  }
-
-  async *#readArchive(): Bursts {
+  async *#readArchive(): Chunks {
     const { archive, cluster, onEvent } = this.#options;
     if (archive === undefined) return;
     const from = this.#inputLsn;
@@ -305,11 +263,7 @@ export class LiveWal {
         onEvent?.("archive", `The source no longer has ${formatLsn(from)}; reading ${archive}`);
       }
       this.#inputLsn += BigInt(bytes.length);
-      for (const batch of this.#walker.push(bytes)) {
-        requireSameCluster(cluster, batch.cluster, "the source", { lsn: batch.startLsn });
-        const fresh = this.#continuity.take(batch);
-        if (fresh) yield [fresh];
-      }
+      yield bytes;
     }
   }
 
@@ -343,8 +297,7 @@ export class LiveWal {
     const mayPass = SLOT_STATES.test(state) ||
       (isAway && (retries === "always" || this.connectionCount > 0));
     if (!retries || !mayPass) throw error;
-    const doubled = this.#delayMilliseconds * 2 || FIRST_DELAY_MILLISECONDS;
-    const delay = this.#delayMilliseconds = Math.min(doubled, MAX_DELAY_MILLISECONDS);
+    const delay = backoff(++this.#failures, DELAYS);
     onWarning?.({ code: "SOURCE_RETRY", message: `${error.message}. Trying again in ${delay} ms` });
     await pause(delay, signal);
   }

@@ -3,8 +3,6 @@
 
 import { fsync } from "node:fs";
 import { promisify } from "node:util";
-import { holding } from "../archive/host_library.ts";
-import type { Consumer, Pipe } from "../destinations/lines/printer.ts";
 import { type Libc, MSG_DONTWAIT, Poll, polledEvents, pollRequest } from "../base/libc.ts";
 import { ByteWriter } from "../base/byte_writer.ts";
 import {
@@ -16,8 +14,37 @@ import {
   STDOUT,
   threadOutput,
   unreadBytes,
+  writeOutput,
   writtenCount,
 } from "./stdio.ts";
+
+/** Standard output, which must never hold up the thread that answers the source. */
+export interface Pipe {
+  /** Copies what it cannot write at once. */
+  write(bytes: Uint8Array): void;
+  /** Resolves when all has been written. It is undefined if all has. */
+  readonly pending: Promise<void> | undefined;
+  /** Resolves when it takes more, which is sooner, so that printing and writing overlap. Undefined if it does. */
+  readonly room?: Promise<void>;
+  /** The program at the other end, if this is a pipe or a socket. */
+  readonly consumer?: Consumer;
+  /** Makes what has been written durable, if this is a file. */
+  sync?(): Promise<void>;
+}
+
+/** The program that reads standard output. Counts run from the start of this process. */
+export interface Consumer {
+  /** How many bytes have been printed, including those that wait to be written. */
+  readonly printedBytes: number;
+  /** How many of them it has read, at least. Throws if it has closed its end. */
+  readBytes(): number;
+  /** While this is set, the last line that was printed is held back until more follow. */
+  holdsLastLine: boolean;
+  /** The length of the line that is held back. */
+  readonly heldBytes: number;
+  /** Writes the line that is held back, if there is one. */
+  releaseLastLine(): void;
+}
 
 /** Writes what it can without waiting, and returns how much that was. */
 type WriteNow = (bytes: Uint8Array) => number;
@@ -27,6 +54,18 @@ const WITHOUT_WAITING = 0o2004001;
 const NEWLINE = 10;
 const ROOM_BYTES = 1024 * 1024;
 const MAX_KEPT_BYTES = 4 * ROOM_BYTES;
+
+/** For a command that has no source to answer, and so can wait in a write. */
+export const BLOCKING_PIPE: Pipe = { write: writeOutput, pending: undefined };
+
+/** How many bytes the reader of a pipe has taken. If it has gone, the next write reports that. */
+export function consumedBytes({ consumer }: Pipe): number {
+  try {
+    return consumer?.readBytes() ?? 0;
+  } catch {
+    return 0;
+  }
+}
 
 export function openPipe(): Pipe {
   const kind = kindOf(STDOUT);
@@ -158,12 +197,12 @@ class ConsumedOutput extends StandardOutput implements Consumer {
 
 /** Waits for room on another thread. Returns how many bytes it wrote, which may be none. */
 async function writeWaiting(libc: Libc, bytes: Uint8Array): Promise<number> {
-  const result = await holding([bytes], libc.writeAsync(STDOUT, bytes, bytes.length));
+  const result = await libc.writeAsync(STDOUT, bytes, bytes.length);
   if (result >= 0) return result;
   // The output is non-blocking or broken. So a write here returns at once, and its errno says which.
   const count = writtenCount(libc, libc.write(STDOUT, bytes, 1));
   const request = pollRequest(STDOUT, Poll.out);
-  await holding([request], libc.pollAsync(request, 1, -1));
+  await libc.pollAsync(request, 1, -1);
   return count;
 }
 

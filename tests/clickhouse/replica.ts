@@ -2,12 +2,12 @@
 // with the sink: PostgreSQL reads ClickHouse's values into a table like the source, and compares.
 
 import assert from "node:assert/strict";
-import { Daemon } from "../../src/run/daemon.ts";
+import type { Warning } from "../../src/base/errors.ts";
+import { makeDaemon } from "../../src/commands/daemon.ts";
 import { StreamJob } from "../../src/commands/stream.ts";
-import { parseAddress } from "../../src/destinations/clickhouse/address.ts";
-import { type ChoiceOptions, Choices } from "../../src/destinations/clickhouse/choices.ts";
+import { configureTables } from "../../src/destinations/clickhouse/output.ts";
+import type { ChoiceOptions } from "../../src/destinations/clickhouse/choices.ts";
 import { quoteName, quoteText } from "../../src/destinations/clickhouse/quote.ts";
-import { Secret } from "../../src/base/secret.ts";
 import { Cluster, type ClusterOptions } from "../../tools/postgres/cluster.ts";
 import { rotated } from "../../tools/rotation.ts";
 import { Running } from "../run/support.ts";
@@ -71,21 +71,31 @@ export class Replica implements AsyncDisposable {
    * Returns the warnings, and throws a fault.
    */
   async streamHere(choices: Partial<ChoiceOptions> = {}, copiesRows = false) {
-    const clickhouse = {
-      address: parseAddress(this.engine.url(this.database)),
-      password: new Secret(""),
-      choices: new Choices({ hasToast: false, ...choices }),
-      bounds: { rows: 1000, bytes: 1e6, milliseconds: 1000 },
-    };
-    const load = copiesRows ? { copiesRows } : undefined;
+    const { tables, hasStrictNames = false, appendOnly, asText, hasToast = false } = choices;
     let warnings = "";
-    await new Daemon(new StreamJob({ clickhouse, load }), {
+    const log = {
+      info() {},
+      warn: ({ code, message }: Warning) => void (warnings += `${code}: ${message}\n`),
+    };
+    const output = configureTables(
+      { clickhouse: this.engine.url(this.database), appendOnly, asText, batchRows: 1000 },
+      {
+        formatOptions: { "strict-names": hasStrictNames, ...tables && { tables } },
+        hasToast,
+        hasState: true,
+        isCursorFinal: false,
+        log,
+      },
+    );
+    const job = new StreamJob({ output, decoding: { initialLoad: copiesRows } });
+    const daemon = await makeDaemon(job, {
       conninfo: this.cluster.conninfo(),
       stateDir: this.state,
       endLsn: "now",
-      log: { info() {}, warn: ({ code, message }) => void (warnings += `${code}: ${message}\n`) },
+      log,
       signal: new AbortController().signal,
-    }).run();
+    });
+    await daemon.run();
     return warnings;
   }
 

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { formatOptions } from "../../cli/print_options.ts";
+import { formatOptions } from "../../cli/change_options.ts";
 import { Deltaflood } from "../../src/formats/deltaflood.ts";
 import { fromRoot } from "../../tools/root.ts";
 import { BIG, Source } from "../support/decoding.ts";

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
-import { formatOptions } from "../../cli/print_options.ts";
+import { formatOptions } from "../../cli/change_options.ts";
 import { Wal2json } from "../../src/formats/wal2json.ts";
 import { aptInstall } from "../../tools/postgres/install.ts";
 import { fromRoot } from "../../tools/root.ts";

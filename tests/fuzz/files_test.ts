@@ -4,8 +4,9 @@ import assert from "node:assert/strict";
 import { framed } from "../../src/fs/frame_file.ts";
 import { packRow } from "../../src/catalog/row_page.ts";
 import { readCursor } from "../../src/run/cursor.ts";
+import { SAVED_LOAD } from "../../src/run/saved_changes.ts";
 import { StateFolder } from "../../src/run/state_folder.ts";
-import { readStatus } from "../../src/run/status.ts";
+import { readStatus } from "../../src/commands/status.ts";
 import { readSnapshot } from "../../src/seed/snapshot.ts";
 import { readStoredLimits } from "../../src/destinations/shadow/configuration.ts";
 import { StagedManifests } from "../../src/destinations/shadow/staged_manifests.ts";
@@ -56,15 +57,14 @@ Deno.test("a cursor of the wrong shape is refused as it is read", () => {
   assert.equal(read(cursor).progress?.doneLsn, 16n);
   for (
     const [wrong, message] of [
-      [null, /\$ is not an object/],
-      [{ ...cursor, systemId: undefined }, /\$\.systemId is not/],
-      [{ ...cursor, progress: { ...progress, points: [] } }, /\$\.progress\.points has fewer/],
-      [
-        { ...cursor, progress: { ...progress, outputs: { load: {} } } },
-        /load\.whole is not a list/,
-      ],
+      [null, /Expected Object/],
+      [{ ...cursor, systemId: undefined }, /\$\.systemId: /],
+      [{ ...cursor, progress: { ...progress, points: [] } }, /\$\.progress\.points: /],
     ] as const
   ) assert.throws(() => read(wrong), { code: "STATE_INVALID", message });
+  const loading = read({ ...cursor, progress: { ...progress, outputs: { load: {} } } });
+  const message = /load is malformed \(\$\.whole: /;
+  assert.throws(() => SAVED_LOAD.in(loading.progress), { code: "STATE_INVALID", message });
 });
 
 Deno.test("the state of a filter must hold a mirror", async () => {

@@ -1,7 +1,7 @@
 // What `changes` prints for DDL that moves rows, and which choices of tables it refuses.
 
 import assert from "node:assert/strict";
-import { formatOptions } from "../../cli/print_options.ts";
+import { formatOptions } from "../../cli/change_options.ts";
 import { DeltafloodStream, Wal2jsonStream } from "../../mod.ts";
 import { Source } from "../support/decoding.ts";
 import { testOnOneMajor } from "../support/majors.ts";

@@ -4,9 +4,10 @@
 import assert from "node:assert/strict";
 import { cpSync, existsSync, rmSync } from "node:fs";
 import { disk } from "../../src/fs/disk.ts";
-import { Daemon } from "../../src/run/daemon.ts";
+import { type FollowingOptions, makeDaemon } from "../../src/commands/daemon.ts";
+import { LineOutput } from "../../src/destinations/lines/output.ts";
 import { drop } from "../../src/commands/drop.ts";
-import type { DaemonOptions, Job } from "../../src/run/job.ts";
+import type { Job } from "../../src/run/job.ts";
 import { filterJob } from "../../src/destinations/segments/stage.ts";
 import { cursorIn } from "../../src/run/state_folder.ts";
 import { shadowJob } from "../../src/destinations/shadow/stage.ts";
@@ -24,18 +25,23 @@ const log = { info: () => {}, warn: () => {} };
 const pipe = { write: () => assert.fail("nothing goes to stdout"), pending: undefined };
 const insert = (id: number) => `INSERT INTO t VALUES (${id}, repeat('x', ${id}));`;
 
-function runDaemon(site: Site, job: Job, options: Partial<DaemonOptions> = {}) {
+async function runDaemon(site: Site, job: Job, options: Partial<FollowingOptions> = {}) {
   const { signal } = new AbortController();
   const { conninfo, state: stateDir } = site;
-  return new Daemon(job, { conninfo, stateDir, endLsn: "now", log, signal, ...options }).run();
+  const daemon = await makeDaemon(job, {
+    conninfo,
+    stateDir,
+    endLsn: "now",
+    log,
+    signal,
+    ...options,
+  });
+  await daemon.run();
 }
 
-function stream(site: Site, options?: Partial<DaemonOptions>) {
-  return runDaemon(
-    site,
-    new StreamJob({ format: new Deltaflood({}), pipe, file: site.file }),
-    options,
-  );
+function stream(site: Site, options?: Partial<FollowingOptions>) {
+  const output = new LineOutput({ format: new Deltaflood({}), pipe, file: site.file });
+  return runDaemon(site, new StreamJob({ output, decoding: {} }), options);
 }
 
 /** Returns what puts folders back as they are now. */

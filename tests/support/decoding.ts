@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { ChangeStream, openCatalog } from "../../mod.ts";
 import type { ChangeOptions } from "../../src/decode/change_stream.ts";
 import { changes, type ChangesJob } from "../../src/commands/changes.ts";
+import { LineOutput } from "../../src/destinations/lines/output.ts";
 import { takeSnapshot } from "../../src/commands/snapshot.ts";
 import { openMirror } from "../../src/seed/open_catalog.ts";
 import { Deltaflood } from "../../src/formats/deltaflood.ts";
@@ -111,7 +112,13 @@ export class Source implements AsyncDisposable {
   /** Runs the `changes` job in this process. A fault is thrown with `printed` on it. */
   async print(
     formatOptions: FormatOptions = {},
-    { json = false, ...job }: Partial<ChangesJob> & { json?: boolean } = {},
+    { json = false, ...job }: Partial<
+      & ChangesJob["input"]
+      & ChangesJob["commits"]
+      & ChangesJob["decoding"]
+      & Pick<ChangesJob, "catalog">
+      & { json: boolean; write(bytes: Uint8Array): void }
+    > = {},
   ) {
     await this.cluster.switchWal();
     const parts: Uint8Array[] = [];
@@ -120,14 +127,17 @@ export class Source implements AsyncDisposable {
       void warnings.push(`${code}: ${message}`);
     const catalog = job.catalog ?? await openMirror(this.snapshot, {});
     const text = () => new TextDecoder().decode(concat(parts));
-    const result = await changes({
-      inputs: [this.cluster.archive],
-      catalog,
-      database: catalog.database!,
+    const output = new LineOutput({
       format: new (json ? Wal2json : Deltaflood)(formatOptions, onWarning),
-      write: (bytes) => void parts.push(bytes.slice()),
-      onWarning,
-      ...job,
+      pipe: { write: job.write ?? ((bytes) => void parts.push(bytes.slice())), pending: undefined },
+    });
+    const result = await changes({
+      input: { inputs: [this.cluster.archive], onWarning, ...job },
+      catalog,
+      commits: { database: catalog.database!, ...job },
+      output,
+      decoding: job,
+      log: { info() {}, warn: onWarning },
     }).catch((error) => Promise.reject(Object.assign(error, { printed: text() })));
     return {
       ...result,

@@ -3,7 +3,8 @@
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
-import { readStatus, type ToastStatus } from "../../src/run/status.ts";
+import { readStatus } from "../../src/commands/status.ts";
+import type { ShadowToastStatus as ToastStatus } from "../../src/destinations/shadow/monitor.ts";
 import { cursorIn } from "../../src/run/state_folder.ts";
 import type { ReaderName } from "../../src/destinations/shadow/toast/stage.ts";
 import { clearShadow } from "../../src/destinations/shadow/shadow.ts";

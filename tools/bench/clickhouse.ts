@@ -1,6 +1,6 @@
 // `stream --clickhouse`: catching up, the initial load, and the delay while it keeps up.
 
-import { formatTable } from "../../cli/format.ts";
+import { formatTable } from "../../src/base/wording.ts";
 import { pause } from "../../src/base/waiting.ts";
 import { connect } from "../../src/pg/connection.ts";
 import { Engine } from "../clickhouse/engine.ts";

@@ -3,7 +3,7 @@
 // A shared machine's speed drifts by more than the readers differ. So all are started and warmed up
 // together, and then each runs briefly while the others and their walsenders are suspended.
 
-import { formatTable } from "../../cli/format.ts";
+import { formatTable } from "../../src/base/wording.ts";
 import type { Cluster } from "../postgres/cluster.ts";
 import { cpuSecondsOf, daemon, Follower, percentile, recvlogical } from "./follower.ts";
 import type { Bench } from "./subjects.ts";

@@ -1,9 +1,11 @@
 // The daemons at 1,000 transactions a second, and catching up.
 
 import { cpSync, rmSync } from "node:fs";
-import { formatBytes, formatTable } from "../../cli/format.ts";
-import { Daemon } from "../../src/run/daemon.ts";
-import { readStatus } from "../../src/run/status.ts";
+import { formatBytes, formatTable } from "../../src/base/wording.ts";
+import { makeDaemon } from "../../src/commands/daemon.ts";
+import { LineOutput } from "../../src/destinations/lines/output.ts";
+import type { ShadowMembers } from "../../src/destinations/shadow/monitor.ts";
+import { readStatus } from "../../src/commands/status.ts";
 import { StreamJob } from "../../src/commands/stream.ts";
 import { pause } from "../../src/base/waiting.ts";
 import { openMirror } from "../../src/seed/open_catalog.ts";
@@ -26,7 +28,7 @@ export async function benchShadowLag(bench: Bench): Promise<void> {
     await daemon(bench.executable, "shadow", server, ...shadowOptions(server)),
   );
   await follower.ready();
-  const { shadow } = await readStatus(`${server.folder}/state`);
+  const { shadow } = await readStatus(`${server.folder}/state`) as ShadowMembers;
   const [source, standby] = [await connect(server.conninfo()), await connect(shadow!.url!)];
   const lags: number[] = [];
   let isOver = false;
@@ -53,18 +55,20 @@ export async function benchCatchUp(bench: Bench): Promise<void> {
   });
   const [first, state] = [`${bench.scratch}/first`, `${bench.scratch}/state`];
   const catalog = await openMirror(built.snapshot, {});
-  const job = new StreamJob({
+  const output = new LineOutput({
     format: new Deltaflood({}),
     pipe: { write: () => {}, pending: undefined },
   });
-  await new Daemon(Object.assign(job, { loadCatalog: () => Promise.resolve(catalog) }), {
+  const setUp = await makeDaemon(new StreamJob({ output, decoding: {} }), {
+    loadCatalog: () => Promise.resolve(catalog),
     conninfo: server.conninfo(),
     stateDir: first,
     slot: false,
     endLsn: catalog.lsn - 1n,
     log: { info: () => {}, warn: () => {} },
     signal: new AbortController().signal,
-  }).run();
+  });
+  await setUp.run();
   const prepare = (): void => {
     rmSync(state, { recursive: true, force: true });
     cpSync(first, state, { recursive: true });

@@ -1,6 +1,6 @@
 // The catalog mirror: its memory with many tables, and what must not grow with the cluster.
 
-import { formatBytes, plural } from "../../cli/format.ts";
+import { formatBytes, plural } from "../../src/base/wording.ts";
 import type { Cluster } from "../postgres/cluster.ts";
 import { type Bench, script } from "./subjects.ts";
 import { type Case, compare } from "./timing.ts";

@@ -1,7 +1,7 @@
 // Times whole processes in turn. A shared machine's speed drifts from second to second, so each
 // round runs every case once, and a case is compared with the first case of the same round.
 
-import { formatBytes, formatTable } from "../../cli/format.ts";
+import { formatBytes, formatTable } from "../../src/base/wording.ts";
 import { condaInstall } from "../postgres/install.ts";
 import { onPath } from "../process.ts";
 

@@ -1,6 +1,6 @@
 // 100,000 updates that leave a 16 kB value unchanged, from the first update to the last line.
 
-import { formatBytes, formatCount, formatTable } from "../../cli/format.ts";
+import { formatBytes, formatCount, formatTable } from "../../src/base/wording.ts";
 import { buildModule } from "../../src/destinations/shadow/module/build.ts";
 import { Cluster } from "../postgres/cluster.ts";
 import { run } from "../process.ts";

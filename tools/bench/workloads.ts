@@ -1,7 +1,7 @@
 // Builds workloads on a real server, once, and keeps them under the tools folder.
 
 import { existsSync } from "node:fs";
-import { formatBytes } from "../../cli/format.ts";
+import { formatBytes } from "../../src/base/wording.ts";
 import { takeSnapshot } from "../../src/commands/snapshot.ts";
 import { SNAPSHOT_FORMAT } from "../../src/seed/snapshot.ts";
 import { Cluster, type Settings } from "../postgres/cluster.ts";

@@ -1,6 +1,7 @@
 // Runs one suite on a new source with a shadow, and judges both the shadow and the changes.
 
-import { readStatus } from "../../src/run/status.ts";
+import type { ShadowMembers } from "../../src/destinations/shadow/monitor.ts";
+import { readStatus } from "../../src/commands/status.ts";
 import { takeSnapshot } from "../../src/commands/snapshot.ts";
 import { pause } from "../../src/base/waiting.ts";
 import { daemon, Follower, shadowOptions } from "../bench/follower.ts";
@@ -44,7 +45,7 @@ async function caughtUp(source: Cluster, shadow: Follower, lsn: string): Promise
   let url = "";
   await shadow.until(async () => {
     await pause(100);
-    url = (await readStatus(`${source.folder}/state`)).shadow?.url ?? "";
+    url = (await readStatus(`${source.folder}/state`) as ShadowMembers).shadow?.url ?? "";
     if (url === "") return false;
     const args = ["-XAt", "-c", `SELECT pg_last_wal_replay_lsn() >= '${lsn}'`, url];
     return (await run(`${source.bin}/psql`, args, { check: false })).stdout === "t\n";

@@ -22,7 +22,7 @@ export class ReadAhead {
   readonly #threadOf = new Map<string, Thread>();
 
   /** @param paths Whole files of about `fileBytes` each, once decompressed. */
-  constructor(paths: readonly string[], fileBytes: number, _unused?: Uint8Array) {
+  constructor(paths: readonly string[], fileBytes: number) {
     const { minBytes, bufferCount, threadCount } = readAheadLimits;
     const compressed = [...new Set(paths)].filter((path) =>
       COMPRESSION_SUFFIXES.some((suffix) => path.endsWith(suffix))

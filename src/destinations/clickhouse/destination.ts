@@ -8,12 +8,13 @@ import { assert, type WarningHandler } from "../../base/errors.ts";
 import type { Lsn } from "../../wal/lsn.ts";
 import type { Delivered, Destination, Load, Receipt } from "../../run/destination.ts";
 import type { Choices } from "./choices.ts";
-import type { Address, ClickHouseClient } from "./client.ts";
+import type { ClickHouseClient } from "./client.ts";
 import { Database } from "./database.ts";
 import { RowEncoder, UnexpectedNull } from "./encoder.ts";
 import { Journal } from "./journal.ts";
 import { Layouts, withLabelsOf } from "./layout.ts";
 import { type Bounds, Outbox, type Slot } from "./outbox.ts";
+import { SAVED_TABLES } from "./saved.ts";
 import { Schema } from "./schema.ts";
 import { Statements } from "./statements.ts";
 import { keyOf, Meta, rootOf, type Target } from "./target.ts";
@@ -39,15 +40,8 @@ export interface SinkRun {
   /** The point that the tables given to `start` are as of. */
   readonly startLsn: Lsn;
   /** What the cursor has, unless this is the first run. */
-  readonly saved?: { readonly lastCommitLsn?: Lsn; readonly mark: ClickHouseMark };
+  readonly saved?: { readonly lastCommitLsn?: Lsn; readonly serial: number };
   readonly onWarning: WarningHandler;
-}
-
-export interface ClickHouseMark {
-  /** How far the journal had come. */
-  readonly serial: number;
-  /** Where the database was last reached, for `walsieve drop`. Older states lack it. */
-  readonly address?: Address;
 }
 
 /** Counts since the process started. The names are those of the status. */
@@ -69,7 +63,7 @@ interface Route {
 /** With less WAL than this waiting, rows go out as soon as they may. */
 const CAUGHT_UP_BYTES = 1024 * 1024;
 
-export class ClickHouseDestination implements Destination<ClickHouseMark> {
+export class ClickHouseDestination implements Destination {
   readonly #client: ClickHouseClient;
   readonly #run: SinkRun;
   readonly #isLoading: boolean;
@@ -87,6 +81,7 @@ export class ClickHouseDestination implements Destination<ClickHouseMark> {
   /** Whether ClickHouse is known to have some of the transaction in hand. */
   #isReplay = false;
   #transactions = 0;
+  #firstLsn: Lsn | undefined;
   #lastLsn: Lsn | undefined;
   #hasOutput = false;
 
@@ -117,7 +112,12 @@ export class ClickHouseDestination implements Destination<ClickHouseMark> {
 
   get delivered(): Delivered {
     const { bytes } = this.#outbox.sent;
-    return { transactions: this.#transactions, bytes, lastLsn: this.#lastLsn };
+    return {
+      transactions: this.#transactions,
+      bytes,
+      firstLsn: this.#firstLsn,
+      lastLsn: this.#lastLsn,
+    };
   }
 
   get status(): { clickhouse: ClickHouseCounts } {
@@ -134,15 +134,15 @@ export class ClickHouseDestination implements Destination<ClickHouseMark> {
     return { clickhouse };
   }
 
-  async start(tables: readonly TableShape[]): Promise<void> {
+  async start(tables: () => readonly TableShape[]): Promise<void> {
     const { saved, startLsn } = this.#run;
     await this.#client.requireVersion();
     await this.#journal.open({
-      leastSerial: saved?.mark.serial ?? 0,
+      leastSerial: saved?.serial ?? 0,
       isAfresh: !saved && this.#isLoading,
       isLeftOut: (oid) => this.#layouts.choices.refused.has(oid),
     });
-    await this.#schema.start(tables, startLsn, !saved);
+    await this.#schema.start(tables(), startLsn, !saved);
   }
 
   beginLoad(load: Load): Promise<void> {
@@ -180,14 +180,14 @@ export class ClickHouseDestination implements Destination<ClickHouseMark> {
     this.#outbox.schedule(behindBytes < CAUGHT_UP_BYTES);
   }
 
-  settle(): Promise<Receipt<ClickHouseMark>> {
+  prepare(): Promise<Receipt> {
     const flushed = this.#outbox.flush();
     // A cursor that has not moved is not synced, and the next call finds the fault instead.
     flushed.catch(() => {});
     return Promise.resolve().then(() => {
       this.#outbox.check();
       const mark = { serial: this.#journal.serial, address: this.#client.address };
-      return { mark, sync: () => flushed };
+      return { outputs: SAVED_TABLES.of(mark), sync: () => flushed };
     });
   }
 
@@ -248,6 +248,7 @@ export class ClickHouseDestination implements Destination<ClickHouseMark> {
     if (!batch.isLast || this.#isLoad) return undefined;
     if (this.#hasOutput) {
       this.#transactions++;
+      this.#firstLsn ??= batch.transaction.commitLsn;
       this.#lastLsn = batch.transaction.commitLsn;
     }
     return this.#schema.commit(batch.transaction);

@@ -1,49 +1,86 @@
-// Joins the ClickHouse sink to a run of `stream`.
+// Tables in ClickHouse, and the chunk store beside them. See docs/clickhouse.md.
 
-import type { Mirror } from "../../catalog/mirror.ts";
-import { loggedTables } from "../../catalog/tables.ts";
-import { ClickHouseClient, type ClientOptions } from "./client.ts";
-import { ClickHouseDestination, type SinkOptions, type SinkRun } from "./destination.ts";
-import type { ChangeOptions } from "../../run/change_stage.ts";
-import type { Flow } from "../../run/job.ts";
+import type { Flag } from "../flags.ts";
+import type { Plugin } from "../plugin.ts";
 
-export type ClickHouseOptions =
-  & Pick<ClientOptions, "address" | "password" | "timeoutMilliseconds">
-  & Pick<SinkOptions, "choices" | "bounds" | "cluster" | "dropsTables">;
-
-export async function reachClickHouse(
-  options: ClickHouseOptions,
-  signal: AbortSignal,
-): Promise<void> {
-  const client = new ClickHouseClient({ ...options, signal });
-  try {
-    await client.reach();
-    await client.requireVersion();
-  } finally {
-    client.close();
-  }
+export interface ClickHouseFlags {
+  readonly clickhouse?: string;
+  readonly clickhousePasswordFile?: string;
+  readonly clickhouseTimeout?: number;
+  readonly cluster?: string;
+  readonly appendOnly?: string;
+  readonly asText?: string[];
+  readonly dropTables?: boolean;
+  readonly batchRows?: number;
+  readonly batchMb?: number;
+  readonly batchMs?: number;
 }
 
-export function vetTables(mirror: Mirror, { choices }: ClickHouseOptions): void {
-  const tables = [...loggedTables(mirror, mirror.database!)];
-  choices.vet(tables.filter((table) => choices.selects(table)), "first");
-}
+export const DEFAULTS = { batchRows: 500_000, batchMb: 8, batchMs: 1000, clickhouseTimeout: 60 };
 
-export function openClickHouse(
-  { mirror, progress: { outputs }, options: { log, signal } }: Flow,
-  options: ClickHouseOptions,
-  { unknownAsHex, rawEncoding, load }: Omit<ChangeOptions, "selection">,
-  awaitsLoad: SinkOptions["awaitsLoad"],
-): ClickHouseDestination {
-  const isLoading = load?.copiesRows || outputs.load?.copiesRows;
-  // Reaching the end position halts the run too, and the last batch must still be retried then.
-  const client = new ClickHouseClient({ ...options, signal, onWarning: log.warn });
-  const sink = { ...options, unknownAsHex, rawEncoding, isLoading, awaitsLoad };
-  return new ClickHouseDestination(client, sink, {
-    major: mirror.cluster.major,
-    source: `system ${mirror.cluster.systemId}, database ${mirror.database}`,
-    startLsn: mirror.lsn,
-    saved: outputs.changes as SinkRun["saved"],
-    onWarning: log.warn,
-  });
-}
+const commands = ["changes", "stream"] as const;
+const remembered = { commands, isRemembered: true };
+
+const FLAGS: readonly Flag[] = [{
+  usage: "--clickhouse <url>",
+  help: "keep the tables in http[s]://[user@]host:port/DATABASE",
+  ...remembered,
+}, {
+  usage: "--clickhouse-password-file <path>",
+  help: "its first line is the password (default: CLICKHOUSE_PASSWORD)",
+  takes: "path",
+  commands: [...commands, "drop"],
+}, {
+  usage: "--clickhouse-timeout <s>",
+  help: `send an insert again after this long (default: ${DEFAULTS.clickhouseTimeout})`,
+  takes: "count",
+  max: 86_400,
+  commands,
+}, {
+  usage: "--cluster <name>",
+  help: "make replicated tables, ON CLUSTER",
+  ...remembered,
+}, {
+  usage: "--append-only <tables>",
+  help: "keep these as logs of changes, which need no key",
+  ...remembered,
+}, {
+  usage: "--as-text <table.column>",
+  help: "keep a column as PostgreSQL's text; repeat for more",
+  takes: "list",
+  ...remembered,
+}, {
+  usage: "--drop-tables",
+  help: "drop a table when its source is dropped",
+  ...remembered,
+}, {
+  usage: "--batch-rows <n>",
+  help: `the most rows in a batch (default: ${DEFAULTS.batchRows})`,
+  takes: "count",
+  max: 2 ** 31,
+  commands,
+}, {
+  usage: "--batch-mb <mb>",
+  help: `its largest size (default: ${DEFAULTS.batchMb})`,
+  takes: "count",
+  // A batch is one buffer.
+  max: 1024,
+  commands,
+}, {
+  usage: "--batch-ms <ms>",
+  help: `its longest wait (default: ${DEFAULTS.batchMs})`,
+  takes: "count",
+  max: 3600_000,
+  commands,
+}];
+
+export const clickhouse: Plugin<ClickHouseFlags> = {
+  name: "clickhouse",
+  title: "ClickHouse",
+  flags: FLAGS,
+  output: async (flags, options) => (await import("./output.ts")).configureTables(flags, options),
+  toastStore: async (flags, options) =>
+    (await import("./output.ts")).configureChunkStore(flags, options),
+  monitor: async () => (await import("./monitor.ts")).monitor,
+  drop: async (flags, state, log) => await (await import("./drop.ts")).drop(flags, state, log),
+};

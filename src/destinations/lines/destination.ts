@@ -7,11 +7,12 @@ import { MIN_THREADED_BYTES } from "./buffered_output.ts";
 import type { Delivered, Destination, Receipt } from "../../run/destination.ts";
 import { BATCH_BYTES } from "../../wal/batch.ts";
 import { type Lsn, minLsn } from "../../wal/lsn.ts";
-import type { LinesMark } from "../../run/cursor.ts";
-import type { Flow } from "../../run/job.ts";
+import { SAVED_CHANGES, SAVED_LOAD } from "../../run/saved_changes.ts";
+import type { Checkpoint, Run } from "../../run/stage.ts";
 import type { KeptLines } from "./kept_lines.ts";
 import { LineFile } from "./line_file.ts";
 import { Printer, type PrinterOptions } from "./printer.ts";
+import { SAVED_LINES } from "./saved.ts";
 
 export interface LineOptions extends PrinterOptions {
   /** An absolute path. */
@@ -20,11 +21,10 @@ export interface LineOptions extends PrinterOptions {
   readonly startLsn?: Lsn;
 }
 
-export class LineDestination implements Destination<LinesMark> {
-  readonly mayBlock = true;
+export class LineDestination implements Destination {
   /** How many loads have begun in this run. */
   loadCount = 0;
-  readonly #flow: Flow;
+  readonly #run: Run;
   readonly #path: string | undefined;
   readonly #startLsn: Lsn | undefined;
   readonly #printer: Printer;
@@ -33,19 +33,19 @@ export class LineDestination implements Destination<LinesMark> {
   #isLoading = false;
 
   /** @param kept Gets a copy of the lines, but for those of a load, which can be as large as the database. */
-  constructor(flow: Flow, options: LineOptions, kept?: KeptLines) {
-    const saved = flow.progress.outputs.changes;
-    this.#flow = flow;
+  constructor(run: Run, options: LineOptions, kept?: KeptLines) {
+    const saved = SAVED_LINES.in(run.progress);
+    this.#run = run;
     this.#path = options.file;
     this.#startLsn = options.startLsn;
-    this.#printer = new Printer(options, saved?.lastCommitLsn);
+    this.#printer = new Printer(options, SAVED_CHANGES.in(run.progress)?.lastCommitLsn);
     this.#printer.onLines = kept && ((commitLsn, lines) => {
       if (!this.#isLoading) kept.add(commitLsn, lines);
     });
     if (!saved || options.file === undefined) return;
-    this.#printer.file = LineFile.resume(saved.mark as LinesMark, flow.options.log.warn);
+    this.#printer.file = LineFile.resume(saved, run.log.warn);
     // A load that was cut short had another snapshot, so its lines will not come again as they were.
-    if (flow.progress.outputs.load?.isDue) this.#printer.file?.dropTail();
+    if (SAVED_LOAD.in(run.progress)?.isDue) this.#printer.file?.dropTail();
   }
 
   get delivered(): Delivered {
@@ -71,7 +71,15 @@ export class LineDestination implements Destination<LinesMark> {
   isFileDisturbed(): boolean {
     const { file } = this.#printer;
     if (!file || file.isIntactAt(this.#path!)) return false;
+    // Until commits are delivered, the cursor names no file.
+    if (!SAVED_LINES.in(this.#run.state?.cursor?.progress)) return false;
     return file.isAt(this.#path!) || !mustFinish(file);
+  }
+
+  /** A run over files has no first checkpoint, at which the thread would be started. */
+  start(): Promise<void> {
+    if (!this.#run.state) this.#useThreadIfBehind();
+    return Promise.resolve();
   }
 
   /** Lines that an earlier run gave from here on come after the load now. */
@@ -100,21 +108,19 @@ export class LineDestination implements Destination<LinesMark> {
       printer.file.noteSize();
     }
     if (behindBytes < MIN_THREADED_BYTES) return flushed;
-    return Promise.resolve(flushed).then(() => printer.useThread(this.#flow.mirror.cluster.major));
+    return Promise.resolve(flushed).then(() => printer.useThread(this.#run.mirror.cluster.major));
   }
 
-  async settle(isLast: boolean): Promise<Receipt<LinesMark>> {
+  async prepare({ reason }: Checkpoint): Promise<Receipt> {
+    const isLast = reason === "last";
     await this.#printer.flush();
     const isExclusive = await this.#reopenIfMoved();
     const { file } = this.#printer;
     file?.noteSize();
     // A run's first checkpoint comes before any WAL, so the thread is up by the time of the rows.
-    const { serverLsn, readLsn, mirror } = this.#flow;
-    if (!isLast && serverLsn - readLsn >= MIN_THREADED_BYTES) {
-      this.#printer.useThread(mirror.cluster.major);
-    }
+    if (!isLast) this.#useThreadIfBehind();
     return {
-      mark: { file: file?.mark(), isFinal: isLast && !file?.hasTail },
+      outputs: SAVED_LINES.of({ file: file?.mark(), isFinal: isLast && !file?.hasTail }),
       sync: file && (() => file.sync()),
       isExclusive,
     };
@@ -131,10 +137,18 @@ export class LineDestination implements Destination<LinesMark> {
     try {
       await this.#printer.stopThread();
       await this.#printer.flush();
-    } catch {
-      // The fault that ended the run matters more.
+    } catch (error) {
+      // With a state, the next run meets this fault again. Without one, it came first in the output.
+      if (!this.#run.state) throw error;
     }
     this.#printer.file?.close();
+  }
+
+  #useThreadIfBehind(): void {
+    const { source, readLsn, mirror } = this.#run;
+    if (source.endLsn - readLsn >= MIN_THREADED_BYTES) {
+      this.#printer.useThread(mirror.cluster.major);
+    }
   }
 
   /** Returns whether lines now go to another file. */
@@ -149,7 +163,7 @@ export class LineDestination implements Destination<LinesMark> {
     if (old && mustFinish(old)) return false;
     await printer.stopThread();
     await old?.sync();
-    const { log } = this.#flow.options;
+    const { log } = this.#run;
     if (old) await makeFolder(folderOf(path), 0o700);
     const fresh = printer.file = await LineFile.open(path, log.warn);
     try {

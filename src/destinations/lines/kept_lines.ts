@@ -14,7 +14,7 @@ import { WalsieveError } from "../../base/errors.ts";
 import { ByteWriter } from "../../base/byte_writer.ts";
 import { viewOf } from "../../base/bytes.ts";
 import type { Lsn } from "../../wal/lsn.ts";
-import type { KeptFile } from "../../run/cursor.ts";
+import type { KeptFile } from "./saved.ts";
 import { readAt } from "./line_file.ts";
 
 const HEADER_BYTES = 12;

@@ -11,7 +11,7 @@ import { exists, folderOf, statOf } from "../../fs/files.ts";
 import { WalsieveError, type WarningHandler } from "../../base/errors.ts";
 import type { FormatName } from "../../formats/formats.ts";
 import { crc32c } from "../../wal/crc32c.ts";
-import type { FileMark, LinesMark } from "../../run/cursor.ts";
+import type { FileMark, LinesMark } from "./saved.ts";
 
 /** As pg_recvlogical's. A file that exists keeps its own. */
 const MODE = 0o600;

@@ -1,16 +1,26 @@
 // The last stage of a `stream` to standard output. It lets the cursor pass a line only once that line
 // is delivered, or is kept in the state folder.
 
+import { clock } from "../../base/clock.ts";
 import { unlessAborted } from "../../base/waiting.ts";
 import { type Lsn, maxLsn, minLsn } from "../../wal/lsn.ts";
 import type { ChangeStage } from "../../run/change_stage.ts";
-import { cursorText, type PipeOutput, type Progress } from "../../run/cursor.ts";
+import { cursorText } from "../../run/cursor.ts";
 import { Delivery } from "../../run/delivery.ts";
-import type { OutputStage } from "../../run/gauges.ts";
-import { type Flow, Halted, type Occasion, type Settlement } from "../../run/job.ts";
+import { SAVED_CHANGES } from "../../run/saved_changes.ts";
+import {
+  type Checkpoint,
+  Halted,
+  type Prepared,
+  type Run,
+  type Stage,
+  type StageReport,
+  stateOf,
+} from "../../run/stage.ts";
 import type { KeptLines } from "./kept_lines.ts";
 import type { LineDestination } from "./destination.ts";
-import type { Consumer, Pipe } from "./printer.ts";
+import { consumedBytes, type Pipe } from "../../stdio/pipe.ts";
+import { type PipeOutput, SAVED_PIPE } from "./saved.ts";
 import { pipeOutputOf, requireReached } from "./start_position.ts";
 
 export interface PipeStageOptions {
@@ -25,11 +35,8 @@ export interface PipeStageOptions {
 
 const NOTE_MILLISECONDS = 1000;
 
-export class PipeStage implements OutputStage {
-  readonly isReady = true;
-  readonly mayBlock = true;
-  readonly classifying = { toleratesLoss: true };
-  readonly #flow: Flow;
+export class PipeStage implements Stage {
+  readonly #run: Run;
   readonly #options: PipeStageOptions;
   readonly #delivery: Delivery;
   /** As of the last checkpoint. Undefined until commits are being printed. */
@@ -44,24 +51,20 @@ export class PipeStage implements OutputStage {
   #isFirstCheckpoint = true;
   #notedAt = 0;
 
-  constructor(flow: Flow, options: PipeStageOptions) {
-    const { progress } = flow;
-    this.#flow = flow;
+  constructor(run: Run, options: PipeStageOptions) {
+    const { progress } = run;
+    this.#run = run;
     this.#options = options;
-    this.#delivery = new Delivery(flow, options.pipe);
-    this.#output = progress.outputs.changes && pipeOutputOf(progress);
+    this.#delivery = new Delivery(run, options.pipe);
+    this.#output = SAVED_CHANGES.in(progress) && pipeOutputOf(progress);
     this.#ledgerText = this.#describeLedger(progress.doneLsn);
     this.#mustDeliverBytes = this.#delivery.printedBytes;
-  }
-
-  get consumer(): Consumer | undefined {
-    return this.#options.pipe.consumer;
   }
 
   /** Sends the lines that the last run kept. */
   async open(): Promise<void> {
     const { kept, pipe, startLsn = 0n } = this.#options;
-    const { halted, options: { endLsn } } = this.#flow;
+    const { halted, endLsn } = this.#run;
     if (pipe.consumer) pipe.consumer.holdsLastLine = endLsn === "now";
     for (const lines of kept?.undelivered(startLsn) ?? []) {
       pipe.write(lines);
@@ -70,36 +73,34 @@ export class PipeStage implements OutputStage {
     }
   }
 
-  take(): undefined {}
-
-  async settle({ kind, doneLsn }: Occasion): Promise<Settlement> {
+  async prepare({ reason, doneLsn }: Checkpoint): Promise<Prepared> {
     const { pipe, lines, changes, kept, startLsn = 0n } = this.#options;
     if (this.#isFirstCheckpoint) this.#begin();
-    if (!changes.isSetUp) return { outputs: {} };
+    if (changes.readiness === "setting up") return {};
     const before = this.#output ?? { resumeLsn: doneLsn, repeatableFromLsn: doneLsn };
     // WAL gives the same lines again only while the same tables count as loaded.
     const ledgerText = this.#describeLedger(doneLsn);
     const repeatableFromLsn = ledgerText === this.#ledgerText ? before.repeatableFromLsn : doneLsn;
     this.#ledgerText = ledgerText;
     const { sync, deliveredLsn = 0n } = kept && pipe.consumer
-      ? await this.#settleKept(kept, kind === "last")
-      : { sync: this.#settlePrinted(), deliveredLsn: lines.resumeLsn };
+      ? await this.#prepareKept(kept, reason === "last")
+      : { sync: this.#preparePrinted(), deliveredLsn: lines.resumeLsn };
     const resumeLsn = maxLsn(maxLsn(before.resumeLsn, deliveredLsn), minLsn(startLsn, doneLsn));
     const files = pipe.consumer && kept?.records;
     this.#output = { resumeLsn, repeatableFromLsn, printedLsn: this.#printedLsn, kept: files };
-    return { outputs: { pipe: this.#output }, sync };
-  }
-
-  saved({ outputs }: Progress): void {
-    this.#options.kept?.removeUnneeded(outputs.pipe?.kept ?? []);
+    return {
+      outputs: SAVED_PIPE.of(this.#output),
+      sync,
+      saved: () => kept?.removeUnneeded(files ?? []),
+    };
   }
 
   hasDelivered(lsn: Lsn): boolean {
     return (this.#printedLsn ?? 0n) >= lsn;
   }
 
-  describe(): Record<never, never> {
-    return {};
+  describe(): StageReport {
+    return { consumedBytes: consumedBytes(this.#options.pipe) };
   }
 
   close(): void {
@@ -117,21 +118,21 @@ export class PipeStage implements OutputStage {
   /** The first checkpoint comes when the source has answered, and before any of its WAL. */
   #begin(): void {
     const { pipe: { consumer }, startLsn = 0n } = this.#options;
-    const { serverLsn, options: { endLsn } } = this.#flow;
+    const { source: { endLsn: serverLsn }, endLsn } = this.#run;
     this.#isFirstCheckpoint = false;
     requireReached(startLsn, serverLsn);
     // Only a run that will not wait for new commits may delay a line.
     if (consumer && typeof endLsn === "bigint") consumer.holdsLastLine = endLsn <= serverLsn;
   }
 
-  #settlePrinted(): () => Promise<void> {
+  #preparePrinted(): () => Promise<void> {
     // If the last run kept lines for a pipe, they have gone to this file or terminal by now.
     this.#options.kept?.checkpoint(0);
     this.#options.kept?.forgetDelivered(0);
     return this.#delivery.checkpoint(() => this.#notePrinted());
   }
 
-  async #settleKept(
+  async #prepareKept(
     kept: KeptLines,
     isLast: boolean,
   ): Promise<{ sync: () => Promise<void>; deliveredLsn?: Lsn }> {
@@ -161,15 +162,16 @@ export class PipeStage implements OutputStage {
    * run is killed and the source then loses those commits in a failover, the next run must notice.
    */
   async #notePrinted(): Promise<void> {
-    const { state, isAtEnd } = this.#flow;
+    const { isAtEnd } = this.#run;
+    const state = stateOf(this.#run);
     const cursor = state.cursor!;
     const progress = cursor.progress!;
-    const { pipe } = progress.outputs;
+    const pipe = SAVED_PIPE.in(progress);
     const printedLsn = this.#printedLsn;
     if (isAtEnd || !pipe || pipe.printedLsn === printedLsn) return;
-    if (performance.now() - this.#notedAt < NOTE_MILLISECONDS) return;
-    this.#notedAt = performance.now();
-    const outputs = { ...progress.outputs, pipe: { ...pipe, printedLsn } };
+    if (clock.now() - this.#notedAt < NOTE_MILLISECONDS) return;
+    this.#notedAt = clock.now();
+    const outputs = { ...progress.outputs, ...SAVED_PIPE.of({ ...pipe, printedLsn }) };
     await state.save({ ...cursor, progress: { ...progress, outputs } });
   }
 

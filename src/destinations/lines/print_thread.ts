@@ -4,10 +4,9 @@ import type { TableShape } from "../../catalog/shape.ts";
 import type { StoredBatch } from "../../decode/change_batch.ts";
 import { packedBytes, Packer } from "./parcel.ts";
 import type { PrintingThread } from "./printer.ts";
-import { WalsieveError } from "../../base/errors.ts";
+import { WalsieveError, type WarningHandler } from "../../base/errors.ts";
 import type { OutputCounts } from "./buffered_output.ts";
 import { viewOf } from "../../base/bytes.ts";
-import { warn } from "../../../cli/messages.ts";
 import type { PrintReply, PrintRequest, PrintSetUp } from "./print_service.ts";
 import { OutputClosed, threadOutput } from "../../stdio/stdio.ts";
 
@@ -33,7 +32,7 @@ export class PrintThread implements PrintingThread {
   #failure: Error | undefined;
   #onReply: (() => void) | undefined;
 
-  constructor(setUp: Omit<PrintSetUp, "threadBytes">) {
+  constructor(setUp: Omit<PrintSetUp, "threadBytes">, readonly onWarning: WarningHandler) {
     this.#worker.onmessage = ({ data }) => this.#take(data);
     this.#worker.onerror = (event) => {
       event.preventDefault();
@@ -109,7 +108,7 @@ export class PrintThread implements PrintingThread {
   #take({ counts, warnings, failure }: PrintReply): void {
     this.#answered++;
     this.#counts = counts;
-    warnings.forEach(warn);
+    for (const warning of warnings) this.onWarning(warning);
     if (failure === "closed") this.#failure ??= new OutputClosed();
     else if (failure) {
       this.#failure ??= new WalsieveError(

@@ -3,36 +3,9 @@
 import type { StoredBatch } from "../../decode/change_batch.ts";
 import { BufferedOutput, type ChangeOutput, type OutputCounts } from "./buffered_output.ts";
 import type { Format } from "../../formats/format.ts";
+import type { Pipe } from "../../stdio/pipe.ts";
 import type { Lsn } from "../../wal/lsn.ts";
 import type { LineFile } from "./line_file.ts";
-
-/** Standard output, which must never hold up the thread that answers the source. */
-export interface Pipe {
-  /** Copies what it cannot write at once. */
-  write(bytes: Uint8Array): void;
-  /** Resolves when all has been written. It is undefined if all has. */
-  readonly pending: Promise<void> | undefined;
-  /** Resolves when it takes more, which is sooner, so that printing and writing overlap. Undefined if it does. */
-  readonly room?: Promise<void>;
-  /** The program at the other end, if this is a pipe or a socket. */
-  readonly consumer?: Consumer;
-  /** Makes what has been written durable, if this is a file. */
-  sync?(): Promise<void>;
-}
-
-/** The program that reads standard output. Counts run from the start of this process. */
-export interface Consumer {
-  /** How many bytes have been printed, including those that wait to be written. */
-  readonly printedBytes: number;
-  /** How many of them it has read, at least. Throws if it has closed its end. */
-  readBytes(): number;
-  /** While this is set, the last line that was printed is held back until more follow. */
-  holdsLastLine: boolean;
-  /** The length of the line that is held back. */
-  readonly heldBytes: number;
-  /** Writes the line that is held back, if there is one. */
-  releaseLastLine(): void;
-}
 
 export interface PrintingThread extends ChangeOutput {
   /** Resolves when all that was added has been written. */
@@ -74,6 +47,7 @@ export class Printer {
     return {
       transactions: local.transactions + thread.transactions,
       bytes: local.bytes + thread.bytes,
+      firstLsn: local.firstLsn ?? thread.firstLsn,
       lastLsn: thread.lastLsn ?? local.lastLsn,
       endLsn: thread.endLsn ?? local.endLsn,
     };

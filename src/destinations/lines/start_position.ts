@@ -2,12 +2,16 @@
 
 import { WalsieveError } from "../../base/errors.ts";
 import { formatLsn, type Lsn, maxLsn, minLsn } from "../../wal/lsn.ts";
-import type { PipeOutput, Progress, RestartPoint } from "../../run/cursor.ts";
+import type { Progress, RestartPoint } from "../../run/cursor.ts";
+import { SAVED_CHANGES } from "../../run/saved_changes.ts";
+import { type PipeOutput, SAVED_PIPE } from "./saved.ts";
 
 /** The cursor's record of standard output. A state that has none gets it from its last commit. */
-export function pipeOutputOf({ outputs: { pipe, changes }, doneLsn }: Progress): PipeOutput {
+export function pipeOutputOf(progress: Progress): PipeOutput {
+  const { doneLsn } = progress;
+  const pipe = SAVED_PIPE.in(progress);
   if (pipe) return pipe;
-  const lastLsn = changes?.lastCommitLsn;
+  const lastLsn = SAVED_CHANGES.in(progress)?.lastCommitLsn;
   return { resumeLsn: lastLsn === undefined ? doneLsn : lastLsn + 1n, repeatableFromLsn: doneLsn };
 }
 
@@ -22,8 +26,8 @@ export function isRewind(progress: Progress, startLsn: Lsn): boolean {
  * @param canRewind False with a shadow, which no longer has the values of delivered lines.
  */
 export function startPointFor(progress: Progress, startLsn: Lsn, canRewind: boolean): RestartPoint {
-  const { points, doneLsn, outputs } = progress;
-  if (!outputs.changes) throw noEarlierRun();
+  const { points, doneLsn } = progress;
+  if (!SAVED_CHANGES.in(progress)) throw noEarlierRun();
   if (!isRewind(progress, startLsn)) return points[0];
   const { resumeLsn, repeatableFromLsn } = pipeOutputOf(progress);
   const rewindLsn = canRewind ? maxLsn(repeatableFromLsn, points.at(-1)!.safeLsn) : doneLsn;

@@ -3,7 +3,7 @@
 
 import assert from "node:assert/strict";
 import { StateFolder } from "../../../src/run/state_folder.ts";
-import { readStatus } from "../../../src/run/status.ts";
+import { readStatus } from "../../../src/commands/status.ts";
 import { WalsieveError } from "../../../src/base/errors.ts";
 import { readStoredLimits } from "../../../src/destinations/shadow/configuration.ts";
 import { LIMIT_NAMES } from "../../../src/destinations/shadow/limits.ts";

@@ -1,10 +1,11 @@
 // `stream --toast clickhouse`: keeps the chosen tables' chunks in ClickHouse, and reads them back.
 
+import { clock } from "../../../base/clock.ts";
 import type { Boundary } from "../../../classify/boundaries.ts";
 import type { Definitions } from "../../../classify/definitions.ts";
 import type { Verdicts } from "../../../classify/classified_batch.ts";
 import type { Ledger } from "../../../load/ledger.ts";
-import { pendingFailure } from "../../../base/waiting.ts";
+import type { Connection } from "../../../pg/connection.ts";
 import { ClickHouseClient, type ClientOptions } from "../client.ts";
 import { ChunkCounts } from "./counts.ts";
 import { chunkRecorder } from "./events.ts";
@@ -20,40 +21,41 @@ import { Window } from "../../../toast/window.ts";
 import { formatLsn, type Lsn, maxLsn, minLsn } from "../../../wal/lsn.ts";
 import type { ToastSource } from "../../../run/change_stage.ts";
 import type { Progress } from "../../../run/cursor.ts";
-import type { Flow, Occasion, Settlement, Stage } from "../../../run/job.ts";
-import type { LoadOptions } from "../../../run/loader.ts";
-import type { Status } from "../../../run/status.ts";
+import type { Checkpoint, Prepared, Run, Stage, StageReport } from "../../../run/stage.ts";
+import type { Load } from "../../../run/destination.ts";
+import { SAVED_CHANGES, SAVED_LOAD } from "../../../run/saved_changes.ts";
+import type { ToastStatus } from "../../../run/status.ts";
+import { SAVED_CHUNKS } from "../saved.ts";
 
 export interface ChunkOptions
   extends Pick<ClientOptions, "address" | "password" | "timeoutMilliseconds"> {
   readonly windowBytes: number;
 }
 
+export interface ChunkStatus extends ToastStatus, Partial<ChunkCounts> {
+  /** Requests to the chunk store that were sent again, and whether one is waiting for that. */
+  readonly chunk_retries?: number;
+  readonly chunk_store_failing?: boolean;
+}
+
 const MIN_RECLAIM_GAP_MILLISECONDS = 10_000;
 /** A large store is reclaimed less often, so that it takes no more than this share of the time. */
 const MAX_RECLAIM_SHARE = 1 / 10;
 
-/** Adds the stage. That of the changes must come after it, and lend it its ledger. */
-export async function openChunks(
-  flow: Flow,
-  options: ChunkOptions,
-  add: (stage: Stage) => void,
-): Promise<ChunkStage> {
-  const stage = new ChunkStage(flow, options);
-  add(stage);
+export async function openChunks(run: Run, options: ChunkOptions): Promise<ToastSource> {
+  const stage = new ChunkStage(run, options);
+  run.add(stage);
   await stage.open();
   return stage;
 }
 
-export class ChunkStage implements Stage, ToastSource {
+class ChunkStage implements Stage, ToastSource {
   readonly resolver: Resolver;
   readonly chunkRecorder = chunkRecorder;
-  readonly #failure = pendingFailure();
-  readonly failed = this.#failure.promise;
   readonly isReady = true;
   /** It says which tables are whole, and which transactions a seed has seen. */
   ledger!: Ledger;
-  readonly #flow: Flow;
+  readonly #run: Run;
   readonly #tables: ChunkTables;
   readonly #writer: ChunkWriter;
   readonly #reclaimer: Reclaimer;
@@ -63,24 +65,24 @@ export class ChunkStage implements Stage, ToastSource {
   /** The tables that pg_repack began to copy in this run, so that every chunk of the copy was seen. */
   readonly #repacking = new Set<number>();
   #isCreated: boolean;
-  #isLast = false;
   #saved: Progress;
   #reclaiming: Promise<void> = Promise.resolve();
-  #reclaimAt = performance.now() + MIN_RECLAIM_GAP_MILLISECONDS;
+  #reclaimAt = clock.now() + MIN_RECLAIM_GAP_MILLISECONDS;
   #reclaimedLsn: Lsn = 0n;
 
-  constructor(flow: Flow, options: ChunkOptions) {
-    const { progress, mirror, halted, options: { log, signal } } = flow;
-    const store = progress.outputs.chunks?.store ?? crypto.randomUUID().slice(0, 8);
+  constructor(run: Run, options: ChunkOptions) {
+    const { progress, mirror, halted, stopped, log } = run;
+    const saved = SAVED_CHUNKS.in(progress);
+    const store = saved?.store ?? crypto.randomUUID().slice(0, 8);
     // A run that has reached its end position is halted, and still reclaims.
-    const [client, patient] = this.#clients = [halted, signal].map((signal) =>
+    const [client, reclaiming] = this.#clients = [halted, stopped].map((signal) =>
       new ClickHouseClient({ ...options, signal, onWarning: log.warn })
     );
-    this.#flow = flow;
+    this.#run = run;
     this.#saved = progress;
-    this.#isCreated = progress.outputs.chunks?.isCreated ?? false;
+    this.#isCreated = saved?.isCreated ?? false;
     this.#tables = new ChunkTables(client, store);
-    this.#reclaimer = new Reclaimer(new ChunkTables(patient, store), this.#counts);
+    this.#reclaimer = new Reclaimer(new ChunkTables(reclaiming, store), this.#counts);
     const writer = this.#writer = new ChunkWriter(this.#tables, this.#counts);
     const counts = this.#toastCounts;
     const acknowledged = (lsn: Lsn): Promise<void> => writer.acknowledged(lsn);
@@ -104,51 +106,46 @@ export class ChunkStage implements Stage, ToastSource {
   }
 
   /** Every table needs a seed before its first change, whether or not its rows are copied. */
-  seeding(given: LoadOptions | undefined): LoadOptions {
-    return {
-      copiesRows: given?.copiesRows ?? false,
-      seed: (connection, load) => {
-        this.#flow.options.log.info("chunks", "Copying long values to the chunk store");
-        return seedChunks(connection, load, this.#tables, this.#writer, this.#counts);
-      },
-    };
+  seed(connection: Connection, load: Load): Promise<void> {
+    this.#run.log.info("chunks", "Copying long values to the chunk store");
+    return seedChunks(connection, load, this.#tables, this.#writer, this.#counts);
   }
 
   /**
    * The resolver stores each chunk that is written to the WAL. This handles the commits that change a
    * table's chunks without writing any: a swap of TOAST tables, and a rewrite to an empty one.
    */
-  take(batch: Verdicts): undefined {
+  write(batch: Verdicts): undefined {
     for (const [index, definitions] of batch.definitions ?? []) {
       const commitLsn = batch.startLsn + BigInt(batch.positions[index]);
       const commit = batch.boundaries.find(({ lsn }) => lsn === commitLsn);
-      if (commit && commitLsn >= this.#flow.progress.doneLsn) this.#noteSwaps(commit, definitions);
+      if (commit && commitLsn >= this.#run.progress.doneLsn) this.#noteSwaps(commit, definitions);
     }
     for (const boundary of batch.boundaries) {
-      const isNew = boundary.lsn >= this.#flow.progress.doneLsn;
+      const isNew = boundary.lsn >= this.#run.progress.doneLsn;
       if (boundary.kind === "commit" && isNew) this.#noteEmptyRewrites(boundary);
     }
   }
 
-  settle({ kind, doneLsn }: Occasion): Settlement {
-    this.#isLast = kind === "last";
-    if (kind !== "commit") this.#clearAbandoned(doneLsn);
+  prepare({ reason, doneLsn }: Checkpoint): Prepared {
+    if (reason !== "commit") this.#clearAbandoned(doneLsn);
     const { store, client: { address } } = this.#tables;
     return {
-      outputs: { chunks: { store, isCreated: this.#isCreated, address } },
+      outputs: SAVED_CHUNKS.of({ store, isCreated: this.#isCreated, address }),
       sync: () => this.#writer.flush(),
+      saved: (progress) => this.#noteSaved(progress, reason === "last"),
     };
   }
 
-  async saved(progress: Progress): Promise<void> {
+  async #noteSaved(progress: Progress, isLast: boolean): Promise<void> {
     this.#saved = progress;
     // The first cursor names the tables before they are made, and is saved before any WAL is read.
     if (!this.#isCreated) await this.#tables.create();
     this.#isCreated = true;
-    if (this.#flow.options.signal.aborted) return;
-    if (this.#isLast || performance.now() >= this.#reclaimAt) this.#reclaim(horizonOf(progress));
+    if (this.#run.stopped.aborted) return;
+    if (isLast || clock.now() >= this.#reclaimAt) this.#reclaim(horizonOf(progress));
     // Runs that each end soon would otherwise never reclaim.
-    if (this.#isLast) await this.#reclaiming;
+    if (isLast) await this.#reclaiming;
   }
 
   /** What has been reclaimed cannot be brought back. */
@@ -156,18 +153,17 @@ export class ChunkStage implements Stage, ToastSource {
     return lsn < horizonOf(this.#saved);
   }
 
-  describe(): Partial<Status> {
-    return {
-      toast: {
-        reader: "clickhouse",
-        resume_safe_lsn: formatLsn(this.#saved.doneLsn),
-        toast_reclaim_lsn: formatLsn(this.#reclaimedLsn),
-        ...this.#toastCounts,
-        ...this.#counts,
-        chunk_retries: this.#clients.reduce((sum, { retries }) => sum + retries, 0),
-        chunk_store_failing: this.#tables.client.isFailing,
-      },
+  describe(): StageReport {
+    const toast: ChunkStatus = {
+      reader: "clickhouse",
+      resume_safe_lsn: formatLsn(this.#saved.doneLsn),
+      toast_reclaim_lsn: formatLsn(this.#reclaimedLsn),
+      ...this.#toastCounts,
+      ...this.#counts,
+      chunk_retries: this.#clients.reduce((sum, { retries }) => sum + retries, 0),
+      chunk_store_failing: this.#tables.client.isFailing,
     };
+    return { status: { toast }, deliveredCount: toast.seeded_chunks };
   }
 
   async close(): Promise<void> {
@@ -195,7 +191,7 @@ export class ChunkStage implements Stage, ToastSource {
 
   /** A rewrite that leaves no chunk shows only as a file that was never written. */
   #noteEmptyRewrites({ affected, drainXid: xid, lsn: commitLsn }: Boundary): void {
-    const { mirror, progress: { points } } = this.#flow;
+    const { mirror, progress: { points } } = this.#run;
     for (const { oid, change, fileCreated = 0n } of affected) {
       const owner = this.#writer.relations.get(oid);
       if (!owner || change !== "rewritten" || fileCreated < points[0].lsn) continue;
@@ -211,7 +207,7 @@ export class ChunkStage implements Stage, ToastSource {
 
   /** Marks the TOAST tables that were dropped, or whose tables are no longer followed. */
   #clearAbandoned(doneLsn: Lsn): void {
-    const { mirror, readLsn } = this.#flow;
+    const { mirror, readLsn } = this.#run;
     // After a restart or a seed, the store knows of relations that the mirror has yet to meet.
     if (readLsn < maxLsn(doneLsn, this.ledger.loaded?.lsn ?? 0n)) return;
     const view = mirror.view(mirror.database!);
@@ -227,14 +223,14 @@ export class ChunkStage implements Stage, ToastSource {
     if (horizonLsn <= this.#reclaimedLsn) return;
     this.#reclaimAt = Infinity;
     this.#reclaiming = this.#reclaiming.then(async () => {
-      const start = performance.now();
+      const start = clock.now();
       await this.#reclaimer.reclaim(horizonLsn);
-      const cost = performance.now() - start;
+      const cost = clock.now() - start;
       this.#reclaimedLsn = horizonLsn;
       this.#reclaimAt = start + Math.max(MIN_RECLAIM_GAP_MILLISECONDS, cost / MAX_RECLAIM_SHARE);
     }).catch((error) => {
       // The next run takes up a step that a stop has cut short.
-      if (!this.#flow.options.signal.aborted) this.#failure.reject(error);
+      if (!this.#run.stopped.aborted) this.#run.fail(error);
     });
   }
 }
@@ -243,7 +239,9 @@ export class ChunkStage implements Stage, ToastSource {
  * Before this, history is final. A restart goes back to the cursor. A fork can take the cursor itself
  * back, but never past a load or a commit that was delivered.
  */
-function horizonOf({ doneLsn, outputs: { changes, load } }: Progress): Lsn {
+function horizonOf(progress: Progress): Lsn {
+  const changes = SAVED_CHANGES.in(progress);
+  const load = SAVED_LOAD.in(progress);
   const deliveredLsn = changes?.lastCommitLsn === undefined ? 0n : changes.lastCommitLsn + 1n;
-  return minLsn(doneLsn, maxLsn(deliveredLsn, load?.loaded?.lsn ?? 0n));
+  return minLsn(progress.doneLsn, maxLsn(deliveredLsn, load?.loaded?.lsn ?? 0n));
 }

@@ -1,12 +1,11 @@
 // `stream --toast shadow`: joins the shadow, its fence and a reader into a resolver for the changes.
 
+import { clock } from "../../../base/clock.ts";
 import { WalsieveError } from "../../../base/errors.ts";
-import { pendingFailure } from "../../../base/waiting.ts";
 import type { Settings } from "../configuration.ts";
 import { Fence } from "../fence.ts";
 import { makeSharedFolder, publishForAccount } from "../ownership.ts";
 import { toastBytes } from "../toast_size.ts";
-import type { Connection } from "../../../pg/connection.ts";
 import { requireComplete } from "./completeness.ts";
 import { ToastCounts } from "../../../toast/counts.ts";
 import { readModule } from "../module/module_file.ts";
@@ -19,45 +18,56 @@ import { SqlDialect } from "./sql_dialect.ts";
 import { Window } from "../../../toast/window.ts";
 import { formatLsn } from "../../../wal/lsn.ts";
 import type { Progress } from "../../../run/cursor.ts";
-import type { Flow, Settlement, Stage } from "../../../run/job.ts";
+import {
+  type Prepared,
+  type Readiness,
+  type Run,
+  type Stage,
+  type StageReport,
+  stateOf,
+} from "../../../run/stage.ts";
 import { hostChecks, type HostOptions, prepareHost } from "../host.ts";
 import { requireLogin } from "../login.ts";
 import { ShadowStage } from "../stage.ts";
-import type { StateFolder } from "../../../run/state_folder.ts";
-import type { Status } from "../../../run/status.ts";
+import { SAVED_CHANGES } from "../../../run/saved_changes.ts";
+import type { ToastStore, ToastStoreOptions } from "../../plugin.ts";
+import type { ShadowToastStatus } from "../monitor.ts";
+import { SAVED_SHADOW, SAVED_TOAST } from "../saved.ts";
 
-export type ReaderName = "sql" | "module";
+type ReaderName = "sql" | "module";
 
-export interface ToastOptions extends HostOptions {
+export interface ToastFlags extends HostOptions {
   /** The default is the one that the state was last used with, or else `sql`. */
-  readonly reader?: ReaderName;
-  readonly modulePath?: string;
-  readonly windowBytes: number;
-  readonly unknownAsHex?: boolean;
+  readonly toastReader?: ReaderName;
+  readonly toastModule?: string;
 }
 
 const MEASURE_MILLISECONDS = 30_000;
 
-export function toastChecks(
-  options: ToastOptions,
-  state: StateFolder,
-): ((major: number, sql?: Connection) => unknown)[] {
-  return [
-    ...hostChecks(options, state),
-    (major) => options.reader === "module" && readModule(options.modulePath, major, options.pgBin),
-    (_major, sql) => sql && requireLogin(sql),
-  ];
+export function configureToast(flags: ToastFlags, options: ToastStoreOptions): ToastStore {
+  const { toastReader, toastModule, pgBin } = flags;
+  return {
+    name: "shadow",
+    forgetsAtCursor: true,
+    serverChecks: (state) => [
+      ...hostChecks(flags, state),
+      (major) => toastReader === "module" && readModule(toastModule, major, pgBin),
+      (_major, sql) => sql && requireLogin(sql),
+    ],
+    open: (run) => openToast(run, flags, options),
+  };
 }
 
-/** Adds the shadow's stage and this one, which must both come before that of the changes. */
-export async function openToast(
-  flow: Flow,
-  options: ToastOptions,
-  add: (stage: Stage) => void,
+async function openToast(
+  run: Run,
+  flags: ToastFlags,
+  options: ToastStoreOptions,
 ): Promise<ToastStage> {
-  const { mirror: { cluster, previousLsn = 0n }, progress, state } = flow;
-  const { toast: saved, shadow: stored } = progress.outputs;
-  const reader = options.reader ?? saved?.reader ?? "sql";
+  const { mirror: { cluster, previousLsn = 0n }, progress } = run;
+  const state = stateOf(run);
+  const saved = SAVED_TOAST.in(progress);
+  const stored = SAVED_SHADOW.in(progress);
+  const reader = flags.toastReader ?? saved?.reader ?? "sql";
   if (reader === "sql" && stored && stored.releasedLsn > progress.doneLsn) {
     throw new WalsieveError(
       "STATE_INVALID",
@@ -67,9 +77,9 @@ export async function openToast(
     );
   }
   const module = reader === "module"
-    ? await readModule(options.modulePath, cluster.major, options.pgBin)
+    ? await readModule(flags.toastModule, cluster.major, flags.pgBin)
     : undefined;
-  const host = await prepareHost(options, state, cluster.major);
+  const host = await prepareHost(flags, state, cluster.major);
   const folder = state.shadowPath;
   const reclaimLsn = saved?.reclaimLsn ?? 0n;
   const fence = new Fence({ folder, cluster, runsAhead: !!module, previousLsn, reclaimLsn });
@@ -80,45 +90,45 @@ export async function openToast(
     // The server loads it from inside its data folder, and the user's path would need quoting twice.
     return { shared_preload_libraries: "../config/walsieve.so" };
   };
-  const shadow = new ShadowStage(flow, { ...host, keeps: options, fence, configure });
-  add(shadow);
+  const shadow = new ShadowStage(run, { ...host, keeps: flags, fence, configure });
+  run.add(shadow);
   await shadow.open();
-  const stage = new ToastStage(flow, shadow, fence, { ...options, reader });
-  add(stage);
+  const stage = new ToastStage(run, shadow, fence, { ...options, reader });
+  run.add(stage);
   return stage;
 }
 
-export class ToastStage implements Stage {
+class ToastStage implements Stage {
   readonly resolver: Resolver;
   readonly renderer: Renderer | undefined;
-  readonly #failure = pendingFailure();
-  readonly failed = this.#failure.promise;
   /** Whether the shadow has been found fit to read from. */
   isReady = false;
-  readonly #flow: Flow;
+  readonly #run: Run;
   readonly #shadow: ShadowStage;
   readonly #fence: Fence;
   readonly #reader: ReaderName;
   readonly #pool: Pool;
   readonly #counts = new ToastCounts();
+  readonly #wasSetUp: boolean;
   #saved: Progress;
   #isChecking = false;
   #size = { bytes: undefined as number | undefined, dueAt: 0 };
 
   constructor(
-    flow: Flow,
+    run: Run,
     shadow: ShadowStage,
     fence: Fence,
-    options: ToastOptions & { reader: ReaderName },
+    options: ToastStoreOptions & { reader: ReaderName },
   ) {
-    const { mirror, options: { log } } = flow;
+    const { mirror, log } = run;
     const counts = this.#counts;
     const dialect = options.reader === "module" ? new ModuleDialect() : new SqlDialect();
-    this.#flow = flow;
+    this.#run = run;
     this.#shadow = shadow;
     this.#fence = fence;
     this.#reader = options.reader;
-    this.#saved = flow.progress;
+    this.#saved = run.progress;
+    this.#wasSetUp = SAVED_CHANGES.in(run.progress) !== undefined;
     const pool = this.#pool = new Pool({
       dialect,
       counts,
@@ -141,53 +151,49 @@ export class ToastStage implements Stage {
     });
   }
 
-  get isSetUp(): boolean {
-    return this.#flow.progress.outputs.changes !== undefined || this.isReady;
+  get readiness(): Readiness {
+    if (this.isReady) return "ready";
+    return this.#wasSetUp ? "starting" : "setting up";
   }
 
-  take(): undefined {}
-
-  settle(): Settlement {
+  prepare(): Prepared {
     // While WAL is read again, the mirror may lack a name that the shadow has.
-    const knowsNames = this.#flow.readLsn >= this.#flow.progress.doneLsn;
+    const knowsNames = this.#run.readLsn >= this.#run.progress.doneLsn;
     if (knowsNames && this.#shadow.isReady && !this.#isChecking) {
       this.#isChecking = true;
-      const data = `${this.#flow.state.shadowPath}/data`;
+      const data = `${stateOf(this.#run).shadowPath}/data`;
       this.#pool.run(this.#fence.barrierLsn, (connection) => requireComplete(connection, data))
-        .then(() => this.isReady = true, this.#failure.reject);
+        .then(() => this.isReady = true, this.#run.fail);
     }
-    return { outputs: { toast: { reader: this.#reader, reclaimLsn: this.#fence.reclaimLsn } } };
-  }
-
-  saved(progress: Progress): void {
-    this.#saved = progress;
-    if (!this.isReady || performance.now() < this.#size.dueAt) return;
-    this.#size.dueAt = Infinity;
-    toastBytes(this.#flow.state.shadowPath, this.#flow.mirror).then((bytes) => {
-      this.#size = { bytes, dueAt: performance.now() + MEASURE_MILLISECONDS };
-    }, this.#failure.reject);
-  }
-
-  hasDelivered(): boolean {
-    return false;
-  }
-
-  describe(): Partial<Status> {
-    const { doneLsn, outputs } = this.#saved;
     return {
-      toast: {
-        reader: this.#reader,
-        resume_safe_lsn: formatLsn(doneLsn),
-        toast_reclaim_lsn: formatLsn(outputs.toast?.reclaimLsn ?? 0n),
-        stored_bytes: this.#size.bytes,
-        ...this.#counts,
-        ...this.#fence.counts,
-        fence_pending_bytes: this.#shadow.shadow?.heldBytes ?? 0,
-      },
+      outputs: SAVED_TOAST.of({ reader: this.#reader, reclaimLsn: this.#fence.reclaimLsn }),
+      saved: (progress) => this.#noteSaved(progress),
     };
+  }
+
+  describe(): StageReport {
+    const toast: ShadowToastStatus = {
+      reader: this.#reader,
+      resume_safe_lsn: formatLsn(this.#saved.doneLsn),
+      toast_reclaim_lsn: formatLsn(SAVED_TOAST.in(this.#saved)?.reclaimLsn ?? 0n),
+      stored_bytes: this.#size.bytes,
+      ...this.#counts,
+      ...this.#fence.counts,
+      fence_pending_bytes: this.#shadow.shadow?.heldBytes ?? 0,
+    };
+    return { status: { toast } };
   }
 
   close(): Promise<void> {
     return this.#pool.close();
+  }
+
+  #noteSaved(progress: Progress): void {
+    this.#saved = progress;
+    if (!this.isReady || clock.now() < this.#size.dueAt) return;
+    this.#size.dueAt = Infinity;
+    toastBytes(stateOf(this.#run).shadowPath, this.#run.mirror).then((bytes) => {
+      this.#size = { bytes, dueAt: clock.now() + MEASURE_MILLISECONDS };
+    }, this.#run.fail);
   }
 }

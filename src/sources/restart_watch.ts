@@ -3,21 +3,11 @@
 // A run can be caught up while its restart point lies far back, at the start of an open transaction. If
 // max_slot_wal_keep_size then invalidates the slot, the run goes on unharmed, but no other could.
 
-import type { WarningHandler } from "../base/errors.ts";
 import { pause, unlessAborted } from "../base/waiting.ts";
-import type { LiveWal } from "../sources/live_wal.ts";
-import type { WalPlaces } from "../sources/retained_wal.ts";
 import { formatLsn, type Lsn, maxLsn, minLsn } from "../wal/lsn.ts";
-import { askSource } from "./ask_source.ts";
-import type { Progress } from "./cursor.ts";
-import { COST_OF_A_STOP } from "./health.ts";
-import type { StateFolder } from "./state_folder.ts";
-
-export interface WatchOptions {
-  readonly conninfo: string;
-  readonly archive: WalPlaces["archive"];
-  readonly onWarning: WarningHandler;
-}
+import { askServer } from "./ask_server.ts";
+import type { LiveOptions, LiveWal } from "./live_wal.ts";
+import { COST_OF_A_STOP, type SavedPosition } from "./source.ts";
 
 const ROUND_MILLISECONDS = 2000;
 /** Where nothing would tell us of a loss, the source is asked once in this many rounds. */
@@ -27,19 +17,21 @@ export class RestartWatch {
   isLost = false;
   /** The end of the source's WAL when it was last asked. */
   serverLsn: Lsn = 0n;
-  readonly #state: StateFolder;
-  readonly #options: WatchOptions;
+  readonly #options: LiveOptions;
+  /** The restart point of the saved cursor. */
+  #pointLsn: Lsn;
   /** The furthest that the slot has been told to go. */
   #slotLsn: Lsn = 0n;
 
-  constructor(state: StateFolder, options: WatchOptions) {
-    this.#state = state;
+  constructor(options: LiveOptions, restartLsn: Lsn) {
     this.#options = options;
+    this.#pointLsn = restartLsn;
   }
 
   /** Where the slot should be. Left at a lost point, it would be invalidated at every checkpoint. */
-  slotLsnFor({ points, doneLsn }: Progress, readLsn: Lsn): Lsn {
-    const lsn = minLsn(this.isLost ? doneLsn : points[0].lsn, readLsn);
+  slotLsnFor({ restartLsn, doneLsn, readLsn }: SavedPosition): Lsn {
+    const lsn = minLsn(this.isLost ? doneLsn : restartLsn, readLsn);
+    this.#pointLsn = restartLsn;
     this.#slotLsn = maxLsn(this.#slotLsn, lsn);
     return lsn;
   }
@@ -54,7 +46,7 @@ export class RestartWatch {
       lastLsn = now.lsn;
       // The server ends the session that holds a slot before it invalidates the slot.
       const hasReconnected = now.connectionCount !== checked.connectionCount;
-      const isBeforeSlot = this.#state.cursor!.slot === undefined || now.lsn < this.#slotLsn;
+      const isBeforeSlot = this.#options.slot === undefined || now.lsn < this.#slotLsn;
       const isUnprotected = !live.isConnected || (isBeforeSlot && now.lsn < live.serverLsn);
       const isPollDue = isUnprotected && roundsAtPoint >= POLL_ROUNDS;
       if (!hasReconnected && !(this.isLost ? now.lsn !== checked.lsn : isPollDue)) continue;
@@ -64,22 +56,17 @@ export class RestartWatch {
     }
   }
 
-  get #pointLsn(): Lsn {
-    return this.#state.cursor!.progress!.points[0].lsn;
-  }
-
   /** Returns whether the source answered. */
   async #check(): Promise<boolean> {
-    const { conninfo, archive, onWarning } = this.#options;
+    const { conninfo, cluster, slot, archive: folder, onWarning } = this.#options;
     const lsn = this.#pointLsn;
-    const answer = await askSource(conninfo, this.#state.cursor!, {
-      archive,
-      alwaysChecksWal: true,
-    });
+    const claim = { systemId: cluster.systemId, slot: slot?.name, restartLsn: lsn };
+    const archive = folder === undefined ? undefined : { folder, cluster };
+    const answer = await askServer(conninfo, claim, { archive, alwaysChecksWal: true });
     if (!answer) return false;
     this.serverLsn = answer.lsn;
     if (answer.isRestartLost && !this.isLost) {
-      onWarning({
+      onWarning?.({
         code: "RESTART_POINT_LOST",
         message: `${COST_OF_A_STOP}. It would read from ${formatLsn(lsn)}. Keep walsieve running ` +
           "until the transactions that were open then have ended, and it is healthy again",

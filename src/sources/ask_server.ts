@@ -1,13 +1,20 @@
-// Asks the source about a state, on a connection of its own.
+// Asks a server about a state, on a connection of its own.
 
 import { WalsieveError, type WarningHandler } from "../base/errors.ts";
 import { within } from "../base/waiting.ts";
 import { connect, type Connection } from "../pg/connection.ts";
 import { identifySystem, readReplicationSlot } from "../pg/replication.ts";
-import { findSegment, type WalPlaces } from "../sources/retained_wal.ts";
-import { fetchHistory } from "../sources/server_history.ts";
+import { findSegment, type WalPlaces } from "./retained_wal.ts";
+import { fetchHistory } from "./server_history.ts";
 import type { Lsn } from "../wal/lsn.ts";
-import type { Cursor } from "./cursor.ts";
+
+/** What a state needs of its server. */
+export interface Claim {
+  readonly systemId: bigint;
+  readonly slot?: string;
+  /** Where its next run would start to read. */
+  readonly restartLsn?: Lsn;
+}
 
 export interface AskOptions {
   readonly archive?: WalPlaces["archive"];
@@ -16,7 +23,7 @@ export interface AskOptions {
   readonly onWarning?: WarningHandler;
 }
 
-export interface SourceAnswer {
+export interface ServerAnswer {
   /** The end of its WAL. */
   readonly lsn: Lsn;
   /** Undefined if the slot is missing or invalid. */
@@ -28,13 +35,13 @@ export interface SourceAnswer {
 const ASK_MILLISECONDS = 3000;
 
 /** Returns undefined unless the state's own cluster answers promptly. */
-export function askSource(
+export function askServer(
   conninfo: string,
-  cursor: Cursor,
+  claim: Claim,
   options: AskOptions = {},
-): Promise<SourceAnswer | undefined> {
+): Promise<ServerAnswer | undefined> {
   const asking = connect(conninfo, { replication: "physical" })
-    .then((connection) => ask(connection, cursor, options).finally(() => connection.close()))
+    .then((connection) => ask(connection, claim, options).finally(() => connection.close()))
     .catch((error) => {
       if (!(error instanceof WalsieveError)) throw error;
       options.onWarning?.(error);
@@ -45,20 +52,21 @@ export function askSource(
 
 async function ask(
   connection: Connection,
-  { systemId, slot, progress }: Cursor,
+  { systemId, slot, restartLsn }: Claim,
   { archive, alwaysChecksWal }: AskOptions,
-): Promise<SourceAnswer | undefined> {
+): Promise<ServerAnswer | undefined> {
   const server = await identifySystem(connection);
   if (server.systemId !== systemId) return undefined;
   const found = slot === undefined ? undefined : await readReplicationSlot(connection, slot);
   const answer = { lsn: server.lsn, slotLsn: found?.restartLsn, isRestartLost: false };
-  const pointLsn = progress?.points[0].lsn;
-  if (pointLsn === undefined) return answer;
-  if (!alwaysChecksWal && answer.slotLsn !== undefined && answer.slotLsn <= pointLsn) return answer;
+  if (restartLsn === undefined) return answer;
+  if (!alwaysChecksWal && answer.slotLsn !== undefined && answer.slotLsn <= restartLsn) {
+    return answer;
+  }
   const { timelines } = await fetchHistory(connection, server.timeline);
   const place = await findSegment(
     { connection, serverLsn: server.lsn, timelines, archive },
-    pointLsn,
+    restartLsn,
   );
   return { ...answer, isRestartLost: place === "nowhere" };
 }

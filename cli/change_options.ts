@@ -1,0 +1,43 @@
+// The options of the commands that decode row changes, wherever those go.
+
+import type { Wiring } from "../src/commands/change_wiring.ts";
+import type { FormatOptions } from "../src/formats/options.ts";
+import type { Command } from "./commander.ts";
+import { parseCount, parsePath } from "./input_options.ts";
+
+export interface ChangeFlags {
+  option?: string[];
+  unknownAsHex?: boolean;
+  rawEncoding?: boolean;
+  memory: number;
+  spillDir?: string;
+}
+
+export function withChangeOptions(command: Command, spillsTo: string): Command {
+  return command
+    .option(
+      "-o, --option <name[=value]>",
+      "an option of the format; repeat for more",
+      (one, all: string[] = []) => [...all, one],
+    )
+    .option("--unknown-as-hex", "print values of unknown types as their stored bytes")
+    .option("--raw-encoding", "leave text in the database's encoding")
+    .option("--memory <mb>", "memory for open transactions; more spills to disk", parseCount, 32)
+    .option("--spill-dir <dir>", `where to spill (default: ${spillsTo})`, parsePath);
+}
+
+export function decodingOptions(flags: ChangeFlags): Wiring["decoding"] {
+  const { unknownAsHex, rawEncoding, spillDir, memory } = flags;
+  return { unknownAsHex, rawEncoding, spillDir, memoryBytes: memory * 2 ** 20 };
+}
+
+/** Takes the values of `-o`, in their order. */
+export function formatOptions(given: readonly string[]): FormatOptions {
+  const options = new Map<string, (string | true)[]>();
+  for (const text of given) {
+    const [, spelling, value] = /^([^=]*)(?:=(.*))?$/s.exec(text)!;
+    const name = spelling.replaceAll("_", "-");
+    options.set(name, [...options.get(name) ?? [], value ?? true]);
+  }
+  return Object.fromEntries(options);
+}

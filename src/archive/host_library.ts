@@ -1,3 +1,0 @@
-export function holding<Result>(_buffers: unknown, call: Promise<Result>): Promise<Result> {
-  return call;
-}

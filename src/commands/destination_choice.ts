@@ -1,0 +1,111 @@
+// Works out from the flags where changes go, and where unchanged values come from.
+
+import { type Log, usageError } from "../base/errors.ts";
+import type { TextOptions } from "../decode/row_text.ts";
+import {
+  type CommandName,
+  type Flag,
+  type FlagValues,
+  memberOf,
+  nameOf,
+} from "../destinations/flags.ts";
+import type { Output, Plugin, ToastStore } from "../destinations/plugin.ts";
+import { PLUGINS } from "../destinations/registry.ts";
+import type { FormatOptions } from "../formats/options.ts";
+
+export const WINDOW_MEGABYTES = 64;
+
+export interface ChoiceOptions extends TextOptions {
+  readonly command: "changes" | "stream";
+  /** The values of all plug-ins' flags. */
+  readonly flags: FlagValues;
+  readonly formatOptions: FormatOptions;
+  /** `disabled`, or a plug-in's name. The default is the destination's own store, if it has one. */
+  readonly toast?: string;
+  readonly toastWindow?: number;
+  /** A TOAST store is filled from a server at first. */
+  readonly hasServer: boolean;
+  readonly log: Log;
+}
+
+export function flagsOf(plugin: Plugin<never>, command: CommandName): Flag[] {
+  return plugin.flags.filter(({ commands }) => commands.includes(command));
+}
+
+/** The values of a plug-in's own flags, which is all that it is given. */
+export function valuesFor(plugin: Plugin<never>, command: CommandName, all: FlagValues): never {
+  const members = flagsOf(plugin, command).map(memberOf);
+  return Object.fromEntries(members.map((member) => [member, all[member]])) as never;
+}
+
+/** The plug-in whose `--NAME` is given, or else the first. */
+export function chosenPlugin(flags: FlagValues): Plugin<never> {
+  return PLUGINS.find(({ name, output }) => output && flags[name] !== undefined) ?? PLUGINS[0];
+}
+
+export async function chooseDestination(
+  options: ChoiceOptions,
+): Promise<{ output: Output; toastStore?: ToastStore }> {
+  const { command, flags, formatOptions, unknownAsHex, rawEncoding, log } = options;
+  const chosen = chosenPlugin(flags);
+  const toast = options.toast ??
+    (chosen.toastStore && options.hasServer ? chosen.name : "disabled");
+  const keeper = PLUGINS.find(({ name }) => name === toast);
+  const toastStore = await configureStore(keeper, options);
+  for (const plugin of PLUGINS) {
+    if (plugin !== chosen && plugin !== keeper) refuseFlagsOf(plugin, chosen, options);
+  }
+  const output = await chosen.output!(valuesFor(chosen, command, flags), {
+    formatOptions,
+    unknownAsHex,
+    rawEncoding,
+    hasToast: toastStore !== undefined,
+    isCursorFinal: toastStore?.forgetsAtCursor ?? false,
+    hasState: command === "stream",
+    log,
+  });
+  return { output, toastStore };
+}
+
+export async function configureStore(
+  keeper: Plugin<never> | undefined,
+  options: Pick<ChoiceOptions, "flags" | "toastWindow" | "hasServer" | keyof TextOptions>,
+): Promise<ToastStore | undefined> {
+  const { flags, toastWindow, hasServer, unknownAsHex, rawEncoding } = options;
+  if (!keeper) {
+    if (toastWindow === undefined) return undefined;
+    throw usageError(
+      "--toast-window is for a store of long values",
+      "Pass --toast shadow, or leave it out",
+    );
+  }
+  if (!hasServer) {
+    throw usageError(
+      `--toast ${keeper.name} must first copy the long values that exist from a server`,
+      "Pass --source. Or leave out --toast, and give tables with long values REPLICA IDENTITY FULL",
+    );
+  }
+  const windowBytes = (toastWindow ?? WINDOW_MEGABYTES) * 2 ** 20;
+  const values = valuesFor(keeper, "stream", flags);
+  return await keeper.toastStore!(values, { windowBytes, unknownAsHex, rawEncoding });
+}
+
+function refuseFlagsOf(
+  unused: Plugin<never>,
+  chosen: Plugin<never>,
+  { command, flags }: ChoiceOptions,
+): void {
+  const given = flagsOf(unused, command)
+    .find((flag) => !flag.isIgnoredElsewhere && flags[memberOf(flag)] !== undefined);
+  if (!given) return;
+  const flag = nameOf(given);
+  if (unused === PLUGINS[0] || flags[unused.name] !== undefined) {
+    throw usageError(
+      `${flag} cannot be used with --${chosen.name}. A run has one destination`,
+      `Leave out ${flag}, or give each destination a run and a state folder of its own`,
+    );
+  }
+  const way = unused.output ? `--${unused.name}` : `--toast ${unused.name}`;
+  const title = unused.title.replace(/^A /, "a ");
+  throw usageError(`${flag} is for ${title}`, `Pass ${way}, or leave it out`);
+}

@@ -1,0 +1,103 @@
+// Turns the flags into an output and a TOAST store, and opens those for a run.
+
+import { usageError } from "../../base/errors.ts";
+import { loggedTables } from "../../catalog/tables.ts";
+import type { TextOptions } from "../../decode/row_text.ts";
+import { readOptions } from "../../formats/options.ts";
+import { standbyRefused } from "../../load/load_session.ts";
+import { SAVED_CHANGES } from "../../run/saved_changes.ts";
+import type { Output, OutputOptions, ToastStore, ToastStoreOptions } from "../plugin.ts";
+import { parseAddress, readPassword } from "./address.ts";
+import { Choices } from "./choices.ts";
+import { requireToastAccess } from "./chunks/seed.ts";
+import { openChunks } from "./chunks/stage.ts";
+import { ClickHouseClient, type ClientOptions } from "./client.ts";
+import { ClickHouseDestination } from "./destination.ts";
+import { type ClickHouseFlags, DEFAULTS } from "./plugin.ts";
+import { SAVED_TABLES } from "./saved.ts";
+
+export function configureTables(flags: ClickHouseFlags, options: OutputOptions): Output {
+  const { cluster, appendOnly, asText, dropTables: dropsTables } = flags;
+  const { formatOptions, hasToast, unknownAsHex, rawEncoding } = options;
+  const text: TextOptions = { unknownAsHex, rawEncoding };
+  const { tables, "strict-names": hasStrictNames } = readOptions(
+    "clickhouse",
+    { tables: undefined, "strict-names": true },
+    formatOptions,
+  );
+  const login = loginOf(flags);
+  const choices = new Choices({ tables, hasStrictNames, appendOnly, asText, hasToast });
+  const bounds = {
+    rows: flags.batchRows ?? DEFAULTS.batchRows,
+    bytes: (flags.batchMb ?? DEFAULTS.batchMb) * 2 ** 20,
+    milliseconds: flags.batchMs ?? DEFAULTS.batchMs,
+  };
+  return {
+    selection: choices,
+    fixed: { clickhouse: `.../${login.address.database}` },
+
+    async check(signal) {
+      const client = new ClickHouseClient({ ...login, signal });
+      try {
+        await client.reach();
+        await client.requireVersion();
+      } finally {
+        client.close();
+      }
+    },
+
+    checkCatalog(mirror) {
+      const all = [...loggedTables(mirror, mirror.database!)];
+      choices.vet(all.filter((table) => choices.selects(table)), "first");
+    },
+
+    open({ mirror, progress, log, stopped }, { attach, isLoading, awaitsLoad }) {
+      // Reaching the end position halts the run too, and the last batch must still be retried then.
+      const client = new ClickHouseClient({ ...login, signal: stopped, onWarning: log.warn });
+      const mark = SAVED_TABLES.in(progress);
+      const sink = { ...text, choices, bounds, cluster, dropsTables, isLoading, awaitsLoad };
+      return attach(
+        new ClickHouseDestination(client, sink, {
+          major: mirror.cluster.major,
+          source: `system ${mirror.cluster.systemId}, database ${mirror.database}`,
+          startLsn: mirror.lsn,
+          saved: mark && { ...mark, lastCommitLsn: SAVED_CHANGES.in(progress)?.lastCommitLsn },
+          onWarning: log.warn,
+        }),
+      );
+    },
+  };
+}
+
+export function configureChunkStore(
+  flags: ClickHouseFlags,
+  { windowBytes }: ToastStoreOptions,
+): ToastStore {
+  if (flags.clickhouse === undefined) {
+    throw usageError(
+      "--toast clickhouse keeps values beside the tables of --clickhouse",
+      "Pass --clickhouse, or use --toast shadow",
+    );
+  }
+  const login = loginOf(flags);
+  return {
+    name: "clickhouse",
+    serverChecks: () => [
+      (_major, sql) => {
+        if (sql?.isStandby) throw standbyRefused();
+      },
+      (_major, sql) => sql && requireToastAccess(sql),
+    ],
+    open: (run) => openChunks(run, { ...login, windowBytes }),
+  };
+}
+
+function loginOf(
+  flags: ClickHouseFlags,
+): Pick<ClientOptions, "address" | "password" | "timeoutMilliseconds"> {
+  return {
+    address: parseAddress(flags.clickhouse!),
+    password: readPassword(flags.clickhousePasswordFile),
+    timeoutMilliseconds: (flags.clickhouseTimeout ?? DEFAULTS.clickhouseTimeout) * 1000,
+  };
+}

@@ -1,0 +1,94 @@
+// What a destination's folder gives to the registry. docs/architecture.md shows how to add one.
+
+import type { Log } from "../base/errors.ts";
+import type { Mirror } from "../catalog/mirror.ts";
+import type { TextOptions } from "../decode/row_text.ts";
+import type { FormatOptions } from "../formats/options.ts";
+import type { ChangeStage, ToastSource } from "../run/change_stage.ts";
+import type { Cursor, Progress, RestartPoint } from "../run/cursor.ts";
+import type { Destination, Selection } from "../run/destination.ts";
+import type { ServerChecks } from "../run/job.ts";
+import type { Monitor } from "../run/monitor.ts";
+import type { Run } from "../run/stage.ts";
+import type { StateFolder } from "../run/state_folder.ts";
+import type { Lsn } from "../wal/lsn.ts";
+import type { Flag, FlagValues } from "./flags.ts";
+
+/**
+ * Every command loads every plug-in, so each method imports what it needs only when it is called.
+ * `Flags` has a member for each of its flags.
+ */
+export interface Plugin<Flags = FlagValues> {
+  /** Its folder. `--NAME` chooses it for changes, and `--toast NAME` for unchanged values. */
+  readonly name: string;
+  /** What messages and the help call it. */
+  readonly title: string;
+  readonly flags: readonly Flag[];
+  /** If it takes changes: checks the flags, and opens nothing yet. */
+  output?(flags: Flags, options: OutputOptions): Promise<Output>;
+  /** If it can keep the values that updates leave unchanged: the same. */
+  toastStore?(flags: Flags, options: ToastStoreOptions): Promise<ToastStore>;
+  monitor?(): Promise<Monitor>;
+  /** For `walsieve drop`: removes what it has made for this state, if anything. */
+  drop?(flags: Flags, state: StateFolder, log: Log): Promise<void>;
+}
+
+export interface OutputOptions extends TextOptions {
+  /** The values of `-o`. */
+  readonly formatOptions: FormatOptions;
+  /** Whether a TOAST store supplies the values that updates leave unchanged. */
+  readonly hasToast: boolean;
+  /** Whether that store keeps a run from going back before the cursor. */
+  readonly isCursorFinal: boolean;
+  /** Whether the run has a state folder. */
+  readonly hasState: boolean;
+  readonly log: Log;
+}
+
+/** A destination of changes as the user has described it. It may be opened for several runs in turn. */
+export interface Output {
+  readonly selection: Selection;
+  /** The options that a state folder is tied to. */
+  readonly fixed?: Cursor["fixed"];
+  /** Before a first run asks anything of the source: refuses a destination that cannot be written. */
+  check?(signal: AbortSignal): Promise<void>;
+  /** Refuses tables that it cannot take, while a first run can still be undone. */
+  checkCatalog?(mirror: Mirror): void;
+  /** Chooses the restart point to read from. The default is the newest. */
+  startPoint?(progress: Progress): RestartPoint;
+  /** Makes the run's {@link Destination}, and passes it to `changes.attach`. */
+  open(run: Run, changes: Changes): Promise<unknown>;
+  /** May put a fault of the run in terms of its own options. */
+  explain?(error: unknown): unknown;
+}
+
+/** The changes of one run, as an output sees them. */
+export interface Changes {
+  readonly toast: ToastSource | undefined;
+  /** Whether each table's rows are loaded before its changes. */
+  readonly isLoading: boolean;
+  /** If not, whether this table will be loaded all the same. */
+  awaitsLoad(oid: number): boolean;
+  /**
+   * Adds the stage that decodes for a destination, and starts the destination.
+   *
+   * @param rewindLsn The first commit to deliver, if that lies before the cursor.
+   */
+  attach(destination: Destination, rewindLsn?: Lsn): Promise<ChangeStage>;
+}
+
+export interface ToastStoreOptions extends TextOptions {
+  /** The memory for recent values. */
+  readonly windowBytes: number;
+}
+
+export interface ToastStore {
+  /** As for `--toast`. */
+  readonly name: string;
+  /** Whether it keeps values only for the commits after the cursor, so that no run can go back. */
+  readonly forgetsAtCursor?: boolean;
+  /** What the preflight should try on the server. */
+  serverChecks(state: StateFolder): ServerChecks;
+  /** Adds its stages, which come before that of the changes. */
+  open(run: Run): Promise<ToastSource>;
+}

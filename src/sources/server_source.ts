@@ -1,0 +1,68 @@
+// The WAL of a running server, with a slot that follows the cursor.
+
+import type { History } from "../archive/timelines.ts";
+import type { WalBatch } from "../wal/batch.ts";
+import { type Lsn, maxLsn, minLsn } from "../wal/lsn.ts";
+import { type LiveOptions, LiveWal } from "./live_wal.ts";
+import { RestartWatch } from "./restart_watch.ts";
+import type { SavedPosition, Server, Source, SourceReport, SourceStart } from "./source.ts";
+
+export class ServerSource implements Source {
+  readonly isFinite = false;
+  readonly server: Server;
+  readonly #options: LiveOptions;
+  readonly #watch: RestartWatch | undefined;
+  readonly #closing = new AbortController();
+  #live: LiveWal | undefined;
+
+  /** @param restartLsn Where the next run would start to read. Undefined if there will be none. */
+  constructor(options: LiveOptions, restartLsn: Lsn | undefined) {
+    this.server = { conninfo: options.conninfo, archive: options.archive };
+    this.#options = options;
+    this.#watch = restartLsn === undefined ? undefined : new RestartWatch(options, restartLsn);
+  }
+
+  get history(): History {
+    return this.#live!.history;
+  }
+
+  get endLsn(): Lsn {
+    return maxLsn(this.#live?.serverLsn ?? 0n, this.#watch?.serverLsn ?? 0n);
+  }
+
+  get drainedLsn(): Lsn {
+    return this.#live?.drainedLsn ?? 0n;
+  }
+
+  async open(start: SourceStart): Promise<void> {
+    const live = this.#live = new LiveWal(this.#options, start);
+    await live.connect();
+    // It reports the server's faults as warnings, so only a bug can make it fail.
+    this.#watch?.run(live, this.#closing.signal);
+  }
+
+  batches(): AsyncIterator<WalBatch, void> {
+    return this.#live!.batches();
+  }
+
+  confirm(saved: SavedPosition): void {
+    const { restartLsn, readLsn } = saved;
+    this.#live!.confirm(this.#watch?.slotLsnFor(saved) ?? minLsn(restartLsn, readLsn));
+  }
+
+  describe(): SourceReport {
+    const live = this.#live;
+    const connected = live?.isInArchive ? "filling" : "reading";
+    return {
+      state: live?.isConnected ? connected : "connecting",
+      connectionCount: live?.connectionCount ?? 0,
+      unansweredMilliseconds: live?.unansweredMilliseconds,
+      isRestartLost: this.#watch?.isLost ?? false,
+    };
+  }
+
+  async close(): Promise<void> {
+    this.#closing.abort();
+    await this.#live?.close();
+  }
+}
