@@ -41,7 +41,7 @@ export class ClassifyStream<Passed extends Marker = never>
    */
   constructor(
     options: ClassifyOptions = {},
-    classifier: Classifier = followingClassifier(options),
+    classifier: { classify(batch: WalBatch): ClassifiedBatch } = followingClassifier(options),
   ) {
     super({
       transform(batch) {

@@ -75,7 +75,7 @@ export class Pipeline implements Run {
     this.source = source;
     this.endLsn = endLsn;
     this.stopped = signal ?? new AbortController().signal;
-    this.progress = checkpointer?.state.cursor!.progress ?? NO_PROGRESS;
+    this.progress = checkpointer?.state.cursor?.progress ?? NO_PROGRESS;
     this.readLsn = source.startLsn ?? mirrors[0].lsn;
     this.#mirrors = mirrors;
     this.#checkpointer = checkpointer;

@@ -1,6 +1,7 @@
 // What only a real process shows: options, streams, messages and exit codes.
 
 import assert from "node:assert/strict";
+import { until } from "../../tools/poll.ts";
 import { run } from "../../tools/process.ts";
 import { WALSIEVE, walsieve } from "../support/cli.ts";
 import { compress, flipBit } from "../support/compression.ts";
@@ -134,7 +135,7 @@ Deno.test("A signal leaves whole files and no temporary ones", async () => {
     const writer = child.stdin.getWriter();
     await writer.write(wal.subarray(0, 1.4 * MEGABYTE));
     const names = () => [...Deno.readDirSync(outDir)].map(({ name }) => name[0]).sort().join("");
-    while (names() !== ".0") await new Promise((resolve) => setTimeout(resolve, 10));
+    await until("a whole segment and a temporary file", () => names() === ".0");
     child.kill(signal);
     assert.equal((await child.status).code, signal === "SIGINT" ? 130 : 143);
     await writer.abort();

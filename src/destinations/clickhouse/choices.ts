@@ -101,10 +101,6 @@ export class Choices implements Selection {
       );
   }
 
-  vet(tables: readonly TableShape[], run: "first"): void {
-    this.requireUsable(tables, run);
-  }
-
   /** Throws for tables that would stop the stream sooner or later. A first run has no state yet. */
   requireUsable(tables: readonly TableShape[], run: "first" | "later"): void {
     const refuse = (code: ErrorCode, what: string, found: TableShape[], remedy: string): void => {

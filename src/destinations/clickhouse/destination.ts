@@ -13,7 +13,7 @@ import { Database } from "./database.ts";
 import { RowEncoder, UnexpectedNull } from "./encoder.ts";
 import { Journal } from "./journal.ts";
 import { Layouts, withLabelsOf } from "./layout.ts";
-import { type Bounds, Outbox, type Slot } from "./outbox.ts";
+import { type Bounds, Outbox, type PendingInsert } from "./outbox.ts";
 import { SAVED_TABLES } from "./saved.ts";
 import { Schema } from "./schema.ts";
 import { Statements } from "./statements.ts";
@@ -57,7 +57,7 @@ export interface ClickHouseCounts {
 
 interface Route {
   readonly encoder: RowEncoder;
-  readonly slot: Slot;
+  readonly insert: PendingInsert;
 }
 
 /** With less WAL than this waiting, rows go out as soon as they may. */
@@ -261,9 +261,9 @@ export class ClickHouseDestination implements Destination {
     return this.#isReplay;
   }
 
-  #writeRow({ encoder, slot }: Route): void {
+  #writeRow({ encoder, insert }: Route): void {
     const outbox = this.#outbox;
-    const out = slot.out ?? outbox.open(slot);
+    const out = insert.out ?? outbox.open(insert);
     const before = out.length;
     outbox.rows += encoder.write(this.#cursor, this.#version, out);
     outbox.bytes += out.length - before;
@@ -316,15 +316,17 @@ export class ClickHouseDestination implements Destination {
   #routeTo(target: Target, shape: TableShape, { tables, texts }: StoredBatch): Route {
     const written = tables[this.#cursor.table].shape;
     const encoder = new RowEncoder(texts.rows(withLabelsOf(shape, written)), target);
-    const slot = this.#outbox.slotFor(`${this.#client.table(target.name)} (${encoder.columnList})`);
-    const route = { encoder, slot };
+    const insert = this.#outbox.insertFor(
+      `${this.#client.table(target.name)} (${encoder.columnList})`,
+    );
+    const route = { encoder, insert };
     this.#routes.set(written, route);
     return route;
   }
 
   async #flushForChange(): Promise<void> {
     await this.#outbox.flush();
-    this.#outbox.forgetSlots();
+    this.#outbox.forgetInserts();
     this.#current.length = 0;
   }
 }

@@ -9,7 +9,6 @@ export interface Bounds {
   readonly milliseconds: number;
 }
 
-export type Slot = PendingInsert;
 /** The rows that wait to be inserted into one table and list of columns. */
 export interface PendingInsert {
   readonly into: string;
@@ -46,9 +45,6 @@ export class Outbox {
   get isFull(): boolean {
     return this.rows >= this.#bounds.rows || this.bytes >= this.#bounds.bytes;
   }
-
-  slotFor = this.insertFor;
-  forgetSlots = this.forgetInserts;
 
   /** The partitions of a table have the same `into`, and so share an insert. */
   insertFor(into: string): PendingInsert {

@@ -48,7 +48,7 @@ export function configureTables(flags: ClickHouseFlags, options: OutputOptions):
 
     checkCatalog(mirror) {
       const all = [...loggedTables(mirror, mirror.database!)];
-      choices.vet(all.filter((table) => choices.selects(table)), "first");
+      choices.requireUsable(all.filter((table) => choices.selects(table)), "first");
     },
 
     open({ mirror, progress, log, stopped }, { attach, isLoading, awaitsLoad }) {

@@ -14,7 +14,7 @@ import { viewOf } from "../../base/bytes.ts";
 import type { Lsn } from "../../wal/lsn.ts";
 import { advanceLsn } from "../../wal/page.ts";
 import { RecordReader } from "../../wal/record.ts";
-import { RecordHeader } from "../../wal/record_header.ts";
+import { crcOf, RecordHeader } from "../../wal/record_header.ts";
 import { Rmgr } from "../../wal/rmgr.ts";
 import { segmentStart } from "../../wal/segment_name.ts";
 
@@ -64,9 +64,8 @@ export class EarlierOutput {
   }
 
   #hasOriginal(record: RecordReader, batch: ClassifiedBatch): boolean {
-    const start = batch.offsets[record.index];
     const crc = this.#readField(record, RecordHeader.crc, batch);
-    if (crc !== undefined) return crc === record.view.getUint32(start + RecordHeader.crc, true);
+    if (crc !== undefined) return crc === crcOf(batch, record.index) >>> 0;
     // The checksum is in a segment that is not there yet, so compare the xid, which a NOOP zeroes.
     // If the original has no xid either, the bytes so far suit a NOOP, and it can be dropped.
     return record.xid !== 0 && this.#readField(record, RecordHeader.xid, batch) === record.xid;

@@ -11,7 +11,7 @@ import { RewriteStream } from "../../sieve/rewrite_stream.ts";
 import { type ClassifiedBatch, RecordClass } from "../../classify/classified_batch.ts";
 import { pause, Reminder, unlessAborted } from "../../base/waiting.ts";
 import { beginBootstrap, type Bootstrap } from "./bootstrap.ts";
-import type { Settings } from "./configuration.ts";
+import type { ServerSettings } from "./configuration.ts";
 import type { CopyResult } from "./copy_files.ts";
 import type { Fence } from "./fence.ts";
 import { FolderCopies } from "./folder_copies.ts";
@@ -54,7 +54,7 @@ export interface ShadowStageOptions extends Host {
   /** With a fence, the shadow has the followed database's TOAST too. */
   readonly fence?: Fence;
   /** Gives settings to add to the server's, once its folder exists. */
-  readonly configure?: () => Promise<Settings>;
+  readonly configure?: () => Promise<ServerSettings>;
 }
 
 export function shadowJob(options: HostOptions): Job {

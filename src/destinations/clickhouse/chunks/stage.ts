@@ -3,7 +3,7 @@
 import { clock } from "../../../base/clock.ts";
 import type { Boundary } from "../../../classify/boundaries.ts";
 import type { Definitions } from "../../../classify/definitions.ts";
-import type { Verdicts } from "../../../classify/classified_batch.ts";
+import type { ClassifiedBatch } from "../../../classify/classified_batch.ts";
 import type { Ledger } from "../../../load/ledger.ts";
 import type { Connection } from "../../../pg/connection.ts";
 import { ClickHouseClient, type ClientOptions } from "../client.ts";
@@ -115,7 +115,7 @@ class ChunkStage implements Stage, ToastSource {
    * The resolver stores each chunk that is written to the WAL. This handles the commits that change a
    * table's chunks without writing any: a swap of TOAST tables, and a rewrite to an empty one.
    */
-  write(batch: Verdicts): undefined {
+  write(batch: ClassifiedBatch): undefined {
     for (const [index, definitions] of batch.definitions ?? []) {
       const commitLsn = batch.startLsn + BigInt(batch.positions[index]);
       const commit = batch.boundaries.find(({ lsn }) => lsn === commitLsn);

@@ -2,7 +2,7 @@
 
 import { clock } from "../../../base/clock.ts";
 import { WalsieveError } from "../../../base/errors.ts";
-import type { Settings } from "../configuration.ts";
+import type { ServerSettings } from "../configuration.ts";
 import { Fence } from "../fence.ts";
 import { makeSharedFolder, publishForAccount } from "../ownership.ts";
 import { toastBytes } from "../toast_size.ts";
@@ -83,7 +83,7 @@ async function openToast(
   const folder = state.shadowPath;
   const reclaimLsn = saved?.reclaimLsn ?? 0n;
   const fence = new Fence({ folder, cluster, runsAhead: !!module, previousLsn, reclaimLsn });
-  const configure = async (): Promise<Settings> => {
+  const configure = async (): Promise<ServerSettings> => {
     if (!module) return {};
     await makeSharedFolder(`${folder}/config`, host.account);
     await publishForAccount(`${folder}/config/walsieve.so`, module, host.account);
