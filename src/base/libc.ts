@@ -8,7 +8,6 @@ const CALLS = {
   open: { parameters: ["buffer", "i32"], result: "i32" },
   write: WRITE,
   send: { parameters: ["i32", "buffer", "u32", "i32"], result: "i32" },
-  recv: { parameters: ["i32", "buffer", "u32", "i32"], result: "i32" },
   poll: POLL,
   ioctl: { parameters: ["i32", "u32", "buffer"], result: "i32" },
   strerror: { parameters: ["i32"], result: "pointer" },

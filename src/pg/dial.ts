@@ -2,7 +2,6 @@
 
 import { WalsieveError, type WarningHandler } from "../base/errors.ts";
 import { within } from "../base/waiting.ts";
-import { watchForSocket } from "./direct_read.ts";
 import { reasonOf } from "./files.ts";
 import { socketPath } from "./hosts.ts";
 import { authenticate } from "./login.ts";
@@ -127,9 +126,7 @@ class Dialer {
   ): Promise<Session> {
     const { settings, target, onWarning } = this;
     this.#reached = "socket";
-    const findDirectRead = settings.readsDirectly ? watchForSocket() : undefined;
     const socket = await openSocket(target, address, settings.keepalives, signal);
-    const directRead = findDirectRead?.();
     let transport: Transport = socket;
     signal.addEventListener("abort", () => closeQuietly(transport));
     try {
@@ -139,7 +136,7 @@ class Dialer {
         transport = await this.#startTls(socket as Deno.TcpConn, signal);
       }
       this.#reached = transport === socket ? "plain login" : "tls login";
-      const wire = new Wire(transport, onWarning, transport === socket ? directRead : undefined);
+      const wire = new Wire(transport, onWarning);
       const channel = { certificate: transport.certificate, isDowngraded };
       const frontend = await authenticate(wire, settings, target, channel);
       this.#reached = "session";

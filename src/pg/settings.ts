@@ -22,8 +22,6 @@ import { resolveTls, type TlsSettings } from "./tls_settings.ts";
 export interface ConnectOptions {
   /** Opens a walsender session, which takes replication commands and no SQL. */
   replication?: "physical";
-  /** Prepares for `WalStream.nextWithin`, which needs a session without TLS. */
-  readsDirectly?: boolean;
   /** Replaces the database that the connection string names. */
   database?: string;
   /** Of the hosts that it names, tries only this one, whatever kind of server that is. */
@@ -58,7 +56,6 @@ export interface Settings {
   /** A physical connection belongs to no database, but this still says which one was named. */
   readonly database: string;
   readonly replication: boolean;
-  readonly readsDirectly?: boolean;
   readonly passwordFile: string;
   readonly applicationName: string;
   /** Command-line options for the server process. */
@@ -77,15 +74,9 @@ export interface Settings {
 /** Resolves a URL, `key=value` pairs, a database name or the empty string. It opens no socket. */
 export async function resolveSettings(
   conninfo: string,
-  {
-    replication,
-    readsDirectly,
-    database: otherDatabase,
-    only,
-    onWarning,
-    env = Deno.env.toObject(),
-  }: ConnectOptions = {},
+  options: ConnectOptions = {},
 ): Promise<Settings> {
+  const { replication, only, onWarning, env = Deno.env.toObject() } = options;
   const home = env.HOME || (await account())?.homedir || "/nonexistent";
   const values = await gatherValues(conninfo, env, home);
   const hosts = only ? [only] : listHosts(values);
@@ -95,7 +86,7 @@ export async function resolveSettings(
   if (!user) {
     throw settingsError("Cannot find the name of the current user", `Set ${whereSet("user")}`);
   }
-  const database = otherDatabase ?? (values.dbname || user);
+  const database = options.database ?? (values.dbname || user);
   refuseNul("dbname", database);
   const passwordFile = values.passfile || `${home}/.pgpass`;
   const lines = values.password ? [] : await readPasswordFile(passwordFile, onWarning);
@@ -114,7 +105,6 @@ export async function resolveSettings(
     user,
     database,
     replication: replication !== undefined,
-    readsDirectly,
     passwordFile,
     applicationName: values.application_name ?? values.fallback_application_name ?? "walsieve",
     options: values.options || undefined,

@@ -165,18 +165,6 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
   }
 
   /**
-   * Blocks the thread for at most that long, between pulls. Undefined means only that the next step is
-   * {@link next}'s, as it always is without `readsDirectly`.
-   */
-  nextWithin(milliseconds: number): WalChunk | undefined {
-    if (this.#state !== "streaming" || this.#isParked) return undefined;
-    const { wire } = this.#session;
-    wire.fillWithin(milliseconds);
-    const body = wire.takeCopyData("w");
-    return body && this.#gather(body);
-  }
-
-  /**
    * Moves the slot, discards WAL that is on its way, and leaves the connection ready for another
    * command. A pull that is waiting ends. It does nothing if the stream has ended.
    */

@@ -3,7 +3,6 @@
 
 import { WalsieveError, type WarningHandler } from "../base/errors.ts";
 import { concat, viewOf } from "../base/bytes.ts";
-import type { DirectRead } from "./direct_read.ts";
 import { reasonOf } from "./files.ts";
 import { protocolError } from "./reply.ts";
 import { describeFields, parseFields, ServerError } from "./server_error.ts";
@@ -34,7 +33,6 @@ export class Wire {
 
   readonly #transport: Transport;
   readonly #onWarning?: WarningHandler;
-  readonly #directRead?: DirectRead;
   #buffer = new Uint8Array(BUFFER_BYTES);
   #view = viewOf(this.#buffer);
   #start = 0;
@@ -47,10 +45,9 @@ export class Wire {
   #tickMilliseconds = 0;
   #timer?: ReturnType<typeof setInterval>;
 
-  constructor(transport: Transport, onWarning?: WarningHandler, directRead?: DirectRead) {
+  constructor(transport: Transport, onWarning?: WarningHandler) {
     this.#transport = transport;
     this.#onWarning = onWarning;
-    this.#directRead = directRead;
   }
 
   /** Why the session ended, if it has. */
@@ -89,13 +86,6 @@ export class Wire {
       const message = this.#take() ?? await this.#read();
       if (!this.#absorb(message)) return message;
     }
-  }
-
-  /** Blocks until bytes come, for at most that long. It does nothing if it cannot, or some are unread. */
-  fillWithin(milliseconds: number): void {
-    if (!this.#directRead || this.#failure || this.#isReading || this.#start < this.#end) return;
-    this.#start = 0;
-    this.#end = this.#directRead(this.#buffer, milliseconds);
   }
 
   /** Moves to a new buffer, so that earlier messages stay valid. No read may be under way. */
