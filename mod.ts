@@ -21,13 +21,22 @@ export {
   UNCHANGED,
 } from "./src/decode/change_batch.ts";
 export { ChangeStream } from "./src/decode/change_stream.ts";
+export { DecodeStream } from "./src/decode/decode_stream.ts";
+export type { ChangeEvent } from "./src/decode/events.ts";
+export type { TableDifference } from "./src/schema/difference.ts";
 export { WalsieveError, type Warning } from "./src/base/errors.ts";
 export type { Boundary } from "./src/classify/boundaries.ts";
 export { ClassifyStream } from "./src/classify/classify_stream.ts";
 export { FilterStream } from "./src/sieve/filter_stream.ts";
 export { RewriteStream } from "./src/sieve/rewrite_stream.ts";
 export type { KeepOptions } from "./src/catalog/data_catalogs.ts";
-export { type ClassifiedBatch, Note, RecordClass, Route } from "./src/classify/classified_batch.ts";
+export {
+  type ClassifiedBatch,
+  type Database,
+  Note,
+  RecordClass,
+  Route,
+} from "./src/classify/classified_batch.ts";
 export { openCatalog } from "./src/seed/open_catalog.ts";
 export { DeltafloodStream } from "./src/formats/deltaflood.ts";
 export { Wal2jsonStream } from "./src/formats/wal2json.ts";

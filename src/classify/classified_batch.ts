@@ -141,6 +141,3 @@ export function databaseAt(batch: ClassifiedBatch, index: number): Database | un
   }
   return database;
 }
-
-// The former name, until its last users are converted.
-export type Verdicts = ClassifiedBatch;

@@ -1,8 +1,7 @@
 // Joins an output, and a TOAST store if there is one, to the changes of a run.
 
 import type { Output, ToastStore } from "../destinations/plugin.ts";
-import { type ChangeOptions, ChangeStage } from "../run/change_stage.ts";
-import { SAVED_LOAD } from "../run/saved_changes.ts";
+import { type ChangeOptions, ChangeStage, isLoading } from "../run/change_stage.ts";
 import type { Run } from "../run/stage.ts";
 
 export interface Wiring {
@@ -19,7 +18,7 @@ export async function openChanges(
   let stage: ChangeStage | undefined;
   await output.open(run, {
     toast,
-    isLoading: Boolean(decoding.initialLoad || SAVED_LOAD.in(run.progress)?.copiesRows),
+    isLoading: isLoading(run, decoding),
     awaitsLoad: (oid) => stage?.ledger?.joined.has(oid) ?? false,
     async attach(destination, rewindLsn) {
       const options = { ...decoding, selection: output.selection, rewindLsn };

@@ -3,11 +3,11 @@
 import { planRun, type RunPlan } from "../archive/plan.ts";
 import type { Log } from "../base/errors.ts";
 import type { Mirror } from "../catalog/mirror.ts";
-import { commitsLeftOut } from "../decode/coverage.ts";
+import { commitsLeftOut, warnOfEarlyEnd } from "../decode/coverage.ts";
 import type { ChangeStage, ChangeSummary, FileOptions } from "../run/change_stage.ts";
 import { Pipeline } from "../run/pipeline.ts";
 import { FileSource } from "../sources/file_source.ts";
-import { formatLsn, type Lsn } from "../wal/lsn.ts";
+import { type Lsn, minLsn } from "../wal/lsn.ts";
 import { xidPrecedes } from "../wal/xid.ts";
 import { openChanges, type Wiring } from "./change_wiring.ts";
 import type { InputOptions } from "./input.ts";
@@ -44,19 +44,13 @@ export async function changes(job: ChangesJob): Promise<ChangesResult> {
   await pipeline.run(async (run) => {
     stage = await openChanges(run, { output, decoding: { ...job.decoding, files } });
   });
-  warnOfEarlyEnd(job, source.reader.end?.lsn ?? pipeline.readLsn);
+  warnOfEarlyEnd(source.reader.end?.lsn ?? pipeline.readLsn, commits.endLsn, log.warn);
   const { summary } = stage;
   const startsAtLsn = skipsEarlierWal || summary.hasEarlyCommits ? catalogLsn : undefined;
   if (startsAtLsn !== undefined && summary.transactions === 0) {
     log.warn(commitsLeftOut(startsAtLsn));
   }
   return { ...summary, startsAtLsn };
-}
-
-function warnOfEarlyEnd({ commits: { endLsn }, log }: ChangesJob, walEnd: Lsn): void {
-  if (endLsn === undefined || walEnd >= endLsn) return;
-  const message = `The WAL ends at ${formatLsn(walEnd)}, before ${formatLsn(endLsn)}`;
-  log.warn({ code: "WAL_ENDS_EARLY", message });
 }
 
 /** WAL from before the catalog matters only for transactions that were under way when it was taken. */
@@ -73,7 +67,7 @@ async function planChanges(job: ChangesJob): Promise<{ plan: RunPlan; skipsEarli
   if (plan.stream !== undefined) return { plan };
   const { files } = plan;
   const size = BigInt(catalog.cluster.segmentBytes);
-  const latestStart = lowest(catalog.lsn, startLsn)!;
+  const latestStart = minLsn(catalog.lsn, startLsn ?? catalog.lsn);
   let first = files.findLastIndex(({ lsn }) => lsn <= latestStart);
   // If all the WAL is from before the catalog, it is read, so that the user is told why nothing comes.
   if (first < 0 || latestStart >= files[first].lsn + size) return { plan };
@@ -88,8 +82,4 @@ async function planChanges(job: ChangesJob): Promise<{ plan: RunPlan; skipsEarli
     plan: { ...plan, before: [], files: files.slice(first) },
     skipsEarlierWal: startLsn === undefined && startTime === undefined,
   };
-}
-
-function lowest(a: Lsn | undefined, b: Lsn | undefined): Lsn | undefined {
-  return a === undefined || (b !== undefined && b < a) ? b : a;
 }

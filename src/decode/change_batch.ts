@@ -3,15 +3,17 @@
 import type { Column, TableShape } from "../catalog/shape.ts";
 import { WalsieveError } from "../base/errors.ts";
 import type { Definitions } from "../classify/definitions.ts";
+import type { Database } from "../classify/classified_batch.ts";
 import { ByteWriter } from "../base/byte_writer.ts";
 import { type Transcoder, transcoderFor } from "../values/encoding.ts";
 import { viewOf } from "../base/bytes.ts";
 import type { Lsn } from "../wal/lsn.ts";
-import type { Block } from "./change_log.ts";
+import type { Block, ChangeLog } from "./change_log.ts";
 import { Action, EntryCursor, IS_REWRITTEN, TruncateFlag } from "./entry.ts";
 import type { TableUse } from "./open_transaction.ts";
 import { RowText, TableText, type TextColumn, type TextOptions } from "./row_text.ts";
 import { decodeUtf8, type ReadValue, type RowValues, rowValues, textValue } from "./row_values.ts";
+import type { ValueLog } from "./value_log.ts";
 
 export { type RowValues, UNCHANGED } from "./row_values.ts";
 
@@ -26,7 +28,7 @@ export { type RowValues, UNCHANGED } from "./row_values.ts";
  * ```
  */
 export interface Transaction {
-  /** Its top-level id. A message sent outside any transaction has 0. */
+  /** Its top-level id. Loaded rows, and a message sent outside any transaction, have 0. */
   readonly xid: number;
   /** Where its commit record starts. Transactions come in this order. */
   readonly commitLsn: Lsn;
@@ -40,16 +42,30 @@ export interface Transaction {
   readonly originTime?: bigint;
 }
 
-/** A transaction with what only a live stream is told of it. */
-export interface Commit extends Transaction {
-  /** What it makes of tables' definitions, if the classifier was asked for that. */
-  readonly definitions?: Definitions;
-  /** Set if it comes only for the sake of those, and its changes are left out. */
-  readonly isPassedOver?: boolean;
+/** What the stages after the decoder need to know of a committed transaction. */
+export interface CommitDetails {
+  /** Its changes to tables' definitions, if the classifier was asked for those. */
+  readonly definitions: Definitions | undefined;
+  /** Whether it has changed any catalog. */
+  readonly changesCatalog: boolean;
+  /** The OIDs of the tables that it changed while they were not chosen. */
+  readonly skipped: ReadonlySet<number> | undefined;
+  /** The OIDs of the tables that it leaves with rows or values that the WAL lacks, if DDL is followed. */
+  readonly incomplete?: ReadonlySet<number>;
+  /** The LSN of the last commit before it that was outside the range, or 0. */
+  readonly lastOmittedLsn: Lsn;
+  /** Whether any of its updates has out-of-line values, which it may have left unchanged. */
+  readonly hasPointers: boolean;
+  /** The out-of-line values that it wrote, if those are kept. They last until after its last batch. */
+  readonly values: ValueLog | undefined;
+  /** Its inserts and deletes of TOAST chunks, if those are recorded. They last as long. */
+  readonly chunkEvents: ChangeLog | undefined;
 }
 
 /** What every change to a table has. */
 export interface TableChange {
+  /** The database that the table is in. */
+  readonly database: Database;
   /** The LSN of its record. */
   readonly lsn: Lsn;
   /** The table's schema. */
@@ -90,6 +106,7 @@ export type Change<Value = string> =
   | TableChange & { readonly action: "rewrite" }
   | {
     readonly action: "message";
+    readonly database: Database;
     readonly lsn: Lsn;
     readonly prefix: string;
     readonly content: Uint8Array;
@@ -114,6 +131,10 @@ export type Change<Value = string> =
  * ```
  */
 export interface ChangeBatch extends Iterable<Change> {
+  /** `rows` for a transaction, `message` for a message sent outside any, and `loaded` for a load. */
+  readonly kind: "rows" | "message" | "loaded";
+  /** The database that they were made in. */
+  readonly database: Database;
   /** The transaction that they belong to. */
   readonly transaction: Transaction;
   /** Whether the transaction starts with this batch. */
@@ -172,29 +193,53 @@ export class Texts {
   }
 }
 
-export class StoredBatch implements ChangeBatch {
+/** What all the batches of one transaction, message or load have in common. A batch can serve as one. */
+export interface BatchHead {
+  readonly kind: ChangeBatch["kind"];
+  readonly database: Database;
+  readonly transaction: Transaction;
+  /** Only for `rows`. */
+  readonly commit?: CommitDetails;
+  /** The tables of the whole transaction, which entries name by their index. */
+  readonly tables: readonly TableUse[];
+  readonly texts: Texts;
+}
+
+/** A buffer whose first `length` bytes are entries. */
+export type Entries = Pick<Block, "bytes" | "view" | "length">;
+
+/** A batch of changes in the stored form of entry.ts. */
+export class StoredBatch implements ChangeBatch, BatchHead {
+  readonly kind: ChangeBatch["kind"];
+  readonly database: Database;
+  readonly transaction: Transaction;
+  readonly commit: CommitDetails | undefined;
+  readonly tables: readonly TableUse[];
+  readonly texts: Texts;
+
   constructor(
-    readonly transaction: Commit,
+    head: BatchHead,
     readonly isFirst: boolean,
     readonly isLast: boolean,
-    readonly block: Pick<Block, "bytes" | "view" | "length">,
-    /** Those of the whole transaction. */
-    readonly tables: readonly TableUse[],
-    readonly texts: Texts,
-  ) {}
+    readonly block: Entries,
+  ) {
+    this.kind = head.kind;
+    this.database = head.database;
+    this.transaction = head.transaction;
+    this.commit = head.commit;
+    this.tables = head.tables;
+    this.texts = head.texts;
+  }
 
-  /** A batch that outlasts the decoder's next step. */
+  /** The same batch with other entries. */
+  with(block: Entries): StoredBatch {
+    return new StoredBatch(this, this.isFirst, this.isLast, block);
+  }
+
+  /** A batch whose changes outlast the decoder's next step. */
   copy(): StoredBatch {
     const bytes = this.block.bytes.slice(0, this.block.length);
-    const block = { bytes, view: viewOf(bytes), length: bytes.length };
-    return new StoredBatch(
-      this.transaction,
-      this.isFirst,
-      this.isLast,
-      block,
-      this.tables,
-      this.texts,
-    );
+    return this.with({ bytes, view: viewOf(bytes), length: bytes.length });
   }
 
   entries(cursor: EntryCursor): EntryCursor {
@@ -213,12 +258,14 @@ export class StoredBatch implements ChangeBatch {
 
   #change<Value>(cursor: EntryCursor, readValue: ReadValue<Value>): Change<Value> {
     const { action, lsn, bytes } = cursor;
+    const { database } = this;
     if (action === Action.message) {
       const prefix = new TextDecoder().decode(
         this.texts.messageText(bytes.subarray(cursor.newStart, cursor.oldStart), cursor.flags),
       );
       return {
         action: "message",
+        database,
         lsn,
         prefix,
         content: bytes.slice(cursor.oldStart, cursor.oldEnd),
@@ -226,7 +273,13 @@ export class StoredBatch implements ChangeBatch {
     }
     const { shape } = this.tables[cursor.table];
     const { schema, name } = this.texts.names(shape);
-    const common = { lsn, schema: decodeUtf8(schema, lsn), table: decodeUtf8(name, lsn), shape };
+    const common = {
+      database,
+      lsn,
+      schema: decodeUtf8(schema, lsn),
+      table: decodeUtf8(name, lsn),
+      shape,
+    };
     if (action === Action.truncate) {
       return {
         action: "truncate",

@@ -2,7 +2,7 @@
 
 import type { Mirror } from "../catalog/mirror.ts";
 import type { SnapshotXacts } from "../catalog/transactions.ts";
-import { WalsieveError, type Warning } from "../base/errors.ts";
+import { WalsieveError, type Warning, type WarningHandler } from "../base/errors.ts";
 import { Horizon } from "../wal/horizon.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import type { RecordReader } from "../wal/record.ts";
@@ -36,14 +36,7 @@ export class Coverage {
   constructor(catalog: Mirror, range: Range) {
     this.catalogLsn = catalog.lsn;
     this.#range = range;
-    if (range.endLsn !== undefined && range.endLsn < catalog.lsn) {
-      throw new WalsieveError(
-        "CATALOG_TOO_NEW",
-        `The range ends at ${formatLsn(range.endLsn)}, before the catalog was taken at ` +
-          formatLsn(catalog.lsn),
-        "Use a snapshot or base backup from before the changes",
-      );
-    }
+    requireEndAfterCatalog(range.endLsn, catalog.lsn);
     this.#runningAtSnapshot = catalog.transactions.runningAtSnapshot;
     this.#openAtCatalog = new Set(this.#runningAtSnapshot?.openTops);
   }
@@ -148,6 +141,27 @@ export class Coverage {
   forget(hasEnded: (xid: number) => boolean): void {
     for (const xid of this.#openAtCatalog) if (hasEnded(xid)) this.#openAtCatalog.delete(xid);
   }
+}
+
+export function requireEndAfterCatalog(endLsn: Lsn | undefined, catalogLsn: Lsn): void {
+  if (endLsn === undefined || endLsn >= catalogLsn) return;
+  throw new WalsieveError(
+    "CATALOG_TOO_NEW",
+    `The range ends at ${formatLsn(endLsn)}, before the catalog was taken at ` +
+      formatLsn(catalogLsn),
+    "Use a snapshot or base backup from before the changes",
+  );
+}
+
+/** Warns if the last whole record ends before the range does. */
+export function warnOfEarlyEnd(
+  walEnd: Lsn,
+  endLsn: Lsn | undefined,
+  onWarning?: WarningHandler,
+): void {
+  if (endLsn === undefined || walEnd >= endLsn) return;
+  const message = `The WAL ends at ${formatLsn(walEnd)}, before ${formatLsn(endLsn)}`;
+  onWarning?.({ code: "WAL_ENDS_EARLY", message });
 }
 
 /** The warning for a run that gave no change, though its WAL has commits older than the catalog. */

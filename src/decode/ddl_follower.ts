@@ -3,9 +3,9 @@
 import type { TableShape } from "../catalog/shape.ts";
 import type { Warning } from "../base/errors.ts";
 import type { Definitions } from "../classify/definitions.ts";
-import type { Verdicts } from "../classify/classified_batch.ts";
+import type { ClassifiedBatch } from "../classify/classified_batch.ts";
 import { ByteWriter } from "../base/byte_writer.ts";
-import { StoredBatch } from "./change_batch.ts";
+import { type BatchHead, StoredBatch } from "./change_batch.ts";
 import {
   type DdlEffects,
   ddlEffects,
@@ -14,8 +14,8 @@ import {
   keyOf,
   type Naming,
 } from "./ddl_effects.ts";
-import type { Decoder } from "./decoder.ts";
 import { Action, EntryCursor, TruncateFlag, writeTruncate } from "./entry.ts";
+import type { DecodedEvent } from "./events.ts";
 import type { Namesakes } from "./namesakes.ts";
 import { labelOf } from "./row_text.ts";
 
@@ -24,7 +24,7 @@ export interface DdlFollowerOptions {
   /** Set for a consumer that goes by a table's name alone, without the schema. */
   readonly namesakes?: Namesakes;
   /** Is told before the first batch of the transaction that causes it. */
-  readonly onIncomplete: (table: IncompleteTable) => void;
+  readonly onIncomplete?: (table: IncompleteTable) => void;
 }
 
 export class DdlFollower {
@@ -36,31 +36,33 @@ export class DdlFollower {
     this.#naming = { selects: options.selects, omitsSchemas: options.namesakes !== undefined };
   }
 
-  /** As {@link Decoder.decode}, with the truncates. */
-  decode(decoder: Decoder, wal: Verdicts, database: number | undefined): Generator<StoredBatch> {
-    const batches = decoder.decode(wal, database);
+  /** Adds the truncates to the events that were decoded from one batch of WAL. */
+  follow(wal: ClassifiedBatch, events: Generator<DecodedEvent>): Generator<DecodedEvent> {
     const isPlain = !wal.definitions && !this.#options.namesakes?.hasYounger;
-    return isPlain ? batches : this.#follow(decoder, batches);
+    return isPlain ? events : this.#follow(events);
   }
 
-  /** A transaction outside the wanted range comes only for its `definitions`, and is not passed on. */
-  *#follow(decoder: Decoder, batches: Iterable<StoredBatch>): Generator<StoredBatch> {
+  *#follow(events: Iterable<DecodedEvent>): Generator<DecodedEvent> {
     let splicer: TruncateSplicer | undefined;
-    for (const batch of batches) {
-      if (batch.isFirst) splicer = this.#begin(batch, decoder.committing!.skipped);
-      if (!batch.transaction.isPassedOver) yield splicer?.splice(batch) ?? batch;
+    for (const event of events) {
+      if (event.kind === "schema") {
+        this.#options.namesakes?.commit(event.transaction.commitLsn, event.definitions);
+        yield event;
+        continue;
+      }
+      if (event.isFirst) splicer = this.#begin(event);
+      yield splicer?.splice(event) ?? event;
     }
   }
 
-  #begin(batch: StoredBatch, skipped?: ReadonlySet<number>): TruncateSplicer | undefined {
+  #begin(batch: StoredBatch): TruncateSplicer | undefined {
     const { namesakes, onIncomplete } = this.#options;
-    const { definitions, isPassedOver } = batch.transaction;
-    const effects = definitions && !isPassedOver
-      ? this.#effectsOf(batch, definitions, skipped)
-      : undefined;
-    namesakes?.commit(batch, effects);
-    effects?.incomplete.forEach(onIncomplete);
-    return effects?.departures.length ? new TruncateSplicer(batch, effects.departures) : undefined;
+    const { definitions, skipped } = batch.commit ?? {};
+    const effects = definitions && this.#effectsOf(batch, definitions, skipped);
+    namesakes?.commit(batch.transaction.commitLsn, definitions, batch.tables, effects);
+    if (!effects || effects.incomplete.length + effects.departures.length === 0) return undefined;
+    for (const table of effects.incomplete) onIncomplete?.(table);
+    return new TruncateSplicer(batch, effects);
   }
 
   #effectsOf(
@@ -96,16 +98,22 @@ interface Truncate extends Departure {
 
 /** A truncate goes before the first change of another table that takes the name, or else at the end. */
 class TruncateSplicer {
-  readonly #tables: StoredBatch["tables"];
+  /** The transaction's, with the truncated tables and the incomplete ones added. */
+  readonly #head: BatchHead;
   readonly #truncates: readonly Truncate[];
   /** By table index, the truncates of the same bare name. */
   readonly #sameName: (readonly Truncate[] | undefined)[];
   readonly #cursor = new EntryCursor();
   readonly #out = new ByteWriter();
 
-  constructor({ tables, transaction }: StoredBatch, departures: readonly Departure[]) {
-    const before = transaction.definitions!.before;
-    this.#tables = [...tables, ...departures.map(({ shape }) => ({ shape, hasRows: false }))];
+  constructor(batch: StoredBatch, { departures, incomplete }: DdlEffects) {
+    const { tables } = batch;
+    const before = batch.commit!.definitions!.before;
+    this.#head = {
+      ...batch,
+      commit: { ...batch.commit!, incomplete: new Set(incomplete.map(({ shape }) => shape.oid)) },
+      tables: [...tables, ...departures.map(({ shape }) => ({ shape, hasRows: false }))],
+    };
     this.#truncates = departures.map((departure, index) => {
       const old = before.get(departure.shape.oid);
       const isDue = old !== undefined && keyOf(old) === keyOf(departure.shape);
@@ -116,7 +124,10 @@ class TruncateSplicer {
   }
 
   splice(batch: StoredBatch): StoredBatch {
-    const { transaction, isFirst, isLast, texts } = batch;
+    const { transaction, isFirst, isLast } = batch;
+    if (this.#truncates.length === 0) {
+      return new StoredBatch(this.#head, isFirst, isLast, batch.block);
+    }
     const out = this.#out;
     const cursor = batch.entries(this.#cursor);
     const write = (truncate: Truncate): void => {
@@ -129,13 +140,13 @@ class TruncateSplicer {
     for (let start = 0; cursor.next(); start = cursor.nextStart) {
       const related = cursor.action === Action.message ? undefined : this.#sameName[cursor.table];
       for (const truncate of related ?? []) {
-        const { shape } = this.#tables[cursor.table];
+        const { shape } = batch.tables[cursor.table];
         if (shape.oid !== truncate.shape.oid) write(truncate);
         else truncate.isDue ||= keyOf(shape) === keyOf(truncate.shape);
       }
       out.copy(cursor.bytes, cursor.view, start, cursor.nextStart);
     }
     if (isLast) this.#truncates.forEach(write);
-    return new StoredBatch(transaction, isFirst, isLast, out, this.#tables, texts);
+    return new StoredBatch(this.#head, isFirst, isLast, out);
   }
 }

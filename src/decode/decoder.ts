@@ -7,11 +7,13 @@ import { WalsieveError, type WarningHandler } from "../base/errors.ts";
 import type { Definitions } from "../classify/definitions.ts";
 import {
   type ClassifiedBatch,
+  type Database,
+  databaseAt,
   Note,
   RecordClass,
   Route,
-  type Verdicts,
 } from "../classify/classified_batch.ts";
+import { schemaDifferences, type TableDifference } from "../schema/difference.ts";
 import type { PrinterOptions } from "../values/printer.ts";
 import { endLsnOf, firstRecordFrom } from "../wal/batch.ts";
 import { writesTuples } from "../wal/records/heap.ts";
@@ -29,13 +31,15 @@ import {
 } from "../wal/records/xact.ts";
 import { isNowLogical } from "../wal/records/xlog.ts";
 import { topOfAborted, xidPrecedes } from "../wal/xid.ts";
-import { type Commit, StoredBatch, Texts, type Transaction } from "./change_batch.ts";
-import { Block, type LogOptions, LogStore } from "./change_log.ts";
+import { type BatchHead, StoredBatch, Texts, type Transaction } from "./change_batch.ts";
+import { Block, type ChangeLog, type LogOptions, LogStore } from "./change_log.ts";
 import { Coverage } from "./coverage.ts";
+import type { DecodedEvent, SchemaChange } from "./events.ts";
 import { OpenTransaction } from "./open_transaction.ts";
 import { type OpenState, OpenTransactions } from "./open_transactions.ts";
 import { type LiveRecording, notLogical, Recorder, type RecorderOptions } from "./recorder.ts";
 import type { TextOptions } from "./row_text.ts";
+import { decodeUtf8 } from "./row_values.ts";
 
 /** Which commits to give. Every limit is inclusive. */
 export interface CommitRange {
@@ -57,26 +61,23 @@ export interface DecodeOptions extends CommitRange, RecorderOptions, LogOptions,
   onWarning?: WarningHandler;
 }
 
-interface DecoderOptions extends DecodeOptions, LiveRecording, Pick<PrinterOptions, "render"> {
+/** The options that only walsieve's own runs give. */
+export interface RunOptions extends LiveRecording, Pick<PrinterOptions, "render"> {
   /** Commits before this are not the user's concern, though the WAL has them. */
   windowStart?: Lsn;
   /** Set if the catalog's point is a restart point, to what {@link OpenTransactions.states} gave there. */
   resumes?: readonly OpenState[];
+  /** Asked at each commit. While it is false, commits count as outside the range. */
+  readonly hasStarted?: () => boolean;
 }
 
-type Batches = Generator<StoredBatch, void>;
+type DecoderOptions = DecodeOptions & RunOptions;
+type Events = Generator<DecodedEvent, void>;
 
 const NO_ENTRIES = new Block(0);
 
-/** It does no I/O but to spill. A batch is valid only until its generator resumes. */
+/** Decodes one database. It does no I/O but to spill. A batch is valid only until its generator resumes. */
 export class Decoder {
-  /** While this is set, commits are passed over. */
-  isMuted = false;
-  /** The last commit that was passed over. */
-  passedLsn: Lsn = 0n;
-  /** While its batches are handed out: the transaction, and whether it has changed a catalog. */
-  committing: OpenTransaction | undefined;
-  isCommittingDdl = false;
   /** Whether commits with changes came before the catalog's point, and so could not be read. */
   hasEarlyCommits = false;
   readonly open: OpenTransactions;
@@ -95,12 +96,12 @@ export class Decoder {
   #last: OpenTransaction | undefined;
   #endLsn = 0n;
   #isLogical: boolean;
-  /** The databases that the catalog had at the start, or that have had a commit since. */
-  readonly #databases: Set<number | string>;
+  /** The followed database, as of the end of the last batch. Undefined until the catalog has it. */
+  #database: Database | undefined;
+  /** The last commit that was outside the range. */
+  #lastOmittedLsn: Lsn = 0n;
   /** In this batch, the first record that the catalog is valid for. */
   #firstCovered = 0;
-  /** By OID, the encodings of the databases that the catalog had at the start. */
-  readonly #encodings: Map<number, number>;
 
   /** The catalog must not have taken a record yet. */
   constructor(catalog: Mirror, options: DecoderOptions) {
@@ -109,8 +110,6 @@ export class Decoder {
     this.#isLogical = catalog.transactions.isLogical;
     this.#olderOpen = new Set(catalog.transactions.runningAtSnapshot?.openTops);
     this.#tops = new Map(options.resumes && catalog.transactions.tops);
-    this.#encodings = encodingsOf(catalog);
-    this.#databases = new Set(this.#encodings.keys());
     this.#coverage = new Coverage(catalog, options);
     this.#recorder = new Recorder(this.#record, options);
     this.open = new OpenTransactions(!options.chunkRecorder);
@@ -126,19 +125,20 @@ export class Decoder {
     return this.#olderOpen;
   }
 
-  /** `database` is the followed one, once it exists. */
-  *decode(batch: Verdicts, database: number | undefined): Batches {
+  *decode(batch: ClassifiedBatch): Events {
     const end = batch.offsets.length;
     this.#endLsn = endLsnOf(batch);
+    this.#database = databaseAt(batch, end);
     const record = this.#record.load(batch);
     this.#recorder.load(batch);
     this.#coverage.begin(batch.startLsn);
     this.#firstCovered = firstRecordFrom(batch, this.#coverage.catalogLsn);
     for (let index = 0; (index = this.#takeChanges(batch, index, end)) < end; index++) {
       if (record.rmid === Rmgr.transaction && endsTransaction(record.info)) {
-        yield* this.#end(database, batch.definitions?.get(index));
-      } else if (record.rmid === Rmgr.logicalMessage) yield* this.#message(database);
-      else if (record.rmid === Rmgr.xlog || record.rmid === Rmgr.standby) this.#observe();
+        yield* this.#end(databaseAt(batch, index), batch.definitions?.get(index));
+      } else if (record.rmid === Rmgr.logicalMessage) {
+        yield* this.#message(databaseAt(batch, index));
+      } else if (record.rmid === Rmgr.xlog || record.rmid === Rmgr.standby) this.#observe();
       else if (
         batch.classes[index] === RecordClass.catalog && writesTuples(record)
       ) {
@@ -148,19 +148,21 @@ export class Decoder {
     }
   }
 
-  /** The WAL has ended. `database` is still a name if it was never found. */
-  finish(database: number | string): void {
+  /** Gives the warnings and errors that are due when the WAL has ended. Returns the database. */
+  finish(wanted: number | string): Pick<Database, "oid"> {
     const { onWarning } = this.#options;
     const databases = this.#catalog.view(0).databases();
-    if (!databases.some(({ oid }) => oid === database)) {
-      if (!this.#databases.has(database)) throw noSuchDatabase(databases, database);
-      const message =
-        `Database ${database} was dropped. A later one of the same name has another OID, and is not followed`;
+    const database = this.#database ??
+      databases.find(({ oid, name }) => oid === wanted || name === wanted);
+    if (!database) throw noSuchDatabase(databases, wanted);
+    if (!databases.some(({ oid }) => oid === database.oid)) {
+      const message = `Database ${database.oid} was dropped. A later one of the same name has ` +
+        "another OID, and is not followed";
       onWarning?.({ code: "DATABASE_DROPPED", message });
     }
     for (const warning of this.#coverage.timesNotReached()) onWarning?.(warning);
     const { catalogLsn } = this.#coverage;
-    if (!this.hasEarlyCommits || this.#endLsn >= catalogLsn) return;
+    if (!this.hasEarlyCommits || this.#endLsn >= catalogLsn) return database;
     throw new WalsieveError(
       "CATALOG_TOO_NEW",
       `The WAL ends before the catalog was taken at ${
@@ -168,6 +170,16 @@ export class Decoder {
       }, so none of its commits can be read`,
       "Use a snapshot or base backup from before the changes",
     );
+  }
+
+  /** Makes the event for a commit that changes definitions. */
+  schemaChange(commit: Omit<SchemaChange, "kind" | "differences">): SchemaChange {
+    const { database, transaction, definitions } = commit;
+    const decode = (name: Uint8Array): string =>
+      decodeUtf8(this.texts.messageText(name, database.encoding), transaction.commitLsn);
+    const differences = (): TableDifference[] =>
+      schemaDifferences(definitions, { major: this.texts.major, decode }, this.#options.select);
+    return { kind: "schema", ...commit, differences };
   }
 
   /** Frees what open transactions hold. */
@@ -231,7 +243,7 @@ export class Decoder {
     return this.#last = transaction;
   }
 
-  *#end(database: number | undefined, definitions?: Definitions): Batches {
+  *#end(database: Database | undefined, definitions: Definitions | undefined): Events {
     const record = this.#record;
     const end = readXactEnd(record);
     const { xid, subxacts: subxids } = end;
@@ -239,15 +251,27 @@ export class Decoder {
     this.#last = undefined;
     this.#coverage.observeEnd(record);
     if (top !== undefined) this.#rollBack(top, [xid, ...subxids]);
-    else if (end.isCommit && (end.dbId ?? database) === database) {
-      if (end.dbId !== undefined) this.#databases.add(end.dbId);
-      const transaction = this.#commitInRange(xid, readXactTime(record));
+    else if (end.isCommit && (end.dbId === undefined || end.dbId === database?.oid)) {
+      const transaction = this.#transactionEnding(xid, readXactTime(record));
+      const isInRange = this.#isInRange(transaction);
       const open = this.open.get(xid);
-      if (!transaction) this.passedLsn = record.lsn;
-      if (transaction && this.#isPrintable(end, open) && open) {
-        this.isCommittingDdl = end.msgs.length > 0;
-        yield* this.#batches(definitions ? { ...transaction, definitions } : transaction, open);
-      } else if (definitions) yield* this.#definitionsAlone(xid, definitions);
+      if (!isInRange) this.#lastOmittedLsn = transaction.commitLsn;
+      if (isInRange && this.#isPrintable(end, open) && open && database) {
+        const commit = {
+          definitions,
+          changesCatalog: end.msgs.length > 0,
+          skipped: open.skipped,
+          lastOmittedLsn: this.#lastOmittedLsn,
+          hasPointers: open.hasPointers,
+          values: open.values,
+          chunkEvents: open.chunkEvents,
+        };
+        const { tables, log } = open;
+        const { texts } = this;
+        yield* batchesOf({ kind: "rows", database, transaction, commit, tables, texts }, log);
+      } else if (definitions && database) {
+        yield this.schemaChange({ database, transaction, definitions, isInRange: false });
+      }
     }
     this.#drop(xid);
     for (const subxid of subxids) this.#drop(subxid);
@@ -259,31 +283,19 @@ export class Decoder {
     open.fault = this.#record.malformed("an abort that leaves out a later subtransaction");
   }
 
-  /** Whoever follows definitions needs every change to them since the catalog's point. */
-  #definitionsAlone(xid: number, definitions: Definitions): Batches {
-    const { lsn: commitLsn, endLsn, origin } = this.#record;
-    const time = readXactTime(this.#record);
-    this.isCommittingDdl = false;
-    return this.#batches(
-      { xid, commitLsn, endLsn, time, origin, definitions, isPassedOver: true },
-      new OpenTransaction(this.store),
-    );
+  /** The transaction that the current record ends. */
+  #transactionEnding(xid: number, time: bigint): Transaction {
+    const record = this.#record;
+    const { lsn: commitLsn, endLsn, origin } = record;
+    const timeAtOrigin = xid && origin ? readOriginTimestamp(record) : undefined;
+    return { xid, commitLsn, endLsn, time, origin, originTime: timeAtOrigin };
   }
 
-  #commitInRange(xid: number, time: bigint): Transaction | undefined {
-    const { lsn: commitLsn, endLsn, origin } = this.#record;
-    const options = this.#options;
-    const isOutside = this.isMuted || commitLsn < (options.windowStart ?? commitLsn) ||
-      commitLsn < (options.startLsn ?? commitLsn) || commitLsn > (options.endLsn ?? commitLsn) ||
-      time < (options.startTime ?? time) || time > (options.endTime ?? time);
-    return isOutside ? undefined : {
-      xid,
-      commitLsn,
-      endLsn,
-      time,
-      origin,
-      originTime: xid && origin ? readOriginTimestamp(this.#record) : undefined,
-    };
+  #isInRange({ commitLsn, time }: Transaction): boolean {
+    const { hasStarted, windowStart, startLsn, endLsn, startTime, endTime } = this.#options;
+    return (hasStarted?.() ?? true) && commitLsn >= (windowStart ?? commitLsn) &&
+      commitLsn >= (startLsn ?? commitLsn) && commitLsn <= (endLsn ?? commitLsn) &&
+      time >= (startTime ?? time) && time <= (endTime ?? time);
   }
 
   #isPrintable(end: XactEnd, open: OpenTransaction | undefined): boolean {
@@ -315,43 +327,23 @@ export class Decoder {
     return !incomplete;
   }
 
-  *#batches(transaction: Commit, open: OpenTransaction): Batches {
-    const { log, tables } = this.committing = open;
-    const count = log.blockCount;
-    if (count === 0) {
-      return yield new StoredBatch(transaction, true, true, NO_ENTRIES, tables, this.texts);
-    }
-    let number = 0;
-    for (const block of log.blocks()) {
-      yield new StoredBatch(
-        transaction,
-        number === 0,
-        ++number === count,
-        block,
-        tables,
-        this.texts,
-      );
-    }
-  }
-
-  *#message(database: number | undefined): Batches {
+  *#message(database: Database | undefined): Events {
     const record = this.#record;
     const message = readLogicalMessage(record);
-    if (message.dbId !== database) return;
-    const encoding = this.#encodings.get(database) ?? encodingsOf(this.#catalog).get(database) ?? 0;
+    if (!database || message.dbId !== database.oid) return;
     if (message.transactional) {
-      return this.#recorder.message(this.#transactionOf(record.xid), message, encoding);
+      return this.#recorder.message(this.#transactionOf(record.xid), message, database.encoding);
     }
     // One that is not transactional goes out at once. It has no time for a range to go by.
     const { startLsn, startTime, endTime } = this.#options;
-    const transaction = startTime === undefined && endTime === undefined &&
-      this.#commitInRange(0, 0n);
-    if (!transaction || (record.index < this.#firstCovered && startLsn === undefined)) return;
+    const transaction = this.#transactionEnding(0, 0n);
+    if (startTime !== undefined || endTime !== undefined || !this.#isInRange(transaction)) return;
+    if (record.index < this.#firstCovered && startLsn === undefined) return;
     const alone = new OpenTransaction(this.store);
     try {
-      this.#recorder.message(alone, message, encoding);
-      this.isCommittingDdl = false;
-      yield* this.#batches(transaction, alone);
+      this.#recorder.message(alone, message, database.encoding);
+      const { texts } = this;
+      yield* batchesOf({ kind: "message", database, transaction, tables: [], texts }, alone.log);
     } finally {
       alone.close();
     }
@@ -384,6 +376,13 @@ export class Decoder {
   }
 }
 
-function encodingsOf(catalog: Mirror): Map<number, number> {
-  return new Map(catalog.view(0).databases().map(({ oid, encoding }) => [oid, encoding]));
+/** A batch for each block of a log, or one empty batch. */
+function* batchesOf(head: BatchHead, log: ChangeLog): Events {
+  const count = log.blockCount;
+  if (count === 0) return yield new StoredBatch(head, true, true, NO_ENTRIES);
+  let index = 0;
+  for (const block of log.blocks()) {
+    yield new StoredBatch(head, index === 0, index === count - 1, block);
+    index++;
+  }
 }

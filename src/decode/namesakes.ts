@@ -6,32 +6,27 @@ import type { Mirror } from "../catalog/mirror.ts";
 import type { NamedTable } from "../catalog/shape.ts";
 import { userRelations } from "../catalog/tables.ts";
 import { WalsieveError } from "../base/errors.ts";
+import type { Definitions } from "../classify/definitions.ts";
 import type { Lsn } from "../wal/lsn.ts";
-import type { StoredBatch } from "./change_batch.ts";
 import { type DdlEffects, keyOf } from "./ddl_effects.ts";
+import type { TableUse } from "./open_transaction.ts";
 import { labelOf } from "./row_text.ts";
-
-/** What a format says of the tables that it prints. */
-interface Printing {
-  selects(table: NamedTable): boolean;
-  /** If its lines have no schema, the option that adds one. */
-  readonly schemaOption?: string;
-}
+import type { Selection } from "./table_choice.ts";
 
 export class Namesakes {
-  readonly #format: Printing;
+  readonly #selection: Selection;
   /** By bare name, the chosen tables, oldest first. */
   readonly #byName = new Map<string, NamedTable[]>();
   /** By OID, the chosen tables that share their name with an older one. */
   readonly #younger = new Map<number, NamedTable>();
 
-  /** Undefined if the format prints schemas. The mirror must not have taken a record yet. */
-  static of(mirror: Mirror, format: Printing): Namesakes | undefined {
-    return format.schemaOption === undefined ? undefined : new Namesakes(mirror, format);
+  /** Undefined if the output has schemas. The mirror must not have taken a record yet. */
+  static of(mirror: Mirror, selection: Selection): Namesakes | undefined {
+    return selection.schemaOption === undefined ? undefined : new Namesakes(mirror, selection);
   }
 
-  private constructor(mirror: Mirror, format: Printing) {
-    this.#format = format;
+  private constructor(mirror: Mirror, selection: Selection) {
+    this.#selection = selection;
     if (mirror.database === undefined) return;
     for (const relation of userRelations(mirror, mirror.database)) {
       if ("rm".includes(relation.kind) && relation.obstacle !== "unlogged") this.#add(relation);
@@ -47,9 +42,13 @@ export class Namesakes {
     return this.#younger.has(oid);
   }
 
-  /** Takes a transaction's first batch, and throws if its lines would be ambiguous. */
-  commit({ transaction, tables }: StoredBatch, effects: DdlEffects | undefined): void {
-    const { definitions, commitLsn } = transaction;
+  /** Takes a commit, with its tables if it is printed. Throws if its lines would be ambiguous. */
+  commit(
+    commitLsn: Lsn,
+    definitions: Definitions | undefined,
+    tables: readonly TableUse[] = [],
+    effects?: DdlEffects,
+  ): void {
     if (!definitions && !this.hasYounger) return;
     const leavers = effects?.departures.map(({ shape }) => shape) ?? [];
     for (const { oid } of leavers) this.require(oid, commitLsn);
@@ -83,13 +82,14 @@ export class Namesakes {
     if (!other) return;
     const message = `Tables ${labelOf(other)} and ${labelOf(table)} are both chosen, and the ` +
       "lines would not tell them apart";
-    const remedy = `Pass -o ${this.#format.schemaOption}, and have the consumer go by schema and ` +
+    const remedy =
+      `Pass -o ${this.#selection.schemaOption}, and have the consumer go by schema and ` +
       "name, for the rows that it already has too. Or choose only one of them, as schema.table";
     throw new WalsieveError("TABLE_AMBIGUOUS", message, remedy, { lsn });
   }
 
   #add(table: NamedTable): void {
-    if (!this.#format.selects(table)) return;
+    if (!this.#selection.selects(table)) return;
     const { oid, schema, name, ancestors, encoding } = table;
     const key = keyOf(table, true);
     const group = this.#byName.get(key) ?? [];

@@ -117,7 +117,7 @@ export class RowText extends TableText {
     shape: TableShape,
     major: number,
     options: TextOptions,
-    known = new WeakMap<readonly Column[], readonly TextColumn[]>(),
+    known: WeakMap<readonly Column[], readonly TextColumn[]> = new WeakMap(),
   ) {
     super(shape, major, options);
     this.columns = remember(known, shape.columns, () => this.#makeColumns());

@@ -1,5 +1,6 @@
-// Which tables a format's options choose.
+// Which tables, and which of their changes, a destination wants.
 
+import type { WarningHandler } from "../base/errors.ts";
 import type { NamedTable } from "../catalog/shape.ts";
 import { isWorkingTable } from "../catalog/working_tables.ts";
 import type { TableList } from "./table_list.ts";
@@ -13,6 +14,29 @@ export interface TableChoice {
   readonly tableLists: readonly TableList[];
   selects(table: NamedTable): boolean;
 }
+
+/** Which changes a reader of events wants. */
+export interface Selection extends TableChoice {
+  /** Whether it wants the rows that a table rewrite writes. */
+  readonly wantsRewrites: boolean;
+  /** Whether it shows truncates, so that a load can start each table with one. */
+  readonly printsTruncates?: boolean;
+  /** Whether it keeps rows by table name, and so wants a truncate when DDL takes rows from a name. */
+  readonly followsDdl?: boolean;
+  /** If it goes by a table's name without the schema, the option that adds the schema. */
+  readonly schemaOption?: string;
+  /** Whether it needs `schema` events. Without this, they come only if DDL is followed anyway. */
+  readonly wantsDefinitions?: boolean;
+}
+
+/** What a format's stream tells the `ChangeStream` that is piped to it. */
+export interface FormatReader {
+  readonly selection: Selection;
+  readonly onWarning?: WarningHandler;
+}
+
+/** The formats' streams, by their writable sides. */
+export const formatReaders: WeakMap<WritableStream, FormatReader> = new WeakMap();
 
 export interface ListOptions {
   readonly named?: TableList;

@@ -2,7 +2,7 @@
 
 import type { NamedTable } from "../catalog/shape.ts";
 import { bytesOfName, nameOfBytes, qualifyName, quoteName, TypeOid } from "../catalog/sql_names.ts";
-import type { ChangeBatch, StoredBatch } from "../decode/change_batch.ts";
+import type { StoredBatch } from "../decode/change_batch.ts";
 import { Action, EntryCursor, IS_REWRITTEN, TruncateFlag } from "../decode/entry.ts";
 import { Presence, type RowText, type TableText, type TextColumn } from "../decode/row_text.ts";
 import type { WarningHandler } from "../base/errors.ts";
@@ -11,13 +11,7 @@ import { ByteWriter } from "../base/byte_writer.ts";
 import { writeInteger } from "../values/digits.ts";
 import { formatLsn } from "../wal/lsn.ts";
 import { escaperFor, escapesFor } from "./deltaflood_escapes.ts";
-import {
-  type Format,
-  formatTransformer,
-  isTruncateWanted,
-  Snippet,
-  TableWarnings,
-} from "./format.ts";
+import { type Format, FormatStream, isTruncateWanted, Snippet, TableWarnings } from "./format.ts";
 import { RowKernel } from "./kernel/row_kernel.ts";
 import type { Template } from "./kernel/template.ts";
 import { badOption, type FormatOptions, type OptionValues, readOptions } from "./options.ts";
@@ -324,10 +318,10 @@ export class Deltaflood implements Format {
  * console.log(await new Response(lines).text());
  * ```
  */
-export class DeltafloodStream extends TransformStream<ChangeBatch, Uint8Array> {
+export class DeltafloodStream extends FormatStream {
   /** Takes the plugin's options, and a handler for warnings of what the format leaves out. */
   constructor(options: FormatOptions = {}, onWarning?: WarningHandler) {
-    super(formatTransformer(new Deltaflood(options, onWarning)));
+    super(new Deltaflood(options, onWarning), onWarning);
   }
 }
 

@@ -7,17 +7,10 @@ import type { WarningHandler } from "../base/errors.ts";
 import { ByteWriter } from "../base/byte_writer.ts";
 import type { Print } from "../values/payload.ts";
 import { viewOf } from "../base/bytes.ts";
-import type { TableChoice } from "../decode/table_choice.ts";
+import { formatReaders, type Selection } from "../decode/table_choice.ts";
 
 /** Writes committed changes as text. It does no I/O. */
-export interface Format extends TableChoice {
-  /** Whether it prints the rows that a table rewrite writes. */
-  readonly wantsRewrites: boolean;
-  readonly printsTruncates: boolean;
-  /** Whether it prints a truncate when other DDL takes rows away from a name. */
-  readonly followsDdl: boolean;
-  /** If its lines have no schema, the option that adds one. */
-  readonly schemaOption?: string;
+export interface Format extends Selection {
   /** Appends a batch's text. Whenever `out` has {@link DRAIN_BYTES}, it calls `drain`, which may empty it. */
   write(batch: StoredBatch, out: ByteWriter, drain?: () => void): void;
 }
@@ -25,7 +18,7 @@ export interface Format extends TableChoice {
 /** Whether a truncate with these flags means anything to a format's consumer. */
 export function isTruncateWanted({ followsDdl, schemaOption }: Format, flags: number): boolean {
   if (!(flags & TruncateFlag.isByDdl)) return true;
-  return followsDdl && !(flags & TruncateFlag.keepsBareName && schemaOption);
+  return !!followsDdl && !(flags & TruncateFlag.keepsBareName && schemaOption);
 }
 
 /** The text of a batch can be hundreds of times its stored size, as when values are compressed. */
@@ -102,13 +95,17 @@ export function rewriteTail(
 const spare = new Uint8Array(64 * 1024);
 const spareView = viewOf(spare);
 
-export function formatTransformer(format: Format): Transformer<ChangeBatch, Uint8Array> {
-  const out = new ByteWriter();
-  return {
-    transform(batch, controller): void {
-      out.length = 0;
-      format.write(storedBatchOf(batch), out);
-      if (out.length > 0) controller.enqueue(out.written().slice());
-    },
-  };
+/** Writes batches in a format. A `ChangeStream` that is piped to it decodes what the format chooses. */
+export class FormatStream extends TransformStream<ChangeBatch, Uint8Array> {
+  constructor(format: Format, onWarning: WarningHandler | undefined) {
+    const out = new ByteWriter();
+    super({
+      transform(batch, controller): void {
+        out.length = 0;
+        format.write(storedBatchOf(batch), out);
+        if (out.length > 0) controller.enqueue(out.written().slice());
+      },
+    });
+    formatReaders.set(this.writable, { selection: format, onWarning });
+  }
 }

@@ -1,7 +1,7 @@
 // Version 2 of wal2json's format: a JSON object on a line for each change.
 
 import type { NamedTable } from "../catalog/shape.ts";
-import type { ChangeBatch, StoredBatch, Transaction } from "../decode/change_batch.ts";
+import type { StoredBatch, Transaction } from "../decode/change_batch.ts";
 import { Action, EntryCursor, IS_REWRITTEN } from "../decode/entry.ts";
 import type { RowText, TableText } from "../decode/row_text.ts";
 import type { WarningHandler } from "../base/errors.ts";
@@ -10,13 +10,7 @@ import { printTimestamptz } from "../values/datetime.ts";
 import { writeInteger } from "../values/digits.ts";
 import { JSON_ESCAPES } from "../values/quoting.ts";
 import { formatLsn } from "../wal/lsn.ts";
-import {
-  type Format,
-  formatTransformer,
-  isTruncateWanted,
-  Snippet,
-  TableWarnings,
-} from "./format.ts";
+import { type Format, FormatStream, isTruncateWanted, Snippet, TableWarnings } from "./format.ts";
 import { RowKernel } from "./kernel/row_kernel.ts";
 import type { Template } from "./kernel/template.ts";
 import type { FormatOptions } from "./options.ts";
@@ -88,10 +82,10 @@ export class Wal2json implements Format {
     const { transaction } = batch;
     const { actions, origins, settings } = this.#options;
     if (origins.has(transaction.origin)) return;
-    const isFramed = settings["include-transaction"] && transaction.xid !== 0;
+    const isFramed = settings["include-transaction"] && batch.kind === "rows";
     if (batch.isFirst) {
       this.#plans.begin(batch);
-      this.#setStamp(transaction);
+      this.#setStamp(batch);
       if (isFramed) this.#frame(BEGIN, transaction, out);
     }
     this.#kernel.load(batch, this.#plans, this.#stamp);
@@ -168,13 +162,13 @@ export class Wal2json implements Format {
     template.text(rows.primaryKey, CLOSING);
   }
 
-  #message({ transaction: { xid }, texts }: StoredBatch, out: ByteWriter): void {
+  #message({ kind, texts }: StoredBatch, out: ByteWriter): void {
     const { bytes, newStart, oldStart, oldEnd, flags: encoding } = this.#cursor;
     const prefix = texts.messageText(bytes.subarray(newStart, oldStart), encoding);
     if (!this.#options.wantsMessage(new TextDecoder().decode(prefix))) return;
     this.#open(MESSAGE, out);
     this.#lsn(out);
-    out.ascii(`,"transactional":${xid !== 0},"prefix":`);
+    out.ascii(`,"transactional":${kind === "rows"},"prefix":`);
     writeJsonString(prefix, out);
     out.ascii(',"content":');
     writeJsonString(texts.messageContent(bytes.subarray(oldStart, oldEnd), encoding), out);
@@ -199,13 +193,14 @@ export class Wal2json implements Format {
     if (this.#options.settings["include-lsn"]) out.ascii(`,"lsn":"${formatLsn(this.#cursor.lsn)}"`);
   }
 
-  #setStamp({ xid, time, origin, originTime }: Transaction): void {
+  #setStamp({ kind, transaction }: StoredBatch): void {
+    const { xid, time, origin, originTime } = transaction;
     const { settings } = this.#options;
     const out = this.#stamp;
-    // A message outside any transaction has null for each.
+    // Loaded rows, and a message outside any transaction, have null for each.
     const member = (name: string): boolean => {
-      out.ascii(xid === 0 ? `,"${name}":null` : `,"${name}":`);
-      return xid !== 0;
+      out.ascii(kind === "rows" ? `,"${name}":` : `,"${name}":null`);
+      return kind === "rows";
     };
     out.length = 0;
     if (settings["include-xids"] && member("xid")) writeInteger(xid, out);
@@ -251,9 +246,9 @@ export class Wal2json implements Format {
  * console.log(await new Response(lines).text());
  * ```
  */
-export class Wal2jsonStream extends TransformStream<ChangeBatch, Uint8Array> {
+export class Wal2jsonStream extends FormatStream {
   /** Takes the plugin's options, and a handler for warnings of what the format leaves out. */
   constructor(options: FormatOptions = {}, onWarning?: WarningHandler) {
-    super(formatTransformer(new Wal2json(options, onWarning)));
+    super(new Wal2json(options, onWarning), onWarning);
   }
 }

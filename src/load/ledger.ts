@@ -1,16 +1,17 @@
-// Which tables the destination has whole, and which streamed changes it must therefore not get.
+// Tracks which tables of one database the destination has whole, and holds back the streamed changes
+// that it must not get.
 //
-// A table is whole if it was loaded, or was made while it was chosen. The changes of any other are
-// held back, because the load that is due will have them. A table's place is where the destination
-// keeps its rows, such as the ClickHouse table of a partition's root. A new place needs a new load.
+// A table is whole if it was loaded, or was created while it was chosen. Any other chosen table is due
+// for a load, and its changes are held back, because that load will have them. A table's place is where
+// the destination keeps its rows, such as one table for all partitions. A new place needs a new load.
 
 import type { Mirror } from "../catalog/mirror.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import { loggedTables } from "../catalog/tables.ts";
-import { StoredBatch, type Transaction } from "../decode/change_batch.ts";
+import type { StoredBatch, Transaction } from "../decode/change_batch.ts";
 import { bareKey, keyOf } from "../decode/ddl_effects.ts";
-import type { Decoder } from "../decode/decoder.ts";
 import { Action, EntryCursor, TruncateFlag } from "../decode/entry.ts";
+import type { DecodedEvent } from "../decode/events.ts";
 import type { TableUse } from "../decode/open_transaction.ts";
 import { ByteWriter } from "../base/byte_writer.ts";
 import type { Lsn } from "../wal/lsn.ts";
@@ -18,6 +19,8 @@ import { type Cut, sees } from "./cut.ts";
 
 /** What the cursor keeps. */
 export interface LedgerState {
+  /** The OID of the database that all the other OIDs belong to. Older states lack it. */
+  readonly database?: number;
   /** The OID and the place of each whole table. */
   readonly whole: readonly (readonly [number, string])[];
   readonly cuts: readonly Cut[];
@@ -54,13 +57,15 @@ export class Ledger {
   byName: { readonly omitsSchemas: boolean } | undefined;
   readonly #whole: Map<number, string>;
   #cuts: PendingCut[];
-  /** The tables that the next transaction leaves with rows or values that the WAL does not have. */
-  readonly #incomplete = new Set<number>();
   #isSurveyed = false;
   readonly #cursor = new EntryCursor();
   readonly #out = new ByteWriter();
 
-  constructor(readonly placeOf: PlaceOf, saved: LedgerState | undefined) {
+  constructor(
+    readonly database: number,
+    readonly placeOf: PlaceOf,
+    saved: LedgerState | undefined,
+  ) {
     this.#whole = new Map(saved?.whole);
     this.joined = new Set(saved?.joined);
     this.loaded = saved?.loaded;
@@ -68,45 +73,46 @@ export class Ledger {
   }
 
   /** Whether every chosen table is known to be whole. */
-  get isSettled(): boolean {
+  get hasAllTables(): boolean {
     return this.#isSurveyed && this.due.size === 0;
   }
 
-  /** For a cursor that says `doneLsn`. */
+  /** What to save in a cursor at `doneLsn`. It forgets the loads that the stream has passed by then. */
   state(doneLsn: Lsn): LedgerState {
     this.#cuts = this.#cuts.filter(({ cut }) => cut.untilLsn > doneLsn);
     const cuts = this.#cuts.map(({ cut }) => cut);
-    return { whole: [...this.#whole], cuts, joined: [...this.joined], loaded: this.loaded };
+    const { database, loaded } = this;
+    return { database, whole: [...this.#whole], cuts, joined: [...this.joined], loaded };
   }
 
-  /** Looks at every table once, since the options may have changed. The mirror is as of the cursor. */
+  /** Finds the due tables, once in a run, since the options may have changed. The mirror is as of `lsn`. */
   survey(mirror: Mirror, lsn: Lsn): void {
     if (this.#isSurveyed) return;
     this.#isSurveyed = true;
     const places = new Map<number, string | undefined>(
       [...this.#whole.keys()].map((oid) => [oid, undefined]),
     );
-    for (const table of loggedTables(mirror, mirror.database!)) {
+    for (const table of loggedTables(mirror, this.database)) {
       places.set(table.oid, this.placeOf(table));
     }
     for (const [oid, place] of places) {
-      if (!this.#isInLoad(oid, lsn)) this.#settle(oid, place, this.#whole.get(oid) === place);
+      if (!this.#isInLoad(oid, lsn)) this.#record(oid, place, this.#whole.get(oid) === place);
     }
   }
 
-  /** Has a table loaded, even if it is whole. */
+  /** Makes a table due, even if it is whole. */
   demand(oid: number): void {
     this.#whole.delete(oid);
     this.due.add(oid);
     this.joined.add(oid);
   }
 
-  /** The destination has only these whole, whatever it was given. */
-  confine(kept: ReadonlySet<number>): void {
+  /** Makes every whole table due but these, which are the ones that the destination still has. */
+  demandAllBut(kept: ReadonlySet<number>): void {
     for (const oid of this.#whole.keys()) if (!kept.has(oid)) this.demand(oid);
   }
 
-  /** A load has been delivered. Tables that it could not have are no longer due either. */
+  /** A load has been delivered. Due tables that it did not find, as they were dropped, are due no more. */
   noteLoad(tables: readonly TableShape[], cut: Cut, timeline: number): void {
     this.due.clear();
     this.joined.clear();
@@ -116,45 +122,35 @@ export class Ledger {
     this.loaded = { lsn: cut.untilLsn, timeline };
   }
 
-  /** The transaction that is sifted next leaves this table in need of a load. */
-  noteIncomplete(oid: number): void {
-    this.#incomplete.add(oid);
-  }
-
-  /** The batches without the row changes that a load has or will have. Each lasts until the next. */
-  *sift(decoder: Decoder, batches: Iterable<StoredBatch>): Generator<StoredBatch> {
+  /** The events without the row changes that a load has or will have. Each lasts until the next. */
+  *filter(events: Iterable<DecodedEvent>): Generator<DecodedEvent> {
     let held: Held | undefined;
-    for (const batch of batches) {
-      if (batch.isFirst) {
-        held = batch.transaction.isPassedOver
-          ? undefined
-          : this.#commit(batch, decoder.committing!.skipped);
-      }
-      yield held ? this.#without(batch, held) : batch;
+    for (const event of events) {
+      if (event.kind === "rows" && event.isFirst) held = this.#commit(event);
+      yield event.kind === "rows" && held ? this.#without(event, held) : event;
     }
   }
 
-  isWhole(oid: number): boolean {
+  /** Whether the destination has a table whole. */
+  hasTable(oid: number): boolean {
     return this.#whole.has(oid);
   }
 
-  /** Whether a load has, or will have, what the transaction that was last sifted did to a table. */
+  /** Whether a load has, or will have, what the transaction that was last filtered did to a table. */
   holds(oid: number, transaction: Pick<Transaction, "xid" | "commitLsn">): boolean {
     return !this.#whole.has(oid) || this.#isSeen(oid, transaction);
   }
 
   /** Returns which of a transaction's tables are held back, if any is. */
-  #commit(
-    { tables, transaction }: StoredBatch,
-    skipped: ReadonlySet<number> | undefined,
-  ): Held | undefined {
-    const { commitLsn, definitions } = transaction;
+  #commit({ tables, transaction, commit }: StoredBatch): Held | undefined {
+    const { commitLsn } = transaction;
+    const { definitions, skipped, incomplete } = commit!;
     // The rows that a table gets just before it is dropped or leaves the selection are still delivered.
     const leaving = new Set<number>();
     const leave = (oid: number, isNew = false): void => {
       if (this.#isInLoad(oid, commitLsn)) return;
       if (isNew || this.#whole.has(oid)) leaving.add(oid);
-      this.#settle(oid, undefined, false);
+      this.#record(oid, undefined, false);
     };
     const transient = definitions && this.#isSurveyed ? new Set(definitions.transient) : undefined;
     for (const oid of definitions?.dropped ?? []) leave(oid, transient?.has(oid));
@@ -163,20 +159,19 @@ export class Ledger {
       const place = this.placeOf(shape);
       if (place === undefined) leave(oid, isNew);
       else if (!this.#isInLoad(oid, commitLsn)) {
-        const hasUnsentRows = skipped?.has(oid) || this.#incomplete.has(oid) ||
+        const hasUnsentRows = skipped?.has(oid) || incomplete?.has(oid) ||
           tables.some((use) => use.shape.oid === oid && this.placeOf(use.shape) !== place);
         if (!hasUnsentRows && (isNew || this.#whole.get(oid) === place)) {
-          this.#settle(oid, place, true);
+          this.#record(oid, place, true);
         } else if (!this.due.has(oid)) this.demand(oid);
       }
     }
-    // A parent's name can take a partition out of the selection and back, with no word of the partition.
+    // Renaming a parent can take a partition out of the selection and back, with no definition of it.
     for (const oid of skipped ?? []) {
       if (this.#isInLoad(oid, commitLsn) || !this.#whole.delete(oid)) continue;
       this.joined.add(oid);
       this.#isSurveyed = false;
     }
-    if (this.#incomplete.size > 0) this.#incomplete.clear();
     // A load is ahead of the stream, and its table may have taken another table's name in between.
     // That other table's changes and its truncate would then fall on the loaded rows.
     const isHeld = ({ shape }: TableUse): boolean =>
@@ -208,24 +203,25 @@ export class Ledger {
       if (cursor.action !== Action.message && isHeld[cursor.table]) continue;
       out.copy(cursor.bytes, cursor.view, start, cursor.nextStart);
     }
-    const { transaction, isFirst, isLast, tables, texts } = batch;
-    return new StoredBatch(transaction, isFirst, isLast, out, tables, texts);
+    return batch.with(out);
   }
 
-  #settle(oid: number, place: string | undefined, isWhole: boolean): void {
-    if (place !== undefined && isWhole) this.#whole.set(oid, place);
+  /** Records a table as whole, as due or, if it has no place, as not chosen. */
+  #record(oid: number, place: string | undefined, hasAllRows: boolean): void {
+    if (place !== undefined && hasAllRows) this.#whole.set(oid, place);
     else this.#whole.delete(oid);
-    if (place !== undefined && !isWhole) this.due.add(oid);
+    if (place !== undefined && !hasAllRows) this.due.add(oid);
     else for (const set of [this.due, this.joined]) set.delete(oid);
   }
 
+  /** Whether the snapshot that a table was loaded from sees a transaction. */
   #isSeen(oid: number, { xid, commitLsn }: Pick<Transaction, "xid" | "commitLsn">): boolean {
     return this.#cuts.some(({ cut, oids }) =>
       commitLsn < cut.untilLsn && oids.has(oid) && sees(cut, xid)
     );
   }
 
-  /** Whether a load knows more of a table than the WAL does at this point. */
+  /** Whether a table was loaded from a snapshot that is ahead of `lsn`. */
   #isInLoad(oid: number, lsn: Lsn): boolean {
     return this.#cuts.some(({ cut, oids }) => lsn < cut.untilLsn && oids.has(oid));
   }

@@ -1,19 +1,35 @@
-// Where a live stream's changes go.
+// What every destination of changes implements. docs/architecture.md shows how to add one.
 
 import type { TableShape } from "../catalog/shape.ts";
-import type { StoredBatch } from "../decode/change_batch.ts";
-import type { Checkpoint, Prepared } from "./stage.ts";
+import type { ChangeEvent } from "../decode/events.ts";
 import type { Lsn } from "../wal/lsn.ts";
-import type { Format } from "../formats/format.ts";
-import type { TableChoice } from "../decode/table_choice.ts";
+import type { Checkpoint, Prepared } from "./stage.ts";
 
-/** Which changes are wanted. */
-export interface Selection
-  extends TableChoice, Partial<Pick<Format, "printsTruncates" | "followsDdl" | "schemaOption">> {
-  readonly wantsRewrites: boolean;
-  /** Whether transactions are to have `definitions`, even those that are passed over. */
-  readonly wantsDefinitions?: boolean;
+export type { Load } from "../decode/events.ts";
+export type { Selection } from "../decode/table_choice.ts";
+
+/** Takes a run's events. No two calls overlap, but for `Receipt.sync`. */
+export interface Destination {
+  readonly delivered: Delivered;
+  /** Its own part of the status. */
+  readonly status?: object;
+  /** Only for a destination that keeps a copy of each table. */
+  readonly tableStore?: TableStore;
+  /** Comes before the first event. `tables` gives the chosen tables as they are where the run starts. */
+  start?(tables: () => readonly TableShape[]): Promise<void>;
+  /** The event stays valid, and no other is written, until a promise that this returns has settled. */
+  write(event: ChangeEvent): Promise<void> | undefined;
+  /** Says that the events at hand are all written, and how much more WAL is waiting at the source. */
+  pace?(behindBytes: number): Promise<void> | undefined;
+  /** Begins a checkpoint, which never comes within a transaction or a load. */
+  prepare(checkpoint: Checkpoint): Promise<Receipt>;
+  /** Whether anything has gone out for a commit at or after `lsn`. */
+  hasDelivered(lsn: Lsn): Promise<boolean>;
+  close(): Promise<void>;
 }
+
+/** A destination's part in a checkpoint: its saved position, and how to make its output durable. */
+export type Receipt = Pick<Prepared, "outputs" | "sync" | "isExclusive">;
 
 /** What has been delivered. The counts are those of this process. */
 export interface Delivered {
@@ -25,44 +41,12 @@ export interface Delivered {
   readonly lastLsn?: Lsn;
 }
 
-/** The tables of one load, which are all read under one snapshot. */
-export interface Load {
-  /** Each has storage of its own, so a partitioned table is there as its partitions. */
-  readonly tables: readonly TableShape[];
-  /** Stands as the rows' commit. Every streamed change that is to follow them commits at or after it. */
-  readonly lsn: Lsn;
-  /** The shapes are those of this point, so changes of definition before it are old news. */
-  readonly shapeLsn: Lsn;
-}
-
-/** A destination's part in a checkpoint. */
-export type Receipt = Pick<Prepared, "outputs" | "sync" | "isExclusive">;
-
-/** No two calls overlap, but for `Receipt.sync`. */
-export interface Destination {
-  readonly delivered: Delivered;
-  /** Its own part of the status. */
-  readonly status?: object;
-  /** Before the first change of a run, with the chosen tables as they are where it starts. */
-  start?(tables: () => readonly TableShape[]): Promise<void>;
-  /**
-   * Throws away what it has of these tables, if it can. Their rows follow as the inserts of one
-   * transaction whose id is 0, with columns that are text. A load that is cut short begins again.
-   */
-  beginLoad?(load: Load): Promise<void>;
+/** What decides which tables of a database need a load, where a destination keeps copies of them. */
+export interface TableStore {
   /** Names where a table's rows go. One whose place changes, as when it is attached, is loaded anew. */
-  placeOf?(table: TableShape): string;
+  placeOf(table: TableShape): string;
   /** Differs between two shapes that one place cannot take rows of at the same time. */
-  layoutOf?(table: TableShape): string;
-  /** If it keeps copies of tables: the OIDs of those that it has, less any that it knows to lack rows. */
-  wholeTables?(): ReadonlySet<number>;
-  /** The batch stays valid, and no other is added, until a promise that this returns has settled. */
-  add(batch: StoredBatch): Promise<void> | undefined;
-  /** A batch of WAL has been dealt with, and this much more is waiting at the source. */
-  pace(behindBytes: number): Promise<void> | undefined;
-  /** For a checkpoint, which always comes between transactions. */
-  prepare(checkpoint: Checkpoint): Promise<Receipt>;
-  /** Whether anything has gone out for a commit at or after `lsn`. */
-  hasDelivered(lsn: Lsn): Promise<boolean>;
-  close(): Promise<void>;
+  layoutOf(table: TableShape): string;
+  /** The OIDs of the tables that it has, less any that it knows to lack rows. */
+  wholeTables(): ReadonlySet<number>;
 }

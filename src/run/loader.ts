@@ -5,7 +5,9 @@ import type { Mirror } from "../catalog/mirror.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import { loggedTable, loggedTables } from "../catalog/tables.ts";
 import { StoredBatch, type Texts } from "../decode/change_batch.ts";
+import { Namesakes } from "../decode/namesakes.ts";
 import { RowText } from "../decode/row_text.ts";
+import { isSameBytes } from "../base/bytes.ts";
 import { WalsieveError } from "../base/errors.ts";
 import { requireDistinctLabels } from "../load/labels.ts";
 import { Ledger } from "../load/ledger.ts";
@@ -16,9 +18,10 @@ import {
   type OpenSnapshot,
   openSnapshot,
 } from "../load/load_session.ts";
-import { scout } from "../load/scout.ts";
+import { catalogAhead } from "../load/catalog_ahead.ts";
 import { asText, selectFrom, TextRows } from "../load/text_rows.ts";
 import { FIRST_LOAD_LIMITS, LoadGaveWay, type LoadLimits, Watchdog } from "../load/watchdog.ts";
+import type { Database } from "../classify/classified_batch.ts";
 import { Reminder } from "../base/waiting.ts";
 import type { Destination, Load, Selection } from "./destination.ts";
 import { connect, type Connection } from "../pg/connection.ts";
@@ -38,10 +41,6 @@ export interface LoadOptions {
   readonly copiesRows: boolean;
   /** What a load may do to the source. The loader adjusts them. */
   readonly limits: LoadLimits;
-  /** Whether each table's rows come after a truncate, for a destination that cannot take rows back. */
-  readonly truncatesFirst?: boolean;
-  /** May refuse tables by the catalog as of the snapshot, before any row is sent. */
-  readonly check?: (tables: readonly TableShape[], catalog: Mirror) => void;
   /** Reads more under the snapshot, before the rows. It must make that durable itself. */
   readonly seed?: (connection: Connection, load: Load) => Promise<void>;
 }
@@ -51,6 +50,7 @@ const BLOCK_BYTES = 256 * 1024;
 export class Loader {
   readonly ledger: Ledger;
   readonly #run: Run;
+  readonly #selection: Selection;
   readonly #destination: Destination;
   readonly #options: LoadOptions;
   #progress: Status["load"];
@@ -60,11 +60,21 @@ export class Loader {
     const placeOf = (table: TableShape): string | undefined => {
       if (table.isUnlogged || !selection.selects(table)) return undefined;
       // If rows are not copied, holding back those of a table that has moved would only lose them.
-      return options.copiesRows ? destination.placeOf?.(table) ?? "" : "";
+      return options.copiesRows ? destination.tableStore?.placeOf(table) ?? "" : "";
     };
     // Tables that were taken on without their rows need a load after all.
     const isStale = options.copiesRows && !saved?.copiesRows;
-    this.ledger = new Ledger(placeOf, isStale ? undefined : saved);
+    const database = run.mirror.database!;
+    if (saved?.database !== undefined && saved.database !== database) {
+      throw new WalsieveError(
+        "STATE_INVALID",
+        `Expected the loaded tables of database ${database}, found those of ${saved.database}`,
+        "Start afresh with `walsieve drop` and a new run with --initial-load",
+      );
+    }
+    this.ledger = new Ledger(database, placeOf, isStale ? undefined : saved);
+    if (selection.followsDdl) this.ledger.byName = { omitsSchemas: !!selection.schemaOption };
+    this.#selection = selection;
     this.#run = run;
     this.#destination = destination;
     this.#options = options;
@@ -74,11 +84,11 @@ export class Loader {
     return this.#progress;
   }
 
-  /** The mirror and the destination must be as of `lsn`. */
+  /** Finds the tables that are due. The mirror and the destination must be as of `lsn`. */
   survey(lsn: Lsn): void {
     this.ledger.survey(this.#run.mirror, lsn);
-    const kept = this.#options.copiesRows ? this.#destination.wholeTables?.() : undefined;
-    if (kept) this.ledger.confine(kept);
+    const kept = this.#options.copiesRows ? this.#destination.tableStore?.wholeTables() : undefined;
+    if (kept) this.ledger.demandAllBut(kept);
   }
 
   state(doneLsn: Lsn): Outputs {
@@ -90,7 +100,7 @@ export class Loader {
   }
 
   /**
-   * The cursor must have been saved at the present position, and must be again before the stream goes on.
+   * Loads the due tables. The cursor must be saved at the present position before, and again after.
    *
    * @param unrelated Open transactions that need not be waited for, as they have changed no due table.
    */
@@ -105,14 +115,14 @@ export class Loader {
     let watchdog: Watchdog | undefined;
     try {
       // The connection string keeps the name that the database had at the start.
-      const database = mirror.view(0).databases().find(({ oid }) => oid === mirror.database)?.name;
+      const database = databaseOf(mirror)?.name;
       const connection = await connect(conninfo, { database, onWarning: log.warn });
       connections.push(connection);
       const watcher = await connect(conninfo, { database, only: connection.host });
       connections.push(watcher);
       if (halted.aborted) throw new Halted();
       const snapshot = await this.#takeSnapshot(connection, unrelated);
-      // The scout must read WAL up to the snapshot, but the server sends only what it has flushed.
+      // The catalog must be read ahead to the snapshot, but the server sends only what it has flushed.
       // Taking a transaction ID writes a commit record, which the WAL writer soon flushes.
       await watcher.query("SELECT pg_current_xact_id()");
       watchdog = new Watchdog(watcher, loadLimits, log.warn);
@@ -148,7 +158,7 @@ export class Loader {
       await connection.query("SELECT");
     };
     const options = { conninfo, archive, retries: "always", onWarning: log.warn } as const;
-    const ahead = await scout(mirror, readLsn, snapshot.lsn, options, halted, onProgress);
+    const ahead = await catalogAhead(mirror, readLsn, snapshot.lsn, options, halted, onProgress);
     if (!ahead) return;
     const tables = [...snapshot.tables.keys()].sort((a, b) => a - b)
       .flatMap((oid) => loggedTable(ahead.mirror, mirror.database!, oid) ?? [])
@@ -156,11 +166,16 @@ export class Loader {
     const copied = tables.filter(({ oid }) =>
       this.#options.copiesRows || this.ledger.joined.has(oid)
     );
-    this.#options.check?.(copied, ahead.mirror);
+    this.#requireDistinctNames(copied, ahead.mirror);
     const others = this.#reshapedBy(copied, ahead.mirror);
     // The cursor must say that these are due before the destination lets go of their rows.
     if (others.length > 0) return others.forEach(({ oid }) => this.ledger.demand(oid));
-    const load = { tables, lsn: readLsn, shapeLsn: snapshot.lsn };
+    const load = {
+      database: databaseOf(ahead.mirror)!,
+      tables,
+      lsn: readLsn,
+      shapeLsn: snapshot.lsn,
+    };
     await this.#options.seed?.(connection, load);
     if (copied.length > 0) {
       await this.#copy(connection, { ...load, tables: copied }, snapshot, texts);
@@ -170,19 +185,30 @@ export class Loader {
     this.ledger.noteLoad(tables, cut, ahead.timeline);
   }
 
+  /** A load prints tables under the names that they have at its snapshot, which is ahead of the stream. */
+  #requireDistinctNames(tables: readonly TableShape[], ahead: Mirror): void {
+    const namesakes = this.#selection.followsDdl && Namesakes.of(ahead, this.#selection);
+    if (!namesakes) return;
+    for (const table of tables) {
+      const present = loggedTable(this.#run.mirror, table.database, table.oid);
+      if (present && isSameBytes(present.name, table.name)) namesakes.require(table.oid);
+      else namesakes.requireAlone(table);
+    }
+  }
+
   /**
-   * A load gives a place its layout as of the snapshot. If that is not the one that the stream has come
-   * to, the other partitions' changes in between would not fit, so those must be loaded too.
+   * Finds the other partitions that must be loaded too. A load gives their shared place its layout as of
+   * the snapshot, and if that layout is new, their changes from before the snapshot would not fit it.
    */
   #reshapedBy(copied: readonly TableShape[], ahead: Mirror): TableShape[] {
     const { ledger } = this;
-    const destination = this.#destination;
+    const store = this.#destination.tableStore;
     const partitions = copied.filter(({ ancestors }) => ancestors.length > 0);
-    if (!destination.layoutOf || partitions.length === 0) return [];
+    if (!store || partitions.length === 0) return [];
     const byPlace = (tables: Iterable<TableShape>): Map<string, TableShape[]> =>
       Map.groupBy(
         [...tables].filter((table) => ledger.placeOf(table) !== undefined),
-        (table) => destination.placeOf!(table),
+        (table) => store.placeOf(table),
       );
     const [before, after] = [this.#run.mirror, ahead].map((mirror) =>
       byPlace(loggedTables(mirror, mirror.database!))
@@ -190,8 +216,8 @@ export class Loader {
     const isCopied = ({ oid }: TableShape): boolean =>
       (this.#options.copiesRows ? ledger.due : ledger.joined).has(oid);
     return [...byPlace(partitions)].flatMap(([place, [table]]) => {
-      const [old = [], layout] = [before.get(place), destination.layoutOf!(table)];
-      const isSame = old.length > 0 && old.every((each) => destination.layoutOf!(each) === layout);
+      const [old = [], layout] = [before.get(place), store.layoutOf(table)];
+      const isSame = old.length > 0 && old.every((each) => store.layoutOf(each) === layout);
       return isSame ? [] : [...old, ...after.get(place)!].filter((each) => !isCopied(each));
     });
   }
@@ -215,7 +241,7 @@ export class Loader {
       estimated_rows,
     };
     log.info("load", `Loading ${uses.length} ${uses.length === 1 ? "table" : "tables"}`);
-    await destination.beginLoad?.(load);
+    await destination.write({ kind: "loadStart", ...load });
     const transaction = {
       xid: 0,
       commitLsn: load.lsn,
@@ -223,11 +249,18 @@ export class Loader {
       time: timeOfUnix(Date.now()),
       origin: 0,
     };
-    const rows = new TextRows(load.lsn, this.#options.truncatesFirst);
+    const head = {
+      kind: "loaded",
+      database: load.database,
+      transaction,
+      tables: uses,
+      texts,
+    } as const;
+    const rows = new TextRows(load.lsn, this.#selection.printsTruncates);
     const reminder = new Reminder();
     let isFirst = true;
     const send = async (isLast: boolean): Promise<void> => {
-      await destination.add(new StoredBatch(transaction, isFirst, isLast, rows.out, uses, texts));
+      await destination.write(new StoredBatch(head, isFirst, isLast, rows.out));
       isFirst = false;
       rows.out.length = 0;
       log.progress?.(progress.rows, estimated_rows);
@@ -253,9 +286,15 @@ export class Loader {
     // The source need not wait for the destination to take the last rows.
     await connection.close();
     await send(true);
-    await destination.pace(0);
+    await destination.write({ kind: "loadEnd", ...load });
+    await destination.pace?.(0);
     log.info("loaded", `Loaded ${progress.rows} rows`);
   }
+}
+
+function databaseOf(mirror: Mirror): Database | undefined {
+  const row = mirror.view(0).databases().find(({ oid }) => oid === mirror.database);
+  return row && { oid: row.oid, name: row.name, encoding: row.encoding };
 }
 
 /** With several hosts in the connection string, this session may have reached another than the stream. */

@@ -29,6 +29,7 @@ const CUT = v.object({
 export const SAVED_LOAD = new SavedOutput(
   "load",
   v.object({
+    database: v.optional(UINT32),
     whole: listOf(v.pipe(v.tuple([UINT32, v.string()]), v.readonly())),
     cuts: listOf(CUT),
     joined: v.optional(OIDS),

@@ -1,13 +1,13 @@
 // A batch of changes that waits for the out-of-line values which its updates lack.
 
-import { StoredBatch } from "../decode/change_batch.ts";
+import type { StoredBatch } from "../decode/change_batch.ts";
 import { Entry, valuesBytes, writeValues } from "../decode/entry.ts";
 import { WalsieveError } from "../base/errors.ts";
 import type { ByteWriter } from "../base/byte_writer.ts";
 import { viewOf } from "../base/bytes.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { ToastPointer } from "../heap/varlena.ts";
-import { unreadable } from "../destinations/shadow/toast/dialect.ts";
+import type { ValueReader } from "./value_reader.ts";
 import type { Arrival, Held } from "./window.ts";
 
 export interface Found extends Held {
@@ -36,10 +36,10 @@ export class PendingBatch {
   ) {}
 
   /** Waits for the values, and returns the batch with them added, in `out`. Call it only once. */
-  async complete(out: ByteWriter): Promise<StoredBatch> {
+  async complete(out: ByteWriter, reader: ValueReader): Promise<StoredBatch> {
     const { batch, additions } = this;
     if (additions.length === 0) return batch;
-    const { transaction, isFirst, isLast, tables, texts, block: { bytes, length } } = batch;
+    const { bytes, length } = batch.block;
     let copied = 0;
     let awaited: Arrival | undefined;
     out.length = 0;
@@ -50,7 +50,7 @@ export class PendingBatch {
             awaited = value.arrival;
             await awaited.wait();
           }
-          checkSizes(value);
+          checkSizes(value, reader);
         }
       } catch (error) {
         if (error instanceof WalsieveError) error.position.lsn ??= lsn;
@@ -69,18 +69,17 @@ export class PendingBatch {
       for (const { slab } of values) slab?.release();
     }
     out.append(bytes.subarray(copied, length));
-    const block = { bytes: out.bytes, view: out.view, length: out.length };
-    return new StoredBatch(transaction, isFirst, isLast, block, tables, texts);
+    return batch.with({ bytes: out.bytes, view: out.view, length: out.length });
   }
 }
 
 /** Compares a value's sizes with its pointer's. Decompression later checks the raw size again. */
-function checkSizes({ bytes, isCompressed, pointer }: Found): void {
+function checkSizes({ bytes, isCompressed, pointer }: Found, reader: ValueReader): void {
   const rawBytes = isCompressed && bytes.length >= 4
     ? viewOf(bytes).getUint32(0, true) & RAW_SIZE_MASK
     : bytes.length;
   if (rawBytes === pointer.rawBytes && bytes.length === pointer.storedBytes) return;
-  throw unreadable(
+  throw reader.unreadable(
     pointer.relationId,
     `expected value ${pointer.valueId} to hold ${pointer.rawBytes} bytes in ${pointer.storedBytes}, ` +
       `found ${rawBytes} in ${bytes.length}`,

@@ -5,8 +5,8 @@
 
 import { StoredBatch, type Transaction } from "../decode/change_batch.ts";
 import type { ChangeLog } from "../decode/change_log.ts";
-import type { Decoder } from "../decode/decoder.ts";
 import { Action, EntryCursor } from "../decode/entry.ts";
+import type { DecodedEvent } from "../decode/events.ts";
 import { locatorOf } from "../decode/toast_chunks.ts";
 import type { ValueLog } from "../decode/value_log.ts";
 import type { TableShape } from "../catalog/shape.ts";
@@ -17,7 +17,6 @@ import { COMPRESSED, EXTERNAL, HAS_EXTERNAL, PLAIN } from "../heap/tuple.ts";
 import { readToastPointer, type ToastPointer } from "../heap/varlena.ts";
 import type { ToastCounts } from "./counts.ts";
 import { type Addition, type Found, PendingBatch } from "./pending_batch.ts";
-import type { Renderer } from "../destinations/shadow/toast/renderer.ts";
 import type { ValueReader } from "./value_reader.ts";
 import type { Held, Window } from "./window.ts";
 
@@ -27,6 +26,13 @@ export interface Gate {
   isOpenTo(lsn: Lsn): boolean;
   /** Whether the reader may be given a commit that is not durable yet. */
   mayAdmit(commitLsn: Lsn): boolean;
+}
+
+/** Has a server print the values of types that walsieve has no codec for. */
+export interface Renderer {
+  isNeededBy(batch: StoredBatch): boolean;
+  /** Makes the batch printable until the next call, once the server has replayed `pastLsn`. */
+  prepare(batch: StoredBatch, pastLsn: Lsn): Promise<void>;
 }
 
 export interface ResolverOptions {
@@ -41,8 +47,8 @@ export interface ResolverOptions {
 
 /** Where the completed changes go. */
 export interface Outlet {
-  add(batch: StoredBatch): Promise<void> | undefined;
-  /** Makes all that was added durable, and opens the gate up to a commit. */
+  write(event: DecodedEvent): Promise<void> | undefined;
+  /** Makes all that was written durable, and opens the gate up to a commit. */
   checkpointBefore(commitLsn: Lsn): Promise<void>;
 }
 
@@ -53,6 +59,7 @@ const MAX_BYTES_IN_FLIGHT = 8 * 1024 * 1024;
 /** As a limit for `#emit`, this empties the queue even of batches with no bytes. */
 const EVERYTHING = -1;
 
+/** Serves one database, as its window and its reader do. */
 export class Resolver {
   readonly #options: ResolverOptions;
   readonly #cursor = new EntryCursor();
@@ -65,43 +72,58 @@ export class Resolver {
     this.#options = options;
   }
 
-  /** Passes on all that the decoder gives. No read is under way once it returns. */
-  async pass(decoder: Decoder, batches: Iterable<StoredBatch>, outlet: Outlet): Promise<void> {
+  /** Passes on the events of one batch of WAL. No read is under way once it returns. */
+  async pass(events: Iterable<DecodedEvent>, outlet: Outlet): Promise<void> {
     const { window, counts, keep } = this.#options;
     let renderLsn: Lsn | undefined;
-    for (const batch of batches) {
-      const { hasPointers, values, chunkEvents } = decoder.committing!;
-      if (batch.isFirst) renderLsn = await this.#begin(decoder, batch, outlet);
+    // A checkpoint must not come between a schema change and its rows, so it waits for `#begin`.
+    let schemaChange: DecodedEvent | undefined;
+    for (const event of events) {
+      if (event.kind === "schema") {
+        if (event.isInRange) schemaChange = event;
+        else await this.#writeInOrder(event, outlet);
+        continue;
+      }
+      const { hasPointers, values, chunkEvents } = event.commit ?? {};
+      if (event.isFirst) renderLsn = event.commit && await this.#begin(event, outlet);
+      if (schemaChange) await this.#writeInOrder(schemaChange, outlet);
+      schemaChange = undefined;
       if (!hasPointers && renderLsn === undefined && this.#queue.length === 0) {
-        await outlet.add(batch);
+        await outlet.write(event);
       } else {
-        for (const pending of this.#cut(batch, values)) {
+        for (const pending of this.#cut(event, values)) {
           this.#queue.push({ pending, renderLsn });
           counts.bytes_in_flight += pending.byteLength;
           await this.#emit(outlet, MAX_BYTES_IN_FLIGHT);
         }
       }
-      if (batch.isLast && chunkEvents) await keep?.(chunkEvents, batch.transaction);
-      if (batch.isLast && values) window.commit(values, batch.transaction.commitLsn);
+      if (event.isLast && chunkEvents) await keep?.(chunkEvents, event.transaction);
+      if (event.isLast && values) window.commit(values, event.transaction.commitLsn);
     }
     await this.#emit(outlet, EVERYTHING);
     counts.window_bytes = window.byteLength;
+  }
+
+  async #writeInOrder(event: DecodedEvent, outlet: Outlet): Promise<void> {
+    await this.#emit(outlet, EVERYTHING);
+    await outlet.write(event);
   }
 
   /**
    * A cursor cannot be saved in the middle of a transaction, so the gate is opened beforehand, as far
    * as any read of this one could need. Returns what must be replayed to render its types, if it has any.
    */
-  async #begin(decoder: Decoder, batch: StoredBatch, outlet: Outlet): Promise<Lsn | undefined> {
+  async #begin(batch: StoredBatch, outlet: Outlet): Promise<Lsn | undefined> {
     const { window, renderer, gate, counts } = this.#options;
     const { commitLsn } = batch.transaction;
-    window.passOver(decoder.passedLsn);
+    const { changesCatalog, hasPointers, lastOmittedLsn } = batch.commit!;
+    window.passOver(lastOmittedLsn);
     const isRendered = renderer?.isNeededBy(batch) ?? false;
-    const hasOwnTypes = isRendered && decoder.isCommittingDdl && gate.mayAdmit(commitLsn);
+    const hasOwnTypes = isRendered && changesCatalog && gate.mayAdmit(commitLsn);
     const renderLsn = hasOwnTypes ? commitLsn : maxLsn(this.#ddlLsn, window.floorLsn);
-    if (decoder.isCommittingDdl) this.#ddlLsn = commitLsn;
+    if (changesCatalog) this.#ddlLsn = commitLsn;
     const neededLsn = isRendered ? renderLsn : window.floorLsn;
-    if ((isRendered || decoder.committing!.hasPointers) && !gate.isOpenTo(neededLsn)) {
+    if ((isRendered || hasPointers) && !gate.isOpenTo(neededLsn)) {
       await this.#emit(outlet, EVERYTHING);
       await outlet.checkpointBefore(commitLsn);
       counts.forced_checkpoints++;
@@ -111,12 +133,12 @@ export class Resolver {
 
   /** Completes and passes on queued batches, until at most `limitBytes` are left. */
   async #emit(outlet: Outlet, limitBytes: number): Promise<void> {
-    const { counts, renderer } = this.#options;
+    const { counts, renderer, reader } = this.#options;
     while (this.#queue.length > 0 && counts.bytes_in_flight > limitBytes) {
       const { pending, renderLsn } = this.#queue.shift()!;
-      const whole = await pending.complete(this.#out);
+      const whole = await pending.complete(this.#out, reader);
       if (renderLsn !== undefined) await renderer!.prepare(whole, renderLsn);
-      await outlet.add(whole);
+      await outlet.write(whole);
       counts.bytes_in_flight -= pending.byteLength;
       // One huge row must not keep its buffer for good.
       if (this.#out.bytes.length > MAX_BYTES_IN_FLIGHT) this.#out = new ByteWriter();
@@ -125,7 +147,7 @@ export class Resolver {
 
   /** Splits a batch into smaller ones, and asks for the values of each as it is reached. */
   *#cut(batch: StoredBatch, own: ValueLog | undefined): Generator<PendingBatch> {
-    const { transaction, tables, texts, block } = batch;
+    const { tables, block } = batch;
     const cursor = batch.entries(this.#cursor);
     for (let from = 0, isFirst = batch.isFirst;; from = cursor.nextStart, isFirst = false) {
       const additions: Addition[] = [];
@@ -148,14 +170,7 @@ export class Resolver {
       const bytes = block.bytes.slice(from, cursor.nextStart);
       const isEnd = cursor.nextStart >= block.length;
       const part = { bytes, view: viewOf(bytes), length: bytes.length };
-      const copy = new StoredBatch(
-        transaction,
-        isFirst,
-        isEnd && batch.isLast,
-        part,
-        tables,
-        texts,
-      );
+      const copy = new StoredBatch(batch, isFirst, isEnd && batch.isLast, part);
       yield new PendingBatch(copy, additions, bytes.length + valueBytes);
       if (isEnd) return;
     }

@@ -13,6 +13,8 @@ export interface ValueReader {
    * record with the pointer, for a store that has later values of the same id.
    */
   read(pointer: ToastPointer, floorLsn: Lsn, upperLsn: Lsn): Held;
+  /** Makes the error for a value that is not as its pointer says, with the remedy for this store. */
+  unreadable(relationId: number, problem: string): Error;
 }
 
 /** An out-of-line value to be read. */
@@ -36,7 +38,8 @@ export interface QueryLimits {
 /** Fills the targets of values of one TOAST table. Their ids are distinct. */
 type Send = (relationId: number, values: readonly Asked[], floorLsn: Lsn) => Promise<void>;
 
-export class Gatherer implements ValueReader {
+/** Implements `ValueReader.read`. */
+export class Gatherer {
   readonly #limits: QueryLimits;
   readonly #send: Send;
   readonly #slabs = new Slabs();

@@ -19,6 +19,3 @@ export function topOfAborted(
   const top = tops.get(linked ?? xid);
   return top === xid ? undefined : top;
 }
-
-// Former names, until their last user is converted.
-export { endsTransaction, readXactTime as transactionTime } from "./records/xact.ts";

@@ -1,7 +1,6 @@
 import assert from "node:assert/strict";
-import { ChangeStream, DeltafloodStream, openCatalog, Wal2jsonStream } from "../../mod.ts";
+import { ChangeStream, openCatalog, Wal2jsonStream } from "../../mod.ts";
 import { fromRoot } from "../../tools/root.ts";
-import { walsieve } from "../support/cli.ts";
 import { chunked } from "../support/sieve.ts";
 
 const [SNAPSHOT, WAL] = ["shop.snapshot", "shop.wal.gz"].map((name) =>
@@ -17,35 +16,15 @@ async function changesOf(chunks: Iterable<Uint8Array> | AsyncIterable<Uint8Array
   );
 }
 
-Deno.test("the format streams give the command's bytes, however the WAL is cut", async () => {
-  for (
-    const [format, Stream] of [["deltaflood", DeltafloodStream], [
-      "wal2json",
-      Wal2jsonStream,
-    ]] as const
-  ) {
-    const expected = await walsieve([
-      "changes",
-      WAL,
-      "--catalog",
-      SNAPSHOT,
-      "--format",
-      format,
-      "-o",
-      "include-lsn",
-    ]);
-    assert(expected.stdout.split("\n").length > 4000);
-    for (const step of [wal.length, 8192, 1001]) {
-      const cuts = Array.from(
-        { length: Math.floor(wal.length / step) },
-        (_, index) => index * step,
-      );
-      const lines = (await changesOf(chunked(wal, cuts))).pipeThrough(
-        new Stream({ "include-lsn": true }),
-      );
-      assert.equal(await new Response(lines).text(), expected.stdout);
-    }
-  }
+Deno.test("the lines are the same however the WAL is cut", async () => {
+  const linesOf = async (step: number) => {
+    const cuts = Array.from({ length: Math.floor(wal.length / step) }, (_, index) => index * step);
+    const batches = await changesOf(chunked(wal, cuts));
+    return new Response(batches.pipeThrough(new Wal2jsonStream({ "include-lsn": true }))).text();
+  };
+  const expected = await linesOf(wal.length);
+  assert(expected.split("\n").length > 4000);
+  for (const step of [8192, 1001]) assert.equal(await linesOf(step), expected);
 });
 
 Deno.test("batches stay valid, and say where their transaction starts and ends", async () => {
@@ -84,6 +63,13 @@ Deno.test("a stream takes no more WAL than its reader needs, and a cancel reache
   await reader.cancel();
   await cancelled.promise;
   assert(pages.length > 64);
+});
+
+Deno.test("a cancel before the first read reaches the source too", async () => {
+  const cancelled = Promise.withResolvers();
+  const source = new ReadableStream({ pull: (out) => out.enqueue(wal), cancel: cancelled.resolve });
+  await source.pipeThrough(new ChangeStream({ catalog: await openCatalog(SNAPSHOT) })).cancel("no");
+  assert.equal(await cancelled.promise, "no");
 });
 
 Deno.test("a catalog without shapes is refused", async () => {

@@ -167,7 +167,7 @@ function* damaged(batches: readonly StoredBatch[], random: Random): Generator<St
         ]);
       }
       const block = { bytes, view: new DataView(bytes.buffer), length: bytes.length };
-      yield new StoredBatch(batch.transaction, true, true, block, batch.tables, batch.texts);
+      yield new StoredBatch(batch, true, true, block);
     }
   }
 }

@@ -63,7 +63,9 @@ export function decoded(wal: Uint8Array, mirror: Mirror, pieceBytes?: number) {
   try {
     for (const batch of batchesOf(wal, pieceBytes)) {
       const classified = classifier.classify(batch);
-      for (const each of decoder.decode(classified, database)) batches.push(each.copy());
+      for (const event of decoder.decode(classified)) {
+        if (event.kind !== "schema") batches.push(event.copy());
+      }
       assert.equal(rewriter.rewrite(classified).length, batch.byteLength);
     }
     decoder.finish(database ?? "postgres");

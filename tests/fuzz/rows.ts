@@ -69,9 +69,8 @@ export function batchOf({ shape, action, newTuple, oldTuple, values }: Row, fill
   const length = 28 + body.length;
   const head = words(length, action, 0, newTuple.length, oldTuple.length, 0, 0);
   const bytes = concat([head, body, fill(64)]);
-  const { transaction, texts } = BATCHES[0];
   const block = { bytes, view: viewOf(bytes), length };
-  return new StoredBatch(transaction, true, true, block, [{ shape, hasRows: true }], texts);
+  return new StoredBatch({ ...BATCHES[0], tables: [{ shape, hasRows: true }] }, true, true, block);
 }
 
 /** An insert into a table of one column. */

@@ -1,12 +1,13 @@
 // A stream's changes as rows of ClickHouse tables. See docs/clickhouse.md.
 
 import type { TableShape } from "../../catalog/shape.ts";
-import { type Commit, type StoredBatch, Texts } from "../../decode/change_batch.ts";
+import { type StoredBatch, Texts } from "../../decode/change_batch.ts";
 import { Action, EntryCursor } from "../../decode/entry.ts";
+import type { ChangeEvent } from "../../decode/events.ts";
 import type { TextOptions } from "../../decode/row_text.ts";
 import { assert, type WarningHandler } from "../../base/errors.ts";
 import type { Lsn } from "../../wal/lsn.ts";
-import type { Delivered, Destination, Load, Receipt } from "../../run/destination.ts";
+import type { Delivered, Destination, Receipt, TableStore } from "../../run/destination.ts";
 import type { Choices } from "./choices.ts";
 import type { ClickHouseClient } from "./client.ts";
 import { Database } from "./database.ts";
@@ -28,8 +29,10 @@ export interface SinkOptions extends TextOptions {
   readonly dropsTables?: boolean;
   /** Whether tables that come with rows are loaded. */
   readonly isLoading?: boolean;
-  /** If not, whether this one will be. */
+  /** Whether this table will be loaded even without `isLoading`. */
   readonly awaitsLoad?: (oid: number) => boolean;
+  /** Whether a chunk store is seeded, in which case tables that join later are loaded too. */
+  readonly isSeeding?: boolean;
 }
 
 /** The run that a destination is part of. */
@@ -63,7 +66,8 @@ interface Route {
 /** With less WAL than this waiting, rows go out as soon as they may. */
 const CAUGHT_UP_BYTES = 1024 * 1024;
 
-export class ClickHouseDestination implements Destination {
+export class ClickHouseDestination implements Destination, TableStore {
+  readonly tableStore: TableStore = this;
   readonly #client: ClickHouseClient;
   readonly #run: SinkRun;
   readonly #isLoading: boolean;
@@ -78,7 +82,7 @@ export class ClickHouseDestination implements Destination {
   /** By the batch's table index. Null for a table whose rows are not wanted. */
   readonly #current: (Route | null | undefined)[] = [];
   #isLoad = false;
-  /** Whether ClickHouse is known to have some of the transaction in hand. */
+  /** Whether ClickHouse is known to have some of the current transaction. */
   #isReplay = false;
   #transactions = 0;
   #firstLsn: Lsn | undefined;
@@ -105,6 +109,7 @@ export class ClickHouseDestination implements Destination {
       dropsTables: options.dropsTables ?? false,
       isLoading: this.#isLoading,
       awaitsLoad: options.awaitsLoad,
+      isSeeding: options.isSeeding,
       flush: () => this.#flushForChange(),
       onWarning: run.onWarning,
     });
@@ -145,10 +150,6 @@ export class ClickHouseDestination implements Destination {
     await this.#schema.start(tables(), startLsn, !saved);
   }
 
-  beginLoad(load: Load): Promise<void> {
-    return this.#schema.load(load);
-  }
-
   /** A table that is renamed keeps its rows, so the place is not the name. */
   placeOf(table: TableShape): string {
     return `${rootOf(table).oid}`;
@@ -167,12 +168,16 @@ export class ClickHouseDestination implements Destination {
     return new Set(sources.filter(([, { lacksRows }]) => !lacksRows).map(([oid]) => Number(oid)));
   }
 
-  add(batch: StoredBatch): Promise<void> | undefined {
+  write(event: ChangeEvent): Promise<void> | undefined {
+    if (event.kind === "loadStart") return this.#schema.load(event);
     this.#outbox.check();
-    if (batch.isFirst) this.#begin(batch.transaction);
+    // The definitions of a commit that has rows come with those rows.
+    if (event.kind === "schema" && !event.isInRange) return this.#schema.passOver(event);
+    if (event.kind !== "rows" && event.kind !== "loaded") return undefined;
+    if (event.isFirst) this.#begin(event);
     this.#current.length = 0;
-    batch.entries(this.#cursor);
-    return this.#write(batch);
+    event.entries(this.#cursor);
+    return this.#write(event);
   }
 
   pace(behindBytes: number): undefined {
@@ -214,16 +219,15 @@ export class ClickHouseDestination implements Destination {
     return Promise.resolve();
   }
 
-  #begin(transaction: Commit): void {
-    const { xid, commitLsn } = transaction;
-    this.#isLoad = xid === 0;
+  #begin({ kind, transaction: { commitLsn }, commit }: StoredBatch): void {
+    this.#isLoad = kind === "loaded";
     this.#isReplay = !this.#isLoad && positionBefore(commitLsn) < this.#journal.position;
     this.#hasOutput = false;
     this.#version.begin(commitLsn);
-    if (!this.#isLoad) this.#schema.begin(transaction);
+    if (commit) this.#schema.begin(commitLsn, commit);
   }
 
-  /** Goes on from the cursor. It makes no promise unless it has to wait. */
+  /** Writes the batch's entries from the cursor on. Returns undefined if there is nothing to wait for. */
   #write(batch: StoredBatch): Promise<void> | undefined {
     const cursor = this.#cursor;
     const outbox = this.#outbox;
@@ -251,7 +255,7 @@ export class ClickHouseDestination implements Destination {
       this.#firstLsn ??= batch.transaction.commitLsn;
       this.#lastLsn = batch.transaction.commitLsn;
     }
-    return this.#schema.commit(batch.transaction);
+    return this.#schema.commit();
   }
 
   #passesOver({ tables }: StoredBatch): boolean {
@@ -295,7 +299,7 @@ export class ClickHouseDestination implements Destination {
       if (!schema.targetOf(shape)?.isLog) return;
     }
     const target = this.#isLoad ? schema.targetOf(shape) : await schema.prepare(shape, position);
-    assert(target, "a table was loaded without beginLoad");
+    assert(target, "a table was loaded before the start of its load");
     const route = this.#routeTo(target, shape, batch);
     this.#current[this.#cursor.table] = route;
     try {

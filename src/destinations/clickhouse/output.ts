@@ -51,11 +51,12 @@ export function configureTables(flags: ClickHouseFlags, options: OutputOptions):
       choices.requireUsable(all.filter((table) => choices.selects(table)), "first");
     },
 
-    open({ mirror, progress, log, stopped }, { attach, isLoading, awaitsLoad }) {
+    open({ mirror, progress, log, stopped }, { attach, isLoading, awaitsLoad, toast }) {
       // Reaching the end position halts the run too, and the last batch must still be retried then.
       const client = new ClickHouseClient({ ...login, signal: stopped, onWarning: log.warn });
       const mark = SAVED_TABLES.in(progress);
-      const sink = { ...text, choices, bounds, cluster, dropsTables, isLoading, awaitsLoad };
+      const loads = { isLoading, awaitsLoad, isSeeding: toast?.seed !== undefined };
+      const sink = { ...text, ...loads, choices, bounds, cluster, dropsTables };
       return attach(
         new ClickHouseDestination(client, sink, {
           major: mirror.cluster.major,

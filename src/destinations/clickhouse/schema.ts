@@ -1,7 +1,8 @@
 // Keeps ClickHouse's tables in step with the source's definitions, through the journal.
 
 import type { TableShape } from "../../catalog/shape.ts";
-import type { Commit } from "../../decode/change_batch.ts";
+import type { CommitDetails } from "../../decode/change_batch.ts";
+import type { SchemaChange } from "../../decode/events.ts";
 import { WalsieveError, type WarningHandler } from "../../base/errors.ts";
 import { formatLsn, type Lsn } from "../../wal/lsn.ts";
 import type { Load } from "../../run/destination.ts";
@@ -29,6 +30,8 @@ export interface SchemaOptions {
   readonly isLoading: boolean;
   /** Whether this table will be loaded even without `isLoading`. */
   readonly awaitsLoad?: (oid: number) => boolean;
+  /** Whether a chunk store is seeded, in which case tables that join later are loaded too. */
+  readonly isSeeding?: boolean;
   /** Resolves when all rows so far have been acknowledged. */
   readonly flush: () => Promise<void>;
   readonly onWarning: WarningHandler;
@@ -91,10 +94,27 @@ export class Schema {
     return this.#journal.targets.get(keyOfSource(rootOf(shape).oid));
   }
 
-  begin({ commitLsn, definitions }: Commit): void {
+  begin(commitLsn: Lsn, { definitions, skipped }: Partial<CommitDetails>): void {
     this.#lsn = commitLsn;
     this.tables.pending = definitions;
     if (this.tables.cleared.size > 0) this.tables.cleared.clear();
+    if (!definitions || this.#options.isLoading || this.#options.isSeeding) return;
+    // With no loads, nothing makes up for the changes that a table had under a name that is not chosen.
+    for (const oid of skipped ?? []) {
+      const shape = definitions.tables.get(oid)?.shape;
+      if (!shape || !this.#options.layouts.choices.selects(shape)) continue;
+      this.#options.onWarning({
+        code: "CLICKHOUSE_ROWS_MISSING",
+        message: `Table ${labelOf(shape)} was changed while it was not chosen, and ClickHouse ` +
+          "lacks those changes. --initial-load copies it",
+      });
+    }
+  }
+
+  /** Takes the definitions of a commit whose rows are not delivered. */
+  passOver({ transaction, definitions }: SchemaChange): Promise<void> | undefined {
+    this.begin(transaction.commitLsn, { definitions });
+    return this.commit(false);
   }
 
   /**
@@ -133,14 +153,14 @@ export class Schema {
   }
 
   /** Applies the commit's definitions. Returns undefined if there is nothing to wait for. */
-  commit({ isPassedOver }: Commit): Promise<void> | undefined {
+  commit(isInRange = true): Promise<void> | undefined {
     const { tables } = this;
     if (!tables.pending && this.#isChecked) return undefined;
     if (tables.pending) tables.commit();
     const position = positionAfter(this.#lsn);
     if (position < this.#journal.position) return undefined;
     // A refresh or SET LOGGED that finds no rows writes none, so nothing else in the WAL tells of it.
-    const isDone = isPassedOver || position === this.#journal.position;
+    const isDone = !isInRange || position === this.#journal.position;
     const emptied = [...isDone ? [] : tables.pending?.tables.values() ?? []]
       .filter(({ isEmpty }) => isEmpty);
     return this.#align(position, false, emptied.map(({ shape }) => shape.oid));

@@ -2,7 +2,7 @@
 
 import { folderOf } from "../../fs/files.ts";
 import { makeFolder } from "../../fs/pending_file.ts";
-import type { StoredBatch } from "../../decode/change_batch.ts";
+import type { ChangeEvent } from "../../decode/events.ts";
 import { MIN_THREADED_BYTES } from "./buffered_output.ts";
 import type { Delivered, Destination, Receipt } from "../../run/destination.ts";
 import { BATCH_BYTES } from "../../wal/batch.ts";
@@ -30,7 +30,6 @@ export class LineDestination implements Destination {
   readonly #printer: Printer;
   /** How many bytes had been printed when the file's size was last noted. */
   #notedBytes = 0;
-  #isLoading = false;
 
   /** @param kept Gets a copy of the lines, but for those of a load, which can be as large as the database. */
   constructor(run: Run, options: LineOptions, kept?: KeptLines) {
@@ -39,9 +38,7 @@ export class LineDestination implements Destination {
     this.#path = options.file;
     this.#startLsn = options.startLsn;
     this.#printer = new Printer(options, SAVED_CHANGES.in(run.progress)?.lastCommitLsn);
-    this.#printer.onLines = kept && ((commitLsn, lines) => {
-      if (!this.#isLoading) kept.add(commitLsn, lines);
-    });
+    this.#printer.onLines = kept && ((commitLsn, lines) => kept.add(commitLsn, lines));
     if (!saved || options.file === undefined) return;
     this.#printer.file = LineFile.resume(saved, run.log.warn);
     // A load that was cut short had another snapshot, so its lines will not come again as they were.
@@ -82,21 +79,22 @@ export class LineDestination implements Destination {
     return Promise.resolve();
   }
 
-  /** Lines that an earlier run gave from here on come after the load now. */
-  beginLoad(): Promise<void> {
-    this.loadCount++;
-    this.#isLoading = true;
-    this.#printer.file?.dropTail();
-    return this.#printer.stopThread();
-  }
-
-  add(batch: StoredBatch): Promise<void> | undefined {
-    const isSkipped = this.#startLsn !== undefined && !this.#isLoading &&
-      batch.transaction.commitLsn < this.#startLsn;
-    if (isSkipped) return undefined;
-    const room = this.#printer.add(batch);
-    if (batch.isLast) this.#isLoading = false;
-    return room;
+  write(event: ChangeEvent): Promise<void> | undefined {
+    switch (event.kind) {
+      case "rows":
+      case "message":
+        if (event.transaction.commitLsn < (this.#startLsn ?? 0n)) return undefined;
+        return this.#printer.add(event);
+      case "loaded":
+        return this.#printer.add(event);
+      case "loadStart":
+        this.loadCount++;
+        // The lines that an earlier run wrote after the cursor must now come after the load.
+        this.#printer.file?.dropTail();
+        return this.#printer.stopThread();
+      default:
+        return undefined;
+    }
   }
 
   pace(behindBytes: number): Promise<void> | undefined {

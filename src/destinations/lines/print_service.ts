@@ -1,9 +1,10 @@
-// The second thread of print_thread.ts. It answers each parcel once it has printed it.
+// The second thread of print_thread.ts. It answers each buffer of batches once it has printed it.
 
 import { disk, type DiskFile } from "../../fs/disk.ts";
 import type { TableShape } from "../../catalog/shape.ts";
+import type { Database } from "../../classify/classified_batch.ts";
 import { Texts } from "../../decode/change_batch.ts";
-import { Unpacker } from "./parcel.ts";
+import { Unpacker } from "./packing.ts";
 import type { TextOptions } from "../../decode/row_text.ts";
 import { WalsieveError, type Warning } from "../../base/errors.ts";
 import { BufferedOutput, type OutputCounts } from "./buffered_output.ts";
@@ -26,6 +27,8 @@ export interface PrintRequest {
   readonly buffer: SharedArrayBuffer;
   readonly length: number;
   readonly shapes: readonly TableShape[];
+  /** Undefined only before the first batch. */
+  readonly database: Database | undefined;
   /** With either, all text is written out before the reply. */
   readonly ending?: "flush" | "close";
 }
@@ -66,10 +69,10 @@ export function printService(setUp: PrintSetUp): (request: PrintRequest) => Prin
     }
   };
   attempt(() => file = setUp.file && openAgain(setUp.file));
-  return ({ buffer, length, shapes, ending }) => {
+  return ({ buffer, length, shapes, database, ending }) => {
     if (!failure) {
       attempt(() => {
-        for (const batch of unpacker.unpack(new Uint8Array(buffer, 0, length), shapes)) {
+        for (const batch of unpacker.unpack(new Uint8Array(buffer, 0, length), shapes, database!)) {
           output.add(batch);
         }
       });

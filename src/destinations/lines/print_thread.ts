@@ -1,8 +1,9 @@
 // Hands committed changes to a second thread, which formats and prints them while this one decodes.
 
 import type { TableShape } from "../../catalog/shape.ts";
+import type { Database } from "../../classify/classified_batch.ts";
 import type { StoredBatch } from "../../decode/change_batch.ts";
-import { packedBytes, Packer } from "./parcel.ts";
+import { packedBytes, Packer } from "./packing.ts";
 import type { PrintingThread } from "./printer.ts";
 import { WalsieveError, type WarningHandler } from "../../base/errors.ts";
 import type { OutputCounts } from "./buffered_output.ts";
@@ -10,22 +11,23 @@ import { viewOf } from "../../base/bytes.ts";
 import type { PrintReply, PrintRequest, PrintSetUp } from "./print_service.ts";
 import { OutputClosed, threadOutput } from "../../stdio/stdio.ts";
 
-const PARCEL_BYTES = 1024 * 1024;
-/** How many parcels can be under way. A slow reader of the output holds the decoder back. */
-const PARCEL_COUNT = 8;
+const BUFFER_BYTES = 1024 * 1024;
+/** How many buffers can be under way. A slow reader of the output holds the decoder back. */
+const BUFFER_COUNT = 8;
 
 export class PrintThread implements PrintingThread {
   readonly #worker = new Worker(new URL("./print_worker.js", import.meta.url), { type: "module" });
   readonly #packer = new Packer();
   readonly #buffers = Array.from(
-    { length: PARCEL_COUNT },
-    () => new Uint8Array(new SharedArrayBuffer(PARCEL_BYTES)),
+    { length: BUFFER_COUNT },
+    () => new Uint8Array(new SharedArrayBuffer(BUFFER_BYTES)),
   );
-  /** The parcel being filled. */
+  /** The buffer being filled. */
   #bytes = this.#buffers[0];
   #view = viewOf(this.#bytes);
   #length = 0;
   #shapes: TableShape[] = [];
+  #database: Database | undefined;
   #sent = 0;
   #answered = 0;
   #counts: OutputCounts = { transactions: 0, bytes: 0 };
@@ -44,9 +46,11 @@ export class PrintThread implements PrintingThread {
 
   add(batch: StoredBatch): Promise<void> | undefined {
     const size = packedBytes(batch);
-    if (this.#length + size > this.#bytes.length) {
-      return this.#startParcel(size).then(() => this.add(batch));
+    const isOfOtherDatabase = this.#length > 0 && batch.database !== this.#database;
+    if (isOfOtherDatabase || this.#length + size > this.#bytes.length) {
+      return this.#startBuffer(size).then(() => this.add(batch));
     }
+    this.#database = batch.database;
     this.#packer.pack(batch, this.#bytes, this.#view, this.#length, this.#shapes);
     this.#length += size;
     return undefined;
@@ -55,7 +59,7 @@ export class PrintThread implements PrintingThread {
   async flush(): Promise<OutputCounts> {
     this.#send("flush");
     await this.#waitForAllBut(0);
-    this.#useBuffer(this.#buffers[this.#sent % PARCEL_COUNT]);
+    this.#useBuffer(this.#buffers[this.#sent % BUFFER_COUNT]);
     return this.#counts;
   }
 
@@ -69,14 +73,14 @@ export class PrintThread implements PrintingThread {
     }
   }
 
-  /** A huge row gets a buffer of its own, once the parcels before it are printed. */
-  async #startParcel(size: number): Promise<void> {
+  /** A huge row gets a buffer of its own, once the buffers before it are printed. */
+  async #startBuffer(size: number): Promise<void> {
     this.#send();
-    await this.#waitForAllBut(size > PARCEL_BYTES ? 0 : PARCEL_COUNT - 1);
+    await this.#waitForAllBut(size > BUFFER_BYTES ? 0 : BUFFER_COUNT - 1);
     this.#useBuffer(
-      size > PARCEL_BYTES
+      size > BUFFER_BYTES
         ? new Uint8Array(new SharedArrayBuffer(size))
-        : this.#buffers[this.#sent % PARCEL_COUNT],
+        : this.#buffers[this.#sent % BUFFER_COUNT],
     );
   }
 
@@ -90,6 +94,7 @@ export class PrintThread implements PrintingThread {
       buffer: this.#bytes.buffer,
       length: this.#length,
       shapes: this.#shapes,
+      database: this.#database,
       ending,
     };
     this.#worker.postMessage(request);

@@ -1,4 +1,4 @@
-// Prints a live stream's commits: on this thread as they come, and on a second while far behind.
+// Prints batches: on this thread as they come, and on a second while far behind.
 
 import type { StoredBatch } from "../../decode/change_batch.ts";
 import { BufferedOutput, type ChangeOutput, type OutputCounts } from "./buffered_output.ts";
@@ -23,11 +23,12 @@ export interface PrinterOptions {
 export class Printer {
   /** Where lines go, if not to the pipe. It may be changed only while no thread runs. */
   file: LineFile | undefined;
-  /** Gets a copy of what the pipe gets, with the commit that it belongs to. Not for use with a thread. */
+  /** Gets a copy of what the pipe gets, with its commit, but not of loaded rows. Not for use with a thread. */
   onLines: ((commitLsn: Lsn, lines: Uint8Array) => void) | undefined;
   readonly #options: PrinterOptions;
   readonly #local: BufferedOutput;
-  #commitLsn: Lsn = 0n;
+  /** The commit that is being printed. Undefined during a load. */
+  #commitLsn: Lsn | undefined;
   #thread: PrintingThread | undefined;
   #spare: { thread: PrintingThread; file: LineFile | undefined; isUp: boolean } | undefined;
   #threadCounts: OutputCounts = { transactions: 0, bytes: 0 };
@@ -36,7 +37,7 @@ export class Printer {
     this.#options = options;
     this.#local = new BufferedOutput(options.format, (bytes) => {
       (this.file ?? options.pipe).write(bytes);
-      this.onLines?.(this.#commitLsn, bytes);
+      if (this.#commitLsn !== undefined) this.onLines?.(this.#commitLsn, bytes);
     });
     this.#local.counts.lastLsn = lastLsn;
   }
@@ -60,7 +61,7 @@ export class Printer {
   /** No more may be added until a promise that it returns has settled. */
   add(batch: StoredBatch): Promise<void> | undefined {
     if (this.#thread) return this.#thread.add(batch);
-    this.#commitLsn = batch.transaction.commitLsn;
+    this.#commitLsn = batch.kind === "loaded" ? undefined : batch.transaction.commitLsn;
     this.#local.add(batch);
     if (this.onLines && batch.isLast) this.#local.flush();
     return this.#options.pipe.room;

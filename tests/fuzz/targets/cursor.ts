@@ -86,7 +86,7 @@ export default (async (folder) => {
     const restart = new RestartPoints(state, points);
     restart.advance(mirror, 2n ** 64n, doneLsn, () => ({ isFree: () => true, open: [] }), true);
     assert(restart.points.every(({ serial }) => Number.isInteger(serial)));
-    for (const cut of new Ledger(() => "t", load).state(doneLsn).cuts) sees(cut, 702);
+    for (const cut of new Ledger(5, () => "t", load).state(doneLsn).cuts) sees(cut, 702);
     // A damaged path could name any file, so only this folder is searched.
     const mark = SAVED_LINES.in(progress);
     if (mark && (!mark.file || `${mark.file.path}` === file.path)) {

@@ -213,7 +213,7 @@ class ChunkStage implements Stage, ToastSource {
     const view = mirror.view(mirror.database!);
     for (const [relation, owner] of this.#writer.relations) {
       // Until pg_repack swaps them, the TOAST table of its copy is not yet the owner's.
-      if (this.ledger.isWhole(owner) && view.relation(relation)?.kind === "t") continue;
+      if (this.ledger.hasTable(owner) && view.relation(relation)?.kind === "t") continue;
       this.#writer.relations.delete(relation);
       this.#writer.clear(relation, owner, doneLsn, 0n);
     }

@@ -4,14 +4,19 @@
 //   xid, origin, flags, entries' length, table count, each table's id and whether it has rows (32 bits)
 //   the entries, padded at both ends to 8 bytes
 //
-// A shape is sent once, beside the buffer, and goes by its id after that.
+// A shape is sent once, beside the buffer, and goes by its id after that. The batches of one buffer
+// belong to one database.
 
 import { MAX_SHAPES, type TableShape } from "../../catalog/shape.ts";
 import { viewOf } from "../../base/bytes.ts";
-import { StoredBatch, type Texts } from "../../decode/change_batch.ts";
+import type { Database } from "../../classify/classified_batch.ts";
+import { type Entries, StoredBatch, type Texts } from "../../decode/change_batch.ts";
 import type { TableUse } from "../../decode/open_transaction.ts";
 
 const Flag = { isFirst: 1, isLast: 2, hasOriginTime: 4, forgetsShapes: 8 } as const;
+/** The flags hold the index of the batch's kind, above those bits. */
+const KINDS = ["rows", "message", "loaded"] as const;
+const KIND_SHIFT = 4;
 const HEAD_BYTES = 52;
 
 /** V8 copies to or from shared memory a byte at a time, unless both sides are aligned. */
@@ -38,9 +43,12 @@ export class Packer {
     const { transaction, isFirst, isLast, block } = batch;
     const tables = isFirst ? batch.tables : [];
     const forgets = isFirst && this.#count > MAX_SHAPES;
-    if (forgets) [this.#ids, this.#count] = [new WeakMap(), 0];
+    if (forgets) {
+      this.#ids = new WeakMap();
+      this.#count = 0;
+    }
     const flags = (isFirst ? Flag.isFirst : 0) | (isLast ? Flag.isLast : 0) |
-      (forgets ? Flag.forgetsShapes : 0) |
+      (forgets ? Flag.forgetsShapes : 0) | KINDS.indexOf(batch.kind) << KIND_SHIFT |
       (transaction.originTime === undefined ? 0 : Flag.hasOriginTime);
     view.setBigUint64(at, transaction.commitLsn, true);
     view.setBigUint64(at + 8, transaction.endLsn, true);
@@ -55,7 +63,8 @@ export class Packer {
     for (const { shape, hasRows } of tables) {
       let id = this.#ids.get(shape);
       if (id === undefined) {
-        this.#ids.set(shape, id = this.#count++);
+        id = this.#count++;
+        this.#ids.set(shape, id);
         shapes.push(shape);
       }
       view.setUint32(at, id * 2 + Number(hasRows), true);
@@ -78,7 +87,11 @@ export class Unpacker {
   }
 
   /** Each batch is valid until the next. */
-  *unpack(bytes: Uint8Array, shapes: readonly TableShape[]): Generator<StoredBatch> {
+  *unpack(
+    bytes: Uint8Array,
+    shapes: readonly TableShape[],
+    database: Database,
+  ): Generator<StoredBatch> {
     const view = viewOf(bytes);
     for (let at = 0, nextShape = 0; at < bytes.length;) {
       const flags = view.getUint32(at + 40, true);
@@ -102,19 +115,14 @@ export class Unpacker {
       const start = aligned(headEnd);
       const block = this.#copy(bytes.subarray(start, start + length));
       at = start + aligned(length);
-      yield new StoredBatch(
-        transaction,
-        !!(flags & Flag.isFirst),
-        !!(flags & Flag.isLast),
-        block,
-        this.#tables,
-        this.#texts,
-      );
+      const kind = KINDS[flags >> KIND_SHIFT];
+      const head = { kind, database, transaction, tables: this.#tables, texts: this.#texts };
+      yield new StoredBatch(head, !!(flags & Flag.isFirst), !!(flags & Flag.isLast), block);
     }
   }
 
   /** Not every decoder takes shared memory. The copy also brings the bytes into this core's cache. */
-  #copy(entries: Uint8Array): StoredBatch["block"] {
+  #copy(entries: Uint8Array): Entries {
     const size = Math.max(entries.length, 256 * 1024);
     if (this.#block.length !== size) this.#blockView = viewOf(this.#block = new Uint8Array(size));
     this.#block.set(entries);

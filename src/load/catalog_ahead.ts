@@ -1,4 +1,4 @@
-// Finds the shapes that tables have under a load's snapshot, which is ahead of the stream.
+// Gives the catalog as of a point that is ahead of the stream, such as a load's snapshot.
 
 import type { Mirror } from "../catalog/mirror.ts";
 import { Classifier } from "../classify/classifier.ts";
@@ -10,12 +10,12 @@ import type { Lsn } from "../wal/lsn.ts";
 const PROGRESS_MILLISECONDS = 1000;
 
 /**
- * Takes a copy of the mirror from `fromLsn` to `toLsn`. That also proves that the
- * source has flushed all that the snapshot sees. Returns undefined if it is called off.
+ * Advances a copy of the mirror from `fromLsn` to `toLsn`, which also proves that the source has flushed
+ * that WAL. Returns undefined if `signal` aborts first.
  *
  * @param onProgress Called about once a second while WAL is being read.
  */
-export async function scout(
+export async function catalogAhead(
   mirror: Mirror,
   fromLsn: Lsn,
   toLsn: Lsn,
