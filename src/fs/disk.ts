@@ -59,6 +59,21 @@ export const disk = {
     attemptIo("create the folder", path, () => Deno.mkdirSync(path, { recursive: true, mode }));
   },
 
+  /** Replaces a private file that need not survive a crash. A reader finds the old text or the new. */
+  async replaceText(path: string, text: string): Promise<void> {
+    try {
+      await Deno.writeTextFile(`${path}.new`, text, { mode: 0o600 });
+      await Deno.rename(`${path}.new`, path);
+    } catch (error) {
+      throw ioError(error, "write", path);
+    }
+  },
+
+  /** Locks a file until it is closed. Returns false if another process has locked it. */
+  tryLock(file: Deno.FsFile): Promise<boolean> {
+    return file.tryLock(true);
+  },
+
   /** Makes the names in a folder durable. */
   async syncFolder(path: string): Promise<void> {
     const folder = attemptIo("write to", path, () => Deno.openSync(path));
