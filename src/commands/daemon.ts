@@ -6,7 +6,7 @@ import type { Job } from "../run/job.ts";
 import { type ServerOptions, ServerUpstream } from "../run/server_upstream.ts";
 
 export type FollowingOptions =
-  & Pick<DaemonOptions, "stateDir" | "endLsn" | "log" | "signal">
+  & Pick<DaemonOptions, "stateDir" | "endLsn" | "log" | "signal" | "finishesSetUp">
   & Pick<ServerOptions, "conninfo" | "slot" | "archive" | "loadCatalog">;
 
 export async function makeDaemon(job: Job, options: FollowingOptions): Promise<Daemon> {
@@ -28,5 +28,6 @@ export async function makeDaemon(job: Job, options: FollowingOptions): Promise<D
     endLsn,
     log,
     signal,
+    finishesSetUp: options.finishesSetUp,
   });
 }

@@ -4,6 +4,7 @@
 import { timelinesBefore } from "../archive/timelines.ts";
 import { type Log, WalsieveError, type Warning } from "../base/errors.ts";
 import { pause, unlessAborted, within } from "../base/waiting.ts";
+import { disk } from "../fs/disk.ts";
 import { attemptIo } from "../fs/io_error.ts";
 import { LoadGaveWay } from "../load/watchdog.ts";
 import { ForkError } from "../sources/server_history.ts";
@@ -15,7 +16,7 @@ import type { Monitor } from "./monitor.ts";
 import { Pipeline } from "./pipeline.ts";
 import { requireFit } from "./state_fit.ts";
 import { StateFolder } from "./state_folder.ts";
-import { publishStatus, type Status, statusOf } from "./status.ts";
+import { type Status, statusOf } from "./status.ts";
 
 export interface DaemonOptions {
   readonly job: Job;
@@ -30,6 +31,8 @@ export interface DaemonOptions {
   readonly log: Log;
   /** Asks it to finish what it has in hand, save the cursor and return. */
   readonly signal: AbortSignal;
+  /** Whether a stop waits for a set-up that is under way. Only a process that exits can abandon it. */
+  readonly finishesSetUp?: boolean;
 }
 
 const STATUS_MILLISECONDS = 1000;
@@ -101,10 +104,13 @@ export class Daemon {
 
   /** Returns whether the work is over. */
   async #attempt(state: StateFolder): Promise<boolean> {
-    const { job, signal, endLsn } = this.#options;
+    const { job, signal, endLsn, finishesSetUp } = this.#options;
     try {
       this.#gauges = undefined;
-      if (!state.cursor?.progress) await unlessAborted(this.#setUp(state), signal);
+      if (!state.cursor?.progress) {
+        const settingUp = this.#setUp(state);
+        await (finishesSetUp ? settingUp : unlessAborted(settingUp, signal));
+      }
       if (signal.aborted) return true;
       await this.#pipelineFor(state).run((run) => job.open(run));
       this.#log.info("stopped", `Stopped at ${formatLsn(state.cursor!.progress!.doneLsn)}`);
@@ -183,8 +189,12 @@ export class Daemon {
     this.#log.info("ready", `walsieve is ready, and follows the source from ${from} on`);
   }
 
-  #publish(state: StateFolder): Promise<void> {
-    return this.#publishing = this.#publishing.then(() => publishStatus(state.path, this.status()));
+  /** Writes the file that `walsieve status` reads. A failure to write it must not stop the work. */
+  #publish({ path }: StateFolder): Promise<void> {
+    const write = (): Promise<void> =>
+      disk.replaceText(`${path}/status`, JSON.stringify(this.status())).catch(() => {});
+    this.#publishing = this.#publishing.then(write);
+    return this.#publishing;
   }
 
   async #report(state: StateFolder, ending: AbortSignal): Promise<void> {
