@@ -43,3 +43,8 @@ export { Wal2jsonStream } from "./src/formats/wal2json.ts";
 export type { WalBatch } from "./src/wal/batch.ts";
 export { formatLsn } from "./src/wal/lsn.ts";
 export { WalkStream } from "./src/wal/walk_stream.ts";
+export { follow } from "./src/commands/follow.ts";
+export type { FollowOptions } from "./src/commands/follow_options.ts";
+export type { LiveBatch, LiveChange } from "./src/destinations/consumer/batch.ts";
+export type { TypedOptions, TypedValue } from "./src/values/typed/javascript.ts";
+export { Timestamp } from "./src/values/typed/timestamp.ts";

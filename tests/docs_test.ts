@@ -19,7 +19,9 @@ Deno.test("every export has an example, and the examples compile and run", async
   const exports = Array.from(read("mod.ts").matchAll(/^export [^{]*\{([^}]*)\} from "(.*)"/gm))
     .flatMap(([, names, path]) => names.match(/\b(?!type\b)\w+/g)!.map((name) => ({ name, path })));
   const hasExample = ({ name, path }) =>
-    new RegExp(`@example.*\\n \\* \`\`\`ts\\n( \\*.*\\n)+export \\w+ ${name}\\b`).test(read(path));
+    new RegExp(`@example.*\\n \\* \`\`\`ts\\n( \\*.*\\n)+export [\\w *]+ ${name}\\b`).test(
+      read(path),
+    );
   assert.deepEqual(exports.filter((each) => !hasExample(each)), []);
   const files = [...new Set(exports.map(({ path }) => path)), "docs/library.md"];
   // Deno gives each example all of its file's exports, so unused names must be allowed.

@@ -1,19 +1,13 @@
 import assert from "node:assert/strict";
 import { run } from "../tools/process.ts";
-import { fromRoot } from "../tools/root.ts";
 import { assertSameBytes, fixtureFiles, joined, Scratch } from "./support/fixtures.ts";
 import { newestMajor } from "./support/majors.ts";
+import { serveProject } from "./support/project_server.ts";
 import { sieve } from "./support/sieve.ts";
 
 Deno.test("mod.ts works from a URL, with no permissions", async () => {
-  await using server = Deno.serve({ hostname: "127.0.0.1", port: 0, onListen() {} }, ({ url }) => {
-    const { pathname } = new URL(url);
-    const type = pathname.endsWith(".ts") ? "application/typescript" : "text/javascript";
-    return new Response(Deno.readFileSync(fromRoot(pathname)), {
-      headers: { "content-type": type },
-    });
-  });
-  const host = `127.0.0.1:${server.addr.port}`;
+  await using server = serveProject();
+  const { host } = server;
   const wal = joined(fixtureFiles(newestMajor));
   const { output } = await sieve(wal);
   using scratch = new Scratch();

@@ -27,9 +27,10 @@ export class TableList {
     this.#unmatched = new Set(entries);
   }
 
-  /** Names between commas, each `table` or `schema.table`, matched exactly. */
-  static ofNames(list: string, hasChildren = true): TableList {
-    const texts = list.split(",").filter((text) => text.trim() !== "");
+  /** Names in an array or between commas, each `table` or `schema.table`, matched exactly. */
+  static ofNames(list: string | readonly string[], hasChildren = true): TableList {
+    const parts = typeof list === "string" ? list.split(",") : list;
+    const texts = parts.filter((text) => text.trim() !== "");
     if (texts.length === 0) {
       throw new WalsieveError(
         "USAGE",

@@ -49,12 +49,16 @@ const TOAST_METRICS = toastMetrics([
   ["bytes_in_flight", "Changes and values between decoder and output"],
 ]);
 
-/** Serves for as long as the process lives, and resolves to the address that it got. */
-export function serveMetrics(address: Address, daemon: Daemon): Promise<Address> {
+/** Serves until `signal` aborts or the process ends, and resolves to the address that it got. */
+export function serveMetrics(
+  address: Address,
+  daemon: Daemon,
+  signal?: AbortSignal,
+): Promise<Address> {
   const { promise, resolve } = Promise.withResolvers<Address>();
   try {
     Deno.serve(
-      { ...address, onListen: resolve },
+      { ...address, signal, onListen: resolve },
       (request) => answer(request, daemon.status(), daemon.monitors),
     );
     return promise;

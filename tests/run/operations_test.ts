@@ -103,7 +103,7 @@ Deno.test("The state folder is private, locked, checked and tied to its options"
   const path = `${site.state}/cursor`;
   const bytes = Deno.readFileSync(path);
   for (
-    const [at, problem] of [[16, /version 1, found "walsieve cursor 0"/], [
+    const [at, problem] of [[16, /version 2, found "walsieve cursor 3"/], [
       60,
       /wrong checksum/,
     ]] as const

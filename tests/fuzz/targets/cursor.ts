@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { framed } from "../../../src/fs/frame_file.ts";
 import { forkOf, timelinesBefore } from "../../../src/archive/timelines.ts";
-import { type Cursor, cursorText, readCursor, writeCursor } from "../../../src/run/cursor.ts";
+import { type Cursor, readCursor, writeCursor } from "../../../src/run/cursor.ts";
 import { LineFile } from "../../../src/destinations/lines/line_file.ts";
 import { SAVED_CHUNKS, SAVED_TABLES } from "../../../src/destinations/clickhouse/saved.ts";
 import { SAVED_LINES, SAVED_PIPE } from "../../../src/destinations/lines/saved.ts";

@@ -1,0 +1,78 @@
+// The options of the library's `follow`. They are those of `walsieve stream`, where it has a twin.
+
+import type { WarningHandler } from "../base/errors.ts";
+import type { KeepOptions } from "../catalog/data_catalogs.ts";
+import type { Lsn } from "../wal/lsn.ts";
+
+/**
+ * What `follow` follows, and how.
+ *
+ * @example Copy two tables, and stop once that copy is up to date
+ * ```ts
+ * import type { FollowOptions } from "@walsieve/walsieve";
+ *
+ * const options: FollowOptions = {
+ *   source: "dbname=shop",
+ *   state: "state",
+ *   tables: ["customer", "sales.orders"],
+ *   initialLoad: true,
+ *   endLsn: "now",
+ * };
+ * ```
+ */
+export interface FollowOptions extends KeepOptions {
+  /** A primary or standby, as a libpq URL or key=value string. Without one, `archive` is followed. */
+  source?: string;
+  /** A private folder in which to keep the position. `walsieve status` and `walsieve drop` take it. */
+  state: string;
+  /** A folder of segments. With `source`, it serves for WAL that the server no longer has. */
+  archive?: string;
+  /** Without `source`, for the first run: a snapshot, a base backup or a stopped data directory. */
+  catalog?: string;
+  /** The database in that catalog, by name or OID. */
+  database?: string | number;
+  /** The fraction digits of money, where that catalog does not have them. */
+  moneyDigits?: number;
+  /** The physical replication slot to make or use, or false for none. By default one is made. */
+  slot?: string | false;
+  /** End after the commits that start at or before this. `now` is the source's position at the start. */
+  endLsn?: Lsn | "now";
+  /** Only these tables, each as `table` or `schema.table`. A partitioned table brings its partitions. */
+  tables?: readonly string[];
+  /** All tables but these. */
+  excludeTables?: readonly string[];
+  /** Refuse a name in `tables` that matches no table with WAL. On by default. */
+  strictNames?: boolean;
+  /** Give each table's rows before its changes, and again when DDL changes rows without WAL. */
+  initialLoad?: boolean;
+  /** Give a truncate when other DDL, such as a drop or a rename, takes rows from a name. On by default. */
+  followDdl?: boolean;
+  /** Give the rows that a table rewrite writes. On by default. */
+  rewrites?: boolean;
+  /** Give values of unknown types as their stored bytes, in hex. */
+  unknownAsHex?: boolean;
+  /** The memory for open transactions. More spills to disk. */
+  memoryBytes?: number;
+  /** Where to spill. The default is the state folder. */
+  spillDir?: string;
+  /** With `shadow`, long values that an update leaves unchanged are read from a standby on this host. */
+  toast?: "disabled" | "shadow";
+  /** How to read them. The default is as last time, or else `sql`. */
+  toastReader?: "sql" | "module";
+  /** The module's file. The default is where `walsieve module build` puts it. */
+  toastModule?: string;
+  /** The memory for recent long values, in megabytes. */
+  toastWindow?: number;
+  /** The folder with the programs of the source's major, for the shadow. */
+  pgBin?: string;
+  /** Whom root runs the shadow as. */
+  pgUser?: string;
+  /** Serve `/metrics` and `/health` here. The default host is loopback. */
+  metrics?: { hostname?: string; port: number };
+  /** Ends the loop, after the batch that it has in hand. */
+  signal?: AbortSignal;
+  /** Told of faults that are retried, and of changes that are missing. The default is `console.warn`. */
+  onWarning?: WarningHandler;
+  /** Told what `walsieve stream` logs, such as the event `ready`. */
+  onLog?: (event: string, message: string) => void;
+}

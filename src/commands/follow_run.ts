@@ -1,0 +1,149 @@
+// Runs the job of `walsieve stream` with the user's loop as its destination.
+
+import { type Log, usageError } from "../base/errors.ts";
+import { v } from "../base/json.ts";
+import { isChosen, type Selection } from "../decode/table_choice.ts";
+import { TableList } from "../decode/table_list.ts";
+import type { LiveBatch } from "../destinations/consumer/batch.ts";
+import { ConsumerDestination } from "../destinations/consumer/destination.ts";
+import { Mailbox } from "../destinations/consumer/mailbox.ts";
+import type { Output } from "../destinations/plugin.ts";
+import { PLUGINS } from "../destinations/registry.ts";
+import type { Daemon } from "../run/daemon.ts";
+import { openMirror } from "../seed/open_catalog.ts";
+import { makeDaemon } from "./daemon.ts";
+import { configureStore } from "./destination_choice.ts";
+import type { FollowOptions } from "./follow_options.ts";
+import { StreamJob } from "./stream.ts";
+
+const PATH = v.pipe(v.string(), v.nonEmpty());
+const COUNT = v.pipe(v.number(), v.safeInteger(), v.minValue(1));
+const NAMES = v.pipe(v.array(v.pipe(v.string(), v.nonEmpty())), v.nonEmpty());
+
+/** JavaScript has no compiler to catch a mistyped option, which could choose every table. */
+const OPTIONS = v.partial(v.strictObject(
+  {
+    source: v.string(),
+    state: PATH,
+    archive: PATH,
+    catalog: PATH,
+    database: v.union([v.string(), v.number()]),
+    moneyDigits: v.pipe(v.number(), v.integer(), v.minValue(0), v.maxValue(10)),
+    slot: v.union([v.string(), v.literal(false)]),
+    endLsn: v.union([v.bigint(), v.literal("now")]),
+    tables: NAMES,
+    excludeTables: NAMES,
+    strictNames: v.boolean(),
+    initialLoad: v.boolean(),
+    followDdl: v.boolean(),
+    rewrites: v.boolean(),
+    unknownAsHex: v.boolean(),
+    memoryBytes: COUNT,
+    spillDir: PATH,
+    toast: v.picklist(["disabled", "shadow"]),
+    toastReader: v.picklist(["sql", "module"]),
+    toastModule: PATH,
+    toastWindow: COUNT,
+    pgBin: PATH,
+    pgUser: v.string(),
+    keepStatistics: v.boolean(),
+    keepLargeObjects: v.boolean(),
+    metrics: v.strictObject({ hostname: v.optional(v.string()), port: v.number() }),
+    signal: v.instance(AbortSignal),
+    onWarning: v.function(),
+    onLog: v.function(),
+  } satisfies Record<keyof FollowOptions, unknown>,
+));
+
+export async function* followBatches(options: FollowOptions): AsyncGenerator<LiveBatch, void> {
+  requireValid(options);
+  const { signal, metrics, onLog = () => {}, onWarning } = options;
+  if (signal?.aborted) return;
+  const warn: Log["warn"] = onWarning ??
+    (({ code, message }) => console.warn(`walsieve: warning ${code}: ${message}`));
+  const log = { info: onLog, warn };
+  const mailbox = new Mailbox(log);
+  const stopping = new AbortController();
+  const daemon = await daemonFor(options, mailbox, stopping.signal);
+  if (metrics) {
+    const { serveMetrics } = await import("../run/metrics.ts");
+    await serveMetrics({ hostname: "127.0.0.1", ...metrics }, daemon, stopping.signal);
+  }
+  const running = daemon.run().finally(() => mailbox.close());
+  // The loop meets a fault once it has had the batches that came before.
+  running.catch(() => {});
+  try {
+    for (let batch = await mailbox.take(signal); batch; batch = await mailbox.take(signal)) {
+      yield batch;
+    }
+  } finally {
+    await mailbox.close();
+    stopping.abort();
+    await running;
+  }
+}
+
+function requireValid(options: FollowOptions): void {
+  const [issue] = v.safeParse(v.required(OPTIONS, ["state"]), options).issues ?? [];
+  if (!issue) return;
+  const name = v.getDotPath(issue) ?? "options";
+  const isUnknown = issue.expected === "never";
+  throw usageError(
+    isUnknown ? `follow has no option ${name}` : `follow cannot take its ${name}. ${issue.message}`,
+    `The options are: ${Object.keys(OPTIONS.entries).join(", ")}`,
+  );
+}
+
+async function daemonFor(
+  options: FollowOptions,
+  mailbox: Mailbox,
+  signal: AbortSignal,
+): Promise<Daemon> {
+  const { source: conninfo, archive, catalog, database, moneyDigits, slot, endLsn } = options;
+  const { initialLoad, unknownAsHex, memoryBytes, spillDir, toastWindow } = options;
+  const output: Output = {
+    selection: selectionOf(options),
+    open: (run, { attach }) => attach(new ConsumerDestination(run, mailbox)),
+  };
+  const toastStore = await configureStore(PLUGINS.find(({ name }) => name === options.toast), {
+    flags: { ...options },
+    toastWindow,
+    unknownAsHex,
+    hasServer: conninfo !== undefined,
+  });
+  const decoding = { initialLoad, unknownAsHex, memoryBytes, spillDir };
+  const job = new StreamJob({ output, toastStore, decoding }, undefined, "follow");
+  const walPaths = archive === undefined ? [] : [archive];
+  const loadCatalog = catalog === undefined
+    ? undefined
+    : () => openMirror(catalog, { database, moneyDigits, walPaths });
+  const stateDir = options.state;
+  const { log } = mailbox;
+  return await makeDaemon(job, {
+    conninfo: conninfo!,
+    archive,
+    loadCatalog,
+    slot,
+    stateDir,
+    endLsn,
+    log,
+    signal,
+  });
+}
+
+function selectionOf(options: FollowOptions): Selection {
+  const { tables, excludeTables, strictNames = true, followDdl = true, rewrites = true } = options;
+  const [named, excluded] = [tables, excludeTables].map((names) =>
+    names && TableList.ofNames(names)
+  );
+  return {
+    named,
+    hasStrictNames: strictNames,
+    tableLists: [named ?? [], excluded ?? []].flat(),
+    selects: (table) => isChosen(table, { named, excluded, isPluginExact: false }),
+    wantsRewrites: rewrites,
+    wantsDefinitions: true,
+    printsTruncates: true,
+    followsDdl: followDdl,
+  };
+}
