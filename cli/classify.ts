@@ -81,9 +81,9 @@ async function run(paths: string[], flags: Flags): Promise<void> {
   else if (count === 0) say("No schema changes");
 }
 
-function reportJson({ span, total, groups }: Report, by: Grouping): string {
-  const place = span &&
-    { major: span.major, start_lsn: formatLsn(span.startLsn), end_lsn: formatLsn(span.endLsn) };
+function reportJson({ range, total, groups }: Report, by: Grouping): string {
+  const place = range &&
+    { major: range.major, start_lsn: formatLsn(range.startLsn), end_lsn: formatLsn(range.endLsn) };
   return `${printableJson({ ...place, by, total, groups }, 2)}\n`;
 }
 

@@ -1,10 +1,8 @@
 import { usageError } from "../src/base/errors.ts";
-import type { KeepOptions } from "../src/catalog/data_catalogs.ts";
-import { keepOptionsOf } from "../src/classify/kept_files.ts";
 import { filter, type FilterJob, type FilterResult } from "../src/commands/filter.ts";
-import type { Access } from "../src/destinations/segments/output_access.ts";
+import { type SegmentFlags, segmentOptions } from "../src/destinations/segments/plugin.ts";
 import { formatLsn } from "../src/wal/lsn.ts";
-import { Command, InvalidArgumentError } from "./commander.ts";
+import { Command } from "./commander.ts";
 import { DAEMON_FLAGS, type DaemonFlags, runDaemon, withDaemonOptions } from "./daemon.ts";
 import { formatBytes, formatShare, plural } from "../src/base/wording.ts";
 import {
@@ -14,19 +12,12 @@ import {
   parsePath,
   withInputOptions,
 } from "./input_options.ts";
-import { keepFlags } from "../src/destinations/flags.ts";
-import { withFlags } from "./destination_options.ts";
+import { withDestinationOptions } from "./destination_options.ts";
 import { say } from "./messages.ts";
 import { cleanUpOnSignal } from "./signals.ts";
 import { writeOutput } from "../src/stdio/stdio.ts";
 
-interface Flags extends InputFlags, KeepOptions, Partial<DaemonFlags> {
-  outDir?: string;
-  outMode?: Access;
-  manifest?: string | false;
-  state?: string;
-  keepToast?: boolean;
-  force?: boolean;
+interface Flags extends InputFlags, SegmentFlags, Partial<DaemonFlags> {
   quiet?: boolean;
 }
 
@@ -41,7 +32,7 @@ Examples:
 As an archive_command:
   walsieve filter %p --out-dir /filtered --state /var/lib/walsieve --quiet`;
 
-/** With this many, reading them is most of the work. */
+/** With this many siblings, reading them is most of the work. */
 const MANY_SIBLINGS = 64;
 
 export function filterCommand(): Command {
@@ -50,35 +41,21 @@ export function filterCommand(): Command {
     .description(
       "Turns the records of user relations into NOOPs of the same length, so that a standby replays only the catalogs.",
     )
-    .option("--out-dir <dir>", "write segments and manifests here instead of to stdout", parsePath)
-    .option(
-      "--out-mode <mode>",
-      "the mode of output files, such as 0640 (default: the input's, or 0600)",
-      parseMode,
-    )
-    .option("--manifest <path>", "write the manifest of a single segment here", parsePath)
-    .option("--no-manifest", "write no manifests")
     .option(
       "--state <dir>",
       "carry on from call to call, or with --source from run to run",
       parsePath,
     )
-    .option("--keep-toast", "keep TOAST tables and their indexes too (needs --catalog)");
-  withFlags(command, keepFlags("filter"))
-    .option("--force", "replace files in --out-dir that have other content")
-    .option("-q, --quiet", "print no summary")
+    .option("-q, --quiet", "print no summary");
+  withDestinationOptions(command)
     .optionsGroup("Live:")
     .option("--source <conn>", "filter this server's WAL as it is written");
   return withDaemonOptions(command).addHelpText("after", EXAMPLES).action(run);
 }
 
-function parseMode(text: string): Access {
-  if (/^0?6[0246]{2}$/.test(text)) return { mode: parseInt(text, 8) };
-  throw new InvalidArgumentError("Expected an octal mode such as 0600, 0640 or 0644.");
-}
-
 async function run(paths: string[], flags: Flags): Promise<void> {
-  const { outDir, state: stateDir, catalog } = flags;
+  const { outDir, state: stateDir } = flags;
+  const output = segmentOptions(flags);
   if (outDir === undefined && Deno.stdout.isTerminal()) {
     throw usageError(
       "WAL is binary, and standard output is a terminal",
@@ -95,17 +72,10 @@ async function run(paths: string[], flags: Flags): Promise<void> {
   const input = inputOptions(paths, flags);
   const job: FilterJob = {
     ...input,
-    outDir,
+    ...output,
     write: writeOutput,
     writePath: "/dev/stdout",
-    manifest: flags.manifest ?? true,
-    force: flags.force,
-    access: flags.outMode,
-    keepToast: flags.keepToast,
-    ...keepOptionsOf(flags),
-    loadCatalog: catalog === undefined
-      ? undefined
-      : () => loadCatalog(catalog, input, { shapes: false }),
+    loadCatalog: catalogLoader(flags, input.inputs),
   };
   if (outDir !== undefined) cleanUpOnSignal();
   let result: FilterResult;
@@ -123,7 +93,7 @@ async function run(paths: string[], flags: Flags): Promise<void> {
 }
 
 async function runLive(paths: string[], flags: Flags & DaemonFlags): Promise<void> {
-  const { outDir, catalog, manifest, archive, force = false, keepToast = false } = flags;
+  const { manifest, archive, state } = flags;
   if (
     paths.length > 0 || flags.in || flags.timeline || flags.partial || typeof manifest === "string"
   ) {
@@ -132,39 +102,29 @@ async function runLive(paths: string[], flags: Flags & DaemonFlags): Promise<voi
       "Leave out the inputs, --timeline, --partial and --manifest",
     );
   }
-  const { filterJob } = await import("../src/destinations/segments/stage.ts");
+  const { filterJob } = await import("../src/destinations/segments/job.ts");
   const { openPipe } = await import("../src/stdio/pipe.ts");
-  const input = { inputs: archive === undefined ? [] : [archive] };
-  await runDaemon(
-    flags,
-    filterJob({
-      outDir,
-      pipe: openPipe(),
-      manifest: manifest ?? true,
-      force,
-      access: flags.outMode,
-      keepToast,
-      ...keepOptionsOf(flags),
-      isResumable: flags.state !== undefined,
-    }),
-    {
-      loadCatalog: catalog === undefined
-        ? undefined
-        : () => loadCatalog(catalog, input, { shapes: false }),
-    },
-  );
+  const options = { ...segmentOptions(flags), pipe: openPipe(), isResumable: state !== undefined };
+  await runDaemon(flags, filterJob(options), {
+    loadCatalog: catalogLoader(flags, archive === undefined ? [] : [archive]),
+  });
+}
+
+function catalogLoader({ catalog }: Flags, inputs: readonly string[]): FilterJob["loadCatalog"] {
+  if (catalog === undefined) return undefined;
+  return () => loadCatalog(catalog, { inputs }, { shapes: false });
 }
 
 function summary(result: FilterResult, outDir: string | undefined): string {
-  const { stats, span, held, segmentCount, copiedCount, siblingCount } = result;
+  const { stats, range, held, segmentCount, copiedCount, siblingCount } = result;
   const lines = [];
-  if (span && stats.records > 0) {
+  if (range && stats.records > 0) {
     const bytes = stats.kept_bytes + stats.dropped_bytes;
     const part = (count: number, size: number): string =>
       `${plural(count, "record")}, ${formatBytes(size)} (${formatShare(size, bytes)})`;
     lines.push(
-      `Filtered PostgreSQL ${span.major} WAL from ${formatLsn(span.startLsn)} to ` +
-        `${formatLsn(span.endLsn)}`,
+      `Filtered PostgreSQL ${range.major} WAL from ${formatLsn(range.startLsn)} to ` +
+        `${formatLsn(range.endLsn)}`,
       `  kept     ${part(stats.kept, stats.kept_bytes)}`,
       `  dropped  ${part(stats.dropped, stats.dropped_bytes)}`,
     );

@@ -1,14 +1,14 @@
-// Reads a planned run through the walker, and says in which file each LSN lies.
+// Reads a planned run through a WalkStream, and says in which file each LSN lies.
 
 import { type Position, WalsieveError, type Warning, type WarningHandler } from "../base/errors.ts";
 import { endLsnOf, type WalBatch } from "../wal/batch.ts";
-import { useNativeCrc } from "../wal/crc32c.ts";
 import { CUT_REMEDY } from "../wal/end_messages.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
 import { gap } from "../wal/page_checks.ts";
 import { segmentName } from "../wal/segment_name.ts";
-import { type WalEnd, Walker } from "../wal/walker.ts";
+import { internalsOf, type PartialChunk, WalkStream } from "../wal/walk_stream.ts";
+import type { WalEnd } from "../wal/walker.ts";
 import { ReadAhead } from "./ahead/read_ahead.ts";
 import type { FilePlan, RunPlan } from "./plan.ts";
 import { readInput } from "./read_input.ts";
@@ -28,19 +28,17 @@ const LONG_REMEDY =
   "Copy the segment again. If the file holds several segments, give it any name " +
   "but a segment's, and name it as an input";
 
-type Batches = AsyncGenerator<WalBatch, void>;
+type Chunks = AsyncGenerator<Uint8Array | PartialChunk, void>;
 
 export class RunReader {
   /** The WAL that was asked for, as opposed to siblings. The end is known once it has been read. */
   windowStart: Lsn | undefined;
   windowEnd: Lsn | undefined;
-  /** How the WAL ended, if it did so within the window. */
-  end: WalEnd | undefined;
   /** The files that have been opened, with the LSN at which each turned out to start. */
   readonly #started: SegmentFile[] = [];
   readonly #plan: RunPlan;
   readonly #options: RunOptions;
-  readonly #walker: Walker;
+  readonly #stream: WalkStream;
   /** How far the input has been read, and how far batches have been given. */
   #inputLsn: Lsn = 0n;
   #outputLsn: Lsn = 0n;
@@ -54,40 +52,49 @@ export class RunReader {
     this.#options = options;
     // Files are checked for their size here, where their names are known.
     const allowPartial = plan.stream === undefined || options.partial;
-    this.#walker = new Walker(
-      { allowPartial, onWarning: (warning) => this.#warn(warning) },
-    );
+    const onWarning = (warning: Warning): void => this.#warn(warning);
+    this.#stream = new WalkStream({ allowPartial, onWarning, lendsBuffers: true });
     if (plan.stream !== undefined) return;
     this.windowStart = plan.files[0]?.lsn;
     this.#inputLsn = this.#outputLsn = plan.before[0]?.lsn ?? this.windowStart ?? 0n;
   }
 
   /** Each batch is valid until the next is pulled. Those of siblings are among them. */
-  async *batches(): Batches {
+  async *batches(): AsyncGenerator<WalBatch, void> {
     const plan = this.#plan;
-    let finishing = this.#walker.finish();
+    if (plan.stream === undefined && !plan.cluster) return this.#refuseZeroed();
+    const chunks = this.#chunks();
+    let tail: WalBatch[] = [];
     try {
-      if (plan.stream !== undefined) {
-        const options = { partial: this.#options.partial, into: this.#walker.inbox };
-        for await (const chunk of readInput(plan.stream, options)) yield* this.#push(chunk);
-      } else if (!plan.cluster || (yield* this.#readFiles(plan, plan.cluster))) {
-        return this.#refuseZeroed();
+      for await (const batch of ReadableStream.from(chunks).pipeThrough(this.#stream)) {
+        if (this.end) {
+          tail.push(batch);
+          continue;
+        }
+        this.windowStart ??= batch.startLsn;
+        this.#outputLsn = endLsnOf(batch);
+        if (batch.offsets.length > 0) this.#soundLsn = batch.startLsn;
+        yield batch;
+        if (this.#isWindowComplete) break;
       }
     } catch (error) {
-      if (!await this.#isSoundNow(error)) throw error;
-      finishing = this.#walker.abandon(this.#outputLsn);
+      if (this.end || !await this.#isSoundNow(error)) throw error;
+      tail = [...internalsOf(this.#stream).abandon(this.#outputLsn)];
       this.#options.onWarning?.({
         code: "WAL_STILL_WRITTEN",
         message: `The WAL from ${formatLsn(this.#outputLsn)} on was being written as it was ` +
           "read; it is left out",
       });
+    } finally {
+      await chunks.return();
     }
-    const tail = [];
-    let step;
-    while (!(step = finishing.next()).done) tail.push(step.value);
-    this.end = step.value;
-    if (this.#endsInRecord) this.#refuseZeroed();
+    if (this.#isWindowComplete || this.#endsInRecord) this.#refuseZeroed();
     if (!this.isHoldingBack) yield* tail;
+  }
+
+  /** How the WAL ended, if it did so within the window. */
+  get end(): WalEnd | undefined {
+    return internalsOf(this.#stream).end;
   }
 
   /** Whether the WAL has ended in an unfinished record, and its segment waits for more. */
@@ -124,8 +131,20 @@ export class RunReader {
     }
   }
 
-  /** Returns whether the window is complete, so that the end of the WAL is of no concern. */
-  async *#readFiles(plan: FilePlan, cluster: ClusterInfo): AsyncGenerator<WalBatch, boolean> {
+  /** Whether every record that starts in the window has been given. */
+  get #isWindowComplete(): boolean {
+    return this.windowEnd !== undefined && this.#outputLsn >= this.windowEnd;
+  }
+
+  /** The stream asks for a chunk only after all batches of the one before have been taken. */
+  #chunks(): Chunks {
+    const plan = this.#plan;
+    if (plan.stream === undefined) return this.#readFiles(plan, plan.cluster!);
+    const into = internalsOf(this.#stream).inbox;
+    return readInput(plan.stream, { partial: this.#options.partial, into });
+  }
+
+  async *#readFiles(plan: FilePlan, cluster: ClusterInfo): Chunks {
     const files = [...plan.before, ...plan.files];
     const paths = files.map(({ path }) => path);
     const ahead = new ReadAhead(paths, cluster.segmentBytes);
@@ -138,18 +157,14 @@ export class RunReader {
     } finally {
       ahead.close();
     }
-    const windowEnd = this.windowEnd = this.#inputLsn;
+    this.windowEnd = this.#inputLsn;
     for (const file of plan.after) {
-      if (this.#outputLsn >= windowEnd || file.lsn > this.#inputLsn) break;
+      if (this.#isWindowComplete || file.lsn > this.#inputLsn) break;
       if (file.lsn < this.#inputLsn) continue;
       const isOurs = (await peekHeader(file))?.cluster.systemId === cluster.systemId;
       if (!isOurs || await isUnwritten(file, cluster)) break;
-      for await (const batch of this.#readFile(file, cluster, true, ahead)) {
-        yield batch;
-        if (this.#outputLsn >= windowEnd) return true;
-      }
+      yield* this.#readFile(file, cluster, true, ahead);
     }
-    return this.#outputLsn >= windowEnd;
   }
 
   async *#readFile(
@@ -157,33 +172,24 @@ export class RunReader {
     { segmentBytes }: ClusterInfo,
     isLast: boolean,
     ahead: ReadAhead,
-  ): Batches {
+  ): Chunks {
     const partial = isLast && (file.isPartial || this.#options.partial);
     const lsn = this.#inputLsn;
     this.#started.push({ ...file, lsn });
+    const into = internalsOf(this.#stream).inbox;
     let size = 0;
-    for await (const chunk of ahead.read(file.path, { partial, into: this.#walker.inbox })) {
+    for await (const chunk of ahead.read(file.path, { partial, into })) {
       size += chunk.length;
       if (file.kind === "segment" && size > segmentBytes) {
         throw wrongSize(file, segmentBytes, size, isLast);
       }
-      yield* this.#push(chunk, size % segmentBytes !== 0);
+      yield { bytes: chunk, hasMore: size % segmentBytes !== 0 };
     }
-    yield* this.#push(new Uint8Array());
+    // An empty chunk makes the stream give the records that it has kept for a fuller batch.
+    yield new Uint8Array();
     this.#inputLsn = lsn + BigInt(size);
     if (!partial && (size === 0 || size % segmentBytes !== 0)) {
       throw wrongSize(file, segmentBytes, size, isLast);
-    }
-  }
-
-  async *#push(chunk: Uint8Array, hasMore = false): Batches {
-    // The addon takes a while to load, and only records too large for the kernel gain from it.
-    if (this.#walker.isInHugeRecord) await useNativeCrc();
-    for (const batch of this.#walker.push(chunk, hasMore)) {
-      this.windowStart ??= batch.startLsn;
-      this.#outputLsn = endLsnOf(batch);
-      if (batch.offsets.length > 0) this.#soundLsn = batch.startLsn;
-      yield batch;
     }
   }
 
@@ -196,14 +202,14 @@ export class RunReader {
     const { lsn } = error.position;
     if (lsn === undefined || this.fileAt(lsn)?.kind !== "segment") return false;
     const from = this.fileAt(this.#soundLsn)?.lsn ?? 0n;
-    const walker = new Walker();
+    const files = this.#started.filter((file) => file.lsn >= from);
+    async function* chunks(): Chunks {
+      for (const { path } of files) yield* readInput(path, { partial: true });
+    }
     try {
-      for (const { path } of this.#started.filter((file) => file.lsn >= from)) {
-        for await (const chunk of readInput(path, { partial: true })) {
-          for (const batch of walker.push(chunk)) {
-            if (batch.offsets.length > 0 && endLsnOf(batch) > lsn) return true;
-          }
-        }
+      const stream = new WalkStream({ lendsBuffers: true });
+      for await (const batch of ReadableStream.from(chunks()).pipeThrough(stream)) {
+        if (batch.offsets.length > 0 && endLsnOf(batch) > lsn) return true;
       }
     } catch (again) {
       if (!(again instanceof WalsieveError)) throw again;
@@ -211,7 +217,7 @@ export class RunReader {
     return false;
   }
 
-  /** For WAL that runs to the very end of the last file. */
+  /** Called if the WAL runs to the very end of the last file: the next must not be all zeros. */
   #refuseZeroed(): void {
     const plan = this.#plan;
     if (plan.stream !== undefined || !plan.zeroed || this.#options.partial) return;

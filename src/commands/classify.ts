@@ -1,16 +1,16 @@
 // `walsieve classify`: what a run of WAL is made of.
 
-import { RunReader } from "../archive/run_reader.ts";
 import type { KeepOptions } from "../catalog/data_catalogs.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import type { Boundary } from "../classify/boundaries.ts";
-import { Classifier } from "../classify/classifier.ts";
 import { CLASS_NAMES, type ClassifiedBatch, Route } from "../classify/classified_batch.ts";
+import { keepOptionsOf } from "../classify/kept_files.ts";
 import { firstRecordFrom } from "../wal/batch.ts";
 import { RecordReader } from "../wal/record.ts";
 import { recordTypeName, rmgrName } from "../wal/rmgr.ts";
-import { clip } from "../sources/clip.ts";
-import { type InputOptions, planInput, type Span } from "./input.ts";
+import type { Run } from "../run/stage.ts";
+import { FileSource } from "../sources/file_source.ts";
+import { type InputOptions, planInput, runOverFiles, type WalRange } from "./input.ts";
 import { RelationNames } from "./relation_names.ts";
 
 export type Grouping = "class" | "rmgr" | "record" | "relation";
@@ -37,7 +37,7 @@ export interface Group extends Counts {
 }
 
 export interface Report {
-  readonly span?: Span;
+  readonly range?: WalRange;
   readonly total: Counts;
   /** Largest first. */
   readonly groups: readonly Group[];
@@ -48,50 +48,47 @@ export interface Report {
 const NO_RELATION = "(no relation)";
 
 export async function classify(job: ClassifyJob): Promise<Report> {
-  const reader = new RunReader(await planInput(job, job.catalog), job);
+  const { by, catalog, database, keepToast, onWarning } = job;
   const names = new RelationNames();
-  const mirrors = (): readonly Mirror[] => classifier.mirrors;
-  const classifier = new Classifier({
-    ...job,
-    mirrors: job.catalog ? [job.catalog] : [],
-    toleratesLoss: true,
-    onFile: job.by === "relation" ? (index, file) => names.note(index, file, mirrors) : undefined,
-  });
   const counts = new Map<number | string, Counts>();
   const record = new RecordReader();
-  let span: Span | undefined;
-  let isKnown = mayHave(job.catalog, job.database);
-  try {
-    for await (const whole of reader.batches()) {
-      const batch = classifier.classify(whole);
+  let isKnown = mayHave(catalog, database);
+  const { run: { classifier }, range } = await runOverFiles({
+    source: new FileSource(await planInput(job, catalog), job),
+    mirrors: catalog ? [catalog] : [],
+    onWarning,
+    needs: { database, kept: { keepToast, ...keepOptionsOf(job) }, toleratesLoss: true },
+    open: (run) => by === "relation" && nameFiles(run, names),
+    visit(batch, from, to) {
       isKnown ||= batch.boundaries.length > 0;
-      const [from, to] = clip(batch, reader.windowStart, reader.windowEnd);
-      if (from >= to) continue;
-      span = { major: batch.cluster.major, startLsn: span?.startLsn ?? from, endLsn: to };
       for (const boundary of batch.boundaries) {
         if (boundary.lsn >= from && boundary.lsn < to) job.onBoundary?.(boundary);
       }
       record.load(batch);
       const end = firstRecordFrom(batch, to);
       for (let index = firstRecordFrom(batch, from); index < end; index++) {
-        const key = keyOf(job.by, record.read(index), batch, names);
+        const key = keyOf(by, record.read(index), batch, names);
         count(entryOf(counts, key), record, batch.routes[index] & Route.shadow);
       }
-    }
-  } catch (error) {
-    throw reader.locate(error);
-  }
+    },
+  });
   const nameOf = (key: number | string): string => {
     if (typeof key === "string") return names.final(key, classifier.mirrors);
-    if (job.by === "class") return CLASS_NAMES[key];
-    const type = job.by === "record" ? `/${recordTypeName(span!.major, key >> 8, key & 0xff)}` : "";
+    if (by === "class") return CLASS_NAMES[key];
+    const type = by === "record" ? `/${recordTypeName(range!.major, key >> 8, key & 0xff)}` : "";
     return rmgrName(key >> 8) + type;
   };
-  const isFollowing = classifier.isFollowing && (isKnown || mayHave(job.catalog, job.database));
-  return { span, isFollowing, ...summarize(counts, nameOf) };
+  const isFollowing = classifier.isFollowing && (isKnown || mayHave(catalog, database));
+  return { range, isFollowing, ...summarize(counts, nameOf) };
 }
 
-/** Numbers get their names at the end, when there are few of them. */
+function nameFiles(run: Run, names: RelationNames): void {
+  const mirrors = (): readonly Mirror[] => run.classifier.mirrors;
+  const needs = { onFile: names.note.bind(names, mirrors) };
+  run.add({ needs, prepare: () => ({}) });
+}
+
+/** The group of a record. A numeric key is turned into a name only once, at the end of the run. */
 function keyOf(
   by: Grouping,
   record: RecordReader,
@@ -103,7 +100,7 @@ function keyOf(
   return record.rmid << 8 | (by === "record" ? record.info & 0xf0 : 0);
 }
 
-/** The classifier follows any OID, since the WAL may go on to create that database. */
+/** False if the catalog lacks this OID. The classifier accepts any, since the WAL may create it. */
 function mayHave(catalog: Mirror | undefined, database: string | number | undefined): boolean {
   return !catalog || typeof database !== "number" ||
     catalog.view(0).databases().some(({ oid }) => oid === database);

@@ -1,19 +1,8 @@
 // `walsieve filter`: a run of segments in, filtered segments out.
 
 import type { FilePlan, RunPlan } from "../archive/plan.ts";
-import { RunReader } from "../archive/run_reader.ts";
-import type { KeepOptions } from "../catalog/data_catalogs.ts";
-import type { Mirror } from "../catalog/mirror.ts";
 import { WalsieveError } from "../base/errors.ts";
-import { Classifier } from "../classify/classifier.ts";
-import { Rewriter } from "../sieve/rewriter.ts";
-import { type Stats, Tally } from "../sieve/tally.ts";
-import { firstRecordFrom, recordsFrom, type WalBatch } from "../wal/batch.ts";
-import type { Lsn } from "../wal/lsn.ts";
-import { segmentName, segmentStart } from "../wal/segment_name.ts";
-import { EarlierOutput } from "../destinations/segments/earlier_output.ts";
-import { clip } from "../sources/clip.ts";
-import { type InputOptions, planInput, type Span } from "./input.ts";
+import type { Mirror } from "../catalog/mirror.ts";
 import { type Access, accessOf, PRIVATE } from "../destinations/segments/output_access.ts";
 import {
   OutputFolder,
@@ -22,30 +11,30 @@ import {
   STANDARD_INPUT,
 } from "../destinations/segments/output_folder.ts";
 import {
-  SegmentSink,
+  type SegmentNamer,
   type SegmentSinkOptions,
   tooManyForManifest,
 } from "../destinations/segments/segment_writer.ts";
+import { type SegmentOptions, SegmentStage } from "../destinations/segments/stage.ts";
+import { type Stats, Tally } from "../sieve/tally.ts";
+import { FileSource } from "../sources/file_source.ts";
+import { firstRecordFrom } from "../wal/batch.ts";
+import { segmentName } from "../wal/segment_name.ts";
+import type { Stage } from "../run/stage.ts";
+import { type InputOptions, planInput, runOverFiles, type WalRange } from "./input.ts";
 
-export interface FilterJob extends InputOptions, KeepOptions {
-  outDir?: string;
-  /** Who may read the output. By default, those who may read the input. */
-  access?: Access;
+export interface FilterJob extends InputOptions, SegmentOptions {
   /** Takes the output if there is no `outDir`. The bytes are valid until it returns. */
-  write?: (bytes: Uint8Array) => void | Promise<void>;
+  write: (bytes: Uint8Array) => void;
   /** Where `write` puts the output, if that could be one of the inputs. */
   writePath?: string;
-  /** A path for the only segment's manifest, or whether each segment in `outDir` gets one. */
-  manifest: string | boolean;
-  force?: boolean;
-  keepToast?: boolean;
   loadCatalog?: () => Promise<Mirror>;
 }
 
 export interface FilterResult {
   readonly stats: Stats;
   /** The WAL that was written. Undefined if none was. */
-  readonly span?: Span;
+  readonly range?: WalRange;
   readonly segmentCount: number;
   readonly copiedCount: number;
   /** How many earlier siblings were read to learn the catalogs' files. */
@@ -55,81 +44,59 @@ export interface FilterResult {
   readonly held?: string;
 }
 
-/** Where a filter with a state folder goes on from. */
-export interface Resumption {
-  /** The mirrors have taken the records before this. */
-  readonly resumeLsn: Lsn;
-  readonly windowStart: Lsn;
-  onBatch(batch: WalBatch): void;
-}
-
 export async function filter(job: FilterJob): Promise<FilterResult> {
   const catalog = await job.loadCatalog?.();
   const plan = await planInput(job, catalog);
-  return await filterRun(job, plan, new RunReader(plan, job), catalog ? [catalog] : []);
+  return await filterRun(job, plan, new FileSource(plan, job), catalog ? [catalog] : []);
 }
 
+/** @param stateStage With `--state`, the stage that follows the batches for it. */
 export async function filterRun(
   job: FilterJob,
   plan: RunPlan,
-  reader: RunReader,
+  source: FileSource,
   mirrors: readonly Mirror[],
-  resumption?: Resumption,
+  stateStage?: Stage,
 ): Promise<FilterResult> {
   const { files, before, extras } = filesOf(plan);
+  const { reader } = source;
   const seededFiles = mirrors.at(-1)?.seededFiles ?? 0;
-  // A segment with nothing before it is filtered to be looked at. No standby could replay it.
-  const toleratesLoss = files.length === 1 && before.length === 0 && mirrors.length === 0 &&
-    !resumption;
-  const classifier = new Classifier({ ...job, mirrors, toleratesLoss });
-  const nameOf = namerOf(reader, !resumption);
-  const sink = await openSink(job, plan, { seededFiles, nameOf });
-  const earlier = job.outDir === undefined ? undefined : new EarlierOutput({
-    folder: job.outDir,
-    overwrites: job.force ?? false,
-    nameOf: (lsn, { timeline, cluster }) => nameOf(lsn, timeline, cluster.segmentBytes, true),
-    onWarning: job.onWarning,
-  });
-  const rewriter = new Rewriter();
+  const nameOf: SegmentNamer = (lsn, timeline, segmentBytes) => {
+    const file = reader.fileAt(lsn);
+    const keepsName = file?.kind === "segment" || (file?.isSingle && !stateStage);
+    const name = keepsName ? file.name : segmentName(timeline, lsn, segmentBytes);
+    return file?.isPartial && file.isSingle !== false ? `${name}.partial` : name;
+  };
+  const target = {
+    ...await openOutput(job, plan),
+    pipe: { write: job.write, pending: undefined },
+    window: reader,
+    seededFiles,
+    nameOf,
+    // A segment with nothing before it is filtered to be looked at. No standby could replay it.
+    toleratesLoss: files.length === 1 && before.length === 0 && mirrors.length === 0 && !stateStage,
+    isHoldingBack: () => reader.isHoldingBack,
+  };
   const tally = new Tally();
-  let span: Span | undefined;
-  let endsInSegment = false;
-  try {
-    for await (const whole of reader.batches()) {
-      const batch = classifier.classify(
-        resumption ? recordsFrom(whole, resumption.resumeLsn) : whole,
-      );
-      resumption?.onBatch(whole);
-      const [from, to] = clip(
-        batch,
-        resumption?.windowStart ?? reader.windowStart,
-        reader.windowEnd,
-      );
-      if (from >= to) continue;
-      earlier?.keepAgain(batch, span?.startLsn ?? from);
-      const output = rewriter.rewrite(batch);
-      tally.add(batch, firstRecordFrom(batch, from), firstRecordFrom(batch, to));
-      span = { major: batch.cluster.major, startLsn: span?.startLsn ?? from, endLsn: to };
-      endsInSegment = segmentStart(to, batch.cluster.segmentBytes) !== to;
-      if (sink) await sink.write(batch, output, from, to);
-      if (job.outDir === undefined) {
-        await job.write?.(
-          output.subarray(Number(from - batch.startLsn), Number(to - batch.startLsn)),
-        );
-      }
-    }
-    if (endsInSegment && !reader.isHoldingBack) await sink?.finishPartial();
-  } catch (error) {
-    throw reader.locate(error);
-  } finally {
-    await sink?.close();
-  }
+  let stage!: SegmentStage;
+  const { range } = await runOverFiles({
+    source,
+    mirrors,
+    onWarning: job.onWarning,
+    open(run) {
+      stage = new SegmentStage(run, job, target);
+      run.add(stage);
+      if (stateStage) run.add(stateStage);
+    },
+    visit: (batch, from, to) =>
+      tally.add(batch, firstRecordFrom(batch, from), firstRecordFrom(batch, to)),
+  });
   return {
     stats: tally.stats(seededFiles),
-    span,
-    segmentCount: sink?.count ?? 0,
+    range,
+    segmentCount: stage.sink.count,
     copiedCount: job.outDir === undefined ? 0 : extras.length,
-    siblingCount: resumption ? 0 : before.length,
+    siblingCount: before.length,
     hasCatalog: mirrors.some(({ isComplete }) => isComplete),
   };
 }
@@ -144,20 +111,11 @@ export function inputAccess(plan: RunPlan): Access {
   return accessOf([...plan.files, ...plan.extras].map(({ path }) => path));
 }
 
-function namerOf(reader: RunReader, keepsNames: boolean): SegmentSinkOptions["nameOf"] {
-  return (lsn, timeline, segmentBytes, isWhole) => {
-    const file = reader.fileAt(lsn);
-    const keepsName = file?.kind === "segment" || (file?.isSingle && keepsNames);
-    const name = keepsName ? file.name : segmentName(timeline, lsn, segmentBytes);
-    return !isWhole || (file?.isPartial && file.isSingle !== false) ? `${name}.partial` : name;
-  };
-}
-
-async function openSink(
+/** Refuses an output that would overwrite an input, opens the folder, and copies history files. */
+async function openOutput(
   { outDir, writePath, manifest, force = false, inputs, access }: FilterJob,
   plan: RunPlan,
-  { seededFiles, nameOf }: Pick<SegmentSinkOptions, "seededFiles" | "nameOf">,
-): Promise<SegmentSink | undefined> {
+): Promise<Pick<SegmentSinkOptions, "folder" | "manifest" | "access">> {
   const { files, before, after, extras } = filesOf(plan);
   const named = plan.stream === "-"
     ? [STANDARD_INPUT]
@@ -176,12 +134,11 @@ async function openSink(
     manifest = replaceableFile(manifest);
     requireNotInput(manifest, read);
   }
-  if (outDir === undefined && typeof manifest !== "string") return undefined;
   access ??= inputAccess(plan);
   const folder = outDir === undefined
     ? undefined
     : await OutputFolder.open(outDir, named, force, access);
   // A standby asks for a timeline's history before its segments.
   for (const file of extras) await folder?.copy(file);
-  return new SegmentSink({ folder, manifest, access, seededFiles, nameOf });
+  return { folder, manifest, access };
 }

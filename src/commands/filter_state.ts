@@ -6,57 +6,51 @@
 // version of the last segment, all without undoing anything.
 
 import { listFolder } from "../archive/listing.ts";
-import { exists } from "../fs/files.ts";
-import { makeFolder, publishFile } from "../fs/pending_file.ts";
+import { exists, folderOf } from "../fs/files.ts";
+import { publishFile } from "../fs/pending_file.ts";
 import { type FilePlan, planRun, streamAmong } from "../archive/plan.ts";
 import { readInput } from "../archive/read_input.ts";
-import { RunReader } from "../archive/run_reader.ts";
 import type { SegmentFile } from "../archive/segment_file.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import { WalsieveError, type Warning } from "../base/errors.ts";
-import { Classifier } from "../classify/classifier.ts";
 import { keepOptionsOf, requireSameKept } from "../classify/kept_files.ts";
-import { endLsnOf, recordsBefore, recordsFrom, type WalBatch } from "../wal/batch.ts";
+import { type Held, HeldSegments, START_AFRESH } from "../destinations/segments/held_segments.ts";
+import { FileSource } from "../sources/file_source.ts";
+import { endLsnOf, type WalBatch } from "../wal/batch.ts";
 import { formatLsn, type Lsn, maxLsn, minLsn } from "../wal/lsn.ts";
 import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
 import { segmentName, segmentStart } from "../wal/segment_name.ts";
 import { type FilterJob, type FilterResult, filterRun, inputAccess } from "./filter.ts";
-import {
-  lockFolder,
-  type Progress,
-  readState,
-  saveState,
-  START_AFRESH,
-  type State,
-  statePath,
-} from "./filter_store.ts";
+import { runOverFiles } from "./input.ts";
 import { commonAccess } from "../destinations/segments/output_access.ts";
 
 type StateJob = FilterJob & { outDir: string; stateDir: string };
 
+/** What the calls before this one have left, with the catalog added if it is new. */
+interface State {
+  readonly held: Held | undefined;
+  readonly mirrors: readonly Mirror[];
+}
+
 export async function filterWithState(job: StateJob): Promise<FilterResult> {
   if (streamAmong(job.inputs) !== undefined) throw needsFiles();
-  await makeFolder(`${job.stateDir}/held`, 0o700);
-  const unlock = await lockFolder(job);
-  try {
-    const state = await loadState(job);
+  return await HeldSegments.using(job, async (store) => {
+    const state = await loadState(job, store);
     const given = await planGiven(job, state);
-    const result = await advance(job, state, given);
+    const result = await advance(job, store, state, given);
     for (const { path, name, kind } of given.extras) {
-      const copy = `${job.stateDir}/held/${name}`;
+      const copy = `${store.folder}/${name}`;
       if (kind === "history" && (job.force || !exists(copy))) {
         await publishFile(copy, readInput(path));
       }
     }
     return result;
-  } finally {
-    unlock();
-  }
+  });
 }
 
 /** Among several timelines, it follows a line of history that the state or the catalog is on. */
-async function planGiven(job: StateJob, { progress, mirrors }: State): Promise<FilePlan> {
-  const point = progress ? { resumedAt: mirrors.at(-1) } : { catalog: mirrors.at(-1) };
+async function planGiven(job: StateJob, { held, mirrors }: State): Promise<FilePlan> {
+  const point = held ? { resumedAt: mirrors.at(-1) } : { catalog: mirrors.at(-1) };
   const given = await planRun(job.inputs, { ...job, ...point, siblings: false });
   if (given.stream !== undefined || given.files.some(({ isSingle }) => isSingle === false)) {
     throw needsFiles();
@@ -71,7 +65,8 @@ function needsFiles(): WalsieveError {
 
 async function advance(
   job: StateJob,
-  { progress, mirrors }: State,
+  store: HeldSegments,
+  { held, mirrors }: State,
   given: FilePlan,
 ): Promise<FilterResult> {
   const { cluster } = given;
@@ -80,35 +75,36 @@ async function advance(
       file: given.files[0].path,
     });
   }
-  const fresh = given.files.filter((file) => !progress || !isDone(job, file, cluster!, progress));
+  const fresh = given.files.filter((file) => !held || !isDone(job, file, cluster!, held));
   if (!cluster || fresh.length === 0) {
     const nothing = { ...given, cluster: undefined, files: [] };
     const access = job.access ?? inputAccess(given);
-    return await filterRun({ ...job, access }, nothing, new RunReader(nothing), mirrors);
+    return await filterRun({ ...job, access }, nothing, new FileSource(nothing, {}), mirrors);
   }
-  const held = progress ? listFolder(`${job.stateDir}/held`) : [];
-  const known = [...fresh, ...given.extras, ...held.filter(({ kind }) => kind !== "unknown")];
+  const copies = held ? listFolder(store.folder) : [];
+  const known = [...fresh, ...given.extras, ...copies.filter(({ kind }) => kind !== "unknown")];
   const timeline = job.timeline ?? fresh.at(-1)!.timeline;
   const all = await planRun(known.map(({ path }) => path), { timeline }) as FilePlan;
   const plan = { ...all, extras: given.extras };
-  const resumeLsn = progress ? mirrors[0].lsn : plan.files[0].lsn;
+  const resumeLsn = held ? mirrors[0].lsn : plan.files[0].lsn;
   const onWarning = (warning: Warning): void => {
-    if (!progress || warning.code !== "WAL_LEADING_FRAGMENT") job.onWarning?.(warning);
+    if (!held || warning.code !== "WAL_LEADING_FRAGMENT") job.onWarning?.(warning);
   };
-  const reader = new RunReader(plan, { ...job, holdsBack: true, onWarning });
-  // By segment, the start of the batch that reaches into it. Batches start between records.
+  const source = new FileSource(plan, { ...job, holdsBack: true, onWarning, resumeLsn });
+  const { reader } = source;
+  reader.windowStart = minLsn(held?.unpublishedLsn ?? resumeLsn, fresh[0].lsn);
+  // For each segment, the start of the batch that reaches into it: a point between two records.
   const entryPoints = new Map<Lsn, Lsn>();
   const size = BigInt(cluster.segmentBytes);
-  const onBatch = (batch: WalBatch): void => {
+  const write = (batch: WalBatch): undefined => {
     const first = segmentStart(batch.startLsn + size - 1n, cluster.segmentBytes);
     for (let lsn = first; lsn < endLsnOf(batch); lsn += size) entryPoints.set(lsn, batch.startLsn);
   };
-  const windowStart = minLsn(progress?.unpublishedLsn ?? resumeLsn, fresh[0].lsn);
   // The held copies are private, and say nothing of who could read their originals.
   const givenAccess = inputAccess(given);
-  const access = job.access ?? commonAccess(givenAccess, progress?.heldAccess ?? givenAccess);
-  const resumption = { resumeLsn, windowStart, onBatch };
-  const result = await filterRun({ ...job, access }, plan, reader, mirrors, resumption);
+  const access = job.access ?? commonAccess(givenAccess, held?.heldAccess ?? givenAccess);
+  const stage = { write, prepare: () => ({}) };
+  const result = await filterRun({ ...job, access }, plan, source, mirrors, stage);
   const last = plan.files.at(-1)!;
   const unpublishedLsn = reader.isHoldingBack
     ? segmentStart(reader.end!.lsn, cluster.segmentBytes)
@@ -126,19 +122,20 @@ async function advance(
   };
   const lsn = maxLsn(entry, resumeLsn);
   const needed = plan.files.filter((file) => file.lsn >= segmentStart(lsn, cluster.segmentBytes));
-  await saveState(job, next, await mirrorsAt(job, plan, lsn), needed, cluster);
+  const origin = { source: folderOf(fresh.at(-1)!.path), partial: job.partial };
+  await store.save(next, await mirrorsAt(job, store, plan, lsn), needed, origin);
   return {
     ...result,
     held: reader.isHoldingBack ? reader.fileAt(unpublishedLsn)?.name : undefined,
   };
 }
 
-/** Whether a segment is from before the state's point. It must then have been given already. */
+/** Whether the state has moved past a segment. It throws if no earlier call was given that segment. */
 function isDone(
   { outDir, stateDir }: StateJob,
   file: SegmentFile,
   { segmentBytes }: ClusterInfo,
-  { openLsn, timeline }: Progress,
+  { openLsn, timeline }: Held,
 ): boolean {
   if (file.lsn >= openLsn && file.timeline >= timeline) return false;
   const name = segmentName(file.timeline, file.lsn, segmentBytes);
@@ -154,39 +151,44 @@ function isDone(
   );
 }
 
-async function loadState(job: StateJob): Promise<State> {
-  const { stateDir, loadCatalog } = job;
-  const path = statePath(stateDir);
-  const { progress, mirrors } = readState(stateDir);
+async function loadState(job: StateJob, store: HeldSegments): Promise<State> {
+  const { stateDir: path, loadCatalog } = job;
+  const { held, mirrors } = store.load();
   requireSameKept(
-    progress,
+    held,
     job,
     path,
     `${START_AFRESH.toLowerCase()}, for a new --out-dir and standby`,
   );
   // An archive_command passes --catalog every time, but it is needed only once.
-  if (!loadCatalog || mirrors.at(-1)?.isComplete) return { progress, mirrors };
+  if (!loadCatalog || mirrors.at(-1)?.isComplete) return { held, mirrors };
   const catalog = await loadCatalog();
   if (mirrors.length > 0 && catalog.lsn < mirrors[0].lsn) {
     const point = formatLsn(catalog.lsn);
     const message = `The catalog is as of ${point}, but the state has moved past that`;
     throw new WalsieveError("CATALOG_WAL_MISSING", message, "Take a new snapshot", { file: path });
   }
-  return { progress, mirrors: [...mirrors, catalog] };
+  return { held, mirrors: [...mirrors, catalog] };
 }
 
-/** Filtering took the mirrors past the point to be saved, so the saved ones are brought up to it. */
-async function mirrorsAt(job: StateJob, plan: FilePlan, lsn: Lsn): Promise<readonly Mirror[]> {
-  const { progress, mirrors } = await loadState(job);
-  const resumeLsn = progress ? mirrors[0].lsn : plan.files[0].lsn;
-  if (progress && lsn === resumeLsn) return mirrors;
-  const classifier = new Classifier({ mirrors, keepToast: job.keepToast, ...keepOptionsOf(job) });
-  for await (const batch of new RunReader(plan, { partial: job.partial }).batches()) {
-    classifier.classify(recordsBefore(recordsFrom(batch, resumeLsn), lsn));
-    if (endLsnOf(batch) >= lsn) break;
-  }
-  // A stand-in that never took a record is of no use once the next mirror is due.
-  const saved = classifier.mirrors.filter((_, index, all) => !(all[index + 1]?.lsn <= lsn));
+/**
+ * The mirrors as of `lsn`, the next restart point. That point is known only after filtering, which
+ * takes the mirrors past it. So the saved ones are loaded again, and given the WAL up to it.
+ */
+async function mirrorsAt(
+  job: StateJob,
+  store: HeldSegments,
+  plan: FilePlan,
+  lsn: Lsn,
+): Promise<readonly Mirror[]> {
+  const { held, mirrors } = await loadState(job, store);
+  const resumeLsn = held ? mirrors[0].lsn : plan.files[0].lsn;
+  if (held && lsn === resumeLsn) return mirrors;
+  const source = new FileSource(plan, { partial: job.partial, resumeLsn, stopLsn: lsn });
+  const needs = { kept: { keepToast: job.keepToast, ...keepOptionsOf(job) } };
+  const { run } = await runOverFiles({ source, mirrors, needs });
+  // A mirror is of no more use once the one after it has come due.
+  const saved = run.classifier.mirrors.filter((_, index, all) => !(all[index + 1]?.lsn <= lsn));
   saved[0].lsn = lsn;
   return saved;
 }

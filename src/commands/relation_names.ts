@@ -7,7 +7,7 @@ import { CatalogOid, TOAST_NAMESPACE } from "../catalog/system_catalogs.ts";
 import { type CatalogView, EVERYONE } from "../catalog/view.ts";
 import type { Locator } from "../wal/record.ts";
 
-/** Without a catalog, the WAL may show a relation's row long before its schema's, or never that. */
+/** The known parts of a name. Without a catalog, the WAL may show a schema's name late, or never. */
 interface Name {
   readonly file: Locator;
   readonly database?: string;
@@ -30,7 +30,8 @@ export class RelationNames {
   readonly #names = new Map<string, Name>();
   readonly #ofRecords: string[] = [];
 
-  note(index: number, file: RelationFile, mirrors: () => readonly Mirror[]): void {
+  /** Names the file of a record, while the mirrors are as of that record. */
+  note(mirrors: () => readonly Mirror[], index: number, file: RelationFile): void {
     let text = this.#texts.get(file);
     if (text === undefined) {
       const name = complete({ file }, mirrors());
@@ -46,6 +47,7 @@ export class RelationNames {
     return this.#ofRecords[index];
   }
 
+  /** Completes a name that {@link at} gave with what the mirrors know at the end of the run. */
   final(text: string, mirrors: readonly Mirror[]): string {
     const name = this.#names.get(text);
     return name ? format(complete(name, mirrors)) : text;
@@ -90,7 +92,7 @@ function rowOf(file: Locator, view: CatalogView, { storage }: Mirror): ClassRow 
   return mapped ? view.relation(mapped) : view.relationInFile(file.relNumber, file.tablespace);
 }
 
-/** Transient heaps and TOAST tables go by the table that a DBA knows. */
+/** A TOAST table, or the transient heap of a rewrite, is named after the table that it belongs to. */
 function describe(row: ClassRow, view: CatalogView): { namespace: number; relation: string } {
   const rewritten = row.rewriteOf ? view.relation(row.rewriteOf) : undefined;
   if (rewritten && !rewritten.rewriteOf) return describe(rewritten, view);

@@ -4,6 +4,7 @@ import type { Monitor } from "../run/monitor.ts";
 import { clickhouse } from "./clickhouse/plugin.ts";
 import { lines } from "./lines/plugin.ts";
 import type { Plugin } from "./plugin.ts";
+import { segments } from "./segments/plugin.ts";
 import { shadow } from "./shadow/plugin.ts";
 
 /** The first takes the changes unless another is chosen. */
@@ -11,6 +12,7 @@ export const PLUGINS: readonly Plugin<never>[] = [
   lines,
   clickhouse,
   shadow,
+  segments,
 ];
 
 export function loadMonitors(): Promise<Monitor[]> {

@@ -48,7 +48,8 @@ const CURSOR = v.object({
   command: v.picklist(["stream", "shadow", "filter", "follow"]),
   /** The options that a state folder is tied to. One that is not listed must not be given. */
   fixed: v.record(v.string(), v.union([v.string(), v.boolean()])),
-  sourceKind: v.picklist(["server", "archive"]),
+  /** `files` are those that each call of `filter --state` names. */
+  sourceKind: v.picklist(["server", "archive", "files"]),
   /** The last connection string, without passwords, or else the archive's folder. */
   source: v.string(),
   systemId: UINT64,

@@ -1,9 +1,11 @@
-// A daemon's state folder: private, locked while in use, and holding nothing but these.
+// The folder of `--state`: private, locked while in use, and holding nothing but these.
 //
 //   lock       held by the running process
 //   cursor     see cursor.ts
 //   options    see options_file.ts
+//   held/      see held_segments.ts
 //   lines-*    see kept_lines.ts
+//   acknowledged   see consumer/acknowledged.ts
 //   mirror-*   the catalog at each restart point, as a snapshot
 //   status     what the running process last said of itself; never read back by it
 //   scratch/   a seed's files, while it runs
@@ -23,11 +25,18 @@ import type { Lsn } from "../wal/lsn.ts";
 import { type Cursor, cursorText, readCursor, writeCursor } from "./cursor.ts";
 
 const OWN_NAME =
-  /^(lock|cursor|options|lines-\d+|mirror-[0-9A-F]{16}|status(\.new)?|scratch|shadow|\.walsieve-.*)$/;
+  /^(lock|cursor|options|lines-\d+|mirror-[0-9A-F]{16}|status(\.new)?|acknowledged|held|scratch|shadow|\.walsieve-.*)$/;
 /** A process that was just killed, or a `status`, may hold the lock for a moment. */
 const LOCK_TRIES = 20;
 const LOCK_PAUSE_MILLISECONDS = 50;
 const WRITE_BYTES = 1024 * 1024;
+
+export interface OpenOptions {
+  /** Wait for as long as another process holds the lock. */
+  readonly waits?: boolean;
+  /** The folder is a state from before there were cursors. It may hold the user's files too. */
+  readonly predatesCursor?: boolean;
+}
 
 export class StateFolder {
   /** As it is on disk. */
@@ -40,11 +49,14 @@ export class StateFolder {
   }
 
   /** Creates the folder if need be, locks it, and clears away what a killed run left. */
-  static async open(given: string): Promise<StateFolder> {
+  static async open(
+    given: string,
+    { waits, predatesCursor }: OpenOptions = {},
+  ): Promise<StateFolder> {
     await makeFolder(given, 0o700);
     const path = attemptIo("read", given, () => Deno.realPathSync(given));
     const stranger = namesIn(path).find((name) => !OWN_NAME.test(name) && name !== "lost+found");
-    if (stranger !== undefined && !exists(`${path}/cursor`)) {
+    if (stranger !== undefined && !predatesCursor && !exists(`${path}/cursor`)) {
       throw new WalsieveError(
         "STATE_INVALID",
         `Expected an empty folder or walsieve's own state, found one that holds ${stranger}`,
@@ -52,12 +64,12 @@ export class StateFolder {
         { file: path },
       );
     }
-    const lock = await takeLock(path);
+    const lock = await takeLock(path, waits);
     try {
       const state = new StateFolder(path, lock);
-      if (!state.cursor) state.share(undefined);
+      if (!state.cursor && !predatesCursor) state.share(undefined);
       removeLeftovers(path);
-      disk.remove(state.scratchPath);
+      if (!predatesCursor) disk.remove(state.scratchPath);
       return state;
     } catch (error) {
       lock.close();
@@ -99,7 +111,7 @@ export class StateFolder {
     await this.save({ ...cursor, progress });
   }
 
-  /** The mirror is free to change once this returns. The file is durable once it resolves. */
+  /** The mirror may be changed as soon as this returns. The file is durable once the promise resolves. */
   saveMirror(mirror: Mirror): Promise<void> {
     const file = new PendingFile(this.path);
     try {
@@ -122,6 +134,7 @@ export class StateFolder {
     return readSnapshot(`${this.path}/${mirrorName(lsn)}`);
   }
 
+  /** Removes every saved mirror but those at these positions. */
   keepMirrors(lsns: readonly Lsn[]): void {
     const kept = new Set(lsns.map(mirrorName));
     for (const name of namesIn(this.path)) {
@@ -156,7 +169,7 @@ export function cursorIn(folder: string): Cursor | undefined {
 export function noState(folder: string): WalsieveError {
   return new WalsieveError(
     "STATE_INVALID",
-    "Expected the state of `stream`, `shadow` or `filter --source`, found none",
+    "Expected the state of `stream`, `shadow` or `filter`, found none",
     "Pass the folder that was given to that command as --state",
     { file: folder },
   );
@@ -172,10 +185,11 @@ export async function isInUse(folder: string): Promise<boolean> {
   }
 }
 
-async function takeLock(folder: string): Promise<Deno.FsFile> {
+async function takeLock(folder: string, waits = false): Promise<Deno.FsFile> {
   const path = `${folder}/lock`;
   const options = { write: true, create: true, mode: 0o600 };
   const lock = attemptIo("lock", folder, () => Deno.openSync(path, options));
+  if (waits) await lock.lock(true);
   for (let tries = 0; tries < LOCK_TRIES; tries++) {
     if (await lock.tryLock(true)) {
       // `drop` may have removed the file since it was opened.

@@ -3,9 +3,16 @@
 import type { RunPlan } from "../archive/plan.ts";
 import { type RunOptions, RunReader } from "../archive/run_reader.ts";
 import type { History } from "../archive/timelines.ts";
-import { recordsUpTo, type WalBatch } from "../wal/batch.ts";
+import { endLsnOf, recordsFrom, recordsUpTo, type WalBatch } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { Source, SourceReport } from "./source.ts";
+
+export interface FileSourceOptions extends RunOptions {
+  /** Leave out the records before this, which the mirrors have taken in an earlier call. */
+  readonly resumeLsn?: Lsn;
+  /** Stop before the first record at or after this. There is always at least one batch. */
+  readonly stopLsn?: Lsn;
+}
 
 export class FileSource implements Source {
   readonly isFinite = true;
@@ -15,16 +22,17 @@ export class FileSource implements Source {
   readonly endLsn: Lsn = 0n;
   readonly drainedLsn: Lsn = 0n;
   readonly reader: RunReader;
-  readonly #batches = this.#read();
+  readonly #batches: AsyncGenerator<WalBatch, void>;
 
-  constructor(plan: RunPlan, options: RunOptions) {
+  constructor(plan: RunPlan, options: FileSourceOptions) {
     this.reader = new RunReader(plan, options);
+    this.#batches = this.#read(options);
     if (plan.stream !== undefined || !plan.cluster || plan.files.length === 0) return;
     this.startLsn = (plan.before[0] ?? plan.files[0]).lsn;
     this.endLsn = plan.files.at(-1)!.lsn + BigInt(plan.cluster.segmentBytes);
   }
 
-  /** The plan has settled where to start. */
+  /** The plan says where to start. */
   open(): Promise<void> {
     return Promise.resolve();
   }
@@ -47,9 +55,11 @@ export class FileSource implements Source {
   }
 
   /** The file after the last named one is read only for the end of the record that crosses into it. */
-  async *#read(): AsyncGenerator<WalBatch, void> {
+  async *#read({ resumeLsn, stopLsn }: FileSourceOptions): AsyncGenerator<WalBatch, void> {
     for await (const batch of this.reader.batches()) {
-      yield recordsUpTo(batch, this.reader.windowEnd);
+      const rest = resumeLsn === undefined ? batch : recordsFrom(batch, resumeLsn);
+      yield recordsUpTo(rest, stopLsn ?? this.reader.windowEnd);
+      if (stopLsn !== undefined && endLsnOf(batch) >= stopLsn) return;
     }
   }
 }

@@ -11,6 +11,15 @@ export interface PartialChunk {
   readonly hasMore: boolean;
 }
 
+/** What walsieve's own readers of files need of a stream. The library does not export it. */
+export type WalkInternals = Readonly<Pick<Walker, "inbox" | "end" | "abandon">>;
+
+const walkers = new WeakMap<WalkStream, Walker>();
+
+export function internalsOf(stream: WalkStream): WalkInternals {
+  return walkers.get(stream)!;
+}
+
 /**
  * Reads the bytes of consecutive WAL segments, cut anywhere, and gives batches of whole records with
  * every page header, link and checksum verified. It errors with a `WalsieveError` on damage.
@@ -41,5 +50,6 @@ export class WalkStream extends PullStream<Uint8Array | PartialChunk, WalBatch> 
       },
       flush: () => give(walker.finish()),
     });
+    walkers.set(this, walker);
   }
 }

@@ -16,7 +16,7 @@ import {
 } from "./end_messages.ts";
 import { Framer } from "./framer.ts";
 import { Kernel } from "./kernel/kernel.ts";
-import type { Lsn } from "./lsn.ts";
+import { type Lsn, minLsn } from "./lsn.ts";
 import {
   advanceLsn,
   LONG_HEADER_BYTES,
@@ -72,6 +72,8 @@ type Batches = Generator<WalBatch, void>;
 
 /** Does no I/O. A batch is valid only until its generator resumes. */
 export class Walker {
+  /** Is set by {@link finish} and {@link abandon}, before they yield the blank tail. */
+  end: WalEnd | undefined;
   readonly #options: WalkOptions;
   readonly #kernel = new Kernel();
   readonly #header = new Uint8Array(LONG_HEADER_BYTES);
@@ -101,11 +103,6 @@ export class Walker {
     return this.#kernel.inbox;
   }
 
-  /** A plain buffer, until its last user is converted. */
-  get shelf(): Uint8Array {
-    return new Uint8Array(10 * 1024 * 1024);
-  }
-
   /** Whether the input has stopped in a record with more than a batch of it still to come. */
   get isInHugeRecord(): boolean {
     return this.#firstLsn !== undefined && this.#framer.missingBytes > BATCH_BYTES;
@@ -122,14 +119,14 @@ export class Walker {
         const headerBytes = this.#inSegment < PAGE_BYTES ? LONG_HEADER_BYTES : SHORT_HEADER_BYTES;
         const usualBytes = inPage === 0 ? this.#addUsualPages(chunk.subarray(at)) : 0;
         const wanted = inPage < headerBytes ? headerBytes - inPage : this.#contentWanted(inPage);
-        const piece = chunk.subarray(at, at + (usualBytes || wanted));
-        at += piece.length;
-        this.#inSegment += piece.length;
+        const bytes = chunk.subarray(at, at + (usualBytes || wanted));
+        at += bytes.length;
+        this.#inSegment += bytes.length;
         if (usualBytes > 0) yield* this.#frameUntilFull();
-        else if (inPage >= headerBytes) yield* this.#takeContent(piece);
+        else if (inPage >= headerBytes) yield* this.#takeContent(bytes);
         else {
-          this.#header.set(piece, inPage);
-          if (piece.length === wanted) yield* this.#openPage(headerBytes);
+          this.#header.set(bytes, inPage);
+          if (bytes.length === wanted) yield* this.#openPage(headerBytes);
         }
         if (this.#inSegment % PAGE_BYTES === 0) yield* this.#closePage();
       }
@@ -137,12 +134,12 @@ export class Walker {
         yield* this.#handOut();
       }
     } catch (error) {
-      throw this.locate(error);
+      throw this.#locate(error);
     }
   }
 
   /** Ends the input. Yields the blank tail, up to the end of the last segment that holds WAL. */
-  *finish(): Generator<WalBatch, WalEnd> {
+  *finish(): Batches {
     try {
       if (this.#firstLsn === undefined) {
         readSegmentHeader(this.#header.subarray(0, this.#inSegment));
@@ -153,26 +150,26 @@ export class Walker {
         throw cutShort(cluster.segmentBytes, this.#inSegment, inputEnd);
       }
       if (this.#state === "records" || this.#state === "ending") this.#searchPastEnd();
-      const end = { lsn: this.#framer.startLsn, hasFragment: this.#hasFragment };
-      if (end.hasFragment) {
+      const { startLsn } = this.#framer;
+      this.end = { lsn: startLsn, hasFragment: this.#hasFragment };
+      if (this.#hasFragment) {
         const fault = this.#endFault;
         this.#options.onWarning?.(
-          fault ? tornEnd(end.lsn, fault) : trailingFragment(this.#framer.nextLsn),
+          fault ? tornEnd(startLsn, fault) : trailingFragment(this.#framer.nextLsn),
         );
       }
-      yield* this.#blanksTo(this.#tailEnd < inputEnd ? this.#tailEnd : inputEnd);
-      return end;
+      yield* this.#blanksTo(minLsn(this.#tailEnd, inputEnd));
     } catch (error) {
-      throw this.locate(error);
+      throw this.#locate(error);
     }
   }
 
   /** In place of {@link finish}, after a fault: ends the WAL where the last batch did. */
-  *abandon(lsn: Lsn): Generator<WalBatch, WalEnd> {
+  *abandon(lsn: Lsn): Batches {
+    this.end = { lsn, hasFragment: true };
     this.#framer.restartAt(lsn);
     this.#lastCurrentPage = lsn;
     yield* this.#blanksTo(this.#tailEnd);
-    return { lsn, hasFragment: true };
   }
 
   /** The end of the last segment that holds WAL. */
@@ -305,9 +302,9 @@ export class Walker {
     if (isOfOldTimeline) this.#searchPastEnd();
   }
 
-  *#takeContent(piece: Uint8Array): Batches {
+  *#takeContent(bytes: Uint8Array): Batches {
     if (this.#state === "padding" || this.#state === "ended") return;
-    this.#framer.add(piece);
+    this.#framer.add(bytes);
     if (this.#state === "ending") return;
     if (this.#leadingBytes > 0) {
       // Only whole words are skipped, so that the records after them stay aligned.
@@ -400,8 +397,8 @@ export class Walker {
     this.#framer.restartAt(end);
   }
 
-  /** Adds the input position to an error, from here or from a later stage. */
-  locate(error: unknown): unknown {
+  /** Adds the input position to an error. */
+  #locate(error: unknown): unknown {
     if (!(error instanceof WalsieveError)) return error;
     const { position } = error;
     if (this.#firstLsn === undefined) position.offset ??= 0;

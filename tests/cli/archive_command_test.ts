@@ -121,7 +121,7 @@ Deno.test("A call that is killed at any step can be repeated", async () => {
       }
       for (const path of paths.slice(victim)) await runFilter([path], folders);
       assertSameFiles(readFolder(folders.outDir), whole);
-      assert.deepEqual(Object.keys(readFolder(folders.stateDir)), ["lock", "state"]);
+      assert.match(Object.keys(readFolder(folders.stateDir)).join(" "), /^cursor lock mirror-\w+$/);
       const held = readFolder(`${folders.stateDir}/held`);
       assert.deepEqual(Object.keys(held), Object.keys(segmentsOf(held)));
     }

@@ -295,7 +295,7 @@ test("STATE_INVALID for a damaged state is cured with no segment lost", async (s
     scratch.folder(Object.fromEntries(names.map((name) => [name, RUN[name]])));
   await outputOf(call(part(NAMES.slice(0, 2)), damaged));
   assert(!(NAMES[1] in readFolder(outDir)), "a segment is held");
-  Deno.truncateSync(`${damaged}/state`, 100);
+  Deno.truncateSync(`${damaged}/cursor`, 100);
   const rest = part(NAMES.slice(2));
   const remedy = /^Start again with an empty state.* folder `(\w+)` as its first input/;
   const [held] = await fails(call(rest, damaged), "STATE_INVALID", remedy);

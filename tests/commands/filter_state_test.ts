@@ -1,4 +1,11 @@
 import assert from "node:assert/strict";
+import { cpSync } from "node:fs";
+import { drop } from "../../src/commands/drop.ts";
+import { readStatus } from "../../src/commands/status.ts";
+import { disk } from "../../src/fs/disk.ts";
+import { exists } from "../../src/fs/files.ts";
+import { readCursor, writeCursor } from "../../src/run/cursor.ts";
+import { StateFolder } from "../../src/run/state_folder.ts";
 import { openMirror } from "../../src/seed/open_catalog.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { fromRoot } from "../../tools/root.ts";
@@ -172,7 +179,7 @@ Deno.test("A refused call leaves the state as it was", async () => {
   await archiver.assertMatchesRunOf(source);
   await archiver.give("seg.wal", source[first]);
   await faultOf(archiver.give(first, source[first], { outDir: scratch.path() }), "STATE_INVALID");
-  const path = `${archiver.stateDir}/state`;
+  const path = `${archiver.stateDir}/cursor`;
   Deno.writeFileSync(path, flipBit(Deno.readFileSync(path), 8 * 60));
   await faultOf(archiver.give(last, source[last]), "STATE_INVALID");
 });
@@ -194,4 +201,62 @@ Deno.test("Calls that overlap take turns", async () => {
   const archiver = new Archiver(scratch);
   for (const name in source) await Promise.all([0, 1].map(() => archiver.give(name, source[name])));
   await archiver.assertMatchesRunOf(source);
+});
+
+const RELEASED = fromRoot("fixtures/formats/1");
+const [STORED, NEXT] = ["10", "11"].map((end) => `0000000100000000000000${end}`);
+
+Deno.test("A state of version 0.1.0 goes on, wherever its migration is cut short", async () => {
+  using scratch = new Scratch();
+  const inputs = [STORED, NEXT].map((name) => `${RELEASED}/${name}.gz`);
+  const loadCatalog = () => openMirror(`${RELEASED}/snapshot`, { shapes: false });
+  const whole = await filteredFiles(scratch, inputs, { loadCatalog });
+  const { rename, remove } = disk;
+  let step = 0;
+  for (let isCut = true; isCut; step++) {
+    const folders = { outDir: scratch.path(), stateDir: scratch.path() };
+    cpSync(`${RELEASED}/filter-state`, folders.stateDir, { recursive: true });
+    Deno.writeTextFileSync(`${folders.stateDir}/notes`, "the user's own");
+    let stepsLeft = step;
+    const failing = (action) => (...args) => {
+      if (stepsLeft-- <= 0) throw new Error("cut");
+      return action(...args);
+    };
+    Object.assign(disk, { rename: failing(rename), remove: failing(remove) });
+    try {
+      await runFilter([inputs[1]], folders);
+      isCut = false;
+    } catch (error) {
+      assert.match(error.message, /cut/);
+    } finally {
+      Object.assign(disk, { rename, remove });
+    }
+    assert((await runFilter([inputs[1]], folders)).hasCatalog);
+    const output = readFolder(folders.outDir);
+    for (const name of [NEXT, `${NEXT}.json`]) assert.deepEqual(output[name], whole[name], name);
+    const names = Object.keys(readFolder(folders.stateDir)).join(" ");
+    assert.match(names, /^cursor lock mirror-\w+ notes$/);
+  }
+  assert(step > 4);
+});
+
+Deno.test("status and drop understand the state, and a daemon's state is refused", async () => {
+  using scratch = new Scratch();
+  const source = splitSegments(new WalBuilder().fillTo(2 * MEGABYTE + 800, 50_000).switch().wal);
+  const [first, second] = Object.keys(source);
+  const archiver = new Archiver(scratch);
+  const { stateDir } = archiver;
+  for (const name of [first, second]) await archiver.give(name, source[name]);
+  const { command, running, timeline, durable_lsn } = await readStatus(stateDir);
+  assert.deepEqual([command, running, timeline, durable_lsn], ["filter", false, 1, "0/400000"]);
+
+  const cursor = readCursor(`${stateDir}/cursor`);
+  await writeCursor(`${stateDir}/cursor`, { ...cursor, sourceKind: "server" });
+  const daemon = await StateFolder.open(stateDir);
+  await faultOf(archiver.give(second, source[second]), "STATE_INVALID");
+  await daemon.save(cursor);
+  daemon.close();
+
+  await drop({ stateDir, log: { info() {}, warn: assert.fail } });
+  assert(!exists(stateDir));
 });

@@ -8,7 +8,7 @@ import { type FollowingOptions, makeDaemon } from "../../src/commands/daemon.ts"
 import { LineOutput } from "../../src/destinations/lines/output.ts";
 import { drop } from "../../src/commands/drop.ts";
 import type { Job } from "../../src/run/job.ts";
-import { filterJob } from "../../src/destinations/segments/stage.ts";
+import { filterJob } from "../../src/destinations/segments/job.ts";
 import { cursorIn } from "../../src/run/state_folder.ts";
 import { shadowJob } from "../../src/destinations/shadow/stage.ts";
 import { StreamJob } from "../../src/commands/stream.ts";

@@ -2,9 +2,6 @@
 
 import assert from "node:assert/strict";
 import { readCursor, writeCursor } from "../../src/run/cursor.ts";
-import { readState, saveState } from "../../src/commands/filter_store.ts";
-import { listFolder } from "../../src/archive/listing.ts";
-import { planRun } from "../../src/archive/plan.ts";
 import { concat } from "../../src/base/bytes.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { run } from "../../tools/process.ts";
@@ -41,12 +38,11 @@ async function forgetFlagsOfDaemon(state: string) {
   await writeCursor(`${state}/cursor`, cursor);
 }
 
-async function forgetFlagsOfFilter(stateDir: string) {
-  const { progress, mirrors } = readState(stateDir);
-  const { openLsn, unpublishedLsn, timeline, keepToast } = progress!;
-  const { files } = await planRun(listFolder(`${stateDir}/held`).map(({ path }) => path));
-  const old = { openLsn, unpublishedLsn, timeline, keepToast };
-  await saveState({ stateDir }, old, mirrors, files, mirrors[0].cluster);
+async function forgetFlagsOfFilter(state: string) {
+  const cursor = readCursor(`${state}/cursor`);
+  const { held } = cursor.progress!.outputs;
+  for (const name of ["keepStatistics", "keepLargeObjects", "heldAccess"]) delete held[name];
+  await writeCursor(`${state}/cursor`, cursor);
 }
 
 testOnOneMajor(2, "Old output and new output fit together", async (major, t) => {

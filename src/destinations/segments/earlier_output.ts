@@ -17,25 +17,20 @@ import { RecordReader } from "../../wal/record.ts";
 import { crcOf, RecordHeader } from "../../wal/record_header.ts";
 import { Rmgr } from "../../wal/rmgr.ts";
 import { segmentStart } from "../../wal/segment_name.ts";
-
-export interface EarlierOutputOptions {
-  readonly folder: string;
-  /** Whether the segments of this run replace any that exist. */
-  readonly overwrites: boolean;
-  readonly nameOf: (segmentLsn: Lsn, batch: ClassifiedBatch) => string;
-  readonly onWarning?: WarningHandler;
-}
+import type { OutputFolder } from "./output_folder.ts";
+import type { SegmentNamer } from "./segment_writer.ts";
 
 export class EarlierOutput {
-  readonly #options: EarlierOutputOptions;
   readonly #record = new RecordReader();
   /** The last segment that was looked for. */
   #last: { lsn: Lsn; timeline: number; path: string | undefined } | undefined;
   #hasWarned = false;
 
-  constructor(options: EarlierOutputOptions) {
-    this.#options = options;
-  }
+  constructor(
+    private readonly folder: OutputFolder,
+    private readonly nameOf: SegmentNamer,
+    private readonly onWarning: WarningHandler,
+  ) {}
 
   /**
    * Marks as kept each record that an earlier run wrote to the folder unfiltered.
@@ -45,7 +40,7 @@ export class EarlierOutput {
   keepAgain(batch: ClassifiedBatch, firstLsn: Lsn): void {
     const { segmentBytes } = batch.cluster;
     const record = this.#record.load(batch);
-    const count = this.#options.overwrites ? firstRecordFrom(batch, firstLsn) : batch.routes.length;
+    const count = this.folder.overwrites ? firstRecordFrom(batch, firstLsn) : batch.routes.length;
     // Of the records before the first segment, only the last can reach into it.
     let index = Math.max(0, firstRecordFrom(batch, firstLsn) - 1);
     while (index < count) {
@@ -81,9 +76,9 @@ export class EarlierOutput {
   }
 
   #pathOf(lsn: Lsn, batch: ClassifiedBatch): string | undefined {
-    const { timeline } = batch;
+    const { timeline, cluster } = batch;
     if (this.#last?.lsn !== lsn || this.#last.timeline !== timeline) {
-      const whole = `${this.#options.folder}/${this.#options.nameOf(lsn, batch)}`;
+      const whole = `${this.folder.path}/${this.nameOf(lsn, timeline, cluster.segmentBytes)}`;
       this.#last = { lsn, timeline, path: [whole, `${whole}.partial`].find(exists) };
     }
     return this.#last.path;
@@ -92,7 +87,7 @@ export class EarlierOutput {
   #warn(path: string): void {
     if (this.#hasWarned) return;
     this.#hasWarned = true;
-    this.#options.onWarning?.({
+    this.onWarning({
       code: "OUTPUT_HAS_VALUES",
       message: `An earlier run left statistics or large objects in ${path}, and perhaps in later ` +
         "segments. They stay there. To drop them, filter all those segments again with --force " +

@@ -17,7 +17,7 @@ export const PRIVATE: Access = { mode: 0o600 };
 
 const READ_BITS = 0o444;
 
-/** What all these files allow. We must be able to read and write our own output in any case. */
+/** The permissions that all these files grant, plus reading and writing for the owner. */
 export function accessOf(paths: readonly string[]): Access {
   const each = paths.map((path): Access => {
     const { mode, gid } = statOf(path);
@@ -26,7 +26,7 @@ export function accessOf(paths: readonly string[]): Access {
   return each.length === 0 ? PRIVATE : each.reduce(commonAccess);
 }
 
-/** What both allow. */
+/** The permissions that both grant. */
 export function commonAccess(first: Access, second: Access): Access {
   const gid = first.gid ?? second.gid;
   return { mode: modeInGroup(first, gid) & modeInGroup(second, gid), gid };

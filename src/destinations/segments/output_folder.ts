@@ -15,7 +15,8 @@ export class OutputFolder {
   private constructor(
     readonly path: string,
     private readonly inputs: readonly string[],
-    private readonly overwrites: boolean,
+    /** Whether new files replace any that exist. */
+    readonly overwrites: boolean,
     private readonly access: Access,
   ) {}
 
@@ -87,7 +88,7 @@ export function requireNotInput(path: string, inputs: readonly string[]): void {
   if (clash) throw outputIsInput(`The output ${path} is also an input`, clash);
 }
 
-/** The same for every name of one ordinary file, and undefined for anything else. */
+/** The device and inode of an ordinary file, which all its names share. Undefined for anything else. */
 function identityOf(path: string): string | undefined {
   try {
     const { isFile, dev, ino } = Deno.statSync(path);
@@ -98,7 +99,7 @@ function identityOf(path: string): string | undefined {
   }
 }
 
-/** The file that publishing to `path` should replace. A link or a device must never be that. */
+/** Resolves links, so that publishing replaces the file behind `path`. It refuses all but a file. */
 export function replaceableFile(path: string): string {
   if (path !== "-" && !exists(path)) return path;
   if (path !== "-" && statOf(path).isFile) return realPath(path);

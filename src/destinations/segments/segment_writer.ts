@@ -11,15 +11,18 @@ import { segmentStart } from "../../wal/segment_name.ts";
 import { type Access, createOutputFile } from "./output_access.ts";
 import type { OutputFolder } from "./output_folder.ts";
 
+/** The file name of the segment that starts at `lsn`, once it is complete. */
+export type SegmentNamer = (lsn: Lsn, timeline: number, segmentBytes: number) => string;
+
 export interface SegmentSinkOptions {
-  /** Without one, only a manifest is written. */
+  /** Without one, only a manifest with a path of its own is written. */
   folder: OutputFolder | undefined;
   /** A path for the only segment's manifest, or whether each segment gets one beside it. */
   manifest: string | boolean;
   /** For a manifest outside the folder. */
   access: Access;
   seededFiles: number;
-  nameOf(lsn: Lsn, timeline: number, segmentBytes: number, isWhole: boolean): string;
+  nameOf: SegmentNamer;
 }
 
 interface OpenSegment {
@@ -55,15 +58,16 @@ export class SegmentSink {
         output.subarray(Number(start - batch.startLsn), Number(end - batch.startLsn)),
       );
       segment.manifest?.add(batch, firstRecordFrom(batch, start), firstRecordFrom(batch, end));
-      if (end === segmentEnd) await this.#complete(segment, true);
+      if (end === segmentEnd) await this.#complete(segment);
       start = end;
     }
   }
 
   /** Publishes a segment that the input stopped in, padded as pg_receivewal pads it. */
   async finishPartial(): Promise<void> {
-    this.#open?.file?.padTo(this.#open.segmentBytes);
-    if (this.#open) await this.#complete(this.#open, false);
+    const segment = this.#open;
+    segment?.file?.padTo(segment.segmentBytes);
+    if (segment) await this.#complete(segment, { isPartial: true });
   }
 
   /** Waits until the segments completed so far are durable. */
@@ -82,23 +86,23 @@ export class SegmentSink {
   #begin({ cluster, timeline }: ClassifiedBatch, lsn: Lsn): OpenSegment {
     const { folder, manifest, access } = this.#options;
     if (typeof manifest === "string" && this.count > 0) throw tooManyForManifest();
-    // It is open before it has files, so that `close` removes the first if the second fails.
+    // `#open` is set first, so that `close` removes the segment's file if the manifest's fails.
     const segment: OpenSegment = this.#open = { lsn, timeline, segmentBytes: cluster.segmentBytes };
     segment.file = folder?.create();
-    const manifestFile = segment.manifestFile = typeof manifest === "string"
-      ? createOutputFile(folderOf(manifest), access)
-      : manifest
-      ? folder?.create()
-      : undefined;
+    if (typeof manifest === "string") {
+      segment.manifestFile = createOutputFile(folderOf(manifest), access);
+    } else if (manifest) segment.manifestFile = folder?.create();
+    const { manifestFile } = segment;
     segment.manifest = manifestFile &&
       new ManifestWriter((bytes) => manifestFile.write(bytes), cluster, lsn);
     return segment;
   }
 
-  async #complete(segment: OpenSegment, isWhole: boolean): Promise<void> {
+  async #complete(segment: OpenSegment, { isPartial = false } = {}): Promise<void> {
     const { folder, manifest, seededFiles, nameOf } = this.#options;
     const { file, manifestFile } = segment;
-    const name = nameOf(segment.lsn, segment.timeline, segment.segmentBytes, isWhole);
+    let name = nameOf(segment.lsn, segment.timeline, segment.segmentBytes);
+    if (isPartial && !name.endsWith(".partial")) name += ".partial";
     const manifestPath = typeof manifest === "string" ? manifest : `${folder?.path}/${name}.json`;
     if (typeof manifest === "string" && folder?.isPathOf(name, manifest)) {
       const message = `--manifest names ${manifest}, where the segment goes`;

@@ -24,11 +24,14 @@ export default (async (folder) => {
   await give(0);
   await give(1);
   const held = readFolder(`${stateDir}/held`);
-  const { format, frames } = framesOf(Deno.readFileSync(`${stateDir}/state`));
+  const { lock: _, ...files } = readFolder(stateDir);
   return async (random) => {
     for (const path of [stateDir, outDir]) Deno.removeSync(path, { recursive: true });
     for (const path of [`${stateDir}/held`, outDir]) Deno.mkdirSync(path, { recursive: true });
     for (const name in held) Deno.writeFileSync(`${stateDir}/held/${name}`, held[name]);
+    for (const name in files) Deno.writeFileSync(`${stateDir}/${name}`, files[name]);
+    const victim = Object.keys(files)[random.below(Object.keys(files).length)];
+    const { format, frames } = framesOf(files[victim]);
     const isHarmless = random.chance(10);
     const at = random.below(frames.length);
     const changed = frames.with(
@@ -39,7 +42,7 @@ export default (async (folder) => {
       ...framed(format, isHarmless || random.chance(85) ? changed : [changed[0]]),
     ]);
     Deno.writeFileSync(
-      `${stateDir}/state`,
+      `${stateDir}/${victim}`,
       isHarmless || random.chance(90) ? file : mutated(file, random),
     );
     if (!isHarmless) return outcomeOf(await give(2).catch(refusal));
