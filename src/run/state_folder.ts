@@ -191,7 +191,7 @@ async function takeLock(folder: string, waits = false): Promise<Deno.FsFile> {
   const lock = attemptIo("lock", folder, () => Deno.openSync(path, options));
   if (waits) await lock.lock(true);
   for (let tries = 0; tries < LOCK_TRIES; tries++) {
-    if (await lock.tryLock(true)) {
+    if (await disk.tryLock(lock)) {
       // `drop` may have removed the file since it was opened.
       if (exists(path) && Deno.statSync(path).ino === lock.statSync().ino) return lock;
       break;
