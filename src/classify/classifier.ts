@@ -48,9 +48,6 @@ const CLASS_WRITE_NOTES = {
   oidInPrefix: Note.classOidInPrefix,
 } as const;
 
-/** Up to this many records, a loop resets the arrays faster than `fill` does. */
-const FEW_RECORDS = 32;
-
 /** Does no I/O. A result is valid until the next call. */
 export class Classifier {
   readonly #options: ClassifierOptions;
@@ -121,19 +118,8 @@ export class Classifier {
       throw error;
     }
     this.#sequence.passed(batch);
-    // No spread here: a live stream has a batch for each transaction, and a spread would double its cost.
-    const { cluster, timeline, startLsn, byteLength, data, offsets, positions, pageHeaders } =
-      batch;
     return {
-      cluster,
-      timeline,
-      startLsn,
-      byteLength,
-      data,
-      offsets,
-      positions,
-      pageHeaders,
-      tornHeaderBytes: batch.tornHeaderBytes,
+      ...batch,
       classes: this.#classes.subarray(0, count),
       routes: this.#routes.subarray(0, count),
       notes: this.#notes.subarray(0, count),
@@ -152,12 +138,11 @@ export class Classifier {
       this.#roles = recordRoles(batch.cluster.major);
       this.#use(this.#sequence.begin(batch));
     }
-    const hasShapes = this.#options.database !== undefined;
     if (this.#classes.length < count) {
       this.#classes = new Uint8Array(count * 2);
       this.#routes = new Uint8Array(count * 2);
       this.#notes = new Uint8Array(count * 2);
-      if (hasShapes) {
+      if (this.#options.database !== undefined) {
         this.#files = new Array(count * 2).fill(undefined);
         this.#shapes = new Array(count * 2).fill(undefined);
       }
@@ -166,19 +151,10 @@ export class Classifier {
     this.#definitions = undefined;
     this.#databaseChanges = undefined;
     this.#emptiedIndexes = undefined;
-    if (count > FEW_RECORDS) {
-      this.#classes.fill(RecordClass.user, 0, count);
-      this.#routes.fill(Route.none, 0, count);
-      this.#notes.fill(0, 0, count);
-      this.#shapes.fill(undefined, 0, count);
-      return;
-    }
-    for (let index = 0; index < count; index++) {
-      this.#classes[index] = RecordClass.user;
-      this.#routes[index] = Route.none;
-      this.#notes[index] = 0;
-      if (hasShapes) this.#shapes[index] = undefined;
-    }
+    this.#classes.fill(RecordClass.user, 0, count);
+    this.#routes.fill(Route.none, 0, count);
+    this.#notes.fill(0, 0, count);
+    this.#shapes.fill(undefined, 0, count);
   }
 
   #use(mirror: Mirror): void {

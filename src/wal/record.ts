@@ -55,12 +55,6 @@ export class BlockReference implements Locator {
   }
 }
 
-/** All readers share the latest batch's view: making one takes longer than reading a small batch. */
-let latest: { data: Uint8Array; view: DataView } = {
-  data: new Uint8Array(),
-  view: viewOf(new Uint8Array()),
-};
-
 /** A cursor over the records of a batch. It allocates nothing, and each read replaces the last. */
 export class RecordReader {
   batch!: WalBatch;
@@ -83,9 +77,8 @@ export class RecordReader {
 
   load(batch: WalBatch): this {
     this.batch = batch;
+    if (batch.data !== this.data) this.view = viewOf(batch.data);
     this.data = batch.data;
-    if (batch.data !== latest.data) latest = { data: batch.data, view: viewOf(batch.data) };
-    this.view = latest.view;
     return this;
   }
 
