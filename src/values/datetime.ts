@@ -57,26 +57,6 @@ function putDate(target: DataView, at: number, days: number): number {
   return at + 6;
 }
 
-/** The last day of a four-digit year that was printed, then its text in three words. */
-const lastDate = new Int32Array(4);
-putDate(new DataView(lastDate.buffer), 4, 0);
-
-/** As {@link putDate}. Neighbouring timestamps are mostly from the same day. */
-function putRecentDate(target: DataView, at: number, days: number): number {
-  if (days === lastDate[0]) {
-    target.setInt32(at, lastDate[1], true);
-    target.setInt32(at + 4, lastDate[2], true);
-    target.setInt32(at + 8, lastDate[3], true);
-    return at + 10;
-  }
-  const end = putDate(target, at, days);
-  if (end === at + 10) {
-    lastDate[0] = days;
-    for (let word = 0; word < 3; word++) lastDate[word + 1] = target.getInt32(at + 4 * word, true);
-  }
-  return end;
-}
-
 /** Writes `:MM:SS`, and any fraction without its trailing zeros. */
 function putWithinHour(target: DataView, at: number, seconds: number, micros: number): number {
   const minutes = seconds / 60 | 0;
@@ -127,7 +107,7 @@ function writeTimestamp(view: DataView, start: number, zoned: boolean, out: Byte
   const days = Math.floor(quotient() / SECONDS_PER_DAY) | 0;
   out.reserve(MAX_TEXT_BYTES);
   const target = out.view;
-  let at = putRecentDate(target, out.length, days);
+  let at = putDate(target, out.length, days);
   target.setUint8(at, 0x20);
   at = putTime(target, at + 1, quotient() - days * SECONDS_PER_DAY | 0, remainder());
   target.setInt32(at, PLUS | ZERO << 8 | ZERO << 16, true);

@@ -84,14 +84,6 @@ export function remainder(): number {
  */
 export function divideByMillion(view: DataView, at: number): void {
   const high = view.getInt32(at + 4, true);
-  // Within 71 years of 2000, a timestamp is exact as it stands.
-  if (high + 0x80000 >>> 20 === 0) {
-    const whole = high * 2 ** 32 + view.getUint32(at, true);
-    const millions = Math.floor(whole / 1e6);
-    MILLIONS[0] = millions;
-    MILLIONS[1] = whole - millions * 1e6;
-    return;
-  }
   const highQuotient = Math.floor(high / 1e6);
   const rest = (high - highQuotient * 1e6) * 2 ** 32 + view.getUint32(at, true);
   const lowQuotient = Math.floor(rest / 1e6);

@@ -53,14 +53,7 @@ export function quoteWritten(out: ByteWriter, start: number, { classes, array }:
   let to = end + escapes + 1;
   out.length = to + 1;
   bytes[to] = QUOTE;
-  let from = end;
-  if (escapes === 0) {
-    const view = out.view;
-    for (; from - 4 >= start; from -= 4) {
-      view.setInt32(to -= 4, view.getInt32(from - 4, true), true);
-    }
-  }
-  while (from > start) {
+  for (let from = end; from > start;) {
     const byte = bytes[--from];
     bytes[--to] = byte;
     if (byte === QUOTE || byte === BACKSLASH) bytes[--to] = array ? BACKSLASH : byte;
