@@ -3,7 +3,13 @@
 import { viewOf } from "../base/bytes.ts";
 import type { Layout } from "../wal/layouts.ts";
 import { HEAP_HEADER_BYTES } from "../wal/records/heap.ts";
-import { AttributeLocator, COMPRESSED, dataOffsetOf, PLAIN } from "../heap/tuple.ts";
+import {
+  type AttributeLayout,
+  AttributeLocator,
+  COMPRESSED,
+  dataOffsetOf,
+  PLAIN,
+} from "../heap/tuple.ts";
 import { inflateDatum, varlenaEnd } from "../heap/varlena.ts";
 import { inconsistent } from "./heap.ts";
 import type { Row } from "./row_page.ts";
@@ -52,10 +58,7 @@ export function readColumns(
 /** `attmissingval` is the last column: an array of one element, compressed if it is long. */
 function readMissingValue({ tuple }: Row, layout: Layout, length: number): Uint8Array | undefined {
   const { fixedBytes, nullableStatTarget, columnCount } = layout.pgAttribute;
-  const varlena = (alignment: number): { length: number; alignment: number } => ({
-    length: -1,
-    alignment,
-  });
+  const varlena = (alignment: number): AttributeLayout => ({ length: -1, alignment });
   const nullable = [
     ...nullableStatTarget ? [{ length: 2, alignment: 2 }] : [],
     varlena(layout.pgAttribute.aclAlignment),

@@ -8,7 +8,6 @@ const NAME_BYTES = 64;
 
 export interface ClassRow {
   readonly xmin: number;
-  readonly xmax: number;
   readonly oid: number;
   readonly name: Uint8Array;
   readonly namespace: number;
@@ -28,7 +27,6 @@ export interface ClassRow {
 }
 
 export interface DatabaseRow {
-  readonly xmin: number;
   readonly oid: number;
   readonly name: string;
   readonly encoding: number;
@@ -65,7 +63,6 @@ export function displayName(name: Uint8Array): string {
 export function readClassRow(row: Row, { pgClass }: Layout): ClassRow {
   return {
     xmin: row.xmin,
-    xmax: row.xmax,
     oid: oidAt(row, 0),
     name: nameAt(row, 4),
     namespace: oidAt(row, 68),
@@ -88,7 +85,6 @@ export function toastOwnerOf({ name }: ClassRow): number {
 
 export function readDatabaseRow(row: Row): DatabaseRow {
   return {
-    xmin: row.xmin,
     oid: oidAt(row, 0),
     name: displayName(nameAt(row, 4)),
     encoding: oidAt(row, 72),

@@ -3,18 +3,12 @@
 //
 // Names are bytes in the database's encoding, like the values that they are printed beside.
 
+import type { AttributeLayout } from "../heap/tuple.ts";
+
 /** A cache of shapes empties itself after this many, which bounds its memory. */
 export const MAX_SHAPES = 20_000;
 
-/** How a value is laid out in a tuple. */
-export interface Storage {
-  /** `typlen`: the size in bytes, -1 for a varlena, -2 for a C string. */
-  readonly length: number;
-  /** `typalign`, in bytes: 1, 2, 4 or 8. */
-  readonly alignment: number;
-}
-
-interface CommonType extends Storage {
+interface CommonType extends AttributeLayout {
   readonly oid: number;
   readonly schema: Uint8Array;
   readonly name: Uint8Array;
@@ -83,7 +77,7 @@ export type DataType =
   | RangeType;
 
 /** A row of `pg_attribute`. Lists of columns are in `attnum` order and include dropped ones. */
-export interface Column extends Storage {
+export interface Column extends AttributeLayout {
   readonly name: Uint8Array;
   /** Undefined for a dropped column, which still takes up space in old tuples. */
   readonly type: DataType | undefined;

@@ -3,7 +3,7 @@
 
 import { disk, type DiskFile } from "./disk.ts";
 import { ioError } from "./io_error.ts";
-import { exists, folderOf } from "./files.ts";
+import { exists, folderOf, namesIn } from "./files.ts";
 
 /** What to remove if a signal ends the process. */
 const unfinished = new Set<{ discard(): void }>();
@@ -74,12 +74,8 @@ export function discardUnfinishedFiles(): void {
 /** Removes the temporary files that a killed process left in a folder, or that any process did. */
 export function removeLeftovers(folder: string, processId?: string): void {
   if (!exists(folder)) return;
-  try {
-    for (const { name } of [...Deno.readDirSync(folder)]) {
-      if (name.startsWith(prefixOf(processId))) disk.remove(`${folder}/${name}`);
-    }
-  } catch (error) {
-    throw ioError(error, "clean up", folder);
+  for (const name of namesIn(folder)) {
+    if (name.startsWith(prefixOf(processId))) disk.remove(`${folder}/${name}`);
   }
 }
 

@@ -29,11 +29,11 @@ export function dataOffsetOf(tuple: Uint8Array): number {
   return tuple[T_HOFF] - INFOMASK2_OFFSET;
 }
 
-/** How an attribute is laid out. */
+/** How the values of a column or of a type are laid out in a tuple. */
 export interface AttributeLayout {
-  /** `attlen`: the size in bytes, -1 for a varlena, -2 for a C string. */
+  /** `attlen` or `typlen`: the size in bytes, -1 for a varlena, -2 for a C string. */
   readonly length: number;
-  /** `attalign`, in bytes. */
+  /** `attalign` or `typalign`, in bytes: 1, 2, 4 or 8. */
   readonly alignment: number;
 }
 
@@ -57,20 +57,17 @@ export class AttributeLocator {
   readonly states: Int32Array;
   readonly #lengths: Int32Array;
   readonly #alignmentMasks: Int32Array;
-  readonly #leading: boolean;
 
   /**
-   * @param layout Every attribute in `attnum` order, dropped ones too.
-   * @param options With `leading`, the layout lists only the first attributes. Without it, a tuple
-   * with more attributes or more bytes than the layout explains is an error.
+   * @param layout Every attribute in `attnum` order, dropped ones too. A tuple with more attributes or
+   * more bytes than it explains is an error.
    */
-  constructor(layout: readonly AttributeLayout[], options: { leading?: boolean } = {}) {
+  constructor(layout: readonly AttributeLayout[]) {
     this.starts = new Int32Array(layout.length);
     this.ends = new Int32Array(layout.length);
     this.states = new Int32Array(layout.length);
     this.#lengths = Int32Array.from(layout, ({ length }) => length);
     this.#alignmentMasks = Int32Array.from(layout, ({ alignment }) => alignment - 1);
-    this.#leading = options.leading ?? false;
   }
 
   /**
@@ -103,10 +100,7 @@ export class AttributeLocator {
     const { starts, ends, states } = this;
     const lengths = this.#lengths;
     const masks = this.#alignmentMasks;
-    if (count > lengths.length) {
-      if (!this.#leading) throw corruptValue(`at most ${lengths.length} attributes`, count);
-      count = lengths.length;
-    }
+    if (count > lengths.length) throw corruptValue(`at most ${lengths.length} attributes`, count);
     let at = dataStart;
     for (let index = 0; index < count; index++) {
       if (bitmap >= 0 && (bytes[bitmap + (index >> 3)] >> (index & 7) & 1) === 0) {
@@ -138,9 +132,7 @@ export class AttributeLocator {
       }
       if (at > end) throw corruptValue(`all of attribute ${index + 1}`, "the end of the tuple");
     }
-    if (at !== end && !this.#leading) {
-      throw corruptValue(`${at - dataStart} bytes of attributes`, end - dataStart);
-    }
+    if (at !== end) throw corruptValue(`${at - dataStart} bytes of attributes`, end - dataStart);
     for (let index = count; index < lengths.length; index++) states[index] = ABSENT;
   }
 }

@@ -1,4 +1,4 @@
-import type { Storage } from "../catalog/shape.ts";
+import type { AttributeLayout } from "../heap/tuple.ts";
 import { viewOf } from "../base/bytes.ts";
 import {
   corruptValue,
@@ -21,7 +21,7 @@ import { expectRoom, type Print } from "./payload.ts";
 export type Alphabet = "word" | "plain" | "any";
 
 /** How a type is stored and printed. */
-export interface Codec extends Storage {
+export interface Codec extends AttributeLayout {
   readonly print: Print;
   readonly alphabet: Alphabet;
 }

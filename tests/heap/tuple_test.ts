@@ -53,12 +53,9 @@ Deno.test("a tuple that is cut short, or longer than its attributes, is refused"
   }
 });
 
-Deno.test("a tuple may have more attributes than its layout only if that is asked for", () => {
+Deno.test("a tuple with more attributes than its layout is refused", () => {
   const layout = LAYOUT.slice(0, 2);
   assert.throws(() => new AttributeLocator(layout).locate(TUPLE, 0, TUPLE.length), {
     message: /at most 2 attributes, found 7/,
   });
-  const locator = new AttributeLocator(layout, { leading: true });
-  locator.locate(TUPLE, 0, TUPLE.length);
-  assert.deepEqual([...locator.ends], [8, 11]);
 });
