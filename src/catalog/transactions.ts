@@ -41,7 +41,7 @@ export class Transactions {
   readonly aborted = new Set<number>();
   /** The updating member of each multixact, while that member is open or in `aborted`. */
   readonly updaters = new Map<number, number>();
-  /** While this is set, every xid counts as open until {@link endSeeding} settles them all. */
+  /** While this is set, every xid counts as open until {@link settleByHistory} looks it up. */
   history: History | undefined;
   /** Open xids that would outlast a restart: those prepared, and writers from before a snapshot. */
   readonly prepared = new Set<number>();
@@ -114,14 +114,14 @@ export class Transactions {
     heaps.set(heap, blocks.add(block));
   }
 
-  /** Links the xids that end together to their top. Below `wal_level=logical`, nothing has yet. */
+  /** Links the ending xids to their top. Below `wal_level=logical`, no earlier record does so. */
   linkMembers(end: XactEnd): void {
     const top = end.isCommit ? undefined : topOfAborted(end, this.tops);
     if (top !== undefined) this.tops.set(end.xid, top);
     for (const subxid of end.subxacts) this.tops.set(subxid, this.topOf(end.xid));
   }
 
-  /** Settles the rows of a transaction and its subtransactions. */
+  /** Applies a commit or abort to the rows that the transaction and its subtransactions wrote. */
   end(end: XactEnd, listener?: CommitListener): void {
     const { xid, subxacts, isCommit } = end;
     if (this.prepared.size > 0) {
@@ -131,10 +131,11 @@ export class Transactions {
     const outcome = isCommit ? "committed" : "aborted";
     const members = [xid, ...subxacts];
     for (const member of members) this.tops.delete(member);
-    if (this.history) { for (const member of members) this.history.record(member, outcome); }
-    else {this.#settle(members, () =>
-        outcome, (heap, key) =>
-        listener?.rowCommitted(heap, key, end));}
+    if (this.history) {
+      for (const member of members) this.history.record(member, outcome);
+      return;
+    }
+    this.#settle(members, () => outcome, (heap, key) => listener?.rowCommitted(heap, key, end));
   }
 
   /** Aborts the open xids that are older than every running transaction: they died in a crash. */
@@ -163,7 +164,7 @@ export class Transactions {
     }
   }
 
-  /** Settles every row read so far by the commit log. */
+  /** Applies the outcomes in the commit log to every row that has been read so far. */
   settleByHistory(history: History): void {
     const hasEnded = (xid: number): boolean => history.outcomeOf(xid) !== "open";
     this.#settle([...this.#writers.keys()].filter(hasEnded), (xid) => history.outcomeOf(xid));

@@ -48,7 +48,7 @@ const CLASS_WRITE_NOTES = {
   oidInPrefix: Note.classOidInPrefix,
 } as const;
 
-/** Does no I/O. A result is valid until the next call. */
+/** Classifies batches, with no I/O. A result is valid until the next call. */
 export class Classifier {
   readonly #options: ClassifierOptions;
   readonly #sequence: MirrorSequence;

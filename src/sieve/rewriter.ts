@@ -15,7 +15,7 @@ import { type ClassifiedBatch, Route } from "../classify/classified_batch.ts";
 
 const CREATE_TABLESPACE = Rmgr.tablespace << 8 | TablespaceOp.create;
 
-/** Does no I/O. A result is valid as long as its batch is, and until the next call. */
+/** Turns batches into WAL. A result is valid as long as its batch is, and until the next call. */
 export class Rewriter {
   readonly #kernels = new KernelFinder();
   #output: Uint8Array = new Uint8Array();

@@ -24,7 +24,7 @@ export interface PrinterOptions {
    * range keeps its usual form round such values.
    */
   readonly unknownAsHex?: boolean;
-  /** Failing that, gives the text of such a value. */
+  /** Without `unknownAsHex`, this is asked for the text of such a value. */
   readonly render?: (type: BaseType, bytes: Uint8Array) => Uint8Array;
 }
 

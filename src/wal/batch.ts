@@ -1,7 +1,7 @@
 import type { Lsn } from "./lsn.ts";
 import { type ClusterInfo, PAGE_BYTES, pageHeaderBytes } from "./page.ts";
 
-/** Smaller batches fit the processor's cache better, but the JavaScript around each costs more. */
+/** The usual size of a batch. Smaller ones fit the cache better, but cost more JavaScript. */
 export const BATCH_BYTES = 1024 * 1024;
 
 /**

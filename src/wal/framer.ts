@@ -42,7 +42,7 @@ const CONTROL_TYPES = [XlogOp.switch, XlogOp.checkpointShutdown, XlogOp.endOfRec
 
 export class Framer {
   readonly #kernel: Kernel;
-  /** The kernel's, except while a record is too large for that. */
+  /** The pages' contents: in the kernel's memory, except while a record is too large for that. */
   #data: Uint8Array;
   #view: DataView;
   #filled = 0;

@@ -74,7 +74,7 @@ export class ClickHouseClient {
     return `${quoteName(this.address.database)}.${quoteName(name)}`;
   }
 
-  /** Logs in, with no second try: a server that was never reached is more likely a mistake. */
+  /** Logs in, with no second try: if the server was never reached, the URL is probably wrong. */
   async reach(): Promise<void> {
     const sql = "SELECT 1";
     const timeoutMilliseconds = REACH_MILLISECONDS;

@@ -16,7 +16,7 @@ export class SourceTables {
   /** Relations that have gone since the targets were last brought into line, and why. */
   readonly gone = new Map<number, "dropped" | "detached" | "left">();
 
-  constructor(readonly selection: Choices, private readonly isHeld: (oid: number) => boolean) {}
+  constructor(readonly selection: Choices, private readonly hasTarget: (oid: number) => boolean) {}
 
   definitionOf(oid: number): Definition | undefined {
     return this.pending?.tables.get(oid);
@@ -26,13 +26,13 @@ export class SourceTables {
     return this.gone.get(oid) === "dropped" || (this.pending?.dropped.includes(oid) ?? false);
   }
 
-  /** Whether all the rows that a table has are among those of the transaction in hand. */
+  /** Whether all the rows that a table has are among those of the current transaction. */
   startsEmpty(oid: number): boolean {
     const { isNew = false, isEmpty } = this.definitionOf(oid) ?? {};
     return isEmpty || this.cleared.has(oid) || (isNew && !this.selection.refused.has(oid));
   }
 
-  /** A table's shape once the transaction in hand has committed, if it is chosen then. */
+  /** A table's shape once the current transaction has committed, if it is chosen then. */
   final(oid: number): TableShape | undefined {
     const { pending } = this;
     const shape = pending?.tables.get(oid)?.shape;
@@ -68,6 +68,6 @@ export class SourceTables {
 
   #remove(oid: number, reason: "dropped" | "detached" | "left"): void {
     this.changed.delete(oid);
-    if (this.committed.delete(oid) || this.isHeld(oid)) this.gone.set(oid, reason);
+    if (this.committed.delete(oid) || this.hasTarget(oid)) this.gone.set(oid, reason);
   }
 }

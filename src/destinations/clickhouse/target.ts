@@ -43,7 +43,7 @@ export const TARGET = v.object({
   columns: v.array(TARGET_COLUMN),
   /** The ids of the columns that it is ordered by. With none, no row ever replaces another. */
   key: v.pipe(v.array(UINT32), v.readonly()),
-  /** Whether it holds changes and not rows. */
+  /** Whether it is a log: an `--append-only` table, which holds changes and not rows. */
   isLog: v.boolean(),
   isPartitioned: v.boolean(),
   /** By OID, the tables whose rows it holds: the table itself, or its partitions. */

@@ -11,7 +11,7 @@ import { sqlOf, tableAt, tablesIn, type Token, tokensOf } from "./tokens.ts";
 /** Tables that have lost their names, each with its new one, or null if it has been dropped. */
 export type Moves = [old: string, current: string | null][];
 
-/** The names of the sink's tables, once the change in hand is made. */
+/** The names of the sink's tables, once the current change is made. */
 export interface SinkTables {
   /** All of them, with those that are only kept. */
   readonly known: ReadonlySet<string>;

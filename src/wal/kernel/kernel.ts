@@ -66,7 +66,7 @@ export type Records = Pick<WalBatch, "data" | "offsets" | "positions">;
 
 const owners = new WeakMap<ArrayBufferLike, Kernel>();
 
-/** memory.as says what each array holds. */
+/** The functions and the memory of one instance. memory.as says what each array holds. */
 export class Kernel {
   readonly loops: Loops;
   readonly data: Uint8Array;

@@ -9,7 +9,10 @@ import { InsertFlag, readHeapDelete, readHeapInsert } from "../../../wal/records
 import type { RecordReader } from "../../../wal/record.ts";
 import { originalOf } from "./repack.ts";
 
-/** Offsets in an entry. One with no line is a truncation, and one with data is a birth. */
+/**
+ * Offsets in an event. One with line 0 is a truncation, one with data an insert, and any other a
+ * delete.
+ */
 export const Event = {
   size: 0,
   relation: 4,

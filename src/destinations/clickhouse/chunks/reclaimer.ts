@@ -42,7 +42,7 @@ export class Reclaimer {
       marks.map(([relation, commitLsn, lsn]) =>
         `(relation = ${relation} AND (commit_lsn, lsn) ${comparison} (${commitLsn}, ${lsn}))`
       ).join(" OR ");
-    // The first value that a rewrite copies has the LSN of its mark.
+    // Births are compared with `<`: the first value that a rewrite copies has its tombstone's LSN.
     await this.#remove(before("<"), before("<="));
     this.#counts.reclaimed_tombstones += marks.length;
     return marks.length === STEP_RELATIONS;

@@ -28,15 +28,21 @@ export class ChunkWriter {
     this.#counts = counts;
   }
 
-  /** Takes the events of a committed transaction, but for those of tables that `isHeld` names. */
-  async commit(log: ChangeLog, commitLsn: Lsn, isHeld: (owner: number) => boolean): Promise<void> {
+  /**
+   * Takes the events of a committed transaction, but for those of tables whose seed included it.
+   */
+  async commit(
+    log: ChangeLog,
+    commitLsn: Lsn,
+    isSeeded: (owner: number) => boolean,
+  ): Promise<void> {
     const stamp = { relation: 0, owner: 0, file: 0, block: 0, line: 0, commitLsn, lsn: 0n };
     let [isSkipped, lastCopiedTo] = [false, 0];
     for (const { bytes, view, length } of log.blocks()) {
       for (let at = 0, size; at < length; at += size) {
         size = view.getUint32(at + Event.size, true);
         const owner = view.getUint32(at + Event.owner, true);
-        if (owner !== stamp.owner) isSkipped = isHeld(owner);
+        if (owner !== stamp.owner) isSkipped = isSeeded(owner);
         stamp.owner = owner;
         if (isSkipped) continue;
         const sequence = view.getInt32(at + Event.sequence, true);
