@@ -54,6 +54,19 @@ const CURSOR = v.object({
   source: v.string(),
   systemId: UINT64,
   slot: v.optional(v.string()),
+  /** Only if the source is an archive. */
+  archive: v.optional(v.object({
+    /** Where the first run's catalog was taken. */
+    catalog: v.object({
+      lsn: SAVED_LSN,
+      previousLsn: v.optional(SAVED_LSN),
+      timeline: v.optional(UINT32),
+    }),
+    /** Where the WAL of the transactions starts that were open then. */
+    neededFromLsn: SAVED_LSN,
+    database: UINT32,
+    segmentBytes: UINT32,
+  })),
   /** Absent until the mirror is seeded. */
   progress: v.optional(PROGRESS),
 });

@@ -42,6 +42,7 @@ export class Gauges {
       read_lsn: formatLsn(readLsn),
       reconnects: Math.max(0, report.connectionCount - 1),
       restart_point_lost: report.isRestartLost,
+      missing_file: report.missingFile,
       ...own,
       lag_seconds: isCaughtUp && delivered >= readLsn ? 0 : behindSeconds,
       stalled_seconds: Math.floor(stalled / 1000),

@@ -35,6 +35,7 @@ export function deliveredLsn(
 export function problemOf(status: LiveStatus, monitors: readonly Monitor[]): string | undefined {
   const { phase, stalled_seconds = 0, source_silent_seconds = 0 } = status;
   if (status.restart_point_lost) return COST_OF_A_STOP;
+  if (status.missing_file) return `The archive lacks ${status.missing_file}, and has later WAL`;
   const problem = monitors.map((monitor) => monitor.problem?.(status)).find(Boolean) ??
     PHASE_PROBLEMS[phase];
   if (problem) return problem;

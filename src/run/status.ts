@@ -1,5 +1,6 @@
 // What `status` prints and `--metrics` serves. The names are those of the JSON.
 
+import { segmentOn } from "../archive/gap_filler.ts";
 import { LSN_TEXT, v } from "../base/json.ts";
 import type { ToastCounts } from "../toast/counts.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
@@ -38,6 +39,10 @@ export interface Status {
   readonly source_silent_seconds?: number;
   /** Whether the WAL at `restart_lsn` is gone. */
   readonly restart_point_lost?: boolean;
+  /** Only if the source is an archive: the oldest segment that it must keep for us. */
+  readonly restart_segment?: string;
+  /** The file that the archive lacks, though it has later WAL. */
+  readonly missing_file?: string;
   /** The WAL that the source must keep for us. */
   readonly retained_bytes?: number;
   readonly reconnects?: number;
@@ -106,6 +111,7 @@ export function statusOf(
     slot: cursor?.slot,
     durable_lsn: text(progress?.doneLsn),
     restart_lsn,
+    restart_segment: cursor && restartSegmentOf(cursor),
     last_commit_lsn: text(SAVED_CHANGES.in(progress)?.lastCommitLsn),
     lag_bytes: bytesBehind(live, text(progress && deliveredLsn(progress.doneLsn, live, monitors))),
     retained_bytes: bytesBehind(live, restart_lsn),
@@ -113,9 +119,9 @@ export function statusOf(
   return monitors.reduce((sofar, monitor) => monitor.complete?.(sofar) ?? sofar, status);
 }
 
-/** The file is a courtesy to `status`, and a failure to write it must not stop the work. */
-export async function publishStatus(folder: string, status: Status): Promise<void> {
-  const path = `${folder}/status`;
-  await Deno.writeTextFile(`${path}.new`, JSON.stringify(status), { mode: 0o600 })
-    .then(() => Deno.rename(`${path}.new`, path)).catch(() => {});
+function restartSegmentOf({ archive, progress }: Cursor): string | undefined {
+  if (!archive || !progress?.timelines.length) return undefined;
+  const [{ lsn }] = progress.points;
+  const neededLsn = lsn === archive.catalog.lsn ? archive.neededFromLsn : lsn;
+  return segmentOn(progress.timelines, neededLsn, archive.segmentBytes);
 }

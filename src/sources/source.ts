@@ -67,6 +67,8 @@ export interface SourceReport {
   readonly unansweredMilliseconds?: number;
   /** Whether the WAL that the next run would start with is gone. */
   readonly isRestartLost?: boolean;
+  /** The file that an archive lacks, though it has later WAL. */
+  readonly missingFile?: string;
 }
 
 /** What `isRestartLost` means for the user. */
