@@ -1,4 +1,4 @@
-import { WalsieveError } from "../base/errors.ts";
+import { usageError } from "../base/errors.ts";
 import { type LendingOptions, type Marker, PullStream } from "../base/pull_stream.ts";
 import { type Catalog, mirrorOf } from "../catalog/catalog.ts";
 import type { TableShape } from "../catalog/shape.ts";
@@ -117,7 +117,7 @@ export function databaseToDecode({ catalog, database }: DecodeStreamOptions): st
   const wanted = database ?? catalog.database;
   if (wanted !== undefined && mirrorOf(catalog).scope !== "none") return wanted;
   const remedy = "Open the catalog with `database`, and without `shapes: false`";
-  throw new WalsieveError("USAGE", "Row changes need the table shapes of one database", remedy);
+  throw usageError("Row changes need the table shapes of one database", remedy);
 }
 
 /** Puts a schema change before the first batch of each transaction that changes definitions. */

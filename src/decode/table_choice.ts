@@ -38,18 +38,24 @@ export interface FormatReader {
 /** The formats' streams, by their writable sides. */
 export const formatReaders: WeakMap<WritableStream, FormatReader> = new WeakMap();
 
-export interface ListOptions {
+interface Lists {
   readonly named?: TableList;
   readonly excluded?: TableList;
   /** As in the plugins, extensions' working tables are chosen like any other. */
-  readonly isPluginExact: boolean;
+  readonly isPluginExact?: boolean;
 }
 
-export function isChosen(table: NamedTable, lists: ListOptions): boolean {
-  const isNamed = lists.named?.has(table) ?? (lists.isPluginExact || !isWorkingTable(table));
+export function selectionOf(options: Lists & Omit<Selection, "tableLists" | "selects">): Selection {
+  const tableLists = [options.named, options.excluded].filter((list) => list !== undefined);
+  return { ...options, tableLists, selects: (table) => isChosen(table, options) };
+}
+
+/** Chooses the tables that are named, or else all, less those that are excluded. */
+export function isChosen(table: NamedTable, { named, excluded, isPluginExact }: Lists): boolean {
+  const isNamed = named?.has(table) ?? (isPluginExact || !isWorkingTable(table));
   // Both lists are asked, since each remembers which of its entries have matched.
-  if (!lists.excluded?.has(table) || !isNamed) return isNamed;
+  if (!excluded?.has(table) || !isNamed) return isNamed;
   // A table that is asked for by its own name is not left out with its parent.
   const alone = { ...table, ancestors: [], inheritsFrom: [] };
-  return !!lists.named?.entriesNaming(alone).length && !lists.excluded.has(alone);
+  return !!named?.entriesNaming(alone).length && !excluded.has(alone);
 }

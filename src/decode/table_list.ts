@@ -1,6 +1,6 @@
 // The lists of tables in format options.
 
-import { WalsieveError } from "../base/errors.ts";
+import { usageError } from "../base/errors.ts";
 import type { NamedTable } from "../catalog/shape.ts";
 import { nameForMessage } from "../values/encoding.ts";
 
@@ -32,11 +32,7 @@ export class TableList {
     const parts = typeof list === "string" ? list.split(",") : list;
     const texts = parts.filter((text) => text.trim() !== "");
     if (texts.length === 0) {
-      throw new WalsieveError(
-        "USAGE",
-        "Option tables names no table",
-        "Write it as tables=NAME,NAME",
-      );
+      throw usageError("Option tables names no table", "Write it as tables=NAME,NAME");
     }
     const entries = texts.map((text): Entry => ({
       text: text.trim(),
@@ -54,8 +50,7 @@ export class TableList {
     const entries = splitList(list).map((text): Entry => {
       const parts = /^((?:\\.|[^\\.])+)\.((?:\\.|[^\\])+)$/s.exec(text)?.slice(1);
       if (!parts) {
-        throw new WalsieveError(
-          "USAGE",
+        throw usageError(
           `Option ${option} takes schema.table, found "${text}"`,
           `Did you mean *.${text}?`,
         );

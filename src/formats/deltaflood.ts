@@ -1,11 +1,10 @@
 // The deltaflood format: a line for each change, of names and values between tabs.
 
-import type { NamedTable } from "../catalog/shape.ts";
 import { bytesOfName, nameOfBytes, qualifyName, quoteName, TypeOid } from "../catalog/sql_names.ts";
 import type { StoredBatch } from "../decode/change_batch.ts";
 import { Action, EntryCursor, IS_REWRITTEN, TruncateFlag } from "../decode/entry.ts";
 import { Presence, type RowText, type TableText, type TextColumn } from "../decode/row_text.ts";
-import type { WarningHandler } from "../base/errors.ts";
+import { usageError, type WarningHandler } from "../base/errors.ts";
 import { remember } from "../base/remember.ts";
 import { ByteWriter } from "../base/byte_writer.ts";
 import { writeInteger } from "../values/digits.ts";
@@ -14,8 +13,8 @@ import { escaperFor, escapesFor } from "./deltaflood_escapes.ts";
 import { type Format, FormatStream, isTruncateWanted, Snippet, TableWarnings } from "./format.ts";
 import { RowKernel } from "./kernel/row_kernel.ts";
 import type { Template } from "./kernel/template.ts";
-import { badOption, type FormatOptions, type OptionValues, readOptions } from "./options.ts";
-import { isChosen } from "../decode/table_choice.ts";
+import { type FormatOptions, type OptionValues, readOptions } from "./options.ts";
+import { type Selection, selectionOf } from "../decode/table_choice.ts";
 import { TableList } from "../decode/table_list.ts";
 import { TablePlans } from "./table_plans.ts";
 import { WAL2JSON_OPTIONS } from "./wal2json_options.ts";
@@ -79,19 +78,13 @@ interface RowPlan extends NamePlan {
 }
 
 export class Deltaflood implements Format {
-  readonly wantsRewrites: boolean;
-  readonly printsTruncates: boolean;
-  readonly followsDdl: boolean;
-  readonly schemaOption: string | undefined;
-  readonly named: TableList | undefined;
-  readonly hasStrictNames: boolean;
-  readonly tableLists: readonly TableList[];
+  readonly selection: Selection;
   readonly #settings: OptionValues<typeof DEFAULTS>;
   /** Escapes what has been written from a position on. */
   readonly #escape: (out: ByteWriter, start: number) => void;
   readonly #warnings: TableWarnings;
   readonly #plans = new TablePlans({
-    selects: (table) => this.selects(table),
+    selects: (table) => this.selection.selects(table),
     planNames: (text) => this.#planNames(text),
     planRows: (text) => this.#planRows(text),
   });
@@ -105,24 +98,25 @@ export class Deltaflood implements Format {
   constructor(options: FormatOptions, onWarning?: WarningHandler) {
     const foreign = Object.keys(options).find(isForWal2json);
     if (foreign) {
-      throw badOption(
+      throw usageError(
         `Format deltaflood has no option "${foreign}", but wal2json does`,
         `Pass --format wal2json, or use one of: ${Object.keys(DEFAULTS).join(", ")}`,
       );
     }
     const settings = this.#settings = readSettings(options);
     if (settings.separator === "") {
-      throw badOption("Option separator is empty", "Give it at least one character");
+      throw usageError("Option separator is empty", "Give it at least one character");
     }
-    this.wantsRewrites = settings["include-rewrites"];
-    this.printsTruncates = settings["include-truncate"];
-    this.followsDdl = settings["follow-ddl"];
-    this.schemaOption = settings["full-name"] ? undefined : "full-name";
-    this.named = settings.tables === undefined
-      ? undefined
-      : TableList.ofNames(settings.tables, !settings["plugin-exact"]);
-    this.hasStrictNames = settings["strict-names"];
-    this.tableLists = this.named ? [this.named] : [];
+    const { tables, "plugin-exact": isPluginExact } = settings;
+    this.selection = selectionOf({
+      named: tables === undefined ? undefined : TableList.ofNames(tables, !isPluginExact),
+      isPluginExact,
+      hasStrictNames: settings["strict-names"],
+      wantsRewrites: settings["include-rewrites"],
+      printsTruncates: settings["include-truncate"],
+      followsDdl: settings["follow-ddl"],
+      schemaOption: settings["full-name"] ? undefined : "full-name",
+    });
     const escapes = escapesFor(settings["escape-chars"], settings["escape-unicode"]);
     this.#escape = escaperFor(escapes);
     this.#kernel = new RowKernel(escapes, this.#describe.bind(this));
@@ -135,10 +129,6 @@ export class Deltaflood implements Format {
       null: this.#fields(settings.null),
       unchanged: this.#fields("", "_unchanged", ""),
     };
-  }
-
-  selects(table: NamedTable): boolean {
-    return isChosen(table, { named: this.named, isPluginExact: this.#settings["plugin-exact"] });
   }
 
   write(batch: StoredBatch, out: ByteWriter, drain?: () => void): void {
@@ -157,7 +147,7 @@ export class Deltaflood implements Format {
       }
       const rows = this.#plans.rows(cursor.table);
       if (action === Action.insert) {
-        if (this.wantsRewrites || !(cursor.flags & IS_REWRITTEN)) {
+        if (this.selection.wantsRewrites || !(cursor.flags & IS_REWRITTEN)) {
           this.#line(names, labels.insert, out, rows, false);
         }
       } else if (action === Action.update) {
@@ -190,10 +180,10 @@ export class Deltaflood implements Format {
 
   #truncateOrRewrite(names: NamePlan, out: ByteWriter): void {
     const { action, flags } = this.#cursor;
-    if (action === Action.truncate && !isTruncateWanted(this, flags)) return;
+    if (action === Action.truncate && !isTruncateWanted(this.selection, flags)) return;
     const isShown = action === Action.truncate
       ? this.#settings["include-truncate"] || flags & TruncateFlag.isByDdl
-      : this.wantsRewrites && flags & IS_REWRITTEN;
+      : this.selection.wantsRewrites && flags & IS_REWRITTEN;
     if (isShown) this.#line(names, this.#labels.truncate, out);
     else if (action === Action.rewrite) this.#warnings.rewrite(names.text);
     else {

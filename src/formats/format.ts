@@ -10,13 +10,15 @@ import { viewOf } from "../base/bytes.ts";
 import { formatReaders, type Selection } from "../decode/table_choice.ts";
 
 /** Writes committed changes as text. It does no I/O. */
-export interface Format extends Selection {
+export interface Format {
+  /** The changes that its options ask for. */
+  readonly selection: Selection;
   /** Appends a batch's text. Whenever `out` has {@link DRAIN_BYTES}, it calls `drain`, which may empty it. */
   write(batch: StoredBatch, out: ByteWriter, drain?: () => void): void;
 }
 
 /** Whether a truncate with these flags means anything to a format's consumer. */
-export function isTruncateWanted({ followsDdl, schemaOption }: Format, flags: number): boolean {
+export function isTruncateWanted({ followsDdl, schemaOption }: Selection, flags: number): boolean {
   if (!(flags & TruncateFlag.isByDdl)) return true;
   return !!followsDdl && !(flags & TruncateFlag.keepsBareName && schemaOption);
 }
@@ -106,6 +108,6 @@ export class FormatStream extends TransformStream<ChangeBatch, Uint8Array> {
         if (out.length > 0) controller.enqueue(out.written().slice());
       },
     });
-    formatReaders.set(this.writable, { selection: format, onWarning });
+    formatReaders.set(this.writable, { selection: format.selection, onWarning });
   }
 }

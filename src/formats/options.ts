@@ -1,6 +1,6 @@
 // The options of output formats, given as pg_recvlogical passes them to a plugin.
 
-import { WalsieveError } from "../base/errors.ts";
+import { usageError } from "../base/errors.ts";
 
 /** An option's value. `true` stands for an option with no value. */
 type Value = string | boolean;
@@ -29,7 +29,7 @@ export function readOptions<Known extends Defaults>(
   for (const [spelling, value] of pairs) {
     const name = spelling.replaceAll("_", "-");
     if (!Object.hasOwn(defaults, name)) {
-      throw badOption(
+      throw usageError(
         `Format ${format} has no option "${spelling}"`,
         suggest(name, Object.keys(defaults), "options"),
       );
@@ -41,7 +41,7 @@ export function readOptions<Known extends Defaults>(
       const parts = typeof value === "string" ? [settings[name] ?? "", value] : [];
       settings[name] = parts.filter((part) => part !== "").join(",");
     } else if (typeof value === "string") settings[name] = value;
-    else throw badOption(`Option ${name} needs a value`, `Write it as ${name}=VALUE`);
+    else throw usageError(`Option ${name} needs a value`, `Write it as ${name}=VALUE`);
   }
   return settings as OptionValues<Known>;
 }
@@ -53,15 +53,14 @@ function parseBoolean(name: string, text: string): boolean {
     word !== "" && word !== "o" && words.some((full) => full.startsWith(word));
   if (isAny("true", "yes", "on", "1")) return true;
   if (isAny("false", "no", "off", "0")) return false;
-  throw badOption(
+  throw usageError(
     `Option ${name} takes a boolean, found "${text}"`,
     suggest(word, ["true", "false", "on", "off", "yes", "no", "1", "0"], "values"),
   );
 }
 
-export function badOption(message: string, remedy: string): WalsieveError {
-  return new WalsieveError("USAGE", message, remedy);
-}
+// Until its last user is converted.
+export { usageError as badOption };
 
 /** Names the nearest choice, if one is near, and then all of them. */
 export function suggest(wrong: string, choices: readonly string[], noun: string): string {

@@ -1,6 +1,5 @@
 // Version 2 of wal2json's format: a JSON object on a line for each change.
 
-import type { NamedTable } from "../catalog/shape.ts";
 import type { StoredBatch, Transaction } from "../decode/change_batch.ts";
 import { Action, EntryCursor, IS_REWRITTEN } from "../decode/entry.ts";
 import type { RowText, TableText } from "../decode/row_text.ts";
@@ -14,7 +13,7 @@ import { type Format, FormatStream, isTruncateWanted, Snippet, TableWarnings } f
 import { RowKernel } from "./kernel/row_kernel.ts";
 import type { Template } from "./kernel/template.ts";
 import type { FormatOptions } from "./options.ts";
-import type { TableList } from "../decode/table_list.ts";
+import type { Selection } from "../decode/table_choice.ts";
 import { TablePlans } from "./table_plans.ts";
 import { JsonRows, type KnownMembers, writeJsonString } from "./wal2json_rows.ts";
 import { Wal2jsonOptions } from "./wal2json_options.ts";
@@ -40,17 +39,11 @@ interface RowPlan extends NamePlan {
 }
 
 export class Wal2json implements Format {
-  readonly wantsRewrites: boolean;
-  readonly printsTruncates: boolean;
-  readonly followsDdl: boolean;
-  readonly schemaOption: string | undefined;
-  readonly named: TableList | undefined;
-  readonly hasStrictNames: boolean;
-  readonly tableLists: readonly TableList[];
+  readonly selection: Selection;
   readonly #options: Wal2jsonOptions;
   readonly #warnings: TableWarnings;
   readonly #plans = new TablePlans({
-    selects: (table) => this.selects(table),
+    selects: (table) => this.selection.selects(table),
     planNames: (text) => this.#planNames(text),
     planRows: (text) => this.#planRows(text),
   });
@@ -64,18 +57,7 @@ export class Wal2json implements Format {
   constructor(options: FormatOptions, onWarning?: WarningHandler) {
     this.#options = new Wal2jsonOptions(options);
     this.#warnings = new TableWarnings(onWarning);
-    const { settings, actions, named, tableLists } = this.#options;
-    this.wantsRewrites = settings["include-rewrites"];
-    this.printsTruncates = actions[Action.truncate];
-    this.followsDdl = settings["follow-ddl"];
-    this.schemaOption = settings["include-schemas"] ? undefined : "include-schemas";
-    this.named = named;
-    this.hasStrictNames = settings["strict-names"];
-    this.tableLists = tableLists;
-  }
-
-  selects(table: NamedTable): boolean {
-    return this.#options.selects(table);
+    this.selection = this.#options.selection;
   }
 
   write(batch: StoredBatch, out: ByteWriter, drain?: () => void): void {
@@ -104,13 +86,13 @@ export class Wal2json implements Format {
   /** Whether the options ask for the row change or truncate at the cursor, by what caused it. */
   #isWanted(): boolean {
     const { action, flags } = this.#cursor;
-    if (action === Action.truncate) return isTruncateWanted(this, flags);
-    return this.wantsRewrites || !(flags & IS_REWRITTEN);
+    if (action === Action.truncate) return isTruncateWanted(this.selection, flags);
+    return this.selection.wantsRewrites || !(flags & IS_REWRITTEN);
   }
 
   /** A rewrite is printed as a truncate, and its rows follow as inserts. */
   #rewrite(table: NamePlan, out: ByteWriter): void {
-    if (this.wantsRewrites && this.#cursor.flags & IS_REWRITTEN) {
+    if (this.selection.wantsRewrites && this.#cursor.flags & IS_REWRITTEN) {
       this.#change(table, Action.truncate, out);
     } else this.#warnings.rewrite(table.text);
   }

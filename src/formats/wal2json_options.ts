@@ -1,12 +1,6 @@
-import type { NamedTable } from "../catalog/shape.ts";
-import {
-  badOption,
-  type FormatOptions,
-  type OptionValues,
-  readOptions,
-  suggest,
-} from "./options.ts";
-import { isChosen } from "../decode/table_choice.ts";
+import { usageError } from "../base/errors.ts";
+import { type FormatOptions, type OptionValues, readOptions, suggest } from "./options.ts";
+import { type Selection, selectionOf } from "../decode/table_choice.ts";
 import { splitList, TableList, unescape } from "../decode/table_list.ts";
 
 const DEFAULTS = {
@@ -57,26 +51,23 @@ export class Wal2jsonOptions {
   readonly actions: readonly boolean[];
   /** The origins to leave out. */
   readonly origins: ReadonlySet<number>;
-  readonly named: TableList | undefined;
-  readonly excluded: TableList | undefined;
-  readonly isPluginExact: boolean;
+  readonly selection: Selection;
 
   constructor(options: FormatOptions) {
     const settings = this.settings = readSettings(options);
-    this.isPluginExact = settings["plugin-exact"];
     if (settings["format-version"] !== "2") {
-      throw badOption(
+      throw usageError(
         `Expected format-version 2, found "${settings["format-version"]}"`,
         "Only version 2 is written, with a line for each change. Change the consumer to read that",
       );
     }
     for (const name of ["include-default", "include-domain-data-type", "partition-root"] as const) {
-      if (settings[name]) throw badOption(`Option ${name} is not supported`, "Leave it out");
+      if (settings[name]) throw usageError(`Option ${name} is not supported`, "Leave it out");
     }
     const actions = splitList(settings.actions.toLowerCase());
     const unknown = actions.find((action) => !ACTIONS.includes(action));
     if (unknown) {
-      throw badOption(
+      throw usageError(
         `Option actions has no value "${unknown}"`,
         suggest(unknown, ACTIONS, "values"),
       );
@@ -84,32 +75,37 @@ export class Wal2jsonOptions {
     this.actions = ACTIONS.map((action) => actions.includes(action));
     const origins = splitList(settings["filter-origins"] ?? "");
     if (!origins.every((origin) => /^\d+$/.test(origin))) {
-      throw badOption(
+      throw usageError(
         `Option filter-origins takes ids, found "${origins}"`,
         "Use roident from pg_replication_origin",
       );
     }
     // As in the plugin, local changes cannot be filtered out.
     this.origins = new Set(origins.map(Number).filter((origin) => origin !== 0));
-    [this.named, this.excluded] = (["add-tables", "filter-tables"] as const).map((name) =>
+    const isPluginExact = settings["plugin-exact"];
+    const [named, excluded] = (["add-tables", "filter-tables"] as const).map((name) =>
       settings[name] === undefined
         ? undefined
-        : TableList.ofPatterns(name, settings[name], !this.isPluginExact)
+        : TableList.ofPatterns(name, settings[name], !isPluginExact)
     );
-  }
-
-  get tableLists(): TableList[] {
-    return [this.named, this.excluded].filter((list) => list !== undefined);
-  }
-
-  selects(table: NamedTable): boolean {
-    return isChosen(table, this);
+    this.selection = selectionOf({
+      named,
+      excluded,
+      isPluginExact,
+      hasStrictNames: settings["strict-names"],
+      wantsRewrites: settings["include-rewrites"],
+      printsTruncates: actions.includes("truncate"),
+      followsDdl: settings["follow-ddl"],
+      schemaOption: settings["include-schemas"] ? undefined : "include-schemas",
+    });
   }
 
   wantsMessage(prefix: string): boolean {
     // The plugin compares a prefix with its backslashes still in it.
     const prefixesIn = (list = ""): string[] =>
-      splitList(list).flatMap((item) => this.isPluginExact ? item : [item, unescape(item)]);
+      splitList(list).flatMap((item) =>
+        this.settings["plugin-exact"] ? item : [item, unescape(item)]
+      );
     const added = prefixesIn(this.settings["add-msg-prefixes"]);
     const filtered = prefixesIn(this.settings["filter-msg-prefixes"]);
     return !filtered.includes(prefix) && (added.length === 0 || added.includes(prefix));

@@ -1,6 +1,6 @@
 // Checks a run's choice of tables before any WAL is taken, while the mirror is at the restart point.
 
-import { WalsieveError } from "../base/errors.ts";
+import { usageError, type WalsieveError } from "../base/errors.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import { FIRST_USER_OID } from "../catalog/system_catalogs.ts";
 import { loggedTables } from "../catalog/tables.ts";
@@ -68,8 +68,7 @@ function listed(names: readonly string[]): string {
 }
 
 function choiceUnknown(evidence: string): WalsieveError {
-  return new WalsieveError(
-    "USAGE",
+  return usageError(
     `This run would output every table, but the earlier ones ${evidence}, and the state has not ` +
       "saved their options",
     "Give the choice once more, with -o tables= or wal2json's -o add-tables= and -o filter-tables=. " +

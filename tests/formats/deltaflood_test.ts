@@ -123,7 +123,7 @@ Deno.test("a wrong deltaflood option is an error that suggests the right one", (
     ]] as const
   ) {
     for (const word of words.split(" ")) {
-      assert.equal(new Deltaflood({ include_rewrites: word }).wantsRewrites, meaning);
+      assert.equal(new Deltaflood({ include_rewrites: word }).selection.wantsRewrites, meaning);
     }
   }
 });

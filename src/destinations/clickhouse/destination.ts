@@ -5,9 +5,11 @@ import { type StoredBatch, Texts } from "../../decode/change_batch.ts";
 import { Action, EntryCursor } from "../../decode/entry.ts";
 import type { ChangeEvent } from "../../decode/events.ts";
 import type { TextOptions } from "../../decode/row_text.ts";
-import { assert, type WarningHandler } from "../../base/errors.ts";
+import { assert } from "../../base/errors.ts";
 import type { Lsn } from "../../wal/lsn.ts";
 import type { Delivered, Destination, Receipt, TableStore } from "../../run/destination.ts";
+import { SAVED_CHANGES } from "../../run/saved_changes.ts";
+import type { Run } from "../../run/stage.ts";
 import type { Choices } from "./choices.ts";
 import type { ClickHouseClient } from "./client.ts";
 import { Database } from "./database.ts";
@@ -16,35 +18,15 @@ import { Journal } from "./journal.ts";
 import { Layouts, withLabelsOf } from "./layout.ts";
 import { type Bounds, Outbox, type PendingInsert } from "./outbox.ts";
 import { SAVED_TABLES } from "./saved.ts";
-import { Schema } from "./schema.ts";
+import { Schema, type SchemaOptions } from "./schema.ts";
 import { Statements } from "./statements.ts";
 import { keyOf, Meta, rootOf, type Target } from "./target.ts";
 import { positionBefore, Version } from "./version.ts";
 
-export interface SinkOptions extends TextOptions {
+export interface TableOptions extends TextOptions, Pick<SchemaOptions, "dropsTables" | "loads"> {
   readonly choices: Choices;
   readonly bounds: Bounds;
   readonly cluster?: string;
-  /** Whether a table goes when its source is dropped. */
-  readonly dropsTables?: boolean;
-  /** Whether tables that come with rows are loaded. */
-  readonly isLoading?: boolean;
-  /** Whether this table will be loaded even without `isLoading`. */
-  readonly awaitsLoad?: (oid: number) => boolean;
-  /** Whether a chunk store is seeded, in which case tables that join later are loaded too. */
-  readonly isSeeding?: boolean;
-}
-
-/** The run that a destination is part of. */
-export interface SinkRun {
-  readonly major: number;
-  /** Names the source's cluster and database, whose LSNs and OIDs mean nothing to another. */
-  readonly source: string;
-  /** The point that the tables given to `start` are as of. */
-  readonly startLsn: Lsn;
-  /** What the cursor has, unless this is the first run. */
-  readonly saved?: { readonly lastCommitLsn?: Lsn; readonly serial: number };
-  readonly onWarning: WarningHandler;
 }
 
 /** Counts since the process started. The names are those of the status. */
@@ -69,7 +51,7 @@ const CAUGHT_UP_BYTES = 1024 * 1024;
 export class ClickHouseDestination implements Destination, TableStore {
   readonly tableStore: TableStore = this;
   readonly #client: ClickHouseClient;
-  readonly #run: SinkRun;
+  readonly #run: Run;
   readonly #isLoading: boolean;
   readonly #database: Database;
   readonly #journal: Journal;
@@ -89,29 +71,30 @@ export class ClickHouseDestination implements Destination, TableStore {
   #lastLsn: Lsn | undefined;
   #hasOutput = false;
 
-  constructor(client: ClickHouseClient, options: SinkOptions, run: SinkRun) {
+  constructor(client: ClickHouseClient, options: TableOptions, run: Run) {
+    const { mirror, progress, log } = run;
     const sql = new Statements(client.address.database, options.cluster);
-    const database = this.#database = new Database(client, sql, run.onWarning);
-    const journal = this.#journal = new Journal(database, run.source);
-    this.#isLoading = options.isLoading ?? false;
+    const database = this.#database = new Database(client, sql, log.warn);
+    // The journal names its source, since LSNs and OIDs mean nothing to another.
+    const source = `system ${mirror.cluster.systemId}, database ${mirror.database}`;
+    const journal = this.#journal = new Journal(database, source);
+    this.#isLoading = options.loads.isLoading;
     this.#client = client;
     this.#run = run;
-    this.#lastLsn = run.saved?.lastCommitLsn;
+    this.#lastLsn = SAVED_CHANGES.in(progress)?.lastCommitLsn;
     this.#outbox = new Outbox(options.bounds, async (into, rows) => {
       if (rows.length > 0) await database.insert(into, rows);
     });
-    this.#layouts = new Layouts(options.choices, new Texts(run.major, options));
+    this.#layouts = new Layouts(options.choices, new Texts(mirror.cluster.major, options));
     this.#schema = new Schema({
       database,
       journal,
       sql,
       layouts: this.#layouts,
-      dropsTables: options.dropsTables ?? false,
-      isLoading: this.#isLoading,
-      awaitsLoad: options.awaitsLoad,
-      isSeeding: options.isSeeding,
+      dropsTables: options.dropsTables,
+      loads: options.loads,
       flush: () => this.#flushForChange(),
-      onWarning: run.onWarning,
+      onWarning: log.warn,
     });
   }
 
@@ -140,14 +123,15 @@ export class ClickHouseDestination implements Destination, TableStore {
   }
 
   async start(tables: () => readonly TableShape[]): Promise<void> {
-    const { saved, startLsn } = this.#run;
+    const { mirror, progress } = this.#run;
+    const saved = SAVED_TABLES.in(progress);
     await this.#client.requireVersion();
     await this.#journal.open({
       leastSerial: saved?.serial ?? 0,
       isAfresh: !saved && this.#isLoading,
       isLeftOut: (oid) => this.#layouts.choices.refused.has(oid),
     });
-    await this.#schema.start(tables(), startLsn, !saved);
+    await this.#schema.start(tables(), mirror.lsn, !saved);
   }
 
   /** A table that is renamed keeps its rows, so the place is not the name. */

@@ -2,10 +2,8 @@
 
 import { usageError } from "../../base/errors.ts";
 import { loggedTables } from "../../catalog/tables.ts";
-import type { TextOptions } from "../../decode/row_text.ts";
 import { readOptions } from "../../formats/options.ts";
 import { standbyRefused } from "../../load/load_session.ts";
-import { SAVED_CHANGES } from "../../run/saved_changes.ts";
 import type { Output, OutputOptions, ToastStore, ToastStoreOptions } from "../plugin.ts";
 import { parseAddress, readPassword } from "./address.ts";
 import { Choices } from "./choices.ts";
@@ -14,12 +12,10 @@ import { openChunks } from "./chunks/stage.ts";
 import { ClickHouseClient, type ClientOptions } from "./client.ts";
 import { ClickHouseDestination } from "./destination.ts";
 import { type ClickHouseFlags, DEFAULTS } from "./plugin.ts";
-import { SAVED_TABLES } from "./saved.ts";
 
 export function configureTables(flags: ClickHouseFlags, options: OutputOptions): Output {
-  const { cluster, appendOnly, asText, dropTables: dropsTables } = flags;
+  const { cluster, appendOnly, asText, dropTables: dropsTables = false } = flags;
   const { formatOptions, hasToast, unknownAsHex, rawEncoding } = options;
-  const text: TextOptions = { unknownAsHex, rawEncoding };
   const { tables, "strict-names": hasStrictNames } = readOptions(
     "clickhouse",
     { tables: undefined, "strict-names": true },
@@ -51,21 +47,15 @@ export function configureTables(flags: ClickHouseFlags, options: OutputOptions):
       choices.requireUsable(all.filter((table) => choices.selects(table)), "first");
     },
 
-    open({ mirror, progress, log, stopped }, { attach, isLoading, awaitsLoad, toast }) {
+    open(run, changes) {
       // Reaching the end position halts the run too, and the last batch must still be retried then.
-      const client = new ClickHouseClient({ ...login, signal: stopped, onWarning: log.warn });
-      const mark = SAVED_TABLES.in(progress);
-      const loads = { isLoading, awaitsLoad, isSeeding: toast?.seed !== undefined };
-      const sink = { ...text, ...loads, choices, bounds, cluster, dropsTables };
-      return attach(
-        new ClickHouseDestination(client, sink, {
-          major: mirror.cluster.major,
-          source: `system ${mirror.cluster.systemId}, database ${mirror.database}`,
-          startLsn: mirror.lsn,
-          saved: mark && { ...mark, lastCommitLsn: SAVED_CHANGES.in(progress)?.lastCommitLsn },
-          onWarning: log.warn,
-        }),
-      );
+      const client = new ClickHouseClient({
+        ...login,
+        signal: run.stopped,
+        onWarning: run.log.warn,
+      });
+      const tables = { unknownAsHex, rawEncoding, choices, bounds, cluster, dropsTables };
+      return changes.attach(new ClickHouseDestination(client, { ...tables, loads: changes }, run));
     },
   };
 }

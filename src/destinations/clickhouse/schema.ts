@@ -7,6 +7,7 @@ import { WalsieveError, type WarningHandler } from "../../base/errors.ts";
 import { formatLsn, type Lsn } from "../../wal/lsn.ts";
 import type { Load } from "../../run/destination.ts";
 import { keyColumnsOf } from "../../schema/columns.ts";
+import type { Changes } from "../plugin.ts";
 import type { Database } from "./database.ts";
 import type { Journal } from "./journal.ts";
 import { keyOfSource } from "./journal_entries.ts";
@@ -25,13 +26,10 @@ export interface SchemaOptions {
   readonly journal: Journal;
   readonly sql: Statements;
   readonly layouts: Layouts;
+  /** Whether a table goes when its source is dropped. */
   readonly dropsTables: boolean;
-  /** Whether every table that comes with rows is loaded, so that those need no warning. */
-  readonly isLoading: boolean;
-  /** Whether this table will be loaded even without `isLoading`. */
-  readonly awaitsLoad?: (oid: number) => boolean;
-  /** Whether a chunk store is seeded, in which case tables that join later are loaded too. */
-  readonly isSeeding?: boolean;
+  /** Which tables are loaded. Those need no warning of missing rows. */
+  readonly loads: Omit<Changes, "attach">;
   /** Resolves when all rows so far have been acknowledged. */
   readonly flush: () => Promise<void>;
   readonly onWarning: WarningHandler;
@@ -80,7 +78,7 @@ export class Schema {
       if (isRetired) continue;
       // The replay may pass over rows of a table that the transaction in hand has made.
       for (const oid in sources) choices.refused.add(Number(oid));
-      const rows = this.#options.isLoading ? "and loaded" : "without its rows";
+      const rows = this.#options.loads.isLoading ? "and loaded" : "without its rows";
       const message = `ClickHouse's ${name} has gone. If it is chosen it is made again, ${rows}`;
       onWarning({ code: "CLICKHOUSE_ROWS_MISSING", message });
     }
@@ -98,7 +96,8 @@ export class Schema {
     this.#lsn = commitLsn;
     this.tables.pending = definitions;
     if (this.tables.cleared.size > 0) this.tables.cleared.clear();
-    if (!definitions || this.#options.isLoading || this.#options.isSeeding) return;
+    const { isLoading, toast } = this.#options.loads;
+    if (!definitions || isLoading || toast?.seed) return;
     // With no loads, nothing makes up for the changes that a table had under a name that is not chosen.
     for (const oid of skipped ?? []) {
       const shape = definitions.tables.get(oid)?.shape;
@@ -185,7 +184,7 @@ export class Schema {
   /** Takes over an earlier stream's tables, though the source may since have been restored. */
   async #takeOver(names: ReadonlySet<string>): Promise<void> {
     const journal = this.#journal;
-    const { database, sql, isLoading, onWarning } = this.#options;
+    const { database, sql, loads: { isLoading }, onWarning } = this.#options;
     for (const { name, isRetired } of isLoading ? [] : journal.targets.values()) {
       if (isRetired || !names.has(name)) continue;
       const later = `${Meta.version} > toUInt128('${positionAfter(this.#lsn)}')`;
@@ -310,12 +309,12 @@ export class Schema {
   }
 
   #warnOfNewcomer(adopted: TableShape): void {
-    const { onWarning, isLoading, awaitsLoad, layouts: { choices } } = this.#options;
+    const { onWarning, loads: { isLoading, awaitsLoad }, layouts: { choices } } = this.#options;
     const { oid } = adopted;
     const shape = this.tables.final(oid) ?? adopted;
     const warn = (code: string, what: string): void =>
       onWarning({ code, message: `Table ${labelOf(shape)} ${what}` });
-    if (!this.tables.startsEmpty(oid) && !isLoading && !awaitsLoad?.(oid)) {
+    if (!this.tables.startsEmpty(oid) && !isLoading && !awaitsLoad(oid)) {
       warn(
         "CLICKHOUSE_ROWS_MISSING",
         "is followed from now on, and ClickHouse lacks any rows that it had before. " +

@@ -11,6 +11,7 @@ import { disk, type DiskFile } from "../../fs/disk.ts";
 import { attemptIo } from "../../fs/io_error.ts";
 import { exists, namesIn, statOf } from "../../fs/files.ts";
 import { WalsieveError } from "../../base/errors.ts";
+import { clock } from "../../base/clock.ts";
 import { ByteWriter } from "../../base/byte_writer.ts";
 import { viewOf } from "../../base/bytes.ts";
 import type { Lsn } from "../../wal/lsn.ts";
@@ -100,7 +101,7 @@ export class KeptLines {
     const isNew = entry.record.size === 0;
     entry.record = { serial: entry.record.serial, size: open.size, lastLsn: open.lastLsn };
     entry.untilBytes = printedBytes;
-    if (performance.now() - open.openedAt >= FILE_MILLISECONDS) this.close();
+    if (clock.now() - open.openedAt >= FILE_MILLISECONDS) this.close();
     const path = this.#pathOf(entry.record.serial);
     return async () => {
       const file = disk.open(path, { use: "append", mode: 0o600 });
@@ -137,7 +138,7 @@ export class KeptLines {
     const serial = this.#nextSerial++;
     const file = disk.open(this.#pathOf(serial), { use: "new", mode: 0o600 });
     this.#entries.push({ record: { serial, size: 0, lastLsn: 0n }, untilBytes: Infinity });
-    return { file, size: 0, lastLsn: 0n, openedAt: performance.now() };
+    return { file, size: 0, lastLsn: 0n, openedAt: clock.now() };
   }
 
   #flush(): void {

@@ -8,7 +8,7 @@ import { disk, type DiskFile } from "../../fs/disk.ts";
 import { attemptIo, ioError } from "../../fs/io_error.ts";
 import { listFolder } from "../../archive/listing.ts";
 import { exists, folderOf, statOf } from "../../fs/files.ts";
-import { WalsieveError, type WarningHandler } from "../../base/errors.ts";
+import { usageError, WalsieveError, type WarningHandler } from "../../base/errors.ts";
 import type { FormatName } from "../../formats/formats.ts";
 import { crc32c } from "../../wal/crc32c.ts";
 import type { FileMark, LinesMark } from "./saved.ts";
@@ -27,14 +27,14 @@ export class LineFile {
   readonly #reader: Deno.FsFile;
   /** The part of the tail that is yet to be compared, and a handle that can write inside it. */
   #tail: { at: number; readonly end: number; readonly writer: DiskFile } | undefined;
-  /** Its size when it was last seen to have a name, between two transactions. */
+  /** Its size at the last `noteSize` at which it had not been removed. */
   #seenSize: number;
   #isLocked = false;
 
   private constructor(readonly path: string, onWarning: WarningHandler, tailStart = Infinity) {
     if (exists(path) && !statOf(path).isFile) {
       const message = `Expected an ordinary file for --file, found ${path}, which is not one`;
-      throw new WalsieveError("USAGE", message, "Name a file. For a pipe, use standard output");
+      throw usageError(message, "Name a file. For a pipe, use standard output");
     }
     this.#onWarning = onWarning;
     this.#writer = disk.open(path, { use: "append", mode: MODE });
@@ -72,7 +72,7 @@ export class LineFile {
     const folder = folderOf(mark.path);
     const siblings = exists(folder) ? listFolder(folder).map(({ path }) => path) : [];
     const isSameInode = (path: string): boolean => exists(path) && statOf(path).ino === mark.inode;
-    // A copy has another inode, and an empty start is no evidence.
+    // A copy of the file has another inode. Its content identifies it, unless the mark is of no content.
     const copies = mark.size > 0 ? [mark.path] : [];
     const path = [...[mark.path, ...siblings].filter(isSameInode), ...copies]
       .find((path) => startsAs(path, mark));
@@ -121,7 +121,7 @@ export class LineFile {
     return this.#infoAt(path) !== undefined;
   }
 
-  /** Call it between transactions, after writing. */
+  /** Records the size, and warns if the file has shrunk. Call it between transactions, after writing. */
   noteSize(): void {
     const { size, nlink } = this.#writer.stat();
     if (nlink === 0) return;
@@ -193,7 +193,7 @@ export class LineFile {
     }
   }
 
-  /** Returns how many of the bytes the file has already. */
+  /** Compares new output with the tail, and returns how many of its bytes the file has already. */
   #passTail(bytes: Uint8Array): number {
     const tail = this.#tail!;
     const old = readAt(
@@ -231,8 +231,7 @@ export function requireFormat(path: string, format: FormatName, remedy: string):
   try {
     const found = formatStarting(readAt(file, path, 0, 1)[0]) ?? format;
     if (found === format) return;
-    throw new WalsieveError(
-      "USAGE",
+    throw usageError(
       `Expected lines in the format ${format} in ${path}, found ${found}`,
       `Pass --format ${found}${remedy}`,
     );
@@ -256,7 +255,7 @@ function crcBefore(file: Deno.FsFile, path: string, end: number): number {
   return crc32c(readAt(file, path, end - length, length));
 }
 
-/** It gives fewer bytes only at the end of the file. */
+/** Reads `length` bytes, or fewer at the end of the file. */
 export function readAt(
   file: Deno.FsFile,
   path: string,

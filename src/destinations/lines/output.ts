@@ -2,7 +2,7 @@
 
 import { resolve } from "node:path";
 import { usageError, WalsieveError } from "../../base/errors.ts";
-import type { Format } from "../../formats/format.ts";
+import type { Selection } from "../../decode/table_choice.ts";
 import { type FormatName, makeFormat } from "../../formats/formats.ts";
 import type { Progress, RestartPoint } from "../../run/cursor.ts";
 import { type Run, type Stage, stateOf } from "../../run/stage.ts";
@@ -51,7 +51,7 @@ export function configureLines(
 }
 
 export class LineOutput implements Output {
-  readonly selection: Format;
+  readonly selection: Selection;
   readonly #options: LineOutputOptions;
   /** The last run's lines on standard output. A file is compared with what it holds instead. */
   #piped: LineDestination | undefined;
@@ -61,7 +61,7 @@ export class LineOutput implements Output {
   #isRewinding = false;
 
   constructor(options: LineOutputOptions) {
-    this.selection = options.format;
+    this.selection = options.format.selection;
     this.#options = options;
     this.#startLsn = options.startLsn;
   }

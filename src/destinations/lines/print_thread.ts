@@ -4,7 +4,6 @@ import type { TableShape } from "../../catalog/shape.ts";
 import type { Database } from "../../classify/classified_batch.ts";
 import type { StoredBatch } from "../../decode/change_batch.ts";
 import { packedBytes, Packer } from "./packing.ts";
-import type { PrintingThread } from "./printer.ts";
 import { WalsieveError, type WarningHandler } from "../../base/errors.ts";
 import type { OutputCounts } from "./buffered_output.ts";
 import { viewOf } from "../../base/bytes.ts";
@@ -15,7 +14,7 @@ const BUFFER_BYTES = 1024 * 1024;
 /** How many buffers can be under way. A slow reader of the output holds the decoder back. */
 const BUFFER_COUNT = 8;
 
-export class PrintThread implements PrintingThread {
+export class PrintThread {
   readonly #worker = new Worker(new URL("./print_worker.js", import.meta.url), { type: "module" });
   readonly #packer = new Packer();
   readonly #buffers = Array.from(
@@ -44,6 +43,7 @@ export class PrintThread implements PrintingThread {
     this.#worker.postMessage({ ...setUp, threadBytes: threadOutput.bytes } satisfies PrintSetUp);
   }
 
+  /** If it returns a promise, the batch must stay valid, and no other be added, until that settles. */
   add(batch: StoredBatch): Promise<void> | undefined {
     const size = packedBytes(batch);
     const isOfOtherDatabase = this.#length > 0 && batch.database !== this.#database;
@@ -56,6 +56,7 @@ export class PrintThread implements PrintingThread {
     return undefined;
   }
 
+  /** Resolves when all that was added has been written. */
   async flush(): Promise<OutputCounts> {
     this.#send("flush");
     await this.#waitForAllBut(0);

@@ -1,23 +1,18 @@
 // Prints batches: on this thread as they come, and on a second while far behind.
 
 import type { StoredBatch } from "../../decode/change_batch.ts";
-import { BufferedOutput, type ChangeOutput, type OutputCounts } from "./buffered_output.ts";
+import { BufferedOutput, type OutputCounts } from "./buffered_output.ts";
 import type { Format } from "../../formats/format.ts";
 import type { Pipe } from "../../stdio/pipe.ts";
 import type { Lsn } from "../../wal/lsn.ts";
 import type { LineFile } from "./line_file.ts";
-
-export interface PrintingThread extends ChangeOutput {
-  /** Resolves when all that was added has been written. */
-  flush(): Promise<OutputCounts>;
-  close(): Promise<OutputCounts>;
-}
+import type { PrintThread } from "./print_thread.ts";
 
 export interface PrinterOptions {
   readonly format: Format;
   readonly pipe: Pipe;
   /** The thread appends to the file, or else prints as the pipe would. */
-  readonly startThread?: (major: number, file?: { path: string; inode: number }) => PrintingThread;
+  readonly startThread?: (major: number, file?: { path: string; inode: number }) => PrintThread;
 }
 
 export class Printer {
@@ -29,8 +24,9 @@ export class Printer {
   readonly #local: BufferedOutput;
   /** The commit that is being printed. Undefined during a load. */
   #commitLsn: Lsn | undefined;
-  #thread: PrintingThread | undefined;
-  #spare: { thread: PrintingThread; file: LineFile | undefined; isUp: boolean } | undefined;
+  #thread: PrintThread | undefined;
+  /** A thread that is starting, and that takes over once it is up. */
+  #spare: { thread: PrintThread; file: LineFile | undefined; isUp: boolean } | undefined;
   #threadCounts: OutputCounts = { transactions: 0, bytes: 0 };
 
   constructor(options: PrinterOptions, lastLsn: Lsn | undefined) {
@@ -88,7 +84,9 @@ export class Printer {
     pipe.consumer?.releaseLastLine();
     if (pipe.pending) return;
     if (spare && spare.file === file) {
-      if (spare.isUp) [this.#thread, this.#spare] = [spare.thread, undefined];
+      if (!spare.isUp) return;
+      this.#thread = spare.thread;
+      this.#spare = undefined;
       return;
     }
     this.#dropSpare();

@@ -1,6 +1,6 @@
 // `stream --startpos`: whether a state can serve a position that the consumer has kept, and from where.
 
-import { WalsieveError } from "../../base/errors.ts";
+import { usageError, WalsieveError } from "../../base/errors.ts";
 import { formatLsn, type Lsn, maxLsn, minLsn } from "../../wal/lsn.ts";
 import type { Progress, RestartPoint } from "../../run/cursor.ts";
 import { SAVED_CHANGES } from "../../run/saved_changes.ts";
@@ -42,8 +42,7 @@ export function startPointFor(progress: Progress, startLsn: Lsn, canRewind: bool
 }
 
 export function noEarlierRun(): WalsieveError {
-  return new WalsieveError(
-    "USAGE",
+  return usageError(
     "--startpos resumes an earlier run, but no run with this state has become ready",
     "Leave out --startpos, and pass --initial-load if the consumer needs the rows that exist",
   );
@@ -52,8 +51,7 @@ export function noEarlierRun(): WalsieveError {
 /** A mistyped position would otherwise pass over commits in silence. */
 export function requireReached(startLsn: Lsn, serverLsn: Lsn): void {
   if (startLsn <= serverLsn) return;
-  throw new WalsieveError(
-    "USAGE",
+  throw usageError(
     `Expected a --startpos up to the source's position, ${formatLsn(serverLsn)}, found ` +
       formatLsn(startLsn),
     "Pass the position that the consumer has kept, or leave out --startpos",
