@@ -59,9 +59,6 @@ function parseBoolean(name: string, text: string): boolean {
   );
 }
 
-// Until its last user is converted.
-export { usageError as badOption };
-
 /** Names the nearest choice, if one is near, and then all of them. */
 export function suggest(wrong: string, choices: readonly string[], noun: string): string {
   const distances = choices.map((choice) => editDistance(wrong.toLowerCase().slice(0, 64), choice));

@@ -2,10 +2,9 @@
 
 import type { NamedTable, TableShape } from "../../catalog/shape.ts";
 import { isWorkingTable } from "../../catalog/working_tables.ts";
-import { type ErrorCode, WalsieveError } from "../../base/errors.ts";
+import { type ErrorCode, usageError, WalsieveError } from "../../base/errors.ts";
 import { nameForMessage } from "../../values/encoding.ts";
 import type { Selection } from "../../run/destination.ts";
-import { badOption } from "../../formats/options.ts";
 import { TableList } from "../../decode/table_list.ts";
 import { hasValues, isSameKey, keyColumnsOf } from "../../schema/columns.ts";
 import { keyOf, labelOf, rootOf, targetNameOf } from "./target.ts";
@@ -55,7 +54,7 @@ export class Choices implements Selection {
   constructor({ tables, hasStrictNames, appendOnly, asText = [], hasToast }: ChoiceOptions) {
     const wrong = asText.find((name) => !/.\../s.test(name));
     if (wrong !== undefined) {
-      throw badOption(`Expected a column, found "${wrong}"`, "Write --as-text TABLE.COLUMN");
+      throw usageError(`Expected a column, found "${wrong}"`, "Write --as-text TABLE.COLUMN");
     }
     [this.named, this.#logs] = [tables, appendOnly].map((list) =>
       list === undefined ? undefined : TableList.ofNames(list)
