@@ -1,0 +1,118 @@
+// What a release has stored goes on where it stopped. The release's own code stores it, and is killed.
+// Each archive in fixtures/releases is `git archive COMMIT deno.json deno.lock src cli | gzip -9n`.
+
+import assert from "node:assert/strict";
+import { clearShadow } from "../src/destinations/shadow/shadow.ts";
+import { cursorIn } from "../src/run/state_folder.ts";
+import { parseLsn } from "../src/wal/lsn.ts";
+import { run } from "../tools/process.ts";
+import { fromRoot } from "../tools/root.ts";
+import { Replica } from "./clickhouse/replica.ts";
+import { assertSameSchemas, shadowArgs } from "./run/shadow_support.ts";
+import { account, assertLines, idsIn, ORACLE, range, Running, Site } from "./run/support.ts";
+import { WALSIEVE, walsieve } from "./support/cli.ts";
+import { Scratch } from "./support/fixtures.ts";
+import { testOnOneMajor } from "./support/majors.ts";
+
+const LOADED_ROWS = 20_000;
+const LONG = "repeat('long', 5000)";
+
+async function unpackRelease(scratch: Scratch) {
+  const folder = scratch.folder({});
+  await run("tar", ["-xzf", fromRoot("fixtures/releases/0.1.0.tar.gz"), "-C", folder]);
+  const program = WALSIEVE.with(-1, `${folder}/cli/main.ts`);
+  return (args: string[]) => new Running(args, program);
+}
+
+const progressOf = (state: string) => cursorIn(state)!.progress!;
+const versionOf = (state: string) => Deno.readTextFileSync(`${state}/cursor`).split("\n")[0];
+
+/** Kills a daemon once its cursor has passed all that the server has written. */
+async function killAtEnd(daemon: Running, state: string, lsn: string) {
+  await daemon.reaches("the cursor", () => progressOf(state).doneLsn >= parseLsn(lsn)!);
+  await daemon.kill();
+  assert.equal(versionOf(state), "walsieve cursor 1");
+}
+
+testOnOneMajor(0, "Version 0.1.0's states go on in the middle of a transaction", async (major) => {
+  using scratch = new Scratch();
+  const startOld = await unpackRelease(scratch);
+  await using replica = await Replica.create(major);
+  const { cluster } = replica;
+  const sites = ["lines", "toast", "shadow"].map((name) =>
+    Object.assign(new Site(cluster), {
+      state: `${cluster.folder}/${name}`,
+      file: `${cluster.folder}/${name}.tsv`,
+    })
+  );
+  const [lines, toast, shadow] = sites;
+  await cluster.sql(`CREATE TABLE t (id int PRIMARY KEY, body text, n int);
+    ALTER TABLE t ALTER body SET STORAGE EXTERNAL; INSERT INTO t VALUES (1, ${LONG})`);
+  const withShadow = ["--toast", "shadow", ...shadowArgs(toast).slice(5)];
+  await using stack = new AsyncDisposableStack();
+  for (const { state } of sites) stack.defer(() => clearShadow(`${state}/shadow`));
+  const old = [
+    [lines.state, lines.args("stream", "--file", lines.file)],
+    [toast.state, toast.args("stream", "--file", toast.file, ...withShadow)],
+    [shadow.state, shadowArgs(shadow)],
+    [replica.state, replica.args("--initial-load")],
+  ].map(([state, args]) => ({
+    state,
+    daemon: stack.use(startOld([...args, "--slot", state.replace(/.*\//, "")])),
+  }));
+  for (const { daemon } of old) await daemon.sees("ready");
+  await cluster.sql(
+    `${ORACLE}; BEGIN; INSERT INTO t VALUES (2, 'open'); CREATE TABLE u (id int PRIMARY KEY);
+    INSERT INTO u VALUES (1); PREPARE TRANSACTION 'open'; INSERT INTO t VALUES (3, 'before')`,
+  );
+  const lsn = await cluster.sql("SELECT pg_current_wal_flush_lsn()");
+  for (const { state, daemon } of old) await killAtEnd(daemon, state, lsn);
+  assert.deepEqual(lines.ids(), [3]);
+
+  await cluster.sql("COMMIT PREPARED 'open'; UPDATE t SET n = 1 WHERE id = 1");
+  await lines.catchUp("-o", "include-unchanged=off");
+  assertLines(Deno.readTextFileSync(lines.file), await account(cluster));
+  await toast.catchUp(...withShadow);
+  assert.deepEqual(toast.ids(), [3, 2, 1, 1]);
+  assert(Deno.readTextFileSync(toast.file).endsWith(`${"long".repeat(5000)}\tn\t1\n`));
+  assert.doesNotMatch(await replica.catchUp("--initial-load"), /Loading/);
+  await replica.assertEqual();
+  const standby = stack.use(new Running(shadowArgs(shadow)));
+  await standby.sees("ready");
+  assert.doesNotMatch(standby.log, /"bootstrap"/);
+  await assertSameSchemas(shadow, standby);
+  await standby.stop();
+  for (const { state } of old) assert.equal(versionOf(state), "walsieve cursor 2");
+});
+
+testOnOneMajor(1, "Version 0.1.0's states go on in the middle of a load", async (major) => {
+  using scratch = new Scratch();
+  const startOld = await unpackRelease(scratch);
+  await using replica = await Replica.create(major);
+  const piped = Object.assign(new Site(replica.cluster), { state: `${replica.state}-piped` });
+  await replica.sql(`CREATE TABLE t (id int PRIMARY KEY, body text);
+    INSERT INTO t SELECT g, repeat('x', 200) FROM generate_series(1, ${LOADED_ROWS}) g`);
+  const pipedArgs = piped.args("stream", "--initial-load", "--slot", "piped");
+
+  // A pipe that is read once, and inserts of a few rows each, keep the loads from ending.
+  await using printer = startOld(pipedArgs);
+  const reader = printer.child.stdout.getReader();
+  assert((await reader.read()).value!.length > 0);
+  reader.releaseLock();
+  await printer.kill();
+  await using loader = startOld(replica.args("--initial-load", "--batch-rows", "20"));
+  const count = async () => Number(await replica.engine.sql("SELECT count() FROM copy.t"));
+  await loader.reaches("some rows", () => count().then((rows) => rows > 0, () => false));
+  await loader.kill();
+  assert(await count() < LOADED_ROWS);
+  for (const state of [piped.state, replica.state]) {
+    assert.equal(progressOf(state).outputs.load.isDue, true);
+  }
+
+  await replica.sql("DELETE FROM t WHERE id = 1");
+  const { stdout } = await walsieve([...pipedArgs, "--endpos", "now"], { check: true });
+  assert.match(stdout, /^_table\tt\t.*truncate\n/);
+  assert.deepEqual(idsIn(stdout), range(2, LOADED_ROWS));
+  await replica.catchUp("--initial-load");
+  await replica.assertEqual();
+});
