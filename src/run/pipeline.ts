@@ -59,6 +59,8 @@ export class Pipeline implements Run {
   readonly stall = new StallClock(this.stages);
   classifier!: Classifier;
   readLsn: Lsn;
+  /** Whether the work has ended, failed or been given up, so that no checkpoint may begin. */
+  isClosing = false;
   readonly #mirrors: readonly Mirror[];
   readonly #checkpointer: Checkpointer | undefined;
   readonly #halting = new AbortController();
@@ -68,7 +70,6 @@ export class Pipeline implements Run {
   #lastCommitLsn: Lsn | undefined;
   /** The batch or the step that the stages are busy with. */
   #current: Promise<void> | undefined;
-  #isClosing = false;
 
   constructor({ source, mirrors, log, endLsn, signal, checkpointer }: PipelineOptions) {
     this.log = log;
@@ -161,7 +162,7 @@ export class Pipeline implements Run {
     } catch (error) {
       if (!(error instanceof Halted)) throw error;
     } finally {
-      this.#isClosing = true;
+      this.isClosing = true;
       halt();
       this.stopped.removeEventListener("abort", halt);
       await this.#close(closeMilliseconds);
@@ -245,7 +246,7 @@ export class Pipeline implements Run {
 
   async #deliver(item: ClassifiedBatch | Step): Promise<void> {
     // After a fault in the background, no checkpoint may follow.
-    if (this.#isClosing) throw new Halted();
+    if (this.isClosing) throw new Halted();
     if (item instanceof Step) return await item.take();
     for (const stage of this.stages) {
       const busy = stage.write?.(item);
