@@ -65,7 +65,7 @@ const TABLE_CATALOGS = [2662, 2663, 3455, CatalogOid.attribute, 2658, 2659];
 
 export class FileRule {
   /** By xid. */
-  readonly activity = new Map<number, Activity>();
+  readonly activity: Map<number, Activity> = new Map();
   /** The rule of a later snapshot, which is asked about the files that this mirror cannot name. */
   fallback: FileRule | undefined;
   readonly #state: MirrorState;

@@ -32,7 +32,7 @@ export class RelationFile implements Locator {
 
 /** One database's folder in one tablespace. Database 0 in tablespace 1664 is `global`. */
 export class Directory {
-  readonly files = new Map<number, RelationFile>();
+  readonly files: Map<number, RelationFile> = new Map();
   /** File numbers by catalog OID. Only a database's default tablespace has a relation map. */
   map: ReadonlyMap<number, number> | undefined;
   /** Files that have a `rewriter`, oldest first. */

@@ -36,15 +36,15 @@ export interface CommitListener {
 
 export class Transactions {
   /** The top transaction of each open subtransaction, where the WAL has named it. */
-  readonly tops = new Map<number, number>();
+  readonly tops: Map<number, number> = new Map();
   /** Aborted writers. A later page image can still hold their rows. */
-  readonly aborted = new Set<number>();
+  readonly aborted: Set<number> = new Set();
   /** The updating member of each multixact, while that member is open or in `aborted`. */
-  readonly updaters = new Map<number, number>();
+  readonly updaters: Map<number, number> = new Map();
   /** While this is set, every xid counts as open until {@link settleByHistory} looks it up. */
   history: History | undefined;
   /** Open xids that would outlast a restart: those prepared, and writers from before a snapshot. */
-  readonly prepared = new Set<number>();
+  readonly prepared: Set<number> = new Set();
   /** Undefined once those transactions have all ended. */
   runningAtSnapshot: SnapshotXacts | undefined;
   /** Whether `wal_level` is `logical`. Below that, a subtransaction does not name its top. */
