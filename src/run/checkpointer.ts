@@ -12,7 +12,7 @@ import type { Progress } from "./cursor.ts";
 import { LagClock } from "./lag_clock.ts";
 import type { Pipeline } from "./pipeline.ts";
 import { RestartPoints } from "./restart_points.ts";
-import type { CheckpointReason, Hold, Prepared } from "./stage.ts";
+import { type CheckpointReason, Halted, type Hold, type Prepared } from "./stage.ts";
 import type { StateFolder } from "./state_folder.ts";
 
 const CHECKPOINT_MILLISECONDS = 1000;
@@ -20,7 +20,7 @@ const CHECKPOINT_MILLISECONDS = 1000;
 /** A fork that nothing was delivered beyond, so that the run can be taken back to it. */
 export class HarmlessFork extends ForkError {}
 
-/** The pipeline calls it only between two batches, but for {@link takeBefore}. */
+/** Takes one run's checkpoints. Only {@link takeBefore} may be called in the middle of a batch. */
 export class Checkpointer {
   readonly lag = new LagClock();
   /** Whether `onReady` has been called. */
@@ -34,6 +34,7 @@ export class Checkpointer {
   /** The saving of all checkpoints so far, one after another. Once one has failed, none follows. */
   #saving: Promise<void> = Promise.resolve();
   #request = new AbortController();
+  #isClosed = false;
 
   /** @param onReady Is called once, after the first checkpoint at which every stage is ready. */
   constructor(readonly state: StateFolder, sourceName: string, onReady: () => Promise<void>) {
@@ -82,7 +83,10 @@ export class Checkpointer {
     wait().catch(this.#run.fail);
   }
 
-  /** Resolves once more WAL may be read. The cursor is saved meanwhile. */
+  /**
+   * Begins a checkpoint, and runs any maintenance that is due. Resolves once more WAL may be read, which
+   * can be before the cursor is saved.
+   */
   async start(reason: "periodic" | "last"): Promise<void> {
     let prepared = await this.#prepare(reason);
     while (reason === "periodic" && !this.#run.halted.aborted) {
@@ -98,7 +102,7 @@ export class Checkpointer {
     this.#saving.catch(this.#run.fail);
   }
 
-  /** Resolves once the cursor is saved. */
+  /** Takes a whole checkpoint: resolves once the cursor is saved. */
   async take(reason: "periodic" | "last"): Promise<void> {
     await this.start(reason);
     await this.#saving;
@@ -119,7 +123,10 @@ export class Checkpointer {
     return next && next.fromLsn <= batch.startLsn ? next : undefined;
   }
 
-  /** The cursor names a timeline before any output comes of it, so older output can be told apart. */
+  /**
+   * Adds a timeline to the cursor before any of its WAL is taken. Until then, any output from beyond its
+   * fork must come from the old timeline, which is how a later run can tell.
+   */
   async enter(entry: TimelineEntry): Promise<void> {
     const { timeline, fromLsn } = entry;
     if (await this.#hasDelivered(fromLsn, timeline)) throw deliveredBeyond(fromLsn, timeline);
@@ -144,6 +151,11 @@ export class Checkpointer {
     await Promise.allSettled([this.#saving, this.#points.saved]);
   }
 
+  /** The run is over. A checkpoint that it gave up waiting for must not save its cursor later. */
+  close(): void {
+    this.#isClosed = true;
+  }
+
   /** Records each stage's position at `lsn`, and starts to save the cursor. */
   async #prepare(reason: CheckpointReason, lsn = this.#run.readLsn): Promise<Prepared[]> {
     const run = this.#run;
@@ -154,6 +166,8 @@ export class Checkpointer {
     }
     const prepared: Prepared[] = [];
     for (const stage of run.stages) prepared.push(await stage.prepare({ doneLsn, reason }));
+    // After a fault in the background, a stage may have lost output that its `sync` would not report.
+    if (run.isClosing) throw new Halted();
     // In the middle of a batch the mirror is ahead of the stages, so it cannot be saved.
     if (reason !== "commit") {
       this.#points.advance(run.mirror, lsn, doneLsn, () => holdOf(prepared), reason === "last");
@@ -180,6 +194,7 @@ export class Checkpointer {
     if (!state.isSaved(cursor)) {
       await this.#points.saved;
       for (const each of prepared) await each.sync?.();
+      if (this.#isClosed) throw new Halted();
       await state.save(cursor);
       state.keepMirrors([...points.map(({ lsn }) => lsn), ...this.#points.needed]);
     }

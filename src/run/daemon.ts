@@ -82,6 +82,9 @@ export class Daemon {
     const ending = new AbortController();
     const reporting = this.#report(state, ending.signal);
     try {
+      // A killed run may have left a cursor that a power cut would still undo, and the source is
+      // about to be told of it.
+      if (state.cursor) await disk.syncFolder(state.path);
       await requireFit(state, job, this.#upstream);
       while (!signal.aborted && !await this.#attempt(state));
     } catch (error) {
@@ -104,7 +107,7 @@ export class Daemon {
 
   /** Returns whether the work is over. */
   async #attempt(state: StateFolder): Promise<boolean> {
-    const { job, signal, endLsn, finishesSetUp } = this.#options;
+    const { signal, endLsn, finishesSetUp } = this.#options;
     try {
       this.#gauges = undefined;
       if (!state.cursor?.progress) {
@@ -112,7 +115,7 @@ export class Daemon {
         await (finishesSetUp ? settingUp : unlessAborted(settingUp, signal));
       }
       if (signal.aborted) return true;
-      await this.#pipelineFor(state).run((run) => job.open(run));
+      await this.#runPipeline(state);
       this.#log.info("stopped", `Stopped at ${formatLsn(state.cursor!.progress!.doneLsn)}`);
       return true;
     } catch (error) {
@@ -137,7 +140,7 @@ export class Daemon {
     await this.#upstream.setUp(state, job);
   }
 
-  #pipelineFor(state: StateFolder): Pipeline {
+  async #runPipeline(state: StateFolder): Promise<void> {
     const { job, endLsn, monitors, signal } = this.#options;
     const progress = state.cursor!.progress!;
     const start = job.startPoint?.(progress) ?? progress.points[0];
@@ -147,7 +150,11 @@ export class Daemon {
     const log = this.#log;
     const pipeline = new Pipeline({ source, mirrors: [mirror], log, endLsn, signal, checkpointer });
     this.#gauges = new Gauges(pipeline, checkpointer, monitors);
-    return pipeline;
+    try {
+      await pipeline.run((run) => job.open(run));
+    } finally {
+      checkpointer.close();
+    }
   }
 
   /** Whoever gives up before a first run is ready may not know that it has left something. */

@@ -4,7 +4,7 @@
 import { clock } from "../base/clock.ts";
 import type { WalBatch } from "../wal/batch.ts";
 
-/** WAL that is always at hand would keep timers and signals waiting for longer than this. */
+/** While WAL is always at hand, timers and signals are served only because we yield this often. */
 const MAX_BUSY_MILLISECONDS = 50;
 
 type Arrival = { readonly batch: WalBatch | undefined } | { readonly error: unknown };

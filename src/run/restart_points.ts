@@ -41,11 +41,12 @@ export class RestartPoints {
   }
 
   /**
-   * To be called between batches, for a cursor that will say `doneLsn`.
+   * Makes the candidate the newest point if it has become free, and saves a new candidate if one is
+   * due. To be called between batches, for a cursor that will say `doneLsn`.
    *
    * @param lsn The mirror has taken all the WAL before this, and no more.
    * @param hold Is asked only if `lsn` is to be a candidate.
-   * @param isLast There will be no later chance.
+   * @param isLast Whether this is the run's last checkpoint, at which a candidate must be free at once.
    */
   advance(
     mirror: Mirror,
@@ -56,7 +57,8 @@ export class RestartPoints {
   ): void {
     this.#promote(doneLsn);
     const start = clock.now();
-    if (lsn <= this.points[0].lsn || (!isLast && (this.#candidate || start < this.#dueAt))) return;
+    const isDue = isLast || (!this.#candidate && start >= this.#dueAt);
+    if (!isDue || lsn <= this.points[0].lsn) return;
     const { isFree, open } = hold();
     if (isLast && !isFree()) return;
     // The mirror's own position stops at its last record, short of a segment's padding.
@@ -79,7 +81,7 @@ export class RestartPoints {
   }
 }
 
-/** One point of each level is kept. */
+/** How many times four divides a serial, up to the top level. Each level keeps only its newest point. */
 function levelOf(serial: number): number {
   let level = 0;
   while (level < TOP_LEVEL && serial % 4 ** (level + 1) === 0) level++;
