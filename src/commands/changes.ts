@@ -3,12 +3,11 @@
 import { planRun, type RunPlan } from "../archive/plan.ts";
 import type { Log } from "../base/errors.ts";
 import type { Mirror } from "../catalog/mirror.ts";
-import { commitsLeftOut, warnOfEarlyEnd } from "../decode/coverage.ts";
+import { commitsLeftOut, walNeededFrom, warnOfEarlyEnd } from "../decode/coverage.ts";
 import type { ChangeStage, ChangeSummary, FileOptions } from "../run/change_stage.ts";
 import { Pipeline } from "../run/pipeline.ts";
 import { FileSource } from "../sources/file_source.ts";
 import { type Lsn, minLsn } from "../wal/lsn.ts";
-import { xidPrecedes } from "../wal/xid.ts";
 import { openChanges, type Wiring } from "./change_wiring.ts";
 import type { InputOptions } from "./input.ts";
 
@@ -16,7 +15,7 @@ export interface ChangesJob extends Pick<Wiring, "output" | "decoding"> {
   readonly input: InputOptions;
   readonly catalog: Mirror;
   /** Which commits to give. */
-  readonly commits: Omit<FileOptions, "windowStart">;
+  readonly commits: Omit<FileOptions, "windowStart" | "timeline">;
   readonly log: Log;
 }
 
@@ -36,7 +35,9 @@ export async function changes(job: ChangesJob): Promise<ChangesResult> {
   });
   // Siblings before the named files are read for what they share, and give no commits.
   const hasSiblings = plan.stream === undefined && plan.before.length > 0;
-  const files = { ...commits, windowStart: hasSiblings ? source.reader.windowStart : undefined };
+  const windowStart = hasSiblings ? source.reader.windowStart : undefined;
+  const timeline = plan.stream === undefined ? plan.files.at(-1)?.timeline : undefined;
+  const files = { ...commits, windowStart, timeline };
   const pipeline = new Pipeline({ source, mirrors: [catalog], endLsn: commits.endLsn, log });
   await output.check?.(pipeline.stopped);
   if (catalog.database !== undefined) output.checkCatalog?.(catalog);
@@ -56,13 +57,7 @@ export async function changes(job: ChangesJob): Promise<ChangesResult> {
 /** WAL from before the catalog matters only for transactions that were under way when it was taken. */
 async function planChanges(job: ChangesJob): Promise<{ plan: RunPlan; skipsEarlierWal?: boolean }> {
   const { input, catalog, commits: { startLsn, startTime } } = job;
-  const { runningAtSnapshot: running } = catalog.transactions;
-  const isAnyOlder = running?.openTops.some((xid) => xidPrecedes(xid, running.firstLinkedXid));
-  const neededFrom = isAnyOlder
-    ? 0n
-    : running?.openTops.length
-    ? running.firstLinkedLsn
-    : catalog.lsn;
+  const neededFrom = walNeededFrom(catalog);
   const plan = await planRun(input.inputs, { ...input, catalog, neededFrom });
   if (plan.stream !== undefined) return { plan };
   const { files } = plan;

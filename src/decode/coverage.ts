@@ -164,6 +164,13 @@ export function warnOfEarlyEnd(
   onWarning?.({ code: "WAL_ENDS_EARLY", message });
 }
 
+/** Where the WAL starts that the transactions need which were open at a catalog. Zero if that is not known. */
+export function walNeededFrom({ lsn, transactions: { runningAtSnapshot: running } }: Mirror): Lsn {
+  if (!running?.openTops.length) return lsn;
+  const isAnyOlder = running.openTops.some((xid) => xidPrecedes(xid, running.firstLinkedXid));
+  return isAnyOlder ? 0n : running.firstLinkedLsn;
+}
+
 /** The warning for a run that gave no change, though its WAL has commits older than the catalog. */
 export function commitsLeftOut(catalogLsn: Lsn): Warning {
   const point = formatLsn(catalogLsn);

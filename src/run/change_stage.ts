@@ -32,8 +32,11 @@ import type {
   StageReport,
 } from "./stage.ts";
 
-export interface ChangeOptions
-  extends Pick<DecodeOptions, "memoryBytes" | "spillDir" | "unknownAsHex" | "rawEncoding"> {
+export interface ChangeOptions extends
+  Pick<
+    DecodeOptions,
+    "memoryBytes" | "spillDir" | "unknownAsHex" | "rawEncoding" | "skipIncomplete"
+  > {
   readonly selection: Selection;
   /** With this, the destination gets no change to a table before that table has been loaded. */
   readonly initialLoad?: boolean;
@@ -51,6 +54,8 @@ export interface FileOptions extends CommitRange, Pick<DecodeOptions, "skipIncom
   readonly database: number | string;
   /** Commits before this are not the user's concern, though the WAL has them. */
   readonly windowStart?: Lsn;
+  /** The last timeline of the input, unless that is a pipe. */
+  readonly timeline?: number;
 }
 
 /** The totals of a run over files. */
@@ -93,7 +98,7 @@ export class ChangeStage implements Stage {
   readonly #loader: Loader | undefined;
   readonly #branch: Branch<Iterable<DecodedEvent>>;
   readonly #reminder = new Reminder(0);
-  /** Whether commits are delivered. A first run omits them until `#mayStart`. */
+  /** Whether commits are delivered. The first run from a server omits them until `#mayStart`. */
   #hasStarted: boolean;
   #batchCount = 0;
   #unfinished = 0;
@@ -105,7 +110,7 @@ export class ChangeStage implements Stage {
     this.#options = options;
     this.#destination = destination;
     this.#toast = toast;
-    this.#hasStarted = Boolean(files || SAVED_CHANGES.in(progress));
+    this.#hasStarted = Boolean(!run.source.server || SAVED_CHANGES.in(progress));
     const copiesRows = isLoading(run, options);
     if (copiesRows || toast?.seed) {
       const load = { copiesRows, limits: options.loadLimits!, seed: toast?.seed?.bind(toast) };
@@ -113,11 +118,15 @@ export class ChangeStage implements Stage {
       if (toast) toast.ledger = this.#loader.ledger;
     }
     const loadsTables = this.#loader !== undefined;
-    const resumes = progress.points.find(({ lsn }) => lsn === mirror.lsn)?.open ?? [];
+    const point = progress.points.find(({ lsn }) => lsn === mirror.lsn);
+    // An archive's first point is the user's catalog, of which no run has noted what was open.
+    const isAtCatalog = !run.source.server && point?.serial === 0;
+    const resumes = isAtCatalog ? undefined : point?.open ?? [];
     const start = files
       ? { windowStart: files.windowStart }
       : { windowStart: options.rewindLsn ?? progress.doneLsn, resumes };
     const stream = new DecodeStream({
+      skipIncomplete: options.skipIncomplete,
       ...files,
       catalog: mirror,
       memoryBytes: options.memoryBytes,
@@ -142,7 +151,7 @@ export class ChangeStage implements Stage {
     this.#branch = new Branch(stream, (events, batch) => this.#take(events, batch));
     const wantsDefinitions = selection.wantsDefinitions || stream.followsDdl || loadsTables;
     this.needs = { database: files?.database ?? mirror.database, wantsDefinitions };
-    if (!loadsTables) this.#warnOfPartialTransactions(resumes);
+    if (!loadsTables) this.#warnOfPartialTransactions(resumes ?? []);
   }
 
   async open(): Promise<void> {
@@ -194,7 +203,11 @@ export class ChangeStage implements Stage {
     const always: Prepared = {
       hold: () => {
         const haveEnded = open.watch();
-        return { isFree: () => this.#hasStarted && haveEnded(), open: open.states() };
+        // From an archive, the transactions that were open at the catalog are delivered too, and only
+        // a run that starts at the catalog can tell whether it has all their records.
+        const mayLeaveCatalog = (): boolean =>
+          this.#run.source.server ? this.#hasStarted : this.#decoder.olderOpen.size === 0;
+        return { isFree: () => mayLeaveCatalog() && haveEnded(), open: open.states() };
       },
       saved: isDropped ? () => Promise.reject(this.#databaseDropped()) : undefined,
     };

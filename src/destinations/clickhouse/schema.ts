@@ -194,7 +194,7 @@ export class Schema {
         "CLICKHOUSE_STATE",
         `ClickHouse's ${name} has rows from beyond ${formatLsn(this.#lsn)}, where this stream ` +
           "starts, and those would outrank its changes",
-        "Pass --initial-load",
+        "Pass --initial-load, or name another database in --clickhouse",
       );
     }
     if (!isLoading && journal.position !== positionBefore(this.#lsn)) {
