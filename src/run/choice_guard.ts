@@ -49,8 +49,8 @@ export async function requireAllWereChosen(run: Run, choice: TableChoice): Promi
 /** Makes a test of whether the cursor shows that a table was left out. */
 function leftOutBy(progress: Progress): (oid: number) => boolean {
   const load = SAVED_LOAD.in(progress);
-  if (!load) {
-    // Without a ledger, it records only the tables whose changes an open transaction had passed over.
+  if (!load || (load.isDue && !load.loaded)) {
+    // Until a load has ended, it records only the tables whose changes an open transaction had passed over.
     const skipped = new Set(progress.points[0].open?.flatMap(([, oids]) => oids));
     return (oid) => skipped.has(oid);
   }
