@@ -2,7 +2,6 @@ import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { buildModule } from "../../src/destinations/shadow/module/build.ts";
 import { readModule } from "../../src/destinations/shadow/module/module_file.ts";
-import { MODULE_SOURCE } from "../../src/destinations/shadow/module/source.ts";
 import { run } from "../../tools/process.ts";
 import { fromRoot } from "../../tools/root.ts";
 import { assertSameBytes, readFolder, Scratch } from "../support/fixtures.ts";
@@ -32,9 +31,8 @@ function standIn(scratch: Scratch, name: string, lines: string[], status = 0) {
   return folder;
 }
 
-Deno.test("source.ts holds walsieve.c, and `module source` prints it", async () => {
-  assert(MODULE_SOURCE === Deno.readTextFileSync(SOURCE), "Run `deno task module`");
-  assert.equal((await moduleCommand(["source"])).stdout, MODULE_SOURCE);
+Deno.test("`module source` prints walsieve.c", async () => {
+  assert.equal((await moduleCommand(["source"])).stdout, Deno.readTextFileSync(SOURCE));
 });
 
 testOnEachMajor("A built module is accepted for its major", async (major) => {

@@ -11,8 +11,6 @@ import { SHADOW_APPLICATION } from "./walsender.ts";
 
 export type ServerSettings = Readonly<Record<string, string | number>>;
 
-export type { ServerSettings as Settings };
-
 export interface Configuration {
   /** The shadow's folder, as an absolute path. */
   readonly folder: string;
