@@ -16,7 +16,7 @@ import { identifySystem, startReplication } from "../../src/pg/replication.ts";
 import { concat } from "../../src/base/bytes.ts";
 import { type Lsn, parseLsn } from "../../src/wal/lsn.ts";
 import { segmentStart } from "../../src/wal/segment_name.ts";
-import { Cluster, type Settings } from "../../tools/postgres/cluster.ts";
+import { Cluster, type ServerSettings } from "../../tools/postgres/cluster.ts";
 import { run } from "../../tools/process.ts";
 import { open } from "../pg/support.ts";
 
@@ -39,7 +39,7 @@ export function until(condition: () => unknown, explain: () => string = () => ""
   return poll(() => `${condition}\n${explain()}`, condition);
 }
 
-export function createSource(major: number, settings: Settings = {}) {
+export function createSource(major: number, settings: ServerSettings = {}) {
   return Cluster.create(major, { settings: { wal_keep_size: "256MB", ...settings } });
 }
 

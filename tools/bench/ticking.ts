@@ -2,7 +2,7 @@
 // commit. Commits are not flushed to disk.
 
 import { freePort } from "../free_port.ts";
-import { Cluster, type Settings } from "../postgres/cluster.ts";
+import { Cluster, type ServerSettings } from "../postgres/cluster.ts";
 import { MAJOR } from "./workloads.ts";
 
 /** pgbench's own transaction of four changes and then the time, or the time alone. */
@@ -12,7 +12,7 @@ type Script = typeof SCRIPTS[number];
 const INSERT =
   "INSERT INTO tick VALUES (extract(epoch FROM clock_timestamp()) * 1e6, 'a short note');";
 
-export async function tickingServer(settings: Settings = {}): Promise<Cluster> {
+export async function tickingServer(settings: ServerSettings = {}): Promise<Cluster> {
   const server = await Cluster.create(MAJOR, {
     segmentMegabytes: 16,
     settings: { autovacuum: "on", listen_addresses: "127.0.0.1", port: freePort(), ...settings },

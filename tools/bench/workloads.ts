@@ -4,7 +4,7 @@ import { existsSync } from "node:fs";
 import { formatBytes } from "../../src/base/wording.ts";
 import { takeSnapshot } from "../../src/commands/snapshot.ts";
 import { SNAPSHOT_FORMAT } from "../../src/seed/snapshot.ts";
-import { Cluster, type Settings } from "../postgres/cluster.ts";
+import { Cluster, type ServerSettings } from "../postgres/cluster.ts";
 import { ensurePostgres, toolsFolder } from "../postgres/install.ts";
 import { run } from "../process.ts";
 import { fromRoot } from "../root.ts";
@@ -13,7 +13,7 @@ import type { Case } from "./timing.ts";
 export const MAJOR = 17;
 
 /** No checkpoint comes unasked, so a workload has the same page images every time. */
-export const SETTINGS: Settings = {
+export const SETTINGS: ServerSettings = {
   shared_buffers: "512MB",
   max_wal_size: "32GB",
   checkpoint_timeout: "1d",
@@ -22,7 +22,7 @@ export const SETTINGS: Settings = {
 export interface Recipe {
   /** Names the cached folder. A changed recipe needs a new name, or that folder removed. */
   readonly name: string;
-  readonly settings?: Settings;
+  readonly settings?: ServerSettings;
   /** What the cluster holds before the snapshot. Its WAL is not kept. */
   readonly setUp?: (cluster: Cluster) => Promise<unknown>;
   readonly work: (cluster: Cluster) => Promise<unknown>;
@@ -71,7 +71,10 @@ export async function workload(recipe: Recipe): Promise<Workload> {
 }
 
 /** Starts a server on a workload's kept data directory, which outlives it. */
-export async function startServer({ data }: Workload, settings: Settings = {}): Promise<Cluster> {
+export async function startServer(
+  { data }: Workload,
+  settings: ServerSettings = {},
+): Promise<Cluster> {
   const cluster = new Cluster(MAJOR, await ensurePostgres(MAJOR));
   await Deno.symlink(data, cluster.data);
   cluster.configure({ archive_mode: "off", listen_addresses: "", port: 5432, ...settings });

@@ -6,14 +6,14 @@ import { run, type RunOptions, type RunResult } from "../process.ts";
 import { makeServerFolder } from "../scratch.ts";
 import { ensurePostgres } from "./install.ts";
 
-export type Settings = Record<string, string | number>;
+export type ServerSettings = Record<string, string | number>;
 
 export interface ClusterOptions {
   /** The WAL segment size. The default of 1 MB makes records cross segments often. */
   segmentMegabytes?: number;
   /** Whether finished segments are copied to {@link Cluster.archive}. */
   archive?: boolean;
-  settings?: Settings;
+  settings?: ServerSettings;
   initdbArgs?: string[];
   /** The `bin` folder of another build of this major, such as one with an extension. */
   bin?: string;
@@ -21,7 +21,7 @@ export interface ClusterOptions {
   beforeStart?: (cluster: Cluster) => Promise<unknown>;
 }
 
-const DEFAULT_SETTINGS: Settings = {
+const DEFAULT_SETTINGS: ServerSettings = {
   listen_addresses: "",
   fsync: "off",
   autovacuum: "off",
@@ -81,7 +81,7 @@ export class Cluster implements AsyncDisposable {
   }
 
   /** Appends settings, which take effect at the next start or reload. */
-  configure(settings: Settings): void {
+  configure(settings: ServerSettings): void {
     this.port = Number(settings.port ?? this.port);
     const lines = Object.entries({ ...settings, unix_socket_directories: this.folder })
       .map(([name, value]) => `${name} = '${String(value).replaceAll("'", "''")}'\n`);
