@@ -10,8 +10,9 @@ Deno.test("the zstd and brotli decoders for Deno 1 pass the tests of the usual o
   const map = `${scratch.root}/map.json`;
   await writeImportMap(map, deno1Overrides());
   const { stdout } = await run(Deno.execPath(), [
-    ...["test", "-A", "--no-check", "--import-map", map, "--filter", "/zst|br:|variant/"],
+    ...["test", "-A", "--no-check", "--import-map", map, "--filter", "/[zZ]st|br:|variant/"],
     fromRoot("tests/archive/read_input_test.ts"),
+    fromRoot("tests/wal/decompress_test.ts"),
   ], { env: { NO_COLOR: "1" } });
   assert.match(stdout, /ok \| 1\d passed/);
 });

@@ -34,8 +34,8 @@ export const COMPILE_FLAGS: readonly string[] = [
 export interface Overrides {
   /** Maps a module of the sources to the one that replaces it, by paths in the project. */
   readonly standIns?: Readonly<Record<string, string>>;
-  /** Maps an import specifier to a file. The import's default is that file in base64. */
-  readonly embedded?: Readonly<Record<string, string | URL>>;
+  /** Maps an import specifier to a file or to bytes. The import's default is those in base64. */
+  readonly embedded?: Readonly<Record<string, string | URL | Uint8Array>>;
 }
 
 /** These modules load a file from Deno's cache. Their stand-ins carry the file instead. */
@@ -100,7 +100,8 @@ export async function writeImportMap(
   const scopes: Record<string, Record<string, string>> = {};
   for (const [specifier, file] of Object.entries(embedded)) {
     const module = `./${specifier.replace(":", "-")}.js`;
-    const base64 = Buffer.from(await Deno.readFile(file)).toString("base64");
+    const bytes = file instanceof Uint8Array ? file : await Deno.readFile(file);
+    const base64 = Buffer.from(bytes).toString("base64");
     await Deno.writeTextFile(`${dirname(mapPath)}/${module}`, `export default "${base64}";`);
     imports[specifier] = module;
   }

@@ -14,6 +14,7 @@ import { condaInstall } from "../../postgres/install.ts";
 import { run } from "../../process.ts";
 import { bundle, COMPILE_FLAGS, type Overrides, WORKERS } from "../bundle.ts";
 import { brotliWasmUrl } from "./brotli_package.ts";
+import { zstdWasm } from "./zstd_package.ts";
 
 /** The newest Deno that can serve as its own runtime base, and so needs no download to compile. */
 export const DENO1_VERSION = "1.41.0";
@@ -60,6 +61,6 @@ export function deno1Overrides(): Overrides {
   const standIns = paths.map((path) => [`src/${path}`, `tools/compile/deno1/src/${path}`]);
   return {
     standIns: Object.fromEntries(standIns),
-    embedded: { "embedded:brotli-wasm": brotliWasmUrl() },
+    embedded: { "embedded:brotli-wasm": brotliWasmUrl(), "embedded:zstd-wasm": zstdWasm() },
   };
 }
