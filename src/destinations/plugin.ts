@@ -4,7 +4,7 @@ import type { Log } from "../base/errors.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import type { TextOptions } from "../decode/row_text.ts";
 import type { FormatOptions } from "../formats/options.ts";
-import type { ChangeStage, ToastSource } from "../run/change_stage.ts";
+import type { ChangeStage, FileOptions, ToastSource } from "../run/change_stage.ts";
 import type { Cursor, Progress, RestartPoint } from "../run/cursor.ts";
 import type { Destination, Selection } from "../run/destination.ts";
 import type { ServerChecks } from "../run/job.ts";
@@ -12,7 +12,7 @@ import type { Monitor } from "../run/monitor.ts";
 import type { Run } from "../run/stage.ts";
 import type { StateFolder } from "../run/state_folder.ts";
 import type { Lsn } from "../wal/lsn.ts";
-import type { Flag, FlagValues } from "./flags.ts";
+import type { CommandName, Flag, FlagValues } from "./flags.ts";
 
 /**
  * Every command loads every plug-in, so each method imports what it needs only when it is called.
@@ -24,6 +24,8 @@ export interface Plugin<Flags = FlagValues> {
   /** What messages and the help call it. */
   readonly title: string;
   readonly flags: readonly Flag[];
+  /** Its lines among each command's examples in the help. */
+  readonly examples?: Partial<Record<CommandName, readonly string[]>>;
   /** If it takes changes: checks the flags, and opens nothing yet. */
   output?(flags: Flags, options: OutputOptions): Promise<Output>;
   /** If it can keep the values that updates leave unchanged: the same. */
@@ -42,6 +44,8 @@ export interface OutputOptions extends TextOptions {
   readonly isCursorFinal: boolean;
   /** Whether the run has a state folder. */
   readonly hasState: boolean;
+  /** Whether it has only WAL, and so can never have a load or a TOAST store. */
+  readonly isOffline?: boolean;
   readonly log: Log;
 }
 
@@ -65,6 +69,8 @@ export interface Output {
 /** The changes of one run, as an output sees them. */
 export interface Changes {
   readonly toast: ToastSource | undefined;
+  /** Only in a run over files, which has no cursor: the commits that it gives. */
+  readonly files?: FileOptions;
   /** Whether each table's rows are loaded before its changes. */
   readonly isLoading: boolean;
   /** If not, whether this table will be loaded all the same. */
