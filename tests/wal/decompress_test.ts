@@ -88,20 +88,6 @@ Deno.test("decompressZstd reads what zstd compressed, and nothing less or more",
   }
 });
 
-Deno.test("decompressZstd accepts a damaged frame only if zstd reads the same from it", async () => {
-  const random = new Random(4);
-  const plain = mixedBytes(random, 8192);
-  const source = await compress(`zstd --no-check --stream-size=${plain.length}`, plain);
-  let refused = 0;
-  for (let round = 0; round < 150; round++) {
-    const damaged = flipBit(source, random.below(8 * source.length));
-    const result = guarded(decompressZstd, damaged, plain.length);
-    if (result) assert.deepEqual(result, await compress("zstd -d", damaged));
-    else refused++;
-  }
-  assert(refused > 0);
-});
-
 Deno.test("a match that reaches before the output, or nowhere, is refused", () => {
   for (const distance of [0, 2]) {
     assert(!decompressPglz(Uint8Array.of(0b10, 65, 0x00, distance), new Uint8Array(4)));

@@ -1,6 +1,5 @@
 // What the codecs have in common: their signature, their faults and their ways of reading.
 
-import { littleEndian } from "../../wal/zstd.ts";
 import type { ByteSource } from "../byte_source.ts";
 
 /** Decodes a source to its end. A chunk is valid until the next one is pulled. */
@@ -54,6 +53,13 @@ export async function peek(source: ByteSource, count: number): Promise<Uint8Arra
 export async function take(source: ByteSource, count: number): Promise<Uint8Array> {
   await peek(source, count);
   return source.consume(count);
+}
+
+/** Reads an unsigned little-endian number. It is exact below 2 ** 53. */
+export function littleEndian(bytes: Uint8Array, at: number, size: number): number {
+  let value = 0;
+  while (size-- > 0) value = value * 256 + bytes[at + size];
+  return value;
 }
 
 /** Consumes a little-endian number of `size` bytes. */

@@ -1,12 +1,12 @@
 // The LZ4 frame format, and the legacy format of `lz4 -l`.
 
 import { decodeLz4Block } from "../../wal/lz4.ts";
-import { littleEndian } from "../../wal/zstd.ts";
 import type { ByteSource } from "../byte_source.ts";
 import {
   BadData,
   checkStated,
   CutShort,
+  littleEndian,
   peek,
   skipSkippableFrames,
   take,

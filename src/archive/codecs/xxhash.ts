@@ -1,4 +1,4 @@
 import loadXxhash from "npm:xxhash-wasm@1.1.0";
 
-/** The hashes that zstd and lz4 use as checksums. */
+/** The hash that lz4 uses as its checksum. */
 export const xxhash: Awaited<ReturnType<typeof loadXxhash>> = await loadXxhash();

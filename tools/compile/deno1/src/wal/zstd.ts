@@ -2,8 +2,6 @@
 
 import { libzstd } from "../../libzstd.ts";
 
-export * from "../../../../../src/wal/zstd.ts";
-
 export function decompressZstd(source: Uint8Array, target: Uint8Array): boolean {
   const zstd = libzstd();
   const sourceAt = zstd.malloc(source.length + target.length);
