@@ -1,6 +1,8 @@
 // The LZ4 frame format, and the legacy format of `lz4 -l`.
 
+import loadXxhash from "npm:xxhash-wasm@1.1.0";
 import { decodeLz4Block } from "../../wal/lz4.ts";
+import { borrowBuffer, returnBuffer } from "../buffer_pool.ts";
 import type { ByteSource } from "../byte_source.ts";
 import {
   BadData,
@@ -13,14 +15,15 @@ import {
   takeNumber,
   unsupported,
 } from "./codec.ts";
-import { OutputWindow } from "./output_window.ts";
-import { xxhash } from "./xxhash.ts";
+
+const xxhash = await loadXxhash();
 
 const FRAME_MAGIC = 0x184d2204;
 const LEGACY_MAGIC = 0x184c2102;
 const LEGACY_BLOCK_BYTES = 8 * 1024 * 1024;
 /** `LZ4_compressBound` of a legacy block. All magic numbers are larger. */
 const MAX_LEGACY_BODY_BYTES = LEGACY_BLOCK_BYTES + Math.floor(LEGACY_BLOCK_BYTES / 255) + 16;
+/** How far back a match may reach, into earlier blocks too unless they are independent. */
 const HISTORY_BYTES = 64 * 1024;
 
 const INDEPENDENT_BLOCKS = 0x20;
@@ -45,23 +48,25 @@ export async function* decode(source: ByteSource): AsyncGenerator<Uint8Array> {
     const magic = await takeNumber(source, 4);
     if (magic !== LEGACY_MAGIC) checkStated("magic number", FRAME_MAGIC, magic);
     const frame = magic === LEGACY_MAGIC ? undefined : await readDescriptor(source);
-    const window = new OutputWindow(HISTORY_BYTES, frame?.blockBytes ?? LEGACY_BLOCK_BYTES);
+    const buffer = borrowBuffer(frame ? HISTORY_BYTES + frame.blockBytes : LEGACY_BLOCK_BYTES);
     try {
-      yield* frame ? decodeFrame(source, window, frame) : decodeLegacyFrame(source, window);
+      yield* frame ? decodeFrame(source, buffer, frame) : decodeLegacyFrame(source, buffer);
     } finally {
-      window.close();
+      returnBuffer(buffer);
     }
   }
 }
 
 async function* decodeFrame(
   source: ByteSource,
-  window: OutputWindow,
+  buffer: Uint8Array,
   { flags, blockBytes, contentBytes }: FrameDescriptor,
 ): AsyncGenerator<Uint8Array> {
   const hash = flags & CONTENT_CHECKSUM ? xxhash.create32() : undefined;
   const checksumBytes = flags & BLOCK_CHECKSUMS ? 4 : 0;
   let size = 0;
+  // Each block is decoded after the history, which lies at the start of the buffer.
+  let historyBytes = 0;
   while (true) {
     const header = await takeNumber(source, 4);
     if (header === END_MARK) break;
@@ -69,17 +74,17 @@ async function* decodeFrame(
     if (bodyBytes > blockBytes) {
       throw new BadData(`expected a block of at most ${blockBytes} bytes, found ${bodyBytes}`);
     }
-    if (flags & INDEPENDENT_BLOCKS) window.end = 0;
     if (await source.fill(bodyBytes + checksumBytes) && checksumBytes > 0) {
       const found = xxhash.h32Raw(source.available.subarray(0, bodyBytes));
       checkStated("block checksum", littleEndian(source.available, bodyBytes, 4), found);
     }
-    for (const chunk of decodeBlock(source, window, bodyBytes, header >= STORED)) {
-      yield chunk;
-      // Hashing after the yield spares it for a reader that wants only the segment's header.
-      hash?.update(chunk);
-      size += chunk.length;
-    }
+    const target = buffer.subarray(0, historyBytes + blockBytes);
+    const end = yield* decodeBlock(source, bodyBytes, header >= STORED, target, historyBytes);
+    // Hashing after the yield spares it for a reader that wants only the segment's header.
+    hash?.update(buffer.subarray(historyBytes, end));
+    size += end - historyBytes;
+    historyBytes = flags & INDEPENDENT_BLOCKS ? 0 : Math.min(end, HISTORY_BYTES);
+    buffer.copyWithin(0, end - historyBytes, end);
     await take(source, checksumBytes);
   }
   checkStated("size", contentBytes, size);
@@ -108,30 +113,33 @@ async function readDescriptor(source: ByteSource): Promise<FrameDescriptor> {
 /** A legacy frame has no end mark: it runs to the end of the file or to the next magic number. */
 async function* decodeLegacyFrame(
   source: ByteSource,
-  window: OutputWindow,
+  buffer: Uint8Array,
 ): AsyncGenerator<Uint8Array> {
   while (await source.fill()) {
     const bodyBytes = littleEndian(await peek(source, 4), 0, 4);
     if (bodyBytes > MAX_LEGACY_BODY_BYTES) return;
     source.consume(4);
     await source.fill(bodyBytes);
-    window.end = 0;
-    yield* decodeBlock(source, window, bodyBytes, false);
+    yield* decodeBlock(source, bodyBytes, false, buffer, 0);
   }
 }
 
-/** Decodes a block that has been read ahead. Of a cut block it yields what there is, then throws. */
+/**
+ * Decodes a block that has been read ahead into `target` from `start` on, and returns where its output
+ * ends. Of a cut block it yields what there is, then throws.
+ */
 function* decodeBlock(
   source: ByteSource,
-  window: OutputWindow,
   bodyBytes: number,
   isStored: boolean,
-): Generator<Uint8Array> {
+  target: Uint8Array,
+  start: number,
+): Generator<Uint8Array, number> {
   const body = source.consume(bodyBytes);
-  const target = window.nextBlock();
-  if (isStored) target.set(body, window.end);
-  const end = isStored ? window.end + body.length : decodeLz4Block(body, target, window.end);
-  yield window.advance(end < 0 ? ~end : end);
+  if (isStored) target.set(body, start);
+  const end = isStored ? start + body.length : decodeLz4Block(body, target, start);
+  yield target.subarray(start, end < 0 ? ~end : end);
   if (body.length < bodyBytes) throw new CutShort();
   if (end < 0) throw new BadData("expected a sound block, found a damaged one");
+  return end;
 }
