@@ -19,6 +19,8 @@ export interface ChoiceOptions {
   readonly asText?: readonly string[];
   /** Whether something supplies the long values that an update leaves unchanged. */
   readonly hasToast: boolean;
+  /** Whether nothing can. A table that may need them is then taken until an update really does. */
+  readonly isOffline?: boolean;
 }
 
 /** A later run has other remedies, since it sees the definitions at its cursor and not today's. */
@@ -50,8 +52,10 @@ export class Choices implements Selection {
   readonly #logs: TableList | undefined;
   readonly #texts: ReadonlySet<string>;
   readonly #hasToast: boolean;
+  readonly #isOffline: boolean | undefined;
 
-  constructor({ tables, hasStrictNames, appendOnly, asText = [], hasToast }: ChoiceOptions) {
+  constructor(options: ChoiceOptions) {
+    const { tables, hasStrictNames, appendOnly, asText = [], hasToast, isOffline } = options;
     const wrong = asText.find((name) => !/.\../s.test(name));
     if (wrong !== undefined) {
       throw usageError(`Expected a column, found "${wrong}"`, "Write --as-text TABLE.COLUMN");
@@ -62,6 +66,7 @@ export class Choices implements Selection {
     this.tableLists = [this.named ?? [], this.#logs ?? []].flat();
     this.#texts = new Set(asText);
     this.#hasToast = hasToast;
+    this.#isOffline = isOffline;
     this.hasStrictNames = hasStrictNames;
   }
 
@@ -136,6 +141,7 @@ export class Choices implements Selection {
       keyless.flat(),
       REMEDIES[run].key,
     );
+    if (this.#isOffline) return;
     refuse(
       "CLICKHOUSE_UNCHANGED",
       "With --toast disabled, an update would lack the long values that it leaves unchanged in",
