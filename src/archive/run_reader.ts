@@ -1,6 +1,7 @@
 // Reads a planned run through a WalkStream, and says in which file each LSN lies.
 
 import { type Position, WalsieveError, type Warning, type WarningHandler } from "../base/errors.ts";
+import { feed } from "../base/feed.ts";
 import { endLsnOf, type WalBatch } from "../wal/batch.ts";
 import { CUT_REMEDY } from "../wal/end_messages.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
@@ -66,7 +67,7 @@ export class RunReader {
     const chunks = this.#chunks();
     let tail: WalBatch[] = [];
     try {
-      for await (const batch of ReadableStream.from(chunks).pipeThrough(this.#stream)) {
+      for await (const batch of feed(this.#stream, chunks)) {
         if (this.end) {
           tail.push(batch);
           continue;
@@ -208,7 +209,7 @@ export class RunReader {
     }
     try {
       const stream = new WalkStream({ lendsBuffers: true });
-      for await (const batch of ReadableStream.from(chunks()).pipeThrough(stream)) {
+      for await (const batch of feed(stream, chunks())) {
         if (batch.offsets.length > 0 && endLsnOf(batch) > lsn) return true;
       }
     } catch (again) {

@@ -5,6 +5,7 @@
 // is exactly as far as they are.
 
 import { assert, type Log } from "../base/errors.ts";
+import { feed } from "../base/feed.ts";
 import { Marker } from "../base/pull_stream.ts";
 import { pendingFailure, unlessAborted, within } from "../base/waiting.ts";
 import type { Mirror } from "../catalog/mirror.ts";
@@ -37,7 +38,7 @@ export interface PipelineOptions {
 
 /** How long the end of a run waits for a step that is under way. */
 const STEP_MILLISECONDS = 2000;
-/** A stop waits this long for progress. A consumer must outlive its last read by less than that. */
+/** A stop waits this long for progress. It must exceed the grace period in delivery.ts. */
 const BLOCKED_MILLISECONDS = 8000;
 
 const NO_PROGRESS: Progress = { database: "", doneLsn: 0n, timelines: [], points: [], outputs: {} };
@@ -63,6 +64,7 @@ export class Pipeline implements Run {
   isClosing = false;
   readonly #mirrors: readonly Mirror[];
   readonly #checkpointer: Checkpointer | undefined;
+  readonly #isStoppable: boolean;
   readonly #halting = new AbortController();
   readonly #failure = pendingFailure();
   readonly fail = this.#failure.reject;
@@ -79,6 +81,7 @@ export class Pipeline implements Run {
     this.progress = checkpointer?.state.cursor?.progress ?? NO_PROGRESS;
     this.readLsn = source.startLsn ?? mirrors[0].lsn;
     this.#mirrors = mirrors;
+    this.#isStoppable = signal !== undefined;
     this.#checkpointer = checkpointer;
     checkpointer?.attach(this);
   }
@@ -173,10 +176,15 @@ export class Pipeline implements Run {
     await open(this);
     if (this.stopped.aborted) return;
     this.classifier = this.#makeClassifier();
-    const piping = ReadableStream.from(this.#inputs())
-      .pipeThrough(new ClassifyStream<Step>({ lendsBuffers: true }, this.classifier))
-      .pipeTo(new WritableStream({ write: (item) => this.#current = this.#deliver(item) }));
-    await Promise.race([piping, this.#failure.promise]);
+    await Promise.race([this.#pump(), this.#failure.promise]);
+  }
+
+  async #pump(): Promise<void> {
+    const stream = new ClassifyStream<Step>({ lendsBuffers: true }, this.classifier);
+    for await (const item of feed(stream, this.#inputs())) {
+      this.#current = this.#deliver(item);
+      await this.#current;
+    }
   }
 
   #makeClassifier(): Classifier {
@@ -224,24 +232,31 @@ export class Pipeline implements Run {
 
   async *#walWithCheckpoints(): AsyncGenerator<WalBatch | Step> {
     const checkpointer = this.#checkpointer;
-    const intake = new Intake(this.source.batches(), this.halted);
+    const intake = this.#makeIntake();
     const schedule = (): void => checkpointer?.whenDue(() => intake.noteCheckpointDue());
     schedule();
     while (!this.isAtEnd) {
-      const whole = await intake.next();
-      if (whole === "end") return;
-      if (whole === "checkpoint") {
+      const arrival = await intake.next();
+      if (arrival === "end") return;
+      if (arrival === "checkpoint") {
         yield new Step(() => checkpointer!.start("periodic"));
         schedule();
         continue;
       }
-      const entered = checkpointer?.timelineEnteredBy(whole);
+      const entered = checkpointer?.timelineEnteredBy(arrival);
       if (entered) yield new Step(() => checkpointer!.enter(entered));
       const end = this.#isSetUp ? this.#lastCommitLsn : undefined;
-      const batch = recordsUpTo(whole, end === undefined ? undefined : end + 1n);
+      const batch = recordsUpTo(arrival, end === undefined ? undefined : end + 1n);
       yield batch;
-      if (batch.byteLength < whole.byteLength) return;
+      if (batch.byteLength < arrival.byteLength) return;
     }
+  }
+
+  /** A run with no checkpoint to take and no signal to obey is spared the cost of serving timers. */
+  #makeIntake(): Pick<Intake, "next" | "noteCheckpointDue"> {
+    const batches = this.source.batches();
+    if (this.#checkpointer || this.#isStoppable) return new Intake(batches, this.halted);
+    return { next: async () => (await batches.next()).value ?? "end", noteCheckpointDue() {} };
   }
 
   async #deliver(item: ClassifiedBatch | Step): Promise<void> {
