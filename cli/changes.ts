@@ -19,8 +19,10 @@ import {
   formatOptions,
   withChangeOptions,
 } from "./change_options.ts";
-import { chooseDestination } from "../src/commands/destination_choice.ts";
-import { withDestinationOptions } from "./destination_options.ts";
+import { chooseDestination, chosenPlugin } from "../src/commands/destination_choice.ts";
+import { PLUGINS } from "../src/destinations/registry.ts";
+import { explainOffline, OFFLINE_LOG } from "./offline.ts";
+import { examplesOf, withDestinationOptions } from "./destination_options.ts";
 import { parseTime } from "./times.ts";
 
 interface Flags extends InputFlags, ChangeFlags {
@@ -34,13 +36,14 @@ interface Flags extends InputFlags, ChangeFlags {
   quiet?: boolean;
 }
 
-const EXAMPLES = `
-Examples:
-  walsieve changes /archive --catalog shop.snapshot
-  walsieve changes /archive --catalog /backup --dbname shop -o tables=customer -o include-lsn
-  walsieve changes /archive --catalog shop.snapshot --format wal2json -o actions=delete \\
-    --start-time "2026-03-01 11:55+01" --end-time "2026-03-01 12:05+01"
-
+const HELP = `${
+  examplesOf("changes", [
+    "/archive --catalog shop.snapshot",
+    "/archive --catalog /backup --dbname shop -o tables=customer -o include-lsn",
+    "/archive --catalog shop.snapshot --format wal2json -o actions=delete \\\n" +
+    '    --start-time "2026-03-01 11:55+01" --end-time "2026-03-01 12:05+01"',
+  ])
+}
 The source must have had wal_level=logical, and the catalog must be older than the commits.`;
 
 export function changesCommand(): Command {
@@ -50,7 +53,8 @@ export function changesCommand(): Command {
   )
     .summary("print committed row changes")
     .description(
-      "Prints one database's committed row changes, in commit order, with no server running.",
+      "Prints one database's committed row changes in commit order, or fills tables with them, " +
+        "with no server running.",
     )
     .option("--dbname <db>", "the database, by name or OID (default: the catalog's)")
     .option("--startpos <lsn>", "only commits at or after this LSN", parsePosition)
@@ -67,7 +71,7 @@ export function changesCommand(): Command {
       parseMoneyDigits,
     )
     .option("-q, --quiet", "print no summary");
-  return withDestinationOptions(command).addHelpText("after", EXAMPLES).action(run);
+  return withDestinationOptions(command).addHelpText("after", HELP).action(run);
 }
 
 async function run(paths: string[], flags: Flags): Promise<void> {
@@ -101,17 +105,21 @@ async function run(paths: string[], flags: Flags): Promise<void> {
   const { changes } = await import("../src/commands/changes.ts");
   const requireSameName = watchDatabaseName(catalog, wanted);
   const database = chooseDatabase(catalog, wanted);
+  const plugin = chosenPlugin({ ...flags });
+  const sentTo = plugin === PLUGINS[0] ? undefined : plugin.title;
   const result = await changes({
     // A bar would be drawn between the lines.
-    input: Deno.stdout.isTerminal() ? { ...input, onProgress: undefined } : input,
+    input: !sentTo && Deno.stdout.isTerminal() ? { ...input, onProgress: undefined } : input,
     catalog,
     commits: { database, startLsn, endLsn, startTime, endTime, skipIncomplete },
     output,
     decoding: decodingOptions(flags),
-    log: LOG,
+    log: sentTo ? OFFLINE_LOG : LOG,
+  }).catch((error) => {
+    throw sentTo ? explainOffline(error) : error;
   });
   requireSameName();
-  say(flags.quiet ? "" : summary(result));
+  say(flags.quiet ? "" : summary(result, sentTo));
 }
 
 function isBackwards(start: bigint | undefined, end: bigint | undefined): boolean {
@@ -120,11 +128,13 @@ function isBackwards(start: bigint | undefined, end: bigint | undefined): boolea
 
 function summary(
   { transactions, bytes, firstLsn, lastLsn, unfinished, spilledBytes, startsAtLsn }: ChangesResult,
+  sentTo: string | undefined,
 ): string {
   const range = firstLsn === undefined
     ? ""
     : `, committed from ${formatLsn(firstLsn)} to ${formatLsn(lastLsn!)}`;
-  const lines = [`Printed ${plural(transactions, "transaction")} (${formatBytes(bytes)})${range}`];
+  const amount = `${plural(transactions, "transaction")} (${formatBytes(bytes)})`;
+  const lines = [(sentTo ? `Sent ${amount} to ${sentTo}` : `Printed ${amount}`) + range];
   if (startsAtLsn !== undefined) {
     lines.push(`  It began at ${formatLsn(startsAtLsn)}. Earlier commits need an earlier catalog`);
   }

@@ -1,6 +1,6 @@
-// The options, signals and log of every command that follows a live server.
+// The options, signals and log of every command that follows a server or an archive.
 
-import type { Mirror } from "../src/catalog/mirror.ts";
+import type { FollowingOptions } from "../src/commands/daemon.ts";
 import type { Job } from "../src/run/job.ts";
 import type { Address } from "../src/run/metrics.ts";
 import type { Lsn } from "../src/wal/lsn.ts";
@@ -11,7 +11,7 @@ import { onInterrupt } from "./signals.ts";
 import { consumerGone, OutputClosed } from "../src/stdio/stdio.ts";
 
 export interface DaemonFlags {
-  source: string;
+  source?: string;
   state?: string;
   slot?: string | false;
   archive?: string;
@@ -22,20 +22,24 @@ export interface DaemonFlags {
 
 export const DAEMON_FLAGS = ["slot", "archive", "endpos", "metrics", "logFormat"] as const;
 
-export function withSourceAndState(command: Command): Command {
+export function withSourceAndState(command: Command, needsServer = true): Command {
+  const help = "a primary or standby, as a libpq URL or key=value string";
   return command
-    .requiredOption("--source <conn>", "a primary or standby, as a libpq URL or key=value string")
+    .addOption(new Option("--source <conn>", help).makeOptionMandatory(needsServer))
     .requiredOption("--state <dir>", "a private folder in which to keep the position", parsePath);
 }
 
-export function withDaemonOptions(command: Command): Command {
+export function withDaemonOptions(
+  command: Command,
+  archiveHelp = "segments for WAL that the source no longer has",
+): Command {
   return command
     .option(
       "--slot <name>",
       "the physical replication slot to make or use (default: walsieve_ and the database or command)",
     )
     .option("--no-slot", "use no slot, at the risk that the source recycles WAL too soon")
-    .option("--archive <dir>", "segments for WAL that the source no longer has", parsePath)
+    .option("--archive <dir>", archiveHelp, parsePath)
     .option(
       "--endpos <lsn|now>",
       "exit after this position",
@@ -57,9 +61,10 @@ function parseAddress(text: string): Address {
   return { hostname: bracketed || name || "127.0.0.1", port: Number(port) };
 }
 
-export interface DaemonHooks {
-  /** Gives the first mirror, if that is not to be taken from the source. */
-  readonly loadCatalog?: () => Promise<Mirror>;
+export interface DaemonHooks extends
+  Partial<
+    Pick<FollowingOptions, "loadCatalog" | "database" | "moneyDigits" | "timeline" | "log">
+  > {
   readonly onHangUp?: () => void;
 }
 
@@ -67,7 +72,7 @@ export interface DaemonHooks {
 export async function runDaemon(
   flags: DaemonFlags,
   job: Job,
-  { loadCatalog, onHangUp = () => {} }: DaemonHooks = {},
+  { onHangUp = () => {}, ...more }: DaemonHooks = {},
 ): Promise<never> {
   startLog(flags.logFormat ?? "plain");
   const stopping = new AbortController();
@@ -83,10 +88,10 @@ export async function runDaemon(
     stateDir: flags.state,
     slot: flags.slot,
     archive: flags.archive,
-    loadCatalog,
     endLsn: flags.endpos || undefined,
     log: LOG,
     signal: stopping.signal,
+    ...more,
   });
   if (flags.metrics) {
     const { serveMetrics } = await import("../src/run/metrics.ts");

@@ -9,9 +9,19 @@ import { parseCount, parsePath, parsePosition } from "./input_options.ts";
 export function withDestinationOptions(command: Command): Command {
   for (const plugin of PLUGINS) {
     const flags = flagsOf(plugin, command.name() as CommandName);
-    if (flags.length > 0) withFlags(command.optionsGroup(`${plugin.title}:`), flags);
+    const isForToast = command.name() === "stream" && !plugin.output;
+    const heading = isForToast
+      ? `${plugin.title}, with --toast ${plugin.name}:`
+      : `${plugin.title}:`;
+    if (flags.length > 0) withFlags(command.optionsGroup(heading), flags);
   }
   return command;
+}
+
+/** The command's examples for its help: its own, and then those of the destinations. */
+export function examplesOf(command: CommandName, own: readonly string[]): string {
+  const all = [...own, ...PLUGINS.flatMap(({ examples }) => examples?.[command] ?? [])];
+  return `\nExamples:\n${all.map((args) => `  walsieve ${command} ${args}\n`).join("")}`;
 }
 
 export function withFlags(command: Command, flags: readonly Flag[]): Command {

@@ -39,6 +39,7 @@ async function run({ state, source, json }: Flags): Promise<void> {
 function table(status: Status, monitors: readonly Monitor[]): string {
   const { command, phase, pid, lag_bytes, lag_seconds, changes, load, toast } = status;
   const error = status.last_error;
+  const isArchive = status.restart_segment !== undefined;
   const size = (bytes: number | undefined): string | undefined =>
     bytes === undefined ? undefined : formatBytes(bytes);
   const seconds = lag_seconds === undefined ? "" : `, ${lag_seconds.toFixed(1)} s`;
@@ -46,10 +47,12 @@ function table(status: Status, monitors: readonly Monitor[]): string {
     ["Command", `${command}, ${phase}${pid ? ` (process ${pid})` : ""}`],
     ["Health", status.problem ?? "healthy"],
     ["Last error", error && `${error.time} ${error.code}: ${error.message}`],
-    ["Source", status.source],
-    ["Slot", status.slot ?? "none"],
+    [isArchive ? "Archive" : "Source", status.source],
+    isArchive ? ["Keep from", status.restart_segment] : ["Slot", status.slot ?? "none"],
     ["Timeline", status.timeline],
-    ["Source is at", status.source_lsn ?? "unknown: it cannot be reached"],
+    isArchive
+      ? ["Archive is at", status.source_lsn]
+      : ["Source is at", status.source_lsn ?? "unknown: it cannot be reached"],
     ["Read up to", status.read_lsn],
     ["Durable up to", status.durable_lsn],
     ["Restarts from", status.restart_lsn],

@@ -1,4 +1,6 @@
+import { usageError } from "../src/base/errors.ts";
 import { chooseDestination, WINDOW_MEGABYTES } from "../src/commands/destination_choice.ts";
+import { memberOf } from "../src/destinations/flags.ts";
 import { PLUGINS } from "../src/destinations/registry.ts";
 import {
   type ChangeFlags,
@@ -8,32 +10,51 @@ import {
 } from "./change_options.ts";
 import { Command, Option } from "./commander.ts";
 import { type DaemonFlags, runDaemon, withDaemonOptions, withSourceAndState } from "./daemon.ts";
-import { withDestinationOptions } from "./destination_options.ts";
-import { parseCount } from "./input_options.ts";
+import { parseDatabase } from "./database_option.ts";
+import { examplesOf, withDestinationOptions } from "./destination_options.ts";
+import { loadCatalog, parseCount, parseMoneyDigits, parsePath } from "./input_options.ts";
 import { LOG } from "./messages.ts";
+import { explainOffline, OFFLINE_LOG } from "./offline.ts";
 
 interface Flags extends DaemonFlags, ChangeFlags {
   initialLoad?: boolean;
   unset?: string[];
   toast?: string;
   toastWindow?: number;
+  catalog?: string;
+  dbname?: string;
+  timeline?: number;
+  skipIncomplete?: boolean;
+  moneyDigits?: number;
 }
 
-const EXAMPLES = `
-Examples:
-  walsieve stream --source dbname=shop --state state
-  walsieve stream --source postgresql://cdc@db1/shop --state state --file shop.tsv --metrics 9187
-  walsieve stream --source dbname=shop --state state --format wal2json --endpos now
-  walsieve stream --source dbname=shop --state /var/lib/walsieve --toast shadow
-  walsieve stream --source dbname=shop --state state --clickhouse http://localhost:8123/shop --initial-load
+const ARCHIVE_FLAGS = [
+  "--catalog",
+  "--dbname",
+  "--timeline",
+  "--skip-incomplete",
+  "--money-digits",
+];
 
-The source needs wal_level=logical, and the role needs REPLICATION. The state remembers the
-options that decide what is output and where. SIGTERM stops it in good order.`;
+const HELP = `${
+  examplesOf("stream", [
+    "--source dbname=shop --state state",
+    "--source postgresql://cdc@db1/shop --state state --file shop.tsv --metrics 9187",
+    "--source dbname=shop --state state --format wal2json --endpos now",
+    "--source dbname=shop --state /var/lib/walsieve --toast shadow",
+    "--archive /archive --catalog shop.snapshot --state state --file shop.tsv",
+  ])
+}
+The source needs wal_level=logical, and a role with REPLICATION for --source. The state remembers
+the options that decide what is output and where. SIGTERM stops it in good order.`;
 
 export function streamCommand(): Command {
-  const command = withSourceAndState(new Command("stream"))
-    .summary("print a live server's row changes")
-    .description("Prints one database's row changes as they commit, and goes on where it left off.")
+  const command = withSourceAndState(new Command("stream"), false)
+    .summary("print row changes live, from a server or an archive")
+    .description(
+      "Prints one database's row changes as they commit, and goes on where it left off. " +
+        "It follows a server (--source), or an archive alone (--archive).",
+    )
     .option("--initial-load", "first copy the rows that the chosen tables already have")
     .option(
       "--unset <name>",
@@ -41,7 +62,22 @@ export function streamCommand(): Command {
       (name, names: string[] = []) => [...names, name],
     );
   const stores = PLUGINS.filter(({ toastStore }) => toastStore).map(({ name }) => name);
-  withDaemonOptions(withChangeOptions(command, "the state folder"))
+  const archiveHelp = "the archive to follow; with --source, for WAL that the server no longer has";
+  withDaemonOptions(withChangeOptions(command, "the state folder"), archiveHelp)
+    .optionsGroup("With --archive and no --source:")
+    .option(
+      "--catalog <path>",
+      "for the first run: a snapshot, base backup or stopped data directory to start at",
+      parsePath,
+    )
+    .option("--dbname <db>", "the database, by name or OID (default: the catalog's)")
+    .option("--timeline <n>", "the timeline to keep to, where the archive has several", parseCount)
+    .option("--skip-incomplete", "leave out transactions that began before the archive")
+    .option(
+      "--money-digits <n>",
+      "the fraction digits of money, where the catalog does not have them",
+      parseMoneyDigits,
+    )
     .optionsGroup("Long values that an update leaves unchanged:")
     .addOption(
       new Option(
@@ -54,15 +90,22 @@ export function streamCommand(): Command {
       `memory for recent values (default: ${WINDOW_MEGABYTES})`,
       parseCount,
     );
-  return withDestinationOptions(command).addHelpText("after", EXAMPLES).action(run);
+  return withDestinationOptions(command).addHelpText("after", HELP).action(run);
 }
 
 async function run(given: Flags): Promise<void> {
   const { RememberedOptions } = await import("./remembered_options.ts");
+  const { requireOneSource } = await import("../src/commands/daemon.ts");
   const { StreamJob } = await import("../src/commands/stream.ts");
+  const { cursorIn } = await import("../src/run/state_folder.ts");
   const remembered = new RememberedOptions(given);
   const { flags } = remembered;
-  const { toast, toastWindow, unknownAsHex, rawEncoding, initialLoad } = flags;
+  const { source, archive, catalog, timeline, moneyDigits, skipIncomplete, initialLoad } = flags;
+  const hasServer = source !== undefined;
+  if (hasServer) refuseArchiveFlags({ ...flags });
+  requireOneSource({ ...flags, conninfo: source, stateDir: flags.state });
+  const log = hasServer ? LOG : OFFLINE_LOG;
+  const { toast, toastWindow, unknownAsHex, rawEncoding } = flags;
   const { output, toastStore } = await chooseDestination({
     command: "stream",
     flags: { ...flags },
@@ -71,14 +114,34 @@ async function run(given: Flags): Promise<void> {
     toastWindow,
     unknownAsHex,
     rawEncoding,
-    hasServer: true,
-    log: LOG,
+    hasServer,
+    log,
   }).catch((error) => {
     throw remembered.explained(error);
   });
-  const decoding = { ...decodingOptions(flags), initialLoad };
+  const decoding = { ...decodingOptions(flags), initialLoad, skipIncomplete };
   const job = new StreamJob({ output, toastStore, decoding }, remembered);
-  await runDaemon(flags, job, { onHangUp: () => job.reopen() }).catch((error) => {
-    throw output.explain?.(error) ?? error;
+  const database = parseDatabase(flags.dbname);
+  await runDaemon(flags, job, {
+    loadCatalog: catalog === undefined
+      ? undefined
+      : () => loadCatalog(catalog, { inputs: [archive!] }, { database, moneyDigits }),
+    database,
+    moneyDigits,
+    timeline,
+    log,
+    onHangUp: () => job.reopen(),
+  }).catch((error) => {
+    if (hasServer) throw output.explain?.(error) ?? error;
+    throw explainOffline(error, cursorIn(flags.state!) !== undefined);
   });
+}
+
+function refuseArchiveFlags(flags: Record<string, unknown>): void {
+  const flag = ARCHIVE_FLAGS.find((usage) => flags[memberOf({ usage })] !== undefined);
+  if (flag === undefined) return;
+  throw usageError(
+    `${flag} is for a stream from an archive alone. With --source, the server is asked`,
+    `Leave out ${flag}. Or leave out --source, and pass --archive`,
+  );
 }

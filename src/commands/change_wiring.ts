@@ -18,6 +18,7 @@ export async function openChanges(
   let stage: ChangeStage | undefined;
   await output.open(run, {
     toast,
+    files: decoding.files,
     isLoading: isLoading(run, decoding),
     awaitsLoad: (oid) => stage?.ledger?.joined.has(oid) ?? false,
     async attach(destination, rewindLsn) {

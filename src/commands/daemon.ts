@@ -1,28 +1,24 @@
 // Makes the daemon for a job and the source that the user has named.
 
+import { type Log, usageError } from "../base/errors.ts";
 import { loadMonitors } from "../destinations/registry.ts";
+import { type ArchiveOptions, ArchiveUpstream } from "../run/archive_upstream.ts";
 import { Daemon, type DaemonOptions } from "../run/daemon.ts";
-import type { Job } from "../run/job.ts";
+import type { Job, Upstream } from "../run/job.ts";
 import { type ServerOptions, ServerUpstream } from "../run/server_upstream.ts";
+import { cursorIn } from "../run/state_folder.ts";
 
+/** With no `conninfo`, the archive alone is followed, and the options of `ArchiveOptions` apply. */
 export type FollowingOptions =
   & Pick<DaemonOptions, "stateDir" | "endLsn" | "log" | "signal" | "finishesSetUp">
-  & Pick<ServerOptions, "conninfo" | "slot" | "archive" | "loadCatalog">;
+  & Partial<Pick<ServerOptions, "conninfo" | "slot" | "archive" | "loadCatalog">>
+  & Pick<ArchiveOptions, "database" | "moneyDigits" | "timeline">;
 
 export async function makeDaemon(job: Job, options: FollowingOptions): Promise<Daemon> {
-  const { conninfo, slot, archive, loadCatalog, stateDir, endLsn, log, signal } = options;
-  const server = {
-    conninfo,
-    slot,
-    archive,
-    loadCatalog,
-    isTemporary: stateDir === undefined,
-    // A run with an end is a task that someone waits for.
-    waitsForServer: endLsn === undefined,
-  };
+  const { stateDir, endLsn, log, signal } = options;
   return new Daemon({
     job,
-    upstream: (log) => new ServerUpstream({ ...server, log }),
+    upstream: (log) => upstreamFor(options, log),
     monitors: await loadMonitors(),
     stateDir,
     endLsn,
@@ -30,4 +26,34 @@ export async function makeDaemon(job: Job, options: FollowingOptions): Promise<D
     signal,
     finishesSetUp: options.finishesSetUp,
   });
+}
+
+/** Refuses options that name no source, or that need a server where there is only an archive. */
+export function requireOneSource(
+  options: Pick<FollowingOptions, "conninfo" | "archive" | "slot" | "stateDir"> & {
+    readonly initialLoad?: boolean;
+  },
+): void {
+  const { conninfo, archive, slot, initialLoad, stateDir } = options;
+  if (conninfo !== undefined) return;
+  if (archive === undefined) {
+    throw usageError(
+      "There is nothing to follow",
+      "Pass --source for a server, or --archive and --catalog for an archive alone",
+    );
+  }
+  // Such a state may remember --initial-load. The daemon will say that it was made with --source.
+  if (stateDir !== undefined && cursorIn(stateDir)?.sourceKind === "server") return;
+  const flag = initialLoad ? "--initial-load" : slot ? "--slot" : undefined;
+  if (flag) throw usageError(`${flag} needs a server`, `Pass --source, or leave out ${flag}`);
+}
+
+function upstreamFor(options: FollowingOptions, log: Log): Upstream {
+  const { conninfo, archive, stateDir, endLsn } = options;
+  requireOneSource(options);
+  if (conninfo === undefined) return new ArchiveUpstream({ ...options, archive: archive!, log });
+  // A run with an end is a task that someone waits for.
+  const waitsForServer = endLsn === undefined;
+  const isTemporary = stateDir === undefined;
+  return new ServerUpstream({ ...options, conninfo, isTemporary, waitsForServer, log });
 }

@@ -62,6 +62,7 @@ export async function chooseDestination(
     hasToast: toastStore !== undefined,
     isCursorFinal: toastStore?.forgetsAtCursor ?? false,
     hasState: command === "stream",
+    isOffline: !options.hasServer,
     log,
   });
   return { output, toastStore };
@@ -76,7 +77,7 @@ export async function configureStore(
     if (toastWindow === undefined) return undefined;
     throw usageError(
       "--toast-window is for a store of long values",
-      "Pass --toast shadow, or leave it out",
+      `Pass ${hasServer ? "" : "--source and "}--toast shadow, or leave it out`,
     );
   }
   if (!hasServer) {

@@ -11,7 +11,7 @@ import type { Output } from "../destinations/plugin.ts";
 import { PLUGINS } from "../destinations/registry.ts";
 import type { Daemon } from "../run/daemon.ts";
 import { openMirror } from "../seed/open_catalog.ts";
-import { makeDaemon } from "./daemon.ts";
+import { makeDaemon, requireOneSource } from "./daemon.ts";
 import { configureStore } from "./destination_choice.ts";
 import type { FollowOptions } from "./follow_options.ts";
 import { StreamJob } from "./stream.ts";
@@ -101,6 +101,7 @@ async function daemonFor(
 ): Promise<Daemon> {
   const { source: conninfo, archive, catalog, database, moneyDigits, slot, endLsn } = options;
   const { initialLoad, unknownAsHex, memoryBytes, spillDir, toastWindow } = options;
+  requireOneSource({ conninfo, archive, slot, initialLoad, stateDir: options.state });
   const output: Output = {
     selection: selectionOf(options),
     open: (run, { attach }) => attach(new ConsumerDestination(run, mailbox)),
@@ -120,9 +121,12 @@ async function daemonFor(
   const stateDir = options.state;
   const { log } = mailbox;
   return await makeDaemon(job, {
-    conninfo: conninfo!,
+    conninfo,
     archive,
     loadCatalog,
+    database,
+    moneyDigits,
+    finishesSetUp: true,
     slot,
     stateDir,
     endLsn,

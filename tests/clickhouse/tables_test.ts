@@ -260,9 +260,9 @@ Deno.test("options that do not go with the sink are usage errors", async () => {
     [[...url, "--file", "x"], /cannot be used with/],
     [[...url, "--format", "wal2json"], /cannot be used with/],
     [[...url, "-o", "include-lsn"], /no option "include-lsn"/],
-    [[...url, "--batch-mb", "4096"], /--batch-mb from 1 to 1024/],
+    [[...url, "--batch-mb", "4096"], /--batch-mb.* from 1 to 1024/],
     [[...url, "--as-text", "t"], /TABLE\.COLUMN/],
-    [["--cluster", "c"], /are for ClickHouse/],
+    [["--cluster", "c"], /--cluster is for ClickHouse/],
   ];
   await Promise.all(cases.map(async ([args, expected]) => {
     const ends = ["--source", "host=/nonexistent", "--state", "/nonexistent/state"];

@@ -96,7 +96,10 @@ testOnOneMajor(1, "A state remembers its options", async (major, test) => {
   await test.step("and opens if it has none yet, as one of version 0.1.0", async () => {
     Deno.removeSync(`${site.state}/options`);
     assert.match(await refusal(...json), /wrote to .*\.json,.*\n.*remedy: Give --file/);
-    assert.match(await refusal("--file", other), /remedy: Pass --format wal2json/);
+    assert.match(
+      await refusal("--file", other, "--unset", "tables"),
+      /remedy: Pass --format wal2json/,
+    );
     await run("--file", other, ...json);
     await addRows();
     assert.match((await run("--file", "-")).stdout, /^\{"action":"I".*"value":71/m);
@@ -113,7 +116,10 @@ Deno.test("A state remembers ClickHouse and its choices, and no password", async
   const bare = ["stream", "--source", source, "--state", replica.state, "--endpos", "now"];
   const withPassword = first.map((word) => word.replace("http://", "http://default:hunter2@"));
   assert.equal((await walsieve(withPassword)).code, 2);
-  assert.match((await walsieve([...bare, "--file", "out"])).stderr, /USAGE: A state serves either/);
+  assert.match(
+    (await walsieve([...bare, "--file", "out"])).stderr,
+    /USAGE: --file cannot be used with/,
+  );
   assert.equal((await walsieve(bare, { check: true })).stdout, "");
   assert.deepEqual(await replica.tableNames(), ["log"]);
   assert.equal(await replica.engine.sql("SELECT id FROM copy.log"), "1\n1");

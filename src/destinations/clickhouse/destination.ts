@@ -27,6 +27,8 @@ export interface TableOptions extends TextOptions, Pick<SchemaOptions, "dropsTab
   readonly choices: Choices;
   readonly bounds: Bounds;
   readonly cluster?: string;
+  /** The name under which the run owns the database. */
+  readonly owner: string;
 }
 
 /** Counts since the process started. The names are those of the status. */
@@ -75,9 +77,7 @@ export class ClickHouseDestination implements Destination, TableStore {
     const { mirror, progress, log } = run;
     const sql = new Statements(client.address.database, options.cluster);
     const database = this.#database = new Database(client, sql, log.warn);
-    // The journal names its source, since LSNs and OIDs mean nothing to another.
-    const source = `system ${mirror.cluster.systemId}, database ${mirror.database}`;
-    const journal = this.#journal = new Journal(database, source);
+    const journal = this.#journal = new Journal(database, options.owner);
     this.#isLoading = options.loads.isLoading;
     this.#client = client;
     this.#run = run;
@@ -131,7 +131,9 @@ export class ClickHouseDestination implements Destination, TableStore {
       isAfresh: !saved && this.#isLoading,
       isLeftOut: (oid) => this.#layouts.choices.refused.has(oid),
     });
-    await this.#schema.start(tables(), mirror.lsn, !saved);
+    // `changes` has no cursor, and resumes wherever its own journal has tables.
+    const resumes = saved || (!this.#run.state && this.#journal.targets.size > 0);
+    await this.#schema.start(tables(), mirror.lsn, !resumes);
   }
 
   /** A table that is renamed keeps its rows, so the place is not the name. */
@@ -196,11 +198,12 @@ export class ClickHouseDestination implements Destination, TableStore {
     return false;
   }
 
-  /** What has not been acknowledged is not in the cursor either, so it can be let go. */
-  close(): Promise<void> {
+  /** What a stream has not sent is not in its cursor either, so it can be let go. */
+  async close(): Promise<void> {
+    // `changes` has rows left only after a fault, which is the one to report.
+    if (!this.#run.state) await this.#outbox.flush().catch(() => {});
     this.#outbox.close();
     this.#client.close();
-    return Promise.resolve();
   }
 
   #begin({ kind, transaction: { commitLsn }, commit }: StoredBatch): void {

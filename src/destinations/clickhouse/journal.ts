@@ -19,6 +19,7 @@ import {
   VERSIONED,
 } from "./journal_entries.ts";
 import { JOURNAL_TABLE } from "./names.ts";
+import { isFilesOwner, notSharedWithFiles } from "./offline.ts";
 import { quoteText } from "./quote.ts";
 import {
   isRefusal,
@@ -164,6 +165,9 @@ export class Journal {
     const clusterOf = (name?: string): string =>
       name === undefined ? "no cluster" : `cluster ${name}`;
     if (head && head.owner !== this.#source) {
+      if ([head.owner, this.#source].some(isFilesOwner)) {
+        throw notSharedWithFiles(this.#sql.database, head.owner, this.#source);
+      }
       const systemId = /\d+/.exec(head.owner)?.[0] ?? "";
       const release = releaseStatement(this.#sql.table(JOURNAL_TABLE), systemId);
       const what = `follows another source: expected ${this.#source}, found ${head.owner}`;

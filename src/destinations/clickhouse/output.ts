@@ -11,18 +11,19 @@ import { requireToastAccess } from "./chunks/seed.ts";
 import { openChunks } from "./chunks/stage.ts";
 import { ClickHouseClient, type ClientOptions } from "./client.ts";
 import { ClickHouseDestination } from "./destination.ts";
+import { beyondEnd, describeOffline, ownerOf } from "./offline.ts";
 import { type ClickHouseFlags, DEFAULTS } from "./plugin.ts";
 
 export function configureTables(flags: ClickHouseFlags, options: OutputOptions): Output {
   const { cluster, appendOnly, asText, dropTables: dropsTables = false } = flags;
-  const { formatOptions, hasToast, unknownAsHex, rawEncoding } = options;
+  const { formatOptions, hasToast, isOffline, unknownAsHex, rawEncoding, log } = options;
   const { tables, "strict-names": hasStrictNames } = readOptions(
     "clickhouse",
     { tables: undefined, "strict-names": true },
     formatOptions,
   );
   const login = loginOf(flags);
-  const choices = new Choices({ tables, hasStrictNames, appendOnly, asText, hasToast });
+  const choices = new Choices({ tables, hasStrictNames, appendOnly, asText, hasToast, isOffline });
   const bounds = {
     rows: flags.batchRows ?? DEFAULTS.batchRows,
     bytes: (flags.batchMb ?? DEFAULTS.batchMb) * 2 ** 20,
@@ -44,18 +45,26 @@ export function configureTables(flags: ClickHouseFlags, options: OutputOptions):
 
     checkCatalog(mirror) {
       const all = [...loggedTables(mirror, mirror.database!)];
-      choices.requireUsable(all.filter((table) => choices.selects(table)), "first");
+      const chosen = all.filter((table) => choices.selects(table));
+      choices.requireUsable(chosen, "first");
+      if (isOffline) describeOffline(chosen.filter((table) => choices.mayLackValues(table)), log);
     },
 
-    open(run, changes) {
+    async open(run, changes) {
+      const { files } = changes;
+      const owner = ownerOf(run.mirror, files, tables);
       // Reaching the end position halts the run too, and the last batch must still be retried then.
       const client = new ClickHouseClient({
         ...login,
         signal: run.stopped,
         onWarning: run.log.warn,
       });
-      const tables = { unknownAsHex, rawEncoding, choices, bounds, cluster, dropsTables };
-      return changes.attach(new ClickHouseDestination(client, { ...tables, loads: changes }, run));
+      const sink = { unknownAsHex, rawEncoding, choices, bounds, cluster, dropsTables, owner };
+      const destination = new ClickHouseDestination(client, { ...sink, loads: changes }, run);
+      await changes.attach(destination);
+      if (files?.endLsn !== undefined && await destination.hasDelivered(files.endLsn + 1n)) {
+        throw beyondEnd(login.address.database, files.endLsn);
+      }
     },
   };
 }

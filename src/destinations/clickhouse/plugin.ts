@@ -78,6 +78,12 @@ export const clickhouse: Plugin<ClickHouseFlags> = {
   name: "clickhouse",
   title: "ClickHouse",
   flags: FLAGS,
+  examples: {
+    changes: ["/archive --catalog shop.snapshot --clickhouse http://localhost:8123/shop"],
+    stream: [
+      "--source dbname=shop --state state --clickhouse http://localhost:8123/shop --initial-load",
+    ],
+  },
   output: async (flags, options) => (await import("./output.ts")).configureTables(flags, options),
   toastStore: async (flags, options) =>
     (await import("./output.ts")).configureChunkStore(flags, options),

@@ -1,0 +1,88 @@
+// A state that follows an archive, from a catalog that the user gives, with no server at all.
+
+import { resolve } from "node:path";
+import { usageError } from "../base/errors.ts";
+import type { Mirror } from "../catalog/mirror.ts";
+import { EVERY_DATABASE } from "../catalog/monetary.ts";
+import { noSuchDatabase } from "../catalog/rows.ts";
+import { walNeededFrom } from "../decode/coverage.ts";
+import { statOf } from "../fs/files.ts";
+import { ArchiveSource, type ArchiveSourceOptions } from "../sources/archive_source.ts";
+import type { Source } from "../sources/source.ts";
+import type { Cursor } from "./cursor.ts";
+import type { Job, Misfit, Upstream } from "./job.ts";
+import type { StateFolder } from "./state_folder.ts";
+
+export interface ArchiveOptions extends Pick<ArchiveSourceOptions, "timeline" | "endLsn" | "log"> {
+  readonly archive: string;
+  /** Gives the first mirror, with its database chosen. Only a first run needs it. */
+  readonly loadCatalog?: () => Promise<Mirror>;
+  /** The database that the user has named, by name or OID. */
+  readonly database?: string | number;
+  /** The fraction digits of `money`, in place of those that the state has or lacks. */
+  readonly moneyDigits?: number;
+}
+
+export class ArchiveUpstream implements Upstream {
+  readonly kind = "archive";
+  readonly name: string;
+  readonly #options: ArchiveOptions;
+
+  constructor(options: ArchiveOptions) {
+    if (!statOf(options.archive).isDirectory) {
+      throw usageError(`Expected a folder, found ${options.archive}`, "Give --archive a folder");
+    }
+    this.name = resolve(options.archive);
+    this.#options = options;
+  }
+
+  misfit({ archive, progress }: Cursor): Promise<Misfit | undefined> {
+    const { database } = this.#options;
+    const fits = !progress || [undefined, progress.database, archive!.database].includes(database);
+    const misfit = { madeFor: `for database ${progress?.database}`, remedy: "Leave out --dbname" };
+    return Promise.resolve(fits ? undefined : misfit);
+  }
+
+  async setUp(state: StateFolder, job: Job): Promise<void> {
+    const { loadCatalog, database } = this.#options;
+    if (!loadCatalog) {
+      throw usageError(
+        "A first run over an archive needs the tables' definitions",
+        "Pass --catalog with a snapshot, a base backup or a stopped data directory. " +
+          "To follow a server, pass --source",
+      );
+    }
+    const mirror = await loadCatalog();
+    const databases = mirror.view(0).databases();
+    const followed = databases.find(({ oid }) => oid === mirror.database);
+    if (!followed) throw noSuchDatabase(databases, database);
+    const { cluster, lsn, previousLsn, timeline } = mirror;
+    const catalog = { lsn, previousLsn, timeline };
+    // The run's own source will say the same.
+    const log = { info() {}, warn() {} };
+    const trial = new ArchiveSource({ ...this.#options, folder: this.name, cluster, catalog, log });
+    await trial.requireStart();
+    await job.checkCatalog?.(mirror);
+    const { segmentBytes, systemId } = cluster;
+    const neededFromLsn = walNeededFrom(mirror);
+    const archive = { catalog, database: followed.oid, neededFromLsn, segmentBytes };
+    const { command, fixed } = job;
+    const source = { sourceKind: "archive", source: this.name, systemId, archive } as const;
+    await state.begin({ command, fixed, ...source }, mirror, followed.name);
+  }
+
+  sourceFor({ cursor }: StateFolder, mirror: Mirror): Source {
+    const { catalog, neededFromLsn } = cursor!.archive!;
+    const { moneyDigits } = this.#options;
+    if (moneyDigits !== undefined) {
+      mirror.monetary = { databaseDigits: [[EVERY_DATABASE, moneyDigits]] };
+    }
+    return new ArchiveSource({
+      ...this.#options,
+      folder: this.name,
+      cluster: mirror.cluster,
+      catalog,
+      wantedFromLsn: mirror.lsn === catalog.lsn ? neededFromLsn : undefined,
+    });
+  }
+}
