@@ -125,6 +125,8 @@ export class ClickHouseDestination implements Destination, TableStore {
   async start(tables: () => readonly TableShape[]): Promise<void> {
     const { mirror, progress } = this.#run;
     const saved = SAVED_TABLES.in(progress);
+    // Listing the chosen tables fills `choices.refused`, which the journal asks about.
+    const shapes = tables();
     await this.#client.requireVersion();
     await this.#journal.open({
       leastSerial: saved?.serial ?? 0,
@@ -133,7 +135,7 @@ export class ClickHouseDestination implements Destination, TableStore {
     });
     // `changes` has no cursor, and resumes wherever its own journal has tables.
     const resumes = saved || (!this.#run.state && this.#journal.targets.size > 0);
-    await this.#schema.start(tables(), mirror.lsn, !resumes);
+    await this.#schema.start(shapes, mirror.lsn, !resumes);
   }
 
   /** A table that is renamed keeps its rows, so the place is not the name. */
