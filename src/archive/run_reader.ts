@@ -18,7 +18,7 @@ import { isUnwritten, misnamed, peekHeader, type SegmentFile } from "./segment_f
 export interface RunOptions {
   /** The last input may stop in the middle of a segment, whatever its name. */
   partial?: boolean;
-  /** Give no blank tail for a last record that is unfinished: more WAL is to come. */
+  /** If the last record is unfinished, do not fill its segment with zeros: more WAL is to come. */
   holdsBack?: boolean;
   onWarning?: WarningHandler;
   /** Told how many of the planned files have been read. */
@@ -32,7 +32,7 @@ const LONG_REMEDY =
 type Chunks = AsyncGenerator<Uint8Array | PartialChunk, void>;
 
 export class RunReader {
-  /** The WAL that was asked for, as opposed to siblings. The end is known once it has been read. */
+  /** The window is the WAL of the named files, without siblings. Its end is set once they are read. */
   windowStart: Lsn | undefined;
   windowEnd: Lsn | undefined;
   /** The files that have been opened, with the LSN at which each turned out to start. */

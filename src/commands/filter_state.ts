@@ -1,6 +1,6 @@
 // `walsieve filter --state`: one segment a call, with the same output as for the whole run.
 //
-// The state folder holds the mirror as of a point just before the last segment given, and in `held/`
+// The state's restart point lies just before the last segment given, and its folder `held/` has
 // a copy of the WAL from that point on. Each call goes on from there. So a segment whose last record
 // is unfinished can wait for the next, a call can be repeated, and a new timeline can bring another
 // version of the last segment, all without undoing anything.
@@ -48,7 +48,7 @@ export async function filterWithState(job: StateJob): Promise<FilterResult> {
   });
 }
 
-/** Among several timelines, it follows a line of history that the state or the catalog is on. */
+/** Plans this call's inputs. Among several timelines, it follows that of the state or the catalog. */
 async function planGiven(job: StateJob, { held, mirrors }: State): Promise<FilePlan> {
   const point = held ? { resumedAt: mirrors.at(-1) } : { catalog: mirrors.at(-1) };
   const given = await planRun(job.inputs, { ...job, ...point, siblings: false });
@@ -63,6 +63,7 @@ function needsFiles(): WalsieveError {
   return new WalsieveError("USAGE", message, "Name the files, as %p does");
 }
 
+/** Filters the held segments and the new ones, and saves the next restart point. */
 async function advance(
   job: StateJob,
   store: HeldSegments,

@@ -176,6 +176,7 @@ function withRemedy<Result>(read: () => Result): Result {
   try {
     return read();
   } catch (error) {
+    // A state of a newer version is not damaged, and its remedy says so.
     const isDamage = error instanceof WalsieveError && error.code.endsWith("_INVALID") &&
       !error.remedy.includes("newer");
     if (!isDamage) throw error;
