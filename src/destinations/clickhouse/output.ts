@@ -12,7 +12,8 @@ import { openChunks } from "./chunks/stage.ts";
 import { ClickHouseClient, type ClientOptions } from "./client.ts";
 import { ClickHouseDestination } from "./destination.ts";
 import { beyondEnd, describeOffline, ownerOf } from "./offline.ts";
-import { type ClickHouseFlags, DEFAULTS } from "./plugin.ts";
+import { DEFAULTS } from "./defaults.ts";
+import type { ClickHouseFlags } from "./plugin.ts";
 
 export function configureTables(flags: ClickHouseFlags, options: OutputOptions): Output {
   const { cluster, appendOnly, asText, dropTables: dropsTables = false } = flags;

@@ -2,6 +2,7 @@
 
 import type { Flag } from "../flags.ts";
 import type { Plugin } from "../plugin.ts";
+import { DEFAULTS } from "./defaults.ts";
 
 export interface ClickHouseFlags {
   readonly clickhouse?: string;
@@ -15,8 +16,6 @@ export interface ClickHouseFlags {
   readonly batchMb?: number;
   readonly batchMs?: number;
 }
-
-export const DEFAULTS = { batchRows: 500_000, batchMb: 8, batchMs: 1000, clickhouseTimeout: 60 };
 
 const commands = ["changes", "stream"] as const;
 const remembered = { commands, isRemembered: true };

@@ -1,0 +1,2 @@
+/** The defaults of the flags, which the help shows too. */
+export const DEFAULTS = { batchRows: 500_000, batchMb: 8, batchMs: 1000, clickhouseTimeout: 60 };
