@@ -24,50 +24,63 @@ export class Marker {}
  * - A fault reaches the reader after all the results that came before it.
  */
 export class PullStream<Input, Output> extends TransformStream<Input, Output> {
+  /** Takes the input. */
+  override readonly writable: WritableStream<Input>;
   /** Gives the results. */
   override readonly readable: ReadableStream<Output>;
 
+  // A transformer is not told when its reader asks for more, so both sides are made here.
   constructor(core: Core<Input, Output>) {
+    super();
     let demand = Promise.withResolvers<void>();
-    const step = async (
-      controller: TransformStreamDefaultController<Output>,
-      results: () => Iterable<Output> | Promise<Iterable<Output>>,
-    ): Promise<void> => {
-      for (const result of await results()) {
+    let input: WritableStreamDefaultController;
+    let output: ReadableStreamDefaultController<Output>;
+    const fail = (error: unknown): void => {
+      core.close?.();
+      output.error(error);
+      input.error(error);
+    };
+    const give = async (results: Iterable<Output>): Promise<void> => {
+      for (const result of results) {
         demand = Promise.withResolvers();
-        controller.enqueue(result);
+        output.enqueue(result);
         await demand.promise;
       }
     };
-    const flush = (): Iterable<Output> => core.flush?.() ?? [];
-    super({
-      start: () => core.start?.(),
-      async transform(chunk, controller) {
-        const isMarker = chunk instanceof Marker;
-        await step(controller, () => isMarker ? [chunk as Output] : core.transform(chunk));
-        if (!core.isDone?.()) return;
-        await step(controller, flush);
-        controller.terminate();
-      },
-      flush: (controller) => step(controller, flush),
-    });
-    // A transformer is not told when its reader asks for more, so a second readable side listens.
-    const reader = super.readable.getReader();
-    const close = (): void => core.close?.();
-    reader.closed.then(close, close);
+    const finish = async (): Promise<void> => {
+      await give(core.flush?.() ?? []);
+      core.close?.();
+      output.close();
+    };
+    const write = async (chunk: Input): Promise<void> => {
+      await demand.promise;
+      await give(chunk instanceof Marker ? [chunk as Output] : await core.transform(chunk));
+      if (!core.isDone?.()) return;
+      await finish();
+      input.error(new TypeError("The stream has ended, and takes no more input"));
+    };
+    const failing = (error: unknown): never => {
+      fail(error);
+      throw error;
+    };
     this.readable = new ReadableStream({
-      async pull(controller) {
-        demand.resolve();
-        const { done, value } = await reader.read();
-        if (done) controller.close();
-        else controller.enqueue(value);
-      },
+      start: (controller) => void (output = controller),
+      pull: () => demand.resolve(),
       cancel(reason) {
         demand.promise.catch(() => {});
         demand.reject(reason);
-        return reader.cancel(reason).catch(() => {});
+        fail(reason);
       },
     }, { highWaterMark: 0 });
+    this.writable = new WritableStream({
+      start(controller) {
+        input = controller;
+        return core.start?.().catch(failing);
+      },
+      write: (chunk) => write(chunk).catch(failing),
+      close: () => finish().catch(failing),
+      abort: fail,
+    });
   }
 }
 

@@ -1,5 +1,6 @@
 // Trying again after a fault that may pass.
 
+import { clock } from "./clock.ts";
 import { pause } from "./waiting.ts";
 
 export interface Delays {
@@ -31,12 +32,12 @@ export async function retry<Result>(
   options: RetryOptions,
 ): Promise<Result> {
   const { mayPass, timeoutMilliseconds = Infinity, signal, onRetry } = options;
-  const deadline = performance.now() + timeoutMilliseconds;
+  const deadline = clock.now() + timeoutMilliseconds;
   for (let attempt = 1;; attempt++) {
     try {
       return await work(attempt);
     } catch (error) {
-      const isOver = signal?.aborted || performance.now() > deadline;
+      const isOver = signal?.aborted || clock.now() > deadline;
       if (isOver || !mayPass(error, attempt)) throw error;
       const delay = backoff(attempt, options);
       onRetry?.(error, delay);

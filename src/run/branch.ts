@@ -14,8 +14,16 @@ export class Branch<Result> {
     take: (result: Result, batch: ClassifiedBatch) => void | Promise<void>,
   ) {
     this.#writer = stream.writable.getWriter();
-    const output = new WritableStream<Result>({ write: (result) => take(result, this.#batch) });
-    this.#piping = stream.readable.pipeTo(output);
+    const takeAll = async (): Promise<void> => {
+      const reader = stream.readable.getReader();
+      try {
+        for (let step; !(step = await reader.read()).done;) await take(step.value, this.#batch);
+      } catch (error) {
+        await reader.cancel(error);
+        throw error;
+      }
+    };
+    this.#piping = takeAll();
     // `write` and `end` report a fault.
     this.#piping.catch(() => {});
   }
