@@ -33,6 +33,10 @@ export interface FollowOptions extends KeepOptions {
   database?: string | number;
   /** The fraction digits of money, where that catalog does not have them. */
   moneyDigits?: number;
+  /** The timeline to follow, where the archive has several. */
+  timeline?: number;
+  /** Leave out, with a warning, transactions that began before the archive's WAL, instead of stopping. */
+  skipIncomplete?: boolean;
   /** The physical replication slot to make or use, or false for none. By default one is made. */
   slot?: string | false;
   /** End after the commits that start at or before this. `now` is the source's position at the start. */

@@ -2,7 +2,7 @@
 
 import { type Log, usageError } from "../base/errors.ts";
 import { v } from "../base/json.ts";
-import { isChosen, type Selection } from "../decode/table_choice.ts";
+import { type Selection, selectionOf } from "../decode/table_choice.ts";
 import { TableList } from "../decode/table_list.ts";
 import type { LiveBatch } from "../destinations/consumer/batch.ts";
 import { ConsumerDestination } from "../destinations/consumer/destination.ts";
@@ -29,6 +29,8 @@ const OPTIONS = v.partial(v.strictObject(
     catalog: PATH,
     database: v.union([v.string(), v.number()]),
     moneyDigits: v.pipe(v.number(), v.integer(), v.minValue(0), v.maxValue(10)),
+    timeline: COUNT,
+    skipIncomplete: v.boolean(),
     slot: v.union([v.string(), v.literal(false)]),
     endLsn: v.union([v.bigint(), v.literal("now")]),
     tables: NAMES,
@@ -100,10 +102,10 @@ async function daemonFor(
   signal: AbortSignal,
 ): Promise<Daemon> {
   const { source: conninfo, archive, catalog, database, moneyDigits, slot, endLsn } = options;
-  const { initialLoad, unknownAsHex, memoryBytes, spillDir, toastWindow } = options;
+  const { initialLoad, unknownAsHex, memoryBytes, spillDir, skipIncomplete, toastWindow } = options;
   requireOneSource({ conninfo, archive, slot, initialLoad, stateDir: options.state });
   const output: Output = {
-    selection: selectionOf(options),
+    selection: chosenBy(options),
     open: (run, { attach }) => attach(new ConsumerDestination(run, mailbox)),
   };
   const toastStore = await configureStore(PLUGINS.find(({ name }) => name === options.toast), {
@@ -112,7 +114,7 @@ async function daemonFor(
     unknownAsHex,
     hasServer: conninfo !== undefined,
   });
-  const decoding = { initialLoad, unknownAsHex, memoryBytes, spillDir };
+  const decoding = { initialLoad, unknownAsHex, memoryBytes, spillDir, skipIncomplete };
   const job = new StreamJob({ output, toastStore, decoding }, undefined, "follow");
   const walPaths = archive === undefined ? [] : [archive];
   const loadCatalog = catalog === undefined
@@ -126,6 +128,7 @@ async function daemonFor(
     loadCatalog,
     database,
     moneyDigits,
+    timeline: options.timeline,
     finishesSetUp: true,
     slot,
     stateDir,
@@ -135,19 +138,18 @@ async function daemonFor(
   });
 }
 
-function selectionOf(options: FollowOptions): Selection {
+function chosenBy(options: FollowOptions): Selection {
   const { tables, excludeTables, strictNames = true, followDdl = true, rewrites = true } = options;
   const [named, excluded] = [tables, excludeTables].map((names) =>
     names && TableList.ofNames(names)
   );
-  return {
+  return selectionOf({
     named,
+    excluded,
     hasStrictNames: strictNames,
-    tableLists: [named ?? [], excluded ?? []].flat(),
-    selects: (table) => isChosen(table, { named, excluded, isPluginExact: false }),
     wantsRewrites: rewrites,
     wantsDefinitions: true,
     printsTruncates: true,
     followsDdl: followDdl,
-  };
+  });
 }
