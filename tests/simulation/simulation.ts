@@ -3,7 +3,7 @@
 
 import { isDeepStrictEqual } from "node:util";
 import { WalsieveError } from "../../src/base/errors.ts";
-import { StreamJob } from "../../src/commands/stream.ts";
+import { openChanges } from "../../src/commands/change_wiring.ts";
 import type { Progress } from "../../src/run/cursor.ts";
 import { Daemon } from "../../src/run/daemon.ts";
 import { SAVED_CHANGES } from "../../src/run/saved_changes.ts";
@@ -49,7 +49,10 @@ class Simulation {
     this.#disk = disk;
     this.#server = server;
     this.#output = new SimulatedOutput(world);
-    this.#output.onCommit = (commit, previousLsn) => this.#checkCommit(commit, previousLsn);
+    this.#output.onCommit = (commit, previousLsn) => {
+      this.#checkCommit(commit, previousLsn);
+      this.#mayFailTogether(commit);
+    };
     disk.onCursor = (progress, previous) => this.#checkCursor(progress, previous);
     disk.onCreate = () => world.check(!this.#hasReturned, "A run that has returned saves nothing");
     server.onConfirm = (saved) => this.#checkConfirmation(saved);
@@ -92,7 +95,12 @@ class Simulation {
       });
     }
     const daemon = new Daemon({
-      job: new StreamJob({ output: this.#output, decoding: {} }),
+      job: {
+        command: "stream",
+        fixed: {},
+        decodesRows: true,
+        open: async (run) => void await openChanges(run, { output: this.#output, decoding: {} }),
+      },
       upstream: () => this.#server,
       stateDir: this.#disk.folder,
       endLsn,
@@ -119,6 +127,19 @@ class Simulation {
     this.#server.onNews = () => {};
     await world.runFor(0);
     this.#disk.closeFiles();
+  }
+
+  /**
+   * Kills the process along with the primary, just after a commit that the fork loses and while the cursor
+   * is still before the fork. Chance alone would seldom bring that about.
+   */
+  #mayFailTogether({ endLsn }: Commit) {
+    const [world, server] = [this.#world, this.#server];
+    const forkLsn = server.comingForkLsn;
+    if (forkLsn === undefined || endLsn <= forkLsn) return;
+    if (this.#disk.possibleCursors.at(-1)!.doneLsn > forkLsn || !world.strikes(700)) return;
+    server.failOver();
+    world.kill();
   }
 
   #cutPower() {
@@ -155,6 +176,10 @@ class Simulation {
     else if (!SAVED_CHANGES.in(previous)) this.#startLsn = doneLsn;
     else this.#startLsn = minLsn(this.#startLsn!, doneLsn);
     world.check(!outputs.simulation?.isAfterFault, "No checkpoint follows a fault");
+    world.check(
+      doneLsn >= (previous?.doneLsn ?? 0n) || !this.#hasForeignCommit(this.#server.recording),
+      "The cursor goes back only to a fork that nothing was delivered beyond",
+    );
     const durable = output.commits.slice(0, output.syncedCount);
     const owed = this.#owed(timelines.length > 1 ? this.#server.recording : PRIMARY, doneLsn);
     world.check(

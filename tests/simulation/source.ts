@@ -57,6 +57,20 @@ export class SimulatedServer implements Upstream {
     return this.source = new SimulatedSource(this, cluster.segmentBytes);
   }
 
+  /** Where the standby that is yet to be promoted will fork, if there is one. */
+  get comingForkLsn() {
+    return this.recording === PRIMARY ? this.#failover?.standby.timelines[1].fromLsn : undefined;
+  }
+
+  /** The primary must have got to {@link comingForkLsn}. */
+  failOver() {
+    this.world.note("failover", `forks at ${formatLsn(this.comingForkLsn!)}`);
+    this.recording = this.#failover!.standby;
+    this.endLsn = this.recording.flushes[0];
+    // The standby has no slot, and keeps its WAL as with a large wal_keep_size.
+    this.recycledLsn = 0n;
+  }
+
   #writeLater() {
     // The primary's last WAL must have time to be read, or no fork would lie before what was read.
     const pace = this.#isFailing ? 6000 : this.#pace;
@@ -68,13 +82,8 @@ export class SimulatedServer implements Upstream {
   }
 
   #write() {
-    if (this.#isFailing) {
-      this.recording = this.#failover!.standby;
-      this.endLsn = this.recording.flushes[0];
-      // The standby has no slot, and keeps its WAL as with a large wal_keep_size.
-      this.recycledLsn = 0n;
-      this.world.note("failover", `forks at ${formatLsn(this.recording.timelines[1].fromLsn)}`);
-    } else this.endLsn = this.recording.flushes.find((lsn) => lsn > this.endLsn)!;
+    if (this.#isFailing) this.failOver();
+    else this.endLsn = this.recording.flushes.find((lsn) => lsn > this.endLsn)!;
     this.isFinished = !this.#isFailing && this.endLsn === this.recording.flushes.at(-1);
     if (!this.isFinished) this.#writeLater();
     this.onNews();
@@ -87,6 +96,12 @@ class Disconnected extends Error {}
 /** Does for the simulated server what `LiveWal` does for a real one. */
 class SimulatedSource implements Source {
   readonly isFinite = false;
+  /** A run from a server waits for older transactions, where one from an archive would not. */
+  readonly server = {
+    get conninfo(): string {
+      throw new Error("Nothing may connect in the simulation");
+    },
+  };
   endLsn = 0n;
   drainedLsn = 0n;
   /** That of the server which it has last connected to. */
