@@ -93,7 +93,10 @@ export class ArchiveSource implements Source {
     const lsn = segmentStart(catalog.lsn, cluster.segmentBytes);
     const file = archive.fileAt(lsn);
     const sample = file ? { ...file, lsn } : archive.last;
-    if (sample?.kind === "segment") { for await (const _ of this.#read(sample, sample.lsn)) break; }
+    if (sample?.kind === "segment") {
+      // The file's header is checked before its first chunk is given.
+      for await (const _chunk of this.#read(sample, sample.lsn)) break;
+    }
     const missing = file ? undefined : archive.missingAt(lsn);
     if (missing === undefined) return;
     throw new WalsieveError(
