@@ -39,7 +39,6 @@ async function run({ state, source, json }: Flags): Promise<void> {
 function table(status: Status, monitors: readonly Monitor[]): string {
   const { command, phase, pid, lag_bytes, lag_seconds, changes, load, toast } = status;
   const error = status.last_error;
-  const isArchive = status.restart_segment !== undefined;
   const size = (bytes: number | undefined): string | undefined =>
     bytes === undefined ? undefined : formatBytes(bytes);
   const seconds = lag_seconds === undefined ? "" : `, ${lag_seconds.toFixed(1)} s`;
@@ -47,12 +46,7 @@ function table(status: Status, monitors: readonly Monitor[]): string {
     ["Command", `${command}, ${phase}${pid ? ` (process ${pid})` : ""}`],
     ["Health", status.problem ?? "healthy"],
     ["Last error", error && `${error.time} ${error.code}: ${error.message}`],
-    [isArchive ? "Archive" : "Source", status.source],
-    isArchive ? ["Keep from", status.restart_segment] : ["Slot", status.slot ?? "none"],
-    ["Timeline", status.timeline],
-    isArchive
-      ? ["Archive is at", status.source_lsn]
-      : ["Source is at", status.source_lsn ?? "unknown: it cannot be reached"],
+    ...sourceRows(status),
     ["Read up to", status.read_lsn],
     ["Durable up to", status.durable_lsn],
     ["Restarts from", status.restart_lsn],
@@ -75,4 +69,23 @@ function table(status: Status, monitors: readonly Monitor[]): string {
   return formatTable(
     rows.flatMap(([name, value]) => value === undefined ? [] : [[name, printable(`${value}`)]]),
   );
+}
+
+function sourceRows(status: Status): StatusRow[] {
+  const { source, source_lsn } = status;
+  const timeline = ["Timeline", status.timeline] as const;
+  switch (status.source_kind) {
+    case "files":
+      return [["Input", source], timeline];
+    case "archive":
+      return [["Archive", source], ["Keep from", status.restart_segment], timeline, [
+        "Archive is at",
+        source_lsn,
+      ]];
+    default:
+      return [["Source", source], ["Slot", status.slot ?? "none"], timeline, [
+        "Source is at",
+        source_lsn ?? "unknown: it cannot be reached",
+      ]];
+  }
 }

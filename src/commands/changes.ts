@@ -56,9 +56,9 @@ export async function changes(job: ChangesJob): Promise<ChangesResult> {
 
 /** WAL from before the catalog matters only for transactions that were under way when it was taken. */
 async function planChanges(job: ChangesJob): Promise<{ plan: RunPlan; skipsEarlierWal?: boolean }> {
-  const { input, catalog, commits: { startLsn, startTime } } = job;
+  const { input, catalog, commits: { startLsn, startTime, endLsn } } = job;
   const neededFrom = walNeededFrom(catalog);
-  const plan = await planRun(input.inputs, { ...input, catalog, neededFrom });
+  const plan = await planRun(input.inputs, { ...input, catalog, neededFrom, endLsn });
   if (plan.stream !== undefined) return { plan };
   const { files } = plan;
   const size = BigInt(catalog.cluster.segmentBytes);

@@ -21,6 +21,7 @@ export interface Status {
   readonly problem?: string;
   /** The last fault, whether it was retried or ended the run. It stays after the fault has passed. */
   readonly last_error?: { readonly time: string; readonly code: string; readonly message: string };
+  readonly source_kind?: Cursor["sourceKind"];
   readonly source?: string;
   readonly system_id?: string;
   readonly timeline?: number;
@@ -105,6 +106,7 @@ export function statusOf(
     running: live.phase !== "stopped",
     healthy: problem === undefined,
     problem,
+    source_kind: cursor?.sourceKind,
     source: cursor?.source,
     system_id: cursor?.systemId.toString(),
     timeline: progress?.timelines.at(-1)?.timeline,
