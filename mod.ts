@@ -14,12 +14,8 @@
 
 export type { Catalog } from "./src/catalog/catalog.ts";
 export type { TableShape } from "./src/catalog/shape.ts";
-export {
-  type Change,
-  type ChangeBatch,
-  type Transaction,
-  UNCHANGED,
-} from "./src/decode/change_batch.ts";
+export { type Change, type ChangeBatch, type Transaction } from "./src/decode/change_batch.ts";
+export { UNCHANGED } from "./src/decode/row_values.ts";
 export { ChangeStream } from "./src/decode/change_stream.ts";
 export { DecodeStream } from "./src/decode/decode_stream.ts";
 export type { ChangeEvent } from "./src/decode/events.ts";

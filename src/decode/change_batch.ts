@@ -15,8 +15,6 @@ import { RowText, TableText, type TextColumn, type TextOptions } from "./row_tex
 import { decodeUtf8, type ReadValue, type RowValues, rowValues, textValue } from "./row_values.ts";
 import type { ValueLog } from "./value_log.ts";
 
-export { type RowValues, UNCHANGED } from "./row_values.ts";
-
 /**
  * A committed transaction.
  *

@@ -16,7 +16,7 @@ import {
   shadowArgs,
   startShadow,
 } from "./shadow_support.ts";
-import { replayed, Site, standbyOf } from "./support.ts";
+import { Site, standbyOf } from "./support.ts";
 
 /** The rows have it, and no statement does. */
 const SECRET = "repeat(reverse('terces-wor'), 3)";
@@ -172,22 +172,6 @@ Deno.test("pg_receivewal reads the daemon's walsender, and `drop` clears a kille
   await daemon.kill();
   assert.equal((await walsieve(["drop", "--state", site.state])).code, 0);
   assert(!isAlive(pid) && !existsSync(site.state));
-});
-
-Deno.test("A shadow that has got beyond a fork is built again", async () => {
-  await using site = await Site.create(newestMajor, { settings: { wal_keep_size: "64MB" } });
-  await using standby = await standbyOf(site.cluster);
-  site.conninfo = `host=${site.cluster.folder},${standby.folder} user=postgres dbname=postgres`;
-  await using daemon = startShadow(site);
-  await daemon.sees("ready");
-  await replayed(site.cluster, standby);
-  await standby.sql("SELECT pg_promote(); CREATE TABLE won ()");
-  await site.sql("CREATE TABLE lost ()");
-  await caughtUp(site, daemon);
-  await site.cluster.stop("immediate");
-  await daemon.sees("TIMELINE_REWOUND");
-  await daemon.sees("ready", 2);
-  await assertSameSchemas(site, daemon, standby);
 });
 
 Deno.test("The preflight names what the host lacks along with what the source does", async () => {

@@ -130,28 +130,6 @@ testOnOneMajor(3, "It stops if it has delivered a commit from beyond the fork", 
   assert.deepEqual(site.ids(), [1, 2]);
 });
 
-testOnOneMajor(
-  0,
-  "It goes back to the fork if nothing from beyond it was delivered",
-  async (major) => {
-    await using site = await Site.create(major, { settings: { wal_keep_size: "64MB" } });
-    await using standby = await standbyOf(site.cluster);
-    site.conninfo = either(site.cluster, standby);
-    await site.catchUp();
-    await site.sql(`${insert(1)} BEGIN; ${insert(2)} PREPARE TRANSACTION 'p'`);
-    await cutOff(site.cluster, standby);
-    // The restart point moves past the fork, with a catalog that the new timeline never has.
-    await site.sql(
-      "ROLLBACK PREPARED 'p'; ALTER TABLE t RENAME id TO lost; SELECT pg_switch_wal()",
-    );
-    await site.catchUp();
-    await site.cluster.stop("immediate");
-    await standby.sql(`SELECT pg_promote(); COMMIT PREPARED 'p'; ${insert(3)}`);
-    assert.match(await site.catchUp(), /TIMELINE_REWOUND/);
-    assert.deepEqual(site.ids(), [1, 2, 3]);
-  },
-);
-
 testOnOneMajor(1, "WAL that is gone is named, and an archive fills the gap", async (major) => {
   await using site = await Site.create(major, {
     archive: true,

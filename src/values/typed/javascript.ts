@@ -26,7 +26,17 @@ export type TypedValue =
   | TypedValue[] & { lowerBound?: number }
   | { [key: string]: TypedValue };
 
-/** Options for typed values. */
+/**
+ * Options for typed values.
+ *
+ * @example Read JSON columns as objects
+ * ```ts
+ * import type { LiveBatch, TypedOptions } from "@walsieve/walsieve";
+ *
+ * const options: TypedOptions = { parseJson: true };
+ * const changesIn = (batch: LiveBatch) => [...batch.typed(options)];
+ * ```
+ */
 export interface TypedOptions {
   /** Give `json` and `jsonb` as `JSON.parse` reads them, which rounds numbers to doubles. */
   parseJson?: boolean;
