@@ -161,14 +161,14 @@ function makeFolder(path: string) {
 }
 
 /** Puts a file in a folder's place, which stops root too. */
-async function block(folder: string, code: string) {
-  await Deno.rename(folder, `${folder}.aside`);
-  await Deno.writeTextFile(folder, "");
+function block(folder: string, code: string) {
+  Deno.renameSync(folder, `${folder}.aside`);
+  Deno.writeTextFileSync(folder, "");
   const end = () => {
     Deno.removeSync(folder);
     Deno.renameSync(`${folder}.aside`, folder);
   };
-  return { code, end };
+  return Promise.resolve({ code, end });
 }
 
 /** A kill can cut the last line short. */

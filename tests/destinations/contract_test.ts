@@ -10,7 +10,6 @@ import { parseLsn } from "../../src/wal/lsn.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { fromRoot } from "../../tools/root.ts";
 import { replayed, type Running, Site, standbyOf } from "../run/support.ts";
-import { readFolder } from "../support/fixtures.ts";
 import { testOnOneMajor } from "../support/majors.ts";
 import { type Adapter, ADAPTERS, commitsIn, SCHEMAS, type Truth } from "./adapters.ts";
 
@@ -127,19 +126,12 @@ testOnOneMajor(2, "Every destination keeps the contract", async (major, test) =>
     await allFollow();
   });
 
-  /** Each state's cursor and catalogs, as the kill left them. */
-  const killed = new Map<Follower, [string, Uint8Array][]>();
-
   await step("crash: a kill loses nothing, even of a transaction that is open", async () => {
     const open = await connect(first.conninfo());
     stack.defer(() => open.close());
     await open.query("BEGIN; INSERT INTO public.t VALUES (500, 'before the kill')");
     await source.write();
-    await each(async (follower) => {
-      await follower.daemon.kill();
-      const files = Object.entries(readFolder(follower.site.state));
-      killed.set(follower, files.filter(([name]) => /^(cursor|mirror-)/.test(name)));
-    });
+    await each(({ daemon }) => daemon.kill());
     await open.query("INSERT INTO public.t VALUES (501, 'after the kill'); COMMIT");
     await source.write();
     await each((follower) => follower.restart());
@@ -147,12 +139,18 @@ testOnOneMajor(2, "Every destination keeps the contract", async (major, test) =>
   });
 
   await step("replay: output that the cursor does not count comes again harmlessly", async () => {
+    // With a folder in the cursor's place, a checkpoint fails just after its output is durable.
+    await each(({ site: { state } }) => {
+      Deno.renameSync(`${state}/cursor`, `${state}.cursor`);
+      Deno.mkdirSync(`${state}/cursor`);
+    });
+    await source.write();
     await each(async (follower) => {
-      const { daemon, site } = follower;
-      await daemon.kill();
-      for (const [name, bytes] of killed.get(follower)!) {
-        Deno.writeFileSync(`${site.state}/${name}`, bytes);
-      }
+      const { daemon, site: { state } } = follower;
+      await daemon.sees("IO_FAILED");
+      assert.equal(await daemon.exited, 1);
+      Deno.removeSync(`${state}/cursor`);
+      Deno.renameSync(`${state}.cursor`, `${state}/cursor`);
       assert(follower.doneLsn < source.lsn);
       await follower.restart();
     });
