@@ -6,7 +6,7 @@ import { World } from "./world.ts";
 
 /** One seed to replay, with its whole trace. */
 const REPLAYED = Deno.env.get("WALSIEVE_SIMULATION_SEED");
-const SEED_COUNT = Number(Deno.env.get("WALSIEVE_SIMULATION_SEEDS") ?? 150);
+const SEED_COUNT = Number(Deno.env.get("WALSIEVE_SIMULATION_SEEDS") ?? 200);
 const FIRST_SEED = rotated("simulation", [...Array(65536).keys()]) * 10_000;
 
 /** Each of these happens in a tenth of the seeds or more, so a run that lacks one tests too little. */
