@@ -5,7 +5,7 @@
 //   options    see options_file.ts
 //   held/      see held_segments.ts
 //   lines-*    see kept_lines.ts
-//   acknowledged   see consumer/acknowledged.ts
+//   own-*      files that a destination keeps for itself
 //   mirror-*   the catalog at each restart point, as a snapshot
 //   status     what the running process last said of itself; never read back by it
 //   scratch/   a seed's files, while it runs
@@ -25,7 +25,7 @@ import type { Lsn } from "../wal/lsn.ts";
 import { type Cursor, cursorText, readCursor, writeCursor } from "./cursor.ts";
 
 const OWN_NAME =
-  /^(lock|cursor|options|lines-\d+|mirror-[0-9A-F]{16}|status(\.new)?|acknowledged|held|scratch|shadow|\.walsieve-.*)$/;
+  /^(lock|cursor|options|lines-\d+|mirror-[0-9A-F]{16}|status(\.new)?|own-.*|held|scratch|shadow|\.walsieve-.*)$/;
 /** A process that was just killed, or a `status`, may hold the lock for a moment. */
 const LOCK_TRIES = 20;
 const LOCK_PAUSE_MILLISECONDS = 50;

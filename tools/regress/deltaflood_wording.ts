@@ -1,6 +1,7 @@
 // A change as deltaflood lines, written the plain way, to check the command's fast way against.
 
-import type { Change, RowValues } from "../../src/decode/change_batch.ts";
+import type { Change } from "../../src/decode/change_batch.ts";
+import type { RowValues } from "../../src/decode/row_values.ts";
 
 /** The options of `walsieve changes` that these lines assume. */
 export const DELTAFLOOD_OPTIONS: readonly string[] = [

@@ -8,7 +8,8 @@ import {
   quoteName,
   TypeOid,
 } from "../../src/catalog/sql_names.ts";
-import { type Change, type RowValues, UNCHANGED } from "../../src/decode/change_batch.ts";
+import type { Change } from "../../src/decode/change_batch.ts";
+import { type RowValues, UNCHANGED } from "../../src/decode/row_values.ts";
 
 const BARE_TYPES: readonly number[] = [
   TypeOid.int2,
