@@ -13,7 +13,10 @@ export interface Core<Input, Output> {
 }
 
 /** Travels through every stream unchanged, in order with the data. A checkpoint is one. */
-export class Marker {}
+export class Marker {
+  /** Without a member, TypeScript would take any object for a marker. */
+  readonly isMarker = true;
+}
 
 /**
  * A TransformStream that works only on demand. After each result it waits until the reader asks for

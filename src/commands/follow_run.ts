@@ -78,6 +78,7 @@ export async function* followBatches(options: FollowOptions): AsyncGenerator<Liv
     for (let batch = await mailbox.take(signal); batch; batch = await mailbox.take(signal)) {
       yield batch;
     }
+    if (mailbox.lacksAck && signal?.aborted) yield mailbox.emptyBatch();
   } finally {
     await mailbox.close();
     stopping.abort();
@@ -106,7 +107,8 @@ async function daemonFor(
   requireOneSource({ conninfo, archive, slot, initialLoad, stateDir: options.state });
   const output: Output = {
     selection: chosenBy(options),
-    open: (run, { attach }) => attach(new ConsumerDestination(run, mailbox)),
+    open: (run, { attach, toast }) =>
+      attach(new ConsumerDestination(run, mailbox, toast?.renderer)),
   };
   const toastStore = await configureStore(PLUGINS.find(({ name }) => name === options.toast), {
     flags: { ...options },

@@ -55,6 +55,8 @@ export class Ledger {
   loaded: LedgerState["loaded"];
   /** Set for lines that follow DDL. Their consumer keeps rows by table name, and not by OID. */
   byName: { readonly omitsSchemas: boolean } | undefined;
+  /** The destination passes over the commits before this. */
+  skippedBeforeLsn: Lsn = 0n;
   readonly #whole: Map<number, string>;
   #cuts: PendingCut[];
   #isSurveyed = false;
@@ -159,7 +161,9 @@ export class Ledger {
       const place = this.placeOf(shape);
       if (place === undefined) leave(oid, isNew);
       else if (!this.#isInLoad(oid, commitLsn)) {
-        const hasUnsentRows = skipped?.has(oid) || incomplete?.has(oid) ||
+        // The earlier run that delivered this commit may not have chosen the new table.
+        const isPassedOver = isNew && commitLsn < this.skippedBeforeLsn;
+        const hasUnsentRows = isPassedOver || skipped?.has(oid) || incomplete?.has(oid) ||
           tables.some((use) => use.shape.oid === oid && this.placeOf(use.shape) !== place);
         if (!hasUnsentRows && (isNew || this.#whole.get(oid) === place)) {
           this.#record(oid, place, true);

@@ -6,6 +6,7 @@ import { WalsieveError } from "../base/errors.ts";
 import { Reminder } from "../base/waiting.ts";
 import { loggedTable, loggedTables } from "../catalog/tables.ts";
 import type { ClassifiedBatch } from "../classify/classified_batch.ts";
+import type { StoredBatch } from "../decode/change_batch.ts";
 import { DecodeStream } from "../decode/decode_stream.ts";
 import type { CommitRange, DecodeOptions, Decoder, RunOptions } from "../decode/decoder.ts";
 import type { DecodedEvent } from "../decode/events.ts";
@@ -70,7 +71,7 @@ export interface ChangeSummary extends Delivered {
 /** Supplies the values that updates leave unchanged. */
 export interface ToastSource {
   readonly resolver: Resolver;
-  readonly renderer?: Pick<RunOptions, "render">;
+  readonly renderer?: ValueRenderer;
   readonly chunkRecorder?: ChunkRecorder;
   /** No commit is delivered while this is false. */
   readonly isReady: boolean;
@@ -78,6 +79,12 @@ export interface ToastSource {
   seed?(connection: Connection, load: Load): Promise<void>;
   /** The change stage sets this, if tables are loaded or seeded. */
   ledger?: Ledger;
+}
+
+/** Has a server print the values of types that have no codec. Their texts last only for one batch. */
+export interface ValueRenderer extends Pick<RunOptions, "render"> {
+  /** For a destination that prints a batch later: a copy that has its own texts, and their size. */
+  keep(batch: StoredBatch): { copy: StoredBatch; textBytes: number };
 }
 
 /** Within one huge transaction, timers and sockets are served after this many batches. */
@@ -115,6 +122,7 @@ export class ChangeStage implements Stage {
     if (copiesRows || toast?.seed) {
       const load = { copiesRows, limits: options.loadLimits!, seed: toast?.seed?.bind(toast) };
       this.#loader = new Loader(run, selection, destination, load);
+      this.#loader.ledger.skippedBeforeLsn = destination.startLsn ?? 0n;
       if (toast) toast.ledger = this.#loader.ledger;
     }
     const loadsTables = this.#loader !== undefined;

@@ -13,6 +13,8 @@ export interface Destination {
   readonly delivered: Delivered;
   /** Its own part of the status. */
   readonly status?: object;
+  /** Set if it passes over the commits before this, because its reader has them from an earlier run. */
+  readonly startLsn?: Lsn;
   /** Only for a destination that keeps a copy of each table. */
   readonly tableStore?: TableStore;
   /** Comes before the first event. `tables` gives the chosen tables as they are where the run starts. */

@@ -1,6 +1,7 @@
 // The library's `follow`, against a real server.
 
 import assert from "node:assert/strict";
+import { cpSync } from "node:fs";
 import { follow, type FollowOptions, type LiveChange, Timestamp, UNCHANGED } from "../../mod.ts";
 import { freePort } from "../../tools/free_port.ts";
 import { run } from "../../tools/process.ts";
@@ -9,6 +10,7 @@ import { walsieve } from "../support/cli.ts";
 import { Scratch } from "../support/fixtures.ts";
 import { testOnOneMajor } from "../support/majors.ts";
 import { serveProject } from "../support/project_server.ts";
+import { builtModule } from "../toast/module_support.ts";
 
 const insert = (...ids: number[]) => ids.map((id) => `INSERT INTO t VALUES (${id});`).join("");
 const idOf = (change: LiveChange) => "row" in change ? Number(change.row.get("id")) : change.action;
@@ -39,7 +41,7 @@ testOnOneMajor(0, "follow gives again what is not acknowledged", async (major, t
     await site.sql(insert(1, 2));
     const batches = await Array.fromAsync(open(site));
     assert.deepEqual(batches.flatMap((batch) => [...batch].map(idOf)), [1, 2]);
-    assert(batches.at(-1)!.isEmpty, "it is asked once");
+    assert(batches.at(-1)!.isEmpty, "it is asked");
     await assert.rejects(batches[0].ack(), { code: "USAGE", message: /loop has ended/ });
     assert.deepEqual(await drainIds(site), [1, 2]);
     assert.deepEqual(await drainIds(site), []);
@@ -71,6 +73,16 @@ testOnOneMajor(0, "follow gives again what is not acknowledged", async (major, t
   await test.step("a loop may put its acknowledgements off until it is asked", async () => {
     await site.sql(insert(5, 6));
     for await (const batch of open(site)) if (batch.isEmpty) await batch.ack();
+    assert.deepEqual(await drainIds(site), []);
+  });
+
+  await test.step("it is also asked before a signal ends it", async () => {
+    await site.sql(insert(9));
+    const ending = new AbortController();
+    for await (const batch of open(site, { endLsn: undefined, signal: ending.signal })) {
+      if (batch.isEmpty) await batch.ack();
+      else ending.abort();
+    }
     assert.deepEqual(await drainIds(site), []);
   });
 
@@ -123,7 +135,7 @@ testOnOneMajor(0, "follow gives again what is not acknowledged", async (major, t
 });
 
 testOnOneMajor(1, "follow loads, chooses, and gives typed values", async (major, test) => {
-  await using site = await Site.create(major);
+  await using site = await Site.create(major, { settings: { wal_keep_size: "64MB" } });
   const row = (id: number) =>
     `INSERT INTO kinds VALUES (${id}, 9007199254740993, 1.10, '2026-01-02 03:04:05.678901+00',
       '\\x00ff', '{{1,NULL},{3,4}}', '{"a": [1]}');`;
@@ -189,6 +201,18 @@ testOnOneMajor(1, "follow loads, chooses, and gives typed values", async (major,
     assert.deepEqual(rows, ["truncate", "5", "5"]);
   });
 
+  await test.step("a table that was made before the last acknowledgement is loaded", async () => {
+    await site.sql(`CREATE TABLE late (id int PRIMARY KEY); INSERT INTO late VALUES (1);
+      DELETE FROM kinds WHERE id = 2`);
+    // The cursor is put back, as if the process had been killed just after ack().
+    const before = `${site.state}-before`;
+    cpSync(site.state, before, { recursive: true });
+    assert.deepEqual(await drainIds(site, options), ["delete"]);
+    cpSync(before, site.state, { recursive: true, filter: (path) => !path.includes("/own-") });
+    const changes = await drain(site, { ...options, tables: ["kinds", "late"] });
+    assert.deepEqual(changes.map(idOf), ["truncate", 1]);
+  });
+
   await test.step("a fault comes after the changes before it", async () => {
     await site.sql(`${row(3)} CREATE EXTENSION seg; ALTER TABLE kinds ADD odd seg;
       INSERT INTO kinds (id, odd) VALUES (4, '1 .. 2')`);
@@ -203,16 +227,34 @@ testOnOneMajor(1, "follow loads, chooses, and gives typed values", async (major,
   });
 });
 
-testOnOneMajor(2, "follow reads unchanged long values from a shadow", async (major) => {
-  await using site = await Site.create(major);
-  await site.sql(`ALTER TABLE t ADD n int, ALTER body SET STORAGE EXTERNAL;
-    INSERT INTO t VALUES (1, repeat('long', 5000))`);
-  const shadow = { toast: "shadow", pgBin: site.cluster.bin, pgUser: "nobody" } as const;
-  const plain = { state: `${site.state}-plain` };
-  for (const options of [shadow, plain]) await drain(site, options);
-  await site.sql("UPDATE t SET n = 1; DELETE FROM t; VACUUM t");
-  await Array.fromAsync(open(site, shadow));
-  const bodyIn = async (options: object) => (await drain(site, options))[0].row.get("body");
-  assert.equal(await bodyIn(shadow), "long".repeat(5000));
-  assert.equal(await bodyIn(plain), UNCHANGED);
-});
+testOnOneMajor(
+  2,
+  "follow has a shadow supply long values and print unknown types",
+  async (major) => {
+    await using site = await Site.create(major);
+    await site.sql(
+      `CREATE EXTENSION seg; ALTER TABLE t ADD odd seg, ALTER body SET STORAGE EXTERNAL;
+    INSERT INTO t VALUES (1, repeat('long', 5000))`,
+    );
+    const shadow = {
+      toast: "shadow",
+      toastReader: "module",
+      toastModule: await builtModule(major),
+      pgBin: site.cluster.bin,
+      pgUser: "nobody",
+    } as const;
+    const plain = { state: `${site.state}-plain`, unknownAsHex: true };
+    for (const options of [shadow, plain]) await drain(site, options);
+    await site.sql(
+      "UPDATE t SET odd = '1 .. 2'; UPDATE t SET odd = '3 .. 4'; DELETE FROM t; VACUUM t",
+    );
+    // These batches are read only when the run is over, and are not acknowledged.
+    const late = (await Array.fromAsync(open(site, shadow))).flatMap((batch) => [...batch]);
+    const long = "long".repeat(5000);
+    for (const changes of [late, await drain(site, shadow)]) {
+      const rows = changes.slice(0, 2).map(({ row }) => [row.get("body"), row.get("odd")]);
+      assert.deepEqual(rows, [[long, "1 .. 2"], [long, "3 .. 4"]]);
+    }
+    assert.equal((await drain(site, plain))[0].row.get("body"), UNCHANGED);
+  },
+);

@@ -2,6 +2,7 @@
 // came before it, so the cursor never passes a change that it might still need.
 
 import type { ChangeEvent } from "../../decode/events.ts";
+import type { ValueRenderer } from "../../run/change_stage.ts";
 import type { Delivered, Destination, Receipt } from "../../run/destination.ts";
 import { SAVED_CHANGES } from "../../run/saved_changes.ts";
 import { type Run, stateOf } from "../../run/stage.ts";
@@ -11,20 +12,23 @@ import type { Mailbox } from "./mailbox.ts";
 
 export class ConsumerDestination implements Destination {
   readonly delivered: { -readonly [Key in keyof Delivered]: Delivered[Key] };
+  /** The commits before this are acknowledged, or were posted before the run started again. */
+  readonly startLsn: Lsn;
+  readonly #renderer: ValueRenderer | undefined;
   readonly #run: Run;
   readonly #mailbox: Mailbox;
-  /** The commits up to this one are acknowledged, or were posted before the run started again. */
-  readonly #skippedLsn: Lsn;
   /** The last commit of which any event was posted. */
   #postedLsn: Lsn = 0n;
 
   /** @param mailbox It outlasts the run, which starts again after a fork or an outage. */
-  constructor(run: Run, mailbox: Mailbox) {
+  constructor(run: Run, mailbox: Mailbox, renderer?: ValueRenderer) {
     const state = stateOf(run);
     this.#run = run;
     this.#mailbox = mailbox;
-    this.#skippedLsn = maxLsn(readAcknowledged(state) ?? 0n, mailbox.posted.commitLsn ?? 0n);
-    const lastLsn = maxLsn(this.#skippedLsn, SAVED_CHANGES.in(run.progress)?.lastCommitLsn ?? 0n);
+    this.#renderer = renderer;
+    const skippedLsn = maxLsn(readAcknowledged(state) ?? 0n, mailbox.posted.commitLsn ?? 0n);
+    this.startLsn = skippedLsn + 1n;
+    const lastLsn = maxLsn(skippedLsn, SAVED_CHANGES.in(run.progress)?.lastCommitLsn ?? 0n);
     this.delivered = { transactions: 0, bytes: 0, lastLsn: lastLsn || undefined };
     mailbox.save = (commitLsn) => writeAcknowledged(state.path, commitLsn);
   }
@@ -39,7 +43,7 @@ export class ConsumerDestination implements Destination {
       return mailbox.post(event.copy(), event.block.length);
     }
     const { commitLsn } = event.transaction;
-    if (commitLsn <= this.#skippedLsn) return undefined;
+    if (commitLsn < this.startLsn) return undefined;
     if (event.kind === "schema") {
       if (!event.isInRange || event.differences().length === 0) return undefined;
       this.#postedLsn = commitLsn;
@@ -53,7 +57,12 @@ export class ConsumerDestination implements Destination {
       this.delivered.transactions++;
       this.delivered.lastLsn = commitLsn;
     }
-    return mailbox.post(event.copy(), event.block.length, event.isLast ? { commitLsn } : undefined);
+    const { copy, textBytes } = this.#renderer?.keep(event) ?? { copy: event.copy(), textBytes: 0 };
+    return mailbox.post(
+      copy,
+      copy.block.length + textBytes,
+      event.isLast ? { commitLsn } : undefined,
+    );
   }
 
   prepare(): Promise<Receipt> {

@@ -21,12 +21,14 @@ interface Position {
   readonly count: number;
   /** The last commit that had been posted whole by then. */
   readonly commitLsn: Lsn | undefined;
+  /** Whether it lies within a transaction or a load. */
+  readonly isPartial: boolean;
 }
 
 export class Mailbox {
   /** Makes an acknowledgement durable. */
   save: (commitLsn: Lsn) => Promise<void> = () => Promise.resolve();
-  #posted: Position = { count: 0, commitLsn: undefined };
+  #posted: Position = { count: 0, commitLsn: undefined, isPartial: false };
   /** The last position between two transactions, and outside any load. */
   #boundary = this.#posted;
   #taken = this.#posted;
@@ -47,6 +49,11 @@ export class Mailbox {
     return this.#posted;
   }
 
+  /** Whether the loop has taken events that it has not acknowledged. */
+  get lacksAck(): boolean {
+    return this.#acknowledged.count < this.#taken.count;
+  }
+
   /**
    * @param end Set if the event ends a transaction or a load.
    * @returns A promise if there is no room for more until that settles.
@@ -54,7 +61,7 @@ export class Mailbox {
   post(event: ChangeEvent, bytes: number, end?: { commitLsn?: Lsn }): Promise<void> | undefined {
     if (this.#isClosed) throw new Halted();
     const commitLsn = end?.commitLsn ?? this.#posted.commitLsn;
-    this.#posted = { count: this.#posted.count + 1, commitLsn };
+    this.#posted = { count: this.#posted.count + 1, commitLsn, isPartial: !end };
     if (end) this.#boundary = this.#posted;
     this.#waiting.push({ event, bytes: bytes + EVENT_BYTES });
     this.#waitingBytes += bytes + EVENT_BYTES;
@@ -65,7 +72,7 @@ export class Mailbox {
   /** Says that no transaction is under way, although the last event did not end one. */
   markBoundary(): void {
     if (this.#boundary === this.#posted) return;
-    this.#boundary = this.#posted;
+    this.#boundary = this.#posted = { ...this.#posted, isPartial: false };
     this.#notify();
   }
 
@@ -95,7 +102,12 @@ export class Mailbox {
 
   /** Resolves when the loop has dealt with every batch, or has ended. */
   async drained(): Promise<void> {
-    await this.#until(() => this.#isClosed || (this.#isAsking && !this.#hasBatch));
+    const isIdle = (): boolean => this.#isClosed || (this.#isAsking && !this.#hasBatch);
+    await this.#until(isIdle);
+    // This may be the loop's last chance to acknowledge.
+    this.#isAckWanted = true;
+    this.#notify();
+    await this.#until(isIdle);
     await this.#saving.catch(() => {});
   }
 
@@ -124,8 +136,12 @@ export class Mailbox {
     for (const { bytes } of taken) this.#waitingBytes -= bytes;
     this.#taken = end;
     this.#notify();
-    const events = taken.map(({ event }) => event);
-    return liveBatch(events, end.count > this.#boundary.count, () => this.#acknowledge(end));
+    return this.#batchOf(taken.map(({ event }) => event));
+  }
+
+  /** Lets the loop acknowledge what it has taken, before it ends. */
+  emptyBatch(): LiveBatch {
+    return this.#batchOf([]);
   }
 
   /** The loop has ended. Resolves when its acknowledgements are durable. */
@@ -133,6 +149,11 @@ export class Mailbox {
     await this.#saving.catch(() => {});
     this.#isClosed = true;
     this.#notify();
+  }
+
+  #batchOf(events: readonly ChangeEvent[]): LiveBatch {
+    const end = this.#taken;
+    return liveBatch(events, end.isPartial, () => this.#acknowledge(end));
   }
 
   /** A transaction is split only if it fills the mailbox by itself. */
@@ -146,9 +167,8 @@ export class Mailbox {
   }
 
   get #hasBatch(): boolean {
-    const lacksAck = this.#acknowledged.count < this.#taken.count;
     return this.#boundary.count > this.#taken.count || this.#isFull ||
-      (this.#isAckWanted && lacksAck);
+      (this.#isAckWanted && this.lacksAck);
   }
 
   /** After a failure, every later acknowledgement fails too, and so does the next checkpoint. */

@@ -26,7 +26,7 @@ export class LineDestination implements Destination {
   loadCount = 0;
   readonly #run: Run;
   readonly #path: string | undefined;
-  readonly #startLsn: Lsn | undefined;
+  readonly startLsn: Lsn | undefined;
   readonly #printer: Printer;
   /** How many bytes had been printed when the file's size was last noted. */
   #notedBytes = 0;
@@ -36,7 +36,7 @@ export class LineDestination implements Destination {
     const saved = SAVED_LINES.in(run.progress);
     this.#run = run;
     this.#path = options.file;
-    this.#startLsn = options.startLsn;
+    this.startLsn = options.startLsn;
     this.#printer = new Printer(options, SAVED_CHANGES.in(run.progress)?.lastCommitLsn);
     this.#printer.onLines = kept && ((commitLsn, lines) => kept.add(commitLsn, lines));
     if (!saved || options.file === undefined) return;
@@ -83,7 +83,7 @@ export class LineDestination implements Destination {
     switch (event.kind) {
       case "rows":
       case "message":
-        if (event.transaction.commitLsn < (this.#startLsn ?? 0n)) return undefined;
+        if (event.transaction.commitLsn < (this.startLsn ?? 0n)) return undefined;
         return this.#printer.add(event);
       case "loaded":
         return this.#printer.add(event);

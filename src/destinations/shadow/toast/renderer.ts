@@ -5,7 +5,7 @@
 
 import { Buffer } from "node:buffer";
 import type { BaseType, TableShape } from "../../../catalog/shape.ts";
-import type { StoredBatch } from "../../../decode/change_batch.ts";
+import { StoredBatch, Texts } from "../../../decode/change_batch.ts";
 import { Action, EntryCursor } from "../../../decode/entry.ts";
 import { Presence, type RowText } from "../../../decode/row_text.ts";
 import { assert, WalsieveError } from "../../../base/errors.ts";
@@ -37,8 +37,7 @@ export class Renderer {
 
   /** What printers call for a value's text. During `prepare`, it only notes the value. */
   readonly render = ({ oid }: BaseType, bytes: Uint8Array): Uint8Array => {
-    const stored = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString("latin1");
-    const key = `${oid}:${stored}`;
+    const key = keyOf(oid, bytes);
     this.#wanted?.set(key, { typeOid: oid, bytes: bytes.slice() });
     const text = this.#wanted ? NOTHING : this.#texts.get(key);
     assert(text, "a value was printed that had not been rendered");
@@ -60,6 +59,20 @@ export class Renderer {
     });
     this.#texts = new Map(Array.from(wanted.keys(), (key, index) => [key, texts[index]]));
     this.counts.rendered_values += texts.length;
+  }
+
+  /** A copy of the batch that was last prepared, which stays printable, and the size of its texts. */
+  keep(batch: StoredBatch): { copy: StoredBatch; textBytes: number } {
+    const copy = batch.copy();
+    if (!this.isNeededBy(batch)) return { copy, textBytes: 0 };
+    const rendered = this.#texts;
+    const render = ({ oid }: BaseType, bytes: Uint8Array): Uint8Array =>
+      rendered.get(keyOf(oid, bytes))!;
+    const options = { ...batch.texts.options, render };
+    const head = { ...copy, texts: new Texts(this.major, options) };
+    let textBytes = 0;
+    for (const [key, text] of rendered) textBytes += key.length + text.length;
+    return { copy: new StoredBatch(head, copy.isFirst, copy.isLast, copy.block), textBytes };
   }
 
   #collect(batch: StoredBatch): Map<string, Datum> {
@@ -99,6 +112,12 @@ export class Renderer {
     this.#columns.set(shape, found);
     return found;
   }
+}
+
+function keyOf(typeOid: number, stored: Uint8Array): string {
+  return `${typeOid}:${
+    Buffer.from(stored.buffer, stored.byteOffset, stored.length).toString("latin1")
+  }`;
 }
 
 function notRendered(cause: ServerError, { transaction }: StoredBatch): WalsieveError {
