@@ -3,7 +3,6 @@
 
 import { type Lsn, maxLsn } from "../wal/lsn.ts";
 import type { ToastPointer } from "../heap/varlena.ts";
-import { Slabs } from "./slabs.ts";
 import type { Arrival, Held } from "./window.ts";
 
 /** Reads one database's out-of-line values that are too old for the window. */
@@ -42,7 +41,6 @@ type Send = (relationId: number, values: readonly Asked[], floorLsn: Lsn) => Pro
 export class Gatherer {
   readonly #limits: QueryLimits;
   readonly #send: Send;
-  readonly #slabs = new Slabs();
   /** By TOAST table, the query that is being filled. */
   readonly #filling = new Map<number, Query>();
 
@@ -56,12 +54,12 @@ export class Gatherer {
     const filling = this.#filling.get(relationId);
     if (filling?.values.has(valueId)) filling.wait();
     const query = this.#filling.get(relationId) ?? this.#begin(relationId);
-    const { bytes: target, slab } = this.#slabs.carve(storedBytes);
+    const target = new Uint8Array(storedBytes);
     query.values.set(valueId, { valueId, target, upperLsn });
     query.bytes += storedBytes;
     query.floorLsn = maxLsn(query.floorLsn, floorLsn);
     if (query.bytes >= this.#limits.bytes || query.values.size >= this.#limits.values) query.wait();
-    return { bytes: target, arrival: query, slab };
+    return { bytes: target, arrival: query };
   }
 
   #begin(relationId: number): Query {
