@@ -21,11 +21,48 @@ export function statOf(path: string): Deno.FileInfo {
 }
 
 export function exists(path: string): boolean {
+  return unlessMissing(path, Deno.statSync) !== undefined;
+}
+
+/** Runs an operation that reads a path. Returns undefined if nothing is there. */
+export function unlessMissing<Result>(
+  path: string,
+  read: (path: string) => Result,
+): Result | undefined {
   try {
-    Deno.statSync(path);
-    return true;
+    return read(path);
   } catch (error) {
-    if (error instanceof Deno.errors.NotFound) return false;
+    if (error instanceof Deno.errors.NotFound) return undefined;
     throw ioError(error, "read", path);
+  }
+}
+
+/** Reads `length` bytes of an open file, or fewer at its end. `path` is for errors. */
+export function readAt(
+  file: Deno.FsFile,
+  path: string,
+  position: number,
+  length: number,
+): Uint8Array {
+  return attemptIo("read", path, () => {
+    const bytes = new Uint8Array(length);
+    file.seekSync(position, Deno.SeekMode.Start);
+    let filled = 0;
+    while (filled < length) {
+      const count = file.readSync(bytes.subarray(filled));
+      if (!count) break;
+      filled += count;
+    }
+    return bytes.subarray(0, filled);
+  });
+}
+
+/** Like {@link readAt}, for a file that is not open. Returns no bytes if the file is missing. */
+export function readPart(path: string, position: number, length: number): Uint8Array {
+  const file = unlessMissing(path, Deno.openSync);
+  try {
+    return file ? readAt(file, path, position, length) : new Uint8Array();
+  } finally {
+    file?.close();
   }
 }

@@ -1,6 +1,5 @@
 // The files of a data directory or plain base backup that seeding reads.
 
-import { ioError } from "../fs/io_error.ts";
 import { DEFAULT_TABLESPACE, GLOBAL_TABLESPACE } from "../catalog/system_catalogs.ts";
 import { WalsieveError } from "../base/errors.ts";
 import { layoutOfMajor } from "../wal/layouts.ts";
@@ -9,6 +8,7 @@ import { PAGE_BYTES } from "../wal/page.ts";
 import type { Locator } from "../wal/record.ts";
 import { readRelationMap } from "../wal/relmap.ts";
 import { type Control, parseControl } from "./control_file.ts";
+import { unlessMissing } from "../fs/files.ts";
 
 export const CONTROL_FILE = "global/pg_control";
 export const MAP_FILE = "pg_filenode.map";
@@ -159,12 +159,6 @@ export class DataFolder {
     relativePath: string,
     action: (path: string) => Result,
   ): Result | undefined {
-    const path = `${this.path}/${relativePath}`;
-    try {
-      return action(path);
-    } catch (error) {
-      if (error instanceof Deno.errors.NotFound) return undefined;
-      throw ioError(error, "read", path);
-    }
+    return unlessMissing(`${this.path}/${relativePath}`, action);
   }
 }

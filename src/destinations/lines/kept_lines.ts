@@ -9,14 +9,13 @@
 
 import { disk, type DiskFile } from "../../fs/disk.ts";
 import { attemptIo } from "../../fs/io_error.ts";
-import { exists, namesIn, statOf } from "../../fs/files.ts";
+import { exists, namesIn, readAt, statOf } from "../../fs/files.ts";
 import { WalsieveError } from "../../base/errors.ts";
 import { clock } from "../../base/clock.ts";
 import { ByteWriter } from "../../base/byte_writer.ts";
 import { viewOf } from "../../base/bytes.ts";
 import type { Lsn } from "../../wal/lsn.ts";
 import type { KeptFile } from "./saved.ts";
-import { readAt } from "./line_file.ts";
 
 const HEADER_BYTES = 12;
 const WRITE_BYTES = 256 * 1024;

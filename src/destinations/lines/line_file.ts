@@ -5,9 +5,9 @@
 // Whoever follows the file thus never sees it shrink or repeat itself.
 
 import { disk, type DiskFile } from "../../fs/disk.ts";
-import { attemptIo, ioError } from "../../fs/io_error.ts";
+import { attemptIo } from "../../fs/io_error.ts";
 import { listFolder } from "../../archive/listing.ts";
-import { exists, folderOf, statOf } from "../../fs/files.ts";
+import { exists, folderOf, readAt, readPart, statOf, unlessMissing } from "../../fs/files.ts";
 import { usageError, WalsieveError, type WarningHandler } from "../../base/errors.ts";
 import type { FormatName } from "../../formats/formats.ts";
 import { crc32c } from "../../wal/crc32c.ts";
@@ -162,7 +162,8 @@ export class LineFile {
 
   mark(): FileMark {
     const size = this.#tail?.at ?? this.#writer.stat().size;
-    const endCrc = crcBefore(this.#reader, this.path, size);
+    const length = Math.min(size, END_BYTES);
+    const endCrc = crc32c(readAt(this.#reader, this.path, size - length, length));
     return { path: this.path, inode: this.inode, size, endCrc };
   }
 
@@ -184,13 +185,8 @@ export class LineFile {
   /** Undefined unless `path` names this file. */
   #infoAt(path: string): Deno.FileInfo | undefined {
     if (path !== this.path) return undefined;
-    try {
-      const info = Deno.statSync(path);
-      return info.ino === this.inode ? info : undefined;
-    } catch (error) {
-      if (error instanceof Deno.errors.NotFound) return undefined;
-      throw ioError(error, "read", path);
-    }
+    const info = unlessMissing(path, Deno.statSync);
+    return info?.ino === this.inode ? info : undefined;
   }
 
   /** Compares new output with the tail, and returns how many of its bytes the file has already. */
@@ -227,50 +223,17 @@ export function formatStarting(byte: number | undefined): FormatName | undefined
 
 /** Refuses a file that has lines of another format. */
 export function requireFormat(path: string, format: FormatName, remedy: string): void {
-  const file = attemptIo("read", path, () => Deno.openSync(path));
-  try {
-    const found = formatStarting(readAt(file, path, 0, 1)[0]) ?? format;
-    if (found === format) return;
-    throw usageError(
-      `Expected lines in the format ${format} in ${path}, found ${found}`,
-      `Pass --format ${found}${remedy}`,
-    );
-  } finally {
-    file.close();
-  }
+  const found = formatStarting(readPart(path, 0, 1)[0]) ?? format;
+  if (found === format) return;
+  throw usageError(
+    `Expected lines in the format ${format} in ${path}, found ${found}`,
+    `Pass --format ${found}${remedy}`,
+  );
 }
 
 function startsAs(path: string, { size, endCrc }: FileMark): boolean {
-  if (!exists(path) || !statOf(path).isFile || statOf(path).size < size) return false;
-  const file = attemptIo("read", path, () => Deno.openSync(path));
-  try {
-    return crcBefore(file, path, size) === endCrc;
-  } finally {
-    file.close();
-  }
-}
-
-function crcBefore(file: Deno.FsFile, path: string, end: number): number {
-  const length = Math.min(end, END_BYTES);
-  return crc32c(readAt(file, path, end - length, length));
-}
-
-/** Reads `length` bytes, or fewer at the end of the file. */
-export function readAt(
-  file: Deno.FsFile,
-  path: string,
-  position: number,
-  length: number,
-): Uint8Array {
-  return attemptIo("read", path, () => {
-    const bytes = new Uint8Array(length);
-    file.seekSync(position, Deno.SeekMode.Start);
-    let filled = 0;
-    while (filled < length) {
-      const count = file.readSync(bytes.subarray(filled));
-      if (!count) break;
-      filled += count;
-    }
-    return bytes.subarray(0, filled);
-  });
+  const info = unlessMissing(path, Deno.statSync);
+  if (!info?.isFile || info.size < size) return false;
+  const length = Math.min(size, END_BYTES);
+  return crc32c(readPart(path, size - length, length)) === endCrc;
 }

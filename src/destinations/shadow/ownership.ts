@@ -2,8 +2,8 @@
 // as another account, which root must not trust. walsieve therefore writes, and changes owners and
 // modes, only in folders that the account cannot write to, where no link can have been planted.
 
-import { attemptIo, ioError } from "../../fs/io_error.ts";
-import { folderOf } from "../../fs/files.ts";
+import { attemptIo } from "../../fs/io_error.ts";
+import { folderOf, readPart, unlessMissing } from "../../fs/files.ts";
 import { makeFolder, PendingFile } from "../../fs/pending_file.ts";
 import { WalsieveError } from "../../base/errors.ts";
 
@@ -60,12 +60,7 @@ export function setAccess(
 
 /** What is at a path, without following a link there, or undefined if nothing is. */
 export function inspect(path: string): Deno.FileInfo | undefined {
-  try {
-    return Deno.lstatSync(path);
-  } catch (error) {
-    if (error instanceof Deno.errors.NotFound) return undefined;
-    throw ioError(error, "read", path);
-  }
+  return unlessMissing(path, Deno.lstatSync);
 }
 
 /**
@@ -73,18 +68,7 @@ export function inspect(path: string): Deno.FileInfo | undefined {
  * as empty: opening a pipe would block us.
  */
 export function readUntrusted(path: string, length: number, offset = 0): Uint8Array {
-  const buffer = new Uint8Array(length);
-  let file: Deno.FsFile | undefined;
-  try {
-    if (inspect(path)?.isFile) file = Deno.openSync(path);
-    file?.seekSync(offset, Deno.SeekMode.Start);
-    return buffer.subarray(0, file?.readSync(buffer) ?? 0);
-  } catch (error) {
-    if (error instanceof Deno.errors.NotFound) return new Uint8Array();
-    throw ioError(error, "read", path);
-  } finally {
-    file?.close();
-  }
+  return inspect(path)?.isFile ? readPart(path, offset, length) : new Uint8Array();
 }
 
 async function makeOwnFolder(path: string, mode: number, gid?: number): Promise<void> {
