@@ -2,7 +2,7 @@
 // A reader therefore finds the whole file or none, whenever the process or the machine stops.
 
 import { disk, type DiskFile } from "./disk.ts";
-import { ioError } from "./io_error.ts";
+import { attemptIo, ioError } from "./io_error.ts";
 import { exists, folderOf, namesIn } from "./files.ts";
 
 /** What to remove if a signal ends the process. */
@@ -92,6 +92,21 @@ export function removeOnExit(folder: string): () => void {
   };
   unfinished.add(entry);
   return entry.discard;
+}
+
+/** Runs `work` on a new folder in `parent`, by default the temporary folder, and then removes it. */
+export async function withScratchFolder<Result>(
+  purpose: string,
+  parent: string | undefined,
+  work: (path: string) => Promise<Result>,
+): Promise<Result> {
+  const path = attemptIo(
+    "create a folder in",
+    parent ?? "the temporary folder (TMPDIR)",
+    () => Deno.makeTempDirSync({ dir: parent, prefix: `walsieve-${purpose}-` }),
+  );
+  const remove = removeOnExit(path);
+  return await work(path).finally(remove);
 }
 
 export async function publishFile(

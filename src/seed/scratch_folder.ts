@@ -1,23 +1,8 @@
 // The private folder into which a seed copies files. Nothing there needs to outlast the process.
 
 import { folderOf } from "../fs/files.ts";
-import { attemptIo, ioError } from "../fs/io_error.ts";
-import { removeOnExit } from "../fs/pending_file.ts";
+import { ioError } from "../fs/io_error.ts";
 import type { TarEntry } from "../pg/tar.ts";
-
-/** Runs `work` on a new folder in `parent`, by default the temporary folder, and then removes it. */
-export async function withScratchFolder<Result>(
-  parent: string | undefined,
-  work: (path: string) => Promise<Result>,
-): Promise<Result> {
-  const path = attemptIo(
-    "create a folder in",
-    parent ?? "the temporary folder (TMPDIR)",
-    () => Deno.makeTempDirSync({ dir: parent, prefix: "walsieve-seed-" }),
-  );
-  const remove = removeOnExit(path);
-  return await work(path).finally(remove);
-}
 
 export async function unpackFile(path: string, { size, body }: TarEntry): Promise<void> {
   await writeScratchFile(path, size === 0 ? [new Uint8Array()] : body);

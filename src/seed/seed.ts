@@ -14,9 +14,9 @@ import { copyByReplication } from "./copy_by_replication.ts";
 import { copyBySql, FILE_FUNCTIONS, mayReadFiles } from "./copy_by_sql.ts";
 import { learnMonetary } from "./learn_monetary.ts";
 import { restoreMirror } from "./restore.ts";
-import { withScratchFolder } from "./scratch_folder.ts";
 import type { Narrow } from "./snapshot.ts";
 import type { WalOrigin } from "./backup_wal.ts";
+import { withScratchFolder } from "../fs/pending_file.ts";
 
 export interface SeedOptions {
   narrow?: Narrow;
@@ -72,7 +72,7 @@ async function trySeed(
     throw new WalsieveError(error.code, error.message, remedy, {}, { cause: error });
   });
   // The session is closed before the next is opened, since the role may have none to spare.
-  const mirror = await withScratchFolder(scratchFolder, async (path) => {
+  const mirror = await withScratchFolder("seed", scratchFolder, async (path) => {
     if (method === "SQL") await copyBySql(connection, path, !streamsWal);
     else {
       if (isFirstAttempt) {

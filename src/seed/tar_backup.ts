@@ -10,9 +10,10 @@ import { pause } from "../base/waiting.ts";
 import { BLOCK_BYTES, type TarEntry, TarReader } from "../pg/tar.ts";
 import { configurationPaths, isConfiguration, restoreConfigured } from "./configuration.ts";
 import { DataFolder } from "./data_folder.ts";
-import { unpackFile, withScratchFolder } from "./scratch_folder.ts";
+import { unpackFile } from "./scratch_folder.ts";
 import type { Narrow } from "./snapshot.ts";
 import { addCatalogPaths, isWanted } from "./wanted_files.ts";
+import { withScratchFolder } from "../fs/pending_file.ts";
 
 type OnProgress = (doneBytes: number, totalBytes: number) => void;
 
@@ -30,7 +31,7 @@ export function restoreTarBackup(
   narrow: Narrow,
   onProgress?: OnProgress,
 ): Promise<Mirror> {
-  return withScratchFolder(undefined, async (scratch) => {
+  return withScratchFolder("seed", undefined, async (scratch) => {
     try {
       await unpackCatalogs(folder, scratch, onProgress);
       return await restoreConfigured(scratch, walPaths, narrow);

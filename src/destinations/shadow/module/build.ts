@@ -3,7 +3,7 @@
 
 import { attemptIo } from "../../../fs/io_error.ts";
 import { folderOf } from "../../../fs/files.ts";
-import { makeFolder, publishFile, removeOnExit } from "../../../fs/pending_file.ts";
+import { makeFolder, publishFile, withScratchFolder } from "../../../fs/pending_file.ts";
 import { WalsieveError } from "../../../base/errors.ts";
 import { findHeaders, type Headers } from "./headers.ts";
 import { defaultModulePath, examine } from "./module_file.ts";
@@ -46,12 +46,8 @@ export async function buildModule(options: BuildOptions = {}): Promise<BuiltModu
   return { path, major: headers.major };
 }
 
-async function compile(headers: Headers, compiler: string | undefined): Promise<Uint8Array> {
-  const folder = attemptIo("write to", "the temporary folder", () => {
-    return Deno.makeTempDirSync({ prefix: "walsieve-module-" });
-  });
-  const remove = removeOnExit(folder);
-  try {
+function compile(headers: Headers, compiler: string | undefined): Promise<Uint8Array> {
+  return withScratchFolder("module", undefined, async (folder) => {
     attemptIo("write to", folder, () => {
       Deno.writeTextFileSync(`${folder}/walsieve.c`, MODULE_SOURCE);
       // A PostgreSQL built against an old glibc, as conda-forge's is, asks for this removed header.
@@ -63,9 +59,7 @@ async function compile(headers: Headers, compiler: string | undefined): Promise<
     const mismatch = mismatchOf(built, headers.major);
     if (mismatch) throw failed(mismatch);
     return built.bytes;
-  } finally {
-    remove();
-  }
+  });
 }
 
 function flagsFor({ server, others }: Headers): string[] {
