@@ -11,7 +11,7 @@ import { decodeRow } from "./session.ts";
 import { WalStream } from "./wal_stream.ts";
 import { connectionLost } from "./wire.ts";
 
-export type { EndOfTimeline, WalChunk, WalStream } from "./wal_stream.ts";
+export type { WalChunk, WalStream } from "./wal_stream.ts";
 
 /** The reply to IDENTIFY_SYSTEM. */
 export interface SystemIdentity {
@@ -105,7 +105,6 @@ export async function dropReplicationSlot(connection: Connection, name: string):
  *   await store(lsn, bytes);
  *   stream.moveSlot(lsn + BigInt(bytes.length));
  * }
- * const next = stream.endOfTimeline;
  * ```
  */
 export async function startReplication(

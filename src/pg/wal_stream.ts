@@ -32,13 +32,6 @@ export interface WalChunk {
   readonly serverEnd: Lsn;
 }
 
-/** Where the server left the timeline that was being streamed. */
-export interface EndOfTimeline {
-  readonly nextTimeline: number;
-  /** The stream may have run past this, into a record that was never finished. */
-  readonly switchLsn: Lsn;
-}
-
 /** What a stream needs in order to start one COPY after another. */
 export interface CopyCommands {
   /** Gives the START_REPLICATION command for a position. */
@@ -71,7 +64,8 @@ const PING_MILLISECONDS = 5000;
 /**
  * The WAL that START_REPLICATION sends. The backlog of a slow consumer stays on the server. It ends
  * after {@link stop} or at the end of the timeline, and throws in every other case. Leaving a
- * `for await` loop early stops it.
+ * `for await` loop early stops it. A stream that is parked at the end of its timeline may end short of
+ * the switch.
  */
 export class WalStream implements AsyncIterableIterator<WalChunk> {
   readonly #session: Session;
@@ -98,7 +92,6 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
   #pulledAt = performance.now();
   #copyStartedAt = 0;
   #failure?: unknown;
-  #endOfTimeline?: EndOfTimeline;
   /** Settles when the reads started so far have ended. */
   #queue: Promise<unknown> = Promise.resolve();
   #isStatusQueued = false;
@@ -112,14 +105,6 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     this.#copyStart = start;
     this.#received = start;
     this.#serverEnd = start;
-  }
-
-  /**
-   * Set once the stream has ended because the server has moved to a later timeline. A stream that was
-   * parked then may have ended short of the switch.
-   */
-  get endOfTimeline(): EndOfTimeline | undefined {
-    return this.#endOfTimeline;
   }
 
   /** How far the server has said that its WAL goes. It is kept up to date during a stall too. */
@@ -366,9 +351,11 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
     this.#state = next;
   }
 
+  /** Ends the stream at the end of its timeline, if the server's result says that there is a next. */
   #finish(rows: Row[]): void {
-    const [timeline, lsn] = rows[0] ?? [];
-    this.#endOfTimeline = { nextTimeline: numberColumn(timeline), switchLsn: lsnColumn(lsn) };
+    const [nextTimeline, switchLsn] = rows[0] ?? [];
+    numberColumn(nextTimeline);
+    lsnColumn(switchLsn);
     this.#end();
   }
 

@@ -100,7 +100,7 @@ testOnEachMajor("streams through a slot, then across a promotion", async (major)
   stream.moveSlot(lsn);
   const waiting = stream.next();
   await stream.stop();
-  assert.deepEqual([(await waiting).done, stream.endOfTimeline], [true, undefined]);
+  assert.equal((await waiting).done, true);
   assert.deepEqual(await readReplicationSlot(connection, "1st"), {
     restartLsn: reached,
   });
@@ -121,10 +121,10 @@ testOnEachMajor("streams through a slot, then across a promotion", async (major)
   const { fileName, content } = await timelineHistory(follower, 2);
   assert.deepEqual(content, Deno.readFileSync(`${standby.data}/pg_wal/${fileName}`));
   const switchLsn = parseLsn(new TextDecoder().decode(content).split("\t")[1])!;
-  assert.deepEqual([old.endOfTimeline, last], [{ nextTimeline: 2, switchLsn }, switchLsn]);
+  assert.equal(last, switchLsn);
 
   const empty = await startReplication(follower, { lsn: switchLsn, timeline });
-  assert.deepEqual([await Array.fromAsync(empty), empty.endOfTimeline], [[], old.endOfTimeline]);
+  assert.deepEqual(await Array.fromAsync(empty), []);
   const next = await startReplication(follower, { lsn: switchLsn, timeline: 2 });
   await follow(standby, next, 2, switchLsn, await writeWal(standby, 1));
 

@@ -161,8 +161,10 @@ Deno.test("a request waits for the release, and pruned WAL is refused", async ()
     const old = await startReplication(connection, { lsn, timeline: 1 });
     let end = lsn;
     for await (const { bytes } of old) end += BigInt(bytes.length);
-    assert.deepEqual([end, old.endOfTimeline], [switchLsn, { nextTimeline: 2, switchLsn }]);
+    assert.equal(end, switchLsn);
   }
+  const next = await connection.query("START_REPLICATION 0/300005 TIMELINE 1");
+  assert.deepEqual(next, [["2", "0/300005"]]);
   const past = startReplication(connection, { lsn: switchLsn + 1n, timeline: 1 });
   await refuses(past, "SOURCE_REFUSED", /left that timeline at 0\/300005/);
 });
