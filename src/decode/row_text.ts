@@ -13,6 +13,7 @@ import { viewOf } from "../base/bytes.ts";
 import { ABSENT, AttributeLocator, COMPRESSED, EXTERNAL, NULL, PLAIN } from "../heap/tuple.ts";
 import { corruptValue, inflateDatum, isCompressed, varlenaHeaderBytes } from "../heap/varlena.ts";
 import { Action, type EntryCursor } from "./entry.ts";
+import type { Read } from "../values/typed/array_text.ts";
 
 /** Options for turning values into text. */
 export interface TextOptions {
@@ -146,7 +147,7 @@ export class RowText extends TableText {
     return this.convert(bytesOfName(formatType(column.type!, column.typeModifier, this.major)));
   }
 
-  /** Makes the cursor's new or old tuple the one that `presence` and `print` read. */
+  /** Makes the cursor's new or old tuple the one that `presence`, `print` and `read` look at. */
   open(cursor: EntryCursor, isOld: boolean): void {
     this.#cursor = cursor;
     this.#isOld = isOld;
@@ -187,8 +188,12 @@ export class RowText extends TableText {
     const cursor = this.#cursor;
     const start = out.length;
     try {
-      if (locator.states[index] !== PLAIN) this.#printIndirect(target, out);
-      else target.print(cursor.bytes, cursor.view, locator.starts[index], locator.ends[index], out);
+      if (locator.states[index] === PLAIN) {
+        target.print(cursor.bytes, cursor.view, locator.starts[index], locator.ends[index], out);
+      } else {
+        const value = this.#indirectValue(target);
+        target.print(value, viewOf(value), 0, value.length, out);
+      }
       if (this.transcode !== undefined && !target.isPlain) {
         rewriteInUtf8(this.transcode, out, start);
       }
@@ -197,7 +202,23 @@ export class RowText extends TableText {
     }
   }
 
-  #printIndirect({ index, column, print }: TextColumn, out: ByteWriter): void {
+  /** Shows `read` the stored bytes of a column that has a value, and returns its result. */
+  read(target: TextColumn, read: Read): boolean {
+    const { index } = target;
+    const { states, starts, ends } = this.#locator;
+    const cursor = this.#cursor;
+    if (states[index] === PLAIN) return read(cursor.bytes, cursor.view, starts[index], ends[index]);
+    let value: Uint8Array;
+    try {
+      value = this.#indirectValue(target);
+    } catch (error) {
+      throw this.explain(error, target.column, cursor);
+    }
+    return read(value, viewOf(value), 0, value.length);
+  }
+
+  /** The bytes of a value that is compressed, out of line or older than its column. */
+  #indirectValue({ index, column }: TextColumn): Uint8Array {
     const { starts, ends, states } = this.#locator;
     let { bytes } = this.#cursor;
     let place = { start: starts[index], end: ends[index], isCompressed: true };
@@ -208,10 +229,9 @@ export class RowText extends TableText {
       const start = isVarlena ? varlenaHeaderBytes(bytes[0]) : 0;
       place = { start, end: bytes.length, isCompressed: isVarlena && isCompressed(bytes[0]) };
     }
-    const value = place.isCompressed
+    return place.isCompressed
       ? inflateDatum(bytes, place.start, place.end)
       : bytes.subarray(place.start, place.end);
-    print(value, viewOf(value), 0, value.length, out);
   }
 }
 

@@ -5,7 +5,7 @@ import { WalsieveError } from "../../base/errors.ts";
 import type { TableShape } from "../../catalog/shape.ts";
 import { Action, type EntryCursor } from "../../decode/entry.ts";
 import { Presence, type RowText } from "../../decode/row_text.ts";
-import { type TypedColumn, typedColumn, TypedRow } from "../../decode/typed_row.ts";
+import { printValue, readTyped, type TypedColumn, typedColumn } from "../../decode/typed_row.ts";
 import { nameForMessage } from "../../values/encoding.ts";
 import { quoteName } from "./quote.ts";
 import { RowBinaryWriter, writeWord } from "./row_binary.ts";
@@ -23,7 +23,7 @@ import { sqlTypeOf, zeroBytes } from "./types.ts";
 import type { Version } from "./version.ts";
 
 interface Field {
-  readonly source: TypedColumn;
+  readonly typed: TypedColumn;
   readonly target: TargetColumn;
   /** Whether a byte before the value says if it is NULL. */
   readonly hasPrefix: boolean;
@@ -57,7 +57,7 @@ export class RowEncoder {
   /** The list of columns for an insert. One that the shape lacks is left to its default. */
   readonly columnList: string;
   readonly #shape: TableShape;
-  readonly #row: TypedRow;
+  readonly #row: RowText;
   readonly #fields: readonly Field[];
   readonly #keyFields: readonly Field[];
   readonly #isFull: boolean;
@@ -68,12 +68,12 @@ export class RowEncoder {
     const ids = idsOf(shape);
     const sources = new Map(text.columns.map((source) => [ids[source.index], source]));
     const columns = target.columns.filter(({ id }) => sources.has(id));
-    this.#row = new TypedRow(text);
+    this.#row = text;
     this.#isFull = shape.replicaIdentity === "full";
     this.#fields = columns.map((column) => {
       const { id, type, isNullable } = column;
       return {
-        source: typedColumn(text, sources.get(id)!, writer, type),
+        typed: typedColumn(text, sources.get(id)!, writer, type),
         target: column,
         hasPrefix: isNullable && !type.isArray,
         hasSuffix: isNullable && type.isArray === true,
@@ -174,7 +174,7 @@ export class RowEncoder {
   }
 
   #writeField(field: Field, out: ByteWriter): void {
-    const presence = this.#row.presence(field.source);
+    const presence = this.#row.presence(field.typed.source);
     if (presence === Presence.value) this.#writeValue(field, out);
     else if (presence === Presence.null) this.#writeNull(field, out);
     else this.#writeUnchanged(field, out);
@@ -182,18 +182,19 @@ export class RowEncoder {
 
   #writeValue(field: Field, out: ByteWriter): void {
     if (field.hasPrefix) out.byte(0);
-    if (!this.#row.read(field.source) || !writer.fits) {
-      throw unfitValue(this.#shape, field.target, this.#row.print(field.source).written());
+    if (!readTyped(this.#row, field.typed) || !writer.fits) {
+      const text = printValue(this.#row, field.typed.source).written();
+      throw unfitValue(this.#shape, field.target, text);
     }
     if (field.hasSuffix) out.byte(0);
   }
 
   /** Takes the value from the old row, which has all of each column of the replica identity. */
   #writeUnchanged(field: Field, out: ByteWriter): void {
-    const { source, target } = field;
+    const { typed, target } = field;
     if (this.#cursor.hasOld) {
       this.#row.open(this.#cursor, true);
-      if (this.#row.presence(source) === Presence.value) {
+      if (this.#row.presence(typed.source) === Presence.value) {
         this.#writeValue(field, out);
         return this.#row.open(this.#cursor, false);
       }
