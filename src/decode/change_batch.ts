@@ -12,8 +12,9 @@ import type { Block, ChangeLog } from "./change_log.ts";
 import { Action, EntryCursor, IS_REWRITTEN, TruncateFlag } from "./entry.ts";
 import type { TableUse } from "./open_transaction.ts";
 import { RowText, TableText, type TextColumn, type TextOptions } from "./row_text.ts";
-import { decodeUtf8, type ReadValue, type RowValues, rowValues, textValue } from "./row_values.ts";
+import { type ReadValue, type RowValues, rowValues, textValue } from "./row_values.ts";
 import type { ValueLog } from "./value_log.ts";
+import { decodeUtf8 } from "../values/utf8.ts";
 
 /**
  * A committed transaction.

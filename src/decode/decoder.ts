@@ -39,7 +39,7 @@ import { OpenTransaction } from "./open_transaction.ts";
 import { type OpenState, OpenTransactions } from "./open_transactions.ts";
 import { type LiveRecording, notLogical, Recorder, type RecorderOptions } from "./recorder.ts";
 import type { TextOptions } from "./row_text.ts";
-import { decodeUtf8 } from "./row_values.ts";
+import { decodeUtf8 } from "../values/utf8.ts";
 
 /** Which commits to give. Every limit is inclusive. */
 export interface CommitRange {

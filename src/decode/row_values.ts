@@ -1,10 +1,10 @@
 // Turns a stored row into the values that the library gives: PostgreSQL's text, by column name.
 
 import { ByteWriter } from "../base/byte_writer.ts";
-import { WalsieveError } from "../base/errors.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { EntryCursor } from "./entry.ts";
 import { Presence, type RowText, type TextColumn } from "./row_text.ts";
+import { decodeUtf8 } from "../values/utf8.ts";
 
 /**
  * Stands for an out-of-line value that an update did not touch, and that the WAL therefore lacks.
@@ -27,7 +27,6 @@ export type RowValues<Value = string> = ReadonlyMap<string, Value | null | typeo
 /** Reads one column of the row that `text` has open. The column is neither NULL nor unchanged. */
 export type ReadValue<Value> = (text: RowText, column: TextColumn, lsn: Lsn) => Value;
 
-const strictDecoder = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
 const scratch = new ByteWriter();
 
 export const textValue: ReadValue<string> = (text, column, lsn) => {
@@ -57,16 +56,4 @@ export function rowValues<Value>(
     else values.set(name, presence === Presence.null ? null : UNCHANGED);
   }
   return values;
-}
-
-/** Throws VALUE_ENCODING, with this position, for bytes that are not UTF-8. */
-export function decodeUtf8(bytes: Uint8Array, lsn: Lsn): string {
-  try {
-    return strictDecoder.decode(bytes);
-  } catch {
-    const remedy = "Pipe the batches to a format's stream, which passes bytes on as they are";
-    throw new WalsieveError("VALUE_ENCODING", "Expected text in UTF-8, found other bytes", remedy, {
-      lsn,
-    });
-  }
 }

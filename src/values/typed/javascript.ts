@@ -1,9 +1,9 @@
 // Builds JavaScript values. See "Typed values" in docs/types.md.
 
-import { WalsieveError } from "../../base/errors.ts";
 import { Timestamp } from "./timestamp.ts";
 import type { ValueType } from "./types.ts";
 import type { ValueWriter } from "./writer.ts";
+import { decodeUtf8 } from "../utf8.ts";
 
 /**
  * A column's value in JavaScript. Only parsed JSON has plain objects.
@@ -41,8 +41,6 @@ export interface TypedOptions {
   /** Give `json` and `jsonb` as `JSON.parse` reads them, which rounds numbers to doubles. */
   parseJson?: boolean;
 }
-
-const strictDecoder = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
 
 export class JavaScriptWriter implements ValueWriter {
   #value: TypedValue = null;
@@ -107,15 +105,5 @@ export class JavaScriptWriter implements ValueWriter {
   #add(value: TypedValue): void {
     if (this.#arrays.length === 0) this.#value = value;
     else this.#arrays[this.#arrays.length - 1].push(value);
-  }
-}
-
-/** Throws VALUE_ENCODING rather than replace what is not UTF-8. */
-export function decodeUtf8(bytes: Uint8Array): string {
-  try {
-    return strictDecoder.decode(bytes);
-  } catch {
-    const remedy = "Pipe the batches to a format's stream, which passes bytes on as they are";
-    throw new WalsieveError("VALUE_ENCODING", "Expected text in UTF-8, found other bytes", remedy);
   }
 }
