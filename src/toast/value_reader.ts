@@ -5,17 +5,6 @@ import { type Lsn, maxLsn } from "../wal/lsn.ts";
 import type { ToastPointer } from "../heap/varlena.ts";
 import type { Arrival, Held } from "./window.ts";
 
-/** Reads one database's out-of-line values that are too old for the window. */
-export interface ValueReader {
-  /**
-   * Asks for a value as it is once the commit at `floorLsn` has taken effect. `upperLsn` is that of the
-   * record with the pointer, for a store that has later values of the same id.
-   */
-  read(pointer: ToastPointer, floorLsn: Lsn, upperLsn: Lsn): Held;
-  /** Makes the error for a value that is not as its pointer says, with the remedy for this store. */
-  unreadable(relationId: number, problem: string): Error;
-}
-
 /** An out-of-line value to be read. */
 export interface Wanted {
   readonly valueId: number;
@@ -34,21 +23,30 @@ export interface QueryLimits {
   readonly values: number;
 }
 
-/** Fills the targets of values of one TOAST table. Their ids are distinct. */
-type Send = (relationId: number, values: readonly Asked[], floorLsn: Lsn) => Promise<void>;
-
-/** Implements `ValueReader.read`. */
-export class Gatherer {
+/** Reads one database's out-of-line values that are too old for the window. */
+export abstract class ValueReader {
   readonly #limits: QueryLimits;
-  readonly #send: Send;
   /** By TOAST table, the query that is being filled. */
   readonly #filling = new Map<number, Query>();
 
-  constructor(limits: QueryLimits, send: Send) {
+  constructor(limits: QueryLimits) {
     this.#limits = limits;
-    this.#send = send;
   }
 
+  /** Makes the error for a value that is not as its pointer says, with the remedy for this store. */
+  abstract readonly unreadable: (relationId: number, problem: string) => Error;
+
+  /** Fills the targets of values of one TOAST table. Their ids are distinct. */
+  protected abstract send(
+    relationId: number,
+    values: readonly Asked[],
+    floorLsn: Lsn,
+  ): Promise<void>;
+
+  /**
+   * Asks for a value as it is once the commit at `floorLsn` has taken effect. `upperLsn` is that of the
+   * record with the pointer, for a store that has later values of the same id.
+   */
   read({ relationId, valueId, storedBytes }: ToastPointer, floorLsn: Lsn, upperLsn: Lsn): Held {
     // An id that has left the window may be wanted again, perhaps for another value by then.
     const filling = this.#filling.get(relationId);
@@ -65,7 +63,7 @@ export class Gatherer {
   #begin(relationId: number): Query {
     const query = new Query((values, floorLsn) => {
       this.#filling.delete(relationId);
-      return this.#send(relationId, values, floorLsn);
+      return this.send(relationId, values, floorLsn);
     });
     this.#filling.set(relationId, query);
     return query;

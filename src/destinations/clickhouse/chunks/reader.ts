@@ -4,16 +4,9 @@ import { WalsieveError } from "../../../base/errors.ts";
 import type { ClickHouseClient } from "../client.ts";
 import { viewOf } from "../../../base/bytes.ts";
 import type { Lsn } from "../../../wal/lsn.ts";
-import type { ToastPointer } from "../../../heap/varlena.ts";
 import { Assembly } from "../../../toast/assembly.ts";
 import type { ToastCounts } from "../../../toast/counts.ts";
-import {
-  type Asked,
-  Gatherer,
-  type QueryLimits,
-  type ValueReader,
-} from "../../../toast/value_reader.ts";
-import type { Held } from "../../../toast/window.ts";
+import { type Asked, type QueryLimits, ValueReader } from "../../../toast/value_reader.ts";
 
 export interface ChunkReaderOptions {
   readonly client: Pick<ClickHouseClient, "query">;
@@ -30,22 +23,18 @@ const LIMITS: QueryLimits = { bytes: 2 * 1024 * 1024, values: 1024 };
 const SLICE_CHUNKS = 4096;
 const QUERIES_AT_ONCE = 2;
 
-export class ChunkReader implements ValueReader {
+export class ChunkReader extends ValueReader {
   readonly unreadable = missing;
   readonly #options: ChunkReaderOptions;
-  readonly #gatherer = new Gatherer(LIMITS, this.#send.bind(this));
   /** The last queries, oldest first. The next one waits for the first of them. */
   readonly #recent: Promise<unknown>[] = new Array(QUERIES_AT_ONCE).fill(Promise.resolve());
 
   constructor(options: ChunkReaderOptions) {
+    super(LIMITS);
     this.#options = options;
   }
 
-  read(pointer: ToastPointer, floorLsn: Lsn, upperLsn: Lsn): Held {
-    return this.#gatherer.read(pointer, floorLsn, upperLsn);
-  }
-
-  #send(relationId: number, values: readonly Asked[], floorLsn: Lsn): Promise<void> {
+  protected send(relationId: number, values: readonly Asked[], floorLsn: Lsn): Promise<void> {
     const { counts, acknowledged } = this.#options;
     counts.fetches_queued++;
     const done = Promise.all([this.#recent.shift(), acknowledged(floorLsn)]).then(async () => {

@@ -3,23 +3,15 @@
 import { WalsieveError } from "../../../base/errors.ts";
 import { ServerError } from "../../../pg/connection.ts";
 import { type Lsn, maxLsn } from "../../../wal/lsn.ts";
-import type { ToastPointer } from "../../../heap/varlena.ts";
 import type { ToastCounts } from "../../../toast/counts.ts";
 import { type Dialect, unreadable } from "./dialect.ts";
 import type { Pool } from "./pool.ts";
-import {
-  Gatherer,
-  type QueryLimits,
-  type ValueReader,
-  type Wanted,
-} from "../../../toast/value_reader.ts";
-import type { Held } from "../../../toast/window.ts";
+import { type QueryLimits, ValueReader, type Wanted } from "../../../toast/value_reader.ts";
 
 const LIMITS: QueryLimits = { bytes: 1024 * 1024, values: 512 };
 
-export class ShadowReader implements ValueReader {
+export class ShadowReader extends ValueReader {
   readonly unreadable = unreadable;
-  readonly #gatherer = new Gatherer(LIMITS, this.#send.bind(this));
   #barrierLsn: Lsn = 0n;
 
   /** @param barrier The last released record that changes files. It must not move during a query. */
@@ -28,13 +20,15 @@ export class ShadowReader implements ValueReader {
     private readonly dialect: Dialect,
     private readonly counts: ToastCounts,
     private readonly barrier: () => Lsn,
-  ) {}
-
-  read(pointer: ToastPointer, floorLsn: Lsn, upperLsn: Lsn): Held {
-    return this.#gatherer.read(pointer, floorLsn, upperLsn);
+  ) {
+    super(LIMITS);
   }
 
-  async #send(relationId: number, values: readonly Wanted[], floorLsn: Lsn): Promise<void> {
+  protected async send(
+    relationId: number,
+    values: readonly Wanted[],
+    floorLsn: Lsn,
+  ): Promise<void> {
     const { pool, dialect, counts } = this;
     if (this.#barrierLsn !== this.barrier()) dialect.forget?.();
     this.#barrierLsn = this.barrier();
