@@ -71,9 +71,6 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
   readonly #session: Session;
   readonly #release: () => void;
   readonly #commands: CopyCommands;
-  /** The wire's buffer that held the last message. */
-  #buffer: Uint8Array = new Uint8Array();
-  #view = viewOf(this.#buffer);
   /** The end of what the consumer has been given. */
   #position: Lsn;
   /** Where the present COPY started, and the end of what it has brought. */
@@ -297,11 +294,8 @@ export class WalStream implements AsyncIterableIterator<WalChunk> {
   #gather(first: Uint8Array): WalChunk {
     const { wire } = this.#session;
     const lsn = this.#received;
-    if (this.#buffer.buffer !== first.buffer) {
-      this.#buffer = new Uint8Array(first.buffer);
-      this.#view = viewOf(this.#buffer);
-    }
-    const [buffer, view] = [this.#buffer, this.#view];
+    const buffer = new Uint8Array(first.buffer);
+    const view = viewOf(buffer);
     const from = first.byteOffset + DATA_HEADER_BYTES;
     let end = from;
     for (let body: Uint8Array | undefined = first; body; body = wire.takeCopyData("w")) {
