@@ -6,6 +6,7 @@ import { viewOf } from "../base/bytes.ts";
 import { AttributeLocator, EXTERNAL, PLAIN } from "../heap/tuple.ts";
 import { corruptValue, readToastPointer } from "../heap/varlena.ts";
 import type { ToastValue } from "./entry.ts";
+import { remember } from "../base/remember.ts";
 
 /** `chunk_id`, `chunk_seq` and `chunk_data`. */
 const chunkLocator = new AttributeLocator([4, 4, -1].map((length) => ({ length, alignment: 4 })));
@@ -34,9 +35,7 @@ export function readChunk(tuple: Uint8Array): Chunk {
 }
 
 export function locatorOf(shape: TableShape): AttributeLocator {
-  let locator = locators.get(shape);
-  if (!locator) locators.set(shape, locator = new AttributeLocator(shape.columns));
-  return locator;
+  return remember(locators, shape, () => new AttributeLocator(shape.columns));
 }
 
 /** The chunks that one transaction has written since its last row. */

@@ -9,23 +9,21 @@ import type { TableShape } from "../../../catalog/shape.ts";
 import { isWorkingTable } from "../../../catalog/working_tables.ts";
 import type { AffectedRelation } from "../../../classify/boundaries.ts";
 import type { Definitions } from "../../../classify/definitions.ts";
+import { remember } from "../../../base/remember.ts";
 
 /** {@link originalOf} in SQL, for a row of `pg_class`. */
 export const ORIGINAL_SQL = `CASE WHEN relnamespace::regnamespace::text IN ('repack', 'reorg')
   THEN substring(relname::text FROM '^table_([0-9]{1,10})$')::int8 END`;
 
-/** Caches {@link originalOf}, which is called for every chunk. Zero stands for no original. */
-const originals = new WeakMap<TableShape, number>();
+/** Caches {@link originalOf}, which is called for every chunk. */
+const originals = new WeakMap<TableShape, number | undefined>();
 
 /** The OID of the table that this one is pg_repack's copy of, if it is such a copy. */
 export function originalOf(table: TableShape): number | undefined {
-  let oid = originals.get(table);
-  if (oid === undefined) {
+  return remember(originals, table, () => {
     const match = isWorkingTable(table) ? /^table_(\d+)$/.exec(displayName(table.name)) : null;
-    oid = Number(match?.[1] ?? 0);
-    originals.set(table, oid);
-  }
-  return oid === 0 ? undefined : oid;
+    return Number(match?.[1]) || undefined;
+  });
 }
 
 /** A table that has been given a TOAST table which an earlier transaction filled. */
