@@ -83,17 +83,6 @@ function prefixOf(processId: string | undefined): string {
   return processId === undefined ? ".walsieve-" : `.walsieve-${processId}-`;
 }
 
-/** Registers a scratch folder with {@link discardUnfinishedFiles}, and returns what removes it now. */
-export function removeOnExit(folder: string): () => void {
-  const entry = {
-    discard(): void {
-      if (unfinished.delete(entry)) Deno.removeSync(folder, { recursive: true });
-    },
-  };
-  unfinished.add(entry);
-  return entry.discard;
-}
-
 /** Runs `work` on a new folder in `parent`, by default the temporary folder, and then removes it. */
 export async function withScratchFolder<Result>(
   purpose: string,
@@ -105,8 +94,13 @@ export async function withScratchFolder<Result>(
     parent ?? "the temporary folder (TMPDIR)",
     () => Deno.makeTempDirSync({ dir: parent, prefix: `walsieve-${purpose}-` }),
   );
-  const remove = removeOnExit(path);
-  return await work(path).finally(remove);
+  const entry = {
+    discard(): void {
+      if (unfinished.delete(entry)) Deno.removeSync(path, { recursive: true });
+    },
+  };
+  unfinished.add(entry);
+  return await work(path).finally(entry.discard);
 }
 
 export async function publishFile(

@@ -4,8 +4,7 @@
 // the folder has such a record, it is kept again. Otherwise a segment that is filtered twice would
 // conflict with itself, and a record that runs from an old segment into a new one would be cut in two.
 
-import { attemptIo } from "../../fs/io_error.ts";
-import { exists } from "../../fs/files.ts";
+import { exists, readPart } from "../../fs/files.ts";
 import { FIRST_USER_OID } from "../../catalog/system_catalogs.ts";
 import type { WarningHandler } from "../../base/errors.ts";
 import { type ClassifiedBatch, Note, Route } from "../../classify/classified_batch.ts";
@@ -102,16 +101,9 @@ function mayHaveBeenKept({ rmid, blockCount, blocks }: RecordReader, notes: numb
   return blockCount > 0 && (rmid === Rmgr.xlog || blocks[0].relNumber < FIRST_USER_OID);
 }
 
+/** Bytes past the end of the file count as zeros. */
 function readUint32(path: string, position: number): number {
-  return attemptIo("read", path, () => {
-    const bytes = new Uint8Array(4);
-    const file = Deno.openSync(path);
-    try {
-      file.seekSync(position, Deno.SeekMode.Start);
-      file.readSync(bytes);
-    } finally {
-      file.close();
-    }
-    return viewOf(bytes).getUint32(0, true);
-  });
+  const bytes = new Uint8Array(4);
+  bytes.set(readPart(path, position, 4));
+  return viewOf(bytes).getUint32(0, true);
 }
