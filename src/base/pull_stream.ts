@@ -13,10 +13,7 @@ export interface Core<Input, Output> {
 }
 
 /** Travels through every stream unchanged, in order with the data. A checkpoint is one. */
-export class Marker {
-  /** Without a member, TypeScript would take any object for a marker. */
-  readonly isMarker = true;
-}
+export class Marker {}
 
 /**
  * A TransformStream that works only on demand. After each result it waits until the reader asks for

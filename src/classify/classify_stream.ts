@@ -1,5 +1,5 @@
 import type { WarningHandler } from "../base/errors.ts";
-import { type LendingOptions, type Marker, PullStream } from "../base/pull_stream.ts";
+import { type LendingOptions, PullStream } from "../base/pull_stream.ts";
 import { type Catalog, mirrorOf } from "../catalog/catalog.ts";
 import type { KeepOptions } from "../catalog/data_catalogs.ts";
 import type { WalBatch } from "../wal/batch.ts";
@@ -32,8 +32,7 @@ export interface ClassifyOptions extends KeepOptions, LendingOptions {
  * for await (const { routes } of batches) kept += routes.filter((r) => r & Route.shadow).length;
  * ```
  */
-export class ClassifyStream<Passed extends Marker = never>
-  extends PullStream<WalBatch | Passed, ClassifiedBatch | Passed> {
+export class ClassifyStream extends PullStream<WalBatch, ClassifiedBatch> {
   /**
    * Makes a stream that takes the batches of a `WalkStream`.
    *
@@ -45,7 +44,7 @@ export class ClassifyStream<Passed extends Marker = never>
   ) {
     super({
       transform(batch) {
-        const classified = classifier.classify(batch as WalBatch);
+        const classified = classifier.classify(batch);
         return [options.lendsBuffers ? classified : copyOwnArrays(classified)];
       },
     });

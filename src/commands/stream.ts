@@ -52,11 +52,12 @@ export class StreamJob implements Job {
   }
 
   serverChecks(state: StateFolder): ServerChecks {
-    const { decoding, toastStore } = this.#wiring;
+    const { decoding, output, toastStore } = this.#wiring;
     return [
       (_major, sql) => {
         if (decoding.initialLoad && sql?.isStandby) throw standbyRefused();
       },
+      () => output.preflight?.(),
       ...toastStore?.serverChecks(state) ?? [],
     ];
   }

@@ -1,5 +1,5 @@
 import { usageError } from "../base/errors.ts";
-import { type LendingOptions, type Marker, PullStream } from "../base/pull_stream.ts";
+import { type LendingOptions, PullStream } from "../base/pull_stream.ts";
 import { type Catalog, mirrorOf } from "../catalog/catalog.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import type { ClassifiedBatch } from "../classify/classified_batch.ts";
@@ -56,8 +56,7 @@ const CHUNK_BYTES = 1024 * 1024;
  * }
  * ```
  */
-export class DecodeStream<Passed extends Marker = never>
-  extends PullStream<ClassifiedBatch | Passed, Iterable<DecodedEvent> | Passed> {
+export class DecodeStream extends PullStream<ClassifiedBatch, Iterable<DecodedEvent>> {
   /** For walsieve's own use: a checkpoint asks it which transactions are open. */
   readonly decoder: Decoder;
   /** Whether it adds truncates for DDL, for which its batches must come with definitions. */
@@ -88,8 +87,7 @@ export class DecodeStream<Passed extends Marker = never>
     });
     let isPastEnd = false;
     super({
-      transform(chunk) {
-        const wal = chunk as ClassifiedBatch;
+      transform(wal) {
         isPastEnd = !reader && endLsn !== undefined && endLsnOf(wal) > endLsn;
         wal.definitions?.forEach((definitions) => choice?.reportCommit(definitions));
         let events = decoder.decode(wal);

@@ -55,7 +55,9 @@ export interface Output {
   /** The options that a state folder is tied to. */
   readonly fixed?: Cursor["fixed"];
   /** Before a first run asks anything of the source: refuses a destination that cannot be written. */
-  check?(signal: AbortSignal): Promise<void>;
+  check?(signal: AbortSignal): void | Promise<void>;
+  /** The same for a problem of this host, which is then listed with those of the server. */
+  preflight?(): Promise<void>;
   /** Refuses tables that it cannot take, while a first run can still be undone. */
   checkCatalog?(mirror: Mirror): void;
   /** Chooses the restart point to read from. The default is the newest. */

@@ -19,9 +19,8 @@ import type { Resolver } from "../toast/resolver.ts";
 import { endLsnOf } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { Branch } from "./branch.ts";
-import { requireAllWereChosen, requireChosenRows } from "./choice_guard.ts";
 import type { Delivered, Destination, Load, Selection } from "./destination.ts";
-import { Loader, type LoadOptions } from "./loader.ts";
+import type { Loader, LoadOptions } from "./loader.ts";
 import { SAVED_CHANGES, SAVED_LOAD } from "./saved_changes.ts";
 import type {
   Checkpoint,
@@ -102,11 +101,13 @@ export class ChangeStage implements Stage {
   readonly #destination: Destination;
   readonly #toast: ToastSource | undefined;
   readonly #decoder: Decoder;
-  readonly #loader: Loader | undefined;
+  readonly #loadsTables: boolean;
   readonly #branch: Branch<Iterable<DecodedEvent>>;
   readonly #reminder = new Reminder(0);
   /** Whether commits are delivered. The first run from a server omits them until `#mayStart`. */
   #hasStarted: boolean;
+  /** Made by `open`, if tables are loaded. */
+  #loader: Loader | undefined;
   #batchCount = 0;
   #unfinished = 0;
 
@@ -118,14 +119,7 @@ export class ChangeStage implements Stage {
     this.#destination = destination;
     this.#toast = toast;
     this.#hasStarted = Boolean(!run.source.server || SAVED_CHANGES.in(progress));
-    const copiesRows = isLoading(run, options);
-    if (copiesRows || toast?.seed) {
-      const load = { copiesRows, limits: options.loadLimits!, seed: toast?.seed?.bind(toast) };
-      this.#loader = new Loader(run, selection, destination, load);
-      this.#loader.ledger.skippedBeforeLsn = destination.startLsn ?? 0n;
-      if (toast) toast.ledger = this.#loader.ledger;
-    }
-    const loadsTables = this.#loader !== undefined;
+    const loadsTables = this.#loadsTables = isLoading(run, options) || toast?.seed !== undefined;
     const point = progress.points.find(({ lsn }) => lsn === mirror.lsn);
     // An archive's first point is the user's catalog, of which no run has noted what was open.
     const isAtCatalog = !run.source.server && point?.serial === 0;
@@ -165,8 +159,13 @@ export class ChangeStage implements Stage {
   async open(): Promise<void> {
     const run = this.#run;
     const { selection, files, isChoiceUnknown } = this.#options;
-    if (!files) await requireChosenRows(run, selection);
-    if (isChoiceUnknown) await requireAllWereChosen(run, selection);
+    // These two files need the PostgreSQL client, which a run over files is spared loading.
+    if (!files) {
+      const { requireAllWereChosen, requireChosenRows } = await import("./choice_guard.ts");
+      await requireChosenRows(run, selection);
+      if (isChoiceUnknown) await requireAllWereChosen(run, selection);
+    }
+    if (this.#loadsTables) this.#loader = await this.#openLoader();
     const { database } = run.mirror;
     await this.#destination.start?.(() =>
       database === undefined
@@ -261,6 +260,18 @@ export class ChangeStage implements Stage {
 
   async close(): Promise<void> {
     await this.#destination.close().finally(() => this.#decoder.close());
+  }
+
+  async #openLoader(): Promise<Loader> {
+    const { Loader } = await import("./loader.ts");
+    const toast = this.#toast;
+    const loader = new Loader(this.#run, this.#options.selection, this.#destination, {
+      copiesRows: isLoading(this.#run, this.#options),
+      limits: this.#options.loadLimits!,
+      seed: toast?.seed?.bind(toast),
+    });
+    if (toast) toast.ledger = loader.ledger;
+    return loader;
   }
 
   #load(loader: Loader): Promise<void> {

@@ -75,6 +75,7 @@ export class Loader {
     this.ledger = new Ledger(database, placeOf, isStale ? undefined : saved);
     if (selection.followsDdl) this.ledger.byName = { omitsSchemas: !!selection.schemaOption };
     this.#selection = selection;
+    this.ledger.skippedBeforeLsn = destination.startLsn ?? 0n;
     this.#run = run;
     this.#destination = destination;
     this.#options = options;

@@ -180,7 +180,10 @@ export class Pipeline implements Run {
   }
 
   async #pump(): Promise<void> {
-    const stream = new ClassifyStream<Step>({ lendsBuffers: true }, this.classifier);
+    // Like every PullStream, it passes markers on.
+    const stream: TransformStream<WalBatch | Step, ClassifiedBatch | Step> = new ClassifyStream({
+      lendsBuffers: true,
+    }, this.classifier);
     for await (const item of feed(stream, this.#inputs())) {
       this.#current = this.#deliver(item);
       await this.#current;

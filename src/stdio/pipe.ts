@@ -14,7 +14,6 @@ import {
   STDOUT,
   threadOutput,
   unreadBytes,
-  writeOutput,
   writtenCount,
 } from "./stdio.ts";
 
@@ -54,9 +53,6 @@ const WITHOUT_WAITING = 0o2004001;
 const NEWLINE = 10;
 const ROOM_BYTES = 1024 * 1024;
 const MAX_KEPT_BYTES = 4 * ROOM_BYTES;
-
-/** For a command that has no source to answer, and so can wait in a write. */
-export const BLOCKING_PIPE: Pipe = { write: writeOutput, pending: undefined };
 
 /** How many bytes the reader of a pipe has taken. If it has gone, the next write reports that. */
 export function consumedBytes({ consumer }: Pipe): number {

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { ChangeStream, openCatalog } from "../../mod.ts";
 import type { ChangeOptions } from "../../src/decode/change_stream.ts";
 import { changes, type ChangesJob } from "../../src/commands/changes.ts";
-import { LineOutput } from "../../src/destinations/lines/output.ts";
+import { statelessLines } from "../../src/destinations/lines/configure.ts";
 import { takeSnapshot } from "../../src/commands/snapshot.ts";
 import { openMirror } from "../../src/seed/open_catalog.ts";
 import { Deltaflood } from "../../src/formats/deltaflood.ts";
@@ -127,10 +127,10 @@ export class Source implements AsyncDisposable {
       void warnings.push(`${code}: ${message}`);
     const catalog = job.catalog ?? await openMirror(this.snapshot, {});
     const text = () => new TextDecoder().decode(concat(parts));
-    const output = new LineOutput({
-      format: new (json ? Wal2json : Deltaflood)(formatOptions, onWarning),
-      pipe: { write: job.write ?? ((bytes) => void parts.push(bytes.slice())), pending: undefined },
-    });
+    const output = statelessLines(
+      { format: new (json ? Wal2json : Deltaflood)(formatOptions, onWarning) },
+      job.write ?? ((bytes) => void parts.push(bytes.slice())),
+    );
     const result = await changes({
       input: { inputs: [this.cluster.archive], onWarning, ...job },
       catalog,

@@ -1,20 +1,17 @@
-// Opens the destination of lines for a run, with what its file or its pipe needs.
+// Opens the destination of lines for a run that has a state, with what its file or its pipe needs.
 
 import { resolve } from "node:path";
 import { usageError, WalsieveError } from "../../base/errors.ts";
 import type { Selection } from "../../decode/table_choice.ts";
-import { type FormatName, makeFormat } from "../../formats/formats.ts";
+import type { FormatName } from "../../formats/formats.ts";
 import type { Progress, RestartPoint } from "../../run/cursor.ts";
 import { type Run, type Stage, stateOf } from "../../run/stage.ts";
-import { BLOCKING_PIPE, openPipe } from "../../stdio/pipe.ts";
 import { type Lsn, maxLsn } from "../../wal/lsn.ts";
-import type { Changes, Output, OutputOptions } from "../plugin.ts";
+import type { Changes, Output } from "../plugin.ts";
 import { LineDestination, type LineOptions } from "./destination.ts";
 import { KeptLines } from "./kept_lines.ts";
 import { formatStarting, LineFile, requireFormat } from "./line_file.ts";
 import { PipeStage } from "./pipe_stage.ts";
-import type { LineFlags } from "./plugin.ts";
-import { PrintThread } from "./print_thread.ts";
 import { SAVED_PIPE } from "./saved.ts";
 import { isRewind, noEarlierRun, startPointFor, walGone } from "./start_position.ts";
 
@@ -23,31 +20,6 @@ export interface LineOutputOptions extends LineOptions {
   readonly formatName?: FormatName;
   /** Whether a TOAST store keeps a run from going back before the cursor. */
   readonly isCursorFinal?: boolean;
-}
-
-export function configureLines(
-  { format: formatName, file, startpos }: LineFlags & { format: FormatName },
-  { formatOptions, unknownAsHex, rawEncoding, hasState, isCursorFinal, log }: OutputOptions,
-): Output {
-  if (startpos !== undefined && file !== undefined) {
-    throw usageError(
-      "--startpos is for standard output. A file gets each change once without it",
-      "Leave out --startpos",
-    );
-  }
-  const setUp = { format: formatName, options: formatOptions, unknownAsHex, rawEncoding };
-  return new LineOutput({
-    format: makeFormat(formatName, formatOptions, log.warn),
-    formatName,
-    file: file && resolve(file),
-    // As for `changes`, 0/0 stands for no position.
-    startLsn: startpos || undefined,
-    isCursorFinal,
-    pipe: hasState ? openPipe() : BLOCKING_PIPE,
-    startThread: navigator.hardwareConcurrency > 1
-      ? (major, file) => new PrintThread({ ...setUp, major, file }, log.warn)
-      : undefined,
-  });
 }
 
 export class LineOutput implements Output {
@@ -62,13 +34,16 @@ export class LineOutput implements Output {
 
   constructor(options: LineOutputOptions) {
     this.selection = options.format.selection;
-    this.#options = options;
+    this.#options = { ...options, file: options.file && resolve(options.file) };
     this.#startLsn = options.startLsn;
   }
 
-  async check(): Promise<void> {
+  check(): void {
     if (this.#startLsn !== undefined) throw noEarlierRun();
-    await this.#requireFile();
+  }
+
+  preflight(): Promise<void> {
+    return this.#requireFile();
   }
 
   startPoint(progress: Progress): RestartPoint {
@@ -94,7 +69,7 @@ export class LineOutput implements Output {
       requireFormat(unfinishedPath, formatName, " for one more run, which finishes that file");
     }
     await this.#requireFile();
-    if (file !== undefined || !run.state) return;
+    if (file !== undefined) return;
     this.#piped = lines;
     const last = new PipeStage(run, { pipe, lines, changes, kept, startLsn });
     run.add(last);

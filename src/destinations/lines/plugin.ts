@@ -35,7 +35,7 @@ export const lines: Plugin<LineFlags> = {
   }],
 
   async output(flags, options) {
-    const { configureLines } = await import("./output.ts");
+    const { configureLines } = await import("./configure.ts");
     return await configureLines({ ...flags, format: flags.format ?? DEFAULT_FORMAT }, options);
   },
 };

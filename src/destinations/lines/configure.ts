@@ -1,0 +1,45 @@
+// Turns the flags of lines into an output.
+
+import { usageError } from "../../base/errors.ts";
+import { type FormatName, makeFormat } from "../../formats/formats.ts";
+import { writeOutput } from "../../stdio/stdio.ts";
+import type { Output, OutputOptions } from "../plugin.ts";
+import { LineDestination, type LineOptions } from "./destination.ts";
+import type { LineFlags } from "./plugin.ts";
+import { PrintThread } from "./print_thread.ts";
+
+export async function configureLines(
+  { format: formatName, file, startpos }: LineFlags & { format: FormatName },
+  { formatOptions, unknownAsHex, rawEncoding, hasState, isCursorFinal, log }: OutputOptions,
+): Promise<Output> {
+  if (startpos !== undefined && file !== undefined) {
+    throw usageError(
+      "--startpos is for standard output. A file gets each change once without it",
+      "Leave out --startpos",
+    );
+  }
+  const format = makeFormat(formatName, formatOptions, log.warn);
+  const setUp = { format: formatName, options: formatOptions, unknownAsHex, rawEncoding };
+  const startThread: LineOptions["startThread"] = navigator.hardwareConcurrency > 1
+    ? (major, file) => new PrintThread({ ...setUp, major, file }, log.warn)
+    : undefined;
+  if (!hasState) return statelessLines({ format, startThread }, writeOutput);
+  const { LineOutput } = await import("./output.ts");
+  const { openPipe } = await import("../../stdio/pipe.ts");
+  // As for `changes`, 0/0 stands for no position.
+  const startLsn = startpos || undefined;
+  const pipe = openPipe();
+  return new LineOutput({ format, formatName, file, startLsn, isCursorFinal, pipe, startThread });
+}
+
+/** For a run over files. It has no server to answer, so a write may wait for its reader. */
+export function statelessLines(
+  options: Pick<LineOptions, "format" | "startThread">,
+  write: (bytes: Uint8Array) => void,
+): Output {
+  const pipe = { write, pending: undefined };
+  return {
+    selection: options.format.selection,
+    open: (run, { attach }) => attach(new LineDestination(run, { ...options, pipe })),
+  };
+}
