@@ -116,7 +116,8 @@ async function run(paths: string[], flags: Flags): Promise<void> {
     decoding: decodingOptions(flags),
     log: sentTo ? OFFLINE_LOG : LOG,
   }).catch((error) => {
-    throw sentTo ? explainOffline(error) : error;
+    const explained = output.explain?.(error) ?? error;
+    throw sentTo ? explainOffline(explained) : explained;
   });
   requireSameName();
   say(flags.quiet ? "" : summary(result, sentTo));

@@ -16,11 +16,15 @@ import { WAL2JSON_OPTIONS } from "../src/formats/wal2json_options.ts";
 import { inform } from "./messages.ts";
 
 /** What each remembered option takes. `-o` is remembered too, name by name. */
-const REMEMBERED: Readonly<Record<string, "nothing" | "value" | "list">> = {
+const REMEMBERED: Readonly<Record<string, "nothing" | "value" | "path" | "list">> = {
   ...Object.fromEntries(
     PLUGINS.flatMap(({ flags }) => flags).filter(({ isRemembered }) => isRemembered).map((flag) => {
+      const { takes } = flag;
       const hasValue = flag.usage.includes("<");
-      return [nameOf(flag), flag.takes === "list" ? "list" : hasValue ? "value" : "nothing"];
+      return [
+        nameOf(flag),
+        takes === "list" || takes === "path" ? takes : hasValue ? "value" : "nothing",
+      ];
     }),
   ),
   "--initial-load": "nothing",
@@ -87,7 +91,7 @@ export class RememberedOptions<Flags extends GivenFlags> implements OptionMemory
     for (const [key, takes] of Object.entries(REMEMBERED)) {
       const values = this.#merged[key];
       flags[memberOf({ usage: key })] = values &&
-        { nothing: true, value: values[0], list: values }[takes];
+        { nothing: true, value: values[0], path: values[0], list: values }[takes];
     }
     const option = Object.entries(this.#merged)
       .flatMap(([key, values]) => key.startsWith(FORMAT_OPTION) ? values : []);
@@ -155,10 +159,11 @@ function optionsIn(flags: GivenFlags): Record<string, string[]> {
   const options: Record<string, string[]> = {};
   for (const [key, takes] of Object.entries(REMEMBERED)) {
     const value = flags[memberOf({ usage: key }) as keyof GivenFlags];
-    if (value !== undefined) options[key] = takes === "nothing" ? [] : [value].flat();
+    if (value === undefined) continue;
+    options[key] = takes === "nothing" ? [] : [value].flat();
+    // The next run may start in another folder.
+    if (takes === "path" && value !== "-") options[key] = [resolve(value as string)];
   }
-  // The next run may start in another folder.
-  if (flags.file !== undefined && flags.file !== "-") options["--file"] = [resolve(flags.file)];
   for (const text of flags.option ?? []) {
     const name = text.split("=")[0].replaceAll("_", "-");
     (options[FORMAT_OPTION + name] ??= []).push(text);

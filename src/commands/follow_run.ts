@@ -18,7 +18,7 @@ import { StreamJob } from "./stream.ts";
 
 const PATH = v.pipe(v.string(), v.nonEmpty());
 const COUNT = v.pipe(v.number(), v.safeInteger(), v.minValue(1));
-const NAMES = v.pipe(v.array(v.pipe(v.string(), v.nonEmpty())), v.nonEmpty());
+const NAMES = v.pipe(v.array(v.pipe(v.string(), v.nonEmpty())), v.nonEmpty("It names no table"));
 
 /** JavaScript has no compiler to catch a mistyped option, which could choose every table. */
 const OPTIONS = v.partial(v.strictObject(

@@ -103,7 +103,12 @@ Deno.test("An archive fills tables with no server", async (test) => {
       `INSERT INTO a SELECT 9, string_agg(md5(g::text), ''), 1 FROM generate_series(1, 500) g;
       UPDATE a SET n = 2 WHERE id = 9`,
     );
-    await fails(argsFor(cluster.archive), /error CLICKHOUSE_UNCHANGED/);
+    await fails(argsFor(cluster.archive), /error CLICKHOUSE_UNCHANGED[^]*DROP DATABASE `copy`/);
     assert.match(await replica.live("a", "id, length(body), n"), / 9,16000,1$/);
+    await replica.engine.sql("DROP DATABASE `copy` SYNC");
+    for (const tables of ["b,c,idle", "idle, c,b"]) {
+      await walsieve([...argsFor(cluster.archive), "-o", `tables=${tables}`], { check: true });
+    }
+    await replica.assertEqual(["c", "idle"]);
   });
 });

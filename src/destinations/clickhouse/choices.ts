@@ -39,6 +39,9 @@ const REMEDIES = {
   },
 };
 
+const OFFLINE_KEY_REMEDY = "Name each in --append-only, or leave it out with -o tables=. To " +
+  "follow it by a key, give it one, and pass a catalog that was taken after that";
+
 const MAX_NAMED = 10;
 
 export class Choices implements Selection {
@@ -139,7 +142,7 @@ export class Choices implements Selection {
       "CLICKHOUSE_NO_KEY",
       "Expected a key that updates and deletes name their rows by, found none in",
       keyless.flat(),
-      REMEDIES[run].key,
+      this.#isOffline && run === "first" ? OFFLINE_KEY_REMEDY : REMEDIES[run].key,
     );
     if (this.#isOffline) return;
     refuse(

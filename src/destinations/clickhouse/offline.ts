@@ -34,7 +34,7 @@ export function ownerOf(
     source,
     `from ${formatLsn([startLsn, windowStart].reduce(maxLsn, lsn))}`,
     timeline && `to timeline ${timeline}`,
-    tables && `-o tables=${tables}`,
+    tables && `-o tables=${tables.split(",").map((name) => name.trim()).sort()}`,
     skipIncomplete && "--skip-incomplete",
   ];
   return FILES_OWNER + parts.filter(Boolean).join(", ");
@@ -58,6 +58,14 @@ export function notSharedWithFiles(database: string, owner: string, wanted: stri
 export function beyondEnd(database: string, endLsn: Lsn): WalsieveError {
   const message = `Database ${database} already has commits from beyond ${formatLsn(endLsn)}`;
   return new WalsieveError("CLICKHOUSE_STATE", message, orAnother(database));
+}
+
+/** The usual remedy for a missing long value needs a state, and keeps the database with its owner. */
+export function explainForFiles(error: unknown, database: string): unknown {
+  if (!(error instanceof WalsieveError) || error.code !== "CLICKHOUSE_UNCHANGED") return error;
+  const remedy = "Leave the table out with -o tables=, or use `stream --source` with " +
+    `--initial-load. Either needs an empty database. ${orAnother(database)}`;
+  return new WalsieveError(error.code, error.message, remedy, error.position);
 }
 
 /** @param risky The tables in which an update can leave out a long value. */

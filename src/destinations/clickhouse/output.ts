@@ -11,7 +11,7 @@ import { requireToastAccess } from "./chunks/seed.ts";
 import { openChunks } from "./chunks/stage.ts";
 import { ClickHouseClient, type ClientOptions } from "./client.ts";
 import { ClickHouseDestination } from "./destination.ts";
-import { beyondEnd, describeOffline, ownerOf } from "./offline.ts";
+import { beyondEnd, describeOffline, explainForFiles, ownerOf } from "./offline.ts";
 import { DEFAULTS } from "./defaults.ts";
 import type { ClickHouseFlags } from "./plugin.ts";
 
@@ -50,6 +50,8 @@ export function configureTables(flags: ClickHouseFlags, options: OutputOptions):
       choices.requireUsable(chosen, "first");
       if (isOffline) describeOffline(chosen.filter((table) => choices.mayLackValues(table)), log);
     },
+
+    explain: (error) => options.hasState ? error : explainForFiles(error, login.address.database),
 
     async open(run, changes) {
       const { files } = changes;
