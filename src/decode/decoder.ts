@@ -293,9 +293,8 @@ export class Decoder {
 
   #isInRange({ commitLsn, time }: Transaction): boolean {
     const { hasStarted, windowStart, startLsn, endLsn, startTime, endTime } = this.#options;
-    return (hasStarted?.() ?? true) && commitLsn >= (windowStart ?? commitLsn) &&
-      commitLsn >= (startLsn ?? commitLsn) && commitLsn <= (endLsn ?? commitLsn) &&
-      time >= (startTime ?? time) && time <= (endTime ?? time);
+    return (hasStarted?.() ?? true) && isWithin(commitLsn, windowStart, undefined) &&
+      isWithin(commitLsn, startLsn, endLsn) && isWithin(time, startTime, endTime);
   }
 
   #isPrintable(end: XactEnd, open: OpenTransaction | undefined): boolean {
@@ -385,4 +384,8 @@ function* batchesOf(head: BatchHead, log: ChangeLog): Events {
     yield new StoredBatch(head, index === 0, index === count - 1, block);
     index++;
   }
+}
+
+function isWithin(value: bigint, least: bigint | undefined, most: bigint | undefined): boolean {
+  return (least === undefined || value >= least) && (most === undefined || value <= most);
 }

@@ -41,13 +41,14 @@ export class WalkStream extends PullStream<Uint8Array | PartialChunk, WalBatch> 
     function* give(batches: Iterable<WalBatch>): Generator<WalBatch> {
       for (const batch of batches) yield options.lendsBuffers ? batch : copyBatch(batch);
     }
+    const push = (chunk: Uint8Array | PartialChunk): Iterable<WalBatch> =>
+      give(
+        chunk instanceof Uint8Array ? walker.push(chunk) : walker.push(chunk.bytes, chunk.hasMore),
+      );
     super({
-      async transform(chunk) {
-        // The addon takes a while to load, and only records too large for the kernel gain from it.
-        if (walker.isInHugeRecord) await useNativeCrc();
-        if (chunk instanceof Uint8Array) return give(walker.push(chunk));
-        return give(walker.push(chunk.bytes, chunk.hasMore));
-      },
+      // The addon takes a while to load, and only records too large for the kernel gain from it.
+      transform: (chunk) =>
+        walker.isInHugeRecord ? useNativeCrc().then(() => push(chunk)) : push(chunk),
       flush: () => give(walker.finish()),
     });
     walkers.set(this, walker);
