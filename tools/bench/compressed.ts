@@ -23,13 +23,12 @@ const COMPRESSORS: Readonly<Record<string, readonly [Program, ...string[]]>> = {
 /** These formats are quick enough for any number of rounds. */
 const QUICK = ["zst", "lz4"];
 
-/** Every format on bench.sql, and the quickest on ten times that, where start-up counts for less. */
+/** Every format on bench.sql. */
 export async function benchCompressed(bench: Bench): Promise<void> {
   for (const suffix of Object.keys(COMPRESSORS)) {
     const rounds = QUICK.includes(suffix) ? bench.rounds : Math.min(bench.rounds, ROUNDS);
     await compareOn(await benchWorkload(), suffix, rounds, bench);
   }
-  await compareOn(await benchWorkload(10), "lz4", Math.min(bench.rounds, ROUNDS), bench);
 }
 
 async function compareOn(
