@@ -66,6 +66,7 @@ export class PendingBatch {
       out.reserve(size);
       writeValues(added, out.bytes, out.view, out.length);
       out.length += size;
+      for (const { slab } of values) slab?.release();
     }
     out.append(bytes.subarray(copied, length));
     return batch.with({ bytes: out.bytes, view: out.view, length: out.length });

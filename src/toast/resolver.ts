@@ -176,7 +176,7 @@ export class Resolver {
     }
   }
 
-  /** The values that the update at the cursor lacks. */
+  /** The values that the update at the cursor lacks. `PendingBatch` releases their slabs. */
   #find(shape: TableShape, own: ValueLog | undefined): Found[] {
     const cursor = this.#cursor;
     const { bytes } = cursor;
@@ -197,8 +197,15 @@ export class Resolver {
       const held: Held = isInOld
         ? { bytes: bytes.slice(starts[column], ends[column]) }
         : this.#lookUp(pointer, own);
-      const isCompressed = pointer.compressed;
-      return { column, pointer, isCompressed, bytes: held.bytes, arrival: held.arrival };
+      held.slab?.hold();
+      return {
+        column,
+        pointer,
+        isCompressed: pointer.compressed,
+        bytes: held.bytes,
+        arrival: held.arrival,
+        slab: held.slab,
+      };
     });
   }
 

@@ -3,6 +3,7 @@
 
 import { type Lsn, maxLsn } from "../wal/lsn.ts";
 import type { ToastPointer } from "../heap/varlena.ts";
+import { Slabs } from "./slabs.ts";
 import type { Arrival, Held } from "./window.ts";
 
 /** An out-of-line value to be read. */
@@ -26,6 +27,7 @@ export interface QueryLimits {
 /** Reads one database's out-of-line values that are too old for the window. */
 export abstract class ValueReader {
   readonly #limits: QueryLimits;
+  readonly #slabs = new Slabs();
   /** By TOAST table, the query that is being filled. */
   readonly #filling = new Map<number, Query>();
 
@@ -52,12 +54,12 @@ export abstract class ValueReader {
     const filling = this.#filling.get(relationId);
     if (filling?.values.has(valueId)) filling.wait();
     const query = this.#filling.get(relationId) ?? this.#begin(relationId);
-    const target = new Uint8Array(storedBytes);
+    const { bytes: target, slab } = this.#slabs.carve(storedBytes);
     query.values.set(valueId, { valueId, target, upperLsn });
     query.bytes += storedBytes;
     query.floorLsn = maxLsn(query.floorLsn, floorLsn);
     if (query.bytes >= this.#limits.bytes || query.values.size >= this.#limits.values) query.wait();
-    return { bytes: target, arrival: query };
+    return { bytes: target, arrival: query, slab };
   }
 
   #begin(relationId: number): Query {

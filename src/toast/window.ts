@@ -5,11 +5,14 @@
 
 import type { ValueLog } from "../decode/value_log.ts";
 import { type Lsn, maxLsn } from "../wal/lsn.ts";
+import type { Slab } from "./slabs.ts";
 
 /** A value, which may still be on its way from the reader. */
 export interface Held {
   readonly bytes: Uint8Array;
   readonly arrival?: Arrival;
+  /** The shared buffer that the bytes lie in, if they do. */
+  readonly slab?: Slab;
 }
 
 export interface Arrival {
@@ -74,10 +77,12 @@ export class Window {
 
   #add(queue: Queue, entry: Entry): void {
     this.#entries.set(entry.key, entry);
+    entry.slab?.hold();
     queue.push(entry);
     while (queue.bytes > queue.budgetBytes) {
       const oldest = queue.shift();
       if (this.#entries.get(oldest.key) === oldest) this.#entries.delete(oldest.key);
+      oldest.slab?.release();
       this.floorLsn = maxLsn(this.floorLsn, oldest.commitLsn ?? 0n);
     }
   }
