@@ -243,7 +243,7 @@ Deno.test("A state of version 0.1.0 goes on, wherever its migration is cut short
 Deno.test("status and drop understand the state, and a daemon's state is refused", async () => {
   using scratch = new Scratch();
   const source = splitSegments(new WalBuilder().fillTo(2 * MEGABYTE + 800, 50_000).switch().wal);
-  const [first, second] = Object.keys(source);
+  const [first, second, third] = Object.keys(source);
   const archiver = new Archiver(scratch);
   const { stateDir } = archiver;
   for (const name of [first, second]) await archiver.give(name, source[name]);
@@ -257,6 +257,28 @@ Deno.test("status and drop understand the state, and a daemon's state is refused
   await daemon.save(cursor);
   daemon.close();
 
+  await archiver.give(third, source[third]);
   await drop({ stateDir, log: { info() {}, warn: assert.fail } });
+  assert(!exists(stateDir));
+});
+
+Deno.test("drop refuses a state that holds an unpublished segment, which can be rescued", async () => {
+  using scratch = new Scratch();
+  const source = fixtureFiles(newestMajor);
+  const archiver = new Archiver(scratch);
+  const { stateDir } = archiver;
+  const rest = Object.entries(source);
+  let held;
+  while (!held) ({ held } = await archiver.give(...rest.shift()!));
+  const log = { info() {}, warn() {} };
+  await assert.rejects(drop({ stateDir, log }), { code: "STATE_INVALID", message: RegExp(held) });
+
+  const rescued = scratch.path();
+  Deno.renameSync(`${stateDir}/held`, rescued);
+  Deno.removeSync(stateDir, { recursive: true });
+  const outDir = scratch.path();
+  await runFilter([rescued, scratch.folder(Object.fromEntries(rest))], { outDir, stateDir });
+  assert(held in readFolder(outDir));
+  await drop({ stateDir, log });
   assert(!exists(stateDir));
 });

@@ -183,3 +183,29 @@ function withRemedy<Result>(read: () => Result): Result {
     throw new WalsieveError("STATE_INVALID", error.message, IF_DAMAGED, error.position);
   }
 }
+
+/** For `walsieve drop`. The server has been told that held segments are archived, and may have no copy. */
+export function requireAllPublished(state: StateFolder): void {
+  const folder = `${state.path}/held`;
+  if (!exists(folder)) return;
+  const progress = state.cursor?.progress;
+  const held = SAVED_HELD.in(progress);
+  // Without a cursor, nothing shows which segments have been published.
+  let firstUnpublished = "";
+  if (progress && held) {
+    const { segmentBytes } = state.loadMirror(progress.points[0].lsn).cluster;
+    firstUnpublished = segmentName(held.timeline, held.unpublishedLsn, segmentBytes);
+  }
+  // The first eight digits of a name are its timeline.
+  const waiting = listFolder(folder).find(({ kind, name, isPartial }) =>
+    kind === "segment" && !isPartial && name.slice(8) >= firstUnpublished.slice(8)
+  );
+  if (!waiting) return;
+  throw new WalsieveError(
+    "STATE_INVALID",
+    `Expected every held segment to have been published, found ${waiting.name}, which the output may lack`,
+    `Move ${folder} elsewhere, to give it to a new state as its first input. Then remove the ` +
+      "state folder, which holds nothing on any server",
+    { file: waiting.path },
+  );
+}

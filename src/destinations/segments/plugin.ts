@@ -46,6 +46,7 @@ export const segments: Plugin<SegmentFlags> = {
     ...keepFlags(...commands),
     { usage: "--force", help: "replace files in --out-dir that have other content", commands },
   ],
+  drop: async (_flags, state) => (await import("./held_segments.ts")).requireAllPublished(state),
 };
 
 export function segmentOptions(flags: SegmentFlags): SegmentOptions {
