@@ -1,12 +1,13 @@
 import assert from "node:assert/strict";
 import { type Connection, ServerError } from "../../src/pg/connection.ts";
+import { mayNotRead } from "../../src/destinations/shadow/toast/sql_dialect.ts";
 import { ToastCounts } from "../../src/toast/counts.ts";
 import { Pool } from "../../src/destinations/shadow/toast/pool.ts";
 
 const DENIED = new ServerError({ C: "42501", M: "permission denied" });
 
 /** Its sessions have replayed all that is asked, and are known by their users: 1, 2 and so on. */
-function fakePool(): Pool {
+function fakePool(overrides = {}): Pool {
   let logins = 0;
   const session = {
     query: () => Promise.resolve([["1/0"]]),
@@ -19,6 +20,7 @@ function fakePool(): Pool {
     progress: () => 0n,
     isBehind: () => false,
     onWait: () => {},
+    ...overrides,
   });
 }
 
@@ -36,4 +38,16 @@ Deno.test("A refusal that a new login meets too is reported", async () => {
   };
   await assert.rejects(fakePool().run(0n, work), DENIED);
   assert.deepEqual(users, ["1", "2"]);
+});
+
+Deno.test("A login that replay overtakes is made again, and only such a one", async () => {
+  let replayedLsn = 0n;
+  let probes = 0;
+  const probe = () => {
+    if (++probes === 1) replayedLsn++;
+    return Promise.reject(mayNotRead("reader"));
+  };
+  const pool = fakePool({ dialect: { probe }, progress: () => replayedLsn });
+  await assert.rejects(pool.run(0n, () => Promise.resolve()), { code: "SHADOW_SETUP" });
+  assert.equal(probes, 2);
 });

@@ -76,12 +76,13 @@ export class Pool {
     pastLsn: Lsn,
     work: (connection: Connection) => Promise<Result>,
   ): Promise<Result> {
-    const { dialect, counts, connect, isBehind } = this.#options;
+    const { dialect, counts, connect, isBehind, progress } = this.#options;
     const replay = new ReplayWait(this.#options, pastLsn, this.#closing.signal);
     let wasDenied = false;
     for (let cutQueries = 0;; await replay.wait(50)) {
       let isWorking = false;
       const wasBehind = isBehind();
+      const startLsn = progress();
       try {
         if (!session.connection) {
           session.connection = await connect();
@@ -95,8 +96,12 @@ export class Pool {
         await session.connection?.close();
         session.connection = undefined;
         if (isWorking) counts.fetch_errors++;
-        // The name or the right that a login lacks may be in the WAL that is still to be replayed.
-        if (wasBehind && error instanceof WalsieveError && error.code === "SHADOW_SETUP") continue;
+        // The name or the right that a login lacks may be in WAL that is still to be replayed, or
+        // that was replayed during this attempt.
+        const mayHaveChanged = wasBehind || isBehind() || progress() !== startLsn;
+        if (mayHaveChanged && error instanceof WalsieveError && error.code === "SHADOW_SETUP") {
+          continue;
+        }
         // Replay may have revoked this role's rights since it logged in. A new login may pick another.
         if (isWorking && !wasDenied && sqlStateOf(error) === SqlState.insufficientPrivilege) {
           wasDenied = true;
