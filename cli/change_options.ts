@@ -9,7 +9,8 @@ export interface ChangeFlags {
   option?: string[];
   unknownAsHex?: boolean;
   rawEncoding?: boolean;
-  memory: number;
+  oldRows?: boolean;
+  memory?: number;
   spillDir?: string;
 }
 
@@ -22,13 +23,19 @@ export function withChangeOptions(command: Command, spillsTo: string): Command {
     )
     .option("--unknown-as-hex", "print values of unknown types as their stored bytes")
     .option("--raw-encoding", "leave text in the database's encoding")
-    .option("--memory <mb>", "memory for open transactions; more spills to disk", parseCount, 32)
+    .option("--old-rows", "give every update and delete its whole old row")
+    .option("--no-old-rows", "give no old rows even for tables with no replica identity")
+    .option(
+      "--memory <mb>",
+      "memory for open transactions and pages; more spills to disk (default: 32, or 128 with pages)",
+      parseCount,
+    )
     .option("--spill-dir <dir>", `where to spill (default: ${spillsTo})`, parsePath);
 }
 
 export function decodingOptions(flags: ChangeFlags): Wiring["decoding"] {
-  const { unknownAsHex, rawEncoding, spillDir, memory } = flags;
-  return { unknownAsHex, rawEncoding, spillDir, memoryBytes: memory * 2 ** 20 };
+  const { unknownAsHex, rawEncoding, oldRows, spillDir, memory } = flags;
+  return { unknownAsHex, rawEncoding, oldRows, spillDir, memoryBytes: memory && memory * 2 ** 20 };
 }
 
 /** Takes the values of `-o`, in their order. */

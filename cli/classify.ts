@@ -1,8 +1,9 @@
+import { usageError } from "../src/base/errors.ts";
 import type { KeepOptions } from "../src/catalog/data_catalogs.ts";
 import { noSuchDatabase } from "../src/catalog/rows.ts";
 import type { Boundary } from "../src/classify/boundaries.ts";
 import type { Counts, Grouping, Report } from "../src/commands/classify.ts";
-import { formatLsn } from "../src/wal/lsn.ts";
+import { formatLsn, type Lsn } from "../src/wal/lsn.ts";
 import { formatTime } from "../src/wal/time.ts";
 import { Command, Option } from "./commander.ts";
 import {
@@ -10,19 +11,33 @@ import {
   formatCount,
   formatShare,
   formatTable,
+  plural,
   printable,
   printableJson,
   shareBar,
 } from "../src/base/wording.ts";
-import { type InputFlags, inputOptions, loadCatalog, withInputOptions } from "./input_options.ts";
+import {
+  type InputFlags,
+  inputOptions,
+  loadCatalog,
+  parseCount,
+  parsePosition,
+  withInputOptions,
+} from "./input_options.ts";
 import { chooseDatabase, parseDatabase } from "./database_option.ts";
 import { keepFlags } from "../src/destinations/flags.ts";
 import { withFlags } from "./destination_options.ts";
 import { say } from "./messages.ts";
+import { parseTime } from "./times.ts";
 import { writeOutput } from "../src/stdio/stdio.ts";
 
 interface Flags extends InputFlags, KeepOptions {
   by: Grouping;
+  top?: number;
+  startpos?: Lsn;
+  endpos?: Lsn;
+  startTime?: bigint;
+  endTime?: bigint;
   boundaries?: boolean;
   dbname?: string;
   keepToast?: boolean;
@@ -34,6 +49,8 @@ Examples:
   walsieve classify /archive
   walsieve classify $PGDATA/pg_wal --by record --json
   walsieve classify /archive --catalog shop.snapshot --by relation
+  walsieve classify /archive --catalog shop.snapshot --by relation --top 10 \\
+    --start-time "2026-03-01 22:00+01" --end-time "2026-03-02 06:00+01"
   walsieve classify /archive --catalog shop.snapshot --boundaries`;
 
 export function classifyCommand(): Command {
@@ -42,6 +59,11 @@ export function classifyCommand(): Command {
     .summary("count records and bytes, or list schema changes")
     .description("Counts records and bytes, and says how many of them `filter` would keep.")
     .addOption(new Option("--by <group>", "what to count by").choices(groupings).default("class"))
+    .option("--top <n>", "only the n largest groups, and the sum of the others", parseCount)
+    .option("--startpos <lsn>", "only records that start at or after this LSN", parsePosition)
+    .option("--endpos <lsn>", "only records that start at or before this LSN", parsePosition)
+    .option("--start-time <time>", "only records at or after this time, with its zone", parseTime)
+    .option("--end-time <time>", "only records at or before this time", parseTime)
     .option("--boundaries", "list one database's schema changes instead")
     .option("--dbname <db>", "the database for --boundaries, by name or OID")
     .option("--keep-toast", "count TOAST as kept (needs --catalog)");
@@ -52,6 +74,13 @@ export function classifyCommand(): Command {
 }
 
 async function run(paths: string[], flags: Flags): Promise<void> {
+  const [startLsn, endLsn] = [flags.startpos || undefined, flags.endpos || undefined];
+  if (isBackwards(startLsn, endLsn) || isBackwards(flags.startTime, flags.endTime)) {
+    throw usageError("The range ends before it starts", "Swap its limits");
+  }
+  if (flags.boundaries && flags.top !== undefined) {
+    throw usageError("--top goes by size, which a boundary does not have", "Leave one of them out");
+  }
   const input = inputOptions(paths, flags);
   const wanted = parseDatabase(flags.dbname);
   const catalog = flags.catalog === undefined
@@ -71,7 +100,15 @@ async function run(paths: string[], flags: Flags): Promise<void> {
       writeOutput(boundaryLine(boundary, count++ === 0));
     }
   };
-  const report = await classify({ ...input, ...flags, catalog, database, onBoundary });
+  const report = await classify({
+    ...input,
+    ...flags,
+    startLsn,
+    endLsn,
+    catalog,
+    database,
+    onBoundary,
+  });
   say("");
   if (database === undefined) {
     return writeOutput(flags.json ? reportJson(report, flags.by) : reportTable(report, flags.by));
@@ -81,13 +118,17 @@ async function run(paths: string[], flags: Flags): Promise<void> {
   else if (count === 0) say("No schema changes");
 }
 
-function reportJson({ range, total, groups }: Report, by: Grouping): string {
-  const place = range &&
-    { major: range.major, start_lsn: formatLsn(range.startLsn), end_lsn: formatLsn(range.endLsn) };
-  return `${printableJson({ ...place, by, total, groups }, 2)}\n`;
+function isBackwards(start: bigint | undefined, end: bigint | undefined): boolean {
+  return start !== undefined && end !== undefined && start > end;
 }
 
-function reportTable({ total, groups }: Report, by: Grouping): string {
+function reportJson({ range, total, groups, others }: Report, by: Grouping): string {
+  const place = range &&
+    { major: range.major, start_lsn: formatLsn(range.startLsn), end_lsn: formatLsn(range.endLsn) };
+  return `${printableJson({ ...place, by, total, groups, others }, 2)}\n`;
+}
+
+function reportTable({ total, groups, others }: Report, by: Grouping): string {
   const row = (name: string, counts: Counts, bar: string): string[] => [
     printable(name),
     formatCount(counts.records),
@@ -100,6 +141,9 @@ function reportTable({ total, groups }: Report, by: Grouping): string {
   return formatTable([
     [by, "records", "kept", "images", "bytes", "share", ""],
     ...groups.map((group) => row(group.name, group, shareBar(group.bytes, total.bytes))),
+    ...others
+      ? [row(`(${plural(others.groups, "other")})`, others, shareBar(others.bytes, total.bytes))]
+      : [],
     row("total", total, ""),
   ]);
 }

@@ -60,9 +60,14 @@ export function parseMoneyDigits(text: string): number {
   return Number(text);
 }
 
-export function inputOptions(paths: readonly string[], flags: InputFlags): InputOptions {
+/** @param hasServer Whether no input means none, and not standard input. */
+export function inputOptions(
+  paths: readonly string[],
+  flags: InputFlags,
+  hasServer = false,
+): InputOptions {
   const inputs = [...flags.in ?? [], ...paths];
-  if (inputs.every((path) => path === "-") && Deno.stdin.isTerminal()) {
+  if (!hasServer && inputs.every((path) => path === "-") && Deno.stdin.isTerminal()) {
     throw usageError(
       "There is no input: standard input is a terminal",
       "Name segments or a folder, or pipe WAL in",

@@ -10,6 +10,8 @@ const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {
   filter: async () => (await import("./filter.ts")).filterCommand(),
   classify: async () => (await import("./classify.ts")).classifyCommand(),
   changes: async () => (await import("./changes.ts")).changesCommand(),
+  transactions: async () => (await import("./transactions.ts")).transactionsCommand(),
+  undo: async () => (await import("./undo.ts")).undoCommand(),
   snapshot: async () => (await import("./snapshot.ts")).snapshotCommand(),
   stream: async () => (await import("./stream.ts")).streamCommand(),
   shadow: async () => (await import("./shadow.ts")).shadowCommand(),
@@ -20,6 +22,10 @@ const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {
 };
 
 const EXAMPLES = `
+After a mistake (run the first at once, since it saves the WAL):
+  walsieve transactions --source dbname=shop --table customer   find its xid
+  walsieve undo --source dbname=shop --xid 759 > undo.sql       write the SQL
+
 Examples:
   walsieve filter /archive --out-dir /filtered   keep only what a catalog standby needs
   walsieve classify /archive --by record         see what the WAL is made of

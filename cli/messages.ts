@@ -29,6 +29,7 @@ export type LogFormat = "plain" | "json";
 let logFormat: LogFormat | undefined;
 let write = writeMessage;
 const warned = new Map<string, Set<string>>();
+const omitted = new Set<string>();
 let isBarShown = false;
 let lastDrawn = performance.now();
 
@@ -80,7 +81,13 @@ function log(level: string, message: string, fields: Record<string, string | und
   say(`${time} ${fields.code ? `${level} ${fields.code}: ` : ""}${shown(message, fields.code)}`);
 }
 
+/** Leaves out a kind of warning that does not apply to this run. */
+export function omitWarning(code: Warning["code"]): void {
+  omitted.add(code);
+}
+
 export function warn({ code, message }: Warning): void {
+  if (omitted.has(code)) return;
   if (logFormat) return log("warning", message, { code });
   const seen = warned.get(code) ?? new Set();
   if (seen.has(message) || seen.size > MAX_WARNINGS_OF_A_KIND) return;

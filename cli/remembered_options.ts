@@ -16,7 +16,7 @@ import { WAL2JSON_OPTIONS } from "../src/formats/wal2json_options.ts";
 import { inform } from "./messages.ts";
 
 /** What each remembered option takes. `-o` is remembered too, name by name. */
-const REMEMBERED: Readonly<Record<string, "nothing" | "value" | "path" | "list">> = {
+const REMEMBERED: Readonly<Record<string, "nothing" | "sign" | "value" | "path" | "list">> = {
   ...Object.fromEntries(
     PLUGINS.flatMap(({ flags }) => flags).filter(({ isRemembered }) => isRemembered).map((flag) => {
       const { takes } = flag;
@@ -30,8 +30,12 @@ const REMEMBERED: Readonly<Record<string, "nothing" | "value" | "path" | "list">
   "--initial-load": "nothing",
   "--unknown-as-hex": "nothing",
   "--raw-encoding": "nothing",
+  "--old-rows": "sign",
   "--toast": "value",
 };
+
+/** The value that stands for the `--no-` form of an option that takes a sign. */
+const NEGATED = "no";
 
 const FORMAT_OPTION = "-o ";
 const CHOICE_KEYS = ["tables", "add-tables", "filter-tables"].map((name) => FORMAT_OPTION + name);
@@ -91,7 +95,13 @@ export class RememberedOptions<Flags extends GivenFlags> implements OptionMemory
     for (const [key, takes] of Object.entries(REMEMBERED)) {
       const values = this.#merged[key];
       flags[memberOf({ usage: key })] = values &&
-        { nothing: true, value: values[0], path: values[0], list: values }[takes];
+        {
+          nothing: true,
+          sign: values[0] !== NEGATED,
+          value: values[0],
+          path: values[0],
+          list: values,
+        }[takes];
     }
     const option = Object.entries(this.#merged)
       .flatMap(([key, values]) => key.startsWith(FORMAT_OPTION) ? values : []);
@@ -160,7 +170,8 @@ function optionsIn(flags: GivenFlags): Record<string, string[]> {
   for (const [key, takes] of Object.entries(REMEMBERED)) {
     const value = flags[memberOf({ usage: key }) as keyof GivenFlags];
     if (value === undefined) continue;
-    options[key] = takes === "nothing" ? [] : [value].flat();
+    const given: unknown = value;
+    options[key] = given === true ? [] : given === false ? [NEGATED] : [value].flat();
     // The next run may start in another folder.
     if (takes === "path" && value !== "-") options[key] = [resolve(value as string)];
   }
@@ -187,7 +198,7 @@ function requireKnown(name: string): void {
 
 /** The key for an argument of `--unset`, such as `file`, `--file` or `include_lsn`. */
 function keyOfName(given: string): string {
-  const name = given.replace(/^--/, "").replaceAll("_", "-");
+  const name = given.replace(/^--/, "").replaceAll("_", "-").replace(/^no-(?=old-rows$)/, "");
   return `--${name}` in REMEMBERED ? `--${name}` : FORMAT_OPTION + name;
 }
 
@@ -195,5 +206,6 @@ function keyOfName(given: string): string {
 function describe(key: string, values: readonly string[] | undefined): string {
   if (values === undefined) return "";
   const flag = key.split(" ")[0];
+  if (REMEMBERED[key] === "sign" && values[0] === NEGATED) return flag.replace("--", "--no-");
   return values.length === 0 ? flag : values.map((value) => `${flag} ${value}`).join(" ");
 }

@@ -45,7 +45,7 @@ const HELP = `${
     "--archive /archive --catalog shop.snapshot --state state --file shop.tsv",
   ])
 }
-The source needs wal_level=logical, and a role with REPLICATION for --source. The state remembers
+The source needs wal_level=replica or logical, and a role with REPLICATION. The state remembers
 the options that decide what is output and where. SIGTERM stops it in good order.`;
 
 export function streamCommand(): Command {
@@ -105,7 +105,7 @@ async function run(given: Flags): Promise<void> {
   if (hasServer) refuseArchiveFlags({ ...flags });
   requireOneSource({ ...flags, conninfo: source, stateDir: flags.state });
   const log = hasServer ? LOG : OFFLINE_LOG;
-  const { toast, toastWindow, unknownAsHex, rawEncoding } = flags;
+  const { toast, toastWindow, unknownAsHex, rawEncoding, oldRows } = flags;
   const { output, toastStore } = await chooseDestination({
     command: "stream",
     flags: { ...flags },
@@ -114,6 +114,7 @@ async function run(given: Flags): Promise<void> {
     toastWindow,
     unknownAsHex,
     rawEncoding,
+    oldRows,
     hasServer,
     log,
   }).catch((error) => {

@@ -4,7 +4,7 @@ import { fromRoot } from "../tools/root.ts";
 import { Scratch } from "./support/fixtures.ts";
 import { read, sourcesIn } from "./support/sources.ts";
 
-Deno.test("the demo sieves its fixture and shows rows from it", async () => {
+Deno.test("the demo sieves its fixture, shows rows from it and undoes a delete", async () => {
   const { stdout } = await run(Deno.execPath(), ["task", "demo"], { cwd: fromRoot(".") });
   assert.match(stdout, /^shop\.public\.purchase +4,000 /m);
   assert.match(
@@ -12,7 +12,7 @@ Deno.test("the demo sieves its fixture and shows rows from it", async () => {
     /The input has 1048576 bytes and holds .*\nThe output has 1048576 bytes and does not hold/,
   );
   assert.match(stdout, /_action\tupdate\tid\t2\tname\tHarbour Café\tvip\t1\n/);
-  assert.match(stdout, /^\{"action":"D","timestamp":/m);
+  assert.match(stdout, /\t1\tCorner Bakery\t\{wholesale\}\tf\n\\\.\n$/);
 });
 
 Deno.test("every export has an example, and the examples compile and run", async () => {

@@ -8,14 +8,14 @@ import { hazardIn } from "../tools/regress/hazards.ts";
 import { fromRoot } from "../tools/root.ts";
 import { newestMajor } from "./support/majors.ts";
 
-async function regress(files: Record<string, string>): Promise<RunResult> {
+async function regress(files: Record<string, string>, ...options: string[]): Promise<RunResult> {
   const folder = Deno.makeTempDirSync();
   try {
     for (const name of ["sql", "data"]) Deno.mkdirSync(`${folder}/${name}`);
     for (const [path, text] of Object.entries(files)) {
       Deno.writeTextFileSync(`${folder}/${path}`, text);
     }
-    const args = ["task", "regress", "--major", String(newestMajor), folder];
+    const args = ["task", "regress", "--major", String(newestMajor), ...options, folder];
     return await run(Deno.execPath(), args, { cwd: fromRoot("."), check: false });
   } finally {
     Deno.removeSync(folder, { recursive: true });
@@ -45,6 +45,28 @@ Deno.test("regress runs a folder in order, and fails on the one row that has no 
   assert.match(stdout, /expected "table public.t: INSERT: s\[seg\]:'1 .. 2'"\n +found +"VALUE_NO_/);
   assert.match(stdout, /walsieve changes failed/);
   assert.match(stdout, /Differences: 2\n/);
+});
+
+Deno.test("regress at replica leaves out only what varies, and finds what differs", async () => {
+  const { code, stdout, stderr } = await regress(
+    {
+      "sql/a.sql": `CREATE TABLE pet (id int PRIMARY KEY, name text) PARTITION BY RANGE (id);
+      CREATE TABLE rest PARTITION OF pet DEFAULT; ALTER TABLE rest REPLICA IDENTITY FULL;
+      INSERT INTO pet SELECT 1, string_agg(md5(g::text), '') FROM generate_series(1, 200) g;
+      INSERT INTO pet VALUES (2, random());`,
+      "sql/b.sql": `UPDATE pet SET id = -id; TRUNCATE pet;
+      INSERT INTO pet VALUES (1, gen_random_uuid()), (2, 'fox');`,
+      "sql/c.sql": "INSERT INTO pet VALUES (3, current_setting('wal_level'));",
+    },
+    "--wal-level=replica",
+    "--checksums=off",
+    "--wal-compression=pglz",
+  );
+  assert.equal(code, 1, stdout + stderr);
+  assert.match(stdout, /Changes: 5 transactions, 7 lines of test_decoding, 10 of deltaflood/);
+  assert.match(stdout, /Not deterministic: 1 more transactions, 2 lines\n +b\.sql: 1 /);
+  assert.match(stdout, /c\.sql: Transaction .*\n +expected .*'logical'"\n +found .*'replica'"/);
+  assert.match(stdout, /Differences: 1\n/);
 });
 
 Deno.test("regress finds the one catalog row that differs", async () => {

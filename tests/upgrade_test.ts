@@ -8,6 +8,7 @@ import { parseLsn } from "../src/wal/lsn.ts";
 import { run } from "../tools/process.ts";
 import { fromRoot } from "../tools/root.ts";
 import { Replica } from "./clickhouse/replica.ts";
+import { LOGICAL } from "./destinations/levels.ts";
 import { assertSameSchemas, shadowArgs } from "./run/shadow_support.ts";
 import { account, assertLines, idsIn, ORACLE, range, Running, Site } from "./run/support.ts";
 import { WALSIEVE, walsieve } from "./support/cli.ts";
@@ -37,7 +38,7 @@ async function killAtEnd(daemon: Running, state: string, lsn: string) {
 testOnOneMajor(0, "Version 0.1.0's states go on in the middle of a transaction", async (major) => {
   using scratch = new Scratch();
   const startOld = await unpackRelease(scratch);
-  await using replica = await Replica.create(major);
+  await using replica = await Replica.create(major, LOGICAL);
   const { cluster } = replica;
   const sites = ["lines", "toast", "shadow"].map((name) =>
     Object.assign(new Site(cluster), {
@@ -88,7 +89,7 @@ testOnOneMajor(0, "Version 0.1.0's states go on in the middle of a transaction",
 testOnOneMajor(1, "Version 0.1.0's states go on in the middle of a load", async (major) => {
   using scratch = new Scratch();
   const startOld = await unpackRelease(scratch);
-  await using replica = await Replica.create(major);
+  await using replica = await Replica.create(major, LOGICAL);
   const piped = Object.assign(new Site(replica.cluster), { state: `${replica.state}-piped` });
   await replica.sql(`CREATE TABLE t (id int PRIMARY KEY, body text);
     INSERT INTO t SELECT g, repeat('x', 200) FROM generate_series(1, ${LOADED_ROWS}) g`);
@@ -115,4 +116,34 @@ testOnOneMajor(1, "Version 0.1.0's states go on in the middle of a load", async 
   assert.deepEqual(idsIn(stdout), range(2, LOADED_ROWS));
   await replica.catchUp("--initial-load");
   await replica.assertEqual();
+});
+
+testOnOneMajor(2, "Version 0.1.0's ClickHouse tables with no key take updates", async (major) => {
+  using scratch = new Scratch();
+  const startOld = await unpackRelease(scratch);
+  await using replica = await Replica.create(major, LOGICAL);
+  replica.options = ["--initial-load", "--append-only", "log"];
+  await replica.sql("CREATE TABLE log (a int)");
+  await using old = startOld(replica.args());
+  await old.sees("ready");
+  // That version takes such tables only if they are made later. It stores a NaN's own bits.
+  await replica.sql(`CREATE TABLE k AS SELECT g % 2 AS a, 'inf'::float8 - 'inf' AS f, 'x' AS b
+      FROM generate_series(1, 6) g;
+    CREATE TABLE idle AS TABLE k; INSERT INTO log VALUES (1);
+    BEGIN; CREATE TABLE mute (id int PRIMARY KEY); ALTER TABLE mute REPLICA IDENTITY NOTHING;
+    INSERT INTO mute VALUES (1), (2); COMMIT`);
+  await killAtEnd(old, replica.state, await replica.sql("SELECT pg_current_wal_flush_lsn()"));
+  const definitionOf = (name: string) => replica.engine.sql(`SHOW CREATE TABLE copy.${name}`);
+  const columnsOf = async (name: string) => (await definitionOf(name)).split("SETTINGS")[0];
+  const before = await columnsOf("idle");
+
+  await replica.sql(`DELETE FROM k WHERE ctid = '(0,1)'; UPDATE k SET b = 'y' WHERE ctid = '(0,2)';
+    INSERT INTO idle TABLE k; UPDATE log SET a = 2; UPDATE mute SET id = 3 WHERE id = 1`);
+  assert.doesNotMatch(await replica.catchUp(), /Loading|warning/);
+  await replica.assertEqual(["k", "idle", "mute"]);
+  assert.equal(await columnsOf("idle"), before);
+  assert.equal(
+    await replica.engine.sql("SELECT concat(_action, a) FROM copy.log FINAL ORDER BY _version"),
+    "insert1\nreplace1\nupdate2",
+  );
 });

@@ -25,6 +25,8 @@ export interface PlanOptions extends TimelineOptions {
   siblings?: boolean;
   /** Siblings that end before this LSN are not read. */
   neededFrom?: Lsn;
+  /** Files and siblings that start outside these bounds are left out. */
+  bounds?: { readonly fromLsn: Lsn; readonly toLsn?: Lsn };
 }
 
 /** Standard input, or a pipe with a name. It cannot be looked at before it is read. */
@@ -75,16 +77,20 @@ export async function planRun(
   const nearby = folders.length > 0 ? [] : nearbyFiles(segments);
   const line = new LineOfHistory(cluster, [...histories, ...nearby]);
   const timeline = await chooseTimeline(line, located, options);
-  const files = await line.follow(located, timeline, true);
+  const { fromLsn = 0n, toLsn } = options.bounds ?? {};
+  const isInBounds = ({ lsn }: SegmentFile): boolean => lsn >= fromLsn && lsn < (toLsn ?? lsn + 1n);
+  const files = await line.follow(located.filter(isInBounds), timeline, true);
   if (files.length === 0) throw noSegments(inputs);
-  if (files.at(-1)!.timeline !== timeline) {
+  if (files.at(-1)!.timeline !== timeline && toLsn === undefined) {
     options.onWarning?.(notArchivedYet(timeline, files, cluster));
   }
   const header = await peekHeader(files[0]);
   if (header?.address !== files[0].lsn) throw misnamed(files[0], header);
   const unwritten = await dropUnwritten(files, cluster, options.onWarning);
   checkSkipped(skipped, files.at(-1)!, cluster, options);
-  const siblings = options.siblings ? await line.siblingsOf(files, nearby) : [];
+  const siblings = options.siblings
+    ? (await line.siblingsOf(files, nearby)).filter(isInBounds)
+    : [];
   const before = await leadingUpTo(files[0].lsn, siblings, cluster, options.neededFrom ?? 0n);
   const last = files.at(-1)!;
   // An unfinished copy of a segment does not lead into the next.

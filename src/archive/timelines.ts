@@ -17,7 +17,7 @@ export interface History {
 }
 
 /** Room for some ten thousand promotions. */
-const MAX_HISTORY_BYTES = 1 << 20;
+export const MAX_HISTORY_BYTES = 1 << 20;
 
 export async function readHistoryFile(path: string): Promise<Uint8Array> {
   const bytes = await readStart(path, MAX_HISTORY_BYTES + 1);

@@ -1,9 +1,11 @@
-/** Returns the value that is cached for a key, and on first use calls `make` for it. */
-export function remember<Key extends WeakKey, Value>(
-  known: WeakMap<Key, Value>,
-  key: Key,
-  make: () => Value,
-): Value {
-  if (!known.has(key)) known.set(key, make());
-  return known.get(key)!;
+interface Cache<Key, Value> {
+  get(key: Key): Value | undefined;
+  set(key: Key, value: Value): unknown;
+}
+
+/** Returns the cached value of a key, and makes it first if there is none. */
+export function remember<Key, Value>(cache: Cache<Key, Value>, key: Key, make: () => Value): Value {
+  let value = cache.get(key);
+  if (value === undefined) cache.set(key, value = make());
+  return value;
 }

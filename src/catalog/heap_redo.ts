@@ -2,14 +2,26 @@
 // or may yet be.
 
 import { Infomask, type PageTuple, readHeapPage } from "../heap/page.ts";
-import { blocksIn, type PageStore, redoRecord, type RedoResult } from "../heap/redo.ts";
+import { blocksIn, isImaged, type PageStore, redoRecord } from "../heap/redo.ts";
+import { bytesOf, spanOf } from "../heap/tuple.ts";
 import type { Locator, RecordReader } from "../wal/record.ts";
-import { writesTuples } from "../wal/records/heap.ts";
+import { heapBlock, readHeapInsert, readHeapUpdate, writesTuples } from "../wal/records/heap.ts";
+import { HeapOp, Rmgr } from "../wal/rmgr.ts";
 import { inconsistent, type MirrorHeap, type NewRow } from "./heap.ts";
 import type { Transactions } from "./transactions.ts";
 
 /** Xids below this are special: invalid, bootstrap and frozen. */
 const FIRST_NORMAL_XID = 3;
+
+/** What a record did to a catalog. */
+export interface RedoResult {
+  /** The blocks that were replaced from an image. */
+  readonly imaged: number[];
+  /** The tuple that an insert or update wrote. */
+  readonly written?: { block: number; line: number };
+  /** For an update that copies from a tuple that the heap lacks: how many leading bytes it copies. */
+  readonly unknownPrefixBytes?: number;
+}
 
 /** Redoes a record on the file whose rows `heap` holds. */
 export function redo(
@@ -18,20 +30,35 @@ export function redo(
   record: RecordReader,
   transactions: Transactions,
 ): RedoResult {
+  const blocks = blocksIn(file, record);
   if (writesTuples(record)) {
-    for (const { block } of blocksIn(file, record)) transactions.noteWrite(record.xid, heap, block);
+    for (const { block } of blocks) transactions.noteWrite(record.xid, heap, block);
   }
   const store: PageStore = {
     restorePage: (block, page) => loadPage(heap, block, page, transactions),
     initPage: (block) => heap.replaceRows(block, []),
-    tupleAt: (block, line) => heap.rowAt(block, line)?.tuple,
-    insert: (block, line, tuple, xmin) => heap.put(block, { line, xmin, xmax: 0, tuple }),
-    overwrite: (block, line, tuple) =>
-      heap.put(block, { ...heap.rowAt(block, line)!, line, tuple }),
+    tupleAt(block, line) {
+      const row = heap.rowAt(block, line);
+      return row && spanOf(row.tuple);
+    },
+    insert: (block, line, span, xmin) =>
+      heap.put(block, { line, xmin, xmax: 0, tuple: bytesOf(span) }),
+    overwrite: (block, line, span) =>
+      heap.put(block, { ...heap.rowAt(block, line)!, line, tuple: bytesOf(span) }),
     markDeleted: (block, line, xmax) => heap.markDeleted(block, line, xmax),
     inconsistent,
   };
-  return redoRecord(store, file, record);
+  const imaged = blocks.filter(isImaged).map(({ block }) => block);
+  if (!redoRecord(store, file, record)) {
+    return { imaged, unknownPrefixBytes: readHeapUpdate(record).prefixlen };
+  }
+  if (!writesTuples(record) || record.rmid !== Rmgr.heap || record.op === HeapOp.delete) {
+    return { imaged };
+  }
+  const line = record.op === HeapOp.insert
+    ? readHeapInsert(record).offnum
+    : readHeapUpdate(record).newOffnum;
+  return { imaged, written: { block: heapBlock(record).block, line } };
 }
 
 /** Replaces a block with the rows of a page that are live or may yet be. */

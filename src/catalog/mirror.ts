@@ -4,7 +4,6 @@
 // happens to show, and says when it has to guess.
 
 import { assert, WalsieveError } from "../base/errors.ts";
-import type { RedoResult } from "../heap/redo.ts";
 import { type Layout, layoutOfMajor } from "../wal/layouts.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
@@ -15,11 +14,12 @@ import {
   readDbaseDrop,
 } from "../wal/records/database.ts";
 import { readMultiXactCreate, STATUS_FOR_UPDATE } from "../wal/records/multixact.ts";
+import { readXactPrepare } from "../wal/records/prepare.ts";
 import { readRelmapUpdate } from "../wal/records/relmap.ts";
 import { readRunningXacts, readStandbyLocks } from "../wal/records/standby.ts";
 import { readSmgrCreate, readSmgrTruncate, SMGR_TRUNCATE_HEAP } from "../wal/records/storage.ts";
 import { readXactAssignment, type XactEnd } from "../wal/records/xact.ts";
-import { isCheckpoint, isNowLogical, readCheckPoint } from "../wal/records/xlog.ts";
+import { isCheckpoint, readCheckPoint, walLevelAfter } from "../wal/records/xlog.ts";
 import { readRelationMap } from "../wal/relmap.ts";
 import {
   DatabaseOp,
@@ -33,7 +33,7 @@ import {
 } from "../wal/rmgr.ts";
 import { type Classification, FileRule } from "./file_rule.ts";
 import { inconsistent, MirrorHeap } from "./heap.ts";
-import { redo } from "./heap_redo.ts";
+import { redo, type RedoResult } from "./heap_redo.ts";
 import type { Monetary } from "./monetary.ts";
 import type { Row } from "./row_page.ts";
 import { readClassRow } from "./rows.ts";
@@ -45,7 +45,7 @@ import {
   SYSTEM_CATALOGS,
 } from "./system_catalogs.ts";
 import { type CommitListener, Transactions } from "./transactions.ts";
-import { CatalogView, EVERYONE } from "./view.ts";
+import { CatalogView, EVERYONE, type Viewer } from "./view.ts";
 
 /** Whose table shapes a mirror holds: no database's, one's by OID, or every one's. */
 export type ShapeScope = "none" | number | "all";
@@ -74,6 +74,8 @@ export class Mirror {
   lsn: Lsn;
   /** The last of those records, where known. The next record must link back to it. */
   previousLsn: Lsn | undefined;
+  /** The redo point of the last checkpoint among them. Snapshots of version 0.1.0 do not say. */
+  redoLsn: Lsn | undefined;
   /** The timeline that the last of those records is on. Snapshots of version 0.1.0 do not say. */
   timeline: number | undefined;
   /** What is known of the source's `lc_monetary`. Snapshots of version 0.1.0 do not say. */
@@ -82,6 +84,8 @@ export class Mirror {
   seededFiles = 0;
   /** The database to follow when the user names none. */
   database: number | undefined;
+  /** Databases whose catalogs could not be taken back with the rest. Their rows are not held. */
+  readonly unknownDatabases: Set<number> = new Set();
   /** Called when a file turns out to have another kind, or to be another catalog, than was inferred. */
   onCorrection: ((file: RelationFile, inferred: Classification) => void) | undefined;
 
@@ -98,8 +102,8 @@ export class Mirror {
     this.storage.directory(GLOBAL_TABLESPACE, 0);
   }
 
-  view(database: number, xid = 0): CatalogView {
-    return new CatalogView(this, database, xid);
+  view(database: number, viewer: Viewer = 0): CatalogView {
+    return new CatalogView(this, database, viewer);
   }
 
   /** The file of a block, with its kind decided. */
@@ -138,6 +142,7 @@ export class Mirror {
   holds(catalogOid: number, database: number): boolean {
     const catalog = SYSTEM_CATALOGS.get(catalogOid);
     if (!catalog || Boolean(catalog.isShared) !== (database === 0)) return false;
+    if (this.unknownDatabases.has(database)) return false;
     // walsieve logs in to the shadow as the first superuser, so it needs that name in any scope.
     if (catalogOid === CatalogOid.authid && this.isComplete) return true;
     if (catalog.isForRouting || this.scope === "all") return true;
@@ -245,12 +250,18 @@ export class Mirror {
     if (record.op === XlogOp.checkpointShutdown || record.op === XlogOp.endOfRecovery) {
       transactions.abortUnprepared();
     }
-    if (isCheckpoint(record)) transactions.forgetOlderThan(readCheckPoint(record).oldestXid);
-    transactions.isLogical = isNowLogical(record) ?? transactions.isLogical;
+    transactions.walLevel = walLevelAfter(record) ?? transactions.walLevel;
+    if (!isCheckpoint(record)) return;
+    const { oldestXid, redo } = readCheckPoint(record);
+    transactions.forgetOlderThan(oldestXid);
+    this.redoLsn = redo;
   }
 
   #observeTransaction(record: RecordReader): void {
-    if (record.op === XactOp.prepare) this.transactions.prepared.add(record.xid);
+    if (record.op === XactOp.prepare) {
+      const { xid, subxacts } = readXactPrepare(record);
+      for (const member of [xid, ...subxacts]) this.transactions.prepared.add(member);
+    }
     if (record.op !== XactOp.assignment) return;
     const { xtop, xsub } = readXactAssignment(record);
     for (const subxid of xsub) this.transactions.tops.set(subxid, xtop);

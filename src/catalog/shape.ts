@@ -146,4 +146,13 @@ export interface TableShape extends NamedTable {
   readonly rewriteOf: TableShape | undefined;
   /** For a TOAST table, the table or transient heap whose values it holds. */
   readonly owner?: TableShape;
+  /** Set in a classified batch if only the commit will tell the shape. No change has such a shape. */
+  readonly undecided?: ShapeChoice;
 }
+
+/** A shape, none, or a choice by whether some open xids are of the row's own transaction. */
+export type ShapeChoice = TableShape | undefined | {
+  readonly writers: readonly number[];
+  readonly ifOwn: ShapeChoice;
+  readonly ifOther: ShapeChoice;
+};

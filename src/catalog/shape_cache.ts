@@ -1,9 +1,12 @@
 // Keeps the shapes of one database's tables until something that they were built from changes.
 
+import { remember } from "../base/remember.ts";
+import { xidPrecedes } from "../wal/xid.ts";
 import type { Mirror } from "./mirror.ts";
 import type { ClassRow } from "./rows.ts";
 import { type DataType, MAX_SHAPES, type TableShape } from "./shape.ts";
 import { ShapeBuilder } from "./shape_builder.ts";
+import { buildUndecided, undecidedShape } from "./shape_choice.ts";
 import { SharedParts } from "./shared_parts.ts";
 import type { RelationFile } from "./storage.ts";
 import { FIRST_USER_OID } from "./system_catalogs.ts";
@@ -23,6 +26,8 @@ export class ShapeCache {
   readonly #builtInUsed = new Set<number>();
   /** By top xid, the shapes of transactions that see catalog changes of their own. */
   readonly #own = new Map<number, Map<Subject, TableShape>>();
+  /** Below `wal_level=logical`, the shapes for all transactions while any has changed a catalog. */
+  readonly #undecided = new Map<Subject, TableShape | undefined>();
   /** The committed built-in types by OID, kept apart because nearly every table uses some. */
   readonly #builtInTypes = new Map<number, DataType>();
   #parts = new SharedParts();
@@ -35,14 +40,15 @@ export class ShapeCache {
   }
 
   /**
-   * The shape as the transaction sees it now. Undefined if the catalogs have no such table, or if it
-   * is not known which open changes to them the transaction sees.
+   * The shape as the transaction sees it now, which may be undecided. Undefined if the catalogs have no
+   * such table, or if a snapshot has missed which open changes to them the transaction sees.
    */
   shapeOf(subject: Subject, xid: number): TableShape | undefined {
-    if (xid !== 0 && this.#mirror.transactions.hasUncertainView(xid)) return undefined;
-    const own = this.#own.size > 0
-      ? this.#own.get(this.#mirror.transactions.topOf(xid))
-      : undefined;
+    const { transactions } = this.#mirror;
+    if (xid !== 0 && transactions.hasUncertainView(xid)) {
+      return transactions.isLogical ? undefined : this.#undecidedShapeOf(subject);
+    }
+    const own = this.#own.size > 0 ? this.#own.get(transactions.topOf(xid)) : undefined;
     return (own ?? this.#committed).get(subject) ?? this.#build(subject, xid, own);
   }
 
@@ -51,26 +57,42 @@ export class ShapeCache {
    * lock on the table lasted until the snapshot, and it had changed no catalog by then.
    */
   earlierShapeOf(subject: Subject, top: number): TableShape | undefined {
-    const isKnown = this.#mirror.transactions.runningAtSnapshot?.openTops.includes(top) &&
-      !this.#own.has(top);
-    return isKnown ? this.shapeOf(subject, top) : undefined;
+    const { transactions } = this.#mirror;
+    // Below `wal_level=logical` it may be a subtransaction of any that is older. If it proves to end
+    // before the snapshot, its rows are not given.
+    const mayBeTop = (xid: number): boolean =>
+      xid === top || (!transactions.isLogical && xidPrecedes(xid, top));
+    if (!transactions.runningAtSnapshot?.openTops.some(mayBeTop) || this.#own.has(top)) {
+      return undefined;
+    }
+    if (transactions.isLogical || this.#own.size === 0) return this.shapeOf(subject, top);
+    return remember(this.#undecided, subject, () => {
+      const ifOther = this.shapeOf(subject, 0);
+      const writers = [...transactions.writers];
+      return ifOther && undecidedShape({ writers, ifOwn: undefined, ifOther });
+    });
   }
 
   /** The transaction has written a catalog, or rolled such a write back. */
   noteOwnChange(xid: number): void {
     this.#own.set(this.#mirror.transactions.topOf(xid), new Map());
+    this.#undecided.clear();
   }
 
   /** A transaction or subtransaction ends. Call it while the mirror still knows its top. */
   noteEnd(xid: number, subxids: readonly number[]): void {
     if (this.#own.size === 0) return;
     this.#own.get(this.#mirror.transactions.topOf(xid))?.clear();
-    for (const member of [xid, ...subxids]) this.#own.delete(member);
+    for (const member of [xid, ...subxids]) {
+      this.#own.delete(member);
+      if (this.#mirror.transactions.isWriter(member)) this.#undecided.clear();
+    }
   }
 
   /** Drops what transactions that a crash ended have left. */
   forgetOwn(isLost: (xid: number) => boolean): void {
     for (const xid of this.#own.keys()) if (isLost(xid)) this.#own.delete(xid);
+    this.#undecided.clear();
   }
 
   /** A commit has changed this relation, type or catalog. */
@@ -80,6 +102,7 @@ export class ShapeCache {
     if (known instanceof Set) known.forEach((subject) => this.#committed.delete(subject));
     else if (known !== undefined) this.#committed.delete(known);
     this.#dependents.delete(oid);
+    this.#undecided.clear();
     for (const shapes of this.#own.values()) shapes.clear();
   }
 
@@ -90,7 +113,22 @@ export class ShapeCache {
     this.#builtInTypes.clear();
     this.#parts = new SharedParts();
     this.#builtCount = 0;
+    this.#undecided.clear();
     for (const shapes of this.#own.values()) shapes.clear();
+  }
+
+  #undecidedShapeOf(subject: Subject): TableShape | undefined {
+    const { transactions } = this.#mirror;
+    return remember(this.#undecided, subject, () =>
+      buildUndecided((isOwn) => {
+        const view = this.#mirror.view(this.#database, (xid, object) =>
+          isOwn(transactions.topOf(xid), object));
+        const relation = relationOf(subject, view);
+        if (++this.#builtCount > MAX_SHAPES) {
+          this.invalidateAll();
+        }
+        return relation && this.#parts.table(new ShapeBuilder(view, this.#parts).table(relation));
+      }));
   }
 
   #build(subject: Subject, xid: number, own?: Map<Subject, TableShape>): TableShape | undefined {

@@ -3,6 +3,7 @@
 
 import type { Lsn } from "../wal/lsn.ts";
 import type { XactEnd } from "../wal/records/xact.ts";
+import { WalLevel } from "../wal/records/xlog.ts";
 import { topOfAborted, xidPrecedes } from "../wal/xid.ts";
 import type { MirrorHeap, Outcome } from "./heap.ts";
 
@@ -43,15 +44,20 @@ export class Transactions {
   readonly updaters: Map<number, number> = new Map();
   /** While this is set, every xid counts as open until {@link settleByHistory} looks it up. */
   history: History | undefined;
-  /** Open xids that would outlast a restart: those prepared, and writers from before a snapshot. */
+  /** Open xids that would outlast a restart: the members of those prepared, and writers from before a snapshot. */
   readonly prepared: Set<number> = new Set();
   /** Undefined once those transactions have all ended. */
   runningAtSnapshot: SnapshotXacts | undefined;
-  /** Whether `wal_level` is `logical`. Below that, a subtransaction does not name its top. */
-  isLogical = true;
+  /** One of {@link WalLevel}. */
+  walLevel: number = WalLevel.logical;
   /** The blocks on which each open writer has rows. */
   readonly #writers = new Map<number, Map<MirrorHeap, Set<number>>>();
   readonly #multixacts = new Map<number, number[]>();
+
+  /** Below `wal_level=logical`, a subtransaction does not name its top. */
+  get isLogical(): boolean {
+    return this.walLevel === WalLevel.logical;
+  }
 
   topOf(xid: number): number {
     return this.tops.get(xid) ?? xid;
@@ -74,12 +80,13 @@ export class Transactions {
 
   /**
    * Whether some open change to the catalogs may or may not be this transaction's own, because the
-   * WAL has not said which subtransactions belong together.
+   * WAL that was read has not said which subtransactions belong together.
    */
   hasUncertainView(xid: number): boolean {
-    if (this.isLogical && !this.runningAtSnapshot) return false;
+    if (!this.isLogical) return this.#writers.size > 0;
+    if (!this.runningAtSnapshot) return false;
     const top = this.topOf(xid);
-    if (this.isLogical && !xidPrecedes(top, this.runningAtSnapshot!.firstLinkedXid)) return false;
+    if (!xidPrecedes(top, this.runningAtSnapshot.firstLinkedXid)) return false;
     for (const writer of this.writers) {
       const other = this.topOf(writer);
       // Of two members of one tree, the younger is a subtransaction.
@@ -146,13 +153,9 @@ export class Transactions {
     this.#abort((xid) => xidPrecedes(xid, oldestRunning));
   }
 
-  /**
-   * Aborts open xids when the server has stopped or been promoted. It spares every xid from the oldest
-   * prepared transaction on, since that may be a subtransaction of it.
-   */
+  /** Aborts open xids when the server has stopped or been promoted. */
   abortUnprepared(): void {
-    const prepared = [...this.prepared];
-    this.#abort((xid) => prepared.every((other) => xidPrecedes(xid, other)));
+    this.#abort((xid) => !this.prepared.has(xid));
   }
 
   /** Forgets aborted xids before `oldestOnPages`. Vacuum has removed them, so no image can have one. */
@@ -188,7 +191,6 @@ export class Transactions {
 
   /** Whether an xid with no known top could still be a subtransaction. */
   #mayBeChild(xid: number): boolean {
-    if (!this.isLogical) return true;
     const running = this.runningAtSnapshot;
     if (!running) return false;
     return xidPrecedes(xid, running.firstLinkedXid) && !running.openTops.includes(xid);

@@ -29,18 +29,26 @@ export interface MirrorState {
 /** Stands for the xid of a viewer that sees every open transaction's changes. */
 export const EVERYONE = -1;
 
+/**
+ * Whether an open xid is the viewer's own. `object` is the same for all writers of the rows that one key
+ * finds in one catalog, such as a table's columns or an enum's labels.
+ */
+export type IsOwn = (xid: number, object: string) => boolean;
+
+/** Any member of a transaction, 0 for an outsider, {@link EVERYONE}, or a test for the viewer's own xids. */
+export type Viewer = number | IsOwn;
+
 /** Valid until the mirror takes its next record. */
 export class CatalogView {
   readonly layout: Layout;
   readonly #state: MirrorState;
-  readonly #top: number;
+  readonly #viewer: Viewer;
   readonly #heaps = new Map<number, MirrorHeap[]>();
 
-  /** @param xid The viewer: any member of its transaction, 0 for an outsider, or {@link EVERYONE}. */
-  constructor(state: MirrorState, readonly database: number, xid = 0) {
+  constructor(state: MirrorState, readonly database: number, viewer: Viewer = 0) {
     this.layout = state.layout;
     this.#state = state;
-    this.#top = state.transactions.topOf(xid);
+    this.#viewer = typeof viewer === "number" ? state.transactions.topOf(viewer) : viewer;
   }
 
   /** The folder with the database's relation map and mapped catalogs. */
@@ -59,7 +67,7 @@ export class CatalogView {
 
   /** The visible rows with this key. */
   rows(catalog: number, key: number): Row[] {
-    return this.#visible(catalog, (heap) => heap.find(key));
+    return this.#visible(catalog, key, (heap) => heap.find(key));
   }
 
   /** The rows with this key that any open transaction has seen, visible now or not. */
@@ -68,11 +76,13 @@ export class CatalogView {
   }
 
   rowsBySecondKey(catalog: number, key: number): Row[] {
-    return this.#visible(catalog, (heap) => heap.findBySecondKey(key));
+    return this.#visible(catalog, key, (heap) => heap.findBySecondKey(key));
   }
 
   *allRows(catalog: number): Generator<Row> {
-    for (const row of this.#heapsOf(catalog)[0]?.rows() ?? []) if (this.#sees(row)) yield row;
+    for (const row of this.#heapsOf(catalog)[0]?.rows() ?? []) {
+      if (this.#sees(row, catalog)) yield row;
+    }
   }
 
   databases(): DatabaseRow[] {
@@ -125,17 +135,20 @@ export class CatalogView {
     return this.#state.storage.directory(GLOBAL_TABLESPACE, 0);
   }
 
-  #isOwn(xid: number): boolean {
-    return this.#top === EVERYONE || this.#state.transactions.topOf(xid) === this.#top;
+  #isOwn(xid: number, catalog: number, key?: number): boolean {
+    const viewer = this.#viewer;
+    if (typeof viewer === "function") return viewer(xid, `${catalog}/${key ?? `by ${xid}`}`);
+    return viewer === EVERYONE || this.#state.transactions.topOf(xid) === viewer;
   }
 
-  #sees({ xmin, xmax }: Row): boolean {
-    return (xmin === 0 || this.#isOwn(xmin)) && (xmax === 0 || !this.#isOwn(xmax));
+  #sees({ xmin, xmax }: Row, catalog: number, key?: number): boolean {
+    return (xmin === 0 || this.#isOwn(xmin, catalog, key)) &&
+      (xmax === 0 || !this.#isOwn(xmax, catalog, key));
   }
 
-  #visible(catalog: number, search: (heap: MirrorHeap) => Row[]): Row[] {
+  #visible(catalog: number, key: number, search: (heap: MirrorHeap) => Row[]): Row[] {
     for (const heap of this.#heapsOf(catalog)) {
-      const rows = search(heap).filter((row) => this.#sees(row));
+      const rows = search(heap).filter((row) => this.#sees(row, catalog, key));
       if (rows.length > 0) return rows;
     }
     return [];
@@ -162,9 +175,9 @@ export class CatalogView {
     const current = directory?.files.get(directory.mappedNumber(catalog))?.heap;
     // A transaction that rewrites a mapped catalog reads the new file long before the map names it.
     const rewritten = directory?.rewrites.findLast(({ catalogOid, rewriter }) =>
-      catalogOid === catalog && transactions.isWriter(rewriter) && this.#isOwn(rewriter)
+      catalogOid === catalog && transactions.isWriter(rewriter) && this.#isOwn(rewriter, catalog)
     )?.heap;
-    return this.#top === EVERYONE ? [rewritten, current] : [rewritten ?? current];
+    return this.#viewer === EVERYONE ? [rewritten, current] : [rewritten ?? current];
   }
 }
 

@@ -99,7 +99,9 @@ export interface ClassifiedBatch extends WalBatch {
   readonly notes: Uint8Array;
   /** For a record routed to the decoder, its table as of that record. It needs a catalog. */
   readonly shapes: readonly (TableShape | undefined)[];
-  /** The tables of each TRUNCATE, by record index. */
+  /** Whether all its records were written at `wal_level=logical`. */
+  readonly isLogical: boolean;
+  /** The tables of each TRUNCATE, by record index. Below `logical`, each table has a record of its own. */
   readonly truncated: ReadonlyMap<number, readonly (TableShape | undefined)[]>;
   /** The dropped records that become images of empty indexes instead of NOOPs, by record index. */
   readonly emptiedIndexes?: ReadonlyMap<number, readonly Locator[]>;

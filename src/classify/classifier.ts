@@ -7,7 +7,7 @@ import { WalsieveError, type WarningHandler } from "../base/errors.ts";
 import { firstRecordFrom, type WalBatch } from "../wal/batch.ts";
 import { readBtreeReusePage } from "../wal/records/btree.ts";
 import { readHeapNewCid, readHeapTruncate, writesTuples } from "../wal/records/heap.ts";
-import { readSmgrTruncate } from "../wal/records/storage.ts";
+import { readSmgrCreate, readSmgrTruncate } from "../wal/records/storage.ts";
 import { endsTransaction, readXactEnd } from "../wal/records/xact.ts";
 import { type Kernel, KernelFinder } from "../wal/kernel/kernel.ts";
 import { xidOf } from "../wal/record_header.ts";
@@ -19,6 +19,7 @@ import { FollowedDatabase } from "./followed_database.ts";
 import { isKept, isSievedCatalog, type KeptFiles } from "./kept_files.ts";
 import { MirrorSequence } from "./mirror_sequence.ts";
 import { RoutingReports } from "./misrouted_files.ts";
+import { tableEmptiedInPlace, tableGivenEmptyFile } from "./truncates.ts";
 import { RecordRole, recordRoles, unknownRecord } from "./record_roles.ts";
 import {
   type ClassifiedBatch,
@@ -65,6 +66,7 @@ export class Classifier {
   #notes = new Uint8Array();
   /** Longer than a batch, with stale entries after its end. */
   #shapes: (TableShape | undefined)[] = [];
+  #isLogical = true;
   #truncated = new Map<number, (TableShape | undefined)[]>();
   #definitions: Map<number, Definitions> | undefined;
   #databaseChanges: Map<number, Database> | undefined;
@@ -124,6 +126,7 @@ export class Classifier {
       routes: this.#routes.subarray(0, count),
       notes: this.#notes.subarray(0, count),
       shapes: this.#shapes,
+      isLogical: this.#isLogical,
       truncated: this.#truncated,
       emptiedIndexes: this.#emptiedIndexes,
       boundaries: this.#followed?.boundaries.length ? this.#followed.boundaries.splice(0) : [],
@@ -147,6 +150,7 @@ export class Classifier {
         this.#shapes = new Array(count * 2).fill(undefined);
       }
     }
+    this.#isLogical = this.#mirror.transactions.isLogical;
     if (this.#truncated.size > 0) this.#truncated = new Map();
     this.#definitions = undefined;
     this.#databaseChanges = undefined;
@@ -159,6 +163,7 @@ export class Classifier {
 
   #use(mirror: Mirror): void {
     this.#mirror = mirror;
+    this.#isLogical &&= mirror.transactions.isLogical;
     mirror.onCorrection = (file, inferred) => this.#reports.correction(file, inferred);
     if (this.#followed) this.#followed.useShapesOf(this.#sequence.newest, mirror);
     else this.#findFollowed();
@@ -295,6 +300,24 @@ export class Classifier {
     const write: ClassWrite | undefined = file.heap && this.#mirror.redo(file, file.heap, record);
     if (write) this.#notes[record.index] |= CLASS_WRITE_NOTES[write.outcome];
     if (writesTuples(record)) this.#followed?.catalogWritten(this.#mirror, record, file, write);
+    if (write && this.#infersTruncates(file.database)) {
+      this.#noteTruncate(tableGivenEmptyFile(this.#mirror, file, record));
+    }
+  }
+
+  /** Whether truncates in this database must be told by what they do to files. */
+  #infersTruncates(database: number): boolean {
+    return !this.#mirror.transactions.isLogical && this.#followedWith(database) !== undefined;
+  }
+
+  #noteTruncate(oid: number | undefined): void {
+    if (oid !== undefined) this.#routeTruncate([this.#followed!.shapeOf(oid, this.#record.xid)]);
+  }
+
+  #routeTruncate(shapes: (TableShape | undefined)[]): void {
+    const { index, xid } = this.#record;
+    this.#truncated.set(index, shapes);
+    this.#routeToDecoder(this.#followed!, index, xid);
   }
 
   /** Drops a record of statistics or large objects. */
@@ -325,9 +348,7 @@ export class Classifier {
     } else if (record.is(Rmgr.heap, HeapOp.truncate)) {
       const { dbId, relids } = readHeapTruncate(record);
       const followed = this.#followedWith(dbId);
-      if (!followed) return;
-      this.#truncated.set(record.index, relids.map((oid) => followed.shapeOf(oid, record.xid)));
-      this.#routeToDecoder(followed, record.index, record.xid);
+      if (followed) this.#routeTruncate(relids.map((oid) => followed.shapeOf(oid, record.xid)));
     }
   }
 
@@ -341,10 +362,22 @@ export class Classifier {
     if (record.rmid === Rmgr.relMap) this.#notes[record.index] |= Note.relmapUpdate;
     mirror.observe(record);
     this.#followed?.observe(mirror, record);
+    this.#isLogical &&= mirror.transactions.isLogical;
     if (record.is(Rmgr.storage, StorageOp.truncate)) {
       // A standby from a full backup may still have an index that points at the pages to be cut.
       const file = mirror.peek(readSmgrTruncate(record).rlocator);
       if (isSievedCatalog(file, this.#options)) this.#sieve(file);
+      if (this.#infersTruncates(file.database)) {
+        this.#noteTruncate(tableEmptiedInPlace(mirror, record));
+      }
+    } else if (
+      record.is(Rmgr.storage, StorageOp.create) && !mirror.isComplete && record.xid !== 0
+    ) {
+      // Before the catalog's point, any new file may be that of a TRUNCATE.
+      const { database } = readSmgrCreate(record).rlocator;
+      if (this.#infersTruncates(database) && this.#sequence.upcoming) {
+        this.#routeTruncate([undefined]);
+      }
     }
   }
 

@@ -55,6 +55,7 @@ export class MirrorSequence {
     }
     this.#current = new Mirror({ cluster, lsn: startLsn, isComplete: false, scope: "none" });
     this.#current.rule.fallback = this.#waiting.at(-1)?.rule;
+    if (upcoming) this.#current.transactions.walLevel = upcoming.transactions.walLevel;
     return this.#current;
   }
 

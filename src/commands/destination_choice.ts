@@ -46,7 +46,7 @@ export function chosenPlugin(flags: FlagValues): Plugin<never> {
 export async function chooseDestination(
   options: ChoiceOptions,
 ): Promise<{ output: Output; toastStore?: ToastStore }> {
-  const { command, flags, formatOptions, unknownAsHex, rawEncoding, log } = options;
+  const { command, flags, formatOptions, unknownAsHex, rawEncoding, oldRows, log } = options;
   const chosen = chosenPlugin(flags);
   const toast = options.toast ??
     (chosen.toastStore && options.hasServer ? chosen.name : "disabled");
@@ -59,6 +59,7 @@ export async function chooseDestination(
     formatOptions,
     unknownAsHex,
     rawEncoding,
+    oldRows,
     hasToast: toastStore !== undefined,
     isCursorFinal: toastStore?.forgetsAtCursor ?? false,
     hasState: command === "stream",
@@ -83,7 +84,8 @@ export async function configureStore(
   if (!hasServer) {
     throw usageError(
       `--toast ${keeper.name} must first copy the long values that exist from a server`,
-      "Pass --source. Or leave out --toast, and give tables with long values REPLICA IDENTITY FULL",
+      "Pass --source, or leave out --toast. With wal_level=logical, the WAL has the long values of " +
+        "tables with REPLICA IDENTITY FULL",
     );
   }
   const windowBytes = (toastWindow ?? WINDOW_MEGABYTES) * 2 ** 20;

@@ -55,7 +55,9 @@ export interface FollowOptions extends KeepOptions {
   rewrites?: boolean;
   /** Give values of unknown types as their stored bytes, in hex. */
   unknownAsHex?: boolean;
-  /** The memory for open transactions. More spills to disk. */
+  /** Give every table's whole old rows. By default, only tables with no replica identity have those. */
+  oldRows?: boolean;
+  /** The memory for open transactions and pages. More spills to disk. */
   memoryBytes?: number;
   /** Where to spill. The default is the state folder. */
   spillDir?: string;

@@ -40,6 +40,7 @@ const OPTIONS = v.partial(v.strictObject(
     followDdl: v.boolean(),
     rewrites: v.boolean(),
     unknownAsHex: v.boolean(),
+    oldRows: v.boolean(),
     memoryBytes: COUNT,
     spillDir: PATH,
     toast: v.picklist(["disabled", "shadow"]),
@@ -116,7 +117,8 @@ async function daemonFor(
     unknownAsHex,
     hasServer: conninfo !== undefined,
   });
-  const decoding = { initialLoad, unknownAsHex, memoryBytes, spillDir, skipIncomplete };
+  const { oldRows } = options;
+  const decoding = { initialLoad, unknownAsHex, oldRows, memoryBytes, spillDir, skipIncomplete };
   const job = new StreamJob({ output, toastStore, decoding }, undefined, "follow");
   const walPaths = archive === undefined ? [] : [archive];
   const loadCatalog = catalog === undefined

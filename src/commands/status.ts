@@ -4,6 +4,7 @@ import type { WarningHandler } from "../base/errors.ts";
 import { parseJson, v } from "../base/json.ts";
 import { loadMonitors } from "../destinations/registry.ts";
 import type { Monitor } from "../run/monitor.ts";
+import { restartLsnOf } from "../run/cursor.ts";
 import { cursorIn, isInUse, noState } from "../run/state_folder.ts";
 import { PUBLISHED, type Status, statusOf } from "../run/status.ts";
 import { askServer } from "../sources/ask_server.ts";
@@ -30,7 +31,11 @@ export async function readStatus(
   const server = cursor?.sourceKind === "server"
     ? await askServer(
       conninfo ?? cursor.source,
-      { systemId: cursor.systemId, slot: cursor.slot, restartLsn: progress?.points[0].lsn },
+      {
+        systemId: cursor.systemId,
+        slot: cursor.slot,
+        restartLsn: progress && restartLsnOf(progress),
+      },
       { onWarning },
     )
     : undefined;

@@ -7,6 +7,8 @@ import { viewOf } from "../base/bytes.ts";
 /** A log's blocks grow in these steps: most transactions are tiny, and some are huge. */
 const BLOCK_SIZES = [2 * 1024, 32 * 1024, 256 * 1024];
 const DEFAULT_MEMORY_BYTES = 32 * 2 ** 20;
+/** What is left of the budget for open transactions once pages are followed. The default then grows to suit. */
+const SHARE_BESIDE_PAGES = 1 / 4;
 /** Spilling goes on down to this share of the budget, so that the logs are seldom sorted. */
 const SHARE_KEPT = 7 / 8;
 
@@ -26,7 +28,7 @@ export class Block {
 }
 
 export interface LogOptions {
-  /** What open transactions may take together before one of them spills. */
+  /** What open transactions and followed pages may take together before they spill. */
   memoryBytes?: number;
   /** Where they spill. It defaults to the temporary folder. */
   spillDir?: string;
@@ -40,13 +42,22 @@ export class LogStore {
   /** The logs that have blocks in memory. A Set would rebuild its table every few transactions. */
   readonly #logs: ChangeLog[] = [];
   readonly #spares: Block[][] = BLOCK_SIZES.map(() => []);
-  readonly #budgetBytes: number;
+  readonly #givenBytes: number | undefined;
+  #budgetBytes: number;
   #usedBytes = 0;
   #spareBytes = 0;
 
   constructor(options: LogOptions) {
     this.file = new SpillFile(options.spillDir, "a large transaction");
+    this.#givenBytes = options.memoryBytes;
     this.#budgetBytes = options.memoryBytes ?? DEFAULT_MEMORY_BYTES;
+  }
+
+  /** Sets a part of the budget aside for pages, and returns its size. */
+  shareWithPages(): number {
+    const totalBytes = this.#givenBytes ?? DEFAULT_MEMORY_BYTES / SHARE_BESIDE_PAGES;
+    this.#budgetBytes = totalBytes * SHARE_BESIDE_PAGES;
+    return totalBytes - this.#budgetBytes;
   }
 
   /** Gives a log a block, after making room for it within the budget as far as that is possible. */
@@ -199,6 +210,13 @@ export class ChangeLog {
       if (at >= end) break;
     }
     return bytes;
+  }
+
+  /** A copy of the block that begins at `start`. */
+  readBlockAt(start: number): Uint8Array {
+    let end = this.#spilled[this.#spilledIndexAt(start)]?.end ?? this.#spilledBytes;
+    for (let index = 0; end <= start; index++) end += this.#blocks[index].length;
+    return this.read(start, end);
   }
 
   get blockCount(): number {

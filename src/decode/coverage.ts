@@ -118,6 +118,15 @@ export class Coverage {
       );
     }
     if (!open?.hasUnreadRows) return undefined;
+    if (open.hasUndecidedRows && !this.#openAtCatalog.has(xid)) {
+      return record.fault(
+        "TRANSACTION_INCOMPLETE",
+        `Transaction ${xid} wrote rows while it and others had open changes to many definitions ` +
+          "that those rows use, and below wal_level=logical the WAL does not say which it saw",
+        "Pass --skip-incomplete to leave it out. A stream from a server must start afresh, with " +
+          "`walsieve drop` and --initial-load",
+      );
+    }
     return record.fault(
       "TRANSACTION_INCOMPLETE",
       `Transaction ${xid} wrote rows whose shapes the catalog taken at ` +
@@ -177,6 +186,6 @@ export function commitsLeftOut(catalogLsn: Lsn): Warning {
   return {
     code: "CATALOG_TOO_NEW",
     message: `No change was found after ${point}, where the catalog was taken. ` +
-      "For the commits before that, use an older snapshot or base backup",
+      "For the commits before that, give a range that starts earlier, or use an older snapshot",
   };
 }

@@ -77,7 +77,10 @@ export class DecodeStream extends PullStream<ClassifiedBatch, Iterable<DecodedEv
     const rewrites = options.rewrites !== false && selection?.wantsRewrites !== false;
     const followsDdl = options.followDdl !== false && (!selection || !!selection.followsDdl);
     const notesSkipped = followsDdl || isLive || selection?.wantsDefinitions;
-    const decoder = new Decoder(mirror, { ...options, ...reader, select, rewrites, notesSkipped });
+    // The plugins have no old rows for a table with no replica identity.
+    const oldRows = options.oldRows ?? (selection?.isPluginExact ? false : undefined);
+    const narrowed = { select, rewrites, notesSkipped, oldRows };
+    const decoder = new Decoder(mirror, { ...options, ...reader, ...narrowed });
     const choice = selection && new ChoiceCheck(selection, onWarning);
     if (!isLive) choice?.reportAtStart(mirror);
     const ddl = followsDdl && new DdlFollower({

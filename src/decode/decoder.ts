@@ -13,13 +13,14 @@ import {
   RecordClass,
   Route,
 } from "../classify/classified_batch.ts";
+import { SpillFile } from "../fs/spill_file.ts";
 import { schemaDifferences, type TableDifference } from "../schema/difference.ts";
 import type { PrinterOptions } from "../values/printer.ts";
 import { endLsnOf, firstRecordFrom } from "../wal/batch.ts";
 import { writesTuples } from "../wal/records/heap.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import { RecordReader } from "../wal/record.ts";
-import { Rmgr, StandbyOp } from "../wal/rmgr.ts";
+import { Rmgr, StandbyOp, XactOp } from "../wal/rmgr.ts";
 import { readLogicalMessage } from "../wal/records/message.ts";
 import { readRunningXacts } from "../wal/records/standby.ts";
 import {
@@ -29,15 +30,23 @@ import {
   readXactTime,
   type XactEnd,
 } from "../wal/records/xact.ts";
-import { isNowLogical } from "../wal/records/xlog.ts";
-import { topOfAborted, xidPrecedes } from "../wal/xid.ts";
+import { WalLevel, walLevelAfter } from "../wal/records/xlog.ts";
+import { xidPrecedes } from "../wal/xid.ts";
 import { type BatchHead, StoredBatch, Texts, type Transaction } from "./change_batch.ts";
 import { Block, type ChangeLog, type LogOptions, LogStore } from "./change_log.ts";
 import { Coverage } from "./coverage.ts";
 import type { DecodedEvent, SchemaChange } from "./events.ts";
 import { OpenTransaction } from "./open_transaction.ts";
 import { type OpenState, OpenTransactions } from "./open_transactions.ts";
-import { type LiveRecording, notLogical, Recorder, type RecorderOptions } from "./recorder.ts";
+import { FollowedPages } from "./pages/followed_pages.ts";
+import { PageNeeds } from "./pages/page_needs.ts";
+import { PagePool } from "./pages/page_pool.ts";
+import {
+  chunksNotDeleted,
+  type LiveRecording,
+  Recorder,
+  type RecorderOptions,
+} from "./recorder.ts";
 import type { TextOptions } from "./row_text.ts";
 import { decodeUtf8 } from "../values/utf8.ts";
 
@@ -69,6 +78,10 @@ export interface RunOptions extends LiveRecording, Pick<PrinterOptions, "render"
   resumes?: readonly OpenState[];
   /** Asked at each commit. While it is false, commits count as outside the range. */
   readonly hasStarted?: () => boolean;
+  /** Narrows the range: a commit for which it is false counts as outside. */
+  readonly chooses?: (transaction: Transaction) => boolean;
+  /** Whether the caller replays earlier WAL when `pages.begin` asks for it. */
+  readonly canReread?: boolean;
 }
 
 type DecoderOptions = DecodeOptions & RunOptions;
@@ -81,6 +94,7 @@ export class Decoder {
   /** Whether commits with changes came before the catalog's point, and so could not be read. */
   hasEarlyCommits = false;
   readonly open: OpenTransactions;
+  readonly pages: FollowedPages;
   readonly store: LogStore;
   readonly texts: Texts;
   readonly #options: DecoderOptions;
@@ -88,14 +102,14 @@ export class Decoder {
   readonly #coverage: Coverage;
   readonly #record = new RecordReader();
   readonly #recorder: Recorder;
-  /** The top of each open subtransaction. */
-  readonly #tops: Map<number, number>;
+  readonly #needs: PageNeeds;
+  readonly #selects = (table: TableShape): boolean => this.#recorder.selects(table);
   readonly #olderOpen: Set<number>;
   /** The transaction of the last change, which is likely to be that of the next. */
   #lastXid = 0;
   #last: OpenTransaction | undefined;
   #endLsn = 0n;
-  #isLogical: boolean;
+  #walLevel: number;
   /** The followed database, as of the end of the last batch. Undefined until the catalog has it. */
   #database: Database | undefined;
   /** The last commit that was outside the range. */
@@ -107,22 +121,33 @@ export class Decoder {
   constructor(catalog: Mirror, options: DecoderOptions) {
     this.#options = options;
     this.#catalog = catalog;
-    this.#isLogical = catalog.transactions.isLogical;
+    this.#walLevel = catalog.transactions.walLevel;
     this.#olderOpen = new Set(catalog.transactions.runningAtSnapshot?.openTops);
-    this.#tops = new Map(options.resumes && catalog.transactions.tops);
     this.#coverage = new Coverage(catalog, options);
-    this.#recorder = new Recorder(this.#record, options);
-    this.open = new OpenTransactions(!options.chunkRecorder);
     this.store = new LogStore(options);
+    this.open = new OpenTransactions(this.store, !options.chunkRecorder);
+    this.open.isLogical = catalog.transactions.isLogical;
+    this.#needs = new PageNeeds(options, this.#selects);
+    const makePool = (): PagePool =>
+      new PagePool(new SpillFile(options.spillDir, "pages"), this.store.shareWithPages());
+    this.pages = new FollowedPages(this.#needs, makePool, options.canReread ?? false);
+    this.pages.redoLsn = catalog.redoLsn;
+    this.#recorder = new Recorder(this.#record, this.pages, options);
+    if (!options.canReread && this.mayNeedPages()) this.pages.start(catalog.database!);
     this.texts = new Texts(catalog.cluster.major, options);
-    for (const [xid, skipped] of options.resumes ?? []) {
-      this.#transactionOf(xid).skipped = new Set(skipped);
-    }
+    if (!options.resumes) return;
+    for (const [subxid, top] of catalog.transactions.tops) this.open.tops.set(subxid, top);
+    for (const [xid, skipped] of options.resumes) this.open.of(xid).skipped = new Set(skipped);
   }
 
   /** The transactions that were open at the catalog's point, and have not ended since. */
   get olderOpen(): ReadonlySet<number> {
     return this.#olderOpen;
+  }
+
+  /** How much has gone to disk, of changes and of pages. */
+  get spilledBytes(): number {
+    return this.store.spilledBytes + (this.pages.pool?.spilledBytes ?? 0);
   }
 
   *decode(batch: ClassifiedBatch): Events {
@@ -131,14 +156,19 @@ export class Decoder {
     this.#database = databaseAt(batch, end);
     const record = this.#record.load(batch);
     this.#recorder.load(batch);
+    this.pages.begin(batch);
     this.#coverage.begin(batch.startLsn);
     this.#firstCovered = firstRecordFrom(batch, this.#coverage.catalogLsn);
     for (let index = 0; (index = this.#takeChanges(batch, index, end)) < end; index++) {
       if (record.rmid === Rmgr.transaction && endsTransaction(record.info)) {
         yield* this.#end(databaseAt(batch, index), batch.definitions?.get(index));
+      } else if (record.is(Rmgr.transaction, XactOp.assignment)) {
+        this.open.assign(record);
+        this.#last = undefined;
       } else if (record.rmid === Rmgr.logicalMessage) {
         yield* this.#message(databaseAt(batch, index));
       } else if (record.rmid === Rmgr.xlog || record.rmid === Rmgr.standby) this.#observe();
+      else if (record.rmid === Rmgr.database && !this.#database) this.pages.observeCreation(record);
       else if (
         batch.classes[index] === RecordClass.catalog && writesTuples(record)
       ) {
@@ -146,6 +176,7 @@ export class Decoder {
         this.#transactionOf(record.xid);
       }
     }
+    this.pages.advance(end);
   }
 
   /** Gives the warnings and errors that are due when the WAL has ended. Returns the database. */
@@ -182,9 +213,16 @@ export class Decoder {
     return { kind: "schema", ...commit, differences };
   }
 
-  /** Frees what open transactions hold. */
+  /** Whether a run that starts at the catalog's present point may need the WAL from its redo point on. */
+  mayNeedPages(): boolean {
+    const { database } = this.#catalog;
+    return database !== undefined && this.#needs.hasAny(this.#catalog, database);
+  }
+
+  /** Frees what open transactions and pages hold. */
   close(): void {
-    for (const xid of this.open.keys()) this.#drop(xid);
+    this.open.forget(() => true);
+    this.pages.clear();
   }
 
   /** Stores changes from `from` on, and returns the index of the first other record of interest, read. */
@@ -198,7 +236,7 @@ export class Decoder {
         !(notes[index] & Note.linksSubtransaction)
       ) continue;
       record.read(index);
-      if (record.topXid !== 0) this.#tops.set(record.xid, record.topXid);
+      if (record.topXid !== 0) this.open.tops.set(record.xid, record.topXid);
       if (!isChange) return index;
       const transaction = record.xid === this.#lastXid && this.#last
         ? this.#last
@@ -206,8 +244,7 @@ export class Decoder {
       if (transaction.fault) continue;
       try {
         const shape = shapes[index];
-        if (record.blockCount === 0) this.#truncate(transaction, truncated.get(index) ?? []);
-        else if (shape === undefined) this.#noteUnread(transaction);
+        if (shape === undefined) this.#truncate(transaction, truncated.get(index) ?? [undefined]);
         else {
           this.#recorder.heapRecord(transaction, shape);
           index = this.#recorder.similarRows(batch, transaction, shape) - 1;
@@ -221,6 +258,7 @@ export class Decoder {
     return end;
   }
 
+  /** Takes a TRUNCATE's tables. A row whose table is not known counts as one such. */
   #truncate(transaction: OpenTransaction, shapes: readonly (TableShape | undefined)[]): void {
     for (const [ordinal, shape] of shapes.entries()) {
       if (shape) this.#recorder.truncate(transaction, shape, ordinal);
@@ -235,26 +273,19 @@ export class Decoder {
   }
 
   #transactionOf(xid: number): OpenTransaction {
-    const top = this.#tops.get(xid) ?? xid;
-    let transaction = this.open.get(top);
-    if (!transaction) this.open.add(top, transaction = new OpenTransaction(this.store));
-    if (top !== xid) transaction.mark(xid);
     this.#lastXid = xid;
-    return this.#last = transaction;
+    return this.#last = this.open.of(xid, this.#record);
   }
 
   *#end(database: Database | undefined, definitions: Definitions | undefined): Events {
     const record = this.#record;
     const end = readXactEnd(record);
-    const { xid, subxacts: subxids } = end;
-    const top = end.isCommit ? undefined : topOfAborted(end, this.#tops);
     this.#last = undefined;
     this.#coverage.observeEnd(record);
-    if (top !== undefined) this.#rollBack(top, [xid, ...subxids]);
-    else if (end.isCommit && (end.dbId === undefined || end.dbId === database?.oid)) {
-      const transaction = this.#transactionEnding(xid, readXactTime(record));
+    if (end.isCommit && (end.dbId === undefined || end.dbId === database?.oid)) {
+      const transaction = this.#transactionEnding(end.xid, readXactTime(record));
       const isInRange = this.#isInRange(transaction);
-      const open = this.open.get(xid);
+      const open = isInRange ? this.open.gather(end, this.#selects) : undefined;
       if (!isInRange) this.#lastOmittedLsn = transaction.commitLsn;
       if (isInRange && this.#isPrintable(end, open) && open && database) {
         const commit = {
@@ -273,14 +304,10 @@ export class Decoder {
         yield this.schemaChange({ database, transaction, definitions, isInRange: false });
       }
     }
-    this.#drop(xid);
-    for (const subxid of subxids) this.#drop(subxid);
-  }
-
-  #rollBack(top: number, subxids: readonly number[]): void {
-    const open = this.open.get(top);
-    if (!open || open.rollBack(subxids)) return;
-    open.fault = this.#record.malformed("an abort that leaves out a later subtransaction");
+    this.open.end(record, end);
+    if (end.xlocators.length > 0) this.pages.drop(record.index, end.xlocators);
+    if (this.#olderOpen.size === 0) return;
+    for (const xid of [end.xid, ...end.subxacts]) this.#olderOpen.delete(xid);
   }
 
   /** The transaction that the current record ends. */
@@ -291,7 +318,9 @@ export class Decoder {
     return { xid, commitLsn, endLsn, time, origin, originTime: timeAtOrigin };
   }
 
-  #isInRange({ commitLsn, time }: Transaction): boolean {
+  #isInRange(transaction: Transaction): boolean {
+    const { commitLsn, time } = transaction;
+    if (this.#options.chooses?.(transaction) === false) return false;
     const { hasStarted, windowStart, startLsn, endLsn, startTime, endTime } = this.#options;
     return (hasStarted?.() ?? true) && isWithin(commitLsn, windowStart, undefined) &&
       isWithin(commitLsn, startLsn, endLsn) && isWithin(time, startTime, endTime);
@@ -302,7 +331,7 @@ export class Decoder {
     const { startLsn, startTime, skipIncomplete, onWarning } = this.#options;
     if (record.index < this.#firstCovered) {
       if (startLsn === undefined && startTime === undefined) {
-        if (open?.hasUnreadRows) this.hasEarlyCommits = true;
+        if (open?.hasUnreadRows || open?.tables.length) this.hasEarlyCommits = true;
       } else if (
         open?.hasUnreadRows || open?.log.size || !this.#coverage.hasAllRecordsOf(end.xid)
       ) {
@@ -311,15 +340,15 @@ export class Decoder {
       }
       return false;
     }
-    // At wal_level=logical every commit names its database.
-    if (end.dbId === undefined || !this.#isLogical) {
-      throw Object.assign(notLogical(), { position: { lsn: record.lsn } });
-    }
+    if (this.#walLevel === WalLevel.minimal) throw levelTooLow(record);
     const incomplete = this.#coverage.faultOf(record, end.xid, open);
     if (incomplete && !skipIncomplete) throw incomplete;
     if (incomplete) {
       onWarning?.({ code: incomplete.code, message: `${incomplete.message}. It is left out` });
     } else if (open?.fault) throw open.fault;
+    else if (open?.pendingDelete) {
+      throw Object.assign(chunksNotDeleted(), { position: { lsn: record.lsn } });
+    }
     if (!incomplete && open?.hasChangesOutside(end.subxacts)) {
       throw record.malformed("a commit that leaves out a subtransaction which did not abort");
     }
@@ -351,28 +380,28 @@ export class Decoder {
   #observe(): void {
     const record = this.#record;
     this.#coverage.observe(record);
-    if (record.index >= this.#firstCovered) {
-      this.#isLogical = isNowLogical(record) ?? this.#isLogical;
-    }
+    if (record.rmid === Rmgr.xlog) this.pages.observe(record);
+    this.#walLevel = walLevelAfter(record) ?? this.#walLevel;
+    this.open.isLogical = this.#walLevel === WalLevel.logical;
     if (!record.is(Rmgr.standby, StandbyOp.runningXacts)) return;
     const { oldestRunningXid } = readRunningXacts(record);
     // Whatever is older than every running transaction and has no end record died in a crash.
     const hasEnded = (xid: number): boolean => xidPrecedes(xid, oldestRunningXid);
-    for (
-      const xid of [...this.open.keys(), ...this.#tops.keys(), ...this.#olderOpen].filter(hasEnded)
-    ) {
-      this.#drop(xid);
-    }
+    this.open.forget(hasEnded);
+    for (const xid of this.#olderOpen) if (hasEnded(xid)) this.#olderOpen.delete(xid);
     this.#coverage.forget(hasEnded);
     this.#last = undefined;
   }
+}
 
-  #drop(xid: number): void {
-    this.open.get(xid)?.close();
-    this.open.delete(xid);
-    if (this.#tops.size > 0) this.#tops.delete(xid);
-    if (this.#olderOpen.size > 0) this.#olderOpen.delete(xid);
-  }
+function levelTooLow(record: RecordReader): WalsieveError {
+  return record.fault(
+    "WAL_LEVEL_MINIMAL",
+    "This WAL does not hold all row changes: the source had wal_level=minimal",
+    "Set wal_level=replica and restart the source. Then take a new snapshot, and read the WAL " +
+      "from there on. A stream must start afresh: run `walsieve drop`, and then a new stream with " +
+      "--initial-load",
+  );
 }
 
 /** A batch for each block of a log, or one empty batch. */

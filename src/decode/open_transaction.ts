@@ -3,9 +3,12 @@
 
 import type { TableShape } from "../catalog/shape.ts";
 import type { WalsieveError } from "../base/errors.ts";
-import { viewOf } from "../base/bytes.ts";
+import { copyTuple, LOOP_COPY_BYTES } from "../heap/tuple.ts";
+import type { Lsn } from "../wal/lsn.ts";
 import { ChangeLog, type LogStore } from "./change_log.ts";
-import { align4, Entry, type ToastValue, valuesBytes, writeValues } from "./entry.ts";
+import type { Draft } from "./draft.ts";
+import { align4, Entry, valuesBytes, writeValues } from "./entry.ts";
+import type { PendingDelete } from "./pending_delete.ts";
 import type { ToastChunks } from "./toast_chunks.ts";
 import { ValueLog } from "./value_log.ts";
 
@@ -16,21 +19,6 @@ export interface TableUse {
   readonly hasRows: boolean;
   /** For a truncation, its place among all the tables of its record, chosen or not. */
   readonly ordinal?: number;
-}
-
-/** The change being stored. One object is filled in again and again. */
-export class Draft {
-  data: Uint8Array = new Uint8Array();
-  view: DataView = viewOf(this.data);
-  /** The action, its flags and the origin, as an entry has them. */
-  type = 0;
-  lsnLow = 0;
-  lsnHigh = 0;
-  newStart = 0;
-  newEnd = 0;
-  oldStart = 0;
-  oldEnd = 0;
-  values: readonly ToastValue[] | undefined;
 }
 
 /** A row that `INSERT ... ON CONFLICT` has written, and has yet to confirm. */
@@ -53,9 +41,6 @@ interface Mark {
   readonly fault: WalsieveError | undefined;
 }
 
-/** Up to this size, a loop copies faster than making the subarray that `set` needs. */
-const LOOP_COPY_BYTES = 200;
-
 export class OpenTransaction {
   readonly log: ChangeLog;
   readonly tables: TableUse[] = [];
@@ -63,7 +48,16 @@ export class OpenTransaction {
   fault: WalsieveError | undefined;
   /** Whether it has rows whose table the catalog could not name, because the catalog came later. */
   hasUnreadRows = false;
+  /** Whether some of those are unread because its commit has not decided their shape. */
+  hasUndecidedRows = false;
+  /** Below `wal_level=logical`: where its first record is. */
+  firstLsn: Lsn = 0n;
+  /** Below `wal_level=logical`, for a top: what it and its subtransactions had stored at their last assignment. */
+  merged: OpenTransaction | undefined;
   chunks: ToastChunks | undefined;
+  /** The chunks that it has deleted, if old values come from pages. */
+  deletedChunks: ToastChunks | undefined;
+  pendingDelete: PendingDelete | undefined;
   /** All the out-of-line values that it has written, if the decoder has `keepsValues`. */
   values: ValueLog | undefined;
   /** Its inserts and deletes of TOAST chunks, if the decoder has a `chunkRecorder`. */
@@ -92,7 +86,22 @@ export class OpenTransaction {
   /** Whether it has anything of a chosen table, which would be lost if its WAL were not read again. */
   get hasChosenChanges(): boolean {
     return this.log.size > 0 || this.fault !== undefined || this.hasUnreadRows ||
-      this.chunks !== undefined || !!this.speculative?.length || !!this.chunkEvents?.size;
+      this.isInStatement || !!this.chunkEvents?.size;
+  }
+
+  /** Whether it holds anything for a row that is yet to be stored. */
+  get isInStatement(): boolean {
+    return !!(this.chunks || this.deletedChunks || this.pendingDelete || this.speculative?.length);
+  }
+
+  /** Goes on with the statement of another, whose stored changes have been merged. */
+  takeOverStatement({ chunks, deletedChunks, pendingDelete, speculative, rewriting }: this): void {
+    Object.assign(this, { chunks, deletedChunks, pendingDelete, speculative, rewriting });
+  }
+
+  /** It has changed a table that is not chosen. */
+  skip(oid: number): void {
+    (this.skipped ??= new Set()).add(oid);
   }
 
   keepValues(): ValueLog {
@@ -107,6 +116,7 @@ export class OpenTransaction {
     this.log.close();
     this.chunkEvents?.close();
     this.values?.close();
+    this.merged?.close();
   }
 
   /** A subtransaction is about to make a change. */
@@ -135,7 +145,7 @@ export class OpenTransaction {
    * them, which valid WAL never has. The log is then unusable.
    */
   rollBack(subxids: readonly number[]): boolean {
-    this.chunks = undefined;
+    this.chunks = this.deletedChunks = this.pendingDelete = undefined;
     this.speculative = this.speculative?.filter(({ xid }) => !subxids.includes(xid));
     let earliest: Mark | undefined;
     for (const subxid of subxids) {
@@ -182,9 +192,9 @@ export class OpenTransaction {
   }
 
   store(draft: Draft, table: number): void {
-    const { values } = draft;
-    const newBytes = draft.newEnd - draft.newStart;
-    const oldBytes = draft.oldEnd - draft.oldStart;
+    const { values, next, old } = draft;
+    const newBytes = next.end - next.start;
+    const oldBytes = old.end - old.start;
     const tuplesEnd = align4(Entry.bytes + newBytes + oldBytes);
     const size = values ? tuplesEnd + valuesBytes(values) : tuplesEnd;
     const { bytes, view, words, length } = this.log.append(size);
@@ -196,12 +206,10 @@ export class OpenTransaction {
     words[at + Entry.oldBytes >> 2] = oldBytes;
     words[at + Entry.lsn >> 2] = draft.lsnLow;
     words[at + Entry.lsn + 4 >> 2] = draft.lsnHigh;
-    if (newBytes > LOOP_COPY_BYTES || draft.newEnd + 3 > draft.data.length) {
-      copy(draft, draft.newStart, draft.newEnd, bytes, view, at + Entry.bytes);
-    } else copyWords(draft.view, draft.newStart, draft.newEnd, words, at + Entry.bytes >> 2);
-    if (oldBytes > 0) {
-      copy(draft, draft.oldStart, draft.oldEnd, bytes, view, at + Entry.bytes + newBytes);
-    }
+    if (newBytes > LOOP_COPY_BYTES || next.end + 3 > next.bytes.length) {
+      if (newBytes > 0) copyTuple(next, bytes, view, at + Entry.bytes);
+    } else copyWords(next.view, next.start, next.end, words, at + Entry.bytes >> 2);
+    if (oldBytes > 0) copyTuple(old, bytes, view, at + Entry.bytes + newBytes);
     if (values) writeValues(values, bytes, view, at + tuplesEnd);
   }
 }
@@ -215,22 +223,4 @@ function copyWords(
   to: number,
 ): void {
   for (; from < end; from = from + 4 | 0, to = to + 1 | 0) words[to] = view.getInt32(from, true);
-}
-
-function copy(
-  { data, view }: Draft,
-  from: number,
-  end: number,
-  bytes: Uint8Array,
-  target: DataView,
-  to: number,
-): void {
-  if (end - from > LOOP_COPY_BYTES || end - from < 4) {
-    return bytes.set(data.subarray(from, end), to);
-  }
-  for (const last = end - 4; from < last; from += 4, to += 4) {
-    target.setInt32(to, view.getInt32(from, true), true);
-  }
-  // The last word overlaps the one before it.
-  target.setInt32(to + end - 4 - from, view.getInt32(end - 4, true), true);
 }

@@ -4,6 +4,8 @@
 import type { TableShape } from "../catalog/shape.ts";
 import type { ClassifiedBatch } from "../classify/classified_batch.ts";
 import { type Kernel, KernelFinder } from "../wal/kernel/kernel.ts";
+import { infoOf } from "../wal/record_header.ts";
+import { HeapOp, OP_MASK } from "../wal/rmgr.ts";
 import type { OpenTransaction } from "./open_transaction.ts";
 
 /** A call of the kernel pays off only if the table has another row between these distances ahead. */
@@ -18,8 +20,16 @@ export class PlainRows {
   /**
    * Stores the rows that follow the one at `index`, and returns the index of the first record that it
    * leaves. The table must be one whose rows are stored as they are.
+   *
+   * @param needsPages Whether the table's updates must be left.
    */
-  storeAfter(batch: ClassifiedBatch, index: number, transaction: OpenTransaction): number {
+  storeAfter(
+    batch: ClassifiedBatch,
+    index: number,
+    transaction: OpenTransaction,
+    needsPages: boolean,
+  ): number {
+    if (needsPages && (infoOf(batch, index) & OP_MASK) !== HeapOp.insert) return index + 1;
     const { shapes, offsets, startLsn } = batch;
     const shape = shapes[index]!;
     const table = transaction.lastTableIf(shape);
@@ -27,7 +37,7 @@ export class PlainRows {
     if (!kernel) return index + 1;
     const { log } = transaction;
     const room = Math.min(log.roomBytes, kernel.rows.length);
-    const end = kernel.loops.copyRows(index, offsets.length, table, room, startLsn);
+    const end = kernel.loops.copyRows(index, offsets.length, table, room, startLsn, !needsPages);
     const size = kernel.loops.rowsBytes();
     // The kernel compares only files, and a file's shape can change at the catalog's LSN.
     if (size === 0 || shapes[end - 1] !== shape) return index + 1;

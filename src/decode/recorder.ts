@@ -2,40 +2,43 @@
 
 import { inconsistent } from "../catalog/heap.ts";
 import type { TableShape } from "../catalog/shape.ts";
-import { WalsieveError } from "../base/errors.ts";
 import type { ClassifiedBatch } from "../classify/classified_batch.ts";
-import { viewOf } from "../base/bytes.ts";
-import { readHeapPage } from "../heap/page.ts";
+import { shapesIn } from "../catalog/shape_choice.ts";
+import { bytesOf, hasExternal } from "../heap/tuple.ts";
+import { corruptValue } from "../heap/varlena.ts";
+import type { WalsieveError } from "../base/errors.ts";
 import {
   DeleteFlag,
-  forEachInsertedTuple,
-  heapBlock,
   InsertFlag,
   readHeapDelete,
   readHeapInsert,
   readHeapMultiInsert,
-  readHeapUpdate,
-  UpdateFlag,
 } from "../wal/records/heap.ts";
 import type { LogicalMessage } from "../wal/records/message.ts";
-import { restoreImage } from "../wal/image.ts";
 import type { RecordReader } from "../wal/record.ts";
 import { HeapOp, Rmgr } from "../wal/rmgr.ts";
-import { HAS_EXTERNAL } from "../heap/tuple.ts";
 import type { ChangeLog } from "./change_log.ts";
+import { Draft } from "./draft.ts";
 import { Action, IS_REWRITTEN } from "./entry.ts";
-import { Draft, type OpenTransaction } from "./open_transaction.ts";
+import type { OpenTransaction } from "./open_transaction.ts";
+import type { FollowedPages } from "./pages/followed_pages.ts";
+import type { OldRowOptions } from "./pages/page_needs.ts";
+import { PendingDelete } from "./pending_delete.ts";
 import { PlainRows } from "./plain_rows.ts";
+import { RowFinder } from "./row_finder.ts";
 import { type Chunk, readChunk, ToastChunks } from "./toast_chunks.ts";
 
-export interface RecorderOptions {
+export interface RecorderOptions extends OldRowOptions {
   /** Whether a table's changes are wanted. It is asked once for each shape. */
   select?: (table: TableShape) => boolean;
   /** Give the rows that a table rewrite writes, and not just that it happened. On by default. */
   rewrites?: boolean;
 }
 
-/** Logs what the current record does to the chunks of a chosen table. */
+/**
+ * Logs what the current record does to the chunks of a chosen table. An event must have its size and its
+ * LSN where an entry has them.
+ */
 export interface ChunkRecorder {
   /** Whether it wants the chunks of a table that is not chosen. */
   wants(owner: TableShape): boolean;
@@ -60,14 +63,9 @@ export interface LiveRecording {
   chunkRecorder?: ChunkRecorder;
 }
 
-export function notLogical(): WalsieveError {
-  return new WalsieveError(
-    "WAL_NOT_LOGICAL",
-    "This WAL does not hold row changes in full: the source did not have wal_level=logical",
-    "Set wal_level=logical and restart the source. Then take a new snapshot, and read the WAL " +
-      "from there on. A stream must start afresh: run `walsieve drop`, and then a new stream with " +
-      "--initial-load",
-  );
+/** The error for a delete that is not followed by the chunks of its out-of-line values. */
+export function chunksNotDeleted(): WalsieveError {
+  return corruptValue("the chunks of a deleted row's values to be deleted after it", "none");
 }
 
 export class Recorder {
@@ -77,31 +75,48 @@ export class Recorder {
   readonly #selected = new WeakMap<TableShape, boolean>();
   #lastShape: TableShape | undefined;
   #isLastSelected = false;
+  readonly #finder: RowFinder;
   readonly #plainRows = new PlainRows();
   /** The two halves of the batch's first LSN. */
   #startLow = 0;
   #startHigh = 0;
 
   /** @param record The cursor whose current record each call is about. */
-  constructor(record: RecordReader, options: RecorderOptions & LiveRecording) {
+  constructor(
+    record: RecordReader,
+    pages: FollowedPages,
+    options: RecorderOptions & LiveRecording,
+  ) {
+    this.#finder = new RowFinder(record, pages, options);
     this.#record = record;
     this.#options = options;
   }
 
   load(batch: ClassifiedBatch): void {
-    const { data, view } = this.#record;
-    this.#draft.data = data;
-    this.#draft.view = view;
     this.#startLow = Number(batch.startLsn & 0xffffffffn);
     this.#startHigh = Number(batch.startLsn >> 32n);
+  }
+
+  /** Whether a table is chosen, or may prove to be at the commit. */
+  selects(shape: TableShape): boolean {
+    const { select } = this.#options;
+    if (!select) return true;
+    if (shape !== this.#lastShape) {
+      this.#lastShape = shape;
+      this.#isLastSelected = this.#selected.get(shape) ??
+        shapesIn(shape.undecided ?? shape).some((each) => select(each));
+      this.#selected.set(shape, this.#isLastSelected);
+    }
+    return this.#isLastSelected;
   }
 
   /** After {@link heapRecord}: stores the usual rows that follow, and returns the next index. */
   similarRows(batch: ClassifiedBatch, transaction: OpenTransaction, shape: TableShape): number {
     const { index } = this.#record;
-    const isUsual = shape.kind !== "t" && !shape.rewriteOf && !transaction.chunks &&
-      this.#isSelected(shape);
-    return isUsual ? this.#plainRows.storeAfter(batch, index, transaction) : index + 1;
+    const isUsual = shape.kind !== "t" && !shape.rewriteOf && !transaction.isInStatement &&
+      this.selects(shape);
+    if (!isUsual) return index + 1;
+    return this.#plainRows.storeAfter(batch, index, transaction, this.#finder.needsPages(shape));
   }
 
   /** Takes an insert, update, delete or confirmation. */
@@ -111,16 +126,18 @@ export class Recorder {
     const isMulti = record.rmid === Rmgr.heap2;
     if (shape.kind === "t") {
       if (!isMulti && op === HeapOp.insert) this.#chunk(transaction, shape);
-      else if (!isMulti && op === HeapOp.delete) this.#noteChunk(transaction, shape);
+      else if (!isMulti && op === HeapOp.delete) this.#deleteChunk(transaction, shape);
       return;
     }
-    if (this.#isSelected(shape.rewriteOf ?? shape)) {
+    if (transaction.pendingDelete) throw chunksNotDeleted();
+    if (this.selects(shape.rewriteOf ?? shape)) {
       if (isMulti) this.#multiInsert(transaction, shape);
       else if (op === HeapOp.insert) this.#insert(transaction, shape);
       else if (op === HeapOp.delete) this.#delete(transaction, shape);
       else if (op === HeapOp.confirm) this.#confirm(transaction);
       else this.#update(transaction, shape);
     } else this.#skip(transaction, shape.rewriteOf ?? shape);
+    transaction.deletedChunks = undefined;
     // COPY writes the chunks of many rows, and then those rows over several records.
     if (!isMulti || readHeapMultiInsert(record).flags & InsertFlag.lastInMulti) {
       transaction.chunks = undefined;
@@ -128,7 +145,7 @@ export class Recorder {
   }
 
   truncate(transaction: OpenTransaction, shape: TableShape, ordinal: number): void {
-    if (!this.#isSelected(shape)) return this.#skip(transaction, shape);
+    if (!this.selects(shape)) return this.#skip(transaction, shape);
     this.#storeName(transaction, shape, Action.truncate, ordinal);
     if (shape.toast === 0) return;
     this.#options.chunkRecorder?.truncate(transaction.keepChunkEvents(), this.#record, shape);
@@ -137,9 +154,10 @@ export class Recorder {
   message(transaction: OpenTransaction, message: LogicalMessage, encoding: number): void {
     const record = this.#record;
     const type = Action.message | encoding << 8;
-    const draft = this.#begin(type, message.prefixStart, message.prefixEnd);
-    draft.oldStart = message.messageStart;
-    draft.oldEnd = message.messageEnd;
+    const { data: bytes, view } = record;
+    const draft = this.#begin(type);
+    Object.assign(draft.next, { bytes, view, start: message.prefixStart, end: message.prefixEnd });
+    Object.assign(draft.old, { bytes, view, start: message.messageStart, end: message.messageEnd });
     // Logical decoding gives a message the LSN of its end.
     draft.lsnLow = Number(record.endLsn & 0xffffffffn) | 0;
     draft.lsnHigh = Number(record.endLsn >> 32n) | 0;
@@ -147,32 +165,46 @@ export class Recorder {
   }
 
   #skip(transaction: OpenTransaction, { oid }: TableShape): void {
-    if (this.#options.notesSkipped) (transaction.skipped ??= new Set()).add(oid);
-  }
-
-  #isSelected(shape: TableShape): boolean {
-    const { select } = this.#options;
-    if (!select) return true;
-    if (shape !== this.#lastShape) {
-      this.#lastShape = shape;
-      this.#isLastSelected = this.#selected.get(shape) ?? select(shape);
-      this.#selected.set(shape, this.#isLastSelected);
-    }
-    return this.#isLastSelected;
+    if (this.#options.notesSkipped) transaction.skip(oid);
   }
 
   #chunk(transaction: OpenTransaction, shape: TableShape): void {
     const record = this.#record;
     const { keepsValues } = this.#options;
-    // VACUUM FULL and CLUSTER copy chunks with no row to follow.
-    const hasRow = readHeapInsert(record).flags & InsertFlag.containsNewTuple;
     const { owner } = shape;
-    const isForChosenRow = hasRow && (!owner || this.#isSelected(owner.rewriteOf ?? owner));
+    const isForChosenRow = !owner || this.selects(owner.rewriteOf ?? owner);
     if (!isForChosenRow && !keepsValues) return;
-    const chunk = readChunk(insertedTuple(record));
-    if (isForChosenRow) (transaction.chunks ??= new ToastChunks()).add(chunk);
+    const { next } = this.#draft;
+    this.#finder.inserted(next);
+    const chunk = readChunk(bytesOf(next));
+    if (isForChosenRow) this.#collect(transaction, chunk, owner);
     if (keepsValues) transaction.keepValues().add(chunk, shape, record.lsn);
     this.#noteChunk(transaction, shape, chunk);
+  }
+
+  /** VACUUM FULL and CLUSTER copy chunks with no row to follow, so a rewrite's are kept apart. */
+  #collect(transaction: OpenTransaction, chunk: Chunk, owner: TableShape | undefined): void {
+    const rewrite = owner?.rewriteOf && owner.oid;
+    if (transaction.chunks?.rewrite !== rewrite) transaction.chunks = undefined;
+    const chunks = transaction.chunks ??= new ToastChunks(rewrite);
+    chunks.add(chunk);
+    // The other rewrites write one row at a time.
+    if (rewrite) chunks.keepLast(owner.columns.length);
+  }
+
+  #deleteChunk(transaction: OpenTransaction, shape: TableShape): void {
+    this.#noteChunk(transaction, shape);
+    // An upsert that lost a race takes its chunks back too.
+    if (readHeapDelete(this.#record).flags & DeleteFlag.isSuper) return;
+    const tuple = this.#finder.deletedChunk(shape);
+    if (!tuple) return;
+    const chunk = readChunk(tuple);
+    const deleted = transaction.deletedChunks ??= new ToastChunks();
+    const pending = transaction.pendingDelete;
+    deleted.add(chunk);
+    if (!pending?.take(chunk, deleted)) return;
+    transaction.store(pending.draft, transaction.tableOfRow(pending.tuple.shape));
+    transaction.pendingDelete = transaction.deletedChunks = undefined;
   }
 
   /** Tells the chunk recorder of an inserted chunk or, if none is given, of a deleted one. */
@@ -181,7 +213,7 @@ export class Recorder {
     if (!chunkRecorder) return;
     if (!toast.owner) throw inconsistent(`TOAST table ${toast.oid} belongs to no table`);
     const owner = toast.owner.rewriteOf ?? toast.owner;
-    const isWanted = this.#isSelected(owner) || chunkRecorder.wants(owner);
+    const isWanted = this.selects(owner) || chunkRecorder.wants(owner);
     if (!isWanted) return this.#skip(transaction, owner);
     const log = transaction.keepChunkEvents();
     if (chunk) chunkRecorder.insert(log, this.#record, toast, owner, chunk);
@@ -189,20 +221,13 @@ export class Recorder {
   }
 
   #insert(transaction: OpenTransaction, shape: TableShape): void {
-    const { flags, newTupleStart, newTupleEnd } = readHeapInsert(this.#record);
-    if (!(flags & InsertFlag.containsNewTuple)) throw notLogical();
     if (shape.rewriteOf && !this.#noteRewrite(transaction, shape)) return;
-    const draft = this.#begin(Action.insert, newTupleStart, newTupleEnd);
+    const draft = this.#begin(Action.insert);
+    const { flags } = readHeapInsert(this.#record);
+    this.#finder.inserted(draft.next);
     if (!(flags & InsertFlag.isSpeculative)) return this.#storeRow(transaction, shape, draft);
     this.#addValues(transaction, shape, draft);
-    const data = draft.data.slice(draft.newStart, draft.newEnd);
-    const copy = Object.assign(new Draft(), draft, {
-      data,
-      view: viewOf(data),
-      newStart: 0,
-      newEnd: data.length,
-    });
-    (transaction.speculative ??= []).push({ xid: this.#record.xid, shape, draft: copy });
+    (transaction.speculative ??= []).push({ xid: this.#record.xid, shape, draft: draft.copy() });
   }
 
   #confirm(transaction: OpenTransaction): void {
@@ -211,34 +236,27 @@ export class Recorder {
   }
 
   #multiInsert(transaction: OpenTransaction, shape: TableShape): void {
-    const record = this.#record;
-    if (!(readHeapMultiInsert(record).flags & InsertFlag.containsNewTuple)) throw notLogical();
     if (shape.rewriteOf && !this.#noteRewrite(transaction, shape)) return;
-    forEachInsertedTuple(record, record.blocks[0], (start, end) => {
-      this.#storeRow(transaction, shape, this.#begin(Action.insert, start, end));
-    });
+    const draft = this.#begin(Action.insert);
+    this.#finder.eachInserted(draft.next, () => this.#storeRow(transaction, shape, draft));
   }
 
   #update(transaction: OpenTransaction, shape: TableShape): void {
-    const update = readHeapUpdate(this.#record);
-    if (!(update.flags & UpdateFlag.containsNewTuple)) throw notLogical();
-    const draft = this.#begin(Action.update, update.newTupleStart, update.newTupleEnd);
-    if (draft.data[draft.newStart + 2] & HAS_EXTERNAL) transaction.hasPointers = true;
-    draft.oldStart = update.oldTupleStart;
-    draft.oldEnd = update.oldTupleEnd;
+    const draft = this.#begin(Action.update);
+    this.#finder.updated(shape, draft.next, draft.old, transaction.deletedChunks);
+    if (hasExternal(draft.next)) transaction.hasPointers = true;
     this.#storeRow(transaction, shape, draft);
   }
 
   #delete(transaction: OpenTransaction, shape: TableShape): void {
-    const { flags, oldTupleStart, oldTupleEnd } = readHeapDelete(this.#record);
     // An upsert that lost a race takes its row back.
-    if (flags & DeleteFlag.isSuper) return void transaction.speculative?.pop();
-    const hasIdentity = shape.replicaIdentity === "full" || shape.identityColumns.length > 0;
-    if (hasIdentity && !(flags & DeleteFlag.containsOld)) throw notLogical();
-    const draft = this.#begin(Action.delete, 0, 0);
-    draft.oldStart = oldTupleStart;
-    draft.oldEnd = oldTupleEnd;
-    transaction.store(draft, transaction.tableOfRow(shape));
+    if (readHeapDelete(this.#record).flags & DeleteFlag.isSuper) {
+      return void transaction.speculative?.pop();
+    }
+    const draft = this.#begin(Action.delete);
+    const incomplete = this.#finder.deleted(shape, draft.old);
+    if (incomplete) transaction.pendingDelete = new PendingDelete(draft, incomplete);
+    else transaction.store(draft, transaction.tableOfRow(shape));
   }
 
   /** Stores a rewrite at its first row, and returns whether its rows are wanted. */
@@ -257,7 +275,7 @@ export class Recorder {
 
   #storeName(transaction: OpenTransaction, shape: TableShape, type: number, ordinal = 0): void {
     transaction.store(
-      this.#begin(type, 0, 0),
+      this.#begin(type),
       transaction.tables.push({ shape, hasRows: false, ordinal }) - 1,
     );
   }
@@ -269,33 +287,24 @@ export class Recorder {
   }
 
   #addValues({ chunks }: OpenTransaction, shape: TableShape, draft: Draft): void {
-    const { data, newStart, newEnd } = draft;
-    if (chunks && data[newStart + 2] & HAS_EXTERNAL) {
-      draft.values = chunks.valuesOf(shape, data, newStart, newEnd);
-    }
+    const mayHaveValues = chunks && hasExternal(draft.next) &&
+      (chunks.rewrite ?? shape.oid) === shape.oid;
+    draft.values = mayHaveValues ? chunks.valuesOf(shape, draft.next) : undefined;
   }
 
-  #begin(type: number, newStart: number, newEnd: number): Draft {
+  #begin(type: number): Draft {
     const { origin, batch, index } = this.#record;
     const draft = this.#draft;
     const low = this.#startLow + batch.positions[index];
     draft.type = type | origin << 16;
     draft.lsnLow = low | 0;
     draft.lsnHigh = (low > 0xffffffff ? this.#startHigh + 1 : this.#startHigh) | 0;
-    draft.newStart = newStart;
-    draft.newEnd = newEnd;
-    draft.oldStart = draft.oldEnd = 0;
+    draft.next.start =
+      draft.next.end =
+      draft.old.start =
+      draft.old.end =
+        0;
     draft.values = undefined;
     return draft;
   }
-}
-
-/** The tuple of an insert. One that is not logged for logical decoding may have only a page image. */
-function insertedTuple(record: RecordReader): Uint8Array {
-  const { offnum, newTupleStart, newTupleEnd } = readHeapInsert(record);
-  if (newTupleEnd > newTupleStart) return record.data.subarray(newTupleStart, newTupleEnd);
-  const tuples = readHeapPage(restoreImage(record, heapBlock(record)));
-  const found = tuples?.find(({ line }) => line === offnum);
-  if (!found) throw record.malformed("a heap record with no tuple");
-  return found.tuple;
 }

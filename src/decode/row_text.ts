@@ -13,10 +13,11 @@ import { viewOf } from "../base/bytes.ts";
 import { ABSENT, AttributeLocator, COMPRESSED, EXTERNAL, NULL, PLAIN } from "../heap/tuple.ts";
 import { corruptValue, inflateDatum, isCompressed, varlenaHeaderBytes } from "../heap/varlena.ts";
 import { Action, type EntryCursor } from "./entry.ts";
+import type { OldRowOptions } from "./pages/page_needs.ts";
 import type { Read } from "../values/typed/array_text.ts";
 
 /** Options for turning values into text. */
-export interface TextOptions {
+export interface TextOptions extends OldRowOptions {
   /** Print a value of a type that has no codec as its stored bytes in hex, instead of stopping. */
   unknownAsHex?: boolean;
   /** Leave text in the database's encoding instead of converting it to UTF-8. */
@@ -107,7 +108,6 @@ export class RowText extends TableText {
   /** Made on first use, since the row kernel prints most tables without it. */
   #locator!: AttributeLocator;
   #cursor!: EntryCursor;
-  #isOld = false;
 
   /**
    * Throws VALUE_NO_CODEC if a column cannot be printed.
@@ -142,6 +142,13 @@ export class RowText extends TableText {
     });
   }
 
+  /** The columns that an old row is given for: those of the replica identity, or all. */
+  get identity(): readonly TextColumn[] {
+    const { identityColumns } = this.shape;
+    if (identityColumns.length === 0 || this.options.oldRows) return this.columns;
+    return this.columns.filter(({ index }) => identityColumns.includes(index));
+  }
+
   /** The column's type as `format_type` gives it. */
   typeName({ column }: TextColumn): Uint8Array {
     return this.convert(bytesOfName(formatType(column.type!, column.typeModifier, this.major)));
@@ -150,7 +157,6 @@ export class RowText extends TableText {
   /** Makes the cursor's new or old tuple the one that `presence`, `print` and `read` look at. */
   open(cursor: EntryCursor, isOld: boolean): void {
     this.#cursor = cursor;
-    this.#isOld = isOld;
     this.#locator ??= new AttributeLocator(this.shape.columns);
     try {
       if (isOld) this.#locator.locate(cursor.bytes, cursor.oldStart, cursor.oldEnd);
@@ -172,8 +178,9 @@ export class RowText extends TableText {
     if (state === NULL) return Presence.null;
     if (state === ABSENT) return column.missingValue ? Presence.value : Presence.null;
     const cursor = this.#cursor;
-    if (!this.#isOld && cursor.toastValue(index)) return Presence.value;
-    if (cursor.action === Action.update && !this.#isOld) return Presence.unchanged;
+    // An old row has a pointer only where the new row has the same.
+    if (cursor.toastValue(index)) return Presence.value;
+    if (cursor.action === Action.update) return Presence.unchanged;
     throw this.explain(
       corruptValue("an out-of-line value's chunks before its row", "none"),
       column,

@@ -42,14 +42,11 @@ export function rowValues<Value>(
   isOld: boolean,
   readValue: ReadValue<Value>,
 ): RowValues<Value> {
-  const { replicaIdentity, identityColumns } = text.shape;
-  // An old key is stored with NULL in the other columns, whatever they held.
-  const hasOnlyKey = isOld && replicaIdentity !== "full";
   const values = new Map<string, Value | null | typeof UNCHANGED>();
   const { lsn } = cursor;
   text.open(cursor, isOld);
-  for (const column of text.columns) {
-    if (hasOnlyKey && !identityColumns.includes(column.index)) continue;
+  // An old key is stored with NULL in the other columns, whatever they held.
+  for (const column of isOld ? text.identity : text.columns) {
     const name = decodeUtf8(column.name, lsn);
     const presence = text.presence(column);
     if (presence === Presence.value) values.set(name, readValue(text, column, lsn));

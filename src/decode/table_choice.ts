@@ -27,6 +27,8 @@ export interface Selection extends TableChoice {
   readonly schemaOption?: string;
   /** Whether it needs `schema` events. Without this, they come only if DDL is followed anyway. */
   readonly wantsDefinitions?: boolean;
+  /** Whether it wants just what a plugin would give. */
+  readonly isPluginExact?: boolean;
 }
 
 /** What a format's stream tells the `ChangeStream` that is piped to it. */

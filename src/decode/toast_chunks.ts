@@ -1,10 +1,10 @@
 // Collects out-of-line values for their row. PostgreSQL logs a value's chunks just before the row that
-// points to it, in the same transaction.
+// points to it, in the same transaction. It deletes them just before an update, or just after a delete.
 
 import type { TableShape } from "../catalog/shape.ts";
 import { viewOf } from "../base/bytes.ts";
-import { AttributeLocator, EXTERNAL, PLAIN } from "../heap/tuple.ts";
-import { corruptValue, readToastPointer } from "../heap/varlena.ts";
+import { AttributeLocator, EXTERNAL, PLAIN, type TupleSpan } from "../heap/tuple.ts";
+import { corruptValue, readToastPointer, type ToastPointer } from "../heap/varlena.ts";
 import type { ToastValue } from "./entry.ts";
 import { remember } from "../base/remember.ts";
 
@@ -38,9 +38,12 @@ export function locatorOf(shape: TableShape): AttributeLocator {
   return remember(locators, shape, () => new AttributeLocator(shape.columns));
 }
 
-/** The chunks that one transaction has written since its last row. */
+/** The chunks that one transaction has written, or those that it has deleted, since its last row. */
 export class ToastChunks {
   readonly #values = new Map<number, Uint8Array[]>();
+
+  /** @param rewrite The OID of the transient heap that they are written for, if they are. */
+  constructor(readonly rewrite?: number) {}
 
   add({ valueId, sequence, bytes }: Chunk): void {
     if (sequence === 0) this.#values.set(valueId, []);
@@ -51,25 +54,35 @@ export class ToastChunks {
     parts.push(bytes.slice());
   }
 
+  /** Forgets the oldest value if there are more than this many. */
+  keepLast(count: number): void {
+    if (this.#values.size > count) this.#values.delete(this.#values.keys().next().value!);
+  }
+
+  /** The chunks of a value, if it is here. */
+  partsOf({ valueId, storedBytes }: ToastPointer): readonly Uint8Array[] | undefined {
+    const parts = this.#values.get(valueId);
+    const byteLength = parts?.reduce((sum, part) => sum + part.length, 0) ?? storedBytes;
+    if (byteLength === storedBytes) return parts;
+    throw corruptValue(`${storedBytes} bytes in the chunks of value ${valueId}`, byteLength);
+  }
+
   /** The values that a tuple points to and that are here. Any others were written earlier. */
-  valuesOf(shape: TableShape, data: Uint8Array, start: number, end: number): ToastValue[] {
+  valuesOf(shape: TableShape, { bytes, start, end }: TupleSpan): ToastValue[] {
     const locator = locatorOf(shape);
-    locator.locate(data, start, end);
+    locator.locate(bytes, start, end);
     const values: ToastValue[] = [];
     for (const [column, state] of locator.states.entries()) {
-      const pointer = state === EXTERNAL
-        ? readToastPointer(data, locator.starts[column])
-        : undefined;
-      const parts = pointer && this.#values.get(pointer.valueId);
-      if (!pointer || !parts) continue;
-      const byteLength = parts.reduce((sum, part) => sum + part.length, 0);
-      if (byteLength !== pointer.storedBytes) {
-        throw corruptValue(
-          `${pointer.storedBytes} bytes in the chunks of value ${pointer.valueId}`,
-          byteLength,
-        );
-      }
-      values.push({ column, isCompressed: pointer.compressed, parts, byteLength });
+      if (state !== EXTERNAL) continue;
+      const pointer = readToastPointer(bytes, locator.starts[column]);
+      const parts = this.partsOf(pointer);
+      if (!parts) continue;
+      values.push({
+        column,
+        isCompressed: pointer.compressed,
+        parts,
+        byteLength: pointer.storedBytes,
+      });
     }
     return values;
   }

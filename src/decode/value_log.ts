@@ -38,13 +38,19 @@ export class ValueLog {
   add({ valueId, sequence, bytes }: Chunk, table: TableShape, lsn: Lsn): void {
     // A run can start in the middle of a value, if its table is not chosen.
     if (sequence > 0 && this.count === 0) return;
-    if (sequence === 0) this.#begin(valueId, table, lsn);
+    if (sequence === 0) this.#begin(table.oid, table.rewriteOf?.oid ?? 0, valueId, lsn);
     else if (sequence !== this.#nextSequence || this.idAt(this.count - 1) !== valueId) {
       throw corruptValue(`the chunks of value ${valueId} in order`, `chunk ${sequence}`);
     }
     this.#nextSequence = sequence + 1;
-    const block = this.#log.append(bytes.length);
-    block.bytes.set(bytes, block.length - bytes.length);
+    this.#append(bytes);
+  }
+
+  /** Appends a whole value of another log. */
+  copy(from: ValueLog, index: number): void {
+    const replaced = from.#field(index, Field.replaced);
+    this.#begin(from.relationAt(index), replaced, from.idAt(index), from.lsnAt(index));
+    this.#append(from.bytesAt(index));
   }
 
   /** Drops the values that were added since there were this many. */
@@ -60,6 +66,10 @@ export class ValueLog {
 
   idAt(index: number): number {
     return this.#field(index, Field.valueId);
+  }
+
+  lsnAt(index: number): Lsn {
+    return this.#firstLsn! + BigInt(this.#field(index, Field.position));
   }
 
   bytesAt(index: number): Uint8Array {
@@ -87,7 +97,12 @@ export class ValueLog {
     this.#log.close();
   }
 
-  #begin(valueId: number, { oid, rewriteOf }: TableShape, lsn: Lsn): void {
+  #append(bytes: Uint8Array): void {
+    const block = this.#log.append(bytes.length);
+    block.bytes.set(bytes, block.length - bytes.length);
+  }
+
+  #begin(relation: number, replaced: number, valueId: number, lsn: Lsn): void {
     const at = this.count++ * Field.count;
     if (at === this.#directory.length) {
       const larger = new Float64Array(2 * at);
@@ -95,8 +110,8 @@ export class ValueLog {
       this.#directory = larger;
     }
     const position = Number(lsn - (this.#firstLsn ??= lsn));
-    this.#directory.set([oid, rewriteOf?.oid ?? 0, valueId, position, this.#log.size], at);
-    this.hasRewrite ||= rewriteOf !== undefined;
+    this.#directory.set([relation, replaced, valueId, position, this.#log.size], at);
+    this.hasRewrite ||= replaced !== 0;
   }
 
   /** Ids are handed out in order, so their low bits spread them well. */

@@ -55,7 +55,7 @@ export class JsonRows {
     settings: Wal2jsonValues,
     known: KnownMembers,
   ) {
-    const { identityColumns, primaryKey } = text.shape;
+    const { identity, shape: { primaryKey } } = text;
     this.#text = text;
     this.#settings = settings;
     const [inRow, inIdentity] = remember(
@@ -64,9 +64,9 @@ export class JsonRows {
       () => [true, false].map((isRow) => text.columns.map((column) => this.#member(column, isRow))),
     );
     this.#columns = inRow;
-    this.#identity = identityColumns.length === 0
+    this.#identity = identity === text.columns
       ? inIdentity
-      : inIdentity.filter(({ column }) => identityColumns.includes(column.index));
+      : inIdentity.filter(({ column }) => identity.includes(column));
     this.primaryKey = Snippet.of((out) => {
       if (!settings["include-pk"]) return;
       out.ascii(',"pk":[');

@@ -1,6 +1,7 @@
 // Every durable write goes through `disk`. Tests replace its members, to fail or to lose power at
 // any step. It reports every error of the operating system as IO_FAILED.
 
+import { spaceAt } from "./free_space.ts";
 import { attemptIo, ioError } from "./io_error.ts";
 
 /** An open file. Nothing written to it is durable before {@link sync}, nor is its name. */
@@ -68,6 +69,8 @@ export const disk = {
       throw ioError(error, "write", path);
     }
   },
+
+  space: spaceAt,
 
   /** Locks a file until it is closed. Returns false if another process has locked it. */
   tryLock(file: Deno.FsFile): Promise<boolean> {

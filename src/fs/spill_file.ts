@@ -19,6 +19,8 @@ export class SpillFile {
   readonly #folder: string | undefined;
   /** Open while any extent is in use. Closing it gives the space back. */
   #file: Deno.FsFile | undefined;
+  /** The file's offset, where that is known. */
+  #offset: number | undefined;
   #size = 0;
   #usedCount = 0;
   /** The positions of free extents, by order. */
@@ -37,7 +39,7 @@ export class SpillFile {
     this.#usedCount++;
     try {
       const file = this.#file ??= this.#open();
-      file.seekSync(position, Deno.SeekMode.Start);
+      this.#seek(position, bytes.length);
       for (let at = 0; at < bytes.length;) at += file.writeSync(bytes.subarray(at));
       return extent;
     } catch (error) {
@@ -49,7 +51,7 @@ export class SpillFile {
   /** Fills `into` with the bytes that begin `offset` into an extent. */
   read({ position }: Extent, offset: number, into: Uint8Array): void {
     try {
-      this.#file!.seekSync(position + offset, Deno.SeekMode.Start);
+      this.#seek(position + offset, into.length);
       for (let at = 0; at < into.length;) {
         const count = this.#file!.readSync(into.subarray(at));
         assert(count, "the spill file has shrunk");
@@ -64,9 +66,15 @@ export class SpillFile {
     (this.#free[orderOf(size)] ??= []).push(position);
     if (--this.#usedCount > 0) return;
     this.#file?.close();
-    this.#file = undefined;
+    this.#file = this.#offset = undefined;
     this.#size = 0;
     this.#free = [];
+  }
+
+  /** Moves to a position at which this many bytes are about to be read or written. Most follow the last. */
+  #seek(position: number, size: number): void {
+    if (position !== this.#offset) this.#file!.seekSync(position, Deno.SeekMode.Start);
+    this.#offset = position + size;
   }
 
   #open(): Deno.FsFile {
@@ -79,6 +87,7 @@ export class SpillFile {
   }
 
   #explain(error: unknown): unknown {
+    this.#offset = undefined;
     return ioError(error, `spill ${this.content} to`, this.#folder ?? "the temporary folder");
   }
 }

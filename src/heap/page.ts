@@ -4,9 +4,12 @@ import { viewOf } from "../base/bytes.ts";
 import { PAGE_BYTES } from "../wal/page.ts";
 import { INFOMASK2_OFFSET } from "./tuple.ts";
 
-const PAGE_HEADER_BYTES = 24;
-const TUPLE_HEADER_BYTES = 23;
-const LINE_IS_NORMAL = 1;
+export const PAGE_HEADER_BYTES = 24;
+/** The offsets of `pd_lower`, `pd_upper` and `pd_special`. */
+export const PageField = { lower: 12, upper: 14, special: 16 } as const;
+export const TUPLE_HEADER_BYTES = 23;
+/** `LP_NORMAL`: the line pointer leads to a tuple. */
+export const LINE_IS_NORMAL = 1;
 
 /** Bits of `t_infomask`. */
 export const Infomask = {
@@ -35,8 +38,8 @@ export interface PageTuple {
 /** Lists a page's tuples, or returns undefined if it is no sound heap page. A blank page has none. */
 export function readHeapPage(page: Uint8Array): PageTuple[] | undefined {
   const view = viewOf(page);
-  const lower = view.getUint16(12, true);
-  const upper = view.getUint16(14, true);
+  const lower = view.getUint16(PageField.lower, true);
+  const upper = view.getUint16(PageField.upper, true);
   if (upper === 0) return page.every((byte) => byte === 0) ? [] : undefined;
   if (lower < PAGE_HEADER_BYTES || lower > upper || upper > PAGE_BYTES) return undefined;
   const tuples = [];

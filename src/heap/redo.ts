@@ -1,8 +1,9 @@
 // Redoes heap records on a store of pages. Tuples keep the block and line number that they have on the
-// source, so pruning, vacuuming, freezing and locking need no redo: none of them renumbers a tuple.
+// source, so vacuuming, freezing and locking need no redo. Pruning only frees room.
 //
 // Every tuple here starts at its `t_infomask2`, as in a WAL record.
 
+import { ByteWriter } from "../base/byte_writer.ts";
 import { concat } from "../base/bytes.ts";
 import { restoreImage } from "../wal/image.ts";
 import {
@@ -15,6 +16,7 @@ import {
 import {
   forEachInsertedTuple,
   heapBlock,
+  isPrune,
   readHeapDelete,
   readHeapInplace,
   readHeapInsert,
@@ -22,60 +24,75 @@ import {
   writesTuples,
 } from "../wal/records/heap.ts";
 import { HeapOp, INIT_PAGE, Rmgr } from "../wal/rmgr.ts";
-import { dataOffsetOf } from "./tuple.ts";
+import {
+  bytesOf,
+  dataOffsetOf,
+  emptySpan,
+  INFOMASK2_OFFSET,
+  spanOf,
+  T_HOFF,
+  type TupleSpan,
+} from "./tuple.ts";
+
+/** Where an update's new tuple is put together. */
+const joined = new ByteWriter();
+/** The tuple that is being given to a store. One object is filled in again and again. */
+const given = emptySpan();
 
 /** The pages of one relation's main fork, in any form. It must copy the tuples that it keeps. */
 export interface PageStore {
   /** Replaces a block with a whole page. */
   restorePage(block: number, page: Uint8Array): void;
   initPage(block: number): void;
-  tupleAt(block: number, line: number): Uint8Array | undefined;
-  insert(block: number, line: number, tuple: Uint8Array, xmin: number): void;
+  /** The tuple is valid until the next call. */
+  tupleAt(block: number, line: number): TupleSpan | undefined;
+  insert(block: number, line: number, tuple: TupleSpan, xmin: number): void;
   /** Replaces a tuple that is there, and keeps who made it and who deleted it. */
-  overwrite(block: number, line: number, tuple: Uint8Array): void;
+  overwrite(block: number, line: number, tuple: TupleSpan): void;
   markDeleted(block: number, line: number, xmax: number): void;
+  /** Takes a prune record with no image. A store that drops dead tuples by itself can do without. */
+  prune?(block: number, record: RecordReader): void;
   /** The error for a record that cannot have been written on these pages. */
   inconsistent(problem: string): Error;
 }
 
-/** What a record did to a store. */
-export interface RedoResult {
-  /** The blocks that were replaced from an image. */
-  readonly imaged: number[];
-  /** The tuple that an insert or update wrote. */
-  written?: { block: number; line: number };
-  /** For an update that copies from a tuple that the store lacks: how many leading bytes it copies. */
-  unknownPrefixBytes?: number;
-}
-
 /** The record's references to the main fork of a file. */
 export function blocksIn(file: Locator, record: RecordReader): BlockReference[] {
-  return record.blocks.slice(0, record.blockCount)
-    .filter(({ fork, relNumber }) => fork === Fork.main && relNumber === file.relNumber);
+  return record.blocks.slice(0, record.blockCount).filter((block) => isIn(file, block));
 }
 
-/** Applies any record that refers to `file` to the store of that file's pages. */
-export function redoRecord(store: PageStore, file: Locator, record: RecordReader): RedoResult {
-  const result: RedoResult = { imaged: [] };
-  for (const block of blocksIn(file, record).filter(isImaged)) {
+function isIn(file: Locator, { fork, relNumber }: BlockReference): boolean {
+  return fork === Fork.main && relNumber === file.relNumber;
+}
+
+/**
+ * Applies any record that refers to `file` to the store of that file's pages. Returns false for an update
+ * that copies from a tuple which the store lacks.
+ */
+export function redoRecord(store: PageStore, file: Locator, record: RecordReader): boolean {
+  for (let index = 0; index < record.blockCount; index++) {
+    const block = record.blocks[index];
+    if (!isImaged(block) || !isIn(file, block)) continue;
     store.restorePage(block.block, restoreImage(record, block));
-    result.imaged.push(block.block);
+  }
+  if (isPrune(record) && !isImaged(heapBlock(record))) {
+    store.prune?.(heapBlock(record).block, record);
   }
   const isInplace = record.is(Rmgr.heap, HeapOp.inplace);
-  if (!writesTuples(record) && !isInplace) return result;
+  if (!writesTuples(record) && !isInplace) return true;
   const target = heapBlock(record);
   if (target.fork !== Fork.main) throw record.malformed("a heap record with no heap block");
   if (record.info & INIT_PAGE && !isImaged(target)) store.initPage(target.block);
   if (record.rmid === Rmgr.heap2) redoMultiInsert(store, record, target);
   else if (isInplace) redoInplace(store, record, target);
-  else if (record.op === HeapOp.insert) redoInsert(store, record, target, result);
-  else if (record.op !== HeapOp.delete) redoUpdate(store, record, target, result);
+  else if (record.op === HeapOp.insert) redoInsert(store, record, target);
+  else if (record.op !== HeapOp.delete) return redoUpdate(store, record, target);
   else markDeleted(store, record, target, readHeapDelete(record).offnum);
-  return result;
+  return true;
 }
 
 /** An image already includes its record's change. */
-function isImaged(block: BlockReference): boolean {
+export function isImaged(block: BlockReference): boolean {
   return (block.imageFlags & ImageFlag.apply) !== 0;
 }
 
@@ -89,64 +106,64 @@ function markDeleted(
   if (!isImaged(block)) store.markDeleted(block.block, line, record.xid);
 }
 
-function redoInsert(
-  store: PageStore,
-  record: RecordReader,
-  target: BlockReference,
-  result: RedoResult,
-): void {
+function redoInsert(store: PageStore, record: RecordReader, target: BlockReference): void {
   const { offnum, newTupleStart, newTupleEnd } = readHeapInsert(record);
-  result.written = { block: target.block, line: offnum };
   if (isImaged(target)) return;
-  store.insert(target.block, offnum, record.data.subarray(newTupleStart, newTupleEnd), record.xid);
+  const tuple = spanIn(record.data, record.view, newTupleStart, newTupleEnd);
+  store.insert(target.block, offnum, tuple, record.xid);
 }
 
 function redoMultiInsert(store: PageStore, record: RecordReader, target: BlockReference): void {
   if (isImaged(target)) return;
   forEachInsertedTuple(record, target, (start, end, offnum) => {
-    store.insert(target.block, offnum, record.data.subarray(start, end), record.xid);
+    store.insert(target.block, offnum, spanIn(record.data, record.view, start, end), record.xid);
   });
 }
 
 /** An in-place update is not transactional: it takes effect at once, whatever its xid does. */
 function redoInplace(store: PageStore, record: RecordReader, target: BlockReference): void {
   const { offnum, data } = readHeapInplace(record);
-  const old = isImaged(target) ? undefined : store.tupleAt(target.block, offnum);
-  if (!old) return;
-  store.overwrite(target.block, offnum, concat([old.subarray(0, dataOffsetOf(old)), data]));
+  const found = isImaged(target) ? undefined : store.tupleAt(target.block, offnum);
+  if (!found) return;
+  const old = bytesOf(found);
+  store.overwrite(target.block, offnum, spanOf(concat([old.subarray(0, dataOffsetOf(old)), data])));
 }
 
-function redoUpdate(
-  store: PageStore,
-  record: RecordReader,
-  target: BlockReference,
-  result: RedoResult,
-): void {
-  const { oldOffnum, newOffnum, prefixlen, suffixlen, newTupleStart, newTupleEnd } = readHeapUpdate(
-    record,
-  );
+function redoUpdate(store: PageStore, record: RecordReader, target: BlockReference): boolean {
+  const update = readHeapUpdate(record);
+  const { oldOffnum, newOffnum, prefixlen, suffixlen, newTupleStart, newTupleEnd } = update;
+  const { data, view, xid } = record;
   const source = record.blockWithId(1) ?? target;
   markDeleted(store, record, source, oldOffnum);
-  result.written = { block: target.block, line: newOffnum };
-  if (isImaged(target)) return;
-  const logged = record.data.subarray(newTupleStart, newTupleEnd);
-  if (prefixlen + suffixlen === 0) return store.insert(target.block, newOffnum, logged, record.xid);
+  if (isImaged(target)) return true;
+  if (prefixlen + suffixlen === 0) {
+    store.insert(target.block, newOffnum, spanIn(data, view, newTupleStart, newTupleEnd), xid);
+    return true;
+  }
   // The bytes that both versions start and end with are left out of the record.
   const old = store.tupleAt(source.block, oldOffnum);
-  if (!old) {
-    result.written = undefined;
-    result.unknownPrefixBytes = prefixlen;
-    return;
-  }
-  const oldData = old.subarray(dataOffsetOf(old));
-  if (Math.max(prefixlen, suffixlen) > oldData.length) {
+  if (!old) return false;
+  const oldStart = old.start + old.bytes[old.start + T_HOFF] - INFOMASK2_OFFSET;
+  const dataStart = newTupleStart + data[newTupleStart + T_HOFF] - INFOMASK2_OFFSET;
+  if (oldStart < old.start || Math.max(prefixlen, suffixlen) > old.end - oldStart) {
     throw store.inconsistent("an update copies more than its old row holds");
   }
-  const tuple = concat([
-    logged.subarray(0, dataOffsetOf(logged)),
-    oldData.subarray(0, prefixlen),
-    logged.subarray(dataOffsetOf(logged)),
-    oldData.subarray(oldData.length - suffixlen),
-  ]);
-  store.insert(target.block, newOffnum, tuple, record.xid);
+  if (dataStart < newTupleStart || dataStart > newTupleEnd) {
+    throw record.malformed("a tuple whose data starts outside it");
+  }
+  joined.length = 0;
+  joined.copy(data, view, newTupleStart, dataStart);
+  joined.copy(old.bytes, old.view, oldStart, oldStart + prefixlen);
+  joined.copy(data, view, dataStart, newTupleEnd);
+  joined.copy(old.bytes, old.view, old.end - suffixlen, old.end);
+  store.insert(target.block, newOffnum, spanIn(joined.bytes, joined.view, 0, joined.length), xid);
+  return true;
+}
+
+function spanIn(bytes: Uint8Array, view: DataView, start: number, end: number): TupleSpan {
+  given.bytes = bytes;
+  given.view = view;
+  given.start = start;
+  given.end = end;
+  return given;
 }

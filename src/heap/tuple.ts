@@ -6,6 +6,7 @@
 //
 //   t_infomask2 (2)   t_infomask (2)   t_hoff (1)   null bitmap   padding   data
 
+import { viewOf } from "../base/bytes.ts";
 import { HEAP_HEADER_BYTES } from "../wal/records/heap.ts";
 import {
   corruptValue,
@@ -20,13 +21,52 @@ export const INFOMASK2_OFFSET = 18;
 /** Where `t_hoff` lies, counted from `t_infomask2`. */
 export const T_HOFF = 4;
 const ATTRIBUTE_COUNT_MASK = 0x07ff;
-const HAS_NULLS = 0x0001;
+export const HAS_NULLS = 0x0001;
 /** The bit of `t_infomask` for a tuple with out-of-line values. */
 export const HAS_EXTERNAL = 0x0004;
 
 /** Where the attributes start in a tuple that begins at `t_infomask2`. */
 export function dataOffsetOf(tuple: Uint8Array): number {
   return tuple[T_HOFF] - INFOMASK2_OFFSET;
+}
+
+/** A tuple within a larger buffer, from its `t_infomask2` on. `view` covers exactly `bytes`. */
+export interface TupleSpan {
+  bytes: Uint8Array;
+  view: DataView;
+  start: number;
+  end: number;
+}
+
+export function emptySpan(): TupleSpan {
+  return spanOf(new Uint8Array());
+}
+
+export function spanOf(bytes: Uint8Array): TupleSpan {
+  return { bytes, view: viewOf(bytes), start: 0, end: bytes.length };
+}
+
+export function bytesOf({ bytes, start, end }: TupleSpan): Uint8Array {
+  return bytes.subarray(start, end);
+}
+
+/** Up to this size, a loop copies faster than making the subarray that `set` needs. */
+export const LOOP_COPY_BYTES = 200;
+
+/** `target` covers exactly `bytes`. */
+export function copyTuple(span: TupleSpan, bytes: Uint8Array, target: DataView, to: number): void {
+  const { view, end } = span;
+  let from = span.start;
+  if (end - from > LOOP_COPY_BYTES || end - from < 4) return bytes.set(bytesOf(span), to);
+  for (const last = end - 4; from < last; from += 4, to += 4) {
+    target.setInt32(to, view.getInt32(from, true), true);
+  }
+  // The last word overlaps the one before it.
+  target.setInt32(to + end - 4 - from, view.getInt32(end - 4, true), true);
+}
+
+export function hasExternal({ bytes, start }: TupleSpan): boolean {
+  return (bytes[start + 2] & HAS_EXTERNAL) !== 0;
 }
 
 /** How the values of a column or of a type are laid out in a tuple. */

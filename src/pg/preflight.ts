@@ -8,7 +8,7 @@ import { show } from "./replication.ts";
 import { SqlState, sqlStateOf } from "./server_error.ts";
 
 export interface Needs {
-  readonly isLogical: boolean;
+  readonly decodesRows: boolean;
   readonly slot?: string;
   /** How many replication connections are open at once, at most. */
   readonly senders: number;
@@ -55,7 +55,7 @@ export async function preflight(
 
 async function checkSettings(
   connection: Connection,
-  { isLogical }: Needs,
+  { decodesRows }: Needs,
   problems: Map<string, Problem>,
 ): Promise<void> {
   if (!layoutOfMajor(connection.major)) {
@@ -64,18 +64,21 @@ async function checkSettings(
       remedy: connection.major < 15 ? "Upgrade the source" : "Look for a newer walsieve",
     });
   }
+  // A standby's own settings say nothing of its WAL.
+  if (connection.isStandby) return;
   const level = await show(connection, "wal_level");
-  // A standby's own setting says nothing of its WAL. Seeding checks the primary's level.
-  if (connection.isStandby || level === "logical" || (level === "replica" && !isLogical)) return;
-  problems.set("wal_level", walLevelTooLow(level, isLogical ? "logical" : "replica"));
-}
-
-export function walLevelTooLow(found: string, wanted: string): WalsieveError {
-  return new WalsieveError(
-    "SOURCE_NOT_READY",
-    `Expected wal_level=${wanted}, found ${found}`,
-    `On the primary, run ALTER SYSTEM SET wal_level = ${wanted}; and restart it`,
-  );
+  if (level === "minimal") {
+    problems.set("wal_level", {
+      message: "Expected wal_level=replica or logical, found minimal",
+      remedy: "Run ALTER SYSTEM SET wal_level = replica; and restart the server",
+    });
+  }
+  if (decodesRows && level !== "logical" && await show(connection, "full_page_writes") === "off") {
+    problems.set("full_page_writes", {
+      message: "Expected full_page_writes=on or wal_level=logical, found neither",
+      remedy: "Run ALTER SYSTEM SET full_page_writes = on; and reload the server's configuration",
+    });
+  }
 }
 
 /** @param ownSenders How many of the senders in use are ours. */

@@ -68,7 +68,7 @@ export class ArchiveUpstream implements Upstream {
     const archive = { catalog, database: followed.oid, neededFromLsn, segmentBytes };
     const { command, fixed } = job;
     const source = { sourceKind: "archive", source: this.name, systemId, archive } as const;
-    await state.begin({ command, fixed, ...source }, mirror, followed.name);
+    await state.begin({ command, fixed, ...source }, mirror, followed.name, mirror.redoLsn);
   }
 
   sourceFor({ cursor }: StateFolder, mirror: Mirror): Source {

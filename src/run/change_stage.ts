@@ -21,6 +21,7 @@ import type { Lsn } from "../wal/lsn.ts";
 import { Branch } from "./branch.ts";
 import type { Delivered, Destination, Load, Selection } from "./destination.ts";
 import type { Loader, LoadOptions } from "./loader.ts";
+import { replayPages } from "./page_replay.ts";
 import { SAVED_CHANGES, SAVED_LOAD } from "./saved_changes.ts";
 import type {
   Checkpoint,
@@ -35,7 +36,7 @@ import type {
 export interface ChangeOptions extends
   Pick<
     DecodeOptions,
-    "memoryBytes" | "spillDir" | "unknownAsHex" | "rawEncoding" | "skipIncomplete"
+    "memoryBytes" | "spillDir" | "unknownAsHex" | "rawEncoding" | "skipIncomplete" | "oldRows"
   > {
   readonly selection: Selection;
   /** With this, the destination gets no change to a table before that table has been loaded. */
@@ -49,7 +50,8 @@ export interface ChangeOptions extends
   readonly files?: FileOptions;
 }
 
-export interface FileOptions extends CommitRange, Pick<DecodeOptions, "skipIncomplete"> {
+export interface FileOptions
+  extends CommitRange, Pick<DecodeOptions, "skipIncomplete">, Pick<RunOptions, "chooses"> {
   /** By OID, or by a name that the catalog has or that the WAL goes on to create. */
   readonly database: number | string;
   /** Commits before this are not the user's concern, though the WAL has them. */
@@ -125,7 +127,7 @@ export class ChangeStage implements Stage {
     const isAtCatalog = !run.source.server && point?.serial === 0;
     const resumes = isAtCatalog ? undefined : point?.open ?? [];
     const start = files
-      ? { windowStart: files.windowStart }
+      ? { windowStart: files.windowStart, chooses: files.chooses }
       : { windowStart: options.rewindLsn ?? progress.doneLsn, resumes };
     const stream = new DecodeStream({
       skipIncomplete: options.skipIncomplete,
@@ -136,6 +138,7 @@ export class ChangeStage implements Stage {
       spillDir: options.spillDir ?? state?.path,
       unknownAsHex: options.unknownAsHex,
       rawEncoding: options.rawEncoding,
+      oldRows: options.oldRows,
       select: (table) => !(loadsTables && table.isUnlogged),
       lendsBuffers: true,
       onWarning: log.warn,
@@ -144,6 +147,7 @@ export class ChangeStage implements Stage {
       selection,
       loadsTables,
       isLive: !files,
+      canReread: run.source.reread !== undefined,
       hasStarted: () => this.#hasStarted,
       keepsValues: toast !== undefined,
       chunkRecorder: toast?.chunkRecorder,
@@ -185,13 +189,18 @@ export class ChangeStage implements Stage {
 
   /** For a run over files that has ended well. */
   get summary(): ChangeSummary {
-    const { store: { spilledBytes }, hasEarlyCommits } = this.#decoder;
+    const { spilledBytes, hasEarlyCommits } = this.#decoder;
     const unfinished = this.#unfinished;
     return { ...this.#destination.delivered, unfinished, spilledBytes, hasEarlyCommits };
   }
 
-  write(batch: ClassifiedBatch): Promise<void> {
-    return this.#branch.write(batch);
+  async write(batch: ClassifiedBatch): Promise<void> {
+    const { pages } = this.#decoder;
+    const rowLsn = pages.begin(batch);
+    if (rowLsn !== undefined && this.#run.source.reread) {
+      await replayPages(this.#run, pages, batch, rowLsn);
+    }
+    await this.#branch.write(batch);
   }
 
   async prepare(checkpoint: Checkpoint): Promise<Prepared> {
@@ -214,7 +223,8 @@ export class ChangeStage implements Stage {
         // a run that starts at the catalog can tell whether it has all their records.
         const mayLeaveCatalog = (): boolean =>
           this.#run.source.server ? this.#hasStarted : this.#decoder.olderOpen.size === 0;
-        return { isFree: () => mayLeaveCatalog() && haveEnded(), open: open.states() };
+        const redoLsn = this.#decoder.mayNeedPages() ? this.#decoder.pages.redoLsn : undefined;
+        return { isFree: () => mayLeaveCatalog() && haveEnded(), open: open.states(), redoLsn };
       },
       saved: isDropped ? () => Promise.reject(this.#databaseDropped()) : undefined,
     };
@@ -243,7 +253,7 @@ export class ChangeStage implements Stage {
 
   describe(): StageReport {
     const { transactions, bytes } = this.#destination.delivered;
-    const { open, store } = this.#decoder;
+    const { open, spilledBytes } = this.#decoder;
     const load = this.#loader?.progress;
     const status = {
       ...this.#destination.status,
@@ -252,7 +262,7 @@ export class ChangeStage implements Stage {
         transactions,
         bytes,
         open_transactions: open.countWithChanges,
-        spilled_bytes: store.spilledBytes,
+        spilled_bytes: spilledBytes,
       },
     };
     return { status, deliveredCount: bytes + (load?.rows ?? 0) };

@@ -8,7 +8,7 @@ import { lastRecordOf, type Mark } from "../sources/continuity.ts";
 import { ForkError } from "../sources/server_history.ts";
 import { recordsUpTo, type WalBatch } from "../wal/batch.ts";
 import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
-import type { Progress } from "./cursor.ts";
+import { type Progress, restartLsnOf } from "./cursor.ts";
 import { LagClock } from "./lag_clock.ts";
 import type { Pipeline } from "./pipeline.ts";
 import { RestartPoints } from "./restart_points.ts";
@@ -198,7 +198,8 @@ export class Checkpointer {
       await state.save(cursor);
       state.keepMirrors([...points.map(({ lsn }) => lsn), ...this.#points.needed]);
     }
-    this.#run.source.confirm?.({ restartLsn: points[0].lsn, doneLsn, readLsn: this.#run.readLsn });
+    const restartLsn = restartLsnOf(progress);
+    this.#run.source.confirm?.({ restartLsn, doneLsn, readLsn: this.#run.readLsn });
     for (const each of prepared) await each.saved?.(progress);
   }
 
@@ -227,6 +228,7 @@ function holdOf(prepared: readonly Prepared[]): Hold {
   return {
     isFree: () => holds.every(({ isFree }) => isFree()),
     open: holds.flatMap(({ open }) => open ?? []),
+    redoLsn: holds.find(({ redoLsn }) => redoLsn !== undefined)?.redoLsn,
   };
 }
 

@@ -3,7 +3,7 @@
 import { WalsieveError } from "../base/errors.ts";
 import { checked, INTEGER, listOf, UINT32, UINT64, v } from "../base/json.ts";
 import { type FrameFormat, readFrames, writeFrames } from "../fs/frame_file.ts";
-import { formatLsn, parseLsn } from "../wal/lsn.ts";
+import { formatLsn, type Lsn, parseLsn } from "../wal/lsn.ts";
 import { upgradeVersion1 } from "./cursor_version_1.ts";
 
 const FORMAT: FrameFormat = {
@@ -21,6 +21,8 @@ const RESTART_POINT = v.object({
   lsn: SAVED_LSN,
   /** By here, every transaction that needs the WAL before `lsn` had ended. */
   safeLsn: SAVED_LSN,
+  /** If a run from here may need pages, the redo point from which on the WAL must be kept for them. */
+  redoLsn: v.optional(SAVED_LSN),
   /** How many points came before it. */
   serial: INTEGER,
   /** Each transaction that was open at `lsn`, with the tables whose changes it had passed over. */
@@ -75,6 +77,11 @@ export type RestartPoint = v.InferOutput<typeof RESTART_POINT>;
 export type Progress = v.InferOutput<typeof PROGRESS>;
 export type Outputs = Progress["outputs"];
 export type Cursor = v.InferOutput<typeof CURSOR>;
+
+/** The earliest WAL that the next run may read. */
+export function restartLsnOf({ points: [{ lsn, redoLsn }] }: Progress): Lsn {
+  return redoLsn ?? lsn;
+}
 
 /** What the cursor keeps for one stage or destination, which brings its own schema. */
 export class SavedOutput<Value> {

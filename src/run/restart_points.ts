@@ -59,13 +59,13 @@ export class RestartPoints {
     const start = clock.now();
     const isDue = isLast || (!this.#candidate && start >= this.#dueAt);
     if (!isDue || lsn <= this.points[0].lsn) return;
-    const { isFree, open } = hold();
+    const { isFree, open, redoLsn } = hold();
     if (isLast && !isFree()) return;
     // The mirror's own position stops at its last record, short of a segment's padding.
     mirror.lsn = lsn;
     this.saved = Promise.all([this.saved, this.#state.saveMirror(mirror)]).then(() => {});
     this.saved.catch(() => {});
-    this.#candidate = { lsn, isFree, open };
+    this.#candidate = { lsn, isFree, open, redoLsn };
     const cost = clock.now() - start;
     this.#dueAt = start + Math.max(MIN_GAP_MILLISECONDS, cost / MAX_TIME_SHARE);
     this.#promote(doneLsn);
@@ -75,8 +75,8 @@ export class RestartPoints {
     if (!this.#candidate?.isFree()) return;
     const serial = this.points[0].serial + 1;
     const older = this.points.filter((point) => levelOf(point.serial) !== levelOf(serial));
-    const { lsn, open } = this.#candidate;
-    this.points = [{ lsn, safeLsn, serial, open }, ...older];
+    const { lsn, open, redoLsn } = this.#candidate;
+    this.points = [{ lsn, safeLsn, redoLsn, serial, open }, ...older];
     this.#candidate = undefined;
   }
 }

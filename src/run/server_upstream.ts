@@ -6,7 +6,7 @@ import { noSuchDatabase } from "../catalog/rows.ts";
 import { disk } from "../fs/disk.ts";
 import { statOf } from "../fs/files.ts";
 import { connect, type Connection } from "../pg/connection.ts";
-import { preflight, walLevelTooLow } from "../pg/preflight.ts";
+import { preflight } from "../pg/preflight.ts";
 import { checkSlotName, identifySystem } from "../pg/replication.ts";
 import { resolveSettings, withoutSecrets } from "../pg/settings.ts";
 import { createNamedSlot, dropSlotOnceFree, ensureSlot } from "../pg/slot.ts";
@@ -15,7 +15,7 @@ import { seedMirror } from "../seed/seed.ts";
 import { requireSameSystem } from "../sources/server_history.ts";
 import { ServerSource } from "../sources/server_source.ts";
 import type { Server, Source } from "../sources/source.ts";
-import type { Cursor } from "./cursor.ts";
+import { type Cursor, restartLsnOf } from "./cursor.ts";
 import type { Job, Misfit, Upstream } from "./job.ts";
 import type { StateFolder } from "./state_folder.ts";
 
@@ -64,7 +64,7 @@ export class ServerUpstream implements Upstream {
     const resumed = state.cursor;
     const slot = resumed ? resumed.slot : this.#wantedSlot();
     const checks = await job.serverChecks?.(state);
-    const needs = { isLogical: job.decodesRows, senders: WAL_SENDERS, slot, checks };
+    const needs = { decodesRows: job.decodesRows, senders: WAL_SENDERS, slot, checks };
     const connection = await preflight(conninfo, needs, log.warn);
     let isNewSlot = false;
     try {
@@ -78,7 +78,8 @@ export class ServerUpstream implements Upstream {
         await seed(state, job, this.#options, connection.database);
       requireSameSystem(connection, server, mirror.cluster);
       await job.checkCatalog?.(mirror);
-      await state.begin(state.cursor!, mirror, connection.database);
+      const redoLsn = job.decodesRows ? mirror.redoLsn : undefined;
+      await state.begin(state.cursor!, mirror, connection.database, redoLsn);
     } catch (error) {
       const made = isNewSlot ? state.cursor?.slot : undefined;
       if (!resumed) await undo(state, connection, made, error);
@@ -112,7 +113,7 @@ export class ServerUpstream implements Upstream {
       retries: waitsForServer ? "always" : "once connected",
       onWarning: log.warn,
       onEvent: log.info,
-    }, isTemporary ? undefined : progress!.points[0].lsn);
+    }, isTemporary ? undefined : restartLsnOf(progress!));
   }
 
   /** The slot of a new state. An empty name matches no slot, and stands for one that is yet to be named. */
@@ -163,7 +164,6 @@ async function seed(
     onProgress: log.progress,
   });
   disk.remove(state.scratchPath);
-  if (decodesRows && !mirror.transactions.isLogical) throw walLevelTooLow("replica", "logical");
   if (decodesRows && mirror.database === undefined) {
     const { message, remedy } = noSuchDatabase(mirror.view(0).databases(), database);
     throw new WalsieveError(

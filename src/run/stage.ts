@@ -78,6 +78,8 @@ export interface Hold {
   readonly isFree: () => boolean;
   /** The transactions that are open there, and that the stage can take up without that WAL. */
   readonly open?: RestartPoint["open"];
+  /** If the stage may need pages from before that position: the redo point where their images start. */
+  readonly redoLsn?: Lsn;
 }
 
 export interface StageReport {

@@ -102,11 +102,15 @@ export class StateFolder {
     this.cursor = cursor;
   }
 
-  /** Ends the set-up: the mirror's position becomes the first restart point. */
-  async begin(cursor: Cursor, mirror: Mirror, database: string): Promise<void> {
+  /**
+   * Ends the set-up: the mirror's position becomes the first restart point.
+   *
+   * @param redoLsn Where the WAL must be kept from, for its pages.
+   */
+  async begin(cursor: Cursor, mirror: Mirror, database: string, redoLsn?: Lsn): Promise<void> {
     const { lsn } = mirror;
     await this.saveMirror(mirror);
-    const points = [{ lsn, safeLsn: lsn, serial: 0 }];
+    const points = [{ lsn, safeLsn: lsn, redoLsn, serial: 0 }];
     const progress = { database, doneLsn: lsn, timelines: [], points, outputs: {} };
     await this.save({ ...cursor, progress });
   }

@@ -3,8 +3,8 @@
 import { segmentOn } from "../archive/gap_filler.ts";
 import { LSN_TEXT, v } from "../base/json.ts";
 import type { ToastCounts } from "../toast/counts.ts";
-import { formatLsn, type Lsn } from "../wal/lsn.ts";
-import type { Cursor } from "./cursor.ts";
+import { formatLsn, type Lsn, minLsn } from "../wal/lsn.ts";
+import { type Cursor, restartLsnOf } from "./cursor.ts";
 import { deliveredLsn, problemOf } from "./health.ts";
 import { bytesBehind, type Monitor } from "./monitor.ts";
 import { SAVED_CHANGES } from "./saved_changes.ts";
@@ -99,7 +99,7 @@ export function statusOf(
   const progress = cursor?.progress;
   const text = (lsn: Lsn | undefined): string | undefined =>
     lsn === undefined ? lsn : formatLsn(lsn);
-  const restart_lsn = text(progress?.points[0].lsn);
+  const restart_lsn = text(progress && restartLsnOf(progress));
   const problem = problemOf(live, monitors);
   const status: Status = {
     ...live,
@@ -125,5 +125,6 @@ function restartSegmentOf({ archive, progress }: Cursor): string | undefined {
   if (!archive || !progress?.timelines.length) return undefined;
   const [{ lsn }] = progress.points;
   const neededLsn = lsn === archive.catalog.lsn ? archive.neededFromLsn : lsn;
-  return segmentOn(progress.timelines, neededLsn, archive.segmentBytes);
+  const earliestLsn = minLsn(neededLsn, restartLsnOf(progress));
+  return segmentOn(progress.timelines, earliestLsn, archive.segmentBytes);
 }

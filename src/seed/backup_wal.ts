@@ -10,7 +10,7 @@ import { firstRecordFrom, type WalBatch } from "../wal/batch.ts";
 import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
 import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
 import { RecordReader } from "../wal/record.ts";
-import { readBackupEnd } from "../wal/records/xlog.ts";
+import { fullPageWritesAfter, readBackupEnd } from "../wal/records/xlog.ts";
 import { XlogOp } from "../wal/rmgr.ts";
 import { segmentName, segmentStart } from "../wal/segment_name.ts";
 import { CONTROL_FILE, type DataFolder } from "./data_folder.ts";
@@ -29,6 +29,12 @@ export interface WalReader {
 /** Where a backup's WAL is if its own `pg_wal` lacks it: among these paths, or with a server. */
 export type WalOrigin = readonly string[] | ((cluster: ClusterInfo, startLsn: Lsn) => WalReader);
 
+/** A folder of segments, and the timeline to follow through it. */
+export interface ArchiveLine {
+  readonly folder: string;
+  readonly timeline: number;
+}
+
 export class BackupWal {
   /** After a replay: where this WAL ends, its last record, and that record's timeline. */
   endLsn: Lsn = 0n;
@@ -40,7 +46,19 @@ export class BackupWal {
     readonly startLsn: Lsn,
     /** Undefined for a primary's backup, whose end is a record. */
     readonly stopLsn: Lsn | undefined,
+    /** Whether no backup was in progress. Then all the WAL is replayed, and must have every image. */
+    readonly isUnannounced = false,
   ) {}
+
+  /** For files that were copied from a running server before the WAL in `archive` was. */
+  static async sinceCheckpoint(folder: DataFolder, archive: ArchiveLine): Promise<BackupWal> {
+    const { redoLsn, cluster } = folder.control;
+    const fromLsn = segmentStart(redoLsn, cluster.segmentBytes);
+    const { timeline } = archive;
+    const plan = await planRun([archive.folder], { timeline, bounds: { fromLsn } }) as FilePlan;
+    if (plan.files[0].lsn !== fromLsn) throw missingWal(folder, "a checkpoint has removed it");
+    return new BackupWal(() => new RunReader(plan), redoLsn, undefined, true);
+  }
 
   /** Finds the WAL that a folder needs. A cleanly stopped primary needs none. */
   static async of(folder: DataFolder, origin: WalOrigin): Promise<BackupWal | undefined> {
@@ -102,6 +120,11 @@ export class BackupWal {
           // segment, so users need not keep this one.
           if (hasEnded) return isXlog(record, XlogOp.switch) ? this.#endAt(record) : undefined;
           visit(record);
+          if (this.isUnannounced) {
+            if (fullPageWritesAfter(record) === false) throw lacksImages(record);
+            if (index === count - 1) this.#endAt(record);
+            continue;
+          }
           hasEnded = this.stopLsn === undefined
             ? isXlog(record, XlogOp.backupEnd) && readBackupEnd(record).startpoint === this.startLsn
             : endOf(record) >= this.stopLsn;
@@ -114,7 +137,7 @@ export class BackupWal {
       if (error instanceof WalsieveError) error.position.lsn ??= record.batch && record.lsn;
       throw reader.locate(error);
     }
-    if (!hasEnded) {
+    if (!hasEnded && !this.isUnannounced) {
       throw missingWal(folder, `it ends at ${formatLsn(this.endLsn)}, before the backup does`);
     }
   }
@@ -135,6 +158,14 @@ function foldersWith(segment: string, folder: DataFolder, walPaths: readonly str
     listFolder(path).some(({ kind, name }) =>
       kind === "segment" && name.slice(8) === segment.slice(8)
     )
+  );
+}
+
+function lacksImages(record: RecordReader): WalsieveError {
+  return record.fault(
+    "CATALOG_INVALID",
+    "Expected full_page_writes=on since the last checkpoint, found it off",
+    "Take a snapshot or a base backup",
   );
 }
 

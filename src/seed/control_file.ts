@@ -5,7 +5,6 @@ import { crc32c } from "../wal/crc32c.ts";
 import type { Layout } from "../wal/layouts.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
-import { WAL_LEVEL_LOGICAL } from "../wal/records/xlog.ts";
 
 /** What a seed and the shadow need of `ControlFileData`. */
 export interface Control {
@@ -19,7 +18,7 @@ export interface Control {
   readonly timeline: number;
   /** As of the checkpoint. */
   readonly nextXid: number;
-  readonly isLogical: boolean;
+  readonly walLevel: number;
   /** On a standby, how far WAL must be replayed for the files to agree. */
   readonly minRecoveryLsn: Lsn;
   readonly minRecoveryTimeline: number;
@@ -47,7 +46,7 @@ export function parseControl(bytes: Uint8Array, layout: Layout): Control | undef
     redoLsn: view.getBigUint64(40, true),
     timeline: view.getUint32(48, true),
     nextXid: view.getUint32(64, true),
-    isLogical: view.getUint32(172, true) === WAL_LEVEL_LOGICAL,
+    walLevel: view.getUint32(172, true),
     minRecoveryLsn: view.getBigUint64(136, true),
     minRecoveryTimeline: view.getUint32(144, true),
     pageBytes: view.getUint32(216, true),

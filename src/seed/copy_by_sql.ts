@@ -43,15 +43,7 @@ export async function copyBySql(
       if (!(error instanceof ServerError)) throw error;
     });
   await connection.query("SELECT pg_backup_start('walsieve snapshot', true)");
-  await server.fetch("PG_VERSION");
-  await server.fetch(CONTROL_FILE);
-  const folder = new DataFolder(path);
-  for (const place of await server.databaseFolders(folder)) {
-    await server.fetchCatalogs(folder, place);
-  }
-  for (const log of LOG_FOLDERS) {
-    for (const name of await server.list(log)) await server.fetch(`${log}/${name}`);
-  }
+  const folder = await server.fetchAll();
   // Fetched again last: on a standby, its minimum recovery point must cover the other files.
   await server.fetch(CONTROL_FILE);
   const [[stop, label]] = await connection.query(
@@ -74,10 +66,32 @@ export async function copyBySql(
   }
 }
 
+/** Copies the files with no backup in progress. They need the WAL from the last redo point on. */
+export async function copyFilesBySql(connection: Connection, path: string): Promise<void> {
+  const server = new ServerFiles(connection, path);
+  await server.fetchAll();
+  // After a restart, no RUNNING_XACTS record may have listed the prepared transactions yet.
+  for (const name of await server.list("pg_twophase")) {
+    await writeScratchFile(`${path}/pg_twophase/${name}`, [new Uint8Array()]);
+  }
+}
+
 class ServerFiles {
   readonly #fetched = new Set<string>();
 
   constructor(readonly connection: Connection, readonly path: string) {}
+
+  /** The control file comes first, so that no other is older than its checkpoint. */
+  async fetchAll(): Promise<DataFolder> {
+    await this.fetch("PG_VERSION");
+    await this.fetch(CONTROL_FILE);
+    const folder = new DataFolder(this.path);
+    for (const place of await this.databaseFolders(folder)) await this.fetchCatalogs(folder, place);
+    for (const log of LOG_FOLDERS) {
+      for (const name of await this.list(log)) await this.fetch(`${log}/${name}`);
+    }
+    return folder;
+  }
 
   async list(folder: string): Promise<string[]> {
     return (await listServerFolder(this.connection, folder)).filter((name) =>

@@ -25,7 +25,7 @@ import { DataFolder } from "./data_folder.ts";
 import { hasRightChecksum } from "./page_checksum.ts";
 import { RunningTransactions } from "./running_transactions.ts";
 import type { Narrow } from "./snapshot.ts";
-import { BackupWal, type WalOrigin } from "./backup_wal.ts";
+import { type ArchiveLine, BackupWal, type WalOrigin } from "./backup_wal.ts";
 
 /** A catalog file that is being loaded. */
 interface Restoring {
@@ -45,6 +45,12 @@ export async function restoreMirror(
   return await new Restore(folder, await BackupWal.of(folder, wal)).run(narrow);
 }
 
+/** For files that were copied with no backup in progress, before the WAL in `archive` was. */
+export async function restoreSinceCheckpoint(path: string, archive: ArchiveLine): Promise<Mirror> {
+  const folder = new DataFolder(path);
+  return await new Restore(folder, await BackupWal.sinceCheckpoint(folder, archive)).run();
+}
+
 class Restore {
   readonly #folder: DataFolder;
   readonly #wal: BackupWal | undefined;
@@ -57,13 +63,15 @@ class Restore {
   readonly #lockers = new Map<string, number>();
 
   constructor(folder: DataFolder, wal: BackupWal | undefined) {
-    const { cluster, checkpointLsn, isLogical, nextXid } = folder.control;
+    const { cluster, checkpointLsn, redoLsn, walLevel, nextXid } = folder.control;
     this.#folder = folder;
     this.#wal = wal;
     this.#mirror = new Mirror({ cluster, lsn: checkpointLsn, isComplete: true, scope: "all" });
     this.#log = new CommitLog(folder);
     this.#mirror.transactions.history = this.#log;
-    this.#mirror.transactions.isLogical = isLogical;
+    this.#mirror.transactions.walLevel = walLevel;
+    // A backup's WAL has a checkpoint of its own.
+    this.#mirror.redoLsn = redoLsn;
     this.#running = new RunningTransactions(nextXid, folder.preparedXids());
   }
 

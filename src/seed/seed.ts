@@ -11,11 +11,11 @@ import { quoteIdentifier } from "../pg/quote.ts";
 import { SqlState } from "../pg/server_error.ts";
 import { layoutOfMajor } from "../wal/layouts.ts";
 import { copyByReplication } from "./copy_by_replication.ts";
-import { copyBySql, FILE_FUNCTIONS, mayReadFiles } from "./copy_by_sql.ts";
+import { copyBySql, copyFilesBySql, FILE_FUNCTIONS, mayReadFiles } from "./copy_by_sql.ts";
 import { learnMonetary } from "./learn_monetary.ts";
-import { restoreMirror } from "./restore.ts";
+import { restoreMirror, restoreSinceCheckpoint } from "./restore.ts";
 import type { Narrow } from "./snapshot.ts";
-import type { WalOrigin } from "./backup_wal.ts";
+import type { ArchiveLine, WalOrigin } from "./backup_wal.ts";
 import { withScratchFolder } from "../fs/pending_file.ts";
 
 export interface SeedOptions {
@@ -36,6 +36,7 @@ export interface Seed {
 
 /** BASE_BACKUP can take three passes to find rewritten catalogs; the rest are for bad luck. */
 const MAX_ATTEMPTS = 8;
+const ATTEMPTS_WITHOUT_CHECKPOINT = 3;
 /** Errors that activity on the server can cause, so that another attempt may succeed. */
 const PASSING: readonly ErrorCode[] = [
   "CATALOG_INVALID",
@@ -50,8 +51,7 @@ export function seedMirror(conninfo: string, options: SeedOptions = {}): Promise
   return retry((attempt) => trySeed(conninfo, options, wanted, attempt === 1), {
     firstMilliseconds: 100,
     maxMilliseconds: Infinity,
-    mayPass: (error, attempt) =>
-      attempt < MAX_ATTEMPTS && error instanceof WalsieveError && PASSING.includes(error.code),
+    mayPass: (error, attempt) => attempt < MAX_ATTEMPTS && mayPass(error),
     onRetry: (error) =>
       onWarning?.({ code: "SNAPSHOT_RETRY", message: `${reasonOf(error)}. Trying again` }),
   });
@@ -82,11 +82,51 @@ async function trySeed(
     }
     return await restoreMirror(path, streamsWal ? streamed(conninfo, onWarning) : [], narrow);
   }).finally(() => connection.close());
-  const databases = mirror.view(0).databases();
-  mirror.database = databases.find(({ name }) => name === connection.database)?.oid;
+  await finish(mirror, conninfo, connection.database);
+  return { mirror, method };
+}
+
+/**
+ * Takes a mirror with no backup, and so with no checkpoint, for a role that may read files. Every page
+ * that has changed since the last redo point has an image in the WAL, which makes the files consistent.
+ * Returns undefined if that does not work, as with `full_page_writes=off`.
+ *
+ * @param copyWal Brings an archive of the server's WAL up to now.
+ */
+export async function seedWithoutCheckpoint(
+  conninfo: string,
+  { scratchFolder }: Pick<SeedOptions, "scratchFolder">,
+  copyWal: () => Promise<ArchiveLine>,
+): Promise<Mirror | undefined> {
+  const attempt = (): Promise<Mirror> =>
+    withScratchFolder("seed", scratchFolder, async (path) => {
+      const database = await withConnection(conninfo, {}, async (connection) => {
+        await copyFilesBySql(connection, path);
+        return connection.database;
+      });
+      const mirror = await restoreSinceCheckpoint(path, await copyWal());
+      await finish(mirror, conninfo, database);
+      return mirror;
+    });
+  try {
+    return await retry(attempt, {
+      firstMilliseconds: 100,
+      mayPass: (error, count) => count < ATTEMPTS_WITHOUT_CHECKPOINT && mayPass(error),
+    });
+  } catch (error) {
+    if (mayPass(error)) return undefined;
+    throw error;
+  }
+}
+
+function mayPass(error: unknown): boolean {
+  return error instanceof WalsieveError && PASSING.includes(error.code);
+}
+
+async function finish(mirror: Mirror, conninfo: string, database: string): Promise<void> {
+  mirror.database = mirror.view(0).databases().find(({ name }) => name === database)?.oid;
   mirror.monetary = {};
   if (mirror.scope !== "none") await learnMonetary(conninfo, mirror);
-  return { mirror, method };
 }
 
 function streamed(conninfo: string, onWarning?: WarningHandler): WalOrigin {

@@ -11,6 +11,8 @@ import {
 } from "../fs/frame_file.ts";
 import { checked, INTEGER, parseJson, UINT32, UINT64, v } from "../base/json.ts";
 import { layoutOfMajor } from "../wal/layouts.ts";
+import { WalLevel } from "../wal/records/xlog.ts";
+import { xidPrecedes } from "../wal/xid.ts";
 import type { MirrorHeap } from "../catalog/heap.ts";
 import { Mirror, type ShapeScope } from "../catalog/mirror.ts";
 import { MONEY_DIGITS } from "../catalog/monetary.ts";
@@ -92,11 +94,15 @@ const SAVED_MIRROR = v.object({
   database: v.optional(UINT32),
   seededFiles: UINT32,
   isLogical: v.optional(v.boolean(), true),
+  isMinimal: v.optional(v.boolean()),
+  redoLsn: v.optional(UINT64),
   /** The transactions that were running at the snapshot: `runningAtSnapshot`. */
   seam: v.optional(RUNNING_XACTS),
   tops: PAIRS,
   aborted: NUMBERS,
   prepared: v.optional(NUMBERS),
+  /** Whether `prepared` has subtransactions too, which version 0.1.0 left out. */
+  hasPreparedMembers: v.optional(v.boolean()),
   updaters: PAIRS,
   activity: v.array(v.tuple([INTEGER, ACTIVITY])),
   directories: v.array(SAVED_DIRECTORY),
@@ -135,11 +141,14 @@ export function* encodeMirror(mirror: Mirror): Generator<Uint8Array> {
     database: mirror.database,
     seededFiles: mirror.seededFiles,
     isLogical: transactions.isLogical,
+    isMinimal: transactions.walLevel === WalLevel.minimal,
+    redoLsn: mirror.redoLsn?.toString(),
     seam: running &&
       { ...running, lsn: String(running.lsn), firstLinkedLsn: String(running.firstLinkedLsn) },
     tops: [...transactions.tops],
     aborted: [...transactions.aborted],
     prepared: [...transactions.prepared],
+    hasPreparedMembers: true,
     updaters: [...transactions.updaters],
     activity: [...mirror.rule.activity],
     directories,
@@ -175,12 +184,14 @@ export function decodeMirror(nextFrame: NextFrame, narrow?: Narrow): Mirror {
   if (!layoutOfMajor(major)) throw new RangeError(`PostgreSQL ${major} is not supported`);
   const mirror = new Mirror({ cluster: { major, segmentBytes, systemId }, lsn, isComplete, scope });
   mirror.previousLsn = saved.previousLsn;
+  mirror.redoLsn = saved.redoLsn;
   mirror.timeline = saved.timeline;
   mirror.monetary = saved.monetary;
   mirror.database = saved.database;
   mirror.seededFiles = saved.seededFiles;
   const { transactions } = mirror;
-  transactions.isLogical = saved.isLogical;
+  if (saved.isMinimal) transactions.walLevel = WalLevel.minimal;
+  else if (!saved.isLogical) transactions.walLevel = WalLevel.replica;
   transactions.runningAtSnapshot = saved.seam;
   for (const [subxid, top] of saved.tops) transactions.tops.set(subxid, top);
   for (const xid of saved.aborted) transactions.aborted.add(xid);
@@ -207,6 +218,9 @@ export function decodeMirror(nextFrame: NextFrame, narrow?: Narrow): Mirror {
     }
   }
   for (const xid of saved.prepared ?? transactions.writers) transactions.prepared.add(xid);
+  for (const xid of saved.hasPreparedMembers ? [] : transactions.writers) {
+    if (saved.prepared?.some((top) => xidPrecedes(top, xid))) transactions.prepared.add(xid);
+  }
   return mirror;
 }
 

@@ -130,6 +130,11 @@ export class ArchiveSource implements Source {
     }
   }
 
+  reread(from: Lsn, to: Lsn): AsyncIterable<WalBatch> {
+    return ReadableStream.from(this.#chunksAgain(from, to))
+      .pipeThrough(new WalkStream({ lendsBuffers: true, allowPartial: true }));
+  }
+
   locate(error: unknown): unknown {
     if (!(error instanceof WalsieveError) || !this.#isOpen) return error;
     const { position } = error;
@@ -186,6 +191,16 @@ export class ArchiveSource implements Source {
       }
     }
     throw new Interruption();
+  }
+
+  async *#chunksAgain(from: Lsn, to: Lsn): AsyncGenerator<Uint8Array, void> {
+    const archive = this.#archive;
+    await this.#list();
+    let lsn = segmentStart(to, this.#options.cluster.segmentBytes);
+    while (lsn > from && archive.fileAt(lsn - this.#segmentBytes)) lsn -= this.#segmentBytes;
+    for (let file; (file = archive.fileAt(lsn)) && (yield* this.#read(file, lsn));) {
+      lsn += this.#segmentBytes;
+    }
   }
 
   /** Gives what the file has so far, and returns whether the segment is complete. */

@@ -1,7 +1,8 @@
 // The WAL of the files or the pipe that a user has named.
 
-import type { RunPlan } from "../archive/plan.ts";
+import type { FilePlan, RunPlan } from "../archive/plan.ts";
 import { type RunOptions, RunReader } from "../archive/run_reader.ts";
+import type { SegmentFile } from "../archive/segment_file.ts";
 import type { History } from "../archive/timelines.ts";
 import { endLsnOf, recordsFrom, recordsUpTo, type WalBatch } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
@@ -12,6 +13,8 @@ export interface FileSourceOptions extends RunOptions {
   readonly resumeLsn?: Lsn;
   /** Stop before the first record at or after this. There is always at least one batch. */
   readonly stopLsn?: Lsn;
+  /** Gives a plan that has the earlier files too, in case they are needed for their pages. */
+  readonly planAll?: () => Promise<RunPlan>;
 }
 
 export class FileSource implements Source {
@@ -22,12 +25,16 @@ export class FileSource implements Source {
   readonly endLsn: Lsn = 0n;
   readonly drainedLsn: Lsn = 0n;
   readonly reader: RunReader;
+  readonly reread: Source["reread"];
   readonly #batches: AsyncGenerator<WalBatch, void>;
 
   constructor(plan: RunPlan, options: FileSourceOptions) {
     this.reader = new RunReader(plan, options);
     this.#batches = this.#read(options);
     if (plan.stream !== undefined || !plan.cluster || plan.files.length === 0) return;
+    this.reread = async function* (from, to) {
+      yield* rereadFiles(await options.planAll?.() as FilePlan ?? plan, from, to, options.partial);
+    };
     this.startLsn = (plan.before[0] ?? plan.files[0]).lsn;
     this.endLsn = plan.files.at(-1)!.lsn + BigInt(plan.cluster.segmentBytes);
   }
@@ -62,4 +69,30 @@ export class FileSource implements Source {
       if (stopLsn !== undefined && endLsnOf(batch) >= stopLsn) return;
     }
   }
+}
+
+function rereadFiles(
+  plan: FilePlan,
+  from: Lsn,
+  to: Lsn,
+  partial: boolean | undefined,
+): AsyncIterable<WalBatch> {
+  const files = [...plan.before, ...plan.files];
+  const first = unbrokenFrom(files, plan.cluster!.segmentBytes, from, to);
+  return new RunReader({ ...plan, before: [], files: files.slice(first) }, { partial }).batches();
+}
+
+/** The index of the file that holds `from`, or of the first after the last gap before `to`. */
+export function unbrokenFrom(
+  files: readonly SegmentFile[],
+  segmentBytes: number,
+  from: Lsn,
+  to: Lsn,
+): number {
+  let first = Math.max(0, files.findLastIndex(({ lsn }) => lsn <= to));
+  for (; first > 0 && files[first].lsn > from; first--) {
+    const { lsn, isSingle } = files[first - 1];
+    if (isSingle !== false && lsn + BigInt(segmentBytes) < files[first].lsn) break;
+  }
+  return first;
 }

@@ -1,8 +1,10 @@
 // The WAL of a running server, with a slot that follows the cursor.
 
 import type { History } from "../archive/timelines.ts";
+import { WalsieveError } from "../base/errors.ts";
 import type { WalBatch } from "../wal/batch.ts";
 import { type Lsn, maxLsn, minLsn } from "../wal/lsn.ts";
+import { segmentStart } from "../wal/segment_name.ts";
 import { type LiveOptions, LiveWal } from "./live_wal.ts";
 import { RestartWatch } from "./restart_watch.ts";
 import type { SavedPosition, Server, Source, SourceReport, SourceStart } from "./source.ts";
@@ -15,7 +17,7 @@ export class ServerSource implements Source {
   readonly #closing = new AbortController();
   #live: LiveWal | undefined;
 
-  /** @param restartLsn Where the next run would start to read. Undefined if there will be none. */
+  /** @param restartLsn The earliest WAL that the next run may read. Undefined if there will be none. */
   constructor(options: LiveOptions, restartLsn: Lsn | undefined) {
     this.server = { conninfo: options.conninfo, archive: options.archive };
     this.#options = options;
@@ -43,6 +45,55 @@ export class ServerSource implements Source {
 
   batches(): AsyncIterator<WalBatch, void> {
     return this.#live!.batches();
+  }
+
+  async *reread(from: Lsn, to: Lsn): AsyncGenerator<WalBatch, void> {
+    const { segmentBytes } = this.#options.cluster;
+    let lsn = segmentStart(from, segmentBytes);
+    if (!await this.#has(lsn)) {
+      // The server removes its oldest segments first, so bisecting finds the first that is left.
+      let goneLsn = lsn;
+      lsn = segmentStart(to, segmentBytes);
+      while (lsn - goneLsn > segmentBytes) {
+        const middle = segmentStart((goneLsn + lsn) / 2n, segmentBytes);
+        if (await this.#has(middle)) lsn = middle;
+        else goneLsn = middle;
+      }
+    }
+    const { live, close } = this.#beside(lsn);
+    try {
+      yield* live.batches();
+    } finally {
+      await close();
+    }
+  }
+
+  /** Whether the server or its archive has the segment that starts here. */
+  async #has(lsn: Lsn): Promise<boolean> {
+    if (lsn === 0n) return false;
+    const { live, close } = this.#beside(lsn);
+    try {
+      await live.connect();
+      return true;
+    } catch (error) {
+      if (error instanceof WalsieveError && error.code === "WAL_GAP") return false;
+      throw error;
+    } finally {
+      await close();
+    }
+  }
+
+  /** Makes a second reader, which has a connection of its own and no slot. */
+  #beside(lsn: Lsn): { live: LiveWal; close: () => Promise<void> } {
+    const live = new LiveWal({ ...this.#options, slot: undefined, onEvent: undefined }, { lsn });
+    const { signal } = this.#closing;
+    const close = (): Promise<void> => {
+      signal.removeEventListener("abort", close);
+      return live.close();
+    };
+    if (signal.aborted) void close();
+    else signal.addEventListener("abort", close);
+    return { live, close };
   }
 
   confirm(saved: SavedPosition): void {

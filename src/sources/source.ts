@@ -23,6 +23,11 @@ export interface Source {
   open(start: SourceStart): Promise<void>;
   /** Each batch is valid until the next is asked for. */
   batches(): AsyncIterator<WalBatch, void>;
+  /**
+   * Reads WAL again, beside `batches`: from the segment of `from` on, or from as far before `to` as it has
+   * WAL with no gap. The caller stops at `to`. A pipe cannot do this.
+   */
+  readonly reread?: (from: Lsn, to: Lsn) => AsyncIterable<WalBatch>;
   /** A cursor has been saved, so the source may let go of the WAL that it does not need. */
   confirm?(saved: SavedPosition): void;
   /** Adds to an error the file and offset of its LSN. */
@@ -50,7 +55,7 @@ export interface SourceStart {
 }
 
 export interface SavedPosition {
-  /** Where the next run would start to read. */
+  /** The earliest WAL that the next run may read. */
   readonly restartLsn: Lsn;
   /** The output of the WAL before this is durable. */
   readonly doneLsn: Lsn;

@@ -2,9 +2,9 @@
 //
 // A value is looked for in the row's old image, among those that its own transaction wrote, in the
 // window, and last in the reader. Reads run ahead of printing, and the order of changes is kept.
+// An old row from a page has the same pointer as the new row, so the value that is added serves both.
 
-import { StoredBatch, type Transaction } from "../decode/change_batch.ts";
-import type { ChangeLog } from "../decode/change_log.ts";
+import { type CommitDetails, StoredBatch, type Transaction } from "../decode/change_batch.ts";
 import { Action, EntryCursor } from "../decode/entry.ts";
 import type { DecodedEvent } from "../decode/events.ts";
 import { locatorOf } from "../decode/toast_chunks.ts";
@@ -42,7 +42,7 @@ export interface ResolverOptions {
   readonly gate: Gate;
   readonly counts: ToastCounts;
   /** For a store that is written to: takes what a committed transaction did to chunks. */
-  readonly keep?: (events: ChangeLog, transaction: Transaction) => Promise<void>;
+  readonly keep?: (commit: CommitDetails, transaction: Transaction) => Promise<void>;
 }
 
 /** Where the completed changes go. */
@@ -97,7 +97,7 @@ export class Resolver {
           await this.#emit(outlet, MAX_BYTES_IN_FLIGHT);
         }
       }
-      if (event.isLast && chunkEvents) await keep?.(chunkEvents, event.transaction);
+      if (event.isLast && chunkEvents) await keep?.(event.commit!, event.transaction);
       if (event.isLast && values) window.commit(values, event.transaction.commitLsn);
     }
     await this.#emit(outlet, EVERYTHING);

@@ -4,7 +4,9 @@ import { decompressPglz } from "./pglz.ts";
 import { type BlockReference, ImageFlag, type RecordReader } from "./record.ts";
 import { decompressZstd } from "./zstd.ts";
 
-/** Rebuilds the page that a block reference carries an image of. */
+const page = new Uint8Array(PAGE_BYTES);
+
+/** Rebuilds the page that a block reference carries an image of. It is valid until the next call. */
 export function restoreImage(record: RecordReader, block: BlockReference): Uint8Array {
   const flags = block.imageFlags;
   const image = record.data.subarray(block.start, block.start + block.imageBytes);
@@ -17,7 +19,6 @@ export function restoreImage(record: RecordReader, block: BlockReference): Uint8
   if (holeBytes < 0 || holeStart + holeBytes > PAGE_BYTES) {
     throw record.malformed("a page image whose hole lies outside the page");
   }
-  const page = new Uint8Array(PAGE_BYTES);
   const packed = page.subarray(0, PAGE_BYTES - holeBytes);
   if (!unpack(flags, image, packed)) throw record.malformed("a page image that does not unpack");
   page.copyWithin(holeStart + holeBytes, holeStart, packed.length);

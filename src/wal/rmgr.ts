@@ -29,6 +29,7 @@ export const XlogOp = {
   switch: 0x40,
   backupEnd: 0x50,
   parameterChange: 0x60,
+  fullPageWritesChange: 0x80,
   endOfRecovery: 0x90,
   pageImage: 0xb0,
 } as const;
@@ -53,7 +54,8 @@ export const HeapOp = {
   inplace: 0x70,
 } as const;
 
-export const Heap2Op = { multiInsert: 0x50, newCid: 0x70 } as const;
+/** From PostgreSQL 17 on, every type from `prune` to `lastPrune` is a prune record. */
+export const Heap2Op = { prune: 0x10, lastPrune: 0x30, multiInsert: 0x50, newCid: 0x70 } as const;
 export const BtreeOp = { reusePage: 0xd0 } as const;
 export const StorageOp = { create: 0x10, truncate: 0x20 } as const;
 export const DatabaseOp = { createFileCopy: 0x00, createWalLog: 0x10, drop: 0x20 } as const;

@@ -104,6 +104,8 @@ export class RandomDdl implements AsyncDisposable {
   #actors: Actor[] = [];
   readonly #prepared: { name: string; isProbed: boolean }[] = [];
   #count = 0;
+  /** Statements that match this are left out. */
+  excluded: RegExp | undefined;
 
   constructor(readonly cluster: Cluster, readonly random: Random) {}
 
@@ -166,7 +168,7 @@ export class RandomDdl implements AsyncDisposable {
 
   async #change(actor: Actor) {
     const statement = await this.#fill(actor, this.random.pick(STATEMENTS));
-    if (statement) await actor.session.sql(statement);
+    if (statement && !this.excluded?.test(statement)) await actor.session.sql(statement);
   }
 
   async #probe(actor: Actor) {

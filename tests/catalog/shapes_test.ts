@@ -177,7 +177,7 @@ Deno.test("A record gets no shape where the WAL does not show which one it had",
   assert.deepEqual(await countUnknown([afterChange, stillLocked, committed], lsn), [1, 0, 0]);
 });
 
-Deno.test("At wal_level=replica a shape is right or absent", async () => {
+Deno.test("At wal_level=replica a shape is right or undecided", async () => {
   const settings = { wal_level: "replica", max_prepared_transactions: 50 };
   await using cluster = await Cluster.create(majors[0], { archive: true, settings });
   await cluster.sql(ORACLE + FIRST_OBJECTS);
@@ -187,5 +187,6 @@ Deno.test("At wal_level=replica a shape is right or absent", async () => {
   await ddl.run(400);
   await cluster.switchWal();
   const { rows } = await classifyArchive(cluster, { catalog: await openCatalog(path) });
-  assert(compareProbes(rows, ddl.probes).length < ddl.probes.length - 5);
+  const decided = rows.map((row) => row.shape?.undecided ? { ...row, shape: undefined } : row);
+  assert(compareProbes(decided, ddl.probes).length < ddl.probes.length - 5);
 });

@@ -114,6 +114,12 @@ Deno.test("times are read as people and PostgreSQL write them", () => {
   }
   assert.equal(parseTime("2000-01-01 12:00:00.00025+00"), noon + 250n);
   assert.equal(parseTime("2000-01-02 UTC"), 2n * noon);
+  const ago = { "30 seconds ago": 30, "10 min ago": 600, "1 Hour ago": 3600, "2 days ago": 172800 };
+  for (const [text, seconds] of Object.entries(ago)) {
+    const then = () => parseTime(new Date(Date.now() - seconds * 1000).toJSON());
+    const [earliest, time, latest] = [then(), parseTime(text), then()];
+    assert(earliest <= time && time <= latest, text);
+  }
   for (
     const text of [
       "2026-02-30 12:00Z",
@@ -121,6 +127,7 @@ Deno.test("times are read as people and PostgreSQL write them", () => {
       "2026-01-01",
       "01/02/2026 12:00Z",
       "noon",
+      "1 month ago",
       "",
     ]
   ) {

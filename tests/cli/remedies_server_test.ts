@@ -32,14 +32,19 @@ Deno.test("Remedies that take a server", async (test) => {
       Object.entries(segmentsOf(readFolder(archive))).filter(([name]) => name >= first),
     ));
 
-  await test.step("WAL_NOT_LOGICAL", async () => {
+  await test.step("WAL_LEVEL_MINIMAL", async () => {
+    const restartWith = async (settings: Record<string, string | number>) => {
+      await cluster.stop();
+      cluster.configure(settings);
+      await cluster.start();
+    };
     await source.takeSnapshot();
-    await insert(1);
-    const remedy = /^Set wal_level=logical.* restart the source.* take a new snapshot/;
-    await fails(changes(snapshot), "WAL_NOT_LOGICAL", remedy);
-    await cluster.stop();
-    cluster.configure({ wal_level: "logical" });
-    await cluster.start();
+    await restartWith({ wal_level: "minimal", archive_mode: "off", max_wal_senders: 0 });
+    await source.sql("INSERT INTO t VALUES (1)");
+    await restartWith({ wal_level: "replica", archive_mode: "on", max_wal_senders: 10 });
+    await cluster.switchWal();
+    const remedy = /^Set wal_level=replica.* restart the source.* take a new snapshot/;
+    await fails(changes(snapshot), "WAL_LEVEL_MINIMAL", remedy);
     await source.takeSnapshot();
     await insert(2);
     assert.deepEqual(await ids(changes(snapshot)), [2]);
@@ -116,12 +121,14 @@ Deno.test("Remedies that take a server", async (test) => {
     const before = /^Use a snapshot or base backup from before/;
     await fails(changes(snapshot, earlierWal), "CATALOG_TOO_NEW", before);
     assert.deepEqual(await ids(changes(older, earlierWal)), [6]);
-    await fails(changes(snapshot, archive, "--endpos", end), "CATALOG_TOO_NEW", before);
-    assert.deepEqual(await ids(changes(older, archive, "--endpos", end)), [6]);
     const from = (catalog: string, lsn: string) => changes(catalog, archive, "--startpos", lsn);
+    assert.deepEqual(await ids([...from(snapshot, start), "--endpos", end]), [6]);
+    await source.sql("VACUUM FULL pg_type");
+    await source.takeSnapshot();
+    await insert(70);
     const [lsn] = await fails(from(snapshot, start), "CATALOG_TOO_NEW", /or start at (\S+)/);
-    assert.deepEqual(await ids(from(older, start)), [6, 7]);
-    assert.deepEqual(await ids(from(snapshot, lsn)), [7]);
+    assert.deepEqual(await ids(from(older, start)), [6, 7, 70]);
+    assert.deepEqual(await ids(from(snapshot, lsn)), [70]);
   });
 
   await test.step("TRANSACTION_INCOMPLETE", async () => {
@@ -145,7 +152,7 @@ Deno.test("Remedies that take a server", async (test) => {
     await insert(11);
     await fails(changes(snapshot), "TRANSACTION_INCOMPLETE", /^Use a catalog from before it began/);
     assert.deepEqual(await ids(changes(snapshot, archive, skip)), [11]);
-    assert.deepEqual(await ids(changes(older)), [7, 8, 9, 10, 11]);
+    assert.deepEqual(await ids(changes(older)), [70, 8, 9, 10, 11]);
   });
 
   await test.step("VALUE_NO_CODEC and VALUE_ENCODING", async () => {

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { run } from "../../tools/process.ts";
+import { LOGICAL } from "../destinations/levels.ts";
 import { until } from "../run/support.ts";
 import { SET_UP, STEPS } from "./ddl.ts";
 import { majorFor, Replica } from "./replica.ts";
@@ -33,7 +34,7 @@ Deno.test(`each kind of DDL is followed, and a replay of it changes nothing (Pos
 });
 
 Deno.test(`a crash after any statement does no harm (PostgreSQL ${majorFor(1)})`, async () => {
-  await using replica = await Replica.create(majorFor(1));
+  await using replica = await Replica.create(majorFor(1), LOGICAL);
   replica.options = ["--toast", "disabled"];
   const { engine } = replica;
   await replica.sql(SET_UP);

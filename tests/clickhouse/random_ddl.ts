@@ -114,13 +114,31 @@ function definition(random: Random, serial: number) {
   ]);
 }
 
-/** A psql script of that many transactions. */
-export function script(random: Random, firstSerial: number, count: number) {
+/** Takes a table's key away or gives it back, or makes and removes equal rows. */
+function keyless(random: Random) {
+  const table = random.pick(TABLES);
+  const dropKey = `SELECT format('ALTER TABLE ${table} DROP CONSTRAINT %I', conname)
+    FROM pg_constraint WHERE conrelid = '${table}'::regclass AND contype = 'p' \\gexec\n`;
+  return random.pick([
+    dropKey,
+    dropKey,
+    `ALTER TABLE ${table} ADD PRIMARY KEY (id)`,
+    `ALTER TABLE ${table} REPLICA IDENTITY NOTHING`,
+    `INSERT INTO ${table} SELECT * FROM ${table} LIMIT 3`,
+    `DELETE FROM ${table} WHERE (tableoid, ctid) = (SELECT tableoid, ctid FROM ${table} LIMIT 1)`,
+  ]);
+}
+
+/** A psql script of that many transactions. With `losesKeys`, partitions can differ in their keys. */
+export function script(random: Random, firstSerial: number, count: number, losesKeys: boolean) {
   const lines = ["\\set ON_ERROR_STOP off", "\\set ON_ERROR_ROLLBACK on"];
   for (let serial = firstSerial; serial < firstSerial + count; serial++) {
     const statements = Array.from(
       { length: 1 + random.below(14) },
-      () => random.chance(55) ? definition(random, serial) : rows(random, serial),
+      () => {
+        if (losesKeys && random.chance(20)) return keyless(random);
+        return random.chance(55) ? definition(random, serial) : rows(random, serial);
+      },
     );
     lines.push("BEGIN;", ...statements.map((each) => `${each};`));
     lines.push(random.chance(10) ? "ROLLBACK;" : "COMMIT;");

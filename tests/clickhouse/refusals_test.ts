@@ -3,13 +3,14 @@
 import assert from "node:assert/strict";
 import { fitTableName } from "../../src/destinations/clickhouse/names.ts";
 import { quoteName, quoteText } from "../../src/destinations/clickhouse/quote.ts";
+import { LOGICAL } from "../destinations/levels.ts";
 import { newestMajor, testOnOneMajor } from "../support/majors.ts";
 import { Replica } from "./replica.ts";
 
 const LONG = "ж".repeat(31);
 
 testOnOneMajor(2, "nothing that ClickHouse refuses can wedge a database", async (major, t) => {
-  await using replica = await Replica.create(major);
+  await using replica = await Replica.create(major, LOGICAL);
   const { engine, state } = replica;
   let count = 0;
   /** Each step has a database and a state of its own. */

@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { Cluster } from "../../tools/postgres/cluster.ts";
+import { LOGICAL, restartAt } from "../destinations/levels.ts";
 import { walsieve } from "../support/cli.ts";
 import { BIG } from "../support/decoding.ts";
 import { majors, newestMajor, testOnOneMajor } from "../support/majors.ts";
@@ -77,21 +78,20 @@ Deno.test(`starting afresh after pg_upgrade (PostgreSQL ${olderMajor} to ${newes
 });
 
 testOnOneMajor(3, "starting afresh after each fault that asks for it", async (major, t) => {
-  await using replica = await Replica.create(major);
+  await using replica = await Replica.create(major, { settings: { wal_keep_size: "64MB" } });
   const { cluster, engine } = replica;
   const chunks = async () => `copy.${await engine.sql("SHOW TABLES FROM copy LIKE '%chunks%'")}`;
-  const restartAt = async (wal_level: string) => {
-    await cluster.stop();
-    cluster.configure({ wal_level });
-    await cluster.start();
-  };
   await replica.sql(DOC);
   await replica.catchUp("--initial-load");
   const faults: [RegExp, () => Promise<unknown>][] = [
-    [/WAL_NOT_LOGICAL/, async () => {
-      await restartAt("replica");
+    [/WAL_LEVEL_MINIMAL/, async () => {
+      // A server with a slot does not start at this level, so the stream must do without one.
+      await drop(replica);
+      replica.options = ["--no-slot"];
+      await replica.catchUp("--initial-load");
+      await restartAt(cluster, "minimal", { max_wal_senders: 0 });
       await replica.sql("DELETE FROM doc WHERE id = 2; ALTER TABLE doc ADD extra int DEFAULT 3");
-      await restartAt("logical");
+      await restartAt(cluster, "replica", { max_wal_senders: 10 });
     }],
     [/TOAST_UNREADABLE/, async () => {
       await engine.sql(`TRUNCATE ${await chunks()}`);
@@ -110,7 +110,7 @@ testOnOneMajor(3, "starting afresh after each fault that asks for it", async (ma
 });
 
 testOnOneMajor(0, "the sink's other remedies work on a stream that has begun", async (major, t) => {
-  await using replica = await Replica.create(major);
+  await using replica = await Replica.create(major, LOGICAL);
   const follow = async (sql: string, choices: Parameters<Replica["streamHere"]>[0]) => {
     await replica.sql(sql);
     return await replica.streamHere(choices, true);
@@ -118,19 +118,20 @@ testOnOneMajor(0, "the sink's other remedies work on a stream that has begun", a
   await replica.sql(`${DOC} CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE bare AS SELECT 1 id`);
   await follow("", { tables: "t" });
 
-  const refusals = [
-    ["bare", "CLICKHOUSE_NO_KEY", "ALTER TABLE bare ADD PRIMARY KEY (id)"],
-    ["doc", "CLICKHOUSE_UNCHANGED", "ALTER TABLE doc REPLICA IDENTITY FULL"],
-  ];
-  for (const [table, code, mend] of refusals) {
-    await t.step(`${code} for a table that is chosen later`, async () => {
-      const remedy = /choose it once the stream has caught up without it/;
-      await assert.rejects(follow("", { tables: `t,${table}` }), { code, remedy });
-      await follow(mend, { tables: "t" });
-      await follow("", { tables: `t,${table}` });
-      await replica.assertEqual([table]);
-    });
-  }
+  await t.step("CLICKHOUSE_NO_KEY for a table that is chosen later", async () => {
+    const fault = { code: "CLICKHOUSE_NO_KEY", remedy: /Pass --old-rows/ };
+    await assert.rejects(follow("", { tables: "t,bare", oldRows: false }), fault);
+    await follow("", { tables: "t,bare", oldRows: true });
+    await replica.assertEqual(["bare"]);
+  });
+
+  await t.step("CLICKHOUSE_UNCHANGED for a table that is chosen later", async () => {
+    const remedy = /REPLICA IDENTITY FULL, and choose it once the stream has caught up without it/;
+    await assert.rejects(follow("", { tables: "t,doc" }), { code: "CLICKHOUSE_UNCHANGED", remedy });
+    await follow("ALTER TABLE doc REPLICA IDENTITY FULL", { tables: "t" });
+    await follow("", { tables: "t,doc" });
+    await replica.assertEqual(["doc"]);
+  });
 
   const stops = [
     ["k", "CLICKHOUSE_NO_KEY", "CREATE TABLE k AS SELECT 1 a; UPDATE k SET a = 2"],
@@ -144,7 +145,8 @@ testOnOneMajor(0, "the sink's other remedies work on a stream that has begun", a
     await t.step(`${code} in the stream, by leaving the table out`, async () => {
       const script = `${sql}; INSERT INTO t VALUES (${index})`;
       const remedy = /leave the table out with -o tables=/i;
-      await assert.rejects(follow(script, { tables: `t,${table}` }), { code, remedy });
+      const choices = { tables: `t,${table}`, oldRows: false };
+      await assert.rejects(follow(script, choices), { code, remedy });
       await follow("", { tables: "t" });
       await replica.assertEqual(["t"]);
     });

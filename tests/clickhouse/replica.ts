@@ -10,6 +10,7 @@ import type { ChoiceOptions } from "../../src/destinations/clickhouse/choices.ts
 import { quoteName, quoteText } from "../../src/destinations/clickhouse/quote.ts";
 import { Cluster, type ClusterOptions } from "../../tools/postgres/cluster.ts";
 import { rotated } from "../../tools/rotation.ts";
+import { withLevel } from "../destinations/levels.ts";
 import { Running } from "../run/support.ts";
 import { walsieve } from "../support/cli.ts";
 import { majors } from "../support/majors.ts";
@@ -17,6 +18,8 @@ import { Engine } from "./support.ts";
 
 /** Lets `-o tables=` name tables that are yet to be made. */
 export const ANY_NAME = ["-o", "strict-names=off"];
+
+const META = "_version|_is_deleted|_partition_oid|_walsieve_hash|_walsieve_id";
 
 /** The commit chooses the major. Tests with different offsets get different ones. */
 export function majorFor(offset: number) {
@@ -34,7 +37,8 @@ export class Replica implements AsyncDisposable {
   }
 
   static async create(major: number, options: ClusterOptions = {}) {
-    return new Replica(...await Promise.all([Cluster.create(major, options), Engine.create()]));
+    const cluster = Cluster.create(major, withLevel(major, options));
+    return new Replica(...await Promise.all([cluster, Engine.create()]));
   }
 
   sql(script: string) {
@@ -71,7 +75,8 @@ export class Replica implements AsyncDisposable {
    * Returns the warnings, and throws a fault.
    */
   async streamHere(choices: Partial<ChoiceOptions> = {}, copiesRows = false) {
-    const { tables, hasStrictNames = false, appendOnly, asText, hasToast = false } = choices;
+    const { tables, hasStrictNames = false, appendOnly, asText, hasToast = false, oldRows } =
+      choices;
     let warnings = "";
     const log = {
       info() {},
@@ -82,12 +87,13 @@ export class Replica implements AsyncDisposable {
       {
         formatOptions: { "strict-names": hasStrictNames, ...tables && { tables } },
         hasToast,
+        oldRows,
         hasState: true,
         isCursorFinal: false,
         log,
       },
     );
-    const job = new StreamJob({ output, decoding: { initialLoad: copiesRows } });
+    const job = new StreamJob({ output, decoding: { initialLoad: copiesRows, oldRows } });
     const daemon = await makeDaemon(job, {
       conninfo: this.cluster.conninfo(),
       stateDir: this.state,
@@ -106,7 +112,7 @@ export class Replica implements AsyncDisposable {
   }
 
   /** The live rows, with commas between values and spaces between rows. */
-  async live(table: string, columns = "* EXCEPT (_version, _is_deleted, _partition_oid)") {
+  async live(table: string, columns = `* EXCEPT '^(${META})$'`) {
     const text = await this.engine.sql(
       `SELECT ${columns} FROM ${this.database}.${table} FINAL WHERE NOT _is_deleted ORDER BY ALL`,
     );
@@ -144,12 +150,14 @@ export class Replica implements AsyncDisposable {
     ).data;
     const types = new Map(stored.map(([name, type]) => [name, type]));
     assert.deepEqual(
-      [...types.keys()].filter((name) =>
-        !/^_(version|is_deleted|partition_oid)$|_is_null$/.test(name)
-      ),
+      [...types.keys()].filter((name) => !new RegExp(`^(${META})$|_is_null$`).test(name)),
       columns.map(({ name }) => name),
       `the columns of ${target}`,
     );
+    if (columns.length === 0) {
+      const count = await this.live(quoteName(target), "count()");
+      return `SELECT '${target}', count(*), 'not', ${count} FROM ${name} HAVING count(*) <> ${count};`;
+    }
     for (const column of columns) {
       // An array that is kept as text has hex in it already.
       if (column.type === "bytea[]") column.isBytes = types.get(column.name)!.startsWith("Array");
@@ -207,8 +215,8 @@ const SOURCE_TABLES = `
     'target', CASE nspname WHEN 'public' THEN relname::text ELSE nspname || '_' || relname END,
     'isPopulated', relispopulated,
     'columns', (
-      SELECT json_agg(json_build_object('name', attname, 'quoted', quote_ident(attname),
-        'type', format_type(atttypid, atttypmod), 'isBytes', atttypid = 17) ORDER BY attnum)
+      SELECT coalesce(json_agg(json_build_object('name', attname, 'quoted', quote_ident(attname),
+        'type', format_type(atttypid, atttypmod), 'isBytes', atttypid = 17) ORDER BY attnum), '[]')
       FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated <> 'v')))
   FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
   WHERE c.oid >= 16384 AND relkind IN ('r', 'p', 'm') AND NOT relispartition AND relpersistence = 'p'`;

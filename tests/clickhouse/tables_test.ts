@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { connect } from "../../src/pg/connection.ts";
+import { LOGICAL } from "../destinations/levels.ts";
 import { walsieve } from "../support/cli.ts";
 import { BIG } from "../support/decoding.ts";
 import { ANY_NAME, majorFor, Replica } from "./replica.ts";
@@ -108,7 +109,7 @@ Deno.test(`keys, versions and partitions (PostgreSQL ${majorFor(1)})`, async (t)
   );
 
   await t.step("a log has every change to twins", async () => {
-    await follow(`CREATE TABLE k (a int); ALTER TABLE k REPLICA IDENTITY FULL;
+    await follow(`CREATE TABLE k (a int);
       INSERT INTO k VALUES (5), (5); UPDATE k SET a = 6; DELETE FROM k; TRUNCATE k;
       ALTER TABLE k ALTER a TYPE uuid USING NULL; INSERT INTO k VALUES (NULL)`);
     const log = await replica.engine.sql(
@@ -162,13 +163,13 @@ Deno.test(`no rows are lost or left behind by unusual DDL (PostgreSQL ${majorFor
 });
 
 Deno.test(`what cannot be copied is refused, with a remedy that works (PostgreSQL ${majorFor(2)})`, async (t) => {
-  await using replica = await Replica.create(majorFor(2));
-  replica.options = ["--toast", "disabled"];
+  await using replica = await Replica.create(majorFor(2), LOGICAL);
+  replica.options = ["--toast", "disabled", "--no-old-rows"];
 
   await t.step("at the start, which leaves no slot", async () => {
     await replica.sql(
       `CREATE SCHEMA s; CREATE TABLE s.t (id int PRIMARY KEY); CREATE TABLE s_t (id int PRIMARY KEY);
-      CREATE TABLE k (a int); CREATE TABLE d (a int PRIMARY KEY DEFERRABLE); ALTER TABLE d REPLICA IDENTITY FULL;
+      CREATE TABLE k (a int); CREATE TABLE d (a int PRIMARY KEY DEFERRABLE);
       CREATE TABLE long (id int PRIMARY KEY, n int, body text); ${BIG}`,
     );
     await replica.fails(/CLICKHOUSE_CLASH: .* s\.t, public\.s_t/);
@@ -185,7 +186,7 @@ Deno.test(`what cannot be copied is refused, with a remedy that works (PostgreSQ
     await replica.sql(`INSERT INTO long VALUES (1, 0, big(500)); UPDATE long SET n = 1;
       CREATE TABLE twins AS SELECT 5 a FROM generate_series(1, 2); DELETE FROM twins`);
     await replica.fails(
-      /CLICKHOUSE_NO_KEY: Table public\.twins: .* a delete\n.*\n.*--append-only public\.twins/,
+      /CLICKHOUSE_NO_KEY: Table public\.twins: .* a delete .*\n.*\n.*--append-only public\.twins/,
     );
     replica.options.push("--append-only", "public.twins");
     await replica.catchUp();

@@ -29,6 +29,11 @@ const NATIVE = `
     date_trunc('second', any_time()), any_number(30), any_number(300), any_number(4), any_number(18)
   FROM generate_series(1, 500);`;
 
+const TOUCH_ALL = `
+  SELECT format('UPDATE %I SET %I = %2$I', tablename, (SELECT attname FROM pg_attribute
+    WHERE attrelid = quote_ident(tablename)::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum LIMIT 1))
+  FROM pg_tables WHERE schemaname = 'public' AND tablename <> 'nested' \\gexec`;
+
 const ADD_KEYS = `
   SELECT format('ALTER TABLE %I ADD id serial PRIMARY KEY, REPLICA IDENTITY FULL', tablename)
   FROM pg_tables WHERE schemaname = 'public' \\gexec`;
@@ -48,6 +53,11 @@ Deno.test(`every type arrives whole, streamed, rewritten or loaded (PostgreSQL $
     );
   assert.equal(await typesOf("ints"), "Int16 Int32 Int64 UInt32 Bool String String");
   assert.equal(await typesOf("numerics"), "String Decimal(8, 3) String");
+
+  // With no key, the sink's hash of each old row must be the one that ClickHouse has worked out.
+  await replica.sql(TOUCH_ALL);
+  await replica.catchUp();
+  await replica.assertEqual((await replica.tableNames()).filter((name) => name !== "nested"));
 
   await replica.sql(ADD_KEYS);
   await replica.catchUp();

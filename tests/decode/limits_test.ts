@@ -98,28 +98,6 @@ Deno.test("commits from before the catalog are never guessed at", async () => {
   await faultOf(source.print(SHORT, { inputs }), "CATALOG_TOO_NEW");
 });
 
-Deno.test("WAL written below wal_level=logical is refused in so many words", async () => {
-  await using source = await Source.create(newestMajor, { settings: { wal_level: "replica" } });
-  await source.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2), (3)");
-  const ddl = (change: string) =>
-    `BEGIN; ${change}; COMMENT ON TABLE t IS 'x'; ALTER TABLE t SET (fillfactor = 90); COMMIT`;
-  for (
-    const change of [
-      "INSERT INTO t VALUES (4)",
-      "DELETE FROM t WHERE id = 1",
-      ddl("DELETE FROM t WHERE id = 2"),
-      ddl("UPDATE t SET id = -id"),
-      "TRUNCATE t",
-    ]
-  ) {
-    await source.takeSnapshot();
-    await source.sql(change);
-    const fault = await faultOf(source.print(), "WAL_NOT_LOGICAL");
-    assert.match(fault.message, /wal_level=logical/);
-    assert.equal(Reflect.get(fault, "printed"), "");
-  }
-});
-
 Deno.test("a type without a codec stops the run only where it matters", async () => {
   await using source = await Source.create(newestMajor);
   await source.sql(

@@ -12,6 +12,7 @@ import { fromRoot } from "../../tools/root.ts";
 import { replayed, type Running, Site, standbyOf } from "../run/support.ts";
 import { testOnOneMajor } from "../support/majors.ts";
 import { type Adapter, ADAPTERS, commitsIn, SCHEMAS, type Truth } from "./adapters.ts";
+import { levelFor, restartAt, withLevel } from "./levels.ts";
 
 Deno.test("Every destination has an adapter for the contract test", () => {
   const entries = [...Deno.readDirSync(fromRoot("src/destinations"))];
@@ -88,7 +89,7 @@ class Follower {
 
 testOnOneMajor(2, "Every destination keeps the contract", async (major, test) => {
   const settings = { wal_keep_size: "256MB", max_wal_senders: 30, max_replication_slots: 30 };
-  await using first = await Cluster.create(major, { settings });
+  await using first = await Cluster.create(major, withLevel(major, { settings }));
   await first.sql(`CREATE TABLE t (id int PRIMARY KEY, body text);
     INSERT INTO t SELECT g, 'loaded' FROM generate_series(1, 200) g`);
   await using second = await standbyOf(first);
@@ -134,6 +135,17 @@ testOnOneMajor(2, "Every destination keeps the contract", async (major, test) =>
     await each(({ daemon }) => daemon.kill());
     await open.query("INSERT INTO public.t VALUES (501, 'after the kill'); COMMIT");
     await source.write();
+    await each((follower) => follower.restart());
+    await allFollow();
+  });
+
+  await step("level: a change of wal_level is followed, there and back", async () => {
+    const level = levelFor(major);
+    await each(({ daemon }) => daemon.kill());
+    for (const next of [level === "replica" ? "logical" : "replica", level] as const) {
+      await restartAt(first, next);
+      await source.write();
+    }
     await each((follower) => follower.restart());
     await allFollow();
   });

@@ -5,6 +5,7 @@ import { cpSync } from "node:fs";
 import { follow, type FollowOptions, type LiveChange, Timestamp, UNCHANGED } from "../../mod.ts";
 import { freePort } from "../../tools/free_port.ts";
 import { run } from "../../tools/process.ts";
+import { withLevel } from "../destinations/levels.ts";
 import { range, Site } from "../run/support.ts";
 import { walsieve } from "../support/cli.ts";
 import { Scratch } from "../support/fixtures.ts";
@@ -34,7 +35,7 @@ const drainIds = async (site: Site, options?: Partial<FollowOptions>) =>
   (await drain(site, options)).map(idOf);
 
 testOnOneMajor(0, "follow gives again what is not acknowledged", async (major, test) => {
-  await using site = await Site.create(major);
+  await using site = await Site.create(major, withLevel(major));
   assert.deepEqual(await drain(site), []);
 
   await test.step("a loop that never acknowledges ends, and loses nothing", async () => {
@@ -135,7 +136,10 @@ testOnOneMajor(0, "follow gives again what is not acknowledged", async (major, t
 });
 
 testOnOneMajor(1, "follow loads, chooses, and gives typed values", async (major, test) => {
-  await using site = await Site.create(major, { settings: { wal_keep_size: "64MB" } });
+  await using site = await Site.create(
+    major,
+    withLevel(major, { settings: { wal_keep_size: "64MB" } }),
+  );
   const row = (id: number) =>
     `INSERT INTO kinds VALUES (${id}, 9007199254740993, 1.10, '2026-01-02 03:04:05.678901+00',
       '\\x00ff', '{{1,NULL},{3,4}}', '{"a": [1]}');`;
@@ -231,7 +235,7 @@ testOnOneMajor(
   2,
   "follow has a shadow supply long values and print unknown types",
   async (major) => {
-    await using site = await Site.create(major);
+    await using site = await Site.create(major, withLevel(major));
     await site.sql(
       `CREATE EXTENSION seg; ALTER TABLE t ADD odd seg, ALTER body SET STORAGE EXTERNAL;
     INSERT INTO t VALUES (1, repeat('long', 5000))`,

@@ -5,7 +5,7 @@ import { Buffer } from "node:buffer";
 import { gunzipSync } from "node:zlib";
 import type { Mirror } from "../../src/catalog/mirror.ts";
 import type { StoredBatch } from "../../src/decode/change_batch.ts";
-import { Decoder } from "../../src/decode/decoder.ts";
+import { type DecodeOptions, Decoder } from "../../src/decode/decoder.ts";
 import { Classifier } from "../../src/classify/classifier.ts";
 import { Rewriter } from "../../src/sieve/rewriter.ts";
 import { decodeMirror } from "../../src/seed/snapshot.ts";
@@ -40,13 +40,18 @@ export function framesOf(file: Uint8Array) {
 export const WAL = fixture("wal");
 export const SNAPSHOT = framesOf(fixture("snapshot"));
 
-export function freshMirror() {
+export function freshMirror({ frames } = SNAPSHOT) {
   let next = 0;
-  return decodeMirror(() => SNAPSHOT.frames[next++]);
+  return decodeMirror(() => frames[next++]);
 }
 
 /** Classifies, rewrites and decodes, with every option that reads more of the WAL. */
-export function decoded(wal: Uint8Array, mirror: Mirror, pieceBytes?: number) {
+export function decoded(
+  wal: Uint8Array,
+  mirror: Mirror,
+  pieceBytes?: number,
+  more: DecodeOptions = {},
+) {
   const { database } = mirror;
   const options = { database, keepToast: true, toleratesLoss: true, wantsDefinitions: true };
   // A classifier that reports files reads every record, and so takes no verdict from the kernel.
@@ -56,6 +61,7 @@ export function decoded(wal: Uint8Array, mirror: Mirror, pieceBytes?: number) {
     rewrites: true,
     keepsValues: true,
     notesSkipped: true,
+    ...more,
   });
   const classifier = new Classifier({ ...options, mirrors: [mirror], onFile });
   const rewriter = new Rewriter();

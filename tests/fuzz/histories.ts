@@ -1,5 +1,6 @@
 // Writes transactions of any shape out of the corpus's inserts, and decodes them.
 
+import { WalLevel } from "../../src/wal/records/xlog.ts";
 import { Rmgr, XactOp } from "../../src/wal/rmgr.ts";
 import { words } from "../support/wal_builder.ts";
 import { decoded, freshMirror, WAL } from "./corpus.ts";
@@ -27,8 +28,15 @@ export function end(op: "commit" | "abort", xid: number, subxids: readonly numbe
   return { xid, info, rmid: Rmgr.transaction, origin: 0, topXid: 0, blocks: [], main };
 }
 
+export function assignment(top: number, subxids: readonly number[]): Parts {
+  const main = words(top, subxids.length, ...subxids);
+  const [xid, info] = [subxids.at(-1)!, XactOp.assignment];
+  return { xid, info, rmid: Rmgr.transaction, origin: 0, topXid: 0, blocks: [], main };
+}
+
 /** These records change no catalog, so one mirror serves again and again. */
-export function decodedHistory(records: readonly Parts[], mirror = shared) {
+export function decodedHistory(records: readonly Parts[], mirror = shared, isLogical = true) {
   Object.assign(mirror, { lsn, previousLsn }).transactions.tops.clear();
+  mirror.transactions.walLevel = isLogical ? WalLevel.logical : WalLevel.replica;
   return decoded(layOut(WAL, [...PREFIX, ...records.map(assembled)]), mirror);
 }

@@ -60,7 +60,7 @@ export function samplesOf(wal: Uint8Array): Sample[] {
         id: block.id,
         fork: block.fork,
         place: words(block.tablespace, block.database, block.relNumber, block.block),
-        page: block.imageBytes > 0 ? restoreImage(record, block) : undefined,
+        page: block.imageBytes > 0 ? restoreImage(record, block).slice() : undefined,
         data: data.subarray(block.start + block.imageBytes).slice(0, block.dataBytes),
       }));
       const end = start + totalBytes;
@@ -91,7 +91,7 @@ export function assembled({ xid, info, rmid, origin, topXid, blocks, main }: Par
 }
 
 /** Damages a heap page's header, its line pointers or one tuple. */
-function mutatedPage(original: Uint8Array, random: Random) {
+export function mutatedPage(original: Uint8Array, random: Random) {
   const page = original.slice();
   const lines = Math.max(1, Math.min(400, dataView(page).getUint16(12, true) - 24 >> 2));
   const pointer = dataView(page).getUint32(24 + 4 * random.below(lines), true);

@@ -40,6 +40,8 @@ const FLAGS: Record<string, (value: string) => object> = {
   "--end-time": (time) => ({ endTime: parseTime(time) }),
   "--skip-incomplete": () => ({ skipIncomplete: true }),
   "--unknown-as-hex": () => ({ unknownAsHex: true }),
+  "--old-rows": () => ({ oldRows: true }),
+  "--no-old-rows": () => ({ oldRows: false }),
   "--raw-encoding": () => ({ rawEncoding: true }),
   "--money-digits": (digits) => ({ moneyDigits: Number(digits) }),
   "--memory": (megabytes) => ({ memoryBytes: Number(megabytes) * 2 ** 20 }),
@@ -55,7 +57,7 @@ const FLAGS: Record<string, (value: string) => object> = {
 
 /** These are about files, servers and summaries, which the streams do not deal with. */
 const COMMAND_ONLY =
-  /^--(in|timeline|no-siblings|quiet|out-.*|(no-)?manifest|force|state|source|slot|no-slot|archive|log-format|metrics|unset)$/;
+  /^--(in|timeline|no-siblings|quiet|out-.*|(no-)?manifest|force|state|source|copy-dir|slot|no-slot|archive|log-format|metrics|unset|table|key)$/;
 
 const options = (words: string) => words.split(" ").map((option) => `--option=${option}`);
 const json = (words: string) => ["--format=wal2json", ...options(words)];
@@ -158,6 +160,9 @@ Deno.test("the format streams equal `changes` under every option of a format", a
   const texts = [];
   for (const flags of [...DELTAFLOOD_RUNS, ...WAL2JSON_RUNS]) {
     texts.push((await changes(input, flags)).text);
+  }
+  for (const flag of ["--old-rows", "--no-old-rows"]) {
+    texts.push((await changes(input, [flag])).text);
   }
   assert.equal(new Set(["", ...texts]).size, texts.length + 1);
   // The rows of a rewrite follow its truncate.

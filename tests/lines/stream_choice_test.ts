@@ -75,7 +75,8 @@ testOnOneMajor(2, "Only chosen rows hold the slot back", async (major) => {
   await site.sql(`${BIG} CREATE DATABASE other; CREATE TABLE unchosen (body text);
     CREATE TABLE away (id int PRIMARY KEY); CREATE TABLE doomed AS SELECT 9 AS id`);
   const names = ["t", "away", "doomed", "late"];
-  const options = [LOAD, "-o", `tables=${names}`, "-o", "strict-names=off"];
+  // With old rows for its tables that have no key, the slot would stay at the last redo point.
+  const options = [LOAD, "--no-old-rows", "-o", `tables=${names}`, "-o", "strict-names=off"];
   const begin = async (script: string, database = "postgres") => {
     const session = await connect(site.cluster.conninfo(database));
     await session.query(`SET search_path = public; BEGIN; ${script}`);

@@ -5,6 +5,7 @@ import { existsSync } from "node:fs";
 import { pause } from "../../src/base/waiting.ts";
 import { connect } from "../../src/pg/connection.ts";
 import { fromRoot } from "../../tools/root.ts";
+import { withLevel } from "../destinations/levels.ts";
 import { range, Site, standbyOf } from "../run/support.ts";
 import { walsieve } from "../support/cli.ts";
 import { newestMajor, testOnOneMajor, variantFor } from "../support/majors.ts";
@@ -35,7 +36,7 @@ testOnOneMajor(
   2,
   "Loaded rows have the text of streamed ones, whatever the role's settings",
   async (major) => {
-    await using site = await Site.create(major);
+    await using site = await Site.create(major, withLevel(major));
     await site.sql(`CREATE DATABASE latin ENCODING LATIN1 TEMPLATE template0;
     ALTER ROLE postgres SET TimeZone = 'Asia/Tokyo'; ALTER ROLE postgres SET IntervalStyle = iso_8601;
     ALTER ROLE postgres SET bytea_output = escape; ALTER ROLE postgres SET extra_float_digits = -3`);
@@ -90,7 +91,7 @@ testOnOneMajor(
   "A load under writes, DDL and kills joins the stream with no gap and no duplicate",
   async (major) => {
     const random = new Random(major);
-    await using site = await Site.create(major);
+    await using site = await Site.create(major, withLevel(major));
     await site.sql(
       `CREATE TABLE a (id int PRIMARY KEY, n int, pad text); CREATE TABLE log (id serial PRIMARY KEY, n int);
     INSERT INTO a SELECT g, 0, repeat('x', 200) FROM generate_series(1, 150000) g`,
@@ -142,7 +143,7 @@ testOnOneMajor(
   0,
   "The cut goes by what the snapshot sees, not by where a commit is",
   async (major) => {
-    await using site = await Site.create(major);
+    await using site = await Site.create(major, withLevel(major));
     await site.sql(`CREATE TABLE gate (); ${insert(1)}`);
     const [earlier, holder, hidden] = await Promise.all(
       range(1, 3).map(() => connect(site.conninfo)),
@@ -180,7 +181,7 @@ testOnOneMajor(
 );
 
 Deno.test("A table that joins the selection later is loaded then, and a new one is not", async () => {
-  await using site = await Site.create(newestMajor);
+  await using site = await Site.create(newestMajor, withLevel(newestMajor));
   await site.sql(`CREATE TABLE p (id int PRIMARY KEY) PARTITION BY RANGE (id);
     CREATE TABLE p1 PARTITION OF p FOR VALUES FROM (10) TO (20); CREATE TABLE loose (id int PRIMARY KEY);
     CREATE TABLE old (id int PRIMARY KEY); CREATE MATERIALIZED VIEW m AS SELECT 50 AS id;
@@ -227,7 +228,7 @@ Deno.test("A table that joins the selection later is loaded then, and a new one 
 });
 
 Deno.test("A load that cannot be right is refused, and goes through once that is mended", async () => {
-  await using site = await Site.create(newestMajor);
+  await using site = await Site.create(newestMajor, withLevel(newestMajor));
   await site.sql(
     `${insert(1, 2)} CREATE ROLE reader LOGIN REPLICATION; ALTER TABLE t ENABLE ROW LEVEL SECURITY`,
   );
@@ -248,7 +249,7 @@ Deno.test("A load that cannot be right is refused, and goes through once that is
 });
 
 Deno.test("Tables that change their names or their logging have each row once", async () => {
-  await using site = await Site.create(newestMajor);
+  await using site = await Site.create(newestMajor, withLevel(newestMajor));
   const options = [LOAD, "-o", "tables=t,u,v,w", ...LENIENT];
   const create = (name: string) => `TABLE ${name} (id int PRIMARY KEY);`;
   await site.sql(`CREATE ${create("a")} ${insert(1)}`);
@@ -286,7 +287,10 @@ Deno.test("Tables that change their names or their logging have each row once", 
 });
 
 Deno.test("A load can be on a timeline that the stream has yet to enter", async () => {
-  await using site = await Site.create(newestMajor, { settings: { wal_keep_size: "64MB" } });
+  await using site = await Site.create(
+    newestMajor,
+    withLevel(newestMajor, { settings: { wal_keep_size: "64MB" } }),
+  );
   await using standby = await standbyOf(site.cluster);
   await site.sql(insert(1));
   await site.catchUp(LOAD, "-o", "tables=none", ...LENIENT);

@@ -7,6 +7,7 @@ import { Watchdog } from "../../src/load/watchdog.ts";
 import { pause } from "../../src/base/waiting.ts";
 import type { Connection } from "../../src/pg/connection.ts";
 import { copyOut } from "../../src/pg/copy_out.ts";
+import { withLevel } from "../destinations/levels.ts";
 import { idsIn, range, Running, Site } from "../run/support.ts";
 import { open } from "../pg/support.ts";
 import { testOnOneMajor } from "../support/majors.ts";
@@ -17,7 +18,7 @@ testOnOneMajor(
   0,
   "The watchdog ends a load that stalls or blocks, and no other",
   async (major) => {
-    await using site = await Site.create(major);
+    await using site = await Site.create(major, withLevel(major));
     await site.sql(`${FILL}; CREATE ROLE reader LOGIN; GRANT SELECT ON t TO reader`);
     const oid = Number(await site.sql("SELECT 't'::regclass::oid"));
     const limits = { blocking: 1, stalled: 2 };
@@ -83,7 +84,7 @@ testOnOneMajor(
   3,
   "DDL gets past the load of a stopped process, which begins again",
   async (major) => {
-    await using site = await Site.create(major, { segmentMegabytes: 16 });
+    await using site = await Site.create(major, withLevel(major, { segmentMegabytes: 16 }));
     await site.sql(FILL);
     const options = ["--initial-load", "--endpos", "now"];
     await using daemon = new Running(site.args("stream", ...options));

@@ -25,7 +25,7 @@ Deno.test("Control characters in a table's name are escaped", async (test) => {
 
   const runs = {
     "an error": () => walsieve(["changes", ...offline]),
-    "a warning": () => walsieve(["changes", ...offline, "--unknown-as-hex"]),
+    "a warning": () => walsieve(["changes", ...offline, "--unknown-as-hex", "--no-old-rows"]),
     "the plain log": () => site.attempt(),
   };
   for (const [place, run] of Object.entries(runs)) {

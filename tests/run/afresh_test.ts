@@ -42,11 +42,15 @@ testOnOneMajor(1, "Starting afresh works after each fault that needs it", async 
     {
       name: "a wal_level that was lowered for a while",
       async cause() {
-        await restartWith(site, { wal_level: "replica" });
+        // A server that has a slot does not start at minimal.
+        await site.sql("ALTER SYSTEM SET wal_keep_size = '64MB'; SELECT pg_reload_conf()");
+        await dropByHand();
+        await restartWith(site, { wal_level: "minimal", max_wal_senders: 0 });
         await site.sql("UPDATE t SET body = 'unlogged'");
-        await restartWith(site, { wal_level: "logical" });
+        await restartWith(site, { wal_level: "logical", max_wal_senders: 10 });
       },
-      code: "WAL_NOT_LOGICAL",
+      code: "WAL_LEVEL_MINIMAL",
+      check: () => site.sql("ALTER SYSTEM RESET wal_keep_size; SELECT pg_reload_conf()"),
     },
     {
       name: "WAL that is gone",

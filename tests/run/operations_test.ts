@@ -15,7 +15,7 @@ testOnOneMajor(
   "The preflight lists all that is wrong, and its fixes are enough",
   async (major) => {
     await using site = await Site.create(major, {
-      settings: { wal_level: "replica", max_replication_slots: 1 },
+      settings: { wal_level: "replica", full_page_writes: "off", max_replication_slots: 1 },
     });
     const hba = `${site.cluster.data}/pg_hba.conf`;
     Deno.writeTextFileSync(hba, "local all postgres trust\nlocal all all scram-sha-256\n");
@@ -25,7 +25,9 @@ testOnOneMajor(
     const { code, stderr } = await site.attempt();
     assert.equal(code, 1);
     assert.equal(stderr.match(/^ {2}\d\. .*\n {5}fix: /gm)?.length, 4, stderr);
-    for (const topic of [/pg_hba\.conf/, /wal_level/, /REPLICATION/, /max_replication_slots/]) {
+    for (
+      const topic of [/pg_hba\.conf/, /full_page_writes/, /REPLICATION/, /max_replication_slots/]
+    ) {
       assert.match(stderr, topic);
     }
     await site.sql(
@@ -62,10 +64,14 @@ Deno.test("A first run that fails leaves no slot behind", async () => {
   await using site = await Site.create(newestMajor, { settings: { wal_level: "replica" } });
   await using standby = await standbyOf(site.cluster);
   site.conninfo = standby.conninfo();
-  assert.match((await site.attempt()).stderr, /Expected wal_level=logical, found replica/);
+  assert.match((await site.attempt("-o", "tables=none")).stderr, /Created .*slot[^]*TABLE_UNKNOWN/);
   assert.equal(await standby.sql("SELECT count(*) FROM pg_replication_slots"), "0");
+  await site.sql("ALTER SYSTEM SET full_page_writes = off; SELECT pg_reload_conf()");
   site.conninfo = site.cluster.conninfo("nowhere");
-  assert.match((await site.attempt()).stderr, /1\. .*"nowhere" does not exist[^]*2\. .*wal_level/);
+  assert.match(
+    (await site.attempt()).stderr,
+    /1\. .*"nowhere" does not exist[^]*2\. .*full_page_writes/,
+  );
   assert.match((await site.attempt("--file", `${site.file}/x`)).stderr, /3\. Cannot .*out.tsv/);
   site.conninfo = `host=${site.state}`;
   assert.equal(await site.start().exited, 1);

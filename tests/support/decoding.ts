@@ -151,7 +151,7 @@ export class Source implements AsyncDisposable {
   /** Compares every transaction, row and value with test_decoding's, and returns how many rows. */
   async assertEqualsTestDecoding(options: Partial<ChangeOptions> = {}) {
     const ours: string[] = [];
-    const asPlugin = { rewrites: false, followDdl: false, ...options };
+    const asPlugin = { rewrites: false, followDdl: false, oldRows: false, ...options };
     for await (const batch of await this.batches(asPlugin)) {
       const { xid } = batch.transaction;
       for (const change of batch) {

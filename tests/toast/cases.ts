@@ -71,10 +71,17 @@ export const VALUES: Case[] = [
     counts: { fetched_values: 2, window_hits: 1 },
   },
   {
-    name: "A full old image has the value, compressed or not",
+    name: "A full old image has the value, compressed or not, unless it is from a page",
     before: "ALTER TABLE t REPLICA IDENTITY FULL; UPDATE t SET body = squeezable(500) WHERE id = 2",
     work: TOUCH,
     counts: { old_row_hits: 2, fetched_values: 0 },
+    replicaCounts: BOTH_FETCHED,
+  },
+  {
+    name: "A table with no key has one value for its old row and its new",
+    before: "ALTER TABLE t DROP CONSTRAINT t_pkey",
+    work: TOUCH,
+    counts: BOTH_FETCHED,
   },
   {
     name: "An old key is not taken for an old row",
@@ -82,11 +89,12 @@ export const VALUES: Case[] = [
     counts: BOTH_FETCHED,
   },
   {
-    name: "A key that is out of line comes from the old key",
+    name: "A key that is out of line comes from the old key, where that is logged",
     before: `CREATE TABLE u (id int, n int, body text PRIMARY KEY); ${watch("u")}
       ALTER TABLE u ALTER body SET STORAGE EXTERNAL; INSERT INTO u VALUES (1, 0, big(75))`,
     work: "UPDATE u SET n = 1",
     counts: { old_row_hits: 1, fetched_values: 0 },
+    replicaCounts: { old_row_hits: 0, fetched_values: 1 },
   },
   {
     name: "A dropped column's value is not fetched",

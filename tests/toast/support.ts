@@ -14,6 +14,7 @@ import { parseLsn } from "../../src/wal/lsn.ts";
 import { Cluster, type ClusterOptions } from "../../tools/postgres/cluster.ts";
 import { fromRoot } from "../../tools/root.ts";
 import { shareOf } from "../../tools/rotation.ts";
+import { levelFor, withLevel } from "../destinations/levels.ts";
 import { Running, Site } from "../run/support.ts";
 import { WALSIEVE } from "../support/cli.ts";
 import { majors } from "../support/majors.ts";
@@ -129,7 +130,7 @@ export class ToastSite extends Site {
     { createDatabase, ...options }: ClusterOptions & { createDatabase?: string } = {},
   ) {
     const module = reader === "module" ? ["--toast-module", await builtModule(major)] : [];
-    const cluster = await Cluster.create(major, options);
+    const cluster = await Cluster.create(major, withLevel(major, options));
     const flags = ["--toast", "shadow", "--toast-reader", reader, ...module, ...hostFlags(cluster)];
     const site = new ToastSite(cluster, flags, "shop");
     try {
@@ -322,6 +323,8 @@ export interface Case {
   readonly work: string;
   /** By how much counters must rise: exactly, or at all. */
   readonly counts?: Counts;
+  /** In place of `counts`, at wal_level=replica. */
+  readonly replicaCounts?: Counts;
   readonly rising?: readonly (keyof Counts)[];
 }
 
@@ -341,7 +344,9 @@ export async function runCases(
   await using daemon = site.start("-o", "full-name", ...NO_REWRITES, ...flags);
   await daemon.sees("ready");
   let after = await site.counts(daemon);
-  for (const [index, { name, work, counts = {}, rising = [] }] of cases.entries()) {
+  const isReplica = levelFor(setting.major) === "replica";
+  for (const [index, { name, work, rising = [], ...expected }] of cases.entries()) {
+    const counts = (isReplica && expected.replicaCounts) || expected.counts || {};
     await test.step(name, async () => {
       assert.equal(daemon.code, undefined, daemon.log);
       const before = after;

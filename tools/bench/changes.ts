@@ -122,6 +122,40 @@ async function throughRecvlogical(server: Cluster): Promise<Case> {
   };
 }
 
+/** The same work at `replica`, where rows come from pages, and at `logical`. */
+export async function benchReplica(bench: Bench): Promise<void> {
+  for (const recipe of RECIPES.slice(0, 2)) {
+    const logical = await withSlots(recipe);
+    const settings = { ...recipe.settings, wal_level: "replica" };
+    const replica = await workload({ ...recipe, name: `${recipe.name}-replica`, settings });
+    const argsFor = (
+      { wal, snapshot }: Workload,
+    ): string[] => ["changes", wal, "--catalog", snapshot];
+    await compare(`${logical.label} at logical; ${replica.label}`, bench.rounds, [
+      ...bench.inBothForms("logical", argsFor(logical)),
+      ...bench.inBothForms("replica", argsFor(replica)),
+      ...bench.inBothForms("replica --old-rows", [...argsFor(replica), "--old-rows"]),
+    ]);
+  }
+}
+
+/** 5 GB of pages between two checkpoints must fit in a bounded memory. Each page gets two updates. */
+export async function benchPages(bench: Bench): Promise<void> {
+  const { wal, snapshot, label } = await workload({
+    name: "many-pages",
+    settings: { wal_level: "replica", wal_compression: "lz4" },
+    setUp: (cluster) =>
+      cluster.sql(`
+        CREATE TABLE t (id int, n int, body text) WITH (fillfactor = 90);
+        ALTER TABLE t ALTER body SET STORAGE PLAIN;
+        INSERT INTO t SELECT g, 0, repeat('x', 1000) FROM generate_series(1, 7 * 655360) g`),
+    work: (cluster) =>
+      cluster.sql(`
+        UPDATE t SET n = 1 WHERE id % 7 = 0; UPDATE t SET n = 2 WHERE id % 7 = 1`),
+  });
+  await compare(label, 1, bench.inBothForms("changes", ["changes", wal, "--catalog", snapshot]));
+}
+
 /** A transaction of over 1 GB must fit in a bounded memory, whichever way it ends. */
 export async function benchSpill(bench: Bench): Promise<void> {
   for (const ending of ["COMMIT", "ROLLBACK"]) {

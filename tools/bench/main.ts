@@ -2,7 +2,7 @@
 // first use and kept under the tools folder. docs/performance.md describes the method.
 
 import { parseArgs } from "node:util";
-import { benchChanges, benchFormats, benchSpill } from "./changes.ts";
+import { benchChanges, benchFormats, benchPages, benchReplica, benchSpill } from "./changes.ts";
 import { benchClickHouse, benchVisibility } from "./clickhouse.ts";
 import { benchCompressed } from "./compressed.ts";
 import { benchFilter, benchMemory, benchVariety } from "./filter.ts";
@@ -12,6 +12,7 @@ import { benchMirror } from "./mirror.ts";
 import { benchScale } from "./scale.ts";
 import { type Bench, openBench } from "./subjects.ts";
 import { benchToast } from "./toast.ts";
+import { benchUndo } from "./undo.ts";
 
 const GROUPS: Readonly<Record<string, (bench: Bench) => Promise<void>>> = {
   filter: benchFilter,
@@ -23,6 +24,9 @@ const GROUPS: Readonly<Record<string, (bench: Bench) => Promise<void>>> = {
   changes: benchChanges,
   formats: benchFormats,
   spill: benchSpill,
+  replica: benchReplica,
+  pages: benchPages,
+  undo: benchUndo,
   latency: benchLatency,
   lag: benchShadowLag,
   "catch-up": benchCatchUp,

@@ -31,6 +31,8 @@ async function execute(sql: string, url: URL, input?: string): Promise<Uint8Arra
   let session = idle.get(settings)!.pop();
   if (!session) {
     session = new chdb.Session(`${folder}/data`) as Session;
+    // The sink's statements must work for a user whose profile adds FINAL to every SELECT.
+    if (url.searchParams.has("alter_sync")) await session.queryAsync("SET final = 1", { format });
     if (settings) await session.queryAsync(`SET ${settings}`, { format });
   }
   // chdb has no Keeper. It parses what is meant for a cluster, and then runs the plain form.

@@ -14,6 +14,8 @@ export interface ClusterOptions {
   /** Whether finished segments are copied to {@link Cluster.archive}. */
   archive?: boolean;
   settings?: ServerSettings;
+  /** Whether pages have checksums, as they do by default. */
+  hasChecksums?: boolean;
   initdbArgs?: string[];
   /** The `bin` folder of another build of this major, such as one with an extension. */
   bin?: string;
@@ -57,6 +59,9 @@ export class Cluster implements AsyncDisposable {
     const cluster = new Cluster(major, options.bin ?? await ensurePostgres(major));
     try {
       await cluster.#initialize(options);
+      if (options.hasChecksums === false) {
+        await cluster.tool("pg_checksums", ["--disable", "--no-sync", cluster.data]);
+      }
       cluster.configure({ ...DEFAULT_SETTINGS, ...options.settings });
       if (options.archive) {
         cluster.configure({ archive_mode: "on", archive_command: "cp %p ../archive/%f" });

@@ -1,6 +1,6 @@
 // Reads the three accounts of what was committed, a transaction at a time.
 
-import { ChangeStream, openCatalog } from "../../mod.ts";
+import { type Change, ChangeStream, openCatalog, UNCHANGED } from "../../mod.ts";
 import { WalsieveError } from "../../src/base/errors.ts";
 import { type Lsn, parseLsn } from "../../src/wal/lsn.ts";
 import type { Cluster } from "../postgres/cluster.ts";
@@ -20,6 +20,8 @@ export interface Commit {
 export interface DecodedCommit extends Commit {
   /** What the same changes should be as deltaflood lines. */
   readonly deltaflood: readonly string[];
+  /** What its lines should be at `wal_level=replica`. */
+  readonly atReplica: readonly string[];
 }
 
 export const SLOT = "walsieve_regress";
@@ -65,15 +67,19 @@ export async function* decodedCommits(
   const wal = ReadableStream.from(
     segments.values().map((name) => Deno.readFileSync(`${archive}/${name}`)),
   );
-  let [lines, deltaflood]: string[][] = [[], []];
+  let [lines, deltaflood, atReplica]: string[][] = [[], [], []];
   const catalog = await openCatalog(snapshot);
-  for await (
-    const batch of wal.pipeThrough(new ChangeStream({ catalog, rewrites: false, followDdl: false }))
-  ) {
+  const options = { catalog, rewrites: false, followDdl: false, oldRows: false };
+  for await (const batch of wal.pipeThrough(new ChangeStream(options))) {
     const { xid, endLsn } = batch.transaction;
     try {
       for (const change of batch) {
-        lines.push(...asTestDecoding(change, xid, major));
+        const worded = asTestDecoding(change, xid, major);
+        const lesser = asAtReplica(change);
+        lines.push(...worded);
+        if (lesser) {
+          atReplica.push(...lesser === change ? worded : asTestDecoding(lesser, xid, major));
+        }
         deltaflood.push(...asDeltaflood(change, xid));
       }
     } catch (error) {
@@ -81,9 +87,21 @@ export async function* decodedCommits(
       lines.push(`${error.code}: ${error.message}`);
     }
     if (!batch.isLast) continue;
-    if (lines.length > 0) yield { xid, endLsn, lines, deltaflood };
-    [lines, deltaflood] = [[], []];
+    if (lines.length > 0) yield { xid, endLsn, lines, deltaflood, atReplica };
+    [lines, deltaflood, atReplica] = [[], [], []];
   }
+}
+
+/** WAL at `replica` has no truncate of a partitioned table, and no long value that an update left alone. */
+function asAtReplica(change: Change): Change | undefined {
+  if (change.action === "truncate" && change.shape.kind === "p") return undefined;
+  if (change.action !== "update" || !change.old) return change;
+  const { row } = change;
+  const unchanged = [...change.old.keys()].filter((name) => row.get(name) === UNCHANGED);
+  if (unchanged.length === 0) return change;
+  const old = new Map(change.old);
+  for (const name of unchanged) old.set(name, UNCHANGED);
+  return { ...change, old };
 }
 
 /** Groups deltaflood lines by their transaction. */

@@ -1,7 +1,8 @@
 // The server that the scripts run on.
 
 import { cpSync } from "node:fs";
-import { Cluster } from "../postgres/cluster.ts";
+import { concat } from "../../src/base/bytes.ts";
+import { Cluster, type ClusterOptions } from "../postgres/cluster.ts";
 import type { Suite } from "./suite.ts";
 
 /** PostgreSQL's own scripts expect this name. */
@@ -9,23 +10,36 @@ export const DATABASE = "regression";
 
 const SCRIPT_SECONDS = 180;
 
-export async function startSource(major: number): Promise<Cluster> {
+export async function startSource(
+  major: number,
+  { hasChecksums, settings }: Pick<ClusterOptions, "hasChecksums" | "settings"> = {},
+): Promise<Cluster> {
   const source = await Cluster.create(major, {
     archive: true,
     segmentMegabytes: 16,
+    hasChecksums,
     settings: {
       autovacuum: "on",
       autovacuum_naptime: "10s",
       shared_buffers: "128MB",
       max_replication_slots: 20,
+      ...settings,
     },
   });
   await source.sql(`CREATE DATABASE ${DATABASE}`);
   return source;
 }
 
-/** Runs each script in a session of its own, and returns how many statements failed. */
-export async function runScripts(source: Cluster, { scripts, data }: Suite): Promise<number> {
+/**
+ * Runs each script in a session of its own, and returns how many statements failed.
+ *
+ * @param prologue Gives SQL to run first in that session.
+ */
+export async function runScripts(
+  source: Cluster,
+  { scripts, data }: Suite,
+  prologue: (index: number) => string = () => "",
+): Promise<number> {
   // The server may not be able to read the suite's own folder, and must not write there.
   const folder = `${source.folder}/suite`;
   Deno.mkdirSync(`${folder}/results`, { recursive: true });
@@ -33,7 +47,8 @@ export async function runScripts(source: Cluster, { scripts, data }: Suite): Pro
   if (data) cpSync(data, `${folder}/data`, { recursive: true });
   const env = { PG_ABS_SRCDIR: folder, PG_ABS_BUILDDIR: folder };
   let failures = 0;
-  for (const { name, bytes: input } of scripts) {
+  for (const [index, { name, bytes }] of scripts.entries()) {
+    const input = concat([new TextEncoder().encode(prologue(index)), bytes]);
     const args = ["-Xq", "-d", DATABASE];
     const signal = AbortSignal.timeout(SCRIPT_SECONDS * 1000);
     const { code, stderr } = await source.tool("psql", args, { input, env, signal, check: false });

@@ -6,10 +6,11 @@ import { type ErrorCode, usageError, WalsieveError } from "../../base/errors.ts"
 import { nameForMessage } from "../../values/encoding.ts";
 import type { Selection } from "../../run/destination.ts";
 import { TableList } from "../../decode/table_list.ts";
-import { hasValues, isSameKey, keyColumnsOf } from "../../schema/columns.ts";
+import { hasWholeOldRows, type OldRowOptions } from "../../decode/pages/page_needs.ts";
+import { hasValues, isSameKey } from "../../schema/columns.ts";
 import { keyOf, labelOf, rootOf, targetNameOf } from "./target.ts";
 
-export interface ChoiceOptions {
+export interface ChoiceOptions extends OldRowOptions {
   /** Lists of names between commas, each `table` or `schema.table`. */
   readonly tables?: string;
   /** Whether a name in `tables` that cannot give rows is an error. */
@@ -26,21 +27,16 @@ export interface ChoiceOptions {
 /** A later run has other remedies, since it sees the definitions at its cursor and not today's. */
 const REMEDIES = {
   first: {
-    key: "Give each a primary key that is not deferrable, or REPLICA IDENTITY USING INDEX, the " +
-      "same in all partitions. Or name it in --append-only, or leave it out with -o tables=",
-    toast: "Use another --toast, or give the table REPLICA IDENTITY FULL, or leave it out with " +
-      "-o tables=",
+    toast: "Use another --toast, or leave the table out with -o tables=",
+    identity: "Or give it REPLICA IDENTITY FULL",
   },
   later: {
-    key: "Name each in --append-only, or leave it out with -o tables=. To follow it by a key, " +
-      "give it one, and choose it once the stream has caught up without it",
-    toast: "Leave the table out with -o tables=. To follow it, give it REPLICA IDENTITY FULL, " +
-      "and choose it once the stream has caught up without it",
+    toast: "Leave the table out with -o tables=. Or run `walsieve drop`, and then a new stream " +
+      "with --initial-load and another --toast",
+    identity: "Or give the table REPLICA IDENTITY FULL, and choose it once the stream has caught " +
+      "up without it",
   },
 };
-
-const OFFLINE_KEY_REMEDY = "Name each in --append-only, or leave it out with -o tables=. To " +
-  "follow it by a key, give it one, and pass a catalog that was taken after that";
 
 const MAX_NAMED = 10;
 
@@ -52,6 +48,7 @@ export class Choices implements Selection {
   readonly refused = new Set<number>();
   readonly named: TableList | undefined;
   readonly hasStrictNames: boolean | undefined;
+  readonly oldRows: boolean | undefined;
   readonly #logs: TableList | undefined;
   readonly #texts: ReadonlySet<string>;
   readonly #hasToast: boolean;
@@ -71,6 +68,7 @@ export class Choices implements Selection {
     this.#hasToast = hasToast;
     this.#isOffline = isOffline;
     this.hasStrictNames = hasStrictNames;
+    this.oldRows = options.oldRows;
   }
 
   selects(table: NamedTable): boolean {
@@ -98,18 +96,25 @@ export class Choices implements Selection {
     return [...unknown];
   }
 
-  /** Whether an update can leave out a value that nothing will supply. */
-  mayLackValues(table: TableShape): boolean {
+  /** Whether its updates and deletes do not say which row they are for. */
+  lacksOldRows(table: TableShape): boolean {
+    return table.identityColumns.length === 0 && !hasWholeOldRows(table, this);
+  }
+
+  /**
+   * Whether an update can leave out a value that nothing will supply. Only `wal_level=logical` logs
+   * such a value for REPLICA IDENTITY FULL: an old row from a page has just the pointer.
+   */
+  mayLackValues(table: TableShape, isLogical: boolean): boolean {
     if (this.#hasToast || table.toast === 0 || table.kind === "m") return false;
-    const key = keyColumnsOf(table);
-    return table.replicaIdentity !== "full" &&
-      table.columns.some((column, index) =>
-        hasValues(column) && column.length === -1 && !key.includes(index)
-      );
+    if (isLogical && table.replicaIdentity === "full") return false;
+    return table.columns.some((column, index) =>
+      hasValues(column) && column.length === -1 && !table.identityColumns.includes(index)
+    );
   }
 
   /** Throws for tables that would stop the stream sooner or later. A first run has no state yet. */
-  requireUsable(tables: readonly TableShape[], run: "first" | "later"): void {
+  requireUsable(tables: readonly TableShape[], run: "first" | "later", isLogical: boolean): void {
     const refuse = (code: ErrorCode, what: string, found: TableShape[], remedy: string): void => {
       const names = [...new Set(found.map((table) => labelOf(table, rootOf(table))))];
       if (names.length === 0) return;
@@ -134,22 +139,24 @@ export class Choices implements Selection {
     const keyed = tables.filter((table) => table.kind !== "m" && !this.isLog(table));
     const keyless = [...Map.groupBy(keyed, (table) => rootOf(table).oid).values()].filter(
       (group) => {
+        if (group.every((table) => hasWholeOldRows(table, this))) return false;
         const key = keyOf(group[0]);
-        return key.length === 0 || group.some((table) => !isSameKey(keyOf(table), key));
+        return group.some((table) => this.lacksOldRows(table) || !isSameKey(keyOf(table), key));
       },
     );
     refuse(
       "CLICKHOUSE_NO_KEY",
-      "Expected a key that updates and deletes name their rows by, found none in",
+      "Expected whole old rows or one key for all partitions, found neither in",
       keyless.flat(),
-      this.#isOffline && run === "first" ? OFFLINE_KEY_REMEDY : REMEDIES[run].key,
+      "Pass --old-rows, or name each in --append-only, or leave it out with -o tables=",
     );
     if (this.#isOffline) return;
+    const { toast, identity } = REMEDIES[run];
     refuse(
       "CLICKHOUSE_UNCHANGED",
       "With --toast disabled, an update would lack the long values that it leaves unchanged in",
-      tables.filter((table) => this.mayLackValues(table)),
-      REMEDIES[run].toast,
+      tables.filter((table) => this.mayLackValues(table, isLogical)),
+      isLogical ? `${toast}. ${identity}` : toast,
     );
   }
 }

@@ -44,7 +44,7 @@ interface Call extends RequestOptions {
 const OLDEST = { year: 24, release: 4 };
 const TIMEOUT_MILLISECONDS = 60_000;
 /** A statement may copy a whole table. */
-const COMMAND_TIMEOUT_MILLISECONDS = 6 * 3600_000;
+export const COMMAND_TIMEOUT_MILLISECONDS = 6 * 3600_000;
 const REACH_MILLISECONDS = 30_000;
 /** Proxies refuse URLs of 8 kB. A longer insert goes before its rows, at the cost of a copy. */
 const MAX_URL_QUERY_LENGTH = 4096;

@@ -1,7 +1,11 @@
 // The sink's database in ClickHouse: looks at what is there, and runs steps on it.
 
 import { WalsieveError, type WarningHandler } from "../../base/errors.ts";
-import type { ClickHouseClient, RequestOptions } from "./client.ts";
+import {
+  type ClickHouseClient,
+  COMMAND_TIMEOUT_MILLISECONDS,
+  type RequestOptions,
+} from "./client.ts";
 import { quoteName, quoteText } from "./quote.ts";
 import { DURABLE, type Statements } from "./statements.ts";
 import { type CopyStep, type CreateStep, type ExchangeStep, REPLACED, type Step } from "./steps.ts";
@@ -35,6 +39,8 @@ export class Database {
       settings: {
         ...settings,
         alter_sync: 2,
+        // A user's profile may add FINAL to every SELECT, which would hide the tombstones.
+        final: 0,
         insert_allow_materialized_columns: 1,
         max_query_size: 16 * 1024 * 1024,
         max_table_size_to_drop: 0,
@@ -45,6 +51,12 @@ export class Database {
 
   query(sql: string): Promise<string[][]> {
     return this.#client.rows(sql, { queryId: this.#inserting.queryId });
+  }
+
+  /** The result in RowBinary, of a query that may have to read a whole table. */
+  scan(sql: string): Promise<Uint8Array> {
+    const timeoutMilliseconds = COMMAND_TIMEOUT_MILLISECONDS;
+    return this.#client.query(sql, { ...this.#commanding, timeoutMilliseconds });
   }
 
   /** `into` is a quoted table, perhaps with a list of columns. `rows` are in RowBinary. */

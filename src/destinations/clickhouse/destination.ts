@@ -13,10 +13,11 @@ import type { Run } from "../../run/stage.ts";
 import type { Choices } from "./choices.ts";
 import type { ClickHouseClient } from "./client.ts";
 import { Database } from "./database.ts";
-import { RowEncoder, UnexpectedNull } from "./encoder.ts";
+import { HashesNeeded, RowEncoder, UnexpectedNull } from "./encoder.ts";
 import { Journal } from "./journal.ts";
 import { Layouts, withLabelsOf } from "./layout.ts";
 import { type Bounds, Outbox, type PendingInsert } from "./outbox.ts";
+import { Remover } from "./removals.ts";
 import { SAVED_TABLES } from "./saved.ts";
 import { Schema, type SchemaOptions } from "./schema.ts";
 import { Statements } from "./statements.ts";
@@ -82,8 +83,10 @@ export class ClickHouseDestination implements Destination, TableStore {
     this.#client = client;
     this.#run = run;
     this.#lastLsn = SAVED_CHANGES.in(progress)?.lastCommitLsn;
-    this.#outbox = new Outbox(options.bounds, async (into, rows) => {
-      if (rows.length > 0) await database.insert(into, rows);
+    const remover = new Remover(database, log.warn);
+    this.#outbox = new Outbox(options.bounds, {
+      insert: (into, rows) => database.insert(into, rows),
+      remove: (target, into, removals) => remover.remove(target, into, removals),
     });
     this.#layouts = new Layouts(options.choices, new Texts(mirror.cluster.major, options));
     this.#schema = new Schema({
@@ -94,6 +97,7 @@ export class ClickHouseDestination implements Destination, TableStore {
       dropsTables: options.dropsTables,
       loads: options.loads,
       flush: () => this.#flushForChange(),
+      isLogical: () => run.mirror.transactions.isLogical,
       onWarning: log.warn,
     });
   }
@@ -232,7 +236,7 @@ export class ClickHouseDestination implements Destination, TableStore {
       try {
         if (route !== null) this.#writeRow(route);
       } catch (error) {
-        return this.#writeNullable(batch, error).then(() => this.#write(batch));
+        return this.#writeAgain(batch, error).then(() => this.#write(batch));
       }
       const room = outbox.isFull ? outbox.launch() : undefined;
       if (room) return room.then(() => this.#write(batch));
@@ -257,9 +261,11 @@ export class ClickHouseDestination implements Destination, TableStore {
   #writeRow({ encoder, insert }: Route): void {
     const outbox = this.#outbox;
     const out = insert.out ?? outbox.open(insert);
-    const before = out.length;
-    outbox.rows += encoder.write(this.#cursor, this.#version, out);
-    outbox.bytes += out.length - before;
+    const { target } = encoder;
+    const removals = target.isHashed ? outbox.removalsFrom(target, insert) : undefined;
+    const before = out.length + (removals?.length ?? 0);
+    outbox.rows += encoder.write(this.#cursor, this.#version, out, removals);
+    outbox.bytes += out.length + (removals?.length ?? 0) - before;
     this.#hasOutput = true;
   }
 
@@ -294,15 +300,18 @@ export class ClickHouseDestination implements Destination, TableStore {
     try {
       this.#writeRow(route);
     } catch (error) {
-      await this.#writeNullable(batch, error);
+      await this.#writeAgain(batch, error);
     }
   }
 
-  /** Writes the row at the cursor again, if it failed only for want of a Nullable column. */
-  async #writeNullable(batch: StoredBatch, error: unknown): Promise<void> {
-    if (!(error instanceof UnexpectedNull)) throw error;
+  /** Writes the row at the cursor again, if it failed only for want of a Nullable column or hashes. */
+  async #writeAgain(batch: StoredBatch, error: unknown): Promise<void> {
+    const schema = this.#schema;
+    const shape = this.#shapeAtCursor(batch)!;
     const position = this.#isLoad ? 0n : this.#version.position;
-    await this.#schema.allowNull(this.#shapeAtCursor(batch)!, error.column.id, position);
+    if (error instanceof UnexpectedNull) await schema.allowNull(shape, error.column.id, position);
+    else if (error instanceof HashesNeeded) await schema.hashRows(shape, position);
+    else throw error;
     await this.#writeSlowly(batch);
   }
 

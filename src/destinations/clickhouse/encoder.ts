@@ -4,11 +4,14 @@ import type { ByteWriter } from "../../base/byte_writer.ts";
 import { WalsieveError } from "../../base/errors.ts";
 import type { TableShape } from "../../catalog/shape.ts";
 import { Action, type EntryCursor } from "../../decode/entry.ts";
+import { hasWholeOldRows } from "../../decode/pages/page_needs.ts";
 import { Presence, type RowText } from "../../decode/row_text.ts";
 import { printValue, readTyped, type TypedColumn, typedColumn } from "../../decode/typed_row.ts";
 import { nameForMessage } from "../../values/encoding.ts";
 import { quoteName } from "./quote.ts";
+import { writeRemoval } from "./removals.ts";
 import { RowBinaryWriter, writeWord } from "./row_binary.ts";
+import { hashOf } from "./row_hash.ts";
 import {
   idsOf,
   labelOf,
@@ -53,6 +56,9 @@ export class UnexpectedNull extends WalsieveError {
   }
 }
 
+/** The first update or delete in a table that has no key, and no hashes to find its rows by. */
+export class HashesNeeded extends Error {}
+
 export class RowEncoder {
   /** The list of columns for an insert. One that the shape lacks is left to its default. */
   readonly columnList: string;
@@ -60,7 +66,7 @@ export class RowEncoder {
   readonly #row: RowText;
   readonly #fields: readonly Field[];
   readonly #keyFields: readonly Field[];
-  readonly #isFull: boolean;
+  readonly #hasWholeOldRows: boolean;
   #cursor!: EntryCursor;
 
   constructor(text: RowText, readonly target: Target) {
@@ -69,7 +75,7 @@ export class RowEncoder {
     const sources = new Map(text.columns.map((source) => [ids[source.index], source]));
     const columns = target.columns.filter(({ id }) => sources.has(id));
     this.#row = text;
-    this.#isFull = shape.replicaIdentity === "full";
+    this.#hasWholeOldRows = hasWholeOldRows(shape, text.options);
     this.#fields = columns.map((column) => {
       const { id, type, isNullable } = column;
       return {
@@ -88,13 +94,18 @@ export class RowEncoder {
     ].map(quoteName).join(", ");
   }
 
-  /** Writes the change at the cursor, all of it or none, and returns how many rows that made. */
-  write(cursor: EntryCursor, version: Version, out: ByteWriter): number {
+  /**
+   * Writes the change at the cursor, all of it or none, and returns how many rows that made.
+   *
+   * @param removals For a hashed table, where its old row goes. See removals.ts.
+   */
+  write(cursor: EntryCursor, version: Version, out: ByteWriter, removals?: ByteWriter): number {
     const start = out.length;
     this.#cursor = cursor;
     writer.out = out;
     writer.fits = true;
     try {
+      if (this.target.isHashed) return this.#writeToHashed(version, out, removals);
       return this.target.isLog ? this.#writeToLog(version, out) : this.#writeToTable(version, out);
     } catch (error) {
       out.length = start;
@@ -107,10 +118,12 @@ export class RowEncoder {
     const { action, hasOld } = this.#cursor;
     let count = 0;
     if (action !== Action.insert) {
-      if (this.#keyFields.length === 0) throw this.#noKey();
-      // Without REPLICA IDENTITY FULL, an update has an old row only if the key may have changed.
+      const isWhole = this.#hasWholeOldRows;
+      if (this.#keyFields.length === 0) throw isWhole ? new HashesNeeded() : this.#noKey();
+      if (!isWhole && this.#shape.identityColumns.length === 0) throw this.#noKey();
+      // Unless old rows are whole, an update has one only if the key may have changed.
       const isDelete = action === Action.delete;
-      if (isDelete || (hasOld && !(this.#isFull && this.#keepsKey(out)))) {
+      if (isDelete || (hasOld && !(isWhole && this.#keepsKey(out)))) {
         this.#row.open(this.#cursor, true);
         for (const field of this.#fields) {
           if (field.isKey) this.#writeField(field, out);
@@ -118,13 +131,34 @@ export class RowEncoder {
         }
         this.#finish(version, 1, out);
         if (isDelete) return 1;
-        version.bump();
         count++;
       }
     }
     this.#writeTuple(false, out);
+    // The version must not move while the change can still fail and be written again.
+    if (count > 0) version.bump();
     this.#finish(version, 0, out);
     return count + 1;
+  }
+
+  #writeToHashed(version: Version, out: ByteWriter, removals: ByteWriter | undefined): number {
+    const { action } = this.#cursor;
+    const start = out.length;
+    if (action !== Action.insert && !this.#hasWholeOldRows) throw this.#noKey();
+    if (action !== Action.delete) this.#writeTuple(false, out);
+    const end = out.length;
+    if (action !== Action.insert) {
+      this.#writeTuple(true, out);
+      writeRemoval(out.bytes.subarray(end, out.length), this.#shape.oid, version, removals!);
+      out.length = end;
+      if (action === Action.delete) return 1;
+      version.bump();
+    }
+    out.append(hashOf(out.bytes.subarray(start, end)));
+    // Its id is the version that it is inserted with.
+    version.write(out);
+    this.#finish(version, 0, out);
+    return action === Action.update ? 2 : 1;
   }
 
   #writeToLog(version: Version, out: ByteWriter): number {
@@ -189,7 +223,7 @@ export class RowEncoder {
     if (field.hasSuffix) out.byte(0);
   }
 
-  /** Takes the value from the old row, which has all of each column of the replica identity. */
+  /** Takes the value from the old row, which has it if `wal_level=logical` logged that column. */
   #writeUnchanged(field: Field, out: ByteWriter): void {
     const { typed, target } = field;
     if (this.#cursor.hasOld) {
@@ -225,8 +259,8 @@ export class RowEncoder {
     const change = this.#cursor.action === Action.delete ? "a delete" : "an update";
     return new WalsieveError(
       "CLICKHOUSE_NO_KEY",
-      `Table ${label}: expected only inserts, as it has no usable key, found ${change}`,
-      `Pass --append-only ${forShell(label)}, or leave the table out with -o tables=`,
+      `Table ${label}: expected a whole old row, as it has no usable key, found ${change} without one`,
+      `Pass --old-rows or --append-only ${forShell(label)}, or leave the table out with -o tables=`,
     );
   }
 }

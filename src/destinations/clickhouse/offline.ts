@@ -10,6 +10,7 @@ import type { Mirror } from "../../catalog/mirror.ts";
 import type { TableShape } from "../../catalog/shape.ts";
 import type { FileOptions } from "../../run/change_stage.ts";
 import { formatLsn, type Lsn, maxLsn } from "../../wal/lsn.ts";
+import type { ChoiceOptions } from "./choices.ts";
 import { quoteName } from "./quote.ts";
 import { labelOf } from "./target.ts";
 
@@ -19,7 +20,7 @@ const FILES_OWNER = "`changes` of ";
 export function ownerOf(
   { cluster, database, lsn }: Mirror,
   files: FileOptions | undefined,
-  tables: string | undefined,
+  { tables, oldRows }: Pick<ChoiceOptions, "tables" | "oldRows">,
 ): string {
   const source = `system ${cluster.systemId}, database ${database ?? files?.database}`;
   if (!files) return source;
@@ -36,6 +37,7 @@ export function ownerOf(
     timeline && `to timeline ${timeline}`,
     tables && `-o tables=${tables.split(",").map((name) => name.trim()).sort()}`,
     skipIncomplete && "--skip-incomplete",
+    oldRows !== undefined && (oldRows ? "--old-rows" : "--no-old-rows"),
   ];
   return FILES_OWNER + parts.filter(Boolean).join(", ");
 }

@@ -1,6 +1,7 @@
 // Collects rows and sends them. One batch is on its way while the next is being built.
 
 import { ByteWriter } from "../../base/byte_writer.ts";
+import type { Target } from "./target.ts";
 
 export interface Bounds {
   readonly rows: number;
@@ -15,6 +16,19 @@ export interface PendingInsert {
   out: ByteWriter | undefined;
 }
 
+/** What a batch has for one table. */
+interface Part {
+  readonly out: ByteWriter;
+  send(bytes: Uint8Array): Promise<void>;
+}
+
+/** Where a batch goes. */
+export interface Sender {
+  insert(into: string, rows: Uint8Array): Promise<void>;
+  /** It is called after the batch's inserts, since it may have to remove their rows. */
+  remove(target: Target, into: string, removals: Uint8Array): Promise<void>;
+}
+
 /** Each insert makes a part to merge, so even a stream that has caught up waits this long. */
 const MIN_GAP_MILLISECONDS = 100;
 const MAX_SPARE_BUFFERS = 4;
@@ -26,9 +40,11 @@ export class Outbox {
   /** What has been acknowledged. */
   readonly sent = { rows: 0, bytes: 0, inserts: 0, seconds: 0 };
   readonly #bounds: Bounds;
-  readonly #send: (into: string, rows: Uint8Array) => Promise<void>;
+  readonly #sender: Sender;
   #inserts = new Map<string, PendingInsert>();
   #filled: PendingInsert[] = [];
+  /** By `into`. A table's removals must stay in order, even if it gets a new {@link PendingInsert}. */
+  readonly #removals = new Map<string, { target: Target; out: ByteWriter }>();
   readonly #spares: ByteWriter[] = [];
   /** The batch that is being sent. After a fault it stays rejected, so that nothing more is sent. */
   #sending: Promise<void> | undefined;
@@ -37,9 +53,9 @@ export class Outbox {
   #dueAt = Infinity;
   #timer: ReturnType<typeof setTimeout> | undefined;
 
-  constructor(bounds: Bounds, send: (into: string, rows: Uint8Array) => Promise<void>) {
+  constructor(bounds: Bounds, sender: Sender) {
     this.#bounds = bounds;
-    this.#send = send;
+    this.#sender = sender;
   }
 
   get isFull(): boolean {
@@ -61,6 +77,16 @@ export class Outbox {
   open(insert: PendingInsert): ByteWriter {
     this.#filled.push(insert);
     return insert.out = this.#spares.pop() ?? new ByteWriter();
+  }
+
+  /** The buffer for the old rows that this batch removes from a hashed table. It is counted alike. */
+  removalsFrom(target: Target, { into }: PendingInsert): ByteWriter {
+    const open = this.#removals.get(into);
+    if (open?.target === target) return open.out;
+    // A table changes only after a flush, so another target's buffer is empty.
+    const out = this.#spares.pop() ?? new ByteWriter();
+    this.#removals.set(into, { target, out });
+    return out;
   }
 
   /** Throws the error of a batch that has failed in the background. */
@@ -101,25 +127,28 @@ export class Outbox {
     clearTimeout(this.#timer);
     this.#dueAt = Infinity;
     this.#launchedAt = performance.now();
-    const batch = this.#filled.splice(0).map((insert) => {
+    const batch = this.#filled.splice(0).map((insert): Part => {
       const out = insert.out!;
       insert.out = undefined;
-      return { into: insert.into, out };
+      return { out, send: (rows) => this.#sender.insert(insert.into, rows) };
     });
+    for (const [into, { target, out }] of this.#removals) {
+      batch.push({ out, send: (removals) => this.#sender.remove(target, into, removals) });
+    }
+    this.#removals.clear();
     this.#sending = this.#sendBatch(batch, this.rows);
     this.#sending.catch((error) => this.#fault = { error });
     this.rows = this.bytes = 0;
   }
 
-  async #sendBatch(
-    batch: readonly { into: string; out: ByteWriter }[],
-    rows: number,
-  ): Promise<void> {
-    for (const { into, out } of batch) {
+  async #sendBatch(batch: readonly Part[], rows: number): Promise<void> {
+    for (const { out, send } of batch) {
       const start = performance.now();
-      await this.#send(into, out.written());
+      if (out.length > 0) {
+        await send(out.written());
+        this.sent.inserts++;
+      }
       this.sent.seconds += (performance.now() - start) / 1000;
-      this.sent.inserts++;
       this.sent.bytes += out.length;
       out.length = 0;
       const isSpare = this.#spares.length < MAX_SPARE_BUFFERS &&

@@ -17,14 +17,22 @@ import type { ClickHouseFlags } from "./plugin.ts";
 
 export function configureTables(flags: ClickHouseFlags, options: OutputOptions): Output {
   const { cluster, appendOnly, asText, dropTables: dropsTables = false } = flags;
-  const { formatOptions, hasToast, isOffline, unknownAsHex, rawEncoding, log } = options;
+  const { formatOptions, hasToast, isOffline, unknownAsHex, rawEncoding, oldRows, log } = options;
   const { tables, "strict-names": hasStrictNames } = readOptions(
     "clickhouse",
     { tables: undefined, "strict-names": true },
     formatOptions,
   );
   const login = loginOf(flags);
-  const choices = new Choices({ tables, hasStrictNames, appendOnly, asText, hasToast, isOffline });
+  const choices = new Choices({
+    tables,
+    hasStrictNames,
+    appendOnly,
+    asText,
+    hasToast,
+    isOffline,
+    oldRows,
+  });
   const bounds = {
     rows: flags.batchRows ?? DEFAULTS.batchRows,
     bytes: (flags.batchMb ?? DEFAULTS.batchMb) * 2 ** 20,
@@ -47,15 +55,17 @@ export function configureTables(flags: ClickHouseFlags, options: OutputOptions):
     checkCatalog(mirror) {
       const all = [...loggedTables(mirror, mirror.database!)];
       const chosen = all.filter((table) => choices.selects(table));
-      choices.requireUsable(chosen, "first");
-      if (isOffline) describeOffline(chosen.filter((table) => choices.mayLackValues(table)), log);
+      const { isLogical } = mirror.transactions;
+      choices.requireUsable(chosen, "first", isLogical);
+      if (!isOffline) return;
+      describeOffline(chosen.filter((table) => choices.mayLackValues(table, isLogical)), log);
     },
 
     explain: (error) => options.hasState ? error : explainForFiles(error, login.address.database),
 
     async open(run, changes) {
       const { files } = changes;
-      const owner = ownerOf(run.mirror, files, tables);
+      const owner = ownerOf(run.mirror, files, { tables, oldRows });
       // Reaching the end position halts the run too, and the last batch must still be retried then.
       const client = new ClickHouseClient({
         ...login,

@@ -1,7 +1,7 @@
 // Plans the statements that bring targets into line with the source's tables. It does no I/O.
 
 import type { TableShape } from "../../catalog/shape.ts";
-import { isSameKey, keyColumnsOf, matchColumns } from "../../schema/columns.ts";
+import { isSameKey, matchColumns } from "../../schema/columns.ts";
 import type { Lsn } from "../../wal/lsn.ts";
 import { conversionOf } from "./expressions.ts";
 import { type Layouts, withFreeNames } from "./layout.ts";
@@ -13,6 +13,7 @@ import { staleValues } from "./stale_values.ts";
 import { canAlter, type Origin, type Statements } from "./statements.ts";
 import {
   idsOf,
+  keyColumnsOf,
   keyOf,
   labelOf,
   rootOf,
@@ -134,7 +135,12 @@ export class Planner extends Plan {
     const columns = old.columns.map((column) =>
       ids.includes(column.id) ? { ...column, isNullable: true } : column
     );
-    const target = { ...old, columns: withFreeNames(columns) };
+    return this.redefine(old, { columns: withFreeNames(columns) });
+  }
+
+  /** Changes how a table is stored, and none of its values. */
+  redefine(old: Target, change: Partial<Pick<Target, "columns" | "isHashed">>): Target {
+    const target = { ...old, ...change };
     this.#convert(old, target, ({ id }) => old.columns.find((column) => column.id === id));
     this.put(target);
     return target;
@@ -227,6 +233,7 @@ export class Planner extends Plan {
     const isLog = old.isLog || layouts.choices.isLog(shape);
     const key = isLog ? [] : this.#keyFor(old, shape, mustFitKey);
     const target = { ...old, isLog, key, columns: layouts.columnsOf(shape, key, isLog, old) };
+    if (isLog || key.length > 0) delete target.isHashed;
     if (isSame([isLog, key, target.columns], [old.isLog, old.key, old.columns])) return;
     const oids = Object.keys(old.sources).map(Number);
     const { kept } = matchColumns(old.columns, target.columns);
@@ -240,7 +247,12 @@ export class Planner extends Plan {
       tables.cleared.has(oid) || tables.isBeingDropped(oid) ||
       (tables.definitionOf(oid)?.hasNewFile ?? false);
     if (isConvertible && !old.isLog) {
-      this.warnings.push(...staleValues(tables, target, shape, origin));
+      const stale = staleValues(tables, target, shape, origin);
+      this.warnings.push(...stale);
+      // With no key, no later change would find such a row. A stream that loads copies it again.
+      if (stale.length > 0 && key.length === 0 && !isLog) {
+        target.sources = mapSources(target, { lacksRows: true });
+      }
     }
     if (isConvertible) this.#convert(old, target, origin);
     else if (oids.every(isRewritten)) this.steps.push(...rebuildSteps(sql, old, target));

@@ -41,7 +41,7 @@ const FLAGS: readonly Flag[] = [{
   ...remembered,
 }, {
   usage: "--append-only <tables>",
-  help: "keep these as logs of changes, which need no key",
+  help: "keep these as logs of changes",
   ...remembered,
 }, {
   usage: "--as-text <table.column>",

@@ -11,6 +11,9 @@ const WORD = 2 ** 32;
 const FIRST_DAY = -25_567;
 const END_DAY = 120_530;
 const SECONDS_PER_DAY = 86_400;
+/** The bits of the quiet NaN with no sign and no payload. */
+const NAN_32 = 0x7fc00000;
+const NAN_64_HIGH = 0x7ff80000;
 
 export function writeLength(length: number, out: ByteWriter): void {
   for (; length > 0x7f; length >>>= 7) out.byte(length & 0x7f | 0x80);
@@ -43,9 +46,13 @@ export class RowBinaryWriter implements ValueWriter {
     writeWord(high, this.out);
   }
 
+  /** Every NaN is written alike, so that a row has the same hash when it is loaded from text. */
   float(view: DataView, at: number, { kind }: ValueType): void {
-    writeWord(view.getInt32(at, true), this.out);
-    if (kind === "float64") writeWord(view.getInt32(at + 4, true), this.out);
+    if (kind === "float32") {
+      const isNaN = Number.isNaN(view.getFloat32(at, true));
+      writeWord(isNaN ? NAN_32 : view.getInt32(at, true), this.out);
+    } else if (Number.isNaN(view.getFloat64(at, true))) this.int64(NAN_64_HIGH, 0);
+    else this.int64(view.getInt32(at + 4, true), view.getInt32(at, true));
   }
 
   decimal(unscaled: WideInteger, { precision }: ValueType): void {

@@ -6,7 +6,6 @@ import type { SchemaChange } from "../../decode/events.ts";
 import { WalsieveError, type WarningHandler } from "../../base/errors.ts";
 import { formatLsn, type Lsn } from "../../wal/lsn.ts";
 import type { Load } from "../../run/destination.ts";
-import { keyColumnsOf } from "../../schema/columns.ts";
 import type { Changes } from "../plugin.ts";
 import type { Database } from "./database.ts";
 import type { Journal } from "./journal.ts";
@@ -32,6 +31,8 @@ export interface SchemaOptions {
   readonly loads: Omit<Changes, "attach">;
   /** Resolves when all rows so far have been acknowledged. */
   readonly flush: () => Promise<void>;
+  /** Whether the source has `wal_level=logical`, as far as its WAL has been read. */
+  readonly isLogical: () => boolean;
   readonly onWarning: WarningHandler;
 }
 
@@ -71,7 +72,8 @@ export class Schema {
       await journal.rewind(planner.changes);
     } else if (isFirstRun && journal.targets.size > 0) await this.#takeOver(names);
     if (position >= journal.position) {
-      choices.requireUsable(shapes.filter((shape) => !this.targetOf(shape)), "later");
+      const newcomers = shapes.filter((shape) => !this.targetOf(shape));
+      choices.requireUsable(newcomers, "later", this.#options.isLogical());
     }
     const lost = [...journal.targets.values()].filter(({ name }) => !names.has(name));
     for (const { name, isRetired, sources } of [...lost, ...journal.abandoned]) {
@@ -141,6 +143,12 @@ export class Schema {
   async allowNull(shape: TableShape, column: number, position: bigint): Promise<void> {
     const target = this.targetOf(shape)!;
     await this.#change(position, true, (planner) => planner.allowNulls(target, [column]));
+  }
+
+  /** Orders a table with no key by its rows' hashes, for an update or delete at `position`. */
+  async hashRows(shape: TableShape, position: bigint): Promise<void> {
+    const target = this.targetOf(shape)!;
+    await this.#change(position, true, (planner) => planner.redefine(target, { isHashed: true }));
   }
 
   /** Removes the rows of a table that is truncated, or is about to be given all its rows anew. */
@@ -321,12 +329,12 @@ export class Schema {
           "--initial-load copies them",
       );
     }
-    if (keyColumnsOf(shape).length === 0 && shape.kind !== "m" && !choices.isLog(shape)) {
+    if (choices.lacksOldRows(shape) && shape.kind !== "m" && !choices.isLog(shape)) {
       warn(
         "CLICKHOUSE_NO_KEY",
-        "has no usable key. Until it has, an update or delete stops the stream",
+        "has no replica identity. With --no-old-rows, an update or delete stops the stream",
       );
-    } else if (choices.mayLackValues(shape)) {
+    } else if (choices.mayLackValues(shape, this.#options.isLogical())) {
       warn(
         "CLICKHOUSE_UNCHANGED",
         "can have long values. With --toast disabled, an update that leaves one unchanged stops the stream",

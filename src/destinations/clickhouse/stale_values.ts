@@ -20,7 +20,10 @@ export function staleValues(
     const from = origin(column);
     // CLUSTER writes a new column's default into the rows, unseen, and the catalog then forgets it.
     if (from === undefined) return definition?.hasNewFile && !definition.isNew;
-    if (typeof from === "string" || from.type.kind !== "text") return false;
+    if (typeof from === "string") return false;
+    // ClickHouse spells a float's exponent in its own way, and such a row is found by its text.
+    if (from.type.kind.startsWith("float") && column.isText) return !target.key.length;
+    if (from.type.kind !== "text") return false;
     // A rebuild replaces whole labels, but not labels inside other text.
     return from.form !== column.form ||
       (!holdsLabels(from) && renamedLabels(from, column).length > 0);

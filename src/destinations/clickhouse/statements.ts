@@ -4,6 +4,7 @@ import { bytesOfName } from "../../catalog/sql_names.ts";
 import { matchColumns, type MatchedColumns, renamedLabels } from "../../schema/columns.ts";
 import { conversionOf, isWidening, relabelled } from "./expressions.ts";
 import { quoteName, quoteText } from "./quote.ts";
+import { hashExpression } from "./row_hash.ts";
 import { type CopyStep, REPLACED } from "./steps.ts";
 import {
   Meta,
@@ -58,7 +59,7 @@ export class Statements {
     const names = key.map((id) => quoteName(columns.find((column) => column.id === id)!.name));
     // Partitions need not be unique among each other, and a row that moves leaves a tombstone behind.
     const order = [
-      ...key.length > 0 ? names : [Meta.version],
+      ...key.length > 0 ? names : target.isHashed ? [Meta.hash, Meta.id] : [Meta.version],
       ...isPartitioned ? [Meta.partition] : [],
     ];
     return this.createTable(
@@ -121,13 +122,18 @@ export class Statements {
     });
     const meta = metaColumnsOf(to).map(([name]) => name);
     const metaValues = meta.map((name) => {
+      if (name === Meta.hash) return hashExpression(to, values);
+      // A live row has the version that it was inserted with.
+      if (name === Meta.id && !from.isHashed) return Meta.version;
       if (name === Meta.partition) return `${source ?? name}`;
       return name === Meta.action && !from.isLog ? "'insert'" : name;
     });
     const names = [...storedColumnsOf(to.columns).map(({ name }) => name), ...meta];
     const expressions = [...values, ...metaValues];
+    // A hashed table's tombstones say which changes it has had, in case those are sent again.
+    const keepsTombstones = from.isHashed && to.isHashed;
     const conditions = [
-      from.isLog ? "true" : `NOT ${Meta.isDeleted}`,
+      from.isLog || keepsTombstones ? "true" : `NOT ${Meta.isDeleted}`,
       ...from.isPartitioned && source !== undefined ? [`${Meta.partition} = ${source}`] : [],
     ];
     return {
@@ -136,14 +142,15 @@ export class Statements {
       to: to.name,
       values: names.map((name, index) => [name, expressions[index]]),
       condition: conditions.join(" AND "),
+      keepsTombstones,
     };
   }
 
-  insertSelect({ from, to, values, condition }: CopyStep): string {
+  insertSelect({ from, to, values, condition, keepsTombstones }: CopyStep): string {
     const names = values.map(([name]) => quoteName(name));
     return `INSERT INTO ${this.table(to)} (${names.join(", ")}) ` +
-      `SELECT ${values.map(([, value]) => value).join(", ")} FROM ${this.table(from)} FINAL ` +
-      `WHERE ${condition}`;
+      `SELECT ${values.map(([, value]) => value).join(", ")} FROM ${this.table(from)} ` +
+      `${keepsTombstones ? "" : "FINAL "}WHERE ${condition}`;
   }
 
   /** Changes a table in place, which {@link canAlter} must allow. */
@@ -188,11 +195,18 @@ export function matchStoredColumns(old: Target, target: Target): MatchedColumns<
 /** Whether ALTER TABLE will do. It cannot change the sorting key's columns, and only casts values. */
 export function canAlter(old: Target, target: Target): boolean {
   if (old.isLog !== target.isLog || `${old.key}` !== `${target.key}`) return false;
+  if (hashedColumnsOf(old) !== hashedColumnsOf(target)) return false;
   return matchColumns(old.columns, target.columns).kept.every(({ before, after }) => {
     if (!isWidening(before.type, after.type) || relabellingOf(before, after)) return false;
     const [was, is] = [before, after].map((column) => definitionOf(storedColumnsOf([column])[0]));
     return !target.key.includes(after.id) || was === is;
   });
+}
+
+/** What the hashes of a table's rows depend on beside the values, if it has hashes. */
+function hashedColumnsOf({ isHashed, columns }: Target): string | undefined {
+  if (!isHashed) return undefined;
+  return storedColumnsOf(columns).map(({ id, sqlType }) => `${id} ${sqlType}`).join();
 }
 
 /** Whether its values are whole labels, and not text that has labels somewhere in it. */

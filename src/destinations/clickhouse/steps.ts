@@ -24,6 +24,8 @@ const COPY = v.object({
   /** The sink's columns in `to`, each with an expression for its value. */
   values: v.array(v.tuple([v.string(), v.string()])),
   condition: v.string(),
+  /** Set if rows are copied as they are stored, without FINAL. */
+  keepsTombstones: v.optional(v.boolean()),
 });
 
 /** Swaps two tables' names, if `from` still has the comment {@link REPLACED}. */

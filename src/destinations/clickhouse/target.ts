@@ -3,7 +3,7 @@
 import { UINT32, v } from "../../base/json.ts";
 import type { TableName, TableShape } from "../../catalog/shape.ts";
 import { nameOfBytes } from "../../catalog/sql_names.ts";
-import { hasValues, keyColumnsOf } from "../../schema/columns.ts";
+import { hasValues } from "../../schema/columns.ts";
 import { nameForMessage } from "../../values/encoding.ts";
 import { OWN_PREFIX } from "./names.ts";
 import { COLUMN_TYPE, sqlTypeOf } from "./types.ts";
@@ -41,8 +41,10 @@ export const TARGET = v.object({
   oid: UINT32,
   name: v.string(),
   columns: v.array(TARGET_COLUMN),
-  /** The ids of the columns that it is ordered by. With none, no row ever replaces another. */
+  /** The ids of the columns that it is ordered by. With none, no insert ever replaces a row. */
   key: v.pipe(v.array(UINT32), v.readonly()),
+  /** Set if it has no key and is ordered by a hash of each row, from its first update or delete on. */
+  isHashed: FLAG,
   /** Whether it is a log: an `--append-only` table, which holds changes and not rows. */
   isLog: v.boolean(),
   isPartitioned: v.boolean(),
@@ -71,10 +73,15 @@ export interface StoredColumn {
 
 export const Meta = {
   action: "_action",
+  hash: `${OWN_PREFIX}_hash`,
+  id: `${OWN_PREFIX}_id`,
   partition: "_partition_oid",
   version: "_version",
   isDeleted: "_is_deleted",
 } as const;
+
+export const HASH_BYTES = 16;
+export const HASH_TYPE = `FixedString(${HASH_BYTES})`;
 
 /** The values of a log's `_action`, from 0 on. */
 export const LOG_ACTIONS = ["insert", "update", "delete", "truncate", "replace"] as const;
@@ -91,9 +98,11 @@ export function flagNameOf(column: string): string {
 }
 
 /** The columns that follow the source's, as names and types. */
-export function metaColumnsOf({ isLog, isPartitioned }: Target): [string, string][] {
+export function metaColumnsOf({ isLog, isHashed, isPartitioned }: Target): [string, string][] {
   const actions = LOG_ACTIONS.map((name, index) => `'${name}' = ${index}`).join(", ");
+  const hashed: [string, string][] = [[Meta.hash, HASH_TYPE], [Meta.id, "UInt128"]];
   return [
+    ...isHashed ? hashed : [],
     ...isPartitioned ? [[Meta.partition, "UInt32"] as [string, string]] : [],
     [Meta.version, "UInt128"],
     isLog ? [Meta.action, `Enum8(${actions})`] : [Meta.isDeleted, "UInt8"],
@@ -126,6 +135,12 @@ export function idsOf({ columns, rootColumns }: TableShape): number[] {
   return columns.map((column, index) =>
     !hasValues(column) ? 0 : byName ? byName.get(nameOfBytes(column.name)) ?? 0 : index + 1
   );
+}
+
+/** The positions of the columns of its replica identity's index, or else of a usable primary key. */
+export function keyColumnsOf(shape: TableShape): readonly number[] {
+  if (shape.identityColumns.length > 0) return shape.identityColumns;
+  return shape.isKeyDeferrable ? [] : shape.primaryKey;
 }
 
 /** The ids of the columns in the shape's key. */

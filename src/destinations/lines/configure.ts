@@ -10,7 +10,8 @@ import { PrintThread } from "./print_thread.ts";
 
 export async function configureLines(
   { format: formatName, file, startpos }: LineFlags & { format: FormatName },
-  { formatOptions, unknownAsHex, rawEncoding, hasState, isCursorFinal, log }: OutputOptions,
+  { formatOptions, unknownAsHex, rawEncoding, oldRows, hasState, isCursorFinal, log }:
+    OutputOptions,
 ): Promise<Output> {
   if (startpos !== undefined && file !== undefined) {
     throw usageError(
@@ -19,7 +20,7 @@ export async function configureLines(
     );
   }
   const format = makeFormat(formatName, formatOptions, log.warn);
-  const setUp = { format: formatName, options: formatOptions, unknownAsHex, rawEncoding };
+  const setUp = { format: formatName, options: formatOptions, unknownAsHex, rawEncoding, oldRows };
   const startThread: LineOptions["startThread"] = navigator.hardwareConcurrency > 1
     ? (major, file) => new PrintThread({ ...setUp, major, file }, log.warn)
     : undefined;

@@ -4,7 +4,7 @@ import { namesIn } from "../../fs/files.ts";
 import { WalsieveError } from "../../base/errors.ts";
 import { formatLsn, type Lsn } from "../../wal/lsn.ts";
 import type { ClusterInfo } from "../../wal/page.ts";
-import { parseSegmentName } from "../../wal/segment_name.ts";
+import { parseSegmentName, segmentStart } from "../../wal/segment_name.ts";
 import { readControlFile } from "./data_state.ts";
 import { inspect, readUntrusted } from "./ownership.ts";
 import { RESTORE_OR_REBUILD } from "./remedies.ts";
@@ -30,11 +30,17 @@ export function requireNotBeyond(
     // The shadow recycles no segment, so what it has not received is zeros.
     return readUntrusted(`${wal}/${name}`, PROBE_BYTES, offset).some((byte) => byte !== 0);
   };
-  const file = inspect(wal) &&
-    namesIn(wal).find((name) => /^[0-9A-F]{24}$/.test(name) && holdsMore(name));
+  const names = inspect(wal) ? namesIn(wal).filter((name) => /^[0-9A-F]{24}$/.test(name)) : [];
+  const file = names.find(holdsMore);
+  // Replaying a segment switch takes the shadow to the end of that segment, with no more WAL.
+  const segment = segmentStart(releasedLsn, segmentBytes);
+  const hasSegment = names.some((name) => parseSegmentName(name, segmentBytes).lsn === segment);
   // A standby's backup starts out with a recovery point of its own.
   const { minRecoveryLsn = 0n } = readControlFile(`${folder}/data`, major) ?? {};
-  if (!file && (minRecoveryLsn <= releasedLsn || releasedLsn <= consistentLsn)) return;
+  const isAtSwitch = hasSegment && minRecoveryLsn === segment + BigInt(segmentBytes);
+  if (!file && (minRecoveryLsn <= releasedLsn || isAtSwitch || releasedLsn <= consistentLsn)) {
+    return;
+  }
   throw new WalsieveError(
     "STATE_INVALID",
     `The shadow is beyond the cursor: expected it to have WAL up to ${formatLsn(releasedLsn)}, ` +

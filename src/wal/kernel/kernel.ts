@@ -48,7 +48,14 @@ export interface Loops {
   foldChecksums(sealed: number, count: number): void;
   describeRecords(count: number): void;
   nextWithoutTwin(from: number, to: number): number;
-  copyRows(model: number, count: number, table: number, room: number, start: Lsn): number;
+  copyRows(
+    model: number,
+    count: number,
+    table: number,
+    room: number,
+    start: Lsn,
+    takesUpdates: boolean,
+  ): number;
   rowsBytes(): number;
   sumRecords(from: number, to: number): number;
   writeRecords(

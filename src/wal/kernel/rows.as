@@ -32,7 +32,14 @@ export function rowsBytes(): u32 {
  * @param room The most bytes to write.
  * @param start The batch's LSN.
  */
-export function copyRows(model: i32, count: i32, table: u32, room: u32, start: u64): i32 {
+export function copyRows(
+  model: i32,
+  count: i32,
+  table: u32,
+  room: u32,
+  start: u64,
+  takesUpdates: bool,
+): i32 {
   const xid = load<u32>(offsetOf(model), DATA + 4);
   const tablespace = load<u32>(offsetOf(model), DATA + 28);
   const file = load<u64>(offsetOf(model), DATA + 32);
@@ -61,7 +68,7 @@ export function copyRows(model: i32, count: i32, table: u32, room: u32, start: u
     const type = load<u16>(record, DATA + 16) & TYPE_MASK;
     const action = actionOf(type, tuple + tupleBytes, <u8> (head >> 8));
     const size = ENTRY_BYTES + tupleBytes + 3 & ~3;
-    if (action < 0 || at + size > room) break;
+    if (action < 0 || action > <i32> takesUpdates || at + size > room) break;
     v128.store(at, i32x4(size, action, table, tupleBytes), ROWS, 4);
     store<u32>(at, 0, ROWS + 16);
     store<u64>(at, start + positionOf(index), ROWS + 20, 4);
@@ -80,8 +87,8 @@ export function copyRows(model: i32, count: i32, table: u32, room: u32, start: u
 @inline
 function actionOf(type: u32, main: usize, mainBytes: u32): i32 {
   if (type == INSERT) {
-    // The flags are for a speculative insert and for a tuple.
-    if (mainBytes > 2) if ((load<u8>(main, DATA + 2) & (4 | 8)) == 8) return 0;
+    // The flag is for a speculative insert.
+    if (mainBytes > 2) if (!(load<u8>(main, DATA + 2) & 4)) return 0;
   } else if (type == UPDATE || type == HOT_UPDATE) {
     // The flags are for an old row, an old key and a new tuple.
     if (mainBytes > 7) if ((load<u8>(main, DATA + 7) & (4 | 8 | 16)) == 16) return 1;

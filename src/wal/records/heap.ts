@@ -26,8 +26,18 @@ export const UpdateFlag = {
   suffixFromOld: 64,
 } as const;
 
-/** The `XLHP_*` flags for line pointers that are redirected, marked dead or freed. */
-export const PruneFlag = { hasRedirections: 32, hasDeadItems: 64, hasNowUnusedItems: 128 } as const;
+/** The `XLHP_*` flags, in the order of the lists that they announce. */
+export const PruneFlag = {
+  hasFreezePlans: 16,
+  hasRedirections: 32,
+  hasDeadItems: 64,
+  hasNowUnusedItems: 128,
+} as const;
+
+/** The size of `xlhp_freeze_plan`. */
+const FREEZE_PLAN_BYTES = 12;
+/** A redirection is a pair: a line, and the one that it now leads to. */
+const REDIRECTION_BYTES = 4;
 
 const insert = { offnum: 0, flags: 0, newTupleStart: 0, newTupleEnd: 0 };
 const multiInsert = { flags: 0, ntuples: 0 };
@@ -116,8 +126,13 @@ export function forEachInsertedTuple(
     if (start > dataEnd) throw record.malformed("fewer tuples than it counts");
     at = start + HEAP_HEADER_BYTES + record.view.getUint16(start - 2, true);
     if (at > dataEnd) throw record.malformed("a tuple that overruns its block data");
-    visit(start, at, record.info & INIT_PAGE ? index + 1 : record.mainU16(4 + index * 2));
+    visit(start, at, insertedOffnum(record, index));
   }
+}
+
+/** The line number of a multi-insert's tuple. The record lists none if it starts a new page. */
+export function insertedOffnum(record: RecordReader, index: number): number {
+  return record.info & INIT_PAGE ? index + 1 : record.mainU16(4 + index * 2);
 }
 
 /** Reads `xl_heap_inplace`. The data replaces all of a tuple but its header and null bitmap. */
@@ -139,6 +154,52 @@ export function readHeapNewCid(record: RecordReader): { targetLocator: Locator }
 /** Reads `xl_heap_prune` of the PRUNE_* types, which PostgreSQL has had since 17. */
 export function readHeapPrune(record: RecordReader): { flags: number } {
   return { flags: record.mainU8(1) };
+}
+
+/** Whether a record can remove dead tuples from a page. */
+export function isPrune({ rmid, op, batch }: RecordReader): boolean {
+  const last = batch.cluster.major >= 17 ? Heap2Op.lastPrune : Heap2Op.prune;
+  return rmid === Rmgr.heap2 && op >= Heap2Op.prune && op <= last;
+}
+
+/** Reads the lines whose tuples a prune record with no image removes: the redirected, dead and unused. */
+export function forEachPrunedLine(record: RecordReader, visit: (offnum: number) => void): void {
+  const { dataStart, dataEnd } = heapBlock(record);
+  let at = dataStart;
+  if (record.batch.cluster.major < 17) {
+    at = visitLines(record, at, record.mainU16(4), REDIRECTION_BYTES, visit);
+    visitLines(record, at, dataEnd - at >> 1, 2, visit);
+    return;
+  }
+  const { flags } = readHeapPrune(record);
+  if (flags & PruneFlag.hasFreezePlans) at += 4 + blockU16(record, at) * FREEZE_PLAN_BYTES;
+  for (
+    let flag: number = PruneFlag.hasRedirections;
+    flag <= PruneFlag.hasNowUnusedItems;
+    flag <<= 1
+  ) {
+    const itemBytes = flag === PruneFlag.hasRedirections ? REDIRECTION_BYTES : 2;
+    if (flags & flag) at = visitLines(record, at + 2, blockU16(record, at), itemBytes, visit);
+  }
+}
+
+/** Visits the line that each item of a list starts with, and returns where the list ends. */
+function visitLines(
+  record: RecordReader,
+  at: number,
+  count: number,
+  itemBytes: number,
+  visit: (offnum: number) => void,
+): number {
+  for (; count > 0; count--, at += itemBytes) visit(blockU16(record, at));
+  return at;
+}
+
+function blockU16(record: RecordReader, at: number): number {
+  if (at + 2 > heapBlock(record).dataEnd) {
+    throw record.malformed("a list that overruns its block data");
+  }
+  return record.view.getUint16(at, true);
 }
 
 /** The page that gets the new tuple, or loses the deleted one. */

@@ -4,11 +4,12 @@ import type { Lsn } from "../lsn.ts";
 import type { RecordReader } from "../record.ts";
 import { Rmgr, XlogOp } from "../rmgr.ts";
 
-/** The highest `WalLevel`. */
-export const WAL_LEVEL_LOGICAL = 2;
+/** The values of `wal_level`. */
+export const WalLevel = { minimal: 0, replica: 1, logical: 2 } as const;
 
 export interface CheckPoint {
   readonly redo: Lsn;
+  readonly fullPageWrites: boolean;
   /** Without its epoch. */
   readonly nextXid: number;
   /** No page has an older xid that is not frozen. */
@@ -35,6 +36,7 @@ export function isCheckpoint(record: RecordReader): boolean {
 export function readCheckPoint(record: RecordReader): CheckPoint {
   return {
     redo: record.mainU64(0),
+    fullPageWrites: record.mainU8(16) !== 0,
     nextXid: record.mainU32(24),
     oldestXid: record.mainU32(44),
     time: Number(record.mainU64(64)),
@@ -53,10 +55,16 @@ export function readParameterChange(record: RecordReader): ParameterChange {
   };
 }
 
-/** Whether `wal_level` is `logical` from this record on. Undefined unless the record says. */
-export function isNowLogical(record: RecordReader): boolean | undefined {
+/** The {@link WalLevel} from this record on. Undefined unless the record says. */
+export function walLevelAfter(record: RecordReader): number | undefined {
   if (!record.is(Rmgr.xlog, XlogOp.parameterChange)) return undefined;
-  return readParameterChange(record).walLevel === WAL_LEVEL_LOGICAL;
+  return readParameterChange(record).walLevel;
+}
+
+/** Whether `full_page_writes` is on from this record on. Undefined unless the record says. */
+export function fullPageWritesAfter(record: RecordReader): boolean | undefined {
+  if (isCheckpoint(record)) return readCheckPoint(record).fullPageWrites;
+  return record.is(Rmgr.xlog, XlogOp.fullPageWritesChange) ? record.mainU8(0) !== 0 : undefined;
 }
 
 /** Reads `xl_end_of_recovery`. The time is in microseconds since 2000-01-01 UTC. */

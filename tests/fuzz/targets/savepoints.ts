@@ -1,5 +1,6 @@
 // Random trees of savepoints. As written they must give exactly the rows that were not rolled back.
 // Then their records are reordered, left out or given to other members of the tree.
+// Below wal_level=logical no record names its top, but for assignments, which come here at random.
 
 import assert from "node:assert/strict";
 import { EntryCursor } from "../../../src/decode/entry.ts";
@@ -7,19 +8,24 @@ import { WalsieveError } from "../../../src/base/errors.ts";
 import type { Random } from "../../support/random.ts";
 import { makeFormats, printed } from "../corpus.ts";
 import type { Prepare } from "../harness.ts";
-import { decodedHistory, end, insert, INSERTS } from "../histories.ts";
+import { assignment, decodedHistory, end, insert, INSERTS } from "../histories.ts";
 import { attempt, HARMLESS, outcomeOf } from "../outcome.ts";
 import type { Parts } from "../records.ts";
 
 const TOP = 5000;
 
-function history(random: Random) {
+function history(random: Random, isLogical: boolean) {
   const records: Parts[] = [];
+  const unreported: number[] = [];
   let nextXid = TOP;
   const run = (depth: number) => {
     const xid = nextXid++;
     const kept = { xids: [xid], rows: [] as string[] };
-    let topXid = depth === 0 ? 0 : TOP;
+    let topXid = depth === 0 || !isLogical ? 0 : TOP;
+    if (depth > 0 && !isLogical) {
+      unreported.push(xid);
+      if (random.chance(25)) records.push(assignment(TOP, unreported.splice(0)));
+    }
     for (let steps = 1 + random.below(5); steps > 0; steps--) {
       if (depth < 3 && random.chance(45)) {
         const inner = run(depth + 1);
@@ -41,7 +47,8 @@ function history(random: Random) {
 export default (() => {
   const formats = makeFormats();
   return (random) => {
-    const { records, rows } = history(random);
+    const isLogical = random.chance(50);
+    const { records, rows } = history(random, isLogical);
     const isHarmless = random.chance(20);
     for (let edits = isHarmless ? 0 : 1 + random.below(3); edits > 0; edits--) {
       const [at, to] = [0, 1].map(() => random.below(records.length - 1));
@@ -53,7 +60,7 @@ export default (() => {
         () => records[at] = { ...records[at], [random.pick(["xid", "topXid"])]: xid },
       ])();
     }
-    const batches = attempt(() => decodedHistory(records));
+    const batches = attempt(() => decodedHistory(records, undefined, isLogical));
     if (batches instanceof WalsieveError) {
       assert(!isHarmless, batches.message);
       return batches.code;

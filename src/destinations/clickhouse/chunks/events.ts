@@ -3,9 +3,10 @@
 
 import type { TableShape } from "../../../catalog/shape.ts";
 import type { ChangeLog } from "../../../decode/change_log.ts";
+import { Entry } from "../../../decode/entry.ts";
 import type { ChunkRecorder } from "../../../decode/recorder.ts";
 import type { Chunk } from "../../../decode/toast_chunks.ts";
-import { InsertFlag, readHeapDelete, readHeapInsert } from "../../../wal/records/heap.ts";
+import { readHeapDelete, readHeapInsert } from "../../../wal/records/heap.ts";
 import type { RecordReader } from "../../../wal/record.ts";
 import { originalOf } from "./repack.ts";
 
@@ -19,10 +20,10 @@ export const Event = {
   owner: 8,
   file: 12,
   block: 16,
-  line: 20,
-  /** For a chunk that VACUUM FULL or CLUSTER copies, the OID of the transient TOAST table. */
-  copiedTo: 24,
-  lsn: 28,
+  lsn: Entry.lsn,
+  line: 28,
+  /** For a chunk that a rewrite writes to a transient TOAST table, the OID of the table's old one. */
+  replaced: 32,
   valueId: 36,
   sequence: 40,
   data: 44,
@@ -34,12 +35,8 @@ export const chunkRecorder: ChunkRecorder = {
   wants: (owner) => originalOf(owner) !== undefined,
 
   insert(log, record, toast, owner, chunk): void {
-    const { flags, offnum } = readHeapInsert(record);
-    // VACUUM FULL and CLUSTER, whose inserts are not for logical decoding, give the new file to the
-    // old TOAST table. Any other rewrite puts the new table in the old one's place.
-    const isCopy = toast.rewriteOf && !(flags & InsertFlag.containsNewTuple);
-    const [relation, copiedTo] = isCopy ? [toast.rewriteOf.oid, toast.oid] : [toast.oid, 0];
-    append(log, record, relation, owner, offnum, chunk, copiedTo);
+    const { offnum } = readHeapInsert(record);
+    append(log, record, toast.oid, owner, offnum, chunk, toast.rewriteOf?.oid);
   },
 
   delete(log, record, toast, owner): void {
@@ -58,7 +55,7 @@ function append(
   owner: TableShape,
   line: number,
   chunk = NO_CHUNK,
-  copiedTo = 0,
+  replaced = 0,
 ): void {
   const size = Event.data + chunk.bytes.length;
   const { bytes, view, length } = log.append(size);
@@ -70,7 +67,7 @@ function append(
   view.setUint32(at + Event.file, page?.relNumber ?? 0, true);
   view.setUint32(at + Event.block, page?.block ?? 0, true);
   view.setUint32(at + Event.line, line, true);
-  view.setUint32(at + Event.copiedTo, copiedTo, true);
+  view.setUint32(at + Event.replaced, replaced, true);
   view.setBigUint64(at + Event.lsn, record.lsn, true);
   view.setUint32(at + Event.valueId, chunk.valueId, true);
   view.setInt32(at + Event.sequence, chunk.sequence, true);

@@ -92,8 +92,8 @@ class ChunkStage implements Stage, ToastSource {
       reader: new ChunkReader({ client, table: this.#tables.chunks, counts, acknowledged }),
       // A read waits for the insert that it needs, which is cheaper than a whole checkpoint.
       gate: { isOpenTo: () => true, mayAdmit: () => false },
-      keep: (events, transaction) =>
-        writer.commit(events, transaction.commitLsn, (oid) => this.ledger.holds(oid, transaction)),
+      keep: (commit, transaction) =>
+        writer.commit(commit, transaction.commitLsn, (oid) => this.ledger.holds(oid, transaction)),
     });
   }
 

@@ -1,6 +1,6 @@
 // Sends births and tombstones to the store. One batch fills while the one before it is on its way.
 
-import type { ChangeLog } from "../../../decode/change_log.ts";
+import type { CommitDetails } from "../../../decode/change_batch.ts";
 import { ByteWriter } from "../../../base/byte_writer.ts";
 import type { Lsn } from "../../../wal/lsn.ts";
 import type { ChunkCounts } from "./counts.ts";
@@ -32,13 +32,14 @@ export class ChunkWriter {
    * Takes the events of a committed transaction, but for those of tables whose seed included it.
    */
   async commit(
-    log: ChangeLog,
+    { chunkEvents, definitions }: Pick<CommitDetails, "chunkEvents" | "definitions">,
     commitLsn: Lsn,
     isSeeded: (owner: number) => boolean,
   ): Promise<void> {
     const stamp = { relation: 0, owner: 0, file: 0, block: 0, line: 0, commitLsn, lsn: 0n };
+    const finalToasts = new Set(definitions?.tables.values().map(({ shape }) => shape.toast));
     let [isSkipped, lastCopiedTo] = [false, 0];
-    for (const { bytes, view, length } of log.blocks()) {
+    for (const { bytes, view, length } of chunkEvents?.blocks() ?? []) {
       for (let at = 0, size; at < length; at += size) {
         size = view.getUint32(at + Event.size, true);
         const owner = view.getUint32(at + Event.owner, true);
@@ -46,14 +47,18 @@ export class ChunkWriter {
         stamp.owner = owner;
         if (isSkipped) continue;
         const sequence = view.getInt32(at + Event.sequence, true);
-        const copiedTo = view.getUint32(at + Event.copiedTo, true);
-        stamp.relation = view.getUint32(at + Event.relation, true);
+        const written = view.getUint32(at + Event.relation, true);
+        const replaced = view.getUint32(at + Event.replaced, true);
+        // VACUUM FULL and CLUSTER give the new file to the old TOAST table. Any other rewrite keeps
+        // the new table. If a later one drops that too, the chunks are dead under either OID.
+        const isCopy = replaced !== 0 && !finalToasts.has(written);
+        stamp.relation = isCopy ? replaced : written;
         stamp.file = view.getUint32(at + Event.file, true);
         stamp.block = view.getUint32(at + Event.block, true);
         stamp.line = view.getUint32(at + Event.line, true);
         if (sequence === 0) stamp.lsn = view.getBigUint64(at + Event.lsn, true);
-        if (copiedTo !== 0 && copiedTo !== lastCopiedTo) {
-          lastCopiedTo = copiedTo;
+        if (isCopy && written !== lastCopiedTo) {
+          lastCopiedTo = written;
           this.clear(stamp.relation, owner, commitLsn, stamp.lsn);
         }
         if (size === Event.data) this.#tombstone(stamp);

@@ -1,0 +1,143 @@
+// The rows that were deleted or overwritten, as CSV or as lines of JSON, in UTF-8.
+
+import { ByteWriter } from "../../base/byte_writer.ts";
+import { isSameBytes } from "../../base/bytes.ts";
+import { usageError } from "../../base/errors.ts";
+import { labelOf } from "../../decode/row_text.ts";
+import { nameForMessage } from "../../values/encoding.ts";
+import { decodeUtf8 } from "../../values/utf8.ts";
+import { listOf, type Plan } from "./plan.ts";
+import { fieldsOf, isNull, isUnknown, type RowChange } from "./row_log.ts";
+import { unescapeField } from "./row_printer.ts";
+import type { TableRows } from "./table_rows.ts";
+
+const QUOTE = 0x22;
+const COMMA = 0x2c;
+const LINE_FEED = 0x0a;
+const FLUSH_BYTES = 256 * 1024;
+/** By byte, whether a field that has it needs quotes. A backslash could start COPY's end marker. */
+const NEEDS_QUOTES = new Uint8Array(256).map((_, byte) =>
+  Number('",\r\n\\'.includes(String.fromCharCode(byte)))
+);
+
+const encoder = new TextEncoder();
+
+export type Write = (bytes: Uint8Array) => void;
+
+/** Passes a writer's bytes on once there are enough of them. */
+export function flushIfFull(out: ByteWriter, write: Write): void {
+  if (out.length < FLUSH_BYTES) return;
+  write(out.written());
+  out.length = 0;
+}
+
+export function tablesWithLostRows({ tables }: Plan): TableRows[] {
+  return tables.filter(({ rows }) => rows.counts.delete < rows.count);
+}
+
+/** As `COPY ... (FORMAT csv, HEADER)` reads it. */
+export function writeCsv(plan: Plan, write: Write): void {
+  const tables = tablesWithLostRows(plan);
+  if (tables.length > 1) {
+    const labels = tables.map(({ target }) => labelOf(target.table));
+    throw usageError(
+      `A CSV file holds one table, but rows were lost from ${listOf(labels)}`,
+      "Run once for each with --table, or pass --format json",
+    );
+  }
+  const out = new ByteWriter();
+  const line = (fields: readonly Uint8Array[], writeField: (field: Uint8Array) => void): void => {
+    for (const [column, field] of fields.entries()) {
+      if (column > 0) out.byte(COMMA);
+      writeField(field);
+    }
+    out.byte(LINE_FEED);
+    flushIfFull(out, write);
+  };
+  const writeValue = (field: Uint8Array): void => {
+    if (!isNull(field)) writeCsvText(unescapeField(field), out);
+  };
+  for (const table of tables) {
+    requireNoneLostInUnknown(table);
+    const isKnown = (_: unknown, column: number): boolean => !table.rows.unknownColumns.has(column);
+    const names = namesOf(table).filter(isKnown).map((name) => encoder.encode(name));
+    line(names, (name) => writeCsvText(name, out));
+    forEachLostRow(table, ({ old }) => line(fieldsOf(old!).filter(isKnown), writeValue));
+  }
+  write(out.written());
+}
+
+/** The columns in which the WAL lacks a value of some row. */
+export function unknownNamesOf(table: TableRows): string[] {
+  return namesOf(table).filter((_, column) => table.rows.unknownColumns.has(column));
+}
+
+/** CSV has no way to say that a value is unknown. Its column can be left out only if it lost nothing. */
+function requireNoneLostInUnknown(table: TableRows): void {
+  const columns = [...table.rows.unknownColumns];
+  if (columns.length === 0) return;
+  forEachLostRow(table, (change) => {
+    const [old, fresh] = [fieldsOf(change.old!), change.new && fieldsOf(change.new)];
+    const lost = columns.find((column) =>
+      !isUnknown(old[column]) && !(fresh && isSameBytes(old[column], fresh[column]))
+    );
+    if (lost === undefined) return;
+    throw usageError(
+      `The WAL has column ${namesOf(table)[lost]} of ${labelOf(table.target.table)} for only ` +
+        "some of the lost rows, and CSV cannot say that a value is unknown",
+      "Pass --format json",
+    );
+  });
+}
+
+/** Each value is PostgreSQL's text, so that no number loses digits. */
+export function writeJson(plan: Plan, write: Write): void {
+  const out = new ByteWriter();
+  for (const each of tablesWithLostRows(plan)) {
+    const { schema, name, encoding } = each.target.table;
+    const table = {
+      schema: nameForMessage(schema, encoding),
+      table: nameForMessage(name, encoding),
+    };
+    const names = namesOf(each);
+    const keys = names.map((name) => JSON.stringify(name));
+    forEachLostRow(each, (change) => {
+      const members: string[] = [];
+      const unchanged: string[] = [];
+      for (const [column, field] of fieldsOf(change.old!).entries()) {
+        if (isUnknown(field)) unchanged.push(names[column]);
+        else {
+          const value = isNull(field) ? null : decodeUtf8(unescapeField(field));
+          members.push(`${keys[column]}:${JSON.stringify(value)}`);
+        }
+      }
+      // An object would put the columns whose names are numbers first.
+      const head = JSON.stringify({ ...table, action: change.new ? "update" : "delete" });
+      const tail = unchanged.length > 0 ? `,"unchanged":${JSON.stringify(unchanged)}` : "";
+      out.append(encoder.encode(`${head.slice(0, -1)},"row":{${members.join(",")}}${tail}}\n`));
+      flushIfFull(out, write);
+    });
+  }
+  write(out.written());
+}
+
+function forEachLostRow({ rows }: TableRows, visit: (change: RowChange) => void): void {
+  rows.forEach((change) => {
+    if (change.old && !(change.new && isSameBytes(change.old, change.new))) visit(change);
+  });
+}
+
+function namesOf({ target: { columns, table } }: TableRows): string[] {
+  return columns.map(({ name }) => nameForMessage(name, table.encoding));
+}
+
+function writeCsvText(text: Uint8Array, out: ByteWriter): void {
+  const isBare = text.length > 0 && !text.some((byte) => NEEDS_QUOTES[byte]);
+  if (isBare) return out.append(text);
+  out.byte(QUOTE);
+  for (const byte of text) {
+    if (byte === QUOTE) out.byte(QUOTE);
+    out.byte(byte);
+  }
+  out.byte(QUOTE);
+}

@@ -1,0 +1,176 @@
+// Tables with no key, whose updates and deletes name a row by all its values.
+
+import assert from "node:assert/strict";
+import { run } from "../../tools/process.ts";
+import { BIG } from "../support/decoding.ts";
+import { testOnOneMajor } from "../support/majors.ts";
+import { Random } from "../support/random.ts";
+import { Replica } from "./replica.ts";
+
+const oneOf = (table: string, where = "true") =>
+  `WHERE (tableoid, ctid) = (SELECT tableoid, ctid FROM ${table} WHERE ${where} LIMIT 1)`;
+
+testOnOneMajor(1, "A table with no key equals its source", async (major, t) => {
+  await using replica = await Replica.create(major);
+  const { engine } = replica;
+  const follow = async (sql: string) => {
+    await replica.sql(sql);
+    assert.doesNotMatch(await replica.catchUp(), /warning/);
+    await replica.assertEqual();
+  };
+  const orderOf = (name: string) =>
+    engine.sql(`SELECT sorting_key FROM system.tables WHERE name = '${name}'`);
+  replica.options = ["--initial-load"];
+  // Subtracting infinities gives a NaN with other bits than that of a load.
+  await follow(`${BIG} CREATE TYPE mood AS ENUM ('sad', 'glad');
+    CREATE TABLE k (n int, f float8, fs float4[], price numeric(6, 2), m mood, doc json, body text);
+    INSERT INTO k SELECT g % 3, 'inf'::float8 - 'inf', ARRAY['inf'::float4 - 'inf', NULL], 1.5, 'sad',
+      '{"a": 1}', big(300) FROM generate_series(1, 30) g;
+    INSERT INTO k (n) VALUES (NULL), (NULL), (NULL);
+    CREATE TABLE bare (); INSERT INTO bare SELECT FROM generate_series(1, 3);
+    CREATE TABLE late (id int PRIMARY KEY DEFERRABLE); INSERT INTO late VALUES (1), (2);
+    CREATE TABLE mute (id int PRIMARY KEY, n int); ALTER TABLE mute REPLICA IDENTITY NOTHING;
+    INSERT INTO mute VALUES (1, 0), (2, 0);
+    CREATE TABLE p (a int, b text NOT NULL) PARTITION BY LIST (a);
+    CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1); CREATE TABLE p2 (b text NOT NULL, a int);
+    ALTER TABLE p ATTACH PARTITION p2 DEFAULT; INSERT INTO p SELECT g % 3, 'x' FROM generate_series(1, 12) g;
+    CREATE MATERIALIZED VIEW v AS SELECT n, count(*) FROM k GROUP BY n; CREATE UNIQUE INDEX ON v (n);
+    CHECKPOINT`);
+  assert.equal(await orderOf("k"), "(_version)");
+
+  await t.step("one of several equal rows is updated or deleted, loaded or not", async () => {
+    await engine.sql("ALTER TABLE copy.k ADD INDEX by_n n TYPE minmax");
+    await follow(`DELETE FROM k ${oneOf("k", "n = 0")}; UPDATE k SET n = 2 ${oneOf("k", "n = 1")};
+      DELETE FROM k ${oneOf("k", "n IS NULL")}; INSERT INTO k SELECT * FROM k WHERE n = 2;
+      UPDATE k SET n = n; UPDATE k SET body = big(400) ${oneOf("k", "n = 2")};
+      DELETE FROM bare ${oneOf("bare")}; UPDATE late SET id = 3 - id; UPDATE late SET id = id + 1;
+      UPDATE mute SET id = 3 WHERE id = 1; DELETE FROM mute WHERE id = 2;
+      UPDATE p SET a = 1 ${oneOf("p", "a = 2")}; DELETE FROM p ${oneOf("p", "a = 0")};
+      REFRESH MATERIALIZED VIEW CONCURRENTLY v`);
+    assert.equal(await orderOf("k"), "_walsieve_hash, _walsieve_id");
+    assert.equal(await orderOf("mute"), "(id)");
+    assert.match(await engine.sql("SHOW CREATE TABLE copy.k"), /INDEX by_n/);
+  });
+
+  await t.step("its rows are found after each change of definition", async () => {
+    const changes = [
+      "ALTER TABLE k ADD c int NOT NULL DEFAULT 7, ADD d text[], ADD e date[] DEFAULT '{2020-01-02}'",
+      "ALTER TABLE k RENAME c TO cc",
+      "ALTER TABLE k ALTER cc DROP NOT NULL, ALTER price TYPE numeric(20, 2)",
+      "ALTER TABLE k ALTER price TYPE numeric",
+      "ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'",
+      "ALTER TABLE k DROP doc",
+      "ALTER TABLE k ALTER cc TYPE bigint",
+      "VACUUM FULL k",
+    ];
+    await follow(`${changes.map((sql) => `${sql}; DELETE FROM k ${oneOf("k", "n = 2")};`).join("")}
+      UPDATE k SET cc = 8; ALTER TABLE p DETACH PARTITION p2; DELETE FROM p2 ${oneOf("p2")};
+      ALTER TABLE p ATTACH PARTITION p2 DEFAULT; UPDATE p SET b = 'y' ${oneOf("p", "a = 2")};
+      ALTER TABLE bare ADD id serial PRIMARY KEY; DELETE FROM bare WHERE id = 1;
+      ALTER TABLE mute DROP CONSTRAINT mute_pkey; INSERT INTO mute TABLE mute;
+      DELETE FROM mute ${oneOf("mute")}`);
+    assert.equal(await orderOf("bare"), "(id)");
+  });
+
+  await t.step("a change that comes again takes no second row, even after a rebuild", async () => {
+    await replica.sql("SELECT pg_create_physical_replication_slot('keep', true)");
+    await replica.catchUp();
+    // A state folder from before is what a crash leaves, if the cursor had not moved yet.
+    const copies = ["a", "b"].map((name) => `${replica.state}-${name}`);
+    for (const copy of copies) await run("cp", ["-a", replica.state, copy]);
+    await follow(`DELETE FROM p ${oneOf("p", "a = 1")}; INSERT INTO p VALUES (1, 'x'), (5, 'z');
+      UPDATE p SET b = 'w' ${oneOf("p", "a = 1")}; DELETE FROM p WHERE a = 5`);
+    await engine.sql("OPTIMIZE TABLE copy.p FINAL");
+    for (const [index, flags] of [["--batch-rows", "1"], ["--as-text", "p.a"]].entries()) {
+      replica.state = copies[index];
+      assert.doesNotMatch(await replica.catchUp(...flags), /warning/);
+      await replica.assertEqual(["p"]);
+    }
+  });
+
+  await t.step("rows that change with no trace in the WAL are loaded again", async () => {
+    await replica.sql(`CREATE TABLE net (a cidr); INSERT INTO net VALUES ('10.0.0.1'), ('10.0.0.1');
+      ALTER TABLE net ALTER a TYPE inet; DELETE FROM net ${oneOf("net")}`);
+    assert.match(await replica.catchUp(), /CLICKHOUSE_VALUES_STALE[^]*Loading 1 table/);
+    await replica.assertEqual();
+  });
+
+  await t.step("a row that ClickHouse has lost is reported, with a remedy that works", async () => {
+    await engine.sql("TRUNCATE TABLE copy.late");
+    await replica.sql("DELETE FROM late WHERE id = 2");
+    assert.match(await replica.catchUp(), /ROWS_MISSING: ClickHouse's late has no row .* drop the/);
+    await engine.sql("DROP TABLE copy.late");
+    await replica.catchUp();
+    await replica.assertEqual(["late"]);
+  });
+});
+
+testOnOneMajor(2, "Equal rows keep their count through random work and faults", async (major) => {
+  await using replica = await Replica.create(major);
+  const random = new Random();
+  await replica.sql(`CREATE TABLE k (a int, b int) PARTITION BY LIST (a);
+    CREATE TABLE k0 PARTITION OF k FOR VALUES IN (0); CREATE TABLE k1 PARTITION OF k DEFAULT`);
+  await replica.streamHere({}, true);
+  const statement = () => {
+    const [a, b] = [random.below(3), random.below(4)];
+    const some = `WHERE (tableoid, ctid) IN
+      (SELECT tableoid, ctid FROM k WHERE b = ${b} LIMIT ${random.pick([1, 3, 40, 700])})`;
+    return random.pick([
+      `INSERT INTO k SELECT ${a}, g % 4 FROM generate_series(1, ${random.below(600)}) g;`,
+      `UPDATE k SET a = ${a}, b = ${random.below(4)} ${some};`,
+      `DELETE FROM k ${some};`,
+    ]);
+  };
+  let faults = 0;
+  for (let round = 0; round < 6; round++) {
+    await replica.sql(Array.from({ length: 40 }, statement).join("\n"));
+    const [skip, isApplied] = [random.below(5), random.chance(50)];
+    await replica.engine.inject({ kind: "error", code: 1, match: "^INSERT", skip, isApplied });
+    await replica.streamHere({}, true).catch(({ message }) => {
+      assert.match(message, /Injected/);
+      faults++;
+    });
+    await replica.engine.inject();
+    assert.equal(await replica.streamHere({}, true), "");
+    await replica.assertEqual();
+  }
+  assert(faults > 0, "no fault has fired");
+});
+
+testOnOneMajor(3, "--old-rows and --no-old-rows are followed or refused", async (major, t) => {
+  await using replica = await Replica.create(major);
+  const log = () =>
+    replica.engine.sql(
+      "SELECT concat(_action, ifNull(id, 0), ifNull(n, 0)) FROM copy.log FINAL ORDER BY _version",
+    );
+  await replica.sql(
+    `CREATE TABLE t (id int PRIMARY KEY, n int); CREATE TABLE log (LIKE t INCLUDING ALL);
+    CREATE TABLE k (a int); CREATE TABLE p (id int, n int) PARTITION BY LIST (n);
+    CREATE TABLE p1 PARTITION OF p (PRIMARY KEY (id)) FOR VALUES IN (1);
+    CREATE TABLE p2 PARTITION OF p DEFAULT`,
+  );
+  replica.options = ["--append-only", "log"];
+
+  await t.step("partitions with different keys need --old-rows", async () => {
+    await replica.fails(/CLICKHOUSE_NO_KEY: .* in public\.k, public\.p\n/, "--no-old-rows");
+    await replica.fails(/CLICKHOUSE_NO_KEY: .* in public\.p\n.*Pass --old-rows/);
+    await replica.catchUp("--old-rows");
+    await replica.sql(`INSERT INTO p VALUES (1, 1), (2, 1), (1, 2), (1, 2);
+      UPDATE p SET id = 3 WHERE id = 2; DELETE FROM p ${oneOf("p", "n = 2")};
+      INSERT INTO t VALUES (1, 0), (2, 0); UPDATE t SET n = 1; UPDATE t SET id = 3 WHERE id = 2;
+      INSERT INTO log VALUES (1, 2); UPDATE log SET n = 3; DELETE FROM log`);
+    await replica.catchUp();
+    await replica.assertEqual(["t", "p"]);
+    assert.equal(await log(), "insert12\nreplace12\nupdate13\ndelete13");
+  });
+
+  await t.step("a change with no old row stops the stream, until --old-rows", async () => {
+    await replica.sql("INSERT INTO k VALUES (1), (1), (2); DELETE FROM k WHERE a = 2");
+    await replica.fails(/CLICKHOUSE_NO_KEY: Table public\.k: [^]*Pass --old-rows/, "--no-old-rows");
+    await replica.catchUp("--old-rows");
+    await replica.sql("ALTER TABLE t REPLICA IDENTITY NOTHING; UPDATE t SET id = id + 10");
+    await replica.fails(/CLICKHOUSE_NO_KEY: Table public\.t: .* an update/, "--no-old-rows");
+    await replica.catchUp("--old-rows");
+    await replica.assertEqual(["t", "k", "p"]);
+  });
+});
