@@ -93,6 +93,8 @@ export interface Column extends AttributeLayout {
   readonly missingValue: Uint8Array | undefined;
   /** Set for rows of an initial load, which hold each value as a varlena with PostgreSQL's text. */
   readonly isText?: boolean;
+  /** Set if the user has left it out. It keeps its type, but no output may have its values. */
+  readonly isExcluded?: boolean;
 }
 
 /** Names a table. */

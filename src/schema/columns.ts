@@ -22,9 +22,9 @@ export interface MatchedColumns<Item> {
   readonly kept: { readonly before: Item; readonly after: Item }[];
 }
 
-/** Whether rows have values in this column: it is neither dropped nor virtual. */
-export function hasValues({ type, generated }: Column): boolean {
-  return type !== undefined && generated !== "virtual";
+/** Whether rows have values in this column: it is not dropped, virtual or left out. */
+export function hasValues({ type, generated, isExcluded }: Column): boolean {
+  return type !== undefined && generated !== "virtual" && !isExcluded;
 }
 
 /** The columns that have values. Each gets its `attnum`, which outlasts a rename, as its id. */
