@@ -3,6 +3,7 @@
 import type { Flag } from "../flags.ts";
 import type { Plugin } from "../plugin.ts";
 import { DEFAULTS } from "./defaults.ts";
+import type { TableRule } from "./rule_schema.ts";
 
 export interface ClickHouseFlags {
   readonly clickhouse?: string;
@@ -11,6 +12,9 @@ export interface ClickHouseFlags {
   readonly cluster?: string;
   readonly appendOnly?: string;
   readonly asText?: string[];
+  readonly commitTimeColumn?: string;
+  /** By `table` or `schema.table`. Only a configuration file gives these. */
+  readonly tables?: Readonly<Record<string, TableRule>>;
   readonly dropTables?: boolean;
   readonly batchRows?: number;
   readonly batchMb?: number;
