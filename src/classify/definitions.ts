@@ -28,6 +28,8 @@ export interface Definition {
   readonly hasNewFile: boolean;
   /** Whether no page of that file has been written. */
   readonly isEmpty: boolean;
+  /** The `relNumber` of that file. */
+  readonly newFile?: number;
 }
 
 /** The changes of definition that one transaction commits. */
@@ -99,13 +101,15 @@ export function definitionsAfter(
     else if (row.persistence === "u") unlogged.push(oid);
     else if (shape) {
       const hasNewFile = change === "created" || change === "rewritten";
-      const file = mirror.storage.find(view.locatorOf(row));
+      const locator = view.locatorOf(row);
+      const file = mirror.storage.find(locator);
       tables.set(oid, {
         shape,
         isNew: change === "created",
         hasNewFile,
         // A file gets its kind from the first record for one of its pages.
         isEmpty: hasNewFile && file?.createdLsn !== undefined && file.kind === undefined,
+        ...hasNewFile && { newFile: locator.relNumber },
       });
     }
   }

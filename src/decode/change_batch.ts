@@ -49,6 +49,8 @@ export interface CommitDetails {
   readonly changesCatalog: boolean;
   /** The OIDs of the tables that it changed while they were not chosen. */
   readonly skipped: ReadonlySet<number> | undefined;
+  /** By OID, the tables whose changes are incomplete, and why. Only with `toleratesFaults`. */
+  readonly failed?: ReadonlyMap<number, WalsieveError>;
   /** The OIDs of the tables that it leaves with rows or values that the WAL lacks, if DDL is followed. */
   readonly incomplete?: ReadonlySet<number>;
   /** The LSN of the last commit before it that was outside the range, or 0. */

@@ -82,12 +82,15 @@ export interface RunOptions extends LiveRecording, Pick<PrinterOptions, "render"
   readonly chooses?: (transaction: Transaction) => boolean;
   /** Whether the caller replays earlier WAL when `pages.begin` asks for it. */
   readonly canReread?: boolean;
+  /** Whether a row that the WAL lacks fails only its table, which the caller can load again. */
+  readonly toleratesFaults?: boolean;
 }
 
 type DecoderOptions = DecodeOptions & RunOptions;
 type Events = Generator<DecodedEvent, void>;
 
 const NO_ENTRIES = new Block(0);
+const ROW_MISSING: readonly string[] = ["PAGE_MISSING", "KEY_MISSING"];
 
 /** Decodes one database. It does no I/O but to spill. A batch is valid only until its generator resumes. */
 export class Decoder {
@@ -241,9 +244,9 @@ export class Decoder {
       const transaction = record.xid === this.#lastXid && this.#last
         ? this.#last
         : this.#transactionOf(record.xid);
-      if (transaction.fault) continue;
+      const shape = shapes[index];
+      if (transaction.fault || (shape && transaction.failed?.has(tableOf(shape)))) continue;
       try {
-        const shape = shapes[index];
         if (shape === undefined) this.#truncate(transaction, truncated.get(index) ?? [undefined]);
         else {
           this.#recorder.heapRecord(transaction, shape);
@@ -252,7 +255,9 @@ export class Decoder {
       } catch (error) {
         if (!(error instanceof WalsieveError) || error.code === "IO_FAILED") throw error;
         error.position.lsn ??= record.lsn;
-        transaction.fault ??= error;
+        const isTolerated = this.#options.toleratesFaults && ROW_MISSING.includes(error.code);
+        if (shape && isTolerated) transaction.fail(tableOf(shape), error);
+        else transaction.fault ??= error;
       }
     }
     return end;
@@ -292,6 +297,7 @@ export class Decoder {
           definitions,
           changesCatalog: end.msgs.length > 0,
           skipped: open.skipped,
+          failed: open.failed,
           lastOmittedLsn: this.#lastOmittedLsn,
           hasPointers: open.hasPointers,
           values: open.values,
@@ -392,6 +398,12 @@ export class Decoder {
     this.#coverage.forget(hasEnded);
     this.#last = undefined;
   }
+}
+
+/** The OID of the table whose rows or values a relation holds. */
+function tableOf(relation: TableShape): number {
+  const heap = relation.owner ?? relation;
+  return (heap.rewriteOf ?? heap).oid;
 }
 
 function levelTooLow(record: RecordReader): WalsieveError {

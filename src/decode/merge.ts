@@ -43,6 +43,7 @@ export function merge(
     target.hasUnreadRows ||= own.hasUnreadRows;
     target.hasPointers ||= own.hasPointers;
     for (const oid of own.skipped ?? []) target.skip(oid);
+    for (const [oid, error] of own.failed ?? []) (target.failed ??= new Map()).set(oid, error);
     stack.push(new Mover(own, target, keeps));
   }
   moveUpTo(NO_LIMIT);

@@ -46,6 +46,8 @@ export class OpenTransaction {
   readonly tables: TableUse[] = [];
   /** Why it cannot be printed. That matters only if it commits. */
   fault: WalsieveError | undefined;
+  /** With `toleratesFaults`: by OID, the tables of which it has a row that could not be found, and why. */
+  failed: Map<number, WalsieveError> | undefined;
   /** Whether it has rows whose table the catalog could not name, because the catalog came later. */
   hasUnreadRows = false;
   /** Whether some of those are unread because its commit has not decided their shape. */
@@ -86,7 +88,7 @@ export class OpenTransaction {
   /** Whether it has anything of a chosen table, which would be lost if its WAL were not read again. */
   get hasChosenChanges(): boolean {
     return this.log.size > 0 || this.fault !== undefined || this.hasUnreadRows ||
-      this.isInStatement || !!this.chunkEvents?.size;
+      this.failed !== undefined || this.isInStatement || !!this.chunkEvents?.size;
   }
 
   /** Whether it holds anything for a row that is yet to be stored. */
@@ -102,6 +104,12 @@ export class OpenTransaction {
   /** It has changed a table that is not chosen. */
   skip(oid: number): void {
     (this.skipped ??= new Set()).add(oid);
+  }
+
+  /** Gives up on a table, and on the row of it that is being put together. */
+  fail(oid: number, error: WalsieveError): void {
+    (this.failed ??= new Map()).set(oid, error);
+    this.chunks = this.deletedChunks = this.pendingDelete = undefined;
   }
 
   keepValues(): ValueLog {

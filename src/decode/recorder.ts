@@ -9,10 +9,12 @@ import { corruptValue } from "../heap/varlena.ts";
 import type { WalsieveError } from "../base/errors.ts";
 import {
   DeleteFlag,
+  insertedOffnum,
   InsertFlag,
   readHeapDelete,
   readHeapInsert,
   readHeapMultiInsert,
+  readHeapUpdate,
 } from "../wal/records/heap.ts";
 import type { LogicalMessage } from "../wal/records/message.ts";
 import type { RecordReader } from "../wal/record.ts";
@@ -26,6 +28,7 @@ import type { OldRowOptions } from "./pages/page_needs.ts";
 import { PendingDelete } from "./pending_delete.ts";
 import { PlainRows } from "./plain_rows.ts";
 import { RowFinder } from "./row_finder.ts";
+import { storedTids } from "./tids.ts";
 import { type Chunk, readChunk, ToastChunks } from "./toast_chunks.ts";
 
 export interface RecorderOptions extends OldRowOptions {
@@ -61,6 +64,11 @@ export interface LiveRecording {
   notesSkipped?: boolean;
   /** Logs what happens to TOAST chunks. It requires `keepsValues`. */
   chunkRecorder?: ChunkRecorder;
+  /**
+   * Whether a table's changes need their TIDs. If this is given, so does any update with out-of-line
+   * values, since its row may have to be read from the source.
+   */
+  needsTids?: (table: TableShape) => boolean;
 }
 
 /** The error for a delete that is not followed by the chunks of its out-of-line values. */
@@ -114,7 +122,7 @@ export class Recorder {
   similarRows(batch: ClassifiedBatch, transaction: OpenTransaction, shape: TableShape): number {
     const { index } = this.#record;
     const isUsual = shape.kind !== "t" && !shape.rewriteOf && !transaction.isInStatement &&
-      this.selects(shape);
+      this.selects(shape) && !this.#options.needsTids?.(shape);
     if (!isUsual) return index + 1;
     return this.#plainRows.storeAfter(batch, index, transaction, this.#finder.needsPages(shape));
   }
@@ -223,10 +231,11 @@ export class Recorder {
   #insert(transaction: OpenTransaction, shape: TableShape): void {
     if (shape.rewriteOf && !this.#noteRewrite(transaction, shape)) return;
     const draft = this.#begin(Action.insert);
-    const { flags } = readHeapInsert(this.#record);
+    const { flags, offnum } = readHeapInsert(this.#record);
     this.#finder.inserted(draft.next);
-    if (!(flags & InsertFlag.isSpeculative)) return this.#storeRow(transaction, shape, draft);
     this.#addValues(transaction, shape, draft);
+    if (this.#needsTids(shape)) this.#addTids(draft, offnum, 0);
+    if (!(flags & InsertFlag.isSpeculative)) return this.#storeRow(transaction, shape, draft);
     (transaction.speculative ??= []).push({ xid: this.#record.xid, shape, draft: draft.copy() });
   }
 
@@ -238,22 +247,34 @@ export class Recorder {
   #multiInsert(transaction: OpenTransaction, shape: TableShape): void {
     if (shape.rewriteOf && !this.#noteRewrite(transaction, shape)) return;
     const draft = this.#begin(Action.insert);
-    this.#finder.eachInserted(draft.next, () => this.#storeRow(transaction, shape, draft));
+    const needsTids = this.#needsTids(shape);
+    let index = 0;
+    this.#finder.eachInserted(draft.next, () => {
+      this.#addValues(transaction, shape, draft);
+      if (needsTids) this.#addTids(draft, insertedOffnum(this.#record, index++), 0);
+      this.#storeRow(transaction, shape, draft);
+    });
   }
 
   #update(transaction: OpenTransaction, shape: TableShape): void {
     const draft = this.#begin(Action.update);
     this.#finder.updated(shape, draft.next, draft.old, transaction.deletedChunks);
-    if (hasExternal(draft.next)) transaction.hasPointers = true;
+    const hasPointers = hasExternal(draft.next);
+    if (hasPointers) transaction.hasPointers = true;
+    this.#addValues(transaction, shape, draft);
+    if (hasPointers ? this.#options.needsTids : this.#needsTids(shape)) {
+      const { newOffnum, oldOffnum } = readHeapUpdate(this.#record);
+      this.#addTids(draft, newOffnum, oldOffnum);
+    }
     this.#storeRow(transaction, shape, draft);
   }
 
   #delete(transaction: OpenTransaction, shape: TableShape): void {
+    const { flags, offnum } = readHeapDelete(this.#record);
     // An upsert that lost a race takes its row back.
-    if (readHeapDelete(this.#record).flags & DeleteFlag.isSuper) {
-      return void transaction.speculative?.pop();
-    }
+    if (flags & DeleteFlag.isSuper) return void transaction.speculative?.pop();
     const draft = this.#begin(Action.delete);
+    if (this.#needsTids(shape)) this.#addTids(draft, 0, offnum);
     const incomplete = this.#finder.deleted(shape, draft.old);
     if (incomplete) transaction.pendingDelete = new PendingDelete(draft, incomplete);
     else transaction.store(draft, transaction.tableOfRow(shape));
@@ -281,7 +302,6 @@ export class Recorder {
   }
 
   #storeRow(transaction: OpenTransaction, shape: TableShape, draft: Draft): void {
-    this.#addValues(transaction, shape, draft);
     if (shape.rewriteOf) draft.type |= IS_REWRITTEN << 8;
     transaction.store(draft, transaction.tableOfRow(shape.rewriteOf ?? shape));
   }
@@ -290,6 +310,14 @@ export class Recorder {
     const mayHaveValues = chunks && hasExternal(draft.next) &&
       (chunks.rewrite ?? shape.oid) === shape.oid;
     draft.values = mayHaveValues ? chunks.valuesOf(shape, draft.next) : undefined;
+  }
+
+  #needsTids(shape: TableShape): boolean {
+    return this.#options.needsTids?.(shape.rewriteOf ?? shape) ?? false;
+  }
+
+  #addTids(draft: Draft, newLine: number, oldLine: number): void {
+    draft.values = [...draft.values ?? [], storedTids(this.#record, newLine, oldLine)];
   }
 
   #begin(type: number): Draft {

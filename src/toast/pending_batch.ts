@@ -36,7 +36,11 @@ export class PendingBatch {
   ) {}
 
   /** Waits for the values, and returns the batch with them added, in `out`. Call it only once. */
-  async complete(out: ByteWriter, reader: ValueReader): Promise<StoredBatch> {
+  async complete(
+    out: ByteWriter,
+    reader: ValueReader,
+    toleratesMisses = false,
+  ): Promise<StoredBatch> {
     const { batch, additions } = this;
     if (additions.length === 0) return batch;
     const { bytes, length } = batch.block;
@@ -47,14 +51,17 @@ export class PendingBatch {
       try {
         for (const value of values) {
           if (value.arrival && value.arrival !== awaited) {
+            await value.arrival.wait();
             awaited = value.arrival;
-            await awaited.wait();
           }
           checkSizes(value, reader);
         }
       } catch (error) {
-        if (error instanceof WalsieveError) error.position.lsn ??= lsn;
-        throw error;
+        if (!(error instanceof WalsieveError)) throw error;
+        error.position.lsn ??= lsn;
+        if (!toleratesMisses || error.code !== "TOAST_UNREADABLE") throw error;
+        for (const { slab } of values) slab?.release();
+        continue;
       }
       const added = values.map(({ column, isCompressed, bytes }) => (
         { column, isCompressed, parts: [bytes], byteLength: bytes.length }

@@ -15,6 +15,7 @@ import { viewOf } from "../base/bytes.ts";
 import { type Lsn, maxLsn } from "../wal/lsn.ts";
 import { COMPRESSED, EXTERNAL, HAS_EXTERNAL, PLAIN } from "../heap/tuple.ts";
 import { readToastPointer, type ToastPointer } from "../heap/varlena.ts";
+import { hasValues } from "../schema/columns.ts";
 import type { ToastCounts } from "./counts.ts";
 import { type Addition, type Found, PendingBatch } from "./pending_batch.ts";
 import type { ValueReader } from "./value_reader.ts";
@@ -41,6 +42,8 @@ export interface ResolverOptions {
   readonly renderer?: Renderer;
   readonly gate: Gate;
   readonly counts: ToastCounts;
+  /** Whether an update goes on without the values that the reader lacks. By default that is a fault. */
+  readonly toleratesMisses?: boolean;
   /** For a store that is written to: takes what a committed transaction did to chunks. */
   readonly keep?: (commit: CommitDetails, transaction: Transaction) => Promise<void>;
 }
@@ -133,10 +136,10 @@ export class Resolver {
 
   /** Completes and passes on queued batches, until at most `limitBytes` are left. */
   async #emit(outlet: Outlet, limitBytes: number): Promise<void> {
-    const { counts, renderer, reader } = this.#options;
+    const { counts, renderer, reader, toleratesMisses } = this.#options;
     while (this.#queue.length > 0 && counts.bytes_in_flight > limitBytes) {
       const { pending, renderLsn } = this.#queue.shift()!;
-      const whole = await pending.complete(this.#out, reader);
+      const whole = await pending.complete(this.#out, reader, toleratesMisses);
       if (renderLsn !== undefined) await renderer!.prepare(whole, renderLsn);
       await outlet.write(whole);
       counts.bytes_in_flight -= pending.byteLength;
@@ -185,9 +188,8 @@ export class Resolver {
     locator.locate(bytes, cursor.newStart, cursor.oldStart);
     const lacking: { column: number; pointer: ToastPointer }[] = [];
     for (let column = 0; column < states.length; column++) {
-      if (states[column] !== EXTERNAL || !shape.columns[column].type || cursor.toastValue(column)) {
-        continue;
-      }
+      const isWanted = states[column] === EXTERNAL && hasValues(shape.columns[column]);
+      if (!isWanted || cursor.toastValue(column)) continue;
       lacking.push({ column, pointer: readToastPointer(bytes, starts[column]) });
     }
     if (cursor.hasOld) locator.locate(bytes, cursor.oldStart, cursor.oldEnd);

@@ -6,6 +6,7 @@ import type { TableShape } from "../../catalog/shape.ts";
 import { Action, type EntryCursor } from "../../decode/entry.ts";
 import { hasWholeOldRows } from "../../decode/pages/page_needs.ts";
 import { Presence, type RowText } from "../../decode/row_text.ts";
+import { Tids } from "../../decode/tids.ts";
 import { printValue, readTyped, type TypedColumn, typedColumn } from "../../decode/typed_row.ts";
 import { nameForMessage } from "../../values/encoding.ts";
 import { quoteName } from "./quote.ts";
@@ -59,7 +60,22 @@ export class UnexpectedNull extends WalsieveError {
 /** The first update or delete in a table that has no key, and no hashes to find its rows by. */
 export class HashesNeeded extends Error {}
 
+/** An update has left a long value unchanged, and nothing has supplied it. */
+export class ValueMissing extends WalsieveError {
+  constructor(shape: TableShape, column: TargetColumn) {
+    super(
+      "CLICKHOUSE_UNCHANGED",
+      `Table ${labelOf(shape)}, column ${column.name}: expected a value in an update, ` +
+        "found a long one that it left unchanged and that the WAL lacks",
+      "Leave the table out with -o tables=. Or run `walsieve drop`, and then a new stream with " +
+        "--initial-load and another --toast",
+    );
+  }
+}
+
 export class RowEncoder {
+  /** For a target that is ordered by TID, those of the change. A load sets `next` for each row. */
+  readonly tids = new Tids();
   /** The list of columns for an insert. One that the shape lacks is left to its default. */
   readonly columnList: string;
   readonly #shape: TableShape;
@@ -114,26 +130,47 @@ export class RowEncoder {
     }
   }
 
-  #writeToTable(version: Version, out: ByteWriter): number {
+  /**
+   * Writes all of an update but its new row, which is to be read from the source. Returns how many rows
+   * that made, and leaves `version` as that of the new row.
+   */
+  writeWithoutNewRow(cursor: EntryCursor, version: Version, out: ByteWriter): number {
+    const start = out.length;
+    this.#cursor = cursor;
+    writer.out = out;
+    try {
+      const count = this.#writeTombstone(version, out);
+      if (count > 0) version.bump();
+      return count;
+    } catch (error) {
+      out.length = start;
+      throw error;
+    }
+  }
+
+  /** For an update or delete: marks the old row as deleted, unless the new one replaces it anyway. */
+  #writeTombstone(version: Version, out: ByteWriter): number {
     const { action, hasOld } = this.#cursor;
-    let count = 0;
-    if (action !== Action.insert) {
+    if (!this.target.isByTid) {
       const isWhole = this.#hasWholeOldRows;
       if (this.#keyFields.length === 0) throw isWhole ? new HashesNeeded() : this.#noKey();
       if (!isWhole && this.#shape.identityColumns.length === 0) throw this.#noKey();
       // Unless old rows are whole, an update has one only if the key may have changed.
-      const isDelete = action === Action.delete;
-      if (isDelete || (hasOld && !(isWhole && this.#keepsKey(out)))) {
-        this.#row.open(this.#cursor, true);
-        for (const field of this.#fields) {
-          if (field.isKey) this.#writeField(field, out);
-          else writeBlank(field, out);
-        }
-        this.#finish(version, 1, out);
-        if (isDelete) return 1;
-        count++;
-      }
+      if (action === Action.update && (!hasOld || (isWhole && this.#keepsKey(out)))) return 0;
     }
+    if (this.#keyFields.length > 0) this.#row.open(this.#cursor, true);
+    for (const field of this.#fields) {
+      if (field.isKey) this.#writeField(field, out);
+      else writeBlank(field, out);
+    }
+    this.#finish(version, 1, out);
+    return 1;
+  }
+
+  #writeToTable(version: Version, out: ByteWriter): number {
+    const { action } = this.#cursor;
+    const count = action === Action.insert ? 0 : this.#writeTombstone(version, out);
+    if (action === Action.delete) return count;
     this.#writeTuple(false, out);
     // The version must not move while the change can still fail and be written again.
     if (count > 0) version.bump();
@@ -196,6 +233,10 @@ export class RowEncoder {
   }
 
   #finish(version: Version, lastByte: number, out: ByteWriter): void {
+    if (this.target.isByTid) {
+      const tid = lastByte ? this.tids.old : this.tids.next;
+      writer.int64(tid / 2 ** 32 | 0, tid | 0);
+    }
     if (this.target.isPartitioned) writeWord(this.#shape.oid | 0, out);
     version.write(out);
     out.byte(lastByte);
@@ -233,13 +274,7 @@ export class RowEncoder {
         return this.#row.open(this.#cursor, false);
       }
     }
-    throw new WalsieveError(
-      "CLICKHOUSE_UNCHANGED",
-      `Table ${labelOf(this.#shape)}, column ${target.name}: expected a value in an update, ` +
-        "found a long one that it left unchanged and that the WAL lacks",
-      "Leave the table out with -o tables=. Or run `walsieve drop`, and then a new stream with " +
-        "--initial-load and another --toast",
-    );
+    throw new ValueMissing(this.#shape, target);
   }
 
   #writeNull(field: Field, out: ByteWriter): void {

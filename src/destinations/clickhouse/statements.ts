@@ -58,8 +58,9 @@ export class Statements {
     ];
     const names = key.map((id) => quoteName(columns.find((column) => column.id === id)!.name));
     // Partitions need not be unique among each other, and a row that moves leaves a tombstone behind.
+    const rowId = target.isByTid ? [Meta.id] : target.isHashed ? [Meta.hash, Meta.id] : undefined;
     const order = [
-      ...key.length > 0 ? names : target.isHashed ? [Meta.hash, Meta.id] : [Meta.version],
+      ...key.length > 0 ? names : rowId ?? [Meta.version],
       ...isPartitioned ? [Meta.partition] : [],
     ];
     return this.createTable(
@@ -124,7 +125,7 @@ export class Statements {
     const metaValues = meta.map((name) => {
       if (name === Meta.hash) return hashExpression(to, values);
       // A live row has the version that it was inserted with.
-      if (name === Meta.id && !from.isHashed) return Meta.version;
+      if (name === Meta.id && to.isHashed && !from.isHashed) return Meta.version;
       if (name === Meta.partition) return `${source ?? name}`;
       return name === Meta.action && !from.isLog ? "'insert'" : name;
     });
@@ -195,6 +196,7 @@ export function matchStoredColumns(old: Target, target: Target): MatchedColumns<
 /** Whether ALTER TABLE will do. It cannot change the sorting key's columns, and only casts values. */
 export function canAlter(old: Target, target: Target): boolean {
   if (old.isLog !== target.isLog || `${old.key}` !== `${target.key}`) return false;
+  if (old.isByTid !== target.isByTid) return false;
   if (hashedColumnsOf(old) !== hashedColumnsOf(target)) return false;
   return matchColumns(old.columns, target.columns).kept.every(({ before, after }) => {
     if (!isWidening(before.type, after.type) || relabellingOf(before, after)) return false;

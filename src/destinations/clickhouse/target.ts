@@ -14,7 +14,16 @@ const DECIMAL_LSN = v.pipe(v.string(), v.regex(/^\d{1,20}$/));
 const SOURCE = v.object({
   /** For each of the source table's columns, the id of the target's column, or 0. */
   ids: v.array(UINT32),
-  /** Set if the table was loaded: the target has its definition as of this LSN. */
+  /** Set while its rows or chunks are being copied. */
+  load: v.optional(v.object({
+    /** A load that begins anew gets another. */
+    id: v.string(),
+    /** The target has had every change that commits at or after this. Copied rows rank below those. */
+    lsn: DECIMAL_LSN,
+    /** Set if only its chunks are copied. */
+    isSeedOnly: FLAG,
+  })),
+  /** Set if version 0.1.0 loaded it: the target has its definition as of this LSN. */
   shapeLsn: v.optional(DECIMAL_LSN),
   /** Set if the table may have rows that the target was never given. */
   lacksRows: FLAG,
@@ -45,6 +54,10 @@ export const TARGET = v.object({
   key: v.pipe(v.array(UINT32), v.readonly()),
   /** Set if it has no key and is ordered by a hash of each row, from its first update or delete on. */
   isHashed: FLAG,
+  /** Set if it has no key and is ordered by each row's TID on the source. Only a load can keep that up. */
+  isByTid: FLAG,
+  /** Set while it is filled under a name of the sink's own, out of readers' sight. */
+  isStaged: FLAG,
   /** Whether it is a log: an `--append-only` table, which holds changes and not rows. */
   isLog: v.boolean(),
   isPartitioned: v.boolean(),
@@ -56,6 +69,8 @@ export const TARGET = v.object({
   isRetired: FLAG,
   /** Set for a retired table of another source, which a new table of its name is to replace. */
   isReplaceable: FLAG,
+  /** Set for a retired table whose source is to be loaded again, and then takes its place. */
+  isOutdated: FLAG,
 });
 
 /** The journal stores these as JSON. A change makes a new one. */
@@ -98,11 +113,13 @@ export function flagNameOf(column: string): string {
 }
 
 /** The columns that follow the source's, as names and types. */
-export function metaColumnsOf({ isLog, isHashed, isPartitioned }: Target): [string, string][] {
+export function metaColumnsOf(target: Target): [string, string][] {
+  const { isLog, isHashed, isByTid, isPartitioned } = target;
   const actions = LOG_ACTIONS.map((name, index) => `'${name}' = ${index}`).join(", ");
   const hashed: [string, string][] = [[Meta.hash, HASH_TYPE], [Meta.id, "UInt128"]];
   return [
     ...isHashed ? hashed : [],
+    ...isByTid ? [[Meta.id, "UInt64"] as [string, string]] : [],
     ...isPartitioned ? [[Meta.partition, "UInt32"] as [string, string]] : [],
     [Meta.version, "UInt128"],
     isLog ? [Meta.action, `Enum8(${actions})`] : [Meta.isDeleted, "UInt8"],
