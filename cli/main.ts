@@ -4,6 +4,7 @@
 import manifest from "../deno.json" with { type: "json" };
 import { spillCatalogs } from "../src/catalog/page_store.ts";
 import { Command, CommanderError } from "./commander.ts";
+import { applyConfig, withConfigLine, withConfigOption } from "./config_option.ts";
 import { PARSER_OUTPUT, reportError } from "./messages.ts";
 
 const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {
@@ -43,13 +44,18 @@ const program = new Command("walsieve")
   .showHelpAfterError("(add --help for usage)")
   .addHelpText("after", EXAMPLES)
   .configureOutput(PARSER_OUTPUT)
-  .hook("preAction", (_, command) => spillCatalogs(command.opts().spillDir ?? command.opts().state))
+  .hook("preAction", async (_, command) => {
+    await applyConfig(command);
+    const { spillDir, state } = command.opts();
+    // `check` writes nothing to the state folder.
+    spillCatalogs(spillDir ?? (command.name() === "check" ? undefined : state));
+  })
   .exitOverride();
 
 // Help, completion and the suggestions for a mistyped name need every command.
 const isNamed = Object.hasOwn(COMMANDS, Deno.args[0]);
 for (const load of isNamed ? [COMMANDS[Deno.args[0]]] : Object.values(COMMANDS)) {
-  program.addCommand((await load()).copyInheritedSettings(program));
+  program.addCommand(withConfigOption(await load()).copyInheritedSettings(program));
 }
 if (!isNamed) {
   const { completeCommand } = await import("./completions.ts");
@@ -61,5 +67,7 @@ try {
   // All output has been written, and a runtime that is left to end takes 10 ms to tidy up.
   Deno.exit(0);
 } catch (error) {
-  Deno.exit(error instanceof CommanderError ? error.exitCode && 2 : reportError(error));
+  Deno.exit(
+    error instanceof CommanderError ? error.exitCode && 2 : reportError(withConfigLine(error)),
+  );
 }

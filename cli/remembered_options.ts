@@ -13,7 +13,9 @@ import { usageError, WalsieveError } from "../src/base/errors.ts";
 import { DELTAFLOOD_OPTIONS } from "../src/formats/deltaflood.ts";
 import { suggest } from "../src/formats/options.ts";
 import { WAL2JSON_OPTIONS } from "../src/formats/wal2json_options.ts";
+import { plural } from "../src/base/wording.ts";
 import { inform } from "./messages.ts";
+import { ALL_RULES, type FileOrigin, FORMAT_OPTION, keysOfName, RULE } from "./option_keys.ts";
 
 /** What each remembered option takes. `-o` is remembered too, name by name. */
 const REMEMBERED: Readonly<Record<string, "nothing" | "sign" | "value" | "path" | "list">> = {
@@ -37,7 +39,8 @@ const REMEMBERED: Readonly<Record<string, "nothing" | "sign" | "value" | "path" 
 /** The value that stands for the `--no-` form of an option that takes a sign. */
 const NEGATED = "no";
 
-const FORMAT_OPTION = "-o ";
+/** Starts the entry of the saved options that lists which of them came from one configuration file. */
+const FROM_FILE = "from ";
 const CHOICE_KEYS = ["tables", "add-tables", "filter-tables"].map((name) => FORMAT_OPTION + name);
 
 /** The parser's result, with no value for an option that was not given. */
@@ -46,6 +49,9 @@ interface GivenFlags {
   file?: string;
   option?: string[];
   unset?: string[];
+  /** The rules of `--config`, by table. */
+  tables?: Record<string, unknown>;
+  origin?: FileOrigin;
 }
 
 export class RememberedOptions<Flags extends GivenFlags> implements OptionMemory {
@@ -55,21 +61,36 @@ export class RememberedOptions<Flags extends GivenFlags> implements OptionMemory
   readonly #merged: Record<string, readonly string[]>;
   /** The keys of the options that apply without having been given. */
   readonly #recalled: string[];
+  /** By key, the configuration file that an option came from: as saved, and as it is now. */
+  #savedOrigins: ReadonlyMap<string, string>;
+  readonly #origins: Map<string, string>;
   #isReported = false;
 
   constructor(given: Flags) {
     this.#given = given;
-    const cursor = cursorIn(given.state!);
+    const cursor = given.state === undefined ? undefined : cursorIn(given.state);
     // A first run that fails removes its cursor, and its options go with that.
-    this.#saved = cursor && readOptionsFile(given.state!);
+    const stored = cursor && readOptionsFile(given.state!);
+    this.#saved = stored && withoutOrigins(stored);
+    this.#savedOrigins = originsIn(stored ?? {});
     given.unset?.forEach(requireKnown);
-    const unset = (given.unset ?? []).map(keyOfName);
+    const { origin } = given;
+    const unset = [
+      ...(given.unset ?? []).flatMap((name) => [keyOfName(name), ...this.#savedKeysOf(name)]),
+      // What the file gave last time counts only if it gives it again. Another file takes nothing away.
+      ...this.#savedOrigins.keys().filter((key) => this.#savedOrigins.get(key) === origin?.path),
+      ...origin?.keys ?? [],
+    ];
     const file = SAVED_LINES.in(cursor?.progress)?.file;
     const isFileStated = given.file !== undefined || unset.includes("--file");
     if (file && !this.#saved && !isFileStated) throw fileForgotten(file.path);
     const kept = Object.entries(this.#saved ?? {}).filter(([key]) => !unset.includes(key));
     const fresh = optionsIn(given);
     const merged = this.#merged = { ...Object.fromEntries(kept), ...fresh };
+    this.#origins = new Map([
+      ...[...this.#savedOrigins].filter(([key]) => key in merged && !(key in fresh)),
+      ...origin?.keys.filter((key) => key in fresh).map((key) => [key, origin.path] as const) ?? [],
+    ]);
     const isDefault = (key: string): boolean =>
       key === "--format" && merged[key][0] === DEFAULT_FORMAT;
     this.#recalled = Object.keys(merged).filter((key) => !(key in fresh) && !isDefault(key));
@@ -105,7 +126,10 @@ export class RememberedOptions<Flags extends GivenFlags> implements OptionMemory
     }
     const option = Object.entries(this.#merged)
       .flatMap(([key, values]) => key.startsWith(FORMAT_OPTION) ? values : []);
-    return { ...this.#given, ...flags, option };
+    const rules = Object.entries(this.#merged).filter(([key]) => key.startsWith(RULE))
+      .map(([key, [json]]) => [key.slice(RULE.length), JSON.parse(json)]);
+    const tables = rules.length > 0 ? Object.fromEntries(rules) : undefined;
+    return { ...this.#given, ...flags, option, tables };
   }
 
   /** A mistake in usage may lie in an option that is not on the command line. */
@@ -130,7 +154,8 @@ export class RememberedOptions<Flags extends GivenFlags> implements OptionMemory
     if (recalled) inform("options", `The state adds ${recalled}`);
     if (!this.#saved) return;
     for (const name of this.#given.unset ?? []) {
-      if (!this.#saved[keyOfName(name)]) inform("options", `The state has no ${name} to unset`);
+      if (this.#savedKeysOf(name).length > 0) continue;
+      inform("options", `The state has no ${name} to unset`);
     }
   }
 
@@ -139,9 +164,14 @@ export class RememberedOptions<Flags extends GivenFlags> implements OptionMemory
     const changes = Object.keys({ ...before, ...after })
       .map((key) => [describe(key, before?.[key]), describe(key, after[key])])
       .filter(([old, fresh]) => old !== fresh);
-    if (before && changes.length === 0) return;
-    await writeOptionsFile(folder, after);
+    const origins = this.#origins;
+    const isSameOrigin = origins.size === this.#savedOrigins.size &&
+      origins.entries().every(([key, path]) => this.#savedOrigins.get(key) === path);
+    if (before && changes.length === 0 && isSameOrigin) return;
+    const byFile = Object.groupBy(origins.keys(), (key) => FROM_FILE + origins.get(key));
+    await writeOptionsFile(folder, { ...after, ...byFile as SavedOptions });
     this.#saved = after;
+    this.#savedOrigins = origins;
     for (const [old, fresh] of before ? changes : []) {
       const change = old && fresh
         ? `Changed ${old} to ${fresh}`
@@ -152,9 +182,29 @@ export class RememberedOptions<Flags extends GivenFlags> implements OptionMemory
     }
   }
 
-  #describeRecalled(): string {
-    return this.#recalled.map((key) => describe(key, this.#merged[key])).join(" ");
+  #savedKeysOf(name: string): string[] {
+    return keysOfName(name, Object.keys(this.#saved ?? {}));
   }
+
+  #describeRecalled(): string {
+    const options = this.#recalled.filter((key) => !key.startsWith(RULE));
+    const ruleCount = this.#recalled.length - options.length;
+    return [
+      options.map((key) => describe(key, this.#merged[key])).join(" "),
+      ruleCount > 0 && `${ALL_RULES} for ${plural(ruleCount, "table")}`,
+    ].filter(Boolean).join(" and ");
+  }
+}
+
+function withoutOrigins(stored: SavedOptions): SavedOptions {
+  return Object.fromEntries(Object.entries(stored).filter(([key]) => !key.startsWith(FROM_FILE)));
+}
+
+function originsIn(stored: SavedOptions): Map<string, string> {
+  const lists = Object.entries(stored).filter(([name]) => name.startsWith(FROM_FILE));
+  return new Map(
+    lists.flatMap(([name, keys]) => keys.map((key) => [key, name.slice(FROM_FILE.length)])),
+  );
 }
 
 /** Lines that went elsewhere would move the cursor on, and the file would lack them for good. */
@@ -171,13 +221,16 @@ function optionsIn(flags: GivenFlags): Record<string, string[]> {
     const value = flags[memberOf({ usage: key }) as keyof GivenFlags];
     if (value === undefined) continue;
     const given: unknown = value;
-    options[key] = given === true ? [] : given === false ? [NEGATED] : [value].flat();
+    options[key] = given === true ? [] : given === false ? [NEGATED] : [value as string].flat();
     // The next run may start in another folder.
     if (takes === "path" && value !== "-") options[key] = [resolve(value as string)];
   }
   for (const text of flags.option ?? []) {
     const name = text.split("=")[0].replaceAll("_", "-");
     (options[FORMAT_OPTION + name] ??= []).push(text);
+  }
+  for (const [table, rule] of Object.entries(flags.tables ?? {})) {
+    options[RULE + table] = [JSON.stringify(rule)];
   }
   return options;
 }
@@ -188,8 +241,8 @@ function requireKnown(name: string): void {
     FORMAT_OPTION + each
   );
   const keys = new Set([...Object.keys(REMEMBERED), ...formatKeys]);
-  if (keys.has(keyOfName(name))) return;
-  const names = [...keys].map((key) => key.replace(/^(--|-o )/, ""));
+  if (keys.has(keyOfName(name)) || name === ALL_RULES) return;
+  const names = [...keys, ALL_RULES].map((key) => key.replace(/^(--|-o )/, ""));
   throw usageError(
     `Expected an option that a state remembers after --unset, found "${name}"`,
     suggest(name, names, "options"),
@@ -205,6 +258,7 @@ function keyOfName(given: string): string {
 /** As on a command line. Empty for an option that is not set. */
 function describe(key: string, values: readonly string[] | undefined): string {
   if (values === undefined) return "";
+  if (key.startsWith(RULE)) return `the rule ${values[0]} for ${key.slice(RULE.length)}`;
   const flag = key.split(" ")[0];
   if (REMEMBERED[key] === "sign" && values[0] === NEGATED) return flag.replace("--", "--no-");
   return values.length === 0 ? flag : values.map((value) => `${flag} ${value}`).join(" ");

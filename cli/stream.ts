@@ -1,5 +1,7 @@
-import { usageError } from "../src/base/errors.ts";
+import { type Log, usageError } from "../src/base/errors.ts";
+import type { Wiring } from "../src/commands/change_wiring.ts";
 import { chooseDestination, WINDOW_MEGABYTES } from "../src/commands/destination_choice.ts";
+import type { StreamJob } from "../src/commands/stream.ts";
 import { memberOf } from "../src/destinations/flags.ts";
 import { PLUGINS } from "../src/destinations/registry.ts";
 import {
@@ -9,14 +11,20 @@ import {
   withChangeOptions,
 } from "./change_options.ts";
 import { Command, Option } from "./commander.ts";
-import { type DaemonFlags, runDaemon, withDaemonOptions, withSourceAndState } from "./daemon.ts";
+import {
+  type DaemonFlags,
+  type DaemonHooks,
+  runDaemon,
+  withDaemonOptions,
+  withSourceAndState,
+} from "./daemon.ts";
 import { parseDatabase } from "./database_option.ts";
 import { examplesOf, withDestinationOptions } from "./destination_options.ts";
 import { loadCatalog, parseCount, parseMoneyDigits, parsePath } from "./input_options.ts";
 import { LOG } from "./messages.ts";
 import { explainOffline, OFFLINE_LOG } from "./offline.ts";
 
-interface Flags extends DaemonFlags, ChangeFlags {
+export interface StreamFlags extends DaemonFlags, ChangeFlags {
   initialLoad?: boolean;
   unset?: string[];
   toast?: string;
@@ -49,12 +57,19 @@ The source needs wal_level=replica or logical, and a role with REPLICATION. The 
 the options that decide what is output and where. SIGTERM stops it in good order.`;
 
 export function streamCommand(): Command {
-  const command = withSourceAndState(new Command("stream"), false)
+  return withStreamOptions(new Command("stream"))
     .summary("print row changes live, from a server or an archive")
     .description(
       "Prints one database's row changes as they commit, and goes on where it left off. " +
         "It follows a server (--source), or an archive alone (--archive).",
     )
+    .addHelpText("after", HELP)
+    .action(run);
+}
+
+/** `check` takes these too. */
+export function withStreamOptions(command: Command): Command {
+  withSourceAndState(command, false)
     .option("--initial-load", "first copy the rows that the chosen tables already have")
     .option(
       "--unset <name>",
@@ -90,21 +105,28 @@ export function streamCommand(): Command {
       `memory for recent values (default: ${WINDOW_MEGABYTES})`,
       parseCount,
     );
-  return withDestinationOptions(command).addHelpText("after", HELP).action(run);
+  return withDestinationOptions(command);
 }
 
-async function run(given: Flags): Promise<void> {
+/** A stream as the flags and the state describe it. Nothing has been opened or asked yet. */
+export interface StreamSetUp {
+  readonly flags: StreamFlags;
+  readonly job: StreamJob;
+  readonly wiring: Wiring;
+  readonly hooks: DaemonHooks;
+}
+
+export async function setUpStream(given: StreamFlags, ownLog?: Log): Promise<StreamSetUp> {
   const { RememberedOptions } = await import("./remembered_options.ts");
   const { requireOneSource } = await import("../src/commands/daemon.ts");
   const { StreamJob } = await import("../src/commands/stream.ts");
-  const { cursorIn } = await import("../src/run/state_folder.ts");
   const remembered = new RememberedOptions(given);
   const { flags } = remembered;
   const { source, archive, catalog, timeline, moneyDigits, skipIncomplete, initialLoad } = flags;
   const hasServer = source !== undefined;
   if (hasServer) refuseArchiveFlags({ ...flags });
   requireOneSource({ ...flags, conninfo: source, stateDir: flags.state });
-  const log = hasServer ? LOG : OFFLINE_LOG;
+  const log = ownLog ?? (hasServer ? LOG : OFFLINE_LOG);
   const { toast, toastWindow, unknownAsHex, rawEncoding, oldRows } = flags;
   const { output, toastStore } = await chooseDestination({
     command: "stream",
@@ -121,9 +143,10 @@ async function run(given: Flags): Promise<void> {
     throw remembered.explained(error);
   });
   const decoding = { ...decodingOptions(flags), initialLoad, skipIncomplete };
-  const job = new StreamJob({ output, toastStore, decoding }, remembered);
+  const wiring = { output, toastStore, decoding };
+  const job = new StreamJob(wiring, remembered);
   const database = parseDatabase(flags.dbname);
-  await runDaemon(flags, job, {
+  const hooks = {
     loadCatalog: catalog === undefined
       ? undefined
       : () => loadCatalog(catalog, { inputs: [archive!] }, { database, moneyDigits }),
@@ -132,8 +155,15 @@ async function run(given: Flags): Promise<void> {
     timeline,
     log,
     onHangUp: () => job.reopen(),
-  }).catch((error) => {
-    if (hasServer) throw output.explain?.(error) ?? error;
+  };
+  return { flags, job, wiring, hooks };
+}
+
+async function run(given: StreamFlags): Promise<void> {
+  const { cursorIn } = await import("../src/run/state_folder.ts");
+  const { flags, job, wiring, hooks } = await setUpStream(given);
+  await runDaemon(flags, job, hooks).catch((error) => {
+    if (flags.source !== undefined) throw wiring.output.explain?.(error) ?? error;
     throw explainOffline(error, cursorIn(flags.state!) !== undefined);
   });
 }

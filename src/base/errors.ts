@@ -77,6 +77,8 @@ export type ErrorCode =
 export interface Position {
   /** The file that holds the fault. */
   file?: string;
+  /** The line in that file, if it is text. The first is 1. */
+  line?: number;
   /** The byte offset in that file, after decompression. */
   offset?: number;
   /** The position in the WAL. */
@@ -139,9 +141,10 @@ export interface Warning {
 export type WarningHandler = (warning: Warning) => void;
 
 /** Formats a position as `file, offset 40, LSN 0/1000028`, leaving out what is unknown. */
-export function formatPosition({ file, offset, lsn }: Position): string {
+export function formatPosition({ file, line, offset, lsn }: Position): string {
   return [
     file,
+    line === undefined ? undefined : `line ${line}`,
     offset === undefined ? undefined : `offset ${offset}`,
     lsn === undefined ? undefined : `LSN ${formatLsn(lsn)}`,
   ].filter((part) => part !== undefined).join(", ");

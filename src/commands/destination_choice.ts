@@ -34,7 +34,10 @@ export function flagsOf(plugin: Plugin<never>, command: CommandName): Flag[] {
 
 /** The values of a plug-in's own flags, which is all that it is given. */
 export function valuesFor(plugin: Plugin<never>, command: CommandName, all: FlagValues): never {
-  const members = flagsOf(plugin, command).map(memberOf);
+  const members = [
+    ...flagsOf(plugin, command).map(memberOf),
+    ...plugin.tableRule ? ["tables"] : [],
+  ];
   return Object.fromEntries(members.map((member) => [member, all[member]])) as never;
 }
 
@@ -98,6 +101,13 @@ function refuseFlagsOf(
   chosen: Plugin<never>,
   { command, flags }: ChoiceOptions,
 ): void {
+  if (unused.tableRule && flags.tables !== undefined) {
+    const [table] = Object.keys(flags.tables as object);
+    throw usageError(
+      `The rule for "${table}" is for ${unused.title}`,
+      `Pass --${unused.name}, or leave the rules out`,
+    );
+  }
   const given = flagsOf(unused, command)
     .find((flag) => !flag.isIgnoredElsewhere && flags[memberOf(flag)] !== undefined);
   if (!given) return;

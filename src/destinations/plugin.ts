@@ -1,6 +1,7 @@
 // What a destination's folder gives to the registry. docs/architecture.md shows how to add one.
 
 import type { Log } from "../base/errors.ts";
+import type { v } from "../base/json.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import type { TextOptions } from "../decode/row_text.ts";
 import type { FormatOptions } from "../formats/options.ts";
@@ -24,6 +25,11 @@ export interface Plugin<Flags = FlagValues> {
   /** What messages and the help call it. */
   readonly title: string;
   readonly flags: readonly Flag[];
+  /**
+   * If it takes rules for single tables: the schema of one `[tables."NAME"]` of the configuration file.
+   * The rules come to `output` as `flags.tables`, by name.
+   */
+  tableRule?(): Promise<v.GenericSchema>;
   /** Its lines among each command's examples in the help. */
   readonly examples?: Partial<Record<CommandName, readonly string[]>>;
   /** If it takes changes: checks the flags, and opens nothing yet. */

@@ -87,6 +87,7 @@ export const clickhouse: Plugin<ClickHouseFlags> = {
       "--source dbname=shop --state state --clickhouse http://localhost:8123/shop --initial-load",
     ],
   },
+  tableRule: async () => (await import("./rule_schema.ts")).TABLE_RULE,
   output: async (flags, options) => (await import("./output.ts")).configureTables(flags, options),
   toastStore: async (flags, options) =>
     (await import("./output.ts")).configureChunkStore(flags, options),

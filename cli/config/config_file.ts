@@ -1,0 +1,96 @@
+// The settings of a configuration file, and how they join those of the command line.
+
+import { resolve } from "node:path";
+import { WalsieveError } from "../../src/base/errors.ts";
+import { memberOf } from "../../src/destinations/flags.ts";
+import { PLUGINS } from "../../src/destinations/registry.ts";
+import type { Command } from "../commander.ts";
+import { reportError } from "../messages.ts";
+import { type FileOrigin, FORMAT_OPTION, keysOfName, RULE } from "../option_keys.ts";
+import { readSettings, type Setting } from "./settings.ts";
+import { readToml } from "./toml.ts";
+
+const MAX_MISTAKES_SHOWN = 20;
+/** What a command that works on a state takes from its stream's file, if it has such a flag. */
+const LENT = ["state", "source", ...PLUGINS.flatMap(({ flags }) => flags.map(memberOf))];
+/** The faults that a setting can cause once the file has been read. */
+const LOCATED_CODES = /^(USAGE|TABLE_UNKNOWN|COLUMN_UNKNOWN)$/;
+
+export class ConfigFile {
+  /** The settings that no flag outranks. */
+  #applied: readonly Setting[] = [];
+
+  private constructor(readonly path: string, readonly settings: readonly Setting[]) {}
+
+  /** Reports every mistake but the last, and throws that. `owner`'s flags are the file's keys. */
+  static async read(path: string, owner: Command): Promise<ConfigFile> {
+    const { settings, mistakes } = await readSettings(path, readToml(path), owner.options);
+    if (mistakes.length === 0) return new ConfigFile(path, settings);
+    const shown = mistakes.slice(0, MAX_MISTAKES_SHOWN);
+    for (const error of shown.slice(0, -1)) reportError(error);
+    throw shown.at(-1);
+  }
+
+  applyTo(command: Command): void {
+    const { option = [], unset = [] } = command.opts<{ option?: string[]; unset?: string[] }>();
+    const stated = new Set([
+      ...option.map((text) => FORMAT_OPTION + text.split("=")[0].replaceAll("_", "-")),
+      ...unset.flatMap((name) => keysOfName(name, this.settings.map(({ key }) => key))),
+    ]);
+    const applied = this.#applied = this.settings.filter(({ key }) =>
+      !stated.has(key) && !(isFlag(key) && isOnCommandLine(command, key))
+    );
+    const given = applied.filter(({ value }) => value !== undefined);
+    const set = (name: string, value: unknown): void =>
+      void command.setOptionValueWithSource(name, value, "config");
+    for (const { key, value } of given) if (isFlag(key)) set(memberOf({ usage: key }), value);
+    const formatOptions = given.filter(({ key }) => key.startsWith(FORMAT_OPTION));
+    set("option", [...formatOptions.flatMap(({ value }) => value), ...option]);
+    const rules = given.filter(({ key }) => key.startsWith(RULE));
+    if (rules.length > 0) {
+      set(
+        "tables",
+        Object.fromEntries(rules.map(({ key, value }) => [key.slice(RULE.length), value])),
+      );
+    }
+    set(
+      "origin",
+      { path: resolve(this.path), keys: applied.map(({ key }) => key) } satisfies FileOrigin,
+    );
+  }
+
+  /** For a command that works on the state of the stream that the file describes. */
+  lendTo(command: Command): void {
+    const members = command.options.map((option) => option.attributeName());
+    for (const { key, value } of this.settings) {
+      const member = memberOf({ usage: key });
+      if (!LENT.includes(member) || !members.includes(member)) continue;
+      if (!isOnCommandLine(command, key)) command.setOptionValueWithSource(member, value, "config");
+    }
+  }
+
+  /** Gives an error the line of the setting that its message names, by value or else by name. */
+  locate(error: unknown): void {
+    if (!(error instanceof WalsieveError) || !LOCATED_CODES.test(error.code)) return;
+    if (error.position.file !== undefined) return;
+    const { message } = error;
+    const words = message.toLowerCase().split(/[^\w-]+/);
+    const quotesValue = ({ key, texts }: Setting): boolean =>
+      [...texts, ...key.startsWith(RULE) ? [key.slice(RULE.length)] : []]
+        .some((text) => message.includes(`"${text}"`));
+    const named = (spell: (key: string) => string): Setting | undefined =>
+      words.map((word) => this.#applied.find(({ key }) => spell(key) === word)).find(Boolean);
+    const setting = this.#applied.find(quotesValue) ??
+      named((key) => key.replace(FORMAT_OPTION, "")) ??
+      named((key) => PLUGINS.some(({ name }) => key === `--${name}`) ? key.slice(2) : "-");
+    if (setting) Object.assign(error.position, { file: this.path, line: setting.line });
+  }
+}
+
+function isFlag(key: string): boolean {
+  return key.startsWith("--");
+}
+
+function isOnCommandLine(command: Command, key: string): boolean {
+  return command.getOptionValueSource(memberOf({ usage: key })) === "cli";
+}
