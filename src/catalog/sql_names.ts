@@ -83,6 +83,12 @@ const INTERVAL_FIELDS = [
 const ALL_INTERVAL_FIELDS = 0x7fff;
 const FULL_PRECISION = 0xffff;
 
+const POSTGIS_OUTPUT_FUNCTIONS = ["geometry_out", "geography_out"];
+/** The kinds of geometry that a modifier can ask for, by their number. The first is any kind. */
+const POSTGIS_KINDS = `Geometry Point LineString Polygon MultiPoint MultiLineString MultiPolygon
+  GeometryCollection CircularString CompoundCurve CurvePolygon MultiCurve MultiSurface
+  PolyhedralSurface Triangle Tin`.split(/\s+/);
+
 export function nameOfBytes(bytes: Uint8Array): string {
   return String.fromCharCode(...bytes);
 }
@@ -109,7 +115,7 @@ export function standardTypeName(oid: number, modifier = ""): string | undefined
 /** A column's type, as `format_type(atttypid, atttypmod)` gives it on the default search path. */
 export function formatType(type: DataType, typeModifier: number, major: number): string {
   if (type.kind === "array") return `${formatType(type.element, typeModifier, major)}[]`;
-  const modifier = typeModifier < 0 ? "" : formatModifier(type.oid, typeModifier);
+  const modifier = typeModifier < 0 ? "" : formatModifier(type, typeModifier);
   // Without a modifier, the standard's names for these two would mean a length of one.
   const isUnbounded = !modifier && (type.oid === TypeOid.bpchar || type.oid === TypeOid.bit);
   const [schema, name] = [nameOfBytes(type.schema), nameOfBytes(type.name)];
@@ -117,8 +123,11 @@ export function formatType(type: DataType, typeModifier: number, major: number):
     (type.isOnSearchPath ? quoteName(name, major) : qualifyName(schema, name, major)) + modifier;
 }
 
-function formatModifier(oid: number, modifier: number): string {
-  switch (oid) {
+function formatModifier(type: DataType, modifier: number): string {
+  if (type.kind === "base" && POSTGIS_OUTPUT_FUNCTIONS.includes(type.outputFunction)) {
+    return formatPostgisModifier(modifier);
+  }
+  switch (type.oid) {
     case TypeOid.bpchar:
     case TypeOid.varchar:
       return `(${modifier - 4})`;
@@ -138,4 +147,13 @@ function formatModifier(oid: number, modifier: number): string {
     default:
       return `(${modifier})`;
   }
+}
+
+/** From the lowest bit up, the modifier has M, Z, the kind (6 bits) and the signed SRID (21 bits). */
+function formatPostgisModifier(modifier: number): string {
+  if (modifier === 0) return "";
+  const kind = POSTGIS_KINDS[modifier >> 2 & 0x3f] ?? POSTGIS_KINDS[0];
+  const dimensions = (modifier & 2 ? "Z" : "") + (modifier & 1 ? "M" : "");
+  const srid = modifier << 3 >> 11;
+  return `(${kind}${dimensions}${srid === 0 ? "" : `,${srid}`})`;
 }

@@ -18,6 +18,8 @@ import { printNumeric } from "./numeric.ts";
 import { aclItemBytes, aclItemPrinter, objectNamePrinter } from "./object_names.ts";
 import type { Print } from "./payload.ts";
 import { denseVectorPrinter, printSparseVector } from "./pgvector.ts";
+import { printGeometry } from "./postgis.ts";
+import { printBox2d, printBox3d } from "./postgis_boxes.ts";
 import { printDependencies, printNdistinct } from "./statistics.ts";
 import * as strings from "./strings.ts";
 import { printTsquery, printTsvector } from "./text_search.ts";
@@ -104,6 +106,10 @@ const BY_OUTPUT_FUNCTION = new Map(Object.entries<Entry>({
   vector_out: [VARLENA, "plain", denseVectorPrinter(4)],
   halfvec_out: [VARLENA, "plain", denseVectorPrinter(2)],
   sparsevec_out: [VARLENA, "plain", printSparseVector],
+  geometry_out: [VARLENA, "word", printGeometry],
+  geography_out: [VARLENA, "word", printGeometry],
+  box2d_out: [65, "plain", printBox2d],
+  box3d_out: [52, "plain", printBox3d],
 }));
 
 /** The text of OID 0 in each type that names an object. For operators, `-` would be a name. */

@@ -1,20 +1,13 @@
 // Debian's pg_repack, which swaps a table's files and TOAST table for those of a copy.
 
 import assert from "node:assert/strict";
-import { existsSync } from "node:fs";
 import { connect } from "../../src/pg/connection.ts";
-import { aptInstall } from "../../tools/postgres/install.ts";
+import { debianWith } from "../../tools/postgres/install.ts";
 import { BIG } from "../support/decoding.ts";
 import { Replica } from "./replica.ts";
 
-const DEBIAN = "/usr/lib/postgresql/15";
-
 Deno.test("long values outlive pg_repack (PostgreSQL 15)", async (t) => {
-  if (!existsSync(`${DEBIAN}/bin/pg_repack`)) {
-    await aptInstall(["postgresql-15", "postgresql-15-repack"]);
-  }
-  assert(existsSync(`${DEBIAN}/bin/pg_repack`), "This test needs Debian's postgresql-15-repack");
-  await using replica = await Replica.create(15, { bin: `${DEBIAN}/bin` });
+  await using replica = await Replica.create(15, { bin: await debianWith("pg_repack") });
   const { cluster, engine, state } = replica;
   const repack = () => cluster.tool("pg_repack", ["-t", "doc", "--no-kill-backend"]);
   const use = (name: string) => [replica.database, replica.state] = [name, `${state}-${name}`];

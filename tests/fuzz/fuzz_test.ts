@@ -15,6 +15,7 @@ fuzz("catalog_rows", 300, [ACCEPTED, "CATALOG_INCONSISTENT"]);
 fuzz("rewind", 15, [ACCEPTED]);
 fuzz("tuples", 1000, [ACCEPTED, "VALUE_CORRUPT"]);
 fuzz("values", 3000, [ACCEPTED, "VALUE_CORRUPT"]);
+fuzz("postgis", 3000, [ACCEPTED, "VALUE_CORRUPT"]);
 fuzz("clickhouse", 2000, [ACCEPTED, HARMLESS, "VALUE_CORRUPT", "CLICKHOUSE_VALUE"]);
 fuzz("compression", 1000, [ACCEPTED, HARMLESS, "refused"]);
 fuzz("snapshot", 20, ["CATALOG_INVALID"]);

@@ -63,9 +63,28 @@ export async function aptInstall(packages: string[]): Promise<boolean> {
     console.error(`Installing ${packages.join(" ")} with apt`);
     const env = { DEBIAN_FRONTEND: "noninteractive" };
     await run("apt-get", ["update", "-qq"], { check: false });
-    const { code } = await run("apt-get", ["install", "-qqy", ...packages], { env, check: false });
+    const args = ["install", "-qqy", "--no-install-recommends", ...packages];
+    const { code } = await run("apt-get", args, { env, check: false });
     return code === 0;
   });
+}
+
+/** Debian's package of each extension that tests use, after `postgresql-15-`. */
+const EXTENSION_PACKAGES = { postgis: "postgis-3", pg_repack: "repack", pg_partman: "partman" };
+
+/** Returns the `bin` folder of Debian's PostgreSQL 15, after installing these extensions if need be. */
+export async function debianWith(
+  ...extensions: (keyof typeof EXTENSION_PACKAGES)[]
+): Promise<string> {
+  const missing = (): Promise<string[]> =>
+    withInstallLock(() =>
+      extensions.filter((name) => !existsSync(`/usr/share/postgresql/15/extension/${name}.control`))
+        .map((name) => `postgresql-15-${EXTENSION_PACKAGES[name]}`)
+    );
+  const packages = await missing();
+  if (packages.length > 0) await aptInstall(["postgresql-15", ...packages]);
+  if ((await missing()).length === 0) return "/usr/lib/postgresql/15/bin";
+  throw new Error(`Install Debian's ${packages.join(" and ")}, or run this as root.`);
 }
 
 function mayUseApt(): boolean {
