@@ -3,7 +3,7 @@
 import { usageError } from "../src/base/errors.ts";
 import type { Mirror } from "../src/catalog/mirror.ts";
 import type { InputOptions } from "../src/commands/input.ts";
-import type { CatalogOptions } from "../src/seed/open_catalog.ts";
+import type { MirrorOptions } from "../src/seed/open_catalog.ts";
 import { type Lsn, parseLsn } from "../src/wal/lsn.ts";
 import { type Command, InvalidArgumentError } from "./commander.ts";
 import { showProgress, warn } from "./messages.ts";
@@ -81,7 +81,7 @@ export function inputOptions(
 export async function loadCatalog(
   path: string,
   { inputs }: InputOptions,
-  options: Pick<CatalogOptions, "database" | "shapes" | "moneyDigits">,
+  options: Pick<MirrorOptions, "database" | "shapes" | "holdsAll" | "moneyDigits">,
 ): Promise<Mirror> {
   const { openMirror } = await import("../src/seed/open_catalog.ts");
   return await openMirror(path, { ...options, walPaths: inputs, onProgress: showProgress });

@@ -47,6 +47,10 @@ function table(status: Status, monitors: readonly Monitor[]): string {
     ["Health", status.problem ?? "healthy"],
     ["Last error", error && `${error.time} ${error.code}: ${error.message}`],
     ...sourceRows(status),
+    [
+      "Databases",
+      status.databases?.map(({ name, dropped }) => dropped ? `${name} (dropped)` : name).join(", "),
+    ],
     ["Read up to", status.read_lsn],
     ["Durable up to", status.durable_lsn],
     ["Restarts from", status.restart_lsn],

@@ -3,6 +3,7 @@
 import type { ClassWrite, Mirror } from "../catalog/mirror.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import type { RelationFile } from "../catalog/storage.ts";
+import type { CommitListener } from "../catalog/transactions.ts";
 import { WalsieveError, type WarningHandler } from "../base/errors.ts";
 import { firstRecordFrom, type WalBatch } from "../wal/batch.ts";
 import { readBtreeReusePage } from "../wal/records/btree.ts";
@@ -13,7 +14,7 @@ import { type Kernel, KernelFinder } from "../wal/kernel/kernel.ts";
 import { xidOf } from "../wal/record_header.ts";
 import { Fork, type Locator, RecordReader } from "../wal/record.ts";
 import { BtreeOp, Heap2Op, HeapOp, Rmgr, StorageOp } from "../wal/rmgr.ts";
-import type { Definitions } from "./definitions.ts";
+import { databasePart } from "./database_part.ts";
 import { indexesToEmpty } from "./emptied_indexes.ts";
 import { FollowedDatabase } from "./followed_database.ts";
 import { isKept, isSievedCatalog, type KeptFiles } from "./kept_files.ts";
@@ -21,19 +22,15 @@ import { MirrorSequence } from "./mirror_sequence.ts";
 import { RoutingReports } from "./misrouted_files.ts";
 import { tableEmptiedInPlace, tableGivenEmptyFile } from "./truncates.ts";
 import { RecordRole, recordRoles, unknownRecord } from "./record_roles.ts";
-import {
-  type ClassifiedBatch,
-  type Database,
-  Note,
-  RecordClass,
-  Route,
-} from "./classified_batch.ts";
+import { type ClassifiedBatch, Note, RecordClass, Route } from "./classified_batch.ts";
 
 export interface ClassifierOptions extends KeptFiles {
   /** What is known already, oldest first: a snapshot, or what {@link Classifier.mirrors} gave. */
   mirrors?: readonly Mirror[];
   /** The database to follow, by OID or by a name that the catalog has or will have. */
   database?: number | string;
+  /** In place of that, the OIDs of several. {@link Classifier.partOf} then gives each its batch. */
+  databases?: readonly number[];
   /** Go on with a warning when pages that a standby needs turn out to have been dropped. */
   toleratesLoss?: boolean;
   /** Give the new shapes at each commit that changes definitions. */
@@ -57,7 +54,12 @@ export class Classifier {
   /** Both are set by the first batch. */
   #mirror!: Mirror;
   #roles!: Uint8Array;
-  #followed: FollowedDatabase | undefined;
+  #followed: readonly FollowedDatabase[] = [];
+  readonly #commitListener: CommitListener = {
+    rowCommitted: (heap, key, end) => {
+      for (const followed of this.#followed) followed.rowCommitted(heap, key, end);
+    },
+  };
   readonly #kernels = new KernelFinder();
   /** The file of each record that was read and routed to the decoder. */
   #files: (RelationFile | undefined)[] = [];
@@ -68,8 +70,8 @@ export class Classifier {
   #shapes: (TableShape | undefined)[] = [];
   #isLogical = true;
   #truncated = new Map<number, (TableShape | undefined)[]>();
-  #definitions: Map<number, Definitions> | undefined;
-  #databaseChanges: Map<number, Database> | undefined;
+  /** The database of each of those records. */
+  readonly #truncatedIn = new Map<number, number>();
   #emptiedIndexes: Map<number, Locator[]> | undefined;
   readonly #reports: RoutingReports;
 
@@ -93,18 +95,18 @@ export class Classifier {
 
   /** The OID of the followed database, once it has been found. */
   get followed(): number | undefined {
-    return this.#followed?.oid;
+    return this.#followed.at(0)?.oid;
   }
 
   /** Whether the database to follow has been found. */
   get isFollowing(): boolean {
-    return this.#followed !== undefined;
+    return this.#followed.length > 0;
   }
 
   classify(batch: WalBatch): ClassifiedBatch {
     const count = batch.offsets.length;
     this.#prepare(batch, count);
-    const database = this.#followed?.identity;
+    for (const followed of this.#followed) followed.beginBatch();
     const record = this.#record.load(batch);
     const kernel = this.#options.onFile ? undefined : this.#kernels.find(batch);
     try {
@@ -129,11 +131,13 @@ export class Classifier {
       isLogical: this.#isLogical,
       truncated: this.#truncated,
       emptiedIndexes: this.#emptiedIndexes,
-      boundaries: this.#followed?.boundaries.length ? this.#followed.boundaries.splice(0) : [],
-      definitions: this.#definitions,
-      database,
-      databaseChanges: this.#databaseChanges,
+      ...this.#followed.at(0)?.findings ?? { boundaries: [] },
     };
+  }
+
+  /** The last batch, as it would be if only this one of `databases` were followed. */
+  partOf(batch: ClassifiedBatch, database: number): ClassifiedBatch {
+    return databasePart(batch, this.#followedWith(database)!, this.#truncatedIn);
   }
 
   #prepare(batch: WalBatch, count: number): void {
@@ -145,15 +149,14 @@ export class Classifier {
       this.#classes = new Uint8Array(count * 2);
       this.#routes = new Uint8Array(count * 2);
       this.#notes = new Uint8Array(count * 2);
-      if (this.#options.database !== undefined) {
+      if (this.#options.database !== undefined || this.#options.databases) {
         this.#files = new Array(count * 2).fill(undefined);
         this.#shapes = new Array(count * 2).fill(undefined);
       }
     }
     this.#isLogical = this.#mirror.transactions.isLogical;
     if (this.#truncated.size > 0) this.#truncated = new Map();
-    this.#definitions = undefined;
-    this.#databaseChanges = undefined;
+    this.#truncatedIn.clear();
     this.#emptiedIndexes = undefined;
     this.#classes.fill(RecordClass.user, 0, count);
     this.#routes.fill(Route.none, 0, count);
@@ -165,24 +168,19 @@ export class Classifier {
     this.#mirror = mirror;
     this.#isLogical &&= mirror.transactions.isLogical;
     mirror.onCorrection = (file, inferred) => this.#reports.correction(file, inferred);
-    if (this.#followed) this.#followed.useShapesOf(this.#sequence.newest, mirror);
-    else this.#findFollowed();
+    for (const followed of this.#followed) followed.useShapesOf(this.#sequence.newest, mirror);
+    if (!this.isFollowing) this.#findFollowed();
   }
 
   #findFollowed(): void {
-    const { database } = this.#options;
-    if (database === undefined) return;
-    const { newest } = this.#sequence;
+    const { database, databases, wantsDefinitions } = this.#options;
+    const { newest, startLsn } = this.#sequence;
     const oid = typeof database === "string"
       ? newest.view(0).databases().find(({ name }) => name === database)?.oid
       : database;
-    if (oid === undefined) return;
-    this.#followed = new FollowedDatabase(
-      oid,
-      this.#sequence.startLsn,
-      this.#options.wantsDefinitions,
-    );
-    this.#followed.useShapesOf(newest, this.#mirror);
+    const oids = databases ?? (oid === undefined ? [] : [oid]);
+    this.#followed = oids.map((each) => new FollowedDatabase(each, startLsn, wantsDefinitions));
+    for (const followed of this.#followed) followed.useShapesOf(newest, this.#mirror);
   }
 
   #classifyRange(from: number, to: number, kernel: Kernel | undefined): void {
@@ -204,7 +202,7 @@ export class Classifier {
       if (record.topXid !== 0) {
         mirror.transactions.tops.set(record.xid, record.topXid);
         this.#notes[record.index] |= Note.linksSubtransaction;
-        this.#followed?.link(record.xid, record.topXid);
+        for (const followed of this.#followed) followed.link(record.xid, record.topXid);
       }
       if (record.blockCount === 0) this.#classifyWithoutPages(role);
       else {
@@ -277,7 +275,8 @@ export class Classifier {
 
   /** The holder of a database's shapes, if that database is followed. */
   #followedWith(oid: number): FollowedDatabase | undefined {
-    return this.#followed?.oid === oid ? this.#followed : undefined;
+    for (const followed of this.#followed) if (followed.oid === oid) return followed;
+    return undefined;
   }
 
   #routeToDecoder(
@@ -299,10 +298,14 @@ export class Classifier {
     else if (file.certainty === "guessed") this.#routeGuess(file);
     const write: ClassWrite | undefined = file.heap && this.#mirror.redo(file, file.heap, record);
     if (write) this.#notes[record.index] |= CLASS_WRITE_NOTES[write.outcome];
-    if (writesTuples(record)) this.#followed?.catalogWritten(this.#mirror, record, file, write);
+    if (writesTuples(record)) this.#noteCatalogWrite(file, write);
     if (write && this.#infersTruncates(file.database)) {
-      this.#noteTruncate(tableGivenEmptyFile(this.#mirror, file, record));
+      this.#noteTruncate(file.database, tableGivenEmptyFile(this.#mirror, file, record));
     }
+  }
+
+  #noteCatalogWrite(file: RelationFile, write?: ClassWrite): void {
+    for (const each of this.#followed) each.catalogWritten(this.#mirror, this.#record, file, write);
   }
 
   /** Whether truncates in this database must be told by what they do to files. */
@@ -310,14 +313,19 @@ export class Classifier {
     return !this.#mirror.transactions.isLogical && this.#followedWith(database) !== undefined;
   }
 
-  #noteTruncate(oid: number | undefined): void {
-    if (oid !== undefined) this.#routeTruncate([this.#followed!.shapeOf(oid, this.#record.xid)]);
+  #noteTruncate(database: number, table: number | undefined): void {
+    if (table !== undefined) this.#routeTruncate(database, [table]);
   }
 
-  #routeTruncate(shapes: (TableShape | undefined)[]): void {
+  /** @param tables Their OIDs, or undefined for one that is not known. */
+  #routeTruncate(database: number, tables: readonly (number | undefined)[]): void {
     const { index, xid } = this.#record;
+    const followed = this.#followedWith(database);
+    if (!followed) return;
+    const shapes = tables.map((oid) => oid === undefined ? undefined : followed.shapeOf(oid, xid));
     this.#truncated.set(index, shapes);
-    this.#routeToDecoder(this.#followed!, index, xid);
+    this.#truncatedIn.set(index, database);
+    this.#routeToDecoder(followed, index, xid);
   }
 
   /** Drops a record of statistics or large objects. */
@@ -341,14 +349,13 @@ export class Classifier {
       const recordClass = file.kind === "catalog" ? RecordClass.catalog : RecordClass.user;
       this.#set(recordClass, this.#keeps(file) ? Route.shadow : Route.none);
       if (isSievedCatalog(file, this.#options)) this.#sieve(file);
-    } else if (!this.#followed) return;
+    } else if (!this.isFollowing) return;
     else if (record.is(Rmgr.heap2, Heap2Op.newCid)) {
       const file = this.#mirror.peek(readHeapNewCid(record).targetLocator);
-      if (file.kind === "catalog") this.#followed.catalogWritten(this.#mirror, record, file);
+      if (file.kind === "catalog") this.#noteCatalogWrite(file);
     } else if (record.is(Rmgr.heap, HeapOp.truncate)) {
       const { dbId, relids } = readHeapTruncate(record);
-      const followed = this.#followedWith(dbId);
-      if (followed) this.#routeTruncate(relids.map((oid) => followed.shapeOf(oid, record.xid)));
+      this.#routeTruncate(dbId, relids);
     }
   }
 
@@ -361,14 +368,14 @@ export class Classifier {
     }
     if (record.rmid === Rmgr.relMap) this.#notes[record.index] |= Note.relmapUpdate;
     mirror.observe(record);
-    this.#followed?.observe(mirror, record);
+    for (const followed of this.#followed) followed.observe(mirror, record);
     this.#isLogical &&= mirror.transactions.isLogical;
     if (record.is(Rmgr.storage, StorageOp.truncate)) {
       // A standby from a full backup may still have an index that points at the pages to be cut.
       const file = mirror.peek(readSmgrTruncate(record).rlocator);
       if (isSievedCatalog(file, this.#options)) this.#sieve(file);
       if (this.#infersTruncates(file.database)) {
-        this.#noteTruncate(tableEmptiedInPlace(mirror, record));
+        this.#noteTruncate(file.database, tableEmptiedInPlace(mirror, record));
       }
     } else if (
       record.is(Rmgr.storage, StorageOp.create) && !mirror.isComplete && record.xid !== 0
@@ -376,7 +383,7 @@ export class Classifier {
       // Before the catalog's point, any new file may be that of a TRUNCATE.
       const { database } = readSmgrCreate(record).rlocator;
       if (this.#infersTruncates(database) && this.#sequence.upcoming) {
-        this.#routeTruncate([undefined]);
+        this.#routeTruncate(database, [undefined]);
       }
     }
   }
@@ -384,31 +391,26 @@ export class Classifier {
   #endTransaction(): void {
     const record = this.#record;
     const mirror = this.#mirror;
-    const followed = this.#followed;
+    const { isFollowing } = this;
     const end = readXactEnd(record);
     const moved = mirror.rule.databaseWithMovedCatalog(end);
     if (moved !== undefined) this.#reports.movedCatalog(moved);
-    if (followed) mirror.transactions.linkMembers(end);
-    followed?.end(mirror, record, end);
-    mirror.end(end, followed);
-    const definitions = followed?.takeDefinitions(mirror);
-    if (definitions) {
-      this.#definitions ??= new Map();
-      this.#definitions.set(record.index, definitions);
-    }
+    if (isFollowing) mirror.transactions.linkMembers(end);
+    for (const followed of this.#followed) followed.end(mirror, record, end);
+    mirror.end(end, isFollowing ? this.#commitListener : undefined);
+    for (const followed of this.#followed) followed.takeDefinitions(mirror, record.index);
     // Creating or renaming a database invalidates caches.
     if (end.msgs.length > 0) this.#noteDatabaseChange();
   }
 
-  /** Reports the followed database if the current commit has created or renamed it. */
+  /** Reports each followed database that the current commit has created or renamed. */
   #noteDatabaseChange(): void {
-    const before = this.#followed?.identity;
-    if (this.#followed) this.#followed.refreshIdentity(this.#sequence.newest);
-    else this.#findFollowed();
-    const after = this.#followed?.identity;
-    if (!after || after === before) return;
-    this.#databaseChanges ??= new Map();
-    this.#databaseChanges.set(this.#record.index, after);
+    const before = this.#followed.map(({ identity }) => identity);
+    if (!this.isFollowing) this.#findFollowed();
+    for (const [ordinal, followed] of this.#followed.entries()) {
+      followed.refreshIdentity(this.#sequence.newest);
+      if (followed.identity !== before[ordinal]) followed.noteIdentity(this.#record.index);
+    }
   }
 
   #keeps(file: RelationFile): boolean {

@@ -35,9 +35,17 @@ const CATALOGS_WITHOUT_INVALIDATION: ReadonlySet<number> = new Set([
   CatalogOid.inherits,
 ]);
 
+/** The members of a `ClassifiedBatch` that are about one database. */
+export interface Findings {
+  readonly boundaries: Boundary[];
+  readonly database?: Database;
+  definitions?: Map<number, Definitions>;
+  databaseChanges?: Map<number, Database>;
+}
+
 export class FollowedDatabase implements CommitListener {
-  /** The boundaries found since the classifier last took them. */
-  boundaries: Boundary[] = [];
+  /** What the current batch has shown of this database. */
+  findings: Findings = { boundaries: [] };
   /** Its name and encoding, as last seen in the catalogs. They outlast a DROP DATABASE. */
   identity: Database | undefined;
   readonly #tracker: BoundaryTracker;
@@ -59,6 +67,15 @@ export class FollowedDatabase implements CommitListener {
     const hasShapes = mirror.isComplete && mirror.holds(CatalogOid.attribute, this.oid);
     this.#shapes = hasShapes ? new ShapeCache(mirror, this.oid) : undefined;
     this.refreshIdentity(mirror);
+  }
+
+  beginBatch(): void {
+    this.findings = { boundaries: [], database: this.identity };
+  }
+
+  /** The batch's record at `index` has created or renamed the database. */
+  noteIdentity(index: number): void {
+    if (this.identity) (this.findings.databaseChanges ??= new Map()).set(index, this.identity);
   }
 
   /** Reads the database's row again. The identity stays the same object unless it has changed. */
@@ -137,11 +154,12 @@ export class FollowedDatabase implements CommitListener {
     for (const { oid } of affected) shapes.invalidate(oid);
   }
 
-  /** What the last commit has made of tables' definitions, once the mirror has taken it. */
-  takeDefinitions(mirror: Mirror): Definitions | undefined {
+  /** Notes what the commit at `index` has made of tables' definitions, once the mirror has taken it. */
+  takeDefinitions(mirror: Mirror, index: number): void {
     const pending = this.#pending;
     this.#pending = undefined;
-    return pending && definitionsAfter(mirror, this.oid, this.#shapes!, pending);
+    const definitions = pending && definitionsAfter(mirror, this.oid, this.#shapes!, pending);
+    if (definitions) (this.findings.definitions ??= new Map()).set(index, definitions);
   }
 
   rowCommitted({ catalog }: MirrorHeap, key: number, { dbId = this.oid }: XactEnd): void {
@@ -152,6 +170,6 @@ export class FollowedDatabase implements CommitListener {
   }
 
   #add(boundary: Boundary | undefined): void {
-    if (boundary) this.boundaries.push(boundary);
+    if (boundary) this.findings.boundaries.push(boundary);
   }
 }

@@ -34,6 +34,12 @@ export interface LogOptions {
   spillDir?: string;
 }
 
+/** For a decoder that is one of several. */
+export interface MemoryShare {
+  /** Its part of `memoryBytes`, or of the default, from 0 to 1. */
+  readonly memoryShare?: number;
+}
+
 /** Hands out blocks to all the logs of one decoder, and keeps them within the memory budget. */
 export class LogStore {
   /** How much has gone to disk. */
@@ -43,19 +49,22 @@ export class LogStore {
   readonly #logs: ChangeLog[] = [];
   readonly #spares: Block[][] = BLOCK_SIZES.map(() => []);
   readonly #givenBytes: number | undefined;
+  readonly #share: number;
   #budgetBytes: number;
   #usedBytes = 0;
   #spareBytes = 0;
 
-  constructor(options: LogOptions) {
+  constructor(options: LogOptions & MemoryShare) {
     this.file = new SpillFile(options.spillDir, "a large transaction");
     this.#givenBytes = options.memoryBytes;
-    this.#budgetBytes = options.memoryBytes ?? DEFAULT_MEMORY_BYTES;
+    this.#share = options.memoryShare ?? 1;
+    this.#budgetBytes = this.#share * (options.memoryBytes ?? DEFAULT_MEMORY_BYTES);
   }
 
   /** Sets a part of the budget aside for pages, and returns its size. */
   shareWithPages(): number {
-    const totalBytes = this.#givenBytes ?? DEFAULT_MEMORY_BYTES / SHARE_BESIDE_PAGES;
+    const totalBytes = this.#share *
+      (this.#givenBytes ?? DEFAULT_MEMORY_BYTES / SHARE_BESIDE_PAGES);
     this.#budgetBytes = totalBytes * SHARE_BESIDE_PAGES;
     return totalBytes - this.#budgetBytes;
   }

@@ -16,9 +16,10 @@ import { XidMap } from "./xid_map.ts";
 
 /**
  * What a run must know of a transaction that is open at its restart point, and that had changed no
- * chosen table by then: its xid, and the OIDs of the other tables that it had changed.
+ * chosen table by then: its xid, and the OIDs of the other tables that it had changed. A run that follows several
+ * databases adds the OID of the one that those tables are in.
  */
-export type OpenState = readonly [xid: number, skipped: readonly number[]];
+export type OpenState = readonly [xid: number, skipped: readonly number[], database?: number];
 
 export class OpenTransactions {
   /** Whether the WAL is being written at `wal_level=logical`. */

@@ -16,6 +16,14 @@ export function parseConninfo(text: string): Values {
   return text === "" ? {} : { dbname: text };
 }
 
+/** The same connection string for another database, as `key=value` pairs. */
+export function withDatabase(conninfo: string, dbname: string): string {
+  const quoted = (value: string): string =>
+    /^[\w./,:-]+$/.test(value) ? value : `'${value.replace(/['\\]/g, "\\$&")}'`;
+  return Object.entries({ ...parseConninfo(conninfo), dbname })
+    .map(([keyword, value]) => `${keyword}=${quoted(value)}`).join(" ");
+}
+
 function parsePairs(text: string): Values {
   const values: Values = {};
   // Only ASCII white space separates pairs: a no-break space is part of a value.

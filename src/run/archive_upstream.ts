@@ -11,6 +11,7 @@ import { ArchiveSource, type ArchiveSourceOptions } from "../sources/archive_sou
 import type { Source } from "../sources/source.ts";
 import type { Cursor } from "./cursor.ts";
 import type { Job, Misfit, Upstream } from "./job.ts";
+import { isForSeveral } from "./saved_databases.ts";
 import type { StateFolder } from "./state_folder.ts";
 
 export interface ArchiveOptions extends Pick<ArchiveSourceOptions, "timeline" | "endLsn" | "log"> {
@@ -36,9 +37,10 @@ export class ArchiveUpstream implements Upstream {
     this.#options = options;
   }
 
-  misfit({ archive, progress }: Cursor): Promise<Misfit | undefined> {
+  misfit({ archive, progress }: Cursor, job: Job): Promise<Misfit | undefined> {
     const { database } = this.#options;
-    const fits = !progress || [undefined, progress.database, archive!.database].includes(database);
+    const fits = !progress || isForSeveral(job) ||
+      [undefined, progress.database, archive!.database].includes(database);
     const misfit = { madeFor: `for database ${progress?.database}`, remedy: "Leave out --dbname" };
     return Promise.resolve(fits ? undefined : misfit);
   }
@@ -68,7 +70,8 @@ export class ArchiveUpstream implements Upstream {
     const archive = { catalog, database: followed.oid, neededFromLsn, segmentBytes };
     const { command, fixed } = job;
     const source = { sourceKind: "archive", source: this.name, systemId, archive } as const;
-    await state.begin({ command, fixed, ...source }, mirror, followed.name, mirror.redoLsn);
+    const cursor = { command, fixed, ...source };
+    await state.begin(cursor, mirror, followed.name, mirror.redoLsn, job.firstOutputs?.(mirror));
   }
 
   sourceFor({ cursor }: StateFolder, mirror: Mirror): Source {

@@ -2,6 +2,7 @@
 
 import { WalsieveError } from "../base/errors.ts";
 import { checked, INTEGER, listOf, UINT32, UINT64, v } from "../base/json.ts";
+import type { OpenState } from "../decode/open_transactions.ts";
 import { type FrameFormat, readFrames, writeFrames } from "../fs/frame_file.ts";
 import { formatLsn, type Lsn, parseLsn } from "../wal/lsn.ts";
 import { upgradeVersion1 } from "./cursor_version_1.ts";
@@ -16,6 +17,12 @@ const FORMAT: FrameFormat = {
 /** A member that is named `lsn`, or whose name ends in `Lsn`, is stored in PostgreSQL's notation. */
 export const SAVED_LSN = v.bigint("Expected an LSN");
 
+/** See `OpenState`. */
+const OPEN_STATE = v.union([
+  v.tuple([UINT32, listOf(UINT32), UINT32]),
+  v.tuple([UINT32, listOf(UINT32)]),
+]) as v.GenericSchema<unknown, OpenState>;
+
 /** A place from which the WAL can be read again. A saved mirror goes with it. */
 const RESTART_POINT = v.object({
   lsn: SAVED_LSN,
@@ -26,7 +33,7 @@ const RESTART_POINT = v.object({
   /** How many points came before it. */
   serial: INTEGER,
   /** Each transaction that was open at `lsn`, with the tables whose changes it had passed over. */
-  open: v.optional(v.array(v.pipe(v.tuple([UINT32, listOf(UINT32)]), v.readonly()))),
+  open: v.optional(v.array(OPEN_STATE)),
 });
 
 const PROGRESS = v.object({

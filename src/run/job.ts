@@ -3,17 +3,17 @@
 import type { Mirror } from "../catalog/mirror.ts";
 import type { Needs } from "../pg/preflight.ts";
 import type { Source } from "../sources/source.ts";
-import type { Cursor, Progress, RestartPoint } from "./cursor.ts";
+import type { Cursor, Outputs, Progress, RestartPoint } from "./cursor.ts";
 import type { Run } from "./stage.ts";
 import type { StateFolder } from "./state_folder.ts";
 
 export type ServerChecks = NonNullable<Needs["checks"]>;
 
-/** The first three methods serve only to set a state up, and are called in this order. */
+/** The first four methods serve only to set a state up, and are called in this order. */
 export interface Job {
   readonly command: Cursor["command"];
   readonly fixed: Cursor["fixed"];
-  /** Whether it decodes the rows of one database. */
+  /** Whether it decodes rows. */
   readonly decodesRows: boolean;
   /** Whether its outputs can be thrown away and made again if the source's history forks. */
   readonly isDisposable?: boolean;
@@ -23,6 +23,8 @@ export interface Job {
   serverChecks?(state: StateFolder): ServerChecks | Promise<ServerChecks>;
   /** Refuses a source by its catalogs, while the set-up can still be undone. */
   checkCatalog?(mirror: Mirror): void | Promise<void>;
+  /** What the first cursor keeps for it. */
+  firstOutputs?(mirror: Mirror): Outputs | undefined;
   /** Chooses the restart point to read from. The default is the newest. */
   startPoint?(progress: Progress): RestartPoint;
   /** Adds the run's stages. */

@@ -197,6 +197,7 @@ export class Pipeline implements Run {
       ...standby?.kept,
       mirrors: this.#mirrors,
       database: needs.find(({ database }) => database !== undefined)?.database,
+      databases: needs.find(({ databases }) => databases)?.databases,
       wantsDefinitions: needs.some(({ wantsDefinitions }) => wantsDefinitions),
       onFile: needs.find(({ onFile }) => onFile)?.onFile,
       toleratesLoss: !standby || standby.toleratesLoss,

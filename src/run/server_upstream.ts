@@ -17,6 +17,7 @@ import { ServerSource } from "../sources/server_source.ts";
 import type { Server, Source } from "../sources/source.ts";
 import { type Cursor, restartLsnOf } from "./cursor.ts";
 import type { Job, Misfit, Upstream } from "./job.ts";
+import { hasOutput, isForSeveral } from "./saved_databases.ts";
 import type { StateFolder } from "./state_folder.ts";
 
 export interface ServerOptions extends Server {
@@ -54,7 +55,8 @@ export class ServerUpstream implements Upstream {
       return { madeFor: `with ${flag}`, remedy: "Keep to that" };
     }
     const { database } = await resolveSettings(this.#options.conninfo);
-    if (!job.decodesRows || !progress || progress.database === database) return undefined;
+    const followsThatOne = job.decodesRows && !isForSeveral(job);
+    if (!followsThatOne || !progress || progress.database === database) return undefined;
     const remedy = "Name that in --source, even if it has been renamed";
     return { madeFor: `for database ${progress.database}`, remedy };
   }
@@ -79,7 +81,8 @@ export class ServerUpstream implements Upstream {
       requireSameSystem(connection, server, mirror.cluster);
       await job.checkCatalog?.(mirror);
       const redoLsn = job.decodesRows ? mirror.redoLsn : undefined;
-      await state.begin(state.cursor!, mirror, connection.database, redoLsn);
+      const outputs = job.firstOutputs?.(mirror);
+      await state.begin(state.cursor!, mirror, connection.database, redoLsn, outputs);
     } catch (error) {
       const made = isNewSlot ? state.cursor?.slot : undefined;
       if (!resumed) await undo(state, connection, made, error);
@@ -95,8 +98,8 @@ export class ServerUpstream implements Upstream {
    */
   async undoSetUp(state: StateFolder, error: unknown): Promise<void> {
     const { slot, progress } = state.cursor ?? {};
-    const hasOutput = Object.values(progress?.outputs ?? {}).some((output) => output !== undefined);
-    if (!this.#hasMadeSlot || slot === undefined || hasOutput || isConnectionLoss(error)) return;
+    if (!this.#hasMadeSlot || slot === undefined) return;
+    if (hasOutput(progress) || isConnectionLoss(error)) return;
     const connection = await connect(this.#options.conninfo, { replication: "physical" })
       .catch(() => undefined);
     if (connection) await undo(state, connection, slot, error).finally(() => connection.close());
@@ -148,16 +151,20 @@ export class ServerUpstream implements Upstream {
 
 async function seed(
   state: StateFolder,
-  { decodesRows }: Job,
+  job: Job,
   { conninfo, log }: ServerOptions,
   database: string,
 ): Promise<Mirror> {
+  const { decodesRows } = job;
   log.info("seed", "Copying the source's catalogs");
   const oidIn = (mirror: Mirror): number | undefined =>
     mirror.view(0).databases().find(({ name }) => name === database)?.oid;
   disk.makeFolder(state.scratchPath, 0o700);
   const { mirror } = await seedMirror(conninfo, {
-    narrow: (mirror) => decodesRows ? oidIn(mirror) ?? "none" : "none",
+    // A state for several databases has the shapes of all, so that any can be added later.
+    narrow: isForSeveral(job)
+      ? undefined
+      : (mirror) => decodesRows ? oidIn(mirror) ?? "none" : "none",
     scratchFolder: state.scratchPath,
     streamsWal: true,
     onWarning: log.warn,

@@ -33,7 +33,7 @@ export interface Stage {
 export type Readiness = "setting up" | "starting" | "ready";
 
 export interface StageNeeds
-  extends Pick<ClassifierOptions, "database" | "wantsDefinitions" | "onFile"> {
+  extends Pick<ClassifierOptions, "database" | "databases" | "wantsDefinitions" | "onFile"> {
   /** Where it needs the WAL from, if that is before the restart point. */
   readonly startLsn?: Lsn;
   /** If it goes by the routes for a standby: which files the standby gets. */

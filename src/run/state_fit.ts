@@ -3,6 +3,7 @@
 import { WalsieveError } from "../base/errors.ts";
 import type { Cursor } from "./cursor.ts";
 import type { Job, Misfit, Upstream } from "./job.ts";
+import { isForSeveral } from "./saved_databases.ts";
 import type { StateFolder } from "./state_folder.ts";
 
 export async function requireFit(state: StateFolder, job: Job, upstream: Upstream): Promise<void> {
@@ -25,6 +26,12 @@ function misfitOf(cursor: Cursor, job: Job, { kind }: Upstream): Misfit | undefi
   // A slot whose state went on without it would keep the server's WAL for ever.
   if (sourceKind !== kind) {
     return { madeFor: `${sourceKind === "server" ? "with" : "without"} --source`, remedy };
+  }
+  if (isForSeveral(job) && !isForSeveral(cursor)) {
+    return {
+      madeFor: "for one database, and has no table definitions of any other",
+      remedy: "Name that one alone. To follow several, start afresh after `walsieve drop`",
+    };
   }
   for (const name of Object.keys({ ...fixed, ...job.fixed })) {
     const value = fixed[name] ?? false;

@@ -5,7 +5,7 @@
 //   options    see options_file.ts
 //   held/      see held_segments.ts
 //   lines-*    see kept_lines.ts
-//   own-*      files that a destination keeps for itself
+//   own-*      files that a destination keeps for itself. Those of one database end in its OID
 //   mirror-*   the catalog at each restart point, as a snapshot
 //   status     what the running process last said of itself; never read back by it
 //   scratch/   a seed's files, while it runs
@@ -22,7 +22,7 @@ import { pause } from "../base/waiting.ts";
 import { encodeMirror, readSnapshot, SNAPSHOT_FORMAT } from "../seed/snapshot.ts";
 import { ByteWriter } from "../base/byte_writer.ts";
 import type { Lsn } from "../wal/lsn.ts";
-import { type Cursor, cursorText, readCursor, writeCursor } from "./cursor.ts";
+import { type Cursor, cursorText, type Outputs, readCursor, writeCursor } from "./cursor.ts";
 
 const OWN_NAME =
   /^(lock|cursor|options|lines-\d+|mirror-[0-9A-F]{16}|status(\.new)?|own-.*|held|scratch|shadow|\.walsieve-.*)$/;
@@ -107,11 +107,17 @@ export class StateFolder {
    *
    * @param redoLsn Where the WAL must be kept from, for its pages.
    */
-  async begin(cursor: Cursor, mirror: Mirror, database: string, redoLsn?: Lsn): Promise<void> {
+  async begin(
+    cursor: Cursor,
+    mirror: Mirror,
+    database: string,
+    redoLsn?: Lsn,
+    outputs: Outputs = {},
+  ): Promise<void> {
     const { lsn } = mirror;
     await this.saveMirror(mirror);
     const points = [{ lsn, safeLsn: lsn, redoLsn, serial: 0 }];
-    const progress = { database, doneLsn: lsn, timelines: [], points, outputs: {} };
+    const progress = { database, doneLsn: lsn, timelines: [], points, outputs };
     await this.save({ ...cursor, progress });
   }
 

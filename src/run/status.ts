@@ -8,6 +8,7 @@ import { type Cursor, restartLsnOf } from "./cursor.ts";
 import { deliveredLsn, problemOf } from "./health.ts";
 import { bytesBehind, type Monitor } from "./monitor.ts";
 import { SAVED_CHANGES } from "./saved_changes.ts";
+import { SAVED_DATABASES } from "./saved_databases.ts";
 
 /** What is not known is left out. A destination adds members of its own: see `Monitor`. */
 export interface Status {
@@ -26,6 +27,8 @@ export interface Status {
   readonly system_id?: string;
   readonly timeline?: number;
   readonly slot?: string;
+  /** Only in a state for several databases: those that it follows, or has found dropped. */
+  readonly databases?: readonly { name: string; oid: number; dropped: boolean }[];
   readonly source_lsn?: string;
   readonly read_lsn?: string;
   readonly durable_lsn?: string;
@@ -111,6 +114,8 @@ export function statusOf(
     system_id: cursor?.systemId.toString(),
     timeline: progress?.timelines.at(-1)?.timeline,
     slot: cursor?.slot,
+    databases: SAVED_DATABASES.in(progress)?.filter(({ ended }) => ended !== "left out")
+      .map(({ name, oid, ended }) => ({ name, oid, dropped: ended === "dropped" })),
     durable_lsn: text(progress?.doneLsn),
     restart_lsn,
     restart_segment: cursor && restartSegmentOf(cursor),

@@ -44,7 +44,12 @@ export function openCatalog(path: string, options: CatalogOptions = {}): Promise
   return openMirror(path, options);
 }
 
-export async function openMirror(path: string, options: CatalogOptions): Promise<Mirror> {
+export interface MirrorOptions extends CatalogOptions {
+  /** Hold the shapes of every database, and not only those of `database`. */
+  holdsAll?: boolean;
+}
+
+export async function openMirror(path: string, options: MirrorOptions): Promise<Mirror> {
   const { moneyDigits } = options;
   if (moneyDigits !== undefined && !MONEY_DIGITS.includes(moneyDigits)) {
     throw new RangeError(`Expected moneyDigits from 0 to 10, found ${moneyDigits}`);
@@ -58,10 +63,11 @@ export async function openMirror(path: string, options: CatalogOptions): Promise
 
 async function readMirror(
   path: string,
-  { database, shapes = true, walPaths = [], onProgress }: CatalogOptions,
+  { database, shapes = true, holdsAll, walPaths = [], onProgress }: MirrorOptions,
 ): Promise<Mirror> {
   const narrow = (mirror: Mirror): ShapeScope => {
     mirror.database = chooseDatabase(mirror, database);
+    if (holdsAll) return "all";
     // A database that is yet to be created may be a copy of any other.
     return shapes ? mirror.database ?? "all" : "none";
   };

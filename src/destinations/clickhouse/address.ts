@@ -35,6 +35,18 @@ export function parseAddress(text: string): Address {
   return { origin: url.origin, user: user || "default", database };
 }
 
+/**
+ * The URL for one of a run's several source databases. Its name takes the place of `{database}` in the
+ * URL's database, or else is appended to that after an underscore.
+ */
+export function urlFor(text: string, source: string): string {
+  const { origin, user, database } = parseAddress(text);
+  const parts = database.split("{database}");
+  const name = parts.length > 1 ? parts.join(source) : `${database}_${source}`;
+  const login = `//${encodeURIComponent(user)}@`;
+  return `${origin.replace("//", login)}/${encodeURIComponent(name)}`;
+}
+
 /** The first line of the file if one is named, and otherwise CLICKHOUSE_PASSWORD. */
 export function readPassword(file?: string): Secret {
   if (file === undefined) return new Secret(Deno.env.get("CLICKHOUSE_PASSWORD") ?? "");

@@ -1,6 +1,8 @@
 // ClickHouse's part in `walsieve drop`. Nothing there holds the source up, so no failure stops it.
 
 import { type Log, WalsieveError } from "../../base/errors.ts";
+import type { Progress } from "../../run/cursor.ts";
+import { databasesOf } from "../../run/saved_databases.ts";
 import type { StateFolder } from "../../run/state_folder.ts";
 import { type Address, readPassword } from "./address.ts";
 import { ChunkTables, tableNames } from "./chunks/tables.ts";
@@ -14,7 +16,19 @@ export async function drop(
   { cursor }: StateFolder,
   log: Log,
 ): Promise<void> {
-  const chunks = SAVED_CHUNKS.in(cursor?.progress);
+  for (const { progress } of databasesOf(cursor?.progress)) {
+    await dropOne(flags, progress, cursor!.systemId, log);
+  }
+}
+
+/** Cleans up after one source database. */
+async function dropOne(
+  flags: ClickHouseFlags,
+  progress: Progress,
+  systemId: bigint,
+  log: Log,
+): Promise<void> {
+  const chunks = SAVED_CHUNKS.in(progress);
   if (chunks) {
     const { store, address } = chunks;
     const names = `${tableNames(store).join(" and ")} in ClickHouse's database ${address.database}`;
@@ -23,14 +37,10 @@ export async function drop(
     else log.info("chunks", `Dropped ${names}`);
   }
   // A stream that never began may have been refused the database, which is then another's.
-  const tables = SAVED_TABLES.in(cursor?.progress);
+  const tables = SAVED_TABLES.in(progress);
   const address = tables && (tables.address ?? chunks?.address);
   if (!address) return;
-  const fault = await tryOnce(
-    flags,
-    address,
-    (client) => releaseDatabase(client, cursor!.systemId),
-  );
+  const fault = await tryOnce(flags, address, (client) => releaseDatabase(client, systemId));
   // A stream from another source is then refused, and says how to release the database by hand.
   if (fault) {
     log.info("clickhouse", `Database ${address.database} stays tied to this source: ${fault}`);
