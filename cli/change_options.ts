@@ -6,6 +6,9 @@ import type { Command } from "./commander.ts";
 import { parseCount, parsePath } from "./input_options.ts";
 
 export interface ChangeFlags {
+  table?: string[];
+  excludeTable?: string[];
+  excludeColumn?: string[];
   option?: string[];
   unknownAsHex?: boolean;
   rawEncoding?: boolean;
@@ -15,12 +18,12 @@ export interface ChangeFlags {
 }
 
 export function withChangeOptions(command: Command, spillsTo: string): Command {
+  const collect = (one: string, all: string[] = []): string[] => [...all, one];
   return command
-    .option(
-      "-o, --option <name[=value]>",
-      "an option of the format; repeat for more",
-      (one, all: string[] = []) => [...all, one],
-    )
+    .option("--table <pattern>", "only these tables, as for pg_dump; repeat for more", collect)
+    .option("--exclude-table <pattern>", "leave these tables out; repeat for more", collect)
+    .option("--exclude-column <table.column>", "leave this column out; repeat for more", collect)
+    .option("-o, --option <name[=value]>", "an option of the format; repeat for more", collect)
     .option("--unknown-as-hex", "print values of unknown types as their stored bytes")
     .option("--raw-encoding", "leave text in the database's encoding")
     .option("--old-rows", "give every update and delete its whole old row")

@@ -38,7 +38,7 @@ const HELP = `${
     "/archive --catalog shop.snapshot",
     "--source dbname=shop --table customer",
     "/archive --catalog shop.snapshot --table customer --key id=5",
-    "/archive --catalog /backup --dbname shop -o tables=customer -o include-lsn",
+    "/archive --catalog /backup --dbname shop --table 'sales.*' -o include-lsn",
     "/archive --catalog shop.snapshot --format wal2json -o actions=delete \\\n" +
     '    --start-time "2026-03-01 11:55+01" --end-time "2026-03-01 12:05+01"',
   ])

@@ -29,6 +29,9 @@ const REMEMBERED: Readonly<Record<string, "nothing" | "sign" | "value" | "path" 
       ];
     }),
   ),
+  "--table": "list",
+  "--exclude-table": "list",
+  "--exclude-column": "list",
   "--initial-load": "nothing",
   "--unknown-as-hex": "nothing",
   "--raw-encoding": "nothing",
@@ -41,7 +44,13 @@ const NEGATED = "no";
 
 /** Starts the entry of the saved options that lists which of them came from one configuration file. */
 const FROM_FILE = "from ";
-const CHOICE_KEYS = ["tables", "add-tables", "filter-tables"].map((name) => FORMAT_OPTION + name);
+const CHOICE_KEYS = [
+  "--table",
+  "--exclude-table",
+  "-o tables",
+  "-o add-tables",
+  "-o filter-tables",
+];
 
 /** The parser's result, with no value for an option that was not given. */
 interface GivenFlags {

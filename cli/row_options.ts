@@ -1,4 +1,4 @@
-// The options of `changes` that choose tables in any format, and one row of a table.
+// The option of `changes` that chooses one row of a table.
 
 import { type Log, usageError } from "../src/base/errors.ts";
 import { chosenPlugin } from "../src/commands/destination_choice.ts";
@@ -7,7 +7,6 @@ import { PLUGINS } from "../src/destinations/registry.ts";
 import type { Command } from "./commander.ts";
 
 export interface RowFlags {
-  table?: string[];
   key?: string[];
   format?: string;
   option?: string[];
@@ -17,7 +16,6 @@ export interface RowFlags {
 export function withRowOptions(command: Command): Command {
   const collect = (one: string, all: string[] = []): string[] => [...all, one];
   return command
-    .option("--table <name>", "only this table or schema.table; repeat for more", collect)
     .option(
       "--key <column=value>",
       "only the history of this row of the table; repeat for each column",
@@ -25,16 +23,9 @@ export function withRowOptions(command: Command): Command {
     );
 }
 
-/** Adds the options that `--table` and `--key` stand for. The user's own come later, and so win. */
+/** Adds the options that `--key` stands for. The user's own come later, and so win. */
 export function withImpliedOptions<Flags extends RowFlags>(flags: Flags): Flags {
-  const isJson = flags.format === "wal2json";
-  const names = flags.table?.flatMap((list) => list.split(",")) ?? [];
-  if (names.some((name) => name.trim() === "")) {
-    throw usageError("--table names no table", "Write table or schema.table");
-  }
-  const list = isJson ? `add-tables=${names.map(patternOf)}` : `tables=${names}`;
-  const option = [...names.length > 0 ? [list] : [], ...flags.option ?? []];
-  if (!flags.key) return { ...flags, option };
+  if (!flags.key) return flags;
   const plugin = chosenPlugin({ ...flags as RowFlags });
   if (plugin !== PLUGINS[0]) {
     throw usageError(
@@ -48,8 +39,8 @@ export function withImpliedOptions<Flags extends RowFlags>(flags: Flags): Flags 
       "Leave out --no-old-rows",
     );
   }
-  const stamps = isJson ? ["include-xids", "include-timestamp"] : [];
-  return { ...flags, option: [...stamps, ...option], oldRows: true };
+  const stamps = flags.format === "wal2json" ? ["include-xids", "include-timestamp"] : [];
+  return { ...flags, option: [...stamps, ...flags.option ?? []], oldRows: true };
 }
 
 /** Narrows an output to the row that `--key` names, if it is given. */
@@ -66,10 +57,4 @@ export function logForKey(log: Log, { key }: RowFlags): Log {
   const fitted = (message: string): string =>
     message.replace(/`stream --initial-load`.*/, "The row's history has no line for that");
   return { ...log, warn: ({ code, message }) => log.warn({ code, message: fitted(message) }) };
-}
-
-/** A name as a pattern of wal2json, where one without a schema matches in any. */
-function patternOf(name: string): string {
-  const escaped = name.trim().replace(/[\\*]/g, "\\$&");
-  return escaped.includes(".") ? escaped : `*.${escaped}`;
 }

@@ -44,8 +44,8 @@ export function transactionsCommand(): Command {
         "Use it to find a mistake, or what filled the disk.",
     )
     .option(
-      "--table <name>",
-      "only commits that change this table or its partitions; repeat for more",
+      "--table <pattern>",
+      "only commits that change these tables, as for pg_dump; repeat for more",
       (name, names: string[] = []) => [...names, name],
     )
     .option(
@@ -78,9 +78,6 @@ async function run(paths: string[], flags: Flags): Promise<void> {
       "--summary covers all the WAL in the range, so it cannot go with a choice of commits",
       "Leave out --summary, or --table, --xid, --min-bytes, --min-rows, --top and --by",
     );
-  }
-  if (tables?.some((name) => name.trim() === "")) {
-    throw usageError("--table names no table", "Write table or schema.table");
   }
   const parts = openEvidenceInParts(paths, flags);
   const { transactions } = await import("../src/commands/transactions.ts");

@@ -45,8 +45,8 @@ export function undoCommand(): Command {
       (text, xids: number[] = []) => [...xids, ...text.split(",").map(parseXid)],
     )
     .option(
-      "--table <name>",
-      "only this table, schema.table or schema.*; repeat for more",
+      "--table <pattern>",
+      "only these tables, as for pg_dump; repeat for more",
       (name, names: string[] = []) => [...names, name],
     )
     .addOption(

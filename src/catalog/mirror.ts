@@ -31,6 +31,7 @@ import {
   XactOp,
   XlogOp,
 } from "../wal/rmgr.ts";
+import type { ExcludedColumns } from "./excluded_columns.ts";
 import { type Classification, FileRule } from "./file_rule.ts";
 import { inconsistent, MirrorHeap } from "./heap.ts";
 import { redo, type RedoResult } from "./heap_redo.ts";
@@ -86,6 +87,8 @@ export class Mirror {
   database: number | undefined;
   /** Databases whose catalogs could not be taken back with the rest. Their rows are not held. */
   readonly unknownDatabases: Set<number> = new Set();
+  /** By database, the columns that the user has left out. Every shape has them marked. */
+  readonly excludedColumns: Map<number, ExcludedColumns> = new Map();
   /** Called when a file turns out to have another kind, or to be another catalog, than was inferred. */
   onCorrection: ((file: RelationFile, inferred: Classification) => void) | undefined;
 
@@ -212,6 +215,7 @@ export class Mirror {
 
   /** Takes a commit or an abort. */
   end(end: XactEnd, listener?: CommitListener): void {
+    if (end.isCommit && end.msgs.length > 0) this.#markExcludedColumns(end);
     this.transactions.end(end, listener);
     for (const locator of end.xlocators) this.storage.forget(locator);
     if (this.rule.activity.size === 0) return;
@@ -243,6 +247,14 @@ export class Mirror {
     // Version 0.1.0 saved a mirror of this scope without its roles.
     if (catalog.oid === CatalogOid.authid && this.scope === "none") return false;
     return this.isComplete && !catalog.ignores;
+  }
+
+  #markExcludedColumns({ dbId = 0, xid, subxacts }: XactEnd): void {
+    const excluded = this.excludedColumns.get(dbId);
+    if (!excluded) return;
+    const members = new Set([xid, ...subxacts]);
+    const view = this.view(dbId, (writer) => members.has(writer));
+    excluded.markCommit(view, (catalog) => this.transactions.keysWrittenBy(members, catalog));
   }
 
   #observeXlog(record: RecordReader): void {

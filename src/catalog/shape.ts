@@ -106,6 +106,8 @@ export interface TableName {
 
 /** The names by which table patterns select a table. */
 export interface NamedTable extends TableName {
+  /** The OID of its database, if that matters. */
+  readonly database?: number;
   /** For a partition, its parent, and so on up to the root. */
   readonly ancestors: readonly TableName[];
   /** For a table with `INHERITS`, its parents, their parents and so on. */

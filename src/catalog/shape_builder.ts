@@ -1,6 +1,7 @@
 // Builds a table's shape from the catalogs as one transaction sees them.
 
 import { alignmentAt, readColumns } from "./columns.ts";
+import { withExcluded, withoutExcludedKeys } from "./excluded_columns.ts";
 import { inconsistent } from "./heap.ts";
 import { moneyDigits } from "./monetary.ts";
 import { isTypeOnSearchPath, objectNames } from "./object_names.ts";
@@ -92,9 +93,14 @@ export class ShapeBuilder {
   }
 
   table(relation: ClassRow): TableShape {
+    return withoutExcludedKeys(this.tableWithAllKeys(relation));
+  }
+
+  /** Like {@link table}, but it keeps a key that has an excluded column. */
+  tableWithAllKeys(relation: ClassRow): TableShape {
     const replicaIdentity = IDENTITIES[relation.replicaIdentity] ?? "default";
     const indexes = this.#view.rows(CatalogOid.index, relation.oid);
-    const columns = this.#columns(relation.oid);
+    const columns = this.#tableColumns(relation.oid);
     const keyOf = (...flags: number[]): readonly number[] => {
       const index = indexes.find(({ data }) => flags.every((flag) => data.getUint8(flag) !== 0));
       const key = index && keyColumnsOf(index, columns.length);
@@ -120,7 +126,7 @@ export class ShapeBuilder {
       toast: relation.toast,
       ancestors,
       inheritsFrom,
-      rootColumns: ancestors.length > 0 ? this.#columns(ancestors.at(-1)!.oid) : undefined,
+      rootColumns: ancestors.length > 0 ? this.#tableColumns(ancestors.at(-1)!.oid) : undefined,
       rewriteOf: relation.rewriteOf
         ? this.#nested(() => this.table(this.#relation(relation.rewriteOf)))
         : undefined,
@@ -136,7 +142,8 @@ export class ShapeBuilder {
     const inheritsFrom = relation.isPartition ? undefined : this.#inheritsFrom(oid);
     this.#encoding ??=
       readDatabaseRow(this.#row(CatalogOid.database, this.#view.database)).encoding;
-    return { oid, schema, name, ancestors, inheritsFrom, encoding: this.#encoding };
+    const { database } = this.#view;
+    return { database, oid, schema, name, ancestors, inheritsFrom, encoding: this.#encoding };
   }
 
   /** A TOAST table is named after its owner's OID, unless someone has renamed it. */
@@ -171,10 +178,16 @@ export class ShapeBuilder {
     return Array.from(found, (oid) => this.#nameOf(this.#relation(oid)));
   }
 
-  #columns(relation: number): Column[] {
+  /** Every shape gets its excluded columns marked here. */
+  #tableColumns(table: number): Column[] {
+    return this.#columns(table, this.#view.excludedColumns?.of(this.#view, table));
+  }
+
+  #columns(relation: number, excluded?: ReadonlySet<number>): Column[] {
     this.dependencies.add(relation);
     const rows = this.#view.rows(CatalogOid.attribute, relation);
-    const columns = readColumns(rows, this.#view.layout, (oid) => this.#type(oid));
+    const all = readColumns(rows, this.#view.layout, (oid) => this.#type(oid));
+    const columns = excluded?.size ? withExcluded(all, excluded) : all;
     return this.#sharing?.columns(columns) ?? columns;
   }
 

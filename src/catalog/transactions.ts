@@ -6,6 +6,8 @@ import type { XactEnd } from "../wal/records/xact.ts";
 import { WalLevel } from "../wal/records/xlog.ts";
 import { topOfAborted, xidPrecedes } from "../wal/xid.ts";
 import type { MirrorHeap, Outcome } from "./heap.ts";
+import type { Row } from "./row_page.ts";
+import { oidAt } from "./rows.ts";
 
 /** The outcomes of transactions that ended before the mirror existed. Only seeding needs them. */
 export interface History {
@@ -72,6 +74,17 @@ export class Transactions {
   catalogsWrittenBy(xids: readonly number[]): Set<number> {
     const heaps = xids.flatMap((xid) => [...this.#writers.get(xid)?.keys() ?? []]);
     return new Set(heaps.map(({ catalog }) => catalog.oid));
+  }
+
+  /** The keys of the rows that these open transactions have written or deleted in a catalog. */
+  keysWrittenBy(xids: ReadonlySet<number>, catalogOid: number): number[] {
+    const isOwn = ({ xmin, xmax }: Row): boolean => xids.has(xmin) || xids.has(xmax);
+    return [...xids].flatMap((xid) => [...this.#writers.get(xid) ?? []])
+      .filter(([{ catalog }]) => catalog.oid === catalogOid)
+      .flatMap(([heap, blocks]) =>
+        [...blocks].flatMap((block) => [...heap.rows(block)].filter(isOwn))
+          .map((row) => oidAt(row, heap.catalog.keyOffset ?? 0))
+      );
   }
 
   isWriter(xid: number): boolean {

@@ -2,6 +2,7 @@
 
 import type { Layout } from "../wal/layouts.ts";
 import type { Locator } from "../wal/record.ts";
+import type { ExcludedColumns } from "./excluded_columns.ts";
 import type { MirrorHeap } from "./heap.ts";
 import type { Monetary } from "./monetary.ts";
 import type { Row } from "./row_page.ts";
@@ -24,6 +25,7 @@ export interface MirrorState {
   readonly storage: Storage;
   readonly transactions: Transactions;
   readonly monetary?: Monetary;
+  readonly excludedColumns?: ReadonlyMap<number, ExcludedColumns>;
 }
 
 /** Stands for the xid of a viewer that sees every open transaction's changes. */
@@ -65,6 +67,10 @@ export class CatalogView {
     return this.#state.monetary;
   }
 
+  get excludedColumns(): ExcludedColumns | undefined {
+    return this.#state.excludedColumns?.get(this.database);
+  }
+
   /** The visible rows with this key. */
   rows(catalog: number, key: number): Row[] {
     return this.#visible(catalog, key, (heap) => heap.find(key));
@@ -73,6 +79,12 @@ export class CatalogView {
   /** The rows with this key that any open transaction has seen, visible now or not. */
   versions(catalog: number, key: number): Row[] {
     return this.#heapsOf(catalog).flatMap((heap) => heap.find(key));
+  }
+
+  /** The visible rows with this key, and those that the viewer's transaction has replaced. */
+  history(catalog: number, key: number): Row[] {
+    return this.versions(catalog, key)
+      .filter(({ xmin }) => xmin === 0 || this.#isOwn(xmin, catalog, key));
   }
 
   rowsBySecondKey(catalog: number, key: number): Row[] {

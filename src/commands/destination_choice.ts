@@ -1,6 +1,7 @@
 // Works out from the flags where changes go, and where unchanged values come from.
 
 import { type Log, usageError } from "../base/errors.ts";
+import { Choice } from "../decode/choice.ts";
 import type { TextOptions } from "../decode/row_text.ts";
 import {
   type CommandName,
@@ -17,7 +18,7 @@ export const WINDOW_MEGABYTES = 64;
 
 export interface ChoiceOptions extends TextOptions {
   readonly command: "changes" | "stream";
-  /** The values of all plug-ins' flags. */
+  /** The values of all plug-ins' flags, and of those that choose tables and columns. */
   readonly flags: FlagValues;
   readonly formatOptions: FormatOptions;
   /** `disabled`, or a plug-in's name. The default is the destination's own store, if it has one. */
@@ -60,6 +61,7 @@ export async function chooseDestination(
   }
   const output = await chosen.output!(valuesFor(chosen, command, flags), {
     formatOptions,
+    choice: choiceIn(flags),
     unknownAsHex,
     rawEncoding,
     oldRows,
@@ -70,6 +72,15 @@ export async function chooseDestination(
     log,
   });
   return { output, toastStore };
+}
+
+export function choiceIn(flags: FlagValues): Choice {
+  const { table, excludeTable, excludeColumn } = flags as Record<string, string[] | undefined>;
+  return new Choice({
+    tablePatterns: table,
+    excludeTablePatterns: excludeTable,
+    excludeColumns: excludeColumn,
+  });
 }
 
 export async function configureStore(

@@ -2,6 +2,7 @@
 
 import type { WarningHandler } from "../base/errors.ts";
 import type { KeepOptions } from "../catalog/data_catalogs.ts";
+import type { PatternOptions } from "../decode/choice.ts";
 import type { Lsn } from "../wal/lsn.ts";
 
 /**
@@ -20,7 +21,7 @@ import type { Lsn } from "../wal/lsn.ts";
  * };
  * ```
  */
-export interface FollowOptions extends KeepOptions {
+export interface FollowOptions extends KeepOptions, PatternOptions {
   /** A primary or standby, as a libpq URL or key=value string. Without one, `archive` is followed. */
   source?: string;
   /** A private folder in which to keep the position. `walsieve status` and `walsieve drop` take it. */
@@ -41,11 +42,11 @@ export interface FollowOptions extends KeepOptions {
   slot?: string | false;
   /** End after the commits that start at or before this. `now` is the source's position at the start. */
   endLsn?: Lsn | "now";
-  /** Only these tables, each as `table` or `schema.table`. A partitioned table brings its partitions. */
+  /** Only these tables, by exact name: `table` or `schema.table`. Each brings its partitions. */
   tables?: readonly string[];
-  /** All tables but these. */
+  /** All tables but these, by exact name. */
   excludeTables?: readonly string[];
-  /** Refuse a name in `tables` that matches no table with WAL. On by default. */
+  /** Refuse a name that matches no table with WAL, or no column. On by default. */
   strictNames?: boolean;
   /** Give each table's rows before its changes, and again when DDL changes rows without WAL. */
   initialLoad?: boolean;

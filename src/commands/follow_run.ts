@@ -2,6 +2,7 @@
 
 import { type Log, usageError } from "../base/errors.ts";
 import { v } from "../base/json.ts";
+import { Choice } from "../decode/choice.ts";
 import { type Selection, selectionOf } from "../decode/table_choice.ts";
 import { TableList } from "../decode/table_list.ts";
 import type { LiveBatch } from "../destinations/consumer/batch.ts";
@@ -35,6 +36,9 @@ const OPTIONS = v.partial(v.strictObject(
     endLsn: v.union([v.bigint(), v.literal("now")]),
     tables: NAMES,
     excludeTables: NAMES,
+    tablePatterns: NAMES,
+    excludeTablePatterns: v.array(v.string()),
+    excludeColumns: v.array(v.string()),
     strictNames: v.boolean(),
     initialLoad: v.boolean(),
     followDdl: v.boolean(),
@@ -150,6 +154,7 @@ function chosenBy(options: FollowOptions): Selection {
   return selectionOf({
     named,
     excluded,
+    choice: new Choice(options),
     hasStrictNames: strictNames,
     wantsRewrites: rewrites,
     wantsDefinitions: true,

@@ -17,10 +17,7 @@ export function narrowToRow(output: Output, parts: readonly KeyPart[]): Output {
   const { selection } = output;
   const { named } = selection;
   if (!named) throw usageError("--key needs the row's table", "Pass --table with its name");
-  // In wal2json's patterns, a backslash makes the star an ordinary character.
-  if (named.entries.length > 1 || /(?<!\\)\.\*$/.test(named.entries[0])) {
-    throw severalTables(named.entries);
-  }
+  if (named.entries.length > 1 || named.hasWildcards) throw severalTables(named.entries);
   const key = new Key(parts);
   const requireOneTable = oneTableCheck(named);
   const survey = (catalog: Mirror, database: number | undefined): void => {
@@ -73,9 +70,9 @@ function oneTableCheck(list: TableList): (table: NamedTable) => void {
   let first: NamedTable | undefined;
   return (table) => {
     if (passed.has(table)) return;
-    const { encoding, ancestors, inheritsFrom = [] } = table;
+    const { database, encoding, ancestors, inheritsFrom = [] } = table;
     const named = [table, ...ancestors, ...inheritsFrom]
-      .map(({ oid, schema, name }) => ({ oid, schema, name, encoding, ancestors: [] }))
+      .map(({ oid, schema, name }) => ({ database, oid, schema, name, encoding, ancestors: [] }))
       .findLast((each) => list.entriesNaming(each).length > 0);
     if (named && first && named.oid !== first.oid && labelOf(named) !== labelOf(first)) {
       throw severalTables([labelOf(first), labelOf(named)]);

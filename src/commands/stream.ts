@@ -3,8 +3,10 @@
 import { unlessAborted } from "../base/waiting.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import { ChoiceCheck } from "../decode/choice_check.ts";
+import { requireExcludable } from "../decode/column_check.ts";
 import { standbyRefused } from "../load/load_session.ts";
 import { FIRST_LOAD_LIMITS } from "../load/watchdog.ts";
+import { excludeColumns } from "../run/choice_guard.ts";
 import type { Progress, RestartPoint } from "../run/cursor.ts";
 import type { Job, ServerChecks } from "../run/job.ts";
 import { type Run, type Stage, stateOf } from "../run/stage.ts";
@@ -64,7 +66,10 @@ export class StreamJob implements Job {
 
   checkCatalog(mirror: Mirror): void {
     const { output } = this.#wiring;
-    new ChoiceCheck(output.selection).reportAll(mirror);
+    const { selection } = output;
+    selection.choice?.bind(mirror, mirror.database!);
+    new ChoiceCheck(selection).reportAll(mirror);
+    requireExcludable(mirror, selection);
     output.checkCatalog?.(mirror);
   }
 
@@ -78,6 +83,7 @@ export class StreamJob implements Job {
     this.#run = run;
     remembered?.report();
     if (server) await unlessAborted(refreshMonetary(server.conninfo, run.mirror), run.halted);
+    await excludeColumns(run, this.#wiring.output.selection);
     const decoding = {
       ...this.#wiring.decoding,
       loadLimits: this.#loadLimits,

@@ -2,10 +2,11 @@
 
 import { WalsieveError, type WarningHandler } from "../base/errors.ts";
 import { noSuchDatabase } from "../catalog/rows.ts";
+import { Choice } from "../decode/choice.ts";
 import { ChoiceCheck } from "../decode/choice_check.ts";
 import { warnOfEarlyEnd } from "../decode/coverage.ts";
 import { selectionOf } from "../decode/table_choice.ts";
-import { TableList } from "../decode/table_list.ts";
+import type { TableList } from "../decode/table_list.ts";
 import type { Evidence } from "../recover/evidence.ts";
 import type { Commit } from "../recover/transactions/commit.ts";
 import { CommitStage } from "../recover/transactions/commit_stage.ts";
@@ -21,7 +22,7 @@ export interface TransactionsJob extends Omit<SelectionOptions, "needsChosenTabl
   /** The parts of the WAL between its gaps, in order. There is at least one. */
   readonly parts: AsyncIterable<Evidence>;
   readonly onWarning: WarningHandler;
-  /** Each is `table` or `schema.table`, and stands for its partitions too. */
+  /** Patterns as for pg_dump. A table stands for its partitions too. */
   readonly tables?: readonly string[];
   /** Takes the commits to list, in their order. */
   readonly onCommit: (commit: Commit) => void;
@@ -41,7 +42,8 @@ export interface TransactionsReport
 }
 
 export async function transactions(job: TransactionsJob): Promise<TransactionsReport> {
-  const tables = job.tables && TableList.ofNames(job.tables);
+  const choice = new Choice({ tablePatterns: job.tables });
+  const tables = choice.named;
   const selection = new CommitSelection({ ...job, needsChosenTable: !!tables }, job.onCommit);
   const databaseNames = new Map<number, string>();
   const accounts: Account[] = [];
@@ -50,6 +52,7 @@ export async function transactions(job: TransactionsJob): Promise<TransactionsRe
   const check = tables && checkOf(tables, job.onWarning, () => databaseNames.get(followed!)!);
   let last!: Evidence;
   for await (last of job.parts) {
+    choice.bind(last.catalog, last.database);
     check?.reportAtStart(last.catalog);
     const read = await readPart(last, tables, selection, job.onWarning);
     for (const [oid, name] of read.databaseNames) databaseNames.set(oid, name);
@@ -119,7 +122,7 @@ function checkOf(
     throw new WalsieveError(
       "TABLE_UNKNOWN",
       warning.message,
-      `${tables.spelling}. If it is not in database ${databaseName()}, pass --dbname`,
+      `${tables.unmatched[0].spelling}. If it is not in database ${databaseName()}, pass --dbname`,
     );
   });
 }

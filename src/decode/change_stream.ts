@@ -9,13 +9,19 @@ import { RecordReader } from "../wal/record.ts";
 import { WalkStream } from "../wal/walk_stream.ts";
 import type { WalkOptions } from "../wal/walker.ts";
 import type { ChangeBatch } from "./change_batch.ts";
+import { Choice, type PatternOptions } from "./choice.ts";
+import { requireExcludable } from "./column_check.ts";
 import { commitsLeftOut, requireEndAfterCatalog, warnOfEarlyEnd } from "./coverage.ts";
 import { databaseToDecode, DecodeStream, type DecodeStreamOptions } from "./decode_stream.ts";
 import type { DecodedEvent } from "./events.ts";
-import { type FormatReader, formatReaders } from "./table_choice.ts";
+import { type FormatReader, formatReaders, type Selection, selectionOf } from "./table_choice.ts";
 
 /** Options for a {@link ChangeStream}. */
-export interface ChangeOptions extends Omit<DecodeStreamOptions, "lendsBuffers">, WalkOptions {}
+export interface ChangeOptions
+  extends Omit<DecodeStreamOptions, "lendsBuffers">, WalkOptions, PatternOptions {
+  /** Refuse a pattern that must match a table or a column, and does not. On by default. */
+  strictNames?: boolean;
+}
 
 /**
  * Reads the bytes of consecutive WAL segments, and gives one database's committed changes in commit
@@ -89,12 +95,14 @@ class BatchSource implements UnderlyingDefaultSource<ChangeBatch> {
   format: FormatReader | undefined;
   readonly #wal: ReadableStream<WalBatch>;
   readonly #options: ChangeOptions;
+  readonly #choice: Choice;
   #chunks: ReadableStreamDefaultReader<Iterable<DecodedEvent>> | undefined;
   #batches: AsyncGenerator<ChangeBatch> | undefined;
 
   constructor(wal: ReadableStream<WalBatch>, options: ChangeOptions) {
     this.#wal = wal;
     this.#options = options;
+    this.#choice = new Choice(options);
   }
 
   async pull(controller: ReadableStreamDefaultController<ChangeBatch>): Promise<void> {
@@ -114,16 +122,28 @@ class BatchSource implements UnderlyingDefaultSource<ChangeBatch> {
     return (this.#chunks ?? this.#wal).cancel(reason).catch(() => {});
   }
 
+  /** What the format and the patterns choose together, if there is either. */
+  #selection(): Selection | undefined {
+    const choice = this.#choice;
+    const own = this.format?.selection;
+    if (choice.flags.length === 0) return own;
+    const hasStrictNames = this.#options.strictNames ?? own?.hasStrictNames ?? true;
+    return selectionOf({ wantsRewrites: true, followsDdl: true, ...own, hasStrictNames, choice });
+  }
+
   async *#decode(): AsyncGenerator<ChangeBatch> {
     const onWarning = this.#options.onWarning ?? this.format?.onWarning;
     const options = { ...this.#options, onWarning, lendsBuffers: true };
     const catalogLsn = options.catalog.lsn;
-    const decode = new DecodeStream(options, { selection: this.format?.selection });
+    const selection = this.#selection();
+    this.#choice.bind(mirrorOf(options.catalog), databaseToDecode(options));
+    if (selection) requireExcludable(mirrorOf(options.catalog), selection, onWarning);
+    const decode = new DecodeStream(options, { selection });
     const classifier = new Classifier({
       mirrors: [mirrorOf(options.catalog)],
       database: databaseToDecode(options),
       toleratesLoss: true,
-      wantsDefinitions: decode.followsDdl,
+      wantsDefinitions: decode.needsDefinitions,
     });
     const { endLsn } = options;
     const wal = endLsn === undefined

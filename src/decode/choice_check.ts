@@ -25,6 +25,11 @@ const OBSTACLES = {
   ],
 } as const;
 
+/** The entries of a choice that the check can refuse. Once a run has taken them, no later one does. */
+export function entriesOf({ named, choice }: TableChoice): string[] {
+  return [named?.entries, choice?.excluded?.entries, choice?.columns].flatMap((each) => each ?? []);
+}
+
 /** Each `report` method throws for a name that cannot give its rows, and warns of any other problem. */
 export class ChoiceCheck {
   readonly #choice: TableChoice;
@@ -94,7 +99,7 @@ export class ChoiceCheck {
       return {
         code: "TABLE_WITHOUT_WAL",
         message: `Table ${labelOf(table)} is chosen, but ${why}, so the WAL may not show its rows`,
-        remedy: `${remedy}, or leave it out`,
+        remedy: `${remedy}, or leave it out with --exclude-table`,
         entry: choice.named?.entriesNaming(table)[0],
       };
     });
@@ -107,12 +112,17 @@ export class ChoiceCheck {
     return tableLists.flatMap((list) => {
       for (const table of byKind.get(false) ?? []) list.has(table);
       const views = new Set(byKind.get(true)?.flatMap((view) => list.entriesNaming(view)));
-      return list.unmatched.map((entry): Problem => ({
-        code: "TABLE_UNKNOWN",
-        message: `No table matches "${entry}"${views.has(entry) ? ", which is a view" : ""}`,
-        remedy: views.has(entry) ? "Name the tables that the view reads" : list.spelling,
-        entry: list === named ? entry : undefined,
-      }));
+      return list.unmatched.map(({ text, isPattern, hasWildcard, spelling }): Problem => {
+        const isView = views.has(text);
+        // A mistyped name among the excluded tables would let a table out, unless it is a view's.
+        const mustMatch = isPattern ? !hasWildcard && (list === named || !isView) : list === named;
+        return {
+          code: "TABLE_UNKNOWN",
+          message: `No table matches "${text}"${isView ? ", which is a view" : ""}`,
+          remedy: isView ? "Name the tables that the view reads" : spelling,
+          entry: mustMatch ? text : undefined,
+        };
+      });
     });
   }
 

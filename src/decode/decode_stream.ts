@@ -5,6 +5,7 @@ import type { TableShape } from "../catalog/shape.ts";
 import type { ClassifiedBatch } from "../classify/classified_batch.ts";
 import { endLsnOf } from "../wal/batch.ts";
 import { ChoiceCheck } from "./choice_check.ts";
+import { reportExclusions } from "./column_check.ts";
 import { DdlFollower, rowsMissing } from "./ddl_follower.ts";
 import { type DecodeOptions, Decoder, type RunOptions } from "./decoder.ts";
 import type { DecodedEvent } from "./events.ts";
@@ -59,8 +60,8 @@ const CHUNK_BYTES = 1024 * 1024;
 export class DecodeStream extends PullStream<ClassifiedBatch, Iterable<DecodedEvent>> {
   /** For walsieve's own use: a checkpoint asks it which transactions are open. */
   readonly decoder: Decoder;
-  /** Whether it adds truncates for DDL, for which its batches must come with definitions. */
-  readonly followsDdl: boolean;
+  /** Whether its batches must come with definitions: to add truncates for DDL, or to exclude columns. */
+  readonly needsDefinitions: boolean;
 
   /**
    * Makes a stream that takes the batches of a `ClassifyStream`, which must not have taken any yet.
@@ -88,11 +89,15 @@ export class DecodeStream extends PullStream<ClassifiedBatch, Iterable<DecodedEv
       namesakes: selection && Namesakes.of(mirror, selection),
       onIncomplete: loadsTables ? undefined : (table) => onWarning?.(rowsMissing(table)),
     });
+    const excludesColumns = mirror.excludedColumns.size > 0;
     let isPastEnd = false;
     super({
       transform(wal) {
         isPastEnd = !reader && endLsn !== undefined && endLsnOf(wal) > endLsn;
-        wal.definitions?.forEach((definitions) => choice?.reportCommit(definitions));
+        for (const definitions of wal.definitions?.values() ?? []) {
+          choice?.reportCommit(definitions);
+          if (excludesColumns) reportExclusions(definitions, select, onWarning);
+        }
         let events = decoder.decode(wal);
         if (ddl) events = ddl.follow(wal, events);
         if (wal.definitions) events = withSchemaChanges(events, decoder);
@@ -109,7 +114,7 @@ export class DecodeStream extends PullStream<ClassifiedBatch, Iterable<DecodedEv
       close: isLive ? undefined : () => decoder.close(),
     });
     this.decoder = decoder;
-    this.followsDdl = followsDdl;
+    this.needsDefinitions = followsDdl || excludesColumns;
   }
 }
 

@@ -13,6 +13,7 @@ import {
 } from "../heap/tuple.ts";
 import { TupleBuilder } from "../heap/tuple_builder.ts";
 import { readToastPointer, type ToastPointer, varlenaHeaderBytes } from "../heap/varlena.ts";
+import { hasValues } from "../schema/columns.ts";
 import type { ToastChunks } from "./toast_chunks.ts";
 
 /** The size of the header before a TOAST pointer. */
@@ -31,7 +32,7 @@ export class OldTuple {
   constructor(readonly shape: TableShape, readonly isWhole: boolean) {
     const { columns, identityColumns } = shape;
     this.columns = [...columns.keys()]
-      .filter((index) => isWhole ? columns[index].type : identityColumns.includes(index));
+      .filter((index) => isWhole ? hasValues(columns[index]) : identityColumns.includes(index));
     this.#old = new AttributeLocator(columns);
     this.#other = new AttributeLocator(columns);
   }

@@ -82,7 +82,7 @@ export class RowFinder {
     const { oldOffnum, newOffnum, oldTupleStart, oldTupleEnd } = update;
     const isLogical = (update.flags & UpdateFlag.containsNewTuple) !== 0;
     this.#inRecord(update.newTupleStart, update.newTupleEnd, next);
-    this.#inRecord(oldTupleStart, oldTupleEnd, old);
+    this.#loggedOld(shape, oldTupleStart, oldTupleEnd, old);
     // Only the record has the unchanged long values of a full old row. Its batch may still need pages.
     if (isLogical && (shape.replicaIdentity === "full" || !this.#pages.isNeeded(shape))) return;
     const isPartial = next.end === next.start || update.prefixlen + update.suffixlen > 0;
@@ -112,7 +112,7 @@ export class RowFinder {
   deleted(shape: TableShape, old: TupleSpan): OldTuple | undefined {
     const record = this.#record;
     const { offnum, oldTupleStart, oldTupleEnd } = readHeapDelete(record);
-    this.#inRecord(oldTupleStart, oldTupleEnd, old);
+    this.#loggedOld(shape, oldTupleStart, oldTupleEnd, old);
     if (oldTupleEnd > oldTupleStart && !this.#pages.isNeeded(shape)) return undefined;
     const tuple = this.#oldTupleOf(shape);
     const onPage = this.#onPage;
@@ -162,6 +162,11 @@ export class RowFinder {
     const record = this.#record;
     if (this.#pages.find(record.index, block, line, into)) return;
     throw missingPage(record, shape, block.block, this.#pages);
+  }
+
+  /** A table whose key has an excluded column counts as having none, though the WAL has that key. */
+  #loggedOld({ replicaIdentity }: TableShape, start: number, end: number, into: TupleSpan): void {
+    this.#inRecord(start, replicaIdentity === "nothing" ? start : end, into);
   }
 
   #inRecord(start: number, end: number, into: TupleSpan): void {

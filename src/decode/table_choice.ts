@@ -3,11 +3,16 @@
 import type { WarningHandler } from "../base/errors.ts";
 import type { NamedTable } from "../catalog/shape.ts";
 import { isWorkingTable } from "../catalog/working_tables.ts";
-import type { TableList } from "./table_list.ts";
+import type { Choice } from "./choice.ts";
+import { TableList } from "./table_list.ts";
 
 export interface TableChoice {
   /** The list that the tables are chosen by. Without one, all are. */
   readonly named?: TableList;
+  /** The tables that are left out. */
+  readonly excluded?: TableList;
+  /** The user's patterns. Those for tables are in the two lists above. */
+  readonly choice?: Choice;
   /** Whether a name in it that cannot give rows is an error, and not just a warning. */
   readonly hasStrictNames?: boolean;
   /** All its lists of tables. An entry of any that matches no table is reported. */
@@ -40,21 +45,25 @@ export interface FormatReader {
 /** The formats' streams, by their writable sides. */
 export const formatReaders: WeakMap<WritableStream, FormatReader> = new WeakMap();
 
-interface Lists {
-  readonly named?: TableList;
-  readonly excluded?: TableList;
+interface Lists extends Pick<TableChoice, "named" | "excluded" | "choice"> {
   /** As in the plugins, extensions' working tables are chosen like any other. */
   readonly isPluginExact?: boolean;
 }
 
+/** The lists of `choice` are added to `named` and `excluded`. */
 export function selectionOf(options: Lists & Omit<Selection, "tableLists" | "selects">): Selection {
-  const tableLists = [options.named, options.excluded].filter((list) => list !== undefined);
-  return { ...options, tableLists, selects: (table) => isChosen(table, options) };
+  const named = TableList.union(options.named, options.choice?.named);
+  const excluded = TableList.union(options.excluded, options.choice?.excluded);
+  const lists = { ...options, named, excluded };
+  const tableLists = [named, excluded].filter((list) => list !== undefined);
+  return { ...lists, tableLists, selects: (table) => isChosen(table, lists) };
 }
 
 /** Chooses the tables that are named, or else all, less those that are excluded. */
-export function isChosen(table: NamedTable, { named, excluded, isPluginExact }: Lists): boolean {
-  const isNamed = named?.has(table) ?? (isPluginExact || !isWorkingTable(table));
+function isChosen(table: NamedTable, { named, excluded, choice, isPluginExact }: Lists): boolean {
+  // pg_repack copies whole rows into its working tables, with the columns that are left out.
+  if (choice?.columns.length && isWorkingTable(table)) return false;
+  const isNamed = named?.chooses(table) ?? (isPluginExact || !isWorkingTable(table));
   // Both lists are asked, since each remembers which of its entries have matched.
   if (!excluded?.has(table) || !isNamed) return isNamed;
   // A table that is asked for by its own name is not left out with its parent.

@@ -1,30 +1,59 @@
-// The lists of tables in format options.
+// Lists of tables: those of `--table` and `--exclude-table`, and those in format options.
 
 import { usageError } from "../base/errors.ts";
+import type { TablePattern } from "../catalog/name_pattern.ts";
 import type { NamedTable } from "../catalog/shape.ts";
+import { isWorkingTable } from "../catalog/working_tables.ts";
 import { nameForMessage } from "../values/encoding.ts";
 
-interface Entry {
+export interface Entry {
   readonly text: string;
   readonly hasWildcard: boolean;
-  matches(schema: string, name: string): boolean;
+  /** Set for a pattern of pg_dump's kind, which must match a table unless it has a wildcard. */
+  readonly isPattern?: boolean;
+  /** Whether it stands for a table's partitions and inheriting tables too. */
+  readonly hasChildren: boolean;
+  /** How such entries are written, as the remedy for one that matches nothing. */
+  readonly spelling: string;
+  matches(schema: string, name: string, database: number | undefined): boolean;
 }
+
+const SPELLINGS = {
+  names: "Write table or schema.table as the catalog spells it, with no quotes and no *",
+  wal2json: "Write schema.table as the catalog spells it, with no quotes. " +
+    "A * stands for a whole name, and never for part of one",
+  pgDump: "Write table or schema.table as for pg_dump, with double quotes round a name that has " +
+    "capitals or a dot. For several tables, repeat the option",
+};
 
 export class TableList {
   readonly #entries: readonly Entry[];
   readonly #unmatched: Set<Entry>;
 
-  /**
-   * @param spelling How entries are written, as the remedy for one that matches nothing.
-   * @param hasChildren Whether a name stands for a table's partitions and inheriting tables too.
-   */
-  private constructor(
-    entries: readonly Entry[],
-    readonly spelling: string,
-    private readonly hasChildren: boolean,
-  ) {
+  private constructor(entries: readonly Entry[]) {
     this.#entries = entries;
     this.#unmatched = new Set(entries);
+  }
+
+  /** One list of the entries of both. */
+  static union(a: TableList | undefined, b: TableList | undefined): TableList | undefined {
+    return a && b ? new TableList([...a.#entries, ...b.#entries]) : a ?? b;
+  }
+
+  /** @param nameOf Gives the name by which patterns know a database. */
+  static ofDumpPatterns(
+    patterns: readonly TablePattern[],
+    nameOf: (database: number | undefined) => string | undefined,
+  ): TableList {
+    return new TableList(patterns.map(({ text, hasWildcard, database, matches }) => ({
+      text,
+      hasWildcard,
+      isPattern: true,
+      hasChildren: true,
+      spelling: SPELLINGS.pgDump + (database ? `. Database ${database} must be followed` : ""),
+      matches: (schema, name, oid) =>
+        (database === undefined || database === nameOf(oid)) && matches(schema, name),
+    })));
   }
 
   /** Names in an array or between commas, each `table` or `schema.table`, matched exactly. */
@@ -37,12 +66,12 @@ export class TableList {
     const entries = texts.map((text): Entry => ({
       text: text.trim(),
       hasWildcard: false,
+      hasChildren,
+      spelling: SPELLINGS.names,
       matches: (schema, name) =>
         [text, text.trim()].some((wanted) => wanted === name || wanted === `${schema}.${name}`),
     }));
-    const spelling =
-      "Write table or schema.table as the catalog spells it, with no quotes and no *";
-    return new TableList(entries, spelling, hasChildren);
+    return new TableList(entries);
   }
 
   /** `schema.table` between commas, where `*` is any name and a backslash escapes the next character. */
@@ -59,12 +88,12 @@ export class TableList {
       return {
         text,
         hasWildcard: parts[1] === "*",
+        hasChildren,
+        spelling: SPELLINGS.wal2json,
         matches: (schema, name) => fits(parts[0], schema) && fits(parts[1], name),
       };
     });
-    const spelling = "Write schema.table as the catalog spells it, with no quotes. " +
-      "A * stands for a whole name, and never for part of one";
-    return new TableList(entries, spelling, hasChildren);
+    return new TableList(entries);
   }
 
   get entries(): string[] {
@@ -72,15 +101,23 @@ export class TableList {
   }
 
   /** The entries that no table has matched so far. */
-  get unmatched(): string[] {
-    return Array.from(this.#unmatched, ({ text }) => text);
+  get unmatched(): Entry[] {
+    return [...this.#unmatched];
+  }
+
+  get hasWildcards(): boolean {
+    return this.#entries.some(({ hasWildcard }) => hasWildcard);
   }
 
   /** Whether the list has a table, or one whose `SELECT` gives this table's rows. */
   has(table: NamedTable): boolean {
-    const found = this.#matching(table);
-    for (const entry of found) this.#unmatched.delete(entry);
-    return found.length > 0;
+    return this.#find(table).length > 0;
+  }
+
+  /** Like {@link has}, but a pattern's wildcard does not choose an extension's working table. */
+  chooses(table: NamedTable): boolean {
+    return this.#find(table)
+      .some(({ isPattern, hasWildcard }) => !(isPattern && hasWildcard && isWorkingTable(table)));
   }
 
   /** The entries that have it by a table's name, and not by a wildcard. */
@@ -88,13 +125,20 @@ export class TableList {
     return this.#matching(table).filter(({ hasWildcard }) => !hasWildcard).map(({ text }) => text);
   }
 
+  #find(table: NamedTable): Entry[] {
+    const found = this.#matching(table);
+    for (const entry of found) this.#unmatched.delete(entry);
+    return found;
+  }
+
   #matching(table: NamedTable): Entry[] {
-    const { ancestors, inheritsFrom = [], encoding } = table;
-    const tables = this.hasChildren ? [table, ...ancestors, ...inheritsFrom] : [table];
-    return tables.flatMap((each) => {
+    const { ancestors, inheritsFrom = [], encoding, database } = table;
+    return [table, ...ancestors, ...inheritsFrom].flatMap((each) => {
       const schema = nameForMessage(each.schema, encoding);
       const name = nameForMessage(each.name, encoding);
-      return this.#entries.filter((entry) => entry.matches(schema, name));
+      return this.#entries.filter((entry) =>
+        (each === table || entry.hasChildren) && entry.matches(schema, name, database)
+      );
     });
   }
 }

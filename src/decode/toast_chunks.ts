@@ -73,7 +73,7 @@ export class ToastChunks {
     locator.locate(bytes, start, end);
     const values: ToastValue[] = [];
     for (const [column, state] of locator.states.entries()) {
-      if (state !== EXTERNAL) continue;
+      if (state !== EXTERNAL || shape.columns[column].isExcluded) continue;
       const pointer = readToastPointer(bytes, locator.starts[column]);
       const parts = this.partsOf(pointer);
       if (!parts) continue;

@@ -3,6 +3,7 @@
 import type { Log } from "../base/errors.ts";
 import type { v } from "../base/json.ts";
 import type { Mirror } from "../catalog/mirror.ts";
+import type { Choice } from "../decode/choice.ts";
 import type { TextOptions } from "../decode/row_text.ts";
 import type { FormatOptions } from "../formats/options.ts";
 import type { ChangeStage, FileOptions, ToastSource } from "../run/change_stage.ts";
@@ -44,6 +45,8 @@ export interface Plugin<Flags = FlagValues> {
 export interface OutputOptions extends TextOptions {
   /** The values of `-o`. */
   readonly formatOptions: FormatOptions;
+  /** The user's patterns for tables and columns. The output passes this to `selectionOf`. */
+  readonly choice?: Choice;
   /** Whether a TOAST store supplies the values that updates leave unchanged. */
   readonly hasToast: boolean;
   /** Whether that store keeps a run from going back before the cursor. */

@@ -84,7 +84,7 @@ export class Deltaflood implements Format {
   readonly #escape: (out: ByteWriter, start: number) => void;
   readonly #warnings: TableWarnings;
   readonly #plans = new TablePlans({
-    selects: (table) => this.selection.selects(table),
+    selects: (table) => this.takesAll || this.selection.selects(table),
     planNames: (text) => this.#planNames(text),
     planRows: (text) => this.#planRows(text),
   });
@@ -95,7 +95,12 @@ export class Deltaflood implements Format {
   readonly #stamp = new ByteWriter(64);
   readonly #kernel: RowKernel<RowPlan>;
 
-  constructor(options: FormatOptions, onWarning?: WarningHandler) {
+  /** @param takesAll Whether its batches have only chosen tables, which its options alone may not name. */
+  constructor(
+    options: FormatOptions,
+    onWarning?: WarningHandler,
+    private readonly takesAll = false,
+  ) {
     const foreign = Object.keys(options).find(isForWal2json);
     if (foreign) {
       throw usageError(

@@ -12,6 +12,7 @@ export function makeFormat(
   name: FormatName,
   options: FormatOptions,
   onWarning?: WarningHandler,
+  takesAll?: boolean,
 ): Format {
-  return new FORMATS[name](options, onWarning);
+  return new FORMATS[name](options, onWarning, takesAll);
 }

@@ -43,7 +43,7 @@ export class Wal2json implements Format {
   readonly #options: Wal2jsonOptions;
   readonly #warnings: TableWarnings;
   readonly #plans = new TablePlans({
-    selects: (table) => this.selection.selects(table),
+    selects: (table) => this.takesAll || this.selection.selects(table),
     planNames: (text) => this.#planNames(text),
     planRows: (text) => this.#planRows(text),
   });
@@ -54,7 +54,12 @@ export class Wal2json implements Format {
   readonly #stamp = new ByteWriter(128);
   readonly #time = new DataView(new ArrayBuffer(8));
 
-  constructor(options: FormatOptions, onWarning?: WarningHandler) {
+  /** @param takesAll Whether its batches have only chosen tables, which its options alone may not name. */
+  constructor(
+    options: FormatOptions,
+    onWarning?: WarningHandler,
+    private readonly takesAll = false,
+  ) {
     this.#options = new Wal2jsonOptions(options);
     this.#warnings = new TableWarnings(onWarning);
     this.selection = this.#options.selection;

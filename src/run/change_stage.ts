@@ -7,6 +7,7 @@ import { Reminder } from "../base/waiting.ts";
 import { loggedTable, loggedTables } from "../catalog/tables.ts";
 import type { ClassifiedBatch } from "../classify/classified_batch.ts";
 import type { StoredBatch } from "../decode/change_batch.ts";
+import { entriesOf } from "../decode/choice_check.ts";
 import { DecodeStream } from "../decode/decode_stream.ts";
 import type { CommitRange, DecodeOptions, Decoder, RunOptions } from "../decode/decoder.ts";
 import type { DecodedEvent } from "../decode/events.ts";
@@ -155,7 +156,7 @@ export class ChangeStage implements Stage {
     });
     this.#decoder = stream.decoder;
     this.#branch = new Branch(stream, (events, batch) => this.#take(events, batch));
-    const wantsDefinitions = selection.wantsDefinitions || stream.followsDdl || loadsTables;
+    const wantsDefinitions = selection.wantsDefinitions || stream.needsDefinitions || loadsTables;
     this.needs = { database: files?.database ?? mirror.database, wantsDefinitions };
     if (!loadsTables) this.#warnOfPartialTransactions(resumes ?? []);
   }
@@ -234,7 +235,7 @@ export class ChangeStage implements Stage {
     const loader = this.#loader;
     if (reason !== "commit" && this.#run.readLsn === doneLsn) loader?.survey(doneLsn);
     const { lastLsn: lastCommitLsn } = this.#destination.delivered;
-    const changes = { lastCommitLsn, accepted: this.#options.selection.named?.entries ?? [] };
+    const changes = { lastCommitLsn, accepted: entriesOf(this.#options.selection) };
     return {
       ...always,
       outputs: { ...SAVED_CHANGES.of(changes), ...loader?.state(doneLsn), ...outputs },

@@ -5,6 +5,7 @@ import type { Mirror } from "../catalog/mirror.ts";
 import { FIRST_USER_OID } from "../catalog/system_catalogs.ts";
 import { loggedTables } from "../catalog/tables.ts";
 import { ChoiceCheck } from "../decode/choice_check.ts";
+import { requireExcludable } from "../decode/column_check.ts";
 import { labelOf } from "../decode/row_text.ts";
 import type { TableChoice } from "../decode/table_choice.ts";
 import { catalogAhead } from "../load/catalog_ahead.ts";
@@ -16,6 +17,23 @@ import { SAVED_CHANGES, SAVED_LOAD } from "./saved_changes.ts";
 import { Halted, type Run, serverOf } from "./stage.ts";
 
 const MAX_NAMED = 3;
+
+/**
+ * Makes the run's mirror exclude the chosen columns, and refuses a new pattern for them that does not fit.
+ * A new pattern has today's names, so the columns that it matches today are left out of older WAL too.
+ */
+export async function excludeColumns(run: Run, selection: TableChoice): Promise<void> {
+  const { mirror, progress, log } = run;
+  const { choice } = selection;
+  if (!choice) return;
+  const database = mirror.database!;
+  const fresh = choice.bind(mirror, database, progress.database);
+  const present = fresh.length > 0 ? await presentCatalog(run) : mirror;
+  mirror.excludedColumns.get(database)?.adopt(present.excludedColumns.get(database)!, fresh);
+  const accepted = SAVED_CHANGES.in(progress)?.accepted ?? [];
+  const unchecked = choice.columns.filter((pattern) => !accepted.includes(pattern));
+  requireExcludable(present, selection, log.warn, unchecked);
+}
 
 /** Refuses a list of tables that has a new name which cannot give rows. */
 export async function requireChosenRows(run: Run, choice: TableChoice): Promise<void> {
@@ -71,7 +89,7 @@ function choiceUnknown(evidence: string): WalsieveError {
   return usageError(
     `This run would output every table, but the earlier ones ${evidence}, and the state has not ` +
       "saved their options",
-    "Give the choice once more, with -o tables= or wal2json's -o add-tables= and -o filter-tables=. " +
+    "Give the choice once more, with --table, -o tables= or wal2json's lists. " +
       "To choose every table, pass --unset tables",
   );
 }

@@ -13,11 +13,13 @@ import { checked, INTEGER, parseJson, UINT32, UINT64, v } from "../base/json.ts"
 import { layoutOfMajor } from "../wal/layouts.ts";
 import { WalLevel } from "../wal/records/xlog.ts";
 import { xidPrecedes } from "../wal/xid.ts";
+import { ExcludedColumns } from "../catalog/excluded_columns.ts";
 import type { MirrorHeap } from "../catalog/heap.ts";
 import { Mirror, type ShapeScope } from "../catalog/mirror.ts";
 import { MONEY_DIGITS } from "../catalog/monetary.ts";
 import { Field, isWellFormed, joinRows, nextRow } from "../catalog/row_page.ts";
 import type { RelationFile } from "../catalog/storage.ts";
+import { nameForMessage } from "../values/encoding.ts";
 
 const PAGES_PER_FRAME = 256;
 
@@ -81,6 +83,9 @@ const RUNNING_XACTS = v.object({
   openTops: NUMBERS,
 });
 
+/** See `SavedMarks`. */
+const MARKS = v.tuple([v.string(), v.array(v.tuple([UINT32, NUMBERS]))]);
+
 const SAVED_MIRROR = v.object({
   major: UINT32,
   systemId: UINT64,
@@ -105,6 +110,8 @@ const SAVED_MIRROR = v.object({
   hasPreparedMembers: v.optional(v.boolean()),
   updaters: PAIRS,
   activity: v.array(v.tuple([INTEGER, ACTIVITY])),
+  /** By database. Only the mirrors of a state have any. */
+  excludedColumns: v.optional(v.array(v.tuple([UINT32, v.array(MARKS)]))),
   directories: v.array(SAVED_DIRECTORY),
 });
 
@@ -151,6 +158,7 @@ export function* encodeMirror(mirror: Mirror): Generator<Uint8Array> {
     hasPreparedMembers: true,
     updaters: [...transactions.updaters],
     activity: [...mirror.rule.activity],
+    excludedColumns: Array.from(mirror.excludedColumns, ([oid, { saved }]) => [oid, saved]),
     directories,
   };
   yield jsonFrame(saved);
@@ -189,6 +197,9 @@ export function decodeMirror(nextFrame: NextFrame, narrow?: Narrow): Mirror {
   mirror.monetary = saved.monetary;
   mirror.database = saved.database;
   mirror.seededFiles = saved.seededFiles;
+  for (const [database, marks] of saved.excludedColumns ?? []) {
+    mirror.excludedColumns.set(database, new ExcludedColumns(marks, nameForMessage));
+  }
   const { transactions } = mirror;
   if (saved.isMinimal) transactions.walLevel = WalLevel.minimal;
   else if (!saved.isLogical) transactions.walLevel = WalLevel.replica;

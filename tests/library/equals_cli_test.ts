@@ -52,12 +52,15 @@ const FLAGS: Record<string, (value: string) => object> = {
   "--keep-large-objects": () => ({ keepLargeObjects: true }),
   "--format": (format) => ({ format }),
   "--catalog": (snapshot) => ({ snapshot }),
+  "--table": (pattern) => ({ tablePatterns: [pattern] }),
+  "--exclude-table": (pattern) => ({ excludeTablePatterns: [pattern] }),
+  "--exclude-column": (pattern) => ({ excludeColumns: [pattern] }),
   "--option": () => ({}),
 };
 
 /** These are about files, servers and summaries, which the streams do not deal with. */
 const COMMAND_ONLY =
-  /^--(in|timeline|no-siblings|quiet|out-.*|(no-)?manifest|force|state|source|copy-dir|slot|no-slot|archive|log-format|metrics|unset|table|key)$/;
+  /^--(in|timeline|no-siblings|quiet|out-.*|(no-)?manifest|force|state|source|copy-dir|slot|no-slot|archive|log-format|metrics|unset|key)$/;
 
 const options = (words: string) => words.split(" ").map((option) => `--option=${option}`);
 const json = (words: string) => ["--format=wal2json", ...options(words)];
@@ -161,7 +164,8 @@ Deno.test("the format streams equal `changes` under every option of a format", a
   for (const flags of [...DELTAFLOOD_RUNS, ...WAL2JSON_RUNS]) {
     texts.push((await changes(input, flags)).text);
   }
-  for (const flag of ["--old-rows", "--no-old-rows"]) {
+  const choices = ["--table=w*", "--exclude-table=whole", "--exclude-column=whole.added"];
+  for (const flag of ["--old-rows", "--no-old-rows", ...choices]) {
     texts.push((await changes(input, [flag])).text);
   }
   assert.equal(new Set(["", ...texts]).size, texts.length + 1);

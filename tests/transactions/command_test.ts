@@ -101,7 +101,7 @@ testOnOneMajor(3, "a user finds a mistake, and recovers to just before it", asyn
     assert.deepEqual(await xids("--table", "public.log"), [large, odd, drop]);
     assert.deepEqual(await xids("--start-time", before, "--end-time", after), [mistake]);
     assert.deepEqual(await xids("--min-rows", "5000"), [large, mistake]);
-    assert.deepEqual(await xids("--min-rows", "2", "--table", "odd\x1b[2J"), []);
+    assert.deepEqual(await xids("--min-rows", "2", "--table", '"odd\x1b[2J"'), []);
     assert.deepEqual(await xids("--min-bytes", "1MB"), [large]);
     assert.deepEqual(await xids("--top", "2"), [large, mistake]);
     assert.deepEqual(await xids("--top", "1", "--by", "deletes"), [mistake]);
@@ -118,7 +118,7 @@ testOnOneMajor(3, "a user finds a mistake, and recovers to just before it", asyn
         1,
         /TABLE_UNKNOWN: No table matches "custmer"\n.*database postgres,/,
       ],
-      [["--table", ""], 2, /names no table/],
+      [["--table", ""], 2, /a name in it is empty/],
       [["--min-bytes", "lots"], 2, /Expected a size/],
       [["--summary", "--top", "3"], 2, /--summary covers all/],
       [["--dbname", "nowhere"], 2, /no database "nowhere"/],

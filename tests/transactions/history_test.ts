@@ -149,7 +149,7 @@ testOnOneMajor(2, "changes --key gives one row's history", async (major, test) =
       [command("doc", "id=1", "ID=2"), 2, /one column twice/],
       [command("doc", "body=x"), 1, /KEY_UNREADABLE/],
       [command("twin", "id=5"), 2, /for one table, but the choice is .*twin, .*twin/],
-      [command("doc,account", "id=5"), 2, /for one table/],
+      [command("doc|account", "id=5"), 2, /for one table/],
       [["changes", ...evidenceOf(source), "--key", "id=5"], 2, /needs the row's table/],
       [[...command("doc", "id=1"), "--clickhouse", "http://"], 2, /cannot be used with --click/],
     ];

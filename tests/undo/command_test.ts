@@ -166,7 +166,7 @@ testOnOneMajor(3, "walsieve undo", async (major, test) => {
       (await scene.undo([xid], { tables: ["public.*"] })).summary,
       /public.c\n.*public.b/,
     );
-    await fails(xid, "TABLE_UNKNOWN", /No table matches "d"/, { tables: ["a,d"] });
+    await fails(xid, "TABLE_UNKNOWN", /No table matches "d"/, { tables: ["a", "d"] });
   });
 
   await test.step("explains an xid that is no commit", async () => {

@@ -1,10 +1,11 @@
 // What the user has chosen for tables and columns, and which tables cannot be taken as chosen.
 
 import type { NamedTable, TableShape } from "../../catalog/shape.ts";
-import { isWorkingTable } from "../../catalog/working_tables.ts";
 import { type ErrorCode, usageError, WalsieveError } from "../../base/errors.ts";
 import { nameForMessage } from "../../values/encoding.ts";
 import type { Selection } from "../../run/destination.ts";
+import type { Choice } from "../../decode/choice.ts";
+import { selectionOf } from "../../decode/table_choice.ts";
 import { TableList } from "../../decode/table_list.ts";
 import { hasWholeOldRows, type OldRowOptions } from "../../decode/pages/page_needs.ts";
 import { hasValues, isSameKey } from "../../schema/columns.ts";
@@ -13,6 +14,7 @@ import { keyOf, labelOf, rootOf, targetNameOf } from "./target.ts";
 export interface ChoiceOptions extends OldRowOptions {
   /** Lists of names between commas, each `table` or `schema.table`. */
   readonly tables?: string;
+  readonly choice?: Choice;
   /** Whether a name in `tables` that cannot give rows is an error. */
   readonly hasStrictNames?: boolean;
   readonly appendOnly?: string;
@@ -27,11 +29,12 @@ export interface ChoiceOptions extends OldRowOptions {
 /** A later run has other remedies, since it sees the definitions at its cursor and not today's. */
 const REMEDIES = {
   first: {
-    toast: "Use another --toast, or leave the table out with -o tables=",
+    toast: "Use another --toast, or leave the table out with --exclude-table",
     identity: "Or give it REPLICA IDENTITY FULL",
   },
   later: {
-    toast: "Leave the table out with -o tables=. Or run `walsieve drop`, and then a new stream " +
+    toast:
+      "Leave the table out with --exclude-table. Or run `walsieve drop`, and then a new stream " +
       "with --initial-load and another --toast",
     identity: "Or give the table REPLICA IDENTITY FULL, and choose it once the stream has caught " +
       "up without it",
@@ -47,8 +50,10 @@ export class Choices implements Selection {
   /** The tables that were not chosen at some time, and so may have rows that were passed over. */
   readonly refused = new Set<number>();
   readonly named: TableList | undefined;
+  readonly choice: Choice | undefined;
   readonly hasStrictNames: boolean | undefined;
   readonly oldRows: boolean | undefined;
+  readonly #tables: Selection;
   readonly #logs: TableList | undefined;
   readonly #texts: ReadonlySet<string>;
   readonly #hasToast: boolean;
@@ -60,10 +65,14 @@ export class Choices implements Selection {
     if (wrong !== undefined) {
       throw usageError(`Expected a column, found "${wrong}"`, "Write --as-text TABLE.COLUMN");
     }
-    [this.named, this.#logs] = [tables, appendOnly].map((list) =>
+    const [named, logs] = [tables, appendOnly].map((list) =>
       list === undefined ? undefined : TableList.ofNames(list)
     );
-    this.tableLists = [this.named ?? [], this.#logs ?? []].flat();
+    this.choice = options.choice;
+    this.#tables = selectionOf({ named, choice: this.choice, wantsRewrites: true });
+    this.named = this.#tables.named;
+    this.#logs = logs;
+    this.tableLists = [this.#tables.tableLists, logs ?? []].flat();
     this.#texts = new Set(asText);
     this.#hasToast = hasToast;
     this.#isOffline = isOffline;
@@ -72,7 +81,7 @@ export class Choices implements Selection {
   }
 
   selects(table: NamedTable): boolean {
-    const isChosen = this.named?.has(table) ?? !isWorkingTable(table);
+    const isChosen = this.#tables.selects(table);
     if (!isChosen) this.refused.add(table.oid);
     return isChosen;
   }
@@ -132,7 +141,7 @@ export class Choices implements Selection {
         "CLICKHOUSE_CLASH",
         `Expected one table for ClickHouse's ${name}, found`,
         group,
-        "Rename one of them, or leave it out with -o tables=",
+        "Rename one of them, or leave it out with --exclude-table",
       );
     }
     // A materialized view can have no key, and a plain refresh needs none.
@@ -148,7 +157,7 @@ export class Choices implements Selection {
       "CLICKHOUSE_NO_KEY",
       "Expected whole old rows or one key for all partitions, found neither in",
       keyless.flat(),
-      "Pass --old-rows, or name each in --append-only, or leave it out with -o tables=",
+      "Pass --old-rows, or name each in --append-only, or leave it out with --exclude-table",
     );
     if (this.#isOffline) return;
     const { toast, identity } = REMEDIES[run];

@@ -20,7 +20,7 @@ const FILES_OWNER = "`changes` of ";
 export function ownerOf(
   { cluster, database, lsn }: Mirror,
   files: FileOptions | undefined,
-  { tables, oldRows }: Pick<ChoiceOptions, "tables" | "oldRows">,
+  { tables, oldRows, choice }: Pick<ChoiceOptions, "tables" | "oldRows" | "choice">,
 ): string {
   const source = `system ${cluster.systemId}, database ${database ?? files?.database}`;
   if (!files) return source;
@@ -36,6 +36,7 @@ export function ownerOf(
     `from ${formatLsn([startLsn, windowStart].reduce(maxLsn, lsn))}`,
     timeline && `to timeline ${timeline}`,
     tables && `-o tables=${tables.split(",").map((name) => name.trim()).sort()}`,
+    ...choice?.flags.toSorted() ?? [],
     skipIncomplete && "--skip-incomplete",
     oldRows !== undefined && (oldRows ? "--old-rows" : "--no-old-rows"),
   ];
@@ -65,7 +66,7 @@ export function beyondEnd(database: string, endLsn: Lsn): WalsieveError {
 /** The usual remedy for a missing long value needs a state, and keeps the database with its owner. */
 export function explainForFiles(error: unknown, database: string): unknown {
   if (!(error instanceof WalsieveError) || error.code !== "CLICKHOUSE_UNCHANGED") return error;
-  const remedy = "Leave the table out with -o tables=, or use `stream --source` with " +
+  const remedy = "Leave the table out with --exclude-table, or use `stream --source` with " +
     `--initial-load. Either needs an empty database. ${orAnother(database)}`;
   return new WalsieveError(error.code, error.message, remedy, error.position);
 }

@@ -26,6 +26,7 @@ export function configureTables(flags: ClickHouseFlags, options: OutputOptions):
   const login = loginOf(flags);
   const choices = new Choices({
     tables,
+    choice: options.choice,
     hasStrictNames,
     appendOnly,
     asText,
@@ -65,7 +66,7 @@ export function configureTables(flags: ClickHouseFlags, options: OutputOptions):
 
     async open(run, changes) {
       const { files } = changes;
-      const owner = ownerOf(run.mirror, files, { tables, oldRows });
+      const owner = ownerOf(run.mirror, files, { tables, oldRows, choice: options.choice });
       // Reaching the end position halts the run too, and the last batch must still be retried then.
       const client = new ClickHouseClient({
         ...login,

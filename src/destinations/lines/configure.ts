@@ -1,6 +1,7 @@
 // Turns the flags of lines into an output.
 
 import { usageError } from "../../base/errors.ts";
+import { selectionOf } from "../../decode/table_choice.ts";
 import { type FormatName, makeFormat } from "../../formats/formats.ts";
 import { writeOutput } from "../../stdio/stdio.ts";
 import type { Output, OutputOptions } from "../plugin.ts";
@@ -10,27 +11,38 @@ import { PrintThread } from "./print_thread.ts";
 
 export async function configureLines(
   { format: formatName, file, startpos }: LineFlags & { format: FormatName },
-  { formatOptions, unknownAsHex, rawEncoding, oldRows, hasState, isCursorFinal, log }:
-    OutputOptions,
+  options: OutputOptions,
 ): Promise<Output> {
+  const { formatOptions, unknownAsHex, rawEncoding, oldRows, hasState, isCursorFinal, log } =
+    options;
   if (startpos !== undefined && file !== undefined) {
     throw usageError(
       "--startpos is for standard output. A file gets each change once without it",
       "Leave out --startpos",
     );
   }
-  const format = makeFormat(formatName, formatOptions, log.warn);
+  const format = makeFormat(formatName, formatOptions, log.warn, true);
+  const selection = selectionOf({ ...format.selection, choice: options.choice });
   const setUp = { format: formatName, options: formatOptions, unknownAsHex, rawEncoding, oldRows };
   const startThread: LineOptions["startThread"] = navigator.hardwareConcurrency > 1
     ? (major, file) => new PrintThread({ ...setUp, major, file }, log.warn)
     : undefined;
-  if (!hasState) return statelessLines({ format, startThread }, writeOutput);
+  if (!hasState) return { ...statelessLines({ format, startThread }, writeOutput), selection };
   const { LineOutput } = await import("./output.ts");
   const { openPipe } = await import("../../stdio/pipe.ts");
   // As for `changes`, 0/0 stands for no position.
   const startLsn = startpos || undefined;
   const pipe = openPipe();
-  return new LineOutput({ format, formatName, file, startLsn, isCursorFinal, pipe, startThread });
+  return new LineOutput({
+    format,
+    selection,
+    formatName,
+    file,
+    startLsn,
+    isCursorFinal,
+    pipe,
+    startThread,
+  });
 }
 
 /** For a run over files. It has no server to answer, so a write may wait for its reader. */

@@ -16,6 +16,8 @@ import { SAVED_PIPE } from "./saved.ts";
 import { isRewind, noEarlierRun, startPointFor, walGone } from "./start_position.ts";
 
 export interface LineOutputOptions extends LineOptions {
+  /** The default is the format's. */
+  readonly selection?: Selection;
   /** With this, output that has lines of another format is refused. */
   readonly formatName?: FormatName;
   /** Whether a TOAST store keeps a run from going back before the cursor. */
@@ -33,7 +35,7 @@ export class LineOutput implements Output {
   #isRewinding = false;
 
   constructor(options: LineOutputOptions) {
-    this.selection = options.format.selection;
+    this.selection = options.selection ?? options.format.selection;
     this.#options = { ...options, file: options.file && resolve(options.file) };
     this.#startLsn = options.startLsn;
   }

@@ -42,7 +42,7 @@ export interface PrintReply {
 /** Returns what answers each request. After a failure it prints nothing more. */
 export function printService(setUp: PrintSetUp): (request: PrintRequest) => PrintReply {
   const warnings: Warning[] = [];
-  const format = makeFormat(setUp.format, setUp.options, (warning) => warnings.push(warning));
+  const format = makeFormat(setUp.format, setUp.options, (each) => warnings.push(each), true);
   let file: DiskFile | undefined;
   const print = (bytes: Uint8Array): void => {
     if (!setUp.threadBytes) return writeOutput(bytes);

@@ -4,7 +4,6 @@ import { WalsieveError } from "../../base/errors.ts";
 import type { Mirror } from "../../catalog/mirror.ts";
 import type { TableShape } from "../../catalog/shape.ts";
 import { ShapeBuilder } from "../../catalog/shape_builder.ts";
-import { userRelations } from "../../catalog/tables.ts";
 import { isWorkingTable } from "../../catalog/working_tables.ts";
 import { labelOf } from "../../decode/row_text.ts";
 import { nameForMessage } from "../../values/encoding.ts";
@@ -44,6 +43,7 @@ const MAX_LISTED = 5;
 export function makePlan(findings: Findings, options: PlanOptions): Plan {
   const { mirror, database, collector, history } = findings;
   const { tables: filter, isForScript } = options;
+  filter?.bind(mirror, database);
   const notes = new Set<string>();
   const view = mirror.view(database);
   const builder = new ShapeBuilder(view);
@@ -57,7 +57,7 @@ export function makePlan(findings: Findings, options: PlanOptions): Plan {
   const all = collector.uses.map((use): Source => ({ use, today: todayOf(use.shape) }));
   const chosen = all.filter(({ use, today }) => isChosen(use.shape, today));
   const losses = history.losses.filter(({ table }) => isChosen(table));
-  filter?.requireMatches(userRelations(mirror, database));
+  filter?.requireMatches(mirror, database);
   const others = all.filter(({ use, today }) => !isChosen(use.shape, today)).map(rootOf).map(
     labelOf,
   );

@@ -1,41 +1,36 @@
-// `--table`: names and patterns, which may be those of the time of the mistake or today's.
+// `--table`: patterns, which may have the names of the time of the mistake or today's.
 
 import { WalsieveError } from "../../base/errors.ts";
+import type { Mirror } from "../../catalog/mirror.ts";
 import type { NamedTable } from "../../catalog/shape.ts";
-import { splitList, TableList } from "../../decode/table_list.ts";
+import { userRelations } from "../../catalog/tables.ts";
+import { Choice } from "../../decode/choice.ts";
 
 export class TableFilter {
-  readonly #lists: readonly TableList[];
+  readonly #choice: Choice;
 
-  /** Each text has `table` or `schema.table` between commas. With a schema, `*` is any name. */
-  constructor(texts: readonly string[]) {
-    this.#lists = texts.flatMap((text) => {
-      const entries = splitList(text);
-      return (entries.length > 0 ? entries : [text]).map((entry) =>
-        /[*\\]/.test(entry)
-          ? TableList.ofPatterns("--table", entry, true)
-          : TableList.ofNames([entry])
-      );
-    });
+  /** @param patterns At least one. */
+  constructor(patterns: readonly string[]) {
+    this.#choice = new Choice({ tablePatterns: patterns });
+  }
+
+  /** Comes before any table is asked about. */
+  bind(today: Mirror, database: number): void {
+    this.#choice.bind(today, database);
   }
 
   /** @param names What one table has been called. */
   hasAny(names: readonly NamedTable[]): boolean {
-    // Every list is asked, since each remembers whether it has matched.
-    return names.flatMap((name) => this.#lists.filter((list) => list.has(name))).length > 0;
+    // Every name is asked, since the list remembers which of its entries have matched.
+    return names.map((name) => this.#choice.named!.chooses(name)).includes(true);
   }
 
-  /** Throws for an entry that has matched no table so far, and matches none of these. */
-  requireMatches(tables: Iterable<NamedTable>): void {
-    const unmatched = (): TableList | undefined =>
-      this.#lists.find((list) => list.unmatched.length > 0);
-    if (unmatched()) this.hasAny([...tables]);
-    const list = unmatched();
-    if (!list) return;
-    throw new WalsieveError(
-      "TABLE_UNKNOWN",
-      `No table matches "${list.unmatched[0]}"`,
-      "Write table, schema.table or schema.* as the catalog spells it, with no quotes",
-    );
+  /** Throws for a pattern that has matched no table so far, and matches none of today's. */
+  requireMatches(today: Mirror, database: number): void {
+    const list = this.#choice.named!;
+    if (list.unmatched.length > 0) this.hasAny([...userRelations(today, database)]);
+    const [entry] = list.unmatched;
+    if (!entry) return;
+    throw new WalsieveError("TABLE_UNKNOWN", `No table matches "${entry.text}"`, entry.spelling);
   }
 }

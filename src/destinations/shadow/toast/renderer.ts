@@ -100,9 +100,9 @@ export class Renderer {
   #columnsOf(shape: TableShape): number[] {
     let found = this.#columns.get(shape);
     if (found) return found;
-    found = shape.columns.flatMap(({ type }, index) => {
+    found = shape.columns.flatMap(({ type, isExcluded }, index) => {
       try {
-        if (type) printerFor(type, { major: this.major, encoding: shape.encoding });
+        if (type && !isExcluded) printerFor(type, { major: this.major, encoding: shape.encoding });
         return [];
       } catch (error) {
         if (error instanceof WalsieveError) return error.code === "VALUE_NO_CODEC" ? [index] : [];
