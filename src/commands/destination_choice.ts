@@ -26,7 +26,20 @@ export interface ChoiceOptions extends TextOptions {
   readonly toastWindow?: number;
   /** A TOAST store is filled from a server at first. */
   readonly hasServer: boolean;
+  /** Whether the run follows several databases. */
+  readonly hasSeveral?: boolean;
   readonly log: Log;
+}
+
+export interface Outlets {
+  readonly output: Output;
+  readonly toastStore?: ToastStore;
+  /**
+   * If there are several databases and the destination keeps them apart: configures that of one.
+   *
+   * @param share Its part of the memory, from 0 to 1.
+   */
+  readonly forDatabase?: (name: string, share: number) => Promise<Outlets>;
 }
 
 export function flagsOf(plugin: Plugin<never>, command: CommandName): Flag[] {
@@ -47,9 +60,7 @@ export function chosenPlugin(flags: FlagValues): Plugin<never> {
   return PLUGINS.find(({ name, output }) => output && flags[name] !== undefined) ?? PLUGINS[0];
 }
 
-export async function chooseDestination(
-  options: ChoiceOptions,
-): Promise<{ output: Output; toastStore?: ToastStore }> {
+export async function chooseDestination(options: ChoiceOptions): Promise<Outlets> {
   const { command, flags, formatOptions, unknownAsHex, rawEncoding, oldRows, log } = options;
   const chosen = chosenPlugin(flags);
   const toast = options.toast ??
@@ -68,10 +79,17 @@ export async function chooseDestination(
     hasToast: toastStore !== undefined,
     isCursorFinal: toastStore?.forgetsAtCursor ?? false,
     hasState: command === "stream",
+    hasSeveral: options.hasSeveral,
     isOffline: !options.hasServer,
     log,
   });
-  return { output, toastStore };
+  if (!options.hasSeveral || !chosen.flagsFor) return { output, toastStore };
+  const forDatabase: Outlets["forDatabase"] = async (name, share) => {
+    const own = await chosen.flagsFor!(valuesFor(chosen, command, flags), name);
+    const toastWindow = toastStore && Math.ceil(share * (options.toastWindow ?? WINDOW_MEGABYTES));
+    return await chooseDestination({ ...options, flags: { ...flags, ...own }, toastWindow });
+  };
+  return { output, toastStore, forDatabase };
 }
 
 export function choiceIn(flags: FlagValues): Choice {
@@ -85,7 +103,10 @@ export function choiceIn(flags: FlagValues): Choice {
 
 export async function configureStore(
   keeper: Plugin<never> | undefined,
-  options: Pick<ChoiceOptions, "flags" | "toastWindow" | "hasServer" | keyof TextOptions>,
+  options: Pick<
+    ChoiceOptions,
+    "flags" | "toastWindow" | "hasServer" | "hasSeveral" | keyof TextOptions
+  >,
 ): Promise<ToastStore | undefined> {
   const { flags, toastWindow, hasServer, unknownAsHex, rawEncoding } = options;
   if (!keeper) {
@@ -100,6 +121,12 @@ export async function configureStore(
       `--toast ${keeper.name} must first copy the long values that exist from a server`,
       "Pass --source, or leave out --toast. With wal_level=logical, the WAL has the long values of " +
         "tables with REPLICA IDENTITY FULL",
+    );
+  }
+  if (options.hasSeveral && !keeper.flagsFor) {
+    throw usageError(
+      `--toast ${keeper.name} serves one database, and this run follows several`,
+      "Leave it out, or give each database a run and a state folder of its own",
     );
   }
   const windowBytes = (toastWindow ?? WINDOW_MEGABYTES) * 2 ** 20;

@@ -45,6 +45,11 @@ export class Choice {
     ];
   }
 
+  /** Learns what patterns call a database. Without an OID, it is one that the catalog lacks. */
+  learnName(oid: number | undefined, name: string): void {
+    this.#databases.set(oid, name);
+  }
+
   /**
    * Learns a database's name, and makes the mirror exclude these columns in it, and no others. No shape
    * may have been cached yet.
@@ -57,7 +62,7 @@ export class Choice {
     const row = mirror.view(0).databases()
       .find((each) => each.oid === database || each.name === database);
     name ??= row?.name ?? `${database}`;
-    this.#databases.set(row?.oid, name);
+    this.learnName(row?.oid, name);
     if (!row) {
       if (this.columns.length === 0) return [];
       throw usageError(

@@ -4,6 +4,7 @@ import { type Catalog, mirrorOf } from "../catalog/catalog.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import type { ClassifiedBatch } from "../classify/classified_batch.ts";
 import { endLsnOf } from "../wal/batch.ts";
+import type { MemoryShare } from "./change_log.ts";
 import { ChoiceCheck } from "./choice_check.ts";
 import { reportExclusions } from "./column_check.ts";
 import { DdlFollower, rowsMissing } from "./ddl_follower.ts";
@@ -23,7 +24,7 @@ export interface DecodeStreamOptions extends DecodeOptions, LendingOptions {
 }
 
 /** What walsieve's own readers tell a {@link DecodeStream}. */
-export interface ReaderOptions extends RunOptions {
+export interface ReaderOptions extends RunOptions, MemoryShare {
   /** What the reader wants. It narrows `select`, `rewrites` and `followDdl`. */
   readonly selection?: Selection;
   /** Whether the reader loads the tables that DDL leaves incomplete, so that those need no warning. */

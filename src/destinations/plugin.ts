@@ -37,6 +37,11 @@ export interface Plugin<Flags = FlagValues> {
   output?(flags: Flags, options: OutputOptions): Promise<Output>;
   /** If it can keep the values that updates leave unchanged: the same. */
   toastStore?(flags: Flags, options: ToastStoreOptions): Promise<ToastStore>;
+  /**
+   * If it keeps the tables of each database apart: its flags for one of a run's several databases. Without
+   * this, one destination gets the events of them all.
+   */
+  flagsFor?(flags: Flags, database: string): Promise<FlagValues>;
   monitor?(): Promise<Monitor>;
   /** For `walsieve drop`: removes what it has made for this state, if anything. */
   drop?(flags: Flags, state: StateFolder, log: Log): Promise<void>;
@@ -53,6 +58,8 @@ export interface OutputOptions extends TextOptions {
   readonly isCursorFinal: boolean;
   /** Whether the run has a state folder. */
   readonly hasState: boolean;
+  /** Whether it gets the events of several databases. */
+  readonly hasSeveral?: boolean;
   /** Whether it has only WAL, and so can never have a load or a TOAST store. */
   readonly isOffline?: boolean;
   readonly log: Log;
@@ -91,8 +98,11 @@ export interface Changes {
    *
    * @param rewindLsn The first commit to deliver, if that lies before the cursor.
    */
-  attach(destination: Destination, rewindLsn?: Lsn): Promise<ChangeStage>;
+  attach(destination: Destination, rewindLsn?: Lsn): Promise<Attached>;
 }
+
+/** What a destination can ask of the stages that write to it. */
+export type Attached = Pick<ChangeStage, "readiness" | "loadState">;
 
 export interface ToastStoreOptions extends TextOptions {
   /** The memory for recent values. */

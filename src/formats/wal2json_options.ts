@@ -32,6 +32,8 @@ const DEFAULTS = {
   "include-domain-data-type": false,
   "partition-root": false,
   "plugin-exact": false,
+  // The plugin does not have this, since it sees one database.
+  "include-database": false,
   // The plugin has none of these. Their defaults depend on the options above them.
   "strict-names": true,
   "include-rewrites": true,

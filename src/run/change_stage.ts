@@ -47,6 +47,10 @@ export interface ChangeOptions extends
   readonly rewindLsn?: Lsn;
   /** Whether the state does not know which tables its earlier runs chose. */
   readonly isChoiceUnknown?: boolean;
+  /** For a database that joins a running stream: it starts once this set of xids has emptied. */
+  readonly awaited?: ReadonlySet<number>;
+  /** Its part of the memory, if the run follows several databases. */
+  readonly memoryShare?: number;
   /** For a run over files, which gives every commit after the catalog or else fails. */
   readonly files?: FileOptions;
 }
@@ -121,7 +125,8 @@ export class ChangeStage implements Stage {
     this.#options = options;
     this.#destination = destination;
     this.#toast = toast;
-    this.#hasStarted = Boolean(!run.source.server || SAVED_CHANGES.in(progress));
+    const startsAtOnce = !run.source.server && !options.awaited;
+    this.#hasStarted = startsAtOnce || SAVED_CHANGES.in(progress) !== undefined;
     const loadsTables = this.#loadsTables = isLoading(run, options) || toast?.seed !== undefined;
     const point = progress.points.find(({ lsn }) => lsn === mirror.lsn);
     // An archive's first point is the user's catalog, of which no run has noted what was open.
@@ -148,6 +153,7 @@ export class ChangeStage implements Stage {
       selection,
       loadsTables,
       isLive: !files,
+      memoryShare: options.memoryShare,
       canReread: run.source.reread !== undefined,
       hasStarted: () => this.#hasStarted,
       keepsValues: toast !== undefined,
@@ -186,6 +192,11 @@ export class ChangeStage implements Stage {
   get readiness(): Readiness {
     if (!this.#hasStarted) return "setting up";
     return this.#loader?.ledger.hasAllTables === false ? "starting" : "ready";
+  }
+
+  /** The same WAL gives the same events again only while this stays the same. */
+  loadState(doneLsn: Lsn): object {
+    return this.ledger?.state(doneLsn) ?? {};
   }
 
   /** For a run over files that has ended well. */
@@ -351,7 +362,7 @@ export class ChangeStage implements Stage {
 
   /** A transaction that was open at the seed may have changes in WAL that we never saw. */
   #mayStart(): boolean {
-    const awaited = [...this.#decoder.olderOpen];
+    const awaited = [...this.#options.awaited ?? this.#decoder.olderOpen];
     if (awaited.length > 0 && this.#reminder.take()) {
       const list = awaited.slice(0, 10).join(", ") + (awaited.length > 10 ? " and more" : "");
       this.#run.log.info("waiting", `Waiting for older transactions to end: ${list}`);

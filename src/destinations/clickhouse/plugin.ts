@@ -91,6 +91,9 @@ export const clickhouse: Plugin<ClickHouseFlags> = {
   output: async (flags, options) => (await import("./output.ts")).configureTables(flags, options),
   toastStore: async (flags, options) =>
     (await import("./output.ts")).configureChunkStore(flags, options),
+  flagsFor: async ({ clickhouse }, database) => ({
+    clickhouse: (await import("./address.ts")).urlFor(clickhouse!, database),
+  }),
   monitor: async () => (await import("./monitor.ts")).monitor,
   drop: async (flags, state, log) => await (await import("./drop.ts")).drop(flags, state, log),
 };

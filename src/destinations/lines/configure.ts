@@ -13,18 +13,19 @@ export async function configureLines(
   { format: formatName, file, startpos }: LineFlags & { format: FormatName },
   options: OutputOptions,
 ): Promise<Output> {
-  const { formatOptions, unknownAsHex, rawEncoding, oldRows, hasState, isCursorFinal, log } =
-    options;
+  const { unknownAsHex, rawEncoding, oldRows, hasState, hasSeveral, isCursorFinal, log } = options;
   if (startpos !== undefined && file !== undefined) {
     throw usageError(
       "--startpos is for standard output. A file gets each change once without it",
       "Leave out --startpos",
     );
   }
+  const formatOptions = { ...hasSeveral && { "include-database": true }, ...options.formatOptions };
   const format = makeFormat(formatName, formatOptions, log.warn, true);
   const selection = selectionOf({ ...format.selection, choice: options.choice });
   const setUp = { format: formatName, options: formatOptions, unknownAsHex, rawEncoding, oldRows };
-  const startThread: LineOptions["startThread"] = navigator.hardwareConcurrency > 1
+  // The thread takes one database's batches at a time, so it would cost a message for each commit.
+  const startThread: LineOptions["startThread"] = navigator.hardwareConcurrency > 1 && !hasSeveral
     ? (major, file) => new PrintThread({ ...setUp, major, file }, log.warn)
     : undefined;
   if (!hasState) return { ...statelessLines({ format, startThread }, writeOutput), selection };

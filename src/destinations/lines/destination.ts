@@ -8,6 +8,7 @@ import type { Delivered, Destination, Receipt } from "../../run/destination.ts";
 import { BATCH_BYTES } from "../../wal/batch.ts";
 import { type Lsn, minLsn } from "../../wal/lsn.ts";
 import { SAVED_CHANGES, SAVED_LOAD } from "../../run/saved_changes.ts";
+import { databasesOf } from "../../run/saved_databases.ts";
 import type { Checkpoint, Run } from "../../run/stage.ts";
 import type { KeptLines } from "./kept_lines.ts";
 import { LineFile } from "./line_file.ts";
@@ -42,7 +43,9 @@ export class LineDestination implements Destination {
     if (!saved || options.file === undefined) return;
     this.#printer.file = LineFile.resume(saved, run.log.warn);
     // A load that was cut short had another snapshot, so its lines will not come again as they were.
-    if (SAVED_LOAD.in(run.progress)?.isDue) this.#printer.file?.dropTail();
+    const isLoadDue = databasesOf(run.progress)
+      .some(({ ended, progress }) => !ended && SAVED_LOAD.in(progress)?.isDue);
+    if (isLoadDue) this.#printer.file?.dropTail();
   }
 
   get delivered(): Delivered {

@@ -4,7 +4,6 @@
 import { clock } from "../../base/clock.ts";
 import { unlessAborted } from "../../base/waiting.ts";
 import { type Lsn, maxLsn, minLsn } from "../../wal/lsn.ts";
-import type { ChangeStage } from "../../run/change_stage.ts";
 import { cursorText } from "../../run/cursor.ts";
 import { Delivery } from "../../run/delivery.ts";
 import { SAVED_CHANGES } from "../../run/saved_changes.ts";
@@ -17,6 +16,7 @@ import {
   type StageReport,
   stateOf,
 } from "../../run/stage.ts";
+import type { Attached } from "../plugin.ts";
 import type { KeptLines } from "./kept_lines.ts";
 import type { LineDestination } from "./destination.ts";
 import { consumedBytes, type Pipe } from "../../stdio/pipe.ts";
@@ -26,7 +26,7 @@ import { pipeOutputOf, requireReached } from "./start_position.ts";
 export interface PipeStageOptions {
   readonly pipe: Pipe;
   readonly lines: LineDestination;
-  readonly changes: ChangeStage;
+  readonly changes: Attached;
   /** With `--toast shadow`. */
   readonly kept?: KeptLines;
   /** The consumer has the commits before this. */
@@ -176,7 +176,7 @@ export class PipeStage implements Stage {
   }
 
   #describeLedger(doneLsn: Lsn): string {
-    return cursorText(this.#options.changes.ledger?.state(doneLsn) ?? {});
+    return cursorText(this.#options.changes.loadState(doneLsn));
   }
 }
 
