@@ -44,6 +44,8 @@ export interface ArrayType extends CommonType {
 export interface DomainType extends CommonType {
   readonly kind: "domain";
   readonly base: DataType;
+  /** `typtypmod`: the modifier that it gives its base type, if it gives one. */
+  readonly modifier?: number;
 }
 
 export interface EnumType extends CommonType {

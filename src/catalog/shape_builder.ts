@@ -31,6 +31,7 @@ const Type = {
   output: 104,
   alignment: 128,
   base: 132,
+  modifier: 136,
 } as const;
 
 /** Offsets in `pg_index`. `keys` is where the elements of `indkey` start. */
@@ -218,8 +219,11 @@ export class ShapeBuilder {
       delimiter: row.data.getUint8(Type.delimiter),
     };
     switch (charAt(row, Type.kind)) {
-      case "d":
-        return { ...common, kind: "domain", base: this.#type(oidAt(row, Type.base)) };
+      case "d": {
+        const base = this.#type(oidAt(row, Type.base));
+        const modifier = row.data.getInt32(Type.modifier, true);
+        return { ...common, kind: "domain", base, ...modifier >= 0 && { modifier } };
+      }
       case "c":
         return { ...common, kind: "composite", columns: this.#columns(oidAt(row, Type.relation)) };
       case "e": {

@@ -8,6 +8,14 @@ const LEAVES = ["a", "b", "c", "d"];
 const TABLES = [...ROOTS, ...ROOTS, ...LEAVES];
 const COLUMNS = ["x", "y", "z"];
 const LABELS = ["l", "m", "n"];
+/** Types, each with a value that ClickHouse's type does not hold. */
+const UNFIT = [
+  ["date", "infinity"],
+  ["timestamp", "0044-03-15 12:00 BC"],
+  ["int[]", "[5:6]={1,2}"],
+  ["numeric(12, 2)", "NaN"],
+  ["numeric", "1e-30"],
+];
 const BAND = 10;
 const BANDS = 3;
 
@@ -21,6 +29,11 @@ export const SET_UP = `${BIG} CREATE SCHEMA s; CREATE TYPE side AS ENUM ('l', 'm
         WHEN attname = 'body' THEN format('big(%s)', (serial + i) % 2 * (200 + serial % 9) + 1)
         WHEN NOT attnotnull AND (serial + i + attnum) % 5 = 0 THEN 'NULL'
         WHEN atttypid = 'side'::regtype THEN format('(enum_range(NULL::side))[%s]', i % 2 + 1)
+        WHEN atttypid = 'date'::regtype OR atttypid = 'timestamp'::regtype THEN quote_literal(
+          ('{infinity,9999-12-31,0001-01-01,-infinity,2020-02-29}'::text[])[(serial + i) % 5 + 1])
+        WHEN atttypid = 'int[]'::regtype THEN quote_literal(
+          (ARRAY['{{1,2},{3,NULL}}', '[0:1]={1,2}', '{1,2}'])[(serial + i) % 3 + 1])
+        WHEN atttypid = 'numeric'::regtype AND i < 3 THEN (ARRAY['''NaN''', serial || ' / 7e9'])[i]
         ELSE quote_literal(serial * 10 + i) END, ', ' ORDER BY attnum))
       FROM pg_attribute WHERE attrelid = target AND attnum > 0 AND NOT attisdropped);
   EXCEPTION WHEN integrity_constraint_violation THEN END; END LOOP; END $$;`;
@@ -67,8 +80,9 @@ function definition(random: Random, serial: number) {
   const band = random.below(BANDS);
   const bounds = `FOR VALUES FROM (${band * BAND}) TO (${(band + 1) * BAND})`;
   const alter = `ALTER TABLE ${table}`;
-  const type = random.pick(["int", "bigint", "text", "varchar(20)", "numeric(12, 2)"]);
-  const shape = "(id int PRIMARY KEY, k int NOT NULL, body text, x int, e side)";
+  const type = random.pick(["int", "bigint", "text", "varchar(20)", "numeric(12, 2)", "numeric"]);
+  const [limited, unfit] = random.pick(UNFIT);
+  const shape = "(id int PRIMARY KEY, k int NOT NULL, body text, x int, e side, z date)";
   // An unlogged partition writes no WAL, and so its root's copy lacks its rows.
   const attach = guarded(
     leaf,
@@ -101,6 +115,7 @@ function definition(random: Random, serial: number) {
     })', conname) FROM pg_constraint WHERE conrelid = '${table}'::regclass AND contype = 'p' \\gexec\n`,
     `${alter} ADD ${column} ${type}`,
     `${alter} ADD ${column} ${type} ${random.pick(["", "NOT NULL"])} DEFAULT ${serial}`,
+    `${alter} ADD ${column} ${limited} DEFAULT '${unfit}'`,
     `${alter} ADD ${column} int DEFAULT random() * 1000`,
     `${alter} DROP ${column}`,
     `${alter} RENAME ${column} TO ${another}`,

@@ -19,7 +19,7 @@ import { Engine } from "./support.ts";
 /** Lets `-o tables=` name tables that are yet to be made. */
 export const ANY_NAME = ["-o", "strict-names=off"];
 
-const META = "_version|_is_deleted|_partition_oid|_walsieve_hash|_walsieve_id";
+const META = "_version|_is_deleted|_partition_oid|_walsieve_hash|_walsieve_id|_exact_.*";
 
 /** The commit chooses the major. Tests with different offsets get different ones. */
 export function majorFor(offset: number) {
@@ -166,12 +166,15 @@ export class Replica implements AsyncDisposable {
       const value = quoteName(name);
       const text = (value: string) =>
         isBytes ? `concat('\\\\x', hex(${value}))` : `toString(${value})`;
-      if (!types.get(name)!.startsWith("Array")) return `hex(${text(value)})`;
+      const exact = types.has(`_exact_${name}`) ? quoteName(`_exact_${name}`) : "''";
+      const orExact = (held: string) => `hex(if(${exact} = '', ${held}, ${exact}))`;
+      if (!types.get(name)!.startsWith("Array")) return orExact(text(value));
       const quoted = `concat('"', replaceRegexpAll(${
         text("e")
       }, '["\\\\\\\\]', '\\\\\\\\\\\\0'), '"')`;
-      const list =
-        `hex(concat('{', arrayStringConcat(arrayMap(e -> ifNull(${quoted}, 'NULL'), ${value}), ','), '}'))`;
+      const list = orExact(
+        `concat('{', arrayStringConcat(arrayMap(e -> ifNull(${quoted}, 'NULL'), ${value}), ','), '}')`,
+      );
       return types.has(`${name}_is_null`)
         ? `if(${quoteName(`${name}_is_null`)}, NULL, ${list})`
         : list;
@@ -180,12 +183,21 @@ export class Replica implements AsyncDisposable {
       `SELECT ${values} FROM ${this.database}.${quoteName(target)} FINAL WHERE NOT _is_deleted`,
     );
     // Text must be PostgreSQL's own. A native value must read back as the same value.
-    const theirs = columns.map(({ name, type, isBytes }, index) => {
+    const isText = ({ name, isBytes }: SourceColumn) =>
+      !isBytes && /^(LowCardinality\()?(Nullable\()?String/.test(types.get(name)!);
+    // A number type does not keep how many zeros end a fraction.
+    const printed = (column: SourceColumn, value: string) =>
+      !isText(column) && column.isNumeric
+        ? `regexp_replace(format('%s', ${value}), '(\\.\\d*[1-9])0+\\M|\\.0+\\M', '\\1', 'g')`
+        : `format('%s', ${value})`;
+    const theirs = columns.map((column, index) => {
       const text = `convert_from(decode(c${index}, 'hex'), 'UTF8')`;
-      const isText = !isBytes && /^(Nullable\()?String/.test(types.get(name)!);
-      return `c${index} IS NULL, format('%s', ${isText ? text : `${text}::${type}`})`;
+      const value = isText(column) ? text : `${text}::${column.type}`;
+      return `c${index} IS NULL, ${printed(column, value)}`;
     });
-    const ours = columns.map(({ quoted }) => `num_nulls(${quoted}) = 1, format('%s', ${quoted})`);
+    const ours = columns.map((each) =>
+      `num_nulls(${each.quoted}) = 1, ${printed(each, each.quoted)}`
+    );
     const [copy, source] = [`SELECT ${theirs} FROM pg_temp.copy`, `SELECT ${ours} FROM ${name}`];
     const label = `'${target.replaceAll("'", "''")}'`;
     return `BEGIN; CREATE TEMP TABLE copy (${columns.map((_, index) => `c${index} text`)});
@@ -206,7 +218,16 @@ interface SourceTable {
   name: string;
   target: string;
   isPopulated: boolean;
-  columns: { name: string; quoted: string; type: string; isBytes: boolean }[];
+  columns: SourceColumn[];
+}
+
+interface SourceColumn {
+  name: string;
+  quoted: string;
+  type: string;
+  isBytes: boolean;
+  /** Whether it is made of `numeric`, through any domains and arrays. */
+  isNumeric: boolean;
 }
 
 const SOURCE_TABLES = `
@@ -216,7 +237,10 @@ const SOURCE_TABLES = `
     'isPopulated', relispopulated,
     'columns', (
       SELECT coalesce(json_agg(json_build_object('name', attname, 'quoted', quote_ident(attname),
-        'type', format_type(atttypid, atttypmod), 'isBytes', atttypid = 17) ORDER BY attnum), '[]')
+        'type', format_type(atttypid, atttypmod), 'isBytes', atttypid = 17,
+        'isNumeric', (WITH RECURSIVE parts(id) AS (SELECT atttypid UNION
+          SELECT greatest(typbasetype, typelem) FROM pg_type JOIN parts ON oid = id)
+          SELECT bool_or(id = 1700) FROM parts)) ORDER BY attnum), '[]')
       FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated <> 'v')))
   FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
   WHERE c.oid >= 16384 AND relkind IN ('r', 'p', 'm') AND NOT relispartition AND relpersistence = 'p'`;

@@ -3,9 +3,6 @@ import { fromRoot } from "../../tools/root.ts";
 import { SEED } from "../support/random.ts";
 import { majorFor, Replica } from "./replica.ts";
 
-/** The columns of the workload that have values beyond their native types. */
-const AS_TEXT = "times.a,times.d,times.e,nested.a";
-
 /** Both ends of each native type, and random values between them. */
 const NATIVE = `
   CREATE TABLE native (a numeric(9,0), b numeric(18,18), c numeric(38,5), d numeric(76,9), e numeric(70,66),
@@ -40,7 +37,6 @@ const ADD_KEYS = `
 
 Deno.test(`every type arrives whole, streamed, rewritten or loaded (PostgreSQL ${majorFor(2)})`, async () => {
   await using replica = await Replica.create(majorFor(2));
-  replica.options = ["--as-text", AS_TEXT];
   await replica.catchUp();
   await replica.sql(Deno.readTextFileSync(fromRoot("fixtures/workloads/types.sql")) + NATIVE);
   // A renamed label inside a composite's text is beyond the sink, until the row is written again.
@@ -52,7 +48,7 @@ Deno.test(`every type arrives whole, streamed, rewritten or loaded (PostgreSQL $
        FROM system.columns WHERE database = 'copy' AND table = '${table}' AND length(name) = 1`,
     );
   assert.equal(await typesOf("ints"), "Int16 Int32 Int64 UInt32 Bool String String");
-  assert.equal(await typesOf("numerics"), "String Decimal(8, 3) String");
+  assert.equal(await typesOf("numerics"), "Decimal(76, 20) Decimal(8, 3) Decimal(6, 0)");
 
   // With no key, the sink's hash of each old row must be the one that ClickHouse has worked out.
   await replica.sql(TOUCH_ALL);
@@ -95,36 +91,6 @@ Deno.test(`values that others lose (PostgreSQL ${majorFor(3)})`, async (t) => {
     await replica.catchUp();
     assert.equal(await replica.live("big"), '9007199254740993,{"k": 9007199254740993}');
   });
-
-  await t.step(
-    "one that does not fit is named, and its override lets the stream go on",
-    async () => {
-      await replica.sql(`
-      CREATE TABLE v (a numeric, b float8, c timestamp, d date, e numeric(5,2), f int[], g text[], h timestamptz);
-      INSERT INTO v VALUES (1, 1, '2000-01-01 10:00', '2000-01-01', 1.5, '{1}', '{x}', '2000-01-01 00:00:00.25+00');
-      INSERT INTO v VALUES ('NaN', '-Infinity', '-infinity', '0044-03-15 BC', 'NaN', '[-2:-1]={4,5}',
-        ARRAY[['x',NULL],['NULL','']], '2300-01-01 00:00+00');
-      ALTER TABLE v ADD i date DEFAULT 'infinity';`);
-      const unfit = {
-        c: "-infinity",
-        d: "0044-03-15 BC",
-        e: "NaN",
-        f: "[-2:-1]={4,5}",
-        g: '{{x,NULL},{"NULL",""}}',
-        h: "2300-01-01 00:00:00+00",
-        i: "infinity",
-      };
-      for (const [column, value] of Object.entries(unfit)) {
-        const { code, stderr } = await replica.attempt();
-        assert.equal(code, 1);
-        assert(stderr.includes(`CLICKHOUSE_VALUE: Table public.v, column ${column}: `), stderr);
-        assert(stderr.includes(`found ${value}\n`), stderr);
-        replica.options.push(.../Pass (--as-text) (\S+)/.exec(stderr)!.slice(1));
-      }
-      await replica.catchUp();
-      await replica.assertEqual();
-    },
-  );
 
   await t.step(
     "a stored generated column has its value, and a virtual one is left out",

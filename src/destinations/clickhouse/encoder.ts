@@ -9,9 +9,10 @@ import { Presence, type RowText } from "../../decode/row_text.ts";
 import { Tids } from "../../decode/tids.ts";
 import { printValue, readTyped, type TypedColumn, typedColumn } from "../../decode/typed_row.ts";
 import { nameForMessage } from "../../values/encoding.ts";
+import { type NearestWriter, nearestWriter } from "./nearest.ts";
 import { quoteName } from "./quote.ts";
 import { writeRemoval } from "./removals.ts";
-import { RowBinaryWriter, writeWord } from "./row_binary.ts";
+import { RowBinaryWriter, writeLength, writeWord } from "./row_binary.ts";
 import { hashOf } from "./row_hash.ts";
 import {
   idsOf,
@@ -23,16 +24,22 @@ import {
   type Target,
   type TargetColumn,
 } from "./target.ts";
-import { sqlTypeOf, zeroBytes } from "./types.ts";
+import { type ColumnType, rangeOf, sqlTypeOf, zeroBytes } from "./types.ts";
 import type { Version } from "./version.ts";
 
 interface Field {
   readonly typed: TypedColumn;
+  /** Whether `typed` writes the target's type. If not, every value goes through `writeNearest`. */
+  readonly isDirect: boolean;
+  /** Made on first use. */
+  writeNearest: NearestWriter | undefined;
   readonly target: TargetColumn;
   /** Whether a byte before the value says if it is NULL. */
   readonly hasPrefix: boolean;
   /** Whether a byte after it does. That is the column beside an array, which cannot be Nullable. */
   readonly hasSuffix: boolean;
+  /** Whether a string comes last, with the text of a value that does not fit. */
+  readonly hasExact: boolean;
   readonly isKey: boolean;
   readonly zeroBytes: number;
 }
@@ -54,6 +61,14 @@ export class UnexpectedNull extends WalsieveError {
       `Table ${labelOf(shape)}, column ${column.name}: expected a value, found NULL`,
       "Leave the table out with -o tables=",
     );
+  }
+}
+
+/** A value that does not fit, in a column from version 0.1.0 that has no place for its text yet. */
+export class ExactTextNeeded extends WalsieveError {
+  constructor(shape: TableShape, readonly column: TargetColumn, text: Uint8Array) {
+    const { code, message, remedy } = unfitValue(shape, column, text);
+    super(code, message, remedy);
   }
 }
 
@@ -94,11 +109,15 @@ export class RowEncoder {
     this.#hasWholeOldRows = hasWholeOldRows(shape, text.options);
     this.#fields = columns.map((column) => {
       const { id, type, isNullable } = column;
+      const direct = directTypeOf(type);
       return {
-        typed: typedColumn(text, sources.get(id)!, writer, type),
+        typed: typedColumn(text, sources.get(id)!, writer, direct ?? type),
+        isDirect: direct !== undefined,
+        writeNearest: undefined,
         target: column,
         hasPrefix: isNullable && !type.isArray,
         hasSuffix: isNullable && type.isArray === true,
+        hasExact: column.exactName !== undefined,
         isKey: target.key.includes(id),
         zeroBytes: zeroBytes(type),
       };
@@ -257,11 +276,27 @@ export class RowEncoder {
 
   #writeValue(field: Field, out: ByteWriter): void {
     if (field.hasPrefix) out.byte(0);
-    if (!readTyped(this.#row, field.typed) || !writer.fits) {
-      const text = printValue(this.#row, field.typed.source).written();
-      throw unfitValue(this.#shape, field.target, text);
+    const start = out.length;
+    if (!field.isDirect || !readTyped(this.#row, field.typed) || !writer.fits) {
+      out.length = start;
+      return this.#writeNearest(field, out);
     }
     if (field.hasSuffix) out.byte(0);
+    if (field.hasExact) out.byte(0);
+  }
+
+  #writeNearest(field: Field, out: ByteWriter): void {
+    writer.fits = true;
+    const text = printValue(this.#row, field.typed.source).written();
+    field.writeNearest ??= nearestWriter(field.target.type);
+    const fit = field.writeNearest(text, out);
+    if (fit === "invalid") throw unfitValue(this.#shape, field.target, text);
+    if (field.hasSuffix) out.byte(0);
+    if (fit === "near") {
+      if (!field.hasExact) throw new ExactTextNeeded(this.#shape, field.target, text);
+      writeLength(text.length, out);
+      out.append(text);
+    } else if (field.hasExact) out.byte(0);
   }
 
   /** Takes the value from the old row, which has it if `wal_level=logical` logged that column. */
@@ -300,7 +335,16 @@ export class RowEncoder {
   }
 }
 
-export function unfitValue(
+/** The type as which a typed reader can write a column's values, if there is one. */
+function directTypeOf(type: ColumnType): ColumnType | undefined {
+  if (!type.chosen || type.kind === "text") return type;
+  const range = rangeOf(type.chosen)!;
+  if (range.family !== "number" || !type.chosen.startsWith("Decimal")) return undefined;
+  const precision = `${range.max}`.length;
+  return { kind: "decimal", precision, scale: range.scale, isArray: type.isArray };
+}
+
+function unfitValue(
   shape: TableShape,
   column: TargetColumn,
   text: Uint8Array,
@@ -323,7 +367,8 @@ function forShell(text: string): string {
 }
 
 /** Writes NULL if the column can hold that, and otherwise zero. */
-function writeBlank({ hasPrefix, hasSuffix, zeroBytes }: Field, out: ByteWriter): void {
+function writeBlank({ hasPrefix, hasSuffix, hasExact, zeroBytes }: Field, out: ByteWriter): void {
   for (let count = hasPrefix ? 0 : zeroBytes; count > 0; count--) out.byte(0);
   if (hasPrefix || hasSuffix) out.byte(1);
+  if (hasExact) out.byte(0);
 }

@@ -1,6 +1,7 @@
 // Works out the columns that a target needs for a source table's shape.
 
-import type { DataType, TableShape } from "../../catalog/shape.ts";
+import { Buffer } from "node:buffer";
+import type { Column, DataType, TableShape } from "../../catalog/shape.ts";
 import { nameOfBytes } from "../../catalog/sql_names.ts";
 import type { Texts } from "../../decode/change_batch.ts";
 import { EntryCursor } from "../../decode/entry.ts";
@@ -8,14 +9,13 @@ import { RowText } from "../../decode/row_text.ts";
 import { ByteWriter } from "../../base/byte_writer.ts";
 import { nameForMessage } from "../../values/encoding.ts";
 import { textFormOf, withIds } from "../../schema/columns.ts";
-import { withoutDomains } from "../../values/typed/types.ts";
+import { valueTypeOf, withoutDomains } from "../../values/typed/types.ts";
 import { viewOf } from "../../base/bytes.ts";
 import type { Choices } from "./choices.ts";
-import { unfitValue } from "./encoder.ts";
-import { conversionOf, literalOf } from "./expressions.ts";
+import { conversionOf } from "./conversions.ts";
 import { freeName, VIRTUAL_COLUMNS } from "./names.ts";
-import { flagNameOf, idsOf, Meta, type Target, type TargetColumn } from "./target.ts";
-import { columnTypeOf, TEXT } from "./types.ts";
+import { exactNameOf, flagNameOf, idsOf, Meta, type Target, type TargetColumn } from "./target.ts";
+import { canBeUnfit, type ColumnType, columnTypeOf, scalarNameOf, TEXT } from "./types.ts";
 
 /** A tuple with no attributes, in which each column has the value that old rows have. */
 const OLDEST_TUPLE = Uint8Array.of(0, 0, 0, 0, 24, 0);
@@ -50,26 +50,25 @@ export class Layouts {
       const { id } = column;
       const was = old?.columns.find((each) => each.id === id);
       const isKey = key.includes(id);
-      const type = columnTypeOf(column);
       const name = nameForMessage(column.name, shape.encoding);
+      const form = textFormOf(column.type!, decodeLabel);
+      const isNullable = !isKey && (isLog || !column.notNull || (was?.isNullable ?? false));
+      const type = usualTypeOf(column, was?.form === form.form ? was.type : undefined);
+      const usual = { id, name, type, isNullable, ...form };
       // ClickHouse takes arrays named `a.b` and `a.c` for one nested table, whose lengths must agree.
       const mayBeArray = !isKey && !name.includes(".");
       // A log keeps the rows from before a rewrite, so its column must hold both types.
       const isText = was?.isText || this.choices.isText(shape, column.name) ||
-        (type.isArray && !mayBeArray) || (isLog && was && !conversionOf(was.type, type, "value"));
-      return {
-        id,
-        name,
-        type: isText ? TEXT : type,
-        isNullable: !isKey && (isLog || !column.notNull || (was?.isNullable ?? false)),
-        ...isText && { isText },
-        ...textFormOf(column.type!, decodeLabel),
-      };
+        (type.isArray && !mayBeArray) || (isLog && was && !conversionOf(was, usual));
+      if (isText) return { id, name, type: TEXT, isNullable, isText, ...form };
+      const isOld = was && !was.exactName && scalarNameOf(was.type) === scalarNameOf(type) &&
+        was.type.isArray === type.isArray;
+      return isOld ? usual : withExactText(usual);
     });
     return withFreeNames(columns);
   }
 
-  /** A literal for the value that rows older than the column have in it. Undefined for NULL. */
+  /** The text of the value that rows older than the column have in it, as an `Origin` gives it. */
   defaultOf(shape: TableShape, target: TargetColumn): string | undefined {
     const column = shape.columns[idsOf(shape).indexOf(target.id)];
     if (!column?.missingValue || column.isText) return undefined;
@@ -79,10 +78,29 @@ export class Layouts {
     const out = new ByteWriter(64);
     text.open(cursor, false);
     text.print(text.columns[0], out);
-    const literal = literalOf(target.type, out.written());
-    if (literal === undefined) throw unfitValue(shape, target, out.written());
-    return literal;
+    return Buffer.from(out.written()).toString("latin1");
   }
+}
+
+/** Version 0.1.0 kept as text any `numeric` that its own modifier did not make a decimal. */
+function usualTypeOf(column: Column, was: ColumnType | undefined): ColumnType {
+  const { kind, isArray } = valueTypeOf(column.type!, column.typeModifier);
+  const staysText = kind === "numeric" && was?.kind === "text" && !was.chosen;
+  return staysText ? { ...TEXT, ...isArray && { isArray } } : columnTypeOf(column);
+}
+
+/** Gives these columns, or else all, a place for the text of values that do not fit. */
+export function withExactTexts(
+  columns: readonly TargetColumn[],
+  ids?: readonly number[],
+): TargetColumn[] {
+  return withFreeNames(
+    columns.map((column) => ids?.includes(column.id) ?? true ? withExactText(column) : column),
+  );
+}
+
+function withExactText(column: TargetColumn): TargetColumn {
+  return canBeUnfit(column.type) ? { ...column, exactName: exactNameOf(column.name) } : column;
 }
 
 /** A column whose name ClickHouse or the sink needs gets underscores after it, until that is free. */
@@ -94,11 +112,15 @@ export function withFreeNames(columns: readonly TargetColumn[]): TargetColumn[] 
     taken.add(name);
     return name;
   };
-  return columns.map((column) => {
+  return columns.map(({ flagName: _, exactName, ...column }) => {
     const name = used.has(column.name) ? take(column.name) : column.name;
     used.add(name);
-    if (!column.type.isArray || !column.isNullable) return { ...column, name };
-    const flagName = take(flagNameOf(name));
-    return { ...column, name, ...flagName !== flagNameOf(name) && { flagName } };
+    const flagName = column.type.isArray && column.isNullable ? take(flagNameOf(name)) : undefined;
+    return {
+      ...column,
+      name,
+      ...flagName && flagName !== flagNameOf(name) && { flagName },
+      ...exactName && { exactName: take(exactNameOf(name)) },
+    };
   });
 }

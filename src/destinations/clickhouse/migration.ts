@@ -1,14 +1,14 @@
 // The steps that take one table from an old layout to a new one.
 
 import { OWN_PREFIX } from "./names.ts";
-import { matchStoredColumns, type Origin, type Statements } from "./statements.ts";
+import { matchStoredColumns, type Origin, partsFrom, type Statements } from "./statements.ts";
 import type { CreateStep, Step } from "./steps.ts";
 import type { ColumnFates } from "./table_definition.ts";
 import { metaColumnsOf, type StoredColumn, storedColumnsOf, type Target } from "./target.ts";
 
 /** Changes a table in place, where {@link canAlter} allows that. */
 export function alterSteps(sql: Statements, old: Target, target: Target, origin: Origin): Step[] {
-  return sql.alter(old, target, defaultsOf(target, origin));
+  return sql.alter(old, target, defaultsOf(origin));
 }
 
 /**
@@ -38,7 +38,7 @@ export function successorStep(
   target: Target,
   origin?: Origin,
 ): CreateStep {
-  const statement = sql.create(target, origin && defaultsOf(target, origin));
+  const statement = sql.create(target, origin && defaultsOf(origin));
   return {
     kind: "create",
     from: old.name,
@@ -71,10 +71,12 @@ export function changedColumns(old: Target, target: Target): Set<string> {
 }
 
 /** Gives each new column the value that older rows have in it. */
-function defaultsOf(target: Target, origin: Origin): (column: StoredColumn) => string {
-  return ({ id }) => {
-    const from = origin(target.columns.find((column) => column.id === Math.abs(id))!);
-    if (id < 0) return from === undefined ? " DEFAULT true" : "";
-    return typeof from === "string" ? ` DEFAULT ${from}` : "";
+function defaultsOf(origin: Origin): (column: StoredColumn) => string {
+  return ({ column, part }) => {
+    const from = origin(column);
+    if (part === "isNull") return from === undefined ? " DEFAULT true" : "";
+    if (typeof from !== "string") return "";
+    const literal = partsFrom(from, column)[part];
+    return part === "exact" && literal === "''" ? "" : ` DEFAULT ${literal}`;
   };
 }

@@ -4,13 +4,9 @@ import { ByteWriter } from "../../base/byte_writer.ts";
 import type { ValueType } from "../../values/typed/types.ts";
 import type { WideInteger } from "../../values/typed/wide_integer.ts";
 import type { ValueWriter } from "../../values/typed/writer.ts";
-import { decimalBytes } from "./types.ts";
+import { decimalBytes, END_DAY, FIRST_DAY, SECONDS_PER_DAY } from "./types.ts";
 
 const WORD = 2 ** 32;
-/** Date32 and DateTime64 hold the years 1900 to 2299. These count from 1970. */
-const FIRST_DAY = -25_567;
-const END_DAY = 120_530;
-const SECONDS_PER_DAY = 86_400;
 /** The bits of the quiet NaN with no sign and no payload. */
 const NAN_32 = 0x7fc00000;
 const NAN_64_HIGH = 0x7ff80000;

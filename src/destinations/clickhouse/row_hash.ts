@@ -3,12 +3,12 @@
 
 import { createHash } from "node:crypto";
 import { HASH_BYTES, HASH_TYPE, storedColumnsOf, type Target } from "./target.ts";
-import { type ColumnType, elementOf } from "./types.ts";
+import { type ColumnType, elementOf, scalarNameOf } from "./types.ts";
 
 /** The one NaN of row_binary.ts. Rows from an earlier version may have another. */
-const NANS: Partial<Record<ColumnType["kind"], string>> = {
-  float32: "reinterpretAsFloat32(toUInt32(0x7fc00000))",
-  float64: "reinterpretAsFloat64(toUInt64(0x7ff8000000000000))",
+const NANS: Partial<Record<string, string>> = {
+  Float32: "reinterpretAsFloat32(toUInt32(0x7fc00000))",
+  Float64: "reinterpretAsFloat64(toUInt64(0x7ff8000000000000))",
 };
 
 export function hashOf(row: Uint8Array): Uint8Array {
@@ -26,8 +26,9 @@ export function hashExpression({ columns }: Target, values: readonly string[]): 
 }
 
 function withOneNaN(value: string, type: ColumnType | undefined): string {
-  if (!type || !NANS[type.kind]) return value;
+  const nan = type && NANS[scalarNameOf(type)];
+  if (!nan) return value;
   return type.isArray
     ? `arrayMap(_float -> ${withOneNaN("_float", elementOf(type))}, ${value})`
-    : `if(isNaN(${value}), ${NANS[type.kind]}, ${value})`;
+    : `if(isNaN(${value}), ${nan}, ${value})`;
 }

@@ -3,9 +3,11 @@
 import type { TableShape } from "../../catalog/shape.ts";
 import type { Warning } from "../../base/errors.ts";
 import { renamedLabels } from "../../schema/columns.ts";
+import { holdsLabels, isWidening } from "./conversions.ts";
 import type { SourceTables } from "./source_tables.ts";
-import { holdsLabels, type Origin } from "./statements.ts";
+import type { Origin } from "./statements.ts";
 import { labelOf, rootOf, type Target } from "./target.ts";
+import { isFloat } from "./types.ts";
 
 /** `target` is the table as it is about to be. */
 export function staleValues(
@@ -22,7 +24,9 @@ export function staleValues(
     if (from === undefined) return definition?.hasNewFile && !definition.isNew;
     if (typeof from === "string") return false;
     // ClickHouse spells a float's exponent in its own way, and such a row is found by its text.
-    if (from.type.kind.startsWith("float") && column.isText) return !target.key.length;
+    if (isFloat(from.type) && column.type.kind === "text") return !target.key.length;
+    // Text that is made from a trimmed decimal lacks the source's trailing zeros.
+    if (from.type.isTrimmed && from.type.scale! > 0) return !isWidening(from.type, column.type);
     if (from.type.kind !== "text") return false;
     // A rebuild replaces whole labels, but not labels inside other text.
     return from.form !== column.form ||

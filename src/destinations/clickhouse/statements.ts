@@ -1,12 +1,14 @@
 // The sink's statements. Except for EXCHANGE, each does no harm if it runs twice in a row.
 
 import { bytesOfName } from "../../catalog/sql_names.ts";
-import { matchColumns, type MatchedColumns, renamedLabels } from "../../schema/columns.ts";
-import { conversionOf, isWidening, relabelled } from "./expressions.ts";
+import { matchColumns, type MatchedColumns } from "../../schema/columns.ts";
+import { conversionOf, keepsValues } from "./conversions.ts";
+import { literalsOf } from "./literals.ts";
 import { quoteName, quoteText } from "./quote.ts";
 import { hashExpression } from "./row_hash.ts";
 import { type CopyStep, REPLACED } from "./steps.ts";
 import {
+  type ColumnParts,
   Meta,
   metaColumnsOf,
   type StoredColumn,
@@ -14,8 +16,12 @@ import {
   type Target,
   type TargetColumn,
 } from "./target.ts";
+import { sqlTypeOf } from "./types.ts";
 
-/** Where a column's values come from when rows are copied: an old column, or else a constant. */
+/**
+ * Where a column's values come from when rows are copied: an old column, or else PostgreSQL's text of
+ * a constant, with a character for each byte. Undefined stands for NULL.
+ */
 export type Origin = (column: TargetColumn) => TargetColumn | string | undefined;
 
 /** The cursor moves on once an insert is acknowledged, so the insert must outlast a power cut. */
@@ -56,7 +62,12 @@ export class Statements {
       ...storedColumnsOf(columns).map((column) => definitionOf(column) + defaults(column)),
       ...metaColumnsOf(target).map(([name, type]) => `${name} ${type}`),
     ];
-    const names = key.map((id) => quoteName(columns.find((column) => column.id === id)!.name));
+    const keyColumns = key.map((id) => columns.find((column) => column.id === id)!);
+    // Two keys that do not fit can have the same nearest value.
+    const names = [
+      ...keyColumns.map(({ name }) => name),
+      ...keyColumns.flatMap(({ exactName }) => exactName ?? []),
+    ].map(quoteName);
     // Partitions need not be unique among each other, and a row that moves leaves a tombstone behind.
     const rowId = target.isByTid ? [Meta.id] : target.isHashed ? [Meta.hash, Meta.id] : undefined;
     const order = [
@@ -114,12 +125,8 @@ export class Statements {
   /** Copies the live rows, of one source if it is given. They keep their versions. */
   copy(from: Target, to: Target, origin: Origin, source?: number): CopyStep {
     const values = to.columns.flatMap((column) => {
-      const old = origin(column);
-      const [value, isNull] = typeof old === "object" ? valueOf(old, column) : [
-        old ?? `defaultValueOfTypeName(${quoteText(storedColumnsOf([column])[0].sqlType)})`,
-        `${old === undefined}`,
-      ];
-      return storedColumnsOf([column]).length > 1 ? [value, isNull] : [value];
+      const parts = partsFrom(origin(column), column);
+      return storedColumnsOf([column]).map(({ part }) => parts[part]);
     });
     const meta = metaColumnsOf(to).map(([name]) => name);
     const metaValues = meta.map((name) => {
@@ -199,8 +206,8 @@ export function canAlter(old: Target, target: Target): boolean {
   if (old.isByTid !== target.isByTid) return false;
   if (hashedColumnsOf(old) !== hashedColumnsOf(target)) return false;
   return matchColumns(old.columns, target.columns).kept.every(({ before, after }) => {
-    if (!isWidening(before.type, after.type) || relabellingOf(before, after)) return false;
-    const [was, is] = [before, after].map((column) => definitionOf(storedColumnsOf([column])[0]));
+    if (!keepsValues(before, after)) return false;
+    const [was, is] = [before, after].map((each) => `${storedColumnsOf([each]).map(definitionOf)}`);
     return !target.key.includes(after.id) || was === is;
   });
 }
@@ -211,29 +218,12 @@ function hashedColumnsOf({ isHashed, columns }: Target): string | undefined {
   return storedColumnsOf(columns).map(({ id, sqlType }) => `${id} ${sqlType}`).join();
 }
 
-/** Whether its values are whole labels, and not text that has labels somewhere in it. */
-export function holdsLabels({ form, type }: TargetColumn): boolean {
-  return form === (type.isArray ? "enum[]" : "enum");
-}
-
-/** The labels that have to be replaced in a column, as pairs of literals. */
-function relabellingOf(old: TargetColumn, column: TargetColumn): string[][] | undefined {
-  const renames = holdsLabels(old) ? renamedLabels(old, column) : [];
-  if (renames.length === 0) return undefined;
-  return renames.map((labels) => labels.map((label) => quoteText(bytesOfName(label))));
-}
-
-/** An old column's value in a new one's type, and whether it is a NULL array. */
-function valueOf(old: TargetColumn, column: TargetColumn): [value: string, isNull: string] {
-  const [name, flag] = storedColumnsOf([old]).map(({ name }) => quoteName(name));
-  const renames = relabellingOf(old, column);
-  const value = conversionOf(
-    old.type,
-    column.type,
-    renames ? relabelled(old.type, renames, name) : name,
-  )!;
-  const isFolded = flag !== undefined && !column.type.isArray && column.isNullable;
-  return [isFolded ? `if(${flag}, NULL, ${value})` : value, flag ?? "false"];
+/** What a column has in rows that come from this {@link Origin}. */
+export function partsFrom(origin: ReturnType<Origin>, column: TargetColumn): ColumnParts {
+  if (typeof origin === "object") return conversionOf(origin, column)!;
+  if (origin !== undefined) return literalsOf(column.type, bytesOfName(origin));
+  const sqlType = sqlTypeOf(column.type, column.isNullable);
+  return { value: `defaultValueOfTypeName(${quoteText(sqlType)})`, isNull: "true", exact: "''" };
 }
 
 function definitionOf({ name, sqlType }: StoredColumn): string {

@@ -13,7 +13,7 @@ const STORAGE_CLAUSES = ["COMMENT", "CODEC", "STATISTICS", "TTL", "SETTINGS"];
 /** In the order in which they follow the sorting key. */
 const TABLE_CLAUSES = ["SAMPLE", "TTL", "SETTINGS", "COMMENT"];
 
-/** How the constants of `literalOf` begin. The sink gives one as DEFAULT to a column that it adds. */
+/** How the constants of literals.ts begin. The sink gives one as DEFAULT to a column that it adds. */
 const OWN_CONSTANT = /^(CAST\('|unhex\('|reinterpretAs|\[|true$|false$)/;
 
 /** A column's clauses by their keywords. Its type has the empty keyword. */

@@ -43,6 +43,11 @@ const TARGET_COLUMN = v.object({
   labels: v.optional(v.record(v.string(), v.string())),
   /** The name of the column that says this array is NULL, if the usual name is taken. */
   flagName: v.optional(v.string()),
+  /**
+   * The name of the column that has PostgreSQL's text of each value that does not fit, and is empty
+   * for the others. A column from version 0.1.0 gets it with the first such value.
+   */
+  exactName: v.optional(v.string()),
 });
 
 export const TARGET = v.object({
@@ -78,13 +83,26 @@ export type Target = Readonly<v.InferOutput<typeof TARGET>>;
 export type Source = Readonly<v.InferOutput<typeof SOURCE>>;
 export type TargetColumn = Readonly<v.InferOutput<typeof TARGET_COLUMN>>;
 
+/** An expression for each of the up to three columns in which ClickHouse stores a source's column. */
+export interface ColumnParts {
+  readonly value: string;
+  /** Whether an array is NULL. */
+  readonly isNull: string;
+  readonly exact: string;
+}
+
 /** A column as ClickHouse has it. */
 export interface StoredColumn {
-  /** The id of the target's column, or its negative for the flag that says an array is NULL. */
+  /** Outlasts a rename. For a value it is the id of the target's column. */
   readonly id: number;
   readonly name: string;
   readonly sqlType: string;
+  readonly column: TargetColumn;
+  readonly part: keyof ColumnParts;
 }
+
+/** Greater than any `attnum`. */
+const FIRST_EXACT_ID = 0x10000;
 
 export const Meta = {
   action: "_action",
@@ -102,14 +120,24 @@ export const HASH_TYPE = `FixedString(${HASH_BYTES})`;
 export const LOG_ACTIONS = ["insert", "update", "delete", "truncate", "replace"] as const;
 
 export function storedColumnsOf(columns: readonly TargetColumn[]): StoredColumn[] {
-  return columns.flatMap(({ id, name, flagName = flagNameOf(name), type, isNullable }) => [
-    { id, name, sqlType: sqlTypeOf(type, isNullable) },
-    ...type.isArray && isNullable ? [{ id: -id, name: flagName, sqlType: "Bool" }] : [],
-  ]);
+  return columns.flatMap((column) => {
+    const { id, name, flagName = flagNameOf(name), exactName, type, isNullable } = column;
+    const stored: StoredColumn[] = [];
+    const add = (part: keyof ColumnParts, id: number, name: string, sqlType: string): void =>
+      void stored.push({ id, name, sqlType, column, part });
+    add("value", id, name, sqlTypeOf(type, isNullable));
+    if (type.isArray && isNullable) add("isNull", -id, flagName, "Bool");
+    if (exactName) add("exact", FIRST_EXACT_ID + id, exactName, "String");
+    return stored;
+  });
 }
 
 export function flagNameOf(column: string): string {
   return `${column}_is_null`;
+}
+
+export function exactNameOf(column: string): string {
+  return `_exact_${column}`;
 }
 
 /** The columns that follow the source's, as names and types. */

@@ -22,6 +22,7 @@ const [SPACE, DOLLAR, PLUS, COMMA, MINUS, POINT, ZERO, BACKSLASH, LETTER_T] = ne
 const UUID_GROUPS = [[0, 8], [9, 13], [14, 18], [19, 23], [24, 36]];
 /** What the last digit of a fraction of a second is worth, by the number of its places. */
 const MICROSECONDS = [1e6, 1e5, 1e4, 1000, 100, 10, 1];
+const POWERS = [1, 10, 100, 1000, 1e4, 1e5, 1e6];
 const KEPT_SCRATCH_BYTES = 1024 * 1024;
 
 const decoder = new TextDecoder();
@@ -66,7 +67,9 @@ function readNumber(
   }
   if (decimals > scale || digits > precision - scale) return false;
   number.push(factor, group);
-  for (let place = Math.max(decimals, 0); place < scale; place++) number.push(10, 0);
+  for (let left = scale - Math.max(decimals, 0); left > 0; left -= 6) {
+    number.push(POWERS[Math.min(left, 6)], 0);
+  }
   if (isNegative) number.negate();
   return true;
 }

@@ -17,7 +17,8 @@ export function isStoredAs(column: Column, type: Required<ValueType>): boolean {
   if (type.isArray) return false;
   if (type.kind === "text" || type.kind === "json") return isStoredAsText(column.type!);
   const own = valueTypeOf(column.type!, column.typeModifier);
-  return own.kind === type.kind && !own.isArray && column.length === STORED_LENGTHS[type.kind];
+  const kind = own.kind === "numeric" ? "decimal" : own.kind;
+  return kind === type.kind && !own.isArray && column.length === STORED_LENGTHS[type.kind];
 }
 
 /**

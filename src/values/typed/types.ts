@@ -81,13 +81,20 @@ export function valueTypeOf(type: DataType, modifier: number): ValueType {
   return { ...scalarTypeOf(withoutDomains(base.element), modifier), isArray: true };
 }
 
+/** See `make_numeric_typmod` in numeric.c: the scale is a signed number of eleven bits. */
+export function numericModifierOf(
+  modifier: number,
+): { precision: number; scale: number } | undefined {
+  if (modifier < 4) return undefined;
+  return { precision: modifier - 4 >> 16, scale: modifier - 4 << 21 >> 21 };
+}
+
 function scalarTypeOf(type: DataType, modifier: number): ValueType {
   if (type.kind !== "base") return { kind: type.kind === "enum" ? "enum" : "text" };
   const kind = BY_OUTPUT_FUNCTION.get(type.outputFunction) ?? "text";
-  if (kind !== "numeric" || modifier < 4) return { kind };
-  // `make_numeric_typmod` in numeric.c: the scale is a signed number of eleven bits.
-  const precision = modifier - 4 >> 16;
-  const scale = modifier - 4 << 21 >> 21;
+  const declared = kind === "numeric" && numericModifierOf(modifier);
+  if (!declared) return { kind };
+  const { precision, scale } = declared;
   const isDecimal = scale >= 0 && scale <= precision && precision <= MAX_PRECISION;
   return isDecimal ? { kind: "decimal", precision, scale } : { kind };
 }
