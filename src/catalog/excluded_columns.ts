@@ -26,6 +26,8 @@ export type SavedMarks = readonly [
 interface Rule {
   readonly pattern: ColumnPattern;
   readonly marks: Map<number, Set<number>>;
+  /** Whether it has had a mark, if only in a table that has been dropped since. */
+  hasMatched: boolean;
 }
 
 export class ExcludedColumns {
@@ -37,6 +39,7 @@ export class ExcludedColumns {
     this.#rules = saved.map(([text, tables]) => ({
       pattern: columnPattern(text),
       marks: new Map(tables.map(([oid, attnums]) => [oid, new Set(attnums)])),
+      hasMatched: tables.length > 0,
     }));
   }
 
@@ -50,6 +53,10 @@ export class ExcludedColumns {
   /** By table, the columns that one of the patterns has matched. */
   marksOf(pattern: string): ReadonlyMap<number, ReadonlySet<number>> {
     return this.#rules.find((rule) => rule.pattern.text === pattern)?.marks ?? new Map();
+  }
+
+  hasMatched(pattern: string): boolean {
+    return this.#rules.some((rule) => rule.pattern.text === pattern && rule.hasMatched);
   }
 
   /** Adds the marks that the same patterns have at a later point in the WAL. */
@@ -122,17 +129,18 @@ export class ExcludedColumns {
         .some((schema) => pattern.matches(textOf(schema), textOf(row)))
     );
     const named = (isNamed ? view.history(CatalogOid.attribute, table) : [])
-      .filter((row) => pattern.matchesColumn(textOf(row)));
+      .filter((row) => !isDropped(row, view) && pattern.matchesColumn(textOf(row)));
     return [...marks.get(table) ?? [], ...named.map((row) => attnumOf(row, view))];
   }
 }
 
-/** A list of columns in which those with these numbers are excluded. Their defaults are values too. */
+/**
+ * A list of columns in which those with these numbers are excluded. Their defaults are values too. A
+ * dropped column keeps its mark, since its values are still in old tuples and in the TOAST table.
+ */
 export function withExcluded(columns: readonly Column[], attnums: ReadonlySet<number>): Column[] {
   return columns.map((column, index) =>
-    attnums.has(index + 1) && column.type
-      ? { ...column, missingValue: undefined, isExcluded: true }
-      : column
+    attnums.has(index + 1) ? { ...column, missingValue: undefined, isExcluded: true } : column
   );
 }
 
@@ -146,15 +154,21 @@ export function withoutExcludedKeys(shape: TableShape): TableShape {
 }
 
 /** Returns whether any of them is new. */
-function addMarks({ marks }: Rule, table: number, attnums: Iterable<number>): boolean {
+function addMarks(rule: Rule, table: number, attnums: Iterable<number>): boolean {
+  const { marks } = rule;
   const count = marks.get(table)?.size;
   for (const attnum of attnums) remember(marks, table, () => new Set<number>()).add(attnum);
+  rule.hasMatched ||= marks.has(table);
   return marks.get(table)?.size !== count;
 }
 
 /** The name is the second column of `pg_class`, `pg_namespace` and `pg_attribute` alike. */
 function nameOf(row: Row): Uint8Array {
   return nameAt(row, 4);
+}
+
+function isDropped({ data }: Row, { layout }: CatalogView): boolean {
+  return data.getUint8(layout.pgAttribute.attnotnull + 5) !== 0;
 }
 
 function attnumOf({ data }: Row, { layout }: CatalogView): number {

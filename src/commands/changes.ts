@@ -3,7 +3,6 @@
 import { planRun, type RunPlan } from "../archive/plan.ts";
 import type { Log } from "../base/errors.ts";
 import type { Mirror } from "../catalog/mirror.ts";
-import { requireExcludable } from "../decode/column_check.ts";
 import { commitsLeftOut, walNeededFrom, warnOfEarlyEnd } from "../decode/coverage.ts";
 import type { ChangeStage, ChangeSummary, FileOptions } from "../run/change_stage.ts";
 import { Pipeline } from "../run/pipeline.ts";
@@ -31,7 +30,6 @@ export async function changes(job: ChangesJob): Promise<ChangesResult> {
   const { input, catalog, commits, output, log } = job;
   const catalogLsn = catalog.lsn;
   output.selection.choice?.bind(catalog, commits.database);
-  requireExcludable(catalog, output.selection, log.warn);
   const { plan, skipsEarlierWal } = await planChanges(job);
   const timeline = plan.stream === undefined ? plan.files.at(-1)?.timeline : undefined;
   const source = new FileSource(plan, {

@@ -10,7 +10,6 @@ import { WalkStream } from "../wal/walk_stream.ts";
 import type { WalkOptions } from "../wal/walker.ts";
 import type { ChangeBatch } from "./change_batch.ts";
 import { Choice, type PatternOptions } from "./choice.ts";
-import { requireExcludable } from "./column_check.ts";
 import { commitsLeftOut, requireEndAfterCatalog, warnOfEarlyEnd } from "./coverage.ts";
 import { databaseToDecode, DecodeStream, type DecodeStreamOptions } from "./decode_stream.ts";
 import type { DecodedEvent } from "./events.ts";
@@ -137,7 +136,6 @@ class BatchSource implements UnderlyingDefaultSource<ChangeBatch> {
     const catalogLsn = options.catalog.lsn;
     const selection = this.#selection();
     this.#choice.bind(mirrorOf(options.catalog), databaseToDecode(options));
-    if (selection) requireExcludable(mirrorOf(options.catalog), selection, onWarning);
     const decode = new DecodeStream(options, { selection });
     const classifier = new Classifier({
       mirrors: [mirrorOf(options.catalog)],

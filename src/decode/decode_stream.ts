@@ -6,7 +6,7 @@ import type { ClassifiedBatch } from "../classify/classified_batch.ts";
 import { endLsnOf } from "../wal/batch.ts";
 import type { MemoryShare } from "./change_log.ts";
 import { ChoiceCheck } from "./choice_check.ts";
-import { reportExclusions } from "./column_check.ts";
+import { ColumnGuard } from "./column_guard.ts";
 import { DdlFollower, rowsMissing } from "./ddl_follower.ts";
 import { type DecodeOptions, Decoder, type RunOptions } from "./decoder.ts";
 import type { DecodedEvent } from "./events.ts";
@@ -90,16 +90,16 @@ export class DecodeStream extends PullStream<ClassifiedBatch, Iterable<DecodedEv
       namesakes: selection && Namesakes.of(mirror, selection),
       onIncomplete: loadsTables ? undefined : (table) => onWarning?.(rowsMissing(table)),
     });
-    const excludesColumns = mirror.excludedColumns.size > 0;
+    const guard = selection?.choice?.columns.length
+      ? new ColumnGuard(mirror, selection, !!isLive, onWarning)
+      : undefined;
     let isPastEnd = false;
     super({
       transform(wal) {
         isPastEnd = !reader && endLsn !== undefined && endLsnOf(wal) > endLsn;
-        for (const definitions of wal.definitions?.values() ?? []) {
-          choice?.reportCommit(definitions);
-          if (excludesColumns) reportExclusions(definitions, select, onWarning);
-        }
+        wal.definitions?.forEach((definitions) => choice?.reportCommit(definitions));
         let events = decoder.decode(wal);
+        if (guard) events = guard.pass(events);
         if (ddl) events = ddl.follow(wal, events);
         if (wal.definitions) events = withSchemaChanges(events, decoder);
         return options.lendsBuffers ? lend(events) : copyInChunks(events);
@@ -108,6 +108,7 @@ export class DecodeStream extends PullStream<ClassifiedBatch, Iterable<DecodedEv
         const { oid } = decoder.finish(database);
         // Only now is it known that the WAL does not create such a table either.
         choice?.reportUnknown(mirror, oid);
+        guard?.requireMatches();
         return [];
       },
       isDone: () => isPastEnd,
@@ -115,7 +116,7 @@ export class DecodeStream extends PullStream<ClassifiedBatch, Iterable<DecodedEv
       close: isLive ? undefined : () => decoder.close(),
     });
     this.decoder = decoder;
-    this.needsDefinitions = followsDdl || excludesColumns;
+    this.needsDefinitions = followsDdl || guard !== undefined;
   }
 }
 

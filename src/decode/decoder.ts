@@ -34,7 +34,6 @@ import { WalLevel, walLevelAfter } from "../wal/records/xlog.ts";
 import { xidPrecedes } from "../wal/xid.ts";
 import { type BatchHead, StoredBatch, Texts, type Transaction } from "./change_batch.ts";
 import { Block, type ChangeLog, type LogOptions, LogStore } from "./change_log.ts";
-import { withFinalExclusions } from "./column_check.ts";
 import { Coverage } from "./coverage.ts";
 import type { DecodedEvent, SchemaChange } from "./events.ts";
 import { OpenTransaction } from "./open_transaction.ts";
@@ -304,8 +303,7 @@ export class Decoder {
           values: open.values,
           chunkEvents: open.chunkEvents,
         };
-        const { log } = open;
-        const tables = withFinalExclusions(open.tables, definitions);
+        const { tables, log } = open;
         const { texts } = this;
         yield* batchesOf({ kind: "rows", database, transaction, commit, tables, texts }, log);
       } else if (definitions && database) {

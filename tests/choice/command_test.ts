@@ -1,0 +1,94 @@
+// The options that choose tables and columns, on the command line and for each destination.
+
+import assert from "node:assert/strict";
+import { majorFor, Replica } from "../clickhouse/replica.ts";
+import { walsieve } from "../support/cli.ts";
+import { Source } from "../support/decoding.ts";
+import { assertClean, assertCleanFolder, LONG_SECRET, SECRET } from "./support.ts";
+
+const CHOICE = ["--table", "u*", "--exclude-table", "u_tmp", "--exclude-column", "u.ssn"];
+
+const SCHEMA = `CREATE TABLE u (id int PRIMARY KEY, ssn text, n int); CREATE TABLE u_tmp (ssn text);
+  ALTER TABLE u ALTER ssn SET STORAGE EXTERNAL; CREATE TABLE other (ssn text);`;
+
+/** Enough rows for the row kernel. */
+const rowsFrom = (id: number) =>
+  `INSERT INTO u SELECT g, '${SECRET}', 0 FROM generate_series(${id}, ${id + 98}) g;
+  INSERT INTO u VALUES (${id + 99}, ${LONG_SECRET}, 0); UPDATE u SET n = 1 WHERE id >= ${id};
+  INSERT INTO u_tmp VALUES (${LONG_SECRET}); INSERT INTO other VALUES (${LONG_SECRET});`;
+
+async function succeed(args: string[]) {
+  const { code, stdout, stderr } = await walsieve(args);
+  assert.equal(code, 0, stderr);
+  assertClean(stdout + stderr, "The output");
+  return stdout;
+}
+
+Deno.test("a stream remembers its choice, and keeps the rest out of every file", async (test) => {
+  await using replica = await Replica.create(majorFor(2));
+  const { cluster, engine } = replica;
+  const state = `${cluster.folder}/lines`;
+  const lines = (...more: string[]) =>
+    succeed(["stream", "--source", cluster.conninfo(), "--state", state, "--endpos=now", ...more]);
+  const tables = async (...more: string[]) =>
+    assertClean(await replica.catchUp(...more), "The log");
+  await replica.sql(SCHEMA + rowsFrom(1));
+
+  await test.step("in the load", async () => {
+    const text = await lines(...CHOICE, "--initial-load", "--old-rows");
+    assert.equal(text.match(/\tinsert\tid\t\d+\tn\t1\n/g)!.length, 100);
+    await tables(...CHOICE, "--initial-load");
+  });
+
+  await test.step("and in a later run with no options, after a rename", async () => {
+    await replica.sql(`${rowsFrom(101)} ALTER TABLE u RENAME ssn TO tin; ${rowsFrom(201)}
+      DELETE FROM u WHERE id NOT IN (1, 200, 300); CREATE TABLE u2 AS SELECT 7 n`);
+    assert.match(await lines(), /\tdelete\tid\t100\tn\t1\n[^]*^_table\tu2\t.*\tn\t7\n/m);
+    await tables();
+    assert.deepEqual(await replica.tableNames(), ["u", "u2"]);
+    assert.equal(await replica.live("u"), "1,1 200,1 300,1");
+    for (const folder of [state, replica.state]) assertCleanFolder(folder);
+    // ClickHouse compresses its files, so its tables are searched too.
+    assertCleanFolder(engine.folder);
+    for (const name of (await engine.sql("SHOW TABLES FROM copy")).split("\n")) {
+      assertClean(await engine.sql(`SELECT * FROM copy.${name}`), name);
+    }
+  });
+
+  await test.step("until --unset", async () => {
+    await replica.sql("INSERT INTO u VALUES (0, 'seen', 0)");
+    assert.match(await lines("--unset", "exclude-column"), /\tid\t0\ttin\tseen\tn\t0\n/);
+  });
+});
+
+Deno.test("changes leaves the same out, on the second thread too", async (test) => {
+  await using source = await Source.create(majorFor(3), { segmentMegabytes: 64 });
+  await source.takeSnapshot();
+  await source.sql(`${SCHEMA} ${rowsFrom(1)} CREATE TABLE more AS SELECT 7 n;
+    ALTER TABLE u RENAME ssn TO tin`);
+  await source.cluster.switchWal();
+  await source.sql("INSERT INTO more VALUES (8)");
+  await source.cluster.switchWal();
+  const command = ["changes", source.cluster.archive, "--catalog", source.snapshot];
+
+  await test.step("with a format's own list beside the patterns", async () => {
+    const list = ["--format=wal2json", "-o", "add-tables=public.more", "-o", "include-types=off"];
+    const text = await succeed([...command, ...CHOICE, ...list]);
+    const changes = text.trim().split("\n").map((line) => JSON.parse(line)).filter((c) => c.table);
+    const counts = Object.entries(Object.groupBy(changes, ({ table }) => table))
+      .map(([table, group]) => [table, group!.length]);
+    assert.deepEqual(counts, [["u", 200], ["more", 2]]);
+    assert.deepEqual(changes[0].columns, [{ name: "id", value: 1 }, { name: "n", value: 0 }]);
+  });
+
+  await test.step("by a name that the column gets only after its rows", async () => {
+    const text = await succeed([...command, "--table", "u", "--exclude-column", "u.tin"]);
+    assert.match(text, /\tinsert\tid\t1\tn\t0\n/);
+  });
+
+  await test.step("and prints no row while a column's name has matched nothing", async () => {
+    const { code, stdout, stderr } = await walsieve([...command, "--exclude-column", "u.snn"]);
+    assert.deepEqual([code, stdout], [1, ""]);
+    assert.match(stderr, /COLUMN_UNKNOWN: No column matches "u.snn"/);
+  });
+});
