@@ -1,7 +1,10 @@
 import { WalsieveError } from "./errors.ts";
+import { freeIfLarge, LARGE_BYTES } from "./large.ts";
 
 /** The most that a writer holds, 2 GB less one byte, so that positions are 32-bit integers. */
 export const MAX_WRITER_BYTES = 0x7fffffff;
+
+const FIRST_CAPACITY = 4096;
 
 /** Up to this size, a loop copies faster than making the subarray that `set` needs. */
 const LOOP_COPY_BYTES = 160;
@@ -18,7 +21,7 @@ export class ByteWriter {
   /** How many bytes are written. Lower it to take some back. */
   length = 0;
 
-  constructor(capacity = 4096) {
+  constructor(capacity = FIRST_CAPACITY) {
     this.bytes = new Uint8Array(capacity);
     this.view = new DataView(this.bytes.buffer);
   }
@@ -69,6 +72,15 @@ export class ByteWriter {
     return this.bytes.subarray(0, this.length);
   }
 
+  /** Empties it. If it has grown large, its buffer is freed, so no view of that may be in use. */
+  clear(): void {
+    this.length = 0;
+    if (this.bytes.length < LARGE_BYTES) return;
+    freeIfLarge(this.bytes);
+    this.bytes = new Uint8Array(FIRST_CAPACITY);
+    this.view = new DataView(this.bytes.buffer);
+  }
+
   #grow(needed: number): void {
     if (needed > MAX_WRITER_BYTES) {
       throw new WalsieveError(
@@ -77,8 +89,10 @@ export class ByteWriter {
         "Leave this table out, or store less in one row",
       );
     }
+    // Without room to spare, the next byte after a large value would have that copied.
+    const wanted = needed < LARGE_BYTES ? needed : needed + LARGE_BYTES;
     const bytes = new Uint8Array(
-      Math.min(MAX_WRITER_BYTES, Math.max(needed, this.bytes.length * 2)),
+      Math.min(MAX_WRITER_BYTES, Math.max(wanted, this.bytes.length * 2)),
     );
     bytes.set(this.written());
     this.bytes = bytes;

@@ -3,6 +3,7 @@
 
 import { type Extent, SpillFile } from "../fs/spill_file.ts";
 import { viewOf } from "../base/bytes.ts";
+import { freeIfLarge, type LazyBytes } from "../base/large.ts";
 
 /** A log's blocks grow in these steps: most transactions are tiny, and some are huge. */
 const BLOCK_SIZES = [2 * 1024, 32 * 1024, 256 * 1024];
@@ -20,7 +21,8 @@ export class Block {
   readonly words: Int32Array;
   length = 0;
 
-  constructor(capacity: number) {
+  /** @param capacity It stays known when a large block's bytes have been moved to another thread. */
+  constructor(readonly capacity: number) {
     this.bytes = new Uint8Array(capacity);
     this.view = viewOf(this.bytes);
     this.words = new Int32Array(this.bytes.buffer, 0, capacity >>> 2);
@@ -73,15 +75,15 @@ export class LogStore {
   lend(log: ChangeLog, size: number): Block {
     if (this.#usedBytes + size > this.#budgetBytes) this.#makeRoom(size);
     const block = this.take(size);
-    this.#usedBytes += block.bytes.length;
+    this.#usedBytes += block.capacity;
     if (log.memoryBytes === 0) log.storeIndex = this.#logs.push(log) - 1;
-    log.memoryBytes += block.bytes.length;
+    log.memoryBytes += block.capacity;
     return block;
   }
 
   takeBack(log: ChangeLog, block: Block): void {
-    this.#usedBytes -= block.bytes.length;
-    log.memoryBytes -= block.bytes.length;
+    this.#usedBytes -= block.capacity;
+    log.memoryBytes -= block.capacity;
     if (log.memoryBytes === 0) {
       // The last log of the list fills the gap that this one leaves.
       const last = this.#logs.pop()!;
@@ -101,10 +103,11 @@ export class LogStore {
 
   /** Keeps a block for reuse if it fits the budget. The garbage collector would free it too late. */
   recycle(block: Block): void {
-    const spares = this.#spares[BLOCK_SIZES.indexOf(block.bytes.length)];
+    const spares = this.#spares[BLOCK_SIZES.indexOf(block.capacity)];
     block.length = 0;
+    freeIfLarge(block.bytes);
     if (!spares || this.#usedBytes + this.#spareBytes > this.#budgetBytes) return;
-    this.#spareBytes += block.bytes.length;
+    this.#spareBytes += block.capacity;
     spares.push(block);
   }
 
@@ -144,14 +147,14 @@ export class ChangeLog {
   /** How much can be added without another block. */
   get roomBytes(): number {
     const block = this.#blocks.at(-1);
-    return block ? block.bytes.length - block.length : 0;
+    return block ? block.capacity - block.length : 0;
   }
 
   /** Adds room for an entry, which is the last `size` bytes of the block's length. */
   append(size: number): Block {
     const blocks = this.#blocks;
     let block = blocks.length > 0 ? blocks[blocks.length - 1] : undefined;
-    if (!block || block.length + size > block.bytes.length) {
+    if (!block || block.length + size > block.capacity) {
       const usual = BLOCK_SIZES[Math.min(blocks.length, BLOCK_SIZES.length - 1)];
       block = this.#store.lend(this, Math.max(size, usual));
       blocks.push(block);
@@ -198,9 +201,8 @@ export class ChangeLog {
     }
   }
 
-  /** A copy of the bytes from `start` up to `end`. */
-  read(start: number, end: number): Uint8Array {
-    const bytes = new Uint8Array(end - start);
+  /** Copies the bytes from `start` up to `end`, by default into a new array. */
+  read(start: number, end: number, bytes: Uint8Array = new Uint8Array(end - start)): Uint8Array {
     for (let index = this.#spilledIndexAt(start); index < this.#spilled.length; index++) {
       const block = this.#spilled[index];
       const [from, to] = [Math.max(start, block.start), Math.min(end, block.end)];
@@ -262,5 +264,18 @@ export class ChangeLog {
       else low = middle + 1;
     }
     return low;
+  }
+}
+
+/** Some bytes of a log. They last until the log is cut back past them. */
+export class LogRange implements LazyBytes {
+  constructor(readonly log: ChangeLog, readonly start: number, readonly end: number) {}
+
+  get length(): number {
+    return this.end - this.start;
+  }
+
+  copyTo(target: Uint8Array, at: number): void {
+    this.log.read(this.start, this.end, target.subarray(at, at + this.length));
   }
 }

@@ -8,6 +8,7 @@
 
 import type { ByteWriter } from "../base/byte_writer.ts";
 import { viewOf } from "../base/bytes.ts";
+import { copyParts, type Part } from "../base/large.ts";
 import type { Lsn } from "../wal/lsn.ts";
 
 export const Action = {
@@ -51,7 +52,7 @@ const VALUE_HEADER_BYTES = 8;
 export interface ToastValue {
   readonly column: number;
   readonly isCompressed: boolean;
-  readonly parts: readonly Uint8Array[];
+  readonly parts: readonly Part[];
   readonly byteLength: number;
 }
 
@@ -72,11 +73,7 @@ export function writeValues(
   for (const { column, isCompressed, parts, byteLength } of values) {
     view.setUint32(at, column, true);
     view.setUint32(at + 4, byteLength + (isCompressed ? COMPRESSED_BIT : 0), true);
-    let to = at + VALUE_HEADER_BYTES;
-    for (const part of parts) {
-      bytes.set(part, to);
-      to += part.length;
-    }
+    copyParts(parts, bytes, at + VALUE_HEADER_BYTES);
     at += VALUE_HEADER_BYTES + align4(byteLength);
   }
 }

@@ -5,6 +5,7 @@
 
 import type { TableShape } from "../catalog/shape.ts";
 import { viewOf } from "../base/bytes.ts";
+import { freeIfLarge } from "../base/large.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { Block, ChangeLog } from "./change_log.ts";
 import { Action, Entry } from "./entry.ts";
@@ -105,6 +106,7 @@ class LogReader {
   /** A copy of one block, since adding to another log can make this one spill. */
   #bytes: Uint8Array = new Uint8Array();
   #view = viewOf(this.#bytes);
+  #blockBytes = 0;
   #blockEnd = 0;
   #at = 0;
 
@@ -113,7 +115,7 @@ class LogReader {
   }
 
   get isDone(): boolean {
-    return this.#at + this.size === this.#bytes.length && this.#blockEnd === this.#log.size;
+    return this.#at + this.size === this.#blockBytes && this.#blockEnd === this.#log.size;
   }
 
   get isMessage(): boolean {
@@ -129,10 +131,11 @@ class LogReader {
     if (this.isDone) return false;
     this.#at += this.size;
     this.size = 0;
-    if (this.#at === this.#bytes.length) {
+    if (this.#at === this.#blockBytes) {
       this.#bytes = this.#log.readBlockAt(this.#blockEnd);
       this.#view = viewOf(this.#bytes);
-      this.#blockEnd += this.#bytes.length;
+      this.#blockBytes = this.#bytes.length;
+      this.#blockEnd += this.#blockBytes;
       this.#at = 0;
     }
     if (this.#view.getBigUint64(this.#at + Entry.lsn, true) > limit) return false;
@@ -143,6 +146,7 @@ class LogReader {
   copyTo(log: ChangeLog): Block {
     const block = log.append(this.size);
     block.bytes.set(this.#bytes.subarray(this.#at, this.#at + this.size), block.length - this.size);
+    if (this.#at + this.size === this.#blockBytes) freeIfLarge(this.#bytes);
     return block;
   }
 }

@@ -37,6 +37,11 @@ export class OldTuple {
     this.#other = new AttributeLocator(columns);
   }
 
+  /** Lets go of the tuple that was formed last. */
+  static release(): void {
+    builder.clear();
+  }
+
   /** False for a table that has no replica identity, where whole rows are not wanted. */
   get isWanted(): boolean {
     return this.isWhole || this.columns.length > 0;

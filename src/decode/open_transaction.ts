@@ -9,7 +9,7 @@ import { ChangeLog, type LogStore } from "./change_log.ts";
 import type { Draft } from "./draft.ts";
 import { align4, Entry, valuesBytes, writeValues } from "./entry.ts";
 import type { PendingDelete } from "./pending_delete.ts";
-import type { ToastChunks } from "./toast_chunks.ts";
+import { ChunkOverflow, type ToastChunks } from "./toast_chunks.ts";
 import { ValueLog } from "./value_log.ts";
 
 /** A table as a transaction used it. */
@@ -60,6 +60,8 @@ export class OpenTransaction {
   /** The chunks that it has deleted, if old values come from pages. */
   deletedChunks: ToastChunks | undefined;
   pendingDelete: PendingDelete | undefined;
+  /** Holds those chunks if there are many, so that they can spill. */
+  chunkOverflow: ChunkOverflow | undefined;
   /** All the out-of-line values that it has written, if the decoder has `keepsValues`. */
   values: ValueLog | undefined;
   /** Its inserts and deletes of TOAST chunks, if the decoder has a `chunkRecorder`. */
@@ -97,8 +99,10 @@ export class OpenTransaction {
   }
 
   /** Goes on with the statement of another, whose stored changes have been merged. */
-  takeOverStatement({ chunks, deletedChunks, pendingDelete, speculative, rewriting }: this): void {
+  takeOverStatement(other: this, chunkOverflow: ChunkOverflow | undefined): void {
+    const { chunks, deletedChunks, pendingDelete, speculative, rewriting } = other;
     Object.assign(this, { chunks, deletedChunks, pendingDelete, speculative, rewriting });
+    this.chunkOverflow = chunkOverflow;
   }
 
   /** It has changed a table that is not chosen. */
@@ -120,8 +124,13 @@ export class OpenTransaction {
     return this.chunkEvents ??= new ChangeLog(this.#store);
   }
 
+  keepChunkOverflow(): ChunkOverflow {
+    return this.chunkOverflow ??= new ChunkOverflow(this.#store);
+  }
+
   close(): void {
     this.log.close();
+    this.chunkOverflow?.close();
     this.chunkEvents?.close();
     this.values?.close();
     this.merged?.close();

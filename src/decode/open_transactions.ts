@@ -66,9 +66,12 @@ export class OpenTransactions {
     const members = this.#membersAmong(xids);
     merge(merged, xtop, members);
     for (const { xid, own } of members) {
+      const goesOn = own.isInStatement || own.rewriting !== 0;
+      const { chunkOverflow } = own;
       own.merged = undefined;
+      if (goesOn) own.chunkOverflow = undefined;
       this.#close(xid);
-      if (own.isInStatement || own.rewriting) this.of(xid, record).takeOverStatement(own);
+      if (goesOn) this.of(xid, record).takeOverStatement(own, chunkOverflow);
     }
     this.of(xtop, record).merged = merged;
   }

@@ -22,6 +22,7 @@ import { HeapOp, Rmgr } from "../wal/rmgr.ts";
 import type { ChangeLog } from "./change_log.ts";
 import { Draft } from "./draft.ts";
 import { Action, IS_REWRITTEN } from "./entry.ts";
+import { OldTuple } from "./old_tuple.ts";
 import type { OpenTransaction } from "./open_transaction.ts";
 import type { FollowedPages } from "./pages/followed_pages.ts";
 import type { OldRowOptions } from "./pages/page_needs.ts";
@@ -150,6 +151,7 @@ export class Recorder {
     if (!isMulti || readHeapMultiInsert(record).flags & InsertFlag.lastInMulti) {
       transaction.chunks = undefined;
     }
+    releaseRow(transaction);
   }
 
   truncate(transaction: OpenTransaction, shape: TableShape, ordinal: number): void {
@@ -194,7 +196,7 @@ export class Recorder {
   #collect(transaction: OpenTransaction, chunk: Chunk, owner: TableShape | undefined): void {
     const rewrite = owner?.rewriteOf && owner.oid;
     if (transaction.chunks?.rewrite !== rewrite) transaction.chunks = undefined;
-    const chunks = transaction.chunks ??= new ToastChunks(rewrite);
+    const chunks = transaction.chunks ??= new ToastChunks(transaction.keepChunkOverflow(), rewrite);
     chunks.add(chunk);
     // The other rewrites write one row at a time.
     if (rewrite) chunks.keepLast(owner.columns.length);
@@ -207,12 +209,13 @@ export class Recorder {
     const tuple = this.#finder.deletedChunk(shape);
     if (!tuple) return;
     const chunk = readChunk(tuple);
-    const deleted = transaction.deletedChunks ??= new ToastChunks();
+    const deleted = transaction.deletedChunks ??= new ToastChunks(transaction.keepChunkOverflow());
     const pending = transaction.pendingDelete;
     deleted.add(chunk);
     if (!pending?.take(chunk, deleted)) return;
     transaction.store(pending.draft, transaction.tableOfRow(pending.tuple.shape));
     transaction.pendingDelete = transaction.deletedChunks = undefined;
+    releaseRow(transaction);
   }
 
   /** Tells the chunk recorder of an inserted chunk or, if none is given, of a deleted one. */
@@ -335,4 +338,12 @@ export class Recorder {
     draft.values = undefined;
     return draft;
   }
+}
+
+/** Lets go of the long values of the row that has just been stored, unless another row needs them. */
+function releaseRow(transaction: OpenTransaction): void {
+  const { chunkOverflow } = transaction;
+  if (!chunkOverflow || chunkOverflow.isEmpty || transaction.isInStatement) return;
+  chunkOverflow.close();
+  OldTuple.release();
 }

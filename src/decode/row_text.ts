@@ -4,15 +4,24 @@ import type { Column, NamedTable, TableShape } from "../catalog/shape.ts";
 import { bytesOfName, formatType } from "../catalog/sql_names.ts";
 import { WalsieveError } from "../base/errors.ts";
 import { remember } from "../base/remember.ts";
-import { ByteWriter } from "../base/byte_writer.ts";
+import { ByteWriter, MAX_WRITER_BYTES } from "../base/byte_writer.ts";
 import { hasValues } from "../schema/columns.ts";
 import { nameForMessage, type Transcoder, transcoderFor } from "../values/encoding.ts";
 import type { Print } from "../values/payload.ts";
 import { printerFor } from "../values/printer.ts";
+import { printBytea, printText } from "../values/strings.ts";
 import { viewOf } from "../base/bytes.ts";
+import { freeIfLarge, LARGE_BYTES, slicesOf } from "../base/large.ts";
 import { ABSENT, AttributeLocator, COMPRESSED, EXTERNAL, NULL, PLAIN } from "../heap/tuple.ts";
-import { corruptValue, inflateDatum, isCompressed, varlenaHeaderBytes } from "../heap/varlena.ts";
+import {
+  corruptValue,
+  inflateDatum,
+  isCompressed,
+  rawBytesOf,
+  varlenaHeaderBytes,
+} from "../heap/varlena.ts";
 import { Action, type EntryCursor } from "./entry.ts";
+import { byteaPieces, type Pieces, thenFree } from "./large_text.ts";
 import type { OldRowOptions } from "./pages/page_needs.ts";
 import type { Read } from "../values/typed/array_text.ts";
 
@@ -198,8 +207,10 @@ export class RowText extends TableText {
       if (locator.states[index] === PLAIN) {
         target.print(cursor.bytes, cursor.view, locator.starts[index], locator.ends[index], out);
       } else {
-        const value = this.#indirectValue(target);
+        const place = this.#placeOf(target);
+        const value = valueAt(place);
         target.print(value, viewOf(value), 0, value.length, out);
+        if (place.isCompressed) freeIfLarge(value);
       }
       if (this.transcode !== undefined && !target.isPlain) {
         rewriteInUtf8(this.transcode, out, start);
@@ -209,42 +220,101 @@ export class RowText extends TableText {
     }
   }
 
+  /** Whether a column that has a value has a large one, which is better printed by {@link pieces}. */
+  isLarge(target: TextColumn): boolean {
+    const { index } = target;
+    const { states, starts, ends } = this.#locator;
+    if (states[index] === PLAIN) return ends[index] - starts[index] >= LARGE_BYTES;
+    return sizeAt(this.#placeOf(target)) >= LARGE_BYTES;
+  }
+
+  /**
+   * The text of a column that has a value. It can be read for as long as the batch is valid. Any fault
+   * is thrown here, before the first piece.
+   */
+  pieces(target: TextColumn): Pieces {
+    const place = this.#placeOf(target);
+    const isConverted = this.isConverted && !target.isPlain;
+    const isText = !isConverted && (target.print === printText || target.print === printGiven);
+    if (!isText && target.print !== printBytea) {
+      // Few texts outgrow this, and so few are copied as they grow.
+      const out = new ByteWriter(Math.min(4 * sizeAt(place), MAX_WRITER_BYTES));
+      this.print(target, out);
+      return thenFree(slicesOf(out.written()), out.bytes);
+    }
+    const value = this.#checkedValueAt(place, target);
+    const pieces = isText ? slicesOf(value) : byteaPieces(value);
+    return place.isCompressed ? thenFree(pieces, value) : pieces;
+  }
+
   /** Shows `read` the stored bytes of a column that has a value, and returns its result. */
   read(target: TextColumn, read: Read): boolean {
     const { index } = target;
     const { states, starts, ends } = this.#locator;
     const cursor = this.#cursor;
     if (states[index] === PLAIN) return read(cursor.bytes, cursor.view, starts[index], ends[index]);
-    let value: Uint8Array;
-    try {
-      value = this.#indirectValue(target);
-    } catch (error) {
-      throw this.explain(error, target.column, cursor);
-    }
-    return read(value, viewOf(value), 0, value.length);
+    const place = this.#placeOf(target);
+    const value = this.#checkedValueAt(place, target);
+    const isRead = read(value, viewOf(value), 0, value.length);
+    if (place.isCompressed) freeIfLarge(value);
+    return isRead;
   }
 
-  /** The bytes of a value that is compressed, out of line or older than its column. */
-  #indirectValue({ index, column }: TextColumn): Uint8Array {
-    const { starts, ends, states } = this.#locator;
-    let { bytes } = this.#cursor;
-    let place = { start: starts[index], end: ends[index], isCompressed: true };
-    if (states[index] === EXTERNAL) place = this.#cursor.toastValue(index)!;
-    else if (states[index] === ABSENT) {
-      bytes = column.missingValue!;
-      const isVarlena = column.length === -1;
-      const start = isVarlena ? varlenaHeaderBytes(bytes[0]) : 0;
-      place = { start, end: bytes.length, isCompressed: isVarlena && isCompressed(bytes[0]) };
+  #checkedValueAt(place: Place, { column }: TextColumn): Uint8Array {
+    try {
+      return valueAt(place);
+    } catch (error) {
+      throw this.explain(error, column, this.#cursor);
     }
-    return place.isCompressed
-      ? inflateDatum(bytes, place.start, place.end)
-      : bytes.subarray(place.start, place.end);
   }
+
+  #placeOf({ index, column }: TextColumn): Place {
+    const { starts, ends, states } = this.#locator;
+    const { bytes } = this.#cursor;
+    const state = states[index];
+    if (state === EXTERNAL) {
+      const { start, end, isCompressed } = this.#cursor.toastValue(index)!;
+      return { bytes, start, end, isCompressed };
+    }
+    if (state !== ABSENT) {
+      return { bytes, start: starts[index], end: ends[index], isCompressed: state === COMPRESSED };
+    }
+    // The tuple is older than its column.
+    const missing = column.missingValue!;
+    const isVarlena = column.length === -1;
+    return {
+      bytes: missing,
+      start: isVarlena ? varlenaHeaderBytes(missing[0]) : 0,
+      end: missing.length,
+      isCompressed: isVarlena && isCompressed(missing[0]),
+    };
+  }
+}
+
+/** Where a value is stored, without its header. */
+interface Place {
+  readonly bytes: Uint8Array;
+  readonly start: number;
+  readonly end: number;
+  readonly isCompressed: boolean;
+}
+
+/** A compressed value is inflated into a new buffer, which belongs to the caller. */
+function valueAt({ bytes, start, end, isCompressed }: Place): Uint8Array {
+  return isCompressed ? inflateDatum(bytes, start, end) : bytes.subarray(start, end);
+}
+
+function sizeAt({ bytes, start, end, isCompressed }: Place): number {
+  return isCompressed ? rawBytesOf(bytes, start) : end - start;
 }
 
 function rewriteInUtf8(transcode: Transcoder, out: ByteWriter, start: number): void {
   scratch.length = 0;
+  // With room for the worst case, a large text is not copied as it grows.
+  const size = out.length - start;
+  if (size >= LARGE_BYTES) scratch.reserve(Math.min(3 * size, MAX_WRITER_BYTES));
   transcode(out.bytes, start, out.length, scratch);
   out.length = start;
   out.append(scratch.written());
+  scratch.clear();
 }

@@ -32,7 +32,9 @@ const scratch = new ByteWriter();
 export const textValue: ReadValue<string> = (text, column, lsn) => {
   scratch.length = 0;
   text.print(column, scratch);
-  return decodeUtf8(scratch.written(), lsn);
+  const value = decodeUtf8(scratch.written(), lsn);
+  scratch.clear();
+  return value;
 };
 
 /** The values of the cursor's new or old row, which may be streamed or loaded. */

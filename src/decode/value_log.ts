@@ -4,7 +4,7 @@
 import type { TableShape } from "../catalog/shape.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { corruptValue } from "../heap/varlena.ts";
-import { ChangeLog, type LogStore } from "./change_log.ts";
+import { ChangeLog, LogRange, type LogStore } from "./change_log.ts";
 import type { Chunk } from "./toast_chunks.ts";
 
 /**
@@ -14,6 +14,9 @@ import type { Chunk } from "./toast_chunks.ts";
  * OID of the table that it replaces, and ALTER TABLE by its own, so a value has both OIDs.
  */
 const Field = { relation: 0, replaced: 1, valueId: 2, position: 3, start: 4, count: 5 } as const;
+
+/** A value is copied in steps, so that a large one can spill meanwhile. */
+const COPY_BYTES = 32 * 1024;
 
 export class ValueLog {
   count = 0;
@@ -50,7 +53,10 @@ export class ValueLog {
   copy(from: ValueLog, index: number): void {
     const replaced = from.#field(index, Field.replaced);
     this.#begin(from.relationAt(index), replaced, from.idAt(index), from.lsnAt(index));
-    this.#append(from.bytesAt(index));
+    const { start, end } = from.lazyBytesAt(index);
+    for (let at = start; at < end; at += COPY_BYTES) {
+      this.#append(from.#log.read(at, Math.min(end, at + COPY_BYTES)));
+    }
   }
 
   /** Drops the values that were added since there were this many. */
@@ -73,8 +79,13 @@ export class ValueLog {
   }
 
   bytesAt(index: number): Uint8Array {
+    const { start, end } = this.lazyBytesAt(index);
+    return this.#log.read(start, end);
+  }
+
+  lazyBytesAt(index: number): LogRange {
     const end = index + 1 < this.count ? this.#field(index + 1, Field.start) : this.#log.size;
-    return this.#log.read(this.#field(index, Field.start), end);
+    return new LogRange(this.#log, this.#field(index, Field.start), end);
   }
 
   /** The newest value of that id that was written before `lsn`. Nothing may be added afterwards. */

@@ -3,6 +3,7 @@
 import { bytesOfName, nameOfBytes, qualifyName, quoteName, TypeOid } from "../catalog/sql_names.ts";
 import type { StoredBatch } from "../decode/change_batch.ts";
 import { Action, EntryCursor, IS_REWRITTEN, TruncateFlag } from "../decode/entry.ts";
+import type { Pieces } from "../decode/large_text.ts";
 import { Presence, type RowText, type TableText, type TextColumn } from "../decode/row_text.ts";
 import { usageError, type WarningHandler } from "../base/errors.ts";
 import { remember } from "../base/remember.ts";
@@ -10,7 +11,14 @@ import { ByteWriter } from "../base/byte_writer.ts";
 import { writeInteger } from "../values/digits.ts";
 import { formatLsn } from "../wal/lsn.ts";
 import { escaperFor, escapesFor } from "./deltaflood_escapes.ts";
-import { type Format, FormatStream, isTruncateWanted, Snippet, TableWarnings } from "./format.ts";
+import {
+  type Defer,
+  type Format,
+  FormatStream,
+  isTruncateWanted,
+  Snippet,
+  TableWarnings,
+} from "./format.ts";
 import { RowKernel } from "./kernel/row_kernel.ts";
 import type { Template } from "./kernel/template.ts";
 import { type FormatOptions, type OptionValues, readOptions } from "./options.ts";
@@ -94,6 +102,8 @@ export class Deltaflood implements Format {
   /** The pseudo-columns of the transaction being written. */
   readonly #stamp = new ByteWriter(64);
   readonly #kernel: RowKernel<RowPlan>;
+  /** That of the batch being written. */
+  #defer: Defer | undefined;
 
   /** @param takesAll Whether its batches have only chosen tables, which its options alone may not name. */
   constructor(
@@ -136,7 +146,8 @@ export class Deltaflood implements Format {
     };
   }
 
-  write(batch: StoredBatch, out: ByteWriter, drain?: () => void): void {
+  write(batch: StoredBatch, out: ByteWriter, drain?: () => void, defer?: Defer): void {
+    this.#defer = defer;
     const onlyLocal = this.#settings["only-local"];
     if (onlyLocal && batch.transaction.origin !== 0) return;
     if (batch.isFirst) this.#begin(batch);
@@ -216,6 +227,10 @@ export class Deltaflood implements Format {
       const presence = text.presence(column);
       if (presence === Presence.value) {
         label.writeTo(out);
+        if (this.#defer && text.isLarge(column)) {
+          this.#defer(this.#escaped(text.pieces(column)));
+          continue;
+        }
         const start = out.length;
         text.print(column, out);
         if (isBool) out.bytes[start] = out.bytes[start] === 0x74 ? 0x31 : 0x30;
@@ -227,6 +242,16 @@ export class Deltaflood implements Format {
       }
     }
     if (unchanged) this.#nameUnchanged(text, unchanged, out);
+  }
+
+  *#escaped(text: Pieces): Pieces {
+    const out = new ByteWriter();
+    for (const piece of text) {
+      out.length = 0;
+      out.append(piece);
+      this.#escape(out, 0);
+      yield out.written();
+    }
   }
 
   /** Lists the long values that an update left unchanged. Left out silently, they would look like NULL. */

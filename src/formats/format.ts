@@ -2,20 +2,28 @@
 
 import { type ChangeBatch, type StoredBatch, storedBatchOf } from "../decode/change_batch.ts";
 import { TruncateFlag } from "../decode/entry.ts";
+import type { Pieces } from "../decode/large_text.ts";
 import type { TableText } from "../decode/row_text.ts";
 import type { WarningHandler } from "../base/errors.ts";
 import { ByteWriter } from "../base/byte_writer.ts";
 import type { Print } from "../values/payload.ts";
 import { viewOf } from "../base/bytes.ts";
+import { freeIfLarge } from "../base/large.ts";
 import { formatReaders, type Selection } from "../decode/table_choice.ts";
 
 /** Writes committed changes as text. It does no I/O. */
 export interface Format {
   /** The changes that its options ask for. */
   readonly selection: Selection;
-  /** Appends a batch's text. Whenever `out` has {@link DRAIN_BYTES}, it calls `drain`, which may empty it. */
-  write(batch: StoredBatch, out: ByteWriter, drain?: () => void): void;
+  /**
+   * Appends a batch's text. Whenever `out` has {@link DRAIN_BYTES}, it calls `drain`, which may empty it.
+   * The text of a large value goes to `defer` instead, if that is given.
+   */
+  write(batch: StoredBatch, out: ByteWriter, drain?: () => void, defer?: Defer): void;
 }
+
+/** Takes text that belongs after all that has been written so far. It lasts as long as its batch. */
+export type Defer = (pieces: Pieces) => void;
 
 /** Whether a truncate with these flags means anything to a format's consumer. */
 export function isTruncateWanted({ followsDdl, schemaOption }: Selection, flags: number): boolean {
@@ -92,6 +100,7 @@ export function rewriteTail(
   copy.set(out.bytes.subarray(start, out.length));
   out.length = start;
   convert(copy, copy === spare ? spareView : viewOf(copy), 0, length, out);
+  freeIfLarge(copy);
 }
 
 const spare = new Uint8Array(64 * 1024);
@@ -106,6 +115,7 @@ export class FormatStream extends TransformStream<ChangeBatch, Uint8Array> {
         out.length = 0;
         format.write(storedBatchOf(batch), out);
         if (out.length > 0) controller.enqueue(out.written().slice());
+        out.clear();
       },
     });
     formatReaders.set(this.writable, { selection: format.selection, onWarning });

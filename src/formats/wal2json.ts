@@ -5,17 +5,25 @@ import { Action, EntryCursor, IS_REWRITTEN } from "../decode/entry.ts";
 import type { RowText, TableText } from "../decode/row_text.ts";
 import type { WarningHandler } from "../base/errors.ts";
 import { ByteWriter } from "../base/byte_writer.ts";
+import { LARGE_BYTES, slicesOf } from "../base/large.ts";
 import { printTimestamptz } from "../values/datetime.ts";
 import { writeInteger } from "../values/digits.ts";
 import { JSON_ESCAPES } from "../values/quoting.ts";
 import { formatLsn } from "../wal/lsn.ts";
-import { type Format, FormatStream, isTruncateWanted, Snippet, TableWarnings } from "./format.ts";
+import {
+  type Defer,
+  type Format,
+  FormatStream,
+  isTruncateWanted,
+  Snippet,
+  TableWarnings,
+} from "./format.ts";
 import { RowKernel } from "./kernel/row_kernel.ts";
 import type { Template } from "./kernel/template.ts";
 import type { FormatOptions } from "./options.ts";
 import type { Selection } from "../decode/table_choice.ts";
 import { TablePlans } from "./table_plans.ts";
-import { JsonRows, type KnownMembers, writeJsonString } from "./wal2json_rows.ts";
+import { deferJsonString, JsonRows, type KnownMembers, writeJsonString } from "./wal2json_rows.ts";
 import { Wal2jsonOptions } from "./wal2json_options.ts";
 
 const snippet = (text: string): Snippet => Snippet.of((out) => out.ascii(text));
@@ -53,6 +61,8 @@ export class Wal2json implements Format {
   /** The members that every object of the current transaction has. */
   readonly #stamp = new ByteWriter(128);
   readonly #time = new DataView(new ArrayBuffer(8));
+  /** That of the batch being written. */
+  #defer: Defer | undefined;
 
   /** @param takesAll Whether its batches have only chosen tables, which its options alone may not name. */
   constructor(
@@ -65,7 +75,8 @@ export class Wal2json implements Format {
     this.selection = this.#options.selection;
   }
 
-  write(batch: StoredBatch, out: ByteWriter, drain?: () => void): void {
+  write(batch: StoredBatch, out: ByteWriter, drain?: () => void, defer?: Defer): void {
+    this.#defer = defer;
     const { transaction } = batch;
     const { actions, origins, settings } = this.#options;
     if (origins.has(transaction.origin)) return;
@@ -118,11 +129,11 @@ export class Wal2json implements Format {
     names.writeTo(out);
     if (rows && action !== Action.delete) {
       COLUMNS.writeTo(out);
-      rows.writeColumns(cursor, out);
+      rows.writeColumns(cursor, out, this.#defer);
     }
     if (rows && action !== Action.insert) {
       IDENTITY.writeTo(out);
-      rows.writeIdentity(cursor, out);
+      rows.writeIdentity(cursor, out, this.#defer);
     }
     rows?.primaryKey.writeTo(out);
     CLOSING.writeTo(out);
@@ -158,7 +169,10 @@ export class Wal2json implements Format {
     out.ascii(`,"transactional":${kind === "rows"},"prefix":`);
     writeJsonString(prefix, out);
     out.ascii(',"content":');
-    writeJsonString(texts.messageContent(bytes.subarray(oldStart, oldEnd), encoding), out);
+    const content = texts.messageContent(bytes.subarray(oldStart, oldEnd), encoding);
+    if (this.#defer && content.length >= LARGE_BYTES) {
+      deferJsonString(slicesOf(content), out, this.#defer);
+    } else writeJsonString(content, out);
     CLOSING.writeTo(out);
   }
 

@@ -2,12 +2,13 @@
 
 import { TypeOid } from "../catalog/sql_names.ts";
 import type { EntryCursor } from "../decode/entry.ts";
+import { HEX_PREFIX_BYTES, type Pieces } from "../decode/large_text.ts";
 import { Presence, type RowText, type TextColumn } from "../decode/row_text.ts";
 import { remember } from "../base/remember.ts";
-import type { ByteWriter } from "../base/byte_writer.ts";
+import { ByteWriter } from "../base/byte_writer.ts";
 import { needsJsonEscape, printJsonString } from "../values/quoting.ts";
 import { viewOf } from "../base/bytes.ts";
-import { rewriteTail, Snippet } from "./format.ts";
+import { type Defer, rewriteTail, Snippet } from "./format.ts";
 import type { Template } from "./kernel/template.ts";
 import type { Wal2jsonValues } from "./wal2json_options.ts";
 
@@ -40,6 +41,22 @@ export type KnownMembers = WeakMap<RowText["columns"], readonly Member[][]>;
 
 export function writeJsonString(bytes: Uint8Array, out: ByteWriter): void {
   printJsonString(bytes, viewOf(bytes), 0, bytes.length, out);
+}
+
+/** Writes the quotes of a large string, and defers what lies between them. */
+export function deferJsonString(text: Pieces, out: ByteWriter, defer: Defer, skipped = 0): void {
+  function* escaped(): Pieces {
+    const quoted = new ByteWriter();
+    for (const piece of text) {
+      quoted.length = 0;
+      writeJsonString(piece.subarray(skipped), quoted);
+      skipped = 0;
+      yield quoted.written().subarray(1, -1);
+    }
+  }
+  out.byte(QUOTE);
+  defer(escaped());
+  out.byte(QUOTE);
 }
 
 export class JsonRows {
@@ -80,15 +97,15 @@ export class JsonRows {
     });
   }
 
-  writeColumns(cursor: EntryCursor, out: ByteWriter): void {
+  writeColumns(cursor: EntryCursor, out: ByteWriter, defer?: Defer): void {
     this.#text.open(cursor, false);
-    this.#write(this.#columns, out);
+    this.#write(this.#columns, out, defer);
   }
 
   /** Call it after `writeColumns`: if an update keeps its key, the key is read from the new row. */
-  writeIdentity(cursor: EntryCursor, out: ByteWriter): void {
+  writeIdentity(cursor: EntryCursor, out: ByteWriter, defer?: Defer): void {
     if (cursor.hasOld) this.#text.open(cursor, true);
-    this.#write(this.#identity, out);
+    this.#write(this.#identity, out, defer);
   }
 
   /** As {@link writeColumns}, for the kernel. */
@@ -103,7 +120,7 @@ export class JsonRows {
     describeMembers(this.#identity, template);
   }
 
-  #write(members: readonly Member[], out: ByteWriter): void {
+  #write(members: readonly Member[], out: ByteWriter, defer?: Defer): void {
     const text = this.#text;
     const start = out.length;
     for (let index = 0; index < members.length; index++) {
@@ -114,7 +131,10 @@ export class JsonRows {
       if (out.length > start) out.byte(COMMA);
       member.opening.writeTo(out);
       if (presence === Presence.null) NULL.writeTo(out);
-      else this.#value(member, out);
+      else if (defer && text.isLarge(member.column)) {
+        const skipped = member.kind === Kind.bytes ? HEX_PREFIX_BYTES : 0;
+        deferJsonString(text.pieces(member.column), out, defer, skipped);
+      } else this.#value(member, out);
       member.closing.writeTo(out);
     }
     LIST_END.writeTo(out);

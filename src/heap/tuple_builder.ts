@@ -2,6 +2,7 @@
 
 import { ByteWriter } from "../base/byte_writer.ts";
 import { align8 } from "../base/bytes.ts";
+import { copyParts, type Part } from "../base/large.ts";
 import { HEAP_HEADER_BYTES } from "../wal/records/heap.ts";
 import { TUPLE_HEADER_BYTES } from "./page.ts";
 import {
@@ -14,19 +15,17 @@ import {
 } from "./tuple.ts";
 import { varlenaHeaderBytes } from "./varlena.ts";
 
-/** One huge row must not keep its buffer for good. */
-const MAX_KEPT_BYTES = 1024 * 1024;
 const T_INFOMASK = 2;
 
 /** Attributes must be added in order. Those that are not added are NULL. */
 export class TupleBuilder {
-  #out = new ByteWriter();
+  readonly #out = new ByteWriter();
   #layout: readonly AttributeLayout[] = [];
   #dataStart = 0;
 
   /** Starts a tuple. The last one is no longer valid. */
   begin(layout: readonly AttributeLayout[]): void {
-    if (this.#out.bytes.length > MAX_KEPT_BYTES) this.#out = new ByteWriter();
+    this.clear();
     const headerBytes = align8(TUPLE_HEADER_BYTES + (layout.length + 7 >> 3));
     const { bytes, view } = this.#out;
     this.#layout = layout;
@@ -46,14 +45,14 @@ export class TupleBuilder {
   }
 
   /** Adds a varlena, given what follows its header. */
-  addVarlena(index: number, parts: readonly Uint8Array[], isCompressed: boolean): void {
+  addVarlena(index: number, parts: readonly Part[], isCompressed: boolean): void {
     const out = this.#out;
     const size = parts.reduce((sum, part) => sum + part.length, 4);
     this.#open(index, true);
     out.reserve(size);
     out.view.setUint32(out.length, size << 2 | (isCompressed ? 2 : 0), true);
-    out.length += 4;
-    for (const part of parts) out.append(part);
+    copyParts(parts, out.bytes, out.length + 4);
+    out.length += size;
   }
 
   finish(into: TupleSpan): void {
@@ -61,6 +60,11 @@ export class TupleBuilder {
     into.view = this.#out.view;
     into.start = 0;
     into.end = this.#out.length;
+  }
+
+  /** Lets go of the last tuple, which may be large. */
+  clear(): void {
+    this.#out.clear();
   }
 
   #open(index: number, isAligned: boolean): void {

@@ -97,6 +97,11 @@ export function readToastPointer(bytes: Uint8Array, start: number): ToastPointer
   };
 }
 
+/** The size that a compressed value claims to have once inflated. `start` is as for {@link inflateDatum}. */
+export function rawBytesOf(bytes: Uint8Array, start: number): number {
+  return uint32(bytes, start) & SIZE_MASK;
+}
+
 /**
  * Decompresses a value into a new array. `start` is at the word that holds the raw size and the
  * method: just after the header of an inline value, or the first byte of joined TOAST chunks.
@@ -105,7 +110,7 @@ export function inflateDatum(bytes: Uint8Array, start: number, end: number): Uin
   const storedBytes = end - start - 4;
   if (storedBytes < 0) throw corruptValue("a compression header", `${end - start} bytes`);
   const word = uint32(bytes, start);
-  const rawBytes = word & SIZE_MASK;
+  const rawBytes = rawBytesOf(bytes, start);
   const method = METHODS[word >>> 30];
   if (!method) throw corruptValue("compression by pglz or lz4", `method ${word >>> 30}`);
   const most = Math.min(MAX_RAW_BYTES, storedBytes * method.expansion);

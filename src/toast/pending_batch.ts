@@ -5,6 +5,7 @@ import { Entry, valuesBytes, writeValues } from "../decode/entry.ts";
 import { WalsieveError } from "../base/errors.ts";
 import type { ByteWriter } from "../base/byte_writer.ts";
 import { viewOf } from "../base/bytes.ts";
+import { freeIfLarge } from "../base/large.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { ToastPointer } from "../heap/varlena.ts";
 import type { ValueReader } from "./value_reader.ts";
@@ -28,7 +29,7 @@ export interface Addition {
 const RAW_SIZE_MASK = 0x3fffffff;
 
 export class PendingBatch {
-  /** @param batch A copy, which outlasts the decoder's next step. */
+  /** @param batch It must stay valid until it has been completed and passed on. */
   constructor(
     readonly batch: StoredBatch,
     readonly additions: readonly Addition[],
@@ -73,7 +74,10 @@ export class PendingBatch {
       out.reserve(size);
       writeValues(added, out.bytes, out.view, out.length);
       out.length += size;
-      for (const { slab } of values) slab?.release();
+      for (const { slab, isOwned, bytes } of values) {
+        slab?.release();
+        if (isOwned) freeIfLarge(bytes);
+      }
     }
     out.append(bytes.subarray(copied, length));
     return batch.with({ bytes: out.bytes, view: out.view, length: out.length });

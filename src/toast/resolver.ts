@@ -12,6 +12,7 @@ import type { ValueLog } from "../decode/value_log.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import { ByteWriter } from "../base/byte_writer.ts";
 import { viewOf } from "../base/bytes.ts";
+import { LARGE_BYTES } from "../base/large.ts";
 import { type Lsn, maxLsn } from "../wal/lsn.ts";
 import { COMPRESSED, EXTERNAL, HAS_EXTERNAL, PLAIN } from "../heap/tuple.ts";
 import { readToastPointer, type ToastPointer } from "../heap/varlena.ts";
@@ -57,8 +58,8 @@ export interface Outlet {
 
 /** With its last row, a pending batch should still fit the 256 kB that the printing kernel takes. */
 const PENDING_BYTES = 128 * 1024;
-/** One row may be larger than this, and then goes alone. */
-const MAX_BYTES_IN_FLIGHT = 8 * 1024 * 1024;
+/** A larger row goes alone, and before the decoder's next step. So it needs no copy. */
+const MAX_BYTES_IN_FLIGHT = LARGE_BYTES;
 /** As a limit for `#emit`, this empties the queue even of batches with no bytes. */
 const EVERYTHING = -1;
 
@@ -67,7 +68,7 @@ export class Resolver {
   readonly #options: ResolverOptions;
   readonly #cursor = new EntryCursor();
   readonly #queue: { pending: PendingBatch; renderLsn: Lsn | undefined }[] = [];
-  #out = new ByteWriter();
+  readonly #out = new ByteWriter();
   /** The last commit that has changed a catalog, and so perhaps made a type. */
   #ddlLsn: Lsn = 0n;
 
@@ -143,8 +144,7 @@ export class Resolver {
       if (renderLsn !== undefined) await renderer!.prepare(whole, renderLsn);
       await outlet.write(whole);
       counts.bytes_in_flight -= pending.byteLength;
-      // One huge row must not keep its buffer for good.
-      if (this.#out.bytes.length > MAX_BYTES_IN_FLIGHT) this.#out = new ByteWriter();
+      this.#out.clear();
     }
   }
 
@@ -170,7 +170,7 @@ export class Resolver {
           values,
         });
       }
-      const bytes = block.bytes.slice(from, cursor.nextStart);
+      const bytes = lastingBytes(block.bytes, from, cursor.nextStart);
       const isEnd = cursor.nextStart >= block.length;
       const part = { bytes, view: viewOf(bytes), length: bytes.length };
       const copy = new StoredBatch(batch, isFirst, isEnd && batch.isLast, part);
@@ -197,7 +197,7 @@ export class Resolver {
       const isInOld = cursor.hasOld && (states[column] === PLAIN || states[column] === COMPRESSED);
       if (isInOld) this.#options.counts.old_row_hits++;
       const held: Held = isInOld
-        ? { bytes: bytes.slice(starts[column], ends[column]) }
+        ? { bytes: lastingBytes(bytes, starts[column], ends[column]) }
         : this.#lookUp(pointer, own);
       held.slab?.hold();
       return {
@@ -207,6 +207,7 @@ export class Resolver {
         bytes: held.bytes,
         arrival: held.arrival,
         slab: held.slab,
+        isOwned: held.isOwned,
       };
     });
   }
@@ -217,7 +218,7 @@ export class Resolver {
     const bytes = own?.find(relationId, valueId, this.#cursor.lsn);
     if (bytes) {
       counts.own_hits++;
-      return { bytes };
+      return { bytes, isOwned: true };
     }
     const recent = window.find(relationId, valueId);
     if (recent) {
@@ -225,9 +226,15 @@ export class Resolver {
       return recent;
     }
     const held = reader.read(pointer, window.floorLsn, this.#cursor.lsn);
+    if (held.bytes.length >= LARGE_BYTES) return { ...held, isOwned: true };
     window.keep(relationId, valueId, held);
     return held;
   }
+}
+
+/** Part of a batch, which stays valid until its pending batch has been passed on. */
+function lastingBytes(bytes: Uint8Array, start: number, end: number): Uint8Array {
+  return end - start > MAX_BYTES_IN_FLIGHT ? bytes.subarray(start, end) : bytes.slice(start, end);
 }
 
 /** Only an update can have left an out-of-line value unchanged. */

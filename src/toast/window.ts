@@ -13,6 +13,8 @@ export interface Held {
   readonly arrival?: Arrival;
   /** The shared buffer that the bytes lie in, if they do. */
   readonly slab?: Slab;
+  /** Whether nothing else has the bytes' buffer, so that it can be freed after use. */
+  readonly isOwned?: boolean;
 }
 
 export interface Arrival {

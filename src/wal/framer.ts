@@ -5,6 +5,7 @@ import { WalsieveError } from "../base/errors.ts";
 import { BATCH_BYTES, type WalBatch } from "./batch.ts";
 import { badCrc, findBadCrc } from "./batch_crc.ts";
 import { align8, concat, viewOf } from "../base/bytes.ts";
+import { freeIfLarge } from "../base/large.ts";
 import type { Kernel } from "./kernel/kernel.ts";
 import { formatLsn, type Lsn } from "./lsn.ts";
 import {
@@ -39,6 +40,9 @@ export interface BadRecord {
 /** A bit for each type of control record. They belong to the XLOG resource manager. */
 const CONTROL_TYPES = [XlogOp.switch, XlogOp.checkpointShutdown, XlogOp.endOfRecovery]
   .reduce((bits: number, op) => bits | 1 << (op >> 4), 0);
+
+/** By how many times the buffer may grow at once, if that makes room for a whole record. */
+const LAST_STEP = 16;
 
 export class Framer {
   readonly #kernel: Kernel;
@@ -142,12 +146,9 @@ export class Framer {
     if (this.#next === this.#filled) this.#headersBeforeNext = this.#headersFilled;
   }
 
-  /** Adds part of a page. Memory grows with the bytes that arrive, never with a claimed length. */
+  /** Adds part of a page. */
   add(bytes: Uint8Array): void {
-    if (this.#filled + bytes.length > this.#data.length) {
-      const most = MAX_RECORD_BYTES + 1 + this.#kernel.data.length;
-      this.#moveTo(new Uint8Array(Math.min(this.#data.length * 2, most)));
-    }
+    if (this.#filled + bytes.length > this.#data.length) this.#grow();
     this.#data.set(bytes, this.#filled);
     this.#filled += bytes.length;
   }
@@ -287,8 +288,19 @@ export class Framer {
     this.#headersFilled += headers.length;
   }
 
+  /**
+   * Memory grows with the bytes that arrive, and not with a claimed length alone. The last step is a
+   * long one, since the old buffer and its copy are both held for a moment.
+   */
+  #grow(): void {
+    const held = this.#data.length;
+    const whole = this.#filled + Math.max(0, this.missingBytes) + this.#kernel.data.length;
+    this.#moveTo(new Uint8Array(whole <= LAST_STEP * held ? whole : 2 * held));
+  }
+
   #moveTo(buffer: Uint8Array): void {
     buffer.set(this.#data.subarray(0, this.#filled));
+    if (this.#data !== this.#kernel.data) freeIfLarge(this.#data);
     this.#data = buffer;
     this.#view = viewOf(this.#data);
   }

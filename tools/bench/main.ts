@@ -6,6 +6,7 @@ import { benchChanges, benchFormats, benchPages, benchReplica, benchSpill } from
 import { benchClickHouse, benchVisibility } from "./clickhouse.ts";
 import { benchCompressed } from "./compressed.ts";
 import { benchFilter, benchMemory, benchVariety } from "./filter.ts";
+import { benchLargeValues } from "./large_values.ts";
 import { benchLatency } from "./latency.ts";
 import { benchCatchUp, benchShadowLag, benchSoak } from "./live.ts";
 import { benchMirror } from "./mirror.ts";
@@ -19,6 +20,7 @@ const GROUPS: Readonly<Record<string, (bench: Bench) => Promise<void>>> = {
   variety: benchVariety,
   compressed: benchCompressed,
   memory: benchMemory,
+  "large-values": benchLargeValues,
   scale: benchScale,
   mirror: benchMirror,
   changes: benchChanges,

@@ -31,8 +31,7 @@ export async function compare(
   rounds: number,
   cases: readonly Case[],
 ): Promise<void> {
-  // Deno cannot ask for a child's resource usage, so GNU time does.
-  const time = onPath("time") ? "time" : `${await condaInstall("time", ["time"])}/time`;
+  const time = await findTime();
   const samples = cases.map((): Sample[] => []);
   for (let round = 0; round <= rounds; round++) {
     for (const [index, each] of cases.entries()) {
@@ -48,6 +47,16 @@ export async function compare(
     cases[index].name,
   ]);
   console.log(`${title}\n${formatTable([["Seconds", "CPU", "Ratio", "Peak", "Case"], ...rows])}`);
+}
+
+/** Runs a command once, and returns the highest peak of resident memory among its processes. */
+export async function peakBytesOf(command: readonly string[]): Promise<number> {
+  return (await measure(await findTime(), { name: command[0], command })).peakBytes;
+}
+
+/** Deno cannot ask for a child's resource usage, so GNU time does. */
+async function findTime(): Promise<string> {
+  return onPath("time") ? "time" : `${await condaInstall("time", ["time"])}/time`;
 }
 
 async function measure(time: string, { command, prepare, timesItself }: Case): Promise<Sample> {

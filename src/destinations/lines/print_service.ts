@@ -7,6 +7,8 @@ import { Texts } from "../../decode/change_batch.ts";
 import { Unpacker } from "./packing.ts";
 import type { TextOptions } from "../../decode/row_text.ts";
 import { WalsieveError, type Warning } from "../../base/errors.ts";
+import { viewOf } from "../../base/bytes.ts";
+import { freeIfLarge } from "../../base/large.ts";
 import { BufferedOutput, type OutputCounts } from "./buffered_output.ts";
 import { type FormatName, makeFormat } from "../../formats/formats.ts";
 import type { FormatOptions } from "../../formats/options.ts";
@@ -29,6 +31,8 @@ export interface PrintRequest {
   readonly shapes: readonly TableShape[];
   /** Undefined only before the first batch. */
   readonly database: Database | undefined;
+  /** The entries of the only batch in the buffer, if they are large. They now belong to this thread. */
+  readonly largeEntries?: Uint8Array;
   /** With either, all text is written out before the reply. */
   readonly ending?: "flush" | "close";
 }
@@ -69,15 +73,18 @@ export function printService(setUp: PrintSetUp): (request: PrintRequest) => Prin
     }
   };
   attempt(() => file = setUp.file && openAgain(setUp.file));
-  return ({ buffer, length, shapes, database, ending }) => {
+  return ({ buffer, length, shapes, database, largeEntries: large, ending }) => {
     if (!failure) {
       attempt(() => {
         for (const batch of unpacker.unpack(new Uint8Array(buffer, 0, length), shapes, database!)) {
-          output.add(batch);
+          const block = large && { bytes: large, view: viewOf(large), length: large.length };
+          // Writes block on this thread, so there is nothing to wait for between the steps.
+          Array.from(output.add(block ? batch.with(block) : batch) ?? []);
         }
       });
       if (ending || failure) attempt(() => output.flush());
     }
+    if (large) freeIfLarge(large);
     if (ending === "close") file?.close();
     return { counts: output.counts, warnings: warnings.splice(0), failure };
   };

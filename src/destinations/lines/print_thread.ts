@@ -3,10 +3,12 @@
 import type { TableShape } from "../../catalog/shape.ts";
 import type { Database } from "../../classify/classified_batch.ts";
 import type { StoredBatch } from "../../decode/change_batch.ts";
+import { Block } from "../../decode/change_log.ts";
 import { packedBytes, Packer } from "./packing.ts";
 import { WalsieveError, type WarningHandler } from "../../base/errors.ts";
 import type { OutputCounts } from "./buffered_output.ts";
 import { viewOf } from "../../base/bytes.ts";
+import { LARGE_BYTES } from "../../base/large.ts";
 import type { PrintReply, PrintRequest, PrintSetUp } from "./print_service.ts";
 import { OutputClosed, threadOutput } from "../../stdio/stdio.ts";
 
@@ -45,6 +47,7 @@ export class PrintThread {
 
   /** If it returns a promise, the batch must stay valid, and no other be added, until that settles. */
   add(batch: StoredBatch): Promise<void> | undefined {
+    if (batch.block.length >= LARGE_BYTES) return this.#addLarge(batch);
     const size = packedBytes(batch);
     const isOfOtherDatabase = this.#length > 0 && batch.database !== this.#database;
     if (isOfOtherDatabase || this.#length + size > this.#bytes.length) {
@@ -74,7 +77,24 @@ export class PrintThread {
     }
   }
 
-  /** A huge row gets a buffer of its own, once the buffers before it are printed. */
+  /**
+   * Sends the batch alone, with its entries beside the buffer. Shared memory cannot be freed by hand, so
+   * they are moved to the other thread. The decoder has no more need of a block that it has handed out.
+   */
+  async #addLarge(batch: StoredBatch): Promise<void> {
+    const { block } = batch;
+    await this.#startBuffer(0);
+    await this.add(batch.with(new Block(0)));
+    const { bytes, length } = block;
+    this.#send(
+      undefined,
+      block instanceof Block ? bytes.subarray(0, length) : bytes.slice(0, length),
+    );
+    await this.#waitForAllBut(0);
+    this.#useBuffer(this.#buffers[this.#sent % BUFFER_COUNT]);
+  }
+
+  /** A long row gets a buffer of its own, once the buffers before it are printed. */
   async #startBuffer(size: number): Promise<void> {
     this.#send();
     await this.#waitForAllBut(size > BUFFER_BYTES ? 0 : BUFFER_COUNT - 1);
@@ -90,15 +110,16 @@ export class PrintThread {
     this.#view = viewOf(bytes);
   }
 
-  #send(ending?: PrintRequest["ending"]): void {
+  #send(ending?: PrintRequest["ending"], largeEntries?: Uint8Array): void {
     const request: PrintRequest = {
       buffer: this.#bytes.buffer,
       length: this.#length,
       shapes: this.#shapes,
       database: this.#database,
+      largeEntries,
       ending,
     };
-    this.#worker.postMessage(request);
+    this.#worker.postMessage(request, largeEntries ? [largeEntries.buffer as ArrayBuffer] : []);
     this.#sent++;
     this.#length = 0;
     this.#shapes = [];

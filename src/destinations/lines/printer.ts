@@ -58,7 +58,8 @@ export class Printer {
   add(batch: StoredBatch): Promise<void> | undefined {
     if (this.#thread) return this.#thread.add(batch);
     this.#commitLsn = batch.kind === "loaded" ? undefined : batch.transaction.commitLsn;
-    this.#local.add(batch);
+    const steps = this.#local.add(batch);
+    if (steps) return this.#takeSteps(steps);
     if (this.onLines && batch.isLast) this.#local.flush();
     return this.#options.pipe.room;
   }
@@ -109,6 +110,11 @@ export class Printer {
     this.#threadCounts = await thread.close();
     Object.assign(this.#local.counts, this.counts);
     this.#threadCounts = { transactions: 0, bytes: 0 };
+  }
+
+  /** Writes large values no faster than the pipe's reader takes them. */
+  async #takeSteps(steps: Iterable<void>): Promise<void> {
+    for (const _ of steps) await this.#options.pipe.room;
   }
 
   #dropSpare(): void {
