@@ -153,7 +153,7 @@ class SettingsReader {
         ? pathFrom(this.#file, given)
         : isSource
         ? conninfoFrom(this.#file, given)
-        : given;
+        : option.argChoices?.find((choice) => choice === given.toLowerCase()) ?? given;
       return option.parseArg ? option.parseArg(text, earlier) : text;
     } catch (error) {
       if (error instanceof WalsieveError) this.#refuse(node, error.message, error.remedy);

@@ -41,6 +41,7 @@ const CAUSES:
       "Found a no-break space or another invisible character",
       "Type that part of the line again",
     ],
+    [/^\s*$/, /^```/, "Found the fence of a Markdown code block", "Remove the lines of ```"],
     [/(?:)/, /^[\u2010-\u2015\u2212]/, "Expected a hyphen, found a dash", "Type - in its place"],
     [
       /\r$/,
@@ -101,6 +102,8 @@ export function readToml(file: string): Table {
   try {
     return new TreeBuilder(file).build(parseTOML(text, { tomlVersion: "1.1" }));
   } catch (error) {
+    // The parser itself can run out of stack, and then names no line.
+    if (error instanceof RangeError) throw tooDeep(file, undefined);
     throw error instanceof ParseError ? syntaxMistake(file, text, error) : error;
   }
 }
@@ -193,9 +196,12 @@ class TreeBuilder {
   }
 
   #requireDepth(depth: number, line: number): void {
-    if (depth <= MAX_DEPTH) return;
-    throw mistake(this.file, line, `Values nest more than ${MAX_DEPTH} deep`, SYNTAX);
+    if (depth > MAX_DEPTH) throw tooDeep(this.file, line);
   }
+}
+
+function tooDeep(file: string, line: number | undefined): WalsieveError {
+  return mistake(file, line, `Values nest more than ${MAX_DEPTH} deep`, SYNTAX);
 }
 
 function keysOf({ keys }: AST.TOMLKey): string[] {
