@@ -15,6 +15,7 @@ const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {
   undo: async () => (await import("./undo.ts")).undoCommand(),
   snapshot: async () => (await import("./snapshot.ts")).snapshotCommand(),
   stream: async () => (await import("./stream.ts")).streamCommand(),
+  check: async () => (await import("./check.ts")).checkCommand(),
   shadow: async () => (await import("./shadow.ts")).shadowCommand(),
   status: async () => (await import("./status.ts")).statusCommand(),
   drop: async () => (await import("./drop.ts")).dropCommand(),

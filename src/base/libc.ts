@@ -1,5 +1,6 @@
 // The calls of Linux's C library that Deno lacks: writes that report their exact count, asking how much a
-// reader has taken, and how much room a volume has. No other file calls C.
+// reader has taken, how much room a volume has, and whether a file may be written.
+// No other file calls C.
 
 const WRITE = { parameters: ["i32", "buffer", "u32"], result: "i32" } as const;
 const POLL = { parameters: ["buffer", "u32", "i32"], result: "i32" } as const;
@@ -10,6 +11,7 @@ const CALLS = {
   send: { parameters: ["i32", "buffer", "u32", "i32"], result: "i32" },
   poll: POLL,
   ioctl: { parameters: ["i32", "u32", "buffer"], result: "i32" },
+  access: { parameters: ["buffer", "i32"], result: "i32" },
   statvfs: { parameters: ["buffer", "buffer"], result: "i32" },
   strerror: { parameters: ["i32"], result: "pointer" },
   errnoLocation: { name: "__errno_location", parameters: [], result: "pointer" },

@@ -48,7 +48,7 @@ export function requireOneSource(
   if (flag) throw usageError(`${flag} needs a server`, `Pass --source, or leave out ${flag}`);
 }
 
-function upstreamFor(options: FollowingOptions, log: Log): Upstream {
+export function upstreamFor(options: Omit<FollowingOptions, "log" | "signal">, log: Log): Upstream {
   const { conninfo, archive, stateDir, endLsn } = options;
   requireOneSource(options);
   if (conninfo === undefined) return new ArchiveUpstream({ ...options, archive: archive!, log });

@@ -54,6 +54,15 @@ export class ChoiceCheck {
     this.#report(this.#problemsIn(catalog));
   }
 
+  /** Every error that {@link reportAll} could throw, and every warning. */
+  listAll(catalog: Mirror): { errors: WalsieveError[]; warnings: Problem[] } {
+    const problems = this.#problemsIn(catalog);
+    return {
+      errors: problems.filter((problem) => this.#isError(problem)).map(errorOf),
+      warnings: problems.filter((problem) => !this.#isError(problem)),
+    };
+  }
+
   /** Checks the catalog before any WAL is read. Unknown names pass, since the WAL may create them. */
   reportAtStart(catalog: Mirror): void {
     const { named, tableLists } = this.#choice;
@@ -128,15 +137,17 @@ export class ChoiceCheck {
 
   #report(problems: readonly Problem[]): void {
     const fault = problems.find((problem) => this.#isError(problem));
-    if (fault) {
-      const remedy = `${fault.remedy}. To go on all the same, as for a table that is yet to be ` +
-        "made, pass -o strict-names=off";
-      throw new WalsieveError(fault.code, fault.message, remedy);
-    }
+    if (fault) throw errorOf(fault);
     for (const { code, message } of problems) this.#onWarning?.({ code, message });
   }
 
   #isError({ entry }: Problem): boolean {
     return !!this.#choice.hasStrictNames && entry !== undefined && !this.#accepted.includes(entry);
   }
+}
+
+function errorOf({ code, message, remedy }: Problem): WalsieveError {
+  const otherwise =
+    "To go on all the same, as for a table that is yet to be made, pass -o strict-names=off";
+  return new WalsieveError(code, message, `${remedy}. ${otherwise}`);
 }

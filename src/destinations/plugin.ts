@@ -9,6 +9,7 @@ import type { FormatOptions } from "../formats/options.ts";
 import type { ChangeStage, FileOptions, ToastSource } from "../run/change_stage.ts";
 import type { Cursor, Progress, RestartPoint } from "../run/cursor.ts";
 import type { Destination, Selection } from "../run/destination.ts";
+import type { Inspection, TableMapping } from "../run/inspection.ts";
 import type { ServerChecks } from "../run/job.ts";
 import type { Monitor } from "../run/monitor.ts";
 import type { Run } from "../run/stage.ts";
@@ -76,6 +77,8 @@ export interface Output {
   preflight?(): Promise<void>;
   /** Refuses tables that it cannot take, while a first run can still be undone. */
   checkCatalog?(mirror: Mirror): void;
+  /** For `walsieve check`: notes every problem, and says what becomes of each table. It changes nothing. */
+  inspect?(inspection: Inspection): Promise<TableMapping[]>;
   /** Chooses the restart point to read from. The default is the newest. */
   startPoint?(progress: Progress): RestartPoint;
   /** Makes the run's {@link Destination}, and passes it to `changes.attach`. */
@@ -114,8 +117,10 @@ export interface ToastStore {
   readonly name: string;
   /** Whether it keeps values only for the commits after the cursor, so that no run can go back. */
   readonly forgetsAtCursor?: boolean;
-  /** What the preflight should try on the server. */
-  serverChecks(state: StateFolder): ServerChecks;
+  /** Whether it has a server print the values of types that have no codec. */
+  printsAnyType?(progress: Progress | undefined): boolean;
+  /** What the preflight should try on the server. With no state, that must change nothing. */
+  serverChecks(state?: StateFolder): ServerChecks;
   /** Adds its stages, which come before that of the changes. */
   open(run: Run): Promise<ToastSource>;
 }

@@ -21,6 +21,19 @@ interface Problem {
   readonly remedy: string;
 }
 
+export class NotReady extends WalsieveError {
+  constructor(readonly problems: readonly Problem[]) {
+    const list = problems.map(({ message, remedy }, index) =>
+      `\n  ${index + 1}. ${message}\n     fix: ${remedy}`
+    );
+    super(
+      "SOURCE_NOT_READY",
+      `The source cannot be followed yet:${list.join("")}`,
+      `Mend ${problems.length === 1 ? "that" : "these"} and run again`,
+    );
+  }
+}
+
 /** Returns a replication connection, or throws SOURCE_NOT_READY with every problem and its fix. */
 export async function preflight(
   conninfo: string,
@@ -46,7 +59,7 @@ export async function preflight(
       );
       if (found instanceof WalsieveError) problems.set(found.message, found);
     }
-    if (problems.size > 0) throw notReady([...problems.values()]);
+    if (problems.size > 0) throw new NotReady([...problems.values()]);
     return open.pop()!;
   } finally {
     for (const connection of open) await connection.close();
@@ -135,18 +148,7 @@ function topicOf(error: WalsieveError): string {
 
 function loginFailure(sql: WalsieveError, sender: WalsieveError): WalsieveError {
   const isSame = sql.code === sender.code && sql.remedy === sender.remedy;
-  return isSame || !(sender instanceof ServerError) ? sender : notReady([sender, sql]);
-}
-
-function notReady(problems: readonly Problem[]): WalsieveError {
-  const list = problems.map(({ message, remedy }, index) =>
-    `\n  ${index + 1}. ${message}\n     fix: ${remedy}`
-  );
-  return new WalsieveError(
-    "SOURCE_NOT_READY",
-    `The source cannot be followed yet:${list.join("")}`,
-    `Mend ${problems.length === 1 ? "that" : "these"} and run again`,
-  );
+  return isSame || !(sender instanceof ServerError) ? sender : new NotReady([sender, sql]);
 }
 
 /** The result of `action`, or the WalsieveError that it throws. */

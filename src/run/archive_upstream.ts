@@ -45,7 +45,8 @@ export class ArchiveUpstream implements Upstream {
     return Promise.resolve(fits ? undefined : misfit);
   }
 
-  async setUp(state: StateFolder, job: Job): Promise<void> {
+  /** The catalog that a first run starts with. Throws unless the archive has the WAL from there on. */
+  async firstMirror(): Promise<Mirror> {
     const { loadCatalog, database } = this.#options;
     if (!loadCatalog) {
       throw usageError(
@@ -56,15 +57,24 @@ export class ArchiveUpstream implements Upstream {
     }
     const mirror = await loadCatalog();
     const databases = mirror.view(0).databases();
-    const followed = databases.find(({ oid }) => oid === mirror.database);
-    if (!followed) throw noSuchDatabase(databases, database);
+    if (!databases.some(({ oid }) => oid === mirror.database)) {
+      throw noSuchDatabase(databases, database);
+    }
     const { cluster, lsn, previousLsn, timeline } = mirror;
     const catalog = { lsn, previousLsn, timeline };
     // The run's own source will say the same.
     const log = { info() {}, warn() {} };
     const trial = new ArchiveSource({ ...this.#options, folder: this.name, cluster, catalog, log });
     await trial.requireStart();
+    return mirror;
+  }
+
+  async setUp(state: StateFolder, job: Job): Promise<void> {
+    const mirror = await this.firstMirror();
     await job.checkCatalog?.(mirror);
+    const followed = mirror.view(0).databases().find(({ oid }) => oid === mirror.database)!;
+    const { cluster, lsn, previousLsn, timeline } = mirror;
+    const catalog = { lsn, previousLsn, timeline };
     const { segmentBytes, systemId } = cluster;
     const neededFromLsn = walNeededFrom(mirror);
     const archive = { catalog, database: followed.oid, neededFromLsn, segmentBytes };

@@ -97,7 +97,10 @@ export interface ValueRenderer extends Pick<RunOptions, "render"> {
 const BATCHES_PER_YIELD = 32;
 
 /** Once a state has loaded rows it goes on doing so, or a run without the option would leave a gap. */
-export function isLoading(run: Run, options: Pick<ChangeOptions, "initialLoad">): boolean {
+export function isLoading(
+  run: Partial<Pick<Run, "progress">>,
+  options: Pick<ChangeOptions, "initialLoad">,
+): boolean {
   return Boolean(options.initialLoad || SAVED_LOAD.in(run.progress)?.copiesRows);
 }
 

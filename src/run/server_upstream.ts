@@ -33,7 +33,7 @@ export interface ServerOptions extends Server {
 }
 
 /** One for the stream, and one for a seed or a load. */
-const WAL_SENDERS = 2;
+export const WAL_SENDERS = 2;
 
 export class ServerUpstream implements Upstream {
   readonly kind = "server";

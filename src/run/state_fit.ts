@@ -6,7 +6,11 @@ import type { Job, Misfit, Upstream } from "./job.ts";
 import { isForSeveral } from "./saved_databases.ts";
 import type { StateFolder } from "./state_folder.ts";
 
-export async function requireFit(state: StateFolder, job: Job, upstream: Upstream): Promise<void> {
+export async function requireFit(
+  state: Pick<StateFolder, "cursor" | "path">,
+  job: Job,
+  upstream: Upstream,
+): Promise<void> {
   const { cursor, path: file } = state;
   const misfit = cursor && (misfitOf(cursor, job, upstream) ?? await upstream.misfit(cursor, job));
   if (!misfit) return;

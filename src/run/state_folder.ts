@@ -55,15 +55,7 @@ export class StateFolder {
   ): Promise<StateFolder> {
     await makeFolder(given, 0o700);
     const path = attemptIo("read", given, () => Deno.realPathSync(given));
-    const stranger = namesIn(path).find((name) => !OWN_NAME.test(name) && name !== "lost+found");
-    if (stranger !== undefined && !predatesCursor && !exists(`${path}/cursor`)) {
-      throw new WalsieveError(
-        "STATE_INVALID",
-        `Expected an empty folder or walsieve's own state, found one that holds ${stranger}`,
-        "Give --state a folder of its own",
-        { file: path },
-      );
-    }
+    if (!predatesCursor) requireOwnFolder(path);
     const lock = await takeLock(path, waits);
     try {
       const state = new StateFolder(path, lock);
@@ -141,7 +133,7 @@ export class StateFolder {
   }
 
   loadMirror(lsn: Lsn): Mirror {
-    return readSnapshot(`${this.path}/${mirrorName(lsn)}`);
+    return mirrorIn(this.path, lsn);
   }
 
   /** Removes every saved mirror but those at these positions. */
@@ -174,6 +166,22 @@ export class StateFolder {
 
 export function cursorIn(folder: string): Cursor | undefined {
   return exists(`${folder}/cursor`) ? readCursor(`${folder}/cursor`) : undefined;
+}
+
+export function mirrorIn(folder: string, lsn: Lsn): Mirror {
+  return readSnapshot(`${folder}/${mirrorName(lsn)}`);
+}
+
+export function requireOwnFolder(path: string): void {
+  const stranger = namesIn(path).find((name) => !OWN_NAME.test(name) && name !== "lost+found");
+  if (stranger !== undefined && !exists(`${path}/cursor`)) {
+    throw new WalsieveError(
+      "STATE_INVALID",
+      `Expected an empty folder or walsieve's own state, found one that holds ${stranger}`,
+      "Give --state a folder of its own",
+      { file: path },
+    );
+  }
 }
 
 export function noState(folder: string): WalsieveError {

@@ -32,10 +32,7 @@ export class LineFile {
   #isLocked = false;
 
   private constructor(readonly path: string, onWarning: WarningHandler, tailStart = Infinity) {
-    if (exists(path) && !statOf(path).isFile) {
-      const message = `Expected an ordinary file for --file, found ${path}, which is not one`;
-      throw usageError(message, "Name a file. For a pipe, use standard output");
-    }
+    if (exists(path)) requireOrdinaryFile(path);
     this.#onWarning = onWarning;
     this.#writer = disk.open(path, { use: "append", mode: MODE });
     this.#reader = attemptIo("read", path, () => Deno.openSync(path));
@@ -229,6 +226,12 @@ export function requireFormat(path: string, format: FormatName, remedy: string):
     `Expected lines in the format ${format} in ${path}, found ${found}`,
     `Pass --format ${found}${remedy}`,
   );
+}
+
+export function requireOrdinaryFile(path: string): void {
+  if (statOf(path).isFile) return;
+  const message = `Expected an ordinary file for --file, found ${path}, which is not one`;
+  throw usageError(message, "Name a file. For a pipe, use standard output");
 }
 
 function startsAs(path: string, { size, endCrc }: FileMark): boolean {

@@ -5,6 +5,7 @@ import { usageError, WalsieveError } from "../../base/errors.ts";
 import type { Selection } from "../../decode/table_choice.ts";
 import type { FormatName } from "../../formats/formats.ts";
 import type { Progress, RestartPoint } from "../../run/cursor.ts";
+import type { Inspection, TableMapping } from "../../run/inspection.ts";
 import { type Run, type Stage, stateOf } from "../../run/stage.ts";
 import { type Lsn, maxLsn } from "../../wal/lsn.ts";
 import type { Changes, Output } from "../plugin.ts";
@@ -46,6 +47,15 @@ export class LineOutput implements Output {
 
   preflight(): Promise<void> {
     return this.#requireFile();
+  }
+
+  async inspect(inspection: Inspection): Promise<TableMapping[]> {
+    if (!inspection.progress) await inspection.findings.attempt(() => this.check());
+    return await (await import("./inspect.ts")).inspectLines(
+      inspection,
+      this.selection,
+      this.#options,
+    );
   }
 
   startPoint(progress: Progress): RestartPoint {

@@ -28,10 +28,16 @@ export async function prepareHost(
   return { programs, account };
 }
 
-/** The same for the preflight, which names a missing account even if the programs are missing too. */
+/**
+ * The same for the preflight, which names a missing account even if the programs are missing too.
+ * With no state, it changes nothing.
+ */
 export function hostChecks(
   options: HostOptions,
-  state: StateFolder,
+  state: StateFolder | undefined,
 ): ((major: number) => unknown)[] {
-  return [(major) => prepareHost(options, state, major), () => findAccount(options.pgUser)];
+  return [
+    (major) => state ? prepareHost(options, state, major) : findPrograms(major, options.pgBin),
+    () => findAccount(options.pgUser),
+  ];
 }

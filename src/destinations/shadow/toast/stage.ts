@@ -54,6 +54,7 @@ export function configureToast(flags: ToastFlags, options: ToastStoreOptions): T
       (major) => toastReader === "module" && readModule(toastModule, major, pgBin),
       (_major, sql) => sql && requireLogin(sql),
     ],
+    printsAnyType: (progress) => (toastReader ?? SAVED_TOAST.in(progress)?.reader) === "module",
     open: (run) => openToast(run, flags, options),
   };
 }

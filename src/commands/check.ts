@@ -1,0 +1,125 @@
+// `walsieve check`: every problem that a stream would meet, and what would become of each table. It
+// asks the code that a stream asks, and changes nothing. See docs/check.md.
+
+import type { Mirror } from "../catalog/mirror.ts";
+import type { TableShape } from "../catalog/shape.ts";
+import { loggedTables } from "../catalog/tables.ts";
+import { ChoiceCheck } from "../decode/choice_check.ts";
+import { requireExcludable } from "../decode/column_check.ts";
+import { labelOf, RowText } from "../decode/row_text.ts";
+import type { Selection } from "../decode/table_choice.ts";
+import { missingLoadRights } from "../load/load_rights.ts";
+import { withConnection } from "../pg/connection.ts";
+import { isLoading } from "../run/change_stage.ts";
+import type { Progress } from "../run/cursor.ts";
+import type { Findings, Problem, TableMapping } from "../run/inspection.ts";
+import { SAVED_CHANGES } from "../run/saved_changes.ts";
+import type { Wiring } from "./change_wiring.ts";
+import { type CheckOptions, inspectSource } from "./check_source.ts";
+import type { StreamJob } from "./stream.ts";
+
+/** The names are those of `--json`. */
+export interface Report {
+  /** Whether no problem is an error. */
+  readonly ok: boolean;
+  readonly problems: readonly Problem[];
+  readonly databases: readonly DatabaseReport[];
+}
+
+export interface DatabaseReport {
+  readonly database: string;
+  readonly tables: readonly TableMapping[];
+  readonly not_chosen: readonly string[];
+}
+
+/** One database of the stream. */
+interface Subject {
+  readonly mirror: Mirror;
+  readonly progress: Progress | undefined;
+  readonly wiring: Wiring;
+}
+
+export async function check(
+  job: StreamJob,
+  wiring: Wiring,
+  options: CheckOptions,
+): Promise<Report> {
+  const { findings } = options;
+  const { mirror, progress } = await inspectSource(
+    job,
+    wiring.toastStore?.serverChecks() ?? [],
+    options,
+  );
+  const databases: DatabaseReport[] = [];
+  if (mirror) databases.push(await inspectDatabase({ mirror, progress, wiring }, options));
+  else await wiring.output.inspect?.({ mirror, tables: [], progress, isLoading: false, findings });
+  const { problems } = findings;
+  return { ok: problems.every(({ severity }) => severity !== "error"), problems, databases };
+}
+
+async function inspectDatabase(subject: Subject, options: CheckOptions): Promise<DatabaseReport> {
+  const { mirror, progress, wiring: { output, decoding } } = subject;
+  const { findings, conninfo } = options;
+  const { selection } = output;
+  const { name } = mirror.view(0).databases().find(({ oid }) => oid === mirror.database)!;
+  await inspectChoice(selection, subject, findings);
+  const all = [...loggedTables(mirror, mirror.database!)].sort((a, b) =>
+    labelOf(a) < labelOf(b) ? -1 : 1
+  );
+  const tables = all.filter((table) => selection.selects(table));
+  await inspectCodecs(tables, subject, findings);
+  const loads = isLoading({ progress }, decoding);
+  if (loads && conninfo !== undefined) {
+    const oids = tables.map(({ oid }) => oid);
+    const missing = await findings.attempt(() =>
+      withConnection(conninfo, { database: name }, (sql) => missingLoadRights(sql, oids))
+    );
+    for (const error of missing ?? []) findings.fail(error);
+  }
+  const mappings = await output.inspect?.({ mirror, tables, progress, isLoading: loads, findings });
+  const chosen = new Set(tables);
+  const others = all.filter((table) => !chosen.has(table)).map((table) => labelOf(table));
+  return { database: name, tables: mappings ?? [], not_chosen: others };
+}
+
+/** An entry that an earlier run has accepted is only warned of, as in a stream. */
+async function inspectChoice(
+  selection: Selection,
+  { mirror, progress }: Subject,
+  findings: Findings,
+): Promise<void> {
+  const { choice } = selection;
+  await findings.attempt(() => choice?.bind(mirror, mirror.database!, progress?.database));
+  const saved = progress && SAVED_CHANGES.in(progress);
+  const accepted = saved ? saved.accepted ?? selection.named?.entries ?? [] : [];
+  const { errors, warnings } = new ChoiceCheck(selection, undefined, accepted).listAll(mirror);
+  for (const error of errors) findings.fail(error);
+  for (const warning of warnings) findings.warn(warning);
+  for (const pattern of choice?.columns.filter((each) => !accepted.includes(each)) ?? []) {
+    await findings.attempt(() =>
+      requireExcludable(mirror, selection, findings.log.warn, [pattern])
+    );
+  }
+}
+
+/** Asks about each column alone, since only the first fault is thrown. A root stands for its partitions. */
+async function inspectCodecs(
+  tables: readonly TableShape[],
+  { mirror, progress, wiring: { decoding, toastStore } }: Subject,
+  findings: Findings,
+): Promise<void> {
+  const options = toastStore?.printsAnyType?.(progress)
+    ? { ...decoding, unknownAsHex: true }
+    : decoding;
+  const roots = new Map(tables.map((table) => {
+    const root = table.ancestors.at(-1) ?? table;
+    return [root.oid, { ...table, ...root }];
+  }));
+  for (const table of roots.values()) {
+    for (const column of table.columns) {
+      await findings.attempt(() =>
+        new RowText({ ...table, columns: [column] }, mirror.cluster.major, options)
+      );
+    }
+  }
+}
