@@ -41,11 +41,15 @@ export async function inspectSource(
   const state = await inspectState(job, upstream, options);
   const progress = state.cursor?.progress;
   if (conninfo === undefined) {
-    const mirror = await findings.attempt(() =>
-      progress
-        ? savedMirror(options.stateDir!)
-        : (upstream as ArchiveUpstream | undefined)?.firstMirror()
-    );
+    if (progress) {
+      return {
+        progress,
+        mirror: await findings.attempt(() => savedMirror(options.stateDir!)),
+      };
+    }
+    const archive = upstream as ArchiveUpstream | undefined;
+    const mirror = await findings.attempt(() => archive?.firstMirror());
+    if (mirror) await findings.attempt(() => archive!.requireStart(mirror));
     return { progress, mirror };
   }
   const isReached = await inspectServer(conninfo, checks, state, options);

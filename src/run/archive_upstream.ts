@@ -45,7 +45,7 @@ export class ArchiveUpstream implements Upstream {
     return Promise.resolve(fits ? undefined : misfit);
   }
 
-  /** The catalog that a first run starts with. Throws unless the archive has the WAL from there on. */
+  /** The catalog that a first run starts with. */
   async firstMirror(): Promise<Mirror> {
     const { loadCatalog, database } = this.#options;
     if (!loadCatalog) {
@@ -60,17 +60,21 @@ export class ArchiveUpstream implements Upstream {
     if (!databases.some(({ oid }) => oid === mirror.database)) {
       throw noSuchDatabase(databases, database);
     }
-    const { cluster, lsn, previousLsn, timeline } = mirror;
+    return mirror;
+  }
+
+  /** Throws unless the archive has the WAL from this catalog's position on. */
+  async requireStart({ cluster, lsn, previousLsn, timeline }: Mirror): Promise<void> {
     const catalog = { lsn, previousLsn, timeline };
     // The run's own source will say the same.
     const log = { info() {}, warn() {} };
     const trial = new ArchiveSource({ ...this.#options, folder: this.name, cluster, catalog, log });
     await trial.requireStart();
-    return mirror;
   }
 
   async setUp(state: StateFolder, job: Job): Promise<void> {
     const mirror = await this.firstMirror();
+    await this.requireStart(mirror);
     await job.checkCatalog?.(mirror);
     const followed = mirror.view(0).databases().find(({ oid }) => oid === mirror.database)!;
     const { cluster, lsn, previousLsn, timeline } = mirror;
