@@ -1,7 +1,6 @@
 import { type Log, usageError } from "../src/base/errors.ts";
-import type { Wiring } from "../src/commands/change_wiring.ts";
 import { chooseDestination, WINDOW_MEGABYTES } from "../src/commands/destination_choice.ts";
-import type { StreamJob } from "../src/commands/stream.ts";
+import type { StreamJob, StreamWiring } from "../src/commands/stream.ts";
 import { memberOf } from "../src/destinations/flags.ts";
 import { PLUGINS } from "../src/destinations/registry.ts";
 import {
@@ -30,7 +29,7 @@ export interface StreamFlags extends DaemonFlags, ChangeFlags {
   toast?: string;
   toastWindow?: number;
   catalog?: string;
-  dbname?: string;
+  dbname?: string[];
   timeline?: number;
   skipIncomplete?: boolean;
   moneyDigits?: number;
@@ -38,7 +37,6 @@ export interface StreamFlags extends DaemonFlags, ChangeFlags {
 
 const ARCHIVE_FLAGS = [
   "--catalog",
-  "--dbname",
   "--timeline",
   "--skip-incomplete",
   "--money-digits",
@@ -50,6 +48,7 @@ const HELP = `${
     "--source postgresql://cdc@db1/shop --state state --file shop.tsv --metrics 9187",
     "--source dbname=shop --state state --format wal2json --endpos now",
     "--source dbname=shop --state /var/lib/walsieve --toast shadow",
+    "--source host=db1 --dbname shop --dbname billing --state state",
     "--archive /archive --catalog shop.snapshot --state state --file shop.tsv",
   ])
 }
@@ -60,7 +59,7 @@ export function streamCommand(): Command {
   return withStreamOptions(new Command("stream"))
     .summary("print row changes live, from a server or an archive")
     .description(
-      "Prints one database's row changes as they commit, and goes on where it left off. " +
+      "Prints the row changes of one or more databases as they commit, and goes on where it left off. " +
         "It follows a server (--source), or an archive alone (--archive).",
     )
     .addHelpText("after", HELP)
@@ -70,6 +69,11 @@ export function streamCommand(): Command {
 /** `check` takes these too. */
 export function withStreamOptions(command: Command): Command {
   withSourceAndState(command, false)
+    .option(
+      "--dbname <db>",
+      "the database to follow (default: the source's or the catalog's); repeat for several",
+      (name, names: string[] = []) => [...names, name],
+    )
     .option("--initial-load", "first copy the rows that the chosen tables already have")
     .option(
       "--unset <name>",
@@ -85,7 +89,6 @@ export function withStreamOptions(command: Command): Command {
       "for the first run: a snapshot, base backup or stopped data directory to start at",
       parsePath,
     )
-    .option("--dbname <db>", "the database, by name or OID (default: the catalog's)")
     .option("--timeline <n>", "the timeline to keep to, where the archive has several", parseCount)
     .option("--skip-incomplete", "leave out transactions that began before the archive")
     .option(
@@ -112,7 +115,7 @@ export function withStreamOptions(command: Command): Command {
 export interface StreamSetUp {
   readonly flags: StreamFlags;
   readonly job: StreamJob;
-  readonly wiring: Wiring;
+  readonly wiring: StreamWiring;
   readonly hooks: DaemonHooks;
 }
 
@@ -120,15 +123,20 @@ export async function setUpStream(given: StreamFlags, ownLog?: Log): Promise<Str
   const { RememberedOptions } = await import("./remembered_options.ts");
   const { requireOneSource } = await import("../src/commands/daemon.ts");
   const { StreamJob } = await import("../src/commands/stream.ts");
+  const { chooseDatabases, SeveralDatabases } = await import(
+    "../src/commands/several_databases.ts"
+  );
   const remembered = new RememberedOptions(given);
-  const { flags } = remembered;
+  const named = (given.dbname ?? []).map((text) => parseDatabase(text)!);
+  const { conninfo, database, several } = chooseDatabases(named, given.source, given.state);
+  const flags = { ...remembered.flags, source: conninfo };
   const { source, archive, catalog, timeline, moneyDigits, skipIncomplete, initialLoad } = flags;
   const hasServer = source !== undefined;
   if (hasServer) refuseArchiveFlags({ ...flags });
   requireOneSource({ ...flags, conninfo: source, stateDir: flags.state });
   const log = ownLog ?? (hasServer ? LOG : OFFLINE_LOG);
   const { toast, toastWindow, unknownAsHex, rawEncoding, oldRows } = flags;
-  const { output, toastStore } = await chooseDestination({
+  const { output, toastStore, forDatabase } = await chooseDestination({
     command: "stream",
     flags: { ...flags },
     formatOptions: formatOptions(flags.option ?? []),
@@ -138,18 +146,24 @@ export async function setUpStream(given: StreamFlags, ownLog?: Log): Promise<Str
     rawEncoding,
     oldRows,
     hasServer,
+    hasSeveral: several !== undefined,
     log,
   }).catch((error) => {
     throw remembered.explained(error);
   });
   const decoding = { ...decodingOptions(flags), initialLoad, skipIncomplete };
-  const wiring = { output, toastStore, decoding };
+  const wiring = {
+    output,
+    toastStore,
+    decoding,
+    several: several && new SeveralDatabases(several, forDatabase),
+  };
   const job = new StreamJob(wiring, remembered);
-  const database = parseDatabase(flags.dbname);
+  const catalogOptions = { database, holdsAll: several !== undefined, moneyDigits };
   const hooks = {
     loadCatalog: catalog === undefined
       ? undefined
-      : () => loadCatalog(catalog, { inputs: [archive!] }, { database, moneyDigits }),
+      : () => loadCatalog(catalog, { inputs: [archive!] }, catalogOptions),
     database,
     moneyDigits,
     timeline,

@@ -30,8 +30,10 @@ export interface FollowOptions extends KeepOptions, PatternOptions {
   archive?: string;
   /** Without `source`, for the first run: a snapshot, a base backup or a stopped data directory. */
   catalog?: string;
-  /** The database in that catalog, by name or OID. */
+  /** The database, by name or OID. The default is that of `source`, or of the catalog. */
   database?: string | number;
+  /** In place of `database`, several to follow on one slot. The default is those of the last run. */
+  databases?: readonly (string | number)[];
   /** The fraction digits of money, where that catalog does not have them. */
   moneyDigits?: number;
   /** The timeline to follow, where the archive has several. */

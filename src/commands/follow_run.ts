@@ -15,6 +15,7 @@ import { openMirror } from "../seed/open_catalog.ts";
 import { makeDaemon, requireOneSource } from "./daemon.ts";
 import { configureStore } from "./destination_choice.ts";
 import type { FollowOptions } from "./follow_options.ts";
+import { chooseDatabases, type DatabaseChoice, SeveralDatabases } from "./several_databases.ts";
 import { StreamJob } from "./stream.ts";
 
 const PATH = v.pipe(v.string(), v.nonEmpty());
@@ -29,6 +30,7 @@ const OPTIONS = v.partial(v.strictObject(
     archive: PATH,
     catalog: PATH,
     database: v.union([v.string(), v.number()]),
+    databases: v.pipe(v.array(v.union([v.string(), v.number()])), v.nonEmpty("It names none")),
     moneyDigits: v.pipe(v.number(), v.integer(), v.minValue(0), v.maxValue(10)),
     timeline: COUNT,
     skipIncomplete: v.boolean(),
@@ -107,7 +109,8 @@ async function daemonFor(
   mailbox: Mailbox,
   signal: AbortSignal,
 ): Promise<Daemon> {
-  const { source: conninfo, archive, catalog, database, moneyDigits, slot, endLsn } = options;
+  const { archive, catalog, moneyDigits, slot, endLsn } = options;
+  const { conninfo, database, several } = databasesIn(options);
   const { initialLoad, unknownAsHex, memoryBytes, spillDir, skipIncomplete, toastWindow } = options;
   requireOneSource({ conninfo, archive, slot, initialLoad, stateDir: options.state });
   const output: Output = {
@@ -120,14 +123,21 @@ async function daemonFor(
     toastWindow,
     unknownAsHex,
     hasServer: conninfo !== undefined,
+    hasSeveral: several !== undefined,
   });
   const { oldRows } = options;
   const decoding = { initialLoad, unknownAsHex, oldRows, memoryBytes, spillDir, skipIncomplete };
-  const job = new StreamJob({ output, toastStore, decoding }, undefined, "follow");
+  const wiring = {
+    output,
+    toastStore,
+    decoding,
+    several: several && new SeveralDatabases(several),
+  };
+  const job = new StreamJob(wiring, undefined, "follow");
   const walPaths = archive === undefined ? [] : [archive];
   const loadCatalog = catalog === undefined
     ? undefined
-    : () => openMirror(catalog, { database, moneyDigits, walPaths });
+    : () => openMirror(catalog, { database, holdsAll: !!several, moneyDigits, walPaths });
   const stateDir = options.state;
   const { log } = mailbox;
   return await makeDaemon(job, {
@@ -144,6 +154,13 @@ async function daemonFor(
     log,
     signal,
   });
+}
+
+function databasesIn({ database, databases, source, state }: FollowOptions): DatabaseChoice {
+  if (database !== undefined && databases) {
+    throw usageError("follow cannot take both database and databases", "Leave out database");
+  }
+  return chooseDatabases(databases ?? (database === undefined ? [] : [database]), source, state);
 }
 
 function chosenBy(options: FollowOptions): Selection {

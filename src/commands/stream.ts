@@ -4,15 +4,17 @@ import { unlessAborted } from "../base/waiting.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import { ChoiceCheck } from "../decode/choice_check.ts";
 import { requireExcludable } from "../decode/column_check.ts";
+import type { Output } from "../destinations/plugin.ts";
 import { standbyRefused } from "../load/load_session.ts";
 import { FIRST_LOAD_LIMITS } from "../load/watchdog.ts";
 import { excludeColumns } from "../run/choice_guard.ts";
-import type { Progress, RestartPoint } from "../run/cursor.ts";
+import type { Outputs, Progress, RestartPoint } from "../run/cursor.ts";
 import type { Job, ServerChecks } from "../run/job.ts";
 import { type Run, type Stage, stateOf } from "../run/stage.ts";
 import type { StateFolder } from "../run/state_folder.ts";
 import { refreshMonetary } from "../seed/learn_monetary.ts";
 import { openChanges, type Wiring } from "./change_wiring.ts";
+import type { SeveralDatabases } from "./several_databases.ts";
 
 /** The options that the state remembers. */
 export interface OptionMemory {
@@ -26,22 +28,30 @@ export interface OptionMemory {
   save(folder: string): Promise<void>;
 }
 
+export interface StreamWiring extends Wiring {
+  /** Set if the state is for several databases. */
+  readonly several?: SeveralDatabases;
+}
+
 export class StreamJob implements Job {
   readonly decodesRows = true;
   readonly fixed: Job["fixed"];
   readonly #wiring: Wiring;
+  readonly #several: SeveralDatabases | undefined;
   readonly #remembered: OptionMemory | undefined;
   /** They outlast a run, since a load that gives way to the source ends it. */
   readonly #loadLimits = { ...FIRST_LOAD_LIMITS };
   #run: Run | undefined;
 
   constructor(
-    wiring: Wiring,
+    wiring: StreamWiring,
     remembered?: OptionMemory,
     readonly command: "stream" | "follow" = "stream",
   ) {
     this.fixed = { ...wiring.output.fixed, toast: wiring.toastStore?.name ?? "disabled" };
+    if (wiring.several) this.fixed.databases = true;
     this.#wiring = wiring;
+    this.#several = wiring.several;
     this.#remembered = remembered;
   }
 
@@ -64,13 +74,13 @@ export class StreamJob implements Job {
     ];
   }
 
-  checkCatalog(mirror: Mirror): void {
-    const { output } = this.#wiring;
-    const { selection } = output;
-    selection.choice?.bind(mirror, mirror.database!);
-    new ChoiceCheck(selection).reportAll(mirror);
-    requireExcludable(mirror, selection);
-    output.checkCatalog?.(mirror);
+  async checkCatalog(mirror: Mirror): Promise<void> {
+    if (this.#several) await this.#several.checkCatalog(mirror, this.#wiring, checkDatabase);
+    else checkDatabase(mirror, this.#wiring.output);
+  }
+
+  firstOutputs(mirror: Mirror): Outputs | undefined {
+    return this.#several?.firstOutputs(mirror);
   }
 
   startPoint(progress: Progress): RestartPoint {
@@ -83,13 +93,17 @@ export class StreamJob implements Job {
     this.#run = run;
     remembered?.report();
     if (server) await unlessAborted(refreshMonetary(server.conninfo, run.mirror), run.halted);
-    await excludeColumns(run, this.#wiring.output.selection);
     const decoding = {
       ...this.#wiring.decoding,
       loadLimits: this.#loadLimits,
       isChoiceUnknown: remembered?.isChoiceUnknown,
     };
-    await openChanges(run, { ...this.#wiring, decoding });
+    const wiring = { ...this.#wiring, decoding };
+    if (this.#several) await this.#several.open(run, wiring);
+    else {
+      await excludeColumns([{ run, selection: wiring.output.selection }]);
+      await openChanges(run, wiring);
+    }
     if (remembered) run.add(optionsStage(remembered, stateOf(run).path));
   }
 
@@ -97,6 +111,14 @@ export class StreamJob implements Job {
   reopen(): void {
     this.#run?.requestCheckpoint();
   }
+}
+
+function checkDatabase(mirror: Mirror, output: Output): void {
+  const { selection } = output;
+  selection.choice?.bind(mirror, mirror.database!);
+  new ChoiceCheck(selection).reportAll(mirror);
+  requireExcludable(mirror, selection);
+  output.checkCatalog?.(mirror);
 }
 
 /**

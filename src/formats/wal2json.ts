@@ -6,6 +6,7 @@ import type { RowText, TableText } from "../decode/row_text.ts";
 import type { WarningHandler } from "../base/errors.ts";
 import { ByteWriter } from "../base/byte_writer.ts";
 import { LARGE_BYTES, slicesOf } from "../base/large.ts";
+import { remember } from "../base/remember.ts";
 import { printTimestamptz } from "../values/datetime.ts";
 import { writeInteger } from "../values/digits.ts";
 import { JSON_ESCAPES } from "../values/quoting.ts";
@@ -36,6 +37,13 @@ const COLUMNS = snippet(',"columns":[');
 const IDENTITY = snippet(',"identity":[');
 const CLOSING = snippet("}\n");
 
+function databaseMember(name: string): Snippet {
+  return Snippet.of((out) => {
+    out.ascii(',"database":');
+    writeJsonString(new TextEncoder().encode(name), out);
+  });
+}
+
 interface NamePlan {
   readonly text: TableText;
   readonly names: Snippet;
@@ -57,6 +65,7 @@ export class Wal2json implements Format {
   });
   readonly #kernel = new RowKernel<RowPlan>(JSON_ESCAPES, this.#describe.bind(this));
   readonly #members: KnownMembers = new WeakMap();
+  readonly #databaseMembers = new Map<string, Snippet>();
   readonly #cursor = new EntryCursor();
   /** The members that every object of the current transaction has. */
   readonly #stamp = new ByteWriter(128);
@@ -194,7 +203,7 @@ export class Wal2json implements Format {
     if (this.#options.settings["include-lsn"]) out.ascii(`,"lsn":"${formatLsn(this.#cursor.lsn)}"`);
   }
 
-  #setStamp({ kind, transaction }: StoredBatch): void {
+  #setStamp({ kind, database, transaction }: StoredBatch): void {
     const { xid, time, origin, originTime } = transaction;
     const { settings } = this.#options;
     const out = this.#stamp;
@@ -204,6 +213,11 @@ export class Wal2json implements Format {
       return kind === "rows";
     };
     out.length = 0;
+    if (settings["include-database"]) {
+      remember(this.#databaseMembers, database.name, () => databaseMember(database.name)).writeTo(
+        out,
+      );
+    }
     if (settings["include-xids"] && member("xid")) writeInteger(xid, out);
     if (settings["include-timestamp"] && member("timestamp")) {
       this.#time.setBigInt64(0, originTime ?? time, true);

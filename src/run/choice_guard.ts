@@ -18,21 +18,33 @@ import { Halted, type Run, serverOf } from "./stage.ts";
 
 const MAX_NAMED = 3;
 
+/** What is chosen in one database, with that database's view of the run. */
+interface ChoiceInRun {
+  readonly run: Run;
+  readonly selection: TableChoice;
+}
+
 /**
  * Makes the run's mirror exclude the chosen columns, and refuses a new pattern for them that does not fit.
  * A new pattern has today's names, so the columns that it matches today are left out of older WAL too.
  */
-export async function excludeColumns(run: Run, selection: TableChoice): Promise<void> {
-  const { mirror, progress, log } = run;
-  const { choice } = selection;
-  if (!choice) return;
-  const database = mirror.database!;
-  const fresh = choice.bind(mirror, database, progress.database);
-  const present = fresh.length > 0 ? await presentCatalog(run) : mirror;
-  mirror.excludedColumns.get(database)?.adopt(present.excludedColumns.get(database)!, fresh);
-  const accepted = SAVED_CHANGES.in(progress)?.accepted ?? [];
-  const unchecked = choice.columns.filter((pattern) => !accepted.includes(pattern));
-  requireExcludable(present, selection, log.warn, unchecked);
+export async function excludeColumns(databases: readonly ChoiceInRun[]): Promise<void> {
+  const bound = databases.flatMap(({ run, selection }) => {
+    const { mirror, progress } = run;
+    const fresh = selection.choice?.bind(mirror, mirror.database!, progress.database);
+    return fresh ? [{ run, selection, fresh }] : [];
+  });
+  if (bound.length === 0) return;
+  // A pattern need only match in one database, so none is checked until all are bound.
+  const hasFresh = bound.some(({ fresh }) => fresh.length > 0);
+  const present = hasFresh ? await presentCatalog(bound[0].run) : bound[0].run.mirror;
+  for (const { run: { mirror, progress, log }, selection, fresh } of bound) {
+    const database = mirror.database!;
+    mirror.excludedColumns.get(database)?.adopt(present.excludedColumns.get(database)!, fresh);
+    const accepted = SAVED_CHANGES.in(progress)?.accepted ?? [];
+    const unchecked = selection.choice!.columns.filter((pattern) => !accepted.includes(pattern));
+    requireExcludable(present, selection, log.warn, unchecked);
+  }
 }
 
 /** Refuses a list of tables that has a new name which cannot give rows. */
@@ -94,7 +106,7 @@ function choiceUnknown(evidence: string): WalsieveError {
   );
 }
 
-async function presentCatalog(run: Run): Promise<Mirror> {
+export async function presentCatalog(run: Run): Promise<Mirror> {
   const { server } = run.source;
   if (!server) return run.mirror;
   const options = { replication: "physical", onWarning: run.log.warn } as const;
