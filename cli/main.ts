@@ -18,6 +18,8 @@ const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {
   check: async () => (await import("./check.ts")).checkCommand(),
   shadow: async () => (await import("./shadow.ts")).shadowCommand(),
   status: async () => (await import("./status.ts")).statusCommand(),
+  verify: async () => (await import("./verify.ts")).verifyCommand(),
+  reload: async () => (await import("./reload.ts")).reloadCommand(),
   drop: async () => (await import("./drop.ts")).dropCommand(),
   module: async () => (await import("./module.ts")).moduleCommand(),
   completions: async () => (await import("./completions.ts")).completionsCommand(),

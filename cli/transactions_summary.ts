@@ -5,6 +5,7 @@ import {
   formatCount,
   formatShare,
   formatTable,
+  forShell,
   plural,
   printable,
   printableJson,
@@ -187,10 +188,6 @@ function withoutPassword(conninfo: string): string {
   const safe = withoutSecrets(conninfo, {});
   const countOf = (text: string): number => Object.keys(parseConninfo(text)).length;
   return countOf(safe) === countOf(conninfo) ? conninfo : safe;
-}
-
-function forShell(word: string): string {
-  return /^[\w./:@,+-][\w./:@,+=-]*$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 }
 
 function nameOf({ databaseNames }: TransactionsReport, oid: number): string {

@@ -25,6 +25,11 @@ export function shareBar(part: number, whole: number, columns = 20): string {
   return "█".repeat(eighths >> 3) + ["", ..."▏▎▍▌▋▊▉"][eighths & 7];
 }
 
+/** A word as it can be pasted into a command line. */
+export function forShell(word: string): string {
+  return /^[\w./:@,+-][\w./:@,+=-]*$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+}
+
 /** C0 and C1 controls, Unicode's line breaks, and the marks that reorder the text around them. */
 const CONTROLS = /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
 

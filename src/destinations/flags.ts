@@ -1,6 +1,14 @@
 // How a destination declares its options, without knowing what parses them.
 
-export type CommandName = "filter" | "classify" | "changes" | "stream" | "shadow" | "drop";
+export type CommandName =
+  | "filter"
+  | "classify"
+  | "changes"
+  | "stream"
+  | "shadow"
+  | "drop"
+  | "verify"
+  | "reload";
 
 export interface Flag {
   /** As the help shows it, such as `--cluster <name>`. */

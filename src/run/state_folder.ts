@@ -225,6 +225,6 @@ async function takeLock(folder: string, waits = false): Promise<Deno.FsFile> {
   );
 }
 
-function mirrorName(lsn: Lsn): string {
+export function mirrorName(lsn: Lsn): string {
   return `mirror-${lsn.toString(16).toUpperCase().padStart(16, "0")}`;
 }

@@ -20,6 +20,8 @@ export interface ClientOptions {
   readonly onWarning?: WarningHandler;
   /** How long an insert or a query may take before it is sent again. */
   readonly timeoutMilliseconds?: number;
+  /** How often one request may be sent again. The default is for as long as it takes. */
+  readonly maxRetries?: number;
 }
 
 export interface RequestOptions {
@@ -143,7 +145,8 @@ export class ClickHouseClient {
       }
       // The server may answer a moment before it forgets the id of the request that it answers.
       const isRoutine = outcome.code === ALREADY_RUNNING && attempt === 0;
-      if (outcome.kind !== "transient" || (signal.aborted && !isRoutine)) {
+      const isOver = signal.aborted || attempt >= (this.#options.maxRetries ?? Infinity);
+      if (outcome.kind !== "transient" || (isOver && !isRoutine)) {
         throw this.#errorOf(outcome, call.sql);
       }
       const delay = backoff(attempt + 1, DELAYS);

@@ -1,5 +1,6 @@
 // Tables in ClickHouse, and the chunk store beside them. See docs/clickhouse.md.
 
+import type { CopyKeeper } from "../copy.ts";
 import type { Flag } from "../flags.ts";
 import type { Plugin } from "../plugin.ts";
 import { DEFAULTS } from "./defaults.ts";
@@ -32,7 +33,7 @@ const FLAGS: readonly Flag[] = [{
   usage: "--clickhouse-password-file <path>",
   help: "its first line is the password (default: CLICKHOUSE_PASSWORD)",
   takes: "path",
-  commands: [...commands, "drop"],
+  commands: [...commands, "drop", "verify", "reload"],
 }, {
   usage: "--clickhouse-timeout <s>",
   help: `send an insert again after this long (default: ${DEFAULTS.clickhouseTimeout})`,
@@ -77,7 +78,7 @@ const FLAGS: readonly Flag[] = [{
   commands,
 }];
 
-export const clickhouse: Plugin<ClickHouseFlags> = {
+export const clickhouse: Plugin<ClickHouseFlags> & CopyKeeper<ClickHouseFlags> = {
   name: "clickhouse",
   title: "ClickHouse",
   flags: FLAGS,
@@ -95,5 +96,7 @@ export const clickhouse: Plugin<ClickHouseFlags> = {
     clickhouse: (await import("./address.ts")).urlFor(clickhouse!, database),
   }),
   monitor: async () => (await import("./monitor.ts")).monitor,
+  openCopy: async (flags, database) =>
+    await (await import("./verify/copy.ts")).openCopy(flags, database),
   drop: async (flags, state, log) => await (await import("./drop.ts")).drop(flags, state, log),
 };

@@ -1,0 +1,67 @@
+// ClickHouse's part in `walsieve verify` and `walsieve reload`. See docs/verify.md.
+
+import { exists } from "../../../fs/files.ts";
+import { savedCatalog } from "../../../run/saved_catalog.ts";
+import { cursorIn, isInUse } from "../../../run/state_folder.ts";
+import { nameForMessage } from "../../../values/encoding.ts";
+import type { CopiedTable, Copy, FollowedDatabase } from "../../copy.ts";
+import { parseAddress, readPassword } from "../address.ts";
+import { ClickHouseClient } from "../client.ts";
+import { requestReload } from "../load/requests.ts";
+import type { ClickHouseFlags } from "../plugin.ts";
+import { SAVED_TABLES } from "../saved.ts";
+import { rootOf, targetNameOf } from "../target.ts";
+import { SourceSession } from "./source_session.ts";
+import { readStoredTables, requireOwnJournal } from "./stored_tables.ts";
+import { presentCatalog, progressOf } from "./stream_watch.ts";
+import { chosenTables, Verification } from "./verification.ts";
+
+export async function openCopy(flags: ClickHouseFlags, database: FollowedDatabase): Promise<Copy> {
+  const { folder, log } = database;
+  const { systemId } = cursorIn(folder)!;
+  const client = new ClickHouseClient({
+    address: SAVED_TABLES.in(progressOf(database))?.address ?? parseAddress(flags.clickhouse!),
+    password: readPassword(flags.clickhousePasswordFile),
+    onWarning: log.warn,
+    maxRetries: 5,
+  });
+  const session = new SourceSession(database, systemId);
+  await client.reach();
+  await requireOwnJournal(client, systemId);
+  return {
+    async tables() {
+      // A stopped stream knows only the tables that it had then.
+      const mirror = await isInUse(folder)
+        ? await presentCatalog(database)
+        : (await savedCatalog(folder)).mirror;
+      const { tables } = await readStoredTables(client);
+      return [...chosenTables(mirror, database)].map(([oid, [shape]]): CopiedTable => {
+        const root = rootOf(shape);
+        const target = tables.get(oid)?.target;
+        return {
+          oid,
+          schema: nameForMessage(root.schema, shape.encoding),
+          name: nameForMessage(root.name, shape.encoding),
+          copyName: target && !target.isStaged ? target.name : targetNameOf(shape),
+        };
+      });
+    },
+
+    verify: (oids, options) => new Verification(database, session, client, options).run(oids),
+
+    async reload(oids) {
+      const path = await requestReload(
+        folder,
+        database.oid,
+        oids,
+        "`walsieve reload` asked for it",
+      );
+      return () => !exists(path);
+    },
+
+    async close() {
+      client.close();
+      await session.close();
+    },
+  };
+}
