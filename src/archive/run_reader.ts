@@ -10,6 +10,7 @@ import { gap } from "../wal/page_checks.ts";
 import { segmentName } from "../wal/segment_name.ts";
 import { internalsOf, type PartialChunk, WalkStream } from "../wal/walk_stream.ts";
 import type { WalEnd } from "../wal/walker.ts";
+import type { WantsMessage } from "../wal/unread_message.ts";
 import { ReadAhead } from "./ahead/read_ahead.ts";
 import type { FilePlan, RunPlan } from "./plan.ts";
 import { readInput } from "./read_input.ts";
@@ -18,6 +19,8 @@ import { isUnwritten, misnamed, peekHeader, type SegmentFile } from "./segment_f
 export interface RunOptions {
   /** The last input may stop in the middle of a segment, whatever its name. */
   partial?: boolean;
+  /** Which huge messages are needed whole. By default all are. */
+  wantsMessage?: WantsMessage;
   /** If the last record is unfinished, do not fill its segment with zeros: more WAL is to come. */
   holdsBack?: boolean;
   onWarning?: WarningHandler;
@@ -54,7 +57,10 @@ export class RunReader {
     // Files are checked for their size here, where their names are known.
     const allowPartial = plan.stream === undefined || options.partial;
     const onWarning = (warning: Warning): void => this.#warn(warning);
-    this.#stream = new WalkStream({ allowPartial, onWarning, lendsBuffers: true });
+    this.#stream = new WalkStream(
+      { allowPartial, onWarning, lendsBuffers: true },
+      options.wantsMessage,
+    );
     if (plan.stream !== undefined) return;
     this.windowStart = plan.files[0]?.lsn;
     this.#inputLsn = this.#outputLsn = plan.before[0]?.lsn ?? this.windowStart ?? 0n;

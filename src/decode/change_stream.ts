@@ -52,13 +52,14 @@ export class ChangeStream implements ReadableWritablePair<ChangeBatch, Uint8Arra
 
   /** Makes a stream for the catalog's database. */
   constructor(options: ChangeOptions) {
-    databaseToDecode(options);
+    const database = databaseToDecode(options);
     requireEndAfterCatalog(options.endLsn, options.catalog.lsn);
     // A record that starts before the WAL is before the catalog too, and the decoder reports those.
     const onWarning = (warning: Warning): void => {
       if (warning.code !== "WAL_LEADING_FRAGMENT") options.onWarning?.(warning);
     };
-    const walk = new WalkStream({ ...options, onWarning, lendsBuffers: true });
+    const mayBeOurs = (oid: number): boolean => typeof database === "string" || oid === database;
+    const walk = new WalkStream({ ...options, onWarning, lendsBuffers: true }, mayBeOurs);
     this.writable = walk.writable;
     this.readable = new BatchReadable(walk.readable, options);
   }

@@ -80,6 +80,10 @@ export interface RunOptions extends LiveRecording, Pick<PrinterOptions, "render"
   readonly hasStarted?: () => boolean;
   /** Narrows the range: a commit for which it is false counts as outside. */
   readonly chooses?: (transaction: Transaction) => boolean;
+  /** The OID or name of the database that the classifier follows. */
+  readonly database?: number | string;
+  /** Messages with a prefix for which this is false are given with no content. */
+  readonly wantsMessage?: (prefix: string) => boolean;
   /** Whether the caller replays earlier WAL when `pages.begin` asks for it. */
   readonly canReread?: boolean;
   /** Whether a row that the WAL lacks fails only its table, which the caller can load again. */
@@ -220,6 +224,19 @@ export class Decoder {
   mayNeedPages(): boolean {
     const { database } = this.#catalog;
     return database !== undefined && this.#needs.hasAny(this.#catalog, database);
+  }
+
+  /** Whether it will read the content of a message that is yet to be decoded. */
+  wantsMessage(dbId: number, prefix: Uint8Array): boolean {
+    const { wantsMessage, database: wanted } = this.#options;
+    const database = this.#database ??
+      this.#catalog.view(0).databases().find(({ oid }) => oid === wanted);
+    // Any database may yet prove to be the one that is followed.
+    if (!database) return true;
+    if (dbId !== database.oid) return false;
+    // The conversion cannot fail here. If the prefix has no UTF-8, printing it will say so.
+    const text = this.texts.messageContent(prefix, database.encoding);
+    return wantsMessage?.(new TextDecoder().decode(text)) ?? true;
   }
 
   /** Frees what open transactions and pages hold. */
@@ -363,8 +380,12 @@ export class Decoder {
 
   *#message(database: Database | undefined): Events {
     const record = this.#record;
-    const message = readLogicalMessage(record);
+    let message = readLogicalMessage(record);
     if (!database || message.dbId !== database.oid) return;
+    const prefix = record.data.subarray(message.prefixStart, message.prefixEnd);
+    if (!this.wantsMessage(message.dbId, prefix)) {
+      message = { ...message, messageEnd: message.messageStart };
+    }
     if (message.transactional) {
       return this.#recorder.message(this.#transactionOf(record.xid), message, database.encoding);
     }

@@ -32,6 +32,8 @@ export interface Selection extends TableChoice {
   readonly schemaOption?: string;
   /** Whether it needs `schema` events. Without this, they come only if DDL is followed anyway. */
   readonly wantsDefinitions?: boolean;
+  /** Whether it wants the logical messages with a prefix. Others come with no content. By default it does. */
+  readonly wantsMessage?: (prefix: string) => boolean;
   /** Whether it wants just what a plugin would give. */
   readonly isPluginExact?: boolean;
 }

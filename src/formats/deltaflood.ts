@@ -128,6 +128,7 @@ export class Deltaflood implements Format {
       isPluginExact,
       hasStrictNames: settings["strict-names"],
       wantsRewrites: settings["include-rewrites"],
+      wantsMessage: () => false,
       printsTruncates: settings["include-truncate"],
       followsDdl: settings["follow-ddl"],
       schemaOption: settings["full-name"] ? undefined : "full-name",

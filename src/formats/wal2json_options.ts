@@ -95,6 +95,7 @@ export class Wal2jsonOptions {
       excluded,
       isPluginExact,
       hasStrictNames: settings["strict-names"],
+      wantsMessage: (prefix) => this.wantsMessage(prefix),
       wantsRewrites: settings["include-rewrites"],
       printsTruncates: actions.includes("truncate"),
       followsDdl: settings["follow-ddl"],

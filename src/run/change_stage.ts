@@ -164,6 +164,7 @@ export class ChangeStage implements Stage {
       render: toast?.renderer?.render,
     });
     this.#decoder = stream.decoder;
+    run.source.messageReaders?.add((oid, prefix) => stream.decoder.wantsMessage(oid, prefix));
     this.#branch = new Branch(stream, (events, batch) => this.#take(events, batch));
     const wantsDefinitions = selection.wantsDefinitions || stream.needsDefinitions || loadsTables;
     this.needs = { database: files?.database ?? mirror.database, wantsDefinitions };

@@ -18,6 +18,7 @@ import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
 import { type ClusterInfo, LONG_HEADER_BYTES } from "../wal/page.ts";
 import { parseSegmentName, segmentStart } from "../wal/segment_name.ts";
 import { WalkStream } from "../wal/walk_stream.ts";
+import { MessageReaders } from "../wal/unread_message.ts";
 import { Continuity, START_ANEW } from "./continuity.ts";
 import { ForkError } from "./server_history.ts";
 import type { Source, SourceReport, SourceStart } from "./source.ts";
@@ -39,6 +40,7 @@ const POLL_MILLISECONDS = 250;
 class Interruption extends Error {}
 
 export class ArchiveSource implements Source {
+  readonly messageReaders = new MessageReaders();
   readonly isFinite = false;
   /** It starts at the catalog's timeline, so that it is the same with and without older history files. */
   history: History = { timelines: [], files: new Map() };
@@ -112,7 +114,7 @@ export class ArchiveSource implements Source {
     let faultLsn: Lsn | undefined;
     while (!signal.aborted) {
       continuity.restart();
-      const walk = new WalkStream({ lendsBuffers: true });
+      const walk = new WalkStream({ lendsBuffers: true }, this.messageReaders.wants);
       try {
         for await (const batch of ReadableStream.from(this.#chunks()).pipeThrough(walk)) {
           const fresh = continuity.take(batch);
@@ -132,7 +134,7 @@ export class ArchiveSource implements Source {
 
   reread(from: Lsn, to: Lsn): AsyncIterable<WalBatch> {
     return ReadableStream.from(this.#chunksAgain(from, to))
-      .pipeThrough(new WalkStream({ lendsBuffers: true, allowPartial: true }));
+      .pipeThrough(new WalkStream({ lendsBuffers: true, allowPartial: true }, () => false));
   }
 
   locate(error: unknown): unknown {

@@ -6,6 +6,7 @@ import type { SegmentFile } from "../archive/segment_file.ts";
 import type { History } from "../archive/timelines.ts";
 import { endLsnOf, recordsFrom, recordsUpTo, type WalBatch } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
+import { MessageReaders } from "../wal/unread_message.ts";
 import type { Source, SourceReport } from "./source.ts";
 
 export interface FileSourceOptions extends RunOptions {
@@ -24,12 +25,13 @@ export class FileSource implements Source {
   readonly startLsn: Lsn = 0n;
   readonly endLsn: Lsn = 0n;
   readonly drainedLsn: Lsn = 0n;
+  readonly messageReaders = new MessageReaders();
   readonly reader: RunReader;
   readonly reread: Source["reread"];
   readonly #batches: AsyncGenerator<WalBatch, void>;
 
   constructor(plan: RunPlan, options: FileSourceOptions) {
-    this.reader = new RunReader(plan, options);
+    this.reader = new RunReader(plan, { ...options, wantsMessage: this.messageReaders.wants });
     this.#batches = this.#read(options);
     if (plan.stream !== undefined || !plan.cluster || plan.files.length === 0) return;
     this.reread = async function* (from, to) {
@@ -79,7 +81,8 @@ function rereadFiles(
 ): AsyncIterable<WalBatch> {
   const files = [...plan.before, ...plan.files];
   const first = unbrokenFrom(files, plan.cluster!.segmentBytes, from, to);
-  return new RunReader({ ...plan, before: [], files: files.slice(first) }, { partial }).batches();
+  const options = { partial, wantsMessage: () => false };
+  return new RunReader({ ...plan, before: [], files: files.slice(first) }, options).batches();
 }
 
 /** The index of the file that holds `from`, or of the first after the last gap before `to`. */

@@ -15,6 +15,7 @@ import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
 import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
 import { segmentStart } from "../wal/segment_name.ts";
 import { type PartialChunk, WalkStream } from "../wal/walk_stream.ts";
+import type { WantsMessage } from "../wal/unread_message.ts";
 import { connect, type Connection } from "../pg/connection.ts";
 import { Continuity, START_ANEW } from "./continuity.ts";
 import {
@@ -37,6 +38,8 @@ export interface LiveOptions {
   readonly archive?: string;
   /** When to connect again after a fault that may pass. The default is never. */
   readonly retries?: "always" | "once connected";
+  /** Which huge messages are needed whole. By default none is. */
+  readonly wantsMessage?: WantsMessage;
   readonly onWarning?: WarningHandler;
   readonly onEvent?: (event: string, message: string) => void;
 }
@@ -112,10 +115,10 @@ export class LiveWal {
 
   /** It ends only when closed. Each batch is valid until the next is pulled. */
   async *batches(): AsyncGenerator<WalBatch, void> {
-    const { cluster } = this.#options;
+    const { cluster, wantsMessage = () => false } = this.#options;
     for (await this.connect(); !this.#closing.signal.aborted; await this.connect()) {
       this.#continuity.restart();
-      const walk = new WalkStream({ lendsBuffers: true });
+      const walk = new WalkStream({ lendsBuffers: true }, wantsMessage);
       try {
         for await (const batch of ReadableStream.from(this.#readTimeline()).pipeThrough(walk)) {
           requireSameCluster(cluster, batch.cluster, "the source", { lsn: batch.startLsn });

@@ -5,11 +5,13 @@ import { WalsieveError } from "../base/errors.ts";
 import type { WalBatch } from "../wal/batch.ts";
 import { type Lsn, maxLsn, minLsn } from "../wal/lsn.ts";
 import { segmentStart } from "../wal/segment_name.ts";
+import { MessageReaders } from "../wal/unread_message.ts";
 import { type LiveOptions, LiveWal } from "./live_wal.ts";
 import { RestartWatch } from "./restart_watch.ts";
 import type { SavedPosition, Server, Source, SourceReport, SourceStart } from "./source.ts";
 
 export class ServerSource implements Source {
+  readonly messageReaders = new MessageReaders();
   readonly isFinite = false;
   readonly server: Server;
   readonly #options: LiveOptions;
@@ -37,7 +39,8 @@ export class ServerSource implements Source {
   }
 
   async open(start: SourceStart): Promise<void> {
-    const live = this.#live = new LiveWal(this.#options, start);
+    const wantsMessage = this.messageReaders.wants;
+    const live = this.#live = new LiveWal({ ...this.#options, wantsMessage }, start);
     await live.connect();
     // It reports the server's faults as warnings, so only a bug can make it fail.
     this.#watch?.run(live, this.#closing.signal);

@@ -3,6 +3,7 @@
 import type { History, TimelineEntry } from "../archive/timelines.ts";
 import type { WalBatch } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
+import type { MessageReaders } from "../wal/unread_message.ts";
 import type { Mark } from "./continuity.ts";
 
 /** A run calls `open`, reads `batches` while it confirms positions, and calls `close` at any point. */
@@ -19,6 +20,8 @@ export interface Source {
   readonly endLsn: Lsn;
   /** Every whole record before this has been taken. It can be past the last batch, by half a record. */
   readonly drainedLsn: Lsn;
+  /** Whoever reads logical messages must join these, or may find the content of a huge one left out. */
+  readonly messageReaders?: MessageReaders;
   /** Resolves once `history` and `endLsn` are known. It throws a `ForkError` if the history has changed. */
   open(start: SourceStart): Promise<void>;
   /** Each batch is valid until the next is asked for. */

@@ -23,6 +23,7 @@ import {
   RecordHeader,
 } from "./record_header.ts";
 import { Rmgr, XlogOp } from "./rmgr.ts";
+import { UnreadMessage, type WantsMessage } from "./unread_message.ts";
 
 /**
  * Why framing stopped. A control record is a segment switch or a possible change of timeline. It gets a
@@ -66,8 +67,17 @@ export class Framer {
   #startLsn = 0n;
   /** The LSN of the last framed record. Unknown before the first. */
   #previousLsn: Lsn | undefined;
+  readonly #wantsMessage: WantsMessage | undefined;
+  /** Set while the unfinished record is a huge message that is not wanted. */
+  #unread: UnreadMessage | undefined;
 
-  constructor(readonly cluster: ClusterInfo, startLsn: Lsn, kernel: Kernel) {
+  constructor(
+    readonly cluster: ClusterInfo,
+    startLsn: Lsn,
+    kernel: Kernel,
+    wantsMessage?: WantsMessage,
+  ) {
+    this.#wantsMessage = wantsMessage;
     this.#kernel = kernel;
     this.#data = kernel.data;
     this.#view = viewOf(kernel.data);
@@ -86,8 +96,12 @@ export class Framer {
     return this.#startLsn + BigInt(this.#next + this.#headersBeforeNext);
   }
 
-  /** Whether a batch is due. The margin is for page headers and an unfinished record. */
+  /**
+   * Whether a batch is due. The margin is for page headers and an unfinished record. A huge record starts
+   * a batch, so that it need not be moved when those before it are released.
+   */
   get isFull(): boolean {
+    if (this.#next > 0 && this.missingBytes > BATCH_BYTES) return true;
     return this.#next >= BATCH_BYTES - 2 * PAGE_BYTES;
   }
 
@@ -106,6 +120,7 @@ export class Framer {
   restartAt(lsn: Lsn): void {
     this.#filled = this.#headersFilled = this.#headersBeforeNext = 0;
     this.#startLsn = lsn;
+    this.#unread = undefined;
   }
 
   /**
@@ -149,13 +164,15 @@ export class Framer {
   /** Adds part of a page. */
   add(bytes: Uint8Array): void {
     if (this.#filled + bytes.length > this.#data.length) this.#grow();
-    this.#data.set(bytes, this.#filled);
+    if (!this.#unread) this.#data.set(bytes, this.#filled);
+    else if (!this.#unread.write(bytes, this.#data, this.#filled)) this.#unread = undefined;
     this.#filled += bytes.length;
   }
 
   /** Moves past a fragment, blanking all but its first `keptBytes`. */
   skip(bytes: number, keptBytes = 0): void {
     if (bytes === 0) return;
+    this.#unread = undefined;
     this.#tornHeaderBytes = Math.min(keptBytes, bytes);
     this.#data.fill(0, this.#next + this.#tornHeaderBytes, this.#next + bytes);
     this.#next += bytes;
@@ -295,7 +312,11 @@ export class Framer {
   #grow(): void {
     const held = this.#data.length;
     const whole = this.#filled + Math.max(0, this.missingBytes) + this.#kernel.data.length;
-    this.#moveTo(new Uint8Array(whole <= LAST_STEP * held ? whole : 2 * held));
+    if (this.#wantsMessage && this.#next === 0) {
+      this.#unread = UnreadMessage.of(this.unframed, this.#wantsMessage);
+    }
+    // An unread message's buffer is hardly written to, and so takes no memory.
+    this.#moveTo(new Uint8Array(this.#unread || whole <= LAST_STEP * held ? whole : 2 * held));
   }
 
   #moveTo(buffer: Uint8Array): void {

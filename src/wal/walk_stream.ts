@@ -1,6 +1,7 @@
 import { type LendingOptions, PullStream } from "../base/pull_stream.ts";
 import { copyBatch, type WalBatch } from "./batch.ts";
 import { useNativeCrc } from "./crc32c.ts";
+import type { WantsMessage } from "./unread_message.ts";
 import { Walker, type WalkOptions } from "./walker.ts";
 
 /** WAL bytes from a source that has more at hand, so that a batch may wait to be filled. */
@@ -35,9 +36,13 @@ export function internalsOf(stream: WalkStream): WalkInternals {
  * ```
  */
 export class WalkStream extends PullStream<Uint8Array | PartialChunk, WalBatch> {
-  /** Makes a stream that expects the start of a segment. */
-  constructor(options: WalkOptions & LendingOptions = {}) {
-    const walker = new Walker(options);
+  /**
+   * Makes a stream that expects the start of a segment.
+   *
+   * @param wantsMessage For walsieve's own use.
+   */
+  constructor(options: WalkOptions & LendingOptions = {}, wantsMessage?: WantsMessage) {
+    const walker = new Walker(options, wantsMessage);
     function* give(batches: Iterable<WalBatch>): Generator<WalBatch> {
       for (const batch of batches) yield options.lendsBuffers ? batch : copyBatch(batch);
     }

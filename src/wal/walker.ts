@@ -45,6 +45,7 @@ import { RECORD_HEADER_BYTES, rmidOf } from "./record_header.ts";
 import { readThisTimeLineId } from "./records/xlog.ts";
 import { Rmgr, XlogOp } from "./rmgr.ts";
 import { segmentStart } from "./segment_name.ts";
+import type { WantsMessage } from "./unread_message.ts";
 
 /** Options for reading WAL. */
 export interface WalkOptions {
@@ -94,7 +95,8 @@ export class Walker {
   /** No checksum covers a page's timeline, so a new one is a fault until a record announces it. */
   #unannounced: WalsieveError | undefined;
 
-  constructor(options: WalkOptions = {}) {
+  /** @param wantsMessage A huge message for which this is false comes with meaningless content. */
+  constructor(options: WalkOptions = {}, private readonly wantsMessage?: WantsMessage) {
     this.#options = options;
   }
 
@@ -260,7 +262,7 @@ export class Walker {
     const { cluster } = readSegmentHeader(this.#header);
     this.#firstLsn = address;
     this.#expected = { cluster, magic, timeline, address };
-    this.#framer = new Framer(cluster, address, this.#kernel);
+    this.#framer = new Framer(cluster, address, this.#kernel, this.wantsMessage);
     if (!(flags & PageFlag.continues)) return;
     this.#leadingBytes = remainingBytes;
     this.#options.onWarning?.(leadingFragment(address, remainingBytes));

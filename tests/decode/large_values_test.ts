@@ -66,7 +66,7 @@ Deno.test("large values", async (t) => {
   });
 
   await t.step("take less than twice their size in memory, and little if not chosen", async () => {
-    const size = 160 * MEGABYTE;
+    const size = 128 * MEGABYTE;
     const peakAfter = async (script: string, ...options: string[]) => {
       await source.sql(script);
       await cluster.switchWal();
@@ -78,7 +78,8 @@ Deno.test("large values", async (t) => {
       `INSERT INTO doc (id, data) VALUES (8, ${noisyText(size)}::bytea)`,
     );
     assert(chosen - usual < 2 * size, `${chosen} bytes against ${usual}`);
-    const unchosen = await peakAfter("", "-o", "tables=keyless");
+    const message = `SELECT pg_logical_emit_message(true, 'large', ${noisyText(size)})`;
+    const unchosen = await peakAfter(message, "-o", "tables=keyless");
     assert(unchosen - usual < size / 2, `${unchosen} bytes against ${usual}`);
   });
 });
