@@ -12,11 +12,14 @@ import { missingLoadRights } from "../load/load_rights.ts";
 import { withConnection } from "../pg/connection.ts";
 import { isLoading } from "../run/change_stage.ts";
 import type { Progress } from "../run/cursor.ts";
+import { mirrorFor } from "../run/database_run.ts";
 import type { Findings, Problem, TableMapping } from "../run/inspection.ts";
 import { SAVED_CHANGES } from "../run/saved_changes.ts";
+import { progressOf } from "../run/saved_databases.ts";
+import { queryCatalogs } from "../seed/query_catalogs.ts";
 import type { Wiring } from "./change_wiring.ts";
 import { type CheckOptions, inspectSource } from "./check_source.ts";
-import type { StreamJob } from "./stream.ts";
+import type { StreamJob, StreamWiring } from "./stream.ts";
 
 /** The names are those of `--json`. */
 export interface Report {
@@ -41,7 +44,7 @@ interface Subject {
 
 export async function check(
   job: StreamJob,
-  wiring: Wiring,
+  wiring: StreamWiring,
   options: CheckOptions,
 ): Promise<Report> {
   const { findings } = options;
@@ -51,10 +54,40 @@ export async function check(
     options,
   );
   const databases: DatabaseReport[] = [];
-  if (mirror) databases.push(await inspectDatabase({ mirror, progress, wiring }, options));
-  else await wiring.output.inspect?.({ mirror, tables: [], progress, isLoading: false, findings });
+  if (mirror) {
+    const subjects = await findings.attempt(() => subjectsOf(mirror, progress, wiring, options));
+    for (const subject of subjects ?? []) databases.push(await inspectDatabase(subject, options));
+  } else {
+    await wiring.output.inspect?.({ mirror, tables: [], progress, isLoading: false, findings });
+  }
   const { problems } = findings;
   return { ok: problems.every(({ severity }) => severity !== "error"), problems, databases };
+}
+
+async function subjectsOf(
+  mirror: Mirror,
+  progress: Progress | undefined,
+  wiring: StreamWiring,
+  { conninfo, findings }: CheckOptions,
+): Promise<Subject[]> {
+  if (!wiring.several) return [{ mirror, progress, wiring }];
+  const names = new Map(mirror.view(0).databases().map(({ oid, name }) => [oid, name]));
+  const databases = wiring.several.followed(progress, mirror, findings.log)
+    .filter(({ oid }) => names.has(oid));
+  const mirrors = [];
+  for (const { oid } of databases) {
+    // A mirror that was queried has the tables of one database.
+    const isHeld = mirror.scope === "all" || mirror.scope === oid;
+    const own = isHeld ? mirrorFor(mirror, oid) : await queryCatalogs(conninfo!, names.get(oid));
+    for (const entry of mirror.excludedColumns) own.excludedColumns.set(...entry);
+    mirrors.push(own);
+  }
+  const outlets = await wiring.several.bind(databases, mirrors, wiring);
+  return mirrors.map((mirror, index) => ({
+    mirror,
+    progress: progress && progressOf(progress, databases[index]),
+    wiring: { ...wiring, ...outlets[index] },
+  }));
 }
 
 async function inspectDatabase(subject: Subject, options: CheckOptions): Promise<DatabaseReport> {

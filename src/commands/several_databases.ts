@@ -1,6 +1,6 @@
 // Joins the changes of several databases to their outputs. docs/architecture.md has the design.
 
-import { usageError } from "../base/errors.ts";
+import { type Log, usageError } from "../base/errors.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import { userRelations } from "../catalog/tables.ts";
 import type { Output } from "../destinations/plugin.ts";
@@ -9,7 +9,7 @@ import { namesIn } from "../fs/files.ts";
 import { parseConninfo, withDatabase } from "../pg/conninfo.ts";
 import type { ChangeStage } from "../run/change_stage.ts";
 import { excludeColumns, presentCatalog } from "../run/choice_guard.ts";
-import type { Outputs } from "../run/cursor.ts";
+import type { Outputs, Progress } from "../run/cursor.ts";
 import { DatabaseGroup } from "../run/database_group.ts";
 import {
   firstDatabases,
@@ -86,6 +86,13 @@ export class SeveralDatabases {
     return SAVED_DATABASES.of(firstDatabases(this.#named, mirror));
   }
 
+  /** The databases that a run would follow, given the cursor if there is one. */
+  followed(progress: Progress | undefined, mirror: Mirror, log: Log): SavedDatabase[] {
+    const saved = SAVED_DATABASES.in(progress);
+    if (!saved) return firstDatabases(this.#named, mirror);
+    return nextDatabases(saved, this.#named, mirror, log).filter(isFollowed);
+  }
+
   /** Calls `check` for each database of a new state. */
   async checkCatalog(
     mirror: Mirror,
@@ -93,14 +100,28 @@ export class SeveralDatabases {
     check: (mirror: Mirror, output: Output) => void | Promise<void>,
   ): Promise<void> {
     const databases = firstDatabases(this.#named, mirror);
-    const outlets = await this.outletsOf(databases, wiring);
-    for (const [index, { oid, name }] of databases.entries()) {
-      outlets[index].output.selection.choice?.bind(mirror, oid, name);
+    const mirrors = databases.map(({ oid }) => mirrorFor(mirror, oid));
+    const outlets = await this.bind(databases, mirrors, wiring);
+    for (const [index, { name }] of databases.entries()) {
+      await inDatabase(name, () => check(mirrors[index], outlets[index].output));
     }
-    noteMatches(outlets, databases, mirror);
+  }
+
+  /** Returns each database's output, whose choice of tables and columns is then ready to be checked. */
+  async bind(
+    databases: readonly SavedDatabase[],
+    mirrors: readonly Mirror[],
+    shared: Outlets,
+  ): Promise<Outlets[]> {
+    const outlets = await this.#outletsOf(databases, shared);
     for (const [index, { oid, name }] of databases.entries()) {
-      await inDatabase(name, () => check(mirrorFor(mirror, oid), outlets[index].output));
+      outlets[index].output.selection.choice?.bind(mirrors[index], oid, name);
+      // A pattern need only match a column in one database.
+      const excluded = mirrors[index].excludedColumns.get(oid);
+      if (excluded) mirrors.forEach(({ excludedColumns }) => excludedColumns.set(oid, excluded));
+      noteMatches(outlets, [databases[index]], mirrors[index]);
     }
+    return outlets;
   }
 
   async open(run: Run, wiring: Wiring): Promise<void> {
@@ -109,7 +130,7 @@ export class SeveralDatabases {
     const followed = databases.filter(isFollowed);
     if (followed.length === 0) throw noDatabaseLeft();
     if (this.#forDatabase) {
-      const outlets = await this.outletsOf(followed, wiring);
+      const outlets = await this.#outletsOf(followed, wiring);
       await openGroup(run, new DatabaseGroup(run, databases), outlets, wiring.decoding);
       return;
     }
@@ -122,8 +143,8 @@ export class SeveralDatabases {
   }
 
   /** The output of each of these databases. Unless the destination keeps them apart, that is `shared`. */
-  async outletsOf(
-    databases: readonly Pick<SavedDatabase, "name">[],
+  async #outletsOf(
+    databases: readonly SavedDatabase[],
     shared: Outlets,
   ): Promise<Outlets[]> {
     const all = [];

@@ -42,6 +42,8 @@ const DEFAULTS = {
   "separator": "\t",
   "tables": undefined,
   "plugin-exact": false,
+  // The plugin does not have this, since it sees one database.
+  "include-database": false,
   // The plugin has none of these. Their defaults depend on the options above them.
   "include-unchanged": true,
   "strict-names": true,
@@ -97,6 +99,7 @@ export class Deltaflood implements Format {
     planRows: (text) => this.#planRows(text),
   });
   readonly #columnPlans = new WeakMap<RowText["columns"], RowPlan["columns"]>();
+  readonly #databaseFields = new Map<string, Snippet>();
   readonly #cursor = new EntryCursor();
   readonly #labels: Readonly<Record<"xid" | "lsn" | "null" | "unchanged" | Verb, Snippet>>;
   /** The pseudo-columns of the transaction being written. */
@@ -185,6 +188,12 @@ export class Deltaflood implements Format {
     const stamp = this.#stamp;
     this.#plans.begin(batch);
     stamp.length = 0;
+    if (this.#settings["include-database"]) {
+      const { name } = batch.database;
+      remember(this.#databaseFields, name, () => this.#fields("", "_database", name)).writeTo(
+        stamp,
+      );
+    }
     if (this.#settings["include-xids"]) {
       this.#labels.xid.writeTo(stamp);
       writeInteger(batch.transaction.xid, stamp);
