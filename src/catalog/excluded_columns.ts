@@ -6,6 +6,7 @@
 
 import { isSameBytes } from "../base/bytes.ts";
 import { remember } from "../base/remember.ts";
+import type { Lsn } from "../wal/lsn.ts";
 import { type ColumnPattern, columnPattern } from "./name_pattern.ts";
 import type { Row } from "./row_page.ts";
 import { nameAt, oidAt, readClassRow, readDatabaseRow } from "./rows.ts";
@@ -26,8 +27,8 @@ export type SavedMarks = readonly [
 interface Rule {
   readonly pattern: ColumnPattern;
   readonly marks: Map<number, Set<number>>;
-  /** Whether it has had a mark, if only in a table that has been dropped since. */
-  hasMatched: boolean;
+  /** The commit that gave it its first mark, or 0 if that came before this process's WAL. */
+  matchedLsn?: Lsn;
 }
 
 export class ExcludedColumns {
@@ -39,7 +40,7 @@ export class ExcludedColumns {
     this.#rules = saved.map(([text, tables]) => ({
       pattern: columnPattern(text),
       marks: new Map(tables.map(([oid, attnums]) => [oid, new Set(attnums)])),
-      hasMatched: tables.length > 0,
+      matchedLsn: tables.length > 0 ? 0n : undefined,
     }));
   }
 
@@ -55,8 +56,10 @@ export class ExcludedColumns {
     return this.#rules.find((rule) => rule.pattern.text === pattern)?.marks ?? new Map();
   }
 
-  hasMatched(pattern: string): boolean {
-    return this.#rules.some((rule) => rule.pattern.text === pattern && rule.hasMatched);
+  /** Whether a pattern has matched a column by this point, if only in a table that is gone since. */
+  hasMatched(text: string, lsn?: Lsn): boolean {
+    const { matchedLsn } = this.#rules.find(({ pattern }) => pattern.text === text) ?? {};
+    return matchedLsn !== undefined && matchedLsn <= (lsn ?? matchedLsn);
   }
 
   /** Adds the marks that the same patterns have at a later point in the WAL. */
@@ -72,9 +75,9 @@ export class ExcludedColumns {
   }
 
   /** Marks what matches in the whole database. */
-  markAll(view: CatalogView): void {
+  markAll(view: CatalogView, lsn: Lsn = 0n): void {
     const oids = Array.from(view.allRows(CatalogOid.class), (row) => oidAt(row, 0));
-    for (const oid of oids) this.#mark(view, oid);
+    for (const oid of oids) this.#mark(view, oid, lsn);
   }
 
   /**
@@ -83,26 +86,29 @@ export class ExcludedColumns {
    * @param view The transaction's, before the mirror takes the commit.
    * @param written Gives the keys of the rows that it wrote in a catalog.
    */
-  markCommit(view: CatalogView, written: (catalog: number) => number[]): void {
+  markCommit(view: CatalogView, lsn: Lsn, written: (catalog: number) => number[]): void {
     const catalogs = [CatalogOid.class, CatalogOid.attribute, CatalogOid.inherits];
     let needsAll = written(CatalogOid.namespace).length > 0;
     for (const oid of new Set(catalogs.flatMap(written))) {
-      const hasNewMarks = this.#mark(view, oid);
+      const hasNewMarks = this.#mark(view, oid, lsn);
       const { kind, isPartition } = view.relation(oid) ?? {};
       // The tables below it have the new marks too. A partition that holds rows has none below it.
       needsAll ||= hasNewMarks && !(kind === "r" && isPartition) && view.hasChildren(oid);
     }
-    if (needsAll) this.markAll(view);
+    if (needsAll) this.markAll(view, lsn);
   }
 
   /** Returns whether the table has gained a mark. */
-  #mark(view: CatalogView, oid: number): boolean {
+  #mark(view: CatalogView, oid: number, lsn: Lsn): boolean {
     const relation = view.relation(oid);
     if (!relation) { for (const { marks } of this.#rules) marks.delete(oid); }
     if (!relation || !"rmpf".includes(relation.kind) || relation.persistence === "t") return false;
     if (isSystemRelation(relation, view)) return false;
-    return this.#rules.map((rule) => addMarks(rule, oid, this.#matches(rule, view, oid)))
-      .includes(true);
+    const gainers = this.#rules.filter((rule) =>
+      addMarks(rule, oid, this.#matches(rule, view, oid))
+    );
+    for (const rule of gainers) rule.matchedLsn ??= lsn;
+    return gainers.length > 0;
   }
 
   /** A column is excluded with the one of the same name in any table above its own. */
@@ -154,11 +160,9 @@ export function withoutExcludedKeys(shape: TableShape): TableShape {
 }
 
 /** Returns whether any of them is new. */
-function addMarks(rule: Rule, table: number, attnums: Iterable<number>): boolean {
-  const { marks } = rule;
+function addMarks({ marks }: Rule, table: number, attnums: Iterable<number>): boolean {
   const count = marks.get(table)?.size;
   for (const attnum of attnums) remember(marks, table, () => new Set<number>()).add(attnum);
-  rule.hasMatched ||= marks.has(table);
   return marks.get(table)?.size !== count;
 }
 

@@ -213,9 +213,9 @@ export class Mirror {
     return { outcome: "decoded", oid: relation.oid };
   }
 
-  /** Takes a commit or an abort. */
-  end(end: XactEnd, listener?: CommitListener): void {
-    if (end.isCommit && end.msgs.length > 0) this.#markExcludedColumns(end);
+  /** Takes a commit or an abort, whose record is at `lsn`. */
+  end(end: XactEnd, listener?: CommitListener, lsn: Lsn = this.lsn): void {
+    if (end.isCommit && end.msgs.length > 0) this.#markExcludedColumns(end, lsn);
     this.transactions.end(end, listener);
     for (const locator of end.xlocators) this.storage.forget(locator);
     if (this.rule.activity.size === 0) return;
@@ -249,12 +249,12 @@ export class Mirror {
     return this.isComplete && !catalog.ignores;
   }
 
-  #markExcludedColumns({ dbId = 0, xid, subxacts }: XactEnd): void {
+  #markExcludedColumns({ dbId = 0, xid, subxacts }: XactEnd, lsn: Lsn): void {
     const excluded = this.excludedColumns.get(dbId);
     if (!excluded) return;
     const members = new Set([xid, ...subxacts]);
     const view = this.view(dbId, (writer) => members.has(writer));
-    excluded.markCommit(view, (catalog) => this.transactions.keysWrittenBy(members, catalog));
+    excluded.markCommit(view, lsn, (catalog) => this.transactions.keysWrittenBy(members, catalog));
   }
 
   #observeXlog(record: RecordReader): void {

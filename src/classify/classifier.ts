@@ -397,7 +397,7 @@ export class Classifier {
     if (moved !== undefined) this.#reports.movedCatalog(moved);
     if (isFollowing) mirror.transactions.linkMembers(end);
     for (const followed of this.#followed) followed.end(mirror, record, end);
-    mirror.end(end, isFollowing ? this.#commitListener : undefined);
+    mirror.end(end, isFollowing ? this.#commitListener : undefined, record.lsn);
     for (const followed of this.#followed) followed.takeDefinitions(mirror, record.index);
     // Creating or renaming a database invalidates caches.
     if (end.msgs.length > 0) this.#noteDatabaseChange();

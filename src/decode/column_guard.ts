@@ -10,6 +10,7 @@ import type { Mirror } from "../catalog/mirror.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import type { Definitions } from "../classify/definitions.ts";
 import { COMPRESSED, PLAIN } from "../heap/tuple.ts";
+import type { Lsn } from "../wal/lsn.ts";
 import { type BatchHead, StoredBatch } from "./change_batch.ts";
 import { columnLabel, hasMatched, requireExcludable } from "./column_check.ts";
 import { Action, EntryCursor } from "./entry.ts";
@@ -25,8 +26,6 @@ export class ColumnGuard {
   readonly #cursor = new EntryCursor();
   /** The patterns that match nothing in the catalog. The WAL must create a match before it gives a row. */
   readonly #pending: string[] = [];
-  /** By table, the `attnum` of each column that those came to match. The mirror is ahead of the rows. */
-  readonly #foreseen = new Map<number, readonly number[]>();
   /** Of the current transaction: its head, and by table the positions of the excluded columns. */
   #head!: BatchHead;
   #excluded: (readonly number[])[] = [];
@@ -64,53 +63,28 @@ export class ColumnGuard {
     }
   }
 
-  /** Throws for a pattern that still matches no column. */
-  requireMatches(): void {
+  /** Throws for a pattern that has matched no column by this commit, or by the end of the WAL. */
+  requireMatches(lsn?: Lsn): void {
     if (this.#pending.length === 0) return;
-    const mirror = this.#mirror;
-    requireExcludable(mirror, this.#selection, this.#onWarning, this.#pending);
-    const marks = this.#pending.splice(0)
-      .flatMap((pattern) =>
-        [...mirror.excludedColumns.values()].map((all) => all.marksOf(pattern))
-      );
-    for (const [oid, attnums] of marks.flatMap((each) => [...each])) {
-      this.#foreseen.set(oid, [...this.#foreseen.get(oid) ?? [], ...attnums]);
-    }
+    requireExcludable(this.#mirror, this.#selection, this.#onWarning, this.#pending.splice(0), lsn);
   }
 
   #begin(batch: StoredBatch): void {
-    if (batch.tables.some(({ hasRows }) => hasRows)) this.requireMatches();
-    const definitions = batch.commit?.definitions;
+    const { tables, transaction, commit } = batch;
+    if (tables.some(({ hasRows }) => hasRows)) this.requireMatches(transaction.commitLsn);
+    const definitions = commit?.definitions;
     if (definitions) this.#warnOfLateExclusions(definitions);
-    this.#head = definitions || this.#foreseen.size > 0
-      ? { ...batch, tables: batch.tables.map((use) => this.#withLaterMarks(use, definitions)) }
+    this.#head = definitions
+      ? { ...batch, tables: tables.map((use) => withFinalExclusions(use, definitions)) }
       : batch;
     this.#excluded = this.#head.tables.map(({ shape }) => excludedIn(shape));
-  }
-
-  /**
-   * Leaves out of a transaction's rows the columns that are excluded by its end. A migration may fill a
-   * new column or table, and only then give it the name of the old one.
-   */
-  #withLaterMarks(use: TableUse, definitions: Definitions | undefined): TableUse {
-    const { shape } = use;
-    const final = definitions?.tables.get(shape.oid)?.shape ?? shape;
-    const attnums = [
-      ...excludedIn(final).map((index) => index + 1),
-      ...this.#foreseen.get(shape.oid) ?? [],
-    ]
-      .filter((attnum) => isIncluded(shape, attnum - 1));
-    if (attnums.length === 0) return use;
-    const columns = withExcluded(shape.columns, new Set(attnums));
-    return { ...use, shape: withoutExcludedKeys({ ...shape, columns }) };
   }
 
   #warnOfLateExclusions({ before, tables }: Definitions): void {
     for (const [oid, { shape }] of tables) {
       const old = before.get(oid);
       if (!old || old === shape || !this.#selection.selects(old)) continue;
-      for (const index of excludedIn(shape)) {
-        if (!isIncluded(old, index) || this.#foreseen.get(oid)?.includes(index + 1)) continue;
+      for (const index of newlyExcluded(old, shape)) {
         this.#onWarning?.({
           code: "COLUMN_EXCLUDED_LATE",
           message:
@@ -147,9 +121,21 @@ function excludedIn({ columns }: TableShape): readonly number[] {
   );
 }
 
-/** Whether a shape has a column at this position, and does not exclude it. */
-function isIncluded({ columns }: TableShape, index: number): boolean {
-  return index < columns.length && !columns[index].isExcluded;
+/** The positions of the columns that a later shape of a table excludes, and an earlier one does not. */
+function newlyExcluded({ columns }: TableShape, later: TableShape): number[] {
+  return excludedIn(later).filter((index) => index < columns.length && !columns[index].isExcluded);
+}
+
+/**
+ * Leaves out of a transaction's rows the columns that are excluded by its end. A migration may fill a new
+ * column or table, and only then give it the name of the old one.
+ */
+function withFinalExclusions(use: TableUse, { tables }: Definitions): TableUse {
+  const { shape } = use;
+  const late = newlyExcluded(shape, tables.get(shape.oid)?.shape ?? shape);
+  if (late.length === 0) return use;
+  const columns = withExcluded(shape.columns, new Set(late.map((index) => index + 1)));
+  return { ...use, shape: withoutExcludedKeys({ ...shape, columns }) };
 }
 
 /** Headers stay, so that the other columns keep their places. */

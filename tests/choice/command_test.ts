@@ -59,6 +59,30 @@ Deno.test("a stream remembers its choice, and keeps the rest out of every file",
     await replica.sql("INSERT INTO u VALUES (0, 'seen', 0)");
     assert.match(await lines("--unset", "exclude-column"), /\tid\t0\ttin\tseen\tn\t0\n/);
   });
+
+  await test.step("and keeps apart databases whose tables have the same OIDs", async () => {
+    await cluster.sql("CREATE DATABASE a");
+    await cluster.sql(SCHEMA, "a");
+    await cluster.sql("CREATE DATABASE b TEMPLATE a");
+    const ends = ["--source", cluster.conninfo("a"), "--state", `${state}-2`, "--endpos=now"];
+    const choice = ["--exclude-column=a.public.u.ssn", "--exclude-table=b.public.other"];
+    await succeed([
+      "stream",
+      ...ends,
+      "--dbname=a",
+      "--dbname=b",
+      "-o",
+      "include-xids=off",
+      ...choice,
+    ]);
+    for (const [database, u, other] of [["a", SECRET, "seen"], ["b", "seen", SECRET]]) {
+      const script = `ALTER TABLE u RENAME ssn TO tin; INSERT INTO u VALUES (1, '${u}');
+        INSERT INTO other VALUES ('${other}')`;
+      await cluster.sql(script, database);
+    }
+    const rows = (await succeed(["stream", ...ends])).match(/(?<=\tinsert\t).*/g);
+    assert.deepEqual(rows, ["id\t1", "ssn\tseen", "id\t1\ttin\tseen"]);
+  });
 });
 
 Deno.test("changes leaves the same out, on the second thread too", async (test) => {
@@ -81,14 +105,11 @@ Deno.test("changes leaves the same out, on the second thread too", async (test) 
     assert.deepEqual(changes[0].columns, [{ name: "id", value: 1 }, { name: "n", value: 0 }]);
   });
 
-  await test.step("by a name that the column gets only after its rows", async () => {
-    const text = await succeed([...command, "--table", "u", "--exclude-column", "u.tin"]);
-    assert.match(text, /\tinsert\tid\t1\tn\t0\n/);
-  });
-
   await test.step("and prints no row while a column's name has matched nothing", async () => {
-    const { code, stdout, stderr } = await walsieve([...command, "--exclude-column", "u.snn"]);
-    assert.deepEqual([code, stdout], [1, ""]);
-    assert.match(stderr, /COLUMN_UNKNOWN: No column matches "u.snn"/);
+    for (const name of ["u.snn", "u.tin"]) {
+      const { code, stdout, stderr } = await walsieve([...command, "--exclude-column", name]);
+      assert.deepEqual([code, stdout], [1, ""]);
+      assert.match(stderr, new RegExp(`COLUMN_UNKNOWN: No column matches "${name}"`));
+    }
   });
 });

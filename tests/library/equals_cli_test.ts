@@ -81,7 +81,7 @@ const WAL2JSON_RUNS = [
   json(
     "include-schemas=off include-types=off include-transaction=off filter-origins=1 " +
       "add-tables=*.orders,*.whole,*.none strict-names=off filter-msg-prefixes=prefix " +
-      "include-rewrites=off follow-ddl=off",
+      "include-rewrites=off follow-ddl=off include-database",
   ),
   json(
     "plugin-exact actions=insert,delete include-rewrites include-default=off " +
@@ -164,7 +164,7 @@ Deno.test("the format streams equal `changes` under every option of a format", a
   for (const flags of [...DELTAFLOOD_RUNS, ...WAL2JSON_RUNS]) {
     texts.push((await changes(input, flags)).text);
   }
-  const choices = ["--table=w*", "--exclude-table=whole", "--exclude-column=whole.added"];
+  const choices = ["--table=w*", "--exclude-table=whole", "--exclude-column=ints.b"];
   for (const flag of ["--old-rows", "--no-old-rows", ...choices]) {
     texts.push((await changes(input, [flag])).text);
   }
