@@ -11,7 +11,8 @@ export const LONG_SECRET = `repeat('${SECRET}', 1000)`;
 export function assertClean(content: string | Uint8Array, where: string) {
   const bytes = Buffer.from(content as Uint8Array);
   const at = bytes.indexOf(SECRET);
-  assert(at < 0, `${where} has: ${bytes.subarray(Math.max(0, at - 200), at + 40)}`);
+  const context = bytes.toString("utf8", Math.max(0, at - 100), at + 40);
+  assert(at < 0, `${where} has ${JSON.stringify(context)}`);
 }
 
 export function assertCleanFolder(folder: string) {
