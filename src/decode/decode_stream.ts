@@ -81,8 +81,8 @@ export class DecodeStream extends PullStream<ClassifiedBatch, Iterable<DecodedEv
     const notesSkipped = followsDdl || isLive || selection?.wantsDefinitions;
     // The plugins have no old rows for a table with no replica identity.
     const oldRows = options.oldRows ?? (selection?.isPluginExact ? false : undefined);
-    const wantsMessage = selection?.wantsMessage;
-    const narrowed = { select, rewrites, notesSkipped, oldRows, database, wantsMessage };
+    const wants = { wantsMessage: selection?.wantsMessage, needsOldRows: selection?.needsOldRows };
+    const narrowed = { select, rewrites, notesSkipped, oldRows, database, ...wants };
     const decoder = new Decoder(mirror, { ...options, ...reader, ...narrowed });
     const choice = selection && new ChoiceCheck(selection, onWarning);
     if (!isLive) choice?.reportAtStart(mirror);

@@ -1,7 +1,7 @@
 // Which tables, and which of their changes, a destination wants.
 
 import type { WarningHandler } from "../base/errors.ts";
-import type { NamedTable } from "../catalog/shape.ts";
+import type { NamedTable, TableShape } from "../catalog/shape.ts";
 import { isWorkingTable } from "../catalog/working_tables.ts";
 import type { Choice } from "./choice.ts";
 import { TableList } from "./table_list.ts";
@@ -34,6 +34,8 @@ export interface Selection extends TableChoice {
   readonly wantsDefinitions?: boolean;
   /** Whether it wants the logical messages with a prefix. Others come with no content. By default it does. */
   readonly wantsMessage?: (prefix: string) => boolean;
+  /** Chooses the tables whose whole old rows it needs, even if the user has not asked for those. */
+  readonly needsOldRows?: (table: TableShape) => boolean;
   /** Whether it wants just what a plugin would give. */
   readonly isPluginExact?: boolean;
 }

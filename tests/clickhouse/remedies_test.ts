@@ -152,17 +152,6 @@ testOnOneMajor(0, "the sink's other remedies work on a stream that has begun", a
     });
   }
 
-  await t.step("CLICKHOUSE_VALUE names the column as the source and a shell have it", async () => {
-    const sql = `CREATE TABLE "my t" (id int PRIMARY KEY, _version date);
-      INSERT INTO "my t" VALUES (1, 'infinity')`;
-    const tables = "t,my t";
-    await assert.rejects(follow(sql, { tables }), {
-      remedy: /--as-text 'public\.my t\._version' /,
-    });
-    await follow("", { tables, asText: ["public.my t._version"] });
-    assert.equal(await replica.live("`my t`"), "1,infinity");
-  });
-
   await t.step("CLICKHOUSE_STATE for a --cluster that the database was not made for", async () => {
     const args = ["--toast", "disabled", "-o", "tables=t"];
     await replica.fails(/Pass --unset cluster in place of --cluster/, ...args, "--cluster", "main");

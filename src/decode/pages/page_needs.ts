@@ -13,16 +13,26 @@ export interface OldRowOptions {
   oldRows?: boolean;
 }
 
+/** The user's options, and what a destination adds to them. */
+export interface OldRowNeeds extends OldRowOptions {
+  /** Chooses tables that give whole old rows whatever `oldRows` says. */
+  readonly needsOldRows?: (table: TableShape) => boolean;
+}
+
 /** Whether a table's updates and deletes have the whole old row, and not its key or nothing. */
-export function hasWholeOldRows(table: TableShape, { oldRows }: OldRowOptions): boolean {
-  return table.replicaIdentity === "full" || (oldRows ?? table.identityColumns.length === 0);
+export function hasWholeOldRows(
+  table: TableShape,
+  { oldRows, needsOldRows }: OldRowNeeds,
+): boolean {
+  return table.replicaIdentity === "full" || (oldRows ?? table.identityColumns.length === 0) ||
+    (needsOldRows?.(table) ?? false);
 }
 
 export class PageNeeds {
-  readonly #options: OldRowOptions;
+  readonly #options: OldRowNeeds;
   readonly #selects: (table: TableShape) => boolean;
 
-  constructor(options: OldRowOptions, selects: (table: TableShape) => boolean) {
+  constructor(options: OldRowNeeds, selects: (table: TableShape) => boolean) {
     this.#options = options;
     this.#selects = selects;
   }
@@ -43,7 +53,7 @@ export class PageNeeds {
   /** Whether any table of a database needs its pages. This may build the shapes of all. */
   hasAny(mirror: Mirror, database: number): boolean {
     if (!mirror.transactions.isLogical) return true;
-    if (this.#options.oldRows === false) return false;
+    if (this.#options.oldRows === false && !this.#options.needsOldRows) return false;
     for (const table of loggedTables(mirror, database)) if (this.has(table, true)) return true;
     return false;
   }

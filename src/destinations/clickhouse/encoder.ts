@@ -19,6 +19,7 @@ import {
   labelOf,
   LOG_ACTIONS,
   metaColumnsOf,
+  placingIdsOf,
   rootOf,
   storedColumnsOf,
   type Target,
@@ -41,6 +42,8 @@ interface Field {
   /** Whether a string comes last, with the text of a value that does not fit. */
   readonly hasExact: boolean;
   readonly isKey: boolean;
+  /** Whether it decides where a row lies, as the key does. */
+  readonly isPlacing: boolean;
   readonly zeroBytes: number;
 }
 
@@ -96,7 +99,7 @@ export class RowEncoder {
   readonly #shape: TableShape;
   readonly #row: RowText;
   readonly #fields: readonly Field[];
-  readonly #keyFields: readonly Field[];
+  readonly #placingFields: readonly Field[];
   readonly #hasWholeOldRows: boolean;
   #cursor!: EntryCursor;
 
@@ -105,6 +108,7 @@ export class RowEncoder {
     const ids = idsOf(shape);
     const sources = new Map(text.columns.map((source) => [ids[source.index], source]));
     const columns = target.columns.filter(({ id }) => sources.has(id));
+    const placing = placingIdsOf(target);
     this.#row = text;
     this.#hasWholeOldRows = hasWholeOldRows(shape, text.options);
     this.#fields = columns.map((column) => {
@@ -119,10 +123,11 @@ export class RowEncoder {
         hasSuffix: isNullable && type.isArray === true,
         hasExact: column.exactName !== undefined,
         isKey: target.key.includes(id),
+        isPlacing: placing.includes(id),
         zeroBytes: zeroBytes(type),
       };
     });
-    this.#keyFields = this.#fields.filter(({ isKey }) => isKey);
+    this.#placingFields = this.#fields.filter(({ isPlacing }) => isPlacing);
     this.columnList = [
       ...storedColumnsOf(columns).map(({ name }) => name),
       ...metaColumnsOf(target).map(([name]) => name),
@@ -170,16 +175,17 @@ export class RowEncoder {
   /** For an update or delete: marks the old row as deleted, unless the new one replaces it anyway. */
   #writeTombstone(version: Version, out: ByteWriter): number {
     const { action, hasOld } = this.#cursor;
+    const isWhole = this.#hasWholeOldRows;
+    if (this.target.placement && !isWhole) throw this.#noKey();
     if (!this.target.isByTid) {
-      const isWhole = this.#hasWholeOldRows;
-      if (this.#keyFields.length === 0) throw isWhole ? new HashesNeeded() : this.#noKey();
+      if (this.target.key.length === 0) throw isWhole ? new HashesNeeded() : this.#noKey();
       if (!isWhole && this.#shape.identityColumns.length === 0) throw this.#noKey();
       // Unless old rows are whole, an update has one only if the key may have changed.
-      if (action === Action.update && (!hasOld || (isWhole && this.#keepsKey(out)))) return 0;
+      if (action === Action.update && (!hasOld || (isWhole && this.#keepsPlace(out)))) return 0;
     }
-    if (this.#keyFields.length > 0) this.#row.open(this.#cursor, true);
+    if (this.#placingFields.length > 0) this.#row.open(this.#cursor, true);
     for (const field of this.#fields) {
-      if (field.isKey) this.#writeField(field, out);
+      if (field.isPlacing) this.#writeField(field, out);
       else writeBlank(field, out);
     }
     this.#finish(version, 1, out);
@@ -235,12 +241,12 @@ export class RowEncoder {
     return hasOld ? 2 : 1;
   }
 
-  /** Whether an update keeps its key, and so needs no tombstone. It uses `out` as scratch space. */
-  #keepsKey(out: ByteWriter): boolean {
+  /** Whether an update leaves a row in its place, and so needs no tombstone. `out` is scratch space. */
+  #keepsPlace(out: ByteWriter): boolean {
     const start = out.length;
     const [middle, end] = [true, false].map((isOld) => {
       this.#row.open(this.#cursor, isOld);
-      for (const field of this.#keyFields) this.#writeField(field, out);
+      for (const field of this.#placingFields) this.#writeField(field, out);
       return out.length;
     });
     out.length = start;

@@ -57,7 +57,10 @@ export function fatesOf(old: Target, target: Target): ColumnFates {
   for (const each of storedColumnsOf(old.columns)) {
     fates.push([each.name, names.get(keyOf(each)) ?? null]);
   }
-  for (const [name] of metaColumnsOf(old)) fates.push([name, meta.includes(name) ? name : null]);
+  for (const [name] of metaColumnsOf(old)) {
+    if (name === old.commitTimeName) fates.push([name, target.commitTimeName ?? null]);
+    else fates.push([name, meta.includes(name) ? name : null]);
+  }
   return fates;
 }
 

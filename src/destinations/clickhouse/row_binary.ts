@@ -7,6 +7,8 @@ import type { ValueWriter } from "../../values/typed/writer.ts";
 import { decimalBytes, END_DAY, FIRST_DAY, SECONDS_PER_DAY } from "./types.ts";
 
 const WORD = 2 ** 32;
+/** From 1970 to 2000, which is PostgreSQL's epoch. */
+const EPOCH_MICROSECONDS = 946_684_800_000_000n;
 /** The bits of the quiet NaN with no sign and no payload. */
 const NAN_32 = 0x7fc00000;
 const NAN_64_HIGH = 0x7ff80000;
@@ -20,6 +22,15 @@ export function writeWord(word: number, out: ByteWriter): void {
   out.reserve(4);
   out.view.setInt32(out.length, word, true);
   out.length += 4;
+}
+
+/** Writes a `COMMIT_TIME_TYPE`. `time` counts microseconds from 2000, as a commit record does. */
+export function writeCommitTime(time: bigint | undefined, out: ByteWriter): void {
+  out.byte(time === undefined ? 1 : 0);
+  if (time === undefined) return;
+  out.reserve(8);
+  out.view.setBigInt64(out.length, time + EPOCH_MICROSECONDS, true);
+  out.length += 8;
 }
 
 export class RowBinaryWriter implements ValueWriter {

@@ -23,8 +23,8 @@ export function staleValues(
     // CLUSTER writes a new column's default into the rows, unseen, and the catalog then forgets it.
     if (from === undefined) return definition?.hasNewFile && !definition.isNew;
     if (typeof from === "string") return false;
-    // ClickHouse spells a float's exponent in its own way, and such a row is found by its text.
-    if (isFloat(from.type) && column.type.kind === "text") return !target.key.length;
+    // ClickHouse spells a float's exponent in its own way.
+    if (isFloat(from.type) && column.type.kind === "text") return true;
     // Text that is made from a trimmed decimal lacks the source's trailing zeros.
     if (from.type.isTrimmed && from.type.scale! > 0) return !isWidening(from.type, column.type);
     if (from.type.kind !== "text") return false;

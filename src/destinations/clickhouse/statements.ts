@@ -9,8 +9,10 @@ import { hashExpression } from "./row_hash.ts";
 import { type CopyStep, REPLACED } from "./steps.ts";
 import {
   type ColumnParts,
+  COMMIT_TIME_TYPE,
   Meta,
   metaColumnsOf,
+  placingIdsOf,
   type StoredColumn,
   storedColumnsOf,
   type Target,
@@ -57,29 +59,24 @@ export class Statements {
   }
 
   create(target: Target, defaults: (column: StoredColumn) => string = () => ""): string {
-    const { name, columns, key, isLog, isPartitioned } = target;
+    const { name, columns, isLog, isPartitioned, placement, commitTimeName } = target;
     const definitions = [
       ...storedColumnsOf(columns).map((column) => definitionOf(column) + defaults(column)),
-      ...metaColumnsOf(target).map(([name, type]) => `${name} ${type}`),
+      ...metaColumnsOf(target).map(([name, type]) =>
+        `${name === commitTimeName ? quoteName(name) : name} ${type}`
+      ),
     ];
-    const keyColumns = key.map((id) => columns.find((column) => column.id === id)!);
-    // Two keys that do not fit can have the same nearest value.
-    const names = [
-      ...keyColumns.map(({ name }) => name),
-      ...keyColumns.flatMap(({ exactName }) => exactName ?? []),
-    ].map(quoteName);
-    // Partitions need not be unique among each other, and a row that moves leaves a tombstone behind.
-    const rowId = target.isByTid ? [Meta.id] : target.isHashed ? [Meta.hash, Meta.id] : undefined;
-    const order = [
-      ...key.length > 0 ? names : rowId ?? [Meta.version],
-      ...isPartitioned ? [Meta.partition] : [],
+    const partition = placement?.partition?.sql ?? (isPartitioned ? Meta.partition : undefined);
+    const ttl = placement?.ttl?.sql;
+    const rest = [
+      `(${Meta.version}${isLog ? "" : `, ${Meta.isDeleted}`})`,
+      ...partition ? [`PARTITION BY ${partition}`] : [],
+      `ORDER BY (${sortingKeyOf(target).join(", ")})`,
+      // A tombstone that expired before its row would bring the row back.
+      ...ttl ? [`TTL ${ttl}${isLog ? "" : ` WHERE ${Meta.isDeleted} = 0`}`] : [],
     ];
-    return this.createTable(
-      name,
-      definitions.join(", "),
-      `(${Meta.version}${isLog ? "" : `, ${Meta.isDeleted}`})` +
-        `${isPartitioned ? ` PARTITION BY ${Meta.partition}` : ""} ORDER BY (${order.join(", ")})`,
-    );
+    const statement = this.createTable(name, definitions.join(", "), rest.join(" "));
+    return placement ? `${statement}, allow_nullable_key = 1` : statement;
   }
 
   drop(name: string): string {
@@ -111,10 +108,12 @@ export class Statements {
   }
 
   /** Removes the rows of one source, whatever their versions. */
-  clear({ name, isPartitioned }: Target, source: number): string {
-    return isPartitioned
-      ? this.alterTable(name, `DROP PARTITION ${source}`)
-      : `TRUNCATE TABLE ${this.table(name)}${this.#onCluster}`;
+  clear({ name, isPartitioned, placement }: Target, source: number): string {
+    if (!isPartitioned) return `TRUNCATE TABLE ${this.table(name)}${this.#onCluster}`;
+    const action = placement?.partition
+      ? `DELETE WHERE ${Meta.partition} = ${source} SETTINGS mutations_sync = 2`
+      : `DROP PARTITION ${source}`;
+    return this.alterTable(name, action);
   }
 
   /** What to run before a table is read, since this replica may lack rows that another was given. */
@@ -130,6 +129,9 @@ export class Statements {
     });
     const meta = metaColumnsOf(to).map(([name]) => name);
     const metaValues = meta.map((name) => {
+      if (name === to.commitTimeName) {
+        return from.commitTimeName ? quoteName(from.commitTimeName) : "NULL";
+      }
       if (name === Meta.hash) return hashExpression(to, values);
       // A live row has the version that it was inserted with.
       if (name === Meta.id && to.isHashed && !from.isHashed) return Meta.version;
@@ -176,6 +178,7 @@ export class Statements {
       return `_walsieve_${id}`;
     });
     for (const [index, { after }] of renamed.entries()) rename(names[index], after.name);
+    actions.push(...commitTimeActions(old.commitTimeName, target.commitTimeName));
     const retyped = kept.filter(({ before, after }) => before.sqlType !== after.sqlType);
     let place = "FIRST";
     for (const column of storedColumnsOf(target.columns)) {
@@ -196,6 +199,33 @@ export class Statements {
   }
 }
 
+/** Rows that are equal in these columns are versions of one row. */
+function sortingKeyOf(target: Target): string[] {
+  const { columns, key, placement, isLog, isByTid, isHashed, isPartitioned } = target;
+  const columnOf = (id: number): TargetColumn => columns.find((column) => column.id === id)!;
+  const namesOf = (ids: readonly number[] = []): string[] =>
+    ids.map((id) => quoteName(columnOf(id).name));
+  const rowId = isByTid ? [Meta.id] : isHashed ? [Meta.hash, Meta.id] : [Meta.version];
+  const names = [
+    ...namesOf(placement?.order),
+    ...key.length > 0 ? namesOf(key) : rowId,
+    // Two keys that do not fit can have the same nearest value.
+    ...key.flatMap((id) => columnOf(id).exactName ?? []).map(quoteName),
+    // A version that expired before an older one would bring that back, so all must expire together.
+    ...isLog ? [] : namesOf(placement?.ttl?.columns),
+    // Partitions need not be unique among each other, and a row that moves leaves a tombstone behind.
+    ...isPartitioned ? [Meta.partition] : [],
+  ];
+  return [...new Set(names)];
+}
+
+function commitTimeActions(old: string | undefined, name: string | undefined): string[] {
+  if (old === name) return [];
+  if (name === undefined) return [`DROP COLUMN IF EXISTS ${quoteName(old!)}`];
+  if (old === undefined) return [`ADD COLUMN IF NOT EXISTS ${quoteName(name)} ${COMMIT_TIME_TYPE}`];
+  return [`RENAME COLUMN IF EXISTS ${quoteName(old)} TO ${quoteName(name)}`];
+}
+
 export function matchStoredColumns(old: Target, target: Target): MatchedColumns<StoredColumn> {
   return matchColumns(storedColumnsOf(old.columns), storedColumnsOf(target.columns));
 }
@@ -204,11 +234,18 @@ export function matchStoredColumns(old: Target, target: Target): MatchedColumns<
 export function canAlter(old: Target, target: Target): boolean {
   if (old.isLog !== target.isLog || `${old.key}` !== `${target.key}`) return false;
   if (old.isByTid !== target.isByTid) return false;
+  if (JSON.stringify(old.placement) !== JSON.stringify(target.placement)) return false;
+  // The commit-time column may be trading names with another.
+  const [oldNames, names] = [old, target].map(({ columns }) =>
+    `${columns.map(({ name }) => name)}`
+  );
+  if (old.commitTimeName !== target.commitTimeName && oldNames !== names) return false;
+  const placing = placingIdsOf(target);
   if (hashedColumnsOf(old) !== hashedColumnsOf(target)) return false;
   return matchColumns(old.columns, target.columns).kept.every(({ before, after }) => {
     if (!keepsValues(before, after)) return false;
     const [was, is] = [before, after].map((each) => `${storedColumnsOf([each]).map(definitionOf)}`);
-    return !target.key.includes(after.id) || was === is;
+    return !placing.includes(after.id) || was === is;
   });
 }
 

@@ -7,6 +7,12 @@ import { clausesOf, hasSecret, itemsOf, sqlOf, type Token, tokensOf } from "./to
 /** The sink's columns in an old table, each with its name in the new one, or null if it is dropped. */
 export type ColumnFates = [old: string, current: string | null][];
 
+/** What an old table has by its rule. Unlike what a user has added, a new table does not inherit it. */
+export interface RuledParts {
+  readonly hasTtl: boolean;
+  readonly compactColumns: readonly string[];
+}
+
 const OTHER_ELEMENTS = ["INDEX", "PROJECTION", "CONSTRAINT"];
 const VALUE_CLAUSES = ["DEFAULT", "MATERIALIZED", "ALIAS", "EPHEMERAL"];
 const STORAGE_CLAUSES = ["COMMENT", "CODEC", "STATISTICS", "TTL", "SETTINGS"];
@@ -87,7 +93,7 @@ export class TableDefinition {
    * This statement, with all that `old` has beyond the sink's own columns, engine and keys. As in
    * PostgreSQL, an index or constraint goes with a column that it uses, and so does a projection.
    */
-  withAdditionsOf(old: TableDefinition, fates: ColumnFates): string {
+  withAdditionsOf(old: TableDefinition, fates: ColumnFates, ruled?: RuledParts): string {
     const names = new Map(fates);
     const oldNames = new Map(fates.map(([name, current]) => [current, name]));
     const follow = (tokens: readonly Token[]): string => withNewNames(tokens, names);
@@ -95,7 +101,8 @@ export class TableDefinition {
       const was = old.columns.get(oldNames.get(name) ?? "");
       const kept = STORAGE_CLAUSES.flatMap((keyword) => was?.get(keyword) ?? []);
       const type = sqlOf(column.get("")!);
-      const isCompact = was && sqlOf(was.get("")!) === `LowCardinality(${type})`;
+      const isCompact = was && sqlOf(was.get("")!) === `LowCardinality(${type})` &&
+        !ruled?.compactColumns.includes(oldNames.get(name)!);
       const own = column.get("DEFAULT");
       const value = own ? sqlOf(own) : follow(was ? defaultToKeep(was, type) : []);
       return [quoteName(name), isCompact ? `LowCardinality(${type})` : type, value, follow(kept)];
@@ -109,13 +116,14 @@ export class TableDefinition {
     const dropped = droppedColumns(fates);
     const others = old.others.filter((element) => !uses(element.slice(2), dropped))
       .map((element) => [labelOf(element), follow(element.slice(2))]);
+    const ownTtl = this.#clauses.get("TTL");
     const settings = new Map([...this.settings, ...old.settings]);
     return joined([
       sqlOf(this.#head),
       `(${[...ours, ...theirs, ...others].map(joined).join(", ")})`,
       sqlOf(this.#clauses.get("")!),
       follow(old.#clauses.get("SAMPLE") ?? []),
-      follow(old.#clauses.get("TTL") ?? []),
+      ownTtl ? sqlOf(ownTtl) : follow(ruled?.hasTtl ? [] : old.#clauses.get("TTL") ?? []),
       `SETTINGS ${[...settings.values()].join(", ")}`,
       sqlOf(old.#clauses.get("COMMENT") ?? []),
     ]);

@@ -50,6 +50,27 @@ const TARGET_COLUMN = v.object({
   exactName: v.optional(v.string()),
 });
 
+/** An expression of a rule as ClickHouse is given it, and the ids of the columns that it uses. */
+const EXPRESSION = v.object({ sql: v.string(), columns: v.array(UINT32) });
+
+/** What a rule makes a row's place depend on, beside its key. */
+const PLACEMENT = v.object({
+  /** The ids of the columns that the sorting key starts with. */
+  order: v.array(UINT32),
+  partition: v.optional(EXPRESSION),
+  /** It gives the `DateTime` at which a row expires. */
+  ttl: v.optional(EXPRESSION),
+});
+
+const APPLIED_RULE = v.object({
+  /** Tells whether the user has changed the rule. */
+  text: v.string(),
+  /** The columns' names in the rule, each with its id. */
+  ids: v.array(v.tuple([v.string(), UINT32])),
+  /** For each part of the rule that is left out, the reason. */
+  problems: v.array(v.string()),
+});
+
 export const TARGET = v.object({
   /** The OID of the source table, or of the root of its partitions. */
   oid: UINT32,
@@ -76,11 +97,16 @@ export const TARGET = v.object({
   isReplaceable: FLAG,
   /** Set for a retired table whose source is to be loaded again, and then takes its place. */
   isOutdated: FLAG,
+  /** The name of its column for the time of each row's commit. */
+  commitTimeName: v.optional(v.string()),
+  placement: v.optional(PLACEMENT),
+  rule: v.optional(APPLIED_RULE),
 });
 
 /** The journal stores these as JSON. A change makes a new one. */
 export type Target = Readonly<v.InferOutput<typeof TARGET>>;
 export type Source = Readonly<v.InferOutput<typeof SOURCE>>;
+export type Placement = Readonly<v.InferOutput<typeof PLACEMENT>>;
 export type TargetColumn = Readonly<v.InferOutput<typeof TARGET_COLUMN>>;
 
 /** An expression for each of the up to three columns in which ClickHouse stores a source's column. */
@@ -116,6 +142,9 @@ export const Meta = {
 export const HASH_BYTES = 16;
 export const HASH_TYPE = `FixedString(${HASH_BYTES})`;
 
+/** A loaded row has NULL. */
+export const COMMIT_TIME_TYPE = "Nullable(DateTime64(6, 'UTC'))";
+
 /** The values of a log's `_action`, from 0 on. */
 export const LOG_ACTIONS = ["insert", "update", "delete", "truncate", "replace"] as const;
 
@@ -142,7 +171,7 @@ export function exactNameOf(column: string): string {
 
 /** The columns that follow the source's, as names and types. */
 export function metaColumnsOf(target: Target): [string, string][] {
-  const { isLog, isHashed, isByTid, isPartitioned } = target;
+  const { isLog, isHashed, isByTid, isPartitioned, commitTimeName } = target;
   const actions = LOG_ACTIONS.map((name, index) => `'${name}' = ${index}`).join(", ");
   const hashed: [string, string][] = [[Meta.hash, HASH_TYPE], [Meta.id, "UInt128"]];
   return [
@@ -151,7 +180,14 @@ export function metaColumnsOf(target: Target): [string, string][] {
     ...isPartitioned ? [[Meta.partition, "UInt32"] as [string, string]] : [],
     [Meta.version, "UInt128"],
     isLog ? [Meta.action, `Enum8(${actions})`] : [Meta.isDeleted, "UInt8"],
+    ...commitTimeName ? [[commitTimeName, COMMIT_TIME_TYPE] as [string, string]] : [],
   ];
+}
+
+/** The ids of the columns that decide where a row lies. A tombstone must have the row's values in them. */
+export function placingIdsOf({ key, placement }: Target): number[] {
+  const { order = [], partition, ttl } = placement ?? {};
+  return [...new Set([...key, ...order, ...partition?.columns ?? [], ...ttl?.columns ?? []])];
 }
 
 export function rootOf(shape: TableShape): TableName {

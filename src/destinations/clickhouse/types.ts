@@ -129,7 +129,12 @@ export function isLimited(type: ColumnType): boolean {
 
 /** The same for whole values. An array holds neither a second dimension nor a lower bound. */
 export function canBeUnfit(type: ColumnType): boolean {
-  return type.isArray === true || isLimited(type);
+  if (type.isArray) return true;
+  if (!type.chosen || !type.kind.includes("int")) return isLimited(type);
+  const [own, chosen] = [KINDS[type.kind][0], type.chosen].map((name) => rangeOf(name)!);
+  if (own.family === "float" || chosen.family === "float") return true;
+  const power = 10n ** BigInt(chosen.scale);
+  return own.min * power < chosen.min || own.max * power > chosen.max;
 }
 
 /** Takes a name as {@link scalarNameOf} gives it. Undefined unless it is of numbers or times. */
