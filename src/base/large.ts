@@ -15,6 +15,9 @@ export function freeIfLarge({ buffer }: Uint8Array): void {
   if (buffer.byteLength >= LARGE_BYTES && buffer instanceof ArrayBuffer) buffer.transfer(0);
 }
 
+/** Gives the memory for a value of this size, such as the place where it is going to end up. */
+export type Allocate = (size: number) => Uint8Array;
+
 /** Bytes that need not be in memory until they are copied to where they belong. */
 export interface LazyBytes {
   readonly length: number;

@@ -11,7 +11,7 @@ import type { Print } from "../values/payload.ts";
 import { printerFor } from "../values/printer.ts";
 import { printBytea, printText } from "../values/strings.ts";
 import { viewOf } from "../base/bytes.ts";
-import { freeIfLarge, LARGE_BYTES, slicesOf } from "../base/large.ts";
+import { type Allocate, freeIfLarge, LARGE_BYTES, slicesOf } from "../base/large.ts";
 import { ABSENT, AttributeLocator, COMPRESSED, EXTERNAL, NULL, PLAIN } from "../heap/tuple.ts";
 import {
   corruptValue,
@@ -247,22 +247,27 @@ export class RowText extends TableText {
     return place.isCompressed ? thenFree(pieces, value) : pieces;
   }
 
-  /** Shows `read` the stored bytes of a column that has a value, and returns its result. */
-  read(target: TextColumn, read: Read): boolean {
+  /**
+   * Shows `read` the stored bytes of a column that has a value, and returns its result.
+   *
+   * @param lend Gives the memory to inflate a large value in.
+   */
+  read(target: TextColumn, read: Read, lend?: Allocate): boolean {
     const { index } = target;
     const { states, starts, ends } = this.#locator;
     const cursor = this.#cursor;
     if (states[index] === PLAIN) return read(cursor.bytes, cursor.view, starts[index], ends[index]);
     const place = this.#placeOf(target);
-    const value = this.#checkedValueAt(place, target);
+    const allocate = sizeAt(place) >= LARGE_BYTES ? lend : undefined;
+    const value = this.#checkedValueAt(place, target, allocate);
     const isRead = read(value, viewOf(value), 0, value.length);
-    if (place.isCompressed) freeIfLarge(value);
+    if (place.isCompressed && !allocate) freeIfLarge(value);
     return isRead;
   }
 
-  #checkedValueAt(place: Place, { column }: TextColumn): Uint8Array {
+  #checkedValueAt(place: Place, { column }: TextColumn, allocate?: Allocate): Uint8Array {
     try {
-      return valueAt(place);
+      return valueAt(place, allocate);
     } catch (error) {
       throw this.explain(error, column, this.#cursor);
     }
@@ -299,9 +304,9 @@ interface Place {
   readonly isCompressed: boolean;
 }
 
-/** A compressed value is inflated into a new buffer, which belongs to the caller. */
-function valueAt({ bytes, start, end, isCompressed }: Place): Uint8Array {
-  return isCompressed ? inflateDatum(bytes, start, end) : bytes.subarray(start, end);
+/** A compressed value is inflated, by default into a new buffer that belongs to the caller. */
+function valueAt({ bytes, start, end, isCompressed }: Place, allocate?: Allocate): Uint8Array {
+  return isCompressed ? inflateDatum(bytes, start, end, allocate) : bytes.subarray(start, end);
 }
 
 function sizeAt({ bytes, start, end, isCompressed }: Place): number {

@@ -1,6 +1,7 @@
 // Reads the columns of one table's tuples as typed values, whether they are streamed or loaded.
 
 import { ByteWriter } from "../base/byte_writer.ts";
+import { type Allocate, freeIfLarge } from "../base/large.ts";
 import type { Read } from "../values/typed/array_text.ts";
 import { readStored } from "../values/typed/from_stored.ts";
 import { isStoredAs, textReader, typeFor } from "../values/typed/reader.ts";
@@ -15,6 +16,8 @@ export interface TypedColumn {
   /** Reads the stored bytes, if the type allows. It may decline a value, which is then printed. */
   readonly readBytes: Read | undefined;
   readonly readText: Read;
+  /** The writer's own memory, if the stored bytes go to it as they are. */
+  readonly lend: Allocate | undefined;
 }
 
 const KEPT_SCRATCH_BYTES = 1024 * 1024;
@@ -39,18 +42,23 @@ export function typedColumn(
       readBytes = (bytes, view, start, end) => readStored(bytes, view, start, end, type, writer);
     }
   }
-  return { source, type, readBytes, readText };
+  const isString = type.kind === "text" || type.kind === "json" || type.kind === "bytes";
+  const lend = isString ? writer.lend?.bind(writer) : undefined;
+  return { source, type, readBytes, readText, lend };
 }
 
 /**
  * Gives the writer a value of the row that `text` has open. Returns false if the type cannot hold it,
  * as a decimal cannot hold NaN. The writer may then have been given part of an array.
  */
-export function readTyped(text: RowText, { source, readBytes, readText }: TypedColumn): boolean {
+export function readTyped(text: RowText, column: TypedColumn): boolean {
+  const { source, readBytes, readText, lend } = column;
   if (readBytes === readText) return text.read(source, readText);
-  if (readBytes && text.read(source, readBytes)) return true;
+  if (readBytes && text.read(source, readBytes, lend)) return true;
   const { bytes, view, length } = printValue(text, source);
-  return readText(bytes, view, 0, length);
+  const isRead = readText(bytes, view, 0, length);
+  freeIfLarge(bytes);
+  return isRead;
 }
 
 /** PostgreSQL's text of a column that has a value. It lasts until the next read. */

@@ -7,6 +7,7 @@
 //   00000001     2 bytes   a pointer to a TOAST table (16 bytes)
 
 import { WalsieveError } from "../base/errors.ts";
+import type { Allocate } from "../base/large.ts";
 import { decompressLz4 } from "../wal/lz4.ts";
 import { decompressPglz } from "../wal/pglz.ts";
 
@@ -103,10 +104,15 @@ export function rawBytesOf(bytes: Uint8Array, start: number): number {
 }
 
 /**
- * Decompresses a value into a new array. `start` is at the word that holds the raw size and the
+ * Decompresses a value, by default into a new array. `start` is at the word that holds the raw size and the
  * method: just after the header of an inline value, or the first byte of joined TOAST chunks.
  */
-export function inflateDatum(bytes: Uint8Array, start: number, end: number): Uint8Array {
+export function inflateDatum(
+  bytes: Uint8Array,
+  start: number,
+  end: number,
+  allocate?: Allocate,
+): Uint8Array {
   const storedBytes = end - start - 4;
   if (storedBytes < 0) throw corruptValue("a compression header", `${end - start} bytes`);
   const word = uint32(bytes, start);
@@ -117,7 +123,7 @@ export function inflateDatum(bytes: Uint8Array, start: number, end: number): Uin
   if (rawBytes > most) {
     throw corruptValue(`at most ${most} bytes from ${storedBytes} of ${method.name}`, rawBytes);
   }
-  const raw = new Uint8Array(rawBytes);
+  const raw = allocate?.(rawBytes) ?? new Uint8Array(rawBytes);
   if (!method.decompress(bytes.subarray(start + 4, end), raw)) {
     throw corruptValue(`${method.name} data that yields ${rawBytes} bytes`, "data that does not");
   }

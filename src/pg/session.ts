@@ -1,4 +1,5 @@
 import { within } from "../base/waiting.ts";
+import type { Allocate } from "../base/large.ts";
 import { parseFields, ServerError } from "./server_error.ts";
 import type { Frontend } from "./login.ts";
 import type { Message, Wire } from "./wire.ts";
@@ -26,8 +27,8 @@ export class Session {
   constructor(readonly wire: Wire, readonly frontend: Frontend) {}
 
   /** The next message. An error is thrown once the server is ready for another command. */
-  async receive(): Promise<Message> {
-    const message = await this.wire.receive();
+  async receive(allocate?: Allocate): Promise<Message> {
+    const message = await this.wire.receive(allocate);
     if (message.type !== "E") return message;
     const error = new ServerError(parseFields(message.body));
     try {

@@ -3,6 +3,7 @@
 
 import { WalsieveError, type WarningHandler } from "../base/errors.ts";
 import { concat, viewOf } from "../base/bytes.ts";
+import type { Allocate } from "../base/large.ts";
 import { reasonOf } from "./files.ts";
 import { protocolError } from "./reply.ts";
 import { describeFields, parseFields, ServerError } from "./server_error.ts";
@@ -79,11 +80,15 @@ export class Wire {
     });
   }
 
-  /** The next message that is not a notice. An error that ends the session is thrown. */
-  async receive(): Promise<Message> {
+  /**
+   * The next message that is not a notice. An error that ends the session is thrown.
+   *
+   * @param allocate Gives the memory for a message that is too long for the usual buffer.
+   */
+  async receive(allocate?: Allocate): Promise<Message> {
     while (true) {
       if (this.#failure) throw this.#failure;
-      const message = this.#take() ?? await this.#read();
+      const message = this.#take() ?? await this.#read(allocate);
       if (!this.#absorb(message)) return message;
     }
   }
@@ -160,7 +165,7 @@ export class Wire {
     return { type, body };
   }
 
-  async #read(): Promise<Message> {
+  async #read(allocate?: Allocate): Promise<Message> {
     if (this.#start < this.#end) this.#buffer.copyWithin(0, this.#start, this.#end);
     this.#end -= this.#start;
     this.#start = 0;
@@ -171,7 +176,8 @@ export class Wire {
       const message = this.#take();
       if (message) return message;
     }
-    const whole = new Uint8Array(this.#nextLength()!);
+    const length = this.#nextLength()!;
+    const whole = allocate?.(length) ?? new Uint8Array(length);
     whole.set(this.#buffer.subarray(0, this.#end));
     for (let at = this.#end; at < whole.length;) at += await this.#readInto(whole.subarray(at));
     this.#end = 0;

@@ -6,6 +6,7 @@ import { WalsieveError, type WarningHandler } from "../../base/errors.ts";
 import { backoff } from "../../base/retry.ts";
 import { pause } from "../../base/waiting.ts";
 import type { Secret } from "../../base/secret.ts";
+import { LARGE_BYTES, slicesOf } from "../../base/large.ts";
 import type { Address } from "./address.ts";
 import { ALREADY_RUNNING, type Fault, faultIn } from "./faults.ts";
 import { quoteName } from "./quote.ts";
@@ -50,6 +51,7 @@ export const COMMAND_TIMEOUT_MILLISECONDS = 6 * 3600_000;
 const REACH_MILLISECONDS = 30_000;
 /** Proxies refuse URLs of 8 kB. A longer insert goes before its rows, at the cost of a copy. */
 const MAX_URL_QUERY_LENGTH = 4096;
+const STREAMED_BYTES = 2 * LARGE_BYTES;
 const GRACE_MILLISECONDS = 5000;
 const DELAYS = { firstMilliseconds: 50, maxMilliseconds: 10_000 };
 
@@ -173,9 +175,6 @@ export class ClickHouseClient {
     for (const [name, value] of Object.entries(parameters)) url.searchParams.set(name, `${value}`);
     const isInUrl = call.rows && encodeURIComponent(call.sql).length <= MAX_URL_QUERY_LENGTH;
     if (isInUrl) url.searchParams.set("query", call.sql);
-    const sent = call.rows && !isInUrl
-      ? Buffer.concat([Buffer.from(`${call.sql}\n`), call.rows])
-      : call.rows;
     if (call.format) url.searchParams.set("default_format", call.format);
     if (call.queryId) url.searchParams.set("query_id", call.queryId);
     const login = Buffer.from(`${address.user}:${password.reveal()}`).toString("base64");
@@ -184,7 +183,7 @@ export class ClickHouseClient {
       const response = await fetch(url, {
         method: "POST",
         headers: { authorization: `Basic ${login}`, "accept-encoding": "identity" },
-        body: sent as Uint8Array<ArrayBuffer> | undefined ?? call.sql,
+        body: call.rows ? bodyOf(isInUrl ? "" : `${call.sql}\n`, call.rows) : call.sql,
         // A redirect would turn the request into a GET, or take the password elsewhere.
         redirect: "manual",
         signal: limit.signal,
@@ -248,6 +247,13 @@ export class ClickHouseClient {
       "Put right what the message names, and run again",
     );
   }
+}
+
+/** `fetch` copies a body that it is given whole, so one that is larger than a usual batch is streamed. */
+function bodyOf(head: string, rows: Uint8Array): BodyInit {
+  const first = head === "" ? [] : [Buffer.from(head)];
+  if (rows.length >= STREAMED_BYTES) return ReadableStream.from([...first, ...slicesOf(rows)]);
+  return (head === "" ? rows : Buffer.concat([...first, rows])) as Uint8Array<ArrayBuffer>;
 }
 
 /** Keeps a partial body, since a server that fails late says why and then cuts the connection. */

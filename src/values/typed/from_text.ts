@@ -2,6 +2,8 @@
 // as text, and so do the stored values that from_stored.ts leaves.
 
 import { ByteWriter } from "../../base/byte_writer.ts";
+import { viewOf } from "../../base/bytes.ts";
+import { LARGE_BYTES } from "../../base/large.ts";
 import { writeFloat4Bits } from "../floats.ts";
 import type { Kind, ValueType } from "./types.ts";
 import { WideInteger } from "./wide_integer.ts";
@@ -188,9 +190,14 @@ const parseTimestamp: Parse = (bytes, _view, start, end, type, writer) => {
   return true;
 };
 
+const nibble = (code: number): number => (code & 15) + (code >> 6) * 9;
+
+function hexByteAt(bytes: Uint8Array, at: number): number {
+  return nibble(bytes[at]) << 4 | nibble(bytes[at + 1]);
+}
+
 function writeHex(bytes: Uint8Array, start: number, end: number, out: ByteWriter): void {
-  const nibble = (code: number): number => (code & 15) + (code >> 6) * 9;
-  for (let at = start; at < end; at += 2) out.byte(nibble(bytes[at]) << 4 | nibble(bytes[at + 1]));
+  for (let at = start; at < end; at += 2) out.byte(hexByteAt(bytes, at));
 }
 
 /** Returns `kept` emptied, or a new writer if `size` bytes would be too many to keep. */
@@ -209,7 +216,14 @@ const parseUuid: Parse = (bytes, _view, start, end, _type, writer) => {
 
 const parseBytes: Parse = (bytes, _view, start, end, _type, writer) => {
   if (end - start < 2 || bytes[start] !== BACKSLASH || (end - start & 1) !== 0) return false;
-  const out = scratchFor(end - start >> 1, scratch);
+  const size = (end - start >> 1) - 1;
+  if (size >= LARGE_BYTES && writer.lend) {
+    const value = writer.lend(size);
+    for (let at = 0; at < size; at++) value[at] = hexByteAt(bytes, start + 2 + 2 * at);
+    writer.bytes(value, viewOf(value), 0, size);
+    return true;
+  }
+  const out = scratchFor(size, scratch);
   writeHex(bytes, start + 2, end, out);
   writer.bytes(out.bytes, out.view, 0, out.length);
   return true;

@@ -35,6 +35,8 @@ export interface ValueWriter extends ArrayWriter {
   /** Takes 16 bytes, in the order of their text. */
   uuid?(view: DataView, at: number): void;
   bytes(bytes: Uint8Array, view: DataView, start: number, end: number): void;
+  /** Lends memory in which a large value may be put together for the very next call, to spare a copy. */
+  lend?(size: number): Uint8Array;
   /** Takes PostgreSQL's text of all other kinds. `money` has no currency sign or separators. */
   text(bytes: Uint8Array, view: DataView, start: number, end: number, type: ValueType): void;
 }
