@@ -32,7 +32,7 @@ const REMEMBERED: Readonly<Record<string, "nothing" | "sign" | "value" | "path" 
   "--table": "list",
   "--exclude-table": "list",
   "--exclude-column": "list",
-  "--initial-load": "nothing",
+  "--initial-load": "sign",
   "--unknown-as-hex": "nothing",
   "--raw-encoding": "nothing",
   "--old-rows": "sign",
@@ -260,7 +260,10 @@ function requireKnown(name: string): void {
 
 /** The key for an argument of `--unset`, such as `file`, `--file` or `include_lsn`. */
 function keyOfName(given: string): string {
-  const name = given.replace(/^--/, "").replaceAll("_", "-").replace(/^no-(?=old-rows$)/, "");
+  const name = given.replace(/^--/, "").replaceAll("_", "-").replace(
+    /^no-(?=(old-rows|initial-load)$)/,
+    "",
+  );
   return `--${name}` in REMEMBERED ? `--${name}` : FORMAT_OPTION + name;
 }
 

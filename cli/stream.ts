@@ -76,6 +76,10 @@ export function withStreamOptions(command: Command): Command {
     )
     .option("--initial-load", "first copy the rows that the chosen tables already have")
     .option(
+      "--no-initial-load",
+      "do not, though the destination keeps tables and so would by default",
+    )
+    .option(
       "--unset <name>",
       "forget a remembered option, such as raw-encoding or the -o named tables; repeat for more",
       (name, names: string[] = []) => [...names, name],

@@ -1,7 +1,7 @@
 // Joins an output, and a TOAST store if there is one, to the changes of a run.
 
 import type { Output, ToastStore } from "../destinations/plugin.ts";
-import { type ChangeOptions, ChangeStage, isLoading } from "../run/change_stage.ts";
+import { type ChangeOptions, ChangeStage } from "../run/change_stage.ts";
 import type { Run } from "../run/stage.ts";
 
 export interface Wiring {
@@ -19,8 +19,7 @@ export async function openChanges(
   await output.open(run, {
     toast,
     files: decoding.files,
-    isLoading: isLoading(run, decoding),
-    awaitsLoad: (oid) => stage?.ledger?.joined.has(oid) ?? false,
+    initialLoad: decoding.initialLoad,
     async attach(destination, rewindLsn) {
       const options = { ...decoding, selection: output.selection, rewindLsn };
       stage = new ChangeStage(run, options, destination, toast);

@@ -166,8 +166,7 @@ async function openShared(
 ): Promise<void> {
   await output.open(run, {
     toast: undefined,
-    isLoading: Boolean(decoding.initialLoad),
-    awaitsLoad: () => false,
+    initialLoad: decoding.initialLoad,
     async attach(destination, rewindLsn) {
       const shared = new SharedDestination(destination);
       const group = new DatabaseGroup(run, databases, shared);

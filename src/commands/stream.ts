@@ -67,7 +67,7 @@ export class StreamJob implements Job {
     const { decoding, output, toastStore } = this.#wiring;
     return [
       (_major, sql) => {
-        if (decoding.initialLoad && sql?.isStandby) throw standbyRefused();
+        if (decoding.initialLoad && !output.loadsItself && sql?.isStandby) throw standbyRefused();
       },
       () => output.preflight?.(),
       ...toastStore?.serverChecks(state) ?? [],

@@ -44,6 +44,11 @@ export class OpenTransactions {
     return this.#xidsWith(({ log }) => log.size > 0).length;
   }
 
+  /** Whether a transaction or subtransaction has begun, and has not ended. */
+  has(xid: number): boolean {
+    return this.#byXid.has(xid) || this.tops.has(xid);
+  }
+
   /** Where to store the changes of an xid, starting with this record. */
   of(xid: number, record?: RecordReader): OpenTransaction {
     const owner = this.isLogical ? this.tops.get(xid) ?? xid : xid;
@@ -125,7 +130,7 @@ export class OpenTransactions {
   /** Returns a function that is true once every transaction that needs earlier WAL has ended. */
   watch(): () => boolean {
     const awaited = this.#xidsNeedingWal();
-    return () => !awaited.some((xid) => this.#byXid.has(xid) || this.tops.has(xid));
+    return () => !awaited.some((xid) => this.has(xid));
   }
 
   /** What to save with a restart point here: the open transactions that need no earlier WAL. */

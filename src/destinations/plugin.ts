@@ -69,6 +69,8 @@ export interface OutputOptions extends TextOptions {
 /** A destination of changes as the user has described it. It may be opened for several runs in turn. */
 export interface Output {
   readonly selection: Selection;
+  /** Whether its destination has `loads` in a run with a server. Those can read from a standby. */
+  readonly loadsItself?: boolean;
   /** The options that a state folder is tied to. */
   readonly fixed?: Cursor["fixed"];
   /** Before a first run asks anything of the source: refuses a destination that cannot be written. */
@@ -92,10 +94,8 @@ export interface Changes {
   readonly toast: ToastSource | undefined;
   /** Only in a run over files, which has no cursor: the commits that it gives. */
   readonly files?: FileOptions;
-  /** Whether each table's rows are loaded before its changes. */
-  readonly isLoading: boolean;
-  /** If not, whether this table will be loaded all the same. */
-  awaitsLoad(oid: number): boolean;
+  /** Whether the user wants the rows that the chosen tables already have. Undefined if they have not said. */
+  readonly initialLoad?: boolean;
   /**
    * Adds the stage that decodes for a destination, and starts the destination.
    *

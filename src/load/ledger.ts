@@ -2,8 +2,7 @@
 // that it must not get.
 //
 // A table is whole if it was loaded, or was created while it was chosen. Any other chosen table is due
-// for a load, and its changes are held back, because that load will have them. A table's place is where
-// the destination keeps its rows, such as one table for all partitions. A new place needs a new load.
+// for a load, and its changes are held back, because that load will have them.
 
 import type { Mirror } from "../catalog/mirror.ts";
 import type { TableShape } from "../catalog/shape.ts";
@@ -21,17 +20,12 @@ import { type Cut, sees } from "./cut.ts";
 export interface LedgerState {
   /** The OID of the database that all the other OIDs belong to. Older states lack it. */
   readonly database?: number;
-  /** The OID and the place of each whole table. */
+  /** The OID of each whole table, and a text that is not used. */
   readonly whole: readonly (readonly [number, string])[];
   readonly cuts: readonly Cut[];
-  /** See {@link Ledger.joined}. */
-  readonly joined?: readonly number[];
   /** Where the last load's snapshot was taken. */
   readonly loaded?: { readonly lsn: Lsn; readonly timeline: number };
 }
-
-/** Where a table's rows go, or undefined if it is not chosen. */
-export type PlaceOf = (table: TableShape) => string | undefined;
 
 /** A load that the stream has yet to pass. */
 interface PendingCut {
@@ -50,14 +44,12 @@ interface Held {
 export class Ledger {
   /** The tables that need a load. */
   readonly due = new Set<number>();
-  /** The due tables whose changes have been held back, so that their rows must be copied in any case. */
-  readonly joined: Set<number>;
   loaded: LedgerState["loaded"];
   /** Set for lines that follow DDL. Their consumer keeps rows by table name, and not by OID. */
   byName: { readonly omitsSchemas: boolean } | undefined;
   /** The destination passes over the commits before this. */
   skippedBeforeLsn: Lsn = 0n;
-  readonly #whole: Map<number, string>;
+  readonly #whole: Set<number>;
   #cuts: PendingCut[];
   #isSurveyed = false;
   readonly #cursor = new EntryCursor();
@@ -65,11 +57,10 @@ export class Ledger {
 
   constructor(
     readonly database: number,
-    readonly placeOf: PlaceOf,
+    readonly isChosen: (table: TableShape) => boolean,
     saved: LedgerState | undefined,
   ) {
-    this.#whole = new Map(saved?.whole);
-    this.joined = new Set(saved?.joined);
+    this.#whole = new Set(saved?.whole.map(([oid]) => oid));
     this.loaded = saved?.loaded;
     this.#cuts = saved?.cuts.map(pendingCut) ?? [];
   }
@@ -84,41 +75,24 @@ export class Ledger {
     this.#cuts = this.#cuts.filter(({ cut }) => cut.untilLsn > doneLsn);
     const cuts = this.#cuts.map(({ cut }) => cut);
     const { database, loaded } = this;
-    return { database, whole: [...this.#whole], cuts, joined: [...this.joined], loaded };
+    return { database, whole: Array.from(this.#whole, (oid) => [oid, ""]), cuts, loaded };
   }
 
   /** Finds the due tables, once in a run, since the options may have changed. The mirror is as of `lsn`. */
   survey(mirror: Mirror, lsn: Lsn): void {
     if (this.#isSurveyed) return;
     this.#isSurveyed = true;
-    const places = new Map<number, string | undefined>(
-      [...this.#whole.keys()].map((oid) => [oid, undefined]),
-    );
-    for (const table of loggedTables(mirror, this.database)) {
-      places.set(table.oid, this.placeOf(table));
+    const tables = [...loggedTables(mirror, this.database)];
+    const chosen = new Set(tables.filter(this.isChosen).map(({ oid }) => oid));
+    for (const oid of new Set([...this.#whole, ...chosen])) {
+      if (!this.#isInLoad(oid, lsn)) this.#record(oid, chosen.has(oid), this.#whole.has(oid));
     }
-    for (const [oid, place] of places) {
-      if (!this.#isInLoad(oid, lsn)) this.#record(oid, place, this.#whole.get(oid) === place);
-    }
-  }
-
-  /** Makes a table due, even if it is whole. */
-  demand(oid: number): void {
-    this.#whole.delete(oid);
-    this.due.add(oid);
-    this.joined.add(oid);
-  }
-
-  /** Makes every whole table due but these, which are the ones that the destination still has. */
-  demandAllBut(kept: ReadonlySet<number>): void {
-    for (const oid of this.#whole.keys()) if (!kept.has(oid)) this.demand(oid);
   }
 
   /** A load has been delivered. Due tables that it did not find, as they were dropped, are due no more. */
   noteLoad(tables: readonly TableShape[], cut: Cut, timeline: number): void {
     this.due.clear();
-    this.joined.clear();
-    for (const table of tables) this.#whole.set(table.oid, this.placeOf(table)!);
+    for (const table of tables) this.#whole.add(table.oid);
     const names = this.byName && tables.map((table) => keyOf(table));
     this.#cuts.push(pendingCut({ ...cut, tables: tables.map(({ oid }) => oid), names }));
     this.loaded = { lsn: cut.untilLsn, timeline };
@@ -133,16 +107,6 @@ export class Ledger {
     }
   }
 
-  /** Whether the destination has a table whole. */
-  hasTable(oid: number): boolean {
-    return this.#whole.has(oid);
-  }
-
-  /** Whether a load has, or will have, what the transaction that was last filtered did to a table. */
-  holds(oid: number, transaction: Pick<Transaction, "xid" | "commitLsn">): boolean {
-    return !this.#whole.has(oid) || this.#isSeen(oid, transaction);
-  }
-
   /** Returns which of a transaction's tables are held back, if any is. */
   #commit({ tables, transaction, commit }: StoredBatch): Held | undefined {
     const { commitLsn } = transaction;
@@ -152,28 +116,24 @@ export class Ledger {
     const leave = (oid: number, isNew = false): void => {
       if (this.#isInLoad(oid, commitLsn)) return;
       if (isNew || this.#whole.has(oid)) leaving.add(oid);
-      this.#record(oid, undefined, false);
+      this.#record(oid, false, false);
     };
     const transient = definitions && this.#isSurveyed ? new Set(definitions.transient) : undefined;
     for (const oid of definitions?.dropped ?? []) leave(oid, transient?.has(oid));
     for (const oid of definitions?.unlogged ?? []) leave(oid);
     for (const [oid, { shape, isNew }] of definitions?.tables ?? []) {
-      const place = this.placeOf(shape);
-      if (place === undefined) leave(oid, isNew);
+      if (!this.isChosen(shape)) leave(oid, isNew);
       else if (!this.#isInLoad(oid, commitLsn)) {
         // The earlier run that delivered this commit may not have chosen the new table.
         const isPassedOver = isNew && commitLsn < this.skippedBeforeLsn;
         const hasUnsentRows = isPassedOver || skipped?.has(oid) || incomplete?.has(oid) ||
-          tables.some((use) => use.shape.oid === oid && this.placeOf(use.shape) !== place);
-        if (!hasUnsentRows && (isNew || this.#whole.get(oid) === place)) {
-          this.#record(oid, place, true);
-        } else if (!this.due.has(oid)) this.demand(oid);
+          tables.some((use) => use.shape.oid === oid && !this.isChosen(use.shape));
+        this.#record(oid, true, !hasUnsentRows && (isNew || this.#whole.has(oid)));
       }
     }
     // Renaming a parent can take a partition out of the selection and back, with no definition of it.
     for (const oid of skipped ?? []) {
       if (this.#isInLoad(oid, commitLsn) || !this.#whole.delete(oid)) continue;
-      this.joined.add(oid);
       this.#isSurveyed = false;
     }
     // A load is ahead of the stream, and its table may have taken another table's name in between.
@@ -210,12 +170,12 @@ export class Ledger {
     return batch.with(out);
   }
 
-  /** Records a table as whole, as due or, if it has no place, as not chosen. */
-  #record(oid: number, place: string | undefined, hasAllRows: boolean): void {
-    if (place !== undefined && hasAllRows) this.#whole.set(oid, place);
+  /** Records a table as whole, as due or as not chosen. */
+  #record(oid: number, isChosen: boolean, hasAllRows: boolean): void {
+    if (isChosen && hasAllRows) this.#whole.add(oid);
     else this.#whole.delete(oid);
-    if (place !== undefined && !hasAllRows) this.due.add(oid);
-    else for (const set of [this.due, this.joined]) set.delete(oid);
+    if (isChosen && !hasAllRows) this.due.add(oid);
+    else this.due.delete(oid);
   }
 
   /** Whether the snapshot that a table was loaded from sees a transaction. */

@@ -5,7 +5,7 @@ import { retry } from "../base/retry.ts";
 import { pause, Reminder } from "../base/waiting.ts";
 import { type Connection, ServerError } from "../pg/connection.ts";
 import { quoteLiteral } from "../pg/quote.ts";
-import { lsnColumn } from "../pg/reply.ts";
+import { badReply, lsnColumn } from "../pg/reply.ts";
 import { sqlStateOf } from "../pg/server_error.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { parseSnapshot, type Snapshot } from "./cut.ts";
@@ -27,7 +27,7 @@ export interface OpenSnapshot extends Snapshot {
 }
 
 /** With these, output functions give the text that our codecs do. */
-const TEXT_SETTINGS =
+export const TEXT_SETTINGS =
   "SET TimeZone = 'UTC'; SET lc_monetary = 'C'; SET search_path = pg_catalog, public";
 /** A table that has just been renamed or dropped, a deadlock with DDL, or a lock that takes too long. */
 const PASSING_STATES = /^(42P01|3F000|40P01|55P03)/;
@@ -160,6 +160,19 @@ export async function locate(
   );
   const isSame = `${quoteLiteral(name!)}::regclass::oid = '${oid}'`;
   return { name: name!, condition: `1 / (${isSame})::int = 1` };
+}
+
+/** With several hosts in the connection string, this session may have reached another than the stream. */
+export async function requireFollowed(
+  connection: Connection,
+  systemId: bigint,
+  database: number,
+): Promise<void> {
+  const [[found]] = await connection.query(
+    `SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database WHERE datname = current_database()`,
+  );
+  const expected = `${BigInt.asIntN(64, systemId)}/${database}`;
+  if (found !== expected) throw badReply(`the system and database ${expected}`, found);
 }
 
 /** Gives the server's refusals the remedies of a load. */

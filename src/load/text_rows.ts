@@ -1,6 +1,9 @@
 // Turns the rows of COPY into stored inserts, so that whatever takes streamed rows takes loaded ones.
 
 import type { TableShape } from "../catalog/shape.ts";
+import { WalsieveError } from "../base/errors.ts";
+import type { Texts } from "../decode/change_batch.ts";
+import { RowText } from "../decode/row_text.ts";
 import { Action, align4, Entry, writeTruncate } from "../decode/entry.ts";
 import { badReply } from "../pg/reply.ts";
 import { ByteWriter } from "../base/byte_writer.ts";
@@ -25,17 +28,30 @@ export function asText(shape: TableShape): TableShape {
   return { ...shape, columns: shape.columns.map((column) => ({ ...column, ...text })) };
 }
 
-/** A query for the columns that have values. It names none, since a name need not be UTF-8. */
-export function selectFrom(name: string, { columns }: TableShape): string {
+/** A query for `first`, and the columns that have values. It names none, since a name need not be UTF-8. */
+export function selectFrom(name: string, { columns }: TableShape, ...first: string[]): string {
   const visible = columns.filter(({ type }) => type);
-  const aliases = visible.map((_, index) => `c${index}`);
-  const stored = aliases.filter((_, index) => hasValues(visible[index]));
+  const aliases = visible.map((_, index) => `walsieve_${index}`);
+  const stored = [...first, ...aliases.filter((_, index) => hasValues(visible[index]))];
   return `SELECT ${stored} FROM ONLY ${name}${aliases.length > 0 ? ` AS t (${aliases})` : ""}`;
+}
+
+/** COPY gives a value's text, where the stream would give its stored bytes. */
+export function requireCodecs(shape: TableShape, { major, options }: Texts): void {
+  try {
+    new RowText(shape, major, { ...options, unknownAsHex: false });
+  } catch (error) {
+    if (!(error instanceof WalsieveError) || error.code !== "VALUE_NO_CODEC") throw error;
+    const remedy =
+      "A load cannot give what --unknown-as-hex does. Leave this table out, or start afresh " +
+      "without that option, and with --toast shadow --toast-reader module";
+    throw new WalsieveError(error.code, error.message, remedy);
+  }
 }
 
 export class TextRows {
   /** The entries so far. The caller empties it. */
-  out = new ByteWriter(512 * 1024);
+  out = new ByteWriter(4096);
   /** The position in the shape of each field of a line. */
   #positions = new Int32Array();
   /** By field, the function that converts the text of a value that holds `money`. */
@@ -61,8 +77,8 @@ export class TextRows {
     if (this.truncatesFirst) writeTruncate(this.out, table, 0, this.lsn);
   }
 
-  /** Takes one line of text format, with its newline. */
-  add(line: Uint8Array): void {
+  /** Takes one line of text format, with its newline. Its first `skipped` bytes are not the table's. */
+  add(line: Uint8Array, skipped = 0): void {
     const { out } = this;
     const positions = this.#positions;
     const bitmapBytes = this.#columnCount + 7 >> 3;
@@ -75,7 +91,7 @@ export class TextRows {
     const bitmap = tuple + HEAP_HEADER_BYTES;
     let to = bitmap;
     while (to < bitmap + bitmapBytes) bytes[to++] = 0;
-    let from = 0;
+    let from = skipped;
     for (let field = 0; field < positions.length; field++, from++) {
       if (line[from] === BACKSLASH && line[from + 1] === NULL_LETTER) {
         from += 2;

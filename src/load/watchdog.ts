@@ -123,7 +123,7 @@ DECLARE
 BEGIN
   LOOP
     COMMIT;
-    SELECT wait_event_type = 'Client' AS waits_for_us,
+    SELECT wait_event_type = 'Client' AND state <> 'idle' AS waits_for_us,
         concat(state_change, ' ', bytes_processed) AS progress
       INTO seen FROM pg_stat_activity LEFT JOIN pg_stat_progress_copy USING (pid)
       WHERE pid = ${pid} AND backend_start = started;

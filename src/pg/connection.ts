@@ -79,6 +79,11 @@ export class Connection {
     return parseInt(this.#session.wire.parameters.get("server_version") ?? "");
   }
 
+  /** The name of the database's encoding. */
+  get serverEncoding(): string {
+    return this.#session.wire.parameters.get("server_encoding")!;
+  }
+
   /** False once the session has been closed, or seen to fail. */
   get isOpen(): boolean {
     return this.#closed === undefined && this.#session.wire.failure === undefined;

@@ -15,13 +15,14 @@ import type { OpenState } from "../decode/open_transactions.ts";
 import type { ChunkRecorder } from "../decode/recorder.ts";
 import { labelOf } from "../decode/row_text.ts";
 import type { Ledger } from "../load/ledger.ts";
-import type { Connection } from "../pg/connection.ts";
+import type { LoadLimits } from "../load/watchdog.ts";
 import type { Resolver } from "../toast/resolver.ts";
 import { endLsnOf } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { Branch } from "./branch.ts";
-import type { Delivered, Destination, Load, Selection } from "./destination.ts";
-import type { Loader, LoadOptions } from "./loader.ts";
+import type { Progress } from "./cursor.ts";
+import type { Delivered, Destination, Selection } from "./destination.ts";
+import type { Loader } from "./loader.ts";
 import { replayPages } from "./page_replay.ts";
 import { SAVED_CHANGES, SAVED_LOAD } from "./saved_changes.ts";
 import type {
@@ -42,7 +43,7 @@ export interface ChangeOptions extends
   readonly selection: Selection;
   /** With this, the destination gets no change to a table before that table has been loaded. */
   readonly initialLoad?: boolean;
-  readonly loadLimits?: LoadOptions["limits"];
+  readonly loadLimits?: LoadLimits;
   /** The first commit to deliver, if that lies before the cursor. */
   readonly rewindLsn?: Lsn;
   /** Whether the state does not know which tables its earlier runs chose. */
@@ -81,10 +82,6 @@ export interface ToastSource {
   readonly chunkRecorder?: ChunkRecorder;
   /** No commit is delivered while this is false. */
   readonly isReady: boolean;
-  /** If it has this, every table is seeded under a load's snapshot before its first change. */
-  seed?(connection: Connection, load: Load): Promise<void>;
-  /** The change stage sets this, if tables are loaded or seeded. */
-  ledger?: Ledger;
 }
 
 /** Has a server print the values of types that have no codec. Their texts last only for one batch. */
@@ -98,10 +95,10 @@ const BATCHES_PER_YIELD = 32;
 
 /** Once a state has loaded rows it goes on doing so, or a run without the option would leave a gap. */
 export function isLoading(
-  run: Partial<Pick<Run, "progress">>,
+  { progress }: { readonly progress: Progress | undefined },
   options: Pick<ChangeOptions, "initialLoad">,
 ): boolean {
-  return Boolean(options.initialLoad || SAVED_LOAD.in(run.progress)?.copiesRows);
+  return Boolean(options.initialLoad || SAVED_LOAD.in(progress)?.copiesRows);
 }
 
 export class ChangeStage implements Stage {
@@ -130,7 +127,8 @@ export class ChangeStage implements Stage {
     this.#toast = toast;
     const startsAtOnce = !run.source.server && !options.awaited;
     this.#hasStarted = startsAtOnce || SAVED_CHANGES.in(progress) !== undefined;
-    const loadsTables = this.#loadsTables = isLoading(run, options) || toast?.seed !== undefined;
+    const { loads } = destination;
+    const loadsTables = this.#loadsTables = !loads && isLoading(run, options);
     const point = progress.points.find(({ lsn }) => lsn === mirror.lsn);
     // An archive's first point is the user's catalog, of which no run has noted what was open.
     const isAtCatalog = !run.source.server && point?.serial === 0;
@@ -160,6 +158,8 @@ export class ChangeStage implements Stage {
       canReread: run.source.reread !== undefined,
       hasStarted: () => this.#hasStarted,
       keepsValues: toast !== undefined,
+      needsTids: loads?.needsTids,
+      toleratesFaults: loads !== undefined,
       chunkRecorder: toast?.chunkRecorder,
       render: toast?.renderer?.render,
     });
@@ -168,7 +168,7 @@ export class ChangeStage implements Stage {
     this.#branch = new Branch(stream, (events, batch) => this.#take(events, batch));
     const wantsDefinitions = selection.wantsDefinitions || stream.needsDefinitions || loadsTables;
     this.needs = { database: files?.database ?? mirror.database, wantsDefinitions };
-    if (!loadsTables) this.#warnOfPartialTransactions(resumes ?? []);
+    if (!loadsTables && !loads) this.#warnOfPartialTransactions(resumes ?? []);
   }
 
   async open(): Promise<void> {
@@ -195,6 +195,7 @@ export class ChangeStage implements Stage {
 
   get readiness(): Readiness {
     if (!this.#hasStarted) return "setting up";
+    if (this.#destination.loads?.isBusy) return "loading";
     return this.#loader?.ledger.hasAllTables === false ? "starting" : "ready";
   }
 
@@ -221,14 +222,18 @@ export class ChangeStage implements Stage {
 
   async prepare(checkpoint: Checkpoint): Promise<Prepared> {
     const { reason, doneLsn } = checkpoint;
-    const { outputs, sync, isExclusive } = await this.#destination.prepare(checkpoint);
+    const { loads } = this.#destination;
+    const { open } = this.#decoder;
+    const isStarting = !this.#hasStarted;
+    const mayDeliver = !isStarting || this.#mayStart();
+    if (mayDeliver && reason === "periodic") await loads?.maintain((xid) => open.has(xid));
+    const { outputs, sync, isExclusive, saved } = await this.#destination.prepare(checkpoint);
     if (this.#options.files) {
       await sync?.();
       this.#unfinished = this.#decoder.open.countWithChanges;
       await this.#branch.end();
       return {};
     }
-    const { open } = this.#decoder;
     const { mirror } = this.#run;
     const databases = mirror.view(0).databases();
     const isDropped = reason !== "commit" && !databases.some(({ oid }) => oid === mirror.database);
@@ -242,10 +247,14 @@ export class ChangeStage implements Stage {
         const redoLsn = this.#decoder.mayNeedPages() ? this.#decoder.pages.redoLsn : undefined;
         return { isFree: () => mayLeaveCatalog() && haveEnded(), open: open.states(), redoLsn };
       },
-      saved: isDropped ? () => Promise.reject(this.#databaseDropped()) : undefined,
+      saved: async (progress) => {
+        if (isDropped) throw this.#databaseDropped();
+        await saved?.(progress);
+        const isOver = reason === "last" && !this.#run.stopped.aborted && !loads?.isBusy;
+        if (isOver && loads?.fault) throw loads.fault;
+      },
     };
-    const isStarting = !this.#hasStarted;
-    if (isStarting && !this.#mayStart()) return always;
+    if (!mayDeliver) return always;
     this.#hasStarted = true;
     const loader = this.#loader;
     if (reason !== "commit" && this.#run.readLsn === doneLsn) loader?.survey(doneLsn);
@@ -290,22 +299,16 @@ export class ChangeStage implements Stage {
 
   async #openLoader(): Promise<Loader> {
     const { Loader } = await import("./loader.ts");
-    const toast = this.#toast;
-    const loader = new Loader(this.#run, this.#options.selection, this.#destination, {
-      copiesRows: isLoading(this.#run, this.#options),
-      limits: this.#options.loadLimits!,
-      seed: toast?.seed?.bind(toast),
-    });
-    if (toast) toast.ledger = loader.ledger;
-    return loader;
+    return new Loader(
+      this.#run,
+      this.#options.selection,
+      this.#destination,
+      this.#options.loadLimits!,
+    );
   }
 
   #load(loader: Loader): Promise<void> {
-    // A chunk store is seeded with more than the due tables, so it waits for every transaction.
-    const unrelated = this.#toast?.chunkRecorder
-      ? []
-      : this.#decoder.open.unrelatedTo(loader.ledger.due);
-    return loader.load(this.#decoder.texts, unrelated);
+    return loader.load(this.#decoder.texts, this.#decoder.open.unrelatedTo(loader.ledger.due));
   }
 
   #databaseDropped(): WalsieveError {

@@ -38,7 +38,7 @@ export interface DaemonOptions {
 const STATUS_MILLISECONDS = 1000;
 const RETRY_MILLISECONDS = 2000;
 /** The warnings that report a fault, as opposed to something that the user should know. */
-const FAULT_CODES = /_RETRY$|^SHADOW_RESTART$|^RESTART_POINT_LOST$/;
+const FAULT_CODES = /_RETRY$|^SHADOW_RESTART$|^RESTART_POINT_LOST$|^TABLE_SET_ASIDE$/;
 
 export class Daemon {
   readonly #options: DaemonOptions;
@@ -115,7 +115,8 @@ export class Daemon {
         await (finishesSetUp ? settingUp : unlessAborted(settingUp, signal));
       }
       if (signal.aborted) return true;
-      await this.#runPipeline(state);
+      const { mayEnd } = await this.#runPipeline(state);
+      if (!mayEnd && !signal.aborted) return false;
       this.#log.info("stopped", `Stopped at ${formatLsn(state.cursor!.progress!.doneLsn)}`);
       return true;
     } catch (error) {
@@ -140,7 +141,7 @@ export class Daemon {
     await this.#upstream.setUp(state, job);
   }
 
-  async #runPipeline(state: StateFolder): Promise<void> {
+  async #runPipeline(state: StateFolder): Promise<Pipeline> {
     const { job, endLsn, monitors, signal } = this.#options;
     const progress = state.cursor!.progress!;
     const start = job.startPoint?.(progress) ?? progress.points[0];
@@ -152,6 +153,7 @@ export class Daemon {
     this.#gauges = new Gauges(pipeline, checkpointer, monitors);
     try {
       await pipeline.run((run) => job.open(run));
+      return pipeline;
     } finally {
       checkpointer.close();
     }

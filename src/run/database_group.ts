@@ -62,6 +62,7 @@ export class DatabaseGroup implements Stage {
   get readiness(): Readiness {
     const all = this.#stages.map(({ readiness = "ready" }) => readiness);
     if (!this.#hasStarted && all.includes("setting up")) return "setting up";
+    if (all.includes("loading")) return "loading";
     return all.every((readiness) => readiness === "ready") ? "ready" : "starting";
   }
 

@@ -1,5 +1,6 @@
 // What every destination of changes implements. docs/architecture.md shows how to add one.
 
+import type { WalsieveError } from "../base/errors.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import type { ChangeEvent } from "../decode/events.ts";
 import type { Lsn } from "../wal/lsn.ts";
@@ -15,8 +16,8 @@ export interface Destination {
   readonly status?: object;
   /** Set if it passes over the commits before this, because its reader has them from an earlier run. */
   readonly startLsn?: Lsn;
-  /** Only for a destination that keeps a copy of each table. */
-  readonly tableStore?: TableStore;
+  /** With this it gets no load's events, and a row that the WAL lacks fails only its table. */
+  readonly loads?: OwnLoads;
   /** Comes before the first event. `tables` gives the chosen tables as they are where the run starts. */
   start?(tables: () => readonly TableShape[]): Promise<void>;
   /** The event stays valid, and no other is written, until a promise that this returns has settled. */
@@ -31,7 +32,7 @@ export interface Destination {
 }
 
 /** A destination's part in a checkpoint: its saved position, and how to make its output durable. */
-export type Receipt = Pick<Prepared, "outputs" | "sync" | "isExclusive">;
+export type Receipt = Pick<Prepared, "outputs" | "sync" | "isExclusive" | "saved">;
 
 /** What has been delivered. The counts are those of this process. */
 export interface Delivered {
@@ -43,12 +44,18 @@ export interface Delivered {
   readonly lastLsn?: Lsn;
 }
 
-/** What decides which tables of a database need a load, where a destination keeps copies of them. */
-export interface TableStore {
-  /** Names where a table's rows go. One whose place changes, as when it is attached, is loaded anew. */
-  placeOf(table: TableShape): string;
-  /** Differs between two shapes that one place cannot take rows of at the same time. */
-  layoutOf(table: TableShape): string;
-  /** The OIDs of the tables that it has, less any that it knows to lack rows. */
-  wholeTables(): ReadonlySet<number>;
+/** For a destination that keeps a copy of each table, and loads those from the server itself. */
+export interface OwnLoads {
+  /** Whether tables are on their way to being whole. The run goes on past its end position meanwhile. */
+  readonly isBusy: boolean;
+  /** Why a table is not whole though none is on its way. A run that reaches its end position fails with it. */
+  readonly fault: WalsieveError | undefined;
+  /** Whether a table's changes need their TIDs. */
+  needsTids(table: TableShape): boolean;
+  /**
+   * A step of each checkpoint once commits are delivered, between two batches of WAL.
+   *
+   * @param isOpen Whether a transaction has begun in the WAL that has been read, and has not ended there.
+   */
+  maintain(isOpen: (xid: number) => boolean): Promise<void>;
 }

@@ -1,12 +1,11 @@
-// Copies the tables that the destination lacks, under one snapshot. The stream waits meanwhile, and
+// Copies the tables that a reader of events lacks, under one snapshot. The stream waits meanwhile, and
 // the source's slot holds its WAL.
 
 import type { Mirror } from "../catalog/mirror.ts";
 import type { TableShape } from "../catalog/shape.ts";
-import { loggedTable, loggedTables } from "../catalog/tables.ts";
+import { loggedTable } from "../catalog/tables.ts";
 import { StoredBatch, type Texts } from "../decode/change_batch.ts";
 import { Namesakes } from "../decode/namesakes.ts";
-import { RowText } from "../decode/row_text.ts";
 import { isSameBytes } from "../base/bytes.ts";
 import { WalsieveError } from "../base/errors.ts";
 import { requireDistinctLabels } from "../load/labels.ts";
@@ -17,9 +16,10 @@ import {
   locate,
   type OpenSnapshot,
   openSnapshot,
+  requireFollowed,
 } from "../load/load_session.ts";
 import { catalogAhead } from "../load/catalog_ahead.ts";
-import { asText, selectFrom, TextRows } from "../load/text_rows.ts";
+import { asText, requireCodecs, selectFrom, TextRows } from "../load/text_rows.ts";
 import { FIRST_LOAD_LIMITS, LoadGaveWay, type LoadLimits, Watchdog } from "../load/watchdog.ts";
 import type { Database } from "../classify/classified_batch.ts";
 import { Reminder } from "../base/waiting.ts";
@@ -27,7 +27,6 @@ import type { Destination, Load, Selection } from "./destination.ts";
 import { connect, type Connection } from "../pg/connection.ts";
 import { copyOut } from "../pg/copy_out.ts";
 import { quoteLiteral } from "../pg/quote.ts";
-import { badReply } from "../pg/reply.ts";
 import { isConnectionLoss } from "../pg/wire.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { timeOfUnix } from "../wal/time.ts";
@@ -36,15 +35,6 @@ import { SAVED_LOAD } from "./saved_changes.ts";
 import { Halted, type Run, serverOf } from "./stage.ts";
 import type { Status } from "./status.ts";
 
-export interface LoadOptions {
-  /** Whether rows are copied. If not, changes just start at the snapshot, but for tables that join later. */
-  readonly copiesRows: boolean;
-  /** What a load may do to the source. The loader adjusts them. */
-  readonly limits: LoadLimits;
-  /** Reads more under the snapshot, before the rows. It must make that durable itself. */
-  readonly seed?: (connection: Connection, load: Load) => Promise<void>;
-}
-
 const BLOCK_BYTES = 256 * 1024;
 
 export class Loader {
@@ -52,18 +42,13 @@ export class Loader {
   readonly #run: Run;
   readonly #selection: Selection;
   readonly #destination: Destination;
-  readonly #options: LoadOptions;
+  readonly #limits: LoadLimits;
   #progress: Status["load"];
 
-  constructor(run: Run, selection: Selection, destination: Destination, options: LoadOptions) {
+  /** @param limits What a load may do to the source. The loader adjusts them. */
+  constructor(run: Run, selection: Selection, destination: Destination, limits: LoadLimits) {
     const saved = SAVED_LOAD.in(run.progress);
-    const placeOf = (table: TableShape): string | undefined => {
-      if (table.isUnlogged || !selection.selects(table)) return undefined;
-      // If rows are not copied, holding back those of a table that has moved would only lose them.
-      return options.copiesRows ? destination.tableStore?.placeOf(table) ?? "" : "";
-    };
-    // Tables that were taken on without their rows need a load after all.
-    const isStale = options.copiesRows && !saved?.copiesRows;
+    const isChosen = (table: TableShape): boolean => !table.isUnlogged && selection.selects(table);
     const database = run.mirror.database!;
     if (saved?.database !== undefined && saved.database !== database) {
       throw new WalsieveError(
@@ -72,13 +57,13 @@ export class Loader {
         "Start afresh with `walsieve drop` and a new run with --initial-load",
       );
     }
-    this.ledger = new Ledger(database, placeOf, isStale ? undefined : saved);
+    this.ledger = new Ledger(database, isChosen, saved);
     if (selection.followsDdl) this.ledger.byName = { omitsSchemas: !!selection.schemaOption };
     this.#selection = selection;
     this.ledger.skippedBeforeLsn = destination.startLsn ?? 0n;
     this.#run = run;
     this.#destination = destination;
-    this.#options = options;
+    this.#limits = limits;
   }
 
   get progress(): Status["load"] {
@@ -88,14 +73,12 @@ export class Loader {
   /** Finds the tables that are due. The mirror and the destination must be as of `lsn`. */
   survey(lsn: Lsn): void {
     this.ledger.survey(this.#run.mirror, lsn);
-    const kept = this.#options.copiesRows ? this.#destination.tableStore?.wholeTables() : undefined;
-    if (kept) this.ledger.demandAllBut(kept);
   }
 
   state(doneLsn: Lsn): Outputs {
     return SAVED_LOAD.of({
       ...this.ledger.state(doneLsn),
-      copiesRows: this.#options.copiesRows,
+      copiesRows: true,
       isDue: this.ledger.due.size > 0,
     });
   }
@@ -108,7 +91,7 @@ export class Loader {
   async load(texts: Texts, unrelated: readonly number[]): Promise<void> {
     const { log, mirror, halted } = this.#run;
     const { conninfo } = serverOf(this.#run);
-    const loadLimits = this.#options.limits;
+    const loadLimits = this.#limits;
     this.#progress = { tables: this.ledger.due.size, tables_done: 0, rows: 0, estimated_rows: 0 };
     const connections: Connection[] = [];
     const close = (): Promise<unknown> => Promise.all(connections.map((each) => each.close()));
@@ -163,24 +146,15 @@ export class Loader {
     if (!ahead) return;
     const tables = [...snapshot.tables.keys()].sort((a, b) => a - b)
       .flatMap((oid) => loggedTable(ahead.mirror, mirror.database!, oid) ?? [])
-      .filter((table) => this.ledger.placeOf(table) !== undefined);
-    const copied = tables.filter(({ oid }) =>
-      this.#options.copiesRows || this.ledger.joined.has(oid)
-    );
-    this.#requireDistinctNames(copied, ahead.mirror);
-    const others = this.#reshapedBy(copied, ahead.mirror);
-    // The cursor must say that these are due before the destination lets go of their rows.
-    if (others.length > 0) return others.forEach(({ oid }) => this.ledger.demand(oid));
+      .filter((table) => this.ledger.isChosen(table));
+    this.#requireDistinctNames(tables, ahead.mirror);
     const load = {
       database: databaseOf(ahead.mirror)!,
       tables,
       lsn: readLsn,
       shapeLsn: snapshot.lsn,
     };
-    await this.#options.seed?.(connection, load);
-    if (copied.length > 0) {
-      await this.#copy(connection, { ...load, tables: copied }, snapshot, texts);
-    }
+    if (tables.length > 0) await this.#copy(connection, load, snapshot, texts);
     const { xmin, xmax, running, lsn: untilLsn } = snapshot;
     const cut = { xmin, xmax, running, untilLsn, tables: tables.map(({ oid }) => oid) };
     this.ledger.noteLoad(tables, cut, ahead.timeline);
@@ -195,32 +169,6 @@ export class Loader {
       if (present && isSameBytes(present.name, table.name)) namesakes.require(table.oid);
       else namesakes.requireAlone(table);
     }
-  }
-
-  /**
-   * Finds the other partitions that must be loaded too. A load gives their shared place its layout as of
-   * the snapshot, and if that layout is new, their changes from before the snapshot would not fit it.
-   */
-  #reshapedBy(copied: readonly TableShape[], ahead: Mirror): TableShape[] {
-    const { ledger } = this;
-    const store = this.#destination.tableStore;
-    const partitions = copied.filter(({ ancestors }) => ancestors.length > 0);
-    if (!store || partitions.length === 0) return [];
-    const byPlace = (tables: Iterable<TableShape>): Map<string, TableShape[]> =>
-      Map.groupBy(
-        [...tables].filter((table) => ledger.placeOf(table) !== undefined),
-        (table) => store.placeOf(table),
-      );
-    const [before, after] = [this.#run.mirror, ahead].map((mirror) =>
-      byPlace(loggedTables(mirror, mirror.database!))
-    );
-    const isCopied = ({ oid }: TableShape): boolean =>
-      (this.#options.copiesRows ? ledger.due : ledger.joined).has(oid);
-    return [...byPlace(partitions)].flatMap(([place, [table]]) => {
-      const [old = [], layout] = [before.get(place), store.layoutOf(table)];
-      const isSame = old.length > 0 && old.every((each) => store.layoutOf(each) === layout);
-      return isSame ? [] : [...old, ...after.get(place)!].filter((each) => !isCopied(each));
-    });
   }
 
   async #copy(
@@ -268,12 +216,13 @@ export class Loader {
       if (!reminder.take()) return;
       log.info("loading", `Loaded ${progress.rows} of about ${estimated_rows} rows`);
     };
-    const [[encoding]] = await connection.query("SHOW server_encoding");
     for (const [index, { isPopulated }] of sources.entries()) {
       rows.begin(load.tables[index], index);
       const { name, condition } = await locate(connection, load.tables[index].oid);
       const query = `${selectFrom(name, load.tables[index])} WHERE ${condition}`;
-      const statement = `COPY (${query}) TO STDOUT (ENCODING ${quoteLiteral(encoding!)})`;
+      const statement = `COPY (${query}) TO STDOUT (ENCODING ${
+        quoteLiteral(connection.serverEncoding)
+      })`;
       if (isPopulated) {
         await copyOut(connection, statement, (line) => {
           rows.add(line);
@@ -296,30 +245,4 @@ export class Loader {
 function databaseOf(mirror: Mirror): Database | undefined {
   const row = mirror.view(0).databases().find(({ oid }) => oid === mirror.database);
   return row && { oid: row.oid, name: row.name, encoding: row.encoding };
-}
-
-/** With several hosts in the connection string, this session may have reached another than the stream. */
-async function requireFollowed(
-  connection: Connection,
-  systemId: bigint,
-  database: number,
-): Promise<void> {
-  const [[found]] = await connection.query(
-    `SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database WHERE datname = current_database()`,
-  );
-  const expected = `${BigInt.asIntN(64, systemId)}/${database}`;
-  if (found !== expected) throw badReply(`the system and database ${expected}`, found);
-}
-
-/** COPY gives a value's text, where the stream would give its stored bytes. */
-function requireCodecs(shape: TableShape, { major, options }: Texts): void {
-  try {
-    new RowText(shape, major, { ...options, unknownAsHex: false });
-  } catch (error) {
-    if (!(error instanceof WalsieveError) || error.code !== "VALUE_NO_CODEC") throw error;
-    const remedy =
-      "A load cannot give what --unknown-as-hex does. Leave this table out, or start afresh " +
-      "without that option, and with --toast shadow --toast-reader module";
-    throw new WalsieveError(error.code, error.message, remedy);
-  }
 }

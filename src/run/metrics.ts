@@ -4,7 +4,7 @@ import { Counter, Gauge, Registry } from "npm:prom-client@15.1.3";
 import { WalsieveError } from "../base/errors.ts";
 import { parseLsn } from "../wal/lsn.ts";
 import type { Daemon } from "./daemon.ts";
-import { type Metric, type Monitor, toastMetrics } from "./monitor.ts";
+import { type Metric, type Monitor, type Sample, toastMetrics } from "./monitor.ts";
 import type { Status } from "./status.ts";
 
 export interface Address {
@@ -93,16 +93,21 @@ async function answer(
 
 function registryOf(status: Status, monitors: readonly Monitor[]): Registry {
   const registry = new Registry();
-  const add = (name: string, help: string, value: number): void => {
+  const add = (name: string, help: string, samples: readonly Sample[]): void => {
     const Kind = name.endsWith("_total") ? Counter : Gauge;
-    new Kind({ name, help, registers: [registry] }).inc(value);
+    const labelNames = Object.keys(samples[0].labels);
+    const metric = new Kind({ name, help, labelNames, registers: [registry] });
+    for (const { labels, value } of samples) metric.inc(labels, value);
   };
+  const one = (value: unknown): Sample[] => [{ labels: {}, value: Number(value) }];
   const own = monitors.flatMap(({ metrics }) => metrics);
   for (const [name, help, read] of [...METRICS, ...TOAST_METRICS, ...own]) {
-    const value = read(status);
-    if (value === undefined) continue;
-    add(`walsieve_${name}`, help, Number(typeof value === "string" ? parseLsn(value) : value));
+    const value = read(status) ?? [];
+    const samples = typeof value === "object"
+      ? value
+      : one(typeof value === "string" ? parseLsn(value) : value);
+    if (samples.length > 0) add(`walsieve_${name}`, help, samples);
   }
-  add("process_resident_memory_bytes", "Resident memory", Deno.memoryUsage().rss);
+  add("process_resident_memory_bytes", "Resident memory", one(Deno.memoryUsage().rss));
   return registry;
 }

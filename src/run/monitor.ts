@@ -45,8 +45,14 @@ export type StatusRow = readonly [label: string, value: string | number | undefi
 export type Metric<Own = unknown> = readonly [
   name: string,
   help: string,
-  read: (status: Status & Own) => number | boolean | string | undefined,
+  read: (status: Status & Own) => number | boolean | string | readonly Sample[] | undefined,
 ];
+
+/** One of a metric's several readings. All of them have the same labels. */
+export interface Sample {
+  readonly labels: Readonly<Record<string, string>>;
+  readonly value: number;
+}
 
 /** Metrics that are named after members of the status's `toast`. */
 export function toastMetrics(list: readonly (readonly [name: string, help: string])[]): Metric[] {

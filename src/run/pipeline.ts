@@ -99,10 +99,17 @@ export class Pipeline implements Run {
     return this.#halting.signal;
   }
 
+  /** If this is false once the run has returned at its end position, a load came due with the last batch. */
+  get mayEnd(): boolean {
+    return this.stages.every(({ readiness }) =>
+      readiness !== "setting up" && readiness !== "loading"
+    );
+  }
+
   get isAtEnd(): boolean {
     const { source, readLsn } = this;
     const end = this.#lastCommitLsn;
-    if (end === undefined || !this.#isSetUp) return false;
+    if (end === undefined || !this.mayEnd) return false;
     // A standby whose primary has died may be left with half a record for good.
     if (this.endLsn === "now") return maxLsn(readLsn, source.drainedLsn) >= end;
     // A commit may start right at the end position, unless the source has nothing there.
@@ -249,7 +256,7 @@ export class Pipeline implements Run {
       }
       const entered = checkpointer?.timelineEnteredBy(arrival);
       if (entered) yield new Step(() => checkpointer!.enter(entered));
-      const end = this.#isSetUp ? this.#lastCommitLsn : undefined;
+      const end = this.mayEnd ? this.#lastCommitLsn : undefined;
       const batch = recordsUpTo(arrival, end === undefined ? undefined : end + 1n);
       yield batch;
       if (batch.byteLength < arrival.byteLength) return;
@@ -290,9 +297,5 @@ export class Pipeline implements Run {
     await finish(current.then(() => this.#checkpointer?.idle()));
     await this.source.close();
     for (const stage of this.stages.toReversed()) await finish(stage.close?.());
-  }
-
-  get #isSetUp(): boolean {
-    return this.stages.every(({ readiness }) => readiness !== "setting up");
   }
 }

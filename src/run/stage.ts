@@ -27,10 +27,10 @@ export interface Stage {
 }
 
 /**
- * A first run goes on past its end position while any stage is `setting up`. The log says that
+ * A run goes on past its end position while any stage is `setting up` or `loading`. The log says that
  * walsieve is ready once no stage is `starting` either.
  */
-export type Readiness = "setting up" | "starting" | "ready";
+export type Readiness = "setting up" | "loading" | "starting" | "ready";
 
 export interface StageNeeds
   extends Pick<ClassifierOptions, "database" | "databases" | "wantsDefinitions" | "onFile"> {

@@ -75,8 +75,7 @@ export class Replica implements AsyncDisposable {
    * Returns the warnings, and throws a fault.
    */
   async streamHere(choices: Partial<ChoiceOptions> = {}, copiesRows = false) {
-    const { tables, hasStrictNames = false, appendOnly, asText, hasToast = false, oldRows } =
-      choices;
+    const { tables, hasStrictNames = false, appendOnly, asText, oldRows } = choices;
     let warnings = "";
     const log = {
       info() {},
@@ -86,7 +85,7 @@ export class Replica implements AsyncDisposable {
       { clickhouse: this.engine.url(this.database), appendOnly, asText, batchRows: 1000 },
       {
         formatOptions: { "strict-names": hasStrictNames, ...tables && { tables } },
-        hasToast,
+        hasToast: false,
         oldRows,
         hasState: true,
         isCursorFinal: false,

@@ -20,26 +20,7 @@ export interface ChoiceOptions extends OldRowOptions {
   readonly appendOnly?: string;
   /** Each is `table.column` or `schema.table.column`. */
   readonly asText?: readonly string[];
-  /** Whether something supplies the long values that an update leaves unchanged. */
-  readonly hasToast: boolean;
-  /** Whether nothing can. A table that may need them is then taken until an update really does. */
-  readonly isOffline?: boolean;
 }
-
-/** A later run has other remedies, since it sees the definitions at its cursor and not today's. */
-const REMEDIES = {
-  first: {
-    toast: "Use another --toast, or leave the table out with --exclude-table",
-    identity: "Or give it REPLICA IDENTITY FULL",
-  },
-  later: {
-    toast:
-      "Leave the table out with --exclude-table. Or run `walsieve drop`, and then a new stream " +
-      "with --initial-load and another --toast",
-    identity: "Or give the table REPLICA IDENTITY FULL, and choose it once the stream has caught " +
-      "up without it",
-  },
-};
 
 const MAX_NAMED = 10;
 
@@ -56,11 +37,9 @@ export class Choices implements Selection {
   readonly #tables: Selection;
   readonly #logs: TableList | undefined;
   readonly #texts: ReadonlySet<string>;
-  readonly #hasToast: boolean;
-  readonly #isOffline: boolean | undefined;
 
   constructor(options: ChoiceOptions) {
-    const { tables, hasStrictNames, appendOnly, asText = [], hasToast, isOffline } = options;
+    const { tables, hasStrictNames, appendOnly, asText = [] } = options;
     const wrong = asText.find((name) => !/.\../s.test(name));
     if (wrong !== undefined) {
       throw usageError(`Expected a column, found "${wrong}"`, "Write --as-text TABLE.COLUMN");
@@ -74,8 +53,6 @@ export class Choices implements Selection {
     this.#logs = logs;
     this.tableLists = [this.#tables.tableLists, logs ?? []].flat();
     this.#texts = new Set(asText);
-    this.#hasToast = hasToast;
-    this.#isOffline = isOffline;
     this.hasStrictNames = hasStrictNames;
     this.oldRows = options.oldRows;
   }
@@ -111,31 +88,20 @@ export class Choices implements Selection {
   }
 
   /**
-   * Whether an update can leave out a value that nothing will supply. Only `wal_level=logical` logs
+   * Whether an update can leave out a value, which a run with no server then lacks. Only `wal_level=logical` logs
    * such a value for REPLICA IDENTITY FULL: an old row from a page has just the pointer.
    */
   mayLackValues(table: TableShape, isLogical: boolean): boolean {
-    if (this.#hasToast || table.toast === 0 || table.kind === "m") return false;
+    if (table.toast === 0 || table.kind === "m") return false;
     if (isLogical && table.replicaIdentity === "full") return false;
     return table.columns.some((column, index) =>
       hasValues(column) && column.length === -1 && !table.identityColumns.includes(index)
     );
   }
 
-  /** Throws for tables that would stop the stream sooner or later. A first run has no state yet. */
-  requireUsable(tables: readonly TableShape[], run: "first" | "later", isLogical: boolean): void {
-    const refuse = (code: ErrorCode, what: string, found: TableShape[], remedy: string): void => {
-      const names = [...new Set(found.map((table) => labelOf(table, rootOf(table))))];
-      if (names.length === 0) return;
-      const more = names.length > MAX_NAMED ? ` and ${names.length - MAX_NAMED} more` : "";
-      throw new WalsieveError(
-        code,
-        `${what} ${names.slice(0, MAX_NAMED).join(", ")}${more}`,
-        remedy,
-      );
-    };
-    // Once there is a state, the second table gets another name instead.
-    for (const [name, group] of run === "first" ? Map.groupBy(tables, targetNameOf) : []) {
+  /** For a first run. Once there is a state, the second of two tables gets another name instead. */
+  requireDistinctNames(tables: readonly TableShape[]): void {
+    for (const [name, group] of Map.groupBy(tables, targetNameOf)) {
       if (group.every((table) => rootOf(table).oid === rootOf(group[0]).oid)) continue;
       refuse(
         "CLICKHOUSE_CLASH",
@@ -144,6 +110,10 @@ export class Choices implements Selection {
         "Rename one of them, or leave it out with --exclude-table",
       );
     }
+  }
+
+  /** For a run with no server, which can tell rows that have no key apart only by their values. */
+  requireOldRows(tables: readonly TableShape[]): void {
     // A materialized view can have no key, and a plain refresh needs none.
     const keyed = tables.filter((table) => table.kind !== "m" && !this.isLog(table));
     const keyless = [...Map.groupBy(keyed, (table) => rootOf(table).oid).values()].filter(
@@ -159,15 +129,15 @@ export class Choices implements Selection {
       keyless.flat(),
       "Pass --old-rows, or name each in --append-only, or leave it out with --exclude-table",
     );
-    if (this.#isOffline) return;
-    const { toast, identity } = REMEDIES[run];
-    refuse(
-      "CLICKHOUSE_UNCHANGED",
-      "With --toast disabled, an update would lack the long values that it leaves unchanged in",
-      tables.filter((table) => this.mayLackValues(table, isLogical)),
-      isLogical ? `${toast}. ${identity}` : toast,
-    );
   }
+}
+
+/** Throws if any tables were found. */
+function refuse(code: ErrorCode, what: string, found: TableShape[], remedy: string): void {
+  const names = [...new Set(found.map((table) => labelOf(table, rootOf(table))))];
+  if (names.length === 0) return;
+  const more = names.length > MAX_NAMED ? ` and ${names.length - MAX_NAMED} more` : "";
+  throw new WalsieveError(code, `${what} ${names.slice(0, MAX_NAMED).join(", ")}${more}`, remedy);
 }
 
 function namesOf(table: TableShape, column: Uint8Array): string[] {

@@ -59,13 +59,22 @@ export class Database {
     return this.#client.query(sql, { ...this.#commanding, timeoutMilliseconds });
   }
 
-  /** `into` is a quoted table, perhaps with a list of columns. `rows` are in RowBinary. */
-  async insert(into: string, rows: Uint8Array): Promise<void> {
+  /**
+   * `into` is a quoted table, perhaps with a list of columns. `rows` are in RowBinary.
+   *
+   * @param lane Lets the insert run beside the other requests. Those of one lane are kept in order.
+   */
+  async insert(into: string, rows: Uint8Array, lane?: number): Promise<void> {
     try {
-      await this.#client.insert(into, rows, this.#inserting);
+      await this.#client.insert(into, rows, this.#inLane(lane));
     } catch (error) {
       throw isRefusal(error) ? withViewRemedy(error) : error;
     }
+  }
+
+  /** Resolves when no request of a lane is running, not even one of a process that was killed. */
+  async awaitLane(lane: number): Promise<void> {
+    await this.#client.rows("SELECT 1", this.#inLane(lane));
   }
 
   async command(statement: string, hasRun?: RequestOptions["hasRun"]): Promise<void> {
@@ -94,6 +103,8 @@ export class Database {
         return this.#exchange(step);
       case "views":
         return this.views.repair(scope, step.moves, step.brokenViews);
+      case "feed":
+        return this.views.feed(step.table);
     }
   }
 
@@ -106,6 +117,13 @@ export class Database {
     for (const [name] of lacking) {
       if (names.has(name)) await this.command(this.sql.makeDurable(name));
     }
+  }
+
+  #inLane(lane: number | undefined): RequestOptions {
+    const options = this.#inserting;
+    return lane === undefined
+      ? options
+      : { ...options, queryId: `${options.queryId} load ${lane}` };
   }
 
   async #create({ from, statement, fates }: CreateStep): Promise<void> {
@@ -153,7 +171,7 @@ export class Database {
     throw new WalsieveError(
       "CLICKHOUSE_REFUSED",
       `Expected the table ${table} in ClickHouse's database ${this.sql.database}, found none`,
-      "Run again with --initial-load to have it made and loaded",
+      "Run again to have it made anew",
     );
   }
 }

@@ -1,2 +1,12 @@
 /** The defaults of the flags, which the help shows too. */
-export const DEFAULTS = { batchRows: 500_000, batchMb: 8, batchMs: 1000, clickhouseTimeout: 60 };
+export const DEFAULTS = {
+  batchRows: 500_000,
+  batchMb: 8,
+  batchMs: 1000,
+  clickhouseTimeout: 60,
+  loadJobs: 4,
+  loadRangeMb: 16,
+};
+
+/** The most that `--load-jobs` allows. */
+export const MAX_JOBS = 16;

@@ -2,34 +2,39 @@
 
 import type { TableShape } from "../../catalog/shape.ts";
 import { type StoredBatch, Texts } from "../../decode/change_batch.ts";
-import { Action, EntryCursor } from "../../decode/entry.ts";
 import type { ChangeEvent } from "../../decode/events.ts";
 import type { TextOptions } from "../../decode/row_text.ts";
-import { assert } from "../../base/errors.ts";
-import type { Lsn } from "../../wal/lsn.ts";
-import type { Delivered, Destination, Receipt, TableStore } from "../../run/destination.ts";
+import type { Delivered, Destination, Receipt } from "../../run/destination.ts";
 import { SAVED_CHANGES } from "../../run/saved_changes.ts";
-import type { Run } from "../../run/stage.ts";
+import type { Checkpoint, Run } from "../../run/stage.ts";
+import type { Status } from "../../run/status.ts";
+import type { Lsn } from "../../wal/lsn.ts";
 import type { Choices } from "./choices.ts";
 import type { ClickHouseClient } from "./client.ts";
 import { Database } from "./database.ts";
-import { HashesNeeded, RowEncoder, UnexpectedNull } from "./encoder.ts";
-import { Journal } from "./journal.ts";
-import { Layouts, withLabelsOf } from "./layout.ts";
-import { type Bounds, Outbox, type PendingInsert } from "./outbox.ts";
-import { Remover } from "./removals.ts";
+import { Journal, type TargetChanges } from "./journal.ts";
+import { Layouts } from "./layout.ts";
+import { Loading, type LoadOptions } from "./load/loading.ts";
+import { type TableStatus, tableStatuses } from "./load/table_status.ts";
+import { type Bounds, Outbox } from "./outbox.ts";
+import { Router } from "./router.ts";
+import { RowSender } from "./row_sender.ts";
 import { SAVED_TABLES } from "./saved.ts";
-import { Schema, type SchemaOptions } from "./schema.ts";
+import { Schema } from "./schema.ts";
 import { Statements } from "./statements.ts";
-import { keyOf, Meta, rootOf, type Target } from "./target.ts";
-import { positionBefore, Version } from "./version.ts";
+import { Meta, rootOf } from "./target.ts";
+import { positionAfter, positionBefore } from "./version.ts";
 
-export interface TableOptions extends TextOptions, Pick<SchemaOptions, "dropsTables" | "loads"> {
+export interface TableOptions extends TextOptions {
   readonly choices: Choices;
   readonly bounds: Bounds;
   readonly cluster?: string;
+  /** Whether a table goes when its source is dropped. */
+  readonly dropsTables: boolean;
   /** The name under which the run owns the database. */
   readonly owner: string;
+  /** Absent if the run has no server. */
+  readonly loads?: LoadOptions;
 }
 
 /** Counts since the process started. The names are those of the status. */
@@ -41,65 +46,59 @@ export interface ClickHouseCounts {
   readonly retries: number;
   readonly failing: boolean;
   readonly waiting_rows: number;
+  /** Rows that were read from the source, for want of a long value that an update left unchanged. */
+  readonly refetched_rows: number;
 }
 
-interface Route {
-  readonly encoder: RowEncoder;
-  readonly insert: PendingInsert;
+/** Its members of the status. */
+export interface ClickHouseStatus {
+  readonly clickhouse: ClickHouseCounts;
+  readonly tables: readonly TableStatus[];
 }
 
 /** With less WAL than this waiting, rows go out as soon as they may. */
 const CAUGHT_UP_BYTES = 1024 * 1024;
 
-export class ClickHouseDestination implements Destination, TableStore {
-  readonly tableStore: TableStore = this;
+export class ClickHouseDestination implements Destination {
+  readonly loads: Loading | undefined;
   readonly #client: ClickHouseClient;
   readonly #run: Run;
-  readonly #isLoading: boolean;
   readonly #database: Database;
   readonly #journal: Journal;
-  readonly #layouts: Layouts;
   readonly #schema: Schema;
   readonly #outbox: Outbox;
-  readonly #cursor = new EntryCursor();
-  readonly #version = new Version();
-  readonly #routes = new WeakMap<TableShape, Route>();
-  /** By the batch's table index. Null for a table whose rows are not wanted. */
-  readonly #current: (Route | null | undefined)[] = [];
-  #isLoad = false;
-  /** Whether ClickHouse is known to have some of the current transaction. */
-  #isReplay = false;
+  readonly #router: Router;
   #transactions = 0;
   #firstLsn: Lsn | undefined;
   #lastLsn: Lsn | undefined;
-  #hasOutput = false;
 
   constructor(client: ClickHouseClient, options: TableOptions, run: Run) {
     const { mirror, progress, log } = run;
     const sql = new Statements(client.address.database, options.cluster);
+    const texts = new Texts(mirror.cluster.major, options);
+    const loading = this.loads = options.loads && new Loading(run, options.loads);
     const database = this.#database = new Database(client, sql, log.warn);
-    const journal = this.#journal = new Journal(database, options.owner);
-    this.#isLoading = options.loads.isLoading;
-    this.#client = client;
-    this.#run = run;
-    this.#lastLsn = SAVED_CHANGES.in(progress)?.lastCommitLsn;
-    const remover = new Remover(database, log.warn);
-    this.#outbox = new Outbox(options.bounds, {
-      insert: (into, rows) => database.insert(into, rows),
-      remove: (target, into, removals) => remover.remove(target, into, removals),
-    });
-    this.#layouts = new Layouts(options.choices, new Texts(mirror.cluster.major, options));
-    this.#schema = new Schema({
+    const setAside = loading?.setAside.bind(loading);
+    const journal = this.#journal = new Journal(database, options.owner, setAside);
+    const sender = new RowSender(database, loading, log.warn);
+    const outbox = this.#outbox = new Outbox(options.bounds, sender);
+    const schema = this.#schema = new Schema({
       database,
       journal,
       sql,
-      layouts: this.#layouts,
+      layouts: new Layouts(options.choices, texts),
       dropsTables: options.dropsTables,
-      loads: options.loads,
-      flush: () => this.#flushForChange(),
+      loads: loading,
+      aside: loading?.aside,
+      flush: (changes) => this.#flushForChange(changes),
       isLogical: () => run.mirror.transactions.isLogical,
       onWarning: log.warn,
     });
+    loading?.connect({ database, journal, schema, texts });
+    this.#router = new Router({ sql, journal, schema, outbox, loading });
+    this.#client = client;
+    this.#run = run;
+    this.#lastLsn = SAVED_CHANGES.in(progress)?.lastCommitLsn;
   }
 
   get delivered(): Delivered {
@@ -112,7 +111,7 @@ export class ClickHouseDestination implements Destination, TableStore {
     };
   }
 
-  get status(): { clickhouse: ClickHouseCounts } {
+  get status(): ClickHouseStatus & Pick<Partial<Status>, "load" | "phase"> {
     const { sent, rows } = this.#outbox;
     const clickhouse = {
       rows: sent.rows,
@@ -122,8 +121,20 @@ export class ClickHouseDestination implements Destination, TableStore {
       retries: this.#client.retries,
       failing: this.#client.isFailing,
       waiting_rows: rows,
+      refetched_rows: this.loads?.refetcher.rowCount ?? 0,
     };
-    return { clickhouse };
+    const { progress, source } = this.#run;
+    const tables = tableStatuses({
+      database: progress.database,
+      shapes: this.#schema.tables.committed.values(),
+      rowCounts: this.#router.counts,
+      hasTarget: (shape) => this.#schema.targetOf(shape) !== undefined,
+      aside: this.loads?.aside,
+      tasks: this.loads?.loads.tasks,
+    });
+    const load = this.loads?.loads.progress;
+    const isLoading = load && source.describe().state !== "connecting";
+    return { clickhouse, tables, ...load && { load }, ...isLoading && { phase: "loading" } };
   }
 
   async start(tables: () => readonly TableShape[]): Promise<void> {
@@ -132,60 +143,50 @@ export class ClickHouseDestination implements Destination, TableStore {
     // Listing the chosen tables fills `choices.refused`, which the journal asks about.
     const shapes = tables();
     await this.#client.requireVersion();
+    await this.loads?.loads.fence();
     await this.#journal.open({
       leastSerial: saved?.serial ?? 0,
-      isAfresh: !saved && this.#isLoading,
-      isLeftOut: (oid) => this.#layouts.choices.refused.has(oid),
+      isAfresh: !saved && !!this.loads?.isInitial,
+      isLeftOut: (oid) => this.#schema.tables.selection.refused.has(oid),
     });
     // `changes` has no cursor, and resumes wherever its own journal has tables.
     const resumes = saved || (!this.#run.state && this.#journal.targets.size > 0);
     await this.#schema.start(shapes, mirror.lsn, !resumes);
-  }
-
-  /** A table that is renamed keeps its rows, so the place is not the name. */
-  placeOf(table: TableShape): string {
-    return `${rootOf(table).oid}`;
-  }
-
-  /** A log has no key and no NOT NULL, and takes rows of any shape. */
-  layoutOf(table: TableShape): string {
-    if (this.#layouts.choices.isLog(table) || this.#schema.targetOf(table)?.isLog) return "";
-    return JSON.stringify([keyOf(table), this.#layouts.columnsOf(table, [], false)]);
-  }
-
-  wholeTables(): ReadonlySet<number> {
-    const sources = this.#journal.targets.values().flatMap(({ sources }) =>
-      Object.entries(sources)
-    );
-    return new Set(sources.filter(([, { lacksRows }]) => !lacksRows).map(([oid]) => Number(oid)));
+    await this.loads?.start();
   }
 
   write(event: ChangeEvent): Promise<void> | undefined {
-    if (event.kind === "loadStart") return this.#schema.load(event);
     this.#outbox.check();
     // The definitions of a commit that has rows come with those rows.
     if (event.kind === "schema" && !event.isInRange) return this.#schema.passOver(event);
-    if (event.kind !== "rows" && event.kind !== "loaded") return undefined;
-    if (event.isFirst) this.#begin(event);
-    this.#current.length = 0;
-    event.entries(this.#cursor);
+    if (event.kind !== "rows") return undefined;
+    if (event.isFirst) this.#schema.begin(event.transaction.commitLsn, event.commit!);
+    if (event.isFirst && event.commit!.failed) return this.#writeWithFaults(event);
     return this.#write(event);
   }
 
   pace(behindBytes: number): undefined {
     this.#outbox.check();
     this.#outbox.schedule(behindBytes < CAUGHT_UP_BYTES);
+    if (behindBytes === 0) this.loads?.loads.noteCaughtUp();
   }
 
-  prepare(): Promise<Receipt> {
+  async prepare({ reason }: Checkpoint): Promise<Receipt> {
+    const loading = this.loads;
+    await loading?.loads.saveDemands();
     const flushed = this.#outbox.flush();
     // A cursor that has not moved is not synced, and the next call finds the fault instead.
     flushed.catch(() => {});
-    return Promise.resolve().then(() => {
-      this.#outbox.check();
-      const mark = { serial: this.#journal.serial, address: this.#client.address };
-      return { outputs: SAVED_TABLES.of(mark), sync: () => flushed };
-    });
+    // The last rows can still set a table aside, and the run is then not over.
+    if (reason === "last") await flushed;
+    this.#outbox.check();
+    const { serial } = this.#journal;
+    const mark = { serial, address: this.#client.address, isInitial: loading?.isInitial };
+    return {
+      outputs: SAVED_TABLES.of(mark),
+      sync: () => flushed,
+      saved: ({ doneLsn }) => loading?.loads.noteSaved(doneLsn),
+    };
   }
 
   /** A run that was killed may have sent more than its cursor says, so the tables are asked. */
@@ -209,126 +210,40 @@ export class ClickHouseDestination implements Destination, TableStore {
     // `changes` has rows left only after a fault, which is the one to report.
     if (!this.#run.state) await this.#outbox.flush().catch(() => {});
     this.#outbox.close();
+    const closing = this.loads?.close();
     this.#client.close();
+    await closing;
   }
 
-  #begin({ kind, transaction: { commitLsn }, commit }: StoredBatch): void {
-    this.#isLoad = kind === "loaded";
-    this.#isReplay = !this.#isLoad && positionBefore(commitLsn) < this.#journal.position;
-    this.#hasOutput = false;
-    this.#version.begin(commitLsn);
-    if (commit) this.#schema.begin(commitLsn, commit);
-  }
-
-  /** Writes the batch's entries from the cursor on. Returns undefined if there is nothing to wait for. */
   #write(batch: StoredBatch): Promise<void> | undefined {
-    const cursor = this.#cursor;
-    const outbox = this.#outbox;
-    while (cursor.next()) {
-      if (cursor.action === Action.message) continue;
-      if (this.#isLoad) this.#version.stepLoaded();
-      else if (cursor.action !== Action.truncate) this.#version.step(cursor);
-      else this.#version.stepTruncated(cursor, batch.tables[cursor.table].ordinal!);
-      if (this.#isReplay && this.#passesOver(batch)) continue;
-      const isRow = cursor.action < Action.truncate;
-      const route = isRow ? this.#current[cursor.table] ?? this.#knownRoute(batch) : undefined;
-      if (route === undefined) return this.#writeSlowly(batch).then(() => this.#write(batch));
-      try {
-        if (route !== null) this.#writeRow(route);
-      } catch (error) {
-        return this.#writeAgain(batch, error).then(() => this.#write(batch));
-      }
-      const room = outbox.isFull ? outbox.launch() : undefined;
-      if (room) return room.then(() => this.#write(batch));
+    const writing = this.#router.write(batch);
+    if (!batch.isLast) return writing;
+    return writing ? writing.then(() => this.#commit(batch)) : this.#commit(batch);
+  }
+
+  /** The decoder could not find some of the transaction's rows. Their tables are set aside first. */
+  async #writeWithFaults(batch: StoredBatch): Promise<void> {
+    const { tables } = this.#schema;
+    const isApplied = positionAfter(batch.transaction.commitLsn) <= this.#journal.position;
+    for (const [oid, error] of isApplied ? [] : batch.commit!.failed!) {
+      const shapes = [tables.final(oid), tables.committed.get(oid)].filter((each) => !!each);
+      await this.loads!.setAside(shapes.map((shape) => rootOf(shape).oid), error);
     }
-    outbox.schedule(false);
-    if (!batch.isLast || this.#isLoad) return undefined;
-    if (this.#hasOutput) {
+    await this.#write(batch);
+  }
+
+  #commit({ transaction: { commitLsn } }: StoredBatch): Promise<void> | undefined {
+    if (this.#router.hasOutput) {
       this.#transactions++;
-      this.#firstLsn ??= batch.transaction.commitLsn;
-      this.#lastLsn = batch.transaction.commitLsn;
+      this.#firstLsn ??= commitLsn;
+      this.#lastLsn = commitLsn;
     }
     return this.#schema.commit();
   }
 
-  #passesOver({ tables }: StoredBatch): boolean {
-    const { action, table } = this.#cursor;
-    this.#isReplay = this.#version.position < this.#journal.position;
-    if (action >= Action.truncate) this.#schema.tables.cleared.add(tables[table].shape.oid);
-    return this.#isReplay;
-  }
-
-  #writeRow({ encoder, insert }: Route): void {
-    const outbox = this.#outbox;
-    const out = insert.out ?? outbox.open(insert);
-    const { target } = encoder;
-    const removals = target.isHashed ? outbox.removalsFrom(target, insert) : undefined;
-    const before = out.length + (removals?.length ?? 0);
-    outbox.rows += encoder.write(this.#cursor, this.#version, out, removals);
-    outbox.bytes += out.length + (removals?.length ?? 0) - before;
-    this.#hasOutput = true;
-  }
-
-  #shapeAtCursor({ tables }: StoredBatch): TableShape | undefined {
-    const { shape } = tables[this.#cursor.table];
-    return this.#isLoad ? shape : this.#schema.shapeFor(shape);
-  }
-
-  #knownRoute(batch: StoredBatch): Route | null | undefined {
-    const shape = this.#shapeAtCursor(batch);
-    if (!shape) return null;
-    const route = this.#routes.get(batch.tables[this.#cursor.table].shape);
-    if (!route || route.encoder.target !== this.#schema.targetOf(shape)) return undefined;
-    return this.#current[this.#cursor.table] = route;
-  }
-
-  /** For a truncation, a rewrite, or the first row of a shape. */
-  async #writeSlowly(batch: StoredBatch): Promise<void> {
-    const schema = this.#schema;
-    const shape = this.#shapeAtCursor(batch);
-    if (!shape || shape.kind === "p") return;
-    const { position } = this.#version;
-    if (this.#cursor.action >= Action.truncate) {
-      this.#hasOutput = true;
-      await schema.clear(shape.oid, position);
-      if (!schema.targetOf(shape)?.isLog) return;
-    }
-    const target = this.#isLoad ? schema.targetOf(shape) : await schema.prepare(shape, position);
-    assert(target, "a table was loaded before the start of its load");
-    const route = this.#routeTo(target, shape, batch);
-    this.#current[this.#cursor.table] = route;
-    try {
-      this.#writeRow(route);
-    } catch (error) {
-      await this.#writeAgain(batch, error);
-    }
-  }
-
-  /** Writes the row at the cursor again, if it failed only for want of a Nullable column or hashes. */
-  async #writeAgain(batch: StoredBatch, error: unknown): Promise<void> {
-    const schema = this.#schema;
-    const shape = this.#shapeAtCursor(batch)!;
-    const position = this.#isLoad ? 0n : this.#version.position;
-    if (error instanceof UnexpectedNull) await schema.allowNull(shape, error.column.id, position);
-    else if (error instanceof HashesNeeded) await schema.hashRows(shape, position);
-    else throw error;
-    await this.#writeSlowly(batch);
-  }
-
-  #routeTo(target: Target, shape: TableShape, { tables, texts }: StoredBatch): Route {
-    const written = tables[this.#cursor.table].shape;
-    const encoder = new RowEncoder(texts.rows(withLabelsOf(shape, written)), target);
-    const insert = this.#outbox.insertFor(
-      `${this.#client.table(target.name)} (${encoder.columnList})`,
-    );
-    const route = { encoder, insert };
-    this.#routes.set(written, route);
-    return route;
-  }
-
-  async #flushForChange(): Promise<void> {
-    await this.#outbox.flush();
+  async #flushForChange(changes: TargetChanges): Promise<void> {
+    await Promise.all([this.#outbox.flush(), this.loads?.loads.beforeChange(changes)]);
     this.#outbox.forgetInserts();
-    this.#current.length = 0;
+    this.#router.forgetRoutes();
   }
 }

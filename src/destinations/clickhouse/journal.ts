@@ -72,8 +72,15 @@ export class Journal {
   readonly #source: string;
   /** The source whose OIDs and LSNs the entries have. */
   #owner: string;
+  /** The targets as they were before the change that is being made. */
+  #earlier: Target[] = [];
 
-  constructor(database: Database, source: string) {
+  /** @param onRefusal Sets tables aside. With it, a step that ClickHouse refuses never stops the run. */
+  constructor(
+    database: Database,
+    source: string,
+    private readonly onRefusal?: (roots: number[], refusal: WalsieveError) => Promise<void>,
+  ) {
     this.#database = database;
     this.#sql = database.sql;
     this.#owner = this.#source = source;
@@ -125,18 +132,19 @@ export class Journal {
   }
 
   /**
-   * All rows before `position` must have been acknowledged. While the stream `isStarting`, a view
-   * that cannot be repaired gets a warning and does not stop it.
+   * All rows before `position` must have been acknowledged. If `isLenient`, a view that cannot be
+   * repaired gets a warning and does not stop the stream.
    */
   async apply(
     position: bigint,
     changes: TargetChanges,
     steps: readonly Step[],
-    isStarting: boolean,
+    isLenient: boolean,
   ): Promise<void> {
     if (position > this.position) this.position = position;
+    this.#earlier = [...changes.keys()].flatMap((key) => this.targets.get(key) ?? []);
     await this.#begin(changes, steps);
-    await this.#finish(steps, 0, undefined, isStarting ? this.#lenientViewScope() : undefined);
+    await this.#finish(steps, 0, undefined, isLenient ? this.#lenientViewScope() : undefined);
   }
 
   /** Repairs the views that get no rows, and warns of each one that cannot be repaired. */
@@ -145,10 +153,11 @@ export class Journal {
   }
 
   /** Resets the position and the owner, for a new stream that takes over an earlier one's tables. */
-  rewind(changes: TargetChanges): Promise<void> {
+  async rewind(changes: TargetChanges, steps: readonly Step[]): Promise<void> {
     this.position = 0n;
     this.#owner = this.#source;
-    return this.#begin(changes, [], [["released", null]]);
+    await this.#begin(changes, steps, [["released", null]]);
+    await this.#finish(steps, 0);
   }
 
   #refuse(what: string, remedy: string): never {
@@ -256,7 +265,12 @@ export class Journal {
       } catch (error) {
         if (!isRefusal(error)) throw error;
         const rest = await this.#skipOrThrow(steps.slice(done), error, startOptions);
-        return await this.#finish(rest, 0, startOptions);
+        return await this.#finish(
+          rest,
+          0,
+          startOptions,
+          this.onRefusal && this.#lenientViewScope(),
+        );
       }
       await this.#write([["done", ++done]]);
     }
@@ -291,23 +305,27 @@ export class Journal {
     const targets = [...this.targets.values()].filter(({ name }) => tables.has(name));
     const maySkip = startOptions !== undefined &&
       (userTables.length === 0 || startOptions.isAfresh || areLeftOut(targets, startOptions));
-    if (!maySkip) throw withSkipRemedy(refusal, userTables);
+    if (!maySkip && !this.onRefusal) throw withSkipRemedy(refusal, userTables);
+    const followed = targets.filter(({ isRetired }) => !isRetired);
+    await this.onRefusal?.(followed.map(({ oid }) => oid), refusal);
     for (const name of present.filter(isScratch)) {
       await this.#database.command(this.#sql.drop(name));
     }
     const changes = new Map<string, Target | undefined>();
     for (const target of targets) changes.set(keyOfTarget(target), undefined);
     for (const name of userTables) {
-      const oid = targets[0]?.oid ?? 0;
-      const unknown = { columns: [], key: [], isLog: false, isPartitioned: false, sources: {} };
-      const kept = { ...unknown, oid, name, isRetired: true };
+      const was = [...this.#earlier, ...targets].find((target) => target.name === name) ??
+        (userTables.length === 1 ? followed[0] : undefined);
+      const unknown = { oid: 0, columns: [], key: [], isLog: false, isPartitioned: false };
+      const isOutdated = this.onRefusal && followed.some(({ oid }) => oid === was?.oid);
+      const kept = { ...unknown, ...was, name, sources: {}, isRetired: true, isOutdated };
       changes.set(keyOfTarget(kept), kept);
     }
     await this.#begin(changes, rest);
     // A table that was only about to be made has lost no rows.
     const wasNew = typeof steps[0] === "string" && steps[0].startsWith("CREATE") &&
       tables.size === 1;
-    if (!wasNew) this.abandoned.push(...targets.filter(({ isRetired }) => !isRetired));
+    if (!wasNew && !this.onRefusal) this.abandoned.push(...followed);
     return rest;
   }
 

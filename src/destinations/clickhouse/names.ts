@@ -4,6 +4,8 @@ import { createHash } from "node:crypto";
 
 /** The sink's own tables start so. */
 export const OWN_PREFIX = "_walsieve";
+/** A table that is loaded out of readers' sight has this name, and then its OID. */
+export const STAGED_PREFIX = `${OWN_PREFIX}_load_`;
 export const JOURNAL_TABLE = `${OWN_PREFIX}_journal`;
 
 /** MergeTree's persistent virtual columns, whose names it refuses for any other. */

@@ -1,6 +1,8 @@
 // Collects rows and sends them. One batch is on its way while the next is being built.
 
 import { ByteWriter } from "../../base/byte_writer.ts";
+import type { TableShape } from "../../catalog/shape.ts";
+import { WantedRows } from "./load/refetch.ts";
 import type { Target } from "./target.ts";
 
 export interface Bounds {
@@ -12,6 +14,8 @@ export interface Bounds {
 
 /** The rows that wait to be inserted into one table and list of columns. */
 export interface PendingInsert {
+  /** The OID of the source table, or of the root of its partitions. */
+  readonly root: number;
   readonly into: string;
   out: ByteWriter | undefined;
 }
@@ -24,9 +28,11 @@ interface Part {
 
 /** Where a batch goes. */
 export interface Sender {
-  insert(into: string, rows: Uint8Array): Promise<void>;
+  insert(root: number, into: string, rows: Uint8Array): Promise<void>;
   /** It is called after the batch's inserts, since it may have to remove their rows. */
   remove(target: Target, into: string, removals: Uint8Array): Promise<void>;
+  /** It is called last. */
+  refetch(wanted: WantedRows): Promise<void>;
 }
 
 /** Each insert makes a part to merge, so even a stream that has caught up waits this long. */
@@ -45,6 +51,8 @@ export class Outbox {
   #filled: PendingInsert[] = [];
   /** By `into`. A table's removals must stay in order, even if it gets a new {@link PendingInsert}. */
   readonly #removals = new Map<string, { target: Target; out: ByteWriter }>();
+  /** By file. */
+  readonly #wanted = new Map<number, WantedRows>();
   readonly #spares: ByteWriter[] = [];
   /** The batch that is being sent. After a fault it stays rejected, so that nothing more is sent. */
   #sending: Promise<void> | undefined;
@@ -63,8 +71,8 @@ export class Outbox {
   }
 
   /** The partitions of a table have the same `into`, and so share an insert. */
-  insertFor(into: string): PendingInsert {
-    if (!this.#inserts.has(into)) this.#inserts.set(into, { into, out: undefined });
+  insertFor(root: number, into: string): PendingInsert {
+    if (!this.#inserts.has(into)) this.#inserts.set(into, { root, into, out: undefined });
     return this.#inserts.get(into)!;
   }
 
@@ -87,6 +95,12 @@ export class Outbox {
     const out = this.#spares.pop() ?? new ByteWriter();
     this.#removals.set(into, { target, out });
     return out;
+  }
+
+  /** The rows of a file that this batch must read from the source. The caller counts them. */
+  wantedFrom(target: Target, shape: TableShape, file: number): WantedRows {
+    if (!this.#wanted.has(file)) this.#wanted.set(file, new WantedRows(shape, file, target));
+    return this.#wanted.get(file)!;
   }
 
   /** Throws the error of a batch that has failed in the background. */
@@ -130,18 +144,23 @@ export class Outbox {
     const batch = this.#filled.splice(0).map((insert): Part => {
       const out = insert.out!;
       insert.out = undefined;
-      return { out, send: (rows) => this.#sender.insert(insert.into, rows) };
+      return { out, send: (rows) => this.#sender.insert(insert.root, insert.into, rows) };
     });
     for (const [into, { target, out }] of this.#removals) {
       batch.push({ out, send: (removals) => this.#sender.remove(target, into, removals) });
     }
     this.#removals.clear();
-    this.#sending = this.#sendBatch(batch, this.rows);
+    this.#sending = this.#sendBatch(batch, [...this.#wanted.values()], this.rows);
+    this.#wanted.clear();
     this.#sending.catch((error) => this.#fault = { error });
     this.rows = this.bytes = 0;
   }
 
-  async #sendBatch(batch: readonly Part[], rows: number): Promise<void> {
+  async #sendBatch(
+    batch: readonly Part[],
+    wanted: readonly WantedRows[],
+    rows: number,
+  ): Promise<void> {
     for (const { out, send } of batch) {
       const start = performance.now();
       if (out.length > 0) {
@@ -155,6 +174,7 @@ export class Outbox {
         out.bytes.length <= 2 * this.#bounds.bytes;
       if (isSpare) this.#spares.push(out);
     }
+    for (const each of wanted) await this.#sender.refetch(each);
     this.sent.rows += rows;
     this.#sending = undefined;
   }

@@ -3,21 +3,21 @@
 import { usageError } from "../../base/errors.ts";
 import { loggedTables } from "../../catalog/tables.ts";
 import { readOptions } from "../../formats/options.ts";
-import { standbyRefused } from "../../load/load_session.ts";
 import type { Output, OutputOptions, ToastStore, ToastStoreOptions } from "../plugin.ts";
 import { parseAddress, readPassword } from "./address.ts";
 import { Choices } from "./choices.ts";
 import { requireToastAccess } from "./chunks/seed.ts";
-import { openChunks } from "./chunks/stage.ts";
+import { ChunkStage, openChunks } from "./chunks/stage.ts";
 import { ClickHouseClient, type ClientOptions } from "./client.ts";
 import { ClickHouseDestination } from "./destination.ts";
 import { beyondEnd, describeOffline, explainForFiles, ownerOf } from "./offline.ts";
+import type { Faults } from "./load/aside.ts";
 import { DEFAULTS } from "./defaults.ts";
 import type { ClickHouseFlags } from "./plugin.ts";
 
 export function configureTables(flags: ClickHouseFlags, options: OutputOptions): Output {
   const { cluster, appendOnly, asText, dropTables: dropsTables = false } = flags;
-  const { formatOptions, hasToast, isOffline, unknownAsHex, rawEncoding, oldRows, log } = options;
+  const { formatOptions, isOffline, unknownAsHex, rawEncoding, oldRows, log } = options;
   const { tables, "strict-names": hasStrictNames } = readOptions(
     "clickhouse",
     { tables: undefined, "strict-names": true },
@@ -30,8 +30,6 @@ export function configureTables(flags: ClickHouseFlags, options: OutputOptions):
     hasStrictNames,
     appendOnly,
     asText,
-    hasToast,
-    isOffline,
     oldRows,
   });
   const bounds = {
@@ -39,8 +37,10 @@ export function configureTables(flags: ClickHouseFlags, options: OutputOptions):
     bytes: (flags.batchMb ?? DEFAULTS.batchMb) * 2 ** 20,
     milliseconds: flags.batchMs ?? DEFAULTS.batchMs,
   };
+  const faults: Faults = new Map();
   return {
     selection: choices,
+    loadsItself: true,
     fixed: { clickhouse: `.../${login.address.database}` },
 
     async check(signal) {
@@ -57,15 +57,16 @@ export function configureTables(flags: ClickHouseFlags, options: OutputOptions):
       const all = [...loggedTables(mirror, mirror.database!)];
       const chosen = all.filter((table) => choices.selects(table));
       const { isLogical } = mirror.transactions;
-      choices.requireUsable(chosen, "first", isLogical);
+      choices.requireDistinctNames(chosen);
       if (!isOffline) return;
+      choices.requireOldRows(chosen);
       describeOffline(chosen.filter((table) => choices.mayLackValues(table, isLogical)), log);
     },
 
     explain: (error) => options.hasState ? error : explainForFiles(error, login.address.database),
 
     async open(run, changes) {
-      const { files } = changes;
+      const { files, initialLoad, toast } = changes;
       const owner = ownerOf(run.mirror, files, { tables, oldRows, choice: options.choice });
       // Reaching the end position halts the run too, and the last batch must still be retried then.
       const client = new ClickHouseClient({
@@ -74,7 +75,15 @@ export function configureTables(flags: ClickHouseFlags, options: OutputOptions):
         onWarning: run.log.warn,
       });
       const sink = { unknownAsHex, rawEncoding, choices, bounds, cluster, dropsTables, owner };
-      const destination = new ClickHouseDestination(client, { ...sink, loads: changes }, run);
+      const loads = run.source.server && {
+        initialLoad,
+        conninfo: flags.loadSource,
+        jobCount: flags.loadJobs ?? DEFAULTS.loadJobs,
+        rangeBytes: (flags.loadRangeMb ?? DEFAULTS.loadRangeMb) * 2 ** 20,
+        faults,
+        chunks: toast instanceof ChunkStage ? toast : undefined,
+      };
+      const destination = new ClickHouseDestination(client, { ...sink, loads }, run);
       await changes.attach(destination);
       if (files?.endLsn !== undefined && await destination.hasDelivered(files.endLsn + 1n)) {
         throw beyondEnd(login.address.database, files.endLsn);
@@ -96,12 +105,7 @@ export function configureChunkStore(
   const login = loginOf(flags);
   return {
     name: "clickhouse",
-    serverChecks: () => [
-      (_major, sql) => {
-        if (sql?.isStandby) throw standbyRefused();
-      },
-      (_major, sql) => sql && requireToastAccess(sql),
-    ],
+    serverChecks: () => [(_major, sql) => sql && requireToastAccess(sql)],
     open: (run) => openChunks(run, { ...login, windowBytes }),
   };
 }

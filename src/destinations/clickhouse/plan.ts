@@ -1,11 +1,24 @@
 // A change to ClickHouse's tables while it is being planned: its steps, and the tables as those leave them.
 
-import type { Warning } from "../../base/errors.ts";
+import type { WalsieveError, Warning } from "../../base/errors.ts";
 import { keyOfSource, keyOfTarget } from "./journal_entries.ts";
+import { isTableFault } from "./load/aside.ts";
 import { fitTableName } from "./names.ts";
 import type { Statements } from "./statements.ts";
 import type { Step } from "./steps.ts";
-import type { Target } from "./target.ts";
+import type { Source, Target } from "./target.ts";
+
+/** An error that concerns one table or root, so that the others can do without it. */
+export class TableFault extends Error {
+  constructor(readonly root: number, override readonly cause: WalsieveError) {
+    super(cause.message);
+  }
+
+  /** Leaves any other error as it is. */
+  static of(root: number, error: unknown): unknown {
+    return isTableFault(error) ? new TableFault(root, error) : error;
+  }
+}
 
 export class Plan {
   readonly steps: Step[] = [];
@@ -13,7 +26,15 @@ export class Plan {
   readonly warnings: Warning[] = [];
   /** The table names that the plan takes. No table of a user's may have one of them. */
   readonly claimed = new Set<string>();
+  /** The names that staged tables are to get, each with its root. */
+  readonly awaited = new Map<string, number>();
+  /** By root OID, the tables that it sets aside, each with what completes "It is loaded again, because". */
+  readonly reasons = new Map<number, string>();
+  /** The names of the tables that it takes out of staging. */
+  readonly published: string[] = [];
   readonly #sql: Statements;
+  /** The lists of sources that the plan has made itself, and so may change in place. */
+  readonly #ownSources = new WeakSet<Target["sources"]>();
   readonly #targets: Map<string, Target>;
   /** By source, the key of the target that holds its rows. */
   readonly #holders = new Map<number, string>();
@@ -60,6 +81,50 @@ export class Plan {
     this.#index(target);
   }
 
+  /** Copying the list for each of thousands of partitions would take quadratic time. */
+  protected putSource(target: Target, oid: number, source: Source): void {
+    if (!this.#ownSources.has(target.sources)) {
+      target = { ...target, sources: { ...target.sources } };
+      this.#ownSources.add(target.sources);
+      this.put(target);
+    }
+    target.sources[oid] = source;
+    this.#holders.set(oid, keyOfTarget(target));
+  }
+
+  /** Runs a part of the planning that concerns one table or root. */
+  protected blaming(root: number, work: () => void): void {
+    try {
+      work();
+    } catch (error) {
+      throw TableFault.of(root, error);
+    }
+  }
+
+  /** The table that a load of this root is to replace. `name` is what the new one will be called. */
+  protected formerOf(root: number, name: string | undefined): Target | undefined {
+    const namesake = name === undefined ? undefined : this.named(name);
+    return this.#targets.values().find(({ isOutdated, oid }) => isOutdated && oid === root) ??
+      (namesake?.isReplaceable ? namesake : undefined);
+  }
+
+  protected discard(target: Target): void {
+    this.steps.push(this.#sql.drop(target.name));
+    this.forget(target);
+  }
+
+  /** Stops following a root until it is loaded again. Readers keep what they have been seeing. */
+  protected withdraw(root: number): void {
+    const target = this.live(root);
+    if (target?.isStaged) this.discard(target);
+    else if (target) this.retire({ ...target, isOutdated: true });
+  }
+
+  protected setAside(root: number, reason: string): void {
+    this.reasons.set(root, reason);
+    this.withdraw(root);
+  }
+
   protected rename(target: Target, name: string): void {
     if (target.name === name) return;
     this.steps.push(this.#sql.rename(target.name, name));
@@ -73,7 +138,7 @@ export class Plan {
   }
 
   /** Retires a table under another name, and returns that. */
-  protected setAside(target: Target, stem = target.name): string {
+  protected shelve(target: Target, stem = target.name): string {
     const name = this.spareName(stem, target.oid);
     this.steps.push(this.#sql.rename(target.name, name));
     this.forget(target);

@@ -3,14 +3,13 @@
 import type { TableShape } from "../../catalog/shape.ts";
 import { isSameKey, matchColumns } from "../../schema/columns.ts";
 import type { Lsn } from "../../wal/lsn.ts";
-import { conversionOf } from "./expressions.ts";
-import { type Layouts, withFreeNames } from "./layout.ts";
+import { conversionOf } from "./conversions.ts";
+import { withExactTexts, withFreeNames } from "./layout.ts";
 import { alterSteps, rebuildSteps, successorStep } from "./migration.ts";
-import { fitTableName, OWN_PREFIX } from "./names.ts";
-import { Plan } from "./plan.ts";
-import type { SourceTables } from "./source_tables.ts";
+import { NamePlan, type PlanContext } from "./name_plan.ts";
+import { OWN_PREFIX, STAGED_PREFIX } from "./names.ts";
 import { staleValues } from "./stale_values.ts";
-import { canAlter, type Origin, type Statements } from "./statements.ts";
+import { canAlter, type Origin } from "./statements.ts";
 import {
   idsOf,
   keyColumnsOf,
@@ -23,110 +22,53 @@ import {
   targetNameOf,
 } from "./target.ts";
 
-export interface PlanContext {
-  readonly sql: Statements;
-  readonly layouts: Layouts;
-  readonly tables: SourceTables;
-  readonly dropsTables: boolean;
-}
-
 /**
  * What a target is needed for. For a row, the target must have that row's key at once. At a commit, a
  * table that has lost its key may keep the old one, since another usually follows.
  */
-export type Need = "commit" | "row" | "load";
+export type Need = "commit" | "row";
 
-export class Planner extends Plan {
+/** What a new table is: one for readers, one that is filled out of their sight, or a log. */
+type Use = "table" | "staged" | "log";
+
+export class Planner extends NamePlan {
   /** The tables that it has begun to follow, and whose earlier rows it has no copy of. */
-  readonly adopted: TableShape[] = [];
-  /** By OID, the tables of the load that it plans, if it does. */
-  loaded: ReadonlyMap<number, TableShape> | undefined;
-  /** By root OID, the tables that must be rebuilt, since a user's index is on a column that changes. */
-  needRebuild: ReadonlySet<number> = new Set();
-  readonly #context: PlanContext;
+  readonly adopted = new Set<TableShape>();
+  /** That of every load that it begins. */
+  protected readonly loadId: string = crypto.randomUUID().slice(0, 8);
   /** The partitions that have been moved out. Two roots that trade partitions would else loop. */
   readonly #movedOut = new Set<number>();
 
-  /** @param lsn Where the stream is. */
-  constructor(context: PlanContext, targets: ReadonlyMap<string, Target>, readonly lsn: Lsn) {
-    super(context.sql, targets);
-    this.#context = context;
-  }
-
-  /** Whether the table was loaded at a later LSN, so that its target already has this change. */
-  isAhead(oid: number): boolean {
-    return this.#isLater(this.holderOf(oid)?.sources[oid].shapeLsn);
+  /**
+   * @param lsn Where the stream is.
+   * @param needRebuild By root OID, the tables that have a user's index on a column that changes.
+   */
+  constructor(
+    context: PlanContext,
+    targets: ReadonlyMap<string, Target>,
+    readonly lsn: Lsn,
+    private readonly needRebuild: ReadonlySet<number> = new Set(),
+  ) {
+    super(context, targets);
   }
 
   /** Makes a target that takes rows of this shape, and brings the table's rows to it. */
   place(shape: TableShape, need: Need): void {
-    if (need !== "load" && this.isAhead(shape.oid)) return;
-    const { oid } = shape;
     const root = rootOf(shape).oid;
-    const previous = this.holderOf(oid);
-    if (previous && previous.oid !== root && !previous.isPartitioned) {
-      // Its root may be about to take its name.
-      this.rename(previous, `${OWN_PREFIX}_${oid}`);
-    }
-    if (need !== "load") this.#moveDetached(shape, need);
-    const old = this.live(root);
-    const bringsRows = previous !== undefined && previous.oid !== root;
-    if (!old) this.#create(shape);
-    else if (need === "load" || !this.#isLater(old.shapeLsn)) {
-      this.#reshape(old, shape, need !== "commit" || bringsRows);
-      const name = this.#nameOf(shape);
-      if (need !== "row" && name !== old.name) {
-        this.rename(this.live(root)!, this.#claim(name, shape));
-      }
-    }
+    if (!this.#isAside(root)) this.blaming(root, () => this.#place(shape, need));
+    const holder = this.#isAside(root) ? this.holderOf(shape.oid) : undefined;
+    // It has been attached to a table that is set aside, or detached, and its old place gets no more rows.
+    if (holder?.isPartitioned) this.#release(holder, shape.oid);
+    else if (holder) this.withdraw(holder.oid);
+  }
+
+  /** Removes a table's rows, which leaves nothing to load. A log keeps them. */
+  clear(oid: number): void {
     const holder = this.holderOf(oid);
-    if (!holder) this.adopted.push(shape);
-    else if (holder.oid !== root) this.#move(shape, holder, this.live(root)!, need === "load");
-    const target = this.live(root)!;
-    const lacksRows = holder?.sources[oid].lacksRows ||
-      (this.adopted.includes(shape) && !this.#context.tables.startsEmpty(oid));
-    const source = { ...target.sources[oid], ids: idsOf(shape), ...lacksRows && { lacksRows } };
-    if (isSame(source, target.sources[oid])) return;
-    this.put({ ...target, sources: { ...target.sources, [oid]: source } });
-  }
-
-  /** Removes a table's rows. A log keeps them, unless it is to be loaded again. */
-  clear(oid: number, need: Need): void {
-    const holder = this.holderOf(oid);
-    if (holder && (need === "load" || (!holder.isLog && !this.isAhead(oid)))) {
-      this.steps.push(this.#context.sql.clear(holder, oid));
-    }
-  }
-
-  /** Records that a table was loaded with its shape as of `lsn`, which may be ahead of the stream. */
-  markLoaded(oid: number, lsn: Lsn): void {
-    const [target, shapeLsn] = [this.holderOf(oid)!, `${lsn}`];
-    const sources = { ...target.sources, [oid]: { ids: target.sources[oid].ids, shapeLsn } };
-    this.put({ ...target, sources, shapeLsn });
-  }
-
-  /** Takes back every {@link markLoaded} that is ahead of the stream. */
-  unmarkLoads(): void {
-    for (const target of this.allTargets()) {
-      if (!this.#isLater(target.shapeLsn)) continue;
-      const sources = mapSources(target, { shapeLsn: undefined });
-      this.put({ ...target, sources, shapeLsn: undefined });
-    }
-  }
-
-  /**
-   * The source tables that are copied as `NAME_OID` because another table had `NAME`. Placing them
-   * again gives them `NAME` if it has become free.
-   */
-  sourcesWithFallbackNames(): number[] {
-    const { committed } = this.#context.tables;
-    return this.allTargets()
-      .filter(({ name, oid }) => name.endsWith(`_${oid}`))
-      .flatMap(({ name, oid, sources }) =>
-        Object.keys(sources).map(Number).filter((source) =>
-          committed.has(source) && this.#nameOf(committed.get(source)!, `_${oid}`) === name
-        )
-      );
+    if (!holder) return;
+    if (!holder.isLog) this.steps.push(this.context.sql.clear(holder, oid));
+    const { ids, load, lacksRows } = holder.sources[oid];
+    if (load || lacksRows) this.putSource(holder, oid, { ids });
   }
 
   /** Makes these columns Nullable. */
@@ -138,38 +80,45 @@ export class Planner extends Plan {
     return this.redefine(old, { columns: withFreeNames(columns) });
   }
 
+  /** Gives these columns a place for the texts of values that do not fit. */
+  allowExactTexts(old: Target, ids: readonly number[]): Target {
+    if (ids.length === 0 || this.#isAside(old.oid)) return old;
+    return this.redefine(old, { columns: withExactTexts(old.columns, ids) });
+  }
+
   /** Changes how a table is stored, and none of its values. */
   redefine(old: Target, change: Partial<Pick<Target, "columns" | "isHashed">>): Target {
     const target = { ...old, ...change };
     this.#convert(old, target, ({ id }) => old.columns.find((column) => column.id === id));
-    this.put(target);
     return target;
   }
 
   /** Retires another source's tables, and marks those whose names `shapes` need as replaceable. */
   supersede(shapes: readonly TableShape[]): void {
-    const names = new Set(shapes.map((shape) => this.#nameOf(shape)));
+    const names = new Set(shapes.map((shape) => this.nameOf(shape)));
     for (const target of this.allTargets()) {
-      this.retire({ ...target, isReplaceable: !target.isRetired && names.has(target.name) });
+      const isReplaceable = (!target.isRetired || !!target.isOutdated) && names.has(target.name);
+      if (target.isStaged) this.discard(target);
+      else this.retire({ ...target, isReplaceable, isOutdated: undefined });
     }
   }
 
   /** Deals with the targets and partitions whose sources have gone. */
   sweep(): void {
-    const { tables, sql, dropsTables } = this.#context;
+    const { tables, dropsTables } = this.context;
     const hasLeft = (oid: number): boolean => (tables.gone.get(oid) ?? "left") === "left";
     for (const target of this.allTargets()) {
       const oids = Object.keys(target.sources).map(Number);
-      const parted = oids.filter((oid) => !tables.committed.has(oid) && !this.isAhead(oid));
-      const isDropped = !target.isRetired && tables.gone.get(target.oid) === "dropped";
+      const parted = oids.filter((oid) => !tables.committed.has(oid));
+      const isFollowed = !target.isRetired || target.isOutdated;
+      const isDropped = isFollowed && tables.gone.get(target.oid) === "dropped";
       // A partitioned table that loses its last partition is still there, and empty.
       const isLeft = oids.length > 0 && parted.length === oids.length &&
         (!target.isPartitioned || oids.some(hasLeft));
-      if (isDropped && dropsTables) {
-        this.steps.push(sql.drop(target.name));
-        this.forget(target);
+      if ((isDropped && dropsTables) || (target.isStaged && (isDropped || isLeft))) {
+        this.discard(target);
       } else if (isDropped || isLeft) {
-        this.retire(target);
+        this.retire({ ...target, isOutdated: undefined });
         this.warn(
           "CLICKHOUSE_TABLE_KEPT",
           `ClickHouse's ${target.name} is kept and no longer followed: its source is ` +
@@ -180,14 +129,14 @@ export class Planner extends Plan {
         if (!parted.some(hasLeft)) continue;
         const message =
           `ClickHouse's ${target.name} lacks a partition that is now unlogged or not chosen`;
-        this.warn("CLICKHOUSE_ROWS_MISSING", message);
+        this.warn("TABLE_WITHOUT_WAL", message);
       }
     }
   }
 
   /** Moves the rows of partitions that the transaction detaches, before their root's target changes. */
   #moveDetached(shape: TableShape, need: Need): void {
-    const { layouts, tables } = this.#context;
+    const { layouts, tables } = this.context;
     const old = this.live(rootOf(shape).oid);
     if (!old?.isPartitioned || old.isLog || !tables.pending) return;
     const columns = layouts.columnsOf(shape, old.key, false, old);
@@ -204,60 +153,132 @@ export class Planner extends Plan {
     }
   }
 
+  #place(shape: TableShape, need: Need): void {
+    const { oid } = shape;
+    const root = rootOf(shape).oid;
+    const previous = this.holderOf(oid);
+    if (previous && previous.oid !== root && !previous.isPartitioned) {
+      // Its root may be about to take its name.
+      this.rename(previous, `${OWN_PREFIX}_${oid}`);
+    }
+    this.#moveDetached(shape, need);
+    const old = this.live(root);
+    const bringsRows = previous !== undefined && previous.oid !== root;
+    if (!old) this.#create(shape);
+    else this.#reshape(old, shape, need !== "commit" || bringsRows);
+    if (this.#isAside(root)) return;
+    const name = this.nameOf(shape);
+    if (old && need !== "row" && name !== old.name && !old.isStaged) {
+      this.rename(this.live(root)!, this.claim(name, shape));
+    }
+    const holder = this.holderOf(oid);
+    if (!holder) this.adopted.add(shape);
+    else if (holder.oid !== root) this.#move(shape, holder, this.live(root)!);
+    if (!this.#isAside(root)) this.#record(shape, holder?.sources[oid]);
+  }
+
+  /** Notes that a table's target holds it, and begins its load if it needs one. */
+  #record(shape: TableShape, earlier: Source | undefined): void {
+    const target = this.live(rootOf(shape).oid)!;
+    const ids = idsOf(shape);
+    const isAdopted = this.adopted.has(shape);
+    const lacksRows = isAdopted ? !this.context.tables.startsEmpty(shape.oid) : earlier?.lacksRows;
+    const load = isAdopted && lacksRows ? this.#loadOf(shape, target) : undefined;
+    // Without TIDs, a row that is both streamed and copied would be there twice.
+    if (load && !load.isSeedOnly && !target.isLog && !target.isByTid && target.key.length === 0) {
+      return this.setAside(target.oid, "it has no key, and a partition has joined it");
+    }
+    const old = target.sources[shape.oid];
+    const source = { ...old, ids, ...lacksRows && { lacksRows }, ...load && { load } };
+    if (!isSame(source, old)) this.putSource(target, shape.oid, source);
+  }
+
+  /** The load of a table that is followed from now on, and has earlier rows. */
+  #loadOf(shape: TableShape, target?: Target): Source["load"] {
+    const { loads, tables } = this.context;
+    const load = { id: this.loadId, lsn: `${this.lsn}` };
+    if (!loads) return undefined;
+    if (loads.isInitial || target?.isStaged || !tables.newcomers.has(shape.oid)) return load;
+    return loads.needsSeed(shape) ? { ...load, isSeedOnly: true } : undefined;
+  }
+
   #create(shape: TableShape): void {
-    const { layouts, sql, tables } = this.#context;
-    const isLog = layouts.choices.isLog(shape);
-    const key = isLog ? [] : keyOf(shape);
-    const final = this.loaded ? shape : tables.final(shape.oid);
+    const { layouts, sql, tables, loads } = this.context;
     const { oid } = rootOf(shape);
-    const name = this.#nameOf(final && rootOf(final).oid === oid ? final : shape);
-    const former = this.named(name);
-    const target: Target = {
+    const final = tables.final(shape.oid);
+    const name = this.nameOf(final && rootOf(final).oid === oid ? final : shape);
+    const former = loads && this.formerOf(oid, name);
+    const isLog = layouts.choices.isLog(shape);
+    const load = tables.startsEmpty(shape.oid) ? undefined : this.#loadOf(shape);
+    // A log cannot tell a row that was copied from one that was streamed, so its rows are staged too.
+    const isStaged = former || (isLog && load && !load.isSeedOnly && !this.holderOf(shape.oid));
+    if (!isStaged) {
+      const target = this.layOut(shape, this.claim(name, shape), isLog ? "log" : "table");
+      this.steps.push(sql.create(target));
+      return this.put(target);
+    }
+    const like = former?.isReplaceable ? undefined : former;
+    const staged = this.layOut(shape, `${STAGED_PREFIX}${oid}`, "staged", like);
+    this.steps.push(sql.drop(staged.name));
+    this.steps.push(
+      former && !former.isLog ? successorStep(sql, former, staged) : sql.create(staged),
+    );
+    this.awaited.set(name, oid);
+    this.put(staged);
+  }
+
+  /** A new target with no sources. It keeps the types that `like` has chosen. */
+  protected layOut(shape: TableShape, name: string, use: Use, like?: Target): Target {
+    const { layouts, loads } = this.context;
+    const { oid } = rootOf(shape);
+    const isLog = use === "log";
+    const own = keyOf(shape);
+    const key = isLog || (loads && !this.#isSharedKey(shape, own)) ? [] : own;
+    const columns = layouts.columnsOf(shape, key, isLog, like?.isLog ? undefined : like);
+    return {
       oid,
-      name: former?.isReplaceable ? name : this.#claim(name, shape),
-      columns: layouts.columnsOf(shape, key, isLog),
+      name,
+      columns: withExactTexts(columns),
       key,
       isLog,
       isPartitioned: oid !== shape.oid,
       sources: {},
+      ...loads && !isLog && key.length === 0 && { isByTid: true },
+      ...use === "staged" && { isStaged: true },
     };
-    if (former?.isReplaceable) {
-      this.steps.push(...rebuildSteps(sql, former, target));
-      this.forget(former);
-    } else this.steps.push(sql.create(target));
-    this.put(target);
   }
 
   #reshape(old: Target, shape: TableShape, mustFitKey: boolean): void {
-    const { layouts, sql, tables } = this.#context;
-    const isLog = old.isLog || layouts.choices.isLog(shape);
+    const { layouts, sql, tables, loads } = this.context;
+    const isLog = old.isLog || (layouts.choices.isLog(shape) && !old.isStaged);
     const key = isLog ? [] : this.#keyFor(old, shape, mustFitKey);
     const target = { ...old, isLog, key, columns: layouts.columnsOf(shape, key, isLog, old) };
     if (isLog || key.length > 0) delete target.isHashed;
-    if (isSame([isLog, key, target.columns], [old.isLog, old.key, old.columns])) return;
+    if (isLog || key.length > 0 || !loads) delete target.isByTid;
+    const layoutOf = (
+      { isLog, isByTid, key, columns }: Target,
+    ): unknown => [isLog, isByTid, key, columns];
+    if (isSame(layoutOf(target), layoutOf(old))) return;
     const oids = Object.keys(old.sources).map(Number);
     const { kept } = matchColumns(old.columns, target.columns);
     const origin: Origin = (column) =>
       kept.find(({ after }) => after.id === column.id)?.before ??
         this.#defaultOf([shape, ...oids.flatMap((oid) => tables.final(oid) ?? [])], column);
-    const isConvertible = kept.every(({ before, after }) =>
-      conversionOf(before.type, after.type, "value")
-    );
+    const isConvertible = kept.every(({ before, after }) => conversionOf(before, after));
     const isRewritten = (oid: number): boolean =>
       tables.cleared.has(oid) || tables.isBeingDropped(oid) ||
       (tables.definitionOf(oid)?.hasNewFile ?? false);
     if (isConvertible && !old.isLog) {
       const stale = staleValues(tables, target, shape, origin);
+      const isStale = stale.length > 0 || regainsColumn(old, shape);
+      if (isStale && loads) return this.setAside(old.oid, "its old rows have changed with no WAL");
       this.warnings.push(...stale);
-      // With no key, no later change would find such a row. A stream that loads copies it again.
-      if (stale.length > 0 && key.length === 0 && !isLog) {
-        target.sources = mapSources(target, { lacksRows: true });
-      }
     }
-    if (isConvertible) this.#convert(old, target, origin);
-    else if (oids.every(isRewritten)) this.steps.push(...rebuildSteps(sql, old, target));
+    if (isConvertible) return this.#convert(old, target, origin);
+    if (oids.every(isRewritten)) this.steps.push(...rebuildSteps(sql, old, target));
+    else if (loads) return this.setAside(old.oid, "its rows cannot be converted to its new types");
     else {
-      const name = this.setAside(old);
+      const name = this.shelve(old);
       this.warn(
         "CLICKHOUSE_ROWS_MISSING",
         `Table ${labelOf(shape, rootOf(shape))} has types that its rows in ClickHouse cannot ` +
@@ -272,38 +293,47 @@ export class Planner extends Plan {
   /** Gives a table a new layout that its rows can be converted to. */
   #convert(old: Target, target: Target, origin: Origin): void {
     const isInPlace = canAlter(old, target) && !this.needRebuild.has(old.oid);
+    // A rebuild leaves out the tombstones that bury copied rows, and converts values that may be newer.
+    const isLoading = Object.values(old.sources).some(({ load }) => load && !load.isSeedOnly);
+    if (!isInPlace && isLoading) return this.setAside(old.oid, "it was altered during its load");
     const stepsOf = isInPlace ? alterSteps : rebuildSteps;
-    this.steps.push(...stepsOf(this.#context.sql, old, target, origin));
+    this.steps.push(...stepsOf(this.context.sql, old, target, origin));
+    this.put(target);
   }
 
   /** The target's next key. A dropped key is kept until a row comes, since another usually follows. */
   #keyFor(old: Target, shape: TableShape, mustFit: boolean): readonly number[] {
-    const { tables } = this.#context;
     const key = keyOf(shape);
     if (isSameKey(key, old.key)) return old.key;
-    const isShared = Object.keys(old.sources).map(Number).every((oid) => {
-      const final = this.loaded ? this.loaded.get(oid) : tables.final(oid);
-      return oid === shape.oid || !final ||
-        [final, tables.committed.get(oid) ?? final].some((each) => isSameKey(keyOf(each), key));
-    });
-    if (key.length > 0 && isShared) return key;
+    if (key.length > 0 && this.#isSharedKey(shape, key)) return key;
     const ids = idsOf(shape);
     return mustFit || old.key.some((id) => !ids.includes(id)) ? [] : old.key;
+  }
+
+  /** Whether the other partitions of a table's root have this key, before or after the commit. */
+  #isSharedKey(shape: TableShape, key: readonly number[]): boolean {
+    const { tables } = this.context;
+    if (shape.ancestors.length === 0) return true;
+    return tables.everyUnder(rootOf(shape).oid, (final) =>
+      final.oid === shape.oid ||
+      [final, tables.committed.get(final.oid) ?? final].some((each) =>
+        isSameKey(keyOf(each), key)
+      ));
   }
 
   /** Asks each partition, since one that is newer than the column has no default for older rows. */
   #defaultOf(shapes: readonly TableShape[], column: TargetColumn): string | undefined {
     for (const shape of shapes) {
       if (rootOf(shape).oid !== rootOf(shapes[0]).oid) continue;
-      const literal = this.#context.layouts.defaultOf(shape, column);
+      const literal = this.context.layouts.defaultOf(shape, column);
       if (literal !== undefined) return literal;
     }
     return undefined;
   }
 
   /** Moves a table's rows to another target, since it has been attached or detached. */
-  #move(shape: TableShape, from: Target, to: Target, isLoaded: boolean): void {
-    const { sql, layouts, tables } = this.#context;
+  #move(shape: TableShape, from: Target, to: Target): void {
+    const { sql, layouts, loads } = this.context;
     const { oid } = shape;
     const ids = idsOf(shape);
     const oldId = ({ id }: TargetColumn): number => from.sources[oid].ids[ids.indexOf(id)];
@@ -311,90 +341,52 @@ export class Planner extends Plan {
       from.columns.find(({ id }) => id === oldId(column));
     const isConvertible = !from.isLog && to.columns.every((column) => {
       const old = oldOf(column);
-      return old ? conversionOf(old.type, column.type, "value") : !oldId(column);
+      return old ? conversionOf(old, column) : !oldId(column);
     });
-    if (isConvertible && !isLoaded) {
+    // The rows of a load that is under way are incomplete, and only a load can give rows their TIDs.
+    const { load } = from.sources[oid];
+    const isUsable = isConvertible && !load && (from.isByTid || !to.isByTid) &&
+      !(to.isStaged && from.sources[oid].lacksRows);
+    if (isUsable) {
       // With NOT NULL ... NOT VALID, rows can bring NULLs to a column that seems to take none.
       const risky = layouts.texts.major < 18
         ? []
         : to.columns.filter((column) =>
           !column.isNullable && !to.key.includes(column.id) && oldOf(column)?.isNullable
         );
-      const widened = this.allowNulls(to, risky.map(({ id }) => id));
+      const exact = to.columns.filter((column) => !column.exactName && oldOf(column)?.exactName);
+      const widened = this.allowExactTexts(this.allowNulls(to, idsIn(risky)), idsIn(exact));
+      if (this.#isAside(to.oid)) return;
       const origin: Origin = (column) => oldOf(column) ?? layouts.defaultOf(shape, column);
       this.steps.push(
         ...sql.sync(from.name),
         sql.insertSelect(sql.copy(from, widened, origin, oid)),
       );
-    } else if (!tables.cleared.has(oid)) this.adopted.push(shape);
+    } else this.adopted.add(shape);
     if (from.isPartitioned) return this.#release(from, oid);
-    if (!isConvertible) return void this.setAside(from, targetNameOf({ ...shape, ancestors: [] }));
-    this.steps.push(sql.drop(from.name));
-    this.forget(from);
+    if (isUsable || (loads && !from.isLog)) this.discard(from);
+    else this.shelve(from, targetNameOf({ ...shape, ancestors: [] }));
   }
 
   #release(target: Target, oid: number): void {
     const { [oid]: _, ...sources } = target.sources;
-    if (!target.isLog) this.steps.push(this.#context.sql.clear(target, oid));
+    if (!target.isLog) this.steps.push(this.context.sql.clear(target, oid));
     this.put({ ...target, sources });
   }
 
-  /** Frees a name and returns it. Tables can swap names, or be dropped and made again, in one transaction. */
-  #claim(name: string, shape: TableShape): string {
-    const { tables, dropsTables } = this.#context;
-    const root = rootOf(shape).oid;
-    const holder = this.named(name);
-    if (holder && holder === this.live(root)) return name;
-    if (!holder) this.claimed.add(name);
-    else if (holder.isRetired) this.setAside(holder);
-    if (!holder || holder.isRetired) return name;
-    // A load is ahead of the stream, so the names that it brings are the later ones.
-    if (!this.loaded && this.#isLater(holder.shapeLsn)) return this.spareName(name, root);
-    const isNamed = (table?: TableShape): boolean =>
-      table !== undefined && this.#nameOf(table) === name;
-    // The stream lags behind a load. If the stream does not yet know the loaded table by this name,
-    // its name for the holder may be out of date too, and so is no proof of a clash.
-    const trustsStreamNames = !this.loaded || isNamed(tables.final(shape.oid));
-    const finals = Object.keys(holder.sources).map(Number).flatMap((oid) =>
-      this.loaded?.get(oid) ?? (trustsStreamNames ? tables.final(oid) : undefined) ?? []
-    );
-    const rival = finals.find((final) => rootOf(final).oid === holder.oid && isNamed(final));
-    if (rival) return this.#fallbackName(shape, rival);
-    const isEnding = holder.isPartitioned
-      ? finals.every((final) => rootOf(final).oid !== holder.oid)
-      : finals.length === 0;
-    const isKept = isEnding && !(dropsTables && tables.isBeingDropped(holder.oid));
-    this.rename(
-      holder,
-      isKept ? this.spareName(holder.name, holder.oid) : `${OWN_PREFIX}_${holder.oid}`,
-    );
-    return name;
+  #isAside(root: number): boolean {
+    return this.reasons.has(root) || (this.context.loads?.isAside(root) ?? false);
   }
+}
 
-  /**
-   * Claims `NAME_OID` for a table whose name `rival` has. Stopping would not help: a rename on the
-   * source comes later in the WAL than the clash.
-   */
-  #fallbackName(shape: TableShape, rival: TableShape): string {
-    const root = rootOf(shape);
-    const name = this.#claim(this.#nameOf(shape, `_${root.oid}`), shape);
-    if (this.live(root.oid)?.name === name) return name;
-    const [label, rivalLabel] = [shape, rival].map((table) => labelOf(table, rootOf(table)));
-    this.warn(
-      "CLICKHOUSE_CLASH",
-      `Table ${label} is ${name} in ClickHouse, since ${rivalLabel} has ${this.#nameOf(shape)}. ` +
-        "Rename one of them to give it a name of its own",
-    );
-    return name;
-  }
+/** Whether a column that was left out is chosen now. The rows that are there lack its values. */
+function regainsColumn({ sources }: Target, shape: TableShape): boolean {
+  const ids = idsOf(shape);
+  return sources[shape.oid]?.ids.some((id, index) => id === 0 && ids[index] > 0) ?? false;
+}
 
-  #nameOf(shape: TableShape, suffix?: string): string {
-    return fitTableName(this.#context.sql.database, targetNameOf(shape), suffix);
-  }
-
-  #isLater(shapeLsn: string | undefined): boolean {
-    return shapeLsn !== undefined && this.lsn < BigInt(shapeLsn);
-  }
+function idsIn(columns: readonly TargetColumn[]): number[] {
+  return columns.map(({ id }) => id);
 }
 
 function mapSources({ sources }: Target, change: Partial<Source>): Target["sources"] {

@@ -3,7 +3,7 @@
 import type { CopyKeeper } from "../copy.ts";
 import type { Flag } from "../flags.ts";
 import type { Plugin } from "../plugin.ts";
-import { DEFAULTS } from "./defaults.ts";
+import { DEFAULTS, MAX_JOBS } from "./defaults.ts";
 import type { TableRule } from "./rule_schema.ts";
 
 export interface ClickHouseFlags {
@@ -17,6 +17,9 @@ export interface ClickHouseFlags {
   /** By `table` or `schema.table`. Only a configuration file gives these. */
   readonly tables?: Readonly<Record<string, TableRule>>;
   readonly dropTables?: boolean;
+  readonly loadSource?: string;
+  readonly loadJobs?: number;
+  readonly loadRangeMb?: number;
   readonly batchRows?: number;
   readonly batchMb?: number;
   readonly batchMs?: number;
@@ -58,6 +61,22 @@ const FLAGS: readonly Flag[] = [{
   help: "drop a table when its source is dropped",
   ...remembered,
 }, {
+  usage: "--load-source <conn>",
+  help: "load tables from this standby of the source",
+  commands: ["stream"],
+}, {
+  usage: "--load-jobs <n>",
+  help: `how many ranges to load at once (default: ${DEFAULTS.loadJobs})`,
+  takes: "count",
+  max: MAX_JOBS,
+  commands: ["stream"],
+}, {
+  usage: "--load-range-mb <mb>",
+  help: `the size of a range (default: ${DEFAULTS.loadRangeMb})`,
+  takes: "count",
+  max: 1024,
+  commands: ["stream"],
+}, {
   usage: "--batch-rows <n>",
   help: `the most rows in a batch (default: ${DEFAULTS.batchRows})`,
   takes: "count",
@@ -85,7 +104,7 @@ export const clickhouse: Plugin<ClickHouseFlags> & CopyKeeper<ClickHouseFlags> =
   examples: {
     changes: ["/archive --catalog shop.snapshot --clickhouse http://localhost:8123/shop"],
     stream: [
-      "--source dbname=shop --state state --clickhouse http://localhost:8123/shop --initial-load",
+      "--source dbname=shop --state state --clickhouse http://localhost:8123/shop",
     ],
   },
   tableRule: async () => (await import("./rule_schema.ts")).TABLE_RULE,

@@ -5,7 +5,7 @@
 // later steps on those tables. They are then made anew, like any that the sink does not have.
 
 import { WalsieveError } from "../../base/errors.ts";
-import { fitTableName, freeName, OWN_PREFIX, VIRTUAL_COLUMNS } from "./names.ts";
+import { fitTableName, freeName, OWN_PREFIX, STAGED_PREFIX, VIRTUAL_COLUMNS } from "./names.ts";
 import { quoteName } from "./quote.ts";
 import type { Statements } from "./statements.ts";
 import { type Step, tablesOf } from "./steps.ts";
@@ -36,9 +36,9 @@ export function skipFirstStep(steps: readonly Step[], database: string): SkipRes
   return { tables, rest };
 }
 
-/** Whether this is a table that a rebuild is still filling, or has finished with. */
+/** Whether this is a table that a rebuild or a load is still filling, or has finished with. */
 export function isScratch(name: string): boolean {
-  return name.startsWith(`${OWN_PREFIX}_new`);
+  return name.startsWith(`${OWN_PREFIX}_new`) || name.startsWith(STAGED_PREFIX);
 }
 
 /** Adds a remedy that has the step skipped. `userTables` are its tables that users can read. */
@@ -47,8 +47,8 @@ export function withSkipRemedy(
   userTables: readonly string[],
 ): WalsieveError {
   const remedy = userTables.length === 0
-    ? "Or leave the table out with -o tables="
-    : `Or drop ${userTables.join(" and ")} in ClickHouse, and run with --initial-load`;
+    ? "Or leave the table out with --exclude-table"
+    : `Or drop ${userTables.join(" and ")} in ClickHouse, and run again`;
   return new WalsieveError(refusal.code, refusal.message, `${refusal.remedy}. ${remedy}`);
 }
 

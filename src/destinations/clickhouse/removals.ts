@@ -9,7 +9,6 @@
 import { Buffer } from "node:buffer";
 import { ByteWriter } from "../../base/byte_writer.ts";
 import { viewOf } from "../../base/bytes.ts";
-import type { WarningHandler } from "../../base/errors.ts";
 import { remember } from "../../base/remember.ts";
 import { formatLsn } from "../../wal/lsn.ts";
 import type { Database } from "./database.ts";
@@ -54,21 +53,20 @@ export function writeRemoval(
 
 export class Remover {
   readonly #database: Database;
-  readonly #onWarning: WarningHandler;
-  /** The OIDs of the source tables that have had their warning. */
+  /** The OIDs of the source tables that have been reported. */
   readonly #warned = new Set<number>();
 
-  constructor(database: Database, onWarning: WarningHandler) {
+  constructor(database: Database) {
     this.#database = database;
-    this.#onWarning = onWarning;
   }
 
   /**
    * Takes a batch's removals in their order. ClickHouse must have every row that came before them.
+   * Returns the problem if a table that should be whole lacks one of the rows, once for each table.
    *
    * @param into The table with its list of columns, as for an insert.
    */
-  async remove(target: Target, into: string, removals: Uint8Array): Promise<void> {
+  async remove(target: Target, into: string, removals: Uint8Array): Promise<string | undefined> {
     const { groups, range } = readRemovals(removals);
     for (const [limit, similar] of Map.groupBy(groups, limitFor)) {
       for (let from = 0; from < similar.length; from += HASHES_PER_QUERY) {
@@ -77,8 +75,9 @@ export class Remover {
       }
     }
     const out = new ByteWriter();
-    for (const group of groups) this.#writeTombstones(target, group, out);
+    const problems = groups.map((group) => this.#writeTombstones(target, group, out));
     if (out.length > 0) await this.#database.insert(into, out.written());
+    return problems.find(Boolean);
   }
 
   /** Selects the groups' oldest live rows, and their tombstones within the batch's range of versions. */
@@ -101,15 +100,16 @@ export class Remover {
       ) ORDER BY ${Meta.version}`;
   }
 
-  #writeTombstones(target: Target, group: Group, out: ByteWriter): void {
+  #writeTombstones(target: Target, group: Group, out: ByteWriter): string | undefined {
     const { row, source, versions, live } = group;
     const hash = Buffer.from(group.hash, "hex");
     const applied = new Set(group.applied);
     let next = 0;
+    let problem: string | undefined;
     for (const version of versions) {
       if (applied.has(version)) continue;
       if (next === live.length || live[next] > version) {
-        this.#noteMissing(target, source, version);
+        problem ??= this.#noteMissing(target, source, version);
         continue;
       }
       out.append(row);
@@ -119,18 +119,15 @@ export class Remover {
       writeVersion(version, out);
       out.byte(1);
     }
+    return problem;
   }
 
   /** A table that was never loaded is expected to lack rows. */
-  #noteMissing({ name, sources }: Target, source: number, version: bigint): void {
-    if (sources[source]?.lacksRows || this.#warned.has(source)) return;
+  #noteMissing(target: Target, source: number, version: bigint): string | undefined {
+    if (target.sources[source]?.lacksRows || this.#warned.has(source)) return undefined;
     this.#warned.add(source);
-    this.#onWarning({
-      code: "CLICKHOUSE_ROWS_MISSING",
-      message: `ClickHouse's ${name} has no row with the values of one that the commit at ` +
-        `${formatLsn(version >> 64n)} updates or deletes. Unless it was removed there, as by a ` +
-        "TTL, drop the table in ClickHouse, and run with --initial-load",
-    });
+    return `ClickHouse's ${target.name} has no row with the values of one that the commit at ` +
+      `${formatLsn(version >> 64n)} updates or deletes`;
   }
 }
 

@@ -10,8 +10,10 @@ export const SAVED_TABLES = new SavedOutput(
   v.object({
     /** How far the journal had come. */
     serial: INTEGER,
-    /** A state of version 0.1.0 lacks it. */
+    /** A state of version 0.1.0 lacks this and the next. */
     address: v.optional(ADDRESS),
+    /** Whether the tables that a run finds chosen are loaded. */
+    isInitial: v.optional(v.boolean()),
   }),
 );
 

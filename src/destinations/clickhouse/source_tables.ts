@@ -3,6 +3,7 @@
 import type { TableShape } from "../../catalog/shape.ts";
 import type { Definition, Definitions } from "../../classify/definitions.ts";
 import type { Choices } from "./choices.ts";
+import { rootOf } from "./target.ts";
 
 export class SourceTables {
   /** By OID, as of the last commit. */
@@ -11,12 +12,32 @@ export class SourceTables {
   pending: Definitions | undefined;
   /** The tables whose rows that transaction has replaced, by truncating or rewriting them. */
   readonly cleared = new Set<number>();
+  /** For the tables whose rows it has written with TIDs since, the file of those, or 0 for several. */
+  readonly files = new Map<number, number>();
+  /** The tables that a run with a server has found chosen, and has yet to make. */
+  readonly newcomers = new Set<number>();
   /** The tables that may differ from their targets. */
   readonly changed = new Set<number>();
   /** Relations that have gone since the targets were last brought into line, and why. */
   readonly gone = new Map<number, "dropped" | "detached" | "left">();
 
   constructor(readonly selection: Choices, private readonly hasTarget: (oid: number) => boolean) {}
+
+  /** Starts a transaction. */
+  begin(definitions: Definitions | undefined): void {
+    this.pending = definitions;
+    if (this.cleared.size > 0) this.cleared.clear();
+    if (this.files.size > 0) this.files.clear();
+  }
+
+  clear(oid: number): void {
+    this.cleared.add(oid);
+    this.files.delete(oid);
+  }
+
+  noteFile(oid: number, file: number): void {
+    this.files.set(oid, (this.files.get(oid) ?? file) === file ? file : 0);
+  }
 
   definitionOf(oid: number): Definition | undefined {
     return this.pending?.tables.get(oid);
@@ -29,6 +50,7 @@ export class SourceTables {
   /** Whether all the rows that a table has are among those of the current transaction. */
   startsEmpty(oid: number): boolean {
     const { isNew = false, isEmpty } = this.definitionOf(oid) ?? {};
+    if (this.newcomers.has(oid)) return this.cleared.has(oid);
     return isEmpty || this.cleared.has(oid) || (isNew && !this.selection.refused.has(oid));
   }
 
@@ -39,6 +61,23 @@ export class SourceTables {
     if (shape) return this.selection.selects(shape) ? shape : undefined;
     const isGone = pending?.dropped.includes(oid) || pending?.unlogged.includes(oid);
     return isGone ? undefined : this.committed.get(oid);
+  }
+
+  /** The final shapes of a table, or of the partitions of a root. */
+  finalsUnder(root: number): TableShape[] {
+    const finals: TableShape[] = [];
+    this.everyUnder(root, (shape) => finals.push(shape) > 0);
+    return finals;
+  }
+
+  /** Whether all of those pass a test. One may be tested twice. */
+  everyUnder(root: number, test: (final: TableShape) => boolean): boolean {
+    const passes = (oid: number): boolean => {
+      const final = this.final(oid);
+      return !final || rootOf(final).oid !== root || test(final);
+    };
+    return this.committed.keys().every(passes) &&
+      (this.pending?.tables.keys().every(passes) ?? true);
   }
 
   add(shape: TableShape): void {

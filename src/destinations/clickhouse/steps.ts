@@ -39,7 +39,10 @@ const VIEWS = v.object({
   brokenViews: v.array(v.string()),
 });
 
-export const STEP = v.union([v.string(), CREATE, COPY, EXCHANGE, VIEWS]);
+/** Gives the materialized views of a table that has been staged the rows that they have not seen. */
+const FEED = v.object({ kind: v.literal("feed"), table: v.string() });
+
+export const STEP = v.union([v.string(), CREATE, COPY, EXCHANGE, VIEWS, FEED]);
 
 export type Step = v.InferOutput<typeof STEP>;
 export type CreateStep = v.InferOutput<typeof CREATE>;
@@ -49,8 +52,8 @@ export type ExchangeStep = v.InferOutput<typeof EXCHANGE>;
 /** A second exchange would undo the first, so the old table is marked beforehand. */
 export const REPLACED = "walsieve is replacing this table";
 
-/** The tables that a step reads or changes. A `views` step changes only views. */
+/** The tables that a step reads or changes. The other kinds change only views. */
 export function tablesOf(step: Step, database: string): string[] {
-  if (typeof step !== "string") return step.kind === "views" ? [] : [step.from, step.to];
+  if (typeof step !== "string") return "from" in step ? [step.from, step.to] : [];
   return tablesIn(tokensOf(step), database);
 }

@@ -26,7 +26,6 @@ export class Version {
   #low = 0;
   #high = 0;
   #rank = 0;
-  #loadedRows = 0;
 
   get position(): bigint {
     return [this.#commitHigh, this.#commitLow, this.#high, this.#low]
@@ -57,10 +56,20 @@ export class Version {
     this.#low = this.#low + ordinal | 0;
   }
 
-  /** Moves to a loaded row. Those count up from 0, and so stay below the top bit that changes have. */
-  stepLoaded(): void {
-    this.#low = ++this.#loadedRows | 0;
-    this.#high = this.#loadedRows / WORD | 0;
+  /** Moves to a loaded row. Its TID sets it apart, and stays below the top bit that changes have. */
+  ofLoaded(tid: number): this {
+    this.#low = tid | 0;
+    this.#high = tid / WORD | 0;
+    return this;
+  }
+
+  copy(): Version {
+    const copy = new Version();
+    copy.#commitLow = this.#commitLow;
+    copy.#commitHigh = this.#commitHigh;
+    copy.#low = this.#low;
+    copy.#high = this.#high;
+    return copy;
   }
 
   /** Moves to the next row of the same record. */

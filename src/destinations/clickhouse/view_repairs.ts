@@ -66,6 +66,34 @@ export class ViewRepairs {
     this.#warned = warned;
   }
 
+  /** Throws if a view's query no longer fits a table, since the view would make it refuse every row. */
+  async requireFit(table: string): Promise<void> {
+    const database = this.#database;
+    const links = (await this.#links()).filter((link) => link.table === table);
+    for (const view of links.length > 0 ? await this.#views(links) : []) {
+      if (view.linkedTable !== table || hasSecret(tokensOf(view.query))) continue;
+      await database.query(`DESCRIBE (${view.query})`).catch((error) => {
+        if (!isRefusal(error)) throw error;
+        throw new WalsieveError(
+          error.code,
+          `Materialized view ${view.database}.${view.name} does not fit ${table}. ${error.message}`,
+          `Change its query with ${database.sql.alterView(view, "MODIFY QUERY")}, or drop the view`,
+        );
+      });
+    }
+  }
+
+  /** Inserts a table's rows into it again, if it has views. Rows of the same version count as one. */
+  async feed(table: string): Promise<void> {
+    if (!(await this.#links()).some((link) => link.table === table)) return;
+    const name = this.#database.sql.table(table);
+    await this.#database.command(`INSERT INTO ${name} SELECT * FROM ${name}`).catch((error) => {
+      if (!isRefusal(error)) throw error;
+      const message = `The views of ${table} lack the rows of its load. ${error.message}`;
+      this.#onWarning({ code: "CLICKHOUSE_DEPENDENT", message });
+    });
+  }
+
   async #repairAll(scope: ViewScope, planned: Moves): Promise<Problem[]> {
     const { sql } = this.#database;
     const links = await this.#links();

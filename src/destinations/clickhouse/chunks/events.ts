@@ -1,6 +1,7 @@
 // Records what an open transaction does to chunks. The events are logged beside its changes, so they
 // spill with those, are cut back with a savepoint, and are forgotten with an abort.
 
+import { remember } from "../../../base/remember.ts";
 import type { TableShape } from "../../../catalog/shape.ts";
 import type { ChangeLog } from "../../../decode/change_log.ts";
 import { Entry } from "../../../decode/entry.ts";
@@ -31,22 +32,40 @@ export const Event = {
 
 const NO_CHUNK: Chunk = { valueId: 0, sequence: 0, bytes: new Uint8Array() };
 
-export const chunkRecorder: ChunkRecorder = {
-  wants: (owner) => originalOf(owner) !== undefined,
+/**
+ * A TOAST table does not say which column a chunk is of. So the store takes none of a table that has a
+ * column which is left out and can be long.
+ */
+export function keepsChunks({ columns }: TableShape): boolean {
+  return !columns.some(({ isExcluded, length }) => isExcluded && length === -1);
+}
 
-  insert(log, record, toast, owner, chunk): void {
-    const { offnum } = readHeapInsert(record);
-    append(log, record, toast.oid, owner, offnum, chunk, toast.rewriteOf?.oid);
-  },
+/** @param isKept Whether the store keeps the chunks of the table with this OID. */
+export function chunkRecorderFor(isKept: (oid: number) => boolean): ChunkRecorder {
+  const verdicts = new WeakMap<TableShape, boolean>();
+  const keeps = (owner: TableShape): boolean =>
+    remember(verdicts, owner, () => {
+      const original = originalOf(owner);
+      return original === undefined ? keepsChunks(owner) : isKept(original);
+    });
+  return {
+    wants: (owner) => originalOf(owner) !== undefined,
 
-  delete(log, record, toast, owner): void {
-    append(log, record, toast.oid, owner, readHeapDelete(record).offnum);
-  },
+    insert(log, record, toast, owner, chunk): void {
+      if (!keeps(owner)) return;
+      const { offnum } = readHeapInsert(record);
+      append(log, record, toast.oid, owner, offnum, chunk, toast.rewriteOf?.oid);
+    },
 
-  truncate(log, record, table): void {
-    append(log, record, table.toast, table, 0);
-  },
-};
+    delete(log, record, toast, owner): void {
+      if (keeps(owner)) append(log, record, toast.oid, owner, readHeapDelete(record).offnum);
+    },
+
+    truncate(log, record, table): void {
+      if (keeps(table)) append(log, record, table.toast, table, 0);
+    },
+  };
+}
 
 function append(
   log: ChangeLog,

@@ -11,10 +11,6 @@ import type { AffectedRelation } from "../../../classify/boundaries.ts";
 import type { Definitions } from "../../../classify/definitions.ts";
 import { remember } from "../../../base/remember.ts";
 
-/** {@link originalOf} in SQL, for a row of `pg_class`. */
-export const ORIGINAL_SQL = `CASE WHEN relnamespace::regnamespace::text IN ('repack', 'reorg')
-  THEN substring(relname::text FROM '^table_([0-9]{1,10})$')::int8 END`;
-
 /** Caches {@link originalOf}, which is called for every chunk. */
 const originals = new WeakMap<TableShape, number | undefined>();
 

@@ -1,17 +1,18 @@
-// Copies the chunks that a load's snapshot sees.
+// Copies the chunks that a table had before the stream began to follow it.
 //
-// They are stamped just before the stream's position, and the stream then adds only what the snapshot
-// does not see. No commit has that stamp, since records are aligned.
+// They are stamped just before the load's LSN. No commit has that stamp, since records are aligned. A chunk
+// that is born later may be copied too, and is then outranked by its birth in the stream.
 
+import { viewOf } from "../../../base/bytes.ts";
 import { WalsieveError } from "../../../base/errors.ts";
-import type { Load } from "../../../run/destination.ts";
+import { type BlockRange, inRange } from "../../../load/block_ranges.ts";
+import type { LockedTable } from "../../../load/locked_tables.ts";
 import type { Connection } from "../../../pg/connection.ts";
 import { copyOut } from "../../../pg/copy_out.ts";
 import { quoteIdentifier } from "../../../pg/quote.ts";
 import { badReply } from "../../../pg/reply.ts";
-import { viewOf } from "../../../base/bytes.ts";
+import type { Task } from "../load/task.ts";
 import type { ChunkCounts } from "./counts.ts";
-import { ORIGINAL_SQL } from "./repack.ts";
 import type { ChunkTables } from "./tables.ts";
 import type { ChunkWriter } from "./writer.ts";
 
@@ -28,8 +29,8 @@ const Row = {
 const FIELD_COUNT = 5;
 const COPY_HEADER_BYTES = 19;
 const COPY_TRAILER_BYTES = 2;
-/** ClickHouse limits the length of a statement. */
-const OWNERS_AT_ONCE = 5000;
+
+type Seeded = Pick<Task, "oid" | "mark">;
 
 /** Throws unless the role may read TOAST tables, which owning their tables does not allow. */
 export async function requireToastAccess(sql: Connection): Promise<void> {
@@ -40,44 +41,46 @@ export async function requireToastAccess(sql: Connection): Promise<void> {
     `Role ${sql.user} may not read the TOAST tables that seed the chunk store`,
     `Run GRANT pg_read_all_data TO ${
       quoteIdentifier(sql.user)
-    }; or pass --toast shadow to a new stream`,
+    }; or pass --toast disabled to a new stream`,
   );
 }
 
-export async function seedChunks(
-  connection: Connection,
-  load: Load,
-  tables: ChunkTables,
-  writer: ChunkWriter,
-  counts: ChunkCounts,
-): Promise<void> {
-  const owners = load.tables.map(({ oid }) => oid);
-  if (owners.length === 0) return;
-  await requireToastAccess(connection);
-  // Chunks of these tables may be left from an unfinished seed, or from when they were last chosen.
-  await writer.flush();
-  for (let from = 0; from < owners.length; from += OWNERS_AT_ONCE) {
-    await tables.erase(`owner IN (${owners.slice(from, from + OWNERS_AT_ONCE)})`);
+export class ChunkSeeder {
+  readonly #tables: ChunkTables;
+  readonly #writer: ChunkWriter;
+  readonly #counts: ChunkCounts;
+
+  constructor(tables: ChunkTables, writer: ChunkWriter, counts: ChunkCounts) {
+    this.#tables = tables;
+    this.#writer = writer;
+    this.#counts = counts;
   }
-  const toasts = await connection.query(
-    `SELECT owner, reltoastrelid, reltoastrelid::regclass
-     FROM pg_class, coalesce(${ORIGINAL_SQL}, oid::int8) owner
-     WHERE owner = ANY ($1::int8[]) AND reltoastrelid <> 0`,
-    [`{${owners}}`],
-  );
-  for (const [owner, relation, name] of toasts) {
-    const stamp = {
-      relation: Number(relation),
-      owner: Number(owner),
-      file: 0,
-      block: 0,
-      line: 0,
-      commitLsn: load.lsn - 1n,
-      lsn: load.shapeLsn,
-    };
+
+  /** Erases what the store has of these tables from before their loads, since it may have missed deaths. */
+  async prepare(tasks: readonly Seeded[]): Promise<void> {
+    const owners = new Set(this.#writer.relations.values());
+    const conditions = tasks.filter(({ oid }) => owners.has(oid))
+      .map(({ oid, mark }) => `(owner = ${oid} AND commit_lsn < ${mark.lsn})`);
+    if (conditions.length > 0) {
+      await this.#writer.inOrder(() => this.#tables.erase(conditions.join(" OR ")));
+    }
+  }
+
+  /** The chunks are durable after the next {@link flush}. */
+  async copy(
+    connection: Connection,
+    { oid: owner, mark }: Seeded,
+    { oid: relation, name }: LockedTable["toast"],
+    range: BlockRange,
+  ): Promise<void> {
+    const writer = this.#writer;
+    const commitLsn = BigInt(mark.lsn) - 1n;
+    const stamp = { relation, owner, file: 0, block: 0, line: 0, commitLsn, lsn: 0n };
     // The TOAST table alone can be rewritten until this statement locks it, so it names the file too.
-    const statement = `COPY (SELECT (SELECT pg_relation_filenode(${stamp.relation})),
-      ctid, chunk_id, chunk_seq, chunk_data FROM ${name}) TO STDOUT (FORMAT binary)`;
+    const statement = `COPY (SELECT (SELECT pg_relation_filenode(${relation})),
+      ctid, chunk_id, chunk_seq, chunk_data FROM ${name} WHERE ${
+      inRange(range)
+    }) TO STDOUT (FORMAT binary)`;
     let skipped = COPY_HEADER_BYTES;
     await copyOut(connection, statement, (message) => {
       const row = message.subarray(skipped);
@@ -92,9 +95,12 @@ export async function seedChunks(
       stamp.line = view.getUint16(Row.line);
       const [valueId, sequence] = [view.getUint32(Row.valueId), view.getInt32(Row.sequence)];
       writer.birth(stamp, valueId, sequence, row.subarray(Row.data));
-      counts.seeded_chunks++;
+      this.#counts.seeded_chunks++;
       return writer.makeRoom();
     });
   }
-  await writer.flush();
+
+  flush(): Promise<void> {
+    return this.#writer.flush();
+  }
 }

@@ -4,26 +4,25 @@ import { clock } from "../../../base/clock.ts";
 import type { Boundary } from "../../../classify/boundaries.ts";
 import type { Definitions } from "../../../classify/definitions.ts";
 import type { ClassifiedBatch } from "../../../classify/classified_batch.ts";
-import type { Ledger } from "../../../load/ledger.ts";
-import type { Connection } from "../../../pg/connection.ts";
+import type { TableShape } from "../../../catalog/shape.ts";
+import type { ChunkRecorder } from "../../../decode/recorder.ts";
 import { ClickHouseClient, type ClientOptions } from "../client.ts";
 import { ChunkCounts } from "./counts.ts";
-import { chunkRecorder } from "./events.ts";
+import { chunkRecorderFor, keepsChunks } from "./events.ts";
 import { ChunkReader } from "./reader.ts";
 import { Reclaimer } from "./reclaimer.ts";
 import { originalOf, swapsOf } from "./repack.ts";
-import { seedChunks } from "./seed.ts";
+import { ChunkSeeder } from "./seed.ts";
 import { ChunkTables } from "./tables.ts";
 import { ChunkWriter } from "./writer.ts";
 import { ToastCounts } from "../../../toast/counts.ts";
 import { Resolver } from "../../../toast/resolver.ts";
 import { Window } from "../../../toast/window.ts";
-import { formatLsn, type Lsn, maxLsn, minLsn } from "../../../wal/lsn.ts";
+import { formatLsn, type Lsn, minLsn } from "../../../wal/lsn.ts";
 import type { ToastSource } from "../../../run/change_stage.ts";
 import type { Progress } from "../../../run/cursor.ts";
 import type { Checkpoint, Prepared, Run, Stage, StageReport } from "../../../run/stage.ts";
-import type { Load } from "../../../run/destination.ts";
-import { SAVED_CHANGES, SAVED_LOAD } from "../../../run/saved_changes.ts";
+import { SAVED_CHANGES } from "../../../run/saved_changes.ts";
 import type { ToastStatus } from "../../../run/status.ts";
 import { SAVED_CHUNKS } from "../saved.ts";
 
@@ -38,6 +37,14 @@ export interface ChunkStatus extends ToastStatus, Partial<ChunkCounts> {
   readonly chunk_store_failing?: boolean;
 }
 
+/** What the store needs of the destination that it serves. */
+export interface ChunkOwners {
+  /** A chosen table, as far as the destination has come. */
+  shapeOf(oid: number): TableShape | undefined;
+  /** Has a table loaded again. */
+  demand(oid: number, reason: string): void;
+}
+
 const MIN_RECLAIM_GAP_MILLISECONDS = 10_000;
 /** A large store is reclaimed less often, so that it takes no more than this share of the time. */
 const MAX_RECLAIM_SHARE = 1 / 10;
@@ -49,12 +56,13 @@ export async function openChunks(run: Run, options: ChunkOptions): Promise<Toast
   return stage;
 }
 
-class ChunkStage implements Stage, ToastSource {
+export class ChunkStage implements Stage, ToastSource {
   readonly resolver: Resolver;
-  readonly chunkRecorder = chunkRecorder;
+  readonly chunkRecorder: ChunkRecorder = chunkRecorderFor((oid) => this.#keeps(oid));
+  readonly seeder: ChunkSeeder;
   readonly isReady = true;
-  /** It says which tables are whole, and which transactions a seed has seen. */
-  ledger!: Ledger;
+  /** The destination sets this before any WAL is read. */
+  owners!: ChunkOwners;
   readonly #run: Run;
   readonly #tables: ChunkTables;
   readonly #writer: ChunkWriter;
@@ -84,6 +92,7 @@ class ChunkStage implements Stage, ToastSource {
     this.#tables = new ChunkTables(client, store);
     this.#reclaimer = new Reclaimer(new ChunkTables(reclaiming, store), this.#counts);
     const writer = this.#writer = new ChunkWriter(this.#tables, this.#counts);
+    this.seeder = new ChunkSeeder(this.#tables, writer, this.#counts);
     const counts = this.#toastCounts;
     const acknowledged = (lsn: Lsn): Promise<void> => writer.acknowledged(lsn);
     this.resolver = new Resolver({
@@ -92,8 +101,9 @@ class ChunkStage implements Stage, ToastSource {
       reader: new ChunkReader({ client, table: this.#tables.chunks, counts, acknowledged }),
       // A read waits for the insert that it needs, which is cheaper than a whole checkpoint.
       gate: { isOpenTo: () => true, mayAdmit: () => false },
-      keep: (commit, transaction) =>
-        writer.commit(commit, transaction.commitLsn, (oid) => this.ledger.holds(oid, transaction)),
+      // The destination reads such a row from the source.
+      toleratesMisses: true,
+      keep: (commit, transaction) => writer.commit(commit, transaction.commitLsn),
     });
   }
 
@@ -103,12 +113,6 @@ class ChunkStage implements Stage, ToastSource {
     await this.#tables.requirePresent();
     await this.#tables.erase(`commit_lsn >= ${this.#saved.doneLsn}`);
     this.#writer.relations = await this.#tables.relations();
-  }
-
-  /** Every table needs a seed before its first change, whether or not its rows are copied. */
-  seed(connection: Connection, load: Load): Promise<void> {
-    this.#run.log.info("chunks", "Copying long values to the chunk store");
-    return seedChunks(connection, load, this.#tables, this.#writer, this.#counts);
   }
 
   /**
@@ -172,10 +176,7 @@ class ChunkStage implements Stage, ToastSource {
   }
 
   /** A table whose new TOAST table has chunks that the store never got is seeded and loaded again. */
-  #noteSwaps(
-    { affected, drainXid: xid, lsn: commitLsn }: Boundary,
-    definitions: Definitions,
-  ): void {
+  #noteSwaps({ affected }: Boundary, definitions: Definitions): void {
     const { relations } = this.#writer;
     for (const { shape, isNew } of definitions.tables.values()) {
       const original = isNew ? originalOf(shape) : undefined;
@@ -185,12 +186,12 @@ class ChunkStage implements Stage, ToastSource {
       // An earlier run may have been of a version that did not follow pg_repack's copies.
       const isFollowed = isRepack && (this.#repacking.delete(owner) ||
         relations.get(toast) === owner || !relations.values().some((each) => each === owner));
-      if (!isFollowed && !this.ledger.holds(owner, { xid, commitLsn })) this.ledger.demand(owner);
+      if (!isFollowed) this.owners.demand(owner, "it has been given another table's files");
     }
   }
 
   /** A rewrite that leaves no chunk shows only as a file that was never written. */
-  #noteEmptyRewrites({ affected, drainXid: xid, lsn: commitLsn }: Boundary): void {
+  #noteEmptyRewrites({ affected, lsn: commitLsn }: Boundary): void {
     const { mirror, progress: { points } } = this.#run;
     for (const { oid, change, fileCreated = 0n } of affected) {
       const owner = this.#writer.relations.get(oid);
@@ -200,23 +201,27 @@ class ChunkStage implements Stage, ToastSource {
       const file = relation && mirror.storage.find(view.locatorOf(relation));
       // A file gets its kind from the first record for one of its pages.
       const isEmpty = file?.createdLsn === fileCreated && file.kind === undefined;
-      if (!isEmpty || this.ledger.holds(owner, { xid, commitLsn })) continue;
-      this.#writer.clear(oid, owner, commitLsn, commitLsn);
+      if (isEmpty) this.#writer.clear(oid, owner, commitLsn, commitLsn);
     }
   }
 
   /** Marks the TOAST tables that were dropped, or whose tables are no longer followed. */
   #clearAbandoned(doneLsn: Lsn): void {
     const { mirror, readLsn } = this.#run;
-    // After a restart or a seed, the store knows of relations that the mirror has yet to meet.
-    if (readLsn < maxLsn(doneLsn, this.ledger.loaded?.lsn ?? 0n)) return;
+    // After a restart, the store knows of relations that the mirror has yet to meet.
+    if (readLsn < doneLsn) return;
     const view = mirror.view(mirror.database!);
     for (const [relation, owner] of this.#writer.relations) {
       // Until pg_repack swaps them, the TOAST table of its copy is not yet the owner's.
-      if (this.ledger.hasTable(owner) && view.relation(relation)?.kind === "t") continue;
+      if (this.#keeps(owner) && view.relation(relation)?.kind === "t") continue;
       this.#writer.relations.delete(relation);
       this.#writer.clear(relation, owner, doneLsn, 0n);
     }
+  }
+
+  #keeps(oid: number): boolean {
+    const shape = this.owners.shapeOf(oid);
+    return shape !== undefined && keepsChunks(shape);
   }
 
   #reclaim(horizonLsn: Lsn): void {
@@ -237,11 +242,10 @@ class ChunkStage implements Stage, ToastSource {
 
 /**
  * Before this, history is final. A restart goes back to the cursor. A fork can take the cursor itself
- * back, but never past a load or a commit that was delivered.
+ * back, but never past a commit that was delivered.
  */
 function horizonOf(progress: Progress): Lsn {
   const changes = SAVED_CHANGES.in(progress);
-  const load = SAVED_LOAD.in(progress);
   const deliveredLsn = changes?.lastCommitLsn === undefined ? 0n : changes.lastCommitLsn + 1n;
-  return minLsn(progress.doneLsn, maxLsn(deliveredLsn, load?.loaded?.lsn ?? 0n));
+  return minLsn(progress.doneLsn, deliveredLsn);
 }

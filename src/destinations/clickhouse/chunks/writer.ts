@@ -28,24 +28,19 @@ export class ChunkWriter {
     this.#counts = counts;
   }
 
-  /**
-   * Takes the events of a committed transaction, but for those of tables whose seed included it.
-   */
+  /** Takes the events of a committed transaction. */
   async commit(
     { chunkEvents, definitions }: Pick<CommitDetails, "chunkEvents" | "definitions">,
     commitLsn: Lsn,
-    isSeeded: (owner: number) => boolean,
   ): Promise<void> {
     const stamp = { relation: 0, owner: 0, file: 0, block: 0, line: 0, commitLsn, lsn: 0n };
     const finalToasts = new Set(definitions?.tables.values().map(({ shape }) => shape.toast));
-    let [isSkipped, lastCopiedTo] = [false, 0];
+    let lastCopiedTo = 0;
     for (const { bytes, view, length } of chunkEvents?.blocks() ?? []) {
       for (let at = 0, size; at < length; at += size) {
         size = view.getUint32(at + Event.size, true);
         const owner = view.getUint32(at + Event.owner, true);
-        if (owner !== stamp.owner) isSkipped = isSeeded(owner);
         stamp.owner = owner;
-        if (isSkipped) continue;
         const sequence = view.getInt32(at + Event.sequence, true);
         const written = view.getUint32(at + Event.relation, true);
         const replaced = view.getUint32(at + Event.replaced, true);
@@ -112,6 +107,11 @@ export class ChunkWriter {
       this.#tombstones = new ByteWriter();
     }
     return this.#sending;
+  }
+
+  /** Runs a statement after all that has been given so far, and before all that follows. */
+  inOrder(statement: () => Promise<void>): Promise<void> {
+    return this.#sending = this.flush().then(statement);
   }
 
   #tombstone(stamp: Stamp): void {

@@ -1,0 +1,180 @@
+// One job of a load: copies a range of one table, or several small partitions whole.
+//
+// Every change from the load's LSN on goes to the target by the stream, and a copied row ranks below those.
+// So it does not matter when a range is read. A row that has changed since that LSN is outranked or
+// buried by its change, and one that has not is still in its block, and is read just as it was.
+
+import type { ByteWriter } from "../../../base/byte_writer.ts";
+import type { Texts } from "../../../decode/change_batch.ts";
+import { type BlockRange, type BlockRanges, inRange } from "../../../load/block_ranges.ts";
+import { type LockedTable, lockTables } from "../../../load/locked_tables.ts";
+import { NotYet, type RangeSession } from "../../../load/range_session.ts";
+import { Barrier, flushedEnd } from "../../../load/visibility.ts";
+import type { Connection } from "../../../pg/connection.ts";
+import { maxLsn } from "../../../wal/lsn.ts";
+import { keepsChunks } from "../chunks/events.ts";
+import type { ChunkSeeder } from "../chunks/seed.ts";
+import type { Target } from "../target.ts";
+import { Version } from "../version.ts";
+import { RowCopier } from "./row_copier.ts";
+import type { Task } from "./task.ts";
+
+export interface JobOptions {
+  readonly texts: Texts;
+  readonly seeder: ChunkSeeder | undefined;
+  /** How many blocks a job reads, those of long values included. */
+  readonly rangeBlocks: number;
+  /** Whether the stream has yet to read a transaction's end. */
+  readonly isOpen: (xid: number) => boolean;
+}
+
+/** What one job at a time may use. */
+export interface Slot {
+  readonly session: RangeSession;
+  readonly out: ByteWriter;
+  insert(target: Target, columnList: string, rows: Uint8Array): Promise<void>;
+}
+
+interface Piece {
+  readonly task: Task;
+  readonly ranges: BlockRanges;
+  readonly range: BlockRange;
+  rowCount: number;
+}
+
+/** Rows wait until the source's locks are released, unless they come to more than this. */
+export const MAX_WAITING_BYTES = 32 * 1024 * 1024;
+
+export class Job {
+  /** The task that a fault is most likely about. */
+  current: Task | undefined;
+  readonly #slot: Slot;
+  readonly #options: JobOptions;
+  readonly #target: Target;
+  readonly #pieces: Piece[] = [];
+  #columnList = "";
+  #isCalledOff = false;
+
+  /** The tasks must have one target. */
+  constructor(readonly tasks: readonly Task[], slot: Slot, options: JobOptions) {
+    this.#slot = slot;
+    this.#options = options;
+    this.#target = tasks[0].target;
+    for (const task of tasks) task.isMeasuring = !task.rows.isMeasured;
+  }
+
+  get isCalledOff(): boolean {
+    return this.#isCalledOff;
+  }
+
+  /** @param onMeasured Is told when other jobs can have the rest of its tables. */
+  async run(onMeasured: () => void): Promise<void> {
+    const { session, out } = this.#slot;
+    try {
+      const endLsn = await session.use((connection) => this.#read(connection, onMeasured));
+      await this.#send();
+      if (this.#pieces.some(({ task, ranges }) => ranges === task.chunks)) {
+        await this.#options.seeder!.flush();
+      }
+      for (const { task, ranges, range, rowCount } of this.#pieces.splice(0)) {
+        ranges.finish(range);
+        task.rowCount += rowCount;
+        task.endLsn = maxLsn(task.endLsn, endLsn);
+      }
+    } finally {
+      out.length = 0;
+      for (const { ranges, range } of this.#pieces) ranges.giveBack(range);
+      for (const task of this.tasks) task.isMeasuring = false;
+    }
+  }
+
+  /** Makes {@link run} end soon. An insert that is on its way is still awaited, so that it cannot land later. */
+  callOff(): Promise<void> {
+    this.#isCalledOff = true;
+    return this.#slot.session.hangUp();
+  }
+
+  async #read(connection: Connection, onMeasured: () => void): Promise<bigint> {
+    const tasks = await this.#visibleTasks(connection);
+    await this.#options.seeder?.prepare(tasks.filter(isUntouched));
+    const tables = await lockTables(connection, tasks);
+    let room = this.#options.rangeBlocks;
+    for (const task of tasks) {
+      const table = tables.get(task.oid);
+      if (!table) task.fail(new NotYet("the stream to reach a change of its definition"));
+      else {
+        task.succeed();
+        room -= this.#take(task, table, room);
+      }
+    }
+    for (const task of this.tasks) task.isMeasuring = false;
+    onMeasured();
+    for (const piece of this.#pieces) {
+      await this.#copy(connection, piece, tables.get(piece.task.oid)!);
+    }
+    this.current = undefined;
+    await connection.query("COMMIT");
+    return this.#pieces.length > 0 ? await flushedEnd(connection) : 0n;
+  }
+
+  async #visibleTasks(connection: Connection): Promise<Task[]> {
+    const barriers = this.tasks.map(({ barrier }) => barrier).filter(({ obstacle }) => obstacle);
+    if (barriers.length > 0) await Barrier.update(connection, barriers, this.#options.isOpen);
+    for (const task of this.tasks) {
+      if (task.barrier.obstacle) task.fail(new NotYet(task.barrier.obstacle));
+    }
+    return this.tasks.filter(({ barrier }) => !barrier.obstacle);
+  }
+
+  /** Takes as much of a table as there is room for, chunks first. Returns how many blocks that reads. */
+  #take(task: Task, { blocks, toast, rows }: LockedTable, room: number): number {
+    const { isSeedOnly } = task.mark;
+    const seeds = this.#options.seeder && keepsChunks(task.shape);
+    task.chunks.measure(seeds ? toast.blocks : 0);
+    task.rows.measure(isSeedOnly ? 0 : blocks);
+    task.estimatedRows = isSeedOnly ? 0 : rows;
+    // Reading a row reads its long values too.
+    const costs = [[task.chunks, 1], [task.rows, 1 + toast.blocks / Math.max(1, blocks)]] as const;
+    let used = 0;
+    for (const [ranges, cost] of costs) {
+      const range = used < room ? ranges.take(Math.ceil((room - used) / cost)) : undefined;
+      if (!range) continue;
+      this.#pieces.push({ task, ranges, range, rowCount: 0 });
+      used += (range[1] - range[0]) * cost;
+    }
+    return used;
+  }
+
+  async #copy(connection: Connection, piece: Piece, table: LockedTable): Promise<void> {
+    const { task, ranges, range } = piece;
+    const { texts, seeder } = this.#options;
+    this.current = task;
+    if (ranges === task.chunks) return await seeder!.copy(connection, task, table.toast, range);
+    const copier = new RowCopier(task.shape, this.#target, texts);
+    if (copier.encoder.columnList !== this.#columnList) await this.#send();
+    this.#columnList = copier.encoder.columnList;
+    const { out } = this.#slot;
+    const version = new Version();
+    version.begin(BigInt(task.mark.lsn));
+    await copier.copy(connection, table, inRange(range), {
+      out,
+      versionOf: (tid) => version.ofLoaded(tid),
+      onRow: () => {
+        piece.rowCount++;
+        return out.length > MAX_WAITING_BYTES ? this.#send() : undefined;
+      },
+    });
+  }
+
+  async #send(): Promise<void> {
+    if (this.#isCalledOff) throw new NotYet("a change of its definition");
+    const { out, insert } = this.#slot;
+    if (out.length > 0) await insert(this.#target, this.#columnList, out.written());
+    out.length = 0;
+  }
+}
+
+/** Whether nothing of its load has been done. */
+function isUntouched({ chunks, rows }: Task): boolean {
+  return !rows.isMeasured && chunks.done.length + rows.done.length === 0;
+}

@@ -1,0 +1,119 @@
+// Reads from the source the rows whose updates left a long value unchanged that nothing could supply.
+//
+// The row is read by its TID, and gets the update's version. If another row is there by then, or none, a
+// later change in the stream has seen to that, and outranks whatever is read here.
+
+import { ByteWriter } from "../../../base/byte_writer.ts";
+import { WalsieveError } from "../../../base/errors.ts";
+import { retry } from "../../../base/retry.ts";
+import type { TableShape } from "../../../catalog/shape.ts";
+import type { Texts, Transaction } from "../../../decode/change_batch.ts";
+import { formatTid } from "../../../decode/tids.ts";
+import { lockTables } from "../../../load/locked_tables.ts";
+import { NotYet, RangeSession, type RangeSource } from "../../../load/range_session.ts";
+import { flushedEnd, seesCommits } from "../../../load/visibility.ts";
+import type { Connection } from "../../../pg/connection.ts";
+import type { Lsn } from "../../../wal/lsn.ts";
+import type { Database } from "../database.ts";
+import { labelOf, type Target } from "../target.ts";
+import type { Version } from "../version.ts";
+import { MAX_WAITING_BYTES } from "./job.ts";
+import { RowCopier } from "./row_copier.ts";
+
+const ROWS_PER_QUERY = 1000;
+/** The stream waits for these rows, so they are tried for a few seconds only. */
+const ATTEMPTS = 6;
+const DELAYS = { firstMilliseconds: 50, maxMilliseconds: 1000 };
+
+/** The rows of one file that a batch lacks. */
+export class WantedRows {
+  /** By TID. */
+  readonly versions = new Map<number, Version>();
+  readonly xids = new Set<number>();
+  lastCommitLsn: Lsn = 0n;
+
+  constructor(readonly shape: TableShape, readonly file: number, readonly target: Target) {}
+
+  add(tid: number, version: Version, { xid, commitLsn }: Transaction): void {
+    this.versions.set(tid, version.copy());
+    this.xids.add(xid);
+    this.lastCommitLsn = commitLsn;
+  }
+}
+
+export class Refetcher {
+  /** How many rows it has read. */
+  rowCount = 0;
+  readonly #session: RangeSession;
+  readonly #database: Database;
+  readonly #texts: Texts;
+
+  constructor(source: RangeSource, database: Database, texts: Texts) {
+    this.#session = new RangeSession(source);
+    this.#database = database;
+    this.#texts = texts;
+  }
+
+  /** Sends the rows to their target. Calls must not overlap. */
+  async fetch(wanted: WantedRows): Promise<void> {
+    const copier = new RowCopier(wanted.shape, wanted.target, this.#texts);
+    const into = `${this.#database.sql.table(wanted.target.name)} (${copier.encoder.columnList})`;
+    const out = new ByteWriter();
+    const send = async (): Promise<void> => {
+      if (out.length > 0) await this.#database.insert(into, out.written());
+      out.length = 0;
+    };
+    const onRow = (): Promise<void> | undefined => {
+      this.rowCount++;
+      return out.length > MAX_WAITING_BYTES ? send() : undefined;
+    };
+    const sink = { out, versionOf: (tid: number) => wanted.versions.get(tid)!, onRow };
+    const all = [...wanted.versions.keys()];
+    for (let from = 0; from < all.length; from += ROWS_PER_QUERY) {
+      const tids = all.slice(from, from + ROWS_PER_QUERY).map((tid) => `"${formatTid(tid)}"`);
+      await this.#withSource(wanted, async (connection) => {
+        out.length = 0;
+        if (!await seesCommits(connection, wanted.xids, wanted.lastCommitLsn)) {
+          throw new NotYet("the update to be visible");
+        }
+        const table = (await lockTables(connection, [wanted])).get(wanted.shape.oid);
+        if (!table) throw notFetched(wanted, "the table has since been altered");
+        await copier.copy(connection, table, `ctid = ANY ('{${tids}}'::tid[])`, sink);
+        await connection.query("COMMIT");
+        await flushedEnd(connection);
+      });
+      await send();
+    }
+  }
+
+  close(): Promise<void> {
+    return this.#session.close();
+  }
+
+  async #withSource(
+    wanted: WantedRows,
+    work: (connection: Connection) => Promise<void>,
+  ): Promise<void> {
+    const mayPass = (error: unknown, attempt: number): boolean =>
+      attempt < ATTEMPTS &&
+      (error instanceof NotYet || (error as WalsieveError).code === "SOURCE_CONNECTION");
+    try {
+      await retry(() => this.#session.use(work), { ...DELAYS, mayPass });
+    } catch (error) {
+      if (error instanceof NotYet) {
+        throw notFetched(wanted, `it waited in vain for ${error.message}`);
+      }
+      const isOfSource = error instanceof WalsieveError && error.code.startsWith("SOURCE_");
+      throw isOfSource ? notFetched(wanted, error.message, error.remedy) : error;
+    }
+  }
+}
+
+function notFetched({ shape }: WantedRows, cause: string, remedy?: string): WalsieveError {
+  return new WalsieveError(
+    "CLICKHOUSE_UNCHANGED",
+    `An update of ${labelOf(shape)} left a long value unchanged that walsieve does not have, and ` +
+      `its row cannot be read from the source: ${cause}`,
+    remedy ?? "A new stream with a store of long values (--toast) seldom needs such rows",
+  );
+}

@@ -1,0 +1,161 @@
+// Loads by ranges of blocks, beside the stream.
+
+import assert from "node:assert/strict";
+import { until } from "../run/support.ts";
+import { walsieve } from "../support/cli.ts";
+import { BIG } from "../support/decoding.ts";
+import { majorFor, Replica } from "./replica.ts";
+
+const SMALL_RANGES = ["--load-range-mb", "1"];
+/** About how many rows such a range has, with room for those that are streamed. */
+const RANGE_ROWS = 10_000;
+const TABLES = `${BIG}
+  CREATE TABLE keyed (id int PRIMARY KEY, n int, filler char(100) DEFAULT '', body text);
+  INSERT INTO keyed (id, n, body) SELECT id, 0, CASE WHEN id % 500 = 0 THEN big(300 + id % 7) END
+    FROM generate_series(1, 40000) id;
+  CREATE TABLE equal (k int, n int, filler char(100) DEFAULT '');
+  INSERT INTO equal SELECT id % 5000, 0 FROM generate_series(1, 30000) id;
+  CREATE INDEX ON equal (k);
+  CREATE TABLE small (id int PRIMARY KEY);`;
+
+/** Moves rows between ranges, changes keys, leaves long values alone and removes one of several equal rows. */
+const churn = (round: number) =>
+  `UPDATE keyed SET n = n + 1 WHERE id % 250 = 0 OR id % 401 = ${round};
+  UPDATE keyed SET id = id + 100000 WHERE id % 997 = ${round} AND id < 100000;
+  DELETE FROM keyed WHERE id % 1009 = ${round};
+  UPDATE equal SET n = n + 1 WHERE k % 211 = ${round} AND random() < 0.5;
+  DELETE FROM equal WHERE k % 307 = ${round} AND random() < 0.5;
+  INSERT INTO equal SELECT * FROM equal WHERE k = ${round};
+  VACUUM keyed, equal;`;
+
+Deno.test(`loads go by ranges (PostgreSQL ${majorFor(1)})`, async (t) => {
+  await using replica = await Replica.create(majorFor(1));
+  const { cluster, engine, state } = replica;
+  const step = (name: string, database: string, work: () => Promise<void>) =>
+    t.step(name, async () => {
+      [replica.database, replica.state] = [database, `${state}-${database}`];
+      await engine.inject();
+      await work();
+    });
+  const status = async () =>
+    JSON.parse((await walsieve(["status", "--state", replica.state, "--json"])).stdout);
+  const statusOf = async (table: string) =>
+    (await status()).tables?.find((each) => each.table === `public.${table}`);
+  /** Lets so many of a table's inserts through, and has ClickHouse seem away for the rest. */
+  const stall = (table: string, skip: number) =>
+    engine.inject({
+      kind: "unavailable",
+      match: `^INSERT INTO .${replica.database}...${table}`,
+      skip,
+      times: 1e6,
+    });
+  const storedRows = async (table: string) =>
+    Number(await engine.sql(`SELECT count() FROM ${replica.database}.${table} FINAL`));
+  await replica.sql(TABLES);
+
+  await step("a stalled load holds nothing and stops no other table", "stalled", async () => {
+    await stall("keyed", 2);
+    await using stream = replica.start(...SMALL_RANGES);
+    await stream.sees("CLICKHOUSE_RETRY");
+    await replica.sql("INSERT INTO small VALUES (1)");
+    await stream.reaches("the other table's row", async () => await replica.live("small") === "1");
+    await stream.reaches("a status", async () => (await statusOf("keyed"))?.loaded_rows > 0);
+    assert.equal((await statusOf("keyed")).phase, "loading");
+    const held = `SELECT count(*) FROM pg_locks JOIN pg_stat_activity USING (pid)
+      WHERE relation = 'keyed'::regclass AND application_name LIKE 'walsieve%'`;
+    await until("no lock", async () => await replica.sql(held) === "0");
+    await replica.sql("SET lock_timeout = '2s'; ALTER TABLE keyed ADD extra int DEFAULT 7");
+    await engine.inject();
+    await stream.sees("ready");
+    await stream.stop();
+    await replica.catchUp();
+    await replica.assertEqual();
+  });
+
+  await step("each kill repeats at most a range, whatever is written", "killed", async () => {
+    const oneJob = [...SMALL_RANGES, "--load-jobs", "1"];
+    for (let round = 0; round < 3; round++) {
+      await stall("(keyed|equal)", round === 0 ? 2 : 4);
+      await using stream = replica.start(...oneJob);
+      await stream.sees("CLICKHOUSE_RETRY");
+      await stream.kill();
+      await replica.sql(churn(round));
+    }
+    await engine.inject();
+    const before = await storedRows("keyed") + await storedRows("equal");
+    const copies = async () =>
+      Number(
+        await engine.sql(`SELECT sum(rows) FROM system.parts WHERE database = 'killed' AND level = 0
+        AND table IN ('keyed', 'equal')`),
+      );
+    await engine.sql("SYSTEM STOP MERGES");
+    const earlier = await copies();
+    await replica.catchUp(...oneJob);
+    const sent = await copies() - earlier;
+    await engine.sql("SYSTEM START MERGES");
+    await replica.assertEqual();
+    assert(before > 20_000, `only ${before} rows came before the last run`);
+    assert(sent > 0 && before + sent < 70_000 + RANGE_ROWS, `${before} rows, and then ${sent}`);
+  });
+
+  await step("from a standby, with writes on its primary", "standby", async () => {
+    await using standby = await cluster.backup(["-R"]);
+    await standby.start();
+    const args = replica.args(...SMALL_RANGES);
+    args[args.indexOf("--source") + 1] = standby.conninfo();
+    const loading = walsieve([...args, "--endpos", "now"]);
+    let isOver = false;
+    loading.finally(() => isOver = true);
+    for (let round = 10; !isOver; round++) await replica.sql(`${churn(round)} CHECKPOINT`);
+    const { code, stderr } = await loading;
+    assert.equal(code, 0, stderr);
+    const lsn = await replica.sql("SELECT pg_current_wal_flush_lsn()");
+    await standby.waitFor(`SELECT pg_last_wal_replay_lsn() >= '${lsn}'`);
+    assert.equal((await walsieve([...args, "--endpos", "now"])).code, 0);
+    await replica.assertEqual();
+
+    [replica.database, replica.state] = ["beside", `${state}-beside`];
+    const copies = "SELECT sum(seq_tup_read + coalesce(idx_tup_fetch, 0)) FROM pg_stat_user_tables";
+    const readOnStandby = Number(await standby.sql(copies));
+    await replica.catchUp("--load-source", standby.conninfo());
+    await replica.assertEqual();
+    await until("its reads", async () => Number(await standby.sql(copies)) > readOnStandby);
+  });
+
+  await step("a commit that waits for a synchronous standby is not missed", "unseen", async () => {
+    await replica.catchUp("--table", "keyed");
+    await replica.sql(
+      `ALTER SYSTEM SET synchronous_standby_names = 'absent'; SELECT pg_reload_conf()`,
+    );
+    await until("the setting", async () => await replica.sql("SHOW synchronous_standby_names"));
+    const committing = replica.sql("INSERT INTO small VALUES (2)");
+    const waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+    await until("the commit", async () => await replica.sql(waiting) === "1");
+    await replica.catchUp();
+    await using stream = replica.start("--table", "keyed", "--table", "small", "--endpos", "now");
+    await stream.reaches("the wait", async () => (await statusOf("small"))?.waits_for);
+    assert.match((await statusOf("small")).waits_for, /^transaction \d+ to end$/);
+    await replica.sql("ALTER SYSTEM RESET synchronous_standby_names; SELECT pg_reload_conf()");
+    await committing;
+    assert.equal(await stream.exited, 0, stream.log);
+    await replica.assertEqual(["small"]);
+  });
+
+  await step("a log starts exactly where its load ends", "logs", async () => {
+    await stall("_walsieve_load", 2);
+    const options = ["--append-only", "equal", "--table", "equal", ...SMALL_RANGES];
+    await using stream = replica.start(...options);
+    await stream.sees("CLICKHOUSE_RETRY");
+    await replica.sql(churn(5));
+    await engine.inject();
+    await stream.sees("ready");
+    await stream.stop();
+    await replica.sql(churn(6));
+    await replica.catchUp();
+    const sign = "if(_action IN ('insert', 'update'), 1, -1)";
+    assert.equal(
+      await engine.sql(`SELECT concat(sum(${sign}), '|', sum(${sign} * n)) FROM logs.equal FINAL`),
+      await replica.sql("SELECT count(*), sum(n) FROM equal"),
+    );
+  });
+});
