@@ -8,11 +8,10 @@ import type { Mirror } from "../../../catalog/mirror.ts";
 import type { TableShape } from "../../../catalog/shape.ts";
 import { loggedTables } from "../../../catalog/tables.ts";
 import { Texts } from "../../../decode/change_batch.ts";
-import { isConnectionLoss } from "../../../pg/wire.ts";
 import { maxLsn } from "../../../wal/lsn.ts";
 import type { FollowedDatabase, TableReport, VerifyOptions } from "../../copy.ts";
 import type { ClickHouseClient } from "../client.ts";
-import { labelOf, rootOf, type Target } from "../target.ts";
+import { idsOf, labelOf, rootOf, type Target } from "../target.ts";
 import { describeRelations, type Relation } from "./source_rows.ts";
 import type { SourceSession } from "./source_session.ts";
 import {
@@ -27,7 +26,7 @@ import { type Outcome, type Surroundings, TableCheck } from "./table_check.ts";
 const ROUNDS = 3;
 const ROUND_PAUSE_MILLISECONDS = 500;
 /** Faults that concern one table, such as a lock, a privilege or a column that was dropped by hand. */
-const TABLE_FAULTS = ["SOURCE_REFUSED", "CLICKHOUSE_REFUSED", "VALUE_NO_CODEC", "VALUE_NO_SCALE"];
+const TABLE_FAULTS = /^(SOURCE_REFUSED|CLICKHOUSE_REFUSED|VALUE_.*)$/;
 
 const CHANGED: Outcome = {
   result: "unverified",
@@ -144,8 +143,11 @@ export class Verification {
     const obstacle = this.#backlogObstacle(oid) ?? obstacleOf(stored, outdated.has(oid));
     if (obstacle) return obstacle;
     if (shapes.some(({ oid }) => !around.relations.has(oid))) return CHANGED;
+    if (stored && isAhead(stored.target, shapes)) return CHANGED;
     const outcome = await this.#compare(stored?.target, shapes, around);
-    if (!await this.#isUnchanged(oid, shapes, stored, around.relations)) return CHANGED;
+    if (!await this.#isUnchanged(oid, shapes, stored, around.relations)) {
+      return this.#backlogObstacle(oid) ?? CHANGED;
+    }
     return outcome.result === "equal" ? outcome : this.#backlogObstacle(oid) ?? outcome;
   }
 
@@ -162,8 +164,7 @@ export class Verification {
       if (outcome.result !== "differs" || !wasNeverLoaded) return outcome;
       return { ...outcome, reason: "its earlier rows were never loaded" };
     } catch (error) {
-      const isOwn = error instanceof WalsieveError && TABLE_FAULTS.includes(error.code);
-      if (!isOwn || isConnectionLoss(error)) throw error;
+      if (!(error instanceof WalsieveError) || !TABLE_FAULTS.test(error.code)) throw error;
       return { result: "unverified", reason: error.message.split(". The statement was:")[0] };
     }
   }
@@ -203,6 +204,14 @@ export class Verification {
   #isWanted(oid: number): boolean {
     return this.#wanted?.has(oid) ?? true;
   }
+}
+
+/** Whether a target has a partition or a column that came after the catalog was read. */
+function isAhead({ sources, columns }: Target, shapes: readonly TableShape[]): boolean {
+  const oids = new Set(shapes.map(({ oid }) => oid));
+  const ids = new Set(idsOf(shapes[0]));
+  return Object.keys(sources).some((oid) => !oids.has(Number(oid))) ||
+    columns.some(({ id }) => !ids.has(id));
 }
 
 /** What the journal has against comparing a table. */
