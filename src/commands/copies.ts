@@ -49,7 +49,7 @@ export async function withCopies<Result>(
     for await (const copy of openCopies(options)) copies.push(copy);
     return await work(options.tables.length > 0 ? await narrow(copies, options.tables) : copies);
   } finally {
-    for (const { copy } of copies) await copy.close();
+    for (const { copy } of copies) copy.close();
   }
 }
 

@@ -27,7 +27,7 @@ export interface Copy {
   verify(oids: readonly number[] | undefined, options: VerifyOptions): AsyncIterable<TableReport>;
   /** Has tables loaded again. Returns a function that says whether the stream has taken that on. */
   reload(oids: readonly number[]): Promise<() => boolean>;
-  close(): Promise<void>;
+  close(): void;
 }
 
 export interface CopiedTable {

@@ -25,7 +25,6 @@ export async function openCopy(flags: ClickHouseFlags, database: FollowedDatabas
     onWarning: log.warn,
     maxRetries: 5,
   });
-  const session = new SourceSession(database, systemId);
   await client.reach();
   await requireOwnJournal(client, systemId);
   return {
@@ -47,7 +46,14 @@ export async function openCopy(flags: ClickHouseFlags, database: FollowedDatabas
       });
     },
 
-    verify: (oids, options) => new Verification(database, session, client, options).run(oids),
+    async *verify(oids, options) {
+      const session = new SourceSession(database, systemId);
+      try {
+        yield* new Verification(database, session, client, options).run(oids);
+      } finally {
+        await session.close();
+      }
+    },
 
     async reload(oids) {
       const path = await requestReload(
@@ -59,9 +65,6 @@ export async function openCopy(flags: ClickHouseFlags, database: FollowedDatabas
       return () => !exists(path);
     },
 
-    async close() {
-      client.close();
-      await session.close();
-    },
+    close: () => client.close(),
   };
 }

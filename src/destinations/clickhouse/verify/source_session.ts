@@ -40,6 +40,7 @@ export class SourceSession {
   readonly #systemId: bigint;
   #connection: Connection | undefined;
   #watcher: Connection | undefined;
+  #watchdog: Watchdog | undefined;
 
   constructor(database: FollowedDatabase, systemId: bigint) {
     this.#database = database;
@@ -103,6 +104,8 @@ export class SourceSession {
 
   async close(): Promise<void> {
     await this.#connection?.close();
+    // The watchdog ends within a second of that. Hanging up on it would put an error in the server's log.
+    await this.#watchdog?.hasEndedLoad();
     await this.#watcher?.close();
   }
 
@@ -123,7 +126,8 @@ export class SourceSession {
     await this.#requireFollowed(connection);
     // No time-out covers a COPY that waits to write, as it does when this process is suspended.
     this.#watcher = await connect(conninfo, { only: connection.host });
-    await new Watchdog(this.#watcher, { blocking: 3, stalled: 60 }, () => {}).start(connection);
+    this.#watchdog = new Watchdog(this.#watcher, { blocking: 3, stalled: 60 }, () => {});
+    await this.#watchdog.start(connection);
     return connection;
   }
 
