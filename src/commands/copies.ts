@@ -1,8 +1,7 @@
 // Opens the copies that a state's stream keeps, for `walsieve verify` and `walsieve reload`.
 
 import { usageError, WalsieveError } from "../base/errors.ts";
-import type { CopiedTable, Copy, CopyKeeper } from "../destinations/copy.ts";
-import type { Plugin } from "../destinations/plugin.ts";
+import type { CopiedTable, Copy } from "../destinations/copy.ts";
 import { PLUGINS } from "../destinations/registry.ts";
 import { suggest } from "../formats/options.ts";
 import { withDatabase } from "../pg/conninfo.ts";
@@ -57,9 +56,9 @@ async function* openCopies(options: CopyOptions): AsyncGenerator<OpenCopy> {
   const { stateDir: folder, flags, unknownAsHex, rawEncoding, oldRows, log } = options;
   const cursor = cursorIn(folder);
   if (!cursor) throw noState(folder);
-  const plugin: Plugin<never> & CopyKeeper<never> = chosenPlugin(flags);
+  const plugin = chosenPlugin(flags);
   if (cursor.command !== "stream" || !plugin.openCopy) {
-    const names = PLUGINS.filter((each) => "openCopy" in each).map(({ name }) => `--${name}`);
+    const names = PLUGINS.filter(({ openCopy }) => openCopy).map(({ name }) => `--${name}`);
     throw usageError(
       `Expected the state of a stream with ${names.join(" or ")}, found one that keeps no tables`,
       "Pass that stream's folder as --state. If version 0.1.0 made it, run the stream once first",

@@ -3,7 +3,7 @@
 import { type Log, WalsieveError } from "../base/errors.ts";
 import { parseJson, v } from "../base/json.ts";
 import { pause, Reminder } from "../base/waiting.ts";
-import { plural } from "../base/wording.ts";
+import { formatCount, plural } from "../base/wording.ts";
 import { cursorIn, isInUse } from "../run/state_folder.ts";
 import { type CopyOptions, fullNameOf, noServer, withCopies } from "./copies.ts";
 
@@ -29,7 +29,9 @@ const STATUS = v.looseObject({
     phase: v.string(),
     loaded_rows: v.optional(v.number()),
     estimated_rows: v.optional(v.number()),
+    waits_for: v.optional(v.string()),
     last_error: v.optional(v.looseObject({ time: v.string(), message: v.string() })),
+    failing: v.optional(v.boolean()),
   })),
 });
 
@@ -41,6 +43,7 @@ export async function reload(options: ReloadOptions): Promise<void> {
   if (kind === "archive") {
     throw noServer("This state follows an archive, and has no server to load from");
   }
+  const startTime = new Date().toJSON();
   const requests = await withCopies(options, async (copies) => {
     const made: Request[] = [];
     for (const open of copies) {
@@ -61,10 +64,15 @@ export async function reload(options: ReloadOptions): Promise<void> {
     return log.info("reload", `The stream is not running. Its next run will load ${names} again`);
   }
   log.info("reload", `Asked the stream to load ${names} again`);
-  if (waits) await awaitLoads(stateDir, requests, log);
+  if (waits) await awaitLoads(stateDir, requests, startTime, log);
 }
 
-async function awaitLoads(folder: string, requests: readonly Request[], log: Log): Promise<void> {
+async function awaitLoads(
+  folder: string,
+  requests: readonly Request[],
+  startTime: string,
+  log: Log,
+): Promise<void> {
   const next = statusReader(folder);
   while (!requests.every(({ isTaken }) => isTaken())) await next();
   // A status may have been put together before the requests were taken, and written afterwards.
@@ -81,16 +89,19 @@ async function awaitLoads(folder: string, requests: readonly Request[], log: Log
       const { database, oid, label } = request;
       const table = tables.find((each) => each.oid === oid && each.database === database);
       if (!table) throw noLongerCopied(label);
-      const { phase, loaded_rows = 0, estimated_rows = 0, last_error } = table;
+      const { phase, loaded_rows = 0, estimated_rows = 0, waits_for, last_error, failing } = table;
+      if (failing && last_error && last_error.time > startTime) {
+        throw loadFailed(label, last_error.message);
+      }
       done += loaded_rows;
       total += Math.max(loaded_rows, estimated_rows);
       if (phase === "streaming") {
         left.delete(request);
         log.info("reloaded", `Table ${label} is loaded, and streams again`);
       } else if (isDue || said.get(request) !== phase) {
-        const detail = phase === "set aside" && last_error
-          ? last_error.message
-          : `${plural(loaded_rows, "row")} of about ${estimated_rows} so far`;
+        const detail = waits_for
+          ? `it waits for ${waits_for}`
+          : `${plural(loaded_rows, "row")} of about ${formatCount(estimated_rows)} so far`;
         log.info("reloading", `Table ${label} is ${phase}: ${detail}`);
       }
       said.set(request, phase);
@@ -125,6 +136,14 @@ function streamStopped(): WalsieveError {
     "RELOAD_INCOMPLETE",
     "The stream has stopped before the tables were loaded",
     "Start it again. It goes on with the load",
+  );
+}
+
+function loadFailed(label: string, message: string): WalsieveError {
+  return new WalsieveError(
+    "RELOAD_INCOMPLETE",
+    `The load of table ${label} has failed: ${message}`,
+    "Put that right. The stream tries again by itself, and its log has the remedy",
   );
 }
 

@@ -15,11 +15,6 @@ export interface FollowedDatabase extends TextOptions {
   readonly log: Log;
 }
 
-/** The part of a plug-in that keeps copies. */
-export interface CopyKeeper<Flags> {
-  openCopy?(flags: Flags, database: FollowedDatabase): Promise<Copy>;
-}
-
 export interface Copy {
   /** The chosen tables. A partitioned table stands for its partitions. */
   tables(): Promise<CopiedTable[]>;

@@ -15,6 +15,7 @@ import type { Monitor } from "../run/monitor.ts";
 import type { Run } from "../run/stage.ts";
 import type { StateFolder } from "../run/state_folder.ts";
 import type { Lsn } from "../wal/lsn.ts";
+import type { Copy, FollowedDatabase } from "./copy.ts";
 import type { CommandName, Flag, FlagValues } from "./flags.ts";
 
 /**
@@ -44,6 +45,8 @@ export interface Plugin<Flags = FlagValues> {
    */
   flagsFor?(flags: Flags, database: string): Promise<FlagValues>;
   monitor?(): Promise<Monitor>;
+  /** If it keeps a copy of each table: opens that of one database, for `verify` and `reload`. */
+  openCopy?(flags: Flags, database: FollowedDatabase): Promise<Copy>;
   /** For `walsieve drop`: removes what it has made for this state, if anything. */
   drop?(flags: Flags, state: StateFolder, log: Log): Promise<void>;
 }

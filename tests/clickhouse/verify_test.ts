@@ -12,6 +12,9 @@ const SCHEMA = `
   INSERT INTO item SELECT g, 'n' || g, g / 4.0, CASE WHEN g % 3 > 0 THEN ARRAY[g, NULL] END, 's', now(),
     CASE WHEN g = 1 THEN 'NaN' ELSE g / 7.0::float8 END, 'glad', '\\x00ff', '{"a": "\\t"}', g / 3.0, g, '2020-01-01'
     FROM generate_series(1, 5000) g;
+  UPDATE item SET seen = 'infinity', price = 'NaN', tags = '{{1},{2}}', free = 1e80 WHERE id = 2;
+  CREATE TABLE era (day date PRIMARY KEY);
+  INSERT INTO era VALUES ('0001-01-01'), ('0002-01-01'), ('infinity');
   CREATE SCHEMA s;
   CREATE TABLE s.word (w text COLLATE "und-x-icu", u uuid, n int, PRIMARY KEY (w, u));
   INSERT INTO s.word SELECT w, md5(w)::uuid, 1 FROM unnest('{a,B,é,Z,"it''s",""}'::text[]) w;
@@ -37,14 +40,20 @@ Deno.test("verify and reload", async (t) => {
     INSERT INTO pgbench_tellers SELECT g, 1, 0 FROM generate_series(1, 10) g;
     INSERT INTO pgbench_accounts SELECT g, 1, 0 FROM generate_series(1, 100000, 10) g`);
   replica.options = [
-    ...["--initial-load", "--append-only", "events", "--as-text", "item.day"],
+    ...["--append-only", "events", "--as-text", "item.day"],
     ...["--exclude-column", "item.secret", "--exclude-table", "unchosen"],
   ];
   await replica.catchUp();
 
-  const check = async (tables: string[] = [], { source = cluster.conninfo(), limit = 20 } = {}) => {
+  const check = async (
+    tables: string[] = [],
+    { source = cluster.conninfo(), limit = 20, progress = () => {} } = {},
+  ) => {
     const options = await copyOptions(tables, { state, source });
-    const reports = await verify({ ...options, limit }, () => {});
+    const reports = await verify(
+      { ...options, limit, log: { ...options.log, progress } },
+      () => {},
+    );
     return Object.fromEntries(reports.map((report) => [report.table.split(".")[1], report]));
   };
   /** The tables that are not equal. */
@@ -60,6 +69,7 @@ Deno.test("verify and reload", async (t) => {
       .map(([name, { result, rows, changed_rows }]) => [name, result, rows, changed_rows].join());
     assert.deepEqual(lines, [
       "bare,equal,1,0",
+      "era,equal,3,0",
       "events,skipped,,",
       "heap,equal,5,0",
       "item,equal,5000,0",
@@ -128,26 +138,32 @@ Deno.test("verify and reload", async (t) => {
   await t.step("it names rows by key, partition and ctid, and no more than the limit", async () => {
     await alter("item", "UPDATE tags = [0], name = NULL WHERE id = 1");
     await alter("s_word", "DELETE WHERE w = 'it''s'");
+    await alter("era", "DELETE WHERE _exact_day = '0002-01-01'");
+    await alter("item", "UPDATE _exact_seen = '' WHERE id = 2");
     await alter("part", "UPDATE v = 'w' WHERE id = 12");
     await alter("heap", "UPDATE b = 'q' WHERE a = 3");
     // A version from the future must not pass for a change that came meanwhile.
     await engine.sql(
       "INSERT INTO copy.item (id, _version) SELECT 7000, bitShiftLeft(toUInt128(1), 127)",
     );
-    const found = await check(["item", "s_word", "public.part", "heap"]);
+    const found = await check(["item", "s_word", "public.part", "heap", "era"]);
     assert.deepEqual(found.item.differences, [
       { kind: "different", key: { id: "1" }, columns: ["name", "tags"] },
+      { kind: "different", key: { id: "2" }, columns: ["seen"] },
       { kind: "extra", key: { id: "7000" } },
     ]);
+    assert.deepEqual(found.era.differences, [{ kind: "missing", key: { day: "0002-01-01" } }]);
     const u = await replica.sql("SELECT md5('it''s')::uuid");
     assert.deepEqual(found.word.differences, [{ kind: "missing", key: { w: "it's", u } }]);
     assert.deepEqual(found.part.differences, [
       { kind: "different", key: { id: "12", tableoid: "public.part_b" }, columns: ["v"] },
     ]);
-    assert.equal(found.heap.result, "differs");
+    assert.deepEqual(found.heap.differences, [
+      { kind: "different", key: { ctid: "(0,5)" }, columns: ["b"] },
+    ]);
     await alter("item", "DELETE WHERE id BETWEEN 100 AND 199");
     const { item } = await check(["item"], { limit: 3 });
-    assert.deepEqual([item.differing_rows, item.differences!.length], [102, 3]);
+    assert.deepEqual([item.differing_rows, item.differences!.length], [103, 3]);
   });
 
   await t.step("a standby serves as the source", async () => {
@@ -185,5 +201,54 @@ Deno.test("verify and reload", async (t) => {
     assert.match(stateless.stderr, /STATE_INVALID/);
     assert.deepEqual([differs.code, unknown.code, stateless.code], [1, 1, 1]);
   });
+
+  await t.step("the remedy mends every table, while the stream runs", async () => {
+    const { stdout, code } = await walsieve(["verify", "--state", state, "--json"]);
+    const { result, remedy } = JSON.parse(stdout);
+    assert.deepEqual([result, code], ["differs", 1]);
+    const reloaded = await walsieve(remedy.split(" ").slice(1));
+    assert.equal(reloaded.code, 0, reloaded.stderr);
+    assert.match(reloaded.stderr, /Table public\.item is loaded, and streams again/);
+    assert.deepEqual(await others(), ["events skipped", "pgbench_tellers skipped"]);
+    await replica.assertEqual(["heap", "part", "s_word"]);
+  });
+
+  await t.step("DDL in the middle makes it start again, and is never passed as equal", async () => {
+    const rewrite = (times: number) => () => {
+      if (times-- <= 0) return;
+      const args = ["-Xqc", "TRUNCATE bare; INSERT INTO bare DEFAULT VALUES", cluster.conninfo()];
+      assert(new Deno.Command(`${cluster.bin}/psql`, { args }).outputSync().success);
+    };
+    assert.deepEqual(await others(["bare"], { progress: rewrite(1) }), []);
+    assert.deepEqual(await others(["bare"], { progress: rewrite(9) }), ["bare unverified"]);
+  });
+
+  await t.step("a commit that waits for a synchronous standby is no difference", async () => {
+    await replica.sql(
+      "ALTER SYSTEM SET synchronous_standby_names = 'none'; SELECT pg_reload_conf()",
+    );
+    await cluster.waitFor("SELECT current_setting('synchronous_standby_names') <> ''");
+    const commit = replica.sql("UPDATE part SET v = 'unseen' WHERE id = 1");
+    await daemon.reaches("the commit", async () => /unseen/.test(await replica.live("part")));
+    const found = await others(["part"]);
+    await replica.sql("ALTER SYSTEM RESET synchronous_standby_names; SELECT pg_reload_conf()");
+    await commit;
+    assert.deepEqual(found, ["part unverified"]);
+  });
   await daemon.stop();
+
+  await t.step("a stopped stream reloads at its next start, and a load is not equal", async () => {
+    await alter("part", "DELETE WHERE id = 2");
+    const { code, stderr } = await walsieve(["reload", "--state", state, "part"]);
+    assert.equal(code, 0, stderr);
+    assert.match(stderr, /next run will load public\.part again/);
+    await engine.inject({ kind: "unavailable", match: "INSERT INTO .*_walsieve_load", times: 1e6 });
+    await using again = replica.start();
+    await again.sees("CLICKHOUSE_RETRY");
+    await again.kill();
+    await engine.inject();
+    assert.equal((await check(["part"])).part.reason, "it is being loaded");
+    await replica.catchUp();
+    assert.deepEqual(await others(["part"]), []);
+  });
 });

@@ -1,6 +1,5 @@
 // Tables in ClickHouse, and the chunk store beside them. See docs/clickhouse.md.
 
-import type { CopyKeeper } from "../copy.ts";
 import type { Flag } from "../flags.ts";
 import type { Plugin } from "../plugin.ts";
 import { DEFAULTS, MAX_JOBS } from "./defaults.ts";
@@ -97,7 +96,7 @@ const FLAGS: readonly Flag[] = [{
   commands,
 }];
 
-export const clickhouse: Plugin<ClickHouseFlags> & CopyKeeper<ClickHouseFlags> = {
+export const clickhouse: Plugin<ClickHouseFlags> = {
   name: "clickhouse",
   title: "ClickHouse",
   flags: FLAGS,

@@ -45,26 +45,39 @@ export class RowCopier {
     sink: RowSink,
   ): Promise<void> {
     const { encoder } = this;
-    const select = selectFrom(table.name, this.#shape, "ctid");
-    const encoding = quoteLiteral(connection.serverEncoding);
-    const statement =
-      `COPY (${select} WHERE ${table.condition} AND ${condition}) TO STDOUT (ENCODING ${encoding})`;
-    const entries = new TextRows(0n);
-    entries.begin(this.#shape, 0);
-    await copyOut(connection, statement, (line) => {
-      // The line starts with the TID, such as `(12,3)`.
-      let at = 1;
-      let block = 0;
-      let offset = 0;
-      for (; line[at] >= ZERO; at++) block = block * 10 + line[at] - ZERO;
-      for (at++; line[at] >= ZERO; at++) offset = offset * 10 + line[at] - ZERO;
-      const { out } = entries;
-      out.length = 0;
-      entries.add(line, at + 2);
-      cursor.open(out.bytes, out.view, out.length).next();
-      encoder.tids.next = tidOf(block, offset);
-      encoder.write(cursor, sink.versionOf(encoder.tids.next), sink.out);
+    await copyRows(connection, table, this.#shape, condition, (cursor, tid) => {
+      encoder.tids.next = tid;
+      encoder.write(cursor, sink.versionOf(tid), sink.out);
       return sink.onRow();
     });
   }
+}
+
+/** Shows `visit` each row as an insert in the shape that `asText` gives. It is valid until that returns. */
+export async function copyRows(
+  connection: Connection,
+  table: LockedTable,
+  shape: TableShape,
+  condition: string,
+  visit: (cursor: EntryCursor, tid: number) => Promise<void> | undefined,
+): Promise<void> {
+  const select = selectFrom(table.name, shape, "ctid");
+  const encoding = quoteLiteral(connection.serverEncoding);
+  const statement =
+    `COPY (${select} WHERE ${table.condition} AND ${condition}) TO STDOUT (ENCODING ${encoding})`;
+  const entries = new TextRows(0n);
+  entries.begin(shape, 0);
+  await copyOut(connection, statement, (line) => {
+    // The line starts with the TID, such as `(12,3)`.
+    let at = 1;
+    let block = 0;
+    let offset = 0;
+    for (; line[at] >= ZERO; at++) block = block * 10 + line[at] - ZERO;
+    for (at++; line[at] >= ZERO; at++) offset = offset * 10 + line[at] - ZERO;
+    const { out } = entries;
+    out.length = 0;
+    entries.add(line, at + 2);
+    cursor.open(out.bytes, out.view, out.length).next();
+    return visit(cursor, tidOf(block, offset));
+  });
 }

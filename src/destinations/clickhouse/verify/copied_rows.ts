@@ -45,7 +45,10 @@ export class CopiedRows {
     this.#key = hashSql(target, keyColumnsOf(target));
     this.#digest = hashSql(target, target.columns);
     this.#range = `intDiv(${this.#key}, ${rangeWidth})`;
-    this.#live = `${this.#table} FINAL WHERE NOT ${Meta.isDeleted}`;
+    // An expired row may outlast the tombstone or the version that replaced it.
+    const expiry = target.placement?.ttl?.sql;
+    this.#live = `${this.#table} FINAL WHERE NOT ${Meta.isDeleted}` +
+      (expiry === undefined ? "" : ` AND (${expiry}) > now()`);
     this.#isChanged = `${Meta.version} >= toUInt128('${positionBefore(lsn) | CHANGE_BIT}')`;
   }
 

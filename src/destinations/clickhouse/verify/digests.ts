@@ -16,8 +16,8 @@ import { Version } from "../version.ts";
 export const HASH_LIMIT = 2 ** 48;
 /** `_version` and `_is_deleted`, with which the encoder ends each row. */
 const TRAILER_BYTES = 17;
-/** Above the number of any column. */
-const FIRST_FREE_ID = 0x10000;
+/** Above the id of any stored column. */
+const FIRST_FREE_ID = 0x20000;
 
 const version = new Version();
 

@@ -5,12 +5,14 @@ import { WalsieveError } from "../../../base/errors.ts";
 import { ByteWriter } from "../../../base/byte_writer.ts";
 import type { TableShape } from "../../../catalog/shape.ts";
 import type { Texts } from "../../../decode/change_batch.ts";
-import { EntryCursor } from "../../../decode/entry.ts";
+import type { EntryCursor } from "../../../decode/entry.ts";
 import { Presence, type RowText } from "../../../decode/row_text.ts";
-import { formatTid, tidOf } from "../../../decode/tids.ts";
-import { asText, selectFrom, TextRows } from "../../../load/text_rows.ts";
-import { copyOut } from "../../../pg/copy_out.ts";
-import { quoteLiteral } from "../../../pg/quote.ts";
+import { formatTid } from "../../../decode/tids.ts";
+import { inRange } from "../../../load/block_ranges.ts";
+import { lockTables } from "../../../load/locked_tables.ts";
+import { NotYet } from "../../../load/range_session.ts";
+import { asText } from "../../../load/text_rows.ts";
+import { copyRows } from "../load/row_copier.ts";
 import { idsOf, type Target, type TargetColumn } from "../target.ts";
 import type { DigestLog } from "./digest_log.ts";
 import { Hasher, keyColumnsOf } from "./digests.ts";
@@ -18,10 +20,8 @@ import type { SourceSession } from "./source_session.ts";
 
 /** A table or partition as the server describes it. */
 export interface Relation {
-  /** Quoted and qualified. */
-  readonly name: string;
-  /** The server's. */
-  readonly encoding: string;
+  /** The `relNumber` of its file. */
+  readonly file: number;
   readonly isPopulated: boolean;
   /** The planner's estimate of its size. */
   readonly blocks: number;
@@ -46,10 +46,9 @@ const FIRST_RANGE_BLOCKS = 16;
 const MAX_RANGE_BLOCKS = 1024;
 /** The hash of a row that the target cannot hold. */
 const UNFIT = 0;
-const [TAB, NEWLINE, COMMA, ZERO] = [0x09, 0x0a, 0x2c, 0x30];
 
 const DESCRIBE = `
-  SELECT c.oid, format('%I.%I', nspname, relname), getdatabaseencoding(), relispopulated, relpages,
+  SELECT c.oid, pg_relation_filenode(c.oid), relispopulated, relpages,
     concat_ws(' ', pg_relation_filenode(c.oid), relpersistence, relispopulated, nspname, relname,
       (SELECT string_agg(inhparent::text, ',') FROM pg_inherits WHERE inhrelid = c.oid),
       (SELECT md5(string_agg(concat_ws(' ', attname, atttypid, atttypmod, attnotnull), ',' ORDER BY attnum))
@@ -64,11 +63,10 @@ export async function describeRelations(
   const rows = oids
     ? await session.query(`${DESCRIBE} AND c.oid = ANY ($1)`, [`{${oids}}`])
     : await session.query(`${DESCRIBE} AND relpersistence = 'p'`);
-  return new Map(rows.map(([oid, name, encoding, isPopulated, blocks, fingerprint]) => [
+  return new Map(rows.map(([oid, file, isPopulated, blocks, fingerprint]) => [
     Number(oid),
     {
-      name: name!,
-      encoding: encoding!,
+      file: Number(file),
       isPopulated: isPopulated === "t",
       blocks: Math.max(1, Number(blocks)),
       fingerprint: fingerprint!,
@@ -82,7 +80,6 @@ export class SourceRows {
   readonly #shape: TableShape;
   readonly #target: Target;
   readonly #text: RowText;
-  readonly #cursor = new EntryCursor();
 
   constructor(
     session: SourceSession,
@@ -108,25 +105,23 @@ export class SourceRows {
   async readInto(log: DigestLog, onProgress: (share: number) => void): Promise<void> {
     if (!this.#relation.isPopulated) return;
     const { oid } = this.#shape;
-    // A block that is added later has only rows that have changed since the comparison's position.
-    const [[size]] = await this.#session.query(
-      `SELECT pg_relation_size(${oid}) / current_setting('block_size')::int`,
-    );
-    const blocks = Number(size);
     const keys = this.#hasher(keyColumnsOf(this.#target));
     const rows = this.#hasher(this.#target.columns);
+    // A block that is added later has only rows that have changed since the comparison's position.
+    let blocks = Infinity;
     for (let from = 0, span = FIRST_RANGE_BLOCKS; from < blocks;) {
       const startedAt = clock.now();
-      const to = Math.min(from + span, blocks);
-      const fields = await this.#read(
-        `ctid >= '(${from},0)' AND ctid < '(${to},0)'`,
-        (tid, fields: number[]) => fields.push(keys(tid), rows(tid), oid, tid),
+      const to = from + span;
+      const { items: fields, size } = await this.#read<number>(
+        inRange([from, to]),
+        (cursor, tid, fields) => fields.push(keys(cursor, tid), rows(cursor, tid), oid, tid),
       );
+      blocks = Math.min(blocks, size);
       log.append(fields);
       from = to;
       const ratio = Math.min(4, RANGE_MILLISECONDS / (clock.now() - startedAt));
       span = Math.min(MAX_RANGE_BLOCKS, Math.ceil(span * ratio));
-      onProgress(from / blocks);
+      onProgress(Math.min(1, from / blocks));
     }
   }
 
@@ -137,24 +132,24 @@ export class SourceRows {
     const hashers = columns.map((column) => this.#hasher([column]));
     const key = keyColumnsOf(this.#target);
     const list = tids.map((tid) => `"${formatTid(tid)}"`);
-    const found = await this.#read(
+    const { items } = await this.#read<[number, RowDetails]>(
       `ctid = ANY ('{${list}}')`,
-      (tid, rows: [number, RowDetails][]) =>
+      (cursor, tid, rows) =>
         rows.push([tid, {
-          digest: digest(tid),
-          hashes: hashers.map((hash) => hash(tid)),
-          key: key.map((column) => this.#textOf(column)),
+          digest: digest(cursor, tid),
+          hashes: hashers.map((hash) => hash(cursor, tid)),
+          key: key.map((column) => this.#textOf(cursor, column)),
         }]),
     );
-    return new Map(found);
+    return new Map(items);
   }
 
-  /** Makes a function that hashes these columns of the current row. */
-  #hasher(columns: readonly TargetColumn[]): (tid: number) => number {
+  /** Makes a function that hashes these columns of a row. */
+  #hasher(columns: readonly TargetColumn[]): (cursor: EntryCursor, tid: number) => number {
     const hasher = new Hasher(this.#text, this.#target, columns);
-    return (tid) => {
+    return (cursor, tid) => {
       try {
-        return hasher.hash(this.#cursor, tid);
+        return hasher.hash(cursor, tid);
       } catch (error) {
         // The row may have been written after the stream's position, so this need not be a fault.
         if (error instanceof WalsieveError) return UNFIT;
@@ -163,53 +158,40 @@ export class SourceRows {
     };
   }
 
-  #textOf({ id }: TargetColumn): string | null {
+  #textOf(cursor: EntryCursor, { id }: TargetColumn): string | null {
     const text = this.#text;
     const position = idsOf(this.#shape).indexOf(id);
     const column = text.columns.find(({ index }) => index === position)!;
-    text.open(this.#cursor, false);
+    text.open(cursor, false);
     if (text.presence(column) !== Presence.value) return null;
     const out = new ByteWriter(64);
     text.print(column, out);
     return new TextDecoder().decode(out.written().subarray(0, SHOWN_BYTES));
   }
 
-  /** Makes each row in turn the current one, and returns what `visit` has collected. */
-  #read<Item>(condition: string, visit: (tid: number, items: Item[]) => void): Promise<Item[]> {
-    const { name, encoding } = this.#relation;
-    const query = selectFrom(name, this.#shape).replace(
-      /^SELECT (?=(c\d)?)/,
-      (head, column) => `${head}ctid${column ? ", " : ""}`,
-    );
-    const statement = `COPY (${query} WHERE ${condition}) TO STDOUT (ENCODING ${
-      quoteLiteral(encoding)
-    })`;
+  /** Reads some rows in one transaction. Returns what `visit` has collected, and the table's blocks. */
+  #read<Item>(
+    condition: string,
+    visit: (cursor: EntryCursor, tid: number, items: Item[]) => void,
+  ): Promise<{ items: Item[]; size: number }> {
+    const shape = this.#shape;
     return this.#session.run(async (connection) => {
       const items: Item[] = [];
-      lines.begin(this.#shape, 0);
-      await copyOut(connection, statement, (line): undefined => {
-        const { tid, rest } = splitTid(line);
-        lines.out.length = 0;
-        lines.add(rest);
-        this.#cursor.open(lines.out.bytes, lines.out.view, lines.out.length).next();
-        visit(tid, items);
-      });
-      return items;
+      try {
+        const known = { shape, file: this.#relation.file };
+        const table = (await lockTables(connection, [known])).get(shape.oid);
+        if (!table) throw new NotYet("its new definition");
+        await copyRows(
+          connection,
+          table,
+          shape,
+          condition,
+          (cursor, tid) => void visit(cursor, tid, items),
+        );
+        return { items, size: table.blocks };
+      } finally {
+        if (connection.isOpen) await connection.query("ROLLBACK");
+      }
     });
   }
-}
-
-/** One statement runs at a time, so all tables share it. */
-const lines = new TextRows(0n);
-
-/** Takes a line whose first field is a TID, such as `(12,3)`. */
-function splitTid(line: Uint8Array): { tid: number; rest: Uint8Array } {
-  const parts = [0, 0];
-  let at = 1;
-  for (let part = 0; line[at + 1] !== TAB && line[at + 1] !== NEWLINE; at++) {
-    if (line[at] === COMMA) part++;
-    else parts[part] = parts[part] * 10 + line[at] - ZERO;
-  }
-  const rest = line.subarray(line[at + 1] === TAB ? at + 2 : at + 1);
-  return { tid: tidOf(parts[0], parts[1]), rest };
 }

@@ -1,10 +1,11 @@
-// A session on the source or a standby of it, in which every statement is a transaction of its own.
+// A session on the source or a standby of it, which only reads.
 
 import { WalsieveError } from "../../../base/errors.ts";
 import { retry } from "../../../base/retry.ts";
 import { pause } from "../../../base/waiting.ts";
 import { clock } from "../../../base/clock.ts";
-import { explained } from "../../../load/load_session.ts";
+import { explained, TEXT_SETTINGS } from "../../../load/load_session.ts";
+import { flushedEnd } from "../../../load/visibility.ts";
 import { Watchdog } from "../../../load/watchdog.ts";
 import { connect, type Connection, type Parameter, type Row } from "../../../pg/connection.ts";
 import { lsnColumn } from "../../../pg/reply.ts";
@@ -14,8 +15,7 @@ import type { Lsn } from "../../../wal/lsn.ts";
 import type { FollowedDatabase } from "../../copy.ts";
 
 /** Without the last three, the planner may read a whole table for one range of its blocks. */
-const SETTINGS = `SET TimeZone = 'UTC'; SET lc_monetary = 'C'; SET search_path = pg_catalog, public;
-  SET default_transaction_read_only = on; SET lock_timeout = '1s';
+const SETTINGS = `${TEXT_SETTINGS}; SET default_transaction_read_only = on; SET lock_timeout = '1s';
   SET enable_seqscan = off; SET jit = off; SET max_parallel_workers_per_gather = 0`;
 /** A lock that took too long, a deadlock, or a standby's conflict with recovery. */
 const PASSING_STATES = /^(55P03|40P01|40001)/;
@@ -73,14 +73,8 @@ export class SourceSession {
   }
 
   /** Like {@link endLsn}, once the WAL up to there is flushed, and so can be streamed. */
-  async flushedEndLsn(): Promise<Lsn> {
-    const lsn = await this.endLsn();
-    for (let polls = 0; await this.#lsn("pg_current_wal_flush_lsn") < lsn; polls++) {
-      // An idle server leaves its last records unflushed for up to 15 s, unless a commit follows.
-      if (polls === 2) await this.query("SELECT pg_current_xact_id()");
-      await pause(POLL_MILLISECONDS);
-    }
-    return lsn;
+  flushedEndLsn(): Promise<Lsn> {
+    return this.run(flushedEnd);
   }
 
   /**

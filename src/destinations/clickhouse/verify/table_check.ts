@@ -33,6 +33,8 @@ export interface Surroundings extends VerifyOptions {
 
 /** With more rows, a first try that does not wait for the stream would cost more than the wait. */
 const SMALL_ROWS = 100_000;
+/** Nearly every range of a table with this many expired rows differs, so checksums are of no use. */
+const MAX_EXPIRED = 1_000_000;
 /** How far the stream may be ahead of a standby, in bytes of WAL. */
 const STANDBY_SLACK = 1n << 40n;
 
@@ -114,10 +116,11 @@ export class TableCheck {
       }
       isWhole = isLast;
       // Each further batch would read all of ClickHouse's table again, only to count.
-      if (named.length >= limit) break;
+      if (named.length >= limit || expired >= MAX_EXPIRED) break;
     }
     if (differing === 0) {
-      const reason = `its TTL may be why ${plural(expired, "row")} differ. The others are equal`;
+      const rest = isWhole ? "The others are equal" : "Not all others were compared";
+      const reason = `its TTL may have removed or reset ${plural(expired, "row")}. ${rest}`;
       return expired > 0 ? { result: "skipped", reason } : { result: "equal" };
     }
     const differences = await describeMismatches(named, {

@@ -8,9 +8,11 @@ import type { Mirror } from "../../../catalog/mirror.ts";
 import type { TableShape } from "../../../catalog/shape.ts";
 import { loggedTables } from "../../../catalog/tables.ts";
 import { Texts } from "../../../decode/change_batch.ts";
+import { NotYet } from "../../../load/range_session.ts";
 import { maxLsn } from "../../../wal/lsn.ts";
 import type { FollowedDatabase, TableReport, VerifyOptions } from "../../copy.ts";
 import type { ClickHouseClient } from "../client.ts";
+import { SavedLoads } from "../load/saved_loads.ts";
 import { idsOf, labelOf, rootOf, type Target } from "../target.ts";
 import { describeRelations, type Relation } from "./source_rows.ts";
 import type { SourceSession } from "./source_session.ts";
@@ -32,6 +34,8 @@ const CHANGED: Outcome = {
   result: "unverified",
   reason: "it was altered, emptied or rewritten during each attempt",
 };
+
+const SET_ASIDE: Outcome = { result: "unverified", reason: "it is set aside, to be loaded again" };
 
 /** By the OID of its root, each chosen table as its partitions or itself, in the order of their names. */
 export function chosenTables(
@@ -140,7 +144,8 @@ export class Verification {
     around: Surroundings,
   ): Promise<Outcome> {
     const stored = tables.get(oid);
-    const obstacle = this.#backlogObstacle(oid) ?? obstacleOf(stored, outdated.has(oid));
+    const obstacle = this.#backlogObstacle(oid) ??
+      obstacleOf(stored, outdated.has(oid) || this.#isAside(oid));
     if (obstacle) return obstacle;
     if (shapes.some(({ oid }) => !around.relations.has(oid))) return CHANGED;
     if (stored && isAhead(stored.target, shapes)) return CHANGED;
@@ -148,6 +153,8 @@ export class Verification {
     if (!await this.#isUnchanged(oid, shapes, stored, around.relations)) {
       return this.#backlogObstacle(oid) ?? CHANGED;
     }
+    // A table is marked so before the cursor passes any change that it is not given.
+    if (this.#isAside(oid)) return SET_ASIDE;
     return outcome.result === "equal" ? outcome : this.#backlogObstacle(oid) ?? outcome;
   }
 
@@ -164,6 +171,7 @@ export class Verification {
       if (outcome.result !== "differs" || !wasNeverLoaded) return outcome;
       return { ...outcome, reason: "its earlier rows were never loaded" };
     } catch (error) {
+      if (error instanceof NotYet) return CHANGED;
       if (!(error instanceof WalsieveError) || !TABLE_FAULTS.test(error.code)) throw error;
       return { result: "unverified", reason: error.message.split(". The statement was:")[0] };
     }
@@ -201,6 +209,10 @@ export class Verification {
     return new Map(compared.map(({ target }) => [target.oid, target]));
   }
 
+  #isAside(root: number): boolean {
+    return new SavedLoads(this.#database.folder, this.#database.oid, true).aside.has(root);
+  }
+
   #isWanted(oid: number): boolean {
     return this.#wanted?.has(oid) ?? true;
   }
@@ -214,14 +226,15 @@ function isAhead({ sources, columns }: Target, shapes: readonly TableShape[]): b
     columns.some(({ id }) => !ids.has(id));
 }
 
-/** What the journal has against comparing a table. */
-function obstacleOf(stored: StoredTable | undefined, isOutdated: boolean): Outcome | undefined {
+/** What the journal and the state have against comparing a table. */
+function obstacleOf(stored: StoredTable | undefined, isAside: boolean): Outcome | undefined {
   const unverified = (reason: string): Outcome => ({ result: "unverified", reason });
-  if (!stored) return isOutdated ? unverified("it is set aside, to be loaded again") : undefined;
+  if (!stored) return isAside ? SET_ASIDE : undefined;
   const { isLog, isStaged, sources } = stored.target;
   if (isLog) return { result: "skipped", reason: "it is kept as a log of changes" };
   if (isStaged || Object.values(sources).some(({ load }) => load)) {
     return unverified("it is being loaded");
   }
+  if (isAside) return SET_ASIDE;
   return stored.isChanging ? unverified("a change of its definition is unfinished") : undefined;
 }
