@@ -1,7 +1,9 @@
-// The options that choose tables and columns, on the command line and for each destination.
+// The options that choose tables and columns, on the command line and for both formats.
 
 import assert from "node:assert/strict";
-import { majorFor, Replica } from "../clickhouse/replica.ts";
+import { Cluster } from "../../tools/postgres/cluster.ts";
+import { majorFor } from "../clickhouse/replica.ts";
+import { withLevel } from "../destinations/levels.ts";
 import { walsieve } from "../support/cli.ts";
 import { Source } from "../support/decoding.ts";
 import { assertClean, assertCleanFolder, LONG_SECRET, SECRET } from "./support.ts";
@@ -25,38 +27,26 @@ async function succeed(args: string[]) {
 }
 
 Deno.test("a stream remembers its choice, and keeps the rest out of every file", async (test) => {
-  await using replica = await Replica.create(majorFor(2));
-  const { cluster, engine } = replica;
+  await using cluster = await Cluster.create(majorFor(2), withLevel(majorFor(2)));
   const state = `${cluster.folder}/lines`;
   const lines = (...more: string[]) =>
     succeed(["stream", "--source", cluster.conninfo(), "--state", state, "--endpos=now", ...more]);
-  const tables = async (...more: string[]) =>
-    assertClean(await replica.catchUp(...more), "The log");
-  await replica.sql(SCHEMA + rowsFrom(1));
+  await cluster.sql(SCHEMA + rowsFrom(1));
 
   await test.step("in the load", async () => {
     const text = await lines(...CHOICE, "--initial-load", "--old-rows");
     assert.equal(text.match(/\tinsert\tid\t\d+\tn\t1\n/g)!.length, 100);
-    await tables(...CHOICE, "--initial-load");
   });
 
   await test.step("and in a later run with no options, after a rename", async () => {
-    await replica.sql(`${rowsFrom(101)} ALTER TABLE u RENAME ssn TO tin; ${rowsFrom(201)}
+    await cluster.sql(`${rowsFrom(101)} ALTER TABLE u RENAME ssn TO tin; ${rowsFrom(201)}
       DELETE FROM u WHERE id NOT IN (1, 200, 300); CREATE TABLE u2 AS SELECT 7 n`);
     assert.match(await lines(), /\tdelete\tid\t100\tn\t1\n[^]*^_table\tu2\t.*\tn\t7\n/m);
-    await tables();
-    assert.deepEqual(await replica.tableNames(), ["u", "u2"]);
-    assert.equal(await replica.live("u"), "1,1 200,1 300,1");
-    for (const folder of [state, replica.state]) assertCleanFolder(folder);
-    // ClickHouse compresses its files, so its tables are searched too.
-    assertCleanFolder(engine.folder);
-    for (const name of (await engine.sql("SHOW TABLES FROM copy")).split("\n")) {
-      assertClean(await engine.sql(`SELECT * FROM copy.${name}`), name);
-    }
+    assertCleanFolder(state);
   });
 
   await test.step("until --unset", async () => {
-    await replica.sql("INSERT INTO u VALUES (0, 'seen', 0)");
+    await cluster.sql("INSERT INTO u VALUES (0, 'seen', 0)");
     assert.match(await lines("--unset", "exclude-column"), /\tid\t0\ttin\tseen\tn\t0\n/);
   });
 

@@ -62,7 +62,7 @@ export class UnexpectedNull extends WalsieveError {
     super(
       "CLICKHOUSE_VALUE",
       `Table ${labelOf(shape)}, column ${column.name}: expected a value, found NULL`,
-      "Leave the table out with -o tables=",
+      "Leave the table out with --exclude-table",
     );
   }
 }
@@ -85,7 +85,7 @@ export class ValueMissing extends WalsieveError {
       "CLICKHOUSE_UNCHANGED",
       `Table ${labelOf(shape)}, column ${column.name}: expected a value in an update, ` +
         "found a long one that it left unchanged and that the WAL lacks",
-      "Leave the table out with -o tables=. Or run `walsieve drop`, and then a new stream with " +
+      "Leave the table out with --exclude-table. Or run `walsieve drop`, and then a new stream with " +
         "--initial-load and another --toast",
     );
   }
@@ -326,7 +326,7 @@ export class RowEncoder {
       `Table ${labelOf(this.#shape)}, column ${field.target.name}: expected a value, as the ` +
         "column is in the key, found NULL",
       `Pass --append-only ${forShell(labelOf(this.#shape, rootOf(this.#shape)))}, or leave the ` +
-        "table out with -o tables=",
+        "table out with --exclude-table",
     );
   }
 
@@ -336,7 +336,9 @@ export class RowEncoder {
     return new WalsieveError(
       "CLICKHOUSE_NO_KEY",
       `Table ${label}: expected a whole old row, as it has no usable key, found ${change} without one`,
-      `Pass --old-rows or --append-only ${forShell(label)}, or leave the table out with -o tables=`,
+      `Pass --old-rows or --append-only ${
+        forShell(label)
+      }, or leave the table out with --exclude-table`,
     );
   }
 }

@@ -4,7 +4,7 @@ import type { CommitDetails } from "../../../decode/change_batch.ts";
 import { ByteWriter } from "../../../base/byte_writer.ts";
 import type { Lsn } from "../../../wal/lsn.ts";
 import type { ChunkCounts } from "./counts.ts";
-import { Event } from "./events.ts";
+import { Event, keepsChunks } from "./events.ts";
 import { type ChunkTables, type Stamp, writeBirth, writeTombstone } from "./tables.ts";
 
 const BATCH_BYTES = 4 * 1024 * 1024;
@@ -40,6 +40,9 @@ export class ChunkWriter {
       for (let at = 0, size; at < length; at += size) {
         size = view.getUint32(at + Event.size, true);
         const owner = view.getUint32(at + Event.owner, true);
+        // A column can become excluded after its chunks were written, by taking a name.
+        const final = definitions?.tables.get(owner)?.shape;
+        if (final && !keepsChunks(final)) continue;
         stamp.owner = owner;
         const sequence = view.getInt32(at + Event.sequence, true);
         const written = view.getUint32(at + Event.relation, true);
