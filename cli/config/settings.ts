@@ -57,6 +57,11 @@ function nameOf(spelling: string): string {
   return spelling.replace(/^--/, "").replaceAll("_", "-").toLowerCase();
 }
 
+/** Only these may hold a password, since nothing shows or keeps their text. */
+function isConninfo({ flags }: Option): boolean {
+  return flags.endsWith("<conn>");
+}
+
 class SettingsReader {
   readonly settings = new Map<string, Setting>();
   readonly mistakes: WalsieveError[] = [];
@@ -122,7 +127,7 @@ class SettingsReader {
 
   #readValues(key: string, option: Option, node: Node): void {
     const name = option.name();
-    if (name !== "source") this.#refusePasswords(node);
+    if (!isConninfo(option)) this.#refusePasswords(node);
     const items = Array.isArray(node.value) ? node.value : [node];
     const texts = items.map((item) => this.#textOf(name, item));
     let value: unknown;
@@ -148,10 +153,9 @@ class SettingsReader {
   #parse(option: Option, node: Node, given: string, earlier: unknown): unknown {
     try {
       const isPath = /<(path|dir|file)>/.test(option.flags);
-      const isSource = option.name() === "source";
       const text = isPath
         ? pathFrom(this.#file, given)
-        : isSource
+        : isConninfo(option)
         ? conninfoFrom(this.#file, given)
         : option.argChoices?.find((choice) => choice === given.toLowerCase()) ?? given;
       return option.parseArg ? option.parseArg(text, earlier) : text;
@@ -226,7 +230,7 @@ class SettingsReader {
     if (typeof value !== "string" || !PASSWORD.test(value)) return;
     this.#refuse(
       node,
-      "Found a password in a value other than that of source",
+      "Found a password in a value that is no connection string of PostgreSQL",
       `${PASSWORDS}. The key source goes above the first [heading]`,
     );
   }

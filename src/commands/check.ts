@@ -8,16 +8,12 @@ import { ChoiceCheck } from "../decode/choice_check.ts";
 import { requireExcludable } from "../decode/column_check.ts";
 import { labelOf, RowText } from "../decode/row_text.ts";
 import type { Selection } from "../decode/table_choice.ts";
-import { missingLoadRights } from "../load/load_rights.ts";
-import { withConnection } from "../pg/connection.ts";
-import { isLoading } from "../run/change_stage.ts";
 import type { Progress } from "../run/cursor.ts";
 import { mirrorFor } from "../run/database_run.ts";
 import type { Findings, Problem, TableMapping } from "../run/inspection.ts";
 import { SAVED_CHANGES } from "../run/saved_changes.ts";
 import { progressOf } from "../run/saved_databases.ts";
 import { queryCatalogs } from "../seed/query_catalogs.ts";
-import type { Wiring } from "./change_wiring.ts";
 import { type CheckOptions, inspectSource } from "./check_source.ts";
 import type { StreamJob, StreamWiring } from "./stream.ts";
 
@@ -39,7 +35,7 @@ export interface DatabaseReport {
 interface Subject {
   readonly mirror: Mirror;
   readonly progress: Progress | undefined;
-  readonly wiring: Wiring;
+  readonly wiring: StreamWiring;
 }
 
 export async function check(
@@ -58,7 +54,15 @@ export async function check(
     const subjects = await findings.attempt(() => subjectsOf(mirror, progress, wiring, options));
     for (const subject of subjects ?? []) databases.push(await inspectDatabase(subject, options));
   } else {
-    await wiring.output.inspect?.({ mirror, tables: [], progress, isLoading: false, findings });
+    const { conninfo } = options;
+    await wiring.output.inspect?.({
+      mirror,
+      tables: [],
+      progress,
+      conninfo,
+      initialLoad: false,
+      findings,
+    });
   }
   const { problems } = findings;
   return { ok: problems.every(({ severity }) => severity !== "error"), problems, databases };
@@ -92,24 +96,25 @@ async function subjectsOf(
 
 async function inspectDatabase(subject: Subject, options: CheckOptions): Promise<DatabaseReport> {
   const { mirror, progress, wiring: { output, decoding } } = subject;
-  const { findings, conninfo } = options;
+  const { conninfo } = options;
   const { selection } = output;
   const { name } = mirror.view(0).databases().find(({ oid }) => oid === mirror.database)!;
+  const findings = subject.wiring.several ? options.findings.inDatabase(name) : options.findings;
   await inspectChoice(selection, subject, findings);
   const all = [...loggedTables(mirror, mirror.database!)].sort((a, b) =>
     labelOf(a) < labelOf(b) ? -1 : 1
   );
   const tables = all.filter((table) => selection.selects(table));
   await inspectCodecs(tables, subject, findings);
-  const loads = isLoading({ progress }, decoding);
-  if (loads && conninfo !== undefined) {
-    const oids = tables.map(({ oid }) => oid);
-    const missing = await findings.attempt(() =>
-      withConnection(conninfo, { database: name }, (sql) => missingLoadRights(sql, oids))
-    );
-    for (const error of missing ?? []) findings.fail(error);
-  }
-  const mappings = await output.inspect?.({ mirror, tables, progress, isLoading: loads, findings });
+  const { initialLoad } = decoding;
+  const mappings = await output.inspect?.({
+    mirror,
+    tables,
+    progress,
+    conninfo,
+    initialLoad,
+    findings,
+  });
   const chosen = new Set(tables);
   const others = all.filter((table) => !chosen.has(table)).map((table) => labelOf(table));
   return { database: name, tables: mappings ?? [], not_chosen: others };

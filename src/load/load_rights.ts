@@ -1,8 +1,11 @@
 // Which tables a role could not load, found before any load meets them.
 
 import { WalsieveError } from "../base/errors.ts";
-import type { Connection } from "../pg/connection.ts";
+import type { Mirror } from "../catalog/mirror.ts";
+import type { TableShape } from "../catalog/shape.ts";
+import { type Connection, withConnection } from "../pg/connection.ts";
 import { quoteIdentifier } from "../pg/quote.ts";
+import { requireFollowed, standbyRefused } from "./load_session.ts";
 
 const LACKING = `
   SELECT quote_ident(nspname), quote_ident(relname), may_use, may_select, is_filtered
@@ -11,11 +14,22 @@ const LACKING = `
     row_security_active(c.oid) is_filtered
   WHERE c.oid = ANY ($1) AND (NOT may_use OR NOT may_select OR is_filtered) ORDER BY 1, 2`;
 
-/** An error for each right that the session's role lacks on these tables. */
-export async function missingLoadRights(
-  sql: Connection,
-  oids: readonly number[],
+/** An error for each obstacle to loading these tables of the mirror's database from a server. */
+export function loadObstacles(
+  conninfo: string,
+  mirror: Mirror,
+  tables: readonly TableShape[],
+  { needsPrimary = false } = {},
 ): Promise<WalsieveError[]> {
+  const database = mirror.view(0).databases().find(({ oid }) => oid === mirror.database)?.name;
+  return withConnection(conninfo, { database }, async (sql) => {
+    await requireFollowed(sql, mirror.cluster.systemId, mirror.database!);
+    const missing = await missingRights(sql, tables.map(({ oid }) => oid));
+    return needsPrimary && sql.isStandby ? [standbyRefused(), ...missing] : missing;
+  });
+}
+
+async function missingRights(sql: Connection, oids: readonly number[]): Promise<WalsieveError[]> {
   const role = quoteIdentifier(sql.user);
   const refusal = (what: string, statement: string): WalsieveError =>
     new WalsieveError("SOURCE_REFUSED", `Role ${sql.user} ${what}`, `Run ${statement}`);

@@ -45,14 +45,17 @@ export interface Inspection {
   readonly tables: readonly TableShape[];
   /** Undefined unless there is a state that has been set up. */
   readonly progress: Progress | undefined;
-  /** Whether the tables' rows are to be loaded. */
-  readonly isLoading: boolean;
+  /** Undefined if the stream follows an archive alone. */
+  readonly conninfo: string | undefined;
+  /** What the user has said of `--initial-load`, if anything. */
+  readonly initialLoad: boolean | undefined;
   readonly findings: Findings;
 }
 
 export class Findings {
   /** By message, since two checks may find the same. */
-  readonly #problems = new Map<string, Problem>();
+  #problems = new Map<string, Problem>();
+  #prefix = "";
 
   /** For code that would log its warnings in a run. */
   readonly log: Log = { info() {}, warn: (warning) => this.warn(warning) };
@@ -62,11 +65,21 @@ export class Findings {
     return ["error", "warning"].flatMap((kind) => all.filter(({ severity }) => severity === kind));
   }
 
+  /** The same findings, for one of several databases. Each new one names it. */
+  inDatabase(name: string): Findings {
+    const part = new Findings();
+    part.#problems = this.#problems;
+    part.#prefix = `Database ${name}: `;
+    return part;
+  }
+
   fail({ code, message, remedy }: Required<Omit<Problem, "severity">>): void {
+    message = this.#prefix + message;
     this.#problems.set(message, { severity: "error", code, message, remedy });
   }
 
   warn({ code, message, remedy }: Warning & { remedy?: string }): void {
+    message = this.#prefix + message;
     if (this.#problems.has(message)) return;
     this.#problems.set(message, { severity: "warning", code, message, remedy });
   }

@@ -63,6 +63,19 @@ export function configureTables(flags: ClickHouseFlags, options: OutputOptions):
       describeOffline(chosen.filter((table) => choices.mayLackValues(table, isLogical)), log);
     },
 
+    async inspect(inspection) {
+      const { inspectTables } = await import("./inspect.ts");
+      const { loadSource } = flags;
+      return await inspectTables(inspection, {
+        ...options,
+        login,
+        choices,
+        cluster,
+        dropsTables,
+        loadSource,
+      });
+    },
+
     explain: (error) => options.hasState ? error : explainForFiles(error, login.address.database),
 
     async open(run, changes) {

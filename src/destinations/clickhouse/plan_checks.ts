@@ -17,7 +17,7 @@ type Targets = ReadonlyMap<string, Target>;
 export async function checkAdditions(
   database: Database,
   targets: Targets,
-  { changes }: Plan,
+  { changes }: Pick<Plan, "changes">,
 ): Promise<Set<number>> {
   const needRebuild = new Set<number>();
   for (const [key, target] of changes) {

@@ -6,16 +6,24 @@ import type { Selection } from "../../decode/table_choice.ts";
 import type { FormatName } from "../../formats/formats.ts";
 import { exists, folderOf } from "../../fs/files.ts";
 import { requireWritable } from "../../fs/writable.ts";
+import { loadObstacles } from "../../load/load_rights.ts";
+import { isLoading } from "../../run/change_stage.ts";
 import { type Inspection, sourceColumn, type TableMapping } from "../../run/inspection.ts";
 import { requireFormat, requireOrdinaryFile } from "./line_file.ts";
 
 export async function inspectLines(
-  { mirror, tables, findings }: Inspection,
+  { mirror, tables, progress, conninfo, initialLoad, findings }: Inspection,
   selection: Selection,
   { file, formatName }: { file?: string; formatName?: FormatName },
 ): Promise<TableMapping[]> {
   if (file !== undefined) await findings.attempt(() => inspectFile(file, formatName));
   if (!mirror) return [];
+  if (conninfo !== undefined && isLoading({ progress }, { initialLoad })) {
+    const obstacles = await findings.attempt(() =>
+      loadObstacles(conninfo, mirror, tables, { needsPrimary: true })
+    );
+    for (const error of obstacles ?? []) findings.fail(error);
+  }
   const namesakes = Namesakes.of(mirror, selection);
   for (const { oid } of tables) await findings.attempt(() => namesakes?.require(oid));
   return tables.map((table) => ({

@@ -5,6 +5,7 @@ import type { WalsieveError } from "../../../base/errors.ts";
 import type { TableShape } from "../../../catalog/shape.ts";
 import type { Texts } from "../../../decode/change_batch.ts";
 import type { RangeSource } from "../../../load/range_session.ts";
+import type { Progress } from "../../../run/cursor.ts";
 import type { OwnLoads } from "../../../run/destination.ts";
 import { SAVED_LOAD } from "../../../run/saved_changes.ts";
 import { type Run, serverOf, stateOf } from "../../../run/stage.ts";
@@ -42,6 +43,16 @@ interface Parts {
   readonly texts: Texts;
 }
 
+/** Whether the tables that a run finds chosen are loaded: as the user says, or else as before. */
+export function loadsAtFirst(
+  progress: Progress | undefined,
+  initialLoad: boolean | undefined,
+): boolean {
+  const saved = SAVED_TABLES.in(progress);
+  return initialLoad ??
+    (!saved || (saved.isInitial ?? SAVED_LOAD.in(progress)?.copiesRows ?? false));
+}
+
 /** It is made first, since the schema and the journal need it, and then gets those by {@link connect}. */
 export class Loading implements OwnLoads, LoadPolicy {
   readonly isInitial: boolean;
@@ -57,8 +68,7 @@ export class Loading implements OwnLoads, LoadPolicy {
   constructor(run: Run, options: LoadOptions) {
     const { progress, mirror, log } = run;
     const saved = SAVED_TABLES.in(progress);
-    const wasInitial = !saved || (saved.isInitial ?? SAVED_LOAD.in(progress)?.copiesRows ?? false);
-    this.isInitial = options.initialLoad ?? wasInitial;
+    this.isInitial = loadsAtFirst(progress, options.initialLoad);
     this.#run = run;
     this.#options = options;
     this.#saved = new SavedLoads(stateOf(run).path, mirror.database!, saved !== undefined);
