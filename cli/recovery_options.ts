@@ -6,7 +6,7 @@ import type { CommitRange } from "../src/decode/decoder.ts";
 import type { Evidence } from "../src/recover/evidence.ts";
 import type { EvidenceRequest } from "../src/recover/gather.ts";
 import type { Lsn } from "../src/wal/lsn.ts";
-import type { Command } from "./commander.ts";
+import { type Command, InvalidArgumentError } from "./commander.ts";
 import { chooseDatabase, parseDatabase } from "./database_option.ts";
 import {
   type InputFlags,
@@ -44,6 +44,7 @@ export function withRecoveryOptions(command: Command): Command {
     .option(
       "--dbname <db>",
       "the database, by name or OID (default: the source's or the catalog's)",
+      onlyDatabase,
     )
     .option("--startpos <lsn>", "only commits at or after this LSN", parsePosition)
     .option("--endpos <lsn>", "only commits at or before this LSN", parsePosition)
@@ -127,4 +128,10 @@ export function checkRecoveryFlags(flags: RecoveryFlags): CommitRange {
 
 function isBackwards(start: bigint | undefined, end: bigint | undefined): boolean {
   return start !== undefined && end !== undefined && start > end;
+}
+
+/** `stream` takes several, so a second one must not replace the first in silence. */
+function onlyDatabase(text: string, earlier: string | undefined): string {
+  if (earlier === undefined || earlier === text) return text;
+  throw new InvalidArgumentError("This command takes one database. Run it once for each.");
 }

@@ -102,7 +102,16 @@ export class DatabaseGroup implements Stage {
       },
       isExclusive: prepared.some(({ isExclusive }) => isExclusive),
       async saved(progress): Promise<void> {
-        for (const each of prepared) await each.saved?.(progress);
+        // One database's fault must not keep the others from hearing of the cursor.
+        const faults = [];
+        for (const each of prepared) {
+          try {
+            await each.saved?.(progress);
+          } catch (error) {
+            faults.push(error);
+          }
+        }
+        if (faults.length > 0) throw faults[0];
         if (isOver) throw noDatabaseLeft();
       },
       maintenance: prepared.find(({ maintenance }) => maintenance)?.maintenance,

@@ -84,7 +84,7 @@ export function noDatabaseLeft(): WalsieveError {
   return new WalsieveError(
     "DATABASE_DROPPED",
     "Every database that the state follows has been dropped",
-    "Name others with --dbname, or start afresh with `walsieve drop` and a new run",
+    "Start afresh with `walsieve drop` and a new run",
   );
 }
 

@@ -29,7 +29,7 @@ Deno.test("each source database gets a ClickHouse database and a chunk store", a
   await inEach(`INSERT INTO t VALUES (1, 0, ${LONG})`);
 
   await test.step("loads, unchanged values and DDL stay apart, across a kill", async () => {
-    await using daemon = replica.start(...dbnames("abc"), "--initial-load");
+    await using daemon = replica.start(...dbnames("abc"));
     await daemon.sees("ready");
     await inEach(`INSERT INTO t VALUES (2, 0, reverse(${LONG}))`);
     await cluster.sql("ALTER TABLE t ADD extra int", "b");
@@ -48,17 +48,17 @@ Deno.test("each source database gets a ClickHouse database and a chunk store", a
   await test.step("a database that was left out is loaded when it is added again", async () => {
     await replica.catchUp(...dbnames("ab"));
     await inEach("DELETE FROM t WHERE id = 1; UPDATE t SET n = n + 1");
-    await replica.catchUp();
     await replica.catchUp(...dbnames("abc"));
-    await inEach("UPDATE t SET n = n + 1");
-    await replica.catchUp();
     await assertEqual("abc");
   });
 
-  await test.step("a dropped database stops no other, and drop cleans up after all", async () => {
-    await cluster.sql("DROP DATABASE a");
-    await cluster.sql("UPDATE t SET n = 0", "b");
+  await test.step("a drop or rename stops no other's load, and drop cleans up all", async () => {
+    // This changes rows that the WAL does not repeat, so each database needs a load.
+    await inEach("ALTER TABLE t SET UNLOGGED; UPDATE t SET n = 0; ALTER TABLE t SET LOGGED");
+    await cluster.sql("DROP DATABASE a; ALTER DATABASE c RENAME TO a");
+    await cluster.sql("UPDATE t SET n = 1", "a");
     assert.match(await replica.catchUp(), /DATABASE_DROPPED/);
+    await cluster.sql("ALTER DATABASE a RENAME TO c");
     await assertEqual("bc");
     const stores = "SELECT count() FROM system.tables WHERE name LIKE '_walsieve_chunks_%'";
     assert.equal(await engine.sql(stores), "4");

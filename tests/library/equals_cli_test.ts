@@ -69,7 +69,7 @@ const json = (words: string) => ["--format=wal2json", ...options(words)];
 const DELTAFLOOD_RUNS = [
   options("include-lsn full-name skip-nulls=off null=- separator=| include-oids=off only-local"),
   options("tables=whole,parent,none strict-names=off include-xids=off convert-bool=off"),
-  options("plugin-exact escape-chars=off escape-unicode"),
+  options("plugin-exact escape-chars=off escape-unicode include-database"),
   options("include-unchanged=off include-truncate=off include-rewrites=off follow-ddl"),
 ];
 const WAL2JSON_RUNS = [

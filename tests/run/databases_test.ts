@@ -98,22 +98,32 @@ testOnOneMajor(1, "several databases share one slot and one output", async (majo
     await a.query("TRUNCATE bare");
     await c.query("UPDATE bare SET id = 1");
     await b.query("DELETE FROM bare");
+    await a.query("COMMENT ON TABLE t IS 'a commit that invalidates nothing'");
     streamed.push("b t update 0 old 7", "a bare truncate", "c bare replace 0", "c bare update 1");
     streamed.push("b bare delete 0");
     await site.catchUp("--memory", "1");
     assert.deepEqual(newLines(), streamed);
   });
 
-  await test.step("an archive gives the same", async () => {
+  await test.step("an archive gives the same, in both formats", async () => {
     await cluster.switchWal();
     await cluster.waitFor(
       "SELECT count(*) = 0 FROM pg_ls_archive_statusdir() WHERE name ~ 'ready'",
     );
     const file = `${cluster.folder}/archived`;
-    const places = ["--archive", cluster.archive, "--state", `${file}-state`, "--file", file];
-    const args = ["stream", ...places, "--catalog", snapshot, "--endpos", "now"];
-    await walsieve([...args, ...dbnames(...NAMES)], { check: true });
+    const args = ["stream", "--archive", cluster.archive, "--catalog", snapshot, "--endpos", "now"];
+    args.push(...dbnames(...NAMES));
+    await walsieve([...args, "--state", `${file}-1`, "--file", file], { check: true });
     assert.deepEqual(linesIn(file), streamed);
+    const { stdout } = await walsieve([...args, "--state", `${file}-2`, "--format", "wal2json"]);
+    const rows = stdout.trim().split("\n").map((line) => JSON.parse(line));
+    assert.deepEqual(
+      rows.filter(({ action }) => action === "I").map((row) => `${row.database} ${row.table}`),
+      streamed.filter((line) => line.includes("insert")).map((line) => line.slice(0, 3)),
+    );
+    // The last six transactions, of which none is framed in any database but its own.
+    const commits = rows.filter(({ action }) => action === "C").map(({ database }) => database);
+    assert.deepEqual(commits.slice(-6), ["c", "b", "a", "c", "b", "a"]);
   });
 
   await test.step("follow names each change's database, and a table need be in only one", async () => {
@@ -204,10 +214,22 @@ testOnOneMajor(1, "several databases share one slot and one output", async (majo
     assert.deepEqual(newLines(), ["c t insert 105 x"]);
   });
 
+  await test.step("a new database can be added once the state has caught up", async () => {
+    await cluster.sql("DROP DATABASE c WITH (FORCE); CREATE DATABASE e TEMPLATE b");
+    await refused(/no database "e" at[^]*first run without --dbname/, ...dbnames("d", "e"));
+    await site.catchUp();
+    await site.catchUp(...dbnames("d", "e"));
+    assert.equal(newLines().at(-1), "e bare insert 0");
+    await cluster.sql("DROP DATABASE b; DROP DATABASE e");
+    await refused(/error DATABASE_DROPPED: Every database/);
+  });
+
   await test.step("one --dbname makes a state for that one alone", async () => {
     site.state += "-single";
     await site.catchUp(...dbnames("a"), "--no-slot");
-    await refused(/made for one database/, ...dbnames("a", "c"));
+    await refused(/made for one database/, ...dbnames("a", "postgres"));
+    const { stderr } = await walsieve(["changes", cluster.archive, ...dbnames("a", "b")]);
+    assert.match(stderr, /takes one database/);
   });
 });
 
