@@ -212,7 +212,7 @@ Deno.test("check", async (test) => {
       "--clickhouse",
       engine.url("past"),
     );
-    assertProblems(report, [/^error ARCHIVE_EMPTY/, /^error CLICKHOUSE_NO_KEY .*public.link/]);
+    assertProblems(report, [/^error CLICKHOUSE_NO_KEY .*public.link/]);
     assert.deepEqual(report.databases[0].tables.map(({ target }) => target), [
       "past.link",
       "past.odd_link",
