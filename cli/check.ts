@@ -1,6 +1,8 @@
+import { formatPosition } from "../src/base/errors.ts";
 import { printableJson } from "../src/base/wording.ts";
 import { writeOutput } from "../src/stdio/stdio.ts";
 import { Command } from "./commander.ts";
+import { configLineOf } from "./config_option.ts";
 import { setUpStream, type StreamFlags, withStreamOptions } from "./stream.ts";
 
 const HELP = `
@@ -34,7 +36,7 @@ async function run(given: StreamFlags & { json?: boolean }): Promise<void> {
   const findings = new Findings();
   const { flags, job, wiring, hooks } = await setUpStream(given, findings.log);
   const { source: conninfo, state: stateDir, slot, archive } = flags;
-  const report = await check(job, wiring, {
+  const found = await check(job, wiring, {
     ...hooks,
     conninfo,
     stateDir,
@@ -42,6 +44,11 @@ async function run(given: StreamFlags & { json?: boolean }): Promise<void> {
     archive,
     findings,
   });
+  const problems = found.problems.map((problem) => {
+    const position = configLineOf(problem);
+    return { ...problem, at: position && formatPosition(position) };
+  });
+  const report = { ...found, problems };
   writeOutput(given.json ? `${printableJson(report, 2)}\n` : reportText(report));
   Deno.exit(report.ok ? 0 : 1);
 }

@@ -46,12 +46,13 @@ function aligned(rows: readonly string[][]): string[] {
   );
 }
 
-function problemLines({ severity, code, message, remedy }: Problem): string[] {
+function problemLines({ severity, code, message, at, remedy }: Problem): string[] {
   // A server's message may have several lines.
   const [first, ...rest] = message.split("\n");
   return [
     `${severity} ${code}: ${first}`,
     ...rest.map((line) => `  ${line.trim()}`),
+    ...at ? [`  at ${at}`] : [],
     ...remedy ? [`  remedy: ${remedy}`] : [],
   ];
 }

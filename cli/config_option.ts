@@ -1,5 +1,6 @@
 // `--config FILE`: a TOML file that gives what the command line leaves out. See docs/config.md.
 
+import { type Position, WalsieveError, type Warning } from "../src/base/errors.ts";
 import type { Command, Option } from "./commander.ts";
 import type { ConfigFile } from "./config/config_file.ts";
 import { parsePath } from "./input_options.ts";
@@ -44,8 +45,14 @@ export async function applyConfig(command: Command): Promise<void> {
   }
 }
 
-/** Adds the file and the line to an error about one of the file's settings. */
-export function withConfigLine<Fault>(error: Fault): Fault {
-  file?.locate(error);
+/** The line of the setting that a fault is about, if that is one of the file's. */
+export function configLineOf(fault: Warning): Position | undefined {
+  return file?.locate(fault);
+}
+
+/** Adds that line to an error that has no place yet. */
+export function withConfigLine(error: unknown): unknown {
+  const hasNoPlace = error instanceof WalsieveError && error.position.file === undefined;
+  if (hasNoPlace) Object.assign(error.position, configLineOf(error));
   return error;
 }

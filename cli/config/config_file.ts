@@ -1,7 +1,7 @@
 // The settings of a configuration file, and how they join those of the command line.
 
 import { resolve } from "node:path";
-import { WalsieveError } from "../../src/base/errors.ts";
+import type { Position, Warning } from "../../src/base/errors.ts";
 import { memberOf } from "../../src/destinations/flags.ts";
 import { PLUGINS } from "../../src/destinations/registry.ts";
 import type { Command } from "../commander.ts";
@@ -14,7 +14,7 @@ const MAX_MISTAKES_SHOWN = 20;
 /** What a command that works on a state takes from its stream's file, if it has such a flag. */
 const LENT = ["state", "source", ...PLUGINS.flatMap(({ flags }) => flags.map(memberOf))];
 /** The faults that a setting can cause once the file has been read. */
-const LOCATED_CODES = /^(USAGE|TABLE_UNKNOWN|COLUMN_UNKNOWN)$/;
+const LOCATED_CODES = /^(USAGE|TABLE_UNKNOWN|COLUMN_UNKNOWN|COLUMN_IN_KEY)$/;
 
 export class ConfigFile {
   /** The settings that no flag outranks. */
@@ -69,22 +69,40 @@ export class ConfigFile {
     }
   }
 
-  /** Gives an error the line of the setting that its message names, by value or else by name. */
-  locate(error: unknown): void {
-    if (!(error instanceof WalsieveError) || !LOCATED_CODES.test(error.code)) return;
-    if (error.position.file !== undefined) return;
-    const { message } = error;
-    const words = message.toLowerCase().split(/[^\w-]+/);
-    const quotesValue = ({ key, texts }: Setting): boolean =>
-      [...texts, ...key.startsWith(RULE) ? [key.slice(RULE.length)] : []]
-        .some((text) => message.includes(`"${text}"`));
-    const named = (spell: (key: string) => string): Setting | undefined =>
-      words.map((word) => this.#applied.find(({ key }) => spell(key) === word)).find(Boolean);
-    const setting = this.#applied.find(quotesValue) ??
-      named((key) => key.replace(FORMAT_OPTION, "")) ??
-      named((key) => PLUGINS.some(({ name }) => key === `--${name}`) ? key.slice(2) : "-");
-    if (setting) Object.assign(error.position, { file: this.path, line: setting.line });
+  /** Where the first setting is that a fault's message mentions. */
+  locate({ code, message }: Warning): Position | undefined {
+    if (!LOCATED_CODES.test(code)) return undefined;
+    const text = `${message.toLowerCase()} `;
+    const firstOf = (
+      marks: readonly (readonly [words: string, line: number])[],
+    ): number | undefined =>
+      marks.map(([words, line]) => ({ at: text.indexOf(words.toLowerCase()), line }))
+        .filter(({ at }) => at >= 0).sort((a, b) => a.at - b.at)[0]?.line;
+    const line = firstOf(
+      this.#applied.flatMap((setting) =>
+        mentionsOf(setting).map((words) => [words, setting.line] as const)
+      ),
+    );
+    if (line === undefined) return undefined;
+    // A rule has a line for each of its keys.
+    const { parts = [] } = this.#applied.find((setting) => setting.line === line)!;
+    return {
+      file: this.path,
+      line: firstOf(parts.map(([key, line]) => [` ${key} `, line])) ?? line,
+    };
   }
+}
+
+/** The ways in which messages speak of a setting. */
+function mentionsOf({ key, texts }: Setting): string[] {
+  if (key.startsWith(RULE)) {
+    const table = key.slice(RULE.length);
+    return [`rule for ${table} `, `"${table}"`];
+  }
+  const name = key.replace(/^(--|-o )/, "");
+  const isDestination = PLUGINS.some((plugin) => plugin.name === name);
+  const names = isFlag(key) ? [`${key} `] : [`option ${name} `, `option "${name}"`];
+  return [...names, ...isDestination ? [`${name} URL`] : [], ...texts.map((text) => `"${text}"`)];
 }
 
 function isFlag(key: string): boolean {

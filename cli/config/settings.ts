@@ -20,6 +20,8 @@ export interface Setting {
   readonly value: unknown;
   /** What the file says, by which a later error can be traced to it. */
   readonly texts: readonly string[];
+  /** For a rule, the line of each of its keys. */
+  readonly parts?: readonly (readonly [name: string, line: number])[];
 }
 
 const FORMAT_OPTIONS = [...new Set([...DELTAFLOOD_OPTIONS, ...WAL2JSON_OPTIONS])];
@@ -104,7 +106,9 @@ class SettingsReader {
     if (earlier) {
       this.#refuse(node, `Line ${earlier.line} has set this already`, "Keep one of the two");
     }
-    this.settings.set(key, { key, line: node.line, value, texts });
+    const entries = node.value instanceof Map ? [...node.value] : [];
+    const parts = entries.map(([spelling, { line }]) => [nameOf(spelling), line] as const);
+    this.settings.set(key, { key, line: node.line, value, texts, parts });
   }
 
   #readFlag(spelling: string, node: Node): void {

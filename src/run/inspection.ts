@@ -12,6 +12,8 @@ export interface Problem {
   readonly severity: "error" | "warning";
   readonly code: string;
   readonly message: string;
+  /** The file and the line of the setting that it is about. */
+  readonly at?: string;
   readonly remedy?: string;
 }
 
@@ -73,7 +75,7 @@ export class Findings {
     return part;
   }
 
-  fail({ code, message, remedy }: Required<Omit<Problem, "severity">>): void {
+  fail({ code, message, remedy }: Warning & { remedy: string }): void {
     message = this.#prefix + message;
     this.#problems.set(message, { severity: "error", code, message, remedy });
   }
