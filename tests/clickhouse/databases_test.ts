@@ -7,8 +7,21 @@ import { majorFor, Replica } from "./replica.ts";
 
 const LONG = "(SELECT string_agg(md5(current_database() || n), '') FROM generate_series(1, 400) n)";
 
+const LOGS_SESSIONS = { log_connections: "on", log_disconnections: "on" };
+
+/** The most sessions that were open at once in the followed databases, by the server's log. */
+function mostSessionsIn(log: string) {
+  let [open, most] = [0, 0];
+  for (
+    const [, kind] of log.matchAll(/(connection authorized|disconnection):.* database=[abc]\b/g)
+  ) {
+    most = Math.max(most, open += kind === "disconnection" ? -1 : 1);
+  }
+  return most;
+}
+
 Deno.test("each source database gets a ClickHouse database and a chunk store", async (test) => {
-  await using replica = await Replica.create(majorFor(2));
+  await using replica = await Replica.create(majorFor(2), { settings: LOGS_SESSIONS });
   const { cluster, engine } = replica;
   await cluster.sql("CREATE DATABASE a");
   await cluster.sql("CREATE TABLE t (id int PRIMARY KEY, n int, body text)", "a");
@@ -29,8 +42,10 @@ Deno.test("each source database gets a ClickHouse database and a chunk store", a
   await inEach(`INSERT INTO t VALUES (1, 0, ${LONG})`);
 
   await test.step("loads, unchanged values and DDL stay apart, across a kill", async () => {
-    await using daemon = replica.start(...dbnames("abc"));
+    await using daemon = replica.start(...dbnames("abc"), "--load-jobs", "1");
     await daemon.sees("ready");
+    // A job has two sessions, which may still be ending when the next job's begin.
+    assert(mostSessionsIn(cluster.log()) <= 4, "the three databases share the one job");
     await inEach(`INSERT INTO t VALUES (2, 0, reverse(${LONG}))`);
     await cluster.sql("ALTER TABLE t ADD extra int", "b");
     await daemon.reaches("three transactions in the status", () => {

@@ -21,6 +21,7 @@ import type { Schema } from "../schema.ts";
 import { labelOf, rootOf } from "../target.ts";
 import { AsideTables, type Faults } from "./aside.ts";
 import { rootsLeftIncomplete } from "./earlier_state.ts";
+import { JobLimit } from "./job_limit.ts";
 import { Loads } from "./loads.ts";
 import { Refetcher } from "./refetch.ts";
 import { SavedLoads } from "./saved_loads.ts";
@@ -98,6 +99,7 @@ export class Loading implements OwnLoads, LoadPolicy {
       aside: this.aside,
       source: { ...source, conninfo: conninfo ?? source.conninfo },
       jobCount,
+      jobLimit: JobLimit.of(run, jobCount),
       rangeBlocks: rangeBytes / PAGE_BYTES,
       seeder: chunks?.seeder,
       isOpen: (xid) => this.#isOpen(xid),

@@ -6,6 +6,7 @@ import { WalsieveError } from "../../../base/errors.ts";
 import { NotYet, RangeSession, type RangeSource } from "../../../load/range_session.ts";
 import type { Database } from "../database.ts";
 import { Job, type JobOptions, type Slot } from "./job.ts";
+import type { JobLimit } from "./job_limit.ts";
 import type { Task } from "./task.ts";
 
 /** A job locks no more partitions than this. */
@@ -15,6 +16,7 @@ export interface WorkerOptions extends JobOptions {
   readonly source: RangeSource;
   readonly database: Database;
   readonly jobCount: number;
+  readonly jobLimit: JobLimit;
   /** The tasks that may be worked on. */
   readonly tasks: () => Iterable<Task>;
   /** A job has ended. Its slot stays taken until this resolves. */
@@ -42,14 +44,17 @@ export class Workers {
 
   /** Starts as many jobs as there are slots and work for. */
   wake(): void {
+    const { jobLimit } = this.#options;
     clearTimeout(this.#timer);
     for (const slot of this.#isClosed ? [] : this.#slots) {
       if (this.#running.has(slot)) continue;
       const tasks = this.#nextTasks();
-      if (tasks.length === 0) break;
+      if (tasks.length === 0 || !jobLimit.take(this)) break;
       const job = new Job(tasks, slot, this.#options);
-      const ended = this.#run(job).catch(this.#options.fail).finally(() => {
+      const ended = this.#run(job).catch(this.#options.fail).finally(async () => {
+        if (jobLimit.hasRival(this)) await slot.session.hangUp();
         this.#running.delete(slot);
+        jobLimit.giveBack(this);
         this.wake();
       });
       this.#running.set(slot, { job, ended });
