@@ -72,10 +72,10 @@ export class ByteWriter {
     return this.bytes.subarray(0, this.length);
   }
 
-  /** Empties it. If it has grown large, its buffer is freed, so no view of that may be in use. */
-  clear(): void {
+  /** Empties it. A buffer that has grown past `keptBytes` is freed, so no view of it may be in use. */
+  clear(keptBytes = LARGE_BYTES): void {
     this.length = 0;
-    if (this.bytes.length < LARGE_BYTES) return;
+    if (this.bytes.length <= keptBytes) return;
     freeIfLarge(this.bytes);
     this.bytes = new Uint8Array(FIRST_CAPACITY);
     this.view = new DataView(this.bytes.buffer);

@@ -36,7 +36,7 @@ export function copyParts(parts: readonly Part[], target: Uint8Array, at: number
   }
 }
 
-const SLICE_BYTES = 256 * 1024;
+const SLICE_BYTES = 64 * 1024;
 
 /** Views of consecutive slices, each small enough to be copied freely. */
 export function* slicesOf(bytes: Uint8Array): Generator<Uint8Array> {

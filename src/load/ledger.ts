@@ -160,7 +160,7 @@ export class Ledger {
   #without(batch: StoredBatch, held: Held): StoredBatch {
     const out = this.#out;
     const cursor = batch.entries(this.#cursor);
-    out.length = 0;
+    out.clear();
     for (let start = 0; cursor.next(); start = cursor.nextStart) {
       const isByDdl = cursor.action === Action.truncate && cursor.flags & TruncateFlag.isByDdl;
       const isHeld = isByDdl ? held.ddlTruncates : held.changes;

@@ -7,6 +7,7 @@ import { RowText } from "../decode/row_text.ts";
 import { Action, align4, Entry, writeTruncate } from "../decode/entry.ts";
 import { badReply } from "../pg/reply.ts";
 import { ByteWriter } from "../base/byte_writer.ts";
+import type { Allocate } from "../base/large.ts";
 import { hasValues } from "../schema/columns.ts";
 import { moneyRewriter, type Rewrite } from "../values/money_text.ts";
 import { HEAP_HEADER_BYTES } from "../wal/records/heap.ts";
@@ -77,14 +78,30 @@ export class TextRows {
     if (this.truncatesFirst) writeTruncate(this.out, table, 0, this.lsn);
   }
 
+  /**
+   * Gives the memory to receive a long line in, just ahead of where its entry will be. {@link add} then
+   * converts it in place, which cannot overtake the reading unless `money` is rewritten.
+   */
+  readonly allocate: Allocate = (size) => {
+    if (this.#rewrites.some(Boolean)) return new Uint8Array(size);
+    const { out } = this;
+    const start = out.length + this.#overheadBytes;
+    out.reserve(this.#overheadBytes + size);
+    return out.bytes.subarray(start, start + size);
+  };
+
+  /** The most by which an entry is longer than its line. */
+  get #overheadBytes(): number {
+    const bitmapBytes = this.#columnCount + 7 >> 3;
+    return Entry.bytes + HEAP_HEADER_BYTES + bitmapBytes + 4 * this.#positions.length + 4;
+  }
+
   /** Takes one line of text format, with its newline. Its first `skipped` bytes are not the table's. */
   add(line: Uint8Array, skipped = 0): void {
     const { out } = this;
     const positions = this.#positions;
     const bitmapBytes = this.#columnCount + 7 >> 3;
-    out.reserve(
-      Entry.bytes + HEAP_HEADER_BYTES + bitmapBytes + line.length + 4 * positions.length + 4,
-    );
+    out.reserve(this.#overheadBytes + line.length);
     const start = out.length;
     let { bytes, view } = out;
     const tuple = start + Entry.bytes;

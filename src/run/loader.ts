@@ -211,7 +211,7 @@ export class Loader {
     const send = async (isLast: boolean): Promise<void> => {
       await destination.write(new StoredBatch(head, isFirst, isLast, rows.out));
       isFirst = false;
-      rows.out.length = 0;
+      rows.out.clear();
       log.progress?.(progress.rows, estimated_rows);
       if (!reminder.take()) return;
       log.info("loading", `Loaded ${progress.rows} of about ${estimated_rows} rows`);
@@ -228,7 +228,7 @@ export class Loader {
           rows.add(line);
           progress.rows++;
           return rows.out.length >= BLOCK_BYTES ? send(false) : undefined;
-        });
+        }, rows.allocate);
       }
       progress.tables_done++;
     }

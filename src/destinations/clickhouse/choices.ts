@@ -26,6 +26,7 @@ const MAX_NAMED = 10;
 
 export class Choices implements Selection {
   readonly wantsRewrites = true;
+  readonly wantsMessage = (): boolean => false;
   readonly wantsDefinitions = true;
   readonly tableLists: readonly TableList[];
   /** The tables that were not chosen at some time, and so may have rows that were passed over. */

@@ -1,6 +1,7 @@
 // Collects rows and sends them. One batch is on its way while the next is being built.
 
 import { ByteWriter } from "../../base/byte_writer.ts";
+import { LARGE_BYTES } from "../../base/large.ts";
 import type { TableShape } from "../../catalog/shape.ts";
 import { WantedRows } from "./load/refetch.ts";
 import type { Target } from "./target.ts";
@@ -169,10 +170,8 @@ export class Outbox {
       }
       this.sent.seconds += (performance.now() - start) / 1000;
       this.sent.bytes += out.length;
-      out.length = 0;
-      const isSpare = this.#spares.length < MAX_SPARE_BUFFERS &&
-        out.bytes.length <= 2 * this.#bounds.bytes;
-      if (isSpare) this.#spares.push(out);
+      out.clear(2 * this.#bounds.bytes + LARGE_BYTES);
+      if (this.#spares.length < MAX_SPARE_BUFFERS) this.#spares.push(out);
     }
     for (const each of wanted) await this.#sender.refetch(each);
     this.sent.rows += rows;

@@ -9,6 +9,8 @@ import { decimalBytes, END_DAY, FIRST_DAY, SECONDS_PER_DAY } from "./types.ts";
 const WORD = 2 ** 32;
 /** From 1970 to 2000, which is PostgreSQL's epoch. */
 const EPOCH_MICROSECONDS = 946_684_800_000_000n;
+/** The most that {@link writeLength} writes. */
+const MAX_LENGTH_BYTES = 5;
 /** The bits of the quiet NaN with no sign and no payload. */
 const NAN_32 = 0x7fc00000;
 const NAN_64_HIGH = 0x7ff80000;
@@ -95,6 +97,13 @@ export class RowBinaryWriter implements ValueWriter {
 
   text(bytes: Uint8Array, view: DataView, start: number, end: number): void {
     this.bytes(bytes, view, start, end);
+  }
+
+  /** The value is then moved by a few bytes, to just after its length. */
+  lend(size: number): Uint8Array {
+    const { out } = this;
+    out.reserve(MAX_LENGTH_BYTES + size);
+    return out.bytes.subarray(out.length + MAX_LENGTH_BYTES, out.length + MAX_LENGTH_BYTES + size);
   }
 
   beginArray(length: number, lowerBound: number, depth: number): void {

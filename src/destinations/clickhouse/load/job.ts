@@ -170,7 +170,7 @@ export class Job {
     if (this.#isCalledOff) throw new NotYet("a change of its definition");
     const { out, insert } = this.#slot;
     if (out.length > 0) await insert(this.#target, this.#columnList, out.written());
-    out.length = 0;
+    out.clear(2 * MAX_WAITING_BYTES);
   }
 }
 

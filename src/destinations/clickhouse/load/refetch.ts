@@ -61,7 +61,7 @@ export class Refetcher {
     const out = new ByteWriter();
     const send = async (): Promise<void> => {
       if (out.length > 0) await this.#database.insert(into, out.written());
-      out.length = 0;
+      out.clear(2 * MAX_WAITING_BYTES);
     };
     const onRow = (): Promise<void> | undefined => {
       this.rowCount++;

@@ -75,9 +75,10 @@ export async function copyRows(
     for (; line[at] >= ZERO; at++) block = block * 10 + line[at] - ZERO;
     for (at++; line[at] >= ZERO; at++) offset = offset * 10 + line[at] - ZERO;
     const { out } = entries;
-    out.length = 0;
     entries.add(line, at + 2);
     cursor.open(out.bytes, out.view, out.length).next();
-    return visit(cursor, tidOf(block, offset));
-  });
+    const room = visit(cursor, tidOf(block, offset));
+    out.clear();
+    return room;
+  }, entries.allocate);
 }
