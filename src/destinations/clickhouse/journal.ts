@@ -26,6 +26,7 @@ import {
   isScratch,
   skipFirstStep,
   withSkipRemedy,
+  withStrayColumns,
   withUsableNames,
 } from "./refusals.ts";
 import { releaseStatement } from "./release.ts";
@@ -264,7 +265,7 @@ export class Journal {
         await this.#database.run(steps[done], scope);
       } catch (error) {
         if (!isRefusal(error)) throw error;
-        const rest = await this.#skipOrThrow(steps.slice(done), error, startOptions);
+        const rest = await this.#skipOrThrow(steps, done, error, startOptions);
         return await this.#finish(
           rest,
           0,
@@ -292,12 +293,14 @@ export class Journal {
     return { ...this.#viewScope(undefined), required: new Set() };
   }
 
-  /** Skips the first of `steps` and returns those that are still to run, or else throws. */
+  /** Skips the step after those that are `done`, and returns those that are still to run, or else throws. */
   async #skipOrThrow(
-    steps: readonly Step[],
+    all: readonly Step[],
+    done: number,
     refusal: WalsieveError,
     startOptions: OpenOptions | undefined,
   ): Promise<readonly Step[]> {
+    const steps = all.slice(done);
     const { tables, rest } = skipFirstStep(steps, this.#sql.database);
     if (tables.size === 0) throw refusal;
     const present = [...await this.#database.tableNames()].filter((name) => tables.has(name));
@@ -318,7 +321,8 @@ export class Journal {
         (userTables.length === 1 ? followed[0] : undefined);
       const unknown = { oid: 0, columns: [], key: [], isLog: false, isPartitioned: false };
       const isOutdated = this.onRefusal && followed.some(({ oid }) => oid === was?.oid);
-      const kept = { ...unknown, ...was, name, sources: {}, isRetired: true, isOutdated };
+      const halfChanged = was && withStrayColumns(was, followed, all, this.#sql.database);
+      const kept = { ...unknown, ...halfChanged, name, sources: {}, isRetired: true, isOutdated };
       changes.set(keyOfTarget(kept), kept);
     }
     await this.#begin(changes, rest);

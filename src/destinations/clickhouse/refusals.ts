@@ -9,7 +9,12 @@ import { fitTableName, freeName, OWN_PREFIX, STAGED_PREFIX, VIRTUAL_COLUMNS } fr
 import { quoteName } from "./quote.ts";
 import type { Statements } from "./statements.ts";
 import { type Step, tablesOf } from "./steps.ts";
-import type { Target } from "./target.ts";
+import { metaColumnsOf, storedColumnsOf, type Target } from "./target.ts";
+import { tokensOf } from "./tokens.ts";
+import { TEXT } from "./types.ts";
+
+/** `MaxHeapAttributeNumber`. No column of the source has a greater id. */
+const MAX_ATTNUM = 1600;
 
 /** Whether ClickHouse has refused a statement, as opposed to being out of reach. */
 export function isRefusal(error: unknown): error is WalsieveError {
@@ -34,6 +39,43 @@ export function skipFirstStep(steps: readonly Step[], database: string): SkipRes
     else rest.push(step);
   }
   return { tables, rest };
+}
+
+/**
+ * A table whose change has failed may have columns of its old layout, of its new one and of the steps
+ * between. This adds them all to its target, so that its successor takes none of them for a user's.
+ *
+ * @param planned The targets as the change would have left them.
+ */
+export function withStrayColumns(
+  target: Target,
+  planned: readonly Target[],
+  steps: readonly Step[],
+  database: string,
+): Target {
+  const namesOf = (each: Target): string[] => [
+    ...storedColumnsOf(each.columns).map(({ name }) => name),
+    ...metaColumnsOf(each).map(([name]) => name),
+  ];
+  const own = steps.filter((step) => tablesOf(step, database).includes(target.name));
+  const strays = new Set([
+    ...planned.filter(({ oid }) => oid === target.oid).flatMap(namesOf),
+    ...own.flatMap(columnsIn),
+  ]).difference(new Set(namesOf(target)));
+  const firstId = Math.max(MAX_ATTNUM, ...target.columns.map(({ id }) => id)) + 1;
+  const columns = Array.from(
+    strays,
+    (name, index) => ({ id: firstId + index, name, type: TEXT, isNullable: false, form: "" }),
+  );
+  return { ...target, columns: [...target.columns, ...columns] };
+}
+
+/** The columns that a step drops, renames or replaces. */
+function columnsIn(step: Step): string[] {
+  if (typeof step !== "string") return step.kind === "create" ? step.fates.map(([old]) => old) : [];
+  const tokens = / (DROP|RENAME) COLUMN /.test(step) ? tokensOf(step) : [];
+  return tokens.filter((_, index) => ["EXISTS", "TO"].includes(tokens[index - 1]?.word))
+    .map(({ name }) => name!);
 }
 
 /** Whether this is a table that a rebuild or a load is still filling, or has finished with. */
