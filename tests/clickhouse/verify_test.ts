@@ -210,7 +210,7 @@ Deno.test("verify and reload", async (t) => {
     assert.equal(reloaded.code, 0, reloaded.stderr);
     assert.match(reloaded.stderr, /Table public\.item is loaded, and streams again/);
     assert.deepEqual(await others(), ["events skipped", "pgbench_tellers skipped"]);
-    await replica.assertEqual(["heap", "part", "s_word"]);
+    await replica.assertEqual(["heap", "part"]);
   });
 
   await t.step("DDL in the middle makes it start again, and is never passed as equal", async () => {

@@ -3,6 +3,7 @@
 import { viewOf } from "../../../base/bytes.ts";
 import type { Lsn } from "../../../wal/lsn.ts";
 import { type ClickHouseClient, COMMAND_TIMEOUT_MILLISECONDS } from "../client.ts";
+import { exactTextOf } from "../conversions.ts";
 import { quoteName } from "../quote.ts";
 import { Meta, type Target } from "../target.ts";
 import { positionBefore } from "../version.ts";
@@ -117,10 +118,8 @@ export class CopiedRows {
   async details(keys: readonly number[]): Promise<Map<number, RowDetails>> {
     const target = this.#target;
     const hashes = target.columns.map((column) => hashSql(target, [column]));
-    const texts = [...keyColumnsOf(target), ...placeColumnsOf(target)].map(({ name, type }) => {
-      const text = type.kind === "bytes" && !type.isArray
-        ? `concat('\\\\x', lower(hex(${quoteName(name)})))`
-        : `toString(${quoteName(name)})`;
+    const texts = [...keyColumnsOf(target), ...placeColumnsOf(target)].map((column) => {
+      const text = exactTextOf(column) ?? `toString(${quoteName(column.name)})`;
       // The prefix tells a value from NULL.
       return `ifNull(concat('=', toValidUTF8(substring(${text}, 1, ${SHOWN_BYTES}))), '')`;
     });
