@@ -19,16 +19,16 @@ export function verify(
     const reports: VerifyReport[] = [];
     for (const open of copies) {
       const oids = open.tables?.map(({ oid }) => oid);
-      const left = new Set(open.tables?.map(({ schema, name }) => `${schema}.${name}`));
+      const left = new Map(open.tables?.map(({ oid, schema, name }) => [oid, `${schema}.${name}`]));
       const note = (report: TableReport): void => {
         reports.push({ name: fullNameOf(open, report.table), database: open.name, ...report });
         onReport(reports.at(-1)!);
-        left.delete(report.table);
+        left.delete(report.oid);
       };
       for await (const report of open.copy.verify(oids, { limit, spillDir })) note(report);
       // A stopped stream's tables are named as they were at its cursor.
-      for (const table of left) {
-        note({ table, result: "unverified", reason: "the source has no such table any more" });
+      for (const [oid, table] of left) {
+        note({ table, oid, result: "unverified", reason: "the source has no such table any more" });
       }
     }
     return reports;

@@ -43,6 +43,7 @@ export interface VerifyOptions {
 export interface TableReport {
   /** As `schema.table`. */
   readonly table: string;
+  readonly oid: number;
   readonly copy?: string;
   /**
    * `skipped` is for a table that is not meant to equal its source, such as a log. `unverified` is for

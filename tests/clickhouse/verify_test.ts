@@ -174,10 +174,12 @@ Deno.test("verify and reload", async (t) => {
     assert.deepEqual(await others(["pgbench_branches", "part"], { source }), ["part differs"]);
   });
 
-  await t.step("a TTL, and a table that has been dropped in ClickHouse", async () => {
+  await t.step("a TTL, and a table and a column that have been dropped in ClickHouse", async () => {
     await alter("pgbench_tellers", "MODIFY TTL toDateTime(tid) DELETE WHERE tid = 10");
     await engine.sql("DROP TABLE copy.unfilled");
-    assert.deepEqual(await others(["pgbench_tellers", "unfilled"]), [
+    await engine.sql("ALTER TABLE copy.pgbench_branches DROP COLUMN filler");
+    assert.deepEqual(await others(["pgbench_branches", "pgbench_tellers", "unfilled"]), [
+      "pgbench_branches differs",
       "pgbench_tellers skipped",
       "unfilled differs",
     ]);

@@ -18,7 +18,7 @@ import { type Relation, SourceRows } from "./source_rows.ts";
 import type { SourceSession } from "./source_session.ts";
 import type { StreamWatch } from "./stream_watch.ts";
 
-export type Outcome = Omit<TableReport, "table" | "copy">;
+export type Outcome = Omit<TableReport, "table" | "oid" | "copy">;
 
 /** What the checks of all tables share. */
 export interface Surroundings extends VerifyOptions {

@@ -13,7 +13,8 @@ import { maxLsn } from "../../../wal/lsn.ts";
 import type { FollowedDatabase, TableReport, VerifyOptions } from "../../copy.ts";
 import type { ClickHouseClient } from "../client.ts";
 import { SavedLoads } from "../load/saved_loads.ts";
-import { idsOf, labelOf, rootOf, type Target } from "../target.ts";
+import { TableDefinition } from "../table_definition.ts";
+import { idsOf, labelOf, rootOf, storedColumnsOf, type Target } from "../target.ts";
 import { describeRelations, type Relation } from "./source_rows.ts";
 import type { SourceSession } from "./source_session.ts";
 import {
@@ -79,13 +80,18 @@ export class Verification {
         if (round > 1) await pause(ROUND_PAUSE_MILLISECONDS);
         const earlier = left;
         left = new Map();
-        for await (const [oid, report] of this.#round()) {
-          earlier.delete(oid);
-          if (report.result === "unverified") left.set(oid, report);
+        for await (const report of this.#round()) {
+          earlier.delete(report.oid);
+          if (report.result === "unverified") left.set(report.oid, report);
           else yield report;
         }
-        for (const { table } of earlier.values()) {
-          yield { table, result: "unverified", reason: "it was dropped or detached meanwhile" };
+        for (const { table, oid } of earlier.values()) {
+          yield {
+            table,
+            oid,
+            result: "unverified",
+            reason: "it was dropped or detached meanwhile",
+          };
         }
         this.#wanted = new Set(left.keys());
       }
@@ -102,7 +108,7 @@ export class Verification {
     }
   }
 
-  async *#round(): AsyncGenerator<[oid: number, TableReport]> {
+  async *#round(): AsyncGenerator<TableReport> {
     const [database, session, stream] = [this.#database, this.#session, this.#stream];
     await stream.refresh();
     // All else is read later than these. So where one still holds at the end, everything agrees.
@@ -133,7 +139,7 @@ export class Verification {
       const outcome = await this.#check(oid, shapes, stored, { ...shared, onProgress });
       done += sizeOf(shapes);
       const target = stored.tables.get(oid)?.target;
-      yield [oid, { table, ...target && !target.isStaged && { copy: target.name }, ...outcome }];
+      yield { table, oid, ...target && !target.isStaged && { copy: target.name }, ...outcome };
     }
   }
 
@@ -165,6 +171,11 @@ export class Verification {
   ): Promise<Outcome> {
     const statement = target && await createStatementOf(this.#client, target.name);
     if (!statement) return { result: "differs", reason: "ClickHouse has no table for it" };
+    const { columns } = new TableDefinition(statement);
+    const lacking = storedColumnsOf(target.columns).find(({ name }) => !columns.has(name));
+    if (lacking) {
+      return { result: "differs", reason: `ClickHouse's table lacks column ${lacking.name}` };
+    }
     try {
       const outcome = await new TableCheck(around, target, shapes, statement).run();
       const wasNeverLoaded = Object.values(target.sources).some(({ lacksRows }) => lacksRows);
