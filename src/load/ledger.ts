@@ -89,9 +89,14 @@ export class Ledger {
     }
   }
 
-  /** A load has been delivered. Due tables that it did not find, as they were dropped, are due no more. */
-  noteLoad(tables: readonly TableShape[], cut: Cut, timeline: number): void {
-    this.due.clear();
+  /** A load has been delivered. Those of the group that it did not find, as they were dropped, are due no more. */
+  noteLoad(
+    group: readonly number[],
+    tables: readonly TableShape[],
+    cut: Cut,
+    timeline: number,
+  ): void {
+    for (const oid of group) this.due.delete(oid);
     for (const table of tables) this.#whole.add(table.oid);
     const names = this.byName && tables.map((table) => keyOf(table));
     this.#cuts.push(pendingCut({ ...cut, tables: tables.map(({ oid }) => oid), names }));

@@ -15,8 +15,6 @@ export interface SourceTable {
   readonly name: string;
   readonly kind: string;
   readonly isPopulated: boolean;
-  /** The planner's estimate of its rows. */
-  readonly rows: number;
 }
 
 export interface OpenSnapshot extends Snapshot {
@@ -130,17 +128,16 @@ async function lockAndSnapshot(connection: Connection, oids: string): Promise<Op
 
 async function describe(connection: Connection, oids: string): Promise<Map<number, SourceTable>> {
   const rows = await connection.query(
-    `SELECT c.oid, quote_ident(nspname) || '.' || quote_ident(relname), relkind, relispopulated, reltuples::int8
+    `SELECT c.oid, quote_ident(nspname) || '.' || quote_ident(relname), relkind, relispopulated
      FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY ($1) AND relpersistence = 'p'`,
     [oids],
   );
-  return new Map(rows.map(([oid, name, kind, isPopulated, count]) => [
+  return new Map(rows.map(([oid, name, kind, isPopulated]) => [
     Number(oid),
     {
       name: name!,
       kind: kind!,
       isPopulated: isPopulated === "t",
-      rows: Math.max(0, Number(count)),
     },
   ]));
 }

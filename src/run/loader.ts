@@ -1,4 +1,4 @@
-// Copies the tables that a reader of events lacks, under one snapshot. The stream waits meanwhile, and
+// Copies the tables that a reader of events lacks, a group at a time. The stream waits meanwhile, and
 // the source's slot holds its WAL.
 
 import type { Mirror } from "../catalog/mirror.ts";
@@ -8,6 +8,7 @@ import { StoredBatch, type Texts } from "../decode/change_batch.ts";
 import { Namesakes } from "../decode/namesakes.ts";
 import { isSameBytes } from "../base/bytes.ts";
 import { WalsieveError } from "../base/errors.ts";
+import { planGroups } from "../load/groups.ts";
 import { requireDistinctLabels } from "../load/labels.ts";
 import { Ledger } from "../load/ledger.ts";
 import {
@@ -22,6 +23,7 @@ import { catalogAhead } from "../load/catalog_ahead.ts";
 import { asText, requireCodecs, selectFrom, TextRows } from "../load/text_rows.ts";
 import { FIRST_LOAD_LIMITS, LoadGaveWay, type LoadLimits, Watchdog } from "../load/watchdog.ts";
 import type { Database } from "../classify/classified_batch.ts";
+import { plural } from "../base/wording.ts";
 import { Reminder } from "../base/waiting.ts";
 import type { Destination, Load, Selection } from "./destination.ts";
 import { connect, type Connection } from "../pg/connection.ts";
@@ -43,6 +45,8 @@ export class Loader {
   readonly #selection: Selection;
   readonly #destination: Destination;
   readonly #limits: LoadLimits;
+  /** The groups that are left of the present load. */
+  #groups: number[][] = [];
   #progress: Status["load"];
 
   /** @param limits What a load may do to the source. The loader adjusts them. */
@@ -84,7 +88,7 @@ export class Loader {
   }
 
   /**
-   * Loads the due tables. The cursor must be saved at the present position before, and again after.
+   * Loads the next group of due tables. The cursor must be saved at the present position before, and again after.
    *
    * @param unrelated Open transactions that need not be waited for, as they have changed no due table.
    */
@@ -92,7 +96,7 @@ export class Loader {
     const { log, mirror, halted } = this.#run;
     const { conninfo } = serverOf(this.#run);
     const loadLimits = this.#limits;
-    this.#progress = { tables: this.ledger.due.size, tables_done: 0, rows: 0, estimated_rows: 0 };
+    this.#progress ??= { tables: this.ledger.due.size, tables_done: 0, rows: 0, estimated_rows: 0 };
     const connections: Connection[] = [];
     const close = (): Promise<unknown> => Promise.all(connections.map((each) => each.close()));
     halted.addEventListener("abort", close);
@@ -106,20 +110,21 @@ export class Loader {
       connections.push(watcher);
       if (halted.aborted) throw new Halted();
       const snapshot = await this.#takeSnapshot(connection, unrelated);
+      const { length: groupCount } = this.#groups;
       // The catalog must be read ahead to the snapshot, but the server sends only what it has flushed.
       // Taking a transaction ID writes a commit record, which the WAL writer soon flushes.
       await watcher.query("SELECT pg_current_xact_id()");
       watchdog = new Watchdog(watcher, loadLimits, log.warn);
       await watchdog.start(connection);
       await this.#loadUnder(connection, snapshot, texts);
-      if (halted.aborted && this.ledger.due.size > 0) throw new Halted();
+      if (halted.aborted && this.#groups.length === groupCount) throw new Halted();
       Object.assign(loadLimits, FIRST_LOAD_LIMITS);
     } catch (error) {
       if (halted.aborted) throw new Halted();
       const hasGivenWay = connections[0]?.isOpen === false && await watchdog?.hasEndedLoad();
       throw hasGivenWay && isConnectionLoss(error) ? new LoadGaveWay() : explained(error);
     } finally {
-      this.#progress = undefined;
+      if (this.#groups.length === 0) this.#progress = undefined;
       halted.removeEventListener("abort", close);
       await close();
     }
@@ -130,7 +135,13 @@ export class Loader {
     const onWait = (message: string): void => log.info("waiting", message);
     await requireFollowed(connection, mirror.cluster.systemId, mirror.database!);
     await awaitEarlier(connection, unrelated, onWait);
-    return await openSnapshot(connection, [...this.ledger.due], onWait);
+    if (this.#groups.length === 0) {
+      const { groups, estimatedRows } = await planGroups(connection, [...this.ledger.due]);
+      this.#groups = groups;
+      this.#progress!.estimated_rows = estimatedRows;
+      log.info("load", `Loading ${plural(this.ledger.due.size, "table")}`);
+    }
+    return await openSnapshot(connection, this.#groups[0], onWait);
   }
 
   async #loadUnder(connection: Connection, snapshot: OpenSnapshot, texts: Texts): Promise<void> {
@@ -157,7 +168,8 @@ export class Loader {
     if (tables.length > 0) await this.#copy(connection, load, snapshot, texts);
     const { xmin, xmax, running, lsn: untilLsn } = snapshot;
     const cut = { xmin, xmax, running, untilLsn, tables: tables.map(({ oid }) => oid) };
-    this.ledger.noteLoad(tables, cut, ahead.timeline);
+    this.ledger.noteLoad(this.#groups.shift()!, tables, cut, ahead.timeline);
+    if (this.#groups.length === 0) log.info("loaded", `Loaded ${this.#progress!.rows} rows`);
   }
 
   /** A load prints tables under the names that they have at its snapshot, which is ahead of the stream. */
@@ -182,14 +194,8 @@ export class Loader {
     const sources = load.tables.map(({ oid }) => snapshot.tables.get(oid)!);
     const uses = load.tables.map((shape) => ({ shape: asText(shape), hasRows: true }));
     if (texts.options.unknownAsHex) load.tables.forEach((shape) => requireCodecs(shape, texts));
-    const estimated_rows = sources.reduce((sum, { rows }) => sum + rows, 0);
-    const progress = this.#progress = {
-      tables: uses.length,
-      tables_done: 0,
-      rows: 0,
-      estimated_rows,
-    };
-    log.info("load", `Loading ${uses.length} ${uses.length === 1 ? "table" : "tables"}`);
+    const progress = this.#progress!;
+    const { estimated_rows } = progress;
     await destination.write({ kind: "loadStart", ...load });
     const transaction = {
       xid: 0,
@@ -238,7 +244,6 @@ export class Loader {
     await send(true);
     await destination.write({ kind: "loadEnd", ...load });
     await destination.pace?.(0);
-    log.info("loaded", `Loaded ${progress.rows} rows`);
   }
 }
 

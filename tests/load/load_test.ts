@@ -302,3 +302,38 @@ Deno.test("A load can be on a timeline that the stream has yet to enter", async 
   await site.catchUp();
   assert.deepEqual(site.ids(), [1, 2, 3]);
 });
+
+testOnOneMajor(
+  1,
+  "A load that is cut short keeps the groups of tables that are done",
+  async (major) => {
+    await using site = await Site.create(major, withLevel(major));
+    await site.sql(
+      `SELECT format('CREATE TABLE n%s AS SELECT 1 AS id', n) FROM generate_series(1, 500) n \\gexec`,
+    );
+    await site.sql(
+      "CREATE ROLE cdc LOGIN REPLICATION; GRANT SELECT ON ALL TABLES IN SCHEMA public TO cdc",
+    );
+    await site.sql("REVOKE SELECT ON n500 FROM cdc");
+    const args = [
+      "stream",
+      "--source",
+      `${site.conninfo} user=cdc`,
+      "--state",
+      site.state,
+      "--file",
+      site.file,
+      LOAD,
+      "--endpos",
+      "now",
+    ];
+    const loaded = () => Deno.readTextFileSync(site.file).match(/\t_action\tinsert\t/g)?.length;
+    assert.match((await walsieve(args)).stderr, /SOURCE_REFUSED.*n500/);
+    assert.equal(loaded(), 499);
+    await site.sql("GRANT SELECT ON n500 TO cdc");
+    const { code, stderr } = await walsieve(args);
+    assert.equal(code, 0, stderr);
+    assert.match(stderr, /Loading 1 table\n/);
+    assert.equal(loaded(), 500);
+  },
+);

@@ -58,10 +58,11 @@ export function withStrayColumns(
     ...metaColumnsOf(each).map(([name]) => name),
   ];
   const own = steps.filter((step) => tablesOf(step, database).includes(target.name));
+  const known = new Set(namesOf(target));
   const strays = new Set([
     ...planned.filter(({ oid }) => oid === target.oid).flatMap(namesOf),
     ...own.flatMap(columnsIn),
-  ]).difference(new Set(namesOf(target)));
+  ].filter((name) => !known.has(name)));
   const firstId = Math.max(MAX_ATTNUM, ...target.columns.map(({ id }) => id)) + 1;
   const columns = Array.from(
     strays,
