@@ -19,7 +19,8 @@ import { Engine } from "./support.ts";
 /** Lets `-o tables=` name tables that are yet to be made. */
 export const ANY_NAME = ["-o", "strict-names=off"];
 
-const META = "_version|_is_deleted|_partition_oid|_walsieve_hash|_walsieve_id|_exact_.*";
+const META =
+  "_version|_is_deleted|_partition_oid|_walsieve_hash|_walsieve_id|_exact_.*|committed.*";
 
 /** The commit chooses the major. Tests with different offsets get different ones. */
 export function majorFor(offset: number) {
@@ -31,6 +32,8 @@ export class Replica implements AsyncDisposable {
   database = "copy";
   /** The options of every run. */
   options: string[] = [];
+  /** By their usual names, the names that rules give tables in ClickHouse. */
+  names: Record<string, string> = {};
 
   constructor(readonly cluster: Cluster, readonly engine: Engine) {
     this.state = `${cluster.folder}/state`;
@@ -82,7 +85,14 @@ export class Replica implements AsyncDisposable {
       warn: ({ code, message }: Warning) => void (warnings += `${code}: ${message}\n`),
     };
     const output = configureTables(
-      { clickhouse: this.engine.url(this.database), appendOnly, asText, batchRows: 1000 },
+      {
+        clickhouse: this.engine.url(this.database),
+        appendOnly,
+        asText,
+        batchRows: 1000,
+        tables: choices.rules,
+        commitTimeColumn: choices.commitTimeColumn,
+      },
       {
         formatOptions: { "strict-names": hasStrictNames, ...tables && { tables } },
         hasToast: false,
@@ -130,6 +140,7 @@ export class Replica implements AsyncDisposable {
     const tables: SourceTable[] = JSON.parse(await this.sql(SOURCE_TABLES));
     const chosen = tables.filter(({ target }) => only?.includes(target) ?? true);
     assert.equal(chosen.length, only?.length ?? Math.max(1, tables.length));
+    for (const table of chosen) table.target = this.names[table.target] ?? table.target;
     const scripts = await Promise.all(chosen.map((table) => this.#comparison(table)));
     assert.equal(await this.sql(`SET TimeZone = 'UTC';\n${scripts.join("\n")}`), "");
   }

@@ -11,7 +11,7 @@ Deno.test(`values that do not fit are kept (PostgreSQL ${major})`, async (t) => 
   const { engine } = replica;
   const follow = async (script: string, asText?: string[]) => {
     await replica.sql(`SET TimeZone = 'UTC'; ${script}`);
-    const warnings = await replica.streamHere({ hasToast: true, asText }, LOADS);
+    const warnings = await replica.streamHere({ asText }, LOADS);
     await replica.assertEqual();
     return warnings;
   };
@@ -78,7 +78,7 @@ Deno.test(`values that do not fit are kept (PostgreSQL ${major})`, async (t) => 
       ...["76,20", "12,2", "Array12,2", "Array6,1", "76,0", "5,5"],
     ]);
     assert.equal(await replica.live("n", "sum(a), max(b), max(_exact_a)"), "24.99,19.99,");
-    assert.equal(await follow("ALTER TABLE n ALTER b TYPE numeric"), "");
+    assert.equal(await follow("ALTER TABLE n ALTER b TYPE numeric, ALTER e TYPE numeric"), "");
   });
 
   await t.step("--as-text takes the exact text", async () => {

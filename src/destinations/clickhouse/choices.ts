@@ -9,9 +9,10 @@ import { selectionOf } from "../../decode/table_choice.ts";
 import { TableList } from "../../decode/table_list.ts";
 import { hasWholeOldRows, type OldRowOptions } from "../../decode/pages/page_needs.ts";
 import { hasValues, isSameKey } from "../../schema/columns.ts";
-import { keyOf, labelOf, rootOf, targetNameOf } from "./target.ts";
+import { isPlacing, type RuleOptions, Rules } from "./rules/rules.ts";
+import { keyOf, labelOf, rootOf } from "./target.ts";
 
-export interface ChoiceOptions extends OldRowOptions {
+export interface ChoiceOptions extends OldRowOptions, RuleOptions {
   /** Lists of names between commas, each `table` or `schema.table`. */
   readonly tables?: string;
   readonly choice?: Choice;
@@ -35,6 +36,8 @@ export class Choices implements Selection {
   readonly choice: Choice | undefined;
   readonly hasStrictNames: boolean | undefined;
   readonly oldRows: boolean | undefined;
+  readonly rules: Rules;
+  readonly needsOldRows: Selection["needsOldRows"];
   readonly #tables: Selection;
   readonly #logs: TableList | undefined;
   readonly #texts: ReadonlySet<string>;
@@ -52,7 +55,12 @@ export class Choices implements Selection {
     this.#tables = selectionOf({ named, choice: this.choice, wantsRewrites: true });
     this.named = this.#tables.named;
     this.#logs = logs;
-    this.tableLists = [this.#tables.tableLists, logs ?? []].flat();
+    const rules = this.rules = new Rules(options);
+    const ruled = rules.tables.length > 0 ? TableList.ofNames(rules.tables, false) : [];
+    this.tableLists = [this.#tables.tableLists, logs ?? [], ruled].flat();
+    this.needsOldRows = rules.placesAny
+      ? (table) => isPlacing(rules.of(table)) && !this.isLog(table)
+      : undefined;
     this.#texts = new Set(asText);
     this.hasStrictNames = hasStrictNames;
     this.oldRows = options.oldRows;
@@ -102,7 +110,7 @@ export class Choices implements Selection {
 
   /** For a first run. Once there is a state, the second of two tables gets another name instead. */
   requireDistinctNames(tables: readonly TableShape[]): void {
-    for (const [name, group] of Map.groupBy(tables, targetNameOf)) {
+    for (const [name, group] of Map.groupBy(tables, (table) => this.rules.nameOf(table))) {
       if (group.every((table) => rootOf(table).oid === rootOf(group[0]).oid)) continue;
       refuse(
         "CLICKHOUSE_CLASH",

@@ -126,9 +126,9 @@ export class Database {
       : { ...options, queryId: `${options.queryId} load ${lane}` };
   }
 
-  async #create({ from, statement, fates }: CreateStep): Promise<void> {
+  async #create({ from, statement, fates, ruled }: CreateStep): Promise<void> {
     const old = await this.definitionOf(from);
-    const successor = new TableDefinition(statement).withAdditionsOf(old, fates);
+    const successor = new TableDefinition(statement).withAdditionsOf(old, fates, ruled);
     if (old.elementsWithSecrets.length + old.clausesWithSecrets.length === 0) {
       await this.command(successor);
     } else await createWithSecrets(this, from, old, new TableDefinition(successor), fates);

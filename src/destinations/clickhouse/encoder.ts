@@ -12,7 +12,7 @@ import { nameForMessage } from "../../values/encoding.ts";
 import { type NearestWriter, nearestWriter } from "./nearest.ts";
 import { quoteName } from "./quote.ts";
 import { writeRemoval } from "./removals.ts";
-import { RowBinaryWriter, writeLength, writeWord } from "./row_binary.ts";
+import { RowBinaryWriter, writeCommitTime, writeLength, writeWord } from "./row_binary.ts";
 import { hashOf } from "./row_hash.ts";
 import {
   idsOf,
@@ -265,6 +265,7 @@ export class RowEncoder {
     if (this.target.isPartitioned) writeWord(this.#shape.oid | 0, out);
     version.write(out);
     out.byte(lastByte);
+    if (this.target.commitTimeName !== undefined) writeCommitTime(version.commitTime, out);
   }
 
   #writeTuple(isOld: boolean, out: ByteWriter): void {

@@ -1,7 +1,7 @@
 // `walsieve check` for ClickHouse: opens the journal and plans every table as a run would, and runs
 // none of the statements.
 
-import { WalsieveError } from "../../base/errors.ts";
+import { WalsieveError, type Warning } from "../../base/errors.ts";
 import type { Mirror } from "../../catalog/mirror.ts";
 import type { TableShape } from "../../catalog/shape.ts";
 import { Texts } from "../../decode/change_batch.ts";
@@ -22,10 +22,11 @@ import { describeOffline, ownerOf } from "./offline.ts";
 import { TableFault } from "./plan.ts";
 import { checkAdditions } from "./plan_checks.ts";
 import { inspectRights } from "./rights.ts";
+import { requireFittingRules } from "./rules/checks.ts";
 import { SAVED_TABLES } from "./saved.ts";
 import { SourceTables } from "./source_tables.ts";
 import { Statements } from "./statements.ts";
-import { labelOf, rootOf, type Target, targetNameOf } from "./target.ts";
+import { labelOf, rootOf, type Target } from "./target.ts";
 
 export interface InspectOptions extends TextOptions {
   readonly login: Pick<ClientOptions, "address" | "password">;
@@ -110,6 +111,7 @@ class Rehearsal {
     const targets: Targets = journal?.targets ?? new Map();
     await this.#inspectLoads();
     await this.#inspectChoices(targets);
+    await this.#inspectRules(journal?.isForeign ? [] : [...targets.values()], isReached);
     const planner = await this.#plan(targets, journal);
     const ours = new Set(Array.from(targets.values(), ({ name }) => name));
     return [...this.#groups.values()].flatMap((group) => {
@@ -151,7 +153,8 @@ class Rehearsal {
     for (const name of choices.unknownColumns(tables)) {
       findings.warn({ code: "COLUMN_UNKNOWN", message: `No column matches "${name}"` });
     }
-    for (const group of progress ? [] : Map.groupBy(tables, targetNameOf).values()) {
+    const byName = Map.groupBy(tables, (table) => choices.rules.nameOf(table));
+    for (const group of progress ? [] : byName.values()) {
       await findings.attempt(() => choices.requireDistinctNames(group));
     }
     if (this.#context.loads) return;
@@ -165,6 +168,18 @@ class Rehearsal {
       tables.filter((table) => choices.mayLackValues(table, isLogical)),
       findings.log,
     );
+  }
+
+  async #inspectRules(targets: readonly Target[], isReached: boolean): Promise<void> {
+    const { database, inspection: { findings } } = this;
+    const { layouts, sql } = this.#context;
+    for (const group of layouts.choices.rules.tables.length > 0 ? this.#groups.values() : []) {
+      await findings.attempt(async () => {
+        const check = (): Warning[] => requireFittingRules(group, layouts, sql.database, targets);
+        for (const warning of check()) findings.warn(warning);
+        if (isReached && await layouts.probes.rehearse(database)) check();
+      });
+    }
   }
 
   async #plan(targets: Targets, journal: Journal | undefined): Promise<LoadPlanner> {

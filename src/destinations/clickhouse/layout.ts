@@ -14,6 +14,10 @@ import { viewOf } from "../../base/bytes.ts";
 import type { Choices } from "./choices.ts";
 import { conversionOf } from "./conversions.ts";
 import { freeName, VIRTUAL_COLUMNS } from "./names.ts";
+import { bindingOf } from "./rules/binding.ts";
+import { withRule } from "./rules/placement.ts";
+import { Probes } from "./rules/probes.ts";
+import { chosenTypeOf, parseType, type TypeChoice } from "./rules/types.ts";
 import { exactNameOf, flagNameOf, idsOf, Meta, type Target, type TargetColumn } from "./target.ts";
 import { canBeUnfit, type ColumnType, columnTypeOf, scalarNameOf, TEXT } from "./types.ts";
 
@@ -35,6 +39,8 @@ export function withLabelsOf(latest: TableShape, written: TableShape): TableShap
 }
 
 export class Layouts {
+  readonly probes: Probes = new Probes();
+
   constructor(readonly choices: Choices, readonly texts: Texts) {}
 
   /** A column that was Nullable or text stays so, which spares rewriting the rows that it has. */
@@ -46,6 +52,7 @@ export class Layouts {
   ): TargetColumn[] {
     const decodeLabel = (label: Uint8Array): string =>
       nameOfBytes(this.texts.names(shape).convert(label));
+    const ruled = this.#typeChoicesOf(shape, old);
     const columns = withIds(shape.rootColumns ?? shape.columns).map((column) => {
       const { id } = column;
       const was = old?.columns.find((each) => each.id === id);
@@ -53,19 +60,30 @@ export class Layouts {
       const name = nameForMessage(column.name, shape.encoding);
       const form = textFormOf(column.type!, decodeLabel);
       const isNullable = !isKey && (isLog || !column.notNull || (was?.isNullable ?? false));
-      const type = usualTypeOf(column, was?.form === form.form ? was.type : undefined);
-      const usual = { id, name, type, isNullable, ...form };
+      const choice = ruled.get(id);
+      const type = (choice && chosenTypeOf(columnTypeOf(column), choice)) ??
+        usualTypeOf(column, was?.form === form.form ? was.type : undefined);
+      const typed = { id, name, type, isNullable, ...form };
       // ClickHouse takes arrays named `a.b` and `a.c` for one nested table, whose lengths must agree.
       const mayBeArray = !isKey && !name.includes(".");
       // A log keeps the rows from before a rewrite, so its column must hold both types.
-      const isText = was?.isText || this.choices.isText(shape, column.name) ||
-        (type.isArray && !mayBeArray) || (isLog && was && !conversionOf(was, usual));
-      if (isText) return { id, name, type: TEXT, isNullable, isText, ...form };
+      const isText = (was?.isText && (isLog || !choice)) ||
+        this.choices.isText(shape, column.name) ||
+        (type.isArray && !mayBeArray) || (isLog && was && !conversionOf(was, typed));
+      if (isText) {
+        const text = { ...TEXT, ...choice?.isCompact && { isCompact: true } };
+        return { id, name, type: text, isNullable, isText, ...form };
+      }
       const isOld = was && !was.exactName && scalarNameOf(was.type) === scalarNameOf(type) &&
         was.type.isArray === type.isArray;
-      return isOld ? usual : withExactText(usual);
+      return isOld ? typed : withExactText(typed);
     });
     return withFreeNames(columns);
+  }
+
+  /** Gives a target that has the columns for `shape` the rest of what its rule asks for. */
+  withRule(target: Target, shape: TableShape, old?: Target): Target {
+    return withRule(target, shape, old, this);
   }
 
   /** The text of the value that rows older than the column have in it, as an `Origin` gives it. */
@@ -79,6 +97,16 @@ export class Layouts {
     text.open(cursor, false);
     text.print(text.columns[0], out);
     return Buffer.from(out.written()).toString("latin1");
+  }
+
+  /** By the ids of their columns, the types that the table's rule has. */
+  #typeChoicesOf(shape: TableShape, old: Target | undefined): Map<number | undefined, TypeChoice> {
+    const rule = this.choices.rules.of(shape);
+    if (!rule?.types) return new Map();
+    const ids = bindingOf(rule, shape, old);
+    return new Map(
+      Object.entries(rule.types).map(([name, text]) => [ids.get(name), parseType(text)!]),
+    );
   }
 }
 

@@ -39,12 +39,14 @@ export function successorStep(
   origin?: Origin,
 ): CreateStep {
   const statement = sql.create(target, origin && defaultsOf(origin));
+  const compactColumns = old.columns.filter(({ type }) => type.isCompact).map(({ name }) => name);
   return {
     kind: "create",
     from: old.name,
     to: target.name,
     statement,
     fates: fatesOf(old, target),
+    ...old.rule && { ruled: { hasTtl: old.placement?.ttl !== undefined, compactColumns } },
   };
 }
 

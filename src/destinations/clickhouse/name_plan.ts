@@ -7,7 +7,7 @@ import { fitTableName, OWN_PREFIX } from "./names.ts";
 import { Plan } from "./plan.ts";
 import type { SourceTables } from "./source_tables.ts";
 import type { Statements } from "./statements.ts";
-import { labelOf, rootOf, type Target, targetNameOf } from "./target.ts";
+import { labelOf, rootOf, type Target } from "./target.ts";
 
 export interface PlanContext {
   readonly sql: Statements;
@@ -47,7 +47,8 @@ export class NamePlan extends Plan {
   }
 
   protected nameOf(shape: TableShape, suffix?: string): string {
-    return fitTableName(this.context.sql.database, targetNameOf(shape), suffix);
+    const { sql, layouts } = this.context;
+    return fitTableName(sql.database, layouts.choices.rules.nameOf(shape), suffix);
   }
 
   /** Frees a name and returns it, or returns another if a table that stays has the same claim. */

@@ -2,6 +2,7 @@
 
 import { usageError } from "../../base/errors.ts";
 import { loggedTables } from "../../catalog/tables.ts";
+import { Texts } from "../../decode/change_batch.ts";
 import { readOptions } from "../../formats/options.ts";
 import type { Output, OutputOptions, ToastStore, ToastStoreOptions } from "../plugin.ts";
 import { parseAddress, readPassword } from "./address.ts";
@@ -10,10 +11,12 @@ import { requireToastAccess } from "./chunks/seed.ts";
 import { ChunkStage, openChunks } from "./chunks/stage.ts";
 import { ClickHouseClient, type ClientOptions } from "./client.ts";
 import { ClickHouseDestination } from "./destination.ts";
+import { Layouts } from "./layout.ts";
 import { beyondEnd, describeOffline, explainForFiles, ownerOf } from "./offline.ts";
 import type { Faults } from "./load/aside.ts";
 import { DEFAULTS } from "./defaults.ts";
 import type { ClickHouseFlags } from "./plugin.ts";
+import { requireFittingRules } from "./rules/checks.ts";
 
 export function configureTables(flags: ClickHouseFlags, options: OutputOptions): Output {
   const { cluster, appendOnly, asText, dropTables: dropsTables = false } = flags;
@@ -30,6 +33,8 @@ export function configureTables(flags: ClickHouseFlags, options: OutputOptions):
     hasStrictNames,
     appendOnly,
     asText,
+    rules: flags.tables,
+    commitTimeColumn: flags.commitTimeColumn,
     oldRows,
   });
   const bounds = {
@@ -57,6 +62,8 @@ export function configureTables(flags: ClickHouseFlags, options: OutputOptions):
       const all = [...loggedTables(mirror, mirror.database!)];
       const chosen = all.filter((table) => choices.selects(table));
       const { isLogical } = mirror.transactions;
+      const layouts = new Layouts(choices, new Texts(mirror.cluster.major, options));
+      requireFittingRules(chosen, layouts, login.address.database);
       choices.requireDistinctNames(chosen);
       if (!isOffline) return;
       choices.requireOldRows(chosen);

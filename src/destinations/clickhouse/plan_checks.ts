@@ -29,7 +29,8 @@ export async function checkAdditions(
     if (!old || target.columns === old.columns) continue;
     const definition = await database.definitionOf(old.name).catch(blaming(target.oid));
     const ours = new Map(fatesOf(old, target));
-    for (const { name } of storedColumnsOf(target.columns)) {
+    const names = storedColumnsOf(target.columns).map(({ name }) => name);
+    for (const name of [...names, target.commitTimeName ?? []].flat()) {
       if (ours.has(name) || !definition.columns.has(name)) continue;
       const error = new WalsieveError(
         "CLICKHOUSE_CLASH",

@@ -8,6 +8,7 @@ import { withExactTexts, withFreeNames } from "./layout.ts";
 import { alterSteps, rebuildSteps, successorStep } from "./migration.ts";
 import { NamePlan, type PlanContext } from "./name_plan.ts";
 import { OWN_PREFIX, STAGED_PREFIX } from "./names.ts";
+import { regainsExpiredRows } from "./rules/placement.ts";
 import { staleValues } from "./stale_values.ts";
 import { canAlter, type Origin } from "./statements.ts";
 import {
@@ -235,7 +236,7 @@ export class Planner extends NamePlan {
     const own = keyOf(shape);
     const key = isLog || (loads && !this.#isSharedKey(shape, own)) ? [] : own;
     const columns = layouts.columnsOf(shape, key, isLog, like?.isLog ? undefined : like);
-    return {
+    const target = {
       oid,
       name,
       columns: withExactTexts(columns),
@@ -246,18 +247,17 @@ export class Planner extends NamePlan {
       ...loads && !isLog && key.length === 0 && { isByTid: true },
       ...use === "staged" && { isStaged: true },
     };
+    return layouts.withRule(target, shape, like);
   }
 
   #reshape(old: Target, shape: TableShape, mustFitKey: boolean): void {
     const { layouts, sql, tables, loads } = this.context;
     const isLog = old.isLog || (layouts.choices.isLog(shape) && !old.isStaged);
     const key = isLog ? [] : this.#keyFor(old, shape, mustFitKey);
-    const target = { ...old, isLog, key, columns: layouts.columnsOf(shape, key, isLog, old) };
+    const columns = layouts.columnsOf(shape, key, isLog, old);
+    const target = { ...layouts.withRule({ ...old, isLog, key, columns }, shape, old) };
     if (isLog || key.length > 0) delete target.isHashed;
     if (isLog || key.length > 0 || !loads) delete target.isByTid;
-    const layoutOf = (
-      { isLog, isByTid, key, columns }: Target,
-    ): unknown => [isLog, isByTid, key, columns];
     if (isSame(layoutOf(target), layoutOf(old))) return;
     const oids = Object.keys(old.sources).map(Number);
     const { kept } = matchColumns(old.columns, target.columns);
@@ -268,6 +268,12 @@ export class Planner extends NamePlan {
     const isRewritten = (oid: number): boolean =>
       tables.cleared.has(oid) || tables.isBeingDropped(oid) ||
       (tables.definitionOf(oid)?.hasNewFile ?? false);
+    if (loads && !old.isLog && regainsExpiredRows(old, target)) {
+      return this.setAside(
+        old.oid,
+        "its TTL has changed, and rows may have expired under the old one",
+      );
+    }
     if (isConvertible && !old.isLog) {
       const stale = staleValues(tables, target, shape, origin);
       const isStale = stale.length > 0 || regainsColumn(old, shape);
@@ -345,7 +351,8 @@ export class Planner extends NamePlan {
     });
     // The rows of a load that is under way are incomplete, and only a load can give rows their TIDs.
     const { load } = from.sources[oid];
-    const isUsable = isConvertible && !load && (from.isByTid || !to.isByTid) &&
+    const hasExpired = loads && from.placement?.ttl;
+    const isUsable = isConvertible && !load && !hasExpired && (from.isByTid || !to.isByTid) &&
       !(to.isStaged && from.sources[oid].lacksRows);
     if (isUsable) {
       // With NOT NULL ... NOT VALID, rows can bring NULLs to a column that seems to take none.
@@ -387,6 +394,11 @@ function regainsColumn({ sources }: Target, shape: TableShape): boolean {
 
 function idsIn(columns: readonly TargetColumn[]): number[] {
   return columns.map(({ id }) => id);
+}
+
+function layoutOf(target: Target): unknown {
+  const { isLog, isByTid, key, columns, placement, commitTimeName, rule } = target;
+  return [isLog, isByTid, key, columns, placement, commitTimeName, rule];
 }
 
 function mapSources({ sources }: Target, change: Partial<Source>): Target["sources"] {

@@ -56,6 +56,10 @@ const FLAGS: readonly Flag[] = [{
   takes: "list",
   ...remembered,
 }, {
+  usage: "--commit-time-column <name>",
+  help: "add a column with the commit time of each row's last change",
+  ...remembered,
+}, {
   usage: "--drop-tables",
   help: "drop a table when its source is dropped",
   ...remembered,

@@ -12,13 +12,13 @@ import { viewOf } from "../../base/bytes.ts";
 import { remember } from "../../base/remember.ts";
 import { formatLsn } from "../../wal/lsn.ts";
 import type { Database } from "./database.ts";
-import { writeWord } from "./row_binary.ts";
+import { writeCommitTime, writeWord } from "./row_binary.ts";
 import { hashOf } from "./row_hash.ts";
 import { HASH_BYTES, HASH_TYPE, Meta, type Target } from "./target.ts";
 import type { Version } from "./version.ts";
 
 /** The layout of a removal that waits in a batch. The old row is in RowBinary. */
-const Removal = { source: 0, version: 4, rowBytes: 20, row: 24 } as const;
+const Removal = { source: 0, version: 4, time: 20, rowBytes: 28, row: 32 } as const;
 /** The layout of a row of the query's result, which starts with the hash. */
 const Found = { source: 16, version: 20, isDeleted: 36, end: 37 } as const;
 
@@ -32,6 +32,8 @@ interface Group {
   readonly source: number;
   /** Those of the changes, in rising order. */
   readonly versions: bigint[];
+  /** The times of their commits, in the same order. */
+  readonly times: bigint[];
   /** The ids of the oldest live rows, in rising order. */
   readonly live: bigint[];
   /** The versions of the changes that already have their tombstones. */
@@ -47,6 +49,9 @@ export function writeRemoval(
 ): void {
   writeWord(source | 0, out);
   version.write(out);
+  out.reserve(8);
+  out.view.setBigInt64(out.length, version.commitTime ?? 0n, true);
+  out.length += 8;
   writeWord(row.length, out);
   out.append(row);
 }
@@ -101,12 +106,12 @@ export class Remover {
   }
 
   #writeTombstones(target: Target, group: Group, out: ByteWriter): string | undefined {
-    const { row, source, versions, live } = group;
+    const { row, source, versions, times, live } = group;
     const hash = Buffer.from(group.hash, "hex");
     const applied = new Set(group.applied);
     let next = 0;
     let problem: string | undefined;
-    for (const version of versions) {
+    for (const [index, version] of versions.entries()) {
       if (applied.has(version)) continue;
       if (next === live.length || live[next] > version) {
         problem ??= this.#noteMissing(target, source, version);
@@ -118,13 +123,15 @@ export class Remover {
       if (target.isPartitioned) writeWord(source | 0, out);
       writeVersion(version, out);
       out.byte(1);
+      if (target.commitTimeName !== undefined) writeCommitTime(times[index], out);
     }
     return problem;
   }
 
-  /** A table that was never loaded is expected to lack rows. */
+  /** A table that was never loaded is expected to lack rows, and so is one whose rows expire. */
   #noteMissing(target: Target, source: number, version: bigint): string | undefined {
-    if (target.sources[source]?.lacksRows || this.#warned.has(source)) return undefined;
+    const mayLack = target.sources[source]?.lacksRows || target.placement?.ttl;
+    if (mayLack || this.#warned.has(source)) return undefined;
     this.#warned.add(source);
     return `ClickHouse's ${target.name} has no row with the values of one that the commit at ` +
       `${formatLsn(version >> 64n)} updates or deletes`;
@@ -142,8 +149,18 @@ function readRemovals(removals: Uint8Array): { groups: Group[]; range: bigint[] 
     const row = removals.subarray(at + Removal.row, end);
     const hash = hexOf(hashOf(row), 0);
     const source = view.getUint32(at + Removal.source, true);
-    const newGroup = (): Group => ({ row, hash, source, versions: [], live: [], applied: [] });
-    remember(groups, keyOf(hash, source), newGroup).versions.push(version);
+    const newGroup = (): Group => ({
+      row,
+      hash,
+      source,
+      versions: [],
+      times: [],
+      live: [],
+      applied: [],
+    });
+    const group = remember(groups, keyOf(hash, source), newGroup);
+    group.versions.push(version);
+    group.times.push(view.getBigInt64(at + Removal.time, true));
   }
   return {
     groups: [...groups.keys()].sort().map((key) => groups.get(key)!),

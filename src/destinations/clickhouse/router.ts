@@ -60,11 +60,11 @@ export class Router {
 
   /** Returns undefined if there is nothing to wait for. */
   write(batch: StoredBatch): Promise<void> | undefined {
-    const { commitLsn } = batch.transaction;
+    const { commitLsn, time } = batch.transaction;
     if (batch.isFirst) {
       this.#isReplay = positionBefore(commitLsn) < this.#options.journal.position;
       this.hasOutput = false;
-      this.#version.begin(commitLsn);
+      this.#version.begin(commitLsn, time);
     }
     this.forgetRoutes();
     batch.entries(this.#cursor);

@@ -1,6 +1,6 @@
 // Keeps ClickHouse's tables in step with the source's definitions, through the journal.
 
-import { WalsieveError, type WarningHandler } from "../../base/errors.ts";
+import { WalsieveError, type Warning, type WarningHandler } from "../../base/errors.ts";
 import type { TableShape } from "../../catalog/shape.ts";
 import type { CommitDetails } from "../../decode/change_batch.ts";
 import type { SchemaChange } from "../../decode/events.ts";
@@ -9,6 +9,7 @@ import { ExactTextNeeded, HashesNeeded, UnexpectedNull } from "./encoder.ts";
 import { keyOfSource } from "./journal_entries.ts";
 import type { LoadPlanner } from "./load_planner.ts";
 import { JOURNAL_TABLE } from "./names.ts";
+import { requireFittingRules } from "./rules/checks.ts";
 import { SourceTables } from "./source_tables.ts";
 import { type ChangerOptions, TableChanger } from "./table_changer.ts";
 import { labelOf, Meta, rootOf, type Target } from "./target.ts";
@@ -54,6 +55,7 @@ export class Schema {
     for (const name of choices.unknownColumns(shapes)) {
       onWarning({ code: "COLUMN_UNKNOWN", message: `No column matches "${name}"` });
     }
+    await this.#checkRules(shapes);
     const position = positionBefore(lsn);
     const names = await database.tableNames();
     await database.makeDurable(new Set([JOURNAL_TABLE, ...journal.followed]));
@@ -236,6 +238,15 @@ export class Schema {
   async #forget(lost: readonly Target[]): Promise<void> {
     if (lost.length === 0) return;
     await this.#changer.change(0n, (planner) => lost.forEach((target) => planner.forget(target)));
+  }
+
+  async #checkRules(shapes: readonly TableShape[]): Promise<void> {
+    const { journal, database, layouts, sql, onWarning } = this.#options;
+    const targets = journal.isForeign ? [] : [...journal.targets.values()];
+    const check = (): Warning[] => requireFittingRules(shapes, layouts, sql.database, targets);
+    const warnings = check();
+    if (await layouts.probes.run(database)) check();
+    warnings.forEach(onWarning);
   }
 
   /** Takes over an earlier stream's tables, though the source may since have been restored. */

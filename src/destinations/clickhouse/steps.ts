@@ -15,6 +15,8 @@ const CREATE = v.object({
   ...TWO_TABLES,
   statement: v.string(),
   fates: NEW_NAMES,
+  /** What `from` has by its rule, and `to` is not to inherit. */
+  ruled: v.optional(v.object({ hasTtl: v.boolean(), compactColumns: v.array(v.string()) })),
 });
 
 /** Copies rows. Users' columns that both tables have are copied too. */

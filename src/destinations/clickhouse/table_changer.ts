@@ -9,6 +9,7 @@ import { LoadPlanner } from "./load_planner.ts";
 import type { PlanContext } from "./name_plan.ts";
 import { TableFault } from "./plan.ts";
 import { checkAdditions, checkNames, movesOf } from "./plan_checks.ts";
+import { ruleWarnings } from "./rules/checks.ts";
 import type { Lsn } from "../../wal/lsn.ts";
 
 export interface ChangerOptions extends PlanContext {
@@ -71,13 +72,14 @@ export class TableChanger {
   }
 
   async #attempt(position: bigint, planning: Planning): Promise<LoadPlanner> {
-    const { database, journal, aside, flush, onWarning } = this.#options;
+    const { database, journal, layouts, aside, flush, onWarning } = this.#options;
     let planner = this.#plan(planning);
     if (planner.isEmpty) return planner;
     const asideCount = aside?.reasons.size;
     await flush(planner.changes);
     // ClickHouse has refused some of those rows.
     if (aside?.reasons.size !== asideCount) return await this.#attempt(position, planning);
+    if (await layouts.probes.run(database)) return await this.#attempt(position, planning);
     const needRebuild = await checkAdditions(database, journal.targets, planner);
     if (needRebuild.size > 0) {
       planner = this.#plan(planning, needRebuild);
@@ -85,6 +87,9 @@ export class TableChanger {
     }
     await checkNames(database, journal.targets, planner);
     for (const warning of planner.warnings) onWarning(warning);
+    for (const [key, target] of planner.changes) {
+      if (target) ruleWarnings(target, journal.targets.get(key)).forEach(onWarning);
+    }
     if (planner.reasons.size > 0) await aside!.add(planner.reasons);
     const { steps, changes, claimed, published } = planner;
     const moves = movesOf(journal.targets, planner);

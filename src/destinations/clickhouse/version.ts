@@ -21,6 +21,8 @@ export function positionAfter(lsn: Lsn): bigint {
 }
 
 export class Version {
+  /** In microseconds since 2000. A loaded row has none. */
+  commitTime: bigint | undefined;
   #commitLow = 0;
   #commitHigh = 0;
   #low = 0;
@@ -32,7 +34,8 @@ export class Version {
       .reduce((sum, word) => sum << 32n | BigInt(word >>> 0), 0n);
   }
 
-  begin(commitLsn: Lsn): void {
+  begin(commitLsn: Lsn, commitTime?: bigint): void {
+    this.commitTime = commitTime;
     this.#commitLow = Number(commitLsn & 0xffffffffn);
     this.#commitHigh = Number(commitLsn >> 32n);
     this.#rank = 0;
@@ -65,6 +68,7 @@ export class Version {
 
   copy(): Version {
     const copy = new Version();
+    copy.commitTime = this.commitTime;
     copy.#commitLow = this.#commitLow;
     copy.#commitHigh = this.#commitHigh;
     copy.#low = this.#low;

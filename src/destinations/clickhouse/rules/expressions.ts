@@ -19,6 +19,12 @@ export function flawOf(expression: string): string | undefined {
   return isBalanced ? undefined : "brackets that do not match";
 }
 
+/** Adds brackets, unless the expression is one name or one call. */
+export function enclosed(expression: string): string {
+  const outer = tokensOf(expression).filter(({ depth }) => depth === 0).map(({ word }) => word);
+  return /^[^ ]+( \( \))?$/.test(outer.join(" ")) ? expression : `(${expression})`;
+}
+
 /** The words that may stand for columns. */
 export function namesIn(expression: string): string[] {
   const tokens = tokensOf(expression);
