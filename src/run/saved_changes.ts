@@ -32,7 +32,7 @@ export const SAVED_LOAD = new SavedOutput(
     database: v.optional(UINT32),
     whole: listOf(v.pipe(v.tuple([UINT32, v.string()]), v.readonly())),
     cuts: listOf(CUT),
-    /** Only version 0.1.0 wrote this, for ClickHouse: the due tables whose changes it had held back. */
+    /** Only version 0.1.0 wrote this: the due tables whose changes it had held back. */
     joined: v.optional(OIDS),
     loaded: v.optional(v.object({ lsn: SAVED_LSN, timeline: UINT32 })),
     copiesRows: v.boolean(),

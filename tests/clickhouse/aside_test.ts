@@ -112,10 +112,32 @@ Deno.test(`no table stops the others (PostgreSQL ${majorFor(3)})`, async (t) => 
     await settle("k");
   });
 
+  await t.step(
+    "a view that a migration breaks holds up its own table, and misses no row",
+    async () => {
+      const asides = () => stream.entries.filter(({ code }) => code === "TABLE_SET_ASIDE").length;
+      const before = asides();
+      await replica.sql(
+        `BEGIN; ALTER TABLE pairs RENAME p TO q; ALTER TABLE pairs RENAME TO couples; COMMIT;
+      INSERT INTO couples VALUES (3, '(5,6,7)')`,
+      );
+      await stream.sees("TABLE_SET_ASIDE", before + 2);
+      await beat();
+      assert.equal(await phaseOf("couples"), "set aside");
+      await engine.sql(
+        "ALTER TABLE copy.feed MODIFY QUERY SELECT id, q AS p, _version FROM copy.couples",
+      );
+      const { code, stderr } = await walsieve(["reload", "--state", replica.state, "couples"]);
+      assert.equal(code, 0, stderr);
+      await settle("couples");
+      assert.equal(await engine.sql("SELECT p FROM copy.seen FINAL WHERE id = 3"), "(5,6,7)");
+    },
+  );
+
   await t.step("a lasting fault shows everywhere, and is got past once it is mended", async () => {
     await engine.sql("ALTER TABLE copy.doc MODIFY TTL toDateTime(assumeNotNull(n) + 4000000000)");
     await replica.sql("ALTER TABLE doc DROP n; UPDATE doc SET id = 3");
-    await stream.sees("TABLE_SET_ASIDE", 3);
+    await stream.sees("TABLE_SET_ASIDE", 5);
     await beat();
     assert.equal(await phaseOf("doc"), "set aside");
     assert.match(await get("metrics"), /table_failing\{.*table="public.doc"\} 1/);

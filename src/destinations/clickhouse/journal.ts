@@ -34,7 +34,7 @@ import { writeLength } from "./row_binary.ts";
 import type { Statements } from "./statements.ts";
 import type { Step } from "./steps.ts";
 import type { Target } from "./target.ts";
-import type { ViewScope } from "./view_repairs.ts";
+import { ViewCutOff, type ViewScope } from "./view_repairs.ts";
 
 /** Targets by {@link keyOfTarget}. Undefined stands for one that is removed. */
 export type TargetChanges = ReadonlyMap<string, Target | undefined>;
@@ -301,7 +301,11 @@ export class Journal {
     startOptions: OpenOptions | undefined,
   ): Promise<readonly Step[]> {
     const steps = all.slice(done);
-    const { tables, rest } = skipFirstStep(steps, this.#sql.database);
+    // All of the change but its views has then been made.
+    const isCutOff = refusal instanceof ViewCutOff && this.onRefusal;
+    const { tables, rest } = isCutOff
+      ? { tables: refusal.tables, rest: steps.slice(1) }
+      : skipFirstStep(steps, this.#sql.database);
     if (tables.size === 0) throw refusal;
     const present = [...await this.#database.tableNames()].filter((name) => tables.has(name));
     const userTables = present.filter((name) => !isScratch(name));
@@ -317,7 +321,9 @@ export class Journal {
     const changes = new Map<string, Target | undefined>();
     for (const target of targets) changes.set(keyOfTarget(target), undefined);
     for (const name of userTables) {
-      const was = [...this.#earlier, ...targets].find((target) => target.name === name) ??
+      const was = [...isCutOff ? [] : this.#earlier, ...targets].find((target) =>
+        target.name === name
+      ) ??
         (userTables.length === 1 ? followed[0] : undefined);
       const unknown = { oid: 0, columns: [], key: [], isLog: false, isPartitioned: false };
       const isOutdated = this.onRefusal && followed.some(({ oid }) => oid === was?.oid);

@@ -1,7 +1,7 @@
 // Finds users' materialized views that get no rows, and alters them so that they do.
 //
-// A view that cannot be altered stops the change that cut it off, so that it misses no row. One that
-// has missed rows already, or whose table is not being streamed, gets a warning instead.
+// A view that cannot be altered holds its table up, so that it misses no row. One that has missed
+// rows already, or whose table is not being streamed, gets a warning instead.
 
 import { WalsieveError, type WarningHandler } from "../../base/errors.ts";
 import type { Database } from "./database.ts";
@@ -11,7 +11,7 @@ import { hasSecret, tablesIn, tokensOf } from "./tokens.ts";
 import { type Moves, queryFor, type SinkTables, type View, warningFor } from "./views.ts";
 
 export interface ViewScope extends SinkTables {
-  /** The tables whose views stop the stream if they cannot be repaired. */
+  /** The tables that their views hold up if they cannot be repaired. */
   readonly required: ReadonlySet<string>;
 }
 
@@ -27,7 +27,17 @@ interface Problem {
   readonly view: ViewName;
   readonly cause: string;
   readonly remedy: string;
-  readonly stopsStream: boolean;
+  /** The tables that must get no rows until it is mended. */
+  readonly heldTables: readonly string[];
+  /** Its query, if that can be seen. */
+  readonly query?: string;
+}
+
+/** Views would miss the next rows of these tables. */
+export class ViewCutOff extends WalsieveError {
+  constructor({ view, cause, remedy }: Problem, readonly tables: ReadonlySet<string>) {
+    super("CLICKHOUSE_REFUSED", `${labelOf(view)} would get no more rows. ${cause}`, remedy);
+  }
 }
 
 export class ViewRepairs {
@@ -36,6 +46,8 @@ export class ViewRepairs {
   readonly #onWarning: WarningHandler;
   /** By view, the warning that this run has given and that still holds. */
   #warned = new Map<string, string>();
+  /** The problems that have held tables up in this run. */
+  readonly #holding: Problem[] = [];
 
   constructor(database: Database, user: string, onWarning: WarningHandler) {
     this.#database = database;
@@ -48,17 +60,20 @@ export class ViewRepairs {
     return [...this.#warned.keys()];
   }
 
-  /** The views in `alreadyBroken` never stop the stream. */
+  /** The views in `alreadyBroken` hold up no table. */
   async repair(scope: ViewScope, moves: Moves, alreadyBroken: readonly string[]): Promise<void> {
+    const problems = await this.#repairAll(scope, moves);
+    const holding = problems.filter(({ view, heldTables }) =>
+      heldTables.length > 0 && !alreadyBroken.includes(keyOf(view))
+    );
+    this.#holding.push(...holding);
+    if (holding.length > 0) {
+      throw new ViewCutOff(holding[0], new Set(holding.flatMap(({ heldTables }) => heldTables)));
+    }
     const warned = new Map<string, string>();
-    for (const { view, cause, remedy, stopsStream } of await this.#repairAll(scope, moves)) {
+    for (const { view, cause, remedy } of problems) {
       const key = keyOf(view);
-      const label = `Materialized view ${view.database}.${view.name}`;
-      if (stopsStream && !alreadyBroken.includes(key)) {
-        const message = `${label} would get no more rows. ${cause}`;
-        throw new WalsieveError("CLICKHOUSE_REFUSED", message, `${remedy}. Then run again`);
-      }
-      const message = `${label} gets no rows. ${cause}. ${remedy}`;
+      const message = `${labelOf(view)} gets no rows. ${cause}. ${remedy}`;
       const isNew = this.#warned.get(key) !== message;
       if (isNew) this.#onWarning({ code: "CLICKHOUSE_DEPENDENT", message });
       warned.set(key, message);
@@ -69,14 +84,18 @@ export class ViewRepairs {
   /** Throws if a view's query no longer fits a table, since the view would make it refuse every row. */
   async requireFit(table: string): Promise<void> {
     const database = this.#database;
-    const links = (await this.#links()).filter((link) => link.table === table);
-    for (const view of links.length > 0 ? await this.#views(links) : []) {
+    for (const view of await this.#views(await this.#links())) {
+      const unmended = this.#holding.find((problem) =>
+        problem.heldTables.includes(table) && keyOf(problem.view) === keyOf(view) &&
+        problem.query === view.query
+      );
+      if (unmended) throw new ViewCutOff(unmended, new Set([table]));
       if (view.linkedTable !== table || hasSecret(tokensOf(view.query))) continue;
       await database.query(`DESCRIBE (${view.query})`).catch((error) => {
         if (!isRefusal(error)) throw error;
         throw new WalsieveError(
           error.code,
-          `Materialized view ${view.database}.${view.name} does not fit ${table}. ${error.message}`,
+          `${labelOf(view)} does not fit ${table}. ${error.message}`,
           `Change its query with ${database.sql.alterView(view, "MODIFY QUERY")}, or drop the view`,
         );
       });
@@ -110,12 +129,12 @@ export class ViewRepairs {
       const query = queryFor(view, sql.database, { known: scope.known, followed }, moves);
       if (query === undefined) continue;
       const tables = [...new Set(tablesIn(tokensOf(query), sql.database))];
-      const stopsStream = tables.some((name) => scope.required.has(name));
-      const cause = await this.#alter(view, query, stopsStream);
+      const heldTables = tables.filter((name) => scope.required.has(name));
+      const cause = await this.#alter(view, query, heldTables.length > 0);
       if (cause === undefined) continue;
       const remedy = `Run ${sql.alterView(view, "MODIFY QUERY")} with a query that fits ` +
         `${tables.map((name) => sql.table(name)).join(" and ")}, or drop the view`;
-      problems.push({ view, cause, remedy, stopsStream });
+      problems.push({ view, cause, remedy, heldTables, query: view.query });
     }
     return problems;
   }
@@ -129,7 +148,7 @@ export class ViewRepairs {
         return undefined;
       }
       // Linking a view whose query no longer fits would make every insert fail. That is acceptable
-      // only where the stream would otherwise stop.
+      // only where the table would otherwise be held up.
       if (query === view.query && isRequired && await this.#linkWithoutQuery(view)) {
         return undefined;
       }
@@ -159,7 +178,7 @@ export class ViewRepairs {
         view: link,
         cause: `Its table is now ${link.table}, and ${this.#user} may not see the view`,
         remedy: `Grant SELECT and ALTER VIEW on ${keyOf(link)} to ${this.#user}`,
-        stopsStream: scope.required.has(link.table),
+        heldTables: scope.required.has(link.table) ? [link.table] : [],
       }));
   }
 
@@ -187,6 +206,10 @@ export class ViewRepairs {
       isRefreshable: / REFRESH (EVERY|AFTER) /.test(statement.split(" AS ")[0]),
     }));
   }
+}
+
+function labelOf({ database, name }: ViewName): string {
+  return `Materialized view ${database}.${name}`;
 }
 
 function keyOf({ database, name }: ViewName): string {
