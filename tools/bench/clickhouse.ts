@@ -13,6 +13,7 @@ import { MAJOR, SETTINGS } from "./workloads.ts";
 
 const TOTALS = "SELECT count(*), sum(account) FROM";
 const PROBE_SECONDS = 20;
+const PARTITIONS = 5000;
 
 /** Each round has a new source and a new engine, and times every case once. */
 export async function benchClickHouse(bench: Bench): Promise<void> {
@@ -43,13 +44,13 @@ async function timeBulkRound(bench: Bench): Promise<Map<string, number>> {
       ...["--slot", name, "--clickhouse", engine.url(name), "--endpos", "now", ...options],
     ]);
   const forms = Object.entries({ source: bench.source, executable: bench.executable });
-  for (const [form, walsieve] of forms) await stream(walsieve, `live_${form}`, "--initial-load");
+  for (const [form, walsieve] of forms) await stream(walsieve, `live_${form}`);
 
   const workload = Deno.readTextFileSync(fromRoot("fixtures/workloads/bench.sql"));
   await time("the source writes it", () => server.sql(workload));
   for (const [form, walsieve] of forms) {
     const name = `live_${form}`;
-    await time(`catch-up, ${form}`, () => stream(walsieve, name, "--initial-load"), name);
+    await time(`catch-up, ${form}`, () => stream(walsieve, name), name);
   }
   await server.sql("VACUUM event");
   await engine.sql("CREATE DATABASE piped");
@@ -57,7 +58,7 @@ async function timeBulkRound(bench: Bench): Promise<Map<string, number>> {
   await time("COPY TO piped into an insert", () => pipeCopy(server, engine), "piped");
   for (const [form, walsieve] of forms) {
     const name = `load_${form}`;
-    await time(`initial load, ${form}`, () => stream(walsieve, name, "--initial-load"), name);
+    await time(`initial load, ${form}`, () => stream(walsieve, name), name);
   }
   return seconds;
 }
@@ -83,6 +84,38 @@ async function requireEqual(server: Cluster, engine: Engine, database: string): 
   await engine.sql(`TRUNCATE TABLE ${database}.event`);
 }
 
+/** The first run on a table of many small partitions. */
+export async function benchPartitions(bench: Bench): Promise<void> {
+  await using server = await Cluster.create(MAJOR, { segmentMegabytes: 16, settings: SETTINGS });
+  await using engine = await Engine.create();
+  await server.sql(
+    `CREATE TABLE event (id int PRIMARY KEY, account int, note text) PARTITION BY RANGE (id);
+    SELECT format('CREATE TABLE event_%s PARTITION OF event FOR VALUES FROM (%s) TO (%s); ' ||
+      'INSERT INTO event_%1$s SELECT id, id, md5(id::text) FROM generate_series(%2$s, %3$s - 1) id', n, n * 5, n * 5 + 5)
+    FROM generate_series(0, ${PARTITIONS - 1}) n \\gexec`,
+  );
+  const rows: string[][] = [];
+  for (
+    const [form, [program, ...args]] of Object.entries({
+      source: bench.source,
+      executable: bench.executable,
+    })
+  ) {
+    const outputs = {
+      ClickHouse: ["--clickhouse", engine.url(form)],
+      "a file": ["--file", `${server.folder}/${form}.tsv`, "--initial-load"],
+    };
+    for (const [index, [name, output]] of Object.entries(outputs).entries()) {
+      const state = ["--state", `${server.folder}/${form}${index}`, "--no-slot", "--endpos", "now"];
+      const start = performance.now();
+      await run(program, [...args, "stream", "--source", server.conninfo(), ...state, ...output]);
+      rows.push([((performance.now() - start) / 1000).toFixed(1), `into ${name}, ${form}`]);
+    }
+    await requireEqual(server, engine, form);
+  }
+  console.log(`${PARTITIONS} partitions\n${formatTable([["Seconds", "Case"], ...rows])}`);
+}
+
 /** At 1,000 transactions of ten rows a second, how long until a query finds one more row. */
 export async function benchVisibility(bench: Bench): Promise<void> {
   await using server = await Cluster.create(MAJOR, { segmentMegabytes: 16, settings: SETTINGS });
@@ -90,7 +123,7 @@ export async function benchVisibility(bench: Bench): Promise<void> {
   await server.sql("CREATE TABLE tick (id bigserial PRIMARY KEY, at timestamptz, note text)");
   const insert = "INSERT INTO public.tick (at, note) SELECT now(), 'a short note'";
   Deno.writeTextFileSync(`${server.folder}/tick.sql`, `${insert} FROM generate_series(1, 10)`);
-  const options = ["--clickhouse", engine.url("copy"), "--initial-load"];
+  const options = ["--clickhouse", engine.url("copy")];
   await using follower = new Follower(await daemon(bench.executable, "stream", server, ...options));
   await follower.ready();
   const source = await connect(server.conninfo());

@@ -3,7 +3,7 @@
 
 import { parseArgs } from "node:util";
 import { benchChanges, benchFormats, benchPages, benchReplica, benchSpill } from "./changes.ts";
-import { benchClickHouse, benchVisibility } from "./clickhouse.ts";
+import { benchClickHouse, benchPartitions, benchVisibility } from "./clickhouse.ts";
 import { benchCompressed } from "./compressed.ts";
 import { benchFilter, benchMemory, benchVariety } from "./filter.ts";
 import { benchLargeValues } from "./large_values.ts";
@@ -35,6 +35,7 @@ const GROUPS: Readonly<Record<string, (bench: Bench) => Promise<void>>> = {
   soak: benchSoak,
   toast: benchToast,
   clickhouse: benchClickHouse,
+  partitions: benchPartitions,
   visibility: benchVisibility,
 };
 
