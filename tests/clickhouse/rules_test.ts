@@ -1,8 +1,11 @@
 // Rules for single tables: names, types, order, partitions, TTLs and commit times.
 
 import assert from "node:assert/strict";
+import { takeSnapshot } from "../../src/commands/snapshot.ts";
 import type { TableRule } from "../../src/destinations/clickhouse/rule_schema.ts";
 import { Rules } from "../../src/destinations/clickhouse/rules/rules.ts";
+import { walsieve } from "../support/cli.ts";
+import { Scratch } from "../support/fixtures.ts";
 import { majorFor, Replica } from "./replica.ts";
 
 const major = majorFor(2);
@@ -22,8 +25,8 @@ const ROWS = `SELECT g, nullif(g % 4, 0), CASE WHEN g % 5 > 0 THEN date '2020-01
   FROM generate_series(1, 12) g`;
 
 /** Moves rows in every way, and removes some. */
-function churn(table: string, customer = "customer") {
-  return `UPDATE ${table} SET ${customer} = nullif((coalesce(${customer}, 0) + 1) % 4, 0);
+function churn(table: string) {
+  return `UPDATE ${table} SET customer = nullif((coalesce(customer, 0) + 1) % 4, 0);
     UPDATE ${table} SET day = CASE WHEN id % 3 > 0 THEN coalesce(day + 9, 'infinity') END;
     UPDATE ${table} SET status = status || '+', due = due + '1 hour' WHERE id % 2 = 0;
     DELETE FROM ${table} WHERE id = (SELECT min(id) FROM ${table});`;
@@ -56,7 +59,7 @@ Deno.test(`tables follow their rules (PostgreSQL ${major})`, async (t) => {
       CREATE TABLE p2 PARTITION OF p DEFAULT; INSERT INTO p TABLE orders`);
     assert.equal(await replica.live("sales", "count(committed_at)"), "0");
     const before = await replica.sql("SELECT extract(epoch FROM now())");
-    assert.equal(await follow(["orders", "bag", "p"].map((table) => churn(table)).join("")), "");
+    assert.equal(await follow(["orders", "bag", "p"].map(churn).join("")), "");
     assert.equal(
       await definitionOf("sales", "sorting_key, partition_key"),
       "customer, day, id, due\ttoYYYYMM(day)",
@@ -169,4 +172,37 @@ Deno.test("a rule's mistakes that show without its table", () => {
     assert.throws(() => new Rules({ rules: { other: { name: "taken" }, t } }), { message });
   }
   new Rules({ rules: { t: { "partition-by": "concat(`a;b`, '--\\'')" } } });
+});
+
+Deno.test(`rules hold with no server, for equal rows and for logs (PostgreSQL ${major})`, async () => {
+  using scratch = new Scratch();
+  await using replica = await Replica.create(major, { archive: true });
+  const { cluster, engine } = replica;
+  const [snapshot, config] = [scratch.path(), scratch.path()];
+  await replica.sql(`CREATE TABLE bag (id int, ${COLUMNS});
+    CREATE TABLE keyed (id int PRIMARY KEY, ${COLUMNS}); CREATE TABLE log (LIKE keyed INCLUDING ALL)`);
+  await takeSnapshot(cluster.conninfo(), snapshot, { force: false });
+  const tables = ["bag", "keyed", "log"];
+  await replica.sql(tables.map((table) => `INSERT INTO ${table} ${ROWS};`).join(""));
+  await replica.sql(`INSERT INTO bag TABLE bag; ${tables.map(churn).join("")}`);
+  await cluster.switchWal();
+  const placed =
+    `order-by = ["customer"]\npartition-by = "toYear(day)"\ntypes = { price = "Int8" }`;
+  Deno.writeTextFileSync(
+    config,
+    `commit-time-column = "committed"\nappend-only = "log"
+    [tables.bag]\n${placed}\n[tables.keyed]\n${placed}
+    [tables.log]\norder-by = ["id"]\npartition-by = "toYYYYMM(committed)"`,
+  );
+  await walsieve([
+    ...["stream", "--archive", cluster.archive, "--catalog", snapshot, "--endpos", "now"],
+    ...["--state", replica.state, "--clickhouse", engine.url("copy"), "--config", config],
+  ], { check: true });
+  await replica.assertEqual(["bag", "keyed"]);
+  assert.equal(await engine.sql("SELECT countIf(committed IS NULL) FROM copy.bag"), "0");
+  assert.equal(
+    await engine.sql(`SELECT groupArray(_action) FROM
+      (SELECT _action FROM copy.log FINAL WHERE id = 1 AND committed > '2020-01-01' ORDER BY _version)`),
+    "['insert','update','update','delete']",
+  );
 });

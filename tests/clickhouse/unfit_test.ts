@@ -1,6 +1,12 @@
 // Values that their ClickHouse types do not hold.
 
 import assert from "node:assert/strict";
+import { run } from "../../tools/process.ts";
+import { fromRoot } from "../../tools/root.ts";
+import { LOGICAL } from "../destinations/levels.ts";
+import { Running } from "../run/support.ts";
+import { WALSIEVE } from "../support/cli.ts";
+import { Scratch } from "../support/fixtures.ts";
 import { majorFor, Replica } from "./replica.ts";
 
 const major = majorFor(1);
@@ -85,4 +91,35 @@ Deno.test(`values that do not fit are kept (PostgreSQL ${major})`, async (t) => 
     await follow("", Array.from("acdefgijl", (name) => `v.${name}`));
     assert.equal(await replica.live("v", "min(a), max(d)"), "-infinity,[-2:-1]={4,5}");
   });
+});
+
+Deno.test(`tables of version 0.1.0 keep their types, and gain exact texts (PostgreSQL ${major})`, async () => {
+  using scratch = new Scratch();
+  const folder = scratch.folder({});
+  await run("tar", ["-xzf", fromRoot("fixtures/releases/0.1.0.tar.gz"), "-C", folder]);
+  await using replica = await Replica.create(major, LOGICAL);
+  const runOld = async () => {
+    const args = replica.args("--toast", "disabled", "--endpos", "now");
+    await using old = new Running(args, WALSIEVE.with(-1, `${folder}/cli/main.ts`));
+    assert.equal((await old.child.status).code, 0, old.log);
+  };
+  await runOld();
+  await replica.sql(`CREATE DOMAIN price AS numeric(12, 2);
+    CREATE TABLE d (a date PRIMARY KEY, b timestamp, c numeric, e price, f int[], g date);
+    INSERT INTO d VALUES ('2299-12-31', '2000-01-01', 1.50, 2, '{1}');
+    CREATE TABLE p (id int PRIMARY KEY, c numeric, t date) PARTITION BY LIST (id);
+    CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1); INSERT INTO p VALUES (1, 'NaN');
+    ALTER TABLE d REPLICA IDENTITY FULL; ALTER TABLE p1 REPLICA IDENTITY FULL`);
+  await runOld();
+  await replica.sql(`INSERT INTO d VALUES ('infinity', 'infinity', 'NaN', 3, '{{1}}');
+    ALTER TABLE d ADD h numeric DEFAULT 5; ALTER TABLE p DETACH PARTITION p1;
+    CREATE TABLE p2 (LIKE p INCLUDING ALL); INSERT INTO p2 VALUES (2, 1.10, 'infinity');
+    ALTER TABLE p ATTACH PARTITION p2 FOR VALUES IN (2)`);
+  await replica.catchUp("--toast", "disabled");
+  await replica.assertEqual();
+  assert.equal(
+    await replica.engine.sql(`SELECT groupArray(name), groupArrayIf(name, type LIKE '%Decimal%')
+      FROM system.columns WHERE database = 'copy' AND table = 'd' AND match(name, '^(_exact_)?.$')`),
+    "['a','_exact_a','b','_exact_b','c','e','f','_exact_f','g','h','_exact_h']\t['h']",
+  );
 });

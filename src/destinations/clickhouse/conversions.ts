@@ -57,6 +57,13 @@ export function keepsValues(old: TargetColumn, column: TargetColumn): boolean {
   return isWidening(old.type, column.type) && !changesTexts && renamesOf(old, column).length === 0;
 }
 
+/** Whether converting gives any text that is equal in value to the source's, but spelt in another way. */
+export function respells({ type: from }: TargetColumn, { type: to }: TargetColumn): boolean {
+  // ClickHouse has its own way with exponents, and a trimmed decimal has lost its trailing zeros.
+  if (isFloat(from)) return to.kind === "text";
+  return !!from.isTrimmed && from.scale! > 0 && !isWidening(from, to);
+}
+
 /** Whether its values are whole labels, and not text that has labels somewhere in it. */
 export function holdsLabels({ form, type }: TargetColumn): boolean {
   return form === (type.isArray ? "enum[]" : "enum");
@@ -71,7 +78,7 @@ export function exactTextOf(column: TargetColumn): string | undefined {
 }
 
 /** Whether ClickHouse's own cast gives what PostgreSQL has after a change that rewrites no rows. */
-export function isWidening(from: ColumnType, to: ColumnType): boolean {
+function isWidening(from: ColumnType, to: ColumnType): boolean {
   if (Boolean(from.isArray) !== Boolean(to.isArray)) return false;
   const isAlike = from.kind === to.kind || (isTimestamp(from) && isTimestamp(to));
   if (!isAlike || scalarNameOf(from) === scalarNameOf(to)) return isAlike;

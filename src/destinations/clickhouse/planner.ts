@@ -3,7 +3,7 @@
 import type { TableShape } from "../../catalog/shape.ts";
 import { isSameKey, matchColumns } from "../../schema/columns.ts";
 import type { Lsn } from "../../wal/lsn.ts";
-import { conversionOf } from "./conversions.ts";
+import { conversionOf, respells } from "./conversions.ts";
 import { withExactTexts, withFreeNames } from "./layout.ts";
 import { alterSteps, rebuildSteps, successorStep } from "./migration.ts";
 import { NamePlan, type PlanContext } from "./name_plan.ts";
@@ -351,8 +351,9 @@ export class Planner extends NamePlan {
     });
     // The rows of a load that is under way are incomplete, and only a load can give rows their TIDs.
     const { load } = from.sources[oid];
-    const hasExpired = loads && from.placement?.ttl;
-    const isUsable = isConvertible && !load && !hasExpired && (from.isByTid || !to.isByTid) &&
+    const isRespelt = (column: TargetColumn): boolean => respells(oldOf(column) ?? column, column);
+    const needsLoad = loads && (from.placement?.ttl || to.columns.some(isRespelt));
+    const isUsable = isConvertible && !load && !needsLoad && (from.isByTid || !to.isByTid) &&
       !(to.isStaged && from.sources[oid].lacksRows);
     if (isUsable) {
       // With NOT NULL ... NOT VALID, rows can bring NULLs to a column that seems to take none.

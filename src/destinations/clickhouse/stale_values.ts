@@ -3,11 +3,10 @@
 import type { TableShape } from "../../catalog/shape.ts";
 import type { Warning } from "../../base/errors.ts";
 import { renamedLabels } from "../../schema/columns.ts";
-import { holdsLabels, isWidening } from "./conversions.ts";
+import { holdsLabels, respells } from "./conversions.ts";
 import type { SourceTables } from "./source_tables.ts";
 import type { Origin } from "./statements.ts";
 import { labelOf, rootOf, type Target } from "./target.ts";
-import { isFloat } from "./types.ts";
 
 /** `target` is the table as it is about to be. */
 export function staleValues(
@@ -23,10 +22,7 @@ export function staleValues(
     // CLUSTER writes a new column's default into the rows, unseen, and the catalog then forgets it.
     if (from === undefined) return definition?.hasNewFile && !definition.isNew;
     if (typeof from === "string") return false;
-    // ClickHouse spells a float's exponent in its own way.
-    if (isFloat(from.type) && column.type.kind === "text") return true;
-    // Text that is made from a trimmed decimal lacks the source's trailing zeros.
-    if (from.type.isTrimmed && from.type.scale! > 0) return !isWidening(from.type, column.type);
+    if (respells(from, column)) return true;
     if (from.type.kind !== "text") return false;
     // A rebuild replaces whole labels, but not labels inside other text.
     return from.form !== column.form ||
