@@ -91,8 +91,8 @@ testOnOneMajor(1, "Version 0.1.0's states go on in the middle of a load", async 
   const startOld = await unpackRelease(scratch);
   await using replica = await Replica.create(major, LOGICAL);
   const piped = Object.assign(new Site(replica.cluster), { state: `${replica.state}-piped` });
-  await replica.sql(`CREATE TABLE t (id int PRIMARY KEY, body text);
-    INSERT INTO t SELECT g, repeat('x', 200) FROM generate_series(1, ${LOADED_ROWS}) g`);
+  await replica.sql(`CREATE TABLE t (id int PRIMARY KEY, body text, amount numeric);
+    INSERT INTO t SELECT g, repeat('x', 200), g FROM generate_series(1, ${LOADED_ROWS}) g`);
   const pipedArgs = piped.args("stream", "--initial-load", "--slot", "piped");
 
   // A pipe that is read once, and inserts of a few rows each, keep the loads from ending.
@@ -114,8 +114,52 @@ testOnOneMajor(1, "Version 0.1.0's states go on in the middle of a load", async 
   const { stdout } = await walsieve([...pipedArgs, "--endpos", "now"], { check: true });
   assert.match(stdout, /^_table\tt\t.*truncate\n/);
   assert.deepEqual(idsIn(stdout), range(2, LOADED_ROWS));
-  await replica.catchUp("--initial-load");
+  await replica.catchUp();
   await replica.assertEqual();
+  assert.equal(await replica.live("t", "DISTINCT toTypeName(amount)"), "Nullable(String)");
+});
+
+testOnOneMajor(3, "Version 0.1.0's ClickHouse tables are loaded as they need", async (major, t) => {
+  using scratch = new Scratch();
+  const startOld = await unpackRelease(scratch);
+  await using replica = await Replica.create(major, LOGICAL);
+  const { state } = replica;
+  const runOld = async (database: string, ...more: string[]) => {
+    [replica.database, replica.state] = [database, `${state}-${database}`];
+    await using old = startOld(replica.args("--slot", database, "--endpos", "now", ...more));
+    assert.equal(await old.exited, 0, old.log);
+  };
+  const assertEqualWithOldTypes = async () => {
+    await replica.assertEqual(["p"]);
+    assert.equal(await replica.live("p", "DISTINCT toTypeName(amount)"), "Nullable(String)");
+  };
+  await replica.sql(`CREATE TABLE p (id int PRIMARY KEY, amount numeric) PARTITION BY LIST (id);
+    CREATE TABLE p1 PARTITION OF p DEFAULT; INSERT INTO p VALUES (1, 1.50);
+    CREATE TABLE p9 (LIKE p); INSERT INTO p9 VALUES (9, 9)`);
+
+  await t.step("a load that is ahead of its cursor", async () => {
+    await runOld("ahead", "--initial-load", "-o", "tables=p");
+    const attached = await replica.sql(
+      "ALTER TABLE p ATTACH PARTITION p9 FOR VALUES IN (8, 9); SELECT pg_current_wal_lsn()",
+    );
+    await replica.sql(`INSERT INTO p VALUES (2, 2), (8, 8); DELETE FROM p WHERE id = 9;
+      ALTER TABLE p ADD c int DEFAULT 3; UPDATE p SET c = 4 WHERE id = 8`);
+    await runOld("ahead", "--initial-load", "-o", "tables=p", "--endpos", attached);
+    assert.equal(await replica.live("p", "max(c)"), "4");
+    assert(progressOf(replica.state).doneLsn < parseLsn(attached)! + 200n);
+    await replica.sql("UPDATE p SET id = 9 WHERE id = 8");
+    await replica.catchUp("-o", "tables=p");
+    await assertEqualWithOldTypes();
+  });
+
+  await t.step("one that never loaded, and does so only once it is asked", async () => {
+    await runOld("never");
+    await replica.sql("INSERT INTO p VALUES (5, 5.0)");
+    assert.doesNotMatch(await replica.catchUp(), /Loading|loaded again|warning/);
+    assert.equal(await replica.live("p"), "5,5.0,3");
+    await replica.catchUp("--initial-load");
+    await assertEqualWithOldTypes();
+  });
 });
 
 testOnOneMajor(2, "Version 0.1.0's ClickHouse tables with no key take updates", async (major) => {

@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { testOnOneMajor } from "../support/majors.ts";
 import { Replica } from "./replica.ts";
+import { FATAL } from "./support.ts";
 
 const ADDITIONS = [
   "ALTER TABLE copy.t MODIFY SETTING deduplicate_merge_projection_mode = 'rebuild'",
@@ -82,7 +83,7 @@ testOnOneMajor(1, "users' views, indexes, TTLs and columns outlive DDL", async (
     await replica.sql("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, v)");
     for (const match of ["^CREATE", "^INSERT.* SELECT ", "^ALTER", "^EXCHANGE"]) {
       for (const isApplied of [false, true]) {
-        await engine.inject({ kind: "error", code: 1, isApplied, match });
+        await engine.inject({ ...FATAL, isApplied, match });
         await assert.rejects(follow(), /Injected/);
       }
     }

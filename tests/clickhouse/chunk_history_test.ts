@@ -4,9 +4,9 @@ import assert from "node:assert/strict";
 import { pause } from "../../src/base/waiting.ts";
 import { range, replayed, standbyOf } from "../run/support.ts";
 import { Random, SEED } from "../support/random.ts";
-import { KEEPS_WAL, md5, rows, table, TOUCH, watch } from "../toast/support.ts";
+import { KEEPS_WAL, rows, table, TOUCH } from "../toast/support.ts";
 import { ROWS, TABLES, Workload } from "../toast/workload.ts";
-import { ChunkRig, spreadFrom } from "./chunk_support.ts";
+import { asLogs, ChunkRig, spreadFrom } from "./chunk_support.ts";
 
 const test = spreadFrom(3);
 
@@ -16,13 +16,10 @@ const READS = "^SELECT value_id";
 test("Under random work, kills and outages, no value is wrong and no chunk is left", async (major) => {
   const random = new Random(300 + major);
   const workload = new Workload(random);
-  const script = TABLES.map((name) =>
-    `CREATE TABLE ${name} (id int PRIMARY KEY, n int, body text,
-       sum text GENERATED ALWAYS AS (md5(body)) STORED); ${watch(name)} ${workload.fill(name)}`
-  );
+  const script = TABLES.map((name) => table(name) + workload.fill(name));
   await using rig = await ChunkRig.with(major, script.join(""));
   const { site, engine } = rig;
-  const flags = ["--toast-window", "1", "--memory", "1"];
+  const flags = ["--toast-window", "1", "--memory", "1", ...asLogs(...TABLES)];
   let daemon = rig.start(...flags);
   await daemon.sees("ready");
   for (const round of range(1, Number(Deno.env.get("WALSIEVE_SOAK_ROUNDS") ?? 3))) {
@@ -47,10 +44,9 @@ test("Under random work, kills and outages, no value is wrong and no chunk is le
   await site.sql(
     `${workload.finish()} ALTER TABLE a REPLICA IDENTITY DEFAULT; ${refill} UPDATE a SET n = 0`,
   );
-  assert((await site.counts(daemon)).fetched_values >= ROWS);
+  assert((await rig.counts(daemon)).fetched_values >= ROWS);
   await daemon.stop();
-  const updates = (await site.compare()).filter(({ _action }) => _action === "update");
-  assert.deepEqual(updates.filter(({ body, sum }) => md5(body) !== sum).map(({ id }) => id), []);
+  await rig.compare();
   await rig.assertReclaimedTo(TABLES);
 });
 
@@ -61,7 +57,7 @@ test("The store keeps what a restart needs, and no more", async (major, t) => {
     names.map((name) => table(name) + rows(1, 3, name)).join("") + "DROP TRIGGER note ON unchosen",
   );
   const { site, engine } = rig;
-  const flags = ["--format", "deltaflood", "-o", `tables=mark,${names.slice(0, -1)}`];
+  const flags = ["--exclude-table", "unchosen", ...asLogs("t")];
   await rig.catchUp(...flags);
 
   await t.step("a seed has the chosen tables' chunks", async () => {
@@ -81,7 +77,7 @@ test("The store keeps what a restart needs, and no more", async (major, t) => {
       assert(site.progress.doneLsn <= first);
       for (const name of rig.tables) await engine.sql(`OPTIMIZE TABLE ${name} FINAL`);
       await rig.catchUp(...flags);
-      await site.compare();
+      await rig.compare();
     },
   );
 
@@ -102,18 +98,17 @@ test("The store keeps what a restart needs, and no more", async (major, t) => {
     },
   );
 
-  await t.step("a value that the store lacks stops the run, and so does a lost table", async () => {
-    site.takeRows();
-    await engine.sql(`DELETE FROM ${rig.tables[0]} WHERE sequence = 1`);
-    await site.sql(TOUCH);
-    const { message } = await rig.start(...flags).sees("TOAST_UNREADABLE");
-    assert.match(message, /chunk store: expected chunk 1 of value \d+, found 2/);
-    await engine.sql(`TRUNCATE TABLE ${rig.tables[0]}`);
-    assert.match((await rig.start(...flags).sees("TOAST_UNREADABLE")).message, /bytes .* found 0/);
-    await engine.sql(`DROP TABLE ${rig.tables[1]}`);
-    await rig.start(...flags).sees("CHUNK_STORE_MISSING");
-    assert.deepEqual(site.takeRows(), []);
-  });
+  await t.step(
+    "a value that lacks a chunk is not used, and a lost table stops the run",
+    async () => {
+      await engine.sql(`DELETE FROM ${rig.tables[0]} WHERE sequence = 1`);
+      await site.sql(TOUCH);
+      assert.match((await rig.catchUp(...flags)).log, /public\.t is set aside/);
+      assert.equal(await engine.sql("SELECT DISTINCT length(body) FROM db.t"), "16000");
+      await engine.sql(`DROP TABLE ${rig.tables[1]}`);
+      await rig.start(...flags).sees("CHUNK_STORE_MISSING");
+    },
+  );
 });
 
 test("A rewrite from beyond a fork is taken back", async (major) => {
@@ -126,7 +121,7 @@ test("A rewrite from beyond a fork is taken back", async (major) => {
   const { site } = rig;
   await using standby = await standbyOf(site.cluster);
   site.conninfo = `host=${site.cluster.folder},${standby.folder} user=postgres dbname=shop`;
-  await rig.catchUp("--no-slot");
+  await rig.catchUp("--no-slot", ...asLogs("t"));
   await site.sql(TOUCH);
   await rig.catchUp();
   await replayed(site.cluster, standby);
@@ -139,6 +134,6 @@ test("A rewrite from beyond a fork is taken back", async (major) => {
   site.writer.cluster = standby;
   await site.sql(`SELECT pg_switch_wal(); ${TOUCH}`);
   assert.match((await rig.catchUp()).log, /TIMELINE_REWOUND/);
-  await site.compare();
+  await rig.compare();
   assert.deepEqual(await rig.storedChunks(), await rig.sourceChunks("t"));
 });

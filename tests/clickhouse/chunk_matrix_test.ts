@@ -1,16 +1,15 @@
-// The TOAST acceptance matrix: both stores print the same lines, and those have the source's values.
+// The TOAST acceptance matrix: the chunk store gives every update the value that the source had.
 
 import assert from "node:assert/strict";
 import { until } from "../../tools/poll.ts";
-import { clearShadow } from "../../src/destinations/shadow/shadow.ts";
 import { connect } from "../../src/pg/connection.ts";
-import { Running } from "../run/support.ts";
 import { HIGH_OIDS } from "../support/counters.ts";
 import { RECLAIMS, SAME_TRANSACTION, VALUES } from "../toast/cases.ts";
 import { type Case, KEEPS_WAL, rows, table, TOUCH, watch } from "../toast/support.ts";
-import { ChunkRig, spreadFrom } from "./chunk_support.ts";
+import { asLogs, ChunkRig, spreadFrom } from "./chunk_support.ts";
 
 const test = spreadFrom(0);
+const LOGS = asLogs("t", "u", "p", "race");
 
 const LARGE: Case[] = [
   {
@@ -33,34 +32,12 @@ const LARGE: Case[] = [
   },
 ];
 
-/** Follows `work` with a shadow too. Both runs find all of it in the WAL at once. */
-async function assertBothStores(rig: ChunkRig, work: () => Promise<unknown>, ...more: string[]) {
-  const { site } = rig;
-  const [state, file] = [`${site.state}.shadow`, `${site.file}.shadow`];
-  const both = async () => {
-    const place = [
-      "--source",
-      site.conninfo,
-      "--state",
-      state,
-      "--file",
-      file,
-      "-o",
-      "plugin-exact",
-    ];
-    await using shadow = new Running(["stream", ...place, ...site.flags, "--endpos", "now"]);
-    await rig.catchUp(...more);
-    assert.equal(await shadow.exited, 0, shadow.log);
-  };
-  try {
-    await both();
-    await work();
-    await both();
-  } finally {
-    await clearShadow(`${state}/shadow`);
-  }
-  await site.compare();
-  assert(Deno.readTextFileSync(site.file) === Deno.readTextFileSync(file), "the lines differ");
+/** The second run finds all of `work` in the WAL at once. */
+async function assertFollows(rig: ChunkRig, work: string, ...more: string[]) {
+  await rig.catchUp(...LOGS, ...more);
+  await rig.site.sql(work);
+  assert.doesNotMatch((await rig.catchUp(...more)).log, /loaded again/);
+  await rig.compare();
 }
 
 async function runCases(major: number, cases: readonly Case[], ...flags: string[]) {
@@ -70,19 +47,19 @@ async function runCases(major: number, cases: readonly Case[], ...flags: string[
   );
   await using rig = await ChunkRig.with(major, script.join("\n"), HIGH_OIDS);
   const work = cases.map(({ work }, index) => `${enter(index)} ${work};`).join("\n");
-  await assertBothStores(rig, () => rig.site.sql(work), ...flags);
+  await assertFollows(rig, work, ...flags);
 }
 
-// A table that becomes logged is taken on as of its seed, so what came before that is not printed.
+// The log of a table that becomes logged starts where its load ends.
 const STREAMED = RECLAIMS.filter(({ work }) => !work.includes("SET LOGGED"));
 
-test("Both stores find an unchanged value wherever it is", (major) =>
+test("The store finds an unchanged value wherever it is", (major) =>
   runCases(major, [...VALUES, ...LARGE], "--memory", "1", "--toast-window", "1"));
 
-test("Both stores outlast what reclaims a value on the source", (major) =>
+test("The store outlasts what reclaims a value on the source", (major) =>
   runCases(major, [...STREAMED, ...SAME_TRANSACTION]));
 
-test("Both stores tell apart values of one id and size", async (major) => {
+test("The store tells apart values of one id and size", async (major) => {
   await using rig = await ChunkRig.with(
     major,
     `${table()} INSERT INTO t VALUES (1, 0, big(100, 'old')); ${table("u")} ${rows(1, 1, "u")}`,
@@ -95,11 +72,10 @@ test("Both stores tell apart values of one id and size", async (major) => {
   await site.cluster.tool("pg_resetwal", ["-o", before.split("|")[0], site.cluster.data]);
   await site.cluster.start();
   // The rewrite empties the window, so the new value is read from the store too.
-  await assertBothStores(
+  await assertFollows(
     rig,
-    () =>
-      site.sql(`${TOUCH} DELETE FROM t; VACUUM t; INSERT INTO t VALUES (2, 0, big(100, 'new'));
-      VACUUM FULL u; ${TOUCH}`),
+    `${TOUCH} DELETE FROM t; VACUUM t; INSERT INTO t VALUES (2, 0, big(100, 'new'));
+      VACUUM FULL u; ${TOUCH}`,
   );
   assert.equal(await site.sql(stored), before);
   const { statements } = await rig.engine.history();
@@ -118,7 +94,7 @@ test("Page images, super-deletes and a dropped database are followed", async (ma
     KEEPS_WAL,
   );
   const { site } = rig;
-  await rig.catchUp();
+  await rig.catchUp(...LOGS);
   const hasLogged = async (from: string, record: RegExp) =>
     (await site.waldump(from, "-r", "Heap")).some(({ text }) => record.test(text));
   const other = await connect(site.conninfo);
@@ -144,10 +120,10 @@ test("Page images, super-deletes and a dropped database are followed", async (ma
   }
   await site.sql(TOUCH);
   await rig.assertReclaimedTo(["t", "race"]);
-  await site.compare();
+  await rig.compare();
 
   const body = await site.sql("UPDATE t SET n = 7 WHERE id = 1; SELECT body FROM t WHERE id = 1");
   await site.cluster.sql("DROP DATABASE shop");
   await rig.start().sees("DATABASE_DROPPED");
-  assert.deepEqual(site.takeRows().map((row) => row.body === body), [true]);
+  assert.equal(await rig.engine.sql("SELECT body FROM db.t FINAL WHERE n = 7"), body);
 });

@@ -23,9 +23,9 @@ test("The sink equals the source with the chunk store, its default, and with a s
   );
   const { state, cluster } = replica;
   const ways = {
-    chunks: ["--initial-load", "--toast-window", "1"],
-    shadow: ["--initial-load", "--toast", "shadow", ...hostFlags(cluster)],
-    unloaded: ["-o", "tables=p,p1"],
+    chunks: ["--toast-window", "1"],
+    shadow: ["--toast", "shadow", ...hostFlags(cluster)],
+    unloaded: ["--no-initial-load", "-o", "tables=p,p1"],
   };
   const follow = async () => {
     for (const [name, flags] of Object.entries(ways)) {

@@ -2,15 +2,16 @@
 
 import assert from "node:assert/strict";
 import { tableNames } from "../../src/destinations/clickhouse/chunks/tables.ts";
+import { parseLsn } from "../../src/wal/lsn.ts";
 import type { ClusterOptions } from "../../tools/postgres/cluster.ts";
-import { fromRoot } from "../../tools/root.ts";
 import { Running } from "../run/support.ts";
-import { WALSIEVE } from "../support/cli.ts";
 import { testOnOneMajor } from "../support/majors.ts";
-import { ToastSite } from "../toast/support.ts";
+import { type Counts, ToastSite } from "../toast/support.ts";
+import { ANY_NAME } from "./replica.ts";
 import { Engine } from "./support.ts";
 
-const PROGRAM = [...WALSIEVE.slice(0, -1), fromRoot("tests/clickhouse/chunk_main.ts")];
+/** A log shows every update with its value, where a table would show only the last. */
+export const asLogs = (...names: string[]) => ["--append-only", names.join(), ...ANY_NAME];
 
 /** Makes what registers a file's tests, each on the next major. */
 export function spreadFrom(offset: number) {
@@ -42,18 +43,46 @@ export class ChunkRig implements AsyncDisposable {
 
   start(...more: string[]) {
     const { site, engine } = this;
-    const args = site.args(
-      "stream",
-      "--file",
-      site.file,
-      "--clickhouse",
-      engine.url("db"),
-      // Lines are compared with what triggers have noted, and no trigger fires for a rewrite.
-      ...["-o", "plugin-exact"],
-      ...more,
-    );
-    this.#runs.push(new Running(args, PROGRAM));
+    const args = ["--clickhouse", engine.url("db"), "--exclude-table", "seen", ...more];
+    this.#runs.push(new Running(site.args("stream", ...args)));
     return this.#runs.at(-1)!;
+  }
+
+  /** Returns a daemon's counters once they take in all that the source has written. */
+  async counts(daemon: Running) {
+    const { site } = this;
+    const lsn = parseLsn(await site.lsn())!;
+    await site.sql("INSERT INTO public.mark VALUES (0)");
+    await daemon.reaches("the status", () => parseLsn(site.published.read_lsn!)! > lsn);
+    return site.published.toast as unknown as Required<Counts>;
+  }
+
+  /** The logs have each update that the source's triggers have noted, once and with its value. */
+  async compare() {
+    const { site, engine } = this;
+    const logs = await engine.sql(`SELECT table FROM system.columns WHERE database = 'db'
+      AND name IN ('_action', 'body') GROUP BY table HAVING count() = 2`);
+    const selects = logs.split("\n").map((name) =>
+      `SELECT concat(id, ' update ', n, ' ', ifNull(lower(hex(MD5(body))), 'NULL'))
+      FROM db.${name} FINAL WHERE _action = 'update'`
+    );
+    const found = await engine.sql(selects.join(" UNION ALL "));
+    const noted = await site.sql(`SELECT substring(line, ' (\\d+ update .*)') FROM public.seen
+      WHERE line ~ ' update '`);
+    assert(noted !== "", "the source has updated nothing");
+    assert.deepEqual(found.split("\n").sort(), noted.split("\n").sort());
+  }
+
+  /** The table has the source's values, and the last run has had to read none from the source. */
+  async assertServed(name = "t") {
+    const { site, engine } = this;
+    assert.equal(
+      await engine.sql(`SELECT concat(id, '|', n, '|', lower(hex(MD5(body)))) FROM db.${name} FINAL
+        WHERE NOT _is_deleted ORDER BY id`),
+      await site.sql(`SELECT id, n, md5(body) FROM ${name} ORDER BY id`),
+    );
+    assert.equal(site.published.clickhouse.refetched_rows, 0);
+    assert.doesNotMatch(this.#runs.at(-1)!.log, /loaded again/);
   }
 
   async catchUp(...more: string[]) {

@@ -98,4 +98,9 @@ export const STEPS: [name: string, sql: string][] = [
      INSERT INTO q VALUES (23, 7); REFRESH MATERIALIZED VIEW full_view; VACUUM FULL full_view;
      DELETE FROM hollow; REFRESH MATERIALIZED VIEW empty_view;`,
   ],
+  [
+    "rows that change with no WAL, and so are loaded again",
+    `CREATE TYPE pair AS (a int); ALTER TABLE t ADD two pair; UPDATE t SET two = ROW(serial);
+     ALTER TYPE pair ADD ATTRIBUTE b int; ALTER TABLE t RENAME TO t2; DELETE FROM t2 WHERE serial = 52;`,
+  ],
 ];

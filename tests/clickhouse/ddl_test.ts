@@ -1,11 +1,14 @@
 import assert from "node:assert/strict";
 import { run } from "../../tools/process.ts";
+import { rotated } from "../../tools/rotation.ts";
 import { LOGICAL } from "../destinations/levels.ts";
-import { until } from "../run/support.ts";
+import { range, until } from "../run/support.ts";
 import { SET_UP, STEPS } from "./ddl.ts";
 import { majorFor, Replica } from "./replica.ts";
+import { FATAL } from "./support.ts";
 
-const TABLES = /^empty_view full_view hollow late late_old_\d+ p2 q t z_u$/;
+const TABLES = /^empty_view full_view hollow late late_old_\d+ p2 q t2 z_u$/;
+const CHANGES = "^(CREATE|ALTER|RENAME|EXCHANGE|TRUNCATE|DROP|INSERT.* SELECT )";
 
 Deno.test(`each kind of DDL is followed, and a replay of it changes nothing (PostgreSQL ${majorFor(0)})`, async (t) => {
   await using replica = await Replica.create(majorFor(0));
@@ -23,7 +26,8 @@ Deno.test(`each kind of DDL is followed, and a replay of it changes nothing (Pos
       await replica.assertEqual();
     });
   }
-  assert.doesNotMatch(log, /ROWS_MISSING|VALUES_STALE/);
+  assert.doesNotMatch(log, /ROWS_MISSING|VALUES_STALE|SET_ASIDE/);
+  assert.deepEqual(log.match(/\S+(?= is loaded again)/g), ["public.full_view", "public.t"]);
   assert.match((await replica.tableNames()).join(" "), TABLES);
   const { statements } = await replica.engine.history();
   replica.state = first;
@@ -41,14 +45,14 @@ Deno.test(`a crash after any statement does no harm (PostgreSQL ${majorFor(1)})`
   await replica.catchUp();
   for (const [, sql] of STEPS) await replica.sql(sql);
   // Each run repeats the statement that the last ended at, and ends at the next, which takes effect.
-  const match = "^(CREATE|ALTER|RENAME|EXCHANGE|TRUNCATE|DROP|INSERT.* SELECT )";
+  const match = CHANGES;
   let crashes = 0;
   for (;; crashes++) {
     assert(crashes < 200, "it makes no progress");
     const skip = crashes > 0 ? 1 : 0;
     // A process takes long to start, so most runs are ended in this one, by a fault that is for good.
     if (crashes % 10 !== 5) {
-      await engine.inject({ kind: "error", code: 1, isApplied: true, match, skip });
+      await engine.inject({ ...FATAL, isApplied: true, match, skip });
       const fault = await replica.streamHere().then(() => undefined, (error) => error);
       if (!fault) break;
       assert.match(fault.message, /Injected/);
@@ -67,6 +71,49 @@ Deno.test(`a crash after any statement does no harm (PostgreSQL ${majorFor(1)})`
   assert(crashes > 60, `${crashes} crashes`);
   await replica.assertEqual();
   assert.match((await replica.tableNames()).join(" "), TABLES);
+});
+
+Deno.test(`a refused statement only has its table loaded again (PostgreSQL ${majorFor(3)})`, async (t) => {
+  await using reference = await Replica.create(majorFor(3));
+  const { cluster, engine } = reference;
+  const replica = new Replica(cluster, engine);
+  [replica.database, replica.state] = ["refused", `${reference.state}-refused`];
+  await replica.sql(SET_UP);
+  for (const each of [reference, replica]) await each.streamHere({}, true);
+  const changeCount = async () =>
+    (await engine.history()).statements.filter((sql) => new RegExp(CHANGES, "s").test(sql)).length;
+  for (const [index, [name, sql]] of STEPS.entries()) {
+    await replica.sql(sql);
+    const before = await changeCount();
+    await reference.streamHere({}, true);
+    const count = await changeCount() - before;
+    if (count === 0) continue;
+    // The commit chooses which of the step's statements is refused, and which later one is a crash.
+    const skip = rotated(`refusal ${index}`, range(0, count - 1));
+    const isApplied = rotated("applied", [true, false], index);
+    await t.step(
+      `${name}: statement ${skip}${isApplied ? ", which takes effect" : ""}`,
+      async () => {
+        await engine.inject(
+          { kind: "error", code: 1, match: CHANGES, skip, isApplied },
+          {
+            ...FATAL,
+            match: CHANGES,
+            skip: skip + rotated(`crash ${index}`, range(0, 9)),
+            isApplied,
+          },
+        );
+        await replica.streamHere({}, true).catch(({ message }) =>
+          assert.match(message, /Injected/)
+        );
+        assert((await engine.history()).injected > 0);
+        await engine.inject();
+        await replica.streamHere({}, true);
+        await replica.assertEqual();
+        assert.doesNotMatch((await replica.tableNames()).join(), /_walsieve/);
+      },
+    );
+  }
 });
 
 Deno.test(`with --cluster, every statement on a table is for the cluster (PostgreSQL ${majorFor(2)})`, async () => {

@@ -4,6 +4,7 @@
 import assert from "node:assert/strict";
 import { testOnOneMajor } from "../support/majors.ts";
 import { Replica } from "./replica.ts";
+import { FATAL } from "./support.ts";
 
 const signed = (value: string) => `hex(HMAC('sha256', toString(${value}), 'my key'))`;
 const encrypted = (value: string) =>
@@ -125,7 +126,7 @@ testOnOneMajor(3, "users' secrets, computed values and broken views", async (maj
     replica.state += "-new";
     assertWarns(await follow());
     // It does not stop a later change, even one that a restart has to finish.
-    await engine.inject({ kind: "error", code: 1, match: "^EXCHANGE" });
+    await engine.inject({ ...FATAL, match: "^EXCHANGE" });
     await assert.rejects(follow("ALTER TABLE u ALTER id2 TYPE bigint"), /Injected/);
     assertWarns(await follow());
     await replica.assertEqual();

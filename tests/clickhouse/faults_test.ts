@@ -91,21 +91,17 @@ Deno.test(`faults of ClickHouse (PostgreSQL ${majorFor(0)})`, async (t) => {
     assert.match(await metrics(), /clickhouse_retries_total [1-9]/);
   });
 
-  await t.step(
-    "a permanent error stops it with ClickHouse's message, and loses nothing",
-    async () => {
-      await engine.sql("ALTER TABLE copy.t ADD CONSTRAINT small CHECK id < 0");
-      await insert();
-      assert.equal(await stream.exited, 1);
-      assert.match(
-        (await stream.sees("CLICKHOUSE_REFUSED")).message,
-        /Code: 469.*Constraint `small`/,
-      );
-      await engine.sql("ALTER TABLE copy.t DROP CONSTRAINT small");
-      await replica.catchUp();
-      await replica.assertEqual();
-    },
-  );
+  await t.step("a lasting error shows ClickHouse's message, and loses nothing", async () => {
+    await engine.sql("ALTER TABLE copy.t ADD CONSTRAINT small CHECK id < 0");
+    await insert();
+    assert.match((await stream.sees("TABLE_SET_ASIDE")).message, /Code: 469.*Constraint `small`/);
+    // The table that is loaded in its place has the constraint too, until it is made anew.
+    await says(/Code: 469.*_walsieve_load/);
+    await stream.stop();
+    await engine.sql("ALTER TABLE copy.t DROP CONSTRAINT small");
+    await replica.catchUp();
+    await replica.assertEqual();
+  });
 
   await t.step("nor does a stop during an outage", async () => {
     await engine.inject({ kind: "unavailable", match, times: 1e6 });
@@ -148,7 +144,7 @@ Deno.test(`pgbench with DDL, kills and outages ends equal to the source (Postgre
   })();
   try {
     for (const [round, ddl] of DDL.entries()) {
-      await using stream = replica.start("--initial-load");
+      await using stream = replica.start();
       await stream.sees(round === 0 ? "load" : "ready");
       await engine.inject(
         { kind: "error", code: 252, skip: random.below(5) },

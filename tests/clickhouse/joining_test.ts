@@ -9,8 +9,7 @@ import { ANY_NAME, majorFor, Replica } from "./replica.ts";
 Deno.test(`loads keep every table whole (PostgreSQL ${majorFor(0)})`, async (t) => {
   await using replica = await Replica.create(majorFor(0));
   const { cluster, engine, state } = replica;
-  const choose = (names: string) =>
-    replica.options = ["--initial-load", "-o", `tables=${names}`, ...ANY_NAME];
+  const choose = (names: string) => replica.options = ["-o", `tables=${names}`, ...ANY_NAME];
   await replica.sql(`${BIG} CREATE TYPE mood AS ENUM ('sad');
     CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1);
     CREATE TABLE p (id int PRIMARY KEY, m mood) PARTITION BY LIST (id);
@@ -39,7 +38,7 @@ Deno.test(`loads keep every table whole (PostgreSQL ${majorFor(0)})`, async (t) 
     },
   );
 
-  await t.step("a partition whose root changes between the stream and the snapshot", async () => {
+  await t.step("a partition whose root changes between the stream and its load", async () => {
     const attached = await replica.sql(`CREATE TABLE p9 (LIKE p); INSERT INTO p9 VALUES (9, 'sad');
       ALTER TABLE p ATTACH PARTITION p9 FOR VALUES IN (9); SELECT pg_current_wal_lsn()`);
     await replica.sql(
@@ -71,9 +70,9 @@ Deno.test(`loads keep every table whole (PostgreSQL ${majorFor(0)})`, async (t) 
     await replica.assertEqual(["a_u", "b_u"]);
   });
 
-  await t.step("one that joins a stream which has no --initial-load", async () => {
+  await t.step("one that joins a stream with --no-initial-load", async () => {
     [replica.database, replica.state] = ["unloaded", `${state}-unloaded`];
-    replica.options = ["-o", "tables=renamed,logged", ...ANY_NAME];
+    replica.options = ["--no-initial-load", "-o", "tables=renamed,logged", ...ANY_NAME];
     await replica.catchUp();
     await replica.sql(`ALTER TABLE staged RENAME TO renamed; UPDATE renamed SET n = 1;
       ALTER TABLE logged SET LOGGED; INSERT INTO logged VALUES (1, 0, big(500)); UPDATE logged SET n = 1`);
@@ -90,7 +89,7 @@ Deno.test(`loads keep every table whole (PostgreSQL ${majorFor(0)})`, async (t) 
       await cluster.start();
       [replica.database, replica.state] = ["copy", `${state}-restored`];
       replica.options = ["-o", "tables=t,p", ...ANY_NAME];
-      await replica.fails(/CLICKHOUSE_STATE: ClickHouse's \w+ has rows from beyond/);
+      await replica.fails(/CLICKHOUSE_STATE: .* has rows from beyond/, "--no-initial-load");
       await replica.catchUp("--initial-load");
       await replica.sql("UPDATE t SET n = 2; ALTER TABLE t ADD c int DEFAULT 3; DELETE FROM p");
       await replica.catchUp();

@@ -1,4 +1,5 @@
-// Tables with no key, whose updates and deletes name a row by all its values.
+// Tables with no key. One that is loaded so is ordered by TID. One that loses its key is ordered by
+// hashes, and its updates and deletes name a row by all its values.
 
 import assert from "node:assert/strict";
 import { run } from "../../tools/process.ts";
@@ -6,37 +7,57 @@ import { BIG } from "../support/decoding.ts";
 import { testOnOneMajor } from "../support/majors.ts";
 import { Random } from "../support/random.ts";
 import { Replica } from "./replica.ts";
+import { FATAL } from "./support.ts";
 
 const oneOf = (table: string, where = "true") =>
   `WHERE (tableoid, ctid) = (SELECT tableoid, ctid FROM ${table} WHERE ${where} LIMIT 1)`;
 
+/** Starts a stream, drops the columns named `key`, and starts another. */
+async function streamsRoundLoss(
+  hashed: Replica,
+  tables: string[],
+  run: (each: Replica) => unknown,
+) {
+  const byTid = new Replica(hashed.cluster, hashed.engine);
+  [byTid.database, byTid.state] = ["tids", `${hashed.state}-tids`];
+  await run(hashed);
+  await hashed.sql(`${tables.map((name) => `ALTER TABLE ${name} DROP key;`).join("")} CHECKPOINT`);
+  await run(byTid);
+  return [hashed, byTid];
+}
+
 testOnOneMajor(1, "A table with no key equals its source", async (major, t) => {
   await using replica = await Replica.create(major);
   const { engine } = replica;
-  const follow = async (sql: string) => {
-    await replica.sql(sql);
-    assert.doesNotMatch(await replica.catchUp(), /warning/);
-    await replica.assertEqual();
-  };
-  const orderOf = (name: string) =>
-    engine.sql(`SELECT sorting_key FROM system.tables WHERE name = '${name}'`);
-  replica.options = ["--initial-load"];
+  const orderOf = (name: string, database = "copy") =>
+    engine.sql(
+      `SELECT sorting_key FROM system.tables WHERE database = '${database}' AND name = '${name}'`,
+    );
   // Subtracting infinities gives a NaN with other bits than that of a load.
-  await follow(`${BIG} CREATE TYPE mood AS ENUM ('sad', 'glad');
-    CREATE TABLE k (n int, f float8, fs float4[], price numeric(6, 2), m mood, doc json, body text);
+  await replica.sql(`${BIG} CREATE TYPE mood AS ENUM ('sad', 'glad');
+    CREATE TABLE k (n int, f float8, fs float4[], price numeric(6, 2), m mood, doc json, body text,
+      key serial PRIMARY KEY);
     INSERT INTO k SELECT g % 3, 'inf'::float8 - 'inf', ARRAY['inf'::float4 - 'inf', NULL], 1.5, 'sad',
       '{"a": 1}', big(300) FROM generate_series(1, 30) g;
     INSERT INTO k (n) VALUES (NULL), (NULL), (NULL);
-    CREATE TABLE bare (); INSERT INTO bare SELECT FROM generate_series(1, 3);
+    CREATE TABLE bare (key int PRIMARY KEY); INSERT INTO bare SELECT generate_series(1, 3);
     CREATE TABLE late (id int PRIMARY KEY DEFERRABLE); INSERT INTO late VALUES (1), (2);
-    CREATE TABLE mute (id int PRIMARY KEY, n int); ALTER TABLE mute REPLICA IDENTITY NOTHING;
-    INSERT INTO mute VALUES (1, 0), (2, 0);
-    CREATE TABLE p (a int, b text NOT NULL) PARTITION BY LIST (a);
-    CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1); CREATE TABLE p2 (b text NOT NULL, a int);
-    ALTER TABLE p ATTACH PARTITION p2 DEFAULT; INSERT INTO p SELECT g % 3, 'x' FROM generate_series(1, 12) g;
-    CREATE MATERIALIZED VIEW v AS SELECT n, count(*) FROM k GROUP BY n; CREATE UNIQUE INDEX ON v (n);
-    CHECKPOINT`);
-  assert.equal(await orderOf("k"), "(_version)");
+    CREATE TABLE mute (id int PRIMARY KEY, n int); INSERT INTO mute VALUES (1, 0), (2, 0);
+    CREATE TABLE p (a int, b text NOT NULL, key int, PRIMARY KEY (a, key)) PARTITION BY LIST (a);
+    CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1);
+    CREATE TABLE p2 (b text NOT NULL, a int NOT NULL, key int NOT NULL);
+    ALTER TABLE p ATTACH PARTITION p2 DEFAULT; INSERT INTO p SELECT g % 3, 'x', g FROM generate_series(1, 12) g;
+    CREATE MATERIALIZED VIEW v AS SELECT n, count(*) FROM k GROUP BY n; CREATE UNIQUE INDEX ON v (n)`);
+  const both = await streamsRoundLoss(replica, ["k", "bare", "p"], (each) => each.catchUp());
+  /** Returns the log of the stream that has hashes. */
+  const catchUp = async (sql: string) => {
+    await replica.sql(sql);
+    const logs = await Promise.all(both.map((each) => each.catchUp()));
+    assert.doesNotMatch(logs.join(""), /warning/);
+    for (const each of both) await each.assertEqual();
+    return logs[0];
+  };
+  const follow = async (sql: string) => assert.doesNotMatch(await catchUp(sql), /loaded again/);
 
   await t.step("one of several equal rows is updated or deleted, loaded or not", async () => {
     await engine.sql("ALTER TABLE copy.k ADD INDEX by_n n TYPE minmax");
@@ -44,10 +65,11 @@ testOnOneMajor(1, "A table with no key equals its source", async (major, t) => {
       DELETE FROM k ${oneOf("k", "n IS NULL")}; INSERT INTO k SELECT * FROM k WHERE n = 2;
       UPDATE k SET n = n; UPDATE k SET body = big(400) ${oneOf("k", "n = 2")};
       DELETE FROM bare ${oneOf("bare")}; UPDATE late SET id = 3 - id; UPDATE late SET id = id + 1;
-      UPDATE mute SET id = 3 WHERE id = 1; DELETE FROM mute WHERE id = 2;
+      ALTER TABLE mute REPLICA IDENTITY NOTHING; UPDATE mute SET id = 3 WHERE id = 1; DELETE FROM mute WHERE id = 2;
       UPDATE p SET a = 1 ${oneOf("p", "a = 2")}; DELETE FROM p ${oneOf("p", "a = 0")};
       REFRESH MATERIALIZED VIEW CONCURRENTLY v`);
     assert.equal(await orderOf("k"), "_walsieve_hash, _walsieve_id");
+    assert.equal(await orderOf("k", "tids"), "(_walsieve_id)");
     assert.equal(await orderOf("mute"), "(id)");
     assert.match(await engine.sql("SHOW CREATE TABLE copy.k"), /INDEX by_n/);
   });
@@ -89,28 +111,28 @@ testOnOneMajor(1, "A table with no key equals its source", async (major, t) => {
   });
 
   await t.step("rows that change with no trace in the WAL are loaded again", async () => {
-    await replica.sql(`CREATE TABLE net (a cidr); INSERT INTO net VALUES ('10.0.0.1'), ('10.0.0.1');
-      ALTER TABLE net ALTER a TYPE inet; DELETE FROM net ${oneOf("net")}`);
-    assert.match(await replica.catchUp(), /CLICKHOUSE_VALUES_STALE[^]*Loading 1 table/);
-    await replica.assertEqual();
+    const log = await catchUp(
+      `CREATE TABLE net (a cidr); INSERT INTO net VALUES ('10.0.0.1'), ('10.0.0.1');
+      ALTER TABLE net ALTER a TYPE inet; DELETE FROM net ${oneOf("net")}`,
+    );
+    assert.match(log, /public\.net is loaded again/);
   });
 
-  await t.step("a row that ClickHouse has lost is reported, with a remedy that works", async () => {
-    await engine.sql("TRUNCATE TABLE copy.late");
-    await replica.sql("DELETE FROM late WHERE id = 2");
-    assert.match(await replica.catchUp(), /ROWS_MISSING: ClickHouse's late has no row .* drop the/);
-    await engine.sql("DROP TABLE copy.late");
-    await replica.catchUp();
-    await replica.assertEqual(["late"]);
+  await t.step("a hashed table that has lost a row is loaded again, with TIDs", async () => {
+    await engine.sql("TRUNCATE TABLE copy.k");
+    assert.match(await catchUp(`DELETE FROM k ${oneOf("k")}`), /because ClickHouse's k has no row/);
+    assert.equal(await orderOf("k"), "(_walsieve_id)");
   });
 });
 
 testOnOneMajor(2, "Equal rows keep their count through random work and faults", async (major) => {
   await using replica = await Replica.create(major);
   const random = new Random();
-  await replica.sql(`CREATE TABLE k (a int, b int) PARTITION BY LIST (a);
-    CREATE TABLE k0 PARTITION OF k FOR VALUES IN (0); CREATE TABLE k1 PARTITION OF k DEFAULT`);
-  await replica.streamHere({}, true);
+  await replica.sql(
+    `CREATE TABLE k (a int, b int, key int, PRIMARY KEY (a, key)) PARTITION BY LIST (a);
+    CREATE TABLE k0 PARTITION OF k FOR VALUES IN (0); CREATE TABLE k1 PARTITION OF k DEFAULT`,
+  );
+  const both = await streamsRoundLoss(replica, ["k"], (each) => each.streamHere({}, true));
   const statement = () => {
     const [a, b] = [random.below(3), random.below(4)];
     const some = `WHERE (tableoid, ctid) IN
@@ -122,22 +144,25 @@ testOnOneMajor(2, "Equal rows keep their count through random work and faults", 
     ]);
   };
   let faults = 0;
-  for (let round = 0; round < 6; round++) {
+  for (let round = 0; round < 4; round++) {
     await replica.sql(Array.from({ length: 40 }, statement).join("\n"));
-    const [skip, isApplied] = [random.below(5), random.chance(50)];
-    await replica.engine.inject({ kind: "error", code: 1, match: "^INSERT", skip, isApplied });
-    await replica.streamHere({}, true).catch(({ message }) => {
-      assert.match(message, /Injected/);
-      faults++;
-    });
-    await replica.engine.inject();
-    assert.equal(await replica.streamHere({}, true), "");
-    await replica.assertEqual();
+    for (const each of both) {
+      const [skip, isApplied] = [random.below(4), random.chance(50)];
+      await replica.engine.inject({ ...FATAL, match: "^INSERT", skip, isApplied });
+      await each.streamHere({}, true).catch(({ message }) => {
+        assert.match(message, /Injected/);
+        faults++;
+      });
+      await replica.engine.inject();
+      assert.equal(await each.streamHere({}, true), "");
+      await each.assertEqual();
+    }
   }
+  assert.match(await replica.engine.sql("SHOW CREATE copy.k"), /_walsieve_hash/);
   assert(faults > 0, "no fault has fired");
 });
 
-testOnOneMajor(3, "--old-rows and --no-old-rows are followed or refused", async (major, t) => {
+testOnOneMajor(3, "--old-rows and --no-old-rows are both followed", async (major, t) => {
   await using replica = await Replica.create(major);
   const log = () =>
     replica.engine.sql(
@@ -151,9 +176,7 @@ testOnOneMajor(3, "--old-rows and --no-old-rows are followed or refused", async 
   );
   replica.options = ["--append-only", "log"];
 
-  await t.step("partitions with different keys need --old-rows", async () => {
-    await replica.fails(/CLICKHOUSE_NO_KEY: .* in public\.k, public\.p\n/, "--no-old-rows");
-    await replica.fails(/CLICKHOUSE_NO_KEY: .* in public\.p\n.*Pass --old-rows/);
+  await t.step("--old-rows gives a log each old row", async () => {
     await replica.catchUp("--old-rows");
     await replica.sql(`INSERT INTO p VALUES (1, 1), (2, 1), (1, 2), (1, 2);
       UPDATE p SET id = 3 WHERE id = 2; DELETE FROM p ${oneOf("p", "n = 2")};
@@ -164,13 +187,13 @@ testOnOneMajor(3, "--old-rows and --no-old-rows are followed or refused", async 
     assert.equal(await log(), "insert12\nreplace12\nupdate13\ndelete13");
   });
 
-  await t.step("a change with no old row stops the stream, until --old-rows", async () => {
-    await replica.sql("INSERT INTO k VALUES (1), (1), (2); DELETE FROM k WHERE a = 2");
-    await replica.fails(/CLICKHOUSE_NO_KEY: Table public\.k: [^]*Pass --old-rows/, "--no-old-rows");
-    await replica.catchUp("--old-rows");
-    await replica.sql("ALTER TABLE t REPLICA IDENTITY NOTHING; UPDATE t SET id = id + 10");
-    await replica.fails(/CLICKHOUSE_NO_KEY: Table public\.t: .* an update/, "--no-old-rows");
-    await replica.catchUp("--old-rows");
+  await t.step("with --no-old-rows, only a table that loses its key is loaded again", async () => {
+    await replica.sql(`INSERT INTO k VALUES (1), (1), (2); DELETE FROM k WHERE a = 2;
+      DELETE FROM p WHERE n = 2; ALTER TABLE t REPLICA IDENTITY NOTHING; UPDATE t SET id = id + 10`);
+    const log = await replica.catchUp("--no-old-rows");
+    assert.deepEqual(log.match(/\S+(?= is set aside)/g), ["public.t"]);
+    await replica.sql("UPDATE t SET id = id + 10");
+    assert.doesNotMatch(await replica.catchUp(), /warning/);
     await replica.assertEqual(["t", "k", "p"]);
   });
 });

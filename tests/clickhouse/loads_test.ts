@@ -1,7 +1,7 @@
 // Loads by ranges of blocks, beside the stream.
 
 import assert from "node:assert/strict";
-import { until } from "../run/support.ts";
+import { replayed, standbyOf, until } from "../run/support.ts";
 import { walsieve } from "../support/cli.ts";
 import { BIG } from "../support/decoding.ts";
 import { majorFor, Replica } from "./replica.ts";
@@ -139,6 +139,33 @@ Deno.test(`loads go by ranges (PostgreSQL ${majorFor(1)})`, async (t) => {
     await committing;
     assert.equal(await stream.exited, 0, stream.log);
     await replica.assertEqual(["small"]);
+  });
+
+  await step("rows of commits that a failover loses do not stay", "failover", async () => {
+    await using standby = await standbyOf(cluster);
+    await replayed(cluster, standby);
+    const promoted = Object.assign(new Replica(standby, engine), { database: "failover" });
+    // The stream follows the standby, and the ranges come from the primary for as long as it lives.
+    const hosts = `host=${cluster.folder},${standby.folder} user=postgres dbname=postgres`;
+    await promoted.catchUp("--table", "small");
+    await standby.sql("ALTER SYSTEM SET primary_conninfo = ''; SELECT pg_reload_conf()");
+    await standby.waitFor("SELECT count(*) = 0 FROM pg_stat_wal_receiver");
+    await replica.sql(
+      "UPDATE keyed SET n = -1 WHERE id % 100 = 1; INSERT INTO keyed VALUES (-1, -1)",
+    );
+    await using stream = promoted.start(
+      ...["--table", "small", "--table", "keyed", "--load-source", hosts, ...SMALL_RANGES],
+    );
+    const hasLostRows = async () => await promoted.live("keyed", "min(n)").catch(() => "") === "-1";
+    await stream.reaches("a lost row", hasLostRows);
+    await cluster.stop("immediate");
+    await standby.promote();
+    await promoted.sql(churn(7));
+    await stream.sees("ready");
+    await stream.stop();
+    await promoted.catchUp();
+    await promoted.assertEqual(["keyed"]);
+    await cluster.start();
   });
 
   await step("a log starts exactly where its load ends", "logs", async () => {

@@ -44,7 +44,9 @@ Deno.test("An archive fills tables with no server", async (test) => {
     await commit(`ALTER TABLE a ADD n int DEFAULT 7; INSERT INTO a VALUES (4, 'v', 8);
       CREATE TABLE b (id int PRIMARY KEY); INSERT INTO b VALUES (1), (2); TRUNCATE b;
       INSERT INTO b SELECT generate_series(3, 60); ALTER TABLE a ALTER n TYPE bigint;
-      ALTER TABLE b RENAME TO c; UPDATE a SET id = 5 WHERE id = 3`);
+      ALTER TABLE b RENAME TO c; UPDATE a SET id = 5 WHERE id = 3;
+      CREATE TABLE twins AS SELECT 1 AS n FROM generate_series(1, 4);
+      DELETE FROM twins WHERE ctid = '(0,1)'; UPDATE twins SET n = 2 WHERE ctid = '(0,2)'`);
     for (let run = 0; run < 2; run++) {
       assert.doesNotMatch(await fill(), /ROWS_MISSING/);
       await replica.assertEqual();
@@ -72,6 +74,13 @@ Deno.test("An archive fills tables with no server", async (test) => {
     await child.status;
     await fill();
     await replica.assertEqual();
+  });
+
+  await test.step("with no server, a table with no key needs old rows", async () => {
+    assert.match(await engine.sql("SHOW CREATE copy.twins"), /_walsieve_hash/);
+    replica.database = "keyless";
+    const refusal = /error CLICKHOUSE_NO_KEY: Table public\.twins[^]*--old-rows/;
+    await fails(argsFor(cluster.archive, "--no-old-rows"), refusal);
   });
 
   await test.step("the commits before a fault in the WAL are sent", async () => {

@@ -1,9 +1,9 @@
 // Where DDL meets a load, a crash or another selection at the worst moment.
 
 import assert from "node:assert/strict";
-import { until } from "../run/support.ts";
 import { BIG } from "../support/decoding.ts";
 import { ANY_NAME, majorFor, Replica } from "./replica.ts";
+import { FATAL } from "./support.ts";
 
 Deno.test(`DDL at the worst moment leaves no wrong row (PostgreSQL ${majorFor(2)})`, async (t) => {
   await using replica = await Replica.create(majorFor(2));
@@ -25,10 +25,10 @@ Deno.test(`DDL at the worst moment leaves no wrong row (PostgreSQL ${majorFor(2)
         `CREATE TABLE ${name} (id int PRIMARY KEY); INSERT INTO ${name} VALUES (1)`,
       );
     }
-    choose("a,b,c", "--initial-load");
+    choose("a,b,c");
     await replica.catchUp();
     await replica.sql("BEGIN; TRUNCATE a, b, c; INSERT INTO c VALUES (2); COMMIT");
-    await engine.inject({ kind: "error", code: 1, match: "^TRUNCATE TABLE .cut...b" });
+    await engine.inject({ ...FATAL, match: "^TRUNCATE TABLE .cut...b" });
     await replica.fails(/Injected/);
     choose("c");
     await replica.catchUp();
@@ -37,26 +37,17 @@ Deno.test(`DDL at the worst moment leaves no wrong row (PostgreSQL ${majorFor(2)
 
   await step("labels that swap names while a table is copied", "swap", async () => {
     await replica.sql(`CREATE TYPE side AS ENUM ('left', 'right');
-      CREATE TABLE filler AS SELECT generate_series(1, 50000) id; ALTER TABLE filler ADD PRIMARY KEY (id);
-      CREATE TABLE hand (id int PRIMARY KEY, s side[]); INSERT INTO hand VALUES (1, '{left}')`);
-    choose("filler,hand", "--initial-load", "--batch-rows", "20000", "--clickhouse-timeout", "2");
-    const loadDuring = async (ddl: string) => {
-      await engine.inject({ kind: "silence", match: "^INSERT INTO .swap...filler" });
-      await using stream = replica.start("--endpos", "now");
-      await until("the insert", async () => (await engine.history()).injected);
-      await replica.sql(ddl);
-      await stream.exited;
-      return stream;
-    };
+      CREATE TABLE hand (id int PRIMARY KEY, s side[]);
+      INSERT INTO hand SELECT generate_series(1, 50000), '{left}'`);
+    choose("hand", "--load-range-mb", "1", "--load-jobs", "1");
     const rename = (from: string, to: string) =>
       `ALTER TYPE side RENAME VALUE '${from}' TO '${to}';`;
-    const swapped = await loadDuring(
+    await engine.inject({ ...FATAL, match: "^INSERT INTO .swap...hand", skip: 1, times: 99 });
+    await replica.fails(/Injected/);
+    await engine.inject();
+    await replica.sql(
       `BEGIN; ${rename("left", "x")} ${rename("right", "left")} ${rename("x", "right")} COMMIT`,
     );
-    assert.equal(swapped.code, 1);
-    assert.match(swapped.log, /Several labels of enum side changed during the load/);
-    const renamed = await loadDuring(rename("right", "other"));
-    assert.equal(renamed.code, 0, renamed.log);
     await replica.catchUp();
     await replica.assertEqual(["hand"]);
   });
@@ -64,7 +55,7 @@ Deno.test(`DDL at the worst moment leaves no wrong row (PostgreSQL ${majorFor(2)
   await step("a table that is renamed in, updated and dropped at once", "passing", async () => {
     await replica.sql(`CREATE TABLE outside (id int PRIMARY KEY, n int, body text);
       INSERT INTO outside VALUES (1, 0, big(500))`);
-    choose("c,inside", "--initial-load");
+    choose("c,inside");
     await replica.catchUp();
     await replica.sql(`BEGIN; ALTER TABLE outside RENAME TO inside; UPDATE inside SET n = 1;
       DROP TABLE inside; INSERT INTO c VALUES (3); COMMIT`);
@@ -73,20 +64,26 @@ Deno.test(`DDL at the worst moment leaves no wrong row (PostgreSQL ${majorFor(2)
     assert.deepEqual(await replica.tableNames(), ["c"]);
   });
 
-  await step("a partition that comes and goes before a load's snapshot", "brief", async () => {
-    await replica.sql(`CREATE TABLE p (id int PRIMARY KEY, old int NOT NULL) PARTITION BY LIST (id);
-      CREATE TABLE p1 PARTITION OF p DEFAULT; INSERT INTO p VALUES (1, 1)`);
-    choose("p", "--initial-load");
-    await replica.catchUp();
-    const attached = await replica.sql(`CREATE TABLE p9 (LIKE p); INSERT INTO p9 VALUES (9, 9);
+  await step(
+    "a partition that comes and goes while a load is ahead of the stream",
+    "brief",
+    async () => {
+      await replica.sql(
+        `CREATE TABLE p (id int PRIMARY KEY, old int NOT NULL) PARTITION BY LIST (id);
+      CREATE TABLE p1 PARTITION OF p DEFAULT; INSERT INTO p VALUES (1, 1)`,
+      );
+      choose("p");
+      await replica.catchUp();
+      const attached = await replica.sql(`CREATE TABLE p9 (LIKE p); INSERT INTO p9 VALUES (9, 9);
       ALTER TABLE p ATTACH PARTITION p9 FOR VALUES IN (9); SELECT pg_current_wal_lsn()`);
-    await replica.sql(`CREATE TABLE p3 PARTITION OF p FOR VALUES IN (3, 4);
+      await replica.sql(`CREATE TABLE p3 PARTITION OF p FOR VALUES IN (3, 4);
       INSERT INTO p VALUES (3, 3), (4, 4); DELETE FROM p WHERE id = 4; DROP TABLE p3;
       ALTER TABLE p DROP old, ADD c int NOT NULL DEFAULT 5, DROP CONSTRAINT p_pkey, ADD PRIMARY KEY (id, c)`);
-    await replica.catchUp("--endpos", attached);
-    await replica.catchUp();
-    await replica.assertEqual(["p"]);
-  });
+      await replica.catchUp("--endpos", attached);
+      await replica.catchUp();
+      await replica.assertEqual(["p"]);
+    },
+  );
 
   await t.step("a damaged entry of the journal is named", async () => {
     await engine.sql(`INSERT INTO brief._walsieve_journal SELECT key, '{}', serial + 1

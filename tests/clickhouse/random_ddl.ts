@@ -16,11 +16,13 @@ const UNFIT = [
   ["numeric(12, 2)", "NaN"],
   ["numeric", "1e-30"],
 ];
+const VIEWS = ["v", "w"];
 const BAND = 10;
 const BANDS = 3;
 
 /** `put` adds a few rows, with a value in each column that the table has by then. */
 export const SET_UP = `${BIG} CREATE SCHEMA s; CREATE TYPE side AS ENUM ('l', 'm');
+  CREATE TYPE pair AS (a int);
   ALTER DATABASE postgres SET search_path = public, s;
   CREATE FUNCTION put(target regclass, serial int) RETURNS void LANGUAGE plpgsql AS $$
   BEGIN FOR i IN 1..6 LOOP BEGIN
@@ -29,6 +31,8 @@ export const SET_UP = `${BIG} CREATE SCHEMA s; CREATE TYPE side AS ENUM ('l', 'm
         WHEN attname = 'body' THEN format('big(%s)', (serial + i) % 2 * (200 + serial % 9) + 1)
         WHEN NOT attnotnull AND (serial + i + attnum) % 5 = 0 THEN 'NULL'
         WHEN atttypid = 'side'::regtype THEN format('(enum_range(NULL::side))[%s]', i % 2 + 1)
+        WHEN atttypid = 'pair'::regtype THEN format('json_populate_record(NULL::pair, %L)',
+          json_build_object('a', serial, 'x', i))
         WHEN atttypid = 'date'::regtype OR atttypid = 'timestamp'::regtype THEN quote_literal(
           ('{infinity,9999-12-31,0001-01-01,-infinity,2020-02-29}'::text[])[(serial + i) % 5 + 1])
         WHEN atttypid = 'int[]'::regtype THEN quote_literal(
@@ -41,7 +45,7 @@ export const SET_UP = `${BIG} CREATE SCHEMA s; CREATE TYPE side AS ENUM ('l', 'm
 /** The tables that ClickHouse must have. A root has none until it has a partition. */
 export const FOLLOWED = `SELECT CASE nspname WHEN 's' THEN 's_' ELSE '' END || relname
   FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-  WHERE nspname IN ('public', 's') AND NOT relispartition AND relpersistence = 'p' AND (relkind = 'r'
+  WHERE nspname IN ('public', 's') AND NOT relispartition AND relpersistence = 'p' AND (relkind IN ('r', 'm')
     OR EXISTS (SELECT FROM pg_partition_tree(c.oid) WHERE isleaf AND relkind = 'p'))`;
 
 /** Runs the statement only for a table of which this holds in `pg_class`. */
@@ -72,7 +76,7 @@ function rows(random: Random, serial: number) {
   ]);
 }
 
-function definition(random: Random, serial: number) {
+function definition(random: Random, serial: number, keys: string[]) {
   const [table, other] = [random.pick(TABLES), random.pick(TABLES)];
   const [root, leaf] = [random.pick(ROOTS), random.pick(LEAVES)];
   const [column, another] = [random.pick(COLUMNS), random.pick(COLUMNS)];
@@ -82,7 +86,8 @@ function definition(random: Random, serial: number) {
   const alter = `ALTER TABLE ${table}`;
   const type = random.pick(["int", "bigint", "text", "varchar(20)", "numeric(12, 2)", "numeric"]);
   const [limited, unfit] = random.pick(UNFIT);
-  const shape = "(id int PRIMARY KEY, k int NOT NULL, body text, x int, e side, z date)";
+  const key = random.pick(keys);
+  const shape = `(id int ${key}, k int NOT NULL, body text, x int, e side, z date, secret text)`;
   // An unlogged partition writes no WAL, and so its root's copy lacks its rows.
   const attach = guarded(
     leaf,
@@ -138,21 +143,52 @@ function keyless(random: Random) {
     dropKey,
     dropKey,
     `ALTER TABLE ${table} ADD PRIMARY KEY (id)`,
+    `ALTER TABLE ${table} ADD PRIMARY KEY (id) DEFERRABLE`,
+    `UPDATE ${table} SET id = id / ${BAND} * ${BAND} + (id + 1) % ${BAND}`,
     `ALTER TABLE ${table} REPLICA IDENTITY NOTHING`,
     `INSERT INTO ${table} SELECT * FROM ${table} LIMIT 3`,
     `DELETE FROM ${table} WHERE (tableoid, ctid) = (SELECT tableoid, ctid FROM ${table} LIMIT 1)`,
   ]);
 }
 
-/** A psql script of that many transactions. With `losesKeys`, partitions can differ in their keys. */
+/** What gives rows other places or other texts, and writes no row to the WAL or all of them. */
+function upheaval(random: Random, serial: number) {
+  const [table, view, column] = [random.pick(TABLES), random.pick(VIEWS), random.pick(COLUMNS)];
+  // It reads no table, so that it keeps no DDL from working. Each refresh gives it other rows.
+  const create = `CREATE MATERIALIZED VIEW ${view} AS SELECT g AS id, (random() * 2)::int AS k
+    FROM generate_series(1, 9) g WHERE random() < 0.8; CREATE UNIQUE INDEX ON ${view} (id)`;
+  return `SELECT setseed(${serial % 1000 / 1000}); ` + random.pick([
+    create,
+    create,
+    `REFRESH MATERIALIZED VIEW ${view}`,
+    `REFRESH MATERIALIZED VIEW CONCURRENTLY ${view}`,
+    `REFRESH MATERIALIZED VIEW CONCURRENTLY ${view}`,
+    random.pick([
+      `REFRESH MATERIALIZED VIEW ${view} WITH NO DATA`,
+      `DROP MATERIALIZED VIEW ${view}`,
+    ]),
+    `ALTER TABLE ${table} ADD ${column} pair DEFAULT json_populate_record(NULL::pair, '{"a": 1}')`,
+    `ALTER TYPE pair ${random.pick([`ADD ATTRIBUTE ${column} int`, `DROP ATTRIBUTE ${column}`])}`,
+    guarded(
+      table,
+      "relkind = 'r'",
+      `CREATE INDEX falling ON ${table} (id DESC); CLUSTER ${table} USING falling; DROP INDEX falling`,
+    ),
+    `UPDATE ${table} SET secret = big(200)`,
+  ]);
+}
+
+/** A psql script of that many transactions. With `losesKeys`, keys can be deferrable or absent. */
 export function script(random: Random, firstSerial: number, count: number, losesKeys: boolean) {
   const lines = ["\\set ON_ERROR_STOP off", "\\set ON_ERROR_ROLLBACK on"];
+  const keys = ["PRIMARY KEY", ...losesKeys ? ["PRIMARY KEY", "PRIMARY KEY DEFERRABLE", ""] : []];
   for (let serial = firstSerial; serial < firstSerial + count; serial++) {
     const statements = Array.from(
       { length: 1 + random.below(14) },
       () => {
         if (losesKeys && random.chance(20)) return keyless(random);
-        return random.chance(55) ? definition(random, serial) : rows(random, serial);
+        if (random.chance(10)) return upheaval(random, serial);
+        return random.chance(55) ? definition(random, serial, keys) : rows(random, serial);
       },
     );
     lines.push("BEGIN;", ...statements.map((each) => `${each};`));

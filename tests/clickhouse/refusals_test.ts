@@ -6,6 +6,7 @@ import { quoteName, quoteText } from "../../src/destinations/clickhouse/quote.ts
 import { LOGICAL } from "../destinations/levels.ts";
 import { newestMajor, testOnOneMajor } from "../support/majors.ts";
 import { Replica } from "./replica.ts";
+import { FATAL } from "./support.ts";
 
 const LONG = "ж".repeat(31);
 
@@ -91,11 +92,9 @@ testOnOneMajor(2, "nothing that ClickHouse refuses can wedge a database", async 
     await replica.sql(`BEGIN; ALTER TABLE t DROP at; ALTER TABLE u ADD n int DEFAULT 5; COMMIT;
       INSERT INTO t VALUES (2); INSERT INTO u VALUES (2, 6)`);
     for (let run = 0; run < 2; run++) {
-      await assert.rejects(follow(""), {
-        code: "CLICKHOUSE_REFUSED",
-        remedy: /^Put right .* Or drop t in ClickHouse, and run with --initial-load$/,
-      });
+      await assert.rejects(follow(""), { code: "CLICKHOUSE_REFUSED", remedy: /^Put right / });
     }
+    await replica.assertEqual(["u"]);
   };
   const ways: [string, () => Promise<unknown>][] = [
     ["putting it right", () => engine.sql(`ALTER TABLE ${replica.database}.t REMOVE TTL`)],
@@ -117,7 +116,7 @@ testOnOneMajor(2, "nothing that ClickHouse refuses can wedge a database", async 
     await replica.assertEqual(["u"]);
   });
 
-  await step("a rename that is given up leaves a view with a warning", async () => {
+  await step("a view follows a rename that was refused at first", async () => {
     await follow("CREATE TABLE t (id int PRIMARY KEY)");
     const { database } = replica;
     await engine.sql(
@@ -125,8 +124,9 @@ testOnOneMajor(2, "nothing that ClickHouse refuses can wedge a database", async 
     );
     await engine.inject({ kind: "error", code: 497, match: "^RENAME", times: 99 });
     await assert.rejects(follow("ALTER TABLE t RENAME TO u; INSERT INTO u VALUES (1)"), /Injected/);
-    await engine.sql(`DROP TABLE ${database}.t SYNC`);
-    assert.match(await follow(""), /CLICKHOUSE_DEPENDENT: Materialized view \w+\.v gets no more/);
+    await engine.inject();
+    await follow("");
+    assert.equal(await engine.sql(`SELECT DISTINCT id FROM ${database}.v`), "1");
     await replica.assertEqual();
   });
 
@@ -135,7 +135,7 @@ testOnOneMajor(2, "nothing that ClickHouse refuses can wedge a database", async 
     await engine.inject({ kind: "error", code: 497, match: "^CREATE TABLE.*`[tv]`", times: 99 });
     const make = (name: string) =>
       `CREATE TABLE ${name} (id int PRIMARY KEY); INSERT INTO ${name} VALUES (1);`;
-    const refusal = { remedy: /Or leave the table out with -o tables=$/ };
+    const refusal = { code: "CLICKHOUSE_REFUSED", message: /Injected/ };
     await assert.rejects(follow(`${make("t")} INSERT INTO u VALUES (1)`), refusal);
     await follow("", "u");
     await replica.assertEqual(["u"]);
@@ -150,7 +150,7 @@ testOnOneMajor(2, "nothing that ClickHouse refuses can wedge a database", async 
   const wedge = async (ddl: string, steps: string[], usable: string, refused: string) => {
     await follow("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");
     const journal = `${replica.database}._walsieve_journal`;
-    await engine.inject({ kind: "error", code: 44, match: "^(CREATE|ALTER|RENAME)" });
+    await engine.inject({ ...FATAL, match: "^(CREATE|ALTER|RENAME)" });
     await assert.rejects(follow(ddl), /Injected/);
     const head = JSON.parse(
       await engine.sql(`SELECT value FROM ${journal} FINAL WHERE key = 'head'`, "TSVRaw"),

@@ -21,7 +21,7 @@ async function drop({ state }: Replica, ...more: string[]) {
 /** Runs `walsieve drop` and a new stream, whose chunk store must then serve an update. */
 async function startAfresh(replica: Replica) {
   await drop(replica);
-  await replica.catchUp("--initial-load");
+  await replica.catchUp();
   await replica.sql("UPDATE doc SET n = n + 1");
   await replica.catchUp();
   await replica.assertEqual();
@@ -31,7 +31,7 @@ Deno.test(`starting afresh after pg_upgrade (PostgreSQL ${olderMajor} to ${newes
   await using replica = await Replica.create(olderMajor);
   const { cluster: old, engine } = replica;
   await replica.sql(`${DOC} CREATE TABLE dropped (id int PRIMARY KEY)`);
-  await replica.catchUp("--initial-load");
+  await replica.catchUp();
   await engine.sql("ALTER TABLE copy.doc ADD INDEX by_n n TYPE minmax");
   await engine.sql("CREATE MATERIALIZED VIEW copy.seen ORDER BY id AS SELECT id FROM copy.doc");
   const lost = new Replica(old, engine);
@@ -82,20 +82,16 @@ testOnOneMajor(3, "starting afresh after each fault that asks for it", async (ma
   const { cluster, engine } = replica;
   const chunks = async () => `copy.${await engine.sql("SHOW TABLES FROM copy LIKE '%chunks%'")}`;
   await replica.sql(DOC);
-  await replica.catchUp("--initial-load");
+  await replica.catchUp();
   const faults: [RegExp, () => Promise<unknown>][] = [
     [/WAL_LEVEL_MINIMAL/, async () => {
       // A server with a slot does not start at this level, so the stream must do without one.
       await drop(replica);
       replica.options = ["--no-slot"];
-      await replica.catchUp("--initial-load");
+      await replica.catchUp();
       await restartAt(cluster, "minimal", { max_wal_senders: 0 });
       await replica.sql("DELETE FROM doc WHERE id = 2; ALTER TABLE doc ADD extra int DEFAULT 3");
       await restartAt(cluster, "replica", { max_wal_senders: 10 });
-    }],
-    [/TOAST_UNREADABLE/, async () => {
-      await engine.sql(`TRUNCATE ${await chunks()}`);
-      await replica.sql("UPDATE doc SET n = 7");
     }],
     [/CHUNK_STORE_MISSING/, async () => await engine.sql(`DROP TABLE ${await chunks()}`)],
     [/CLICKHOUSE_STATE/, () => engine.sql("DROP TABLE copy._walsieve_journal, copy.doc")],
@@ -115,42 +111,19 @@ testOnOneMajor(0, "the sink's other remedies work on a stream that has begun", a
     await replica.sql(sql);
     return await replica.streamHere(choices, true);
   };
-  await replica.sql(`${DOC} CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE bare AS SELECT 1 id`);
-  await follow("", { tables: "t" });
+  await follow(`${DOC} CREATE TABLE t (id int PRIMARY KEY)`, { appendOnly: "doc" });
 
-  await t.step("CLICKHOUSE_NO_KEY for a table that is chosen later", async () => {
-    const fault = { code: "CLICKHOUSE_NO_KEY", remedy: /Pass --old-rows/ };
-    await assert.rejects(follow("", { tables: "t,bare", oldRows: false }), fault);
-    await follow("", { tables: "t,bare", oldRows: true });
-    await replica.assertEqual(["bare"]);
+  await t.step("CLICKHOUSE_UNCHANGED in a log, which starts anew beside the old one", async () => {
+    const log = await follow("UPDATE doc SET n = 1", { appendOnly: "doc" });
+    assert.match(log, /^TABLE_SET_ASIDE: .*CLICKHOUSE_UNCHANGED/);
+    const [, old] = /The log doc starts anew\. The old one is (\w+)/.exec(log)!;
+    const rowsOf = (name: string) =>
+      replica.engine.sql(`SELECT n, length(body) FROM copy.${name} FINAL ORDER BY id`);
+    assert.deepEqual([await rowsOf(old), await rowsOf("doc")], [
+      "0\t12800\n0\t5",
+      "1\t12800\n1\t5",
+    ]);
   });
-
-  await t.step("CLICKHOUSE_UNCHANGED for a table that is chosen later", async () => {
-    const remedy = /REPLICA IDENTITY FULL, and choose it once the stream has caught up without it/;
-    await assert.rejects(follow("", { tables: "t,doc" }), { code: "CLICKHOUSE_UNCHANGED", remedy });
-    await follow("ALTER TABLE doc REPLICA IDENTITY FULL", { tables: "t" });
-    await follow("", { tables: "t,doc" });
-    await replica.assertEqual(["doc"]);
-  });
-
-  const stops = [
-    ["k", "CLICKHOUSE_NO_KEY", "CREATE TABLE k AS SELECT 1 a; UPDATE k SET a = 2"],
-    [
-      "l",
-      "CLICKHOUSE_UNCHANGED",
-      "CREATE TABLE l (LIKE doc, PRIMARY KEY (id)); INSERT INTO l TABLE doc; UPDATE l SET n = 1",
-    ],
-  ];
-  for (const [index, [table, code, sql]] of stops.entries()) {
-    await t.step(`${code} in the stream, by leaving the table out`, async () => {
-      const script = `${sql}; INSERT INTO t VALUES (${index})`;
-      const remedy = /leave the table out with -o tables=/i;
-      const choices = { tables: `t,${table}`, oldRows: false };
-      await assert.rejects(follow(script, choices), { code, remedy });
-      await follow("", { tables: "t" });
-      await replica.assertEqual(["t"]);
-    });
-  }
 
   await t.step("CLICKHOUSE_STATE for a --cluster that the database was not made for", async () => {
     const args = ["--toast", "disabled", "-o", "tables=t"];
@@ -167,6 +140,6 @@ testOnOneMajor(0, "the sink's other remedies work on a stream that has begun", a
     });
     await engine.sql("ALTER TABLE copy.v MODIFY QUERY SELECT code AS id FROM copy.t");
     await follow("", { tables: "t" });
-    assert.equal(await engine.sql("SELECT id FROM copy.v"), "9");
+    assert.equal(await engine.sql("SELECT DISTINCT id FROM copy.v"), "9");
   });
 });

@@ -21,7 +21,6 @@ Deno.test("long values outlive pg_repack (PostgreSQL 15)", async (t) => {
   await replica.sql(`${BIG} CREATE EXTENSION pg_repack;
     CREATE TABLE doc (id int PRIMARY KEY, gone int, n int, body text); ALTER TABLE doc DROP gone;
     INSERT INTO doc SELECT g, 0, big(300 + g) FROM generate_series(1, 20) g`);
-  replica.options = ["--initial-load"];
   use("early");
   await replica.catchUp();
 
@@ -61,7 +60,10 @@ Deno.test("long values outlive pg_repack (PostgreSQL 15)", async (t) => {
     await write(4);
     for (const name of ["early", "late"]) {
       use(name);
-      assert.doesNotMatch(await replica.catchUp(), /Loading|warning/);
+      const log = await replica.catchUp();
+      assert.doesNotMatch(log, /warning/);
+      // The later stream has not seen the first chunks of pg_repack's copy.
+      assert.equal(log.includes("loaded again"), name === "late", log);
       await updateAll();
       assert.deepEqual(await replica.tableNames(), ["doc"]);
     }

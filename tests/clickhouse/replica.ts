@@ -34,6 +34,8 @@ export class Replica implements AsyncDisposable {
   options: string[] = [];
   /** By their usual names, the names that rules give tables in ClickHouse. */
   names: Record<string, string> = {};
+  /** The names of the columns that ClickHouse must not have. */
+  excluded: string[] = [];
 
   constructor(readonly cluster: Cluster, readonly engine: Engine) {
     this.state = `${cluster.folder}/state`;
@@ -140,7 +142,10 @@ export class Replica implements AsyncDisposable {
     const tables: SourceTable[] = JSON.parse(await this.sql(SOURCE_TABLES));
     const chosen = tables.filter(({ target }) => only?.includes(target) ?? true);
     assert.equal(chosen.length, only?.length ?? Math.max(1, tables.length));
-    for (const table of chosen) table.target = this.names[table.target] ?? table.target;
+    for (const table of chosen) {
+      table.target = this.names[table.target] ?? table.target;
+      table.columns = table.columns.filter(({ name }) => !this.excluded.includes(name));
+    }
     const scripts = await Promise.all(chosen.map((table) => this.#comparison(table)));
     assert.equal(await this.sql(`SET TimeZone = 'UTC';\n${scripts.join("\n")}`), "");
   }

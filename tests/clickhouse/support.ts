@@ -10,6 +10,9 @@ import { Secret } from "../../src/base/secret.ts";
 
 export { Engine, type Injection } from "../../tools/clickhouse/engine.ts";
 
+/** A refused login. It ends a run as a crash would, where other errors only set a table aside. */
+export const FATAL = { kind: "error", code: 516 } as const;
+
 /** `warnings` fills as they come. */
 export function clientOf(url: string, options: Partial<ClientOptions> = {}) {
   const warnings: Warning[] = [];

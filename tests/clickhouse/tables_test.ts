@@ -67,11 +67,10 @@ Deno.test(`keys, versions and partitions (PostgreSQL ${majorFor(1)})`, async (t)
   await t.step(
     "a partition that brings rows from outside the selection is loaded",
     async () => {
-      const log = await follow(
+      await follow(
         `ALTER TABLE p DETACH PARTITION p2; CREATE TABLE p9 (LIKE p); INSERT INTO p9 VALUES (9);
       ALTER TABLE p ATTACH PARTITION p9 FOR VALUES IN (9)`,
       );
-      assert.doesNotMatch(log, /CLICKHOUSE_ROWS_MISSING/);
       assert.equal(await replica.live("p"), "9");
     },
   );
@@ -151,18 +150,18 @@ Deno.test(`no rows are lost or left behind by unusual DDL (PostgreSQL ${majorFor
     BEGIN; ALTER TABLE t SET UNLOGGED; DELETE FROM t; ALTER TABLE t SET LOGGED; COMMIT;
     CREATE TABLE dots (id int PRIMARY KEY, "a.b" int[], "a.c" int[]); INSERT INTO dots VALUES (1, '{1}', '{1,2}');
     CREATE TABLE wide (id int PRIMARY KEY, ${longNames}); INSERT INTO wide VALUES (1, 2)`);
-  assert.doesNotMatch(await replica.catchUp(), /ROWS_MISSING/);
+  assert.doesNotMatch(await replica.catchUp(), /loaded again/);
   await replica.assertEqual(["a", "a2", "b", "b2", "c", "c2", "d", "t", "dots"]);
   assert.equal(await replica.live("wide", `id, "${"ж".repeat(29)}0"`), "1,2");
   assert.match((await replica.tableNames()).join(" "), /^a a2 b b2 c c2 d d_old_\d+ dots t wide$/);
   await replica.sql(`${parted("e")} ALTER TABLE e1 SET UNLOGGED`);
   assert.match(
     await replica.catchUp(),
-    /CLICKHOUSE_ROWS_MISSING: ClickHouse's e lacks a partition/,
+    /TABLE_WITHOUT_WAL: ClickHouse's e lacks a partition/,
   );
 });
 
-Deno.test(`what cannot be copied is refused, with a remedy that works (PostgreSQL ${majorFor(2)})`, async (t) => {
+Deno.test(`with no store and no old rows, only a clash is refused (PostgreSQL ${majorFor(2)})`, async (t) => {
   await using replica = await Replica.create(majorFor(2), LOGICAL);
   replica.options = ["--toast", "disabled", "--no-old-rows"];
 
@@ -173,28 +172,16 @@ Deno.test(`what cannot be copied is refused, with a remedy that works (PostgreSQ
       CREATE TABLE long (id int PRIMARY KEY, n int, body text); ${BIG}`,
     );
     await replica.fails(/CLICKHOUSE_CLASH: .* s\.t, public\.s_t/);
-    await replica.sql("DROP TABLE s_t");
-    await replica.fails(/CLICKHOUSE_NO_KEY: .* public\.k, public\.d\n.*--append-only/);
-    await replica.sql("DROP TABLE d; ALTER TABLE k ADD PRIMARY KEY (a)");
-    await replica.fails(/CLICKHOUSE_UNCHANGED: .* public\.long\n/);
     assert.equal(await replica.sql("SELECT count(*) FROM pg_replication_slots"), "0");
-    await replica.sql("ALTER TABLE long REPLICA IDENTITY FULL");
+    await replica.sql("DROP TABLE s_t");
     await replica.catchUp();
   });
 
-  await t.step("a delete without a key", async () => {
-    await replica.sql(`INSERT INTO long VALUES (1, 0, big(500)); UPDATE long SET n = 1;
-      CREATE TABLE twins AS SELECT 5 a FROM generate_series(1, 2); DELETE FROM twins`);
-    await replica.fails(
-      /CLICKHOUSE_NO_KEY: Table public\.twins: .* a delete .*\n.*\n.*--append-only public\.twins/,
-    );
-    replica.options.push("--append-only", "public.twins");
-    await replica.catchUp();
-    assert.equal(
-      await replica.engine.sql("SELECT _action FROM copy.twins FINAL ORDER BY _version"),
-      "insert\ninsert\ndelete\ndelete",
-    );
-    await replica.assertEqual(["long"]);
+  await t.step("changes without a key", async () => {
+    await replica.sql(`INSERT INTO k VALUES (5), (5); DELETE FROM k WHERE ctid = '(0,1)';
+      INSERT INTO d VALUES (1), (2); UPDATE d SET a = a + 1`);
+    assert.doesNotMatch(await replica.catchUp(), /warning|loaded again/);
+    await replica.assertEqual();
   });
 
   await t.step("a table that is someone else's", async () => {
@@ -206,19 +193,18 @@ Deno.test(`what cannot be copied is refused, with a remedy that works (PostgreSQ
     assert.equal(await replica.live("theirs"), "1");
   });
 
-  await t.step("rows and changes from outside the selection get a warning", async () => {
+  await t.step("rows and changes from outside the selection are loaded", async () => {
     await replica.sql(`CREATE TABLE staged (id int PRIMARY KEY); INSERT INTO staged VALUES (1);
       ALTER TABLE staged RENAME TO joined;
       BEGIN; ALTER TABLE theirs RENAME TO away; DELETE FROM away; ALTER TABLE away RENAME TO theirs; COMMIT`);
-    const log = await replica.catchUp("-o", "tables=t,k,long,twins,theirs,joined");
-    assert.match(log, /CLICKHOUSE_ROWS_MISSING: Table public.joined is followed from now on/);
-    assert.match(log, /CLICKHOUSE_ROWS_MISSING: Table public.theirs was changed while/);
+    await replica.catchUp("-o", "tables=t,k,long,theirs,joined");
+    await replica.assertEqual(["joined", "theirs"]);
   });
 
-  await t.step("a long value that the WAL lacks is never blanked", async () => {
-    await replica.sql("ALTER TABLE long REPLICA IDENTITY DEFAULT; UPDATE long SET n = 2");
-    await replica.fails(/CLICKHOUSE_UNCHANGED: Table public\.long, column body/);
-    assert.equal(await replica.live("long", "n, length(body)"), "1,16000");
+  await t.step("a long value that the WAL lacks is read from the source", async () => {
+    await replica.sql("INSERT INTO long VALUES (1, 0, big(500)); UPDATE long SET n = 2");
+    assert.doesNotMatch(await replica.catchUp(), /warning|loaded again/);
+    await replica.assertEqual(["long"]);
   });
 
   await t.step("another database, or one that has lost its tables", async () => {
@@ -239,7 +225,6 @@ Deno.test(`a shadow supplies unchanged values, and tables are loaded as they com
     "--pg-bin",
     bin,
     ...asUser,
-    "--initial-load",
     "-o",
     "tables=t,p",
   ];

@@ -29,19 +29,22 @@ const NATIVE = `
 const TOUCH_ALL = `
   SELECT format('UPDATE %I SET %I = %2$I', tablename, (SELECT attname FROM pg_attribute
     WHERE attrelid = quote_ident(tablename)::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum LIMIT 1))
-  FROM pg_tables WHERE schemaname = 'public' AND tablename <> 'nested' \\gexec`;
+  FROM pg_tables WHERE schemaname = 'public' \\gexec`;
 
 const ADD_KEYS = `
   SELECT format('ALTER TABLE %I ADD id serial PRIMARY KEY, REPLICA IDENTITY FULL', tablename)
   FROM pg_tables WHERE schemaname = 'public' \\gexec`;
 
+const DROP_KEYS = `
+  SELECT format('ALTER TABLE %I DROP id', tablename) FROM pg_tables WHERE schemaname = 'public' \\gexec`;
+
 Deno.test(`every type arrives whole, streamed, rewritten or loaded (PostgreSQL ${majorFor(2)})`, async () => {
   await using replica = await Replica.create(majorFor(2));
   await replica.catchUp();
   await replica.sql(Deno.readTextFileSync(fromRoot("fixtures/workloads/types.sql")) + NATIVE);
-  // A renamed label inside a composite's text is beyond the sink, until the row is written again.
-  assert.match(await replica.catchUp(), /CLICKHOUSE_VALUES_STALE: Column d of public\.nested/);
-  await replica.assertEqual((await replica.tableNames()).filter((name) => name !== "nested"));
+  // The WAL does not tell of a renamed label inside a composite's text.
+  assert.match(await replica.catchUp(), /public\.nested is loaded again/);
+  await replica.assertEqual();
   const typesOf = (table: string) =>
     replica.engine.sql(
       `SELECT arrayStringConcat(groupArray(replaceRegexpOne(type, 'Nullable\\\\((.*)\\\\)', '\\\\1')), ' ')
@@ -49,11 +52,6 @@ Deno.test(`every type arrives whole, streamed, rewritten or loaded (PostgreSQL $
     );
   assert.equal(await typesOf("ints"), "Int16 Int32 Int64 UInt32 Bool String String");
   assert.equal(await typesOf("numerics"), "Decimal(76, 20) Decimal(8, 3) Decimal(6, 0)");
-
-  // With no key, the sink's hash of each old row must be the one that ClickHouse has worked out.
-  await replica.sql(TOUCH_ALL);
-  await replica.catchUp();
-  await replica.assertEqual((await replica.tableNames()).filter((name) => name !== "nested"));
 
   await replica.sql(ADD_KEYS);
   await replica.catchUp();
@@ -67,8 +65,14 @@ Deno.test(`every type arrives whole, streamed, rewritten or loaded (PostgreSQL $
   const streamed = await contents();
   const first = { state: replica.state, database: replica.database };
   Object.assign(replica, { state: `${replica.state}-loaded`, database: "loaded" });
-  await replica.catchUp("--initial-load");
+  await replica.catchUp();
   assert.deepEqual(await contents(), streamed);
+
+  // Once a key is lost, the sink's hash of each old row must be the one that ClickHouse has worked out.
+  await replica.sql(DROP_KEYS + TOUCH_ALL);
+  assert.doesNotMatch(await replica.catchUp(), /loaded again/);
+  await replica.assertEqual();
+  assert.match(await replica.engine.sql("SHOW CREATE loaded.native"), /_walsieve_hash/);
 
   // The rows that ClickHouse already has become PostgreSQL's text too.
   Object.assign(replica, first);
@@ -111,7 +115,7 @@ Deno.test(`text and names in another encoding become UTF-8 (PostgreSQL ${majorFo
   await using replica = await Replica.create(majorFor(0), { initdbArgs: ["-E", "LATIN1"] });
   const sql = (script: string) => replica.sql(`SET client_encoding = 'UTF8'; ${script}`);
   await sql(`CREATE TABLE "é\`" ("ü'" varchar(9) PRIMARY KEY); INSERT INTO "é\`" VALUES ('lö')`);
-  await replica.catchUp("--initial-load");
+  await replica.catchUp();
   await sql(`INSERT INTO "é\`" VALUES ('ß'); ALTER TABLE "é\`" ADD "à" varchar(3) DEFAULT 'ñ'`);
   await replica.catchUp();
   assert.equal(await replica.live('"é`"', `"ü'", "à"`), "lö,ñ ß,ñ");

@@ -36,7 +36,7 @@ testOnOneMajor(0, "Both stores of long values follow a change of wal_level", asy
       Object.entries(ways).map(async ([database, flags]) => {
         const one = Object.assign(new Replica(cluster, replica.engine), { database });
         one.state = `${state}-${database}`;
-        const log = await one.catchUp("--initial-load", "--slot", database, ...flags);
+        const log = await one.catchUp("--slot", database, ...flags);
         assert.doesNotMatch(log, /warning/);
         await one.assertEqual();
       }),
@@ -68,7 +68,7 @@ testOnOneMajor(0, "Both stores of long values follow a change of wal_level", asy
 testOnOneMajor(1, "At wal_level=replica, a long value is never guessed", async (major, t) => {
   await using replica = await Replica.create(major, REPLICA);
   const { cluster } = replica;
-  const disabled = ["--toast", "disabled", "--initial-load", "-o", "tables=whole"];
+  const disabled = ["--toast", "disabled", "-o", "tables=whole,named"];
   await replica.sql(`${BIG} CREATE TABLE whole (id int PRIMARY KEY, n int, body text);
     ALTER TABLE whole REPLICA IDENTITY FULL; INSERT INTO whole VALUES (1, 0, big(300));
     CREATE TABLE named (name text PRIMARY KEY, n int); ALTER TABLE named ALTER name SET STORAGE EXTERNAL;
@@ -95,32 +95,40 @@ testOnOneMajor(1, "At wal_level=replica, a long value is never guessed", async (
     assert(Deno.readTextFileSync(site.file).endsWith(`\tupdate\tname\t${name}\tn\t2\n`));
   });
 
-  await t.step("REPLICA IDENTITY FULL is no way round a store, and is not offered", async () => {
-    const { stderr } = await replica.attempt(...disabled);
-    assert.match(stderr, /CLICKHOUSE_UNCHANGED: .* public\.whole\n.*Use another --toast/);
-    assert.doesNotMatch(stderr, /IDENTITY/);
-  });
+  /** Returns the tables that the run has set aside, each with the code of its fault. */
+  const follow = async (sql: string) => {
+    await replica.sql(sql);
+    const log = await replica.catchUp(...disabled);
+    await replica.assertEqual();
+    return Array.from(
+      log.matchAll(/public\.(\w+) is set aside.*?([A-Z_]+):/g),
+      ([, a, b]) => `${a} ${b}`,
+    );
+  };
 
   await t.step(
-    "it serves for as long as the level is logical, and then the run stops",
+    "with no store, ClickHouse gets a value or a whole table from the source",
     async () => {
-      await restartAt(cluster, "logical");
-      await replica.catchUp(...disabled);
-      await restartAt(cluster, "replica");
-      await restartAt(cluster, "logical");
-      await replica.sql("UPDATE whole SET n = 1");
-      await restartAt(cluster, "replica");
-      await replica.catchUp();
-      await replica.sql("UPDATE whole SET n = 2");
-      await replica.fails(
-        /CLICKHOUSE_UNCHANGED: Table public\.whole, column body[^]*another --toast/,
-      );
-      assert.equal(await replica.live("whole", "n, length(body)"), "1,9600");
-      await drop(replica.state);
-      await replica.catchUp("--initial-load");
-      await replica.sql("UPDATE whole SET n = 3; UPDATE named SET n = 3");
-      await replica.catchUp();
-      await replica.assertEqual();
+      await follow("");
+      assert.deepEqual(await follow("UPDATE whole SET n = 1"), []);
+      assert.deepEqual(await follow("UPDATE named SET n = 3; UPDATE whole SET n = 2"), [
+        "named KEY_MISSING",
+      ]);
     },
   );
+
+  await t.step("PAGE_MISSING sets only its own table aside", async () => {
+    const setPageWrites = async (value: string) => {
+      await replica.sql(`ALTER SYSTEM SET full_page_writes = ${value}; SELECT pg_reload_conf()`);
+      // The checkpointer makes the change.
+      await cluster.waitFor(
+        `CHECKPOINT; SELECT full_page_writes = '${value}' FROM pg_control_checkpoint()`,
+      );
+    };
+    await setPageWrites("off");
+    await replica.sql(`CHECKPOINT; BEGIN; INSERT INTO named VALUES ('short'); DELETE FROM whole;
+      INSERT INTO whole VALUES (2); COMMIT`);
+    await setPageWrites("on");
+    assert.deepEqual(await follow("INSERT INTO whole VALUES (3)"), ["whole PAGE_MISSING"]);
+  });
 });

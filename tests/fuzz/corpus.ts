@@ -12,7 +12,7 @@ import { decodeMirror } from "../../src/seed/snapshot.ts";
 import type { Format } from "../../src/formats/format.ts";
 import { makeFormat } from "../../src/formats/formats.ts";
 import { RowKernel } from "../../src/formats/kernel/row_kernel.ts";
-import { chunkRecorder } from "../../src/destinations/clickhouse/chunks/events.ts";
+import { chunkRecorderFor } from "../../src/destinations/clickhouse/chunks/events.ts";
 import { ByteWriter } from "../../src/base/byte_writer.ts";
 import { fromRoot } from "../../tools/root.ts";
 import { dataView } from "../support/wal_format.ts";
@@ -57,7 +57,7 @@ export function decoded(
   // A classifier that reports files reads every record, and so takes no verdict from the kernel.
   const onFile = pieceBytes ? () => {} : undefined;
   const decoder = new Decoder(mirror, {
-    chunkRecorder,
+    chunkRecorder: chunkRecorderFor(() => true),
     rewrites: true,
     keepsValues: true,
     notesSkipped: true,

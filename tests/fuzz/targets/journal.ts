@@ -6,7 +6,8 @@ import type { ClickHouseClient } from "../../../src/destinations/clickhouse/clie
 import { Database } from "../../../src/destinations/clickhouse/database.ts";
 import { Journal } from "../../../src/destinations/clickhouse/journal.ts";
 import { keyOfTarget } from "../../../src/destinations/clickhouse/journal_entries.ts";
-import { type PlanContext, Planner } from "../../../src/destinations/clickhouse/planner.ts";
+import { LoadPlanner } from "../../../src/destinations/clickhouse/load_planner.ts";
+import type { PlanContext } from "../../../src/destinations/clickhouse/name_plan.ts";
 import { canAlter, Statements } from "../../../src/destinations/clickhouse/statements.ts";
 import type { Target } from "../../../src/destinations/clickhouse/target.ts";
 import type { Prepare } from "../harness.ts";
@@ -43,7 +44,7 @@ async function open(rows: string[][]) {
   const journal = new Journal(database, "ours");
   await journal.open({ leastSerial: 4, isAfresh: false, isLeftOut: () => false });
   assert.equal(journal.targets.size, rows.filter(([, value]) => value.includes("columns")).length);
-  new Planner({ sql } as PlanContext, journal.targets, 1n).unmarkLoads();
+  new LoadPlanner({ sql } as PlanContext, journal.targets, 1n).supersede([]);
   for (const [key, each] of journal.targets) {
     assert.equal(key, keyOfTarget(each));
     canAlter(each, target);
