@@ -97,7 +97,8 @@ export class ConfigFile {
 function mentionsOf({ key, texts }: Setting): string[] {
   if (key.startsWith(RULE)) {
     const table = key.slice(RULE.length);
-    return [`rule for ${table} `, `"${table}"`];
+    // A message has the schema even if the rule leaves it out.
+    return [`rule for ${table} `, `.${table} `, `"${table}"`];
   }
   const name = key.replace(/^(--|-o )/, "");
   const isDestination = PLUGINS.some((plugin) => plugin.name === name);

@@ -70,6 +70,7 @@ Deno.test("check", async (test) => {
     name = "purchases"
     order-by = ["customer", "made_at"]
     partition-by = "toYYYYMM(made_at)"
+    ttl = "toDateTime(made_at) + INTERVAL 3 YEAR"
     commit-time-column = "changed_at"
     types.status = "LowCardinality(String)"\n`;
   Deno.writeTextFileSync(config, settings);
@@ -173,6 +174,7 @@ Deno.test("check", async (test) => {
     const { columns } = report.databases[0].tables.find(({ table }) =>
       table === "public.customer"
     )!;
+    assert.match(JSON.stringify(report), /"target":"copy.purchases".*?"TTL":"[^"]*INTERVAL 3 YEAR/);
     assert.deepEqual(columns[1], { column: "ssn", type: "text", left_out: "excluded" });
   });
 
@@ -198,6 +200,28 @@ Deno.test("check", async (test) => {
     assert.deepEqual(daemon.entries.filter(({ level }) => level !== "info"), []);
   });
 
+  await test.step("places each rule that does not fit, and maps those that change", async () => {
+    const wrong =
+      `[tables."public.link"]\norder-by = "c"\n[tables.totals]\n\nname = "log"\n[tables.nothing]\nname = "x"`;
+    Deno.writeTextFileSync(config, settings.replace("toYYYYMM", "toYYYMM") + wrong);
+    const report = await check("--config", config);
+    const lines = Deno.readTextFileSync(config).split("\n");
+    assert.deepEqual(
+      report.problems.filter(({ severity }) => severity === "error")
+        .map(({ at }) => lines[Number(/line (\d+)$/.exec(at!)?.[1]) - 1]?.trim()).sort(),
+      ['name = "log"', 'order-by = "c"', 'partition-by = "toYYYMM(made_at)"'],
+    );
+    assert(report.problems.some(({ message }) => message === 'No table matches "nothing"'));
+    const changed = settings.replace('"purchases"', '"orders"').replace('"customer", ', "");
+    Deno.writeTextFileSync(config, `${changed}[tables."hr.pay"]\norder-by = "day"`);
+    const planned = await check("--config", config);
+    assertProblems(planned, []);
+    const { code, stderr } = await walsieve(["stream", "--config", config, "--endpos", "now"]);
+    assert.equal(code, 0, stderr);
+    await assertMade(planned);
+    assert((await replica.tableNames()).includes("orders"));
+  });
+
   await test.step("takes the tables of an archive from its catalog", async () => {
     const catalog = scratch.path();
     await walsieve(["snapshot", ...source, "--out", catalog]);
@@ -214,8 +238,8 @@ Deno.test("check", async (test) => {
     );
     assertProblems(report, [/^error CLICKHOUSE_NO_KEY .*public.link/]);
     assert.deepEqual(report.databases[0].tables.map(({ target }) => target), [
-      "past.link",
       "past.odd_link",
+      "past.link",
     ]);
     assertProblems(await check(...archive), [/^error USAGE A first run over an archive needs/]);
   });

@@ -22,7 +22,7 @@ import { describeOffline, ownerOf } from "./offline.ts";
 import { TableFault } from "./plan.ts";
 import { checkAdditions } from "./plan_checks.ts";
 import { inspectRights } from "./rights.ts";
-import { requireFittingRules } from "./rules/checks.ts";
+import { requireFittingRules, ruleWarnings } from "./rules/checks.ts";
 import { SAVED_TABLES } from "./saved.ts";
 import { SourceTables } from "./source_tables.ts";
 import { Statements } from "./statements.ts";
@@ -118,6 +118,9 @@ class Rehearsal {
       const target = planner.holderOf(group[0].oid);
       if (!target) return [];
       const isTaken = journal && names.has(target.name) && !ours.has(target.name);
+      // A part that does not fit a new rule is an error already.
+      const isOldRule = targets.get(keyOfSource(target.oid))?.rule?.text === target.rule?.text;
+      for (const warning of isOldRule ? ruleWarnings(target) : []) findings.warn(warning);
       if (isTaken) findings.fail(nameTaken(group[0], target));
       return mappingOf(group, target, database.sql, mirror.cluster.major);
     });
@@ -173,7 +176,10 @@ class Rehearsal {
   async #inspectRules(targets: readonly Target[], isReached: boolean): Promise<void> {
     const { database, inspection: { findings } } = this;
     const { layouts, sql } = this.#context;
-    for (const group of layouts.choices.rules.tables.length > 0 ? this.#groups.values() : []) {
+    const { rules } = layouts.choices;
+    // Tables that would share a name are asked about together.
+    const byName = Map.groupBy(this.inspection.tables, (table) => rules.nameOf(table));
+    for (const group of rules.tables.length > 0 ? byName.values() : []) {
       await findings.attempt(async () => {
         const check = (): Warning[] => requireFittingRules(group, layouts, sql.database, targets);
         for (const warning of check()) findings.warn(warning);
