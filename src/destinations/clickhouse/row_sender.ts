@@ -4,7 +4,7 @@ import type { WarningHandler } from "../../base/errors.ts";
 import type { Database } from "./database.ts";
 import { isTableFault } from "./load/aside.ts";
 import type { Loading } from "./load/loading.ts";
-import type { WantedRows } from "./load/refetch.ts";
+import { TableAltered, type WantedRows } from "./load/refetch.ts";
 import type { Sender } from "./outbox.ts";
 import { Remover } from "./removals.ts";
 import type { Target } from "./target.ts";
@@ -45,6 +45,9 @@ export class RowSender implements Sender {
     try {
       if (!loading?.isAside(root)) await send();
     } catch (error) {
+      if (error instanceof TableAltered) {
+        return await loading!.aside.addUntil(root, error.message, error.lsn);
+      }
       if (!loading || !isTableFault(error)) throw error;
       await loading.setAside([root], error);
     }

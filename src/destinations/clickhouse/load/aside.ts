@@ -2,6 +2,7 @@
 
 import { clock } from "../../../base/clock.ts";
 import { type Log, WalsieveError } from "../../../base/errors.ts";
+import type { Lsn } from "../../../wal/lsn.ts";
 import type { Reason, SavedLoads } from "./saved_loads.ts";
 
 /** The faults that concern one table, so that the others can go on. */
@@ -34,6 +35,8 @@ export class AsideTables {
   readonly #faults: Faults;
   readonly #log: Log;
   readonly #labelOf: (root: number) => string;
+  /** By root OID, where the stream must be before a load can read the table. */
+  readonly #earliestLsns = new Map<number, Lsn>();
 
   constructor(saved: SavedLoads, faults: Faults, log: Log, labelOf: (root: number) => string) {
     this.#saved = saved;
@@ -47,10 +50,15 @@ export class AsideTables {
     return this.#saved.aside;
   }
 
-  /** The roots whose loads may begin now. */
+  /** The roots that wait for no retry. */
   get due(): number[] {
     const now = clock.now();
     return [...this.reasons.keys()].filter((root) => (this.#faults.get(root)?.retryAt ?? 0) <= now);
+  }
+
+  /** The roots whose loads may begin when the stream is at `lsn`. */
+  dueAt(lsn: Lsn): number[] {
+    return this.due.filter((root) => (this.#earliestLsns.get(root) ?? lsn) <= lsn);
   }
 
   has(root: number): boolean {
@@ -78,6 +86,12 @@ export class AsideTables {
     return this.#saved.save();
   }
 
+  /** Sets a table aside until the stream is at `lsn`. An earlier load would only be set aside again. */
+  addUntil(root: number, reason: string, lsn: Lsn): Promise<void> {
+    this.#earliestLsns.set(root, lsn);
+    return this.add([[root, reason]]);
+  }
+
   /** A user who asks for a load has no wish to wait. */
   hasten(root: number): void {
     this.#faults.delete(root);
@@ -86,6 +100,7 @@ export class AsideTables {
   /** Lets a table's changes through again. The file may say otherwise until its next write. */
   remove(root: number): void {
     this.#saved.aside.delete(root);
+    this.#earliestLsns.delete(root);
   }
 
   #noteFault(root: number, error: WalsieveError, time: string): void {

@@ -91,7 +91,7 @@ export class Loading implements OwnLoads, LoadPolicy {
     const { mirror, log } = run;
     const timeline = (): number | undefined => run.source.history.timelines.at(-1)?.timeline;
     const source: RangeSource = { conninfo: serverOf(run).conninfo, mirror, log, timeline };
-    this.refetcher = new Refetcher(source, database, texts);
+    this.refetcher = new Refetcher(source, database, texts, run.halted);
     this.loads = new Loads({
       ...parts,
       run,

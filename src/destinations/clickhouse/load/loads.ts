@@ -136,7 +136,7 @@ export class Loads {
     // While WAL is read again, the tables may be ahead of the stream.
     if (halted.aborted || readLsn < progress.doneLsn || !await schema.settle(readLsn)) return;
     await this.#takeRequests();
-    const { due } = aside;
+    const due = aside.dueAt(readLsn);
     if (due.length > 0) await schema.reload(due).then(() => saved.save());
     if (!this.#isBehind && this.tasks.size === 0) return;
     await saved.noteLoading(true);

@@ -4,7 +4,7 @@
 // later change in the stream has seen to that, and outranks whatever is read here.
 
 import { ByteWriter } from "../../../base/byte_writer.ts";
-import { WalsieveError } from "../../../base/errors.ts";
+import { type Log, WalsieveError } from "../../../base/errors.ts";
 import { retry } from "../../../base/retry.ts";
 import type { TableShape } from "../../../catalog/shape.ts";
 import type { Texts, Transaction } from "../../../decode/change_batch.ts";
@@ -23,6 +23,8 @@ import { RowCopier } from "./row_copier.ts";
 const ROWS_PER_QUERY = 1000;
 /** The stream waits for these rows, so they are tried for a few seconds only. */
 const ATTEMPTS = 6;
+/** A source that cannot be reached gives no table any rows, so the stream may as well wait out a restart. */
+const RESTART_MILLISECONDS = 120_000;
 const DELAYS = { firstMilliseconds: 50, maxMilliseconds: 1000 };
 
 /** The rows of one file that a batch lacks. */
@@ -41,14 +43,25 @@ export class WantedRows {
   }
 }
 
+/** The source has rewritten, altered or dropped the table beyond the stream's position, and before `lsn`. */
+export class TableAltered extends Error {
+  constructor(readonly lsn: Lsn) {
+    super("it was altered before a long value that an update left unchanged could be read");
+  }
+}
+
 export class Refetcher {
   /** How many rows it has read. */
   rowCount = 0;
   readonly #session: RangeSession;
   readonly #database: Database;
   readonly #texts: Texts;
+  readonly #halted: AbortSignal;
+  readonly #log: Log;
 
-  constructor(source: RangeSource, database: Database, texts: Texts) {
+  constructor(source: RangeSource, database: Database, texts: Texts, halted: AbortSignal) {
+    this.#halted = halted;
+    this.#log = source.log;
     this.#session = new RangeSession(source);
     this.#database = database;
     this.#texts = texts;
@@ -77,10 +90,10 @@ export class Refetcher {
           throw new NotYet("the update to be visible");
         }
         const table = (await lockTables(connection, [wanted])).get(wanted.shape.oid);
-        if (!table) throw notFetched(wanted, "the table has since been altered");
-        await copier.copy(connection, table, `ctid = ANY ('{${tids}}'::tid[])`, sink);
+        if (table) await copier.copy(connection, table, `ctid = ANY ('{${tids}}'::tid[])`, sink);
         await connection.query("COMMIT");
-        await flushedEnd(connection);
+        const endLsn = await flushedEnd(connection);
+        if (!table) throw new TableAltered(endLsn);
       });
       await send();
     }
@@ -94,11 +107,20 @@ export class Refetcher {
     wanted: WantedRows,
     work: (connection: Connection) => Promise<void>,
   ): Promise<void> {
-    const mayPass = (error: unknown, attempt: number): boolean =>
-      attempt < ATTEMPTS &&
-      (error instanceof NotYet || (error as WalsieveError).code === "SOURCE_CONNECTION");
+    let waits = 0;
+    const mayPass = (error: unknown): boolean =>
+      error instanceof NotYet
+        ? ++waits < ATTEMPTS
+        : (error as WalsieveError).code === "SOURCE_CONNECTION";
+    const onRetry = (error: unknown): void => {
+      if (error instanceof NotYet) return;
+      const message = `Rows of ${labelOf(wanted.shape)} must be read from the source, and that ` +
+        `will be tried again. ${(error as Error).message}`;
+      this.#log.warn({ code: "LOAD_RETRY", message });
+    };
+    const limits = { timeoutMilliseconds: RESTART_MILLISECONDS, signal: this.#halted };
     try {
-      await retry(() => this.#session.use(work), { ...DELAYS, mayPass });
+      await retry(() => this.#session.use(work), { ...DELAYS, ...limits, mayPass, onRetry });
     } catch (error) {
       if (error instanceof NotYet) {
         throw notFetched(wanted, `it waited in vain for ${error.message}`);
