@@ -1,6 +1,6 @@
 // `walsieve reload`. See docs/verify.md.
 
-import { type Log, WalsieveError } from "../base/errors.ts";
+import { type Log, usageError, WalsieveError } from "../base/errors.ts";
 import { parseJson, v } from "../base/json.ts";
 import { pause, Reminder } from "../base/waiting.ts";
 import { formatCount, plural } from "../base/wording.ts";
@@ -43,6 +43,7 @@ export async function reload(options: ReloadOptions): Promise<void> {
   if (kind === "archive") {
     throw noServer("This state follows an archive, and has no server to load from");
   }
+  if (kind !== undefined) requireOwner(stateDir);
   const startTime = new Date().toJSON();
   const requests = await withCopies(options, async (copies) => {
     const made: Request[] = [];
@@ -65,6 +66,16 @@ export async function reload(options: ReloadOptions): Promise<void> {
   }
   log.info("reload", `Asked the stream to load ${names} again`);
   if (waits) await awaitLoads(stateDir, requests, startTime, log);
+}
+
+/** A request is a private file. The stream would stop at one of root's, which it could not read. */
+function requireOwner(folder: string): void {
+  const { uid } = Deno.statSync(`${folder}/cursor`);
+  if (uid === Deno.uid()) return;
+  throw usageError(
+    `Expected to run as the stream's user, who has id ${uid}, found user ${Deno.uid()}`,
+    `Put sudo -u '#${uid}' before the command`,
+  );
 }
 
 async function awaitLoads(
