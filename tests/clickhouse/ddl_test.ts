@@ -9,6 +9,7 @@ import { FATAL } from "./support.ts";
 
 const TABLES = /^empty_view full_view hollow late late_old_\d+ p2 q t2 z_u$/;
 const CHANGES = "^(CREATE|ALTER|RENAME|EXCHANGE|TRUNCATE|DROP|INSERT.* SELECT )";
+const IS_CHANGE = new RegExp(CHANGES);
 
 Deno.test(`each kind of DDL is followed, and a replay of it changes nothing (PostgreSQL ${majorFor(0)})`, async (t) => {
   await using replica = await Replica.create(majorFor(0));
@@ -46,10 +47,14 @@ Deno.test(`a crash after any statement does no harm (PostgreSQL ${majorFor(1)})`
   for (const [, sql] of STEPS) await replica.sql(sql);
   // Each run repeats the statement that the last ended at, and ends at the next, which takes effect.
   const match = CHANGES;
+  // A load that is cut short at its start begins again, so a run that ends where one did before goes further.
+  const endings = new Map<string, number>();
   let crashes = 0;
   for (;; crashes++) {
     assert(crashes < 200, "it makes no progress");
-    const skip = crashes > 0 ? 1 : 0;
+    const last = (await engine.history()).statements.findLast((sql) => IS_CHANGE.test(sql))!;
+    const skip = crashes > 0 ? (endings.get(last) ?? 0) + 1 : 0;
+    endings.set(last, skip);
     // A process takes long to start, so most runs are ended in this one, by a fault that is for good.
     if (crashes % 10 !== 5) {
       await engine.inject({ ...FATAL, isApplied: true, match, skip });
@@ -81,7 +86,7 @@ Deno.test(`a refused statement only has its table loaded again (PostgreSQL ${maj
   await replica.sql(SET_UP);
   for (const each of [reference, replica]) await each.streamHere({}, true);
   const changeCount = async () =>
-    (await engine.history()).statements.filter((sql) => new RegExp(CHANGES, "s").test(sql)).length;
+    (await engine.history()).statements.filter((sql) => IS_CHANGE.test(sql)).length;
   for (const [index, [name, sql]] of STEPS.entries()) {
     await replica.sql(sql);
     const before = await changeCount();

@@ -86,8 +86,7 @@ testOnOneMajor(1, "A table with no key equals its source", async (major, t) => {
       "VACUUM FULL k",
     ];
     await follow(`${changes.map((sql) => `${sql}; DELETE FROM k ${oneOf("k", "n = 2")};`).join("")}
-      UPDATE k SET cc = 8; ALTER TABLE p DETACH PARTITION p2; DELETE FROM p2 ${oneOf("p2")};
-      ALTER TABLE p ATTACH PARTITION p2 DEFAULT; UPDATE p SET b = 'y' ${oneOf("p", "a = 2")};
+      UPDATE k SET cc = 8; UPDATE p SET b = 'y' ${oneOf("p", "a = 2")};
       ALTER TABLE bare ADD id serial PRIMARY KEY; DELETE FROM bare WHERE id = 1;
       ALTER TABLE mute DROP CONSTRAINT mute_pkey; INSERT INTO mute TABLE mute;
       DELETE FROM mute ${oneOf("mute")}`);
@@ -116,6 +115,11 @@ testOnOneMajor(1, "A table with no key equals its source", async (major, t) => {
       ALTER TABLE net ALTER a TYPE inet; DELETE FROM net ${oneOf("net")}`,
     );
     assert.match(log, /public\.net is loaded again/);
+  });
+
+  await t.step("so is a hashed partition that leaves and comes back", async () => {
+    await catchUp(`ALTER TABLE p DETACH PARTITION p2; DELETE FROM p2 ${oneOf("p2")};
+      ALTER TABLE p ATTACH PARTITION p2 DEFAULT; UPDATE p SET b = 'z' ${oneOf("p", "a = 2")}`);
   });
 
   await t.step("a hashed table that has lost a row is loaded again, with TIDs", async () => {

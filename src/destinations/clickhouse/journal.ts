@@ -24,6 +24,7 @@ import { quoteText } from "./quote.ts";
 import {
   isRefusal,
   isScratch,
+  nameAfter,
   skipFirstStep,
   withSkipRemedy,
   withStrayColumns,
@@ -321,10 +322,15 @@ export class Journal {
     const changes = new Map<string, Target | undefined>();
     for (const target of targets) changes.set(keyOfTarget(target), undefined);
     for (const name of userTables) {
-      const was = [...isCutOff ? [] : this.#earlier, ...targets].find((target) =>
-        target.name === name
-      ) ??
-        (userTables.length === 1 ? followed[0] : undefined);
+      // Tables may be halfway through a swap of names.
+      const finalName = nameAfter(name, steps, this.#sql.database);
+      const planned = targets.find((target) => target.name === finalName);
+      const earlier = this.#earlier.filter(({ oid, isStaged }) =>
+        !isStaged && oid === planned?.oid
+      );
+      const was = isCutOff
+        ? planned
+        : earlier.find((target) => target.name === name) ?? earlier[0] ?? planned;
       const unknown = { oid: 0, columns: [], key: [], isLog: false, isPartitioned: false };
       const isOutdated = this.onRefusal && followed.some(({ oid }) => oid === was?.oid);
       const halfChanged = was && withStrayColumns(was, followed, all, this.#sql.database);

@@ -41,6 +41,22 @@ export function skipFirstStep(steps: readonly Step[], database: string): SkipRes
   return { tables, rest };
 }
 
+/** The name that these steps would have left a table with. Undefined if they would have dropped it. */
+export function nameAfter(
+  name: string,
+  steps: readonly Step[],
+  database: string,
+): string | undefined {
+  for (const step of steps) {
+    if (typeof step !== "string" || !/^(RENAME|DROP) TABLE /.test(step)) continue;
+    const [from, to] = tablesOf(step, database);
+    if (from !== name) continue;
+    if (to === undefined) return undefined;
+    name = to;
+  }
+  return name;
+}
+
 /**
  * A table whose change has failed may have columns of its old layout, of its new one and of the steps
  * between. This adds them all to its target, so that its successor takes none of them for a user's.

@@ -2,6 +2,7 @@
 // be given to the table that replaces it.
 
 import { quoteName } from "./quote.ts";
+import { REPLACED } from "./steps.ts";
 import { clausesOf, hasSecret, itemsOf, sqlOf, type Token, tokensOf } from "./tokens.ts";
 
 /** The sink's columns in an old table, each with its name in the new one, or null if it is dropped. */
@@ -116,6 +117,7 @@ export class TableDefinition {
     const dropped = droppedColumns(fates);
     const others = old.others.filter((element) => !uses(element.slice(2), dropped))
       .map((element) => [labelOf(element), follow(element.slice(2))]);
+    const comment = sqlOf(old.#clauses.get("COMMENT") ?? []);
     const ownTtl = this.#clauses.get("TTL");
     const settings = new Map([...this.settings, ...old.settings]);
     return joined([
@@ -125,7 +127,8 @@ export class TableDefinition {
       follow(old.#clauses.get("SAMPLE") ?? []),
       ownTtl ? sqlOf(ownTtl) : follow(ruled?.hasTtl ? [] : old.#clauses.get("TTL") ?? []),
       `SETTINGS ${[...settings.values()].join(", ")}`,
-      sqlOf(old.#clauses.get("COMMENT") ?? []),
+      // An exchange that was refused leaves its mark, with which a repeat would undo the next one.
+      comment.includes(REPLACED) ? "" : comment,
     ]);
   }
 
