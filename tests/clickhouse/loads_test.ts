@@ -85,7 +85,7 @@ Deno.test(`loads go by ranges (PostgreSQL ${majorFor(1)})`, async (t) => {
     const before = await storedRows("keyed") + await storedRows("equal");
     const copies = async () =>
       Number(
-        await engine.sql(`SELECT sum(rows) FROM system.parts WHERE database = 'killed' AND level = 0
+        await engine.sql(`SELECT sum(rows) FROM system.parts WHERE database = 'killed' AND active
         AND table IN ('keyed', 'equal')`),
       );
     await engine.sql("SYSTEM STOP MERGES");
@@ -166,6 +166,22 @@ Deno.test(`loads go by ranges (PostgreSQL ${majorFor(1)})`, async (t) => {
     await promoted.catchUp();
     await promoted.assertEqual(["keyed"]);
     await cluster.start();
+  });
+
+  await step("a table with very many partitions has few in ClickHouse", "many", async () => {
+    await replica.sql(`CREATE TABLE many (id int) PARTITION BY LIST (id); BEGIN;
+      SELECT format('CREATE TABLE many%s PARTITION OF many FOR VALUES IN (%1$s)', generate_series(0, 1000)) \\gexec
+      INSERT INTO many SELECT generate_series(0, 1000); COMMIT`);
+    await replica.catchUp("--table", "many");
+    await replica.sql(
+      `BEGIN; TRUNCATE many1; INSERT INTO many VALUES (1), (1); COMMIT; DROP TABLE many2;
+      DELETE FROM many WHERE id = 3`,
+    );
+    await replica.catchUp();
+    await replica.assertEqual(["many"]);
+    const count =
+      "SELECT uniq(partition) FROM system.parts WHERE database = 'many' AND table = 'many'";
+    assert(Number(await engine.sql(count)) < 10);
   });
 
   await step("a log starts exactly where its load ends", "logs", async () => {

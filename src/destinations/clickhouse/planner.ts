@@ -32,6 +32,9 @@ export type Need = "commit" | "row";
 /** What a new table is: one for readers, one that is filled out of their sight, or a log. */
 type Use = "table" | "staged" | "log";
 
+/** Each of ClickHouse's partitions has files of its own, and takes milliseconds of every insert into it. */
+const MAX_OWN_PARTITIONS = 1000;
+
 export class Planner extends NamePlan {
   /** The tables that it has begun to follow, and whose earlier rows it has no copy of. */
   readonly adopted = new Set<TableShape>();
@@ -230,9 +233,10 @@ export class Planner extends NamePlan {
 
   /** A new target with no sources. It keeps the types that `like` has chosen. */
   protected layOut(shape: TableShape, name: string, use: Use, like?: Target): Target {
-    const { layouts, loads } = this.context;
+    const { layouts, loads, tables } = this.context;
     const { oid } = rootOf(shape);
     const isLog = use === "log";
+    const partitionCount = oid === shape.oid ? 0 : tables.finalsUnder(oid).length;
     const own = keyOf(shape);
     const key = isLog || (loads && !this.#isSharedKey(shape, own)) ? [] : own;
     const columns = layouts.columnsOf(shape, key, isLog, like?.isLog ? undefined : like);
@@ -244,6 +248,7 @@ export class Planner extends NamePlan {
       isLog,
       isPartitioned: oid !== shape.oid,
       sources: {},
+      ...partitionCount > MAX_OWN_PARTITIONS && { sharesPartitions: true },
       ...loads && !isLog && key.length === 0 && { isByTid: true },
       ...use === "staged" && { isStaged: true },
     };

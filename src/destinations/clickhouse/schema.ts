@@ -196,7 +196,9 @@ export class Schema {
 
   /** Begins the loads of roots that are set aside. */
   async reload(roots: readonly number[]): Promise<void> {
-    const { journal, database, aside } = this.#options;
+    const { journal, database, aside, flush } = this.#options;
+    // Only one of the stream's requests can run at a time.
+    await flush(new Map());
     const names = await database.tableNames();
     const isLost = ({ name, isOutdated }: Target): boolean => !!isOutdated && !names.has(name);
     await this.#forget([...journal.targets.values()].filter(isLost));

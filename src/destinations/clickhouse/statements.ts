@@ -29,6 +29,8 @@ export type Origin = (column: TargetColumn) => TargetColumn | string | undefined
 /** The cursor moves on once an insert is acknowledged, so the insert must outlast a power cut. */
 export const DURABLE: readonly string[] = ["fsync_after_insert = 1", "fsync_part_directory = 1"];
 
+const OIDS_PER_SHARED_PARTITION = 1000;
+
 export class Statements {
   readonly #onCluster: string;
 
@@ -59,14 +61,14 @@ export class Statements {
   }
 
   create(target: Target, defaults: (column: StoredColumn) => string = () => ""): string {
-    const { name, columns, isLog, isPartitioned, placement, commitTimeName } = target;
+    const { name, columns, isLog, placement, commitTimeName } = target;
     const definitions = [
       ...storedColumnsOf(columns).map((column) => definitionOf(column) + defaults(column)),
       ...metaColumnsOf(target).map(([name, type]) =>
         `${name === commitTimeName ? quoteName(name) : name} ${type}`
       ),
     ];
-    const partition = placement?.partition?.sql ?? (isPartitioned ? Meta.partition : undefined);
+    const partition = partitionKeyOf(target);
     const ttl = placement?.ttl?.sql;
     const rest = [
       `(${Meta.version}${isLog ? "" : `, ${Meta.isDeleted}`})`,
@@ -108,10 +110,17 @@ export class Statements {
   }
 
   /** Removes the rows of one source, whatever their versions. */
-  clear({ name, isPartitioned, placement }: Target, source: number): string {
+  clear({ name, isPartitioned, sharesPartitions, placement }: Target, source: number): string {
     if (!isPartitioned) return `TRUNCATE TABLE ${this.table(name)}${this.#onCluster}`;
+    const where = `WHERE ${Meta.partition} = ${source}`;
+    // This only marks the rows. A mutation would write those of the other sources again.
+    if (sharesPartitions) {
+      return `DELETE FROM ${
+        this.table(name)
+      }${this.#onCluster} ${where} SETTINGS lightweight_deletes_sync = 2`;
+    }
     const action = placement?.partition
-      ? `DELETE WHERE ${Meta.partition} = ${source} SETTINGS mutations_sync = 2`
+      ? `DELETE ${where} SETTINGS mutations_sync = 2`
       : `DROP PARTITION ${source}`;
     return this.alterTable(name, action);
   }
@@ -224,6 +233,14 @@ function commitTimeActions(old: string | undefined, name: string | undefined): s
   if (name === undefined) return [`DROP COLUMN IF EXISTS ${quoteName(old!)}`];
   if (old === undefined) return [`ADD COLUMN IF NOT EXISTS ${quoteName(name)} ${COMMIT_TIME_TYPE}`];
   return [`RENAME COLUMN IF EXISTS ${quoteName(old)} TO ${quoteName(name)}`];
+}
+
+function partitionKeyOf(
+  { placement, isPartitioned, sharesPartitions }: Target,
+): string | undefined {
+  if (placement?.partition) return placement.partition.sql;
+  if (sharesPartitions) return `intDiv(${Meta.partition}, ${OIDS_PER_SHARED_PARTITION})`;
+  return isPartitioned ? Meta.partition : undefined;
 }
 
 export function matchStoredColumns(old: Target, target: Target): MatchedColumns<StoredColumn> {

@@ -87,6 +87,8 @@ export const TARGET = v.object({
   /** Whether it is a log: an `--append-only` table, which holds changes and not rows. */
   isLog: v.boolean(),
   isPartitioned: v.boolean(),
+  /** Set if the source has so many partitions that those with nearby OIDs share one of ClickHouse's. */
+  sharesPartitions: FLAG,
   /** By OID, the tables whose rows it holds: the table itself, or its partitions. */
   sources: v.record(v.string(), SOURCE),
   /** Set if its columns are those of a load, as of this LSN. */

@@ -217,8 +217,10 @@ export class Loads {
         : new Task(oid, mark, readLsn, saved.tasks.get(oid));
       const shape = schema.tables.committed.get(oid)!;
       if (shape !== task.shape) task.retryAt = 0;
-      const file = view.locatorOf(view.relation(oid)!).relNumber;
-      this.tasks.set(oid, Object.assign(task, { shape, file, target, isHeld: false }));
+      if (shape !== task.shape || task.error) {
+        task.file = view.locatorOf(view.relation(oid)!).relNumber;
+      }
+      this.tasks.set(oid, Object.assign(task, { shape, target, isHeld: false }));
     }
     for (const oid of saved.tasks.keys()) if (!this.tasks.has(oid)) saved.tasks.delete(oid);
     if (old.size === 0 && this.tasks.size > 0) {

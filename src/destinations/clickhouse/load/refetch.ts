@@ -6,6 +6,7 @@
 import { ByteWriter } from "../../../base/byte_writer.ts";
 import { type Log, WalsieveError } from "../../../base/errors.ts";
 import { retry } from "../../../base/retry.ts";
+import { pause } from "../../../base/waiting.ts";
 import type { TableShape } from "../../../catalog/shape.ts";
 import type { Texts, Transaction } from "../../../decode/change_batch.ts";
 import { formatTid } from "../../../decode/tids.ts";
@@ -13,6 +14,7 @@ import { lockTables } from "../../../load/locked_tables.ts";
 import { NotYet, RangeSession, type RangeSource } from "../../../load/range_session.ts";
 import { flushedEnd, seesCommits } from "../../../load/visibility.ts";
 import type { Connection } from "../../../pg/connection.ts";
+import { Halted } from "../../../run/stage.ts";
 import type { Lsn } from "../../../wal/lsn.ts";
 import type { Database } from "../database.ts";
 import { labelOf, type Target } from "../target.ts";
@@ -25,6 +27,9 @@ const ROWS_PER_QUERY = 1000;
 const ATTEMPTS = 6;
 /** A source that cannot be reached gives no table any rows, so the stream may as well wait out a restart. */
 const RESTART_MILLISECONDS = 120_000;
+/** A standby sends WAL before it replays it, and may put that off for 30 s to let a query finish. */
+const VISIBLE_MILLISECONDS = 60_000;
+const POLL_MILLISECONDS = 20;
 const DELAYS = { firstMilliseconds: 50, maxMilliseconds: 1000 };
 
 /** The rows of one file that a batch lacks. */
@@ -56,6 +61,7 @@ export class Refetcher {
   readonly #session: RangeSession;
   readonly #database: Database;
   readonly #texts: Texts;
+  #isClosed = false;
   readonly #halted: AbortSignal;
   readonly #log: Log;
 
@@ -86,9 +92,7 @@ export class Refetcher {
       const tids = all.slice(from, from + ROWS_PER_QUERY).map((tid) => `"${formatTid(tid)}"`);
       await this.#withSource(wanted, async (connection) => {
         out.length = 0;
-        if (!await seesCommits(connection, wanted.xids, wanted.lastCommitLsn)) {
-          throw new NotYet("the update to be visible");
-        }
+        await awaitVisible(connection, wanted);
         const table = (await lockTables(connection, [wanted])).get(wanted.shape.oid);
         if (table) await copier.copy(connection, table, `ctid = ANY ('{${tids}}'::tid[])`, sink);
         await connection.query("COMMIT");
@@ -100,6 +104,7 @@ export class Refetcher {
   }
 
   close(): Promise<void> {
+    this.#isClosed = true;
     return this.#session.close();
   }
 
@@ -122,12 +127,21 @@ export class Refetcher {
     try {
       await retry(() => this.#session.use(work), { ...DELAYS, ...limits, mayPass, onRetry });
     } catch (error) {
+      if (this.#isClosed) throw new Halted();
       if (error instanceof NotYet) {
         throw notFetched(wanted, `it waited in vain for ${error.message}`);
       }
       const isOfSource = error instanceof WalsieveError && error.code.startsWith("SOURCE_");
       throw isOfSource ? notFetched(wanted, error.message, error.remedy) : error;
     }
+  }
+}
+
+async function awaitVisible(connection: Connection, wanted: WantedRows): Promise<void> {
+  const deadline = clock.now() + VISIBLE_MILLISECONDS;
+  while (!await seesCommits(connection, wanted.xids, wanted.lastCommitLsn)) {
+    if (clock.now() > deadline) throw notFetched(wanted, "the update is not visible there yet");
+    await pause(POLL_MILLISECONDS);
   }
 }
 
