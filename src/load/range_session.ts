@@ -33,6 +33,7 @@ export class RangeSession {
   readonly #limits = { ...FIRST_LOAD_LIMITS };
   /** The session that reads, and then the one that watches it. */
   #connections: Connection[] = [];
+  #watchdog: Watchdog | undefined;
   #idleTimer: ReturnType<typeof setTimeout> | undefined;
   #isClosed = false;
 
@@ -59,7 +60,13 @@ export class RangeSession {
   /** Ends any work that is under way. The next use connects again. */
   async hangUp(): Promise<void> {
     clearTimeout(this.#idleTimer);
-    await Promise.all(this.#connections.splice(0).map((connection) => connection.close()));
+    const [reader, watcher] = this.#connections.splice(0);
+    const watchdog = this.#watchdog;
+    this.#watchdog = undefined;
+    await reader?.close();
+    // The watchdog ends soon after that. Hanging up on it would put an error in the server's log.
+    await watchdog?.hasEndedLoad();
+    await watcher?.close();
   }
 
   close(): Promise<void> {
@@ -77,7 +84,8 @@ export class RangeSession {
     await this.#requireTimeline(connection);
     await connection.query(SETTINGS);
     const watcher = this.#keep(await connect(conninfo, { database, only: connection.host }));
-    await new Watchdog(watcher, this.#limits, log.warn).start(connection);
+    this.#watchdog = new Watchdog(watcher, this.#limits, log.warn);
+    await this.#watchdog.start(connection);
     return connection;
   }
 

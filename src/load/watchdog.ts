@@ -109,7 +109,7 @@ export class Watchdog {
 }
 
 /**
- * Looks once a second. Waits for the load's locks are added up, so that DDL which retries under a
+ * Looks once a second, and ends at once with the session. Waits for the load's locks are added up, so that DDL which retries under a
  * lock_timeout gets through too. COMMIT gives up the loop's own snapshot, and refreshes the statistics.
  */
 function watchingLoop(pid: number, limits: LoadLimits): string {
@@ -141,7 +141,10 @@ BEGIN
         CASE WHEN stalled >= ${limits.stalled} THEN 'stalled' ELSE 'blocking' END, false);
       PERFORM pg_terminate_backend(${pid}, 1000);
     ELSE
-      PERFORM pg_sleep(1);
+      FOR step IN 1..10 LOOP
+        PERFORM pg_sleep(0.1), pg_stat_clear_snapshot();
+        EXIT WHEN NOT EXISTS (SELECT FROM pg_stat_get_activity(${pid}));
+      END LOOP;
     END IF;
   END LOOP;
 END $walsieve_watchdog$`;

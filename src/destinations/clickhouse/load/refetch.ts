@@ -4,6 +4,7 @@
 // later change in the stream has seen to that, and outranks whatever is read here.
 
 import { ByteWriter } from "../../../base/byte_writer.ts";
+import { clock } from "../../../base/clock.ts";
 import { type Log, WalsieveError } from "../../../base/errors.ts";
 import { retry } from "../../../base/retry.ts";
 import { pause } from "../../../base/waiting.ts";
