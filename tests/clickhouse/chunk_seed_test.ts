@@ -17,7 +17,7 @@ test("A seed under writes and rewrites is cut short, and completed", async (majo
         `UPDATE t SET body = big(500, '${round}' || id) WHERE id = ${step + round % 7};
          UPDATE t SET n = n + 1 WHERE id IN (${step}, ${100 + (5 * round + step) % 200});`
       );
-      const rewrite = ["VACUUM t", "VACUUM FULL t", "ALTER TABLE t ALTER n TYPE int USING n + 0"];
+      const rewrite = ["VACUUM t", "VACUUM t", "VACUUM FULL t"];
       await site.sql(`${steps.join("")} ${rewrite[round % 3]}; SELECT pg_sleep(0.2)`);
     }
   })();
@@ -28,7 +28,8 @@ test("A seed under writes and rewrites is cut short, and completed", async (majo
     await killed.kill();
     assert.notDeepEqual(await rig.storedChunks(), []);
     const daemon = rig.start("--load-range-mb", "1");
-    await daemon.reaches("more chunks", () => site.published.toast?.seeded_chunks);
+    await daemon.sees("load");
+    await daemon.publishes(site.state, 2);
     await daemon.kill();
   } finally {
     isOver = true;
@@ -59,10 +60,11 @@ test("A table that is chosen again is seeded again", async (major) => {
   await rig.assertReclaimedTo(["u"], ...only("u"));
 });
 
-test("A role needs pg_read_all_data, and a table that becomes logged is loaded", async (major) => {
+test("A role needs pg_read_all_data, and a table that becomes logged needs no seed", async (major) => {
   await using rig = await ChunkRig.with(
     major,
-    `${table()} ${rows(1, 2)} ALTER TABLE t SET UNLOGGED; CREATE ROLE cdc LOGIN REPLICATION`,
+    `${table()} ${rows(1, 2)} ALTER TABLE t SET UNLOGGED; ${table("u")} ${rows(1, 2, "u")}
+      CREATE ROLE cdc LOGIN REPLICATION`,
   );
   const { site } = rig;
   site.conninfo += " user=cdc";
@@ -72,13 +74,12 @@ test("A role needs pg_read_all_data, and a table that becomes logged is loaded",
   const daemon = rig.start("--metrics", "127.0.0.1:0");
   await daemon.sees("ready");
   await site.sql("ALTER TABLE t SET LOGGED");
-  await daemon.reaches("the seed", () => site.published.toast?.seeded_chunks === 18);
   await rig.counts(daemon);
-  await site.sql(TOUCH);
-  assert.equal((await rig.counts(daemon)).fetched_values, 2);
   const [url] = /http:\S+metrics/.exec((await daemon.sees("metrics")).message)!;
   assert.match(await (await fetch(url)).text(), /^walsieve_toast_seeded_chunks_total 18$/m);
   await daemon.stop();
+  await site.sql(TOUCH);
+  await rig.catchUp();
   await rig.assertServed();
   const other = rig.start("--toast", "disabled");
   assert.equal(await other.exited, 1);

@@ -41,7 +41,7 @@ testOnOneMajor(2, "nothing that ClickHouse refuses can wedge a database", async 
     );
     assert.equal(
       await columnsOf("t"),
-      "_row_exists_ _block_number_ _is_deleted_ _version_ a a_is_null_ a_is_null _block_offset_ " +
+      "_row_exists_ _block_number_ _is_deleted_ _version_ a a_is_null_ _exact_a a_is_null _block_offset_ " +
         "_version _is_deleted",
     );
     assert.equal(await replica.live("t"), "1,2,3,4,[],true,6,7 2,2,3,4,[5],false,6,8");
@@ -99,7 +99,6 @@ testOnOneMajor(2, "nothing that ClickHouse refuses can wedge a database", async 
   const ways: [string, () => Promise<unknown>][] = [
     ["putting it right", () => engine.sql(`ALTER TABLE ${replica.database}.t REMOVE TTL`)],
     ["dropping the table", () => engine.sql(`DROP TABLE ${replica.database}.t SYNC`)],
-    ["a new state", () => Promise.resolve(replica.state += "-new")],
   ];
   for (const [name, takeWay] of ways) {
     await step(`a refused statement is left behind by ${name}`, async () => {

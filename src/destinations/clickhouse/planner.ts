@@ -144,7 +144,7 @@ export class Planner extends NamePlan {
     const old = this.live(rootOf(shape).oid);
     if (!old?.isPartitioned || old.isLog || !tables.pending) return;
     const columns = layouts.columnsOf(shape, old.key, false, old);
-    if (isSameKey(keyOf(shape), old.key) && isSame(columns, old.columns)) return;
+    if (isSameKey(this.#keyOf(shape), old.key) && isSame(columns, old.columns)) return;
     for (const [key, { ids }] of Object.entries(old.sources)) {
       const final = tables.final(Number(key));
       if (!final || final.oid === shape.oid || rootOf(final).oid === old.oid) continue;
@@ -237,7 +237,7 @@ export class Planner extends NamePlan {
     const { oid } = rootOf(shape);
     const isLog = use === "log";
     const partitionCount = oid === shape.oid ? 0 : tables.finalsUnder(oid).length;
-    const own = keyOf(shape);
+    const own = this.#keyOf(shape);
     const key = isLog || (loads && !this.#isSharedKey(shape, own)) ? [] : own;
     const columns = layouts.columnsOf(shape, key, isLog, like?.isLog ? undefined : like);
     const target = {
@@ -312,9 +312,15 @@ export class Planner extends NamePlan {
     this.put(target);
   }
 
+  /** A primary key is of no use if changes come without it. With a server, TIDs then serve instead. */
+  #keyOf(shape: TableShape): number[] {
+    const { loads, layouts } = this.context;
+    return loads && layouts.choices.lacksOldRows(shape) ? [] : keyOf(shape);
+  }
+
   /** The target's next key. A dropped key is kept until a row comes, since another usually follows. */
   #keyFor(old: Target, shape: TableShape, mustFit: boolean): readonly number[] {
-    const key = keyOf(shape);
+    const key = this.#keyOf(shape);
     if (isSameKey(key, old.key)) return old.key;
     if (key.length > 0 && this.#isSharedKey(shape, key)) return key;
     const ids = idsOf(shape);
@@ -328,7 +334,7 @@ export class Planner extends NamePlan {
     return tables.everyUnder(rootOf(shape).oid, (final) =>
       final.oid === shape.oid ||
       [final, tables.committed.get(final.oid) ?? final].some((each) =>
-        isSameKey(keyOf(each), key)
+        isSameKey(this.#keyOf(each), key)
       ));
   }
 

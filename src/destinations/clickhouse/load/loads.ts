@@ -14,6 +14,7 @@ import type { Lsn } from "../../../wal/lsn.ts";
 import { MAX_JOBS } from "../defaults.ts";
 import type { Journal, TargetChanges } from "../journal.ts";
 import { keyOfSource } from "../journal_entries.ts";
+import { isRefusal } from "../refusals.ts";
 import { isAdaptable, type Schema } from "../schema.ts";
 import { labelOf, type Target } from "../target.ts";
 import type { AsideTables } from "./aside.ts";
@@ -258,7 +259,7 @@ export class Loads {
     const { saved } = this.#options;
     const moved = tasks.filter(({ error, isHeld }) => !error && !isHeld);
     for (const task of moved) saved.tasks.set(task.oid, task.saved);
-    for (const task of tasks) this.#warnOf(task);
+    for (const task of tasks) await this.#noteFailure(task);
     if (moved.length > 0) await saved.save();
     const { rows = 0, estimated_rows = 0 } = this.progress ?? {};
     if (tasks.some(({ error }) => isAdaptable(error))) this.#run.requestCheckpoint();
@@ -269,8 +270,12 @@ export class Loads {
     }
   }
 
-  #warnOf({ error, fault, shape }: Task): void {
+  async #noteFailure({ error, fault, shape, target }: Task): Promise<void> {
     if (!error || error instanceof NotYet || isAdaptable(error)) return;
+    // A staged table has a copy of the user's constraints, and only a new one gets what is mended in those.
+    if (isRefusal(error) && target.isStaged) {
+      return await this.#options.aside.add([[target.oid, error]]);
+    }
     this.#run.log.warn({
       code: "LOAD_RETRY",
       message: `A range of ${labelOf(shape)} has failed, and will be tried again. ${error.code}: ` +
