@@ -10,6 +10,15 @@ import { FIRST_LOAD_LIMITS, Watchdog } from "./watchdog.ts";
 /** The source cannot give a table's rows just now, and nothing is wrong. The message says what it awaits. */
 export class NotYet extends Error {}
 
+/** The SQLSTATEs of a cancelled query, a standby's conflict with recovery, and a lack of resources. */
+const PASSING_STATES = /^(57|40|53)/;
+
+/** Whether a fault of the source usually passes. */
+export function isPassing(error: unknown): boolean {
+  const isLoss = error instanceof WalsieveError && error.code === "SOURCE_CONNECTION";
+  return isLoss || PASSING_STATES.test(sqlStateOf(error));
+}
+
 export interface RangeSource {
   readonly conninfo: string;
   /** It has the database's name, as far as the stream knows it. */

@@ -47,6 +47,14 @@ export class Watchdog {
 
   /** Watches until the session has gone. The watcher takes no other query meanwhile. */
   async start(load: Connection): Promise<void> {
+    // The loop's snapshots would hold up a standby's replay. A standby ends by itself a session that does.
+    if (load.isStandby) {
+      const limit = `'${this.#limits.stalled}s'`;
+      await load.query(
+        `SET idle_in_transaction_session_timeout = ${limit}; SET tcp_user_timeout = ${limit}`,
+      );
+      return;
+    }
     const [[pid]] = await load.query("SELECT pg_backend_pid()");
     this.#outcome = this.#watch(numberColumn(pid)).catch((error) =>
       this.#handleFailure(error, load)

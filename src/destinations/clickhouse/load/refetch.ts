@@ -12,7 +12,7 @@ import type { TableShape } from "../../../catalog/shape.ts";
 import type { Texts, Transaction } from "../../../decode/change_batch.ts";
 import { formatTid } from "../../../decode/tids.ts";
 import { lockTables } from "../../../load/locked_tables.ts";
-import { NotYet, RangeSession, type RangeSource } from "../../../load/range_session.ts";
+import { isPassing, NotYet, RangeSession, type RangeSource } from "../../../load/range_session.ts";
 import { flushedEnd, seesCommits } from "../../../load/visibility.ts";
 import type { Connection } from "../../../pg/connection.ts";
 import { Halted } from "../../../run/stage.ts";
@@ -115,9 +115,7 @@ export class Refetcher {
   ): Promise<void> {
     let waits = 0;
     const mayPass = (error: unknown): boolean =>
-      error instanceof NotYet
-        ? ++waits < ATTEMPTS
-        : (error as WalsieveError).code === "SOURCE_CONNECTION";
+      error instanceof NotYet ? ++waits < ATTEMPTS : isPassing(error);
     const onRetry = (error: unknown): void => {
       if (error instanceof NotYet) return;
       const message = `Rows of ${labelOf(wanted.shape)} must be read from the source, and that ` +

@@ -6,17 +6,14 @@ import { backoff } from "../../../base/retry.ts";
 import type { TableShape } from "../../../catalog/shape.ts";
 import { BlockRanges } from "../../../load/block_ranges.ts";
 import type { KnownTable } from "../../../load/locked_tables.ts";
-import { NotYet } from "../../../load/range_session.ts";
+import { isPassing, NotYet } from "../../../load/range_session.ts";
 import { Barrier } from "../../../load/visibility.ts";
-import { sqlStateOf } from "../../../pg/server_error.ts";
 import { formatLsn, type Lsn, parseLsn } from "../../../wal/lsn.ts";
 import type { Source, Target } from "../target.ts";
 import type { SavedTask } from "./saved_loads.ts";
 
 export type LoadMark = NonNullable<Source["load"]>;
 
-/** The SQLSTATEs of a cancelled query, a standby's conflict with recovery, and a lack of resources. */
-const PASSING_STATES = /^(57|40|53)/;
 /** A fault that usually passes counts as lasting when it has come this many times in a row. */
 const MAX_PASSING_FAULTS = 8;
 const WAITS = { firstMilliseconds: 50, maxMilliseconds: 2000 };
@@ -78,8 +75,7 @@ export class Task implements KnownTable {
   get fault(): WalsieveError | undefined {
     const { error } = this;
     if (!(error instanceof WalsieveError)) return undefined;
-    const mayPass = error.code === "SOURCE_CONNECTION" || PASSING_STATES.test(sqlStateOf(error));
-    return mayPass && this.failures < MAX_PASSING_FAULTS ? undefined : error;
+    return isPassing(error) && this.failures < MAX_PASSING_FAULTS ? undefined : error;
   }
 
   fail(error: WalsieveError | NotYet): void {
