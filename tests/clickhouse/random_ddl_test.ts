@@ -12,6 +12,11 @@ import { FATAL } from "./support.ts";
 const ROUNDS = 8;
 const TRANSACTIONS = 20;
 const WRITES = "^(CREATE|ALTER|RENAME|EXCHANGE|TRUNCATE|DROP|INSERT)";
+const RULES = `commit-time-column = "committed"
+  [tables.p]
+  order-by = ["e", "k"]
+  partition-by = "k % 2"
+  types = { k = "UInt8", e = "LowCardinality(String)" }`;
 const major = majorFor(SEED);
 const losesKeys = rotated("keys", [true, true, false], SEED);
 
@@ -27,6 +32,11 @@ Deno.test(`random DDL leaves ClickHouse equal to the source (PostgreSQL ${major}
     ...random.chance(50) ? ["--drop-tables"] : [],
     ...chosen?.flatMap((name) => ["--table", `public.${name}`]) ?? [],
   ];
+  if (random.chance(50)) {
+    const config = `${replica.cluster.folder}/rules.toml`;
+    Deno.writeTextFileSync(config, RULES);
+    replica.options.push("--config", config);
+  }
   await replica.sql(SET_UP);
   await replica.catchUp();
 

@@ -15,13 +15,13 @@ const ORDERS: TableRule = {
   "name": "sales",
   "order-by": ["customer", "day"],
   "partition-by": "toYYYYMM(day)",
-  "ttl": "due + INTERVAL 1 day",
+  "ttl": "toDateTime(due) + INTERVAL 1 day",
   "commit-time-column": "committed_at",
   "types": { price: "Decimal(18, 4)", status: "LowCardinality(String)" },
 };
 const COLUMNS = "customer int, day date, due timestamptz, price numeric, status text";
 const ROWS = `SELECT g, nullif(g % 4, 0), CASE WHEN g % 5 > 0 THEN date '2020-01-01' + 20 * g END,
-  ('{2100-01-01,infinity,NULL}'::timestamptz[])[g % 3 + 1], g / 8.0 / 8, 's' || g % 2
+  ('{2099-01-01,2110-01-01,NULL}'::timestamptz[])[g % 3 + 1], g / 8.0 / 8, 's' || g % 2
   FROM generate_series(1, 12) g`;
 
 /** Moves rows in every way, and removes some. */
@@ -85,7 +85,7 @@ Deno.test(`tables follow their rules (PostgreSQL ${major})`, async (t) => {
   });
 
   await t.step("a row expires, and no older version takes its place", async () => {
-    await replica.sql(`UPDATE orders SET "due at" = '0001-01-01' WHERE id = 5`);
+    await replica.sql(`UPDATE orders SET "due at" = '2001-01-01' WHERE id = 5`);
     await replica.streamHere({ rules }, LOADS);
     await engine.sql("OPTIMIZE TABLE copy.sales FINAL");
     assert.equal(await replica.live("sales", "count(), countIf(id = 5)"), "10,0");

@@ -6,6 +6,8 @@ import { sqlOf, type Token, tokensOf } from "../tokens.ts";
 /** What would start a comment or a kind of quoting that tokens.ts does not know, or end the statement. */
 const FORBIDDEN = /--|\/\*|\/\/|[#;"$'`\\{}]|[^\s -~]/u;
 
+const LATE_YEAR = 2100;
+
 /** Why this cannot be put in brackets and stay one expression, or undefined if it can. */
 export function flawOf(expression: string): string | undefined {
   const tokens = tokensOf(expression);
@@ -48,11 +50,16 @@ function nameAt(tokens: readonly Token[], index: number): string | undefined {
 }
 
 /**
- * The time at which a row expires, as the `DateTime` that a TTL needs. NULL stands for never, and a
- * time beyond that type's years must not wrap round. ClickHouse takes 0 for no TTL.
+ * The time at which a row expires, as the `DateTime` that a TTL needs. NULL stands for never, and
+ * ClickHouse takes 0 for no TTL.
+ *
+ * @param times The date and time columns that it uses. Much of ClickHouse's arithmetic wraps round in
+ * 2106, and would have a row with `infinity` expire at once. So one with so late a time never does.
  */
-export function expiryOf(ttl: string): string {
-  const last = 2 ** 32 - 1;
+export function expiryOf(ttl: string, times: readonly string[]): string {
+  const never = 2 ** 32 - 1;
   const seconds = `dateDiff('second', toDateTime64(0, 0, 'UTC'), (${ttl}), 'UTC')`;
-  return `toDateTime(greatest(1, least(ifNull(${seconds}, ${last}), ${last})), 'UTC')`;
+  const isLate = times.map((name) => `toYear(${quoteName(name)}) >= ${LATE_YEAR}`).join(" OR ");
+  const guarded = isLate ? `if(${isLate}, NULL, ${seconds})` : seconds;
+  return `toDateTime(greatest(1, least(ifNull(${guarded}, ${never}), ${never})), 'UTC')`;
 }

@@ -6,7 +6,7 @@ import type { Choices } from "../choices.ts";
 import { freeName } from "../names.ts";
 import type { TableRule } from "../rule_schema.ts";
 import { COMMIT_TIME_TYPE, type Placement, storedColumnsOf, type Target } from "../target.ts";
-import { sqlTypeOf } from "../types.ts";
+import { isTime, sqlTypeOf } from "../types.ts";
 import { bindingOf, textOf } from "./binding.ts";
 import { enclosed, expiryOf, namesIn, withNames } from "./expressions.ts";
 import type { Probes } from "./probes.ts";
@@ -105,7 +105,11 @@ class Fitting {
       this.problems.push(`${key} "${text}" uses no copied column`);
       return undefined;
     }
-    const sql = (key === "ttl" ? expiryOf : enclosed)(withNames(text, names));
+    const times = columns.filter(({ id, type }) => ids.has(id) && isTime(type) && !type.isArray);
+    const current = withNames(text, names);
+    const sql = key === "ttl"
+      ? expiryOf(current, times.map(({ name }) => name))
+      : enclosed(current);
     const clause = key === "ttl" ? "TTL" : "PARTITION BY";
     const refusal = this.probes.refusalOf({ clause, sql, columns: [...types] });
     if (refusal === undefined) return { sql, columns: [...ids] };
