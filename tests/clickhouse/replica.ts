@@ -1,5 +1,4 @@
-// A source, an engine and a stream between them, and a comparison of the two ends that shares no code
-// with the sink: PostgreSQL reads ClickHouse's values into a table like the source, and compares.
+// A source, an engine and a stream between them.
 
 import assert from "node:assert/strict";
 import type { Warning } from "../../src/base/errors.ts";
@@ -7,7 +6,7 @@ import { makeDaemon } from "../../src/commands/daemon.ts";
 import { StreamJob } from "../../src/commands/stream.ts";
 import { configureTables } from "../../src/destinations/clickhouse/output.ts";
 import type { ChoiceOptions } from "../../src/destinations/clickhouse/choices.ts";
-import { quoteName, quoteText } from "../../src/destinations/clickhouse/quote.ts";
+import { assertCopied, META } from "../../tools/clickhouse/comparison.ts";
 import { Cluster, type ClusterOptions } from "../../tools/postgres/cluster.ts";
 import { rotated } from "../../tools/rotation.ts";
 import { withLevel } from "../destinations/levels.ts";
@@ -18,9 +17,6 @@ import { Engine } from "./support.ts";
 
 /** Lets `-o tables=` name tables that are yet to be made. */
 export const ANY_NAME = ["-o", "strict-names=off"];
-
-const META =
-  "_version|_is_deleted|_partition_oid|_walsieve_hash|_walsieve_id|_exact_.*|committed.*";
 
 /** The commit chooses the major. Tests with different offsets get different ones. */
 export function majorFor(offset: number) {
@@ -138,124 +134,11 @@ export class Replica implements AsyncDisposable {
   }
 
   /** Each table of the source, or each of these, has the same columns and rows in ClickHouse. */
-  async assertEqual(only?: string[]) {
-    const tables: SourceTable[] = JSON.parse(await this.sql(SOURCE_TABLES));
-    const chosen = tables.filter(({ target }) => only?.includes(target) ?? true);
-    assert.equal(chosen.length, only?.length ?? Math.max(1, tables.length));
-    for (const table of chosen) {
-      table.target = this.names[table.target] ?? table.target;
-      table.columns = table.columns.filter(({ name }) => !this.excluded.includes(name));
-    }
-    const scripts = await Promise.all(chosen.map((table) => this.#comparison(table)));
-    assert.equal(await this.sql(`SET TimeZone = 'UTC';\n${scripts.join("\n")}`), "");
+  assertEqual(only?: string[]) {
+    return assertCopied(this, only);
   }
 
   async [Symbol.asyncDispose]() {
     await Promise.all([this.cluster[Symbol.asyncDispose](), this.engine[Symbol.asyncDispose]()]);
   }
-
-  async #comparison({ name, target, columns, isPopulated }: SourceTable) {
-    const stored: string[][] = JSON.parse(
-      await this.engine.sql(
-        `SELECT name, type FROM system.columns WHERE database = '${this.database}' AND table = ${
-          quoteText(target)
-        }`,
-        "JSONCompact",
-      ),
-    ).data;
-    const types = new Map(stored.map(([name, type]) => [name, type]));
-    assert.deepEqual(
-      [...types.keys()].filter((name) => !new RegExp(`^(${META})$|_is_null$`).test(name)),
-      columns.map(({ name }) => name),
-      `the columns of ${target}`,
-    );
-    if (columns.length === 0) {
-      const count = await this.live(quoteName(target), "count()");
-      return `SELECT '${target}', count(*), 'not', ${count} FROM ${name} HAVING count(*) <> ${count};`;
-    }
-    for (const column of columns) {
-      // An array that is kept as text has hex in it already.
-      if (column.type === "bytea[]") column.isBytes = types.get(column.name)!.startsWith("Array");
-    }
-    const values = columns.map(({ name, isBytes }) => {
-      const value = quoteName(name);
-      const text = (value: string) =>
-        isBytes ? `concat('\\\\x', hex(${value}))` : `toString(${value})`;
-      const exact = types.has(`_exact_${name}`) ? quoteName(`_exact_${name}`) : "''";
-      const orExact = (held: string) => `hex(if(${exact} = '', ${held}, ${exact}))`;
-      if (!types.get(name)!.startsWith("Array")) return orExact(text(value));
-      const quoted = `concat('"', replaceRegexpAll(${
-        text("e")
-      }, '["\\\\\\\\]', '\\\\\\\\\\\\0'), '"')`;
-      const list = orExact(
-        `concat('{', arrayStringConcat(arrayMap(e -> ifNull(${quoted}, 'NULL'), ${value}), ','), '}')`,
-      );
-      return types.has(`${name}_is_null`)
-        ? `if(${quoteName(`${name}_is_null`)}, NULL, ${list})`
-        : list;
-    });
-    const rows = await this.engine.sql(
-      `SELECT ${values} FROM ${this.database}.${quoteName(target)} FINAL WHERE NOT _is_deleted`,
-    );
-    // Text must be PostgreSQL's own. A native value must read back as the same value.
-    const isText = ({ name, isBytes }: SourceColumn) =>
-      !isBytes && /^(LowCardinality\()?(Nullable\()?String/.test(types.get(name)!);
-    // A number type does not keep how many zeros end a fraction.
-    const printed = (column: SourceColumn, value: string) =>
-      !isText(column) && column.isNumeric
-        ? `regexp_replace(format('%s', ${value}), '(\\.\\d*[1-9])0+\\M|\\.0+\\M', '\\1', 'g')`
-        : `format('%s', ${value})`;
-    const theirs = columns.map((column, index) => {
-      const text = `convert_from(decode(c${index}, 'hex'), 'UTF8')`;
-      const value = isText(column) ? text : `${text}::${column.type}`;
-      return `c${index} IS NULL, ${printed(column, value)}`;
-    });
-    const ours = columns.map((each) =>
-      `num_nulls(${each.quoted}) = 1, ${printed(each, each.quoted)}`
-    );
-    const [copy, source] = [`SELECT ${theirs} FROM pg_temp.copy`, `SELECT ${ours} FROM ${name}`];
-    const label = `'${target.replaceAll("'", "''")}'`;
-    return `BEGIN; CREATE TEMP TABLE copy (${columns.map((_, index) => `c${index} text`)});
-      COPY copy FROM stdin;\n${rows}${rows ? "\n" : ""}\\.
-      SELECT ${label}, 'has too', * FROM (${copy} ${
-      isPopulated ? `EXCEPT ALL ${source}` : ""
-    }) d LIMIT 5;
-      ${
-      isPopulated
-        ? `SELECT ${label}, 'lacks', * FROM (${source} EXCEPT ALL ${copy}) d LIMIT 5;`
-        : ""
-    }
-      ROLLBACK;`;
-  }
 }
-
-interface SourceTable {
-  name: string;
-  target: string;
-  isPopulated: boolean;
-  columns: SourceColumn[];
-}
-
-interface SourceColumn {
-  name: string;
-  quoted: string;
-  type: string;
-  isBytes: boolean;
-  /** Whether it is made of `numeric`, through any domains and arrays. */
-  isNumeric: boolean;
-}
-
-const SOURCE_TABLES = `
-  SELECT json_agg(json_build_object(
-    'name', c.oid::regclass::text,
-    'target', CASE nspname WHEN 'public' THEN relname::text ELSE nspname || '_' || relname END,
-    'isPopulated', relispopulated,
-    'columns', (
-      SELECT coalesce(json_agg(json_build_object('name', attname, 'quoted', quote_ident(attname),
-        'type', format_type(atttypid, atttypmod), 'isBytes', atttypid = 17,
-        'isNumeric', (WITH RECURSIVE parts(id) AS (SELECT atttypid UNION
-          SELECT greatest(typbasetype, typelem) FROM pg_type JOIN parts ON oid = id)
-          SELECT bool_or(id = 1700) FROM parts)) ORDER BY attnum), '[]')
-      FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated <> 'v')))
-  FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-  WHERE c.oid >= 16384 AND relkind IN ('r', 'p', 'm') AND NOT relispartition AND relpersistence = 'p'`;
