@@ -54,7 +54,10 @@ Deno.test(`starting afresh after pg_upgrade (PostgreSQL ${olderMajor} to ${newes
   );
 
   await drop(after, "--keep-slot");
-  await after.fails(/CLICKHOUSE_STATE: .* another source[^]*a new stream with --initial-load/);
+  await after.fails(
+    /CLICKHOUSE_STATE: .* another source[^]*a new stream with --initial-load/,
+    "--no-initial-load",
+  );
   await after.catchUp("--initial-load");
   await after.sql("UPDATE doc SET n = 1; INSERT INTO doc VALUES (3)");
   await after.catchUp();
@@ -136,7 +139,7 @@ testOnOneMajor(0, "the sink's other remedies work on a stream that has begun", a
     await engine.sql("CREATE MATERIALIZED VIEW copy.v ORDER BY id AS SELECT id FROM copy.t");
     const sql = "ALTER TABLE t RENAME id TO code; INSERT INTO t VALUES (9)";
     await assert.rejects(follow(sql, { tables: "t" }), {
-      remedy: /ALTER TABLE copy\.v MODIFY QUERY/,
+      remedy: /ALTER TABLE `copy`\.`v` MODIFY QUERY/,
     });
     await engine.sql("ALTER TABLE copy.v MODIFY QUERY SELECT code AS id FROM copy.t");
     await follow("", { tables: "t" });
