@@ -29,11 +29,11 @@ export async function openCopy(flags: ClickHouseFlags, database: FollowedDatabas
   await requireOwnJournal(client, systemId);
   return {
     async tables() {
-      // A stopped stream knows only the tables that it had then.
-      const mirror = await isInUse(folder)
-        ? await presentCatalog(database)
-        : (await savedCatalog(folder)).mirror;
-      const { tables } = await readStoredTables(client);
+      const { tables, lsn } = await readStoredTables(client);
+      // A stopped stream needs no server for this, unless its tables have changed since its restart point.
+      const { mirror: saved } = await savedCatalog(folder);
+      const isCurrent = lsn <= saved.lsn && !await isInUse(folder);
+      const mirror = isCurrent ? saved : await presentCatalog(database);
       return [...chosenTables(mirror, database)].map(([oid, [shape]]): CopiedTable => {
         const root = rootOf(shape);
         const target = tables.get(oid)?.target;
