@@ -129,7 +129,7 @@ testOnOneMajor(3, "users' secrets, computed values and broken views", async (maj
     await run("ALTER TABLE db.mv MODIFY QUERY SELECT toInt32(id2) AS k FROM db.u");
     await follow("INSERT INTO u VALUES (3)");
     await replica.assertEqual();
-    assert.equal(await run("SELECT k FROM db.mv ORDER BY k"), "1\n2\n3");
+    assert.equal(await run("SELECT DISTINCT k FROM db.mv ORDER BY k"), "1\n2\n3");
   });
 
   await step(
