@@ -281,8 +281,12 @@ export class Planner extends NamePlan {
     }
     if (isConvertible && !old.isLog) {
       const stale = staleValues(tables, target, shape, origin);
-      const isStale = stale.length > 0 || regainsColumn(old, shape);
-      if (isStale && loads) return this.setAside(old.oid, "its old rows have changed with no WAL");
+      if (loads && regainsColumn(old, shape)) {
+        return this.setAside(old.oid, "its rows in ClickHouse lack a column that is copied now");
+      }
+      if (loads && stale.length > 0) {
+        return this.setAside(old.oid, "a column's type has changed, and the WAL has no new values");
+      }
       this.warnings.push(...stale);
     }
     if (isConvertible) return this.#convert(old, target, origin);

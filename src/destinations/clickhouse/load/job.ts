@@ -52,6 +52,8 @@ export class Job {
   readonly #options: JobOptions;
   readonly #target: Target;
   readonly #pieces: Piece[] = [];
+  /** The tasks whose tables it has locked, each with the fault that it had then. */
+  readonly #locked = new Map<Task, Task["error"]>();
   #columnList = "";
   #isCalledOff = false;
 
@@ -81,6 +83,8 @@ export class Job {
         task.rowCount += rowCount;
         task.endLsn = maxLsn(task.endLsn, endLsn);
       }
+      // Another job's newer fault must stay.
+      for (const [task, error] of this.#locked) if (task.error === error) task.succeed();
     } finally {
       out.length = 0;
       for (const { ranges, range } of this.#pieces) ranges.giveBack(range);
@@ -103,7 +107,9 @@ export class Job {
       const table = tables.get(task.oid);
       if (!table) task.fail(new NotYet("the stream to reach a change of its definition"));
       else {
-        task.succeed();
+        // A wait is over now. A fault counts until a range is done, so that its pauses grow.
+        if (task.error instanceof NotYet) task.succeed();
+        this.#locked.set(task, task.error);
         room -= this.#take(task, table, room);
       }
     }

@@ -228,6 +228,7 @@ export class Loads {
       const hasRows = this.tasks.values().some(({ mark }) => !mark.isSeedOnly);
       const what = hasRows ? "Loading" : "Copying the long values of";
       log.info("load", `${what} ${plural(this.tasks.size, "table")}`);
+      this.#reminder.postpone();
     }
   }
 
@@ -293,7 +294,8 @@ export class Loads {
       const { rows, estimated_rows, tables, tables_done } = progress;
       log.info(
         "loading",
-        `Loaded ${rows} of about ${estimated_rows} rows, and ${tables_done} of ${tables} tables`,
+        `Loaded ${rows} of about ${estimated_rows} rows, and ${tables_done} of ` +
+          plural(tables, "table"),
       );
       const waiting = this.tasks.values().find(({ error }) => error instanceof NotYet);
       if (!waiting) return;
