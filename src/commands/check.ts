@@ -106,13 +106,14 @@ async function inspectDatabase(subject: Subject, options: CheckOptions): Promise
   );
   const tables = all.filter((table) => selection.selects(table));
   await inspectCodecs(tables, subject, findings);
-  const { initialLoad } = decoding;
+  const { initialLoad, unknownAsHex } = decoding;
   const mappings = await output.inspect?.({
     mirror,
     tables,
     progress,
     conninfo,
     initialLoad,
+    unknownAsHex,
     findings,
   });
   const chosen = new Set(tables);

@@ -48,7 +48,8 @@ export const Presence = { value: 0, null: 1, unchanged: 2 } as const;
 
 const REMEDIES: Readonly<Record<string, string>> = {
   VALUE_NO_CODEC:
-    "Leave this table out, or pass --unknown-as-hex to get such values' stored bytes. " +
+    "Leave the column out with --exclude-column, or pass --unknown-as-hex to get its stored " +
+    "bytes, which a load cannot give. " +
     "`stream --toast shadow --toast-reader module` has PostgreSQL print them",
   VALUE_ENCODING:
     "Leave this table out, or pass --raw-encoding to get text in the database's encoding",

@@ -3,7 +3,7 @@
 import type { TableShape } from "../catalog/shape.ts";
 import { WalsieveError } from "../base/errors.ts";
 import type { Texts } from "../decode/change_batch.ts";
-import { RowText } from "../decode/row_text.ts";
+import { RowText, type TextOptions } from "../decode/row_text.ts";
 import { Action, align4, Entry, writeTruncate } from "../decode/entry.ts";
 import { badReply } from "../pg/reply.ts";
 import { ByteWriter } from "../base/byte_writer.ts";
@@ -38,16 +38,37 @@ export function selectFrom(name: string, { columns }: TableShape, ...first: stri
 }
 
 /** COPY gives a value's text, where the stream would give its stored bytes. */
-export function requireCodecs(shape: TableShape, { major, options }: Texts): void {
+export function requireCodecs(
+  shape: TableShape,
+  { major, options }: Pick<Texts, "major" | "options">,
+): void {
   try {
     new RowText(shape, major, { ...options, unknownAsHex: false });
   } catch (error) {
     if (!(error instanceof WalsieveError) || error.code !== "VALUE_NO_CODEC") throw error;
     const remedy =
-      "A load cannot give what --unknown-as-hex does. Leave this table out, or start afresh " +
-      "without that option, and with --toast shadow --toast-reader module";
+      "A load cannot give what --unknown-as-hex does. Leave the column out with --exclude-column, " +
+      "or start afresh without that option, and with --toast shadow --toast-reader module";
     throw new WalsieveError(error.code, error.message, remedy);
   }
+}
+
+/** For `walsieve check`: the faults of the tables that only `--unknown-as-hex` lets through. */
+export function hexObstacles(
+  tables: readonly TableShape[],
+  major: number,
+  options: TextOptions,
+): WalsieveError[] {
+  return tables.flatMap((table) => {
+    try {
+      if (options.unknownAsHex) requireCodecs(table, { major, options });
+      return [];
+    } catch (error) {
+      if (!(error instanceof WalsieveError)) throw error;
+      // The check of each column reports any other fault.
+      return error.code === "VALUE_NO_CODEC" ? [error] : [];
+    }
+  });
 }
 
 export class TextRows {

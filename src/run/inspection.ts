@@ -51,6 +51,7 @@ export interface Inspection {
   readonly conninfo: string | undefined;
   /** What the user has said of `--initial-load`, if anything. */
   readonly initialLoad: boolean | undefined;
+  readonly unknownAsHex?: boolean;
   readonly findings: Findings;
 }
 

@@ -121,6 +121,15 @@ Deno.test("check", async (test) => {
     assertProblems(await check(...args), lasting);
   });
 
+  await test.step("finds what --unknown-as-hex lets through and no load can copy", async () => {
+    const hex = [...source, "--table", "odd.shapes", "--unknown-as-hex"];
+    assertProblems(await check(...hex), []);
+    for (const loading of [["--initial-load"], ["--clickhouse", engine.url("copy")]]) {
+      assertProblems(await check(...hex, ...loading), [/^error VALUE_NO_CODEC .*column s/]);
+      assertProblems(await check(...hex, ...loading, "--exclude-column", "shapes.[sc]"), []);
+    }
+  });
+
   await test.step("goes on past a part that it cannot reach or ask", async () => {
     await engine.inject({ kind: "error", code: 62, match: "^CHECK GRANT" });
     const old = await check("--config", config);

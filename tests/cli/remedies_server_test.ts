@@ -162,7 +162,7 @@ Deno.test("Remedies that take a server", async (test) => {
     await source.sql("INSERT INTO odd VALUES (12, '1')");
     await cluster.sql("CREATE TABLE odd AS SELECT 14 AS id, E'\\x81' AS s", "western");
     await insert(13);
-    const ways = /^Leave this table out, or pass (\S+) to/;
+    const ways = /^Leave .*, or pass (\S+) to/;
     const [asHex] = await fails(changes(snapshot), "VALUE_NO_CODEC", ways);
     assert.deepEqual(await ids(changes(snapshot, archive, asHex)), [12, 13]);
     assert.deepEqual(await ids(changes(snapshot, archive, "-o", "tables=t")), [13]);

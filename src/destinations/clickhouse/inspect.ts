@@ -7,6 +7,7 @@ import type { TableShape } from "../../catalog/shape.ts";
 import { Texts } from "../../decode/change_batch.ts";
 import type { TextOptions } from "../../decode/row_text.ts";
 import { loadObstacles } from "../../load/load_rights.ts";
+import { hexObstacles } from "../../load/text_rows.ts";
 import type { Inspection, TableMapping } from "../../run/inspection.ts";
 import type { Choices } from "./choices.ts";
 import { ClickHouseClient, type ClientOptions } from "./client.ts";
@@ -111,7 +112,10 @@ class Rehearsal {
     const targets: Targets = journal?.targets ?? new Map();
     await this.#inspectLoads();
     await this.#inspectChoices(targets);
-    await this.#inspectRules(journal?.isForeign ? [] : [...targets.values()], isReached);
+    // Only the journal knows which rules are old, and which renamed columns those follow.
+    if (journal || this.#isFirstRun) {
+      await this.#inspectRules(journal?.isForeign ? [] : [...targets.values()], isReached);
+    }
     const planner = await this.#plan(targets, journal);
     const ours = new Set(Array.from(targets.values(), ({ name }) => name));
     return [...this.#groups.values()].flatMap((group) => {
@@ -141,9 +145,9 @@ class Rehearsal {
     const { conninfo, tables, findings } = this.inspection;
     if (conninfo === undefined) return;
     const from = this.options.loadSource ?? conninfo;
-    for (
-      const error of await findings.attempt(() => loadObstacles(from, this.mirror, tables)) ?? []
-    ) {
+    const obstacles = await findings.attempt(() => loadObstacles(from, this.mirror, tables)) ?? [];
+    const hexOnly = hexObstacles(tables, this.mirror.cluster.major, this.options);
+    for (const error of [...obstacles, ...hexOnly]) {
       if (this.#context.loads!.isInitial) findings.fail(error);
       else findings.warn(error);
     }

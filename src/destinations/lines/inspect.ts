@@ -7,12 +7,13 @@ import type { FormatName } from "../../formats/formats.ts";
 import { exists, folderOf } from "../../fs/files.ts";
 import { requireWritable } from "../../fs/writable.ts";
 import { loadObstacles } from "../../load/load_rights.ts";
+import { hexObstacles } from "../../load/text_rows.ts";
 import { isLoading } from "../../run/change_stage.ts";
 import { type Inspection, sourceColumn, type TableMapping } from "../../run/inspection.ts";
 import { requireFormat, requireOrdinaryFile } from "./line_file.ts";
 
 export async function inspectLines(
-  { mirror, tables, progress, conninfo, initialLoad, findings }: Inspection,
+  { mirror, tables, progress, conninfo, initialLoad, unknownAsHex, findings }: Inspection,
   selection: Selection,
   { file, formatName }: { file?: string; formatName?: FormatName },
 ): Promise<TableMapping[]> {
@@ -23,6 +24,9 @@ export async function inspectLines(
       loadObstacles(conninfo, mirror, tables, { needsPrimary: true })
     );
     for (const error of obstacles ?? []) findings.fail(error);
+    for (const error of hexObstacles(tables, mirror.cluster.major, { unknownAsHex })) {
+      findings.fail(error);
+    }
   }
   const namesakes = Namesakes.of(mirror, selection);
   for (const { oid } of tables) await findings.attempt(() => namesakes?.require(oid));
