@@ -58,7 +58,7 @@ function table(status: Status, monitors: readonly Monitor[]): string {
     ["Lag", lag_bytes === undefined ? undefined : size(lag_bytes) + seconds],
     ["Retained WAL", size(status.retained_bytes)],
     [
-      "Printed",
+      "Delivered",
       changes && `${plural(changes.transactions, "transaction")}, ${size(changes.bytes)}`,
     ],
     [
