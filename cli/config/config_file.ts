@@ -98,7 +98,11 @@ function mentionsOf({ key, texts }: Setting): string[] {
   if (key.startsWith(RULE)) {
     const table = key.slice(RULE.length);
     // A message has the schema even if the rule leaves it out.
-    return [`rule for ${table} `, `.${table} `, `"${table}"`];
+    const mentions = [`rule for ${table} `, `.${table} `, `"${table}"`];
+    // It has a database only in front, and only if the run follows several.
+    const [, database, rest] = /^([^.]+)\.(.+\..+)$/s.exec(table) ?? [];
+    if (rest) mentions.push(`Database ${database}: The rule for ${rest} `, `rule for ${rest} `);
+    return mentions;
   }
   const name = key.replace(/^(--|-o )/, "");
   const isDestination = PLUGINS.some((plugin) => plugin.name === name);

@@ -5,7 +5,7 @@ import { ExcludedColumns } from "../catalog/excluded_columns.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import { type ColumnPattern, columnPattern, tablePattern } from "../catalog/name_pattern.ts";
 import { nameForMessage } from "../values/encoding.ts";
-import { TableList } from "./table_list.ts";
+import { type DatabaseName, TableList } from "./table_list.ts";
 
 /** Options that choose tables and columns. Patterns are written as for pg_dump. */
 export interface PatternOptions {
@@ -29,12 +29,16 @@ export class Choice {
   /** The names of the databases, by OID. One that the catalog lacks is under `undefined`. */
   readonly #databases = new Map<number | undefined, string>();
 
+  /** What patterns call a database. */
+  readonly databaseName: DatabaseName = (oid) =>
+    this.#databases.get(oid) ?? this.#databases.get(undefined);
+
   constructor(options: PatternOptions = {}) {
     const { tablePatterns = [], excludeTablePatterns = [], excludeColumns = [] } = options;
-    const nameOf = (oid: number | undefined): string | undefined =>
-      this.#databases.get(oid) ?? this.#databases.get(undefined);
     [this.named, this.excluded] = [tablePatterns, excludeTablePatterns].map((texts) =>
-      texts.length > 0 ? TableList.ofDumpPatterns(texts.map(tablePattern), nameOf) : undefined
+      texts.length > 0
+        ? TableList.ofDumpPatterns(texts.map(tablePattern), this.databaseName)
+        : undefined
     );
     this.columns = [...new Set(excludeColumns)];
     this.#columns = this.columns.map(columnPattern);

@@ -26,6 +26,15 @@ const SPELLINGS = {
     "capitals or a dot. For several tables, repeat the option",
 };
 
+/** Gives the name by which the user knows a database, from its OID. */
+export type DatabaseName = (oid: number | undefined) => string | undefined;
+
+/** The ways to write a table's name, with the fullest first. */
+export function exactNames(database: string | undefined, schema: string, name: string): string[] {
+  const names = [`${schema}.${name}`, name];
+  return database === undefined ? names : [`${database}.${names[0]}`, ...names];
+}
+
 export class TableList {
   readonly #entries: readonly Entry[];
   readonly #unmatched: Set<Entry>;
@@ -40,10 +49,9 @@ export class TableList {
     return a && b ? new TableList([...a.#entries, ...b.#entries]) : a ?? b;
   }
 
-  /** @param nameOf Gives the name by which patterns know a database. */
   static ofDumpPatterns(
     patterns: readonly TablePattern[],
-    nameOf: (database: number | undefined) => string | undefined,
+    nameOf: DatabaseName,
   ): TableList {
     return new TableList(patterns.map(({ text, hasWildcard, database, matches }) => ({
       text,
@@ -56,8 +64,15 @@ export class TableList {
     })));
   }
 
-  /** Names in an array or between commas, each `table` or `schema.table`, matched exactly. */
-  static ofNames(list: string | readonly string[], hasChildren = true): TableList {
+  /**
+   * Names in an array or between commas, each `table` or `schema.table`, matched exactly. With `nameOf`,
+   * `database.schema.table` matches too.
+   */
+  static ofNames(
+    list: string | readonly string[],
+    hasChildren = true,
+    nameOf?: DatabaseName,
+  ): TableList {
     const parts = typeof list === "string" ? list.split(",") : list;
     const texts = parts.filter((text) => text.trim() !== "");
     if (texts.length === 0) {
@@ -68,8 +83,10 @@ export class TableList {
       hasWildcard: false,
       hasChildren,
       spelling: SPELLINGS.names,
-      matches: (schema, name) =>
-        [text, text.trim()].some((wanted) => wanted === name || wanted === `${schema}.${name}`),
+      matches: (schema, name, oid) =>
+        exactNames(nameOf?.(oid), schema, name).some((each) =>
+          each === text || each === text.trim()
+        ),
     }));
     return new TableList(entries);
   }

@@ -52,6 +52,9 @@ Deno.test("verify and reload take their settings from the state", async (t) => {
       partition-by = "toYear(at)"
       commit-time-column = "committed"
       types = { id = "UInt8" }
+      [tables."two.public.t"]
+      name = "renamed"
+      order-by = ["at"]
       [tables.aging]
       ttl = "at + INTERVAL 1 YEAR"`,
     );
@@ -69,6 +72,12 @@ Deno.test("verify and reload take their settings from the state", async (t) => {
       "postgres.public.t,renamed,differs",
       "two.public.t,renamed,equal",
     ]);
+    assert.equal(
+      await replica.engine.sql(
+        "SELECT sorting_key FROM system.tables WHERE name = 'renamed' ORDER BY database",
+      ),
+      "kind, id, _exact_id\nat, id",
+    );
     assert.deepEqual(found[1].differences, [{ kind: "missing", key: { id: "1" } }]);
     const ambiguous = await walsieve(["reload", "--state", replica.state, "renamed"]);
     assert.match(ambiguous.stderr, /TABLE_AMBIGUOUS.*postgres\.public\.t, two\.public\.t/);

@@ -55,8 +55,9 @@ export class Choices implements Selection {
     this.#tables = selectionOf({ named, choice: this.choice, wantsRewrites: true });
     this.named = this.#tables.named;
     this.#logs = logs;
-    const rules = this.rules = new Rules(options);
-    const ruled = rules.tables.length > 0 ? TableList.ofNames(rules.tables, false) : [];
+    const nameOf = this.choice?.databaseName;
+    const rules = this.rules = new Rules(options, nameOf);
+    const ruled = rules.tables.length > 0 ? TableList.ofNames(rules.tables, false, nameOf) : [];
     this.tableLists = [this.#tables.tableLists, logs ?? [], ruled].flat();
     this.needsOldRows = rules.placesAny
       ? (table) => isPlacing(rules.of(table)) && !this.isLog(table)

@@ -2,6 +2,7 @@
 
 import { usageError, type WalsieveError } from "../../../base/errors.ts";
 import type { TableName, TableShape } from "../../../catalog/shape.ts";
+import { type DatabaseName, exactNames } from "../../../decode/table_list.ts";
 import { nameForMessage } from "../../../values/encoding.ts";
 import { OWN_PREFIX, VIRTUAL_COLUMNS } from "../names.ts";
 import type { TableRule } from "../rule_schema.ts";
@@ -10,7 +11,7 @@ import { flawOf } from "./expressions.ts";
 import { KNOWN_TYPES, parseType } from "./types.ts";
 
 export interface RuleOptions {
-  /** By `table` or `schema.table`. */
+  /** By `table`, `schema.table` or `database.schema.table`. */
   readonly rules?: Readonly<Record<string, TableRule>>;
   /** For the tables whose rules name none. */
   readonly commitTimeColumn?: string;
@@ -19,9 +20,11 @@ export interface RuleOptions {
 export class Rules {
   readonly #rules: ReadonlyMap<string, TableRule>;
   readonly #commitTimeColumn: string | undefined;
+  readonly #databaseName: DatabaseName | undefined;
 
   /** Throws for any mistake that shows without the tables. */
-  constructor({ rules = {}, commitTimeColumn }: RuleOptions) {
+  constructor({ rules = {}, commitTimeColumn }: RuleOptions, databaseName?: DatabaseName) {
+    this.#databaseName = databaseName;
     this.#rules = new Map(Object.entries(rules));
     this.#commitTimeColumn = commitTimeColumn;
     if (commitTimeColumn !== undefined && isReserved(commitTimeColumn)) {
@@ -34,11 +37,13 @@ export class Rules {
     for (const [table, rule] of this.#rules) {
       requireValid(table, rule);
       if (rule.name === undefined) continue;
-      const rival = named.get(rule.name);
+      // Each database has names of its own.
+      const place = JSON.stringify([table.split(".").slice(0, -2), rule.name]);
+      const rival = named.get(place);
       if (rival !== undefined) {
         throw ruleError(table, `name "${rule.name}" is in the rule for ${rival} too`);
       }
-      named.set(rule.name, table);
+      named.set(place, table);
     }
   }
 
@@ -52,13 +57,14 @@ export class Rules {
     return this.#rules.values().some(isPlacing);
   }
 
-  /** The rule for a table, which for a partition is its root's. One with the schema outranks one without. */
+  /** The rule for a table, which for a partition is its root's. The fullest name wins. */
   of(shape: TableShape, table: TableName = rootOf(shape)): TableRule | undefined {
     if (this.#rules.size === 0) return undefined;
     const [schema, name] = [table.schema, table.name].map((part) =>
       nameForMessage(part, shape.encoding)
     );
-    return this.#rules.get(`${schema}.${name}`) ?? this.#rules.get(name);
+    const names = exactNames(this.#databaseName?.(shape.database), schema, name);
+    return names.map((each) => this.#rules.get(each)).find((rule) => rule !== undefined);
   }
 
   /** The target's name, before it is cut to a length that ClickHouse takes. */
