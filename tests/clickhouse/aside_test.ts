@@ -152,4 +152,30 @@ Deno.test(`no table stops the others (PostgreSQL ${majorFor(3)})`, async (t) => 
     await replica.catchUp();
     await replica.assertEqual(["doc"]);
   });
+
+  await t.step("partitions that come and go keep their rows, and leave none behind", async () => {
+    const roots = ["a", "b", "c", "d", "e", "f", "g"];
+    await replica.sql(`CREATE TABLE d1 (id int); CREATE TABLE e1 AS SELECT 1 AS id;
+      SELECT format('CREATE TABLE %s (id int) PARTITION BY LIST (id);
+        CREATE TABLE %1$s0 PARTITION OF %1$s FOR VALUES IN (0); INSERT INTO %1$s VALUES (0)', root)
+      FROM unnest('{${roots}}'::text[]) root \\gexec`);
+    await replica.catchUp();
+    const attach = (root: string) =>
+      `ALTER TABLE ${root} ATTACH PARTITION ${root}1 FOR VALUES IN (1)`;
+    // The first two cannot take their rows along. VACUUM FULL sets the other roots aside.
+    await replica.sql(`
+      BEGIN; CREATE TABLE a1 (id int PRIMARY KEY); INSERT INTO a1 VALUES (1); ${
+      attach("a")
+    }; COMMIT;
+      BEGIN; CREATE TABLE b1 AS SELECT 1 AS id; CREATE INDEX b1_id ON b1 (id); CLUSTER b1 USING b1_id;
+        ${attach("b")}; COMMIT;
+      VACUUM FULL c0, d0, e0, f0, g0;
+      BEGIN; CREATE TABLE c1 PARTITION OF c DEFAULT; INSERT INTO c VALUES (1);
+        ALTER TABLE c DETACH PARTITION c1; COMMIT;
+      BEGIN; ${attach("d")}; INSERT INTO d VALUES (1); ALTER TABLE d DETACH PARTITION d1; COMMIT;
+      ${attach("e")}; DROP TABLE f, g0`);
+    assert.match(await replica.catchUp(), /f is kept and no longer followed/);
+    await replica.assertEqual(["a", "b", "c", "c1", "d", "d1", "e", "g"]);
+    assert.doesNotMatch(`${await replica.tableNames()}`, /[abe]1|_walsieve/);
+  });
 });

@@ -236,6 +236,11 @@ Deno.test({
     await replica.assertEqual();
     assert.equal(await replica.live("t", "DISTINCT toTypeName(whole)"), "Int32");
 
+    // A column of the sorting key takes NULLs only by a rebuild, which the load must outlast.
+    [replica.database, replica.state] = ["ordered", `${replica.state}-ordered`];
+    await replica.streamHere({ tables: "t", rules: { t: { "order-by": ["n"] } } }, true);
+    await replica.assertEqual(["t"]);
+
     // Without a load, NULLs first come with a rewrite, or with a partition.
     [replica.database, replica.state] = ["unloaded", `${replica.state}-unloaded`];
     await replica.streamHere({ hasToast: true });

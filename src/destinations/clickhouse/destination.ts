@@ -184,7 +184,8 @@ export class ClickHouseDestination implements Destination {
     const mark = { serial, address: this.#client.address, isInitial: loading?.isInitial };
     return {
       outputs: SAVED_TABLES.of(mark),
-      sync: () => flushed,
+      // A job can set a table aside too, and rows are dropped from that moment on.
+      sync: () => flushed.then(() => loading?.aside.saved),
       saved: ({ doneLsn }) => loading?.loads.noteSaved(doneLsn),
     };
   }

@@ -24,9 +24,9 @@ export class LoadPlanner extends Planner {
     const source = holder?.sources[oid];
     if (!holder || !source) return;
     if (!source.load || source.load.isSeedOnly) return this.setAside(holder.oid, reason);
-    if (source.load.id === this.loadId) return;
+    if (source.load.id === this.newLoad.id) return;
     this.steps.push(this.context.sql.clear(holder, oid));
-    this.putSource(holder, oid, { ...source, load: { id: this.loadId, lsn: `${this.lsn}` } });
+    this.putSource(holder, oid, { ...source, load: this.newLoad });
   }
 
   /** The commit gives a table a new file, as VACUUM FULL does, whose rows may not be in the WAL. */

@@ -4,9 +4,10 @@ import type { TableShape } from "../../catalog/shape.ts";
 import { isSameKey, matchColumns } from "../../schema/columns.ts";
 import type { Lsn } from "../../wal/lsn.ts";
 import { conversionOf, respells } from "./conversions.ts";
+import { DeparturePlan } from "./departure_plan.ts";
 import { withExactTexts, withFreeNames } from "./layout.ts";
 import { alterSteps, rebuildSteps, successorStep } from "./migration.ts";
-import { NamePlan, type PlanContext } from "./name_plan.ts";
+import type { PlanContext } from "./name_plan.ts";
 import { OWN_PREFIX, STAGED_PREFIX } from "./names.ts";
 import { regainsExpiredRows } from "./rules/placement.ts";
 import { staleValues } from "./stale_values.ts";
@@ -35,11 +36,11 @@ type Use = "table" | "staged" | "log";
 /** Each of ClickHouse's partitions has files of its own, and takes milliseconds of every insert into it. */
 const MAX_OWN_PARTITIONS = 1000;
 
-export class Planner extends NamePlan {
+export class Planner extends DeparturePlan {
   /** The tables that it has begun to follow, and whose earlier rows it has no copy of. */
   readonly adopted = new Set<TableShape>();
-  /** That of every load that it begins. */
-  protected readonly loadId: string = crypto.randomUUID().slice(0, 8);
+  /** Every load that it begins has this id and LSN. */
+  protected readonly newLoad: NonNullable<Source["load"]>;
   /** The partitions that have been moved out. Two roots that trade partitions would else loop. */
   readonly #movedOut = new Set<number>();
 
@@ -50,10 +51,11 @@ export class Planner extends NamePlan {
   constructor(
     context: PlanContext,
     targets: ReadonlyMap<string, Target>,
-    readonly lsn: Lsn,
+    lsn: Lsn,
     private readonly needRebuild: ReadonlySet<number> = new Set(),
   ) {
     super(context, targets);
+    this.newLoad = { id: crypto.randomUUID().slice(0, 8), lsn: `${lsn}` };
   }
 
   /** Makes a target that takes rows of this shape, and brings the table's rows to it. */
@@ -62,7 +64,7 @@ export class Planner extends NamePlan {
     if (!this.#isAside(root)) this.blaming(root, () => this.#place(shape, need));
     const holder = this.#isAside(root) ? this.holderOf(shape.oid) : undefined;
     // It has been attached to a table that is set aside, or detached, and its old place gets no more rows.
-    if (holder?.isPartitioned) this.#release(holder, shape.oid);
+    if (holder?.isPartitioned) this.release(holder, shape.oid);
     else if (holder) this.withdraw(holder.oid);
   }
 
@@ -94,48 +96,7 @@ export class Planner extends NamePlan {
   redefine(old: Target, change: Partial<Pick<Target, "columns" | "isHashed">>): Target {
     const target = { ...old, ...change };
     this.#convert(old, target, ({ id }) => old.columns.find((column) => column.id === id));
-    return target;
-  }
-
-  /** Retires another source's tables, and marks those whose names `shapes` need as replaceable. */
-  supersede(shapes: readonly TableShape[]): void {
-    const names = new Set(shapes.map((shape) => this.nameOf(shape)));
-    for (const target of this.allTargets()) {
-      const isReplaceable = (!target.isRetired || !!target.isOutdated) && names.has(target.name);
-      if (target.isStaged) this.discard(target);
-      else this.retire({ ...target, isReplaceable, isOutdated: undefined });
-    }
-  }
-
-  /** Deals with the targets and partitions whose sources have gone. */
-  sweep(): void {
-    const { tables, dropsTables } = this.context;
-    const hasLeft = (oid: number): boolean => (tables.gone.get(oid) ?? "left") === "left";
-    for (const target of this.allTargets()) {
-      const oids = Object.keys(target.sources).map(Number);
-      const parted = oids.filter((oid) => !tables.committed.has(oid));
-      const isFollowed = !target.isRetired || target.isOutdated;
-      const isDropped = isFollowed && tables.gone.get(target.oid) === "dropped";
-      // A partitioned table that loses its last partition is still there, and empty.
-      const isLeft = oids.length > 0 && parted.length === oids.length &&
-        (!target.isPartitioned || oids.some(hasLeft));
-      if ((isDropped && dropsTables) || (target.isStaged && (isDropped || isLeft))) {
-        this.discard(target);
-      } else if (isDropped || isLeft) {
-        this.retire({ ...target, isOutdated: undefined });
-        this.warn(
-          "CLICKHOUSE_TABLE_KEPT",
-          `ClickHouse's ${target.name} is kept and no longer followed: its source is ` +
-            `${isDropped ? "dropped" : "unlogged or not chosen"}`,
-        );
-      } else {
-        for (const oid of parted) this.#release(this.holderOf(oid)!, oid);
-        if (!parted.some(hasLeft)) continue;
-        const message =
-          `ClickHouse's ${target.name} lacks a partition that is now unlogged or not chosen`;
-        this.warn("TABLE_WITHOUT_WAL", message);
-      }
-    }
+    return this.live(old.oid) ?? target;
   }
 
   /** Moves the rows of partitions that the transaction detaches, before their root's target changes. */
@@ -186,7 +147,9 @@ export class Planner extends NamePlan {
     const target = this.live(rootOf(shape).oid)!;
     const ids = idsOf(shape);
     const isAdopted = this.adopted.has(shape);
-    const lacksRows = isAdopted ? !this.context.tables.startsEmpty(shape.oid) : earlier?.lacksRows;
+    const lacksRows = isAdopted
+      ? this.context.tables.hasEarlierRows(shape.oid)
+      : earlier?.lacksRows;
     const load = isAdopted && lacksRows ? this.#loadOf(shape, target) : undefined;
     // Without TIDs, a row that is both streamed and copied would be there twice.
     if (load && !load.isSeedOnly && !target.isLog && !target.isByTid && target.key.length === 0) {
@@ -200,7 +163,7 @@ export class Planner extends NamePlan {
   /** The load of a table that is followed from now on, and has earlier rows. */
   #loadOf(shape: TableShape, target?: Target): Source["load"] {
     const { loads, tables } = this.context;
-    const load = { id: this.loadId, lsn: `${this.lsn}` };
+    const load = this.newLoad;
     if (!loads) return undefined;
     if (loads.isInitial || target?.isStaged || !tables.newcomers.has(shape.oid)) return load;
     return loads.needsSeed(shape) ? { ...load, isSeedOnly: true } : undefined;
@@ -213,7 +176,7 @@ export class Planner extends NamePlan {
     const name = this.nameOf(final && rootOf(final).oid === oid ? final : shape);
     const former = loads && this.formerOf(oid, name);
     const isLog = layouts.choices.isLog(shape);
-    const load = tables.startsEmpty(shape.oid) ? undefined : this.#loadOf(shape);
+    const load = tables.hasEarlierRows(shape.oid) ? this.#loadOf(shape) : undefined;
     // A log cannot tell a row that was copied from one that was streamed, so its rows are staged too.
     const isStaged = former || (isLog && load && !load.isSeedOnly && !this.holderOf(shape.oid));
     if (!isStaged) {
@@ -307,13 +270,19 @@ export class Planner extends NamePlan {
 
   /** Gives a table a new layout that its rows can be converted to. */
   #convert(old: Target, target: Target, origin: Origin): void {
+    const { sql } = this.context;
     const isInPlace = canAlter(old, target) && !this.needRebuild.has(old.oid);
     // A rebuild leaves out the tombstones that bury copied rows, and converts values that may be newer.
     const isLoading = Object.values(old.sources).some(({ load }) => load && !load.isSeedOnly);
-    if (!isInPlace && isLoading) return this.setAside(old.oid, "it was altered during its load");
-    const stepsOf = isInPlace ? alterSteps : rebuildSteps;
-    this.steps.push(...stepsOf(this.context.sql, old, target, origin));
-    this.put(target);
+    if (isInPlace || !isLoading) {
+      this.steps.push(...(isInPlace ? alterSteps : rebuildSteps)(sql, old, target, origin));
+      this.put(target);
+    } else if (old.isStaged) {
+      // Setting it aside would forget the change, and the next load could need it again without end.
+      const sources = mapSources(target, { lacksRows: true, load: this.newLoad });
+      this.steps.push(...rebuildSteps(sql, old, target));
+      this.put({ ...target, sources });
+    } else this.setAside(old.oid, "it was altered during its load");
   }
 
   /** A primary key is of no use if changes come without it. With a server, TIDs then serve instead. */
@@ -386,15 +355,9 @@ export class Planner extends NamePlan {
         sql.insertSelect(sql.copy(from, widened, origin, oid)),
       );
     } else this.adopted.add(shape);
-    if (from.isPartitioned) return this.#release(from, oid);
+    if (from.isPartitioned) return this.release(from, oid);
     if (isUsable || (loads && !from.isLog)) this.discard(from);
     else this.shelve(from, targetNameOf({ ...shape, ancestors: [] }));
-  }
-
-  #release(target: Target, oid: number): void {
-    const { [oid]: _, ...sources } = target.sources;
-    if (!target.isLog) this.steps.push(this.context.sql.clear(target, oid));
-    this.put({ ...target, sources });
   }
 
   #isAside(root: number): boolean {

@@ -65,6 +65,7 @@ export class Router {
       this.#isReplay = positionBefore(commitLsn) < this.#options.journal.position;
       this.hasOutput = false;
       this.#version.begin(commitLsn, time);
+      for (const oid of batch.commit!.definitions?.dropped ?? []) this.counts.delete(oid);
     }
     this.forgetRoutes();
     batch.entries(this.#cursor);
@@ -103,7 +104,10 @@ export class Router {
     const { oid } = batch.tables[cursor.table].shape;
     this.#isReplay = this.#version.position < this.#options.journal.position;
     if (cursor.action >= Action.truncate) tables.clear(oid);
-    else if (tables.pending && this.#tids.read(cursor)) tables.noteFile(oid, this.#tids.file);
+    else if (tables.pending) {
+      if (this.#isReplay) tables.noteRow(oid);
+      if (this.#tids.read(cursor)) tables.noteFile(oid, this.#tids.file);
+    }
     return this.#isReplay;
   }
 
@@ -155,9 +159,15 @@ export class Router {
     return tids;
   }
 
-  #shapeAtCursor({ tables }: StoredBatch): TableShape | undefined {
-    const shape = this.#schema.shapeFor(tables[this.#cursor.table].shape);
-    return shape && !this.#options.loading?.isAside(rootOf(shape).oid) ? shape : undefined;
+  /** Undefined if the change is to be dropped. */
+  #shapeAtCursor(batch: StoredBatch): TableShape | undefined {
+    const { tables } = this.#schema;
+    const shape = this.#schema.shapeFor(batch.tables[this.#cursor.table].shape);
+    if (!shape || !this.#options.loading?.isAside(rootOf(shape).oid)) return shape;
+    // The commit may give the table another root.
+    if (tables.pending) tables.missed.add(shape.oid);
+    tables.noteRow(shape.oid);
+    return undefined;
   }
 
   #knownRoute(batch: StoredBatch): Route | null | undefined {
@@ -165,6 +175,7 @@ export class Router {
     if (!shape) return null;
     const route = this.#routes.get(batch.tables[this.#cursor.table].shape);
     if (!route || route.encoder.target !== this.#schema.targetOf(shape)) return undefined;
+    this.#schema.tables.noteRow(shape.oid);
     return this.#current[this.#cursor.table] = route;
   }
 
@@ -177,9 +188,11 @@ export class Router {
     if (this.#cursor.action >= Action.truncate) {
       this.hasOutput = true;
       await schema.clear(shape.oid, position);
+      this.forgetRoutes();
       if (!schema.targetOf(shape)?.isLog) return;
     }
     const target = await schema.prepare(shape, position);
+    if (this.#cursor.action < Action.truncate) schema.tables.noteRow(shape.oid);
     try {
       if (target) this.#writeRow(this.#routeTo(target, shape, batch), batch);
     } catch (error) {

@@ -178,6 +178,9 @@ export class Schema {
         if (lacksRows && (!load || load.isSeedOnly)) continue;
         planner.loadAgain(oid, "a transaction changed it while it was not chosen");
       }
+      for (const oid of tables.missed) {
+        planner.loadAgain(oid, "a transaction changed it under a table that was set aside");
+      }
     });
   }
 
@@ -309,7 +312,7 @@ export class Schema {
       const shape = this.tables.final(each.oid) ?? each;
       const warn = (code: string, what: string): void =>
         onWarning({ code, message: `Table ${labelOf(shape)} ${what}` });
-      if (!this.tables.startsEmpty(shape.oid)) {
+      if (this.tables.hasEarlierRows(shape.oid)) {
         warn(
           "CLICKHOUSE_ROWS_MISSING",
           "is followed from now on, and ClickHouse lacks any rows that it had before. " +

@@ -14,6 +14,10 @@ export class SourceTables {
   readonly cleared = new Set<number>();
   /** For the tables whose rows it has written with TIDs since, the file of those, or 0 for several. */
   readonly files = new Map<number, number>();
+  /** The tables whose rows it has shown since, whether those were written, dropped or passed over. */
+  readonly #shown = new Set<number>();
+  /** The tables whose changes it has dropped, since their roots were set aside at that point. */
+  readonly missed = new Set<number>();
   /** The tables that a run with a server has found chosen, and has yet to make. */
   readonly newcomers = new Set<number>();
   /** The tables that may differ from their targets. */
@@ -28,11 +32,19 @@ export class SourceTables {
     this.pending = definitions;
     if (this.cleared.size > 0) this.cleared.clear();
     if (this.files.size > 0) this.files.clear();
+    if (this.#shown.size > 0) this.#shown.clear();
+    if (this.missed.size > 0) this.missed.clear();
   }
 
   clear(oid: number): void {
     this.cleared.add(oid);
     this.files.delete(oid);
+    this.#shown.delete(oid);
+  }
+
+  /** Call it after the row's target has been made. */
+  noteRow(oid: number): void {
+    if (this.pending) this.#shown.add(oid);
   }
 
   noteFile(oid: number, file: number): void {
@@ -52,6 +64,12 @@ export class SourceTables {
     const { isNew = false, isEmpty } = this.definitionOf(oid) ?? {};
     if (this.newcomers.has(oid)) return this.cleared.has(oid);
     return isEmpty || this.cleared.has(oid) || (isNew && !this.selection.refused.has(oid));
+  }
+
+  /** Whether a target that begins to follow a table at this point of the transaction lacks rows. */
+  hasEarlierRows(oid: number): boolean {
+    if (!this.startsEmpty(oid)) return true;
+    return this.#shown.has(oid) && !this.definitionOf(oid)?.isEmpty;
   }
 
   /** A table's shape once the current transaction has committed, if it is chosen then. */

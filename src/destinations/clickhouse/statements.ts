@@ -109,9 +109,13 @@ export class Statements {
       `${isPartitioned ? "PARTITION BY tuple() " : ""}ORDER BY tuple()`;
   }
 
+  truncate(name: string): string {
+    return `TRUNCATE TABLE ${this.table(name)}${this.#onCluster}`;
+  }
+
   /** Removes the rows of one source, whatever their versions. */
   clear({ name, isPartitioned, sharesPartitions, placement }: Target, source: number): string {
-    if (!isPartitioned) return `TRUNCATE TABLE ${this.table(name)}${this.#onCluster}`;
+    if (!isPartitioned) return this.truncate(name);
     const where = `WHERE ${Meta.partition} = ${source}`;
     // This only marks the rows. A mutation would write those of the other sources again.
     if (sharesPartitions) {

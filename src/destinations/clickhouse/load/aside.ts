@@ -50,6 +50,11 @@ export class AsideTables {
     return this.#saved.aside;
   }
 
+  /** Resolves once it is durable that these tables are set aside. */
+  get saved(): Promise<void> {
+    return this.#saved.written;
+  }
+
   /** The roots that wait for no retry. */
   get due(): number[] {
     const now = clock.now();
@@ -92,7 +97,7 @@ export class AsideTables {
     return this.add([[root, reason]]);
   }
 
-  /** A user who asks for a load has no wish to wait. */
+  /** Ends a table's wait after a fault. */
   hasten(root: number): void {
     this.#faults.delete(root);
   }

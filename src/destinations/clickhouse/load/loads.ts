@@ -137,6 +137,10 @@ export class Loads {
     // While WAL is read again, the tables may be ahead of the stream.
     if (halted.aborted || readLsn < progress.doneLsn || !await schema.settle(readLsn)) return;
     await this.#takeRequests();
+    for (const root of aside.reasons.keys()) {
+      // The fault of a table that has gone is over.
+      if (!schema.tables.committed.has(root) && !schema.follows(root)) aside.hasten(root);
+    }
     const due = aside.dueAt(readLsn);
     if (due.length > 0) await schema.reload(due).then(() => saved.save());
     if (!this.#isBehind && this.tasks.size === 0) return;

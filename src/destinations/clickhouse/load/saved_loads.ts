@@ -59,6 +59,11 @@ export class SavedLoads {
     this.tasks = byOid(tasks);
   }
 
+  /** Resolves once the writes that have been asked for are durable. */
+  get written(): Promise<void> {
+    return this.#writing;
+  }
+
   async noteLoading(isLoading: boolean): Promise<void> {
     if (isLoading === this.isLoading) return;
     this.isLoading = isLoading;

@@ -106,10 +106,9 @@ export class Workers {
     } catch (error) {
       if (job.isCalledOff) return;
       if (!(error instanceof NotYet || error instanceof WalsieveError)) throw error;
-      if (job.current || job.tasks.length === 1) (job.current ?? job.tasks[0]).fail(error);
-      else {for (const task of job.tasks) {
-          task.fail(new NotYet(`a job of its own: ${error.message}`));
-        }}
+      const culprit = job.tasks.length === 1 ? job.tasks[0] : job.current;
+      if (culprit) culprit.fail(error);
+      else job.tasks.forEach((task) => task.fail(new NotYet(`a job of its own: ${error.message}`)));
     }
     await this.#options.onJobEnd(job.tasks);
   }
