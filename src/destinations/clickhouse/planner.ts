@@ -248,7 +248,7 @@ export class Planner extends DeparturePlan {
         return this.setAside(old.oid, "its rows in ClickHouse lack a column that is copied now");
       }
       if (loads && stale.length > 0) {
-        return this.setAside(old.oid, "a column's type has changed, and the WAL has no new values");
+        return this.setAside(old.oid, "ClickHouse cannot work out a column's new values");
       }
       this.warnings.push(...stale);
     }

@@ -295,6 +295,8 @@ export class Loads {
       if (this.#ended.tables > 0) log.info("loaded", `Loaded ${plural(this.#ended.rows, "row")}`);
       this.#ended = { tables: 0, rows: 0 };
     } else if (this.#reminder.take()) {
+      // A lasting fault has its own warnings, at growing intervals.
+      if (this.tasks.values().every(({ fault }) => fault)) return;
       const { rows, estimated_rows, tables, tables_done } = progress;
       log.info(
         "loading",
