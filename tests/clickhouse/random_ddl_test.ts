@@ -99,6 +99,9 @@ Deno.test(`random DDL leaves ClickHouse equal to the source (PostgreSQL ${major}
     for (const name of names) comparedRows += Number(await replica.live(name, "count()"));
   }
   assert(comparedRows > 0, "every table was empty");
-  const { code, stdout, stderr } = await walsieve(["verify", "--state", state]);
+  const { code, stdout, stderr } = await walsieve(["verify", "--state", state, "--json"]);
   assert.equal(code, 0, stdout + stderr);
+  const results = JSON.parse(stdout).tables.map(({ result }) => result);
+  // It also has the roots that have lost their last partition.
+  assert(results.length >= names.length && results.every((each) => each === "equal"), stdout);
 });

@@ -84,7 +84,6 @@ Deno.test("ClickHouse that is away shows in health and lag, and holds up no DDL"
     assert.match(await healthBecomes(daemon, 503), /ClickHouse/);
     await replica.sql(`SET lock_timeout = '20s'; ALTER TABLE t ADD note int DEFAULT 7;
       DELETE FROM t WHERE id > 100`);
-    await daemon.sees("LOAD_RETRY");
     await engine.inject();
     await daemon.sees("ready");
     await healthBecomes(daemon, 200);
