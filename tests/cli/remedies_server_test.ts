@@ -19,7 +19,9 @@ Deno.test("Remedies that take a server", async (test) => {
   const { cluster, snapshot, cluster: { archive } } = source;
   await source.sql("CREATE TABLE t (id int PRIMARY KEY)");
   const changes = (catalog: string, input = archive, ...more: string[]) =>
-    ["changes", input, "--catalog", catalog, "--dbname", "postgres"].concat(more);
+    ["changes", input, "--catalog", catalog, ...more].concat(
+      more.includes("--dbname") ? [] : ["--dbname", "postgres"],
+    );
   const ids = async (args: string[]) => idsIn(await outputOf(args));
   const commit = async (script: string) => {
     await source.sql(script);
