@@ -207,6 +207,15 @@ Deno.test(`with no store and no old rows, only a clash is refused (PostgreSQL ${
     await replica.assertEqual(["long"]);
   });
 
+  await t.step("so is its table, if the key changes before the row's next update", async () => {
+    await replica.sql(
+      `UPDATE long SET n = 3; ALTER TABLE long DROP CONSTRAINT long_pkey, ADD PRIMARY KEY (id, n);
+      UPDATE long SET body = 'short'`,
+    );
+    assert.match(await replica.catchUp(), /public\.long is loaded again, because its key/);
+    await replica.assertEqual(["long"]);
+  });
+
   await t.step("another database, or one that has lost its tables", async () => {
     await replica.engine.sql("DROP DATABASE copy");
     await replica.fails(/CLICKHOUSE_STATE: Database copy has lost/);

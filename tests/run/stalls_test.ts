@@ -87,6 +87,7 @@ Deno.test("ClickHouse that is away shows in health and lag, and holds up no DDL"
     await engine.inject();
     await daemon.sees("ready");
     await healthBecomes(daemon, 200);
+    await daemon.reaches("the deletes", async () => await replica.live("t", "count()") === "100");
     await replica.assertEqual();
   });
 

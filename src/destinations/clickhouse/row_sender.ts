@@ -37,7 +37,12 @@ export class RowSender implements Sender {
   }
 
   refetch(wanted: WantedRows): Promise<void> {
-    return this.#send(wanted.target.oid, () => this.#loading!.refetcher.fetch(wanted));
+    const { oid } = wanted.target;
+    return this.#send(oid, async () => {
+      const { refetcher, aside } = this.#loading!;
+      const staleUntil = await refetcher.fetch(wanted);
+      if (staleUntil !== undefined) await aside.noteStale(oid, staleUntil);
+    });
   }
 
   async #send(root: number, send: () => Promise<void>): Promise<void> {

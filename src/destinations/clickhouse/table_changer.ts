@@ -10,6 +10,7 @@ import type { PlanContext } from "./name_plan.ts";
 import { TableFault } from "./plan.ts";
 import { checkAdditions, checkNames, movesOf } from "./plan_checks.ts";
 import { ruleWarnings } from "./rules/checks.ts";
+import type { Target } from "./target.ts";
 import type { Lsn } from "../../wal/lsn.ts";
 
 export interface ChangerOptions extends PlanContext {
@@ -71,6 +72,19 @@ export class TableChanger {
     return planner;
   }
 
+  /** The roots whose rows the plan gives another order, in which an outdated one would never be replaced. */
+  #reorderedWhileStale(planner: LoadPlanner): number[] {
+    const { aside, journal } = this.#options;
+    const orderOf = ({ key, placement }: Target): string => JSON.stringify([key, placement]);
+    return (aside?.staleAt(this.lsn) ?? []).filter((root) => {
+      const old = journal.targets.get(keyOfSource(root));
+      return old && !old.isByTid && !aside!.has(root) &&
+        Object.keys(old.sources).some((oid) =>
+          orderOf(planner.holderOf(Number(oid)) ?? old) !== orderOf(old)
+        );
+    });
+  }
+
   async #attempt(position: bigint, planning: Planning): Promise<LoadPlanner> {
     const { database, journal, layouts, aside, flush, onWarning } = this.#options;
     let planner = this.#plan(planning);
@@ -80,6 +94,13 @@ export class TableChanger {
     // ClickHouse has refused some of those rows.
     if (aside?.reasons.size !== asideCount) return await this.#attempt(position, planning);
     if (await layouts.probes.run(database)) return await this.#attempt(position, planning);
+    const reordered = this.#reorderedWhileStale(planner);
+    if (reordered.length > 0) {
+      await aside!.add(
+        reordered.map((root) => [root, "its key has changed while it lacked an update"]),
+      );
+      return await this.#attempt(position, planning);
+    }
     const needRebuild = await checkAdditions(database, journal.targets, planner);
     if (needRebuild.size > 0) {
       planner = this.#plan(planning, needRebuild);

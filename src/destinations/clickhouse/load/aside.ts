@@ -2,7 +2,7 @@
 
 import { clock } from "../../../base/clock.ts";
 import { type Log, WalsieveError } from "../../../base/errors.ts";
-import type { Lsn } from "../../../wal/lsn.ts";
+import { formatLsn, type Lsn, parseLsn } from "../../../wal/lsn.ts";
 import type { Reason, SavedLoads } from "./saved_loads.ts";
 
 /** The faults that concern one table, so that the others can go on. */
@@ -100,6 +100,19 @@ export class AsideTables {
   /** Ends a table's wait after a fault. */
   hasten(root: number): void {
     this.#faults.delete(root);
+  }
+
+  /** Notes that a table lacks an update of a row, which a later change before `lsn` will make up for. */
+  noteStale(root: number, lsn: Lsn): Promise<void> {
+    this.#saved.stale.set(root, formatLsn(lsn));
+    return this.#saved.save();
+  }
+
+  /** The roots that may still have such a row, now that the stream is at `lsn`. */
+  staleAt(lsn: Lsn): number[] {
+    const { stale } = this.#saved;
+    for (const [root, until] of stale) if (parseLsn(until)! <= lsn) stale.delete(root);
+    return [...stale.keys()];
   }
 
   /** Lets a table's changes through again. The file may say otherwise until its next write. */

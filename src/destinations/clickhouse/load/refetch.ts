@@ -1,7 +1,8 @@
 // Reads from the source the rows whose updates left a long value unchanged that nothing could supply.
 //
 // The row is read by its TID, and gets the update's version. If another row is there by then, or none, a
-// later change in the stream has seen to that, and outranks whatever is read here.
+// later change in the stream has seen to that, and outranks whatever is read here. That change finds the
+// outdated row only by the same key, so a table that gets another order before then is loaded again.
 
 import { ByteWriter } from "../../../base/byte_writer.ts";
 import { clock } from "../../../base/clock.ts";
@@ -74,8 +75,12 @@ export class Refetcher {
     this.#texts = texts;
   }
 
-  /** Sends the rows to their target. Calls must not overlap. */
-  async fetch(wanted: WantedRows): Promise<void> {
+  /**
+   * Sends the rows to their target. Calls must not overlap. If some have changed again, returns an LSN
+   * that is beyond those changes.
+   */
+  async fetch(wanted: WantedRows): Promise<Lsn | undefined> {
+    let staleUntil: Lsn | undefined;
     const copier = new RowCopier(wanted.shape, wanted.target, this.#texts);
     const into = `${this.#database.sql.table(wanted.target.name)} (${copier.encoder.columnList})`;
     const out = new ByteWriter();
@@ -93,15 +98,18 @@ export class Refetcher {
       const tids = all.slice(from, from + ROWS_PER_QUERY).map((tid) => `"${formatTid(tid)}"`);
       await this.#withSource(wanted, async (connection) => {
         out.length = 0;
+        const before = this.rowCount;
         await awaitVisible(connection, wanted);
         const table = (await lockTables(connection, [wanted])).get(wanted.shape.oid);
         if (table) await copier.copy(connection, table, `ctid = ANY ('{${tids}}'::tid[])`, sink);
         await connection.query("COMMIT");
         const endLsn = await flushedEnd(connection);
         if (!table) throw new TableAltered(endLsn);
+        if (this.rowCount - before < tids.length) staleUntil = endLsn;
       });
       await send();
     }
+    return staleUntil;
   }
 
   close(): Promise<void> {

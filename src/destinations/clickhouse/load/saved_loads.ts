@@ -27,6 +27,8 @@ const CONTENTS = v.object({
   aside: v.record(v.string(), REASON),
   /** By the OID of a table with storage. */
   tasks: v.record(v.string(), SAVED_TASK),
+  /** By the OID of a root, the LSN up to which it may have an outdated row. See refetch.ts. */
+  stale: v.optional(v.record(v.string(), LSN_TEXT)),
 });
 
 const FORMAT: FrameFormat = {
@@ -43,6 +45,7 @@ export class SavedLoads {
   isLoading: boolean;
   readonly aside: Map<number, Reason>;
   readonly tasks: Map<number, SavedTask>;
+  readonly stale: Map<number, string>;
   readonly #path: string;
   #writing: Promise<void> = Promise.resolve();
   /** The write that has yet to begin. It will have every change that is made until then. */
@@ -51,12 +54,13 @@ export class SavedLoads {
   /** @param resumes False for a new stream, which has no use for what an earlier one left. */
   constructor(folder: string, database: number, resumes: boolean) {
     const path = this.#path = `${folder}/own-loads-${database}`;
-    const { isLoading, aside, tasks } = resumes && exists(path)
+    const { isLoading, aside, tasks, stale = {} } = resumes && exists(path)
       ? readFrames(path, FORMAT, (nextFrame) => parseJson(nextFrame(), CONTENTS))
       : { isLoading: false, aside: {}, tasks: {} };
     this.isLoading = isLoading;
     this.aside = byOid(aside);
     this.tasks = byOid(tasks);
+    this.stale = byOid(stale);
   }
 
   /** Resolves once the writes that have been asked for are durable. */
@@ -70,13 +74,18 @@ export class SavedLoads {
     await this.save();
   }
 
-  /** Resolves once both maps are durable as they are now. */
+  /** Resolves once all of it is durable as it is now. */
   save(): Promise<void> {
     return this.#next ??= this.#writing = this.#writing.then(() => {
       this.#next = undefined;
       const [aside, tasks] = [Object.fromEntries(this.aside), Object.fromEntries(this.tasks)];
       return writeFrames(this.#path, FORMAT, [
-        jsonFrame({ isLoading: this.isLoading, aside, tasks }),
+        jsonFrame({
+          isLoading: this.isLoading,
+          aside,
+          tasks,
+          stale: Object.fromEntries(this.stale),
+        }),
       ]);
     });
   }
