@@ -72,6 +72,21 @@ Deno.test(`loads go by ranges (PostgreSQL ${majorFor(1)})`, async (t) => {
     await replica.assertEqual();
   });
 
+  await step("a range's fault counts until the range is done", "failing", async () => {
+    const match = "^INSERT INTO .failing...keyed";
+    await engine.inject({ kind: "error", code: 469, match }, {
+      kind: "unavailable",
+      match,
+      times: 1e6,
+    });
+    await using stream = replica.start("--table", "keyed", "--load-jobs", "1", ...SMALL_RANGES);
+    // The second attempt has read its range by then.
+    await stream.sees("CLICKHOUSE_RETRY");
+    await stream.publishes(replica.state, 2);
+    assert.equal((await statusOf("keyed")).failing, true);
+    await stream.kill();
+  });
+
   await step("each kill repeats at most a range, whatever is written", "killed", async () => {
     const oneJob = [...SMALL_RANGES, "--load-jobs", "1"];
     for (let round = 0; round < 3; round++) {
