@@ -4,33 +4,12 @@ import assert from "node:assert/strict";
 import { until } from "../../tools/poll.ts";
 import { connect } from "../../src/pg/connection.ts";
 import { HIGH_OIDS } from "../support/counters.ts";
-import { RECLAIMS, SAME_TRANSACTION, VALUES } from "../toast/cases.ts";
+import { LARGE, RECLAIMS, SAME_TRANSACTION, VALUES } from "../toast/cases.ts";
 import { type Case, KEEPS_WAL, rows, table, TOUCH, watch } from "../toast/support.ts";
 import { asLogs, ChunkRig, spreadFrom } from "./chunk_support.ts";
 
 const test = spreadFrom(0);
 const LOGS = asLogs("t", "u", "p", "race");
-
-const LARGE: Case[] = [
-  {
-    name: "A transaction spills, less what it rolled back, and is larger than the window",
-    work: `BEGIN; ${rows(3, 100)} SAVEPOINT s; UPDATE t SET body = big(500, 'no' || id);
-      ROLLBACK TO s; ${rows(101, 150)} ${TOUCH} COMMIT; ${TOUCH}`,
-  },
-  {
-    name: "Values of megabytes are read in slices, compressed or not",
-    before: `ALTER TABLE t ALTER body SET STORAGE EXTERNAL;
-      UPDATE t SET body = repeat(big(3000), 100) WHERE id = 1;
-      ALTER TABLE t ALTER body SET STORAGE EXTENDED; UPDATE t SET body = squeezable(20000) WHERE id = 2`,
-    work: `${TOUCH} DELETE FROM t; VACUUM t`,
-  },
-  {
-    name: "A TOAST table is rewritten by itself, which moves chunks with no record of it",
-    before: `${rows(3, 6)} DELETE FROM t WHERE id < 3`,
-    work: `SELECT 'VACUUM FULL ' || reltoastrelid::regclass FROM pg_class WHERE oid = 't'::regclass
-      \\gexec\n DELETE FROM t WHERE id = 6; ${TOUCH}`,
-  },
-];
 
 /** The second run finds all of `work` in the WAL at once. */
 async function assertFollows(rig: ChunkRig, work: string, ...more: string[]) {

@@ -40,8 +40,7 @@ export class RowSender implements Sender {
     const { oid } = wanted.target;
     return this.#send(oid, async () => {
       const { refetcher, aside } = this.#loading!;
-      const staleUntil = await refetcher.fetch(wanted);
-      if (staleUntil !== undefined) await aside.noteStale(oid, staleUntil);
+      await aside.noteStale(oid, await refetcher.fetch(wanted));
     });
   }
 

@@ -102,7 +102,7 @@ export class AsideTables {
     this.#faults.delete(root);
   }
 
-  /** Notes that a table lacks an update of a row, which a later change before `lsn` will make up for. */
+  /** Notes that a table may lack an update of a row, which a later change before `lsn` will make up for. */
   noteStale(root: number, lsn: Lsn): Promise<void> {
     this.#saved.stale.set(root, formatLsn(lsn));
     return this.#saved.save();

@@ -76,11 +76,11 @@ export class Refetcher {
   }
 
   /**
-   * Sends the rows to their target. Calls must not overlap. If some have changed again, returns an LSN
-   * that is beyond those changes.
+   * Sends the rows to their target. Calls must not overlap. Some may have changed again, and the result
+   * is an LSN beyond any such change.
    */
-  async fetch(wanted: WantedRows): Promise<Lsn | undefined> {
-    let staleUntil: Lsn | undefined;
+  async fetch(wanted: WantedRows): Promise<Lsn> {
+    let endLsn: Lsn = 0n;
     const copier = new RowCopier(wanted.shape, wanted.target, this.#texts);
     const into = `${this.#database.sql.table(wanted.target.name)} (${copier.encoder.columnList})`;
     const out = new ByteWriter();
@@ -98,18 +98,16 @@ export class Refetcher {
       const tids = all.slice(from, from + ROWS_PER_QUERY).map((tid) => `"${formatTid(tid)}"`);
       await this.#withSource(wanted, async (connection) => {
         out.length = 0;
-        const before = this.rowCount;
         await awaitVisible(connection, wanted);
         const table = (await lockTables(connection, [wanted])).get(wanted.shape.oid);
         if (table) await copier.copy(connection, table, `ctid = ANY ('{${tids}}'::tid[])`, sink);
         await connection.query("COMMIT");
-        const endLsn = await flushedEnd(connection);
+        endLsn = await flushedEnd(connection);
         if (!table) throw new TableAltered(endLsn);
-        if (this.rowCount - before < tids.length) staleUntil = endLsn;
       });
       await send();
     }
-    return staleUntil;
+    return endLsn;
   }
 
   close(): Promise<void> {
