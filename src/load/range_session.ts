@@ -2,9 +2,10 @@
 
 import { type Log, WalsieveError } from "../base/errors.ts";
 import type { Mirror } from "../catalog/mirror.ts";
-import { connect, type Connection } from "../pg/connection.ts";
+import { connect, type Connection, withConnection } from "../pg/connection.ts";
 import { sqlStateOf } from "../pg/server_error.ts";
 import { explained, requireFollowed, TEXT_SETTINGS } from "./load_session.ts";
+import { flushedEnd } from "./visibility.ts";
 import { FIRST_LOAD_LIMITS, Watchdog } from "./watchdog.ts";
 
 /** The source cannot give a table's rows just now, and nothing is wrong. The message says what it awaits. */
@@ -64,6 +65,14 @@ export class RangeSession {
     } finally {
       if (!this.#isClosed) this.#idleTimer = setTimeout(() => this.hangUp(), IDLE_MILLISECONDS);
     }
+  }
+
+  /** For work that is in the middle of a COPY: waits until no crash of the source can undo what that sees. */
+  async awaitFlush(): Promise<void> {
+    const [reader] = this.#connections;
+    if (!reader || reader.isStandby) return;
+    const { database, host: only } = reader;
+    await withConnection(this.#source.conninfo, { database, only }, flushedEnd);
   }
 
   /** Ends any work that is under way. The next use connects again. */

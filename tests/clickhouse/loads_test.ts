@@ -199,6 +199,19 @@ Deno.test(`loads go by ranges (PostgreSQL ${majorFor(1)})`, async (t) => {
     assert(Number(await engine.sql(count)) < 10);
   });
 
+  await step("a range whose rows outgrow the buffer is sent as it is read", "wide", async () => {
+    await replica.sql(`CREATE TABLE wide (id int PRIMARY KEY, body text);
+      INSERT INTO wide SELECT id, repeat(id::text, 12000000) FROM generate_series(1, 4) id`);
+    await replica.catchUp("--table", "wide");
+    assert.equal(await replica.live("wide", "count(), sum(length(body))"), "4,48000000");
+    const { statements } = await engine.history();
+    assert.equal(
+      statements.filter((each) => each.startsWith("INSERT INTO `wide`.`wide`")).length,
+      2,
+    );
+    await replica.sql("DROP TABLE wide");
+  });
+
   await step("a log starts exactly where its load ends", "logs", async () => {
     await stall("_walsieve_load", 2);
     const options = ["--append-only", "equal", "--table", "equal", ...SMALL_RANGES];

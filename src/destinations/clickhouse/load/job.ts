@@ -167,9 +167,14 @@ export class Job {
       versionOf: (tid) => version.ofLoaded(tid),
       onRow: () => {
         piece.rowCount++;
-        return out.length > MAX_WAITING_BYTES ? this.#send() : undefined;
+        return out.length > MAX_WAITING_BYTES ? this.#sendEarly() : undefined;
       },
     });
+  }
+
+  async #sendEarly(): Promise<void> {
+    await this.#slot.session.awaitFlush();
+    await this.#send();
   }
 
   async #send(): Promise<void> {

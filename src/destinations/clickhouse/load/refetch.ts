@@ -90,7 +90,7 @@ export class Refetcher {
     };
     const onRow = (): Promise<void> | undefined => {
       this.rowCount++;
-      return out.length > MAX_WAITING_BYTES ? send() : undefined;
+      return out.length > MAX_WAITING_BYTES ? this.#session.awaitFlush().then(send) : undefined;
     };
     const sink = { out, versionOf: (tid: number) => wanted.versions.get(tid)!, onRow };
     const all = [...wanted.versions.keys()];
