@@ -24,8 +24,9 @@ export function formatTid(tid: number): string {
 /** What to add to the values of the current heap record's entry. */
 export function storedTids(record: RecordReader, newLine: number, oldLine: number): ToastValue {
   const block = heapBlock(record);
-  // An update names a second block only if its old tuple is on another page.
-  const oldBlock = record.blockWithId(1) ?? block;
+  // Block 1 of an update is the old tuple's page, if that is another. That of a delete is the visibility map's.
+  const isUpdate = newLine !== 0 && oldLine !== 0;
+  const oldBlock = (isUpdate && record.blockWithId(1)) || block;
   const words = [block.relNumber, block.block, oldBlock.block, newLine | oldLine << 16];
   const bytes = new Uint8Array(Field.bytes);
   for (let at = 0; at < Field.bytes; at++) bytes[at] = words[at >> 2] >>> 8 * (at & 3);

@@ -40,7 +40,9 @@ Deno.test("changes reads a base backup and its archive with no server, and selec
   const changes = (...args: string[]) =>
     walsieve(["changes", cluster.archive, "--catalog", backup.data, ...args]);
   const ids = async (...args: string[]) => {
-    const { code, stdout, stderr } = await changes("--dbname", "shop", ...args);
+    const { code, stdout, stderr } = await changes(
+      ...args.includes("--dbname") ? args : ["--dbname", "shop", ...args],
+    );
     assert.equal(code, 0, stderr);
     return stdout.trim().split("\n").map((line) => line.split("\t").at(-1)).join();
   };

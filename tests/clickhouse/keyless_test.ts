@@ -4,7 +4,7 @@
 import assert from "node:assert/strict";
 import { run } from "../../tools/process.ts";
 import { BIG } from "../support/decoding.ts";
-import { testOnOneMajor } from "../support/majors.ts";
+import { newestMajor, testOnOneMajor } from "../support/majors.ts";
 import { Random } from "../support/random.ts";
 import { Replica } from "./replica.ts";
 import { FATAL } from "./support.ts";
@@ -200,4 +200,16 @@ testOnOneMajor(3, "--old-rows and --no-old-rows are both followed", async (major
     assert.doesNotMatch(await replica.catchUp(), /warning/);
     await replica.assertEqual(["t", "k", "p"]);
   });
+});
+
+// The newest releases name the visibility map's page in a record that clears its bits.
+Deno.test(`Rows on all-visible pages have their own TIDs (PostgreSQL ${newestMajor})`, async () => {
+  await using replica = await Replica.create(newestMajor);
+  await replica.sql("CREATE TABLE twins AS SELECT n % 1000 AS n FROM generate_series(1, 3000) n");
+  await replica.catchUp();
+  await replica.sql(`VACUUM twins; DELETE FROM twins WHERE n % 100 = 7;
+    VACUUM twins; UPDATE twins SET n = -n WHERE n % 50 = 9;
+    VACUUM twins; INSERT INTO twins SELECT generate_series(1, 40); DELETE FROM twins WHERE n < 20`);
+  await replica.catchUp();
+  await replica.assertEqual();
 });
