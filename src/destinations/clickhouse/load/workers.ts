@@ -70,11 +70,9 @@ export class Workers {
 
   /** Hangs up, and frees the buffers. There must be no task left. */
   async rest(): Promise<void> {
-    for (const slot of this.#slots) {
-      if (this.#running.has(slot)) continue;
-      Object.assign(slot, { out: new ByteWriter() });
-      await slot.session.hangUp();
-    }
+    const idle = this.#slots.filter((slot) => !this.#running.has(slot));
+    for (const slot of idle) Object.assign(slot, { out: new ByteWriter() });
+    await Promise.all(idle.map(({ session }) => session.hangUp()));
   }
 
   async close(): Promise<void> {
