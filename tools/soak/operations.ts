@@ -4,6 +4,7 @@ import { existsSync, readdirSync } from "node:fs";
 import type { Cluster } from "../postgres/cluster.ts";
 import { run } from "../process.ts";
 import { pick } from "./random.ts";
+import type { Tally } from "./tally.ts";
 
 export type Operations = Record<string, () => Promise<unknown>>;
 
@@ -44,7 +45,7 @@ const SCRIPTS: Readonly<Record<string, string>> = {
 };
 
 /** What pgbench writes to all the time. */
-const BUSY_TABLES = ["pgbench_accounts", "pgbench_tellers", "routine.doc", "routine.j"];
+export const BUSY_TABLES = ["pgbench_accounts", "pgbench_tellers", "routine.doc", "routine.j"];
 
 export function routineOperations(cluster: Cluster): Operations {
   const operations: Operations = {};
@@ -80,6 +81,7 @@ export async function runScripts(cluster: Cluster, folder: string): Promise<void
 export async function djangoStep(
   cluster: Cluster,
   folder: string,
+  tally: Tally,
 ): Promise<(() => Promise<void>) | undefined> {
   if (!existsSync(`${folder}/manage.py`)) return undefined;
   const env = { PGHOST: cluster.folder, PGPORT: `${cluster.port}`, PGUSER: "postgres" };
@@ -90,7 +92,10 @@ export async function djangoStep(
   for (const app of new Set(targets.map(([app]) => app))) targets.push([app, "zero"]);
   let count = 0;
   return async () => {
-    await manage("migrate", ...++count % 4 === 0 ? [] : pick(targets));
+    const { stdout } = await manage("migrate", ...count++ % 4 === 0 ? [] : pick(targets));
+    for (const [, verb] of stdout.matchAll(/(Applying|Unapplying) /g)) {
+      tally.count("Django's migrations", verb === "Applying" ? "forwards" : "backwards");
+    }
     await cluster.sql("CALL soak.fill(20)");
   };
 }

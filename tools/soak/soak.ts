@@ -6,6 +6,7 @@ import { parseLsn } from "../../src/wal/lsn.ts";
 import { assertCopied, type Ends } from "../clickhouse/comparison.ts";
 import { fromRoot } from "../root.ts";
 import {
+  BUSY_TABLES,
   cleanUpRepack,
   djangoStep,
   type Operations,
@@ -52,7 +53,7 @@ export class Soak {
     const { cluster } = this.ends;
     for (const folder of folders) {
       await runScripts(cluster, folder);
-      const step = await djangoStep(cluster, folder);
+      const step = await djangoStep(cluster, folder, this.tally);
       if (step) this.#migrations[`migrate ${folder}`] = step;
     }
     for (const name of ["writes", "routine"]) {
@@ -80,7 +81,7 @@ export class Soak {
     const [tables, rows] =
       (await this.ends.cluster.sql(`ANALYZE; SELECT count(*), sum(reltuples)::bigint
       FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'm')`)).split("|");
-    this.tally.count("checks", `PostgreSQL finds ${tables} tables with about ${rows} rows equal`);
+    this.tally.record("checks", `PostgreSQL finds ${tables} tables with about ${rows} rows equal`);
   }
 
   /** Makes {@link run} throw soon. */
@@ -98,6 +99,7 @@ export class Soak {
       await this.#together(
         paced(() => this.#operate()),
         paced(() => this.#injectFault(stream)),
+        paced(() => this.#useCommands(stream)),
         ...Object.entries(this.#migrations).map(([name, step]) =>
           paced(() => this.#attempt(name, step).then(() => pause(randomInt(10_000))))
         ),
@@ -130,12 +132,28 @@ export class Soak {
   async #attempt(name: string, operation: () => Promise<unknown>): Promise<boolean> {
     try {
       await operation();
-      this.tally.count("operations", name);
+      this.tally.record("operations", name);
       return true;
     } catch (error) {
-      this.tally.count("operations that the source refused", name);
+      this.tally.record("operations that the source refused", name);
       this.tally.note(`${(error as Error).message.trim().split("\n").slice(-3).join(" ")}`);
       return false;
+    }
+  }
+
+  /** Amid faults and DDL, `verify` may give up on a table, but must not find a difference. */
+  async #useCommands(stream: Stream): Promise<void> {
+    await pause(randomInt(15_000));
+    if (chance(20)) {
+      const { code } = await stream.command("reload", "--no-wait", pick(BUSY_TABLES));
+      if (code === 0) this.tally.record("operations", "walsieve reload");
+      return;
+    }
+    const tables = ["city", "doc", "event", "hit", "j", "k", "reading", "totals"];
+    const { stdout } = await stream.command("verify", ...tables.map((name) => `routine.${name}`));
+    if (/^differs/m.test(stdout)) this.tally.record("failures", `verify amid faults:\n${stdout}`);
+    for (const [result] of stdout.matchAll(/^\w+/gm)) {
+      this.tally.count("tables verified amid faults", result);
     }
   }
 
@@ -146,13 +164,13 @@ export class Soak {
     while (Date.now() < due && !(stream.isLoading && chance(2))) await pause(200);
     if (chance(50)) return await stream.killAndStart();
     if (chance(50)) {
-      this.tally.count("faults", "ClickHouse outage");
+      this.tally.record("faults", "ClickHouse outage");
       await engine.kill();
       await pause(randomInt(8000));
       return await engine.start();
     }
     const mode = pick(["fast", "immediate"] as const);
-    this.tally.count("faults", `source restart, ${mode}`);
+    this.tally.record("faults", `source restart, ${mode}`);
     await cluster.stop(mode);
     await cluster.start();
   }
@@ -171,10 +189,10 @@ export class Soak {
       await pause(500);
     }
     this.tally.note(`Verifying ${when}`);
-    const { code, stdout, stderr } = await stream.verify();
+    const { code, stdout, stderr } = await stream.command("verify");
     const others = stdout.split("\n").filter((line) => line && !line.startsWith("equal"));
-    if (code === 0 && others.length === 0) return this.tally.count("checks", `verify ${when}`);
-    this.tally.count("failures", `verify ${when}:\n${others.join("\n")}\n${stderr.slice(-1000)}`);
+    if (code === 0 && others.length === 0) return this.tally.record("checks", `verify ${when}`);
+    this.tally.record("failures", `verify ${when}:\n${others.join("\n")}\n${stderr.slice(-1000)}`);
   }
 
   async #repeat(goesOn: () => boolean, step: () => Promise<unknown>): Promise<void> {

@@ -49,14 +49,15 @@ export class Stream implements AsyncDisposable {
 
   async killAndStart(): Promise<void> {
     this.requireAlive();
-    this.tally.count("faults", this.isLoading ? "kill -9 during a load" : "kill -9");
+    this.tally.record("faults", this.isLoading ? "kill -9 during a load" : "kill -9");
     await this[Symbol.asyncDispose]();
     this.isLoading = false;
     this.#child = this.#start();
   }
 
-  verify(): Promise<RunResult> {
-    return run(PROGRAM, [...FIRST_ARGS, "verify", "--state", this.state], { check: false });
+  /** Runs another of walsieve's commands on the stream's state. */
+  command(...args: string[]): Promise<RunResult> {
+    return run(PROGRAM, [...FIRST_ARGS, ...args, "--state", this.state], { check: false });
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
@@ -83,7 +84,9 @@ export class Stream implements AsyncDisposable {
   }
 
   #read(line: string): void {
-    const { event, code, message } = /^{.*}$/.test(line) ? JSON.parse(line) : { message: line };
+    const { event, code, message } = /^{.*}$/.test(line)
+      ? JSON.parse(line)
+      : { event: "other", message: line };
     this.tally.note(`walsieve: ${code ?? event}: ${message}`);
     if (event === "load" || event === "loaded") this.isLoading = event === "load";
     if (event === "reload" || code === "TABLE_SET_ASIDE") this.tally.count("reloads", message);

@@ -13,7 +13,12 @@ export class Tally {
   count(group: string, name: string): void {
     const counts = remember(this.#groups, group, () => new Map<string, number>());
     counts.set(name, (counts.get(name) ?? 0) + 1);
-    if (group !== "warnings" && group !== "reloads") this.note(`${group}: ${name}`);
+  }
+
+  /** Counts an event, and gives it a line too. */
+  record(group: string, name: string): void {
+    this.count(group, name);
+    this.note(`${group}: ${name}`);
   }
 
   has(group: string): boolean {
