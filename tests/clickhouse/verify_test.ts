@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
 import { copyOptions } from "../../cli/copy_options.ts";
 import { verify } from "../../src/commands/verify.ts";
-import { replayed, standbyOf } from "../run/support.ts";
+import { run } from "../../tools/process.ts";
+import { replayed } from "../run/support.ts";
 import { walsieve } from "../support/cli.ts";
 import { majorFor, Replica } from "./replica.ts";
 
@@ -167,7 +168,10 @@ Deno.test("verify and reload", async (t) => {
   });
 
   await t.step("a standby serves as the source", async () => {
-    await using standby = await standbyOf(cluster);
+    // verify reads WAL from the stream's restart point on, which may be from before the backup.
+    await using standby = await cluster.backup(["-R"]);
+    await run("sh", ["-c", 'cp -pn "$0"/pg_wal/0* "$1"/pg_wal', cluster.data, standby.data]);
+    await standby.start();
     await replica.sql("UPDATE pgbench_branches SET bbalance = 1");
     await replayed(cluster, standby);
     const source = standby.conninfo();
