@@ -7,6 +7,7 @@ const PACKAGES = {
   bzip2: { conda: "bzip2", apt: "bzip2" },
   gzip: { conda: "gzip", apt: "gzip" },
   lz4: { conda: "lz4-c", apt: "lz4" },
+  lzop: { conda: "lzop", apt: "lzop" },
   node: { conda: "nodejs", apt: "nodejs" },
   xz: { conda: "xz", apt: "xz-utils" },
   zstd: { conda: "zstd", apt: "zstd" },

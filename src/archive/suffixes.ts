@@ -1,6 +1,6 @@
 /**
- * The suffixes that a compressed segment may carry. The last two name formats that are refused:
- * they are listed so that such a file gets its remedy instead of being overlooked.
+ * The suffixes that a compressed segment may carry. The last names a format that is refused: it is
+ * listed so that such a file gets its remedy instead of being overlooked.
  */
 export const COMPRESSION_SUFFIXES: readonly string[] = [
   ".gz",
@@ -11,5 +11,6 @@ export const COMPRESSION_SUFFIXES: readonly string[] = [
   ".xz",
   ".br",
   ".bz2",
+  ".snappy",
   ".lzo",
 ];

@@ -104,7 +104,7 @@ Deno.test("every variant of the other formats is read", async () => {
     ...["xz -1 -T2 --block-size=300000", "xz --lzma2=dict=4096,lc=1,lp=3,pb=4"],
     ...["xz --format=lzma --lzma1=dict=6144,lc=0,lp=2,pb=0", "brotli -q 1"],
     ...["brotli -q 5 --large_window=26", "xz --delta --lzma2=preset=0"],
-    ...["xz --lzma2=dict=128MiB,mf=hc3"],
+    ...["xz --lzma2=dict=128MiB,mf=hc3", "bzip2 -9"],
   ];
   for (const command of commands) {
     const path = save(await compress(command, LARGE), command.startsWith("brotli") ? ".br" : "");
@@ -153,8 +153,8 @@ for (const [suffix, command] of Object.entries(COMPRESSORS)) {
       const { bytes, error } = await read(path, true);
       assert.ifError(error);
       assert.equal(Buffer.compare(bytes, plain.subarray(0, bytes.length)), 0);
-      // A zstd block is read from its end, so a cut one gives nothing.
-      const slack = suffix === ".zst" ? 140_000 : 20_000;
+      // A block of zstd or bzip2 is decoded whole, so a cut one gives nothing.
+      const slack = suffix === ".zst" || suffix === ".bz2" ? 140_000 : 20_000;
       assert(
         bytes.length > plain.length * size / whole.length - slack,
         `${bytes.length} of ${size}`,
@@ -216,7 +216,6 @@ Deno.test("what is not supported is refused with a way round", async () => {
   }
   const xz = await compress("xz --lzma2=dict=192MiB,mf=hc3", SMALL);
   await assertRefused(save(xz), /128 MB, found 192 MB/, /pipe/);
-  await assertRefused(save(await compress("bzip2", SMALL)), /bzip2/, /bzip2 -dc/);
   await assertRefused(save(Buffer.from("894c5a4f000d0a1a0a1040", "hex")), /lzop/, /lzop -dc/);
 });
 
@@ -230,6 +229,8 @@ Deno.test("a path that cannot be read is IO_FAILED", async () => {
 
 Deno.test("a FIFO yields what has arrived, while its writer is still there", async () => {
   for (const [suffix, command] of [["", ""], ...Object.entries(COMPRESSORS)]) {
+    // A bzip2 block does not state its length, so its reader waits for the most that it can take.
+    if (suffix === ".bz2") continue;
     const path = `${folder}/fifo${suffix}`;
     await run("mkfifo", [path]);
     const reader = readInput(path);

@@ -213,18 +213,18 @@ test("ARCHIVE_EMPTY is cured by naming the files, or by --out-dir for a history 
   assertSameFiles(readFolder(outDir), { "00000002.history": history });
 });
 
-test("ARCHIVE_BAD_COMPRESSION for bzip2 gives two commands", async (scratch) => {
+test("ARCHIVE_BAD_COMPRESSION for lzop gives two commands", async (scratch) => {
   const folder = scratch.folder({
-    [`${FIRST}.bz2`]: await compress("bzip2", SHOP[FIRST]),
-    [`${LAST}.bz2`]: await compress("bzip2", SHOP[LAST]),
+    [`${FIRST}.lzo`]: await compress("lzop", SHOP[FIRST]),
+    [`${LAST}.lzo`]: await compress("lzop", SHOP[LAST]),
   });
-  const ways = /`bzip2 (\S+)`.*`bzip2 (\S+)`/;
+  const ways = /`lzop (\S+)`.*`lzop (\S+)`/;
   const [inPlace, toPipe] = await fails(changes(folder), "ARCHIVE_BAD_COMPRESSION", ways);
-  const paths = [FIRST, LAST].map((name) => `${folder}/${name}.bz2`);
-  const bzip2 = await ensureProgram("bzip2");
-  const input = (await run(bzip2, [toPipe, ...paths])).bytes;
+  const paths = [FIRST, LAST].map((name) => `${folder}/${name}.lzo`);
+  const lzop = await ensureProgram("lzop");
+  const input = (await run(lzop, [toPipe, ...paths])).bytes;
   assert.equal(await outputOf(changes(), { input }), ROWS);
-  await run(bzip2, [inPlace, ...paths]);
+  await run(lzop, [inPlace, ...paths]);
   assert.equal(await outputOf(changes(folder)), ROWS);
 });
 

@@ -11,6 +11,7 @@ export const COMPRESSORS: Record<string, string> = {
   ".lz4": "lz4",
   ".xz": "xz -1",
   ".lzma": "xz -1 --format=lzma",
+  ".bz2": "bzip2 -1",
   ".br": "brotli -q 4",
 };
 

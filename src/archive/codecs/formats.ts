@@ -42,7 +42,8 @@ const FORMATS: readonly Format[] = [
   SKIPPABLE,
   { name: "xz", magics: ["\xfd7zXZ\0"], load: () => import("./xz.ts") },
   LZMA,
-  { name: "bzip2", magics: ["BZh"] },
+  { name: "bzip2", magics: ["BZh"], load: () => import("./bzip2.ts") },
+  { name: "snappy", magics: ["\xff\x06\0\0sNaPpY"], load: () => import("./snappy.ts") },
   { name: "lzop", magics: ["\x89LZO\0"] },
 ];
 
@@ -69,7 +70,7 @@ export async function* decompress(
   try {
     if (!load) {
       throw new BadData(
-        "the supported formats are gzip, zstd, lz4, xz, lzma and brotli",
+        "the supported formats are gzip, zstd, lz4, xz, lzma, bzip2, snappy and brotli",
         `Decompress the segments with \`${name} -d\`, or pipe them into walsieve through \`${name} -dc\``,
       );
     }
