@@ -39,6 +39,8 @@ export interface Transaction {
   readonly origin: number;
   /** If it has an origin, when it committed there. */
   readonly originTime?: bigint;
+  /** For loaded rows, how far the source's WAL had come when their snapshot was taken. */
+  readonly snapshotLsn?: Lsn;
 }
 
 /** What the stages after the decoder need to know of a committed transaction. */

@@ -203,6 +203,7 @@ export class Loader {
       endLsn: load.lsn,
       time: timeOfUnix(Date.now()),
       origin: 0,
+      snapshotLsn: snapshot.lsn,
     };
     const head = {
       kind: "loaded",
