@@ -1,5 +1,5 @@
 /**
- * Reads PostgreSQL's physical WAL (15 to 18), and sieves it so that an unmodified standby replays
+ * Reads PostgreSQL's physical WAL (15 to 19), and sieves it so that an unmodified standby replays
  * only the catalogs, or turns it into row changes. Filtering needs no permissions.
  *
  * @example Filter standard input to standard output

@@ -42,7 +42,7 @@ Data goes to standard output and messages to standard error. The exit status is 
 for success, 1 for a fault and 2 for a mistake in usage.`;
 
 const program = new Command("walsieve")
-  .description("Reads PostgreSQL's physical WAL (15 to 18).")
+  .description("Reads PostgreSQL's physical WAL (15 to 19).")
   .version(manifest.version)
   .showHelpAfterError("(add --help for usage)")
   .addHelpText("after", EXAMPLES)

@@ -1,7 +1,7 @@
 // Finds everything that would keep a source from being followed, so that it can be mended in one go.
 
 import { WalsieveError, type WarningHandler } from "../base/errors.ts";
-import { layoutOfMajor } from "../wal/layouts.ts";
+import { layoutOfMajor, SUPPORTED_MAJORS } from "../wal/layouts.ts";
 import { connect, type Connection, ServerError } from "./connection.ts";
 import { quoteIdentifier } from "./quote.ts";
 import { show } from "./replication.ts";
@@ -73,7 +73,7 @@ async function checkSettings(
 ): Promise<void> {
   if (!layoutOfMajor(connection.major)) {
     problems.set("version", {
-      message: `Expected PostgreSQL 15 to 18, found ${connection.major}`,
+      message: `Expected ${SUPPORTED_MAJORS}, found ${connection.major}`,
       remedy: connection.major < 15 ? "Upgrade the source" : "Look for a newer walsieve",
     });
   }

@@ -1,6 +1,7 @@
 // Checks the values in the server's replies to replication commands.
 
 import { WalsieveError } from "../base/errors.ts";
+import { SUPPORTED_MAJORS } from "../wal/layouts.ts";
 import { type Lsn, parseLsn } from "../wal/lsn.ts";
 
 /** A column of a row that may be shorter than it should be. */
@@ -15,7 +16,7 @@ export function protocolError(expected: string, found: string): WalsieveError {
   return new WalsieveError(
     "SOURCE_PROTOCOL",
     `Expected ${expected} from the server, found ${found}`,
-    "Check that host and port lead to PostgreSQL 15 to 18, with no pooler or proxy between",
+    `Check that host and port lead to ${SUPPORTED_MAJORS}, with no pooler or proxy between`,
   );
 }
 

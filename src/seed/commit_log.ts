@@ -9,6 +9,8 @@ import type { DataFolder } from "./data_folder.ts";
 
 /** These logs are kept in files of 32 pages, named by their number. */
 const FILE_BYTES = 32 * PAGE_BYTES;
+const SHORT_NAME_DIGITS = 4;
+const LONG_NAME_DIGITS = 15;
 /** By two-bit status. 3 is SUB_COMMITTED: a subtransaction whose parent is still committing. */
 const OUTCOMES: readonly Outcome[] = ["open", "committed", "aborted", "open"];
 /** Members come in groups: four status bytes, then four xids. */
@@ -53,14 +55,18 @@ export class CommitLog implements History {
 
   /** The multixact must have an updater, since the search does not stop at its last member. */
   updaterOf(multixact: number): number {
-    const [offsets, at] = this.#locate("pg_multixact/offsets", multixact * 4);
-    const first = offsets.getUint32(at, true);
+    const offsetBytes = this.#folder.control.layout.multiXactOffsetBytes;
+    const [offsets, at] = this.#locate("pg_multixact/offsets", multixact * offsetBytes);
+    // Offsets of 64 bits never wrap round, and the members' files then have long names.
+    const isWide = offsetBytes === 8;
+    const first = isWide ? Number(offsets.getBigUint64(at, true)) : offsets.getUint32(at, true);
+    const nameDigits = isWide ? LONG_NAME_DIGITS : SHORT_NAME_DIGITS;
     // No multixact starts at offset 0, but one that wraps round has a member there.
-    for (let member = first; first !== 0; member = (member + 1) >>> 0) {
+    for (let member = first; first !== 0; member = isWide ? member + 1 : (member + 1) >>> 0) {
       const inPage = member % MEMBERS_PER_PAGE;
       const position = Math.floor(member / MEMBERS_PER_PAGE) * PAGE_BYTES +
         (inPage >> 2) * GROUP_BYTES;
-      const [members, group] = this.#locate("pg_multixact/members", position);
+      const [members, group] = this.#locate("pg_multixact/members", position, nameDigits);
       const xid = members.getUint32(group + 4 + (inPage & 3) * 4, true);
       if (xid === 0) break;
       if (members.getUint8(group + (inPage & 3)) > STRONGEST_LOCK) return xid;
@@ -75,9 +81,9 @@ export class CommitLog implements History {
   }
 
   /** Pages that a file lacks were added after it was copied, and count as zeros. */
-  #locate(log: string, position: number): [DataView, number] {
+  #locate(log: string, position: number, nameDigits = SHORT_NAME_DIGITS): [DataView, number] {
     const number = Math.floor(position / FILE_BYTES);
-    const path = `${log}/${number.toString(16).toUpperCase().padStart(4, "0")}`;
+    const path = `${log}/${number.toString(16).toUpperCase().padStart(nameDigits, "0")}`;
     let file = this.#files.get(path);
     if (!file) {
       const bytes = new Uint8Array(FILE_BYTES);

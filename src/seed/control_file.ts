@@ -6,6 +6,9 @@ import type { Layout } from "../wal/layouts.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
 
+/** The offset of `checkPointCopy`, a `CheckPoint`. */
+const CHECKPOINT_COPY = 40;
+
 /** What a seed and the shadow need of `ControlFileData`. */
 export interface Control {
   readonly cluster: ClusterInfo;
@@ -30,27 +33,28 @@ export interface Control {
 /** Returns undefined if the checksum is wrong, as it can be while the server writes the file. */
 export function parseControl(bytes: Uint8Array, layout: Layout): Control | undefined {
   const view = viewOf(bytes);
-  const crcOffset = layout.controlCrcOffset;
+  const offsets = layout.control;
+  const crcOffset = offsets.crc;
   if (bytes.length < crcOffset + 4) return undefined;
   if (crc32c(bytes.subarray(0, crcOffset)) !== view.getUint32(crcOffset, true)) return undefined;
   return {
     cluster: {
       major: layout.major,
       systemId: view.getBigUint64(0, true),
-      segmentBytes: view.getUint32(228, true),
+      segmentBytes: view.getUint32(offsets.xlogSegSize, true),
     },
     layout,
     catalogVersion: view.getUint32(12, true),
     state: view.getUint32(16, true),
     checkpointLsn: view.getBigUint64(32, true),
-    redoLsn: view.getBigUint64(40, true),
-    timeline: view.getUint32(48, true),
-    nextXid: view.getUint32(64, true),
-    walLevel: view.getUint32(172, true),
-    minRecoveryLsn: view.getBigUint64(136, true),
-    minRecoveryTimeline: view.getUint32(144, true),
-    pageBytes: view.getUint32(216, true),
-    blocksPerFile: view.getUint32(220, true),
-    hasChecksums: view.getUint32(252, true) !== 0,
+    redoLsn: view.getBigUint64(CHECKPOINT_COPY, true),
+    timeline: view.getUint32(CHECKPOINT_COPY + 8, true),
+    nextXid: view.getUint32(CHECKPOINT_COPY + layout.checkPoint.nextXid, true),
+    walLevel: view.getUint32(offsets.walLevel, true),
+    minRecoveryLsn: view.getBigUint64(offsets.minRecoveryPoint, true),
+    minRecoveryTimeline: view.getUint32(offsets.minRecoveryPoint + 8, true),
+    pageBytes: view.getUint32(offsets.blcksz, true),
+    blocksPerFile: view.getUint32(offsets.blcksz + 4, true),
+    hasChecksums: view.getUint32(offsets.dataChecksumVersion, true) !== 0,
   };
 }

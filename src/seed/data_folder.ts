@@ -2,7 +2,7 @@
 
 import { DEFAULT_TABLESPACE, GLOBAL_TABLESPACE } from "../catalog/system_catalogs.ts";
 import { WalsieveError } from "../base/errors.ts";
-import { layoutOfMajor } from "../wal/layouts.ts";
+import { layoutOfMajor, SUPPORTED_MAJORS } from "../wal/layouts.ts";
 import { type Lsn, parseLsn } from "../wal/lsn.ts";
 import { PAGE_BYTES } from "../wal/page.ts";
 import type { Locator } from "../wal/record.ts";
@@ -141,7 +141,7 @@ export class DataFolder {
     const major = parseInt(new TextDecoder().decode(version));
     const layout = layoutOfMajor(major);
     if (!layout) {
-      throw this.invalid("PG_VERSION", `PostgreSQL 15 to 18, found ${major}`, "Upgrade the source");
+      throw this.invalid("PG_VERSION", `${SUPPORTED_MAJORS}, found ${major}`, "Upgrade the source");
     }
     const control = parseControl(bytes, layout);
     if (!control) {

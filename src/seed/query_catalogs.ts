@@ -15,7 +15,7 @@ import type { AttributeLayout } from "../heap/tuple.ts";
 import { TupleBuilder } from "../heap/tuple_builder.ts";
 import { type Connection, type RawRow, withConnection } from "../pg/connection.ts";
 import { lsnColumn } from "../pg/reply.ts";
-import { layoutOfMajor } from "../wal/layouts.ts";
+import { layoutOfMajor, SUPPORTED_MAJORS } from "../wal/layouts.ts";
 import { WalLevel } from "../wal/records/xlog.ts";
 import { learnMonetary } from "./learn_monetary.ts";
 
@@ -47,7 +47,7 @@ export async function queryCatalogs(conninfo: string, database?: string): Promis
   const mirror = await withConnection(conninfo, { database }, async (connection) => {
     const { major } = connection;
     if (!layoutOfMajor(major)) {
-      const message = `Expected PostgreSQL 15 to 18, found ${major}`;
+      const message = `Expected ${SUPPORTED_MAJORS}, found ${major}`;
       throw new WalsieveError("WAL_UNSUPPORTED", message, "Use a source of one of those versions");
     }
     // Shapes have names in the database's encoding, and SQL_ASCII turns conversion off.

@@ -9,7 +9,7 @@ import { LiveWal } from "../sources/live_wal.ts";
 import { reasonOf } from "../pg/files.ts";
 import { quoteIdentifier } from "../pg/quote.ts";
 import { SqlState } from "../pg/server_error.ts";
-import { layoutOfMajor } from "../wal/layouts.ts";
+import { layoutOfMajor, SUPPORTED_MAJORS } from "../wal/layouts.ts";
 import { copyByReplication } from "./copy_by_replication.ts";
 import { copyBySql, copyFilesBySql, FILE_FUNCTIONS, mayReadFiles } from "./copy_by_sql.ts";
 import { learnMonetary } from "./learn_monetary.ts";
@@ -164,7 +164,7 @@ async function chooseMethod(
   }
   try {
     if (!layoutOfMajor(connection.major)) {
-      const message = `Expected PostgreSQL 15 to 18, found ${connection.major}`;
+      const message = `Expected ${SUPPORTED_MAJORS}, found ${connection.major}`;
       throw new WalsieveError("WAL_UNSUPPORTED", message, "Use a source of one of those versions");
     }
     if (await mayReadFiles(connection)) return { method: "SQL" };

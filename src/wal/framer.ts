@@ -7,6 +7,7 @@ import { badCrc, findBadCrc } from "./batch_crc.ts";
 import { align8, concat, viewOf } from "../base/bytes.ts";
 import { freeIfLarge } from "../base/large.ts";
 import type { Kernel } from "./kernel/kernel.ts";
+import { layoutOf } from "./layouts.ts";
 import { formatLsn, type Lsn } from "./lsn.ts";
 import {
   type ClusterInfo,
@@ -127,7 +128,7 @@ export class Framer {
    * Has the kernel add and frame whole pages with short headers, for as long as they and their records
    * are as expected. Returns how many bytes it took. {@link frame} must follow, for what stopped it.
    */
-  addUsualPages(bytes: Uint8Array, { magic, timeline, address }: ExpectedPage): number {
+  addUsualPages(bytes: Uint8Array, { cluster, magic, timeline, address }: ExpectedPage): number {
     const { loops, cursor, inbox, headers, data } = this.#kernel;
     const wanted = Math.max(BATCH_BYTES + PAGE_BYTES - this.#filled, this.missingBytes);
     const room = data.length - this.#filled;
@@ -147,7 +148,17 @@ export class Framer {
       this.#sealed,
     ]);
     const identity = BigInt(timeline) << 32n | BigInt(magic);
-    const taken = loops.addPages(from, pages, identity, address, this.#previousLsn, CONTROL_TYPES);
+    const { removable } = layoutOf(cluster).pageFlags;
+    const previous = this.#previousLsn;
+    const taken = loops.addPages(
+      from,
+      pages,
+      identity,
+      removable,
+      address,
+      previous,
+      CONTROL_TYPES,
+    );
     this.#keepHeaders(headers.subarray(0, taken * SHORT_HEADER_BYTES));
     [this.#filled, this.#next, this.#count, , this.#headersBeforeNext, this.#headersFramed] =
       cursor;

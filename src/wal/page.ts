@@ -2,7 +2,7 @@
 
 import { WalsieveError } from "../base/errors.ts";
 import { hex, viewOf } from "../base/bytes.ts";
-import { layoutOfMagic, OLDER_MAJORS } from "./layouts.ts";
+import { layoutOfMagic, OLDER_MAJORS, SUPPORTED_MAJORS } from "./layouts.ts";
 import { formatLsn, type Lsn } from "./lsn.ts";
 
 /** The size of WAL pages and of relation pages. Builds with other sizes are refused. */
@@ -10,14 +10,8 @@ export const PAGE_BYTES = 8192;
 export const SHORT_HEADER_BYTES = 24;
 export const LONG_HEADER_BYTES = 40;
 
-/** Bits of `xlp_info`. */
-export const PageFlag = {
-  continues: 1,
-  longHeader: 2,
-  removable: 4,
-  overwrites: 8,
-  all: 15,
-} as const;
+/** The bits of `xlp_info` that all majors share. The layout's `pageFlags` has the others. */
+export const PageFlag = { continues: 1, longHeader: 2 } as const;
 
 /** What every segment of one cluster has in common. */
 export interface ClusterInfo {
@@ -145,7 +139,7 @@ function unsupportedMajor({ magic, address }: PageHeader): WalsieveError {
   const found = older ? `PostgreSQL ${older}` : "an unknown version";
   return new WalsieveError(
     "WAL_UNSUPPORTED",
-    `Expected WAL of PostgreSQL 15 to 18, found ${found} (page magic ${hex(magic, 4)})`,
+    `Expected WAL of ${SUPPORTED_MAJORS}, found ${found} (page magic ${hex(magic, 4)})`,
     older ? "Upgrade the source to PostgreSQL 15 or later" : "Look for a newer walsieve",
     { lsn: address },
   );

@@ -3,6 +3,7 @@
 
 import { WalsieveError } from "../base/errors.ts";
 import { hex } from "../base/bytes.ts";
+import { layoutOf } from "./layouts.ts";
 import { formatLsn, type Lsn } from "./lsn.ts";
 import {
   type ClusterInfo,
@@ -34,11 +35,11 @@ export function isCurrent(page: PageHeader, expected: ExpectedPage): boolean {
 export function isUsual(
   view: DataView,
   at: number,
-  { magic, timeline }: ExpectedPage,
+  { cluster, magic, timeline }: ExpectedPage,
   address: Lsn,
   missingBytes: number,
 ): boolean {
-  const flags = view.getUint16(at + 2, true) & ~PageFlag.removable;
+  const flags = view.getUint16(at + 2, true) & ~layoutOf(cluster).pageFlags.removable;
   return view.getUint16(at, true) === magic && view.getUint32(at + 4, true) === timeline &&
     view.getBigUint64(at + 8, true) === address &&
     (missingBytes === 0
@@ -71,7 +72,8 @@ export function checkContinuation(
   const fail = (problem: string): never => {
     throw badPage(problem, page.address);
   };
-  if (page.flags & ~PageFlag.all || Boolean(page.flags & PageFlag.longHeader) !== opensSegment) {
+  const { all, overwrites } = layoutOf(expectedPage.cluster).pageFlags;
+  if (page.flags & ~all || Boolean(page.flags & PageFlag.longHeader) !== opensSegment) {
     fail(
       `expected the flags of a ${opensSegment ? "long" : "short"} header, found ` +
         `${hex(page.flags, 4)}`,
@@ -79,7 +81,7 @@ export function checkContinuation(
   }
   const found = continuedBytes(page);
   // After a crash PostgreSQL gives up on an unfinished record and says so on the next page.
-  const expected = page.flags & PageFlag.overwrites ? 0 : missingBytes;
+  const expected = page.flags & overwrites ? 0 : missingBytes;
   if (found === expected) return;
   if (page.timeline > expectedPage.timeline) throw unannouncedTimeline(page, expectedPage);
   fail(`expected it to continue a record with ${expected} more bytes, found ${found}`);

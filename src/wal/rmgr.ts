@@ -108,12 +108,18 @@ const NAMES = [
   "LogicalMessage MESSAGE",
 ].map((line) => line.split(" "));
 
-/** What 17 added or renamed, by `rmid << 8 | info`. */
-const NAMES_SINCE_17: Readonly<Record<number, string>> = {
-  0x00e0: "CHECKPOINT_REDO",
-  0x0910: "PRUNE_ON_ACCESS",
-  0x0920: "PRUNE_VACUUM_SCAN",
-  0x0930: "PRUNE_VACUUM_CLEANUP",
+/** What later majors added, renamed or removed: the first such major and the name, by `rmid << 8 | info`. */
+const LATER_NAMES: Readonly<Record<number, readonly [since: number, name: string]>> = {
+  0x00c0: [19, "ASSIGN_LSN"],
+  0x00e0: [17, "CHECKPOINT_REDO"],
+  0x00f0: [19, "LOGICAL_DECODING_STATUS_CHANGE"],
+  0x0910: [17, "PRUNE_ON_ACCESS"],
+  0x0920: [17, "PRUNE_VACUUM_SCAN"],
+  0x0930: [17, "PRUNE_VACUUM_CLEANUP"],
+  // Heap2's VISIBLE: a prune record now sets the bits of the visibility map.
+  0x0940: [19, "-"],
+  // Gist's ASSIGN_LSN, which has moved to XLOG.
+  0x0e70: [19, "-"],
 };
 
 export function rmgrName(rmid: number): string {
@@ -124,8 +130,8 @@ export function rmgrName(rmid: number): string {
 export function recordTypeName(major: number, rmid: number, info: number): string | undefined {
   if (rmid >= Rmgr.firstCustom) return `0x${(info & 0xf0).toString(16).padStart(2, "0")}`;
   const op = opOf(rmid, info);
-  const name = (major >= 17 ? NAMES_SINCE_17[rmid << 8 | op] : undefined) ??
-    NAMES[rmid]?.[1 + (op >> 4)];
+  const later = LATER_NAMES[rmid << 8 | op];
+  const name = later && major >= later[0] ? later[1] : NAMES[rmid]?.[1 + (op >> 4)];
   if (name === undefined || name === "-") return undefined;
   return hasInitFlag(rmid) && info & INIT_PAGE ? `${name}+INIT` : name;
 }

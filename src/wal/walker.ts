@@ -16,6 +16,7 @@ import {
 } from "./end_messages.ts";
 import { Framer } from "./framer.ts";
 import { Kernel } from "./kernel/kernel.ts";
+import { layoutOf } from "./layouts.ts";
 import { type Lsn, minLsn } from "./lsn.ts";
 import {
   advanceLsn,
@@ -229,7 +230,7 @@ export class Walker {
     if (page.timeline > this.#expected.timeline) {
       this.#unannounced = unannouncedTimeline(page, this.#expected);
     }
-    if (page.flags & PageFlag.overwrites) {
+    if (page.flags & layoutOf(this.#expected.cluster).pageFlags.overwrites) {
       // A standby needs the torn record's header to find this page. The rest may hold user data.
       this.#framer.skip(this.#framer.unframed.length, RECORD_HEADER_BYTES);
       this.#leadingBytes = 0;

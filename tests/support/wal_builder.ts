@@ -12,7 +12,13 @@ import {
   sealed,
 } from "./wal_format.ts";
 
-export const MAGICS: Record<number, number> = { 15: 0xd110, 16: 0xd113, 17: 0xd116, 18: 0xd118 };
+export const MAGICS: Record<number, number> = {
+  15: 0xd110,
+  16: 0xd113,
+  17: 0xd116,
+  18: 0xd118,
+  19: 0xd122,
+};
 
 export interface Draft {
   rmid: number;
@@ -168,7 +174,9 @@ export class WalBuilder {
       this.#bytes = grown;
     }
     const headerBytes = headerBytesAt(this.#at, segmentBytes);
-    const flags = (remainingBytes ? 1 : 0) | (headerBytes === 40 ? 2 : 0) | (this.#isTorn ? 8 : 0);
+    const overwrites = major >= 19 ? 4 : 8;
+    const flags = (remainingBytes ? 1 : 0) | (headerBytes === 40 ? 2 : 0) |
+      (this.#isTorn ? overwrites : 0);
     const header = words(MAGICS[major] | flags << 16, this.timeline, 0, 0, remainingBytes, 0);
     dataView(header).setBigUint64(8, startLsn + BigInt(this.#at), true);
     this.#bytes.set(header, this.#at);

@@ -106,8 +106,8 @@ Deno.test("A build that fails says what is missing, and leaves the file as it wa
   await assertFails({ compiler: `${standIn(scratch, "cc", [])}/cc` }, /wrote none/);
   await assertFails({ pgBin: pgConfig("16.3") }, /postgresql-server-dev-16.*postgresql16-devel/);
   await assertFails({ pgBin: folder, major: 17 }, /expected pg_config in.*server-dev-17/);
-  await assertFails({ pgBin: pgConfig("14.9") }, /15 to 18, found PostgreSQL 14\.9/);
-  await assertFails({ major: 14 }, /15 to 18, found 14/);
+  await assertFails({ pgBin: pgConfig("14.9") }, /15 to 19, found PostgreSQL 14\.9/);
+  await assertFails({ major: 14 }, /15 to 19, found 14/);
   await assertFails({ major: otherMajor }, RegExp(`found PostgreSQL ${major}`));
   await assertFails({ out: `${folder}/notes` }, /found something else/);
   assert.deepEqual(readFolder(folder), { "m.so": earlier, notes: Uint8Array.of(1) });

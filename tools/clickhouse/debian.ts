@@ -2,8 +2,8 @@
 
 import { existsSync } from "node:fs";
 import { pause } from "../../src/base/waiting.ts";
+import { installOnce } from "../postgres/install.ts";
 import { run } from "../process.ts";
-import { installOnce } from "./install.ts";
 
 export interface ServerOptions {
   /** Holds `server.crt` and `server.key`, and takes the server's files. */

@@ -5,6 +5,7 @@ import { until } from "../poll.ts";
 import { run, type RunOptions, type RunResult } from "../process.ts";
 import { makeServerFolder } from "../scratch.ts";
 import { ensurePostgres } from "./install.ts";
+import { backUpOnServer } from "./server_backup.ts";
 
 export type ServerSettings = Record<string, string | number>;
 
@@ -59,7 +60,7 @@ export class Cluster implements AsyncDisposable {
     const cluster = new Cluster(major, options.bin ?? await ensurePostgres(major));
     try {
       await cluster.#initialize(options);
-      if (options.hasChecksums === false) {
+      if (options.hasChecksums === false && cluster.has("pg_checksums")) {
         await cluster.tool("pg_checksums", ["--disable", "--no-sync", cluster.data]);
       }
       cluster.configure({ ...DEFAULT_SETTINGS, ...options.settings });
@@ -93,8 +94,18 @@ export class Cluster implements AsyncDisposable {
     Deno.writeTextFileSync(`${this.data}/postgresql.conf`, lines.join(""), { append: true });
   }
 
+  /** Whether this build has one of PostgreSQL's programs. See server_only.ts. */
+  has(program: string): boolean {
+    return existsSync(`${this.bin}/${program}`);
+  }
+
   /** Runs one of PostgreSQL's programs as the server's user, pointed at this cluster. */
   tool(name: string, args: string[], options: RunOptions = {}): Promise<RunResult> {
+    return this.asOwner(`${this.bin}/${name}`, args, options);
+  }
+
+  /** Runs any program in the same way. */
+  asOwner(program: string, args: string[], options: RunOptions = {}): Promise<RunResult> {
     const env = {
       PGHOST: this.folder,
       PGPORT: String(this.port),
@@ -103,7 +114,7 @@ export class Cluster implements AsyncDisposable {
       HOME: this.folder,
       ...options.env,
     };
-    return run(`${this.bin}/${name}`, args, { cwd: this.folder, ...OWNER, ...options, env });
+    return run(program, args, { cwd: this.folder, ...OWNER, ...options, env });
   }
 
   /** Runs a psql script, stopping at the first error, and returns its rows with `|` between values. */
@@ -151,7 +162,9 @@ export class Cluster implements AsyncDisposable {
   /** Takes a plain base backup, with its WAL, as the data folder of a new, stopped cluster. */
   async backup(args: string[] = []): Promise<Cluster> {
     const copy = new Cluster(this.major, this.bin);
-    await this.tool("pg_basebackup", ["-D", copy.data, "-c", "fast", "--no-sync", ...args]);
+    if (this.has("pg_basebackup")) {
+      await this.tool("pg_basebackup", ["-D", copy.data, "-c", "fast", "--no-sync", ...args]);
+    } else await backUpOnServer(this, copy, args);
     copy.configure({ port: this.port });
     return copy;
   }
@@ -163,7 +176,11 @@ export class Cluster implements AsyncDisposable {
   }
 
   /** Copying a data folder is much quicker than initdb, so a test run keeps its first of each kind. */
-  async #initialize({ segmentMegabytes = 1, initdbArgs, bin }: ClusterOptions): Promise<void> {
+  async #initialize(options: ClusterOptions): Promise<void> {
+    const { segmentMegabytes = 1, bin } = options;
+    const initdbArgs = options.hasChecksums === false && !this.has("pg_checksums")
+      ? [...options.initdbArgs ?? [], "--no-data-checksums"]
+      : options.initdbArgs;
     const scratch = Deno.env.get("WALSIEVE_SCRATCH");
     const template = `${scratch}/template-${this.major}-${segmentMegabytes}`;
     const usesTemplate = scratch && !copied && !initdbArgs && !bin;

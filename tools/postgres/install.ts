@@ -2,8 +2,13 @@
 
 import { existsSync, rmSync } from "node:fs";
 import { onPath, run } from "../process.ts";
+import { SERVER_ONLY_MAJOR, unpackServer } from "./server_only.ts";
 
+/** The majors of which conda-forge or Debian has a whole build. Every test can run on these. */
 export const MAJORS: readonly number[] = [15, 16, 17, 18];
+
+/** With the one of which there is only a server. See server_only.ts. */
+export const ALL_MAJORS: readonly number[] = [...MAJORS, SERVER_ONLY_MAJOR];
 
 /**
  * Where downloaded programs and generated workloads are kept. It lies outside the home folder
@@ -35,6 +40,24 @@ export function isInstalling(): boolean {
 
 function openInstallLock(): Deno.FsFile {
   return Deno.openSync(`${toolsFolder()}/install.lock`, { create: true, write: true });
+}
+
+/** Fills a folder under the tools folder, unless it exists. It gets its name only once it is whole. */
+export function installOnce(
+  name: string,
+  fill: (folder: string) => Promise<void>,
+): Promise<string> {
+  const folder = `${toolsFolder()}/${name}`;
+  return withInstallLock(async () => {
+    if (existsSync(folder)) return folder;
+    console.error(`Installing ${name} into ${folder}`);
+    const draft = `${folder}.unfinished`;
+    rmSync(draft, { recursive: true, force: true });
+    Deno.mkdirSync(draft);
+    await fill(draft);
+    Deno.renameSync(draft, folder);
+    return folder;
+  });
 }
 
 /** Installs conda-forge packages under the tools folder, once, and returns their `bin` folder. */
@@ -108,18 +131,24 @@ function findPostgres(major: number): string | undefined {
 export function usableMajors(): readonly number[] {
   const named = Deno.env.get("WALSIEVE_MAJORS");
   if (named) return named.split(",").map(Number);
-  const isInApt = (major: number): boolean =>
-    new Deno.Command("apt-cache", { args: ["show", `postgresql-${major}`] }).outputSync()
-      .stdout.length > 0;
-  const usable = MAJORS.filter((major) =>
-    onPath("micromamba") || findPostgres(major) || (mayUseApt() && isInApt(major))
-  );
+  const usable = MAJORS.filter(isObtainable);
   return usable.length > 0 ? usable : MAJORS;
 }
 
-/** Returns the `bin` folder of a major, installing it with micromamba or apt if need be. */
+function isObtainable(major: number): boolean {
+  if (onPath("micromamba") || findPostgres(major)) return true;
+  const show = new Deno.Command("apt-cache", { args: ["show", `postgresql-${major}`] });
+  return mayUseApt() && show.outputSync().stdout.length > 0;
+}
+
+/** Returns the `bin` folder of a major, installing it with micromamba, apt or npm if need be. */
 export async function ensurePostgres(major: number): Promise<string> {
   const find = (): Promise<string | undefined> => withInstallLock(() => findPostgres(major));
+  if (!await find() && major === SERVER_ONLY_MAJOR) {
+    const clients = await ensurePostgres(MAJORS.findLast(isObtainable) ?? MAJORS.at(-1)!);
+    const fill = (folder: string): Promise<void> => unpackServer(folder, clients);
+    return `${await installOnce(`postgresql-${major}-server`, fill)}/bin`;
+  }
   if (!await find() && onPath("micromamba")) {
     await condaInstall(`postgresql-${major}`, [`postgresql=${major}`]).catch(console.error);
   }

@@ -10,6 +10,7 @@ import { quoteLiteral } from "../../pg/quote.ts";
 import { badReply, lsnColumn } from "../../pg/reply.ts";
 import { listServerFolder, readServerFile } from "../../pg/server_files.ts";
 import { concat } from "../../base/bytes.ts";
+import { SUPPORTED_MAJORS } from "../../wal/layouts.ts";
 import { formatLsn, type Lsn } from "../../wal/lsn.ts";
 import {
   CONTROL_BYTES,
@@ -187,6 +188,6 @@ function badControlFile(): WalsieveError {
     "SHADOW_SETUP",
     `Expected a sound ${CONTROL_FILE} from the source, found one with a wrong checksum`,
     "Run walsieve again. If it recurs, check that the source is a 64-bit little-endian build of " +
-      "PostgreSQL 15 to 18",
+      SUPPORTED_MAJORS,
   );
 }

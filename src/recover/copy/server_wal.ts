@@ -19,7 +19,7 @@ import { isWalRemoved } from "../../pg/server_error.ts";
 import { listServerFolder, readServerFile } from "../../pg/server_files.ts";
 import { findSegment } from "../../sources/retained_wal.ts";
 import { fetchHistory } from "../../sources/server_history.ts";
-import { layoutOfMajor } from "../../wal/layouts.ts";
+import { layoutOfMajor, SUPPORTED_MAJORS } from "../../wal/layouts.ts";
 import type { Lsn } from "../../wal/lsn.ts";
 import type { ClusterInfo } from "../../wal/page.ts";
 import {
@@ -106,7 +106,7 @@ async function mayReadWal(connection: Connection): Promise<boolean> {
 
 function requireMajor({ major }: Connection): number {
   if (layoutOfMajor(major)) return major;
-  const message = `Expected PostgreSQL 15 to 18, found ${major}`;
+  const message = `Expected ${SUPPORTED_MAJORS}, found ${major}`;
   throw new WalsieveError("WAL_UNSUPPORTED", message, "Use a source of one of those versions");
 }
 

@@ -24,9 +24,8 @@ import {
 import { describe } from "./twins";
 
 const MAX_RECORD_BYTES: usize = 0x3fffffff;
-/** Bits of xlp_info, in the word that they share with the magic number. */
+/** A bit of xlp_info, in the word that it shares with the magic number. */
 const CONTINUES: u64 = 1 << 16;
-const REMOVABLE: u64 = 4 << 16;
 
 /** The position of a `Framer`, whose fields of the same names are documented. */
 @unmanaged
@@ -48,12 +47,14 @@ class Cursor {
  *
  * @param from Where the first page lies in INBOX.
  * @param identity The first eight bytes of a page with no flags.
+ * @param ignoredFlags The bits of xlp_info that a page may have or not.
  * @param controlTypes A bit for each such type of the XLOG resource manager.
  */
 export function addPages(
   from: usize,
   pages: u32,
   identity: u64,
+  ignoredFlags: u32,
   address: u64,
   previous: u64,
   controlTypes: u32,
@@ -62,11 +63,12 @@ export function addPages(
   const start = address - cursor.filled - cursor.headersFilled;
   if (cursor.sealed == 0) openWindow(cursor.count ? offsetOf(0) : cursor.next);
   sealRecords(cursor.sealed, cursor.count, cursor.filled);
+  const compared = ~(<u64> ignoredFlags << 16);
   let taken: u32 = 0;
   while (taken < pages) {
     const page = from + taken * PAGE;
     const held = cursor.filled - cursor.next;
-    if ((load<u64>(page) & ~REMOVABLE) != (held ? identity | CONTINUES : identity)) break;
+    if ((load<u64>(page) & compared) != (held ? identity | CONTINUES : identity)) break;
     if (load<u64>(page, 8) != address + taken * PAGE) break;
     if (held && load<u32>(page, 16) != load<u32>(cursor.next, DATA) - held) break;
     v128.store(taken * PAGE_HEADER, v128.load(page), HEADERS);

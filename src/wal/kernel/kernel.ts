@@ -41,6 +41,7 @@ export interface Loops {
     from: number,
     pages: number,
     identity: bigint,
+    ignoredFlags: number,
     address: Lsn,
     previous: Lsn,
     controlTypes: number,

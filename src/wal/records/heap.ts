@@ -153,7 +153,8 @@ export function readHeapNewCid(record: RecordReader): { targetLocator: Locator }
 
 /** Reads `xl_heap_prune` of the PRUNE_* types, which PostgreSQL has had since 17. */
 export function readHeapPrune(record: RecordReader): { flags: number } {
-  return { flags: record.mainU8(1) };
+  // In 19 the flags took over the unused byte before them, to say what is set in the visibility map.
+  return { flags: record.batch.cluster.major >= 19 ? record.mainU16(0) : record.mainU8(1) };
 }
 
 /** Whether a record can remove dead tuples from a page. */

@@ -1,5 +1,6 @@
 // Records of the XLOG resource manager (pg_control.h and xlog_internal.h).
 
+import { layoutOf } from "../layouts.ts";
 import type { Lsn } from "../lsn.ts";
 import type { RecordReader } from "../record.ts";
 import { Rmgr, XlogOp } from "../rmgr.ts";
@@ -34,12 +35,13 @@ export function isCheckpoint(record: RecordReader): boolean {
 
 /** Reads `CheckPoint`, from CHECKPOINT_SHUTDOWN or CHECKPOINT_ONLINE. */
 export function readCheckPoint(record: RecordReader): CheckPoint {
+  const offsets = layoutOf(record.batch.cluster).checkPoint;
   return {
     redo: record.mainU64(0),
     fullPageWrites: record.mainU8(16) !== 0,
-    nextXid: record.mainU32(24),
-    oldestXid: record.mainU32(44),
-    time: Number(record.mainU64(64)),
+    nextXid: record.mainU32(offsets.nextXid),
+    oldestXid: record.mainU32(offsets.oldestXid),
+    time: Number(record.mainU64(offsets.time)),
   };
 }
 

@@ -4,7 +4,7 @@ import { exists } from "../../../fs/files.ts";
 import { WalsieveError } from "../../../base/errors.ts";
 import { findPrograms } from "../programs.ts";
 import { runProgram } from "../run_program.ts";
-import { layoutOfMajor } from "../../../wal/layouts.ts";
+import { layoutOfMajor, SUPPORTED_MAJORS } from "../../../wal/layouts.ts";
 
 export interface Headers {
   readonly major: number;
@@ -14,7 +14,7 @@ export interface Headers {
   readonly others: readonly string[];
 }
 
-const NEWEST_FIRST = [18, 17, 16, 15];
+const NEWEST_FIRST = [19, 18, 17, 16, 15];
 
 /** The headers of the PostgreSQL in `pgBin`, else of this major, else of the newest on the host. */
 export async function findHeaders(major?: number, pgBin?: string): Promise<Headers> {
@@ -63,7 +63,7 @@ async function newestBin(): Promise<string> {
 function unsupported(found: string): WalsieveError {
   return new WalsieveError(
     "TOAST_MODULE",
-    `Cannot build the module: expected PostgreSQL 15 to 18, found ${found}`,
+    `Cannot build the module: expected ${SUPPORTED_MAJORS}, found ${found}`,
     "Install the server of the source's major with its headers, or name its bin folder with --pg-bin",
   );
 }

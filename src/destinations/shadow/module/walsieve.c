@@ -33,8 +33,8 @@
 #include "utils/rel.h"
 #include "utils/syscache.h"
 
-#if PG_VERSION_NUM < 150000 || PG_VERSION_NUM >= 190000
-#error "walsieve's module needs the headers of PostgreSQL 15 to 18"
+#if PG_VERSION_NUM < 150000 || PG_VERSION_NUM >= 200000
+#error "walsieve's module needs the headers of PostgreSQL 15 to 19"
 #endif
 
 #if PG_VERSION_NUM >= 160000
