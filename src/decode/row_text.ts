@@ -234,18 +234,29 @@ export class RowText extends TableText {
    * is thrown here, before the first piece.
    */
   pieces(target: TextColumn): Pieces {
+    if (target.print !== printBytea) {
+      const { text, isOwned } = this.largeText(target);
+      return isOwned ? thenFree(slicesOf(text), text) : slicesOf(text);
+    }
+    const place = this.#placeOf(target);
+    const value = this.#checkedValueAt(place, target);
+    return place.isCompressed ? thenFree(byteaPieces(value), value) : byteaPieces(value);
+  }
+
+  /**
+   * The whole text of a column that has a value, with no copy if it is stored as that. If `isOwned`, the
+   * caller should free it. Otherwise it lasts as long as the batch.
+   */
+  largeText(target: TextColumn): { text: Uint8Array; isOwned: boolean } {
     const place = this.#placeOf(target);
     const isConverted = this.isConverted && !target.isPlain;
-    const isText = !isConverted && (target.print === printText || target.print === printGiven);
-    if (!isText && target.print !== printBytea) {
-      // Few texts outgrow this, and so few are copied as they grow.
-      const out = new ByteWriter(Math.min(4 * sizeAt(place), MAX_WRITER_BYTES));
-      this.print(target, out);
-      return thenFree(slicesOf(out.written()), out.bytes);
+    if (!isConverted && (target.print === printText || target.print === printGiven)) {
+      return { text: this.#checkedValueAt(place, target), isOwned: place.isCompressed };
     }
-    const value = this.#checkedValueAt(place, target);
-    const pieces = isText ? slicesOf(value) : byteaPieces(value);
-    return place.isCompressed ? thenFree(pieces, value) : pieces;
+    // Few texts outgrow this, and so few are copied as they grow.
+    const out = new ByteWriter(Math.min(4 * sizeAt(place), MAX_WRITER_BYTES));
+    this.print(target, out);
+    return { text: out.written(), isOwned: true };
   }
 
   /**

@@ -98,11 +98,17 @@ export function needsJsonEscape(word: number): boolean {
 
 /** Appends text as a JSON string. */
 export const printJsonString: Print = (bytes, view, start, end, out) => {
-  out.reserve(end - start + 2);
+  out.byte(QUOTE);
+  printJsonEscaped(bytes, view, start, end, out);
+  out.byte(QUOTE);
+};
+
+/** Appends text as it stands between the quotes of a JSON string. */
+export const printJsonEscaped: Print = (bytes, view, start, end, out) => {
+  out.reserve(end - start);
   let target = out.view;
   let at = out.length;
   let from = start;
-  target.setUint8(at++, QUOTE);
   while (from < end) {
     for (; from + 4 <= end; from += 4, at += 4) {
       const word = view.getInt32(from, true);
@@ -122,6 +128,5 @@ export const printJsonString: Print = (bytes, view, start, end, out) => {
       at = out.length;
     }
   }
-  target.setUint8(at, QUOTE);
-  out.length = at + 1;
+  out.length = at;
 };

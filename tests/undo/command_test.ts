@@ -219,7 +219,7 @@ testOnOneMajor(3, "walsieve undo", async (major, test) => {
     assert.match(doc.summary, /Note: The WAL lacks long values.* leaves out body,/);
     const { text } = await scene.undo([xid], { format: "json" });
     const [first, second, , last] = text.trimEnd().split("\n").map((line) => JSON.parse(line));
-    assert.deepEqual(first.row, { id: "1", "a,b": "", body: null });
+    assert.deepEqual(first.row, { id: 1, "a,b": "", body: null });
     assert.deepEqual([first.action, second.action, second.row["a,b"]], [
       "update",
       "delete",

@@ -4,8 +4,10 @@ import { ByteWriter } from "../../base/byte_writer.ts";
 import { isSameBytes } from "../../base/bytes.ts";
 import { usageError } from "../../base/errors.ts";
 import { labelOf } from "../../decode/row_text.ts";
+import { Snippet } from "../../formats/format.ts";
+import { jsonColumn, JsonRowWriter } from "../../formats/json/row_writer.ts";
+import { writeName } from "../../formats/json/strings.ts";
 import { nameForMessage } from "../../values/encoding.ts";
-import { decodeUtf8 } from "../../values/utf8.ts";
 import { listOf, type Plan } from "./plan.ts";
 import { fieldsOf, isNull, isUnknown, type RowChange } from "./row_log.ts";
 import { unescapeField } from "./row_printer.ts";
@@ -90,35 +92,41 @@ function requireNoneLostInUnknown(table: TableRows): void {
   });
 }
 
-/** Each value is PostgreSQL's text, so that no number loses digits. */
+/** Rows are spelt as in `--format json` of `changes`. */
 export function writeJson(plan: Plan, write: Write): void {
   const out = new ByteWriter();
+  const rows = new JsonRowWriter(out);
   for (const each of tablesWithLostRows(plan)) {
-    const { schema, name, encoding } = each.target.table;
-    const table = {
-      schema: nameForMessage(schema, encoding),
-      table: nameForMessage(name, encoding),
-    };
-    const names = namesOf(each);
-    const keys = names.map((name) => JSON.stringify(name));
+    const { table, columns: stored, printers } = each.target;
+    const { inUtf8 } = [...printers.values()][0];
+    const columns = stored.map(({ name }, index) => {
+      const types = [...printers.values()].flatMap((printer) => printer.typeAt(index) ?? []);
+      return jsonColumn(inUtf8(name), ...types);
+    });
+    const head = Snippet.of((head) => {
+      head.ascii('{"schema":');
+      writeName(inUtf8(table.schema), head);
+      head.ascii(',"table":');
+      writeName(inUtf8(table.name), head);
+    });
     forEachLostRow(each, (change) => {
-      const members: string[] = [];
-      const unchanged: string[] = [];
-      for (const [column, field] of fieldsOf(change.old!).entries()) {
-        if (isUnknown(field)) unchanged.push(names[column]);
-        else {
-          const value = isNull(field) ? null : decodeUtf8(unescapeField(field));
-          members.push(`${keys[column]}:${JSON.stringify(value)}`);
-        }
-      }
-      // An object would put the columns whose names are numbers first.
-      const head = JSON.stringify({ ...table, action: change.new ? "update" : "delete" });
-      const tail = unchanged.length > 0 ? `,"unchanged":${JSON.stringify(unchanged)}` : "";
-      out.append(encoder.encode(`${head.slice(0, -1)},"row":{${members.join(",")}}${tail}}\n`));
+      const texts = fieldsOf(change.old!).map(textOfField);
+      const unchanged = columns.filter((_, index) => texts[index] === undefined);
+      head.writeTo(out);
+      out.ascii(change.new ? ',"action":"update"' : ',"action":"delete"');
+      rows.writeRow("row", columns, texts);
+      if (unchanged.length > 0) rows.writeUnchanged(unchanged);
+      rows.endLine();
       flushIfFull(out, write);
     });
   }
   write(out.written());
+}
+
+/** Null for NULL, and undefined for a value that the WAL lacks. */
+function textOfField(field: Uint8Array): Uint8Array | null | undefined {
+  if (isUnknown(field)) return undefined;
+  return isNull(field) ? null : unescapeField(field);
 }
 
 function forEachLostRow({ rows }: TableRows, visit: (change: RowChange) => void): void {

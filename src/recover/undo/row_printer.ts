@@ -1,6 +1,7 @@
 // Turns the stored changes of one shape into rows of text with a target's columns.
 
 import { ByteWriter } from "../../base/byte_writer.ts";
+import type { DataType } from "../../catalog/shape.ts";
 import { Action, type EntryCursor } from "../../decode/entry.ts";
 import { Presence, type RowText, type TextColumn } from "../../decode/row_text.ts";
 import { BACKSLASH, NULL_FIELD, type RowChange, TAB, UNKNOWN_FIELD } from "./row_log.ts";
@@ -39,6 +40,14 @@ export class RowPrinter {
     this.#text = text;
     this.#sources = sources;
     this.#bounds = new Int32Array(sources.length + 1);
+  }
+
+  /** Converts a name from the database's encoding, as its values are converted. */
+  readonly inUtf8 = (name: Uint8Array): Uint8Array => this.#text.convert(name);
+
+  /** The type whose text it prints in one of the target's columns, if it prints any. */
+  typeAt(column: number): DataType | undefined {
+    return this.#sources[column].column?.column.type;
   }
 
   /** The result is valid until any printer's next call. */
