@@ -1,12 +1,13 @@
 import { pause } from "../base/waiting.ts";
 import { borrowBuffer, returnBuffer } from "./buffer_pool.ts";
 import { ioError } from "../fs/io_error.ts";
+import { isRemote, type Range, read } from "../store/store.ts";
 
 /** Small enough that the bytes are still in the processor's cache when they are used. */
 const READ_BYTES = 256 * 1024;
 const MAX_STDIN_PAUSE_MILLISECONDS = 20;
 
-/** A file, a pipe or stdin, read ahead into one buffer. Views of it last until the next fill. */
+/** A file, an object, a pipe or stdin, read ahead into one buffer. Views of it last until the next fill. */
 export class ByteSource {
   /** How many bytes have been consumed. */
   offset = 0;
@@ -20,12 +21,13 @@ export class ByteSource {
     /** What messages call the input. */
     readonly name: string,
     private readonly read: (into: Uint8Array) => number | null | Promise<number | null>,
-    private readonly file?: Deno.FsFile,
+    private readonly file?: { close(): void },
   ) {}
 
-  /** Opens a path, or stdin for `-`. */
-  static async open(path: string): Promise<ByteSource> {
+  /** Opens a location or a range of it, or stdin for `-`. */
+  static async open(path: string, range?: Range): Promise<ByteSource> {
     if (path === "-") return new ByteSource("stdin", readStdin);
+    if (range || isRemote(path)) return ByteSource.of(path, read(path, range));
     try {
       // Synchronous calls are faster, but on a pipe they could hold up timers and signals for ever.
       if (Deno.statSync(path).isFile) {
@@ -37,6 +39,23 @@ export class ByteSource {
     } catch (error) {
       throw ioError(error, "read", path);
     }
+  }
+
+  /** Reads from chunks, each of which is copied before the next is pulled. */
+  static of(name: string, chunks: AsyncIterator<Uint8Array, void>): ByteSource {
+    let rest: Uint8Array = new Uint8Array();
+    const copy = async (into: Uint8Array): Promise<number | null> => {
+      while (rest.length === 0) {
+        const { done, value } = await chunks.next();
+        if (done) return null;
+        rest = value;
+      }
+      const count = Math.min(rest.length, into.length);
+      into.set(rest.subarray(0, count));
+      rest = rest.subarray(count);
+      return count;
+    };
+    return new ByteSource(name, copy, { close: () => void chunks.return?.().catch(() => {}) });
   }
 
   /** The bytes that have been read and not yet consumed. */

@@ -10,7 +10,7 @@ export interface ReadInputOptions {
 }
 
 /**
- * Yields the bytes of a file, or of stdin for `-`, decompressed if they are gzip, zstd, lz4, xz,
+ * Yields the bytes of a file or an object, or of stdin for `-`, decompressed if they are gzip, zstd, lz4, xz,
  * lzma or brotli. Content decides the format, except that brotli, which has no magic number, needs
  * the suffix `.br`. Unknown content is passed on as it is.
  *
