@@ -134,7 +134,7 @@ export async function setUpStream(given: StreamFlags, ownLog?: Log): Promise<Str
   const named = (given.dbname ?? []).map((text) => parseDatabase(text)!);
   const { conninfo, database, several } = chooseDatabases(named, given.source, given.state);
   const flags = { ...remembered.flags, source: conninfo };
-  const { source, archive, catalog, timeline, moneyDigits, skipIncomplete, initialLoad } = flags;
+  const { source, archive, catalog, timeline, moneyDigits, skipIncomplete } = flags;
   const hasServer = source !== undefined;
   if (hasServer) refuseArchiveFlags({ ...flags });
   requireOneSource({ ...flags, conninfo: source, stateDir: flags.state });
@@ -155,6 +155,7 @@ export async function setUpStream(given: StreamFlags, ownLog?: Log): Promise<Str
   }).catch((error) => {
     throw remembered.explained(error);
   });
+  const initialLoad = flags.initialLoad ?? (hasServer && output.loadsByDefault ? true : undefined);
   const decoding = { ...decodingOptions(flags), initialLoad, skipIncomplete };
   const wiring = {
     output,

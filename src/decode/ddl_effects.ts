@@ -10,11 +10,17 @@ import type { Definition, Definitions } from "../classify/definitions.ts";
 import { printsOldRowsAlike } from "../schema/difference.ts";
 import type { TableUse } from "./open_transaction.ts";
 
-/** Which tables a consumer gets, and how it tells them apart. */
-export interface Naming {
-  readonly selects: (table: TableShape) => boolean;
+/** How a consumer tells tables apart. By default it goes by schema and name. */
+export interface NameParts {
   /** Set if it goes by a table's name alone, without the schema. */
-  readonly omitsSchemas: boolean;
+  readonly omitsSchemas?: boolean;
+  /** Set if it keeps a partition under its root, so that ATTACH and DETACH move rows as a rename does. */
+  readonly namesRoots?: boolean;
+}
+
+/** Which tables a consumer gets, and how it tells them apart. */
+export interface Naming extends NameParts {
+  readonly selects: (table: TableShape) => boolean;
 }
 
 /** A name that no longer holds the rows that a table had under it. */
@@ -38,9 +44,19 @@ export interface DdlEffects {
 }
 
 /** The key under which a consumer holds a table's rows. */
-export function keyOf(table: Pick<TableShape, "schema" | "name">, omitsSchemas = false): string {
+export function keyOf(
+  table: Pick<TableShape, "schema" | "name"> & Partial<Pick<TableShape, "ancestors">>,
+  { omitsSchemas, namesRoots }: NameParts = {},
+): string {
   // No name has a NUL in it.
-  return `${omitsSchemas ? "" : nameOfBytes(table.schema)}\0${nameOfBytes(table.name)}`;
+  const key = `${omitsSchemas ? "" : nameOfBytes(table.schema)}\0${nameOfBytes(table.name)}`;
+  const root = namesRoots && table.ancestors?.at(-1);
+  return root ? `${key}\0${keyOf(root)}` : key;
+}
+
+/** The key of a table's name without its schema. */
+export function bareKeyOf(table: Pick<TableShape, "schema" | "name">): string {
+  return keyOf(table, { omitsSchemas: true });
 }
 
 /** Removes the schema from a key that {@link keyOf} made. */
@@ -79,7 +95,7 @@ export function ddlEffects(
       shape && naming.selects(shape) ? shape : undefined;
     const [old, final] = [chosen(before.get(oid)), chosen(tables.get(oid)?.shape)];
     const history = { old, uses: usesOf.get(oid) ?? [], hasSkipped: skipped?.has(oid) ?? false };
-    departures.push(...departuresOf(history, final, tables.get(oid)));
+    departures.push(...departuresOf(history, final, tables.get(oid), naming));
     const cause = final && whyIncomplete(history, tables.get(oid)!, naming);
     if (cause) incomplete.push({ shape: final, cause });
     else if (final) kept.push(final);
@@ -105,28 +121,29 @@ function departuresOf(
   { old, uses }: History,
   final: TableShape | undefined,
   definition: Definition | undefined,
+  { namesRoots }: Naming,
 ): Departure[] {
   const shapes = [
     ...old ? [old] : [],
     ...uses.filter((use) => use.hasRows).map((use) => use.shape),
   ];
-  const names = new Map(shapes.map((shape) => [keyOf(shape), shape]));
+  const names = new Map(shapes.map((shape) => [keyOf(shape, { namesRoots }), shape]));
   // A rewrite that gives no rows leaves no record, nor does TRUNCATE while a table is unlogged.
   const isEmptied = final && definition!.isEmpty && (final.kind === "m" || uses.length === 0);
-  if (final && !isEmptied) names.delete(keyOf(final));
+  if (final && !isEmptied) names.delete(keyOf(final, { namesRoots }));
   return Array.from(names.values(), (shape) => ({
     shape,
-    keepsBareName: !!final && !isEmptied && keyOf(shape, true) === keyOf(final, true),
+    keepsBareName: !!final && !isEmptied && bareKeyOf(shape) === bareKeyOf(final),
   }));
 }
 
 function whyIncomplete(
   { old, uses, hasSkipped }: History,
   { shape: final, isNew, isEmpty, hasNewFile }: Definition,
-  { omitsSchemas }: Naming,
+  naming: Naming,
 ): IncompleteTable["cause"] | undefined {
   const hasFinalName = (shape: TableShape): boolean =>
-    keyOf(shape, omitsSchemas) === keyOf(final, omitsSchemas);
+    keyOf(shape, naming) === keyOf(final, naming);
   if (hasSkipped || !uses.every(({ shape }) => hasFinalName(shape))) return "name";
   if (isEmpty) return undefined;
   const written = uses.filter(({ hasRows }) => hasRows).map(({ shape }) => shape);
@@ -151,9 +168,9 @@ function sharedTheirName(
   departures: readonly Departure[],
   before: Definitions["before"],
   uses: readonly TableUse[],
-  { omitsSchemas }: Naming,
+  naming: Naming,
 ): TableShape[] {
-  const nameOf = (shape: TableShape): string => keyOf(shape, omitsSchemas);
+  const nameOf = (shape: TableShape): string => keyOf(shape, naming);
   const leavers = Map.groupBy(departures.map(({ shape }) => shape), nameOf);
   return kept.filter((table) => {
     const name = nameOf(table);

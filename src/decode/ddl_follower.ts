@@ -7,11 +7,13 @@ import type { ClassifiedBatch } from "../classify/classified_batch.ts";
 import { ByteWriter } from "../base/byte_writer.ts";
 import { type BatchHead, StoredBatch } from "./change_batch.ts";
 import {
+  bareKeyOf,
   type DdlEffects,
   ddlEffects,
   type Departure,
   type IncompleteTable,
   keyOf,
+  type NameParts,
   type Naming,
 } from "./ddl_effects.ts";
 import { Action, EntryCursor, TruncateFlag, writeTruncate } from "./entry.ts";
@@ -19,7 +21,7 @@ import type { DecodedEvent } from "./events.ts";
 import type { Namesakes } from "./namesakes.ts";
 import { labelOf } from "./row_text.ts";
 
-export interface DdlFollowerOptions {
+export interface DdlFollowerOptions extends Pick<NameParts, "namesRoots"> {
   readonly selects: (table: TableShape) => boolean;
   /** Set for a consumer that goes by a table's name alone, without the schema. */
   readonly namesakes?: Namesakes;
@@ -33,7 +35,8 @@ export class DdlFollower {
 
   constructor(options: DdlFollowerOptions) {
     this.#options = options;
-    this.#naming = { selects: options.selects, omitsSchemas: options.namesakes !== undefined };
+    const { selects, namesakes, namesRoots } = options;
+    this.#naming = { selects, namesRoots, omitsSchemas: namesakes !== undefined };
   }
 
   /** Adds the truncates to the events that were decoded from one batch of WAL. */
@@ -62,7 +65,7 @@ export class DdlFollower {
     namesakes?.commit(batch.transaction.commitLsn, definitions, batch.tables, effects);
     if (!effects || effects.incomplete.length + effects.departures.length === 0) return undefined;
     for (const table of effects.incomplete) onIncomplete?.(table);
-    return new TruncateSplicer(batch, effects);
+    return new TruncateSplicer(batch, effects, this.#naming);
   }
 
   #effectsOf(
@@ -103,10 +106,16 @@ class TruncateSplicer {
   readonly #truncates: readonly Truncate[];
   /** By table index, the truncates of the same bare name. */
   readonly #sameName: (readonly Truncate[] | undefined)[];
+  readonly #isSameName: (a: TableShape, b: TableShape) => boolean;
   readonly #cursor = new EntryCursor();
   readonly #out = new ByteWriter();
 
-  constructor(batch: StoredBatch, { departures, incomplete }: DdlEffects) {
+  constructor(
+    batch: StoredBatch,
+    { departures, incomplete }: DdlEffects,
+    { namesRoots }: NameParts,
+  ) {
+    this.#isSameName = (a, b) => keyOf(a, { namesRoots }) === keyOf(b, { namesRoots });
     const { tables } = batch;
     const before = batch.commit!.definitions!.before;
     this.#head = {
@@ -116,11 +125,11 @@ class TruncateSplicer {
     };
     this.#truncates = departures.map((departure, index) => {
       const old = before.get(departure.shape.oid);
-      const isDue = old !== undefined && keyOf(old) === keyOf(departure.shape);
+      const isDue = old !== undefined && this.#isSameName(old, departure.shape);
       return { ...departure, table: tables.length + index, isDue };
     });
-    const byName = Map.groupBy(this.#truncates, ({ shape }) => keyOf(shape, true));
-    this.#sameName = tables.map(({ shape }) => byName.get(keyOf(shape, true)));
+    const byName = Map.groupBy(this.#truncates, ({ shape }) => bareKeyOf(shape));
+    this.#sameName = tables.map(({ shape }) => byName.get(bareKeyOf(shape)));
   }
 
   splice(batch: StoredBatch): StoredBatch {
@@ -142,7 +151,7 @@ class TruncateSplicer {
       for (const truncate of related ?? []) {
         const { shape } = batch.tables[cursor.table];
         if (shape.oid !== truncate.shape.oid) write(truncate);
-        else truncate.isDue ||= keyOf(shape) === keyOf(truncate.shape);
+        else truncate.isDue ||= this.#isSameName(shape, truncate.shape);
       }
       out.copy(cursor.bytes, cursor.view, start, cursor.nextStart);
     }

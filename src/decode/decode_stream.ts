@@ -88,6 +88,7 @@ export class DecodeStream extends PullStream<ClassifiedBatch, Iterable<DecodedEv
     if (!isLive) choice?.reportAtStart(mirror);
     const ddl = followsDdl && new DdlFollower({
       selects: select,
+      namesRoots: selection?.namesRoots,
       namesakes: selection && Namesakes.of(mirror, selection),
       onIncomplete: loadsTables ? undefined : (table) => onWarning?.(rowsMissing(table)),
     });

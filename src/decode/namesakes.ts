@@ -8,7 +8,7 @@ import { userRelations } from "../catalog/tables.ts";
 import { WalsieveError } from "../base/errors.ts";
 import type { Definitions } from "../classify/definitions.ts";
 import type { Lsn } from "../wal/lsn.ts";
-import { type DdlEffects, keyOf } from "./ddl_effects.ts";
+import { bareKeyOf, type DdlEffects } from "./ddl_effects.ts";
 import type { TableUse } from "./open_transaction.ts";
 import { labelOf } from "./row_text.ts";
 import type { Selection } from "./table_choice.ts";
@@ -56,7 +56,7 @@ export class Namesakes {
     // A name that was held only within the transaction must not be that of a table outside it.
     for (const shape of leavers) {
       const old = definitions!.before.get(shape.oid);
-      if (!old || keyOf(old, true) !== keyOf(shape, true)) this.requireAlone(shape, commitLsn);
+      if (!old || bareKeyOf(old) !== bareKeyOf(shape)) this.requireAlone(shape, commitLsn);
     }
     for (const { shape } of definitions?.tables.values() ?? []) this.#add(shape);
     for (const { shape } of tables) {
@@ -78,7 +78,7 @@ export class Namesakes {
 
   /** Throws if any other chosen table has its name. */
   requireAlone(table: NamedTable, lsn?: Lsn): void {
-    const other = this.#byName.get(keyOf(table, true))?.find(({ oid }) => oid !== table.oid);
+    const other = this.#byName.get(bareKeyOf(table))?.find(({ oid }) => oid !== table.oid);
     if (!other) return;
     const message = `Tables ${labelOf(other)} and ${labelOf(table)} are both chosen, and the ` +
       "lines would not tell them apart";
@@ -91,7 +91,7 @@ export class Namesakes {
   #add(table: NamedTable): void {
     if (!this.#selection.selects(table)) return;
     const { oid, schema, name, ancestors, encoding } = table;
-    const key = keyOf(table, true);
+    const key = bareKeyOf(table);
     const group = this.#byName.get(key) ?? [];
     const entry = { oid, schema, name, ancestors, encoding };
     const isOldest = group.length === 0 || oid < group[0].oid;
@@ -103,7 +103,7 @@ export class Namesakes {
   }
 
   #remove(table: NamedTable): void {
-    const key = keyOf(table, true);
+    const key = bareKeyOf(table);
     const group = this.#byName.get(key)?.filter(({ oid }) => oid !== table.oid) ?? [];
     this.#younger.delete(table.oid);
     if (group.length === 0) return void this.#byName.delete(key);

@@ -28,6 +28,8 @@ export interface Selection extends TableChoice {
   readonly printsTruncates?: boolean;
   /** Whether it keeps rows by table name, and so wants a truncate when DDL takes rows from a name. */
   readonly followsDdl?: boolean;
+  /** With that: whether it keeps a partition under the name of its root. */
+  readonly namesRoots?: boolean;
   /** If it goes by a table's name without the schema, the option that adds the schema. */
   readonly schemaOption?: string;
   /** Whether it needs `schema` events. Without this, they come only if DDL is followed anyway. */

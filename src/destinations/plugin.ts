@@ -74,6 +74,8 @@ export interface Output {
   readonly selection: Selection;
   /** Whether its destination has `loads` in a run with a server. Those can read from a standby. */
   readonly loadsItself?: boolean;
+  /** Whether a run with a server loads the chosen tables unless it is told not to. */
+  readonly loadsByDefault?: boolean;
   /** The options that a state folder is tied to. */
   readonly fixed?: Cursor["fixed"];
   /** Before a first run asks anything of the source: refuses a destination that cannot be written. */
@@ -99,6 +101,8 @@ export interface Changes {
   readonly files?: FileOptions;
   /** Whether the user wants the rows that the chosen tables already have. Undefined if they have not said. */
   readonly initialLoad?: boolean;
+  /** The folder that the user has named for what does not fit in memory. */
+  readonly spillDir?: string;
   /**
    * Adds the stage that decodes for a destination, and starts the destination.
    *
@@ -108,7 +112,9 @@ export interface Changes {
 }
 
 /** What a destination can ask of the stages that write to it. */
-export type Attached = Pick<ChangeStage, "readiness" | "loadState">;
+export type Attached =
+  & Pick<ChangeStage, "readiness" | "loadState">
+  & Partial<Pick<ChangeStage, "ledger">>;
 
 export interface ToastStoreOptions extends TextOptions {
   /** The memory for recent values. */

@@ -8,7 +8,7 @@ import type { Mirror } from "../catalog/mirror.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import { loggedTables } from "../catalog/tables.ts";
 import type { StoredBatch, Transaction } from "../decode/change_batch.ts";
-import { bareKey, keyOf } from "../decode/ddl_effects.ts";
+import { bareKey, keyOf, type NameParts } from "../decode/ddl_effects.ts";
 import { Action, EntryCursor, TruncateFlag } from "../decode/entry.ts";
 import type { DecodedEvent } from "../decode/events.ts";
 import type { TableUse } from "../decode/open_transaction.ts";
@@ -45,8 +45,8 @@ export class Ledger {
   /** The tables that need a load. */
   readonly due = new Set<number>();
   loaded: LedgerState["loaded"];
-  /** Set for lines that follow DDL. Their consumer keeps rows by table name, and not by OID. */
-  byName: { readonly omitsSchemas: boolean } | undefined;
+  /** Set for a destination that follows DDL. Its reader keeps rows by table name, and not by OID. */
+  byName: NameParts | undefined;
   /** The destination passes over the commits before this. */
   skippedBeforeLsn: Lsn = 0n;
   readonly #whole: Set<number>;
@@ -98,9 +98,25 @@ export class Ledger {
   ): void {
     for (const oid of group) this.due.delete(oid);
     for (const table of tables) this.#whole.add(table.oid);
-    const names = this.byName && tables.map((table) => keyOf(table));
+    const parts = { namesRoots: this.byName?.namesRoots };
+    const names = this.byName && tables.map((table) => keyOf(table, parts));
     this.#cuts.push(pendingCut({ ...cut, tables: tables.map(({ oid }) => oid), names }));
     this.loaded = { lsn: cut.untilLsn, timeline };
+  }
+
+  /**
+   * Makes a whole table due again, for a destination that could not express one of its changes. Returns
+   * false if that has to wait, because the stream is at `lsn` and has yet to pass the table's last load.
+   */
+  reload(oid: number, lsn: Lsn): boolean {
+    if (this.#isInLoad(oid, lsn)) return false;
+    if (this.#whole.has(oid)) this.#record(oid, true, false);
+    return true;
+  }
+
+  /** Whether the destination gets what the transaction in hand does to a table that stays chosen. */
+  passes(table: TableShape, transaction: Transaction): boolean {
+    return this.#whole.has(table.oid) && !this.#isOvertaken(table, transaction);
   }
 
   /** The events without the row changes that a load has or will have. Each lasts until the next. */
@@ -141,23 +157,28 @@ export class Ledger {
       if (this.#isInLoad(oid, commitLsn) || !this.#whole.delete(oid)) continue;
       this.#isSurveyed = false;
     }
-    // A load is ahead of the stream, and its table may have taken another table's name in between.
-    // That other table's changes and its truncate would then fall on the loaded rows.
     const isHeld = ({ shape }: TableUse): boolean =>
       (!this.#whole.has(shape.oid) && !leaving.has(shape.oid)) ||
-      this.#isSeen(shape.oid, transaction) ||
-      (this.#loadedAs(shape, commitLsn) ?? shape.oid) !== shape.oid;
+      this.#isOvertaken(shape, transaction);
     const isLoadedName = ({ shape }: TableUse): boolean =>
       this.#loadedAs(shape, commitLsn) !== undefined;
     if (!tables.some((use) => isHeld(use) || isLoadedName(use))) return undefined;
     return { changes: tables.map(isHeld), ddlTruncates: tables.map(isLoadedName) };
   }
 
+  /** Whether a load has put a later state in the place of what a transaction does to a table. */
+  #isOvertaken(table: TableShape, transaction: Transaction): boolean {
+    // A load is ahead of the stream, and its table may have taken another table's name in between.
+    // That other table's changes and its truncate would then fall on the loaded rows.
+    return this.#isSeen(table.oid, transaction) ||
+      (this.#loadedAs(table, transaction.commitLsn) ?? table.oid) !== table.oid;
+  }
+
   /** The table that a load from after `lsn` has put under this table's name, if there is one. */
   #loadedAs(table: TableShape, lsn: Lsn): number | undefined {
     const { byName } = this;
     if (!byName || this.#cuts.length === 0) return undefined;
-    const key = keyOf(table, byName.omitsSchemas);
+    const key = keyOf(table, byName);
     return this.#cuts.findLast(({ cut, owners }) => lsn < cut.untilLsn && owners.has(key))
       ?.owners.get(key);
   }

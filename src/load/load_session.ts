@@ -37,7 +37,7 @@ export function standbyRefused(): WalsieveError {
   return new WalsieveError(
     "SOURCE_NOT_READY",
     "Tables cannot be loaded from a standby, whose snapshots do not list running transactions",
-    "Point --source at the primary until the load is done",
+    "Point --source at the primary until the load is done, or start with --no-initial-load",
   );
 }
 

@@ -62,7 +62,8 @@ export class Loader {
       );
     }
     this.ledger = new Ledger(database, isChosen, saved);
-    if (selection.followsDdl) this.ledger.byName = { omitsSchemas: !!selection.schemaOption };
+    const { followsDdl, schemaOption, namesRoots } = selection;
+    if (followsDdl) this.ledger.byName = { omitsSchemas: !!schemaOption, namesRoots };
     this.#selection = selection;
     this.ledger.skippedBeforeLsn = destination.startLsn ?? 0n;
     this.#run = run;
