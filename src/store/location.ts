@@ -2,9 +2,11 @@
 // text, with no percent escapes.
 
 import { resolve } from "node:path";
+import { mountOf } from "./mounts.ts";
 
+/** Whether it is no local path. A restore command's archive is remote too: see mounts.ts. */
 export function isRemote(location: string): boolean {
-  return location.startsWith("s3://");
+  return location.startsWith("s3://") || mountOf(location) !== undefined;
 }
 
 /** The location of a name, or of a relative path, in a folder. */

@@ -4,6 +4,7 @@ import { WalsieveError } from "../base/errors.ts";
 import { readAt, unlessMissing } from "../fs/files.ts";
 import { attemptIo } from "../fs/io_error.ts";
 import { inFolder, isRemote } from "./location.ts";
+import { mountOf } from "./mounts.ts";
 
 export { isRemote };
 
@@ -47,7 +48,10 @@ const READ_BYTES = 256 * 1024;
  * store has no empty folders, so there a folder that is missing has no entries.
  */
 export async function list(folder: string, options: ListOptions = {}): Promise<Entry[]> {
-  const entries = isRemote(folder)
+  const mounted = await mountOf(folder)?.list();
+  const entries = mounted
+    ? mounted.filter(({ name }) => name > (options.after ?? ""))
+    : isRemote(folder)
     ? await (await import("./s3/listing.ts")).listObjects(folder, options)
     : listFiles(folder, options);
   return entries.sort((a, b) => a.name < b.name ? -1 : Number(a.name > b.name));
@@ -56,6 +60,8 @@ export async function list(folder: string, options: ListOptions = {}): Promise<E
 /** Undefined if nothing is there. */
 export async function stat(location: string): Promise<Stat | undefined> {
   if (!isRemote(location)) return statFile(location);
+  const mounted = mountOf(location);
+  if (mounted) return await mounted.stat(location);
   return await (await import("./s3/listing.ts")).statObject(location);
 }
 
@@ -79,7 +85,8 @@ export async function* read(
   signal?: AbortSignal,
 ): AsyncGenerator<Uint8Array, void> {
   const chunks = isRemote(location)
-    ? (await import("./s3/download.ts")).download(location, range, signal)
+    ? mountOf(location)?.read(location, range) ??
+      (await import("./s3/download.ts")).download(location, range, signal)
     : readFile(location, range);
   let bytes = 0;
   for await (const chunk of chunks) {
