@@ -5,7 +5,7 @@ import { seedMirror } from "../src/seed/seed.ts";
 import { writeSnapshot } from "../src/seed/snapshot.ts";
 import { Cluster } from "./postgres/cluster.ts";
 import { tearRecord } from "./postgres/faults.ts";
-import { MAJORS } from "./postgres/install.ts";
+import { ALL_MAJORS, MAJORS } from "./postgres/install.ts";
 import { fromRoot } from "./root.ts";
 
 const workload = (name: string): string =>
@@ -27,7 +27,7 @@ function emptyFolder(path: string): string {
   return folder;
 }
 
-for (const major of MAJORS) {
+for (const major of ALL_MAJORS) {
   await using cluster = await Cluster.create(major, { archive: true });
   await cluster.sql("CHECKPOINT");
   await cluster.switchWal();

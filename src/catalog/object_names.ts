@@ -35,6 +35,7 @@ const Offset = {
 const TABLES: Readonly<Record<string, (catalogs: Catalogs) => Names>> = {
   aclitemout: (catalogs) => catalogs.bare(CatalogOid.authid, (name) => name),
   regroleout: (catalogs) => catalogs.bare(CatalogOid.authid),
+  regdatabaseout: (catalogs) => catalogs.bare(CatalogOid.database),
   regnamespaceout: (catalogs) => catalogs.bare(CatalogOid.namespace),
   regclassout: (catalogs) => catalogs.qualified(CatalogOid.class),
   regconfigout: (catalogs) => catalogs.qualified(CatalogOid.tsConfig),

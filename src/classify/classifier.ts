@@ -355,7 +355,9 @@ export class Classifier {
       if (file.kind === "catalog") this.#noteCatalogWrite(file);
     } else if (record.is(Rmgr.heap, HeapOp.truncate)) {
       const { dbId, relids } = readHeapTruncate(record);
-      this.#routeTruncate(dbId, relids);
+      // From 19 on, a logical slot brings these records at `wal_level=replica` too, for as long as it
+      // lasts. The truncate has then been inferred already.
+      if (!this.#infersTruncates(dbId)) this.#routeTruncate(dbId, relids);
     }
   }
 

@@ -20,7 +20,7 @@ import { endLsnOf, firstRecordFrom } from "../wal/batch.ts";
 import { writesTuples } from "../wal/records/heap.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import { RecordReader } from "../wal/record.ts";
-import { Rmgr, StandbyOp, XactOp } from "../wal/rmgr.ts";
+import { Heap2Op, Rmgr, StandbyOp, XactOp } from "../wal/rmgr.ts";
 import { readLogicalMessage } from "../wal/records/message.ts";
 import { readRunningXacts } from "../wal/records/standby.ts";
 import {
@@ -181,6 +181,8 @@ export class Decoder {
       ) {
         // As in logical decoding, DDL alone makes a transaction, though one with no changes.
         this.#transactionOf(record.xid);
+      } else if (!this.open.isLogical && record.is(Rmgr.heap2, Heap2Op.newCid)) {
+        this.#transactionOf(record.xid).isLogical = true;
       }
     }
     this.pages.advance(end);
@@ -256,7 +258,7 @@ export class Decoder {
         !(notes[index] & Note.linksSubtransaction)
       ) continue;
       record.read(index);
-      if (record.topXid !== 0) this.open.tops.set(record.xid, record.topXid);
+      if (record.topXid !== 0 && this.open.isLogical) this.open.tops.set(record.xid, record.topXid);
       if (!isChange) return index;
       const transaction = record.xid === this.#lastXid && this.#last
         ? this.#last
@@ -266,7 +268,11 @@ export class Decoder {
       try {
         if (shape === undefined) this.#truncate(transaction, truncated.get(index) ?? [undefined]);
         else {
-          this.#recorder.heapRecord(transaction, shape);
+          this.#recorder.heapRecord(
+            transaction,
+            shape,
+            this.open.isLogical || transaction.isLogical,
+          );
           index = this.#recorder.similarRows(batch, transaction, shape) - 1;
         }
       } catch (error) {

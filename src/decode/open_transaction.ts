@@ -77,6 +77,8 @@ export class OpenTransaction {
   speculative: SpeculativeRow[] | undefined;
   /** The OID of the transient heap of its latest table rewrite, or 0. */
   rewriting = 0;
+  /** Below `wal_level=logical`: whether it has shown that it writes the records of `logical` all the same. */
+  isLogical = false;
   readonly #store: LogStore;
   #marks: Map<number, Mark> | undefined;
   #tableIndexes: Map<TableShape, number> | undefined;
@@ -90,7 +92,9 @@ export class OpenTransaction {
   /** Whether it has anything of a chosen table, which would be lost if its WAL were not read again. */
   get hasChosenChanges(): boolean {
     return this.log.size > 0 || this.fault !== undefined || this.hasUnreadRows ||
-      this.failed !== undefined || this.isInStatement || !!this.chunkEvents?.size;
+      this.failed !== undefined || this.isInStatement || !!this.chunkEvents?.size ||
+      // Only that earlier record tells a REPACK from a rewrite that changes the rows.
+      this.isLogical;
   }
 
   /** Whether it holds anything for a row that is yet to be stored. */

@@ -128,8 +128,12 @@ export class Recorder {
     return this.#plainRows.storeAfter(batch, index, transaction, this.#finder.needsPages(shape));
   }
 
-  /** Takes an insert, update, delete or confirmation. */
-  heapRecord(transaction: OpenTransaction, shape: TableShape): void {
+  /**
+   * Takes an insert, update, delete or confirmation.
+   *
+   * @param isLogical Whether the transaction is known to write the records of `wal_level=logical`.
+   */
+  heapRecord(transaction: OpenTransaction, shape: TableShape, isLogical: boolean): void {
     const record = this.#record;
     const { op } = record;
     const isMulti = record.rmid === Rmgr.heap2;
@@ -139,7 +143,9 @@ export class Recorder {
       return;
     }
     if (transaction.pendingDelete) throw chunksNotDeleted();
-    if (this.selects(shape.rewriteOf ?? shape)) {
+    if (shape.rewriteOf && isLogical && isRepackCopy(record)) {
+      // The table keeps its rows, as it does through VACUUM FULL.
+    } else if (this.selects(shape.rewriteOf ?? shape)) {
       if (isMulti) this.#multiInsert(transaction, shape);
       else if (op === HeapOp.insert) this.#insert(transaction, shape);
       else if (op === HeapOp.delete) this.#delete(transaction, shape);
@@ -338,6 +344,17 @@ export class Recorder {
     draft.values = undefined;
     return draft;
   }
+}
+
+/**
+ * Whether a record on a transient heap is from REPACK CONCURRENTLY, which copies the rows one by one and
+ * then repeats the changes made meanwhile. Any other rewrite only inserts, and marks its rows for
+ * logical decoding.
+ */
+function isRepackCopy(record: RecordReader): boolean {
+  if (record.batch.cluster.major < 19 || record.rmid !== Rmgr.heap) return false;
+  return record.op !== HeapOp.insert ||
+    !(readHeapInsert(record).flags & InsertFlag.containsNewTuple);
 }
 
 /** Lets go of the long values of the row that has just been stored, unless another row needs them. */

@@ -20,7 +20,7 @@ import type { Print } from "./payload.ts";
 import { denseVectorPrinter, printSparseVector } from "./pgvector.ts";
 import { printGeometry } from "./postgis.ts";
 import { printBox2d, printBox3d } from "./postgis_boxes.ts";
-import { printDependencies, printNdistinct } from "./statistics.ts";
+import * as statistics from "./statistics.ts";
 import * as strings from "./strings.ts";
 import { printTsquery, printTsvector } from "./text_search.ts";
 import { printXml } from "./xml.ts";
@@ -41,11 +41,12 @@ const BY_OUTPUT_FUNCTION = new Map(Object.entries<Entry>({
   int4out: [4, "word", integers.printInt4],
   int8out: [8, "word", integers.printInt8],
   oidout: [4, "word", integers.printUint4],
+  oid8out: [8, "word", integers.printUint8],
   xidout: [4, "word", integers.printUint4],
   cidout: [4, "word", integers.printUint4],
   xid8out: [8, "word", integers.printUint8],
   tidout: [6, "plain", integers.printTid],
-  pg_lsn_out: [8, "word", integers.printLsn],
+  pg_lsn_out: [8, "word", integers.lsnPrinter(1)],
   pg_snapshot_out: [VARLENA, "plain", integers.printSnapshot],
   txid_snapshot_out: [VARLENA, "plain", integers.printSnapshot],
   int2vectorout: [VARLENA, "plain", integers.integerVectorPrinter(2, integers.printInt2)],
@@ -91,8 +92,8 @@ const BY_OUTPUT_FUNCTION = new Map(Object.entries<Entry>({
   path_out: [VARLENA, "plain", printPath],
   poly_out: [VARLENA, "plain", printPolygon],
 
-  pg_ndistinct_out: [VARLENA, "any", printNdistinct],
-  pg_dependencies_out: [VARLENA, "any", printDependencies],
+  pg_ndistinct_out: [VARLENA, "any", statistics.printNdistinct],
+  pg_dependencies_out: [VARLENA, "any", statistics.printDependencies],
   pg_mcv_list_out: [VARLENA, "any", strings.printBytea],
   gtsvectorout: INDEX_ONLY,
   brin_bloom_summary_out: INDEX_ONLY,
@@ -112,11 +113,19 @@ const BY_OUTPUT_FUNCTION = new Map(Object.entries<Entry>({
   box3d_out: [52, "plain", printBox3d],
 }));
 
+/** The types that PostgreSQL 19 began to print differently. */
+const SINCE_19 = new Map(Object.entries<Entry>({
+  pg_lsn_out: [8, "word", integers.lsnPrinter(8)],
+  pg_ndistinct_out: [VARLENA, "any", statistics.printNdistinctArray],
+  pg_dependencies_out: [VARLENA, "any", statistics.printDependenciesArray],
+}));
+
 /** The text of OID 0 in each type that names an object. For operators, `-` would be a name. */
 const NO_OBJECT = new Map(Object.entries({
   regclassout: "-",
   regcollationout: "-",
   regconfigout: "-",
+  regdatabaseout: "-",
   regdictionaryout: "-",
   regnamespaceout: "-",
   regoperatorout: "0",
@@ -138,6 +147,7 @@ function entryFor(type: BaseType, major: number): Entry | undefined {
   if (major < 17 && outputFunction === "interval_out") {
     return [16, "plain", datetime.printFiniteInterval];
   }
+  if (major >= 19 && SINCE_19.has(outputFunction)) return SINCE_19.get(outputFunction);
   return BY_OUTPUT_FUNCTION.get(outputFunction);
 }
 

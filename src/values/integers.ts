@@ -49,9 +49,13 @@ export const printTid: Print = checked((value, out) => {
   out.ascii(`(${value.uint16(0) * 0x10000 + value.uint16(2)},${value.uint16(4)})`);
 });
 
-export const printLsn: Print = checked((value, out) => {
-  out.ascii(`${value.uint32(4).toString(16)}/${value.uint32(0).toString(16)}`.toUpperCase());
-});
+/** @param lowDigits The least number of digits after the slash. */
+export function lsnPrinter(lowDigits: number): Print {
+  return checked((value, out) => {
+    const low = value.uint32(0).toString(16).padStart(lowDigits, "0");
+    out.ascii(`${value.uint32(4).toString(16)}/${low}`.toUpperCase());
+  });
+}
 
 /** `pg_snapshot` and `txid_snapshot`: a count, xmin, xmax and the running transactions. */
 export const printSnapshot: Print = checked((value, out) => {

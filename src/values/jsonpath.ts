@@ -15,7 +15,8 @@ const LAST_LEVEL = 0xffffffff;
 const SMALLEST_ITEM_BYTES = 5;
 const REGEX_FLAGS = [..."ismxq"];
 
-// The numbers in these tables are those of `JsonPathItemType`. PostgreSQL 17 added 43 to 53.
+// The numbers in these tables are those of `JsonPathItemType`. PostgreSQL 17 added 43 to 53,
+// and 19 added 54 to 61.
 const STRING = 1;
 const NUMERIC = 2;
 const BOOL = 3;
@@ -25,7 +26,6 @@ const ANY_LEVEL = 24;
 const KEY = 25;
 const VARIABLE = 28;
 const LIKE_REGEX = 42;
-const DECIMAL = 46;
 
 /** Items without arguments. */
 const WORDS: Partial<Record<number, string>> = {
@@ -47,6 +47,9 @@ const WORDS: Partial<Record<number, string>> = {
   47: ".integer()",
   48: ".number()",
   49: ".string()",
+  55: ".lower()",
+  56: ".upper()",
+  60: ".initcap()",
 };
 
 /** Items that enclose one argument, which methods may lack. */
@@ -60,6 +63,16 @@ const ENCLOSING: Partial<Record<number, [before: string, after: string]>> = {
   51: [".time_tz(", ")"],
   52: [".timestamp(", ")"],
   53: [".timestamp_tz(", ")"],
+  57: [".ltrim(", ")"],
+  58: [".rtrim(", ")"],
+  59: [".btrim(", ")"],
+};
+
+/** Methods with up to two arguments. */
+const BINARY_METHODS: Partial<Record<number, string>> = {
+  46: ".decimal(",
+  54: ".replace(",
+  61: ".split_part(",
 };
 
 const UNARY_PRIORITY = 5;
@@ -124,6 +137,10 @@ class PathWriter {
     if (word) return [word];
     const enclosing = ENCLOSING[type];
     if (enclosing) return [enclosing[0], ...this.#argument(item, 0, ""), enclosing[1]];
+    const method = BINARY_METHODS[type];
+    if (method) {
+      return [method, ...this.#argument(item, 0, ""), ...this.#argument(item, 1, ","), ")"];
+    }
     if (OPERATORS[type] || type === LIKE_REGEX) {
       const fragments = type === LIKE_REGEX ? this.#likeRegex(item) : this.#operator(item, type);
       return parenthesize ? ["(", ...fragments, ")"] : fragments;
@@ -148,8 +165,6 @@ class PathWriter {
         return [dot, formatLevels(value.uint32(fieldOf(item, 0)), value.uint32(fieldOf(item, 1)))];
       case SUBSCRIPTS:
         return this.#subscripts(item);
-      case DECIMAL:
-        return [".decimal(", ...this.#argument(item, 0, ""), ...this.#argument(item, 1, ","), ")"];
       default:
         throw corruptValue("a jsonpath item", `type ${type}`);
     }

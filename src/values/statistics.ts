@@ -7,6 +7,7 @@ const ITEMS_OFFSET = 12;
 
 function statisticsPrinter(
   countBytes: 2 | 4,
+  [open, close]: "{}" | "[]",
   format: (columns: number[], measure: number) => string,
 ): Print {
   const columnsAt = (value: Payload, at: number): number[] => {
@@ -15,13 +16,13 @@ function statisticsPrinter(
     return Array.from({ length }, (_, index) => value.int16(at + countBytes + 2 * index));
   };
   return checked((value, out) => {
-    out.ascii("{");
+    out.ascii(open);
     for (let index = 0, count = value.uint32(8), at = ITEMS_OFFSET; index < count; index++) {
       const columns = columnsAt(value, at + 8);
       out.ascii((index > 0 ? ", " : "") + format(columns, value.float64(at)));
       at += 8 + countBytes + 2 * columns.length;
     }
-    out.ascii("}");
+    out.ascii(close);
   });
 }
 
@@ -33,11 +34,29 @@ function formatDegree(degree: number): string {
 
 export const printNdistinct: Print = statisticsPrinter(
   4,
+  "{}",
   (columns, distinct) => `"${columns.join(", ")}": ${Math.trunc(distinct)}`,
 );
 
 export const printDependencies: Print = statisticsPrinter(
   2,
+  "{}",
   (columns, degree) =>
     `"${columns.slice(0, -1).join(", ")} => ${columns.at(-1)}": ${formatDegree(degree)}`,
+);
+
+/** From PostgreSQL 19 on, each item is an object in an array. */
+export const printNdistinctArray: Print = statisticsPrinter(
+  4,
+  "[]",
+  (columns, distinct) =>
+    `{"attributes": [${columns.join(", ")}], "ndistinct": ${Math.trunc(distinct)}}`,
+);
+
+export const printDependenciesArray: Print = statisticsPrinter(
+  2,
+  "[]",
+  (columns, degree) =>
+    `{"attributes": [${columns.slice(0, -1).join(", ")}], "dependency": ${columns.at(-1)}, ` +
+    `"degree": ${formatDegree(degree)}}`,
 );

@@ -6,7 +6,7 @@ import { RecordReader } from "../../src/wal/record.ts";
 import { recordTypeName, Rmgr, rmgrName } from "../../src/wal/rmgr.ts";
 import { Walker } from "../../src/wal/walker.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
-import { MAJORS } from "../../tools/postgres/install.ts";
+import { ALL_MAJORS } from "../../tools/postgres/install.ts";
 import { joined, readFolder, segmentsOf } from "../support/fixtures.ts";
 import { testOnEachMajor } from "../support/majors.ts";
 import { mainData, words } from "../support/wal_builder.ts";
@@ -37,6 +37,7 @@ const WITHOUT_PAGES: Partial<Record<Verdict, string[]>> = {
   harmless: [
     "XLOG CHECKPOINT_SHUTDOWN CHECKPOINT_ONLINE CHECKPOINT_REDO NOOP NEXTOID SWITCH BACKUP_END",
     "XLOG PARAMETER_CHANGE RESTORE_POINT FPW_CHANGE END_OF_RECOVERY OVERWRITE_CONTRECORD",
+    "XLOG ASSIGN_LSN LOGICAL_DECODING_STATUS_CHANGE",
     "Transaction COMMIT PREPARE ABORT COMMIT_PREPARED ABORT_PREPARED ASSIGNMENT INVALIDATION",
     "Storage CREATE",
     "CLOG ZEROPAGE TRUNCATE",
@@ -83,11 +84,11 @@ function judge(major: number, rmid: number, info: number, main: Uint8Array, fork
   return verdictOf(new RecordReader().load(batch).read(0));
 }
 
-/** Main data that reads as a prune of dead items, or as a commit with nothing in it. */
-const PLAIN = words(0x4000, 0, 0);
+/** Main data that reads as a prune of dead items on every major, or as a commit with nothing in it. */
+const PLAIN = words(0x4040, 0, 0);
 
 Deno.test("Every record type of every major has the verdict that was chosen for it", () => {
-  for (const major of MAJORS) {
+  for (const major of ALL_MAJORS) {
     for (let index = 0; index < 256 * 16; index++) {
       const [rmid, info] = [index >> 4, (index & 15) << 4];
       const type = rmid < Rmgr.firstCustom ? recordTypeName(major, rmid, info) : undefined;
@@ -102,9 +103,11 @@ Deno.test("Every record type of every major has the verdict that was chosen for 
 });
 
 Deno.test("From 17 on, a prune record is harmless if it only freezes", () => {
-  for (const major of MAJORS) {
+  for (const major of ALL_MAJORS) {
+    // 19 has the flags first, and then those for the visibility map.
+    const main = (flags: number) => major >= 19 ? Uint8Array.of(flags, 3) : Uint8Array.of(0, flags);
     const verdicts = [0x1e, 0x30, 0x40, 0x80]
-      .map((flags) => judge(major, Rmgr.heap2, 0x30, Uint8Array.of(0, flags), [0]));
+      .map((flags) => judge(major, Rmgr.heap2, 0x30, main(flags), [0]));
     const rest = major >= 17 ? "reclaims" : "harmless";
     assert.deepEqual(verdicts, ["harmless", rest, rest, rest]);
   }
@@ -117,7 +120,7 @@ Deno.test("An image reclaims if any of its pages is in the main fork", () => {
 
 Deno.test("The end of a transaction reclaims if it drops a file or redefines a relation", () => {
   const invalidation = (id: number) => words(0, 0, 8, 1, id, 5, 20_000, 0);
-  for (const major of MAJORS) {
+  for (const major of ALL_MAJORS) {
     const end = (op: number, main: Uint8Array) => judge(major, Rmgr.transaction, op | 0x80, main);
     for (const op of [0x00, 0x20, 0x30, 0x40]) {
       assert.equal(end(op, words(0, 0, 4, 1, 1663, 5, 20_000)), "changes files");
@@ -175,6 +178,8 @@ function expectedVerdict(rmgr: string, type: string, text: string) {
       : "harmless";
   }
   if (/nredirected: 0, ndead: 0, nunused: 0/.test(text)) return "harmless";
+  // From 19 on, a prune record may have no lists at all, and only set bits of the visibility map.
+  if (/vm_flags: \w+, blkref/.test(text)) return "harmless";
   if (type === "FPI" && !/rel \S+ blk/.test(text)) return "harmless";
   return lookUp(text.includes("blkref") ? WITH_PAGES : WITHOUT_PAGES, rmgr, type);
 }
@@ -223,7 +228,8 @@ testOnEachMajor("Real WAL gets the verdicts that pg_waldump's account implies", 
     : ["Heap2 PRUNE: reclaims", "Heap2 VACUUM: reclaims", "Heap2 FREEZE_PAGE: harmless"];
   const wanted = [
     ...vacuum,
-    ...["Heap INSERT", "Heap INSERT+INIT", "Heap DELETE", "Heap2 VISIBLE", "XLOG FPI_FOR_HINT"]
+    ...major < 19 ? ["Heap2 VISIBLE: harmless"] : [],
+    ...["Heap INSERT", "Heap INSERT+INIT", "Heap DELETE", "XLOG FPI_FOR_HINT"]
       .map((type) => `${type}: harmless`),
     ...["INSERT_LEAF", "SPLIT_R", "NEWROOT", "MARK_PAGE_HALFDEAD", "UNLINK_PAGE", "REUSE_PAGE"]
       .map((type) => `Btree ${type}: harmless`),

@@ -3,8 +3,7 @@
 import assert from "node:assert/strict";
 import { parseLsn } from "../../src/wal/lsn.ts";
 import { advanceLsn } from "../../src/wal/page.ts";
-import { ensurePostgres } from "../../tools/postgres/install.ts";
-import { run } from "../../tools/process.ts";
+import { dumpSegments } from "../../tools/postgres/waldump.ts";
 import { assertSameBytes, holdsText, MARKER, Scratch } from "./fixtures.ts";
 import { MAGICS } from "./wal_builder.ts";
 import {
@@ -35,10 +34,8 @@ export async function runWaldump(wal: Uint8Array, args: string[] = []) {
   using scratch = new Scratch();
   // It follows no history, but it reads any timeline's pages under one timeline's names.
   const files = splitSegments(wal);
-  const names = Object.keys(files);
-  const range = ["-p", scratch.folder(files), names[0], names.at(-1)!];
-  const program = `${await ensurePostgres(major)}/pg_waldump`;
-  return (await run(program, [...args, ...range], { check: false })).stdout;
+  const folder = scratch.folder(files);
+  return await dumpSegments(major, Object.keys(files).map((name) => `${folder}/${name}`), args);
 }
 
 export async function waldump(wal: Uint8Array): Promise<DumpedRecord[]> {

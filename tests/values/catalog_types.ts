@@ -14,6 +14,7 @@ const NAME_CATALOGS = Object.entries({
   regclass: "pg_class",
   regcollation: "pg_collation",
   regconfig: "pg_ts_config",
+  regdatabase: "pg_database",
   regdictionary: "pg_ts_dict",
   regnamespace: "pg_namespace",
   regoper: "pg_operator",
@@ -22,15 +23,19 @@ const NAME_CATALOGS = Object.entries({
   regprocedure: "pg_proc",
   regrole: "pg_authid",
   regtype: "pg_type",
-}).map(([type, catalog]) => `WHEN '${type}' THEN ${namesIn(catalog, `oid::${type}`)}`);
+});
 
-const TYPES = `
+const namesByType = (major: number) =>
+  NAME_CATALOGS.filter(([type]) => type !== "regdatabase" || major >= 19)
+    .map(([type, catalog]) => `WHEN '${type}' THEN ${namesIn(catalog, `oid::${type}`)}`);
+
+const typesQuery = (major: number) => `
   SELECT json_agg(r) FROM (
     SELECT t.oid::int8, ${textAsHex("typname")} AS name, ${textAsHex("nspname")} AS schema,
       typlen, typalign, typdelim, typtype, proname, typelem::int8, typbasetype::int8,
       (SELECT rngsubtype::int8 FROM pg_range WHERE rngtypid = t.oid) AS subtype,
       (SELECT rngtypid::int8 FROM pg_range WHERE rngmultitypid = t.oid) AS range,
-      CASE typname ${NAME_CATALOGS.join(" ")}
+      CASE typname ${namesByType(major).join(" ")}
         WHEN 'aclitem' THEN ${namesIn("pg_authid", "rolname")}
         ELSE ${namesIn("pg_enum WHERE enumtypid = t.oid", "enumlabel")} END AS names,
       (SELECT json_agg(a ORDER BY attnum) FROM (
@@ -77,7 +82,7 @@ const alignmentOf = (letter: string) => 1 << "csid".indexOf(letter);
 
 /** Needs pageinspect. Returns a function from the OID of a type to the type. */
 export async function loadTypes(cluster: Cluster, database: string) {
-  const list: TypeRow[] = JSON.parse(await cluster.sql(TYPES, database));
+  const list: TypeRow[] = JSON.parse(await cluster.sql(typesQuery(cluster.major), database));
   const rows = new Map(list.map((row) => [row.oid, row]));
 
   const columnOf = (row: ColumnRow): Column => ({

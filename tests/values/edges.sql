@@ -83,6 +83,15 @@ CREATE TABLE objects AS SELECT v::regclass AS a, v::regcollation AS b, v::regcon
     v::regproc AS h, v::regprocedure AS i, v::regrole AS j, v::regtype AS k, ARRAY[v::regtype] AS l
   FROM unnest('{0,10,11,96,100,1184,1242,1259,3748,3765,4294967295}'::oid[]) v;
 
+SELECT current_setting('server_version_num')::int >= 190000 AS is_19 \gset
+\if :is_19
+CREATE TABLE since_19 AS SELECT v::regdatabase AS a, ARRAY[v::regdatabase] AS b, w AS c, ARRAY[w] AS d
+  FROM unnest('{0,1,5,4294967295}'::oid[], '{0,1,4294967296,18446744073709551615}'::oid8[]) u (v, w);
+CREATE TABLE string_methods AS SELECT v::jsonpath FROM unnest(ARRAY['$.lower().upper().initcap()',
+  '$.ltrim().rtrim().btrim()', '$.a.ltrim("x").rtrim("\"").btrim("é")[0]', '$.replace("a", "")',
+  '$ ? (@.split_part(",", -2) == "b").split_part("", 1)']) v;
+\endif
+
 CREATE TABLE measured AS SELECT g AS a, least(g, 2) AS b, greatest(g, 127) AS c, g % 3 AS d
   FROM generate_series(1, 128) g;
 UPDATE measured SET d = a WHERE a IN (1, 2);

@@ -25,7 +25,7 @@ const CONVERSIONS = `
   )
   SELECT id, hex, converted(decode(hex, 'hex'), name)
   FROM generate_series(0, 34) id, pg_encoding_to_char(id) name, codes
-  WHERE name LIKE pattern AND name <> ALL ('{${[...UNCONVERTED, ...REFUSED]}}')`;
+  WHERE name LIKE pattern AND name <> ALL ('{${[...UNCONVERTED, ...REFUSED]},""}')`;
 
 /** Converts bytes that lie among others, which must not be read. */
 function convert(transcode: Transcoder, source: Uint8Array): Uint8Array {
@@ -69,6 +69,7 @@ Deno.test("databases in other encodings", async (t) => {
   await t.step("some need no conversion, and some are refused", async () => {
     for (const name of UNCONVERTED) assert.equal(transcoderFor(await idOf(name)), undefined);
     for (const name of REFUSED) {
+      if (name === "MULE_INTERNAL" && cluster.major >= 19) continue;
       const id = await idOf(name);
       assert.throws(() => transcoderFor(id), { code: "VALUE_ENCODING", message: RegExp(name) });
     }

@@ -73,11 +73,13 @@ const DESCRIBERS: Record<string, (record: RecordReader) => string> = {
   "Transaction COMMIT"(record) {
     const time = formatTime(readXactTime(record)).replace("T", " ").replace(/[:Z]/g, "");
     const [dropped] = readXactEnd(record).xlocators;
-    return `${time}\\d+ UTC${dropped ? `; rels ${pathOf(dropped)}\\b` : "(?!; rels)"}`;
+    return `${time}\\d*( UTC|\\+00)${dropped ? `; rels ${pathOf(dropped)}\\b` : "(?!; rels)"}`;
   },
   "XLOG CHECKPOINT_ONLINE"(record) {
     const { redo, nextXid, oldestXid } = readCheckPoint(record);
-    return `redo ${formatLsn(redo)};.* xid 0${nextXid};.* oldest xid ${oldestXid} `;
+    return `redo ${
+      formatLsn(redo).replace("/", "/0*")
+    };.* xid 0${nextXid};.* oldest xid ${oldestXid} `;
   },
 };
 

@@ -1,5 +1,5 @@
-import { run } from "../process.ts";
 import type { Cluster } from "./cluster.ts";
+import { dumpSegments } from "./waldump.ts";
 
 /**
  * Makes the server crash with a record half written, and restarts it. The record starts in one
@@ -31,7 +31,7 @@ export async function loseRewriteCommit(cluster: Cluster, catalog: string): Prom
   );
   await cluster.stop("immediate");
   const path = `${cluster.data}/pg_wal/${segment}`;
-  const { stdout } = await run(`${cluster.bin}/pg_waldump`, [path], { check: false });
+  const stdout = await dumpSegments(cluster.major, [path]);
   const [, low] = /^rmgr: RelMap[^]*?^rmgr: Transaction.*? lsn: \w+\/(\w+),.* COMMIT /m.exec(
     stdout,
   )!;

@@ -6,6 +6,7 @@ import { existsSync } from "node:fs";
 import { parseArgs } from "node:util";
 import type { Cluster, ServerSettings } from "../postgres/cluster.ts";
 import { MAJORS } from "../postgres/install.ts";
+import { SERVER_ONLY_MAJOR } from "../postgres/server_only.ts";
 import type { ChangeCounts } from "./changes.ts";
 import type { Report } from "./differences.ts";
 import { startSource } from "./source.ts";
@@ -15,7 +16,7 @@ import { runTwins, TWIN_SETTINGS } from "./twins.ts";
 
 /** Each option's values. The first is the default. */
 const CHOICES: Readonly<Record<string, readonly string[]>> = {
-  "major": MAJORS.toReversed().map(String),
+  "major": [...MAJORS.toReversed(), SERVER_ONLY_MAJOR].map(String),
   "wal-level": ["logical", "replica"],
   "checksums": ["on", "off"],
   "wal-compression": ["off", "pglz", "lz4", "zstd"],

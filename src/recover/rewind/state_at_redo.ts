@@ -73,7 +73,7 @@ export class StateAtRedo {
   /** Takes a record with no block. */
   observe(record: RecordReader): void {
     if (record.rmid === Rmgr.standby) this.#prove(WalLevel.replica);
-    if (record.is(Rmgr.transaction, XactOp.invalidations)) this.#prove(WalLevel.logical);
+    if (record.is(Rmgr.transaction, XactOp.invalidations)) this.#proveLogical();
     const level = walLevelAfter(record);
     // After a shutdown checkpoint, nothing is written at the old level.
     if (level !== undefined && !this.#hasShownLevel) this.#prove(level);
@@ -90,7 +90,8 @@ export class StateAtRedo {
   end(record: RecordReader, { xid, isCommit, dbId, msgs }: XactEnd): void {
     // Below `logical`, a commit names its database only for the sake of its invalidations.
     if (dbId === undefined) this.#prove(WalLevel.minimal);
-    else this.#prove(msgs.length > 0 ? WalLevel.replica : WalLevel.logical);
+    else if (msgs.length > 0) this.#prove(WalLevel.replica);
+    else this.#proveLogical();
     const isOlder = this.isOlder(xid);
     if (isOlder && (isCommit || this.#listed.has(xid))) this.#endedTops.push(xid);
     if (!isCommit || this.#hasCheckpointEnded) return;
@@ -99,6 +100,11 @@ export class StateAtRedo {
     if (!xidPrecedes(this.#newestAtDefinition, xid) && readXactTime(record) < deadline) {
       this.shortOnesEndLsn = record.endLsn;
     }
+  }
+
+  /** From 19 on, a logical slot brings the records of `logical` at `replica` too. */
+  #proveLogical(): void {
+    this.#prove(this.#checkpoint.walLevel ?? WalLevel.logical);
   }
 
   #prove(level: number): void {

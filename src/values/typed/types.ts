@@ -42,6 +42,7 @@ const BY_OUTPUT_FUNCTION = new Map(Object.entries<Kind>({
   int4out: "int32",
   int8out: "int64",
   oidout: "uint32",
+  oid8out: "uint64",
   xidout: "uint32",
   cidout: "uint32",
   xid8out: "uint64",

@@ -5,12 +5,17 @@ import type { Lsn } from "../lsn.ts";
 import type { RecordReader } from "../record.ts";
 import { Rmgr, XlogOp } from "../rmgr.ts";
 
-/** The values of `wal_level`. */
+/**
+ * The values of `wal_level`. We go by the setting, and not by PostgreSQL 19's `effective_wal_level`: each
+ * transaction keeps the one that it began with, so the WAL on both sides of a change has both kinds.
+ */
 export const WalLevel = { minimal: 0, replica: 1, logical: 2 } as const;
 
 export interface CheckPoint {
   readonly redo: Lsn;
   readonly fullPageWrites: boolean;
+  /** The setting, as one of {@link WalLevel}. It is logged from PostgreSQL 17 on. */
+  readonly walLevel?: number;
   /** Without its epoch. */
   readonly nextXid: number;
   /** No page has an older xid that is not frozen. */
@@ -35,10 +40,12 @@ export function isCheckpoint(record: RecordReader): boolean {
 
 /** Reads `CheckPoint`, from CHECKPOINT_SHUTDOWN or CHECKPOINT_ONLINE. */
 export function readCheckPoint(record: RecordReader): CheckPoint {
-  const offsets = layoutOf(record.batch.cluster).checkPoint;
+  const { cluster } = record.batch;
+  const offsets = layoutOf(cluster).checkPoint;
   return {
     redo: record.mainU64(0),
     fullPageWrites: record.mainU8(16) !== 0,
+    walLevel: cluster.major >= 17 ? record.mainU32(20) : undefined,
     nextXid: record.mainU32(offsets.nextXid),
     oldestXid: record.mainU32(offsets.oldestXid),
     time: Number(record.mainU64(offsets.time)),
