@@ -35,6 +35,7 @@ export {
 } from "./src/classify/classified_batch.ts";
 export { openCatalog } from "./src/seed/open_catalog.ts";
 export { DeltafloodStream } from "./src/formats/deltaflood.ts";
+export { JsonStream } from "./src/formats/json/lines.ts";
 export { Wal2jsonStream } from "./src/formats/wal2json.ts";
 export type { WalBatch } from "./src/wal/batch.ts";
 export { formatLsn } from "./src/wal/lsn.ts";

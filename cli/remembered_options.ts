@@ -10,9 +10,8 @@ import { PLUGINS } from "../src/destinations/registry.ts";
 import { cursorIn } from "../src/run/state_folder.ts";
 import type { OptionMemory } from "../src/commands/stream.ts";
 import { usageError, WalsieveError } from "../src/base/errors.ts";
-import { DELTAFLOOD_OPTIONS } from "../src/formats/deltaflood.ts";
+import { FORMAT_OPTIONS } from "../src/formats/formats.ts";
 import { suggest } from "../src/formats/options.ts";
-import { WAL2JSON_OPTIONS } from "../src/formats/wal2json_options.ts";
 import { plural } from "../src/base/wording.ts";
 import { inform } from "./messages.ts";
 import { ALL_RULES, type FileOrigin, FORMAT_OPTION, keysOfName, RULE } from "./option_keys.ts";
@@ -246,9 +245,7 @@ function optionsIn(flags: GivenFlags): Record<string, string[]> {
 
 /** An option that is not set may be unset, so that one command line serves every run. */
 function requireKnown(name: string): void {
-  const formatKeys = [...DELTAFLOOD_OPTIONS, ...WAL2JSON_OPTIONS].map((each) =>
-    FORMAT_OPTION + each
-  );
+  const formatKeys = FORMAT_OPTIONS.map((each) => FORMAT_OPTION + each);
   const keys = new Set([...Object.keys(REMEMBERED), ...formatKeys]);
   if (keys.has(keyOfName(name)) || name === ALL_RULES) return;
   const names = [...keys, ALL_RULES].map((key) => key.replace(/^(--|-o )/, ""));

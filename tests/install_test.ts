@@ -33,6 +33,6 @@ Deno.test("installed from a git URL, it runs anywhere and completes its own word
   assert.equal(await complete("comp"), "completions");
   assert.equal(await complete("module ''"), "build source help");
   assert.equal(await complete("changes /archive --start"), "--startpos --start-time");
-  assert.equal(await complete("changes --format ''"), "deltaflood wal2json");
+  assert.equal(await complete("changes --format ''"), "deltaflood json wal2json");
   assert.equal(await complete("changes --catalog ''"), "");
 });

@@ -6,6 +6,7 @@ const PACKAGES = {
   brotli: { conda: "brotli", apt: "brotli" },
   bzip2: { conda: "bzip2", apt: "bzip2" },
   gzip: { conda: "gzip", apt: "gzip" },
+  jq: { conda: "jq", apt: "jq" },
   lz4: { conda: "lz4-c", apt: "lz4" },
   lzop: { conda: "lzop", apt: "lzop" },
   node: { conda: "nodejs", apt: "nodejs" },

@@ -2,9 +2,8 @@
 // parsers read the values.
 
 import { WalsieveError } from "../../src/base/errors.ts";
-import { DELTAFLOOD_OPTIONS } from "../../src/formats/deltaflood.ts";
+import { FORMAT_OPTIONS } from "../../src/formats/formats.ts";
 import { suggest } from "../../src/formats/options.ts";
-import { WAL2JSON_OPTIONS } from "../../src/formats/wal2json_options.ts";
 import { PLUGINS } from "../../src/destinations/registry.ts";
 import { InvalidArgumentError, type Option } from "../commander.ts";
 import { FORMAT_OPTION, RULE } from "../option_keys.ts";
@@ -24,7 +23,6 @@ export interface Setting {
   readonly parts?: readonly (readonly [name: string, line: number])[];
 }
 
-const FORMAT_OPTIONS = [...new Set([...DELTAFLOOD_OPTIONS, ...WAL2JSON_OPTIONS])];
 const BOOLEANS = new Map<unknown, boolean>([
   ...[true, 1, "true", "yes", "on"].map((word) => [word, true] as const),
   ...[false, 0, "false", "no", "off"].map((word) => [word, false] as const),

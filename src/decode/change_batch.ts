@@ -196,6 +196,14 @@ export class Texts {
   }
 }
 
+/** A table whose definition a commit may have changed. */
+export interface Redefinition {
+  /** Undefined if the table is new, or was unlogged. */
+  readonly before: TableShape | undefined;
+  /** Undefined if the table is dropped, or has become unlogged. */
+  readonly after: TableShape | undefined;
+}
+
 /** What all the batches of one transaction, message or load have in common. A batch can serve as one. */
 export interface BatchHead {
   readonly kind: ChangeBatch["kind"];
@@ -203,6 +211,8 @@ export interface BatchHead {
   readonly transaction: Transaction;
   /** Only for `rows`. */
   readonly commit?: CommitDetails;
+  /** In a first batch, for a format that prints schema changes: the chosen tables, in the order of their OIDs. */
+  readonly redefined?: readonly Redefinition[];
   /** The tables of the whole transaction, which entries name by their index. */
   readonly tables: readonly TableUse[];
   readonly texts: Texts;
@@ -217,6 +227,7 @@ export class StoredBatch implements ChangeBatch, BatchHead {
   readonly database: Database;
   readonly transaction: Transaction;
   readonly commit: CommitDetails | undefined;
+  readonly redefined: readonly Redefinition[] | undefined;
   readonly tables: readonly TableUse[];
   readonly texts: Texts;
 
@@ -230,6 +241,7 @@ export class StoredBatch implements ChangeBatch, BatchHead {
     this.database = head.database;
     this.transaction = head.transaction;
     this.commit = head.commit;
+    this.redefined = head.redefined;
     this.tables = head.tables;
     this.texts = head.texts;
   }

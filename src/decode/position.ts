@@ -64,6 +64,11 @@ export class Positions {
   /** Appends the present position. */
   writeTo(out: ByteWriter): void {
     this.writeCommitPart(out);
+    this.writeRecordPart(out);
+  }
+
+  /** Appends what follows {@link writeCommitPart}. */
+  writeRecordPart(out: ByteWriter): void {
     writeWord(this.recordHigh, out);
     writeWord(this.recordLow, out);
     out.byte(DASH);

@@ -89,7 +89,7 @@ Deno.test("mistakes in the usage of changes exit with 2 and say what to do", asy
   const cases: [string[], RegExp][] = [
     [[DEMO[0]], /Pass --catalog/],
     [[...DEMO, "-o", "include-lns"], /Did you mean include-lsn/],
-    [[...DEMO, "--format", "json"], /deltaflood, wal2json/],
+    [[...DEMO, "--format", "xml"], /deltaflood, json, wal2json/],
     [[...DEMO, "--startpos", "12"], /Expected an LSN/],
     [[...DEMO, "--startpos", "0/2", "--endpos", "0/1"], /ends before it starts/],
     [[...DEMO, "--start-time", "2026-03-01 12:00"], /with its zone/],

@@ -144,7 +144,7 @@ Deno.test("a mistake is named with its line and its cause, and never with a pass
     ["[option]\nstate = 's'", /^4: .* Move state above the first \[heading\]/],
     ["memory = 1.5", /^3: The value of memory is wrong. Expected a whole number/],
     ["memory = [1, 2]", /^3: Expected one value for memory, found a list/],
-    ["format = 'json'", /^3: .* Allowed choices are deltaflood, wal2json/],
+    ["format = 'xml'", /^3: .* Allowed choices are deltaflood, json, wal2json/],
     ["as-text = [\n'a.b',\ntrue]", /^5: Expected text or a number for as-text, found true/],
     ["old-rows = 'maybe'", /^3: Expected true or false for old-rows, found text/],
     ["old-rows = true\nno_old_rows = true", /^4: Line 3 has set this already/],

@@ -17,8 +17,9 @@ import type { FileMark, LinesMark } from "./saved.ts";
 const MODE = 0o600;
 const END_BYTES = 256;
 const COPY_BYTES = 1024 * 1024;
-/** The first character of a line in each format. */
-const FORMAT_BY_START: Readonly<Record<string, FormatName>> = { _: "deltaflood", "{": "wal2json" };
+/** How a line starts in each format. The first that matches counts. */
+const STARTS = [["_", "deltaflood"], ['{"op"', "json"], ["{", "wal2json"]] as const;
+const START_BYTES = Math.max(...STARTS.map(([start]) => start.length));
 
 export class LineFile {
   readonly inode: number;
@@ -213,14 +214,17 @@ export class LineFile {
   }
 }
 
-/** The format of lines that start with this byte, if it is one of ours. */
-export function formatStarting(byte: number | undefined): FormatName | undefined {
-  return FORMAT_BY_START[String.fromCharCode(byte ?? 0)];
+/** The format of lines that start with these bytes, if it is one of ours. */
+export function formatStarting(lines: Uint8Array | undefined): FormatName | undefined {
+  const text = String.fromCharCode(...lines?.subarray(0, START_BYTES) ?? []);
+  // A kill can leave too little of a first line to tell.
+  if (STARTS.some(([start]) => start !== text && start.startsWith(text))) return undefined;
+  return STARTS.find(([start]) => text.startsWith(start))?.[1];
 }
 
 /** Refuses a file that has lines of another format. */
 export function requireFormat(path: string, format: FormatName, remedy: string): void {
-  const found = formatStarting(readPart(path, 0, 1)[0]) ?? format;
+  const found = formatStarting(readPart(path, 0, START_BYTES)) ?? format;
   if (found === format) return;
   throw usageError(
     `Expected lines in the format ${format} in ${path}, found ${found}`,

@@ -109,7 +109,7 @@ export class LineOutput implements Output {
     if (!isCursorFinal) return undefined;
     const kept = new KeptLines(stateOf(run).path, savedFiles);
     const [first] = kept.undelivered(0n);
-    const keptFormat = formatStarting(first?.[0]) ?? formatName;
+    const keptFormat = formatStarting(first) ?? formatName;
     if (formatName && keptFormat !== formatName) throw undeliveredLines(`--format ${keptFormat}`);
     return kept;
   }

@@ -4,20 +4,35 @@
 //   xid, origin, flags, entries' length, table count, each table's id and whether it has rows (32 bits)
 //   the entries, padded at both ends to 8 bytes
 //
-// A shape is sent once, beside the buffer, and goes by its id after that. The batches of one buffer
-// belong to one database.
+// A shape is sent once, beside the buffer, and goes by its id after that. The tables that a commit
+// redefines go beside the buffer too. The batches of one buffer belong to one database.
 
 import { MAX_SHAPES, type TableShape } from "../../catalog/shape.ts";
 import { viewOf } from "../../base/bytes.ts";
 import type { Database } from "../../classify/classified_batch.ts";
-import { type Entries, StoredBatch, type Texts } from "../../decode/change_batch.ts";
+import {
+  type Entries,
+  type Redefinition,
+  StoredBatch,
+  type Texts,
+} from "../../decode/change_batch.ts";
 import type { TableUse } from "../../decode/open_transaction.ts";
 
-const Flag = { isFirst: 1, isLast: 2, hasOriginTime: 4, forgetsShapes: 8 } as const;
+const Flag = { isFirst: 1, isLast: 2, hasOriginTime: 4, forgetsShapes: 8, redefines: 16 } as const;
 /** The flags hold the index of the batch's kind, above those bits. */
 const KINDS = ["rows", "message", "loaded"] as const;
-const KIND_SHIFT = 4;
+const KIND_SHIFT = 5;
 const HEAD_BYTES = 52;
+
+/** What goes beside a buffer, in the order in which its batches need it. */
+export interface Attachments {
+  readonly shapes: TableShape[];
+  readonly redefinitions: (readonly Redefinition[])[];
+}
+
+export function noAttachments(): Attachments {
+  return { shapes: [], redefinitions: [] };
+}
 
 /** V8 copies to or from shared memory a byte at a time, unless both sides are aligned. */
 function aligned(at: number): number {
@@ -32,23 +47,26 @@ export class Packer {
   #ids = new WeakMap<TableShape, number>();
   #count = 0;
 
-  /** Writes a batch at `at`, and adds the shapes that the other side lacks to `shapes`. */
+  /** Writes a batch at `at`, and attaches what the other side lacks. */
   pack(
     batch: StoredBatch,
     bytes: Uint8Array,
     view: DataView,
     at: number,
-    shapes: TableShape[],
+    { shapes, redefinitions }: Attachments,
   ): void {
     const { transaction, isFirst, isLast, block } = batch;
     const tables = isFirst ? batch.tables : [];
+    const redefined = isFirst ? batch.redefined : undefined;
+    if (redefined) redefinitions.push(redefined);
     const forgets = isFirst && this.#count > MAX_SHAPES;
     if (forgets) {
       this.#ids = new WeakMap();
       this.#count = 0;
     }
     const flags = (isFirst ? Flag.isFirst : 0) | (isLast ? Flag.isLast : 0) |
-      (forgets ? Flag.forgetsShapes : 0) | KINDS.indexOf(batch.kind) << KIND_SHIFT |
+      (forgets ? Flag.forgetsShapes : 0) | (redefined ? Flag.redefines : 0) |
+      KINDS.indexOf(batch.kind) << KIND_SHIFT |
       (transaction.originTime === undefined ? 0 : Flag.hasOriginTime);
     view.setBigUint64(at, transaction.commitLsn, true);
     view.setBigUint64(at + 8, transaction.endLsn, true);
@@ -89,11 +107,11 @@ export class Unpacker {
   /** Each batch is valid until the next. */
   *unpack(
     bytes: Uint8Array,
-    shapes: readonly TableShape[],
+    { shapes, redefinitions }: Attachments,
     database: Database,
   ): Generator<StoredBatch> {
     const view = viewOf(bytes);
-    for (let at = 0, nextShape = 0; at < bytes.length;) {
+    for (let at = 0, nextShape = 0, nextRedefined = 0; at < bytes.length;) {
       const flags = view.getUint32(at + 40, true);
       const transaction = {
         xid: view.getUint32(at + 32, true),
@@ -116,7 +134,15 @@ export class Unpacker {
       const block = this.#copy(bytes.subarray(start, start + length));
       at = start + aligned(length);
       const kind = KINDS[flags >> KIND_SHIFT];
-      const head = { kind, database, transaction, tables: this.#tables, texts: this.#texts };
+      const redefined = flags & Flag.redefines ? redefinitions[nextRedefined++] : undefined;
+      const head = {
+        kind,
+        database,
+        transaction,
+        redefined,
+        tables: this.#tables,
+        texts: this.#texts,
+      };
       yield new StoredBatch(head, !!(flags & Flag.isFirst), !!(flags & Flag.isLast), block);
     }
   }

@@ -18,7 +18,7 @@ export const lines: Plugin<LineFlags> = {
   flags: [{
     usage: "--format <format>",
     help: `how to print (default: ${DEFAULT_FORMAT})`,
-    takes: ["deltaflood", "wal2json"],
+    takes: ["deltaflood", "json", "wal2json"],
     commands: ["changes", "stream"],
     isRemembered: true,
   }, {

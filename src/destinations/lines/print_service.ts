@@ -1,10 +1,9 @@
 // The second thread of print_thread.ts. It answers each buffer of batches once it has printed it.
 
 import { disk, type DiskFile } from "../../fs/disk.ts";
-import type { TableShape } from "../../catalog/shape.ts";
 import type { Database } from "../../classify/classified_batch.ts";
 import { Texts } from "../../decode/change_batch.ts";
-import { Unpacker } from "./packing.ts";
+import { type Attachments, Unpacker } from "./packing.ts";
 import type { TextOptions } from "../../decode/row_text.ts";
 import { WalsieveError, type Warning } from "../../base/errors.ts";
 import { viewOf } from "../../base/bytes.ts";
@@ -28,7 +27,7 @@ export interface PrintSetUp extends TextOptions {
 export interface PrintRequest {
   readonly buffer: SharedArrayBuffer;
   readonly length: number;
-  readonly shapes: readonly TableShape[];
+  readonly attachments: Attachments;
   /** Undefined only before the first batch. */
   readonly database: Database | undefined;
   /** The entries of the only batch in the buffer, if they are large. They now belong to this thread. */
@@ -73,10 +72,11 @@ export function printService(setUp: PrintSetUp): (request: PrintRequest) => Prin
     }
   };
   attempt(() => file = setUp.file && openAgain(setUp.file));
-  return ({ buffer, length, shapes, database, largeEntries: large, ending }) => {
+  return ({ buffer, length, attachments, database, largeEntries: large, ending }) => {
     if (!failure) {
       attempt(() => {
-        for (const batch of unpacker.unpack(new Uint8Array(buffer, 0, length), shapes, database!)) {
+        const packed = new Uint8Array(buffer, 0, length);
+        for (const batch of unpacker.unpack(packed, attachments, database!)) {
           const block = large && { bytes: large, view: viewOf(large), length: large.length };
           // Writes block on this thread, so there is nothing to wait for between the steps.
           Array.from(output.add(block ? batch.with(block) : batch) ?? []);

@@ -1,10 +1,9 @@
 // Hands committed changes to a second thread, which formats and prints them while this one decodes.
 
-import type { TableShape } from "../../catalog/shape.ts";
 import type { Database } from "../../classify/classified_batch.ts";
 import type { StoredBatch } from "../../decode/change_batch.ts";
 import { Block } from "../../decode/change_log.ts";
-import { packedBytes, Packer } from "./packing.ts";
+import { noAttachments, packedBytes, Packer } from "./packing.ts";
 import { WalsieveError, type WarningHandler } from "../../base/errors.ts";
 import type { OutputCounts } from "./buffered_output.ts";
 import { viewOf } from "../../base/bytes.ts";
@@ -27,7 +26,7 @@ export class PrintThread {
   #bytes = this.#buffers[0];
   #view = viewOf(this.#bytes);
   #length = 0;
-  #shapes: TableShape[] = [];
+  #attachments = noAttachments();
   #database: Database | undefined;
   #sent = 0;
   #answered = 0;
@@ -54,7 +53,7 @@ export class PrintThread {
       return this.#startBuffer(size).then(() => this.add(batch));
     }
     this.#database = batch.database;
-    this.#packer.pack(batch, this.#bytes, this.#view, this.#length, this.#shapes);
+    this.#packer.pack(batch, this.#bytes, this.#view, this.#length, this.#attachments);
     this.#length += size;
     return undefined;
   }
@@ -114,7 +113,7 @@ export class PrintThread {
     const request: PrintRequest = {
       buffer: this.#bytes.buffer,
       length: this.#length,
-      shapes: this.#shapes,
+      attachments: this.#attachments,
       database: this.#database,
       largeEntries,
       ending,
@@ -122,7 +121,7 @@ export class PrintThread {
     this.#worker.postMessage(request, largeEntries ? [largeEntries.buffer as ArrayBuffer] : []);
     this.#sent++;
     this.#length = 0;
-    this.#shapes = [];
+    this.#attachments = noAttachments();
   }
 
   async #waitForAllBut(count: number): Promise<void> {

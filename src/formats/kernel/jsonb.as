@@ -49,7 +49,7 @@ export function putJsonb(to: usize, limit: usize, start: usize, end: usize, dept
       const keyEnd = endOf(entry, key, data);
       if (typeOf(entry) != Type.string || keyEnd < key || keyEnd > end) return DECLINED;
       if (to + MAX_ESCAPE_BYTES * (keyEnd - key) > limit) return DECLINED;
-      to = putSeparator(putString(to, key, keyEnd), 0x3a);
+      to = putSeparator(putQuoted(to, key, keyEnd), 0x3a);
       key = keyEnd;
     }
     const entry = load<i32>(values + at);
@@ -75,7 +75,7 @@ function putChild(
 ): usize {
   switch (type) {
     case Type.string:
-      return to + MAX_ESCAPE_BYTES * (end - start) > limit ? DECLINED : putString(to, start, end);
+      return to + MAX_ESCAPE_BYTES * (end - start) > limit ? DECLINED : putQuoted(to, start, end);
     case Type.numeric: {
       const header = load<u32>(aligned);
       const size = header >> 2;
@@ -115,7 +115,7 @@ function putSeparator(to: usize, character: u32): usize {
 }
 
 @inline
-function putString(to: usize, start: usize, end: usize): usize {
+export function putQuoted(to: usize, start: usize, end: usize): usize {
   to = putText(putEscape(to, QUOTE, ESCAPES), start, end, STRING_ESCAPES);
   return putEscape(to, QUOTE, ESCAPES);
 }

@@ -2,6 +2,7 @@
 
 import type { StoredBatch } from "../../decode/change_batch.ts";
 import type { EntryCursor } from "../../decode/entry.ts";
+import type { Positions } from "../../decode/position.ts";
 import type { RowText } from "../../decode/row_text.ts";
 import { WalsieveError } from "../../base/errors.ts";
 import { ByteWriter } from "../../base/byte_writer.ts";
@@ -25,6 +26,7 @@ interface Loops {
 const CONSTANTS = [
   "ESCAPES",
   "STRING_ESCAPES",
+  "POSITION",
   "STAMP",
   "STAMP_BYTES",
   "TABLES",
@@ -58,10 +60,12 @@ export class RowKernel<Plan extends { readonly text: RowText }> {
    * @param escapes What each byte of a string is written as. Of printable ASCII, only the quote and
    * the backslash may have an escape. No byte may take over seven, even when JSON escapes it first.
    * @param describe Must give the very text that the format would write.
+   * @param positions For templates that have a position. It is advanced past the changes printed here.
    */
   constructor(
     escapes: readonly (string | undefined)[],
     describe: DescribePlan<Plan>,
+    private readonly positions?: Positions,
   ) {
     const host = { inflate: this.#inflate.bind(this), print: this.#print.bind(this) };
     const exports = instantiate(KERNEL_BASE64, { host });
@@ -101,12 +105,27 @@ export class RowKernel<Plan extends { readonly text: RowText }> {
     for (let mayGoOn = this.#isLoaded; cursor.nextStart < cursor.limit;) {
       if (out.length >= DRAIN_BYTES) drain?.();
       if (!mayGoOn) break;
-      cursor.nextStart = this.#loops.writeChanges(cursor.nextStart, cursor.limit);
+      cursor.nextStart = this.#writeChanges(cursor);
       const written = this.#loops.writtenBytes();
       if (written > 0) out.append(this.#memory.subarray(OUTPUT, OUTPUT + written));
       mayGoOn = written >= FULL_BYTES;
     }
     return cursor.next();
+  }
+
+  #writeChanges({ nextStart, limit }: EntryCursor): number {
+    const { positions } = this;
+    if (!positions) return this.#loops.writeChanges(nextStart, limit);
+    const view = this.#view;
+    const at = this.#layout.POSITION;
+    view.setUint32(at, positions.recordLow, true);
+    view.setUint32(at + 4, positions.recordHigh, true);
+    view.setFloat64(at + 8, positions.ordinal, true);
+    const stop = this.#loops.writeChanges(nextStart, limit);
+    positions.recordLow = view.getUint32(at, true);
+    positions.recordHigh = view.getUint32(at + 4, true);
+    positions.ordinal = view.getFloat64(at + 8, true);
+    return stop;
   }
 
   #setEscape(at: number, text: string): void {
@@ -141,6 +160,8 @@ export class RowKernel<Plan extends { readonly text: RowText }> {
       if (text.length > PRINTED_BYTES) this.#printed = new ByteWriter();
     }
     if (text.length > PRINTED_BYTES || amend?.(text) === false) return -1;
+    // Amending may have lengthened it.
+    if (text.length > PRINTED_BYTES) return -1;
     copyLiterals(text.bytes, text.view, 0, this.#memory, this.#view, PRINTED, text.length);
     return text.length;
   }

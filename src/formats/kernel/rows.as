@@ -5,6 +5,7 @@
 // it cannot print whole, and so every warning and every error is left to the format. It trusts an
 // entry's header, but not its tuples.
 
+import { putIsoTimestamp, putJsonString, putJsonValue, putPosition } from "./json";
 import { putJsonb } from "./jsonb";
 import {
   copyPlainBlocks,
@@ -67,6 +68,7 @@ const enum Op {
   end,
   stamp,
   name,
+  position,
   openNew,
   openOld,
   boolLetter,
@@ -83,6 +85,10 @@ const enum Op {
   date,
   timestamp,
   timestamptz,
+  jsonString,
+  jsonValue,
+  isoTimestamp,
+  isoTimestamptz,
   other,
 }
 
@@ -121,9 +127,18 @@ class Entry {
   table: u32;
   newBytes: u32;
   oldBytes: u32;
-  private lsnLow: u32;
-  private lsnHigh: u32;
+  lsnLow: u32;
+  lsnHigh: u32;
 }
+
+/** The members of `Positions` in src/decode/position.ts, for the last change that was printed. */
+@unmanaged
+class Position {
+  record: u64;
+  ordinal: f64;
+}
+
+export const POSITION: usize = memory.data(offsetof<Position>(), 16);
 
 const LAST_ROW_ACTION: u32 = 2;
 const EXTERNAL_HEADER: u32 = 1 | 18 << 8;
@@ -134,6 +149,9 @@ let stampBytes: usize = 0;
 let originBits: u32 = 0;
 let written: usize = 0;
 let inflatedBytes: usize = 0;
+/** The position of the change that is being printed, if its template has one. */
+let record: u64 = 0;
+let ordinal: f64 = 0;
 
 /** Starts a transaction whose TABLES and STAMP are in place. Other origins are declined. */
 export function begin(tables: u32, stamp: usize, origin: u32): void {
@@ -157,6 +175,8 @@ export function writeChanges(from: usize, end: usize): usize {
     const next = fillIn(table + template, changetype<Placement>(placement), entry, to);
     if (next == DECLINED) break;
     to = next;
+    changetype<Position>(POSITION).record = record;
+    changetype<Position>(POSITION).ordinal = ordinal;
     from += entry.size;
   }
   written = to - OUTPUT;
@@ -197,6 +217,11 @@ function fillIn(at: usize, placement: Placement, entry: Entry, to: usize): usize
     }
     to = putBytes(to, text, step.textBytes);
     if (op == Op.end) return to;
+    if (op == Op.position) {
+      advancePosition(entry);
+      to = putPosition(to, record, <u64>ordinal);
+      continue;
+    }
     if (op < Op.openNew) {
       if (to - OUTPUT >= OUTPUT_BYTES) break;
       const name = changetype<usize>(placement) + offsetof<Placement>();
@@ -206,6 +231,14 @@ function fillIn(at: usize, placement: Placement, entry: Entry, to: usize): usize
     if (!locate(changetype<Table>(placement.table), entry, op == Op.openOld)) break;
   }
   return DECLINED;
+}
+
+@inline
+function advancePosition(entry: Entry): void {
+  const last = changetype<Position>(POSITION);
+  const lsn = <u64>entry.lsnHigh << 32 | entry.lsnLow;
+  record = max(lsn, last.record);
+  ordinal = lsn > last.record ? 0 : last.ordinal + 1;
 }
 
 @inline
@@ -251,6 +284,13 @@ function putValue(to: usize, op: i32, start: usize, end: usize): usize {
     case Op.timestamp:
     case Op.timestamptz:
       return putTimestamp(to, load<i64>(start), op == Op.timestamptz);
+    case Op.jsonString:
+      return putJsonString(to, OUTPUT + OUTPUT_BYTES, start, end);
+    case Op.jsonValue:
+      return putJsonValue(to, OUTPUT + OUTPUT_BYTES, start, end);
+    case Op.isoTimestamp:
+    case Op.isoTimestamptz:
+      return putIsoTimestamp(to, load<i64>(start), op == Op.isoTimestamptz);
     default:
       return DECLINED;
   }

@@ -25,23 +25,37 @@ const Op = {
   end: 0,
   stamp: 1,
   name: 2,
-  openNew: 3,
-  openOld: 4,
-  boolLetter: 5,
-  boolDigit: 6,
-  boolWord: 7,
-  int2: 8,
-  int4: 9,
-  uint4: 10,
-  int8: 11,
-  numeric: 12,
-  text: 13,
-  jsonb: 14,
-  uuid: 15,
-  date: 16,
-  timestamp: 17,
-  timestamptz: 18,
-  other: 19,
+  position: 3,
+  openNew: 4,
+  openOld: 5,
+  boolLetter: 6,
+  boolDigit: 7,
+  boolWord: 8,
+  int2: 9,
+  int4: 10,
+  uint4: 11,
+  int8: 12,
+  numeric: 13,
+  text: 14,
+  jsonb: 15,
+  uuid: 16,
+  date: 17,
+  timestamp: 18,
+  timestamptz: 19,
+  jsonString: 20,
+  jsonValue: 21,
+  isoTimestamp: 22,
+  isoTimestamptz: 23,
+  other: 24,
+} as const;
+
+/** The ops that print a value as finished JSON, each with the op that it stands in for. */
+const VARIANTS = {
+  boolWord: Op.boolLetter,
+  jsonString: Op.text,
+  jsonValue: Op.jsonb,
+  isoTimestamp: Op.timestamp,
+  isoTimestamptz: Op.timestamptz,
 } as const;
 
 const VARLENA = -1;
@@ -78,6 +92,8 @@ export interface ValueStyle {
   readonly quote?: number;
   /** Writes a boolean as 1 or 0, or as true or false. */
   readonly bool?: "boolDigit" | "boolWord";
+  /** The op for a value that the kernel prints itself. `amend` must spell any other in the same way. */
+  readonly variant?: keyof typeof VARIANTS;
   /** Sees a value's text whenever a codec of src/values gave it. False declines the change. */
   readonly amend?: (text: ByteWriter) => boolean;
 }
@@ -144,15 +160,21 @@ export class Template {
     this.#step(Op.name);
   }
 
+  /** The last two numbers of the change's position. If one template has them, all must. */
+  position(): void {
+    this.#step(Op.position);
+  }
+
   /** Makes the new or the old tuple the one that the following values are read from. */
   open(isOld: boolean): void {
     this.#step(isOld ? Op.openOld : Op.openNew);
   }
 
   value({ index, column, print }: TextColumn, style: ValueStyle): void {
-    const { label, ifNull, quote = 0, bool, amend } = style;
+    const { label, ifNull, quote = 0, bool, variant, amend } = style;
     const counterpart = COUNTERPARTS.get(print);
-    const op = counterpart?.length === column.length ? counterpart.op : Op.other;
+    let op: number = counterpart?.length === column.length ? counterpart.op : Op.other;
+    if (variant) op = op === VARIANTS[variant] ? Op[variant] : Op.other;
     this.#fallbacks[index] = { print, amend };
     // Only a boolean that the kernel prints itself can be spelt in the format's own way.
     this.#fits &&= !bool || op === Op.boolLetter;
