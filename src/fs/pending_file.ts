@@ -83,24 +83,37 @@ function prefixOf(processId: string | undefined): string {
   return processId === undefined ? ".walsieve-" : `.walsieve-${processId}-`;
 }
 
-/** Runs `work` on a new folder in `parent`, by default the temporary folder, and then removes it. */
-export async function withScratchFolder<Result>(
-  purpose: string,
-  parent: string | undefined,
-  work: (path: string) => Promise<Result>,
-): Promise<Result> {
+export interface ScratchFolder {
+  readonly path: string;
+  /** Removes the folder. So does a signal that ends the process. */
+  discard(): void;
+}
+
+/** Makes a private folder in `parent`, by default the temporary folder. */
+export function makeScratchFolder(purpose: string, parent: string | undefined): ScratchFolder {
   const path = attemptIo(
     "create a folder in",
     parent ?? "the temporary folder (TMPDIR)",
     () => Deno.makeTempDirSync({ dir: parent, prefix: `walsieve-${purpose}-` }),
   );
-  const entry = {
+  const folder = {
+    path,
     discard(): void {
-      if (unfinished.delete(entry)) Deno.removeSync(path, { recursive: true });
+      if (unfinished.delete(folder)) Deno.removeSync(path, { recursive: true });
     },
   };
-  unfinished.add(entry);
-  return await work(path).finally(entry.discard);
+  unfinished.add(folder);
+  return folder;
+}
+
+/** Runs `work` on a new scratch folder, and then removes it. */
+export async function withScratchFolder<Result>(
+  purpose: string,
+  parent: string | undefined,
+  work: (path: string) => Promise<Result>,
+): Promise<Result> {
+  const { path, discard } = makeScratchFolder(purpose, parent);
+  return await work(path).finally(discard);
 }
 
 export async function publishFile(

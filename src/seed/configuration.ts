@@ -2,6 +2,7 @@
 
 import { dirname, isAbsolute, join } from "node:path";
 import type { Mirror } from "../catalog/mirror.ts";
+import type { WalOrigin } from "./backup_wal.ts";
 import { DataFolder } from "./data_folder.ts";
 import { restoreMirror } from "./restore.ts";
 import type { Narrow } from "./snapshot.ts";
@@ -16,10 +17,10 @@ const MAX_DEPTH = 10;
 /** Like `restoreMirror`, and also takes `lc_monetary` from the folder's configuration files. */
 export async function restoreConfigured(
   path: string,
-  walPaths: readonly string[],
+  wal: WalOrigin,
   narrow: Narrow,
 ): Promise<Mirror> {
-  const mirror = await restoreMirror(path, walPaths, narrow);
+  const mirror = await restoreMirror(path, wal, narrow);
   mirror.monetary = { serverLocale: new Configuration(new DataFolder(path)).locale };
   return mirror;
 }

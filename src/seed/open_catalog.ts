@@ -1,13 +1,14 @@
-import { baseName, exists, folderOf, statOf } from "../fs/files.ts";
+import { baseName } from "../fs/files.ts";
 import type { Catalog } from "../catalog/catalog.ts";
 import type { Mirror, ShapeScope } from "../catalog/mirror.ts";
 import { EVERY_DATABASE, MONEY_DIGITS } from "../catalog/monetary.ts";
+import { withLocalCopy } from "../store/local_copy.ts";
+import { stat } from "../store/store.ts";
 import { useNativeCrc } from "../wal/crc32c.ts";
 import { readSnapshot } from "./snapshot.ts";
 
 /** Below this size, loading the CRC addon takes longer than it saves. */
 const NATIVE_CRC_FILE_BYTES = 32 * 2 ** 20;
-const BASE_ARCHIVES = ["base.tar", "base.tar.gz", "base.tar.lz4", "base.tar.zst"];
 
 /** Options for {@link openCatalog}. */
 export interface CatalogOptions {
@@ -71,25 +72,15 @@ async function readMirror(
     // A database that is yet to be created may be a copy of any other.
     return shapes ? mirror.database ?? "all" : "none";
   };
-  const { isDirectory, size } = statOf(path);
-  const tarFolder = tarFolderOf(path);
-  if (tarFolder !== undefined) {
-    const { restoreTarBackup } = await import("./tar_backup.ts");
-    return await restoreTarBackup(tarFolder, walPaths, narrow, onProgress);
+  const found = await stat(path);
+  if (found?.isFolder === false && !baseName(path).startsWith("base.tar")) {
+    if (found.bytes > NATIVE_CRC_FILE_BYTES) await useNativeCrc();
+    return await withLocalCopy(path, (file) => readSnapshot(file, narrow));
   }
-  if (size > NATIVE_CRC_FILE_BYTES) await useNativeCrc();
-  if (!isDirectory) return readSnapshot(path, narrow);
-  const { restoreConfigured } = await import("./configuration.ts");
-  return await restoreConfigured(path, walPaths, narrow);
-}
-
-/** The folder of a tar-format backup, given that or its `base.tar`. One that is unpacked has none. */
-function tarFolderOf(path: string): string | undefined {
-  if (!statOf(path).isDirectory) {
-    return BASE_ARCHIVES.includes(baseName(path)) ? folderOf(path) : undefined;
-  }
-  const holds = (name: string): boolean => exists(`${path}/${name}`);
-  return BASE_ARCHIVES.some(holds) && !holds("PG_VERSION") ? path : undefined;
+  const { listBackups } = await import("../backup/backup.ts");
+  const [newest] = await listBackups(path);
+  await using backup = await newest.open({ onProgress });
+  return await backup.mirror(walPaths, narrow);
 }
 
 function chooseDatabase(mirror: Mirror, wanted: string | number | undefined): number | undefined {

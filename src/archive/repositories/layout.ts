@@ -1,0 +1,39 @@
+// What is known of each backup tool's folders. A tool is one file, and one line in find_archive.ts.
+
+import { join, resolve } from "node:path";
+import { baseName, folderOf } from "../../fs/files.ts";
+import { type Entry, isRemote } from "../../store/store.ts";
+
+/** The WAL of one cluster in a repository. */
+export interface Archive {
+  /** The first is the archive itself. Any others have newer WAL that is on its way there. */
+  readonly folders: readonly string[];
+  readonly systemId?: bigint;
+}
+
+/**
+ * Finds the archives that belong to a folder, at any level of a repository. Returns undefined if the
+ * folder is not this tool's.
+ *
+ * @param location It has no slash at its end.
+ */
+export type Layout = (
+  location: string,
+  entries: readonly Entry[],
+) => Promise<Archive[] | undefined>;
+
+export function withoutEndSlash(location: string): string {
+  return location.replace(/(?<=[^/])\/+$/, "");
+}
+
+/** Unlike `folderOf`, it can go up from `.`, and gives nothing above a bucket. */
+export function parentOf(location: string): string {
+  if (!isRemote(location)) return join(location, "..");
+  return location.slice("s3://".length).includes("/") ? folderOf(location) : location;
+}
+
+/** Unlike `baseName`, it knows what `.` and `..` are called. */
+export function nameOf(location: string): string {
+  const name = baseName(location);
+  return /^\.\.?$/.test(name) && !isRemote(location) ? baseName(resolve(location)) : name;
+}

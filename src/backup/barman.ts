@@ -1,0 +1,88 @@
+// The backups in Barman's folders, by rsync or by pg_basebackup, plain or compressed.
+
+import { archivesOf, BACKUP_ID, findServers, type Server } from "../archive/repositories/barman.ts";
+import { nameOf } from "../archive/repositories/layout.ts";
+import { WalsieveError } from "../base/errors.ts";
+import { forShell } from "../base/wording.ts";
+import { isRemote, list, stat } from "../store/store.ts";
+import { manifestCheck } from "./backup_manifest.ts";
+import { type BarmanInfo, factsOf, isCopied, readBarmanInfo } from "./barman_info.ts";
+import type { BackupFiles, BackupKind, OnProgress, StoredBackup } from "./kind.ts";
+import { filesAmong, filesUnder, forEachAtOnce } from "./stored_files.ts";
+import { openTarFolder } from "./tar.ts";
+
+export const findBarman: BackupKind = async (location, entries) => {
+  const servers = await findServers(location, entries);
+  if (!servers) return undefined;
+  const backups: StoredBackup[] = [];
+  for (const server of servers) backups.push(...await backupsOf(server));
+  return backups.sort((a, b) => Number((b.stopTime ?? 0n) - (a.stopTime ?? 0n)));
+};
+
+async function backupsOf({ folder, backupFolder }: Server): Promise<StoredBackup[]> {
+  const walPaths = (await archivesOf(folder)).flatMap(({ folders }) => folders);
+  const backups: StoredBackup[] = [];
+  await forEachAtOnce(
+    backupFolder ? [backupFolder] : await backupFoldersOf(folder),
+    async (location) => {
+      const label = nameOf(location);
+      const info = await infoOf(folder, location);
+      // A backup by snapshots of a cloud's disks has no files here.
+      if (!info || !isCopied(info) || info.has("snapshots_info")) return;
+      const isInPlace = !isRemote(location) &&
+        !["compression", "encryption", "tablespaces"].some((field) => info.has(field));
+      backups.push({
+        ...factsOf(info),
+        location,
+        label,
+        walPaths,
+        server: folder,
+        localFolder: isInPlace ? `${location}/data` : undefined,
+        check: manifestCheck(`${location}/data/backup_manifest`),
+        openFiles: (onProgress) =>
+          info.has("encryption")
+            ? Promise.reject(encrypted(folder, location))
+            : openFiles(location, info, onProgress),
+      });
+    },
+  );
+  return backups;
+}
+
+async function backupFoldersOf(server: string): Promise<string[]> {
+  const base = `${server}/base`;
+  const entries = await stat(base) ? await list(base) : [];
+  return entries.filter(({ name }) => BACKUP_ID.test(name)).map(({ name }) => `${base}/${name}`);
+}
+
+async function infoOf(server: string, backup: string): Promise<BarmanInfo | undefined> {
+  for (
+    const location of [`${server}/meta/${nameOf(backup)}-backup.info`, `${backup}/backup.info`]
+  ) {
+    if (await stat(location)) return await readBarmanInfo(location);
+  }
+  return undefined;
+}
+
+/** Each tablespace lies beside `data`, under its OID. The links to them, if any, may be stale. */
+async function openFiles(
+  location: string,
+  info: BarmanInfo,
+  onProgress?: OnProgress,
+): Promise<BackupFiles> {
+  if (info.has("compression")) return await openTarFolder(`${location}/data`, onProgress);
+  const oids = (await list(location)).map(({ name }) => name).filter((name) => /^\d+$/.test(name));
+  const parts = [await filesUnder(`${location}/data`, "", oids.map((oid) => `pg_tblspc/${oid}`))];
+  for (const oid of oids) parts.push(await filesUnder(`${location}/${oid}`, `pg_tblspc/${oid}/`));
+  return filesAmong(parts.flat(), onProgress);
+}
+
+function encrypted(server: string, backup: string): WalsieveError {
+  return new WalsieveError(
+    "CATALOG_INVALID",
+    "This backup is encrypted, so only Barman can read it",
+    `Restore it into a new folder with \`barman restore ${forShell(nameOf(server))} ` +
+      `${nameOf(backup)} DIR\`, and name DIR as the backup, with no server started on it`,
+    { file: backup },
+  );
+}
