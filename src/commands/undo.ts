@@ -7,7 +7,7 @@ import type { Evidence } from "../recover/evidence.ts";
 import { Collector } from "../recover/undo/collector.ts";
 import { CommitChoice } from "../recover/undo/commit_choice.ts";
 import { type Write, writeCsv, writeJson } from "../recover/undo/lost_rows.ts";
-import { PagedArray } from "../recover/undo/paged_array.ts";
+import { PagedArray } from "../fs/paged_array.ts";
 import { makePlan, type Plan, type PlanOptions } from "../recover/undo/plan.ts";
 import { beforeNamedFiles } from "../recover/undo/range_cover.ts";
 import { RowPlaces } from "../recover/undo/row_places.ts";

@@ -11,8 +11,12 @@ export const TUPLE_HEADER_BYTES = 23;
 /** `LP_NORMAL`: the line pointer leads to a tuple. */
 export const LINE_IS_NORMAL = 1;
 
+/** The offsets of `t_xmin`, `t_xmax` and `t_infomask` in a whole tuple. */
+export const TupleField = { xmin: 0, xmax: 4, infomask: 20 } as const;
+
 /** Bits of `t_infomask`. */
 export const Infomask = {
+  keyShareLock: 0x0010,
   exclusiveLock: 0x0040,
   lockOnly: 0x0080,
   xminCommitted: 0x0100,
@@ -24,6 +28,12 @@ export const Infomask = {
 
 /** The bits that tell a lock taken before PostgreSQL 9.3, which pg_upgrade carries over. */
 const OLD_LOCK_MASK = 0x1050;
+
+/** Whether a tuple's `xmax` has only locked it. */
+export function isOnlyLocked(infomask: number): boolean {
+  return (infomask & Infomask.lockOnly) !== 0 ||
+    (infomask & OLD_LOCK_MASK) === Infomask.exclusiveLock;
+}
 
 export interface PageTuple {
   readonly line: number;
@@ -49,13 +59,11 @@ export function readHeapPage(page: Uint8Array): PageTuple[] | undefined {
     const start = pointer & 0x7fff;
     const end = start + (pointer >>> 17);
     if (start < upper || end > PAGE_BYTES || end - start < TUPLE_HEADER_BYTES) return undefined;
-    const infomask = view.getUint16(start + 20, true);
-    const isOnlyLocked = infomask & Infomask.lockOnly ||
-      (infomask & OLD_LOCK_MASK) === Infomask.exclusiveLock;
+    const infomask = view.getUint16(start + TupleField.infomask, true);
     tuples.push({
       line,
-      xmin: view.getUint32(start, true),
-      xmax: isOnlyLocked ? 0 : view.getUint32(start + 4, true),
+      xmin: view.getUint32(start + TupleField.xmin, true),
+      xmax: isOnlyLocked(infomask) ? 0 : view.getUint32(start + TupleField.xmax, true),
       infomask,
       tuple: page.subarray(start + INFOMASK2_OFFSET, end),
     });

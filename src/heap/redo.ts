@@ -1,5 +1,6 @@
 // Redoes heap records on a store of pages. Tuples keep the block and line number that they have on the
-// source, so vacuuming, freezing and locking need no redo. Pruning only frees room.
+// source, so vacuuming and locking need no redo. Pruning only frees room, and freezing matters only to
+// a store that keeps old xids.
 //
 // Every tuple here starts at its `t_infomask2`, as in a WAL record.
 

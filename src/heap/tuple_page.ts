@@ -1,6 +1,6 @@
 // A heap page that redo can change. It has PostgreSQL's layout (bufpage.h), so an image is simply copied
-// in. A tuple that is added lacks the 18 bytes before `t_infomask2`, and is not aligned. So whatever
-// fitted the page on the source fits here too, provided that pruning is redone.
+// in. A tuple that is added is not aligned, and by default lacks the 18 bytes before `t_infomask2`. So
+// whatever fitted the page on the source fits here too, provided that pruning is redone.
 
 import { viewOf } from "../base/bytes.ts";
 import { PAGE_BYTES } from "../wal/page.ts";
@@ -25,8 +25,11 @@ export class TuplePage {
   #lower = 0;
   #upper = 0;
 
-  /** @param bytes The memory for the page. */
-  constructor(readonly bytes: Uint8Array) {
+  /**
+   * @param bytes The memory for the page.
+   * @param omittedBytes How much of each tuple's header is neither given nor kept.
+   */
+  constructor(readonly bytes: Uint8Array, readonly omittedBytes = INFOMASK2_OFFSET) {
     this.view = viewOf(bytes);
   }
 
@@ -66,7 +69,7 @@ export class TuplePage {
     if (!isTuple || start + size > PAGE_BYTES) return false;
     into.bytes = this.bytes;
     into.view = this.view;
-    into.start = start + INFOMASK2_OFFSET;
+    into.start = start + this.omittedBytes;
     into.end = start + size;
     return true;
   }
@@ -97,10 +100,10 @@ export class TuplePage {
   #add(pointerAt: number, tuple: TupleSpan): void {
     const start = this.#upper -= tuple.end - tuple.start;
     copyTuple(tuple, this.bytes, this.view, start);
-    const size = tuple.end - tuple.start + INFOMASK2_OFFSET;
+    const size = tuple.end - tuple.start + this.omittedBytes;
     this.view.setUint32(
       pointerAt,
-      start - INFOMASK2_OFFSET | LINE_IS_NORMAL << 15 | size << 17,
+      start - this.omittedBytes | LINE_IS_NORMAL << 15 | size << 17,
       true,
     );
   }
@@ -114,15 +117,17 @@ export class TuplePage {
     this.clear();
     for (let line = 1; line <= lineCount; line++) {
       const at = pointerOffset(line);
+      if (!uncompacted.find(line, span)) continue;
+      span.start += this.omittedBytes;
       // Only the tuples of a damaged image, which overlap, can fail to fit.
-      if (!uncompacted.find(line, span) || !this.#hasRoom(at, span)) continue;
+      if (!this.#hasRoom(at, span)) continue;
       this.#lower = at + POINTER_BYTES;
       this.#add(at, span);
     }
   }
 }
 
-const uncompacted = new TuplePage(new Uint8Array(PAGE_BYTES));
+const uncompacted = new TuplePage(new Uint8Array(PAGE_BYTES), 0);
 
 function pointerOffset(line: number): number {
   return PAGE_HEADER_BYTES + (line - 1) * POINTER_BYTES;

@@ -41,7 +41,8 @@ export class PagePool {
   #hand = 0;
   #latest: Frame | undefined;
 
-  constructor(file: SpillFile, budgetBytes: number) {
+  /** @param omittedBytes As for a {@link TuplePage}. */
+  constructor(file: SpillFile, budgetBytes: number, readonly omittedBytes?: number) {
     this.#file = file;
     this.#maxFrames = Math.max(MIN_FRAMES, Math.floor(budgetBytes / PAGE_BYTES));
   }
@@ -120,7 +121,7 @@ export class PagePool {
     const index = this.#frames.length;
     const at = index % FRAMES_PER_SLAB * PAGE_BYTES;
     if (at === 0) this.#slab = new Uint8Array(FRAMES_PER_SLAB * PAGE_BYTES);
-    this.#frames.push(new Frame(this.#slab.subarray(at, at + PAGE_BYTES)));
+    this.#frames.push(new Frame(this.#slab.subarray(at, at + PAGE_BYTES), this.omittedBytes));
     return index;
   }
 

@@ -5,7 +5,7 @@
 // through a hash table, and the second follows them. Both keep their numbers in a PagedArray.
 
 import { isSameBytes } from "../../base/bytes.ts";
-import type { PagedArray } from "./paged_array.ts";
+import type { PagedArray } from "../../fs/paged_array.ts";
 import { fieldsOf, isUnknown, type RowChange, type RowLog, rowOf, TAB } from "./row_log.ts";
 import { NO_PLACE } from "./row_places.ts";
 

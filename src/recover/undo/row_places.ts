@@ -19,7 +19,7 @@ import {
   writesTuples,
 } from "../../wal/records/heap.ts";
 import { HeapOp, Rmgr } from "../../wal/rmgr.ts";
-import type { PagedArray } from "./paged_array.ts";
+import type { PagedArray } from "../../fs/paged_array.ts";
 
 /** Where a change took place. A ctid is its block times {@link LINES}, plus its line. 0 is none. */
 export interface Place {

@@ -5,7 +5,7 @@ import type { LogStore } from "../../decode/change_log.ts";
 import { xidPrecedes } from "../../wal/xid.ts";
 import type { Collector } from "./collector.ts";
 import { forEachNetChange, mayHaveLinks } from "./net_effect.ts";
-import type { PagedArray } from "./paged_array.ts";
+import type { PagedArray } from "../../fs/paged_array.ts";
 import { RowLog } from "./row_log.ts";
 import { mayNeedCtids, NO_PLACE, type RowPlaces } from "./row_places.ts";
 import type { Target } from "./target.ts";

@@ -1,7 +1,12 @@
 // An array of numbers that may be larger than memory. Its pages go to disk as others push them out.
 
-import type { LogOptions } from "../../decode/change_log.ts";
-import { SpillFile } from "../../fs/spill_file.ts";
+import { SpillFile } from "./spill_file.ts";
+
+/** A budget of memory, and the folder for what does not fit it. */
+export interface Room {
+  readonly memoryBytes: number;
+  readonly spillDir?: string;
+}
 
 const PAGE_LENGTH = 256;
 const PAGE_BYTES = PAGE_LENGTH * Float64Array.BYTES_PER_ELEMENT;
@@ -16,7 +21,7 @@ export class PagedArray {
   readonly #pageInSlot: Float64Array;
   readonly #isDirty: Uint8Array;
 
-  constructor({ memoryBytes, spillDir }: LogOptions & { memoryBytes: number }) {
+  constructor({ memoryBytes, spillDir }: Room) {
     const slotCount = Math.ceil(memoryBytes / PAGE_BYTES);
     this.#file = new SpillFile(spillDir, "an index of rows");
     this.#slots = new Float64Array(slotCount * PAGE_LENGTH);
