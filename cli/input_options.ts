@@ -16,22 +16,28 @@ export interface InputFlags {
   siblings: boolean;
 }
 
+/** Where the WAL is, and its catalog. */
 export function withInputOptions(command: Command): Command {
-  return command
-    .argument("[input...]", "segments or folders of them, plain or compressed; - or none is stdin")
-    .option(
-      "--in <path>",
-      "an input, named as an option",
-      (path, paths: string[] = []) => [...paths, path],
-    )
+  return withWalOptions(command, "; - or none is stdin")
     .option(
       "--catalog <path>",
       "a snapshot, base backup or stopped data directory of the source",
       parsePath,
     )
-    .option("--timeline <n>", "the timeline to follow, where the input has several", parseCount)
-    .option("--partial", "accept input that stops in the middle of a segment")
     .option("--no-siblings", "do not read the segments that lie beside the named files");
+}
+
+/** @param ifNone Ends the help for the inputs. */
+export function withWalOptions(command: Command, ifNone: string): Command {
+  return command
+    .argument("[input...]", `segments or folders of them, plain or compressed${ifNone}`)
+    .option(
+      "--in <path>",
+      "an input, named as an option",
+      (path, paths: string[] = []) => [...paths, path],
+    )
+    .option("--timeline <n>", "the timeline to follow, where the input has several", parseCount)
+    .option("--partial", "accept input that stops in the middle of a segment");
 }
 
 /** An unset shell variable gives an empty path, which must not be taken for the root folder. */

@@ -13,6 +13,7 @@ const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {
   changes: async () => (await import("./changes.ts")).changesCommand(),
   transactions: async () => (await import("./transactions.ts")).transactionsCommand(),
   undo: async () => (await import("./undo.ts")).undoCommand(),
+  restore: async () => (await import("./restore.ts")).restoreCommand(),
   snapshot: async () => (await import("./snapshot.ts")).snapshotCommand(),
   stream: async () => (await import("./stream.ts")).streamCommand(),
   check: async () => (await import("./check.ts")).checkCommand(),
@@ -29,6 +30,7 @@ const EXAMPLES = `
 After a mistake (run the first at once, since it saves the WAL):
   walsieve transactions --source dbname=shop --table customer   find its xid
   walsieve undo --source dbname=shop --xid 759 > undo.sql       write the SQL
+  walsieve restore --help                                       after DROP or TRUNCATE
 
 Examples:
   walsieve filter /archive --out-dir /filtered   keep only what a catalog standby needs

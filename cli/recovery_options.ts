@@ -20,6 +20,9 @@ import { LOG, omitWarning } from "./messages.ts";
 import { cleanUpOnSignal } from "./signals.ts";
 import { parseTime } from "./times.ts";
 
+/** The xids below this are PostgreSQL's own: the invalid, the bootstrap and the frozen one. */
+const FIRST_NORMAL_XID = 3;
+
 export interface RecoveryFlags extends InputFlags {
   source?: string;
   copyDir?: string;
@@ -131,7 +134,14 @@ function isBackwards(start: bigint | undefined, end: bigint | undefined): boolea
 }
 
 /** `stream` takes several, so a second one must not replace the first in silence. */
-function onlyDatabase(text: string, earlier: string | undefined): string {
+export function onlyDatabase(text: string, earlier: string | undefined): string {
   if (earlier === undefined || earlier === text) return text;
   throw new InvalidArgumentError("This command takes one database. Run it once for each.");
+}
+
+/** `pg_current_xact_id()` puts an epoch above the 32 bits that the WAL has. */
+export function parseXid(text: string): number {
+  const xid = /^\d{1,19}$/.test(text.trim()) ? Number(BigInt.asUintN(32, BigInt(text))) : 0;
+  if (xid < FIRST_NORMAL_XID) throw new InvalidArgumentError("Expected a transaction id.");
+  return xid;
 }

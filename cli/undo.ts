@@ -2,10 +2,15 @@ import { usageError } from "../src/base/errors.ts";
 import type { Format } from "../src/recover/undo/summary.ts";
 import { TableFilter } from "../src/recover/undo/table_filter.ts";
 import { writeOutput } from "../src/stdio/stdio.ts";
-import { Command, InvalidArgumentError, Option } from "./commander.ts";
+import { Command, Option } from "./commander.ts";
 import { parseCount, parsePath } from "./input_options.ts";
 import { LOG, say } from "./messages.ts";
-import { openEvidence, type RecoveryFlags, withRecoveryOptions } from "./recovery_options.ts";
+import {
+  openEvidence,
+  parseXid,
+  type RecoveryFlags,
+  withRecoveryOptions,
+} from "./recovery_options.ts";
 
 interface Flags extends RecoveryFlags {
   xid?: number[];
@@ -19,9 +24,6 @@ interface Flags extends RecoveryFlags {
   spillDir?: string;
   quiet?: boolean;
 }
-
-/** The xids below this are PostgreSQL's own: the invalid, the bootstrap and the frozen one. */
-const FIRST_NORMAL_XID = 3;
 
 const HELP = `
 Examples:
@@ -101,11 +103,4 @@ async function run(paths: string[], flags: Flags): Promise<void> {
   });
   const advice = "\nNothing has been changed yet. Read the script, and then run it with psql -X -f";
   say(flags.quiet ? "" : [...summary, ...hasRows && format === "sql" ? [advice] : []].join("\n"));
-}
-
-/** `pg_current_xact_id()` puts an epoch above the 32 bits that the WAL has. */
-function parseXid(text: string): number {
-  const xid = /^\d{1,19}$/.test(text.trim()) ? Number(BigInt.asUintN(32, BigInt(text))) : 0;
-  if (xid < FIRST_NORMAL_XID) throw new InvalidArgumentError("Expected a transaction id.");
-  return xid;
 }

@@ -28,7 +28,8 @@ export class LocatorMap<Value> {
   }
 
   #othersOf(file: Locator): [Locator, Value][] {
-    return this.#byNumber.get(file.relNumber)?.filter(([each]) => !isInSameFolder(each, file)) ?? [];
+    return this.#byNumber.get(file.relNumber)?.filter(([each]) => !isInSameFolder(each, file)) ??
+      [];
   }
 }
 

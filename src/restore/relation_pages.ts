@@ -111,8 +111,8 @@ export class RelationPages implements PageStore {
   }
 
   prune(block: number, record: RecordReader): void {
-    const page = this.#write(block);
-    forEachPrunedLine(record, (line) => page.remove(line));
+    // A record that only sets the visibility map has no lines, and may come before the page's image.
+    forEachPrunedLine(record, (line) => this.#write(block).remove(line));
   }
 
   inconsistent(problem: string): Error {

@@ -18,6 +18,7 @@ import { endsTransaction, readXactEnd } from "../wal/records/xact.ts";
 import { WalLevel, walLevelAfter } from "../wal/records/xlog.ts";
 import { DatabaseOp, Rmgr, StorageOp } from "../wal/rmgr.ts";
 import { BackupFile } from "./backup_file.ts";
+import { startOf } from "./backup_wal.ts";
 import { LocatorMap } from "./locator_map.ts";
 import { RelationPages } from "./relation_pages.ts";
 import { Visibility } from "./visibility.ts";
@@ -33,7 +34,9 @@ interface FolderCopy extends DbaseCreateFileCopy {
 /** By resource manager, whether its records can bear on a heap or on visibility. */
 const IS_READ = new Uint8Array(256);
 const { xlog, transaction, storage, clog, database, multiXact, heap2, heap } = Rmgr;
-for (const id of [xlog, transaction, storage, clog, database, multiXact, heap2, heap]) IS_READ[id] = 1;
+for (const id of [xlog, transaction, storage, clog, database, multiXact, heap2, heap]) {
+  IS_READ[id] = 1;
+}
 
 export class Replay {
   readonly visibility: Visibility;
@@ -55,7 +58,7 @@ export class Replay {
   /** @param room Its part for pages. Multixacts take a sixteenth as much. */
   constructor(backup: Backup, { memoryBytes, spillDir }: Room) {
     const { folder } = this.#backup = backup;
-    this.#startLsn = folder.readLabel()?.startLsn ?? folder.control.redoLsn;
+    this.#startLsn = startOf(backup);
     this.#pool = new PagePool(new SpillFile(spillDir, "pages"), memoryBytes, 0);
     this.visibility = new Visibility(folder, { memoryBytes: memoryBytes / 16, spillDir });
   }

@@ -4,7 +4,14 @@ import { ByteWriter } from "../base/byte_writer.ts";
 import { assert, WalsieveError } from "../base/errors.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import type { CatalogView } from "../catalog/view.ts";
-import { Action, align4, Entry, type ToastValue, valuesBytes, writeValues } from "../decode/entry.ts";
+import {
+  Action,
+  align4,
+  Entry,
+  type ToastValue,
+  valuesBytes,
+  writeValues,
+} from "../decode/entry.ts";
 import { labelOf } from "../decode/row_text.ts";
 import type { Room } from "../fs/paged_array.ts";
 import { AttributeLocator, copyTuple, EXTERNAL, hasExternal } from "../heap/tuple.ts";

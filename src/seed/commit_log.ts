@@ -11,6 +11,8 @@ import type { DataFolder } from "./data_folder.ts";
 const FILE_BYTES = 32 * PAGE_BYTES;
 const SHORT_NAME_DIGITS = 4;
 const LONG_NAME_DIGITS = 15;
+const XIDS_PER_PAGE = 4 * PAGE_BYTES;
+const XIDS_PER_FILE = 4 * FILE_BYTES;
 /** By two-bit status. 3 is SUB_COMMITTED: a subtransaction whose parent is still committing. */
 const OUTCOMES: readonly Outcome[] = ["open", "committed", "aborted", "open"];
 /** Members come in groups: four status bytes, then four xids. */
@@ -25,6 +27,8 @@ export class CommitLog implements History {
   readonly #folder: DataFolder;
   readonly #files = new Map<string, DataView>();
   readonly #missing = new Set<DataView>();
+  /** The files of `pg_xact` again, by number, as they are asked for with every commit and row. */
+  readonly #xactFiles = new Array<DataView | undefined>(2 ** 32 / XIDS_PER_FILE);
 
   constructor(folder: DataFolder) {
     this.#folder = folder;
@@ -42,15 +46,23 @@ export class CommitLog implements History {
    * frozen or pruned, by records that the mirror does not redo.
    */
   hasForgotten(xid: number): boolean {
-    const [file] = this.#locate("pg_xact", xid >>> 2);
-    return this.#missing.has(file) && this.#statusOf(xid) === 0 && this.outcomeOf(xid) !== "open";
+    return this.#missing.has(this.#xactFile(xid)) && this.#statusOf(xid) === 0 &&
+      this.outcomeOf(xid) !== "open";
   }
 
   record(xid: number, outcome: Outcome): void {
-    const [file, at] = this.#locate("pg_xact", xid >>> 2);
+    const file = this.#xactFile(xid);
+    const at = (xid >>> 2) % FILE_BYTES;
     const shift = (xid & 3) * 2;
     const others = file.getUint8(at) & ~(3 << shift);
     file.setUint8(at, others | (OUTCOMES.indexOf(outcome) << shift));
+  }
+
+  /** Starts a page anew, as happens before its first xid is assigned. */
+  zeroPage(page: number): void {
+    const file = this.#xactFile(page * XIDS_PER_PAGE);
+    new Uint8Array(file.buffer, page * PAGE_BYTES % FILE_BYTES, PAGE_BYTES).fill(0);
+    this.#missing.delete(file);
   }
 
   /** The multixact must have an updater, since the search does not stop at its last member. */
@@ -75,9 +87,12 @@ export class CommitLog implements History {
   }
 
   #statusOf(xid: number): number {
-    const [file, at] = this.#locate("pg_xact", xid >>> 2);
-    const shift = (xid & 3) * 2;
-    return (file.getUint8(at) >> shift) & 3;
+    return this.#xactFile(xid).getUint8((xid >>> 2) % FILE_BYTES) >> (xid & 3) * 2 & 3;
+  }
+
+  #xactFile(xid: number): DataView {
+    const number = Math.floor(xid / XIDS_PER_FILE);
+    return this.#xactFiles[number] ??= this.#locate("pg_xact", xid >>> 2)[0];
   }
 
   /** Pages that a file lacks were added after it was copied, and count as zeros. */

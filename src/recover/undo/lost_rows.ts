@@ -8,19 +8,14 @@ import { Snippet } from "../../formats/format.ts";
 import { jsonColumn, JsonRowWriter } from "../../formats/json/row_writer.ts";
 import { writeName } from "../../formats/json/strings.ts";
 import { nameForMessage } from "../../values/encoding.ts";
+import { appendField, COPY_CSV, unescapeField } from "../copy_text.ts";
 import { listOf, type Plan } from "./plan.ts";
 import { fieldsOf, isNull, isUnknown, type RowChange } from "./row_log.ts";
-import { unescapeField } from "./row_printer.ts";
 import type { TableRows } from "./table_rows.ts";
 
-const QUOTE = 0x22;
 const COMMA = 0x2c;
 const LINE_FEED = 0x0a;
 const FLUSH_BYTES = 256 * 1024;
-/** By byte, whether a field that has it needs quotes. A backslash could start COPY's end marker. */
-const NEEDS_QUOTES = new Uint8Array(256).map((_, byte) =>
-  Number('",\r\n\\'.includes(String.fromCharCode(byte)))
-);
 
 const encoder = new TextEncoder();
 
@@ -57,13 +52,13 @@ export function writeCsv(plan: Plan, write: Write): void {
     flushIfFull(out, write);
   };
   const writeValue = (field: Uint8Array): void => {
-    if (!isNull(field)) writeCsvText(unescapeField(field), out);
+    if (!isNull(field)) appendField(COPY_CSV, unescapeField(field), out);
   };
   for (const table of tables) {
     requireNoneLostInUnknown(table);
     const isKnown = (_: unknown, column: number): boolean => !table.rows.unknownColumns.has(column);
     const names = namesOf(table).filter(isKnown).map((name) => encoder.encode(name));
-    line(names, (name) => writeCsvText(name, out));
+    line(names, (name) => appendField(COPY_CSV, name, out));
     forEachLostRow(table, ({ old }) => line(fieldsOf(old!).filter(isKnown), writeValue));
   }
   write(out.written());
@@ -137,15 +132,4 @@ function forEachLostRow({ rows }: TableRows, visit: (change: RowChange) => void)
 
 function namesOf({ target: { columns, table } }: TableRows): string[] {
   return columns.map(({ name }) => nameForMessage(name, table.encoding));
-}
-
-function writeCsvText(text: Uint8Array, out: ByteWriter): void {
-  const isBare = text.length > 0 && !text.some((byte) => NEEDS_QUOTES[byte]);
-  if (isBare) return out.append(text);
-  out.byte(QUOTE);
-  for (const byte of text) {
-    if (byte === QUOTE) out.byte(QUOTE);
-    out.byte(byte);
-  }
-  out.byte(QUOTE);
 }

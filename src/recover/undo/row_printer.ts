@@ -4,7 +4,8 @@ import { ByteWriter } from "../../base/byte_writer.ts";
 import type { DataType } from "../../catalog/shape.ts";
 import { Action, type EntryCursor } from "../../decode/entry.ts";
 import { Presence, type RowText, type TextColumn } from "../../decode/row_text.ts";
-import { BACKSLASH, NULL_FIELD, type RowChange, TAB, UNKNOWN_FIELD } from "./row_log.ts";
+import { COPY_TEXT } from "../copy_text.ts";
+import { NULL_FIELD, type RowChange, TAB, UNKNOWN_FIELD } from "./row_log.ts";
 import type { Place } from "./row_places.ts";
 
 /** Where one of the target's columns gets its values. */
@@ -15,17 +16,7 @@ export interface ColumnSource {
   readonly isAdded: boolean;
 }
 
-/** By byte, the letter that COPY puts after a backslash, or 0. */
-const ESCAPES = new Uint8Array(256);
-for (const [byte, letter] of ["\bb", "\tt", "\nn", "\vv", "\ff", "\rr", "\\\\"]) {
-  ESCAPES[byte.charCodeAt(0)] = letter.charCodeAt(0);
-}
-
-/** By letter, the byte that it stands for. */
-const UNESCAPES = new Uint8Array(256).map((_, letter) => Math.max(0, ESCAPES.indexOf(letter)));
-
 const out = new ByteWriter();
-const scratch = new ByteWriter();
 
 export class RowPrinter {
   /** Whether the WAL has lacked a long value of any row so far. */
@@ -92,29 +83,8 @@ export class RowPrinter {
   }
 
   #value(column: TextColumn): void {
-    let at = out.length;
+    const start = out.length;
     this.#text.print(column, out);
-    if (column.isPlain) return;
-    const { bytes, length } = out;
-    while (at < length && ESCAPES[bytes[at]] === 0) at++;
-    if (at === length) return;
-    scratch.length = 0;
-    scratch.copy(bytes, out.view, at, length);
-    out.length = at;
-    for (const byte of scratch.written()) {
-      if (ESCAPES[byte] !== 0) out.byte(BACKSLASH);
-      out.byte(ESCAPES[byte] || byte);
-    }
+    COPY_TEXT.escape(out, start, column.isPlain);
   }
-}
-
-/** The text of a field that is neither NULL nor unknown. */
-export function unescapeField(field: Uint8Array): Uint8Array {
-  if (!field.includes(BACKSLASH)) return field;
-  const text = new Uint8Array(field.length);
-  let length = 0;
-  for (let at = 0; at < field.length; at++) {
-    text[length++] = field[at] === BACKSLASH ? UNESCAPES[field[++at]] : field[at];
-  }
-  return text.subarray(0, length);
 }

@@ -1,0 +1,91 @@
+// `walsieve restore`: a backup and the WAL after it in, and some tables as they were out.
+
+import { WalsieveError } from "../base/errors.ts";
+import { formatCount, formatTable, printable } from "../base/wording.ts";
+import { labelOf } from "../decode/row_text.ts";
+import { RestoredTables } from "../recover/restore/restored_tables.ts";
+import {
+  chooseTables,
+  expectedHeaps,
+  hasHeap,
+  type TablePatterns,
+} from "../recover/restore/tables.ts";
+import type { Write } from "../recover/undo/lost_rows.ts";
+import type { Format } from "../recover/undo/summary.ts";
+import { Recovery, type RecoveryRequest } from "../restore/recovery.ts";
+import { describeTarget } from "../restore/target.ts";
+import { formatLsn } from "../wal/lsn.ts";
+import { formatTime } from "../wal/time.ts";
+
+/** The usual remedies for these faults name options that `restore` does not have. */
+const REMEDIES: Readonly<Record<string, string>> = {
+  VALUE_NO_CODEC: "Pass --format csv --unknown-as-hex to get such values' stored bytes",
+  VALUE_ENCODING: "Pass --format sql, which keeps the database's encoding",
+};
+
+const WRITERS = {
+  sql: async () => (await import("../recover/restore/script.ts")).writeScript,
+  csv: async () => (await import("../recover/restore/csv.ts")).writeCsv,
+  json: async () => (await import("../recover/restore/json.ts")).writeJson,
+} as const;
+
+const MAX_LISTED_TABLES = 20;
+
+export interface RestoreJob extends Omit<RecoveryRequest, "expectedTables">, TablePatterns {
+  readonly format: Format;
+  readonly unknownAsHex?: boolean;
+  readonly write: Write;
+}
+
+/** Nothing is written until the WAL has been read as far as the target. Returns a summary's lines. */
+export async function restore(job: RestoreJob): Promise<string[]> {
+  const { format, unknownAsHex, target, log } = job;
+  await using recovery = await Recovery.open({
+    ...job,
+    expectedTables: (mirror, database) => expectedHeaps(mirror, database, job),
+  });
+  try {
+    const { mirror, database } = recovery;
+    const tables = chooseTables(mirror, database.oid, job, describeTarget(target));
+    await recovery.recoverTables(tables.filter(hasHeap).map(({ oid }) => oid));
+    const options = { unknownAsHex, rawEncoding: format === "sql" };
+    const restored = new RestoredTables(recovery, tables, options, log.progress);
+    (await WRITERS[format]())(restored, job.write);
+    return summarize(restored);
+  } catch (error) {
+    throw withOwnRemedy(recovery.backup.locate(error));
+  }
+}
+
+function summarize(
+  { recovery: { backup, database, search }, rowCounts }: RestoredTables,
+): string[] {
+  const counts = [...rowCounts].map(([table, count]) =>
+    [printable(labelOf(table)), count] as const
+  );
+  const rest = counts.splice(MAX_LISTED_TABLES);
+  if (rest.length > 0) {
+    counts.push([
+      `${formatCount(rest.length)} more`,
+      rest.reduce((sum, [, each]) => sum + each, 0),
+    ]);
+  }
+  const rows = counts.map(([label, count]) => [label, formatCount(count), ""]);
+  const last = search.lastTime === undefined
+    ? ""
+    : ` The last transaction before that ended at ${formatTime(search.lastTime)}.`;
+  return [
+    `Database ${printable(database.name)} as it was ${describeTarget(search.target)}.`,
+    `Redid backup ${printable(backup.info.label)} as far as ${formatLsn(search.endLsn)}.${last}`,
+    "",
+    formatTable([["Table", "Rows", ""], ...rows]).trimEnd(),
+  ];
+}
+
+function withOwnRemedy(error: unknown): unknown {
+  if (!(error instanceof WalsieveError) || !REMEDIES[error.code]) return error;
+  const { code, message, position } = error;
+  return new WalsieveError(code, message, REMEDIES[code], { ...position, lsn: undefined }, {
+    cause: error,
+  });
+}
