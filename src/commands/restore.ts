@@ -50,7 +50,8 @@ export async function restore(job: RestoreJob): Promise<string[]> {
     await recovery.recoverTables(tables.filter(hasHeap).map(({ oid }) => oid));
     const options = { unknownAsHex, rawEncoding: format === "sql" };
     const restored = new RestoredTables(recovery, tables, options, log.progress);
-    (await WRITERS[format]())(restored, job.write);
+    const writeTables = await WRITERS[format]();
+    await writeTables(restored, job.write);
     return summarize(restored);
   } catch (error) {
     throw withOwnRemedy(recovery.backup.locate(error));

@@ -4,6 +4,7 @@ import { listFolder } from "../archive/listing.ts";
 import { type FilePlan, type PlanOptions, planRun } from "../archive/plan.ts";
 import { type RunOptions, RunReader } from "../archive/run_reader.ts";
 import type { Backup } from "../backup/backup.ts";
+import { clock } from "../base/clock.ts";
 import { WalsieveError } from "../base/errors.ts";
 import { recordsFrom, type WalBatch } from "../wal/batch.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
@@ -60,7 +61,11 @@ export class WalSinceBackup {
       onWarning: undefined,
     });
     try {
-      for await (const batch of reader.batches()) if (take(recordsFrom(batch, from))) return true;
+      for await (const batch of reader.batches()) {
+        if (take(recordsFrom(batch, from))) return true;
+        // Local files are read synchronously, which would keep signals and timers waiting.
+        await clock.yield();
+      }
       return false;
     } catch (error) {
       throw reader.locate(error);

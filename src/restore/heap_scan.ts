@@ -19,7 +19,7 @@ export class HeapScan implements TupleSpan {
   start = 0;
   end = 0;
   line = 0;
-  readonly #visibility: Visibility;
+  #visibility!: Visibility;
   #pages!: RelationPages;
   #windowStart = 0;
   #windowEnd = 0;
@@ -28,11 +28,8 @@ export class HeapScan implements TupleSpan {
   #page = 0;
   #lineCount = 0;
 
-  constructor(visibility: Visibility) {
+  open(pages: RelationPages, visibility: Visibility): void {
     this.#visibility = visibility;
-  }
-
-  open(pages: RelationPages): void {
     this.#pages = pages;
     this.#windowStart = this.#windowEnd = 0;
   }

@@ -19,7 +19,8 @@ import { xidPrecedes } from "../wal/xid.ts";
 import { type WalInput, WalSinceBackup } from "./backup_wal.ts";
 import { backupTooNew } from "./errors.ts";
 import { Replay } from "./replay.ts";
-import { filesOf, TableReader } from "./table_reader.ts";
+import { filesOf } from "./recovered_table.ts";
+import { TableReader } from "./table_reader.ts";
 import { type Target, TargetSearch } from "./target.ts";
 
 export interface RecoveryRequest extends Room {
@@ -46,16 +47,15 @@ export class Recovery implements AsyncDisposable {
   mirror!: Mirror;
   database!: DatabaseRow;
   readonly search: TargetSearch;
-  readonly reader: TableReader;
+  readonly reader = new TableReader();
   readonly #request: RecoveryRequest;
   readonly #replay: Replay;
   #wal!: WalSinceBackup;
 
   private constructor(readonly backup: Backup, request: RecoveryRequest) {
-    const { memoryBytes, spillDir, target } = this.#request = request;
-    this.search = new TargetSearch(target);
-    this.#replay = new Replay(backup, { memoryBytes: memoryBytes * 3 / 4, spillDir });
-    this.reader = new TableReader(this.#replay, { memoryBytes: memoryBytes / 4, spillDir });
+    this.#request = request;
+    this.search = new TargetSearch(request.target);
+    this.#replay = new Replay(backup, request);
   }
 
   /** Reads the WAL as far as the target. */
@@ -115,12 +115,17 @@ export class Recovery implements AsyncDisposable {
 
   /** How many blocks a recovered heap has. */
   blockCountOf(oid: number): number {
-    return this.#replay.pagesOf(filesOf(this.view, oid)[0])!.blockCount;
+    return this.#replay.tableIn(filesOf(this.view, oid)).heap.blockCount;
   }
 
   /** A recovered heap's rows, as blocks of entries. Read one table at a time. */
-  rows(shape: TableShape): Generator<ByteWriter> {
-    return this.reader.rows(shape, filesOf(this.view, shape.oid));
+  *rows(shape: TableShape): Generator<ByteWriter> {
+    const table = this.#replay.tableIn(filesOf(this.view, shape.oid));
+    try {
+      yield* this.reader.rows(table, shape);
+    } finally {
+      table.close();
+    }
   }
 
   async [Symbol.asyncDispose](): Promise<void> {

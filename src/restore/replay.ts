@@ -4,7 +4,7 @@
 // at the end, as after a rewrite, and only those take a second pass.
 
 import type { Backup } from "../backup/backup.ts";
-import { WalsieveError } from "../base/errors.ts";
+import { assert, WalsieveError } from "../base/errors.ts";
 import { PagePool } from "../decode/pages/page_pool.ts";
 import type { Room } from "../fs/paged_array.ts";
 import { SpillFile } from "../fs/spill_file.ts";
@@ -20,6 +20,7 @@ import { DatabaseOp, Rmgr, StorageOp } from "../wal/rmgr.ts";
 import { BackupFile } from "./backup_file.ts";
 import { startOf } from "./backup_wal.ts";
 import { LocatorMap } from "./locator_map.ts";
+import { RecoveredTable } from "./recovered_table.ts";
 import { RelationPages } from "./relation_pages.ts";
 import { Visibility } from "./visibility.ts";
 
@@ -43,6 +44,7 @@ export class Replay {
   readonly #backup: Backup;
   readonly #startLsn: Lsn;
   readonly #pool: PagePool;
+  readonly #toastRoom: Room;
   readonly #record = new RecordReader();
   /** The files that are as of the recovery's end. */
   readonly #done = new LocatorMap<RelationPages>();
@@ -55,11 +57,11 @@ export class Replay {
   readonly #created = new LocatorMap<Lsn>();
   #isFirstPass = true;
 
-  /** @param room Its part for pages. Multixacts take a sixteenth as much. */
   constructor(backup: Backup, { memoryBytes, spillDir }: Room) {
     const { folder } = this.#backup = backup;
     this.#startLsn = startOf(backup);
-    this.#pool = new PagePool(new SpillFile(spillDir, "pages"), memoryBytes, 0);
+    this.#pool = new PagePool(new SpillFile(spillDir, "pages"), memoryBytes * 3 / 4, 0);
+    this.#toastRoom = { memoryBytes: memoryBytes * 3 / 16, spillDir };
     this.visibility = new Visibility(folder, { memoryBytes: memoryBytes / 16, spillDir });
   }
 
@@ -80,9 +82,11 @@ export class Replay {
     this.#isFirstPass = false;
   }
 
-  /** For a file that has been recovered. */
-  pagesOf(file: Locator): RelationPages | undefined {
-    return this.#done.get(file);
+  /** @param files As `filesOf` gives them. They must have been recovered. */
+  tableIn(files: readonly Locator[]): RecoveredTable {
+    const [heap, toast] = files.map((file) => this.#done.get(file));
+    assert(heap, `file ${files[0].relNumber} has not been recovered`);
+    return new RecoveredTable(heap, toast, this.visibility, this.#toastRoom);
   }
 
   close(): void {

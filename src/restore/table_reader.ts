@@ -1,9 +1,8 @@
 // Gives the rows of recovered tables as stored inserts, so that whatever takes streamed rows takes these.
 
 import { ByteWriter } from "../base/byte_writer.ts";
-import { assert, WalsieveError } from "../base/errors.ts";
+import { WalsieveError } from "../base/errors.ts";
 import type { TableShape } from "../catalog/shape.ts";
-import type { CatalogView } from "../catalog/view.ts";
 import {
   Action,
   align4,
@@ -13,32 +12,26 @@ import {
   writeValues,
 } from "../decode/entry.ts";
 import { labelOf } from "../decode/row_text.ts";
-import type { Room } from "../fs/paged_array.ts";
+import { tidOf } from "../decode/tids.ts";
 import { AttributeLocator, copyTuple, EXTERNAL, hasExternal } from "../heap/tuple.ts";
 import { readToastPointer } from "../heap/varlena.ts";
 import { hasValues } from "../schema/columns.ts";
 import type { Lsn } from "../wal/lsn.ts";
-import type { Locator } from "../wal/record.ts";
 import { HeapScan } from "./heap_scan.ts";
-import type { RelationPages } from "./relation_pages.ts";
-import type { Replay } from "./replay.ts";
-import { ToastValues } from "./toast_values.ts";
+import type { RecoveredTable } from "./recovered_table.ts";
 
 const BLOCK_BYTES = 256 * 1024;
 const NO_VALUES: readonly ToastValue[] = [];
 
-/** A table's heap, and its TOAST table's if it has one. */
-export function filesOf(view: CatalogView, oid: number): Locator[] {
-  const heap = view.relation(oid)!;
-  return [heap, ...heap.toast ? [view.relation(heap.toast)!] : []]
-    .map((relation) => view.locatorOf(relation));
-}
+/** With this many blocks read and few rows found, an empty result lets the caller see to other things. */
+const BLOCKS_PER_STEP = 256;
 
-/** What each entry says besides its row. */
-export interface EntryHead {
-  /** The table's index among those of its batch. */
-  readonly table: number;
-  readonly lsn: Lsn;
+export interface ReadOptions {
+  /** The blocks to read, from the first to before the second. By default, all. */
+  readonly range?: readonly [number, number];
+  /** What each entry gets as its table's index among those of its batch, and as its LSN. */
+  readonly index?: number;
+  readonly lsn?: Lsn;
 }
 
 /** It reads one table at a time. */
@@ -46,68 +39,59 @@ export class TableReader {
   /** How many rows and heap blocks it has read, of all tables. */
   rowCount = 0;
   blockCount = 0;
-  readonly #replay: Replay;
-  readonly #room: Room;
-  readonly #scan: HeapScan;
-  readonly #toastScan: HeapScan;
+  /** The TID of each entry of the last result. */
+  readonly tids: number[] = [];
+  readonly #scan = new HeapScan();
   readonly #out = new ByteWriter(2 * BLOCK_BYTES);
 
-  /** @param room For the index of a TOAST table. */
-  constructor(replay: Replay, room: Room) {
-    this.#replay = replay;
-    this.#room = room;
-    this.#scan = new HeapScan(replay.visibility);
-    this.#toastScan = new HeapScan(replay.visibility);
-  }
-
-  /**
-   * Each block of entries is valid until the next.
-   *
-   * @param files As {@link filesOf} gives them. They must have been recovered.
-   */
+  /** Each block of entries is valid until the next. Some may be empty. */
   *rows(
+    table: RecoveredTable,
     shape: TableShape,
-    files: readonly Locator[],
-    head: EntryHead = { table: 0, lsn: 0n },
+    options: ReadOptions = {},
   ): Generator<ByteWriter> {
-    const [heap, toast] = files.map((file) => this.#pagesOf(file));
     const [scan, out] = [this.#scan, this.#out];
     const locator = new AttributeLocator(shape.columns);
-    let values: ToastValues | undefined;
-    let block = 0;
-    out.clear();
-    scan.open(heap);
+    const [first, end] = options.range ?? [0, table.heap.blockCount];
+    let block = first;
+    this.#clear();
+    scan.open(table.heap, table.visibility);
     try {
-      for (const { blockCount } = heap; block < blockCount; block++, this.blockCount++) {
+      for (; block < end; block++, this.blockCount++) {
         for (scan.seek(block); scan.next(); this.rowCount++) {
-          if (toast && hasExternal(scan)) {
-            values ??= new ToastValues(toast, this.#toastScan, this.#room);
-            this.#add(head, this.#valuesOf(shape, locator, values));
-          } else this.#add(head, NO_VALUES);
-          if (out.length < BLOCK_BYTES) continue;
-          yield out;
-          out.clear();
+          const values = hasExternal(scan) ? this.#valuesOf(shape, locator, table) : NO_VALUES;
+          while (values.length > 0 && table.values.indexMore()) yield* this.#flush();
+          this.#add(options, values);
+          this.tids.push(tidOf(block, scan.line));
+          if (out.length >= BLOCK_BYTES) yield* this.#flush();
         }
+        if (block % BLOCKS_PER_STEP === BLOCKS_PER_STEP - 1) yield* this.#flush();
       }
     } catch (error) {
       if (!(error instanceof WalsieveError)) throw error;
       const row = error.code === "VALUE_CORRUPT" ? `, row (${block},${scan.line})` : "";
       const message = `Table ${labelOf(shape)}${row}: ${error.message}`;
       throw new WalsieveError(error.code, message, error.remedy, error.position, { cause: error });
-    } finally {
-      values?.close();
     }
-    if (out.length > 0) yield out;
+    yield* this.#flush();
   }
 
-  #pagesOf(file: Locator): RelationPages {
-    const pages = this.#replay.pagesOf(file);
-    assert(pages, `file ${file.relNumber} has not been recovered`);
-    return pages;
+  *#flush(): Generator<ByteWriter> {
+    yield this.#out;
+    this.#clear();
+  }
+
+  #clear(): void {
+    this.#out.clear();
+    this.tids.length = 0;
   }
 
   /** The scan's out-of-line values. A dropped column's may be gone, and is not needed. */
-  #valuesOf({ columns }: TableShape, locator: AttributeLocator, toast: ToastValues): ToastValue[] {
+  #valuesOf(
+    { columns }: TableShape,
+    locator: AttributeLocator,
+    table: RecoveredTable,
+  ): ToastValue[] {
     const { bytes, start, end } = this.#scan;
     locator.locate(bytes, start, end);
     const values = [];
@@ -115,13 +99,14 @@ export class TableReader {
       if (locator.states[column] !== EXTERNAL || !hasValues(columns[column])) continue;
       const pointer = readToastPointer(bytes, locator.starts[column]);
       const { storedBytes: length, compressed: isCompressed } = pointer;
-      const copyTo = (target: Uint8Array, at: number): void => toast.read(pointer, target, at);
+      const copyTo = (target: Uint8Array, at: number): void =>
+        table.values.read(pointer, target, at);
       values.push({ column, isCompressed, parts: [{ length, copyTo }], byteLength: length });
     }
     return values;
   }
 
-  #add({ table, lsn }: EntryHead, values: readonly ToastValue[]): void {
+  #add({ index = 0, lsn = 0n }: ReadOptions, values: readonly ToastValue[]): void {
     const [scan, out] = [this.#scan, this.#out];
     const tupleBytes = scan.end - scan.start;
     const valuesStart = Entry.bytes + align4(tupleBytes);
@@ -130,7 +115,7 @@ export class TableReader {
     const { bytes, view, length: at } = out;
     view.setInt32(at + Entry.size, size, true);
     view.setInt32(at + Entry.action, Action.insert, true);
-    view.setInt32(at + Entry.table, table, true);
+    view.setInt32(at + Entry.table, index, true);
     view.setInt32(at + Entry.newBytes, tupleBytes, true);
     view.setInt32(at + Entry.oldBytes, 0, true);
     view.setBigUint64(at + Entry.lsn, lsn, true);

@@ -26,7 +26,9 @@ async function backUpUnderLoad(cluster: Cluster, workload: Workload) {
   const [[start]] = await session.query("SELECT pg_backup_start('test', true)");
   await run("install", ["-d", "-m", "700", backup]);
   cluster.own(backup);
-  const left = new Set(readdirSync(cluster.data).filter((name) => !/^postmaster|^pg_wal$/.test(name)));
+  const left = new Set(
+    readdirSync(cluster.data).filter((name) => !/^postmaster|^pg_wal$/.test(name)),
+  );
   const parts = ["pg_xact", "pg_multixact", "base", "pg_tblspc", "global"];
   while (parts.length > 0) {
     const [part] = parts.splice(workload.random.below(parts.length), 1);
@@ -65,7 +67,10 @@ function tearPages(backup: string, start: bigint) {
 }
 
 testOnTwoMajors(0, "restore equals a point-in-time recovery", async (major, t) => {
-  await using cluster = await Cluster.create(major, { archive: true, ...variantFor(major, VARIANTS) });
+  await using cluster = await Cluster.create(major, {
+    archive: true,
+    ...variantFor(major, VARIANTS),
+  });
   await cluster.sql(SCHEMA);
   await using workload = await Workload.on(cluster, new Random(major));
   await workload.run(60);
@@ -82,7 +87,9 @@ testOnTwoMajors(0, "restore equals a point-in-time recovery", async (major, t) =
   const time = await ask("SELECT clock_timestamp()");
   await workload.run(150);
   // The restore point is a record that starts at this LSN, and changes nothing.
-  const lsn = await ask("SELECT pg_current_wal_insert_lsn() || left(pg_create_restore_point('a')::text, 0)");
+  const lsn = await ask(
+    "SELECT pg_current_wal_insert_lsn() || left(pg_create_restore_point('a')::text, 0)",
+  );
   await workload.run(20);
   await workload.mark();
   await cluster.switchWal();

@@ -76,7 +76,9 @@ export class Workload implements AsyncDisposable {
     const low = this.random.below(1400);
     for (const session of [locker, ...updaters]) await this.#begin(session);
     for (const table of TABLES) {
-      await locker.query(`SELECT FROM ${table} WHERE id BETWEEN ${low} AND ${low + 90} FOR KEY SHARE`);
+      await locker.query(
+        `SELECT FROM ${table} WHERE id BETWEEN ${low} AND ${low + 90} FOR KEY SHARE`,
+      );
       for (const [half, updater] of updaters.entries()) {
         const rows = `id BETWEEN ${low} AND ${low + 60} AND id % 2 = ${half}`;
         await updater.query(`UPDATE ${table} SET n = n + 1 WHERE ${rows}`);
@@ -126,9 +128,13 @@ export class Workload implements AsyncDisposable {
     return random.pick([
       `INSERT INTO ${table} (id, n, note) SELECT id, 0, 'new' FROM generate_series(${low}, ${high}) id
         ON CONFLICT (id) DO UPDATE SET n = ${table}.n - 1`,
-      `INSERT INTO ${table} (id, body) SELECT id, ${long} FROM generate_series(${low}, ${low + 2}) id
+      `INSERT INTO ${table} (id, body) SELECT id, ${long} FROM generate_series(${low}, ${
+        low + 2
+      }) id
         ON CONFLICT DO NOTHING`,
-      `COPY ${table} (id) FROM PROGRAM 'seq ${5000 + 300 * this.#serial++} ${4800 + 300 * this.#serial}'`,
+      `COPY ${table} (id) FROM PROGRAM 'seq ${5000 + 300 * this.#serial++} ${
+        4800 + 300 * this.#serial
+      }'`,
       `UPDATE ${table} SET n = n + 1 WHERE ${rows}`,
       `UPDATE ${table} SET note = repeat(E'a,"\\n', ${random.below(60)}) WHERE ${rows}`,
       `UPDATE ${table} SET body = ${long} WHERE id BETWEEN ${low} AND ${low + 4}`,
@@ -164,7 +170,9 @@ export class Workload implements AsyncDisposable {
       `ALTER TABLE ${table} ADD ${name} int DEFAULT 7, ADD ${name}_ text; ALTER TABLE ${table} DROP ${name}`,
       `ALTER TABLE ${table} ALTER n TYPE ${random.pick(["bigint", "numeric", "int"])}`,
       `ALTER TABLE ${table} DROP body, ADD body text`,
-      `TRUNCATE ${heap}; COPY ${heap} (id) FROM PROGRAM 'seq ${heap === "part_low" ? 199 : "200 900"}' FREEZE`,
+      `TRUNCATE ${heap}; COPY ${heap} (id) FROM PROGRAM 'seq ${
+        heap === "part_low" ? 199 : "200 900"
+      }' FREEZE`,
       `DROP TABLE spaced; CREATE TABLE spaced (${COLUMNS}); INSERT INTO spaced SELECT generate_series(1, 500)`,
     ]);
   }
@@ -176,7 +184,9 @@ async function attempt(session: Connection, statement: string) {
     await session.query(statement);
     return true;
   } catch (error) {
-    if (error instanceof ServerError && /lock timeout|duplicate key/.test(error.message)) return false;
+    if (error instanceof ServerError && /lock timeout|duplicate key/.test(error.message)) {
+      return false;
+    }
     throw error;
   }
 }

@@ -11,7 +11,7 @@ import { RowLines } from "./row_lines.ts";
 import type { Write } from "../undo/lost_rows.ts";
 
 /** Partitions have their columns in the order of their topmost chosen ancestor's. */
-export function writeCsv(restored: RestoredTables, write: Write): void {
+export async function writeCsv(restored: RestoredTables, write: Write): Promise<void> {
   const [top] = restored.tables;
   const isUnder = ({ oid, ancestors }: TableShape): boolean =>
     oid === top.oid || ancestors.some((each) => each.oid === top.oid);
@@ -34,7 +34,7 @@ export function writeCsv(restored: RestoredTables, write: Write): void {
   for (const table of restored.heaps) {
     const text = restored.textOf(table);
     const columns = names.map((name) => text.columns.find((each) => isSameBytes(each.name, name))!);
-    for (const entries of restored.rows(table)) lines.add(entries, text, columns);
+    for await (const entries of restored.rows(table)) lines.add(entries, text, columns);
   }
   lines.flush();
 }

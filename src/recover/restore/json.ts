@@ -13,7 +13,7 @@ import { printBytea } from "../../values/strings.ts";
 import { flushIfFull, type Write } from "../undo/lost_rows.ts";
 import type { RestoredTables } from "./restored_tables.ts";
 
-export function writeJson(restored: RestoredTables, write: Write): void {
+export async function writeJson(restored: RestoredTables, write: Write): Promise<void> {
   const [out, printed] = [new ByteWriter(), new ByteWriter()];
   const [cursor, value, rows] = [new EntryCursor(), new ValueText(), new JsonRowWriter()];
   rows.redirect(out, (pieces) => {
@@ -44,7 +44,7 @@ export function writeJson(restored: RestoredTables, write: Write): void {
       if (large.isOwned) owned.push(large.text);
       rows.writeValue(columns[index], value.of(large.text));
     };
-    for (const entries of restored.rows(table)) {
+    for await (const entries of restored.rows(table)) {
       for (cursor.open(entries.bytes, entries.view, entries.length); cursor.next();) {
         text.open(cursor, false);
         head.writeTo(out);

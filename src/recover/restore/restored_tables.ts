@@ -1,6 +1,7 @@
 // The recovered tables, as the formats of `restore` take them.
 
 import type { ByteWriter } from "../../base/byte_writer.ts";
+import { clock } from "../../base/clock.ts";
 import type { TableShape } from "../../catalog/shape.ts";
 import { Texts } from "../../decode/change_batch.ts";
 import type { RowText, TextOptions } from "../../decode/row_text.ts";
@@ -38,12 +39,14 @@ export class RestoredTables {
   }
 
   /** Blocks of inserts, each valid until the next. */
-  *rows(table: TableShape): Generator<ByteWriter> {
+  async *rows(table: TableShape): AsyncGenerator<ByteWriter> {
     const { reader } = this.recovery;
     const { rowCount, blockCount } = reader;
     for (const entries of this.recovery.rows(table)) {
       yield entries;
       this.onProgress?.(this.#doneBlocks + reader.blockCount - blockCount, this.#blockCount);
+      // Reading and writing are synchronous, which would keep a signal waiting.
+      await clock.yield();
     }
     this.#doneBlocks += reader.blockCount - blockCount;
     this.rowCounts.set(table, reader.rowCount - rowCount);

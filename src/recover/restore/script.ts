@@ -8,7 +8,7 @@ import type { Write } from "../undo/lost_rows.ts";
 import type { RestoredTables } from "./restored_tables.ts";
 import { RowLines } from "./row_lines.ts";
 
-export function writeScript(restored: RestoredTables, write: Write): void {
+export async function writeScript(restored: RestoredTables, write: Write): Promise<void> {
   const { database, mirror: { cluster: { major } } } = restored.recovery;
   const lines = new RowLines(COPY_TEXT, write);
   const { out } = lines;
@@ -24,7 +24,7 @@ export function writeScript(restored: RestoredTables, write: Write): void {
     );
     out.ascii(`CREATE TABLE ${nameOf(table)} (\n${columns.join(",\n")}\n);\n`);
     out.ascii(`COPY ${nameOf(table)} FROM stdin;\n`);
-    for (const entries of restored.rows(table)) lines.add(entries, text, text.columns);
+    for await (const entries of restored.rows(table)) lines.add(entries, text, text.columns);
     out.ascii("\\.\n");
   }
   out.ascii("COMMIT;\n");
