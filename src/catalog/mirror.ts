@@ -46,7 +46,7 @@ import {
   SYSTEM_CATALOGS,
 } from "./system_catalogs.ts";
 import { type CommitListener, Transactions } from "./transactions.ts";
-import { CatalogView, EVERYONE, type Viewer } from "./view.ts";
+import { CatalogView, EVERYONE, type MirrorDefaults, type Viewer } from "./view.ts";
 
 /** Whose table shapes a mirror holds: no database's, one's by OID, or every one's. */
 export type ShapeScope = "none" | number | "all";
@@ -89,6 +89,7 @@ export class Mirror {
   readonly unknownDatabases: Set<number> = new Set();
   /** By database, the columns that the user has left out. Every shape has them marked. */
   readonly excludedColumns: Map<number, ExcludedColumns> = new Map();
+  readonly defaults: MirrorDefaults = { areHeld: true };
   /** Called when a file turns out to have another kind, or to be another catalog, than was inferred. */
   onCorrection: ((file: RelationFile, inferred: Classification) => void) | undefined;
 
@@ -146,6 +147,7 @@ export class Mirror {
     const catalog = SYSTEM_CATALOGS.get(catalogOid);
     if (!catalog || Boolean(catalog.isShared) !== (database === 0)) return false;
     if (this.unknownDatabases.has(database)) return false;
+    if (catalog.isForDefaults && !this.defaults.areHeld) return false;
     // walsieve logs in to the shadow as the first superuser, so it needs that name in any scope.
     if (catalogOid === CatalogOid.authid && this.isComplete) return true;
     if (catalog.isForRouting || this.scope === "all") return true;

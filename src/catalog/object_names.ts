@@ -175,7 +175,7 @@ class Catalogs {
   }
 }
 
-function argumentTypesOf(routine: Row): number[] {
+export function argumentTypesOf(routine: Row): number[] {
   const length = routine.data.getUint16(Offset.argumentCount, true);
   const first = PROC_ARGUMENTS_OFFSET + 24;
   if (first + length * 4 > routine.data.byteLength) {

@@ -97,7 +97,12 @@ export interface Column extends AttributeLayout {
   readonly isText?: boolean;
   /** Set if the user has left it out. It keeps its type, but no output may have its values. */
   readonly isExcluded?: boolean;
+  /** Its default, or null if it has none. It is absent unless the output prints defaults. */
+  readonly default?: ColumnDefault | null;
 }
+
+/** A default as `pg_get_expr` prints it, or a sentence on why walsieve cannot print it so. */
+export type ColumnDefault = { readonly expression: Uint8Array } | { readonly obstacle: string };
 
 /** Names a table. */
 export interface TableName {

@@ -179,20 +179,26 @@ export class ShapeBuilder {
     return Array.from(found, (oid) => this.#nameOf(this.#relation(oid)));
   }
 
-  /** Every shape gets its excluded columns marked here. */
+  /** Every shape gets its excluded columns marked here, and its defaults if those are wanted. */
   #tableColumns(table: number): Column[] {
-    return this.#columns(table, this.#view.excludedColumns?.of(this.#view, table));
+    const view = this.#view;
+    const excluded = view.excludedColumns?.of(view, table);
+    const all = this.#columns(table);
+    const marked = excluded?.size ? withExcluded(all, excluded) : all;
+    return this.#shared(view.defaults?.add?.(marked, table, view, this.dependencies) ?? marked);
   }
 
-  #columns(relation: number, excluded?: ReadonlySet<number>): Column[] {
+  #columns(relation: number): Column[] {
     this.dependencies.add(relation);
     const rows = this.#view.rows(CatalogOid.attribute, relation);
-    const all = readColumns(rows, this.#view.layout, (oid) => this.#type(oid));
-    const columns = excluded?.size ? withExcluded(all, excluded) : all;
+    return readColumns(rows, this.#view.layout, (oid) => this.type(oid));
+  }
+
+  #shared(columns: Column[]): Column[] {
     return this.#sharing?.columns(columns) ?? columns;
   }
 
-  #type(oid: number): DataType {
+  type(oid: number): DataType {
     let type = this.#types.get(oid) ?? this.#builtIn?.get(oid);
     if (!type) {
       const built = this.#nested(() => this.#buildType(oid));
@@ -220,12 +226,14 @@ export class ShapeBuilder {
     };
     switch (charAt(row, Type.kind)) {
       case "d": {
-        const base = this.#type(oidAt(row, Type.base));
+        const base = this.type(oidAt(row, Type.base));
         const modifier = row.data.getInt32(Type.modifier, true);
         return { ...common, kind: "domain", base, ...modifier >= 0 && { modifier } };
       }
-      case "c":
-        return { ...common, kind: "composite", columns: this.#columns(oidAt(row, Type.relation)) };
+      case "c": {
+        const columns = this.#shared(this.#columns(oidAt(row, Type.relation)));
+        return { ...common, kind: "composite", columns };
+      }
       case "e": {
         const labels = view.rows(CatalogOid.enum, oid).map((l) =>
           [oidAt(l, 0), nameAt(l, 12)] as const
@@ -236,11 +244,11 @@ export class ShapeBuilder {
         return {
           ...common,
           kind: "range",
-          subtype: this.#type(oidAt(this.#row(CatalogOid.range, oid), 4)),
+          subtype: this.type(oidAt(this.#row(CatalogOid.range, oid), 4)),
         };
       case "m": {
         const [range] = view.rowsBySecondKey(CatalogOid.range, oid);
-        const type = range && this.#type(oidAt(range, 0));
+        const type = range && this.type(oidAt(range, 0));
         if (type?.kind !== "range") throw inconsistent(`multirange type ${oid} has no range`);
         return { ...common, kind: "multirange", range: type };
       }
@@ -248,7 +256,7 @@ export class ShapeBuilder {
     const output = this.#row(CatalogOid.proc, oidAt(row, Type.output));
     const outputFunction = builtInBehind(output.data)?.name ?? displayName(nameAt(output, 4));
     if (outputFunction === "array_out" && oidAt(row, Type.element) !== 0) {
-      return { ...common, kind: "array", element: this.#type(oidAt(row, Type.element)) };
+      return { ...common, kind: "array", element: this.type(oidAt(row, Type.element)) };
     }
     if (outputFunction === "cash_out") {
       this.dependencies.add(-CatalogOid.dbRoleSetting);

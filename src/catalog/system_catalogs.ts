@@ -21,10 +21,14 @@ export const CatalogOid = {
   class: 1259,
   authid: 1260,
   database: 1262,
+  attrdef: 2604,
+  cast: 2605,
   index: 2610,
   inherits: 2611,
   namespace: 2615,
   operator: 2617,
+  /** `pg_toast_2604`, which has the longest defaults. */
+  attrdefToast: 2830,
   dbRoleSetting: 2964,
   collation: 3456,
   enum: 3501,
@@ -40,6 +44,8 @@ export interface SystemCatalog {
   readonly isShared?: boolean;
   /** Whether routing needs it, in every database. The others serve only table shapes. */
   readonly isForRouting?: boolean;
+  /** Whether it serves only to print columns' defaults. Mirrors of earlier releases lack it. */
+  readonly isForDefaults?: boolean;
   /** The least data that a row may have. It covers every fixed offset that we read. */
   readonly minimumBytes: number;
   /** The offset of the OID by which rows are looked up. It is 0 unless given. */
@@ -109,6 +115,9 @@ const CATALOGS: readonly SystemCatalog[] = [
   { oid: CatalogOid.collation, minimumBytes: 84 },
   { oid: CatalogOid.tsDictionary, minimumBytes: 72 },
   { oid: CatalogOid.tsConfig, minimumBytes: 72 },
+  { oid: CatalogOid.attrdef, isForDefaults: true, minimumBytes: 16, keyOffset: 4 },
+  { oid: CatalogOid.attrdefToast, isForDefaults: true, minimumBytes: 9 },
+  { oid: CatalogOid.cast, isForDefaults: true, minimumBytes: 18, keyOffset: 4 },
   // A database's `lc_monetary` says what its `money` values mean.
   {
     oid: CatalogOid.dbRoleSetting,

@@ -15,6 +15,7 @@ import {
   readClassRow,
   readDatabaseRow,
 } from "./rows.ts";
+import type { Column } from "./shape.ts";
 import type { Directory, Storage } from "./storage.ts";
 import { CatalogOid, GLOBAL_TABLESPACE, SYSTEM_CATALOGS } from "./system_catalogs.ts";
 import type { Transactions } from "./transactions.ts";
@@ -26,6 +27,18 @@ export interface MirrorState {
   readonly transactions: Transactions;
   readonly monetary?: Monetary;
   readonly excludedColumns?: ReadonlyMap<number, ExcludedColumns>;
+  readonly defaults?: MirrorDefaults;
+}
+
+/** What a mirror has of columns' defaults. */
+export interface MirrorDefaults {
+  /** False if an earlier release first made the mirror, without the catalogs that hold them. */
+  areHeld: boolean;
+  /**
+   * Returns a table's columns with their defaults, and notes the OIDs that those depend on. Printing them
+   * takes time, so src/defaults sets this only if the output has them.
+   */
+  add?(columns: Column[], table: number, view: CatalogView, dependencies: Set<number>): Column[];
 }
 
 /** Stands for the xid of a viewer that sees every open transaction's changes. */
@@ -71,6 +84,10 @@ export class CatalogView {
     return this.#state.excludedColumns?.get(this.database);
   }
 
+  get defaults(): MirrorDefaults | undefined {
+    return this.#state.defaults;
+  }
+
   /** The visible rows with this key. */
   rows(catalog: number, key: number): Row[] {
     return this.#visible(catalog, key, (heap) => heap.find(key));
@@ -95,6 +112,12 @@ export class CatalogView {
     for (const row of this.#heapsOf(catalog)[0]?.rows() ?? []) {
       if (this.#sees(row, catalog)) yield row;
     }
+  }
+
+  /** The visible rows whose keys pass a test, which is much quicker than reading all rows. */
+  rowsWhere(catalog: number, test: (key: number) => boolean): Row[] {
+    const rows = [...this.#heapsOf(catalog)[0]?.select(test) ?? []];
+    return rows.filter((row) => this.#sees(row, catalog));
   }
 
   databases(): DatabaseRow[] {

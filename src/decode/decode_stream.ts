@@ -3,6 +3,7 @@ import { type LendingOptions, PullStream } from "../base/pull_stream.ts";
 import { type Catalog, mirrorOf } from "../catalog/catalog.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import type { ClassifiedBatch } from "../classify/classified_batch.ts";
+import { addDefaultsToShapes } from "../defaults/column_defaults.ts";
 import { endLsnOf } from "../wal/batch.ts";
 import type { MemoryShare } from "./change_log.ts";
 import { ChoiceCheck } from "./choice_check.ts";
@@ -74,6 +75,7 @@ export class DecodeStream extends PullStream<ClassifiedBatch, Iterable<DecodedEv
     const { selection, loadsTables, isLive } = reader ?? {};
     const mirror = mirrorOf(options.catalog);
     const database = databaseToDecode(options);
+    if (selection?.wantsDefaults) addDefaultsToShapes(mirror);
     const select = (table: TableShape): boolean =>
       (selection?.selects(table) ?? true) && (options.select?.(table) ?? true);
     const rewrites = options.rewrites !== false && selection?.wantsRewrites !== false;

@@ -34,6 +34,8 @@ export interface Selection extends TableChoice {
   readonly schemaOption?: string;
   /** Whether it needs `schema` events. Without this, they come only if DDL is followed anyway. */
   readonly wantsDefinitions?: boolean;
+  /** Whether it prints columns' defaults, which shapes otherwise lack. */
+  readonly wantsDefaults?: boolean;
   /** Whether it wants the logical messages with a prefix. Others come with no content. By default it does. */
   readonly wantsMessage?: (prefix: string) => boolean;
   /** Chooses the tables whose whole old rows it needs, even if the user has not asked for those. */

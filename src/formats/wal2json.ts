@@ -1,48 +1,30 @@
-// Version 2 of wal2json's format: a JSON object on a line for each change.
+// wal2json's format. This file decides which changes are printed, and a version spells them.
 
-import type { StoredBatch, Transaction } from "../decode/change_batch.ts";
-import { Action, EntryCursor, IS_REWRITTEN } from "../decode/entry.ts";
-import type { RowText, TableText } from "../decode/row_text.ts";
+import type { ByteWriter } from "../base/byte_writer.ts";
 import type { WarningHandler } from "../base/errors.ts";
-import { ByteWriter } from "../base/byte_writer.ts";
 import { LARGE_BYTES, slicesOf } from "../base/large.ts";
-import { remember } from "../base/remember.ts";
-import { printTimestamptz } from "../values/datetime.ts";
-import { writeInteger } from "../values/digits.ts";
+import type { StoredBatch } from "../decode/change_batch.ts";
+import { Action, EntryCursor, IS_REWRITTEN, TruncateFlag } from "../decode/entry.ts";
+import type { RowText, TableText } from "../decode/row_text.ts";
+import type { Selection } from "../decode/table_choice.ts";
 import { JSON_ESCAPES } from "../values/quoting.ts";
-import { formatLsn } from "../wal/lsn.ts";
 import {
   type Defer,
   type Format,
   FormatStream,
   isTruncateWanted,
-  Snippet,
+  type Snippet,
   TableWarnings,
 } from "./format.ts";
+import { deferJsonString, writeJsonString } from "./json_string.ts";
 import { RowKernel } from "./kernel/row_kernel.ts";
 import type { Template } from "./kernel/template.ts";
 import type { FormatOptions } from "./options.ts";
-import type { Selection } from "../decode/table_choice.ts";
 import { TablePlans } from "./table_plans.ts";
-import { deferJsonString, JsonRows, type KnownMembers, writeJsonString } from "./wal2json_rows.ts";
 import { Wal2jsonOptions } from "./wal2json_options.ts";
-
-const snippet = (text: string): Snippet => Snippet.of((out) => out.ascii(text));
-/** By {@link Action}. */
-const OPENINGS = [..."IUDT"].map((letter) => snippet(`{"action":"${letter}"`));
-const BEGIN = snippet('{"action":"B"');
-const COMMIT = snippet('{"action":"C"');
-const MESSAGE = snippet('{"action":"M"');
-const COLUMNS = snippet(',"columns":[');
-const IDENTITY = snippet(',"identity":[');
-const CLOSING = snippet("}\n");
-
-function databaseMember(name: string): Snippet {
-  return Snippet.of((out) => {
-    out.ascii(',"database":');
-    writeJsonString(new TextEncoder().encode(name), out);
-  });
-}
+import type { RowChanges, Wal2jsonVersion } from "./wal2json_version.ts";
+import { Version1 } from "./wal2json_version_1.ts";
+import { Version2 } from "./wal2json_version_2.ts";
 
 interface NamePlan {
   readonly text: TableText;
@@ -51,27 +33,24 @@ interface NamePlan {
 
 interface RowPlan extends NamePlan {
   readonly text: RowText;
-  readonly rows: JsonRows;
+  readonly rows: RowChanges;
 }
 
 export class Wal2json implements Format {
   readonly selection: Selection;
   readonly #options: Wal2jsonOptions;
+  readonly #version: Wal2jsonVersion;
   readonly #warnings: TableWarnings;
-  readonly #plans = new TablePlans({
+  readonly #plans = new TablePlans<NamePlan, RowPlan>({
     selects: (table) => this.takesAll || this.selection.selects(table),
-    planNames: (text) => this.#planNames(text),
-    planRows: (text) => this.#planRows(text),
+    planNames: (text) => ({ text, names: this.#version.names(text) }),
+    planRows: (text) => {
+      const names = this.#version.names(text);
+      return { text, names, rows: this.#version.rows(text, names) };
+    },
   });
   readonly #kernel = new RowKernel<RowPlan>(JSON_ESCAPES, this.#describe.bind(this));
-  readonly #members: KnownMembers = new WeakMap();
-  readonly #databaseMembers = new Map<string, Snippet>();
   readonly #cursor = new EntryCursor();
-  /** The members that every object of the current transaction has. */
-  readonly #stamp = new ByteWriter(128);
-  readonly #time = new DataView(new ArrayBuffer(8));
-  /** That of the batch being written. */
-  #defer: Defer | undefined;
 
   /** @param takesAll Whether its batches have only chosen tables, which its options alone may not name. */
   constructor(
@@ -80,174 +59,108 @@ export class Wal2json implements Format {
     private readonly takesAll = false,
   ) {
     this.#options = new Wal2jsonOptions(options);
+    this.#version = new (this.#options.version === 1 ? Version1 : Version2)(this.#options);
     this.#warnings = new TableWarnings(onWarning);
     this.selection = this.#options.selection;
   }
 
   write(batch: StoredBatch, out: ByteWriter, drain?: () => void, defer?: Defer): void {
-    this.#defer = defer;
-    const { transaction } = batch;
-    const { actions, origins, settings } = this.#options;
-    if (origins.has(transaction.origin)) return;
-    const isFramed = settings["include-transaction"] && batch.kind === "rows";
-    if (batch.isFirst) {
-      this.#plans.begin(batch);
-      this.#setStamp(batch);
-      if (isFramed) this.#frame(BEGIN, transaction, out);
-    }
-    this.#kernel.load(batch, this.#plans, this.#stamp);
-    for (const cursor = batch.entries(this.#cursor); this.#kernel.next(cursor, out, drain);) {
+    const version = this.#version;
+    const { origins } = this.#options;
+    if (origins.has(batch.transaction.origin)) return;
+    // A message outside any transaction is alone in its batch, which has no text without it.
+    if (batch.kind === "message" && !this.#hasWantedMessage(batch)) return;
+    if (batch.isFirst) this.#plans.begin(batch);
+    version.beginBatch(batch, out);
+    this.#kernel.load(batch, this.#plans, version.stamp);
+    const drainBatch = drain && ((): void => version.drain(out, drain));
+    for (const cursor = batch.entries(this.#cursor); this.#kernel.next(cursor, out, drainBatch);) {
       if (cursor.origin !== 0 && origins.has(cursor.origin)) continue;
       const { action } = cursor;
       const table = action === Action.message ? undefined : this.#plans.names(cursor.table);
-      if (action === Action.message) this.#message(batch, out);
+      if (action === Action.message) this.#message(batch, out, defer);
       else if (!table) continue;
       else if (action === Action.rewrite) this.#rewrite(table, out);
-      else if (actions[action] && this.#isWanted()) this.#change(table, action, out);
+      else if (action === Action.truncate) this.#truncate(table, out);
+      else this.#row(table, out, defer);
     }
-    if (batch.isLast && isFramed) this.#frame(COMMIT, transaction, out);
-  }
-
-  /** Whether the options ask for the row change or truncate at the cursor, by what caused it. */
-  #isWanted(): boolean {
-    const { action, flags } = this.#cursor;
-    if (action === Action.truncate) return isTruncateWanted(this.selection, flags);
-    return this.selection.wantsRewrites || !(flags & IS_REWRITTEN);
+    version.endBatch(batch, out);
   }
 
   /** A rewrite is printed as a truncate, and its rows follow as inserts. */
-  #rewrite(table: NamePlan, out: ByteWriter): void {
+  #rewrite({ text, names }: NamePlan, out: ByteWriter): void {
     if (this.selection.wantsRewrites && this.#cursor.flags & IS_REWRITTEN) {
-      this.#change(table, Action.truncate, out);
-    } else this.#warnings.rewrite(table.text);
+      this.#version.writeTruncate(names, this.#cursor, out);
+    } else this.#warnings.rewrite(text);
   }
 
-  #change({ text, names }: NamePlan, action: number, out: ByteWriter): void {
+  #truncate({ text, names }: NamePlan, out: ByteWriter): void {
+    const { actions, settings } = this.#options;
+    const { flags } = this.#cursor;
+    if (!actions[Action.truncate] || !isTruncateWanted(this.selection, flags)) return;
+    if (settings["include-truncate"] || flags & TruncateFlag.isByDdl) {
+      return this.#version.writeTruncate(names, this.#cursor, out);
+    }
+    const what = "it was truncated. The option include-truncate shows that";
+    this.#warnings.once("TRUNCATE_SKIPPED", text, what);
+  }
+
+  #row({ text }: NamePlan, out: ByteWriter, defer: Defer | undefined): void {
     const cursor = this.#cursor;
-    const { hasOld } = cursor;
-    const rows = action === Action.truncate ? undefined : this.#plans.rows(cursor.table).rows;
-    if (rows && action !== Action.insert && !hasOld && text.shape.identityColumns.length === 0) {
-      return this.#warnings.once(
-        "CHANGE_WITHOUT_KEY",
-        text,
-        "it has no replica identity, so updates and deletes are left out",
-      );
+    const { action, flags, hasOld } = cursor;
+    if (!this.#options.actions[action]) return;
+    if (flags & IS_REWRITTEN && !this.selection.wantsRewrites) return;
+    if (lacksKey(text, action, hasOld)) {
+      const what = "it has no replica identity, so updates and deletes are left out";
+      return this.#warnings.once("CHANGE_WITHOUT_KEY", text, what);
     }
-    this.#open(OPENINGS[action], out);
-    this.#lsn(out);
-    names.writeTo(out);
-    if (rows && action !== Action.delete) {
-      COLUMNS.writeTo(out);
-      rows.writeColumns(cursor, out, this.#defer);
-    }
-    if (rows && action !== Action.insert) {
-      IDENTITY.writeTo(out);
-      rows.writeIdentity(cursor, out, this.#defer);
-    }
-    rows?.primaryKey.writeTo(out);
-    CLOSING.writeTo(out);
+    this.#plans.rows(cursor.table).rows.write(cursor, out, defer);
   }
 
   /** What {@link write} gives for a change, as a template for the kernel. */
-  #describe(template: Template, plan: RowPlan, action: number, hasOld: boolean): void {
-    const { text, names, rows } = plan;
-    const { actions, settings } = this.#options;
-    const lacksKey = action !== Action.insert && !hasOld && text.shape.identityColumns.length === 0;
-    if (!actions[action] || lacksKey || settings["include-lsn"]) return;
-    template.text(OPENINGS[action]);
-    template.stamp();
-    template.name(names);
-    if (action !== Action.delete) {
-      template.text(COLUMNS);
-      rows.describeColumns(template);
-    }
-    if (action !== Action.insert) {
-      template.text(IDENTITY);
-      // A delete has no new tuple to open, so without an old one the kernel declines it.
-      rows.describeIdentity(template, hasOld);
-    }
-    template.text(rows.primaryKey, CLOSING);
+  #describe(template: Template, { text, rows }: RowPlan, action: number, hasOld: boolean): void {
+    if (!this.#options.actions[action] || lacksKey(text, action, hasOld)) return;
+    rows.describe(template, action, hasOld);
   }
 
-  #message({ kind, texts }: StoredBatch, out: ByteWriter): void {
-    const { bytes, newStart, oldStart, oldEnd, flags: encoding } = this.#cursor;
+  #hasWantedMessage(batch: StoredBatch): boolean {
+    return batch.entries(this.#cursor).next() && this.#wantedPrefix(batch) !== undefined;
+  }
+
+  /** The prefix of the message at the cursor, if the options ask for that message. */
+  #wantedPrefix({ texts }: StoredBatch): Uint8Array | undefined {
+    const { bytes, newStart, oldStart, flags: encoding } = this.#cursor;
     const prefix = texts.messageText(bytes.subarray(newStart, oldStart), encoding);
-    if (!this.#options.wantsMessage(new TextDecoder().decode(prefix))) return;
-    this.#open(MESSAGE, out);
-    this.#lsn(out);
-    out.ascii(`,"transactional":${kind === "rows"},"prefix":`);
-    writeJsonString(prefix, out);
-    out.ascii(',"content":');
-    const content = texts.messageContent(bytes.subarray(oldStart, oldEnd), encoding);
-    if (this.#defer && content.length >= LARGE_BYTES) {
-      deferJsonString(slicesOf(content), out, this.#defer);
-    } else writeJsonString(content, out);
-    CLOSING.writeTo(out);
+    return this.#options.wantsMessage(new TextDecoder().decode(prefix)) ? prefix : undefined;
   }
 
-  #frame(opening: Snippet, { commitLsn, endLsn }: Transaction, out: ByteWriter): void {
-    this.#open(opening, out);
-    if (this.#options.settings["include-lsn"]) {
-      out.ascii(`,"lsn":"${formatLsn(commitLsn)}","nextlsn":"${formatLsn(endLsn)}"`);
-    }
-    CLOSING.writeTo(out);
-  }
-
-  #open(opening: Snippet, out: ByteWriter): void {
-    const stamp = this.#stamp;
-    opening.writeTo(out);
-    out.copy(stamp.bytes, stamp.view, 0, stamp.length);
-  }
-
-  #lsn(out: ByteWriter): void {
-    if (this.#options.settings["include-lsn"]) out.ascii(`,"lsn":"${formatLsn(this.#cursor.lsn)}"`);
-  }
-
-  #setStamp({ kind, database, transaction }: StoredBatch): void {
-    const { xid, time, origin, originTime } = transaction;
-    const { settings } = this.#options;
-    const out = this.#stamp;
-    // Loaded rows, and a message outside any transaction, have null for each.
-    const member = (name: string): boolean => {
-      out.ascii(kind === "rows" ? `,"${name}":` : `,"${name}":null`);
-      return kind === "rows";
-    };
-    out.length = 0;
-    if (settings["include-database"]) {
-      remember(this.#databaseMembers, database.name, () => databaseMember(database.name)).writeTo(
-        out,
-      );
-    }
-    if (settings["include-xids"] && member("xid")) writeInteger(xid, out);
-    if (settings["include-timestamp"] && member("timestamp")) {
-      this.#time.setBigInt64(0, originTime ?? time, true);
-      out.ascii('"');
-      printTimestamptz(new Uint8Array(this.#time.buffer), this.#time, 0, 8, out);
-      out.ascii('"');
-    }
-    if (settings["include-origin"] && member("origin")) writeInteger(origin, out);
-  }
-
-  #planNames(text: TableText): NamePlan {
-    const names = Snippet.of((out) => {
-      if (this.#options.settings["include-schemas"]) {
-        out.ascii(',"schema":');
-        writeJsonString(text.schema, out);
-      }
-      out.ascii(',"table":');
-      writeJsonString(text.name, out);
-    });
-    return { text, names };
-  }
-
-  #planRows(text: RowText): RowPlan {
-    const rows = new JsonRows(text, this.#options.settings, this.#members);
-    return { names: this.#planNames(text).names, text, rows };
+  #message(batch: StoredBatch, out: ByteWriter, defer: Defer | undefined): void {
+    const cursor = this.#cursor;
+    const prefix = this.#wantedPrefix(batch);
+    if (!prefix) return;
+    const stored = cursor.bytes.subarray(cursor.oldStart, cursor.oldEnd);
+    // The plugin takes the content for a C string.
+    const end = this.#options.settings["plugin-exact"] ? stored.indexOf(0) : -1;
+    const content = batch.texts.messageContent(
+      end < 0 ? stored : stored.subarray(0, end),
+      cursor.flags,
+    );
+    const writeContent = (): void =>
+      defer && content.length >= LARGE_BYTES
+        ? deferJsonString(slicesOf(content), out, defer)
+        : writeJsonString(content, out);
+    const isTransactional = batch.kind === "rows";
+    this.#version.writeMessage({ cursor, isTransactional, prefix }, writeContent, out);
   }
 }
 
+/** Whether a change is an update or a delete that cannot say which row it is for. */
+function lacksKey({ shape }: TableText, action: number, hasOld: boolean): boolean {
+  return action !== Action.insert && !hasOld && shape.identityColumns.length === 0;
+}
+
 /**
- * Writes changes as the wal2json plugin does with `format-version=2`.
+ * Writes changes as the wal2json plugin does. `format-version` is 2 unless it is given.
  *
  * @example
  * ```ts

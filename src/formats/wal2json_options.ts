@@ -15,7 +15,8 @@ const DEFAULTS = {
   "include-not-null": false,
   "include-column-positions": false,
   "include-pk": false,
-  "include-transaction": true,
+  "include-default": false,
+  "include-domain-data-type": false,
   "numeric-data-types-as-string": false,
   "actions": "insert,update,delete,truncate",
   "add-tables": undefined,
@@ -23,32 +24,34 @@ const DEFAULTS = {
   "filter-origins": undefined,
   "add-msg-prefixes": undefined,
   "filter-msg-prefixes": undefined,
-  // The plugin accepts these three, and they do nothing in its version 2.
+  // This does nothing in version 1.
+  "include-transaction": true,
+  // These three do nothing in version 2.
   "include-typmod": true,
   "pretty-print": false,
   "write-in-chunks": false,
-  // These can only be turned off.
-  "include-default": false,
-  "include-domain-data-type": false,
+  // This can only be turned off.
   "partition-root": false,
   "plugin-exact": false,
   // The plugin does not have this, since it sees one database.
   "include-database": false,
   // The plugin has none of these. Their defaults depend on the options above them.
   "strict-names": true,
+  "include-truncate": true,
   "include-rewrites": true,
   "follow-ddl": true,
 };
 
 export const WAL2JSON_OPTIONS: readonly string[] = Object.keys(DEFAULTS);
 
-export type Wal2jsonValues = OptionValues<typeof DEFAULTS>;
+type Wal2jsonValues = OptionValues<typeof DEFAULTS>;
 
 /** In the order of `Action`. */
 const ACTIONS = ["insert", "update", "delete", "truncate"];
 
 export class Wal2jsonOptions {
   readonly settings: Wal2jsonValues;
+  readonly version: 1 | 2;
   /** Whether each action is wanted. */
   readonly actions: readonly boolean[];
   /** The origins to leave out. */
@@ -57,14 +60,9 @@ export class Wal2jsonOptions {
 
   constructor(options: FormatOptions) {
     const settings = this.settings = readSettings(options);
-    if (settings["format-version"] !== "2") {
-      throw usageError(
-        `Expected format-version 2, found "${settings["format-version"]}"`,
-        "Only version 2 is written, with a line for each change. Change the consumer to read that",
-      );
-    }
-    for (const name of ["include-default", "include-domain-data-type", "partition-root"] as const) {
-      if (settings[name]) throw usageError(`Option ${name} is not supported`, "Leave it out");
+    this.version = versionOf(settings["format-version"]);
+    if (settings["partition-root"]) {
+      throw usageError("Option partition-root is not supported", "Leave it out");
     }
     const actions = splitList(settings.actions.toLowerCase());
     const unknown = actions.find((action) => !ACTIONS.includes(action));
@@ -97,7 +95,8 @@ export class Wal2jsonOptions {
       hasStrictNames: settings["strict-names"],
       wantsMessage: (prefix) => this.wantsMessage(prefix),
       wantsRewrites: settings["include-rewrites"],
-      printsTruncates: actions.includes("truncate"),
+      wantsDefaults: settings["include-default"],
+      printsTruncates: actions.includes("truncate") && settings["include-truncate"],
       followsDdl: settings["follow-ddl"],
       schemaOption: settings["include-schemas"] ? undefined : "include-schemas",
     });
@@ -115,13 +114,26 @@ export class Wal2jsonOptions {
   }
 }
 
+function versionOf(text: string): 1 | 2 {
+  if (text === "1") return 1;
+  if (text === "2") return 2;
+  throw usageError(
+    `Expected format-version 1 or 2, found "${text}"`,
+    "Version 1 has an object for each transaction, and version 2 has one for each change",
+  );
+}
+
 function readSettings(options: FormatOptions): Wal2jsonValues {
-  const { "plugin-exact": isExact, actions } = readOptions("wal2json", DEFAULTS, options);
+  const given = readOptions("wal2json", DEFAULTS, options);
+  const isExact = given["plugin-exact"];
   // Rewrites and other DDL are printed as truncates.
-  const isTruncating = !isExact && splitList(actions.toLowerCase()).includes("truncate");
+  const isTruncating = !isExact && given["include-truncate"] &&
+    splitList(given.actions.toLowerCase()).includes("truncate");
   const defaults = {
     ...DEFAULTS,
     "strict-names": !isExact,
+    // The plugin's version 1 has no truncates.
+    "include-truncate": !isExact || versionOf(given["format-version"]) === 2,
     "include-rewrites": isTruncating,
     "follow-ddl": isTruncating,
   };

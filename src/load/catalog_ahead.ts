@@ -26,6 +26,7 @@ export async function catalogAhead(
   const frames = encodeMirror(mirror);
   const copy = decodeMirror(() => frames.next().value);
   copy.lsn = fromLsn;
+  copy.defaults.add = mirror.defaults.add;
   const classifier = new Classifier({ mirrors: [copy], toleratesLoss: true });
   const wal = new LiveWal({ ...options, cluster: mirror.cluster }, { lsn: fromLsn });
   const close = (): Promise<void> => wal.close();

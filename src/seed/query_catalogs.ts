@@ -36,6 +36,10 @@ const SENT_VECTOR_HEADER_BYTES = 20;
 const STORED_VECTOR_HEADER_BYTES = 24;
 /** Only the name of the built-in function behind an output function is wanted. See procedures.ts. */
 const BUILT_IN_NAME = "CASE WHEN prolang = 12 AND prorettype = 2275 THEN prosrc::name END";
+/** A row has no room for a longer expression, so the few such defaults go unchecked. */
+const SHORT_DEFAULTS = "pg_attrdef WHERE octet_length(adbin) < 60000";
+/** Settings may hold secrets, and queries give long values whole. */
+const UNREAD: readonly number[] = [CatalogOid.dbRoleSetting, CatalogOid.attrdefToast];
 
 const SERVER = `SELECT d.oid, dattablespace, system_identifier, current_setting('wal_level'),
     (SELECT setting FROM pg_settings WHERE name = 'wal_segment_size'),
@@ -71,9 +75,9 @@ export async function queryCatalogs(conninfo: string, database?: string): Promis
     mirror.database = Number(oid);
     mirror.transactions.walLevel = walLevel === "logical" ? WalLevel.logical : WalLevel.replica;
     mirror.storage.directory(Number(tablespace), mirror.database).map = new Map();
-    // pg_class comes first, and names the files of the others. Settings may hold secrets.
+    // pg_class comes first, and names the files of the others.
     for (const catalog of SYSTEM_CATALOGS.values()) {
-      if (catalog.oid !== CatalogOid.dbRoleSetting) await load(connection, mirror, catalog);
+      if (!UNREAD.includes(catalog.oid)) await load(connection, mirror, catalog);
     }
     return mirror;
   });
@@ -120,6 +124,7 @@ async function describe(
   const columns = rows.map(([, name, length, align, type, notNull]): CatalogColumn => {
     const layout = { length: Number(length), alignment: ALIGNMENTS[align!] };
     if (name === "prosrc") return { ...layout, expression: BUILT_IN_NAME, store: storedShortText };
+    if (name === "adbin") return { ...layout, expression: name, store: storedText };
     isNeeded &&= notNull === "t" && (layout.length > 0 || type! in VECTORS);
     const store = type! in VECTORS
       ? (sent: Uint8Array) => storedVector(sent, VECTORS[type!])
@@ -128,6 +133,7 @@ async function describe(
       : (sent: Uint8Array) => sent.toReversed();
     return { ...layout, expression: isNeeded ? name! : undefined, store };
   });
+  if (oid === CatalogOid.attrdef) return { table: SHORT_DEFAULTS, columns };
   // Every role may read this view of pg_authid.
   return { table: oid === CatalogOid.authid ? "pg_roles" : rows[0][0]!, columns };
 }
@@ -158,6 +164,14 @@ function storedName(sent: Uint8Array): Uint8Array {
 /** A varlena with a header of one byte. */
 function storedShortText(sent: Uint8Array): Uint8Array {
   return Uint8Array.of(sent.length + 1 << 1 | 1, ...sent);
+}
+
+/** A varlena with a header of four bytes. */
+function storedText(sent: Uint8Array): Uint8Array {
+  const stored = new Uint8Array(4 + sent.length);
+  viewOf(stored).setUint32(0, stored.length << 2, true);
+  stored.set(sent, 4);
+  return stored;
 }
 
 /** Each element is sent after its length. Of the stored header, only the size is ever read. */

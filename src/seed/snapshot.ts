@@ -94,6 +94,8 @@ const SAVED_MIRROR = v.object({
   previousLsn: v.optional(UINT64),
   timeline: v.optional(UINT32),
   monetary: v.optional(MONETARY),
+  /** Whether it has the catalogs for columns' defaults, which earlier releases left out. */
+  hasDefaults: v.optional(v.boolean(), false),
   isComplete: v.boolean(),
   scope: v.union([UINT32, v.picklist(["none", "all"])]),
   database: v.optional(UINT32),
@@ -143,6 +145,7 @@ export function* encodeMirror(mirror: Mirror): Generator<Uint8Array> {
     previousLsn: mirror.previousLsn?.toString(),
     timeline: mirror.timeline,
     monetary: mirror.monetary,
+    hasDefaults: mirror.defaults.areHeld,
     isComplete: mirror.isComplete,
     scope: mirror.scope,
     database: mirror.database,
@@ -195,6 +198,7 @@ export function decodeMirror(nextFrame: NextFrame, narrow?: Narrow): Mirror {
   mirror.redoLsn = saved.redoLsn;
   mirror.timeline = saved.timeline;
   mirror.monetary = saved.monetary;
+  mirror.defaults.areHeld = saved.hasDefaults;
   mirror.database = saved.database;
   mirror.seededFiles = saved.seededFiles;
   for (const [database, marks] of saved.excludedColumns ?? []) {

@@ -129,8 +129,8 @@ Deno.test("a wrong wal2json option is an error that suggests the right one", () 
   refuses({ "include-pks": "1" }, /^Did you mean include-pk\?/);
   refuses({ actions: "insert,updat" }, /^Did you mean update\?/);
   refuses({ "add-tables": "t" }, /^Did you mean \*\.t\?/);
-  refuses({ "include-default": "1" }, /^Leave it out/);
-  new Wal2json({ "include-default": "0" });
-  refuses({ "format-version": "1" }, /version 2/);
+  refuses({ "partition-root": "1" }, /^Leave it out/);
+  new Wal2json({ "partition-root": "0" });
+  refuses({ "format-version": "3" }, /version 2/);
   refuses({ "filter-origins": "upstream" }, /roident/);
 });

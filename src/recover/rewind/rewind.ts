@@ -139,6 +139,7 @@ class Attempt {
     mirror.previousLsn = this.#previousLsn;
     mirror.redoLsn = redo;
     mirror.monetary = later.monetary;
+    Object.assign(mirror.defaults, later.defaults);
     mirror.database = later.database;
     mirror.seededFiles = later.seededFiles;
     const files = this.#adoptFiles(mirror, filesLsn);
