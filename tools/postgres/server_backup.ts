@@ -1,6 +1,7 @@
 // Stands in for pg_basebackup where a build lacks it, since an older one refuses a newer server. The
 // server writes the same tar files by itself, with `BASE_BACKUP (TARGET 'server')`.
 
+import { existsSync } from "node:fs";
 import { parseArgs } from "node:util";
 import type { Cluster } from "./cluster.ts";
 
@@ -38,10 +39,14 @@ export async function backUpOnServer(
     ...values["create-slot"] ? [`CREATE_REPLICATION_SLOT ${values.slot} PHYSICAL RESERVE_WAL`] : [],
     `BASE_BACKUP (${options.join(", ")})`,
   ];
-  await source.tool("psql", [
+  // psql does not expect the rows that follow the copy, and exits with 1 even if all went well.
+  const { stderr } = await source.tool("psql", [
     ...["-Xq", "-v", "ON_ERROR_STOP=1", "-d", "replication=true"],
     ...commands.flatMap((command) => ["-c", command]),
-  ]);
+  ], { check: false });
+  if (!existsSync(`${target}/backup_manifest`) || stderr.includes("ERROR")) {
+    throw new Error(`The base backup failed:\n${stderr}`);
+  }
   if (!isPlain) return;
 
   await unpack(copy, `${target}/base.tar`, copy.data);
