@@ -6,6 +6,7 @@ import { Engine } from "../../tools/clickhouse/engine.ts";
 import type { Cluster } from "../../tools/postgres/cluster.ts";
 import { run } from "../../tools/process.ts";
 import { fromRoot } from "../../tools/root.ts";
+import { linesOf as jsonLinesOf, tablesAfter as jsonTables } from "../json/support.ts";
 import { caughtUp, query, startShadow } from "../run/shadow_support.ts";
 import { Running, type Site } from "../run/support.ts";
 
@@ -42,6 +43,7 @@ interface Entry {
 
 export const ADAPTERS: Record<string, Entry> = {
   file: { folder: "lines", create: file },
+  json: { folder: "lines", create: json },
   pipe: { folder: "lines", create: pipe },
   clickhouse: { folder: "clickhouse", create: clickhouse },
   follow: { folder: "consumer", create: follow },
@@ -60,6 +62,19 @@ function file(site: Site): Adapter {
       assert.equal(new Set(lines).size, lines.length, "each line is there once");
       return applied(lines);
     },
+    interrupt: () => block(folder, "IO_FAILED"),
+  };
+}
+
+function json(site: Site): Adapter {
+  const folder = makeFolder(`${site.state}-out`);
+  const path = `${folder}/lines`;
+  return {
+    keeps: "rows",
+    start: () => stream(site, "json", "--format", "json", "--file", path),
+    read: () =>
+      jsonTables(jsonLinesOf(Deno.readFileSync(path))).get("public.t")!
+        .sort((a, b) => a.id - b.id).map(({ id, body }) => `${id} ${body}`),
     interrupt: () => block(folder, "IO_FAILED"),
   };
 }

@@ -22,6 +22,7 @@ const STYLES: readonly Style[] = [
   ["wal2json", {}],
   ["wal2json", { "include-pk": true, "include-not-null": true, "include-timestamp": true }],
   ["wal2json", { "numeric-data-types-as-string": true, "include-types": false }],
+  ["json", {}],
 ];
 
 const powers = (type: string, digits: number) =>
@@ -188,7 +189,9 @@ Deno.test("the row kernel prints what the formats print", async (t) => {
       const batches = await run(`CREATE TABLE ${table} (v ${type}); INSERT INTO ${table} ${query}`);
       samples = samples.concat(batches);
       for (const style of STYLES) {
-        assert.equal(assertSameBothWays(batches, style).declined, 0, type);
+        // The line of JSON's null needs the member `exact`.
+        const inexact = Number(style[0] === "json" && type === "jsonb");
+        assert.equal(assertSameBothWays(batches, style).declined, inexact, type);
       }
       assert.equal(declinedUnaided(batches), 0, type);
       const options = { "escape-chars": false, "convert-bool": false, "include-xids": false };
@@ -230,7 +233,7 @@ Deno.test("the row kernel prints what the formats print", async (t) => {
 
   await t.step("damaged tuples give the same text or the same error", () => {
     const batches = [...damaged(samples, new Random())];
-    for (const style of [STYLES[1], STYLES[3]]) {
+    for (const style of [STYLES[1], STYLES[3], STYLES.at(-1)!]) {
       const { taken, messages } = assertSameBothWays(batches, style);
       assert.ok(taken > 1000 && messages.length > 1000);
     }
@@ -250,6 +253,7 @@ Deno.test("the row kernel prints what the formats print", async (t) => {
       const options = { separator: "-".repeat(length), "skip-nulls": length > 1000 };
       assertSameBothWays(batches, ["deltaflood", options]);
     }
+    assertSameBothWays(batches, ["json", {}]);
     assertSameBothWays(batches, ["deltaflood", { null: "-".repeat(70_000) }]);
   });
 

@@ -10,6 +10,7 @@ import {
   DeltafloodStream,
   FilterStream,
   formatLsn,
+  JsonStream,
   openCatalog,
   Wal2jsonStream,
   type Warning,
@@ -17,6 +18,7 @@ import {
 import { concat } from "../../src/base/bytes.ts";
 import { PLUGINS } from "../../src/destinations/registry.ts";
 import { DELTAFLOOD_OPTIONS } from "../../src/formats/deltaflood.ts";
+import { JSON_OPTIONS } from "../../src/formats/json/lines.ts";
 import { WAL2JSON_OPTIONS } from "../../src/formats/wal2json_options.ts";
 import { parseLsn } from "../../src/wal/lsn.ts";
 import { fixture } from "../fuzz/corpus.ts";
@@ -72,6 +74,10 @@ const DELTAFLOOD_RUNS = [
   options("plugin-exact escape-chars=off escape-unicode include-database"),
   options("include-unchanged=off include-truncate=off include-rewrites=off follow-ddl"),
 ];
+const JSON_RUNS = [
+  "include-messages include-database=off only-local",
+  "include-schema-changes=off strict-names=off include-rewrites=off follow-ddl=off",
+].map((words) => ["--format=json", ...options(words)]);
 const WAL2JSON_RUNS = [
   json(
     "format-version=2 include-xids include-lsn include-timestamp include-origin include-type-oids " +
@@ -109,7 +115,8 @@ async function runLibrary(command: string, wal: Uint8Array, flags: string[]) {
   const onWarning = ({ code }: Warning) => void codes.push(code);
   const catalog = given.snapshot && await openCatalog(given.snapshot, given);
   const streamOptions = { ...given, database: undefined, catalog, onWarning };
-  const Format = given.format === "wal2json" ? Wal2jsonStream : DeltafloodStream;
+  const streams = { deltaflood: DeltafloodStream, json: JsonStream, wal2json: Wal2jsonStream };
+  const Format = streams[given.format as keyof typeof streams ?? "deltaflood"];
   const input = chunked(wal, [1001, 70_001]);
   const output = command === "filter"
     ? input.pipeThrough(new FilterStream(streamOptions))
@@ -154,6 +161,7 @@ Deno.test("every option of the commands and of the formats is among those compar
   assert.deepEqual(names.filter((name) => !(name in FLAGS) && !COMMAND_ONLY.test(name)), []);
   const used = (runs: string[][]) => Object.keys(formatOptionsIn(runs.flat())).sort();
   assert.deepEqual(used(DELTAFLOOD_RUNS), DELTAFLOOD_OPTIONS.toSorted());
+  assert.deepEqual(used(JSON_RUNS), JSON_OPTIONS.toSorted());
   assert.deepEqual(used(WAL2JSON_RUNS), WAL2JSON_OPTIONS.toSorted());
 });
 
@@ -161,7 +169,7 @@ Deno.test("the format streams equal `changes` under every option of a format", a
   using scratch = new Scratch();
   const input = fuzzInput(scratch);
   const texts = [];
-  for (const flags of [...DELTAFLOOD_RUNS, ...WAL2JSON_RUNS]) {
+  for (const flags of [...DELTAFLOOD_RUNS, ...JSON_RUNS, ...WAL2JSON_RUNS]) {
     texts.push((await changes(input, flags)).text);
   }
   const choices = ["--table=w*", "--exclude-table=whole", "--exclude-column=ints.b"];

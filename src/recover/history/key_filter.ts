@@ -40,7 +40,8 @@ export class KeyFilter {
     for (let start = 0; cursor.next(); start = cursor.nextStart) {
       if (this.#concernsKey(batch)) out.copy(cursor.bytes, cursor.view, start, cursor.nextStart);
     }
-    if (out.length === 0 && !(batch.isLast && this.#hasBegun)) return undefined;
+    const isEmpty = out.length === 0 && !batch.redefined?.length;
+    if (isEmpty && !(batch.isLast && this.#hasBegun)) return undefined;
     const isFirst = !this.#hasBegun;
     this.#hasBegun = true;
     return new StoredBatch(batch, isFirst, batch.isLast, out);
