@@ -1,7 +1,6 @@
 // A state remembers the options of `stream` that decide what is output and where, so that one which is
 // forgotten at a restart cannot widen the choice of tables or change the format.
 
-import { resolve } from "node:path";
 import { readOptionsFile, type SavedOptions, writeOptionsFile } from "../src/run/options_file.ts";
 import { memberOf, nameOf } from "../src/destinations/flags.ts";
 import { DEFAULT_FORMAT } from "../src/destinations/lines/plugin.ts";
@@ -13,6 +12,7 @@ import { usageError, WalsieveError } from "../src/base/errors.ts";
 import { FORMAT_OPTIONS } from "../src/formats/formats.ts";
 import { suggest } from "../src/formats/options.ts";
 import { plural } from "../src/base/wording.ts";
+import { absolute } from "../src/store/location.ts";
 import { inform } from "./messages.ts";
 import { ALL_RULES, type FileOrigin, FORMAT_OPTION, keysOfName, RULE } from "./option_keys.ts";
 
@@ -231,7 +231,7 @@ function optionsIn(flags: GivenFlags): Record<string, string[]> {
     const given: unknown = value;
     options[key] = given === true ? [] : given === false ? [NEGATED] : [value as string].flat();
     // The next run may start in another folder.
-    if (takes === "path" && value !== "-") options[key] = [resolve(value as string)];
+    if (takes === "path" && value !== "-") options[key] = [absolute(value as string)];
   }
   for (const text of flags.option ?? []) {
     const name = text.split("=")[0].replaceAll("_", "-");

@@ -1,12 +1,13 @@
 // Reads segments from an archive that may be written to meanwhile.
 
 import { WalsieveError } from "../base/errors.ts";
+import { concat } from "../base/bytes.ts";
 import type { Lsn } from "../wal/lsn.ts";
-import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
-import { segmentName, segmentStart } from "../wal/segment_name.ts";
-import { type ArchiveFile, listFolder } from "./listing.ts";
-import { readInput } from "./read_input.ts";
-import { misnamed, peekHeader } from "./segment_file.ts";
+import { type ClusterInfo, LONG_HEADER_BYTES, requireSameCluster } from "../wal/page.ts";
+import { parseSegmentName, segmentName, segmentStart } from "../wal/segment_name.ts";
+import { type ArchiveFile, listArchive } from "./listing.ts";
+import { SeriesReader } from "./read_series.ts";
+import { headerIn, isUnwritten, misnamed, PEEK_BYTES } from "./segment_file.ts";
 import { type TimelineEntry, timelineOfSegment } from "./timelines.ts";
 
 /** The name of the file that holds `lsn` on a line of history. */
@@ -36,40 +37,78 @@ export async function* readArchived(
   limit: Lsn,
 ): AsyncGenerator<Uint8Array> {
   const { segmentBytes } = cluster;
-  const files = segmentsByName(listFolder(folder));
-  for (let lsn = segmentStart(from, segmentBytes);; lsn += BigInt(segmentBytes)) {
-    const file = files.get(segmentOn(timelines, lsn, segmentBytes));
-    if (!file || file.isPartial || lsn + BigInt(segmentBytes) > limit) return;
-    const isWhole = yield* readSegment(file, cluster, lsn, Math.max(0, Number(from - lsn)));
+  const size = BigInt(segmentBytes);
+  const files = segmentsByName(await listArchive(folder));
+  const fileAt = (lsn: Lsn): ArchiveFile | undefined =>
+    lsn + size > limit ? undefined : files.get(segmentOn(timelines, lsn, segmentBytes));
+  using reader = new SeriesReader();
+  for (let lsn = segmentStart(from, segmentBytes);; lsn += size) {
+    const file = fileAt(lsn);
+    if (!file || file.isPartial) return;
+    const chunks = reader.read(file, (distance) => fileAt(lsn + BigInt(distance) * size));
+    const offset = Math.max(0, Number(from - lsn));
+    const isWhole = yield* checkSegment(file, chunks, cluster, { offset });
     // The archiver may still be copying it, and then the server has it.
     if (!isWhole) return;
   }
 }
 
-/** Gives the bytes of the segment at `lsn` from `offset` on, and returns whether the file has them all. */
-export async function* readSegment(
-  file: ArchiveFile,
+export interface SegmentCheck {
+  /** Leave out the bytes before this. */
+  readonly offset?: number;
+  /** A file that has nothing of its segment yet gives no bytes, and is no error. */
+  readonly mayBeUnwritten?: boolean;
+}
+
+/**
+ * Passes on the chunks of a file once its header has proved to be that of the segment in its name.
+ * Returns whether the file has all of that segment.
+ */
+export async function* checkSegment(
+  listed: ArchiveFile,
+  chunks: AsyncGenerator<Uint8Array>,
   cluster: ClusterInfo,
-  lsn: Lsn,
-  offset = 0,
+  { offset = 0, mayBeUnwritten = false }: SegmentCheck,
 ): AsyncGenerator<Uint8Array, boolean> {
   const { segmentBytes } = cluster;
-  const header = await peekHeader(file);
-  if (header) requireSameCluster(cluster, header.cluster, "the source", { file: file.path });
-  if (header?.address !== lsn) throw misnamed({ ...file, lsn, timeline: 0 }, header);
-  let size = 0;
-  for await (const chunk of readInput(file.path, { partial: file.isPartial })) {
-    const skipped = Math.max(0, offset - size);
-    size += chunk.length;
-    if (size > segmentBytes) {
-      throw new WalsieveError(
-        "WAL_NOT_WAL",
-        `Expected a segment of ${segmentBytes} bytes, found more`,
-        "Fetch the segment again",
-        { file: file.path, offset: segmentBytes },
-      );
+  const file = { ...listed, ...parseSegmentName(listed.name, segmentBytes) };
+  try {
+    const first = await takeAtLeast(chunks, PEEK_BYTES);
+    const start = first.subarray(0, PEEK_BYTES);
+    const isEmpty = start.length < LONG_HEADER_BYTES;
+    if (mayBeUnwritten && (isEmpty || await isUnwritten(file, cluster, start))) return false;
+    const header = headerIn(file, start);
+    if (header) requireSameCluster(cluster, header.cluster, "the source", { file: file.path });
+    if (header?.address !== file.lsn) throw misnamed(file, header);
+    let size = 0;
+    for (let chunk: Uint8Array | undefined = first; chunk; chunk = (await chunks.next()).value) {
+      const skipped = Math.max(0, offset - size);
+      size += chunk.length;
+      if (size > segmentBytes) throw tooLong(file, segmentBytes);
+      if (skipped < chunk.length) yield chunk.subarray(skipped);
     }
-    if (skipped < chunk.length) yield chunk.subarray(skipped);
+    return size === segmentBytes;
+  } finally {
+    await chunks.return(undefined);
   }
-  return size === segmentBytes;
+}
+
+/** Joins the first chunks. The result is shorter than `bytes` only if they end. */
+async function takeAtLeast(chunks: AsyncIterator<Uint8Array>, bytes: number): Promise<Uint8Array> {
+  let joined: Uint8Array = new Uint8Array();
+  while (joined.length < bytes) {
+    const { done, value } = await chunks.next();
+    if (done) break;
+    joined = concat([joined, value]);
+  }
+  return joined;
+}
+
+function tooLong({ path }: ArchiveFile, segmentBytes: number): WalsieveError {
+  return new WalsieveError(
+    "WAL_NOT_WAL",
+    `Expected a segment of ${segmentBytes} bytes, found more`,
+    "Fetch the segment again",
+    { file: path, offset: segmentBytes },
+  );
 }

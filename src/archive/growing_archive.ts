@@ -1,20 +1,18 @@
 // Keeps track of the files of an archive that grows, and of the line of history to follow in it.
 
-import { clock } from "../base/clock.ts";
 import { WalsieveError } from "../base/errors.ts";
 import { exists } from "../fs/files.ts";
+import { isRemote } from "../store/store.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
 import { historyName, parseSegmentName } from "../wal/segment_name.ts";
+import { ArchiveWatch } from "./archive_watch.ts";
 import { chooseTimeline, type TimelineOptions } from "./choose_timeline.ts";
 import { segmentOn, segmentsByName } from "./gap_filler.ts";
 import { LineOfHistory } from "./line_of_history.ts";
-import { type ArchiveFile, listFolder, recognizeFile } from "./listing.ts";
+import { type ArchiveFile, recognizeFile } from "./listing.ts";
 import { isUnwritten, type SegmentFile } from "./segment_file.ts";
 import { type TimelineEntry, timelineOfSegment } from "./timelines.ts";
-
-/** A large folder is listed less often, so that it takes no more than this share of the time. */
-const MAX_TIME_SHARE = 1 / 50;
 
 export class GrowingArchive {
   /** The file that lies furthest on, of those that belong to the line or may prove to. */
@@ -23,7 +21,9 @@ export class GrowingArchive {
   #segments = new Map<string, SegmentFile>();
   /** The timelines that had segments when the line was chosen. */
   #knownTimelines: string | undefined;
-  #listingDueAt = 0;
+  readonly #watch: ArchiveWatch;
+  /** The listing that the other members reflect. */
+  #listed: readonly ArchiveFile[] | undefined;
 
   /** @param timelines The line so far, or none if that is not known. */
   constructor(
@@ -31,25 +31,30 @@ export class GrowingArchive {
     readonly cluster: ClusterInfo,
     public timelines: readonly TimelineEntry[],
     options: TimelineOptions,
+    signal: AbortSignal,
   ) {
+    this.#watch = new ArchiveWatch(folder, signal);
     this.#options = options;
   }
 
   get isListingDue(): boolean {
-    return clock.now() >= this.#listingDueAt;
+    return this.#watch.isDue;
   }
 
-  /** Lists the folder, and chooses the line again if there is a new timeline. */
-  async list(readLsn: Lsn): Promise<void> {
+  /**
+   * Lists the folder, and chooses the line again if there is a new timeline.
+   *
+   * @param nextLsn The segment that is wanted next, if the files before it need no fresh look.
+   */
+  async list(readLsn: Lsn, nextLsn?: Lsn): Promise<void> {
     const { segmentBytes } = this.cluster;
-    const startedAt = clock.now();
-    const all = listFolder(this.folder);
+    const all = await this.#watch.list(nextLsn === undefined ? undefined : this.nameAt(nextLsn));
+    if (all === this.#listed) return;
     const files = all
       .filter(({ kind, name }) => /^(segment|unknown)$/.test(kind) && /^[0-9A-F]{24}/.test(name))
       .map((file) => ({ ...file, ...parseSegmentName(file.name, segmentBytes) }))
       .sort((a, b) => Number(a.lsn - b.lsn));
     this.#segments = segmentsByName(files);
-    this.#listingDueAt = startedAt + (clock.now() - startedAt) / MAX_TIME_SHARE;
     const line = new LineOfHistory(this.cluster, all.filter(({ kind }) => kind === "history"));
     const current = this.timelines.at(-1)?.timeline ?? files.at(0)?.timeline;
     if (current === undefined) throw this.#empty();
@@ -63,6 +68,7 @@ export class GrowingArchive {
     );
     while (ours.length > 0 && await isUnwritten(ours.at(-1)!, this.cluster)) ours.pop();
     this.last = ours.at(-1);
+    this.#listed = all;
   }
 
   /** The file of the segment that starts at `lsn`, as far as the last listing or a guess shows. */
@@ -70,7 +76,7 @@ export class GrowingArchive {
     const name = this.nameAt(lsn);
     const listed = this.#segments.get(name);
     const { last } = this;
-    if (!last || listed?.isPartial === false) return listed;
+    if (!last || isRemote(last.path) || listed?.isPartial === false) return listed;
     // A new file is likely to be named like the last, which spares a listing.
     const guess = last.path.replace(last.name, name).replace(/\.partial$/, "");
     const path = [guess, `${guess}.partial`].find(exists);

@@ -2,6 +2,8 @@
 
 import { baseName, folderOf } from "../fs/files.ts";
 import { ioError } from "../fs/io_error.ts";
+import { inFolder } from "../store/location.ts";
+import { isRemote, list } from "../store/store.ts";
 import { COMPRESSION_SUFFIXES } from "./suffixes.ts";
 
 export interface ArchiveFile {
@@ -16,10 +18,22 @@ export interface ArchiveFile {
   readonly isPartial: boolean;
   /** The SHA-1 that pgBackRest puts in the name. */
   readonly checksum?: string;
+  /** For a remote file, what the listing said of it. It changes whenever the file does. */
+  readonly etag?: string;
 }
 
 /** pgBackRest and Barman keep segments in subfolders named after their first 16 digits. */
 const SEGMENT_FOLDER = /^[0-9A-F]{16}$/;
+/** How many of them are listed at once on S3. */
+const PARALLEL_LISTINGS = 8;
+
+export interface ListArchiveOptions {
+  /** The start of a segment's name. A remote listing may leave out the names before it. */
+  readonly after?: string;
+  /** With `after`, whether the segments lie in subfolders. */
+  readonly isNested?: boolean;
+  readonly signal?: AbortSignal;
+}
 
 export function recognizeFile(path: string): ArchiveFile {
   let name = baseName(path);
@@ -63,6 +77,28 @@ export function listFolder(folder: string): ArchiveFile[] {
   } catch (error) {
     throw ioError(error, "list", folder);
   }
+}
+
+/** As {@link listFolder}, for any location. */
+export async function listArchive(
+  folder: string,
+  { after, isNested, signal }: ListArchiveOptions = {},
+): Promise<ArchiveFile[]> {
+  if (!isRemote(folder)) return listFolder(folder);
+  const entries = await list(folder, { after: isNested ? after?.slice(0, 16) : after, signal });
+  const files: ArchiveFile[][] = [
+    entries.filter(({ isFolder }) => !isFolder).map(({ name, bytes, etag }) => ({
+      ...recognizeFile(inFolder(folder, name)),
+      etag: etag ?? String(bytes),
+    })),
+  ];
+  const subfolders = entries.filter(({ name, isFolder }) => isFolder && SEGMENT_FOLDER.test(name));
+  for (let at = 0; at < subfolders.length; at += PARALLEL_LISTINGS) {
+    const listings = subfolders.slice(at, at + PARALLEL_LISTINGS)
+      .map(({ name }) => listArchive(inFolder(folder, name), { after, signal }));
+    files.push(...await Promise.all(listings));
+  }
+  return files.flat();
 }
 
 /** The folder that holds a file's whole archive. */

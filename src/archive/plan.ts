@@ -6,8 +6,9 @@ import type { ClusterInfo } from "../wal/page.ts";
 import { parseSegmentName } from "../wal/segment_name.ts";
 import { chooseTimeline, type TimelineOptions } from "./choose_timeline.ts";
 import { LineOfHistory } from "./line_of_history.ts";
-import { type ArchiveFile, archiveFolderOf, listFolder, recognizeFile } from "./listing.ts";
-import { exists, folderOf, statOf } from "../fs/files.ts";
+import { type ArchiveFile, archiveFolderOf, listArchive, recognizeFile } from "./listing.ts";
+import { folderOf, statOf } from "../fs/files.ts";
+import { isOutage, isRemote, requireStat, stat } from "../store/store.ts";
 import { readInput } from "./read_input.ts";
 import {
   isUnwritten,
@@ -58,11 +59,15 @@ export async function planRun(
 ): Promise<RunPlan> {
   const stream = streamAmong(inputs);
   if (stream !== undefined) return planStream(stream, inputs, options);
-  const folders = inputs.filter((path) => statOf(path).isDirectory);
+  const folders = [];
   const skipped: ArchiveFile[] = [];
-  const given = inputs.flatMap((path) =>
-    folders.includes(path) ? filesOfFolder(path, skipped) : [recognizeFile(path)]
-  );
+  const named: ArchiveFile[][] = [];
+  for (const path of inputs) {
+    const isFolder = await namesFolder(path);
+    if (isFolder) folders.push(path);
+    named.push(isFolder ? await filesOfFolder(path, skipped) : [recognizeFile(path)]);
+  }
+  const given = named.flat();
   const segments = given.filter(({ kind }) => kind === "segment" || kind === "unknown");
   const histories = given.filter(({ kind }) => kind === "history");
   if (segments.length === 0) {
@@ -74,7 +79,7 @@ export async function planRun(
   const cluster = await clusterOf(segments);
   const located = [];
   for (const file of segments) located.push(await locate(file, cluster));
-  const nearby = folders.length > 0 ? [] : nearbyFiles(segments);
+  const nearby = folders.length > 0 ? [] : await nearbyFiles(segments);
   const line = new LineOfHistory(cluster, [...histories, ...nearby]);
   const timeline = await chooseTimeline(line, located, options);
   const { fromLsn = 0n, toLsn } = options.bounds ?? {};
@@ -120,14 +125,21 @@ export function streamAmong(inputs: readonly string[]): string | undefined {
   return inputs.length === 0 ? "-" : inputs.find((path) => path === "-" || isPipe(path));
 }
 
+/** An object that has a segment's name is not asked for until it is read. */
+export async function namesFolder(path: string): Promise<boolean> {
+  if (isRemote(path) && recognizeFile(path).kind === "segment") return false;
+  return (await requireStat(path)).isFolder;
+}
+
 function isPipe(path: string): boolean {
+  if (isRemote(path)) return false;
   const { isFile, isDirectory } = statOf(path);
   return !isFile && !isDirectory;
 }
 
 /** A folder's segments and history files. Segment names with unknown suffixes go into `skipped`. */
-function filesOfFolder(folder: string, skipped: ArchiveFile[]): ArchiveFile[] {
-  const files = listFolder(folder);
+async function filesOfFolder(folder: string, skipped: ArchiveFile[]): Promise<ArchiveFile[]> {
+  const files = await listArchive(folder);
   for (const file of files) {
     if (file.kind === "unknown" && /^[0-9A-F]{24}/.test(file.name)) skipped.push(file);
   }
@@ -169,16 +181,17 @@ function unknownSuffix({ path, name }: ArchiveFile): WalsieveError {
   );
 }
 
-function nearbyFiles(files: readonly ArchiveFile[]): ArchiveFile[] {
-  return [...new Set(files.map(({ path }) => archiveFolderOf(path)))].flatMap((folder) => {
+async function nearbyFiles(files: readonly ArchiveFile[]): Promise<ArchiveFile[]> {
+  const nearby = [];
+  for (const folder of new Set(files.map(({ path }) => archiveFolderOf(path)))) {
     try {
-      return listFolder(folder);
+      nearby.push(await listArchive(folder));
     } catch (error) {
       // A file can be readable in a folder that is not.
-      if (error instanceof WalsieveError) return [];
-      throw error;
+      if (isOutage(error) || !(error instanceof WalsieveError)) throw error;
     }
-  });
+  }
+  return nearby.flat();
 }
 
 /** Reads the oldest file's header. Its segment size is needed to turn file names into LSNs. */
@@ -231,7 +244,7 @@ async function dropUnwritten(
  */
 async function zeroedAmong(unwritten: readonly SegmentFile[]): Promise<SegmentFile | undefined> {
   const [first] = unwritten;
-  if (!first || first.isPartial || exists(`${folderOf(first.path)}/archive_status`)) {
+  if (!first || first.isPartial || await stat(`${folderOf(first.path)}/archive_status`)) {
     return undefined;
   }
   // A recycled file shows that these are copies of the files in pg_wal.
@@ -253,10 +266,18 @@ async function leadingUpTo(
   const oldest = neededFrom > start ? 0n : neededFrom;
   for (let lsn = start - size; lsn + size > oldest; lsn -= size) {
     const file = byLsn.get(lsn);
-    if (!file || file.isPartial || await holdsOtherWal(file, cluster)) break;
+    if (!file || file.isPartial) break;
     found.push(file);
   }
-  return found.reverse();
+  // Each look at an object costs a request. What another cluster has left lies at the far end.
+  const last = found.at(-1);
+  if (last && isRemote(last.path) && !await holdsOtherWal(last, cluster)) return found.reverse();
+  const ours = [];
+  for (const file of found) {
+    if (await holdsOtherWal(file, cluster)) break;
+    ours.push(file);
+  }
+  return ours.reverse();
 }
 
 /** Whether a sibling holds another segment's or cluster's WAL. Damage is left for its reader to report. */

@@ -7,6 +7,8 @@ export interface ReadInputOptions {
   partial?: boolean;
   /** A buffer to read an uncompressed file into. Decompressed chunks do not use it. */
   into?: Uint8Array;
+  /** The file's stored bytes, if the caller has started to fetch them. */
+  stored?: AsyncIterator<Uint8Array, void>;
 }
 
 /**
@@ -19,9 +21,9 @@ export interface ReadInputOptions {
  */
 export async function* readInput(
   path: string,
-  { partial = false, into }: ReadInputOptions = {},
+  { partial = false, into, stored }: ReadInputOptions = {},
 ): AsyncGenerator<Uint8Array> {
-  const source = await ByteSource.open(path);
+  const source = stored ? ByteSource.of(path, stored) : await ByteSource.open(path);
   try {
     await source.fill(4);
     if (source.available.length > 0 && !beginsWithWalPage(source.available)) {

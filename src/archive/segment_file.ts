@@ -16,7 +16,8 @@ import { segmentName } from "../wal/segment_name.ts";
 import type { ArchiveFile } from "./listing.ts";
 import { readStart } from "./read_start.ts";
 
-const PEEK_BYTES = PAGE_BYTES + SHORT_HEADER_BYTES;
+/** How much of a file shows whether it has been written. */
+export const PEEK_BYTES = PAGE_BYTES + SHORT_HEADER_BYTES;
 
 export const UNWRITTEN_REMEDY = "Fetch the segment again. If it is from pg_wal, where the server " +
   "had not written it yet, leave it out";
@@ -36,12 +37,17 @@ export async function peekHeader(file: ArchiveFile): Promise<SegmentHeader | und
 /**
  * Whether a file holds nothing of the segment that it is named for. pg_wal has such files after its
  * last segment: new ones, and old ones that were renamed to be written over.
+ *
+ * @param start Its first {@link PEEK_BYTES}, if they have been read.
  */
-export async function isUnwritten(file: SegmentFile, cluster: ClusterInfo): Promise<boolean> {
-  let start: Uint8Array;
+export async function isUnwritten(
+  file: SegmentFile,
+  cluster: ClusterInfo,
+  start?: Uint8Array,
+): Promise<boolean> {
   let header: SegmentHeader | undefined;
   try {
-    start = await peek(file);
+    start ??= await peek(file);
     header = headerIn(file, start);
     if (header) requireSameCluster(cluster, header.cluster, "", {});
   } catch (error) {
@@ -74,7 +80,7 @@ function peek({ path, isPartial }: ArchiveFile): Promise<Uint8Array> {
   return readStart(path, PEEK_BYTES, isPartial);
 }
 
-function headerIn(file: ArchiveFile, start: Uint8Array): SegmentHeader | undefined {
+export function headerIn(file: ArchiveFile, start: Uint8Array): SegmentHeader | undefined {
   const isBlank = start.subarray(0, PAGE_BYTES).every((byte) => byte === 0);
   if (isBlank && file.kind === "segment" && (start.length >= PAGE_BYTES || file.isPartial)) {
     return undefined;

@@ -1,6 +1,7 @@
 // Reads a few segments of a timeline, to learn when it began and when it last had a commit.
 
 import { WalsieveError } from "../base/errors.ts";
+import { isOutage } from "../store/store.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
 import { RecordReader } from "../wal/record.ts";
@@ -75,7 +76,7 @@ export async function probe<Result>(
   try {
     return await findRecord([file], visit);
   } catch (error) {
-    if (error instanceof WalsieveError) return undefined;
+    if (error instanceof WalsieveError && !isOutage(error)) return undefined;
     throw error;
   }
 }
@@ -99,7 +100,7 @@ async function findRecord<Result>(
         }
       }
     } catch (error) {
-      if (!(error instanceof WalsieveError)) throw error;
+      if (isOutage(error) || !(error instanceof WalsieveError)) throw error;
       // The `.partial` segment that a promotion leaves of the old timeline may end in garbage.
       if (file.isPartial && error.code.startsWith("WAL_")) return undefined;
       const remedy =

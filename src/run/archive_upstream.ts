@@ -1,6 +1,5 @@
 // A state that follows an archive, from a catalog that the user gives, with no server at all.
 
-import { resolve } from "node:path";
 import { usageError } from "../base/errors.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import { EVERY_DATABASE } from "../catalog/monetary.ts";
@@ -9,6 +8,8 @@ import { walNeededFrom } from "../decode/coverage.ts";
 import { statOf } from "../fs/files.ts";
 import { ArchiveSource, type ArchiveSourceOptions } from "../sources/archive_source.ts";
 import type { Source } from "../sources/source.ts";
+import { absolute } from "../store/location.ts";
+import { isRemote, requireStat } from "../store/store.ts";
 import type { Cursor } from "./cursor.ts";
 import type { Job, Misfit, Upstream } from "./job.ts";
 import { isForSeveral } from "./saved_databases.ts";
@@ -30,10 +31,9 @@ export class ArchiveUpstream implements Upstream {
   readonly #options: ArchiveOptions;
 
   constructor(options: ArchiveOptions) {
-    if (!statOf(options.archive).isDirectory) {
-      throw usageError(`Expected a folder, found ${options.archive}`, "Give --archive a folder");
-    }
-    this.name = resolve(options.archive);
+    const { archive } = options;
+    if (!isRemote(archive) && !statOf(archive).isDirectory) throw notFolder(archive);
+    this.name = absolute(archive);
     this.#options = options;
   }
 
@@ -65,6 +65,7 @@ export class ArchiveUpstream implements Upstream {
 
   /** Throws unless the archive has the WAL from this catalog's position on. */
   async requireStart({ cluster, lsn, previousLsn, timeline }: Mirror): Promise<void> {
+    if (!(await requireStat(this.name)).isFolder) throw notFolder(this.name);
     const catalog = { lsn, previousLsn, timeline };
     // The run's own source will say the same.
     const log = { info() {}, warn() {} };
@@ -100,6 +101,12 @@ export class ArchiveUpstream implements Upstream {
       cluster: mirror.cluster,
       catalog,
       wantedFromLsn: mirror.lsn === catalog.lsn ? neededFromLsn : undefined,
+      // A run with an end is a task that someone waits for.
+      outlastsOutages: this.#options.endLsn === undefined,
     });
   }
+}
+
+function notFolder(archive: string): Error {
+  return usageError(`Expected a folder, found ${archive}`, "Give --archive a folder");
 }

@@ -5,6 +5,7 @@ import type { Mirror } from "../catalog/mirror.ts";
 import { noSuchDatabase } from "../catalog/rows.ts";
 import { disk } from "../fs/disk.ts";
 import { statOf } from "../fs/files.ts";
+import { isRemote, stat } from "../store/store.ts";
 import { connect, type Connection } from "../pg/connection.ts";
 import { preflight } from "../pg/preflight.ts";
 import { checkSlotName, identifySystem } from "../pg/replication.ts";
@@ -43,7 +44,7 @@ export class ServerUpstream implements Upstream {
   #hasMadeSlot = false;
 
   constructor(options: ServerOptions) {
-    if (options.archive !== undefined) statOf(options.archive);
+    if (options.archive !== undefined && !isRemote(options.archive)) statOf(options.archive);
     this.name = withoutSecrets(options.conninfo);
     this.#options = options;
   }
@@ -62,7 +63,9 @@ export class ServerUpstream implements Upstream {
   }
 
   async setUp(state: StateFolder, job: Job): Promise<void> {
-    const { conninfo, log, loadCatalog } = this.#options;
+    const { conninfo, archive, log, loadCatalog } = this.#options;
+    // Wrong keys should show now, and not on the day when the archive is needed.
+    if (archive !== undefined) await stat(archive);
     const resumed = state.cursor;
     const slot = resumed ? resumed.slot : this.#wantedSlot();
     const checks = await job.serverChecks?.(state);

@@ -1,11 +1,11 @@
 // The WAL from a backup's start to its end, which makes the copied files consistent.
 
-import { archiveFolderOf, listFolder } from "../archive/listing.ts";
-import { statOf } from "../fs/files.ts";
-import { type FilePlan, planRun } from "../archive/plan.ts";
+import { archiveFolderOf, listArchive } from "../archive/listing.ts";
+import { type FilePlan, namesFolder, planRun } from "../archive/plan.ts";
 import { RunReader } from "../archive/run_reader.ts";
 import { endOf, isXlog } from "../archive/timeline_scan.ts";
 import { WalsieveError } from "../base/errors.ts";
+import { isOutage } from "../store/store.ts";
 import { firstRecordFrom, type WalBatch } from "../wal/batch.ts";
 import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
 import { type ClusterInfo, requireSameCluster } from "../wal/page.ts";
@@ -85,7 +85,7 @@ export class BackupWal {
     );
     const name = segmentName(timeline, startLsn, control.cluster.segmentBytes);
     let failure = missingWal(folder, `segment ${name}, where it starts, is missing`);
-    const candidates = foldersWith(name, folder, origin);
+    const candidates = await foldersWith(name, folder, origin);
     for (const candidate of candidates) {
       try {
         const plan = await planRun([candidate], { timeline }) as FilePlan;
@@ -98,7 +98,7 @@ export class BackupWal {
         if (candidate !== candidates.at(-1)) await wal.replay(folder, () => {});
         return wal;
       } catch (error) {
-        if (!(error instanceof WalsieveError)) throw error;
+        if (isOutage(error) || !(error instanceof WalsieveError)) throw error;
         failure = error;
       }
     }
@@ -150,15 +150,23 @@ export class BackupWal {
 }
 
 /** The folders that have some timeline's version of a segment, the backup's own first. */
-function foldersWith(segment: string, folder: DataFolder, walPaths: readonly string[]): string[] {
-  const own = folder.has("pg_wal") ? [`${folder.path}/pg_wal`] : [];
-  const others = walPaths.filter((path) => path !== "-")
-    .map((path) => statOf(path).isDirectory ? path : archiveFolderOf(path));
-  return [...new Set([...own, ...others])].filter((path) =>
-    listFolder(path).some(({ kind, name }) =>
-      kind === "segment" && name.slice(8) === segment.slice(8)
-    )
-  );
+async function foldersWith(
+  segment: string,
+  folder: DataFolder,
+  walPaths: readonly string[],
+): Promise<string[]> {
+  const all = new Set(folder.has("pg_wal") ? [`${folder.path}/pg_wal`] : []);
+  for (const path of walPaths.filter((path) => path !== "-")) {
+    all.add(await namesFolder(path) ? path : archiveFolderOf(path));
+  }
+  const found = [];
+  for (const path of all) {
+    const files = await listArchive(path);
+    if (files.some(({ kind, name }) => kind === "segment" && name.slice(8) === segment.slice(8))) {
+      found.push(path);
+    }
+  }
+  return found;
 }
 
 function lacksImages(record: RecordReader): WalsieveError {

@@ -4,22 +4,24 @@
 // new walker starts at the segment that we are in, and `Continuity` passes over what comes again.
 
 import type { TimelineOptions } from "../archive/choose_timeline.ts";
-import { readSegment } from "../archive/gap_filler.ts";
+import { checkSegment } from "../archive/gap_filler.ts";
 import { GrowingArchive } from "../archive/growing_archive.ts";
 import type { ArchiveFile } from "../archive/listing.ts";
-import { readStart } from "../archive/read_start.ts";
-import { isUnwritten } from "../archive/segment_file.ts";
+import { readInput } from "../archive/read_input.ts";
+import { SeriesReader } from "../archive/read_series.ts";
 import { forkOf, type History, timelineOfSegment, timelinesBefore } from "../archive/timelines.ts";
 import { type Log, WalsieveError } from "../base/errors.ts";
 import { pause, Reminder } from "../base/waiting.ts";
 import { statOf } from "../fs/files.ts";
+import { isOutage, isRemote } from "../store/store.ts";
 import type { WalBatch } from "../wal/batch.ts";
 import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
-import { type ClusterInfo, LONG_HEADER_BYTES } from "../wal/page.ts";
+import type { ClusterInfo } from "../wal/page.ts";
 import { parseSegmentName, segmentStart } from "../wal/segment_name.ts";
 import { WalkStream } from "../wal/walk_stream.ts";
 import { MessageReaders } from "../wal/unread_message.ts";
 import { Continuity, START_ANEW } from "./continuity.ts";
+import { Patience } from "./patience.ts";
 import { ForkError } from "./server_history.ts";
 import type { Source, SourceReport, SourceStart } from "./source.ts";
 
@@ -31,6 +33,8 @@ export interface ArchiveSourceOptions extends Required<Pick<TimelineOptions, "ca
   readonly wantedFromLsn?: Lsn;
   /** A run with an end is a task that someone waits for, so a gap is an error to it. */
   readonly endLsn?: Lsn | "now";
+  /** Whether to wait for a store that is down. */
+  readonly outlastsOutages?: boolean;
   readonly log: Log;
 }
 
@@ -49,6 +53,9 @@ export class ArchiveSource implements Source {
   readonly #options: ArchiveSourceOptions;
   readonly #segmentBytes: bigint;
   readonly #closing = new AbortController();
+  readonly #patience: Patience;
+  /** It downloads ahead for `batches`. */
+  readonly #reader = new SeriesReader();
   #archive!: GrowingArchive;
   #continuity = new Continuity(0n, undefined);
   /** How far earlier runs have read. */
@@ -59,6 +66,7 @@ export class ArchiveSource implements Source {
   constructor(options: ArchiveSourceOptions) {
     this.#options = options;
     this.#segmentBytes = BigInt(options.cluster.segmentBytes);
+    this.#patience = new Patience(options.outlastsOutages, options.log, this.#closing.signal);
   }
 
   async open({ lsn, before }: SourceStart): Promise<void> {
@@ -70,7 +78,7 @@ export class ArchiveSource implements Source {
       timeline,
       endLsn: endLsn === "now" ? undefined : endLsn,
       onWarning: log.warn,
-    });
+    }, this.#closing.signal);
     this.history = { ...this.history, timelines };
     this.endLsn = this.#doneLsn = before?.lsn ?? lsn;
     await this.#list();
@@ -94,10 +102,10 @@ export class ArchiveSource implements Source {
     const archive = this.#archive;
     const lsn = segmentStart(catalog.lsn, cluster.segmentBytes);
     const file = archive.fileAt(lsn);
-    const sample = file ? { ...file, lsn } : archive.last;
+    const sample = file ?? archive.last;
     if (sample?.kind === "segment") {
       // The file's header is checked before its first chunk is given.
-      for await (const _chunk of this.#read(sample, sample.lsn)) break;
+      for await (const _chunk of this.#read(sample)) break;
     }
     const missing = file ? undefined : archive.missingAt(lsn);
     if (missing === undefined) return;
@@ -121,10 +129,11 @@ export class ArchiveSource implements Source {
           if (fresh) yield fresh;
         }
       } catch (error) {
-        if (error instanceof Interruption) continue;
+        if (error instanceof Interruption || signal.aborted) continue;
         // A file that is written or replaced as we read it looks damaged, but not at a second reading.
         if (!(error instanceof WalsieveError) || faultLsn === continuity.lsn) throw error;
-        if (error instanceof ForkError) throw error;
+        if (error instanceof ForkError || isOutage(error)) throw error;
+        this.#reader[Symbol.dispose]();
         faultLsn = continuity.lsn;
         await pause(POLL_MILLISECONDS, signal);
         await this.#list();
@@ -148,19 +157,20 @@ export class ArchiveSource implements Source {
   }
 
   describe(): SourceReport {
-    const state = this.#isOpen ? "reading" : "connecting";
+    const state = this.#isOpen && !this.#patience.isWaiting ? "reading" : "connecting";
     return { state, connectionCount: Number(this.#isOpen), missingFile: this.#missing };
   }
 
   close(): void {
     this.#closing.abort();
+    this.#reader[Symbol.dispose]();
   }
 
   /** Throws a `ForkError` if the line of history now leaves the one that has been read. */
-  async #list(): Promise<void> {
+  async #list(nextLsn?: Lsn): Promise<void> {
     const archive = this.#archive;
     const readLsn = maxLsn(this.#doneLsn, this.#continuity.lsn);
-    await archive.list(readLsn);
+    await this.#patience.run(() => archive.list(readLsn, nextLsn));
     const ours = timelinesBefore(this.history.timelines, readLsn);
     const first = ours.at(0)?.timeline ?? timelineOfSegment(archive.timelines, readLsn)!;
     const later = archive.timelines.filter(({ timeline }) => timeline > first);
@@ -183,10 +193,10 @@ export class ArchiveSource implements Source {
     while (isSameLine()) {
       const file = archive.fileAt(lsn);
       const stamp = stampOf(file);
-      if (file && (yield* this.#read(file, lsn))) {
+      if (file && (yield* this.#read(file, this.#reader))) {
         lsn += this.#segmentBytes;
         this.endLsn = maxLsn(this.endLsn, lsn);
-        if (archive.isListingDue) await this.#list();
+        if (archive.isListingDue) await this.#list(lsn);
       } else {
         await this.#waitAt(lsn, () => isSameLine() && stampOf(archive.fileAt(lsn)) === stamp);
         if (file) break;
@@ -200,23 +210,26 @@ export class ArchiveSource implements Source {
     await this.#list();
     let lsn = segmentStart(to, this.#options.cluster.segmentBytes);
     while (lsn > from && archive.fileAt(lsn - this.#segmentBytes)) lsn -= this.#segmentBytes;
-    for (let file; (file = archive.fileAt(lsn)) && (yield* this.#read(file, lsn));) {
+    using reader = new SeriesReader();
+    for (let file; (file = archive.fileAt(lsn)) && (yield* this.#read(file, reader));) {
       lsn += this.#segmentBytes;
     }
   }
 
   /** Gives what the file has so far, and returns whether the segment is complete. */
-  async *#read(file: ArchiveFile, lsn: Lsn): AsyncGenerator<Uint8Array, boolean> {
+  async *#read(file: ArchiveFile, reader?: SeriesReader): AsyncGenerator<Uint8Array, boolean> {
     const { cluster } = this.#options;
+    const { lsn } = parseSegmentName(file.name, cluster.segmentBytes);
+    const following = (distance: number): ArchiveFile | undefined =>
+      this.#archive.fileAt(lsn + BigInt(distance) * this.#segmentBytes);
     // Any file may be in the middle of being copied, whatever its name.
-    const unfinished = {
-      ...file,
-      ...parseSegmentName(file.name, cluster.segmentBytes),
-      isPartial: true,
-    };
-    const start = await readStart(file.path, LONG_HEADER_BYTES, true);
-    if (start.length < LONG_HEADER_BYTES || await isUnwritten(unfinished, cluster)) return false;
-    const isWhole = yield* readSegment(unfinished, cluster, lsn);
+    const options = { partial: true };
+    const chunks = this.#patience.read(() => {
+      if (this.#closing.signal.aborted) throw new Interruption();
+      return reader?.read(file, following, options) ?? readInput(file.path, options);
+    }, () => reader?.[Symbol.dispose]());
+    const unfinished = { ...file, isPartial: true };
+    const isWhole = yield* checkSegment(unfinished, chunks, cluster, { mayBeUnwritten: true });
     return isWhole && !file.isPartial;
   }
 
@@ -240,7 +253,7 @@ export class ArchiveSource implements Source {
       }
       await pause(POLL_MILLISECONDS, signal);
       if (signal.aborted) throw new Interruption();
-      if (archive.isListingDue) await this.#list();
+      if (archive.isListingDue) await this.#list(lsn);
     }
     this.#missing = undefined;
   }
@@ -263,6 +276,7 @@ export class ArchiveSource implements Source {
 /** Changes whenever the file does. */
 function stampOf(file: ArchiveFile | undefined): string | undefined {
   if (!file) return undefined;
+  if (isRemote(file.path)) return `${file.path} ${file.etag}`;
   const { size, mtime } = statOf(file.path);
   return `${file.path} ${size} ${mtime?.getTime()}`;
 }

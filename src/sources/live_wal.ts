@@ -27,6 +27,7 @@ import {
 import { findSegment } from "./retained_wal.ts";
 import { isWalRemoved, SqlState, sqlStateOf } from "../pg/server_error.ts";
 import { fetchHistory, requireReached, requireSameSystem } from "./server_history.ts";
+import { isOutage } from "../store/store.ts";
 import type { SourceStart } from "./source.ts";
 import { restoreSlot, type Slot } from "../pg/slot.ts";
 
@@ -296,7 +297,7 @@ export class LiveWal {
     // The walker counts offsets from the start of its input, which is no file.
     if (error.position.file === undefined) error.position.offset = undefined;
     const state = sqlStateOf(error);
-    const isAway = error.code === "SOURCE_CONNECTION" || BUSY_STATES.test(state);
+    const isAway = error.code === "SOURCE_CONNECTION" || BUSY_STATES.test(state) || isOutage(error);
     const mayPass = SLOT_STATES.test(state) ||
       (isAway && (retries === "always" || this.connectionCount > 0));
     if (!retries || !mayPass) throw error;

@@ -6,7 +6,11 @@ import { mountOf } from "./mounts.ts";
 
 /** Whether it is no local path. A restore command's archive is remote too: see mounts.ts. */
 export function isRemote(location: string): boolean {
-  return location.startsWith("s3://") || mountOf(location) !== undefined;
+  return isOnS3(location) || mountOf(location) !== undefined;
+}
+
+export function isOnS3(location: string): boolean {
+  return location.startsWith("s3://");
 }
 
 /** The location of a name, or of a relative path, in a folder. */

@@ -1,9 +1,12 @@
-// Segments are separate files, so other threads can decompress the next ones while this one is used.
+// Segments are separate files, so other threads can download and decompress the next
+// ones while this one is used.
 //
 // A thread reports no faults: it only stops. Its file is then read again here, skipping the bytes
 // that the thread gave. So bytes and errors are those of `readInput`, with or without threads.
 
+import { isOnS3, isRemote } from "../../store/location.ts";
 import { readInput, type ReadInputOptions } from "../read_input.ts";
+import { SeriesReader } from "../read_series.ts";
 import { COMPRESSION_SUFFIXES } from "../suffixes.ts";
 import { mayStartThreads, Thread } from "./thread.ts";
 
@@ -20,17 +23,21 @@ export const readAheadLimits = {
 /** Reads a list of files in order. */
 export class ReadAhead {
   readonly #threadOf = new Map<string, Thread>();
+  readonly #reader = new SeriesReader();
+  readonly #paths: readonly string[];
+  #index = 0;
 
   /** @param paths Whole files of about `fileBytes` each, once decompressed. */
   constructor(paths: readonly string[], fileBytes: number) {
+    this.#paths = paths;
     const { minBytes, bufferCount, threadCount } = readAheadLimits;
-    const compressed = [...new Set(paths)].filter((path) =>
-      COMPRESSION_SUFFIXES.some((suffix) => path.endsWith(suffix))
+    const costly = [...new Set(paths)].filter((path) =>
+      isRemote(path) ? isOnS3(path) : COMPRESSION_SUFFIXES.some((suffix) => path.endsWith(suffix))
     );
-    const isWorthwhile = compressed.length > 1 && compressed.length * fileBytes >= minBytes;
+    const isWorthwhile = costly.length > 1 && costly.length * fileBytes >= minBytes;
     if (!isWorthwhile || !mayStartThreads()) return;
     for (let number = 0; number < threadCount; number++) {
-      const share = compressed.filter((_, index) => index % threadCount === number);
+      const share = costly.filter((_, index) => index % threadCount === number);
       const thread = new Thread(share, bufferCount);
       for (const path of share) this.#threadOf.set(path, thread);
     }
@@ -39,13 +46,18 @@ export class ReadAhead {
   /** Yields what {@link readInput} does. Any file can be read, but only the next in the list is ready. */
   read(path: string, options: ReadInputOptions = {}): AsyncGenerator<Uint8Array> {
     const thread = this.#threadOf.get(path);
-    return thread ? readThrough(thread, path, options) : readInput(path, options);
+    const index = this.#paths.indexOf(path, this.#index);
+    if (index >= 0) this.#index = index;
+    if (thread) return readThrough(thread, path, options);
+    if (index < 0) return readInput(path, options);
+    return this.#reader.readAmong(this.#paths, index, options);
   }
 
-  /** Stops the threads, which would keep the process alive. */
+  /** Stops the threads and the downloads, which would keep the process alive. */
   close(): void {
     for (const thread of new Set(this.#threadOf.values())) thread.stop();
     this.#threadOf.clear();
+    this.#reader[Symbol.dispose]();
   }
 }
 

@@ -1,7 +1,7 @@
 // The code that runs on a read-ahead thread: it decompresses its files into buffers of shared memory.
 // Transferring ArrayBuffers instead would make the garbage collector run every few segments.
 
-import { readInput } from "../read_input.ts";
+import { SeriesReader } from "../read_series.ts";
 
 /** The first message to a thread. Each later one is the `start` of a buffer that has been used. */
 export interface Assignment {
@@ -20,6 +20,9 @@ export interface FilledBuffer {
 
 /** Buffers are large, because each message costs as much as decompressing a hundred kilobytes. */
 export const BUFFER_BYTES = 2 * 1024 * 1024;
+
+/** What a thread may hold of the objects that it downloads ahead. */
+const DOWNLOAD_BYTES = 16 * 1024 * 1024;
 
 /**
  * V8 copies to and from shared memory by words if both sides are aligned alike, and else by bytes.
@@ -46,9 +49,10 @@ export class ReadAheadService {
   }
 
   async run(): Promise<void> {
+    using reader = new SeriesReader(DOWNLOAD_BYTES);
     try {
-      for (const path of this.#paths) {
-        for await (const chunk of readInput(path)) {
+      for (const index of this.#paths.keys()) {
+        for await (const chunk of reader.readAmong(this.#paths, index)) {
           if (this.#end + chunk.length > baseOf(this.#start) + BUFFER_BYTES) await this.#handOver();
           this.#add(chunk);
         }

@@ -4,6 +4,7 @@
 import { attemptIo } from "../../fs/io_error.ts";
 import { exists, folderOf, statOf } from "../../fs/files.ts";
 import { makeFolder, PendingFile } from "../../fs/pending_file.ts";
+import { isRemote } from "../../store/store.ts";
 
 export interface Access {
   /** The mode of files. The umask narrows it further. */
@@ -12,7 +13,7 @@ export interface Access {
   readonly gid?: number;
 }
 
-/** For WAL from a pipe or a server. */
+/** For WAL from a pipe, a server or an object store. */
 export const PRIVATE: Access = { mode: 0o600 };
 
 const READ_BITS = 0o444;
@@ -20,6 +21,7 @@ const READ_BITS = 0o444;
 /** The permissions that all these files grant, plus reading and writing for the owner. */
 export function accessOf(paths: readonly string[]): Access {
   const each = paths.map((path): Access => {
+    if (isRemote(path)) return PRIVATE;
     const { mode, gid } = statOf(path);
     return mode === null ? PRIVATE : { mode: mode & 0o066 | PRIVATE.mode, gid: gid ?? undefined };
   });

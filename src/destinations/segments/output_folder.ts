@@ -6,6 +6,7 @@ import { baseName, exists, folderOf, statOf } from "../../fs/files.ts";
 import type { PendingFile } from "../../fs/pending_file.ts";
 import { readHistoryFile } from "../../archive/timelines.ts";
 import { WalsieveError } from "../../base/errors.ts";
+import { isRemote } from "../../store/store.ts";
 import { type Access, createOutputFile, makeOutputFolder } from "./output_access.ts";
 
 /** Stands for a pipe among the inputs. A shell can put any file behind it. */
@@ -30,7 +31,7 @@ export class OutputFolder {
     await makeOutputFolder(path, access);
     const real = realPath(path);
     const clash = inputs.find((input) =>
-      input !== STANDARD_INPUT &&
+      input !== STANDARD_INPUT && !isRemote(input) &&
       [folderOf(realPath(input)), realPath(archiveFolderOf(input))].includes(real)
     );
     if (clash) throw outputIsInput(`The output folder ${path} holds the input`, clash);
@@ -40,6 +41,7 @@ export class OutputFolder {
 
   /** Whether a path is that of this folder's file of this name. Its own folder must exist. */
   isPathOf(name: string, path: string): boolean {
+    if (isRemote(path)) return false;
     return baseName(path) === name && realPath(folderOf(path)) === realPath(this.path);
   }
 

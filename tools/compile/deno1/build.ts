@@ -27,8 +27,8 @@ export const DENO1_LIMITS = `Compared with a build on Deno 2, this executable:
   - decompresses zstd more slowly
 See "Executables built on Deno 1.41" in docs/connections.md.`;
 
-/** Without these, fsync ends the process and the C library cannot be called. */
-const UNSTABLE_FLAGS = ["--unstable-fs", "--unstable-ffi"];
+/** Without these, fsync ends the process, the C library cannot be called, and AWS_CA_BUNDLE fails. */
+const UNSTABLE_FLAGS = ["--unstable-fs", "--unstable-ffi", "--unstable-http"];
 
 /** Writes the executable to `out`. `staging` is an empty folder to work in. */
 export async function compileOnDeno1(staging: string, target: string, out: string): Promise<void> {
