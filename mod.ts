@@ -33,7 +33,7 @@ export {
   RecordClass,
   Route,
 } from "./src/classify/classified_batch.ts";
-export { openCatalog } from "./src/seed/open_catalog.ts";
+export { openCatalog } from "./src/backup/open_catalog.ts";
 export { DeltafloodStream } from "./src/formats/deltaflood.ts";
 export { JsonStream } from "./src/formats/json/lines.ts";
 export { Wal2jsonStream } from "./src/formats/wal2json.ts";

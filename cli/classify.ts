@@ -85,7 +85,11 @@ async function run(paths: string[], flags: Flags): Promise<void> {
   const wanted = parseDatabase(flags.dbname);
   const catalog = flags.catalog === undefined
     ? undefined
-    : await loadCatalog(flags.catalog, input, { database: wanted, shapes: false });
+    : await loadCatalog(flags.catalog, input, {
+      database: wanted,
+      shapes: false,
+      need: { reaching: {} },
+    });
   const database = flags.boundaries ? chooseDatabase(catalog, wanted) : undefined;
   const { classify } = await import("../src/commands/classify.ts");
   // The list is printed as it grows, since it has no bound.

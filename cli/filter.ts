@@ -1,3 +1,5 @@
+import type { BackupNeed } from "../src/backup/choose.ts";
+import type { InputOptions } from "../src/commands/input.ts";
 import { usageError } from "../src/base/errors.ts";
 import { filter, type FilterJob, type FilterResult } from "../src/commands/filter.ts";
 import { type SegmentFlags, segmentOptions } from "../src/destinations/segments/plugin.ts";
@@ -75,7 +77,7 @@ async function run(paths: string[], flags: Flags): Promise<void> {
     ...output,
     write: writeOutput,
     writePath: "/dev/stdout",
-    loadCatalog: catalogLoader(flags, input.inputs),
+    loadCatalog: catalogLoader(flags, input, { reaching: {} }),
   };
   if (outDir !== undefined) cleanUpOnSignal();
   let result: FilterResult;
@@ -106,13 +108,17 @@ async function runLive(paths: string[], flags: Flags & DaemonFlags): Promise<voi
   const { openPipe } = await import("../src/stdio/pipe.ts");
   const options = { ...segmentOptions(flags), pipe: openPipe(), isResumable: state !== undefined };
   await runDaemon(flags, filterJob(options), {
-    loadCatalog: catalogLoader(flags, archive === undefined ? [] : [archive]),
+    loadCatalog: catalogLoader(flags, { inputs: archive === undefined ? [] : [archive] }),
   });
 }
 
-function catalogLoader({ catalog }: Flags, inputs: readonly string[]): FilterJob["loadCatalog"] {
+function catalogLoader(
+  { catalog }: Flags,
+  input: InputOptions,
+  need?: BackupNeed,
+): FilterJob["loadCatalog"] {
   if (catalog === undefined) return undefined;
-  return () => loadCatalog(catalog, { inputs }, { shapes: false });
+  return () => loadCatalog(catalog, input, { shapes: false, need });
 }
 
 function summary(result: FilterResult, outDir: string | undefined): string {

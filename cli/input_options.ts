@@ -3,10 +3,10 @@
 import { usageError } from "../src/base/errors.ts";
 import type { Mirror } from "../src/catalog/mirror.ts";
 import type { InputOptions } from "../src/commands/input.ts";
-import type { MirrorOptions } from "../src/seed/open_catalog.ts";
+import type { MirrorOptions } from "../src/backup/open_catalog.ts";
 import { type Lsn, parseLsn } from "../src/wal/lsn.ts";
 import { type Command, InvalidArgumentError } from "./commander.ts";
-import { showProgress, warn } from "./messages.ts";
+import { LOG, showProgress, warn } from "./messages.ts";
 
 export interface InputFlags {
   in?: string[];
@@ -21,7 +21,7 @@ export function withInputOptions(command: Command): Command {
   return withWalOptions(command, "; - or none is stdin")
     .option(
       "--catalog <path>",
-      "a snapshot, base backup or stopped data directory of the source",
+      "a snapshot, base backup, backup repository or stopped data directory of the source",
       parsePath,
     )
     .option("--no-siblings", "do not read the segments that lie beside the named files");
@@ -30,7 +30,7 @@ export function withInputOptions(command: Command): Command {
 /** @param ifNone Ends the help for the inputs. */
 export function withWalOptions(command: Command, ifNone: string): Command {
   return command
-    .argument("[input...]", `segments or folders of them, plain or compressed${ifNone}`)
+    .argument("[input...]", `segments, folders of them or a backup repository${ifNone}`)
     .option(
       "--in <path>",
       "an input, named as an option",
@@ -86,9 +86,10 @@ export function inputOptions(
 
 export async function loadCatalog(
   path: string,
-  { inputs }: InputOptions,
-  options: Pick<MirrorOptions, "database" | "shapes" | "holdsAll" | "moneyDigits">,
+  { inputs, timeline, siblings }: InputOptions,
+  options: Pick<MirrorOptions, "database" | "shapes" | "holdsAll" | "moneyDigits" | "need">,
 ): Promise<Mirror> {
-  const { openMirror } = await import("../src/seed/open_catalog.ts");
-  return await openMirror(path, { ...options, walPaths: inputs, onProgress: showProgress });
+  const { openMirror } = await import("../src/backup/open_catalog.ts");
+  const need = { ...options.need, timeline, siblings, log: LOG };
+  return await openMirror(path, { ...options, need, walPaths: inputs, onProgress: showProgress });
 }

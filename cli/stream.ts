@@ -168,7 +168,7 @@ export async function setUpStream(given: StreamFlags, ownLog?: Log): Promise<Str
   const hooks = {
     loadCatalog: catalog === undefined
       ? undefined
-      : () => loadCatalog(catalog, { inputs: [archive!] }, catalogOptions),
+      : () => loadCatalog(catalog, { inputs: [archive!], timeline }, catalogOptions),
     database,
     moneyDigits,
     timeline,

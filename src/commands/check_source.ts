@@ -19,6 +19,7 @@ import { askServer } from "../sources/ask_server.ts";
 import { requireSameSystem } from "../sources/server_history.ts";
 import { formatLsn } from "../wal/lsn.ts";
 import { type FollowingOptions, upstreamFor } from "./daemon.ts";
+import { withArchiveFound } from "./daemon_archive.ts";
 import type { StreamJob } from "./stream.ts";
 
 export interface CheckOptions extends Omit<FollowingOptions, "log" | "signal"> {
@@ -34,9 +35,11 @@ interface State {
 export async function inspectSource(
   job: StreamJob,
   checks: ServerChecks,
-  options: CheckOptions,
+  given: CheckOptions,
 ): Promise<{ mirror?: Mirror; progress?: Progress }> {
-  const { conninfo, findings } = options;
+  const { conninfo, findings } = given;
+  const options = await findings.attempt(() => withArchiveFound(given));
+  if (!options) return {};
   const upstream = await findings.attempt(() => upstreamFor(options, findings.log));
   const state = await inspectState(job, upstream, options);
   const progress = state.cursor?.progress;

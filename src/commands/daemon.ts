@@ -7,6 +7,7 @@ import { Daemon, type DaemonOptions } from "../run/daemon.ts";
 import type { Job, Upstream } from "../run/job.ts";
 import { type ServerOptions, ServerUpstream } from "../run/server_upstream.ts";
 import { cursorIn } from "../run/state_folder.ts";
+import { withArchiveFound } from "./daemon_archive.ts";
 
 /** With no `conninfo`, the archive alone is followed, and the options of `ArchiveOptions` apply. */
 export type FollowingOptions =
@@ -14,7 +15,8 @@ export type FollowingOptions =
   & Partial<Pick<ServerOptions, "conninfo" | "slot" | "archive" | "loadCatalog">>
   & Pick<ArchiveOptions, "database" | "moneyDigits" | "timeline">;
 
-export async function makeDaemon(job: Job, options: FollowingOptions): Promise<Daemon> {
+export async function makeDaemon(job: Job, given: FollowingOptions): Promise<Daemon> {
+  const options = await withArchiveFound(given);
   const { stateDir, endLsn, log, signal } = options;
   return new Daemon({
     job,

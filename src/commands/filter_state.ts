@@ -5,6 +5,7 @@
 // is unfinished can wait for the next, a call can be repeated, and a new timeline can bring another
 // version of the last segment, all without undoing anything.
 
+import { findWal } from "../archive/repositories/find_archive.ts";
 import { listFolder } from "../archive/listing.ts";
 import { exists, folderOf } from "../fs/files.ts";
 import { publishFile } from "../fs/pending_file.ts";
@@ -51,7 +52,8 @@ export async function filterWithState(job: StateJob): Promise<FilterResult> {
 /** Plans this call's inputs. Among several timelines, it follows that of the state or the catalog. */
 async function planGiven(job: StateJob, { held, mirrors }: State): Promise<FilePlan> {
   const point = held ? { resumedAt: mirrors.at(-1) } : { catalog: mirrors.at(-1) };
-  const given = await planRun(job.inputs, { ...job, ...point, siblings: false });
+  const inputs = await findWal(job.inputs, mirrors.at(-1)?.cluster.systemId);
+  const given = await planRun(inputs, { ...job, ...point, siblings: false });
   if (given.stream !== undefined || given.files.some(({ isSingle }) => isSingle === false)) {
     throw needsFiles();
   }

@@ -11,7 +11,7 @@ import { Mailbox } from "../destinations/consumer/mailbox.ts";
 import type { Output } from "../destinations/plugin.ts";
 import { PLUGINS } from "../destinations/registry.ts";
 import type { Daemon } from "../run/daemon.ts";
-import { openMirror } from "../seed/open_catalog.ts";
+import { openMirror } from "../backup/open_catalog.ts";
 import { makeDaemon, requireOneSource } from "./daemon.ts";
 import { configureStore } from "./destination_choice.ts";
 import type { FollowOptions } from "./follow_options.ts";
@@ -135,9 +135,10 @@ async function daemonFor(
   };
   const job = new StreamJob(wiring, undefined, "follow");
   const walPaths = archive === undefined ? [] : [archive];
+  const need = { timeline: options.timeline, log: mailbox.log };
   const loadCatalog = catalog === undefined
     ? undefined
-    : () => openMirror(catalog, { database, holdsAll: !!several, moneyDigits, walPaths });
+    : () => openMirror(catalog, { database, holdsAll: !!several, moneyDigits, walPaths, need });
   const stateDir = options.state;
   const { log } = mailbox;
   return await makeDaemon(job, {

@@ -1,6 +1,7 @@
 // What the commands that read files have in common.
 
 import { planRun, type RunPlan } from "../archive/plan.ts";
+import { findWal } from "../archive/repositories/find_archive.ts";
 import type { RunOptions } from "../archive/run_reader.ts";
 import type { WarningHandler } from "../base/errors.ts";
 import type { Mirror } from "../catalog/mirror.ts";
@@ -36,8 +37,12 @@ export interface FileRun {
   visit?(batch: ClassifiedBatch, from: Lsn, to: Lsn): void;
 }
 
-export function planInput(options: InputOptions, catalog: Mirror | undefined): Promise<RunPlan> {
-  return planRun(options.inputs, { ...options, catalog, neededFrom: catalog?.lsn });
+export async function planInput(
+  options: InputOptions,
+  catalog: Mirror | undefined,
+): Promise<RunPlan> {
+  const inputs = await findWal(options.inputs, catalog?.cluster.systemId);
+  return await planRun(inputs, { ...options, catalog, neededFrom: catalog?.lsn });
 }
 
 /** Runs the pipeline to the end of the files. The range is undefined if they have no WAL. */

@@ -2,11 +2,12 @@
 // taken back to before the range if it is later.
 
 import { type FilePlan, type PlanOptions, planRun, streamAmong } from "../archive/plan.ts";
+import { findWal } from "../archive/repositories/find_archive.ts";
 import { type Log, usageError } from "../base/errors.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import type { CommitRange } from "../decode/decoder.ts";
 import { Pipeline } from "../run/pipeline.ts";
-import { openMirror } from "../seed/open_catalog.ts";
+import { openMirror } from "../backup/open_catalog.ts";
 import { FileSource } from "../sources/file_source.ts";
 import { type Lsn, maxLsn, minLsn } from "../wal/lsn.ts";
 import { requireSameCluster } from "../wal/page.ts";
@@ -66,7 +67,13 @@ export async function* gatherEvidence(request: EvidenceRequest): AsyncGenerator<
     ? request.database
     : await databaseOn(source, request.database);
   const timeline = request.input.timeline ?? copied.timelines.at(-1)!.timeline;
-  const input = { ...request.input, inputs: [...inputs, copied.folder], timeline, siblings: false };
+  const archives = await findWal(inputs, copied.systemId);
+  const input = {
+    ...request.input,
+    inputs: [...archives, copied.folder],
+    timeline,
+    siblings: false,
+  };
   const joined = { ...request, input, database, startsAtCatalog: false };
   const isUpToNow = !copied.isStandby && timeline === copied.timelines.at(-1)!.timeline;
   if (catalog !== undefined) return yield { ...await withCatalog(joined, catalog), isUpToNow };
@@ -106,9 +113,11 @@ async function partsOf(request: EvidenceRequest, copied: CopiedSource): Promise<
   return parts;
 }
 
-async function withCatalog(request: EvidenceRequest, path: string): Promise<Gathered> {
+async function withCatalog(given: EvidenceRequest, path: string): Promise<Gathered> {
+  const catalog = await loadCatalog(given, path);
+  const inputs = await findWal(given.input.inputs, catalog.cluster.systemId);
+  const request = { ...given, input: { ...given.input, inputs } };
   const { input, range, database } = request;
-  const catalog = await loadCatalog(request, path);
   const asGiven = { input, catalog, range, database };
   // A pipe can be read only once, and a database that the catalog lacks has no commit before it.
   if (streamAmong(input.inputs) !== undefined || catalog.database === undefined) return asGiven;
@@ -217,8 +226,12 @@ async function catalogAtEnd({ span, catalogs }: Part): Promise<Mirror> {
 }
 
 function loadCatalog(request: EvidenceRequest, path: string): Promise<Mirror> {
-  const { database, moneyDigits, input: { inputs: walPaths, onProgress } } = request;
-  return openMirror(path, { database, shapes: true, moneyDigits, walPaths, onProgress });
+  const { database, moneyDigits, range, xids, log } = request;
+  const { inputs: walPaths, timeline, siblings, onProgress } = request.input;
+  const before = { lsn: range.startLsn, time: range.startTime, xids };
+  const reaching = { lsn: range.endLsn, time: range.endTime };
+  const need = { before, reaching, timeline, siblings, log };
+  return openMirror(path, { database, shapes: true, moneyDigits, walPaths, onProgress, need });
 }
 
 async function planFiles(input: EvidenceInput, options: PlanOptions = {}): Promise<FilePlan> {

@@ -2,6 +2,7 @@
 
 import { listFolder } from "../archive/listing.ts";
 import { type FilePlan, type PlanOptions, planRun } from "../archive/plan.ts";
+import { findWal } from "../archive/repositories/find_archive.ts";
 import { type RunOptions, RunReader } from "../archive/run_reader.ts";
 import type { Backup } from "../backup/backup.ts";
 import { clock } from "../base/clock.ts";
@@ -30,8 +31,9 @@ export class WalSinceBackup {
     const own = `${folder.path}/pg_wal`;
     const hasOwn = folder.has("pg_wal") &&
       (await listFolder(own)).some(({ kind }) => kind === "segment");
+    const given = await findWal(input.inputs, cluster.systemId);
     // An archive's copy of a segment comes first, since the backup's own may be unfinished.
-    const inputs = [...new Set([...input.inputs, ...info.walPaths, ...hasOwn ? [own] : []])];
+    const inputs = [...new Set([...given, ...info.walPaths, ...hasOwn ? [own] : []])];
     const startLsn = startOf(backup);
     const fromLsn = segmentStart(startLsn, cluster.segmentBytes);
     const plan = await planRun(inputs, {

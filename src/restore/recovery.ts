@@ -2,6 +2,7 @@
 // are redone together, from a backup to a target.
 
 import { type Backup, type BackupInfo, listBackups } from "../backup/backup.ts";
+import { chooseBackup } from "../backup/choose.ts";
 import type { ByteWriter } from "../base/byte_writer.ts";
 import { type Log, WalsieveError } from "../base/errors.ts";
 import type { Mirror } from "../catalog/mirror.ts";
@@ -60,9 +61,7 @@ export class Recovery implements AsyncDisposable {
 
   /** Reads the WAL as far as the target. */
   static async open(request: RecoveryRequest): Promise<Recovery> {
-    const all = await listBackups(request.backup);
-    const early = all.filter((info) => !isKnownToEndAfter(info, request.target));
-    const candidates = early.length > 0 ? early : all.slice(-1);
+    const candidates = await candidatesFor(request);
     let firstFault: unknown;
     /** The timelines whose WAL has ended with no sign of the target. */
     const searched = new Set<number | undefined>();
@@ -198,6 +197,22 @@ export class Recovery implements AsyncDisposable {
   #filesOf(view: CatalogView, oids: readonly number[]): Locator[] {
     return oids.flatMap((oid) => filesOf(view, oid));
   }
+}
+
+/** The backup that suits the target, and then the others of its cluster that may. */
+async function candidatesFor({ backup, input, target }: RecoveryRequest): Promise<BackupInfo[]> {
+  const all = await listBackups(backup);
+  const before = target.kind === "xid"
+    ? { xids: [target.xid] }
+    : target.kind === "latest"
+    ? {}
+    : target;
+  const best = await chooseBackup(all, { inputs: input.inputs, timeline: input.timeline, before });
+  const others = all.filter((info) =>
+    info !== best && info.server === best.server && info.systemId === best.systemId &&
+    !isKnownToEndAfter(info, target)
+  );
+  return [best, ...others];
 }
 
 function isKnownToEndAfter({ startLsn, stopTime }: BackupInfo, target: Target): boolean {

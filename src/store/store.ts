@@ -126,6 +126,7 @@ export function isOutage(error: unknown): error is WalsieveError {
 
 function listFiles(folder: string, { after = "" }: ListOptions): Entry[] {
   return attemptIo("list", folder, () => [...Deno.readDirSync(folder)]).flatMap(({ name }) => {
+    if (`${name}/` <= after) return [];
     const found = statFile(inFolder(folder, name));
     return found && (found.isFolder ? `${name}/` : name) > after ? [{ name, ...found }] : [];
   });

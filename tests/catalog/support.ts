@@ -1,7 +1,7 @@
 import { type Boundary, ClassifyStream, Note, Route, WalkStream } from "../../mod.ts";
 import type { ClassifyOptions } from "../../src/classify/classify_stream.ts";
 import { takeSnapshot } from "../../src/commands/snapshot.ts";
-import { openMirror } from "../../src/seed/open_catalog.ts";
+import { openMirror } from "../../src/backup/open_catalog.ts";
 import { connect } from "../../src/pg/connection.ts";
 import { type Lsn, parseLsn } from "../../src/wal/lsn.ts";
 import { RecordReader } from "../../src/wal/record.ts";

@@ -6,7 +6,7 @@ import { disk } from "../../src/fs/disk.ts";
 import { exists } from "../../src/fs/files.ts";
 import { readCursor, writeCursor } from "../../src/run/cursor.ts";
 import { StateFolder } from "../../src/run/state_folder.ts";
-import { openMirror } from "../../src/seed/open_catalog.ts";
+import { openMirror } from "../../src/backup/open_catalog.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { fromRoot } from "../../tools/root.ts";
 import { flipBit } from "../support/compression.ts";

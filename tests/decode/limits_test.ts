@@ -1,7 +1,7 @@
 // What `changes` says when the WAL, the catalog or a codec does not suffice.
 
 import assert from "node:assert/strict";
-import { openMirror } from "../../src/seed/open_catalog.ts";
+import { openMirror } from "../../src/backup/open_catalog.ts";
 import { parseLsn } from "../../src/wal/lsn.ts";
 import { Source } from "../support/decoding.ts";
 import { newestMajor, testOnEachMajor } from "../support/majors.ts";

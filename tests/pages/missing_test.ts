@@ -1,7 +1,7 @@
 // Pages that come to be needed midway, and those that the WAL at hand lacks: each error and its remedy.
 
 import assert from "node:assert/strict";
-import { openMirror } from "../../src/seed/open_catalog.ts";
+import { openMirror } from "../../src/backup/open_catalog.ts";
 import { writeSnapshot } from "../../src/seed/snapshot.ts";
 import { ServerSource } from "../../src/sources/server_source.ts";
 import { segmentName } from "../../src/wal/segment_name.ts";

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { copySource } from "../../src/recover/copy/copy_source.ts";
 import { earlierRowsLimits } from "../../src/recover/rewind/earlier_rows.ts";
 import { rewind, type Rewound } from "../../src/recover/rewind/rewind.ts";
-import { openMirror } from "../../src/seed/open_catalog.ts";
+import { openMirror } from "../../src/backup/open_catalog.ts";
 import { formatLsn, type Lsn } from "../../src/wal/lsn.ts";
 import { type CheckPoint, WalLevel } from "../../src/wal/records/xlog.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { openMirror } from "../../src/seed/open_catalog.ts";
+import { openMirror } from "../../src/backup/open_catalog.ts";
 import { beginBootstrap } from "../../src/destinations/shadow/bootstrap.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { snapshot } from "../catalog/support.ts";

@@ -6,7 +6,7 @@ import type { ChangeOptions } from "../../src/decode/change_stream.ts";
 import { changes, type ChangesJob } from "../../src/commands/changes.ts";
 import { statelessLines } from "../../src/destinations/lines/configure.ts";
 import { takeSnapshot } from "../../src/commands/snapshot.ts";
-import { openMirror } from "../../src/seed/open_catalog.ts";
+import { openMirror } from "../../src/backup/open_catalog.ts";
 import { Deltaflood } from "../../src/formats/deltaflood.ts";
 import type { FormatOptions } from "../../src/formats/options.ts";
 import { Wal2json } from "../../src/formats/wal2json.ts";

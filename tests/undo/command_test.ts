@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { parseTime } from "../../cli/times.ts";
-import { openMirror } from "../../src/seed/open_catalog.ts";
+import { openMirror } from "../../src/backup/open_catalog.ts";
 import { parseLsn } from "../../src/wal/lsn.ts";
 import { formatTime } from "../../src/wal/time.ts";
 import { walsieve } from "../support/cli.ts";

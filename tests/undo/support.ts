@@ -6,7 +6,7 @@ import { takeSnapshot } from "../../src/commands/snapshot.ts";
 import { undo, type UndoJob } from "../../src/commands/undo.ts";
 import { connect } from "../../src/pg/connection.ts";
 import { TableFilter } from "../../src/recover/undo/table_filter.ts";
-import { openMirror } from "../../src/seed/open_catalog.ts";
+import { openMirror } from "../../src/backup/open_catalog.ts";
 import { Cluster, type ClusterOptions } from "../../tools/postgres/cluster.ts";
 import { walsieve } from "../support/cli.ts";
 import { BIG } from "../support/decoding.ts";

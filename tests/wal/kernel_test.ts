@@ -6,7 +6,7 @@ import { Classifier } from "../../src/classify/classifier.ts";
 import { Rewriter } from "../../src/sieve/rewriter.ts";
 import { Tally } from "../../src/sieve/tally.ts";
 import { type ClassifiedBatch, Route } from "../../src/classify/classified_batch.ts";
-import { openMirror } from "../../src/seed/open_catalog.ts";
+import { openMirror } from "../../src/backup/open_catalog.ts";
 import { BATCH_BYTES, copyBatch, type WalBatch } from "../../src/wal/batch.ts";
 import { areChecksumsRight } from "../../src/wal/batch_crc.ts";
 import { concat, viewOf } from "../../src/base/bytes.ts";

@@ -8,7 +8,7 @@ import type { ShadowMembers } from "../../src/destinations/shadow/monitor.ts";
 import { readStatus } from "../../src/commands/status.ts";
 import { StreamJob } from "../../src/commands/stream.ts";
 import { pause } from "../../src/base/waiting.ts";
-import { openMirror } from "../../src/seed/open_catalog.ts";
+import { openMirror } from "../../src/backup/open_catalog.ts";
 import { Deltaflood } from "../../src/formats/deltaflood.ts";
 import { connect } from "../../src/pg/connection.ts";
 import { freePort } from "../free_port.ts";

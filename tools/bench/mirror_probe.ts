@@ -6,7 +6,7 @@ import { RunReader } from "../../src/archive/run_reader.ts";
 import { mirrorOf } from "../../src/catalog/catalog.ts";
 import { spillCatalogs } from "../../src/catalog/page_store.ts";
 import { Classifier } from "../../src/classify/classifier.ts";
-import { openCatalog } from "../../src/seed/open_catalog.ts";
+import { openCatalog } from "../../src/backup/open_catalog.ts";
 
 const [snapshot, wal] = Deno.args;
 spillCatalogs();

@@ -8,7 +8,7 @@
 
 import { type Entry, stat } from "../../store/store.ts";
 import { linesOf } from "../text_lines.ts";
-import { type Archive, type Layout, nameOf, parentOf } from "./layout.ts";
+import { type Archive, isThere, type Layout, nameOf, parentOf } from "./layout.ts";
 
 export const BACKUP_ID = /^\d{8}T\d{6}$/;
 /** A folder with more subfolders than this is not searched for servers. */
@@ -51,8 +51,7 @@ export async function findServers(
   const servers: Server[] = [];
   for (const each of folders.length > MAX_SERVERS ? [] : folders) {
     const folder = `${location}/${each}`;
-    // A folder that we may not enter, such as lost+found, is not the one that was meant.
-    if (await isServer(folder).catch(() => false)) servers.push({ folder });
+    if (await isServer(folder)) servers.push({ folder });
   }
   return servers.length > 0 ? servers : undefined;
 }
@@ -68,7 +67,7 @@ export async function archivesOf(server: string): Promise<Archive[]> {
 
 /** barman-cloud has `base` and `wals` too, but neither of these files. */
 async function isServer(folder: string): Promise<boolean> {
-  return !!(await stat(`${folder}/identity.json`) ?? await stat(`${folder}/wals/xlog.db`));
+  return await isThere(`${folder}/identity.json`) || await isThere(`${folder}/wals/xlog.db`);
 }
 
 async function systemIdOf(server: string): Promise<bigint | undefined> {

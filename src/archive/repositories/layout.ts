@@ -1,8 +1,9 @@
 // What is known of each backup tool's folders. A tool is one file, and one line in find_archive.ts.
 
 import { join, resolve } from "node:path";
+import { WalsieveError } from "../../base/errors.ts";
 import { baseName, folderOf } from "../../fs/files.ts";
-import { type Entry, isRemote } from "../../store/store.ts";
+import { type Entry, isRemote, stat } from "../../store/store.ts";
 
 /** The WAL of one cluster in a repository. */
 export interface Archive {
@@ -16,11 +17,22 @@ export interface Archive {
  * folder is not this tool's.
  *
  * @param location It has no slash at its end.
+ * @param entries What it holds, less the files and folders that are named after WAL.
  */
 export type Layout = (
   location: string,
   entries: readonly Entry[],
 ) => Promise<Archive[] | undefined>;
+
+/** What we may not look at, as in a `lost+found` folder, counts as missing. */
+export async function isThere(location: string): Promise<boolean> {
+  try {
+    return await stat(location) !== undefined;
+  } catch (error) {
+    if (error instanceof WalsieveError && error.code === "IO_FAILED") return false;
+    throw error;
+  }
+}
 
 export function withoutEndSlash(location: string): string {
   return location.replace(/(?<=[^/])\/+$/, "");

@@ -7,7 +7,7 @@
 //   backup/STANZA/latest            a link, where the storage has links
 
 import { type Entry, list, stat } from "../../store/store.ts";
-import { type Archive, type Layout, nameOf, parentOf } from "./layout.ts";
+import { type Archive, isThere, type Layout, nameOf, parentOf } from "./layout.ts";
 import { InfoFile } from "./pgbackrest_info.ts";
 
 const ARCHIVE_ID = /^\d+(?:\.\d)?-(\d+)$/;
@@ -64,10 +64,11 @@ export async function findStanzas(
     if (!isBelow && name !== part) continue;
     const folder = isBelow ? `${location}/${part}` : location;
     for (const entry of isBelow ? await list(folder) : entries) {
-      // A plain archive that happens to be called `archive` has folders of segments at most.
-      if (!entry.isFolder || /^[0-9A-F]{16}$/.test(entry.name) || stanzas.has(entry.name)) continue;
+      if (!entry.isFolder || stanzas.has(entry.name)) continue;
       const below = `${folder}/${entry.name}`;
-      if (await stat(`${below}/${part}.info.copy`)) stanzas.set(entry.name, stanzaAt(below, part));
+      if (await isThere(`${below}/${part}.info.copy`)) {
+        stanzas.set(entry.name, stanzaAt(below, part));
+      }
     }
   }
   return stanzas.size > 0 ? [...stanzas.values()] : undefined;

@@ -1,6 +1,5 @@
 // Reads pgBackRest's info files and manifests: sections of `key=JSON` lines, with a SHA-1 of them all.
 
-import { createHash } from "node:crypto";
 import { WalsieveError } from "../../base/errors.ts";
 import { forShell } from "../../base/wording.ts";
 import { stat } from "../../store/store.ts";
@@ -51,7 +50,7 @@ export class InfoFile {
 
   damaged(expected: string, line?: number): WalsieveError {
     return new WalsieveError(
-      "CATALOG_INVALID",
+      "BACKUP_DAMAGED",
       `Expected ${expected}`,
       "Use another backup, or another copy of the repository",
       { file: this.location, line },
@@ -75,12 +74,13 @@ export class InfoFile {
         }
       }
     }
-    this.#verify();
+    await this.#verify();
     return this;
   }
 
   /** The checksum is that of the whole file as one JSON object, less the checksum itself. */
-  #verify(): void {
+  async #verify(): Promise<void> {
+    const { createHash } = await import("node:crypto");
     const hash = createHash("sha1");
     let separator = "{";
     for (const [name, section] of this.#sections) {
@@ -99,7 +99,7 @@ export class InfoFile {
     const format = this.section("backrest").get("backrest-format");
     if (format === FORMAT) return;
     throw new WalsieveError(
-      "CATALOG_INVALID",
+      "BACKUP_UNREADABLE",
       `Expected a pgBackRest repository of format ${FORMAT}, found ${format}`,
       "Restore the backup with pgbackrest, and read the WAL with --restore-command",
       { file: this.location },
@@ -123,7 +123,7 @@ function splitPair(line: string): [key: string, json: string] | undefined {
 function encrypted(file: string, stanza: string): WalsieveError {
   const tool = `pgbackrest --stanza=${forShell(stanza)}`;
   return new WalsieveError(
-    "CATALOG_INVALID",
+    "BACKUP_UNREADABLE",
     "This pgBackRest repository is encrypted, so only pgBackRest can read it",
     `Restore a backup into new folders with \`${tool} restore --pg1-path=DIR ` +
       "--tablespace-map-all=DIR2`, and name DIR as the backup, with no server started on it. " +

@@ -23,6 +23,7 @@ export interface CopyOptions {
 
 export interface CopiedSource {
   readonly folder: string;
+  readonly systemId: bigint;
   /** The server's line of history. */
   readonly timelines: readonly TimelineEntry[];
   /** The snapshots on that line, oldest first. */
@@ -46,7 +47,8 @@ export async function copySource(conninfo: string, options: CopyOptions): Promis
     }
     const { folder } = copy;
     const { history: { timelines }, isStandby } = state;
-    return { folder, timelines, catalogs: catalogsOn(state, copy), isStandby };
+    const { systemId } = state.cluster;
+    return { folder, systemId, timelines, catalogs: catalogsOn(state, copy), isStandby };
   } finally {
     await server.close();
     // What was copied before a fault is kept too.

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { framed } from "../../../src/fs/frame_file.ts";
 import { loggedTables } from "../../../src/catalog/tables.ts";
 import { WalsieveError } from "../../../src/base/errors.ts";
-import { openMirror } from "../../../src/seed/open_catalog.ts";
+import { openMirror } from "../../../src/backup/open_catalog.ts";
 import { concat } from "../../../src/base/bytes.ts";
 import { PAGE } from "../../support/wal_format.ts";
 import { decoded, printed, SNAPSHOT, WAL } from "../corpus.ts";

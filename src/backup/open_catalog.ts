@@ -5,7 +5,8 @@ import { EVERY_DATABASE, MONEY_DIGITS } from "../catalog/monetary.ts";
 import { withLocalCopy } from "../store/local_copy.ts";
 import { stat } from "../store/store.ts";
 import { useNativeCrc } from "../wal/crc32c.ts";
-import { readSnapshot } from "./snapshot.ts";
+import { readSnapshot } from "../seed/snapshot.ts";
+import type { BackupNeed } from "./choose.ts";
 
 /** Below this size, loading the CRC addon takes longer than it saves. */
 const NATIVE_CRC_FILE_BYTES = 32 * 2 ** 20;
@@ -26,12 +27,13 @@ export interface CatalogOptions {
   moneyDigits?: number;
   /** Where to look for the WAL of a base backup that has none in its `pg_wal`. */
   walPaths?: readonly string[];
-  /** Told how much of each file of a tar-format backup has been read. */
+  /** Told how much of a backup's files has been read, where they are unpacked. */
   onProgress?: (doneBytes: number, totalBytes: number) => void;
 }
 
 /**
- * Loads a file from `walsieve snapshot`, a base backup or a stopped data directory.
+ * Loads a file from `walsieve snapshot`, a base backup or a stopped data directory. Of a backup tool's
+ * repository, it takes the latest backup.
  *
  * @example Filter with exact routing
  * ```ts
@@ -48,6 +50,8 @@ export function openCatalog(path: string, options: CatalogOptions = {}): Promise
 export interface MirrorOptions extends CatalogOptions {
   /** Hold the shapes of every database, and not only those of `database`. */
   holdsAll?: boolean;
+  /** Which of a repository's backups to take. The default is the latest. */
+  need?: Omit<BackupNeed, "inputs">;
 }
 
 export async function openMirror(path: string, options: MirrorOptions): Promise<Mirror> {
@@ -64,7 +68,7 @@ export async function openMirror(path: string, options: MirrorOptions): Promise<
 
 async function readMirror(
   path: string,
-  { database, shapes = true, holdsAll, walPaths = [], onProgress }: MirrorOptions,
+  { database, shapes = true, holdsAll, walPaths = [], onProgress, need }: MirrorOptions,
 ): Promise<Mirror> {
   const narrow = (mirror: Mirror): ShapeScope => {
     mirror.database = chooseDatabase(mirror, database);
@@ -77,10 +81,15 @@ async function readMirror(
     if (found.bytes > NATIVE_CRC_FILE_BYTES) await useNativeCrc();
     return await withLocalCopy(path, (file) => readSnapshot(file, narrow));
   }
-  const { listBackups } = await import("../backup/backup.ts");
-  const [newest] = await listBackups(path);
-  await using backup = await newest.open({ onProgress });
-  return await backup.mirror(walPaths, narrow);
+  const { listBackups } = await import("./backup.ts");
+  const { findWal } = await import("../archive/repositories/find_archive.ts");
+  const { chooseBackup } = await import("./choose.ts");
+  const chosen = await chooseBackup(await listBackups(path), { ...need, inputs: walPaths });
+  await using backup = await chosen.open({ onProgress });
+  return await backup.mirror(
+    await findWal(walPaths, backup.folder.control.cluster.systemId),
+    narrow,
+  );
 }
 
 function chooseDatabase(mirror: Mirror, wanted: string | number | undefined): number | undefined {
