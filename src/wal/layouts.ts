@@ -39,6 +39,8 @@ export interface ControlLayout {
   /** `minRecoveryPointTLI` follows it. */
   readonly minRecoveryPoint: number;
   readonly walLevel: number;
+  /** The other four limits of a standby follow it. */
+  readonly maxConnections: number;
   /** `relseg_size` follows it. */
   readonly blcksz: number;
   readonly xlogSegSize: number;
@@ -83,6 +85,7 @@ const PG15: Layout = {
   control: {
     minRecoveryPoint: 136,
     walLevel: 172,
+    maxConnections: 180,
     blcksz: 216,
     xlogSegSize: 228,
     dataChecksumVersion: 252,
@@ -154,6 +157,7 @@ const PG19: Layout = {
   control: {
     minRecoveryPoint: 144,
     walLevel: 180,
+    maxConnections: 188,
     blcksz: 224,
     xlogSegSize: 240,
     dataChecksumVersion: 268,

@@ -41,8 +41,8 @@ testOnTwoMajors(1, "Every kind of catalog serves, with transactions open", async
   await using open = await openSession(cluster, "shop");
   await open.sql("BEGIN; CREATE TABLE pending (e e); ALTER TYPE e ADD VALUE 'b'");
   await using withoutWal = await cluster.backup(["-X", "none", ...mapped("ts3")]);
-  const method = ["gzip", "server-lz4", "zstd", "none"][major % 4];
-  await using packed = await cluster.backup(["-Ft", "-Z", method]);
+  const compression = [["-z"], ["-Z", "server-lz4"], ["-Z", "zstd"], []][major % 4];
+  await using packed = await cluster.backup(["-Ft", ...compression]);
   const taken = [];
   for (const source of [cluster, standby]) {
     for (const role of ["postgres", "streamer"]) {

@@ -113,6 +113,7 @@ const VARIANTS: Record<number, { wal_level: string; wal_compression: string }> =
   16: { wal_level: "logical", wal_compression: "off" },
   17: { wal_level: "replica", wal_compression: "lz4" },
   18: { wal_level: "logical", wal_compression: "zstd" },
+  19: { wal_level: "replica", wal_compression: "off" },
 };
 
 for (const major of twoMajors(0)) {

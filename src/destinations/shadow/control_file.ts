@@ -12,8 +12,6 @@ export const LABEL_FILE = "backup_label";
 /** `PG_CONTROL_FILE_SIZE`. */
 export const CONTROL_BYTES = 8192;
 
-const LIMITS_OFFSET = 180;
-
 export interface ControlFile extends Control {
   readonly limits: Limits;
 }
@@ -22,7 +20,8 @@ export interface ControlFile extends Control {
 export function parseControlFile(bytes: Uint8Array, major: number): ControlFile | undefined {
   const layout = layoutOfMajor(major);
   const control = layout && parseControl(bytes, layout);
-  return control && { ...control, limits: readLimits(viewOf(bytes), LIMITS_OFFSET) };
+  return control &&
+    { ...control, limits: readLimits(viewOf(bytes), control.layout.control.maxConnections) };
 }
 
 /** Where a backup's label says that replay starts. */
