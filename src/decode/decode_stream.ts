@@ -12,6 +12,7 @@ import { DdlFollower, rowsMissing } from "./ddl_follower.ts";
 import { type DecodeOptions, Decoder, type RunOptions } from "./decoder.ts";
 import type { DecodedEvent } from "./events.ts";
 import { Namesakes } from "./namesakes.ts";
+import { withRedefinitions } from "./redefinitions.ts";
 import type { Selection } from "./table_choice.ts";
 
 /** Options for a {@link DecodeStream}. */
@@ -62,7 +63,7 @@ const CHUNK_BYTES = 1024 * 1024;
 export class DecodeStream extends PullStream<ClassifiedBatch, Iterable<DecodedEvent>> {
   /** For walsieve's own use: a checkpoint asks it which transactions are open. */
   readonly decoder: Decoder;
-  /** Whether its batches must come with definitions: to add truncates for DDL, or to exclude columns. */
+  /** Whether its batches must come with definitions: to follow or print DDL, or to exclude columns. */
   readonly needsDefinitions: boolean;
 
   /**
@@ -97,6 +98,7 @@ export class DecodeStream extends PullStream<ClassifiedBatch, Iterable<DecodedEv
     const guard = selection?.choice?.columns.length
       ? new ColumnGuard(mirror, selection, !!isLive, onWarning)
       : undefined;
+    const printsSchemaChanges = !!selection?.printsSchemaChanges;
     let isPastEnd = false;
     super({
       transform(wal) {
@@ -105,6 +107,7 @@ export class DecodeStream extends PullStream<ClassifiedBatch, Iterable<DecodedEv
         let events = decoder.decode(wal);
         if (guard) events = guard.pass(events);
         if (ddl) events = ddl.follow(wal, events);
+        if (wal.definitions && printsSchemaChanges) events = withRedefinitions(events, select);
         if (wal.definitions) events = withSchemaChanges(events, decoder);
         return options.lendsBuffers ? lend(events) : copyInChunks(events);
       },
@@ -120,7 +123,7 @@ export class DecodeStream extends PullStream<ClassifiedBatch, Iterable<DecodedEv
       close: isLive ? undefined : () => decoder.close(),
     });
     this.decoder = decoder;
-    this.needsDefinitions = followsDdl || guard !== undefined;
+    this.needsDefinitions = followsDdl || printsSchemaChanges || guard !== undefined;
   }
 }
 

@@ -34,6 +34,8 @@ export interface Selection extends TableChoice {
   readonly schemaOption?: string;
   /** Whether it needs `schema` events. Without this, they come only if DDL is followed anyway. */
   readonly wantsDefinitions?: boolean;
+  /** Whether it prints schema changes, which then come with batches as `redefined`. */
+  readonly printsSchemaChanges?: boolean;
   /** Whether it prints columns' defaults, which shapes otherwise lack. */
   readonly wantsDefaults?: boolean;
   /** Whether it wants the logical messages with a prefix. Others come with no content. By default it does. */

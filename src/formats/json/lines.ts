@@ -95,6 +95,7 @@ export class JsonLines implements Format {
       wantsMessage: () => settings["include-messages"],
       printsTruncates: true,
       namesRoots: true,
+      printsSchemaChanges: settings["include-schema-changes"],
       followsDdl: settings["follow-ddl"],
     });
   }
