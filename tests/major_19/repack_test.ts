@@ -22,6 +22,8 @@ async function repackUnderWrites(cluster: Cluster, meanwhile?: () => Promise<unk
   const writer = await connect(cluster.conninfo());
   await writer.query("SET search_path = public; BEGIN; LOCK doc IN ACCESS SHARE MODE");
   const repacking = cluster.sql("REPACK (CONCURRENTLY) doc");
+  // If a step below fails, that is the fault to report.
+  repacking.catch(() => {});
   await cluster.waitFor(
     "SELECT count(*) = 1 FROM pg_locks WHERE relation = 'doc'::regclass AND NOT granted",
   );
@@ -59,11 +61,12 @@ for (const wal_level of ["replica", "logical"]) {
 Deno.test("a stream that restarts amid a REPACK gives no rows of it (PostgreSQL 19)", async () => {
   await using site = await Site.create(19, { settings: { wal_level: "replica" } });
   await site.sql(TABLE);
-  await site.catchUp("--toast", "shadow", ...hostFlags(site.cluster));
-  await repackUnderWrites(site.cluster, () => site.catchUp());
-  await site.catchUp();
+  const catchUp = () => site.catchUp("--toast", "shadow", ...hostFlags(site.cluster));
+  await catchUp();
+  await repackUnderWrites(site.cluster, catchUp);
+  await catchUp();
   await site.sql("UPDATE doc SET n = 7 WHERE id = 5");
-  await site.catchUp();
+  await catchUp();
   assert.deepEqual(site.ids(), [6, 1, 2, 3, 5]);
   const lines = Deno.readTextFileSync(site.file);
   assert(lines.endsWith(`\tbody\t${await site.sql("SELECT body FROM doc WHERE id = 5")}\n`));
