@@ -12,6 +12,7 @@ import { addCatalogPaths, isWanted } from "../seed/wanted_files.ts";
 import { list, requireStat, stat } from "../store/store.ts";
 import type { Locator } from "../wal/record.ts";
 import { findBarman } from "./barman.ts";
+import { findBarmanCloud } from "./barman_cloud.ts";
 import type {
   BackupFacts,
   BackupFiles,
@@ -23,13 +24,16 @@ import type {
 import { findPgBackRest } from "./pgbackrest/sets.ts";
 import { findPlain } from "./plain.ts";
 import { findTar } from "./tar.ts";
+import { findWalg } from "./walg.ts";
 
 /** The first that knows a location has it. */
 const KINDS: readonly BackupKind[] = [
   findPgBackRest,
   findBarman,
+  findWalg,
   findTar,
   findPlain,
+  findBarmanCloud,
 ];
 
 export interface OpenOptions {

@@ -7,9 +7,14 @@ import { forShell } from "../base/wording.ts";
 import { isRemote, list, stat } from "../store/store.ts";
 import { manifestCheck } from "./backup_manifest.ts";
 import { type BarmanInfo, factsOf, isCopied, readBarmanInfo } from "./barman_info.ts";
-import type { BackupFiles, BackupKind, OnProgress, StoredBackup } from "./kind.ts";
+import { damaged } from "./faults.ts";
+import { combinedFiles, type Link } from "./incremental.ts";
+import type { BackupFiles, BackupKind, Check, OnProgress, StoredBackup } from "./kind.ts";
 import { filesAmong, filesUnder, forEachAtOnce } from "./stored_files.ts";
 import { openTarFolder } from "./tar.ts";
+
+/** The field that an incremental backup of PostgreSQL 17 or later has. */
+const PARENT = "parent_backup_id";
 
 export const findBarman: BackupKind = async (location, entries) => {
   const servers = await findServers(location, entries);
@@ -30,7 +35,7 @@ async function backupsOf({ folder, backupFolder }: Server): Promise<StoredBackup
       // A backup by snapshots of a cloud's disks has no files here.
       if (!info || !isCopied(info) || info.has("snapshots_info")) return;
       const isInPlace = !isRemote(location) &&
-        !["compression", "encryption", "tablespaces"].some((field) => info.has(field));
+        !["compression", "encryption", "tablespaces", PARENT].some((field) => info.has(field));
       backups.push({
         ...factsOf(info),
         location,
@@ -38,11 +43,12 @@ async function backupsOf({ folder, backupFolder }: Server): Promise<StoredBackup
         walPaths,
         server: folder,
         localFolder: isInPlace ? `${location}/data` : undefined,
-        check: manifestCheck(`${location}/data/backup_manifest`),
-        openFiles: (onProgress) =>
-          info.has("encryption")
-            ? Promise.reject(encrypted(folder, location))
-            : openFiles(location, info, onProgress),
+        // The backups of a chain are checked one by one, before they are joined.
+        check: info.has(PARENT) ? undefined : checkOf(location),
+        openFiles: async (onProgress) => {
+          const chain = await chainOf(folder, location, info, onProgress);
+          return chain.length === 1 ? chain[0].files : combinedFiles(chain);
+        },
       });
     },
   );
@@ -62,6 +68,32 @@ async function infoOf(server: string, backup: string): Promise<BarmanInfo | unde
     if (await stat(location)) return await readBarmanInfo(location);
   }
   return undefined;
+}
+
+/** A backup and, if it is incremental, those that it builds on. */
+async function chainOf(
+  server: string,
+  location: string,
+  info: BarmanInfo,
+  onProgress?: OnProgress,
+): Promise<Link[]> {
+  if (info.has("encryption")) throw encrypted(server, location);
+  const files = await openFiles(location, info, onProgress);
+  const link = { location: `${location}/data`, files, check: checkOf(location) };
+  const id = info.get(PARENT);
+  if (id === undefined) return [link];
+  const parent = `${server}/base/${id}`;
+  const isId = BACKUP_ID.test(id) && id !== nameOf(location);
+  const parentInfo = isId ? await infoOf(server, parent) : undefined;
+  // The starts must fall, so a chain cannot be a loop.
+  if (!parentInfo || !(factsOf(parentInfo).startLsn! < factsOf(info).startLsn!)) {
+    throw damaged(`the earlier backup ${id} that this one builds on, found none`, location);
+  }
+  return [link, ...await chainOf(server, parent, parentInfo, onProgress)];
+}
+
+function checkOf(location: string): Check {
+  return manifestCheck(`${location}/data/backup_manifest`);
 }
 
 /** Each tablespace lies beside `data`, under its OID. The links to them, if any, may be stale. */

@@ -12,6 +12,7 @@ import { isRemote, read } from "../store/store.ts";
 import type { BackupFiles, OnProgress, Wants } from "./kind.ts";
 import { Pacer } from "./pacer.ts";
 import { copyFiles } from "./stored_files.ts";
+import { ToolTarReader } from "./tool_tar.ts";
 
 /** From this size on, it is quicker to jump over a file than to read through it. */
 const LOCAL_JUMP_BYTES = 512 * 1024;
@@ -23,6 +24,10 @@ export interface TarArchive {
   readonly bytes: number;
   /** Where its files belong in the data directory: empty, or with a slash at its end. */
   readonly prefix: string;
+  /** Whether a backup tool wrote it, and not the server: see tool_tar.ts. */
+  readonly isByTool?: boolean;
+  /** Whether it may stop after any file, with no end mark. Its owner must then know what it holds. */
+  readonly mayLackEnd?: boolean;
 }
 
 /** A file in an archive. The offset is that of its content, after decompression. */
@@ -73,10 +78,16 @@ export class TarFiles implements BackupFiles {
     const pacer = new Pacer(this.onProgress);
     const members: Member[] = [];
     let chunks = chunksOf(archive, 0, pacer);
-    const tar: TarReader = new TarReader(async () => {
+    let mayAddEnd = archive.mayLackEnd;
+    const tar: TarReader = new (archive.isByTool ? ToolTarReader : TarReader)(async () => {
       const { done, value } = await chunks.next();
-      if (done) throw cutShort(location, tar.offset);
-      return value;
+      if (!done) return value;
+      const last = members.at(-1);
+      const isInFile = last !== undefined && tar.offset < last.offset + last.bytes;
+      if (!mayAddEnd || isInFile) throw cutShort(location, tar.offset);
+      mayAddEnd = false;
+      // The last file's padding, and the end mark.
+      return new Uint8Array(2 * BLOCK_BYTES);
     });
     try {
       for await (const entry of tar.entries()) {
@@ -87,6 +98,7 @@ export class TarFiles implements BackupFiles {
           await unpackFile(`${folder}/${member.path}`, entry);
         } else if (isPlain(archive) && entry.size >= jumpBytes) {
           const end = member.offset + member.bytes;
+          if (end === archive.bytes && mayAddEnd) return members;
           if (end >= archive.bytes) throw cutShort(location, archive.bytes);
           await chunks.return(undefined);
           chunks = chunksOf(archive, end, pacer);

@@ -48,12 +48,16 @@ export class TarReader {
   }
 
   async readHeader(): Promise<TarHeader | undefined> {
+    return parseTarHeader(await this.readBlock());
+  }
+
+  protected async readBlock(): Promise<Uint8Array> {
     const start = this.offset;
     const block = new Uint8Array(BLOCK_BYTES);
     for (let filled = 0; filled < BLOCK_BYTES; filled = this.offset - start) {
       block.set(await this.#readUpTo(start + BLOCK_BYTES), filled);
     }
-    return parseTarHeader(block);
+    return block;
   }
 
   async *#readBody(path: string, end: number): AsyncGenerator<Uint8Array> {
@@ -75,11 +79,17 @@ function parseOctal(field: string): number {
   return /^ *[0-7]+ *$/.test(field) ? parseInt(field, 8) : NaN;
 }
 
-/**
- * Parses a header as the server writes it: plain ustar, with no long names or extensions. Returns
- * undefined for a block of zeros, two of which end an archive.
- */
-export function parseTarHeader(block: Uint8Array): TarHeader | undefined {
+/** The fields of a header, whoever wrote it. */
+export interface TarFields {
+  readonly name: string;
+  /** What comes before a name that is too long for its field. */
+  readonly prefix: string;
+  readonly flag: string;
+  readonly size: number;
+}
+
+/** Returns undefined for a block of zeros, two of which end an archive. */
+export function parseTarFields(block: Uint8Array): TarFields | undefined {
   if (block.every((byte) => byte === 0)) return undefined;
   const text = (start: number, length: number): string =>
     new TextDecoder().decode(block.subarray(start, start + length)).split("\0")[0];
@@ -89,17 +99,25 @@ export function parseTarHeader(block: Uint8Array): TarHeader | undefined {
   if (stored !== sum) throw badReply(`a tar header with checksum ${sum}`, stored);
 
   const name = text(0, 100);
-  const parts = name.split("/").filter((part) => part !== "" && part !== ".");
-  const separators = Deno.build.os === "windows" ? /^\/|[\\:]/ : /^\//;
-  if (parts.length === 0 || parts.includes("..") || separators.test(name) || block[345] !== 0) {
-    throw badReply("a path inside the data folder", name);
-  }
-  const type = TYPES[text(156, 1)];
-  if (!type) throw badReply(`a file, folder or link at ${name}`, `type ${text(156, 1)}`);
   // From 8 GB on, the size is in base 256.
   const size = block[124] === 0x80
     ? block.subarray(125, 136).reduce((sum, byte) => sum * 256 + byte, 0)
     : parseOctal(text(124, 12));
   if (!Number.isSafeInteger(size)) throw badReply(`the size of ${name}`, text(124, 12));
+  return { name, prefix: text(345, 155), flag: text(156, 1), size };
+}
+
+/** Parses a header as the server writes it: plain ustar, with no long names or extensions. */
+export function parseTarHeader(block: Uint8Array): TarHeader | undefined {
+  const fields = parseTarFields(block);
+  if (!fields) return undefined;
+  const { name, prefix, flag, size } = fields;
+  const parts = name.split("/").filter((part) => part !== "" && part !== ".");
+  const separators = Deno.build.os === "windows" ? /^\/|[\\:]/ : /^\//;
+  if (parts.length === 0 || parts.includes("..") || separators.test(name) || prefix !== "") {
+    throw badReply("a path inside the data folder", name);
+  }
+  const type = TYPES[flag];
+  if (!type) throw badReply(`a file, folder or link at ${name}`, `type ${flag}`);
   return { path: parts.join("/"), type, size };
 }

@@ -5,13 +5,17 @@ import { forShell } from "../../base/wording.ts";
 import { mountOf } from "../../store/mounts.ts";
 import { list, stat } from "../../store/store.ts";
 import { findBarmanArchives } from "./barman.ts";
+import { findCloudArchives } from "./barman_cloud.ts";
 import { type Archive, type Layout, withoutEndSlash } from "./layout.ts";
 import { findPgBackRestArchives } from "./pgbackrest.ts";
+import { findWalgArchives } from "./walg.ts";
 
 /** The first that knows a folder has it. */
 const LAYOUTS: readonly Layout[] = [
   findPgBackRestArchives,
   findBarmanArchives,
+  findWalgArchives,
+  findCloudArchives,
 ];
 
 /**
