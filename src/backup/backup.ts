@@ -1,5 +1,6 @@
 // Finds the backups at a location, whatever made them, and opens one as a local data directory.
 
+import { findWal } from "../archive/repositories/find_archive.ts";
 import { withoutEndSlash } from "../archive/repositories/layout.ts";
 import { WalsieveError } from "../base/errors.ts";
 import type { Mirror } from "../catalog/mirror.ts";
@@ -106,8 +107,11 @@ export class Backup implements AsyncDisposable {
 
   /** The catalog at the backup's end. Its WAL is looked for in it, in `wal`, then in its repository. */
   async mirror(wal: WalOrigin, narrow: Narrow): Promise<Mirror> {
-    const origin = typeof wal === "function" ? wal : [...wal, ...this.info.walPaths];
     try {
+      const { systemId } = this.folder.control.cluster;
+      const origin = typeof wal === "function"
+        ? wal
+        : [...await findWal(wal, systemId), ...this.info.walPaths];
       return await restoreConfigured(this.path, origin, narrow);
     } catch (error) {
       throw this.locate(error);

@@ -111,7 +111,7 @@ async function openFiles(
 
 function encrypted(server: string, backup: string): WalsieveError {
   return new WalsieveError(
-    "CATALOG_INVALID",
+    "BACKUP_UNREADABLE",
     "This backup is encrypted, so only Barman can read it",
     `Restore it into a new folder with \`barman restore ${forShell(nameOf(server))} ` +
       `${nameOf(backup)} DIR\`, and name DIR as the backup, with no server started on it`,

@@ -2,9 +2,11 @@
 
 import { streamAmong } from "../archive/plan.ts";
 import { archivesAt, findWal } from "../archive/repositories/find_archive.ts";
+import type { Archive } from "../archive/repositories/layout.ts";
 import { type Log, usageError } from "../base/errors.ts";
 import { remember } from "../base/remember.ts";
 import { forShell } from "../base/wording.ts";
+import { absolute } from "../store/location.ts";
 import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
 import { formatTime } from "../wal/time.ts";
 import type { BackupFacts } from "./kind.ts";
@@ -88,8 +90,7 @@ class Chooser<Backup extends BackupFacts> {
   /** The backups of the one stanza or server that the WAL can be from. */
   async #ofOneServer(all: readonly Backup[]): Promise<readonly Backup[]> {
     if (new Set(all.map(({ server, systemId }) => `${server} ${systemId}`)).size === 1) return all;
-    const clusters = await this.#clustersOfInputs();
-    const fitting = all.filter(({ systemId }) => clusters.has(systemId));
+    const fitting = await this.#hasFiles() ? await this.#ofInputs(all) : [];
     const backups = fitting.length > 0 ? fitting : all;
     const servers = [...new Set(backups.map(({ server, location }) => server ?? location))].sort();
     if (servers.length === 1) return backups;
@@ -99,17 +100,20 @@ class Chooser<Backup extends BackupFacts> {
     );
   }
 
-  async #clustersOfInputs(): Promise<Set<bigint | undefined>> {
-    if (!await this.#hasFiles()) return new Set();
-    const clusters = new Set<bigint>();
-    for (const input of this.#inputs) {
-      for (const { systemId } of await archivesAt(input) ?? []) {
-        if (systemId !== undefined) clusters.add(systemId);
-      }
+  /** The backups whose archive is among the inputs, or else whose cluster's WAL is. */
+  async #ofInputs(all: readonly Backup[]): Promise<Backup[]> {
+    const archives: Archive[] = [];
+    for (const input of this.#inputs) archives.push(...await archivesAt(input) ?? []);
+    const named = [...this.#inputs, ...archives.flatMap(({ folders }) => folders)];
+    const folders = new Set(named.map(absolute));
+    const own = all.filter(({ walPaths }) => walPaths.some((path) => folders.has(absolute(path))));
+    if (own.length > 0) return own;
+    const clusters = archives.flatMap(({ systemId }) => systemId ?? []);
+    if (clusters.length === 0) {
+      const wal = await this.#extentOf(await findWal(this.#inputs));
+      if (wal) clusters.push(wal.cluster.systemId);
     }
-    if (clusters.size > 0) return clusters;
-    const wal = await this.#extentOf(await findWal(this.#inputs));
-    return new Set(wal ? [wal.cluster.systemId] : []);
+    return all.filter(({ systemId }) => systemId !== undefined && clusters.includes(systemId));
   }
 
   /** If no backup is on the WAL's line of history, all are kept, and the command says what is wrong. */

@@ -10,6 +10,8 @@ import type { BackupNeed } from "./choose.ts";
 
 /** Below this size, loading the CRC addon takes longer than it saves. */
 const NATIVE_CRC_FILE_BYTES = 32 * 2 ** 20;
+/** The one file that stands for a backup. Any other is a snapshot. */
+const BASE_ARCHIVE = /^base\.tar(\.\w{2,3})?$/;
 
 /** Options for {@link openCatalog}. */
 export interface CatalogOptions {
@@ -77,19 +79,15 @@ async function readMirror(
     return shapes ? mirror.database ?? "all" : "none";
   };
   const found = await stat(path);
-  if (found?.isFolder === false && !baseName(path).startsWith("base.tar")) {
+  if (found?.isFolder === false && !BASE_ARCHIVE.test(baseName(path))) {
     if (found.bytes > NATIVE_CRC_FILE_BYTES) await useNativeCrc();
     return await withLocalCopy(path, (file) => readSnapshot(file, narrow));
   }
   const { listBackups } = await import("./backup.ts");
-  const { findWal } = await import("../archive/repositories/find_archive.ts");
   const { chooseBackup } = await import("./choose.ts");
   const chosen = await chooseBackup(await listBackups(path), { ...need, inputs: walPaths });
   await using backup = await chosen.open({ onProgress });
-  return await backup.mirror(
-    await findWal(walPaths, backup.folder.control.cluster.systemId),
-    narrow,
-  );
+  return await backup.mirror(walPaths, narrow);
 }
 
 function chooseDatabase(mirror: Mirror, wanted: string | number | undefined): number | undefined {

@@ -33,6 +33,8 @@ Deno.test("Barman's folders", async (test) => {
   const home = `${cluster.folder}/barman`;
   const server = `${home}/shop`;
   const { uid, gid } = Deno.statSync(cluster.folder);
+  Deno.mkdirSync(home);
+  cluster.own(home);
   const user = (await run("id", ["-un", `${uid}`])).stdout.trim();
   const barman = async (settings: string[], ...args: string[]) => {
     const config = `${cluster.folder}/barman.conf`;
@@ -56,7 +58,10 @@ Deno.test("Barman's folders", async (test) => {
     const { code, stdout, stderr } = await run(program, ["-c", config, ...args], options);
     assert.equal(code, 0, stdout + stderr);
   };
-  await barman(METHODS[1], "archive-wal", "shop");
+  for (const folder of [server, `${server}/incoming`]) {
+    Deno.mkdirSync(folder);
+    cluster.own(folder);
+  }
   await cluster.sql(`
     ALTER SYSTEM SET archive_command = 'cp %p ${home}/%f && mv ${home}/%f ${server}/incoming';
     SELECT pg_reload_conf()`);

@@ -37,7 +37,7 @@ testOnOneMajor(
 
     await test.step("on an object store", async () => {
       await using minio = await Minio.start();
-      for (const [index, location] of [tar, packed[0], ...RUNS_ALL ? [plain] : []].entries()) {
+      for (const [index, location] of [tar, ...RUNS_ALL ? [packed[0], plain] : []].entries()) {
         await assertHolds(await minio.upload(location, `backup-${index}`), files);
       }
     });

@@ -51,7 +51,7 @@ Deno.test("a pgBackRest repository with several clusters", async (test) => {
       const backup = (type: "full" | "incr") =>
         upgraded.backup(type, `--compress-type=${compression}`);
       const full = await backup("full");
-      let set = full;
+      const near = (await tableFiles(newer)).find(({ bytes }) => bytes.length > 2 ** 20)!;
       for (let round = 1; round <= (RUNS_ALL ? 5 : 2); round++) {
         // Scattered pages and a run of them change, so that later sets split earlier super blocks.
         const rows = `n % 1999 = ${round} OR n BETWEEN ${3000 - 400 * round} AND ${
@@ -60,13 +60,11 @@ Deno.test("a pgBackRest repository with several clusters", async (test) => {
         await newer.sql(`
           UPDATE near SET md5 = md5(md5) WHERE ${rows}; UPDATE far SET md5 = md5(md5) WHERE ${rows};
           INSERT INTO near SELECT * FROM near LIMIT 300`);
-        set = await backup("incr");
-        await assertHolds(set, await tableFiles(newer));
+        await assertHolds(await backup("incr"), await tableFiles(newer));
       }
-      const near = (await tableFiles(newer)).find(({ bytes }) => bytes.length > 2 ** 20)!;
       for (const damage of DAMAGES) {
         const file = `${full}/pg_data/${near.path}.pgbi`;
-        const { code } = await withEdited(file, damage, () => faultOf(assertHolds(set, [near])));
+        const { code } = await withEdited(file, damage, () => faultOf(assertHolds(full, [near])));
         assert.match(code, /BACKUP_DAMAGED|ARCHIVE_BAD_COMPRESSION/);
       }
     });
@@ -122,6 +120,7 @@ Deno.test("a pgBackRest repository with several clusters", async (test) => {
     const [restore, fetch] = commands.map((command) =>
       command.replaceAll("=DIR", `=${folder}`).replace(" ", ` --config=${secret.config} `)
     );
+    for (const path of [folder, `${folder}2`]) Deno.mkdirSync(path);
     await run("sh", ["-c", restore]);
     assert.deepEqual((await idsOf("--restore-command", fetch, "--catalog", folder)).ids, [3]);
   });

@@ -114,7 +114,7 @@ Deno.test(`a pgBackRest repository, with compress-type=${COMPRESSION}`, async (t
     const stream = ["stream", "--archive", root, "--catalog", root, "--format", "json"];
     const state = ["--state", `${cluster.folder}/state`, "--endpos", "now"];
     assert.deepEqual(idsIn(await outputOf([...stream, ...state])), [3]);
-    assert.match(await outputOf(["classify", `${root}/backup`]), /PostgreSQL 15/);
+    assert.match(await outputOf(["classify", `${root}/backup`]), /^catalog +[1-9]/m);
   });
 
   await test.step("a damaged file is an error that names it", async () => {

@@ -16,8 +16,9 @@ export async function makeTables(cluster: Cluster): Promise<void> {
   Deno.mkdirSync(space);
   cluster.own(space);
   await cluster.sql(`
-    UPDATE pg_database SET datistemplate = false WHERE datname = 'template0';
+    UPDATE pg_database SET datistemplate = false WHERE datistemplate;
     DROP DATABASE template0;
+    DROP DATABASE template1;
     CREATE TABLESPACE space LOCATION '${space}';
     CREATE TABLE item (id int PRIMARY KEY);
     CREATE TABLE empty (id int);

@@ -4,6 +4,7 @@ import { usageError, WalsieveError } from "../../base/errors.ts";
 import { forShell } from "../../base/wording.ts";
 import { mountOf } from "../../store/mounts.ts";
 import { list, stat } from "../../store/store.ts";
+import { recognizeFile } from "../listing.ts";
 import { findBarmanArchives } from "./barman.ts";
 import { findCloudArchives } from "./barman_cloud.ts";
 import { type Archive, type Layout, withoutEndSlash } from "./layout.ts";
@@ -17,6 +18,9 @@ const LAYOUTS: readonly Layout[] = [
   findWalgArchives,
   findCloudArchives,
 ];
+
+/** A plain archive may have a million files. Their names sort before this, and are not listed. */
+const AFTER_WAL_NAMES = "0000G";
 
 /**
  * The inputs, with each repository replaced by the folders that hold its WAL.
@@ -38,10 +42,15 @@ export async function archivesAt(input: string): Promise<Archive[] | undefined> 
   const location = withoutEndSlash(input);
   const found = await stat(location);
   if (found?.isFolder === false) return undefined;
-  const entries = found ? await list(location) : [];
+  const entries = found ? await list(location, { after: AFTER_WAL_NAMES }) : [];
   for (const find of LAYOUTS) {
     const archives = await find(location, entries);
-    if (archives) return archives;
+    if (!archives) continue;
+    // A folder with segments of its own is read as it is, whatever lies below it.
+    const all = found ? await list(location) : [];
+    const hasSegments = all.some(({ name }) => recognizeFile(name).kind === "segment");
+    const isArchive = archives.some(({ folders }) => folders.includes(location));
+    return hasSegments && !isArchive ? undefined : archives;
   }
   return undefined;
 }

@@ -47,6 +47,7 @@ export async function findStanzas(
   if (name === "pg_data" && await holds(parent, "backup.manifest")) {
     return [{ ...stanzaAt(parentOf(parent), "backup"), set: nameOf(parent) }];
   }
+  if (has("PG_VERSION")) return undefined;
   if (name === "latest" && await holds(parent, "backup.info")) {
     return [{ ...stanzaAt(parent, "backup"), set: name }];
   }

@@ -125,7 +125,7 @@ function encrypted(file: string, stanza: string): WalsieveError {
   return new WalsieveError(
     "BACKUP_UNREADABLE",
     "This pgBackRest repository is encrypted, so only pgBackRest can read it",
-    `Restore a backup into new folders with \`${tool} restore --pg1-path=DIR ` +
+    `Make two empty folders, restore a backup into them with \`${tool} restore --pg1-path=DIR ` +
       "--tablespace-map-all=DIR2`, and name DIR as the backup, with no server started on it. " +
       `For the WAL, pass --restore-command "${tool} archive-get --pg1-path=DIR %f %p"`,
     { file },
