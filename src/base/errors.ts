@@ -35,6 +35,7 @@ export type ErrorCode =
   | "OUTPUT_IS_INPUT"
   | "OUTPUT_UNREAD"
   | "PAGE_MISSING"
+  | "PARQUET_FOLDER"
   | "RELOAD_INCOMPLETE"
   | "SHADOW_FAILED"
   | "SHADOW_SETUP"

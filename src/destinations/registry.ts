@@ -3,6 +3,7 @@
 import type { Monitor } from "../run/monitor.ts";
 import { clickhouse } from "./clickhouse/plugin.ts";
 import { lines } from "./lines/plugin.ts";
+import { parquet } from "./parquet/plugin.ts";
 import type { Plugin } from "./plugin.ts";
 import { segments } from "./segments/plugin.ts";
 import { shadow } from "./shadow/plugin.ts";
@@ -11,6 +12,7 @@ import { shadow } from "./shadow/plugin.ts";
 export const PLUGINS: readonly Plugin<never>[] = [
   lines,
   clickhouse,
+  parquet,
   shadow,
   segments,
 ];

@@ -7,8 +7,9 @@ import type { Cluster } from "../../tools/postgres/cluster.ts";
 import { run } from "../../tools/process.ts";
 import { fromRoot } from "../../tools/root.ts";
 import { linesOf as jsonLinesOf, tablesAfter as jsonTables } from "../json/support.ts";
+import { assertEachOnce, rowsOf, tableFolder } from "../parquet/support.ts";
 import { caughtUp, query, startShadow } from "../run/shadow_support.ts";
-import { Running, type Site } from "../run/support.ts";
+import { Running, type Site, until } from "../run/support.ts";
 
 /** What the source has, in the terms of each kind of destination. */
 export interface Truth {
@@ -46,6 +47,7 @@ export const ADAPTERS: Record<string, Entry> = {
   json: { folder: "lines", create: json },
   pipe: { folder: "lines", create: pipe },
   clickhouse: { folder: "clickhouse", create: clickhouse },
+  parquet: { folder: "parquet", create: parquet },
   follow: { folder: "consumer", create: follow },
   segments: { folder: "segments", create: segments },
   shadow: { folder: "shadow", create: shadow },
@@ -110,6 +112,24 @@ async function clickhouse(site: Site): Promise<Adapter> {
       return { code: "CLICKHOUSE_RETRY", end: () => engine.inject() };
     },
     close: () => engine[Symbol.asyncDispose](),
+  };
+}
+
+function parquet(site: Site): Adapter {
+  const lake = makeFolder(`${site.state}-out`);
+  return {
+    keeps: "rows",
+    hasBacklog: true,
+    start: () => stream(site, "parquet", "--parquet", lake, "--parquet-seconds", "1"),
+    async read(daemon, _source, truth) {
+      let rows: string[] = [];
+      const hasAll = async () =>
+        `${rows = await rowsOf(tableFolder(lake, "t"))}` === `${truth.rows}`;
+      await until(() => `the files, which have ${rows}\n${daemon.log}`, hasAll);
+      await assertEachOnce(lake);
+      return rows;
+    },
+    interrupt: () => block(lake, "PARQUET_FOLDER"),
   };
 }
 

@@ -1,0 +1,45 @@
+// A change log for each table, as Parquet files in a folder or on S3. See docs/parquet.md.
+
+import type { Plugin } from "../plugin.ts";
+
+export interface ParquetFlags {
+  readonly parquet?: string;
+  readonly parquetMb?: number;
+  readonly parquetSeconds?: number;
+}
+
+export const DEFAULTS = { parquetMb: 256, parquetSeconds: 300 } as const;
+
+const commands = ["changes", "stream"] as const;
+
+export const parquet: Plugin<ParquetFlags> = {
+  name: "parquet",
+  title: "Parquet",
+  flags: [{
+    usage: "--parquet <dir>",
+    help: "keep a change log for each table in this folder, or under s3://BUCKET/PREFIX",
+    takes: "path",
+    commands,
+    isRemembered: true,
+  }, {
+    usage: "--parquet-mb <mb>",
+    help: `end a file at this size, before compression (default: ${DEFAULTS.parquetMb})`,
+    takes: "count",
+    max: 4096,
+    commands,
+  }, {
+    usage: "--parquet-seconds <s>",
+    help: `the longest that a change waits for its file (default: ${DEFAULTS.parquetSeconds})`,
+    takes: "count",
+    max: 86_400,
+    commands: ["stream"],
+  }],
+  examples: {
+    changes: ["/archive --catalog shop.snapshot --parquet lake"],
+    stream: ["--source dbname=shop --state state --parquet s3://lake/postgres"],
+  },
+  output: async (flags, options) => (await import("./output.ts")).configureParquet(flags, options),
+  // Each database has a folder of its own within the one that the flag names.
+  flagsFor: () => Promise.resolve({}),
+  monitor: async () => (await import("./monitor.ts")).monitor,
+};

@@ -1,0 +1,148 @@
+// Turns spooled files into Parquet files in the background, one at a time and in order.
+
+import { concat } from "../../base/bytes.ts";
+import { clock } from "../../base/clock.ts";
+import type { Log } from "../../base/errors.ts";
+import { retry } from "../../base/retry.ts";
+import { Halted } from "../../run/stage.ts";
+import { isOutage } from "../../store/store.ts";
+import { fileBytes } from "./file_bytes.ts";
+import type { Lake } from "./lake.ts";
+import { allColumnsOf } from "./layout.ts";
+import type { Marker } from "./marker.ts";
+import { PageMaker, type Pages } from "./pages.ts";
+import { fileNameOf, lastPositionOf } from "./paths.ts";
+import type { SpooledFile } from "./spool.ts";
+
+export interface PublisherOptions {
+  readonly lake: Lake;
+  readonly marker: Marker;
+  readonly log: Log;
+  /** An outage of the store is waited out until this aborts. Without it, an outage is a fault. */
+  readonly retriesUntil?: AbortSignal;
+  readonly onProgress?: () => void;
+  readonly onPublished?: () => void;
+}
+
+/** Files that are published together. */
+export interface Delivery {
+  readonly files: readonly SpooledFile[];
+  /** For the marker. */
+  readonly changeCount: number;
+  /** Whether an earlier run may have published some of their rows. */
+  readonly mayRepeat: boolean;
+}
+
+/** How much of a file's rows makes a page of each column. */
+const PAGES_BYTES = 2 ** 20;
+const DELAYS = { firstMilliseconds: 1000, maxMilliseconds: 30_000 };
+
+export class Publisher {
+  readonly counts = { files: 0, rows: 0, bytes: 0, retries: 0, failing: false };
+  /** The spooled size of the files that it has been given, and of those that it has published. */
+  givenBytes = 0;
+  doneBytes = 0;
+  /** Resolves when all is published. After a fault it rejects, and nothing more is published. */
+  idle: Promise<void> = Promise.resolve();
+  /** By folder, the last position that earlier runs have published there. */
+  readonly #earlier = new Map<string, string | undefined>();
+  #isStopped = false;
+
+  constructor(private readonly options: PublisherOptions) {}
+
+  /** No row of these files may be one that a later run would spool again, unless `mayRepeat` is set. */
+  add(delivery: Delivery): void {
+    for (const { bytes } of delivery.files) this.givenBytes += bytes;
+    this.idle = this.idle.then(() => this.#deliver(delivery));
+  }
+
+  /** Gives up at the next page. Returns whether it has met no fault. */
+  stop(): Promise<boolean> {
+    this.#isStopped = true;
+    return this.idle.then(() => true, (error) => error instanceof Halted);
+  }
+
+  /** Does some work with the store, again and again while that is out. */
+  async attempt(work: () => Promise<void>): Promise<void> {
+    const { log, retriesUntil: signal } = this.options;
+    await retry(work, {
+      ...DELAYS,
+      signal,
+      mayPass: (error) => signal !== undefined && !this.#isStopped && isOutage(error),
+      onRetry: (error) => {
+        this.counts.retries++;
+        this.counts.failing = true;
+        log.warn({ code: "PARQUET_RETRY", message: `${(error as Error).message}. Trying again` });
+      },
+    });
+    this.counts.failing = false;
+  }
+
+  async #deliver({ files, changeCount, mayRepeat }: Delivery): Promise<void> {
+    if (this.#isStopped) throw new Halted();
+    await this.attempt(() => this.options.marker.renew(changeCount));
+    for (const file of files) {
+      await this.attempt(() => this.#publish(file, mayRepeat));
+      file.spool.published.add(file.id);
+      this.doneBytes += file.bytes;
+      this.options.onPublished?.();
+    }
+  }
+
+  async #publish(file: SpooledFile, mayRepeat: boolean): Promise<void> {
+    const { head, spool } = file;
+    const lastPosition = spool.lastPositionOf(file);
+    const earlier = mayRepeat ? await this.#earlierIn(head.folder) : undefined;
+    if (earlier !== undefined && earlier >= lastPosition) return;
+    const made = { rows: 0, bytes: 0 };
+    const pages = counting(this.#pagesOf(file, earlier), ({ rowCount }) => made.rows += rowCount);
+    const content = counting(fileBytes(head, pages), ({ length }) => made.bytes += length);
+    await this.options.lake.write(`${head.folder}/${fileNameOf(lastPosition)}`, content);
+    this.counts.files++;
+    this.counts.rows += made.rows;
+    this.counts.bytes += made.bytes;
+  }
+
+  async #earlierIn(folder: string): Promise<string | undefined> {
+    if (!this.#earlier.has(folder)) {
+      const { lake } = this.options;
+      await lake.settle(folder);
+      const names = await lake.namesIn(folder);
+      this.#earlier.set(folder, names.flatMap((name) => lastPositionOf(name) ?? []).at(-1));
+    }
+    return this.#earlier.get(folder);
+  }
+
+  async *#pagesOf(file: SpooledFile, afterPosition: string | undefined): AsyncGenerator<Pages> {
+    const maker = new PageMaker(allColumnsOf(file.head).map(({ type }) => type));
+    for (const rows of rowsOf(file)) {
+      if (this.#isStopped) throw new Halted();
+      yield maker.make(rows, afterPosition);
+      this.options.onProgress?.();
+      await clock.yield();
+    }
+  }
+}
+
+/** A file's rows, in pieces that each make a page of every column. */
+function* rowsOf({ spool, frames }: SpooledFile): Generator<Uint8Array> {
+  const parts: Uint8Array[] = [];
+  let bytes = 0;
+  for (const [index, offset] of frames.entries()) {
+    parts.push(spool.read(offset));
+    bytes += parts.at(-1)!.length;
+    if (bytes < PAGES_BYTES && index < frames.length - 1) continue;
+    yield parts.length === 1 ? parts.pop()! : concat(parts.splice(0));
+    bytes = 0;
+  }
+}
+
+async function* counting<Item>(
+  items: AsyncIterable<Item>,
+  count: (item: Item) => unknown,
+): AsyncGenerator<Item> {
+  for await (const item of items) {
+    count(item);
+    yield item;
+  }
+}
