@@ -43,6 +43,7 @@ async function backUpUnderLoad(cluster: Cluster, workload: Workload) {
   Deno.writeTextFileSync(`${backup}/backup_label`, label!);
   Deno.mkdirSync(`${backup}/pg_wal`);
   cluster.own(`${backup}/pg_wal`);
+  cluster.own(`${backup}/backup_label`);
   assert(tearPages(backup, parseLsn(start!)!) > 10);
   return backup;
 }
