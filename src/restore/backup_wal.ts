@@ -36,6 +36,14 @@ export class WalSinceBackup {
     const inputs = [...new Set([...given, ...info.walPaths, ...hasOwn ? [own] : []])];
     const startLsn = startOf(backup);
     const fromLsn = segmentStart(startLsn, cluster.segmentBytes);
+    const lack = (): WalsieveError =>
+      new WalsieveError(
+        "CATALOG_WAL_MISSING",
+        `The backup needs the WAL from its start on, at ${formatLsn(startLsn)}, but that is missing`,
+        `Give the archive that has segment ${segmentName(timeline, startLsn, cluster.segmentBytes)}`,
+        { file: info.location },
+      );
+    if (inputs.length === 0) throw lack();
     const plan = await planRun(inputs, {
       ...input,
       siblings: false,
@@ -43,17 +51,12 @@ export class WalSinceBackup {
     }) as FilePlan;
     const [first] = plan.files;
     if (first) requireSameCluster(cluster, plan.cluster!, "the backup", { file: first.path });
-    if (first?.lsn === fromLsn) return new WalSinceBackup(plan, input);
-    throw new WalsieveError(
-      "CATALOG_WAL_MISSING",
-      `The backup starts at ${formatLsn(startLsn)}, but the WAL starts later`,
-      `Give the WAL from segment ${segmentName(timeline, startLsn, cluster.segmentBytes)} on`,
-      { file: info.location },
-    );
+    if (first?.lsn !== fromLsn) throw lack();
+    return new WalSinceBackup(plan, input);
   }
 
-  /** Gives `take` the records from an LSN on, until it returns true. Returns whether it did. */
-  async read(from: Lsn, take: (batch: WalBatch) => boolean): Promise<boolean> {
+  /** The records from an LSN on. Each batch is valid until the next. */
+  async *batches(from: Lsn): AsyncGenerator<WalBatch, void> {
     const { plan } = this;
     const files = plan.files.slice(plan.files.findLastIndex(({ lsn }) => lsn <= from));
     // The WAL is cut at both ends on purpose, and a target that is not reached is an error.
@@ -64,11 +67,10 @@ export class WalSinceBackup {
     });
     try {
       for await (const batch of reader.batches()) {
-        if (take(recordsFrom(batch, from))) return true;
+        yield recordsFrom(batch, from);
         // Local files are read synchronously, which would keep signals and timers waiting.
         await clock.yield();
       }
-      return false;
     } catch (error) {
       throw reader.locate(error);
     }

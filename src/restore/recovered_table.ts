@@ -2,9 +2,14 @@ import type { CatalogView } from "../catalog/view.ts";
 import type { Room } from "../fs/paged_array.ts";
 import { corruptValue } from "../heap/varlena.ts";
 import type { Locator } from "../wal/record.ts";
+import { HeapScan } from "./heap_scan.ts";
 import type { RelationPages } from "./relation_pages.ts";
 import { ToastValues } from "./toast_values.ts";
 import type { Visibility } from "./visibility.ts";
+
+const SAMPLED_BLOCKS = 16;
+
+const sample = new HeapScan();
 
 /** A table's heap, and its TOAST table's if it has one. */
 export function filesOf(view: CatalogView, oid: number): Locator[] {
@@ -24,6 +29,18 @@ export class RecoveredTable {
     readonly visibility: Visibility,
     private readonly room: Room,
   ) {}
+
+  /** Going by the visible rows of a few blocks. */
+  get estimatedRows(): number {
+    const { blockCount } = this.heap;
+    const step = Math.ceil(blockCount / SAMPLED_BLOCKS);
+    let count = 0;
+    sample.open(this.heap, this.visibility);
+    for (let block = 0; block < blockCount; block += step) {
+      for (sample.seek(block); sample.next();) count += Math.min(step, blockCount - block);
+    }
+    return count;
+  }
 
   get values(): ToastValues {
     if (!this.toast) throw corruptValue("a TOAST table for an out-of-line value", "none");

@@ -105,10 +105,10 @@ export class Recovery implements AsyncDisposable {
   async recoverTables(oids: readonly number[]): Promise<void> {
     const { endLsn } = this.search;
     await this.#replay.recover(this.#filesOf(this.view, oids), async (from, take) => {
-      await this.#wal.read(from, (batch) => {
+      for await (const batch of this.#wal.batches(from)) {
         take(recordsUpTo(batch, endLsn));
-        return endLsnOf(batch) >= endLsn;
-      });
+        if (endLsnOf(batch) >= endLsn) return;
+      }
     });
   }
 
@@ -152,14 +152,14 @@ export class Recovery implements AsyncDisposable {
     const backupEndLsn = mirror.previousLsn ?? catalogLsn;
     const classifier = new Classifier({ mirrors: [mirror] });
     await this.#replay.recover(expected, async (from, take) => {
-      const hasStopped = await this.#wal.read(from, (whole) => {
+      for await (const whole of this.#wal.batches(from)) {
         const isLast = search.isIn(whole);
         const batch = isLast ? recordsUpTo(whole, search.endLsn) : whole;
         if (endLsnOf(batch) > catalogLsn) classifier.classify(recordsFrom(batch, catalogLsn));
         take(batch);
-        return isLast;
-      });
-      if (!hasStopped) search.requireReached();
+        if (isLast) return;
+      }
+      search.requireReached();
     });
     this.#requireAfterBackup(backupEndLsn);
     const found = findDatabase(mirror, database);

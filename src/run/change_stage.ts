@@ -19,6 +19,7 @@ import type { LoadLimits } from "../load/watchdog.ts";
 import type { Resolver } from "../toast/resolver.ts";
 import { endLsnOf } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
+import type { BackupOptions } from "./backup_tables.ts";
 import { Branch } from "./branch.ts";
 import type { Progress } from "./cursor.ts";
 import type { Delivered, Destination, Selection } from "./destination.ts";
@@ -43,6 +44,8 @@ export interface ChangeOptions extends
   readonly selection: Selection;
   /** With this, the destination gets no change to a table before that table has been loaded. */
   readonly initialLoad?: boolean;
+  /** Where loads read the tables, in place of the source. */
+  readonly backup?: BackupOptions;
   readonly loadLimits?: LoadLimits;
   /** The first commit to deliver, if that lies before the cursor. */
   readonly rewindLsn?: Lsn;
@@ -111,7 +114,7 @@ export class ChangeStage implements Stage {
   readonly #loadsTables: boolean;
   readonly #branch: Branch<Iterable<DecodedEvent>>;
   readonly #reminder = new Reminder(0);
-  /** Whether commits are delivered. The first run from a server omits them until `#mayStart`. */
+  /** Whether commits are delivered. A first run that can load omits them until `#mayStart`. */
   #hasStarted: boolean;
   /** Made by `open`, if tables are loaded. */
   #loader: Loader | undefined;
@@ -125,7 +128,7 @@ export class ChangeStage implements Stage {
     this.#options = options;
     this.#destination = destination;
     this.#toast = toast;
-    const startsAtOnce = !run.source.server && !options.awaited;
+    const startsAtOnce = !run.source.server && !options.awaited && !options.backup;
     this.#hasStarted = startsAtOnce || SAVED_CHANGES.in(progress) !== undefined;
     const { loads } = destination;
     const loadsTables = this.#loadsTables = !loads && isLoading(run, options);
@@ -308,7 +311,8 @@ export class ChangeStage implements Stage {
   }
 
   #load(loader: Loader): Promise<void> {
-    return loader.load(this.#decoder.texts, this.#decoder.open.unrelatedTo(loader.ledger.due));
+    const { texts, open } = this.#decoder;
+    return loader.load(texts, open.unrelatedTo(loader.ledger.due), this.#options.backup);
   }
 
   #databaseDropped(): WalsieveError {

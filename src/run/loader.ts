@@ -4,7 +4,7 @@
 import type { Mirror } from "../catalog/mirror.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import { loggedTable } from "../catalog/tables.ts";
-import { StoredBatch, type Texts } from "../decode/change_batch.ts";
+import type { Texts } from "../decode/change_batch.ts";
 import { Namesakes } from "../decode/namesakes.ts";
 import { isSameBytes } from "../base/bytes.ts";
 import { WalsieveError } from "../base/errors.ts";
@@ -24,15 +24,15 @@ import { asText, requireCodecs, selectFrom, TextRows } from "../load/text_rows.t
 import { FIRST_LOAD_LIMITS, LoadGaveWay, type LoadLimits, Watchdog } from "../load/watchdog.ts";
 import type { Database } from "../classify/classified_batch.ts";
 import { plural } from "../base/wording.ts";
-import { Reminder } from "../base/waiting.ts";
 import type { Destination, Load, Selection } from "./destination.ts";
 import { connect, type Connection } from "../pg/connection.ts";
 import { copyOut } from "../pg/copy_out.ts";
 import { quoteLiteral } from "../pg/quote.ts";
 import { isConnectionLoss } from "../pg/wire.ts";
 import type { Lsn } from "../wal/lsn.ts";
-import { timeOfUnix } from "../wal/time.ts";
+import type { BackupOptions } from "./backup_tables.ts";
 import type { Outputs } from "./cursor.ts";
+import { type LoadOutlet, LoadWriter } from "./load_writer.ts";
 import { SAVED_LOAD } from "./saved_changes.ts";
 import { Halted, type Run, serverOf } from "./stage.ts";
 import type { Status } from "./status.ts";
@@ -92,12 +92,22 @@ export class Loader {
    * Loads the next group of due tables. The cursor must be saved at the present position before, and again after.
    *
    * @param unrelated Open transactions that need not be waited for, as they have changed no due table.
+   * @param backup With a server, it serves only the first load. A year later it may be gone.
    */
-  async load(texts: Texts, unrelated: readonly number[]): Promise<void> {
+  async load(texts: Texts, unrelated: readonly number[], backup?: BackupOptions): Promise<void> {
+    this.#progress ??= { tables: this.ledger.due.size, tables_done: 0, rows: 0, estimated_rows: 0 };
+    try {
+      const isByBackup = backup && !(this.#run.source.server && this.ledger.loaded);
+      await (isByBackup ? this.#loadFromBackup(backup, texts) : this.#loadFromSource(texts, unrelated));
+    } finally {
+      if (this.#groups.length === 0) this.#progress = undefined;
+    }
+  }
+
+  async #loadFromSource(texts: Texts, unrelated: readonly number[]): Promise<void> {
     const { log, mirror, halted } = this.#run;
     const { conninfo } = serverOf(this.#run);
     const loadLimits = this.#limits;
-    this.#progress ??= { tables: this.ledger.due.size, tables_done: 0, rows: 0, estimated_rows: 0 };
     const connections: Connection[] = [];
     const close = (): Promise<unknown> => Promise.all(connections.map((each) => each.close()));
     halted.addEventListener("abort", close);
@@ -125,7 +135,6 @@ export class Loader {
       const hasGivenWay = connections[0]?.isOpen === false && await watchdog?.hasEndedLoad();
       throw hasGivenWay && isConnectionLoss(error) ? new LoadGaveWay() : explained(error);
     } finally {
-      if (this.#groups.length === 0) this.#progress = undefined;
       halted.removeEventListener("abort", close);
       await close();
     }
@@ -190,40 +199,13 @@ export class Loader {
     snapshot: OpenSnapshot,
     texts: Texts,
   ): Promise<void> {
-    const { log } = this.#run;
-    const destination = this.#destination;
     const sources = load.tables.map(({ oid }) => snapshot.tables.get(oid)!);
-    const uses = load.tables.map((shape) => ({ shape: asText(shape), hasRows: true }));
     if (texts.options.unknownAsHex) load.tables.forEach((shape) => requireCodecs(shape, texts));
     const progress = this.#progress!;
-    const { estimated_rows } = progress;
-    await destination.write({ kind: "loadStart", ...load });
-    const transaction = {
-      xid: 0,
-      commitLsn: load.lsn,
-      endLsn: load.lsn,
-      time: timeOfUnix(Date.now()),
-      origin: 0,
-      snapshotLsn: snapshot.lsn,
-    };
-    const head = {
-      kind: "loaded",
-      database: load.database,
-      transaction,
-      tables: uses,
-      texts,
-    } as const;
+    const writer = new LoadWriter(this.#outletFor(texts), load, load.tables.map(asText));
     const rows = new TextRows(load.lsn, this.#selection.printsTruncates);
-    const reminder = new Reminder();
-    let isFirst = true;
-    const send = async (isLast: boolean): Promise<void> => {
-      await destination.write(new StoredBatch(head, isFirst, isLast, rows.out));
-      isFirst = false;
-      rows.out.clear();
-      log.progress?.(progress.rows, estimated_rows);
-      if (!reminder.take()) return;
-      log.info("loading", `Loaded ${progress.rows} of about ${estimated_rows} rows`);
-    };
+    const send = (): Promise<void> => writer.write(rows.out).then(() => rows.out.clear());
+    await writer.start();
     for (const [index, { isPopulated }] of sources.entries()) {
       rows.begin(load.tables[index], index);
       const { name, condition } = await locate(connection, load.tables[index].oid);
@@ -235,7 +217,7 @@ export class Loader {
         await copyOut(connection, statement, (line) => {
           rows.add(line);
           progress.rows++;
-          return rows.out.length >= BLOCK_BYTES ? send(false) : undefined;
+          return rows.out.length >= BLOCK_BYTES ? send() : undefined;
         }, rows.allocate);
       }
       progress.tables_done++;
@@ -243,9 +225,28 @@ export class Loader {
     await requireDistinctLabels(connection, load.tables);
     // The source need not wait for the destination to take the last rows.
     await connection.close();
-    await send(true);
-    await destination.write({ kind: "loadEnd", ...load });
-    await destination.pace?.(0);
+    await writer.end(rows.out);
+  }
+
+  /** All the due tables are one group, since each group would redo the WAL since the backup. */
+  async #loadFromBackup(backup: BackupOptions, texts: Texts): Promise<void> {
+    const { loadFromBackup } = await import("./backup_load.ts");
+    const { log, mirror, readLsn: lsn, source } = this.#run;
+    const due = [...this.ledger.due].sort((a, b) => a - b);
+    const tables = due.flatMap((oid) => loggedTable(mirror, mirror.database!, oid) ?? []);
+    const load = { database: databaseOf(mirror)!, tables, lsn, shapeLsn: lsn };
+    this.#requireDistinctNames(tables, mirror);
+    log.info("load", `Loading ${plural(tables.length, "table")}`);
+    await loadFromBackup(backup, load, this.#outletFor(texts), !!this.#selection.printsTruncates);
+    // It has exactly the commits before the stream's position, so there is none to hold back.
+    const cut = { xmin: 0, xmax: 0, running: [], untilLsn: lsn, tables: [] };
+    const { timeline } = source.history.timelines.findLast(({ fromLsn }) => fromLsn <= lsn)!;
+    this.ledger.noteLoad(due, tables, cut, timeline);
+    log.info("loaded", `Loaded ${this.#progress!.rows} rows`);
+  }
+
+  #outletFor(texts: Texts): LoadOutlet {
+    return { run: this.#run, destination: this.#destination, texts, progress: this.#progress! };
   }
 }
 

@@ -33,7 +33,7 @@ export interface TableOptions extends TextOptions {
   readonly dropsTables: boolean;
   /** The name under which the run owns the database. */
   readonly owner: string;
-  /** Absent if the run has no server. */
+  /** Absent if the run has neither a server nor a backup. */
   readonly loads?: LoadOptions;
 }
 
@@ -121,7 +121,7 @@ export class ClickHouseDestination implements Destination {
       retries: this.#client.retries,
       failing: this.#client.isFailing,
       waiting_rows: rows,
-      refetched_rows: this.loads?.refetcher.rowCount ?? 0,
+      refetched_rows: this.loads?.refetcher?.rowCount ?? 0,
     };
     const { progress, source } = this.#run;
     const tables = tableStatuses({

@@ -86,7 +86,7 @@ export function configureTables(flags: ClickHouseFlags, options: OutputOptions):
     explain: (error) => options.hasState ? error : explainForFiles(error, login.address.database),
 
     async open(run, changes) {
-      const { files, initialLoad, toast } = changes;
+      const { files, initialLoad, backup, toast } = changes;
       const owner = ownerOf(run.mirror, files, { tables, oldRows, choice: options.choice });
       // Reaching the end position halts the run too, and the last batch must still be retried then.
       const client = new ClickHouseClient({
@@ -95,8 +95,9 @@ export function configureTables(flags: ClickHouseFlags, options: OutputOptions):
         onWarning: run.log.warn,
       });
       const sink = { unknownAsHex, rawEncoding, choices, bounds, cluster, dropsTables, owner };
-      const loads = run.source.server && {
+      const loads = (run.source.server || backup) && {
         initialLoad,
+        backup,
         conninfo: flags.loadSource,
         jobCount: flags.loadJobs ?? DEFAULTS.loadJobs,
         rangeBytes: (flags.loadRangeMb ?? DEFAULTS.loadRangeMb) * 2 ** 20,

@@ -133,7 +133,7 @@ export class Router {
       rows = encoder.write(this.#cursor, this.#version, out, removals);
     } catch (error) {
       // A log needs each version of a row, and a hashed table needs the old one's values too.
-      const mayRefetch = this.#options.loading && !target.isLog && !target.isHashed;
+      const mayRefetch = this.#options.loading?.refetcher && !target.isLog && !target.isHashed;
       if (!(error instanceof ValueMissing && mayRefetch)) throw error;
       const { file, next } = this.#readTids(route);
       rows = encoder.writeWithoutNewRow(this.#cursor, this.#version, out) + 1;

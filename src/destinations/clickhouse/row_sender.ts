@@ -40,7 +40,7 @@ export class RowSender implements Sender {
     const { oid } = wanted.target;
     return this.#send(oid, async () => {
       const { refetcher, aside } = this.#loading!;
-      await aside.noteStale(oid, await refetcher.fetch(wanted));
+      await aside.noteStale(oid, await refetcher!.fetch(wanted));
     });
   }
 

@@ -11,6 +11,7 @@ import type { Connection } from "../../../pg/connection.ts";
 import { copyOut } from "../../../pg/copy_out.ts";
 import { quoteIdentifier } from "../../../pg/quote.ts";
 import { badReply } from "../../../pg/reply.ts";
+import type { Chunk } from "../../../restore/toast_values.ts";
 import type { Task } from "../load/task.ts";
 import type { ChunkCounts } from "./counts.ts";
 import type { ChunkTables } from "./tables.ts";
@@ -29,6 +30,12 @@ const Row = {
 const FIELD_COUNT = 5;
 const COPY_HEADER_BYTES = 19;
 const COPY_TRAILER_BYTES = 2;
+
+/** Takes a chunk and its place. If it returns a promise, the next must wait for that. */
+export type ChunkSink = (
+  place: { readonly file: number; readonly block: number; readonly line: number },
+  chunk: Chunk,
+) => Promise<void> | undefined;
 
 type Seeded = Pick<Task, "oid" | "mark">;
 
@@ -69,13 +76,11 @@ export class ChunkSeeder {
   /** The chunks are durable after the next {@link flush}. */
   async copy(
     connection: Connection,
-    { oid: owner, mark }: Seeded,
+    task: Seeded,
     { oid: relation, name }: LockedTable["toast"],
     range: BlockRange,
   ): Promise<void> {
-    const writer = this.#writer;
-    const commitLsn = BigInt(mark.lsn) - 1n;
-    const stamp = { relation, owner, file: 0, block: 0, line: 0, commitLsn, lsn: 0n };
+    const seed = this.sinkFor(task, relation);
     // The TOAST table alone can be rewritten until this statement locks it, so it names the file too.
     const statement = `COPY (SELECT (SELECT pg_relation_filenode(${relation})),
       ctid, chunk_id, chunk_seq, chunk_data FROM ${name} WHERE ${
@@ -90,14 +95,22 @@ export class ChunkSeeder {
       const isChunk = row.length > Row.data && view.getInt16(0) === FIELD_COUNT &&
         view.getInt32(Row.size) === row.length - Row.data;
       if (!isChunk) throw badReply(`a chunk of ${name}`, `another row, of ${row.length} bytes`);
-      stamp.file = view.getUint32(Row.file);
-      stamp.block = view.getUint32(Row.block);
-      stamp.line = view.getUint16(Row.line);
+      const [file, block] = [view.getUint32(Row.file), view.getUint32(Row.block)];
       const [valueId, sequence] = [view.getUint32(Row.valueId), view.getInt32(Row.sequence)];
-      writer.birth(stamp, valueId, sequence, row.subarray(Row.data));
-      this.#counts.seeded_chunks++;
-      return writer.makeRoom();
+      const data = row.subarray(Row.data);
+      return seed({ file, block, line: view.getUint16(Row.line) }, { valueId, sequence, data });
     });
+  }
+
+  /** @param relation The OID of the task's TOAST table. */
+  sinkFor({ oid: owner, mark }: Seeded, relation: number): ChunkSink {
+    const commitLsn = BigInt(mark.lsn) - 1n;
+    const stamp = { relation, owner, file: 0, block: 0, line: 0, commitLsn, lsn: 0n };
+    return (place, { valueId, sequence, data }) => {
+      this.#writer.birth(Object.assign(stamp, place), valueId, sequence, data);
+      this.#counts.seeded_chunks++;
+      return this.#writer.makeRoom();
+    };
   }
 
   flush(): Promise<void> {

@@ -1,14 +1,14 @@
-// Joins all that a destination has only in a run with a server: loads, the tables that are set aside, and
-// rows that are read again.
+// Joins all that a destination has only in a run with a server or a backup: loads, the tables that are set
+// aside, and rows that are read again.
 
 import type { WalsieveError } from "../../../base/errors.ts";
 import type { TableShape } from "../../../catalog/shape.ts";
 import type { Texts } from "../../../decode/change_batch.ts";
-import type { RangeSource } from "../../../load/range_session.ts";
+import type { BackupOptions } from "../../../run/backup_tables.ts";
 import type { Progress } from "../../../run/cursor.ts";
 import type { OwnLoads } from "../../../run/destination.ts";
 import { SAVED_LOAD } from "../../../run/saved_changes.ts";
-import { type Run, serverOf, stateOf } from "../../../run/stage.ts";
+import { type Run, stateOf } from "../../../run/stage.ts";
 import { PAGE_BYTES } from "../../../wal/page.ts";
 import { keepsChunks } from "../chunks/events.ts";
 import type { ChunkStage } from "../chunks/stage.ts";
@@ -20,6 +20,7 @@ import { SAVED_TABLES } from "../saved.ts";
 import type { Schema } from "../schema.ts";
 import { labelOf, rootOf } from "../target.ts";
 import { AsideTables, type Faults } from "./aside.ts";
+import { BackupRanges } from "./backup_ranges.ts";
 import { rootsLeftIncomplete } from "./earlier_state.ts";
 import { JobLimit } from "./job_limit.ts";
 import { Loads } from "./loads.ts";
@@ -31,6 +32,7 @@ export interface LoadOptions {
   readonly initialLoad: boolean | undefined;
   /** The server to read ranges from, if not the source. */
   readonly conninfo: string | undefined;
+  readonly backup: BackupOptions | undefined;
   readonly jobCount: number;
   readonly rangeBytes: number;
   readonly faults: Faults;
@@ -59,7 +61,8 @@ export class Loading implements OwnLoads, LoadPolicy {
   readonly isInitial: boolean;
   readonly aside: AsideTables;
   loads!: Loads;
-  refetcher!: Refetcher;
+  /** Absent in a run with no server. */
+  refetcher: Refetcher | undefined;
   readonly #run: Run;
   readonly #options: LoadOptions;
   readonly #saved: SavedLoads;
@@ -87,17 +90,19 @@ export class Loading implements OwnLoads, LoadPolicy {
   connect(parts: Parts): void {
     const run = this.#run;
     const { database, texts, schema: { tables } } = this.#parts = parts;
-    const { conninfo, jobCount, rangeBytes, chunks } = this.#options;
+    const { conninfo, backup, jobCount, rangeBytes, chunks } = this.#options;
     const { mirror, log } = run;
     const timeline = (): number | undefined => run.source.history.timelines.at(-1)?.timeline;
-    const source: RangeSource = { conninfo: serverOf(run).conninfo, mirror, log, timeline };
-    this.refetcher = new Refetcher(source, database, texts, run.halted);
+    const { server } = run.source;
+    const source = server && { conninfo: server.conninfo, mirror, log, timeline };
+    this.refetcher = source && new Refetcher(source, database, texts, run.halted);
     this.loads = new Loads({
       ...parts,
       run,
       saved: this.#saved,
       aside: this.aside,
-      source: { ...source, conninfo: conninfo ?? source.conninfo },
+      backup: backup && new BackupRanges(run, backup),
+      source: source && { ...source, conninfo: conninfo ?? source.conninfo },
       jobCount,
       jobLimit: JobLimit.of(run, jobCount),
       rangeBlocks: rangeBytes / PAGE_BYTES,
@@ -144,7 +149,7 @@ export class Loading implements OwnLoads, LoadPolicy {
   }
 
   async close(): Promise<void> {
-    await Promise.all([this.loads.close(), this.refetcher.close()]);
+    await Promise.all([this.loads.close(), this.refetcher?.close()]);
   }
 
   #labelOf(root: number): string {

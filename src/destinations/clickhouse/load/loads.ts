@@ -10,7 +10,7 @@ import { disk } from "../../../fs/disk.ts";
 import { NotYet } from "../../../load/range_session.ts";
 import { type Run, stateOf } from "../../../run/stage.ts";
 import type { Status } from "../../../run/status.ts";
-import type { Lsn } from "../../../wal/lsn.ts";
+import { formatLsn, type Lsn, parseLsn } from "../../../wal/lsn.ts";
 import { MAX_JOBS } from "../defaults.ts";
 import type { Journal, TargetChanges } from "../journal.ts";
 import { keyOfSource } from "../journal_entries.ts";
@@ -131,7 +131,7 @@ export class Loads {
 
   /** A step of each checkpoint, while the mirror and the tables are both as of the stream's position. */
   async maintain(): Promise<void> {
-    const { schema, aside, saved } = this.#options;
+    const { schema, aside, saved, backup } = this.#options;
     const { readLsn, progress, halted } = this.#run;
     await this.saveDemands();
     // While WAL is read again, the tables may be ahead of the stream.
@@ -143,13 +143,17 @@ export class Loads {
     }
     const due = aside.dueAt(readLsn);
     if (due.length > 0) await schema.reload(due).then(() => saved.save());
+    if (backup && saved.backupLsn === undefined) {
+      saved.backupLsn = formatLsn(readLsn);
+      await saved.save();
+    }
     if (!this.#isBehind && this.tasks.size === 0) return;
     await saved.noteLoading(true);
-    this.#updateTasks();
+    await this.#updateTasks();
     await this.#adapt();
     await schema.loadAgain(this.#endedByFailover(), "the source has failed over during its load");
     await this.#endLoads();
-    this.#updateTasks();
+    await this.#updateTasks();
     this.#isBehind = false;
     await saved.noteLoading(this.tasks.size > 0);
     this.#report();
@@ -170,8 +174,9 @@ export class Loads {
     this.#workers.wake();
   }
 
-  close(): Promise<void> {
-    return this.#workers.close();
+  async close(): Promise<void> {
+    await this.#workers.close();
+    await this.#options.backup?.close();
   }
 
   /** A run takes back the chunks beyond its cursor, so none may be seeded before the cursor is past them. */
@@ -208,8 +213,8 @@ export class Loads {
     }
   }
 
-  #updateTasks(): void {
-    const { schema, saved } = this.#options;
+  async #updateTasks(): Promise<void> {
+    const { schema, saved, backup, source } = this.#options;
     const { mirror, readLsn, log } = this.#run;
     const view = mirror.view(mirror.database!);
     const old = new Map(this.tasks);
@@ -234,6 +239,9 @@ export class Loads {
       log.info("load", `${what} ${plural(this.tasks.size, "table")}`);
       this.#reminder.postpone();
     }
+    // With a server, a backup serves only the first load. A year later it may be gone.
+    const isFirstLoad = ({ mark }: Task): boolean => BigInt(mark.lsn) <= parseLsn(saved.backupLsn!)!;
+    await backup?.serve([...this.tasks.values()].filter((task) => !source || isFirstLoad(task)));
   }
 
   /** Changes the tables that could not take a copied row as they were. */

@@ -29,6 +29,8 @@ const CONTENTS = v.object({
   tasks: v.record(v.string(), SAVED_TASK),
   /** By the OID of a root, the LSN up to which it may have an outdated row. See refetch.ts. */
   stale: v.optional(v.record(v.string(), LSN_TEXT)),
+  /** Where the stream was when it was first given a backup. The loads up to there read that. */
+  backupLsn: v.optional(LSN_TEXT),
 });
 
 const FORMAT: FrameFormat = {
@@ -43,6 +45,7 @@ export type Reason = v.InferOutput<typeof REASON>;
 
 export class SavedLoads {
   isLoading: boolean;
+  backupLsn: string | undefined;
   readonly aside: Map<number, Reason>;
   readonly tasks: Map<number, SavedTask>;
   readonly stale: Map<number, string>;
@@ -54,10 +57,11 @@ export class SavedLoads {
   /** @param resumes False for a new stream, which has no use for what an earlier one left. */
   constructor(folder: string, database: number, resumes: boolean) {
     const path = this.#path = `${folder}/own-loads-${database}`;
-    const { isLoading, aside, tasks, stale = {} } = resumes && exists(path)
+    const { isLoading, aside, tasks, stale = {}, backupLsn } = resumes && exists(path)
       ? readFrames(path, FORMAT, (nextFrame) => parseJson(nextFrame(), CONTENTS))
       : { isLoading: false, aside: {}, tasks: {} };
     this.isLoading = isLoading;
+    this.backupLsn = backupLsn;
     this.aside = byOid(aside);
     this.tasks = byOid(tasks);
     this.stale = byOid(stale);
@@ -84,6 +88,7 @@ export class SavedLoads {
           isLoading: this.isLoading,
           aside,
           tasks,
+          backupLsn: this.backupLsn,
           stale: Object.fromEntries(this.stale),
         }),
       ]);

@@ -13,7 +13,7 @@ import type { Task } from "./task.ts";
 const TABLES_PER_JOB = 64;
 
 export interface WorkerOptions extends JobOptions {
-  readonly source: RangeSource;
+  readonly source: RangeSource | undefined;
   readonly database: Database;
   readonly jobCount: number;
   readonly jobLimit: JobLimit;
@@ -35,7 +35,7 @@ export class Workers {
   constructor(options: WorkerOptions) {
     const { source, database, jobCount } = this.#options = options;
     this.#slots = Array.from({ length: jobCount }, (_, lane): Slot => ({
-      session: new RangeSession(source),
+      session: source && new RangeSession(source),
       out: new ByteWriter(),
       insert: ({ name }, columnList, rows) =>
         database.insert(`${database.sql.table(name)} (${columnList})`, rows, lane),
@@ -52,7 +52,7 @@ export class Workers {
       if (tasks.length === 0 || !jobLimit.take(this)) break;
       const job = new Job(tasks, slot, this.#options);
       const ended = this.#run(job).catch(this.#options.fail).finally(async () => {
-        if (jobLimit.hasRival(this)) await slot.session.hangUp();
+        if (jobLimit.hasRival(this)) await slot.session?.hangUp();
         this.#running.delete(slot);
         jobLimit.giveBack(this);
         this.wake();
@@ -72,13 +72,13 @@ export class Workers {
   async rest(): Promise<void> {
     const idle = this.#slots.filter((slot) => !this.#running.has(slot));
     for (const slot of idle) Object.assign(slot, { out: new ByteWriter() });
-    await Promise.all(idle.map(({ session }) => session.hangUp()));
+    await Promise.all(idle.map(({ session }) => session?.hangUp()));
   }
 
   async close(): Promise<void> {
     this.#isClosed = true;
     clearTimeout(this.#timer);
-    await Promise.all([this.stopHeld(), ...this.#slots.map(({ session }) => session.close())]);
+    await Promise.all([this.stopHeld(), ...this.#slots.map(({ session }) => session?.close())]);
   }
 
   /** The table with the least left goes first, so that a large one keeps no small one waiting. */
@@ -93,8 +93,9 @@ export class Workers {
     }
     const first = due.reduce((best, task) => task.leftCount < best.leftCount ? task : best);
     // After a fault a table goes alone, since it is not known which of the job's tables had it.
+    const { backup } = this.#options;
     const mayShare = (task: Task): boolean =>
-      task.target === first.target && !task.rows.isMeasured && task.failures === 0;
+      task.target === first.target && backup?.lsnOf(task) === backup?.lsnOf(first) && !task.rows.isMeasured && task.failures === 0;
     return mayShare(first) ? due.filter(mayShare).slice(0, TABLES_PER_JOB) : [first];
   }
 
