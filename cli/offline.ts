@@ -20,5 +20,5 @@ export function explainOffline(error: unknown, hasCatalog = false): unknown {
 function adviceOffline(text: string): string {
   const fitted = text.replace("A stream needs --initial-load then", "Give it a new --catalog then");
   const isForServer = fitted.includes("--initial-load") && !fitted.includes("--source");
-  return isForServer ? `${fitted} (only \`stream --source\` can load rows)` : fitted;
+  return isForServer ? `${fitted} (loading rows takes --source or --load-backup)` : fitted;
 }

@@ -32,6 +32,7 @@ const REMEMBERED: Readonly<Record<string, "nothing" | "sign" | "value" | "path" 
   "--exclude-table": "list",
   "--exclude-column": "list",
   "--initial-load": "sign",
+  "--load-backup": "path",
   "--unknown-as-hex": "nothing",
   "--raw-encoding": "nothing",
   "--old-rows": "sign",

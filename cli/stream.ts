@@ -25,6 +25,7 @@ import { explainOffline, OFFLINE_LOG } from "./offline.ts";
 
 export interface StreamFlags extends DaemonFlags, ChangeFlags {
   initialLoad?: boolean;
+  loadBackup?: string;
   unset?: string[];
   toast?: string;
   toastWindow?: number;
@@ -80,6 +81,11 @@ export function withStreamOptions(command: Command): Command {
       "do not, though the destination keeps tables and so would by default",
     )
     .option(
+      "--load-backup <path>",
+      "copy those rows from this base backup or repository, and not from the source",
+      parsePath,
+    )
+    .option(
       "--unset <name>",
       "forget a remembered option, such as raw-encoding or the -o named tables; repeat for more",
       (name, names: string[] = []) => [...names, name],
@@ -126,7 +132,7 @@ export interface StreamSetUp {
 export async function setUpStream(given: StreamFlags, ownLog?: Log): Promise<StreamSetUp> {
   const { RememberedOptions } = await import("./remembered_options.ts");
   const { requireOneSource } = await import("../src/commands/daemon.ts");
-  const { StreamJob } = await import("../src/commands/stream.ts");
+  const { loadingIn, StreamJob } = await import("../src/commands/stream.ts");
   const { chooseDatabases, SeveralDatabases } = await import(
     "../src/commands/several_databases.ts"
   );
@@ -134,11 +140,12 @@ export async function setUpStream(given: StreamFlags, ownLog?: Log): Promise<Str
   const named = (given.dbname ?? []).map((text) => parseDatabase(text)!);
   const { conninfo, database, several } = chooseDatabases(named, given.source, given.state);
   const flags = { ...remembered.flags, source: conninfo };
-  const { source, archive, catalog, timeline, moneyDigits, skipIncomplete } = flags;
+  const { source, archive, timeline, moneyDigits, skipIncomplete } = flags;
   const hasServer = source !== undefined;
   if (hasServer) refuseArchiveFlags({ ...flags });
   requireOneSource({ ...flags, conninfo: source, stateDir: flags.state });
-  const log = ownLog ?? (hasServer ? LOG : OFFLINE_LOG);
+  const { backup, catalog, loadsOffline, ...asked } = loadingIn(flags, hasServer);
+  const log = ownLog ?? (hasServer || backup ? LOG : OFFLINE_LOG);
   const { toast, toastWindow, unknownAsHex, rawEncoding, oldRows } = flags;
   const { output, toastStore, forDatabase } = await chooseDestination({
     command: "stream",
@@ -150,17 +157,19 @@ export async function setUpStream(given: StreamFlags, ownLog?: Log): Promise<Str
     rawEncoding,
     oldRows,
     hasServer,
+    hasBackup: backup !== undefined,
     hasSeveral: several !== undefined,
     log,
   }).catch((error) => {
     throw remembered.explained(error);
   });
-  const initialLoad = flags.initialLoad ?? (hasServer && output.loadsByDefault ? true : undefined);
-  const decoding = { ...decodingOptions(flags), initialLoad, skipIncomplete };
+  const initialLoad = asked.initialLoad ?? (hasServer && output.loadsByDefault ? true : undefined);
+  const decoding = { ...decodingOptions(flags), initialLoad, backup, skipIncomplete };
   const wiring = {
     output,
     toastStore,
     decoding,
+    loadsOffline,
     several: several && new SeveralDatabases(several, forDatabase),
   };
   const job = new StreamJob(wiring, remembered);
@@ -182,7 +191,9 @@ async function run(given: StreamFlags): Promise<void> {
   const { cursorIn } = await import("../src/run/state_folder.ts");
   const { flags, job, wiring, hooks } = await setUpStream(given);
   await runDaemon(flags, job, hooks).catch((error) => {
-    if (flags.source !== undefined) throw wiring.output.explain?.(error) ?? error;
+    if (flags.source !== undefined || wiring.loadsOffline) {
+      throw wiring.output.explain?.(error) ?? error;
+    }
     throw explainOffline(error, cursorIn(flags.state!) !== undefined);
   });
 }

@@ -20,6 +20,7 @@ export async function openChanges(
     toast,
     files: decoding.files,
     initialLoad: decoding.initialLoad,
+    backup: decoding.backup,
     spillDir: decoding.spillDir,
     async attach(destination, rewindLsn) {
       const options = { ...decoding, selection: output.selection, rewindLsn };

@@ -34,9 +34,10 @@ export async function makeDaemon(job: Job, given: FollowingOptions): Promise<Dae
 export function requireOneSource(
   options: Pick<FollowingOptions, "conninfo" | "archive" | "slot" | "stateDir"> & {
     readonly initialLoad?: boolean;
+    readonly loadBackup?: string;
   },
 ): void {
-  const { conninfo, archive, slot, initialLoad, stateDir } = options;
+  const { conninfo, archive, slot, initialLoad, loadBackup, stateDir } = options;
   if (conninfo !== undefined) return;
   if (archive === undefined) {
     throw usageError(
@@ -46,8 +47,12 @@ export function requireOneSource(
   }
   // Such a state may remember --initial-load. The daemon will say that it was made with --source.
   if (stateDir !== undefined && cursorIn(stateDir)?.sourceKind === "server") return;
-  const flag = initialLoad ? "--initial-load" : slot ? "--slot" : undefined;
-  if (flag) throw usageError(`${flag} needs a server`, `Pass --source, or leave out ${flag}`);
+  if (slot) throw usageError("--slot needs a server", "Pass --source, or leave out --slot");
+  if (!initialLoad || loadBackup !== undefined) return;
+  throw usageError(
+    "--initial-load needs a server or a backup",
+    "Pass --source or --load-backup, or leave out --initial-load",
+  );
 }
 
 export function upstreamFor(options: Omit<FollowingOptions, "log" | "signal">, log: Log): Upstream {

@@ -24,8 +24,9 @@ export interface ChoiceOptions extends TextOptions {
   /** `disabled`, or a plug-in's name. The default is the destination's own store, if it has one. */
   readonly toast?: string;
   readonly toastWindow?: number;
-  /** A TOAST store is filled from a server at first. */
   readonly hasServer: boolean;
+  /** Whether tables can be loaded from a backup. That also fills the destination's own TOAST store. */
+  readonly hasBackup?: boolean;
   /** Whether the run follows several databases. */
   readonly hasSeveral?: boolean;
   readonly log: Log;
@@ -63,10 +64,11 @@ export function chosenPlugin(flags: FlagValues): Plugin<never> {
 export async function chooseDestination(options: ChoiceOptions): Promise<Outlets> {
   const { command, flags, formatOptions, unknownAsHex, rawEncoding, oldRows, log } = options;
   const chosen = chosenPlugin(flags);
-  const toast = options.toast ??
-    (chosen.toastStore && options.hasServer ? chosen.name : "disabled");
+  const canLoad = options.hasServer || !!options.hasBackup;
+  const toast = options.toast ?? (chosen.toastStore && canLoad ? chosen.name : "disabled");
   const keeper = PLUGINS.find(({ name }) => name === toast);
-  const toastStore = await configureStore(keeper, options);
+  const canFill = keeper === chosen ? canLoad : options.hasServer;
+  const toastStore = await configureStore(keeper, { ...options, canFill });
   for (const plugin of PLUGINS) {
     if (plugin !== chosen && plugin !== keeper) refuseFlagsOf(plugin, chosen, options);
   }
@@ -80,7 +82,7 @@ export async function chooseDestination(options: ChoiceOptions): Promise<Outlets
     isCursorFinal: toastStore?.forgetsAtCursor ?? false,
     hasState: command === "stream",
     hasSeveral: options.hasSeveral,
-    isOffline: !options.hasServer,
+    isOffline: !canLoad,
     log,
   });
   if (!options.hasSeveral || !chosen.flagsFor) return { output, toastStore };
@@ -101,22 +103,25 @@ export function choiceIn(flags: FlagValues): Choice {
   });
 }
 
+/** `canFill` says whether there is anywhere to copy the long values that exist from. */
 export async function configureStore(
   keeper: Plugin<never> | undefined,
-  options: Pick<
-    ChoiceOptions,
-    "flags" | "toastWindow" | "hasServer" | "hasSeveral" | keyof TextOptions
-  >,
+  options:
+    & Pick<
+      ChoiceOptions,
+      "flags" | "toastWindow" | "hasSeveral" | keyof TextOptions
+    >
+    & { readonly canFill: boolean },
 ): Promise<ToastStore | undefined> {
-  const { flags, toastWindow, hasServer, unknownAsHex, rawEncoding } = options;
+  const { flags, toastWindow, canFill, unknownAsHex, rawEncoding } = options;
   if (!keeper) {
     if (toastWindow === undefined) return undefined;
     throw usageError(
       "--toast-window is for a store of long values",
-      `Pass ${hasServer ? "" : "--source and "}--toast shadow, or leave it out`,
+      `Pass ${canFill ? "" : "--source and "}--toast shadow, or leave it out`,
     );
   }
-  if (!hasServer) {
+  if (!canFill) {
     throw usageError(
       `--toast ${keeper.name} must first copy the long values that exist from a server`,
       "Pass --source, or leave out --toast. With wal_level=logical, the WAL has the long values of " +

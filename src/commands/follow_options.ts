@@ -52,6 +52,8 @@ export interface FollowOptions extends KeepOptions, PatternOptions {
   strictNames?: boolean;
   /** Give each table's rows before its changes, and again when DDL changes rows without WAL. */
   initialLoad?: boolean;
+  /** Load from this base backup or repository. With `source`, only the first load does. */
+  loadBackup?: string;
   /** Give a truncate when other DDL, such as a drop or a rename, takes rows from a name. On by default. */
   followDdl?: boolean;
   /** Give the rows that a table rewrite writes. On by default. */

@@ -16,7 +16,7 @@ import { makeDaemon, requireOneSource } from "./daemon.ts";
 import { configureStore } from "./destination_choice.ts";
 import type { FollowOptions } from "./follow_options.ts";
 import { chooseDatabases, type DatabaseChoice, SeveralDatabases } from "./several_databases.ts";
-import { StreamJob } from "./stream.ts";
+import { loadingIn, StreamJob } from "./stream.ts";
 
 const PATH = v.pipe(v.string(), v.nonEmpty());
 const COUNT = v.pipe(v.number(), v.safeInteger(), v.minValue(1));
@@ -43,6 +43,7 @@ const OPTIONS = v.partial(v.strictObject(
     excludeColumns: v.array(v.string()),
     strictNames: v.boolean(),
     initialLoad: v.boolean(),
+    loadBackup: PATH,
     followDdl: v.boolean(),
     rewrites: v.boolean(),
     unknownAsHex: v.boolean(),
@@ -109,10 +110,11 @@ async function daemonFor(
   mailbox: Mailbox,
   signal: AbortSignal,
 ): Promise<Daemon> {
-  const { archive, catalog, moneyDigits, slot, endLsn } = options;
+  const { archive, loadBackup, moneyDigits, slot, endLsn } = options;
   const { conninfo, database, several } = databasesIn(options);
-  const { initialLoad, unknownAsHex, memoryBytes, spillDir, skipIncomplete, toastWindow } = options;
-  requireOneSource({ conninfo, archive, slot, initialLoad, stateDir: options.state });
+  const { backup, initialLoad, catalog, loadsOffline } = loadingIn(options, conninfo !== undefined);
+  const { unknownAsHex, memoryBytes, spillDir, skipIncomplete, toastWindow } = options;
+  requireOneSource({ conninfo, archive, slot, initialLoad, loadBackup, stateDir: options.state });
   const output: Output = {
     selection: chosenBy(options),
     open: (run, { attach, toast }) =>
@@ -122,15 +124,24 @@ async function daemonFor(
     flags: { ...options },
     toastWindow,
     unknownAsHex,
-    hasServer: conninfo !== undefined,
+    canFill: conninfo !== undefined,
     hasSeveral: several !== undefined,
   });
   const { oldRows } = options;
-  const decoding = { initialLoad, unknownAsHex, oldRows, memoryBytes, spillDir, skipIncomplete };
+  const decoding = {
+    initialLoad,
+    backup,
+    unknownAsHex,
+    oldRows,
+    memoryBytes,
+    spillDir,
+    skipIncomplete,
+  };
   const wiring = {
     output,
     toastStore,
     decoding,
+    loadsOffline,
     several: several && new SeveralDatabases(several),
   };
   const job = new StreamJob(wiring, undefined, "follow");

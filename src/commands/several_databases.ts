@@ -167,6 +167,7 @@ async function openShared(
   await output.open(run, {
     toast: undefined,
     initialLoad: decoding.initialLoad,
+    backup: decoding.backup,
     async attach(destination, rewindLsn) {
       const shared = new SharedDestination(destination);
       const group = new DatabaseGroup(run, databases, shared);

@@ -31,6 +31,26 @@ export interface OptionMemory {
 export interface StreamWiring extends Wiring {
   /** Set if the state is for several databases. */
   readonly several?: SeveralDatabases;
+  /** Set if there is a backup and no server. Every load then needs that backup. */
+  readonly loadsOffline?: boolean;
+}
+
+/** What `loadBackup` implies: a load, and with no server the catalog to start at. */
+export function loadingIn(
+  options: { loadBackup?: string; initialLoad?: boolean; catalog?: string; spillDir?: string },
+  hasServer: boolean,
+): Pick<Wiring["decoding"], "backup" | "initialLoad"> & {
+  catalog?: string;
+  loadsOffline?: boolean;
+} {
+  const { loadBackup: location, initialLoad, catalog, spillDir } = options;
+  if (location === undefined) return { initialLoad, catalog };
+  return {
+    backup: { location, spillDir },
+    initialLoad: initialLoad ?? true,
+    catalog: hasServer ? catalog : catalog ?? location,
+    loadsOffline: !hasServer,
+  };
 }
 
 export class StreamJob implements Job {
@@ -49,6 +69,7 @@ export class StreamJob implements Job {
     readonly command: "stream" | "follow" = "stream",
   ) {
     this.fixed = { ...wiring.output.fixed, toast: wiring.toastStore?.name ?? "disabled" };
+    if (wiring.loadsOffline) this.fixed["load-backup"] = true;
     if (wiring.several) this.fixed.databases = true;
     this.#wiring = wiring;
     this.#several = wiring.several;
@@ -75,6 +96,8 @@ export class StreamJob implements Job {
   }
 
   async checkCatalog(mirror: Mirror): Promise<void> {
+    const { backup } = this.#wiring.decoding;
+    if (backup) await (await import("../run/backup_tables.ts")).requireBackupOf(mirror, backup);
     if (this.#several) await this.#several.checkCatalog(mirror, this.#wiring, checkDatabase);
     else checkDatabase(mirror, this.#wiring.output);
   }

@@ -6,6 +6,7 @@ import type { Mirror } from "../catalog/mirror.ts";
 import type { Choice } from "../decode/choice.ts";
 import type { TextOptions } from "../decode/row_text.ts";
 import type { FormatOptions } from "../formats/options.ts";
+import type { BackupOptions } from "../run/backup_tables.ts";
 import type { ChangeStage, FileOptions, ToastSource } from "../run/change_stage.ts";
 import type { Cursor, Progress, RestartPoint } from "../run/cursor.ts";
 import type { Destination, Selection } from "../run/destination.ts";
@@ -101,6 +102,8 @@ export interface Changes {
   readonly files?: FileOptions;
   /** Whether the user wants the rows that the chosen tables already have. Undefined if they have not said. */
   readonly initialLoad?: boolean;
+  /** Where loads are to read the tables, in place of the source. */
+  readonly backup?: BackupOptions;
   /** The folder that the user has named for what does not fit in memory. */
   readonly spillDir?: string;
   /**

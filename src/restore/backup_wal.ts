@@ -39,8 +39,12 @@ export class WalSinceBackup {
     const lack = (): WalsieveError =>
       new WalsieveError(
         "CATALOG_WAL_MISSING",
-        `The backup needs the WAL from its start on, at ${formatLsn(startLsn)}, but that is missing`,
-        `Give the archive that has segment ${segmentName(timeline, startLsn, cluster.segmentBytes)}`,
+        `The backup needs the WAL from its start on, at ${
+          formatLsn(startLsn)
+        }, but that is missing`,
+        `Give the archive that has segment ${
+          segmentName(timeline, startLsn, cluster.segmentBytes)
+        }`,
         { file: info.location },
       );
     if (inputs.length === 0) throw lack();

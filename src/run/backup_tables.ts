@@ -6,6 +6,7 @@ import { type Backup, type BackupInfo, listBackups } from "../backup/backup.ts";
 import { WalsieveError } from "../base/errors.ts";
 import { Reminder } from "../base/waiting.ts";
 import { printable } from "../base/wording.ts";
+import type { Mirror } from "../catalog/mirror.ts";
 import type { Room } from "../fs/paged_array.ts";
 import { startOf, WalSinceBackup } from "../restore/backup_wal.ts";
 import { filesOf, type RecoveredTable } from "../restore/recovered_table.ts";
@@ -27,6 +28,17 @@ export interface BackupOptions {
 const MEMORY_BYTES = 64 * 2 ** 20;
 /** With these, files only lack some WAL, which the run's source may have. */
 const LACKS = ["ARCHIVE_EMPTY", "CATALOG_WAL_MISSING", "WAL_GAP"];
+
+/** Refuses what is no backup of this cluster, while a first run can still be undone. */
+export async function requireBackupOf(
+  { cluster }: Mirror,
+  { location }: BackupOptions,
+): Promise<void> {
+  const all = await listBackups(location);
+  if (all.some(({ systemId = cluster.systemId }) => systemId === cluster.systemId)) return;
+  const found = { ...cluster, systemId: all[0].systemId! };
+  requireSameCluster(cluster, found, "the stream", { file: location });
+}
 
 export class BackupTables implements AsyncDisposable {
   /** The tables are as of this LSN. */
@@ -122,7 +134,10 @@ export class BackupTables implements AsyncDisposable {
       throw new WalsieveError("WAL_TIMELINE", message, "Use a backup of the stream's", { file });
     }
     if (startLsn > this.lsn) throw this.#tooNew(backup);
-    const reader = { batches: () => this.#walSince(backup, startLsn), locate: (error: unknown) => error };
+    const reader = {
+      batches: () => this.#walSince(backup, startLsn),
+      locate: (error: unknown) => error,
+    };
     const wal = await BackupWal.of(folder, () => reader);
     await wal?.replay(folder, () => {}).catch((error) => {
       const endsEarly = error instanceof WalsieveError && error.code === "CATALOG_WAL_MISSING";
@@ -154,7 +169,9 @@ export class BackupTables implements AsyncDisposable {
     this.#noteProgress();
     throw new WalsieveError(
       "WAL_GAP",
-      `The backup needs all WAL up to the stream's position, but some from ${formatLsn(next)} on is gone`,
+      `The backup needs all WAL up to the stream's position, but some from ${
+        formatLsn(next)
+      } on is gone`,
       "Pass --archive with the folder that has it, or --load-backup with a newer backup",
       { file: backup.info.location },
     );
@@ -174,13 +191,17 @@ export class BackupTables implements AsyncDisposable {
   #noteProgress(): void {
     if (this.#closing.signal.aborted || this.#run.halted.aborted) throw new Halted();
     this.#run.noteProgress();
-    if (this.#reminder.take()) this.#run.log.info("loading", "Still reading the backup and its WAL");
+    if (this.#reminder.take()) {
+      this.#run.log.info("loading", "Still reading the backup and its WAL");
+    }
   }
 
   #tooNew({ info }: Backup): WalsieveError {
     return new WalsieveError(
       "BACKUP_TOO_NEW",
-      `Expected a backup that ended before the stream's position, ${formatLsn(this.lsn)}, found a later one`,
+      `Expected a backup that ended before the stream's position, ${
+        formatLsn(this.lsn)
+      }, found a later one`,
       "Pass --load-backup with an earlier one. Or run `walsieve drop`, and start again with no --catalog",
       { file: info.location },
     );

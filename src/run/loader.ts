@@ -98,7 +98,9 @@ export class Loader {
     this.#progress ??= { tables: this.ledger.due.size, tables_done: 0, rows: 0, estimated_rows: 0 };
     try {
       const isByBackup = backup && !(this.#run.source.server && this.ledger.loaded);
-      await (isByBackup ? this.#loadFromBackup(backup, texts) : this.#loadFromSource(texts, unrelated));
+      await (isByBackup
+        ? this.#loadFromBackup(backup, texts)
+        : this.#loadFromSource(texts, unrelated));
     } finally {
       if (this.#groups.length === 0) this.#progress = undefined;
     }

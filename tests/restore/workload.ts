@@ -38,7 +38,9 @@ export class Workload implements AsyncDisposable {
 
   static async on(cluster: Cluster, random: Random) {
     const sessions = await Promise.all([1, 2, 3, 4].map(() => connect(cluster.conninfo())));
-    for (const session of sessions) await session.query("SET lock_timeout = 5; SET search_path = public");
+    for (const session of sessions) {
+      await session.query("SET lock_timeout = 5; SET search_path = public");
+    }
     return new Workload(random, sessions);
   }
 

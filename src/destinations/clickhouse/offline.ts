@@ -75,7 +75,7 @@ export function explainForFiles(error: unknown, database: string): unknown {
 export function describeOffline(risky: readonly TableShape[], log: Log): void {
   log.info(
     "clickhouse",
-    "With no server there is no load, so the tables get only the rows that the WAL inserts or updates",
+    "With no server or backup there is no load, so the tables get only the rows that the WAL inserts or updates",
   );
   if (risky.length === 0) return;
   log.warn({

@@ -42,7 +42,9 @@ export class BackupRanges {
     const recovery = new BackupTables(this.#run, this.#options, others.map(({ oid }) => oid));
     for (const task of others) this.#recoveries.set(task, recovery);
     const used = new Set(this.#recoveries.values());
-    for (const each of new Set(before.values())) if (!used.has(each)) await each[Symbol.asyncDispose]();
+    for (const each of new Set(before.values())) {
+      if (!used.has(each)) await each[Symbol.asyncDispose]();
+    }
   }
 
   /** The LSN that a task's ranges are as of. Undefined if the task is not served. */
@@ -66,7 +68,10 @@ export class BackupRanges {
       release: () => table.close(),
       copierTo(target) {
         const encoder = new RowEncoder(texts.newRows(shape), target);
-        return { encoder, copy: (range, sink) => copyRows(table, encoder, task, range, sink, signal) };
+        return {
+          encoder,
+          copy: (range, sink) => copyRows(table, encoder, task, range, sink, signal),
+        };
       },
     };
   }

@@ -244,7 +244,10 @@ function onSource(connection: Connection, task: Task, table: LockedTable, texts:
     copierTo(target) {
       const copier = new RowCopier(task.shape, target, texts);
       const { encoder } = copier;
-      return { encoder, copy: (range, sink) => copier.copy(connection, table, inRange(range), sink) };
+      return {
+        encoder,
+        copy: (range, sink) => copier.copy(connection, table, inRange(range), sink),
+      };
     },
   };
 }

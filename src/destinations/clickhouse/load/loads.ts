@@ -240,7 +240,8 @@ export class Loads {
       this.#reminder.postpone();
     }
     // With a server, a backup serves only the first load. A year later it may be gone.
-    const isFirstLoad = ({ mark }: Task): boolean => BigInt(mark.lsn) <= parseLsn(saved.backupLsn!)!;
+    const isFirstLoad = ({ mark }: Task): boolean =>
+      BigInt(mark.lsn) <= parseLsn(saved.backupLsn!)!;
     await backup?.serve([...this.tasks.values()].filter((task) => !source || isFirstLoad(task)));
   }
 

@@ -95,7 +95,8 @@ export class Workers {
     // After a fault a table goes alone, since it is not known which of the job's tables had it.
     const { backup } = this.#options;
     const mayShare = (task: Task): boolean =>
-      task.target === first.target && backup?.lsnOf(task) === backup?.lsnOf(first) && !task.rows.isMeasured && task.failures === 0;
+      task.target === first.target && backup?.lsnOf(task) === backup?.lsnOf(first) &&
+      !task.rows.isMeasured && task.failures === 0;
     return mayShare(first) ? due.filter(mayShare).slice(0, TABLES_PER_JOB) : [first];
   }
 
