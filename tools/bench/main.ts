@@ -10,6 +10,7 @@ import { benchLargeValues } from "./large_values.ts";
 import { benchLatency } from "./latency.ts";
 import { benchCatchUp, benchShadowLag, benchSoak } from "./live.ts";
 import { benchMirror } from "./mirror.ts";
+import { benchRestore } from "./restore.ts";
 import { benchScale } from "./scale.ts";
 import { type Bench, openBench } from "./subjects.ts";
 import { benchToast } from "./toast.ts";
@@ -29,6 +30,7 @@ const GROUPS: Readonly<Record<string, (bench: Bench) => Promise<void>>> = {
   replica: benchReplica,
   pages: benchPages,
   undo: benchUndo,
+  restore: benchRestore,
   latency: benchLatency,
   lag: benchShadowLag,
   "catch-up": benchCatchUp,
