@@ -13,6 +13,7 @@ import {
 import type { TransactionsReport } from "../src/commands/transactions.ts";
 import { parseConninfo } from "../src/pg/conninfo.ts";
 import { withoutSecrets } from "../src/pg/settings.ts";
+import { restoreCommand } from "../src/recover/restore_advice.ts";
 import { type Commit, recoveryTargetOf, totalOf } from "../src/recover/transactions/commit.ts";
 import { isEmptied, lossesBy, type Measure } from "../src/recover/transactions/selection.ts";
 import type { Account, Outcome } from "../src/recover/transactions/wal_ledger.ts";
@@ -129,8 +130,10 @@ function adviceOnRows(commit: Commit, subject: string, command: string): string[
 function adviceOnEmptying(commit: Commit): string[] {
   const { xid, relations, droppedDatabase } = commit;
   // Tables that were not asked for count too, since CASCADE may have emptied them unnoticed.
-  const [first, ...others] = relations.filter(isEmptied)
-    .sort((a, b) => Number(b.isChosen) - Number(a.isChosen));
+  const emptied = relations.filter(isEmptied).sort((a, b) =>
+    Number(b.isChosen) - Number(a.isChosen)
+  );
+  const [first, ...others] = emptied;
   const what = droppedDatabase
     ? `dropped database ${droppedDatabase.name}`
     : `${first.ddl === "dropped" ? "dropped" : "truncated"} ${first.name}`;
@@ -138,7 +141,9 @@ function adviceOnEmptying(commit: Commit): string[] {
   const more = others.length > 0 ? `, and also removed all rows of ${printable(rest)}` : "";
   const lines = [
     `Transaction ${xid} ${printable(what)}${more}.`,
-    "The WAL does not have those rows. To get them back, recover a base backup to just before it:",
+    "The WAL does not have those rows. This gets them from a base backup and the WAL since:",
+    `  ${restoreCommand(xid, emptied.map(({ name }) => name))}`,
+    "Or recover the whole backup to just before it:",
     ...recoveryTarget(commit),
   ];
   if (!droppedDatabase) return lines;

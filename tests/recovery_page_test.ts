@@ -47,7 +47,7 @@ testOnOneMajor(1, "The recovery page brings the rows back", async (major) => {
       "/archive",
       cluster.archive,
     )
-      .replaceAll("/backup", backup.data).replace("-p 5433", `-h ${backup.folder}`);
+      .replaceAll("/backup", backup.data);
     const prelude = `set -eo pipefail; walsieve() { "\${command[@]}" "$@"; }; command=("$@")\n`;
     const env = {
       PATH: `${cluster.bin}:${Deno.env.get("PATH")}`,
@@ -97,21 +97,13 @@ testOnOneMajor(1, "The recovery page brings the rows back", async (major) => {
   assert.equal(script(), withServer);
 
   const before = await sql(CONTENTS);
+  xid = await commit("DROP TABLE purchase");
+  await succeed("After TRUNCATE");
+  assert.equal(await sql(CONTENTS), before);
   xid = await commit("TRUNCATE purchase");
   const usedSince = Number(
     await sql("SELECT max(nextval('purchase_id_seq')) FROM generate_series(1, 100)"),
   );
-  const segment = await sql("SELECT pg_walfile_name(pg_current_wal_insert_lsn())");
-  await succeed("After TRUNCATE");
-  await cluster.waitFor(`SELECT last_archived_wal >= '${segment}' FROM pg_stat_archiver`);
-  const [settings] = blocksOf("ini").get("After TRUNCATE or DROP")!;
-  Deno.writeTextFileSync(
-    `${backup.data}/postgresql.auto.conf`,
-    settings.replace("759", xid).replace("/archive", cluster.archive),
-  );
-  Deno.writeTextFileSync(`${backup.data}/recovery.signal`, "");
-  await backup.start();
-  await backup.waitFor("SELECT NOT pg_is_in_recovery()");
   await succeed("After TRUNCATE");
   assert.equal(await sql(CONTENTS), before);
   assert.equal(Number(await sql("SELECT nextval('purchase_id_seq')")), usedSince + 1);

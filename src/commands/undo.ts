@@ -131,7 +131,7 @@ function databaseDropped(database: number | string): WalsieveError {
   return new WalsieveError(
     "UNDO_NOT_IN_WAL",
     `Database ${database} has been dropped, and the WAL does not hold its data`,
-    "Restore a base backup on another server. `walsieve transactions` gives the recovery target",
+    "`walsieve restore` gets its tables from a base backup, and `walsieve transactions` gives the xid",
   );
 }
 

@@ -245,7 +245,7 @@ testOnOneMajor(3, "walsieve undo", async (major, test) => {
       const xid = await scene.commit(`DELETE FROM b; ${statement}`);
       await fails(xid, "UNDO_NOT_IN_WAL", new RegExp(`transaction ${xid} ${deed}$`));
       const { bytes, summary } = await scene.undo([xid], { isRowsOnly: true });
-      assert.match(summary, /Note: .*recovery_target_xid/);
+      assert.match(summary, /Note: .*walsieve restore .* --before-xid \d+ --table public\./);
       await scene.apply(bytes);
       assert.equal(await ids("b"), "1,2");
     }

@@ -7,6 +7,7 @@ import { ShapeBuilder } from "../../catalog/shape_builder.ts";
 import { isWorkingTable } from "../../catalog/working_tables.ts";
 import { labelOf } from "../../decode/row_text.ts";
 import { nameForMessage } from "../../values/encoding.ts";
+import { restoreCommand } from "../restore_advice.ts";
 import type { Loss, SchemaHistory } from "./schema_history.ts";
 import type { TableFilter } from "./table_filter.ts";
 import { type TableRows, tableRows, type Workspace } from "./table_rows.ts";
@@ -67,7 +68,7 @@ export function makePlan(findings: Findings, options: PlanOptions): Plan {
     const error = dataLost(losses);
     const hasRows = chosen.some(({ use }) => use.hasOldRows);
     if (isForScript ? !options.isRowsOnly : !hasRows) throw error;
-    notes.add(`${error.message}. ${pointInTime(losses[0].xid)}`);
+    notes.add(`${error.message}. ${wayBack(losses)}`);
   } else if (history.hasChosenDdl && isForScript) {
     notes.add("Only rows are taken back. What was created, altered or dropped stays as it is");
   }
@@ -132,17 +133,16 @@ function dataLost(losses: readonly Loss[]): WalsieveError {
   return new WalsieveError(
     "UNDO_NOT_IN_WAL",
     `The WAL does not hold the data that was lost when ${listOf(deeds)}`,
-    `${
-      pointInTime(losses[0].xid)
-    }. To undo only the inserts, updates and deletes, pass --rows-only`,
+    `To undo only the inserts, updates and deletes, pass --rows-only. ${wayBack(losses)}`,
   );
 }
 
-/** A server that only pauses at its target still holds the transaction's lock on the table. */
-function pointInTime(xid: number): string {
-  return "To get it back, restore a base backup on another server with archive_mode = off, " +
-    `recovery_target_xid = '${xid}', recovery_target_inclusive = off and ` +
-    "recovery_target_action = promote, and copy it from there";
+function wayBack(losses: readonly Loss[]): string {
+  const [{ xid }] = losses;
+  const tables = losses.filter((each) => each.xid === xid).map(({ table }) => labelOf(table));
+  return `This gets the lost data from a base backup and the WAL since: ${
+    restoreCommand(xid, tables)
+  }`;
 }
 
 export function listOf(items: readonly string[]): string {
