@@ -6,14 +6,13 @@ import { remember } from "../../base/remember.ts";
 import { Action, type EntryCursor } from "../../decode/entry.ts";
 import { thenFree } from "../../decode/large_text.ts";
 import { Presence, type RowText, type TextColumn } from "../../decode/row_text.ts";
-import type { Print } from "../../values/payload.ts";
+import { keyColumnsOf } from "../../schema/columns.ts";
 import { QUOTE } from "../../values/quoting.ts";
 import { printBytea } from "../../values/strings.ts";
-import { type Defer, rewriteTail, Snippet } from "../format.ts";
+import { type Defer, Snippet } from "../format.ts";
 import type { Template, ValueStyle } from "../kernel/template.ts";
 import { type JsonColumn, jsonColumn, JsonRowWriter } from "./row_writer.ts";
 import { spellDocument, spellString } from "./strings.ts";
-import { jsonKeyOf } from "./tables.ts";
 import { type Spell, spellWhole, ValueText } from "./value_text.ts";
 import { spellBool, spellTimestamp, spellTimestamptz } from "./values.ts";
 
@@ -69,22 +68,22 @@ export class ChangedRows {
       () => columns.map((source) => ({ ...jsonColumn(source.name, source.column.type!), source })),
     );
     const old = identity === columns ? all : all.filter(({ source }) => identity.includes(source));
-    const keyColumns = jsonKeyOf(shape);
+    const keyColumns = keyColumnsOf(shape);
     const key = all.filter(({ source }) => keyColumns.includes(source.index));
     return { text, all, old, key: key.length > 0 ? key : undefined };
   }
 
-  /** Ends the line of the row change at the cursor. `writer` must be directed to `out` and `defer`. */
-  write(table: TableMembers, cursor: EntryCursor, out: ByteWriter, defer?: Defer): void {
+  /** Ends the line of the row change at the cursor. `writer` must have the same `defer`. */
+  write(table: TableMembers, cursor: EntryCursor, defer?: Defer): void {
     const { writer } = this;
     const unchanged: Member[] = [];
     for (const { name, members, isOld } of partsOf(table, cursor.action, cursor.hasOld)) {
-      if (!members) {
-        out.ascii(`,"${name}":null`);
+      if (members) table.text.open(cursor, isOld);
+      if (!members || (name === "key" && lacksValue(table.text, members))) {
+        writer.writeNoRow(name);
         continue;
       }
       writer.beginRow(name);
-      table.text.open(cursor, isOld);
       for (const member of members) {
         if (this.#writeMember(table.text, member) || name !== "after") continue;
         if (!this.#writeFromOldRow(table, member, cursor)) unchanged.push(member);
@@ -166,6 +165,11 @@ function partsOf({ all, old, key }: TableMembers, action: number, hasOld: boolea
   ];
 }
 
+/** A key can be long enough to be stored out of line, and what is left of it names no row. */
+function lacksValue(text: RowText, members: readonly Member[]): boolean {
+  return members.some(({ source }) => text.presence(source) === Presence.unchanged);
+}
+
 function styleOf({ label, spell, source }: Member): ValueStyle {
   const ifNull = [label, NULL];
   if (spell === spellString && source.isPlain) return { label, ifNull, quote: QUOTE };
@@ -173,13 +177,15 @@ function styleOf({ label, spell, source }: Member): ValueStyle {
 }
 
 const amended = new ValueText();
+const spelt = new ByteWriter();
 
 /** Turns a value's text into its JSON, and declines one that is not exact. */
 function amendFor(spell: Spell): ValueStyle["amend"] {
-  const convert: Print = (bytes, view, start, end, out) =>
-    void spellWhole(spell, amended.open(bytes, view, start, end), out);
   return (text) => {
-    rewriteTail(text, 0, convert);
-    return amended.isExact;
+    spelt.length = 0;
+    const isExact = spellWhole(spell, amended.open(text.bytes, text.view, 0, text.length), spelt);
+    text.length = 0;
+    text.copy(spelt.bytes, spelt.view, 0, spelt.length);
+    return isExact;
   };
 }

@@ -169,7 +169,7 @@ export class JsonLines implements Format {
       this.#warnings.once("CHANGE_WITHOUT_KEY", text, what);
     }
     this.#head(opening, names, out);
-    this.#rows.write(members, cursor, out, defer);
+    this.#rows.write(members, cursor, defer);
   }
 
   #message({ texts }: StoredBatch, out: ByteWriter): void {

@@ -85,11 +85,13 @@ export class JsonRowWriter {
     this.endRow();
   }
 
+  /** Appends `,"member":null`. */
+  writeNoRow(member: string): void {
+    this.#writeMember(member, '":null');
+  }
+
   beginRow(member: string): void {
-    const out = this.#out;
-    out.ascii(',"');
-    out.ascii(member);
-    out.ascii('":{');
+    this.#writeMember(member, '":{');
     this.#member = member;
     this.#isEmpty = true;
   }
@@ -132,6 +134,12 @@ export class JsonRowWriter {
   endLine(): void {
     if (this.#inexact.length > 0) this.#writeExact();
     this.#out.ascii("}\n");
+  }
+
+  #writeMember(name: string, rest: string): void {
+    this.#out.ascii(',"');
+    this.#out.ascii(name);
+    this.#out.ascii(rest);
   }
 
   #writeLabel({ label }: JsonColumn): void {

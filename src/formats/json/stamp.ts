@@ -8,7 +8,7 @@ import type { StoredBatch } from "../../decode/change_batch.ts";
 import type { Positions } from "../../decode/position.ts";
 import { printTimestamptz } from "../../values/datetime.ts";
 import { writeInteger } from "../../values/digits.ts";
-import { formatLsn } from "../../wal/lsn.ts";
+import type { Lsn } from "../../wal/lsn.ts";
 import { Snippet } from "../format.ts";
 import { writeName } from "./strings.ts";
 import { ValueText } from "./value_text.ts";
@@ -23,8 +23,9 @@ export class Stamp {
   readonly #hasDatabase: boolean;
   /** By the database's name, all that comes before the xid. */
   readonly #openings = new Map<string, Snippet>();
-  readonly #time = new Uint8Array(8);
-  readonly #timeView = viewOf(this.#time);
+  /** Holds an LSN or a time as it is stored. */
+  readonly #stored = new Uint8Array(8);
+  readonly #view = viewOf(this.#stored);
   readonly #printedTime = new ByteWriter(64);
   readonly #value = new ValueText();
 
@@ -40,7 +41,7 @@ export class Stamp {
     if (kind === "rows") writeInteger(transaction.xid, out);
     else out.ascii("null");
     LSN.writeTo(out);
-    out.ascii(formatLsn(transaction.commitLsn));
+    this.#writeLsn(transaction.commitLsn);
     TIME.writeTo(out);
     if (kind === "message") out.ascii("null");
     else this.#writeTime(transaction.time);
@@ -48,11 +49,19 @@ export class Stamp {
     positions.writeCommitPart(out);
   }
 
+  /** As `formatLsn`, whose strings would be a good part of a small transaction's cost. */
+  #writeLsn(lsn: Lsn): void {
+    this.#view.setBigUint64(0, lsn);
+    writeHex(this.#view.getUint32(0), this.text);
+    this.text.ascii("/");
+    writeHex(this.#view.getUint32(4), this.text);
+  }
+
   #writeTime(time: bigint): void {
     const printed = this.#printedTime;
     printed.length = 0;
-    this.#timeView.setBigInt64(0, time, true);
-    printTimestamptz(this.#time, this.#timeView, 0, 8, printed);
+    this.#view.setBigInt64(0, time, true);
+    printTimestamptz(this.#stored, this.#view, 0, 8, printed);
     spellTimestamptz(this.#value.open(printed.bytes, printed.view, 0, printed.length), this.text);
   }
 
@@ -66,5 +75,12 @@ export class Stamp {
     });
     this.#openings.set(database, opening);
     return opening;
+  }
+}
+
+/** In capitals, with no leading zeros. */
+function writeHex(word: number, out: ByteWriter): void {
+  for (let shift = 31 - Math.clz32(word | 1) & ~3; shift >= 0; shift -= 4) {
+    out.byte("0123456789ABCDEF".charCodeAt(word >>> shift & 15));
   }
 }

@@ -1,7 +1,6 @@
 // How a line names a table, and how a schema change describes one.
 
 import { ByteWriter } from "../../base/byte_writer.ts";
-import type { TableShape } from "../../catalog/shape.ts";
 import { bytesOfName, formatType } from "../../catalog/sql_names.ts";
 import type { TableText } from "../../decode/row_text.ts";
 import { keyColumnsOf, withIds } from "../../schema/columns.ts";
@@ -36,16 +35,10 @@ export function describeTable(text: TableText): Uint8Array {
     out.ascii(`,"nullable":${!column.notNull}}`);
   }
   out.ascii('],"key":[');
-  for (const [index, column] of jsonKeyOf(shape).entries()) {
+  for (const [index, column] of keyColumnsOf(shape).entries()) {
     if (index > 0) out.ascii(",");
     writeName(text.convert(shape.columns[column].name), out);
   }
   out.ascii("]}");
   return out.written();
-}
-
-/** The positions of the columns in `key`. Part of a key whose other columns are excluded is none. */
-export function jsonKeyOf(shape: TableShape): readonly number[] {
-  const key = keyColumnsOf(shape);
-  return key.some((index) => shape.columns[index].isExcluded) ? [] : key;
 }
