@@ -5,6 +5,7 @@ import manifest from "../deno.json" with { type: "json" };
 import { spillCatalogs } from "../src/catalog/page_store.ts";
 import { Command, CommanderError } from "./commander.ts";
 import { applyConfig, withConfigLine, withConfigOption } from "./config_option.ts";
+import { checkLocations } from "./locations.ts";
 import { PARSER_OUTPUT, reportError } from "./messages.ts";
 
 const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {
@@ -51,6 +52,7 @@ const program = new Command("walsieve")
   .configureOutput(PARSER_OUTPUT)
   .hook("preAction", async (_, command) => {
     await applyConfig(command);
+    checkLocations(command);
     const { spillDir, state } = command.opts();
     // `check` writes nothing to the state folder.
     spillCatalogs(spillDir ?? (command.name() === "check" ? undefined : state));

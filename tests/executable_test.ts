@@ -7,11 +7,13 @@ import { hash } from "node:crypto";
 import { fileURLToPath } from "node:url";
 import { readInput } from "../src/archive/read_input.ts";
 import { concat } from "../src/base/bytes.ts";
+import { Minio } from "../tools/minio.ts";
 import { Cluster } from "../tools/postgres/cluster.ts";
 import { run } from "../tools/process.ts";
 import { Replica } from "./clickhouse/replica.ts";
 import { idsIn, range, Running, Site } from "./run/support.ts";
 import { insert, nodeParent, runSlowly } from "./output/support.ts";
+import { certificatesIn } from "./store/certificates.ts";
 import { compress, COMPRESSORS, flipBit } from "./support/compression.ts";
 import { BIG } from "./support/decoding.ts";
 import { newestMajor } from "./support/majors.ts";
@@ -70,6 +72,13 @@ Deno.test("the executable", async (test) => {
 
   await test.step("filters a pipe as the sources do", async () => {
     assert.equal(Buffer.compare((await executable(["filter"], wal)).bytes, filtered), 0);
+  });
+
+  await test.step("reads an archive on S3, over TLS", async () => {
+    const certificates = await certificatesIn(Deno.makeTempDirSync({ dir: root }));
+    await using minio = await Minio.start({ certificates });
+    const archive = await minio.upload(inProject(`fixtures/wal/${newestMajor}`), "wal");
+    assert.equal(Buffer.compare((await executable(["filter", archive])).bytes, filtered), 0);
   });
 
   for (const [suffix, command] of Object.entries(COMPRESSORS)) {

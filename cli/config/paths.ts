@@ -3,13 +3,13 @@
 import { homedir } from "node:os";
 import { dirname, isAbsolute, resolve } from "node:path";
 import { parseConninfo } from "../../src/pg/conninfo.ts";
-import { isRemote } from "../../src/store/location.ts";
+import { schemeOf } from "../../src/store/location.ts";
 
 const FILE_KEYWORDS = ["passfile", "sslcert", "sslcrl", "sslcrldir", "sslkey", "sslrootcert"];
 
 /** `-` stands for a standard stream. No shell has expanded a `~`. */
 export function pathFrom(file: string, path: string): string {
-  if (path === "" || path === "-" || isRemote(path)) return path;
+  if (path === "" || path === "-" || schemeOf(path)) return path;
   return resolve(dirname(file), path.replace(/^~(?=\/|$)/, () => homedir()));
 }
 

@@ -16,6 +16,7 @@ import { framed } from "../fs/frame_file.ts";
 import { attemptIo } from "../fs/io_error.ts";
 import { exists, namesIn } from "../fs/files.ts";
 import { makeFolder, PendingFile, removeLeftovers } from "../fs/pending_file.ts";
+import { requireLocal } from "../store/location.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import { WalsieveError } from "../base/errors.ts";
 import { pause } from "../base/waiting.ts";
@@ -53,6 +54,7 @@ export class StateFolder {
     given: string,
     { waits, predatesCursor }: OpenOptions = {},
   ): Promise<StateFolder> {
+    requireLocal("the state folder", given);
     await makeFolder(given, 0o700);
     const path = attemptIo("read", given, () => Deno.realPathSync(given));
     if (!predatesCursor) requireOwnFolder(path);

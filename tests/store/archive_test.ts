@@ -36,7 +36,10 @@ const nested = (name: string) => `${name.slice(0, 16)}/${name}.gz`;
 async function filtered(...inputs: string[]) {
   const chunks: Uint8Array[] = [];
   const write = (bytes: Uint8Array) => void chunks.push(bytes.slice());
-  const error = await filter({ inputs, siblings: true, write }).then(() => {}, (error) => error);
+  const error = await filter({ inputs, siblings: true, manifest: false, write }).then(
+    () => {},
+    (error) => error,
+  );
   return { bytes: concat(chunks), error };
 }
 
@@ -49,8 +52,9 @@ testOnOneMajor(1, "An archive on S3 is read as a folder is", async (major, test)
   const { cluster, snapshot } = source;
   await source.sql("CREATE TABLE t (id int PRIMARY KEY); CHECKPOINT");
   await source.takeSnapshot();
+  let xid = "";
   for (let id = 1; id <= 6; id++) {
-    await source.sql(`INSERT INTO t VALUES (${id})`);
+    xid = await source.sql(`INSERT INTO t VALUES (${id}) RETURNING xmin`);
     await cluster.switchWal();
   }
   const files = Object.fromEntries(
@@ -69,7 +73,7 @@ testOnOneMajor(1, "An archive on S3 is read as a folder is", async (major, test)
 
   await test.step("by every command", async () => {
     assert.equal(await output("changes", remote, "--catalog", catalog), lines);
-    const commands = [["classify"], ["transactions", "--json"], ["undo", "--startpos", "0/1"]];
+    const commands = [["classify"], ["transactions", "--json"], ["undo", "--xid", xid]];
     for (const command of commands) {
       const [ours, theirs] = await Promise.all([
         output(...command, `${remote}/`, "--catalog", catalog),
@@ -93,6 +97,20 @@ testOnOneMajor(1, "An archive on S3 is read as a folder is", async (major, test)
     assertSameFiles(segmentsOf(readFolder(first)), segmentsOf(readFolder(second)));
     const { stderr } = await walsieve(["changes", remote, "--catalog", `${remote}/${names[0]}`]);
     assert.match(stderr, /CATALOG_INVALID[^]*at s3:\/\/bucket\/my wal\/0/);
+  });
+
+  await test.step("a URL that would be taken for a path is refused", async () => {
+    const cwd = scratch.folder();
+    const cases: [string[], RegExp][] = [
+      [["filter", local, "--out-dir", `${minio.root}/out`], /local path as --out-dir/],
+      [["classify", "gs://bucket/wal"], /gs:\/\/[^]*AWS_ENDPOINT_URL/],
+    ];
+    for (const [args, expected] of cases) {
+      const { code, stderr } = await walsieve(args, { cwd });
+      assert.match(stderr, expected);
+      assert.equal(code, 2);
+    }
+    assert.deepEqual([...Deno.readDirSync(cwd)], []);
   });
 
   await test.step("by the library, and for WAL that a server has lost", async () => {
@@ -193,6 +211,7 @@ testOnOneMajor(1, "An archive on S3 is read as a folder is", async (major, test)
     const text = () =>
       existsSync(`${folder}/lines`) ? Deno.readTextFileSync(`${folder}/lines`) : "";
     const status = () => JSON.parse(Deno.readTextFileSync(`${folder}/state/status`));
+    Deno.env.set("AWS_MAX_ATTEMPTS", "2");
     await using first = new Running(["stream", "--config", config]);
     await add(1);
     await add(2, 10);
@@ -221,5 +240,16 @@ testOnOneMajor(1, "An archive on S3 is read as a folder is", async (major, test)
       new TextDecoder().decode(bytes)
     );
     assert(![...kept, first.log, second.log].join().includes(minio.secretKey));
+  });
+
+  await test.step("a stream from a server starts again while its archive is down", async () => {
+    const file = scratch.path();
+    const args = ["stream", "--source", cluster.conninfo(), "--archive", remote, "--endpos", "now"];
+    args.push("--state", scratch.path(), "--file", file);
+    await output(...args);
+    await source.sql("INSERT INTO t VALUES (7)");
+    await minio.stop();
+    await output(...args);
+    assert.deepEqual(idsIn(Deno.readTextFileSync(file)), [7]);
   });
 });

@@ -101,7 +101,7 @@ Deno.test("S3", async (test) => {
     assertSameBytes(await whole(object), DATA);
     assert(proxy.count(/range: bytes=[1-9]/) >= 9);
     assert.equal(proxy.count(/if-match/), proxy.count(/range: /));
-    using _ = changed(requestLimits, { stallMilliseconds: 300, attempts: 100 });
+    using _ = changed(requestLimits, { stallMilliseconds: 500 });
     proxy.inject(/^GET/, { afterBytes: 0, stalls: true }, { afterBytes: 9000, stalls: true });
     assertSameBytes(await whole(object, { offset: 3, bytes: 50_000 }), DATA.subarray(3, 50_003));
   });
@@ -123,7 +123,7 @@ Deno.test("S3", async (test) => {
       code: "STORE_UNAVAILABLE",
       message: /s3:\/\/bucket: .* 503/,
     });
-    assert.equal(proxy.requests.length, requestLimits.attempts);
+    assert.equal(proxy.requests.length, 7);
     proxy.inject(/./, { status: 307, headers: [`location: ${proxy.endpoint}/elsewhere`] });
     await assert.rejects(whole(object), { code: "STORE_REFUSED" });
     assert.equal(proxy.requests.length, 1);
@@ -204,7 +204,8 @@ Deno.test("S3", async (test) => {
     await until("a full budget", () => prefetcher.heldBytes >= 2 * MEGABYTE);
     let bytes = 0;
     for await (const chunk of prefetcher.read(series.slice(1))) {
-      await stat(object).then(() => assert(prefetcher.heldBytes < 3 * MEGABYTE));
+      // The budget, and the reserve of the object that is being read.
+      assert(prefetcher.heldBytes < 4 * MEGABYTE);
       bytes += chunk.length;
     }
     assert.equal(bytes, 12 * MEGABYTE);

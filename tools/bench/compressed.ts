@@ -37,10 +37,9 @@ async function compareOn(
   rounds: number,
   bench: Bench,
 ): Promise<void> {
-  const [name, ...options] = COMPRESSORS[suffix];
+  const [name] = COMPRESSORS[suffix];
   const program = await ensureProgram(name);
-  const folder = `${dirname(wal)}/wal-${suffix}`;
-  if (!existsSync(folder)) await compressAll(wal, folder, suffix, program, options);
+  const folder = await compressedCopy(wal, suffix);
   const files = segmentsIn(folder).map((file) => `${folder}/${file}`);
   await compare(`${label}, as .${suffix}`, rounds, [
     { name: `${name} -dc`, command: [...decompressor(name, program), ...files] },
@@ -55,13 +54,12 @@ function decompressor(name: Program, program: string): string[] {
   return [program, name === "lz4" ? "-mdc" : "-dc"];
 }
 
-async function compressAll(
-  wal: string,
-  folder: string,
-  suffix: string,
-  program: string,
-  options: readonly string[],
-): Promise<void> {
+/** The folder that has a workload's segments in a format. It is built on first use. */
+export async function compressedCopy(wal: string, suffix: string): Promise<string> {
+  const folder = `${dirname(wal)}/wal-${suffix}`;
+  if (existsSync(folder)) return folder;
+  const [tool, ...options] = COMPRESSORS[suffix];
+  const program = await ensureProgram(tool);
   console.error(`Building ${folder}`);
   const unfinished = `${folder}.unfinished`;
   await Deno.mkdir(unfinished, { recursive: true });
@@ -70,4 +68,5 @@ async function compressAll(
     await Deno.writeFile(`${unfinished}/${name}.${suffix}`, bytes);
   }
   await Deno.rename(unfinished, folder);
+  return folder;
 }

@@ -11,6 +11,7 @@ import { benchLatency } from "./latency.ts";
 import { benchCatchUp, benchShadowLag, benchSoak } from "./live.ts";
 import { benchMirror } from "./mirror.ts";
 import { benchRestore } from "./restore.ts";
+import { benchS3 } from "./s3.ts";
 import { benchScale } from "./scale.ts";
 import { type Bench, openBench } from "./subjects.ts";
 import { benchToast } from "./toast.ts";
@@ -20,6 +21,7 @@ const GROUPS: Readonly<Record<string, (bench: Bench) => Promise<void>>> = {
   filter: benchFilter,
   variety: benchVariety,
   compressed: benchCompressed,
+  s3: benchS3,
   memory: benchMemory,
   "large-values": benchLargeValues,
   scale: benchScale,

@@ -14,7 +14,6 @@ import { rootOf, textOf, type XmlElement } from "./xml.ts";
 
 /** Tests lower these. */
 export const requestLimits = {
-  attempts: 7,
   firstMilliseconds: 100,
   maxMilliseconds: 5000,
   /** How long the store may stay silent. */
@@ -69,7 +68,7 @@ export function withRetries<Result>(
 ): Promise<Result> {
   const mayPass = (error: unknown, attempt: number): boolean =>
     error instanceof WalsieveError && error.code === "STORE_UNAVAILABLE" &&
-    attempt < requestLimits.attempts;
+    attempt < readSettings().attempts;
   return retry(work, { ...requestLimits, mayPass, signal });
 }
 

@@ -21,11 +21,14 @@ export interface Settings {
   readonly isPathStyle?: boolean;
   /** A file of certificate authorities to trust. */
   readonly caBundle?: string;
+  /** How often a request is made while the store is unavailable. */
+  readonly attempts: number;
 }
 
 /** Gives a variable or a profile's key. An empty one counts as unset. */
 type Lookup = (name: string) => string | undefined;
 
+const DEFAULT_ATTEMPTS = "7";
 const SUPPLY_KEYS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or set AWS_PROFILE to a " +
   "profile that has keys in ~/.aws/credentials. For a role or single sign-on, run " +
   '`eval "$(aws configure export-credentials --format env)"` first';
@@ -44,7 +47,13 @@ export function readSettings(environment: Lookup = (name) => Deno.env.get(name))
   const endpoint = variable("AWS_ENDPOINT_URL_S3") ?? variable("AWS_ENDPOINT_URL") ??
     variable("AWS_ENDPOINT") ?? profile("endpoint_url");
   const style = variable("AWS_S3_FORCE_PATH_STYLE") ?? profile("addressing_style") ?? "auto";
+  const attempts = variable("AWS_MAX_ATTEMPTS") ?? profile("max_attempts") ?? DEFAULT_ATTEMPTS;
+  if (!/^[1-9]\d*$/.test(attempts)) {
+    const message = `Expected a number of attempts from 1 up, found ${JSON.stringify(attempts)}`;
+    throw badSettings(message, "Correct AWS_MAX_ATTEMPTS");
+  }
   return {
+    attempts: Number(attempts),
     credentials: credentialsOf(variable, profile),
     region,
     endpoint: endpoint === undefined ? undefined : parseEndpoint(endpoint),
