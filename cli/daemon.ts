@@ -7,6 +7,7 @@ import type { Lsn } from "../src/wal/lsn.ts";
 import { type Command, InvalidArgumentError, Option } from "./commander.ts";
 import { parsePath, parsePosition } from "./input_options.ts";
 import { inform, LOG, type LogFormat, startLog, warn } from "./messages.ts";
+import { withRestoreCommand } from "./restore_command.ts";
 import { onInterrupt } from "./signals.ts";
 import { consumerGone, OutputClosed } from "../src/stdio/stdio.ts";
 
@@ -33,7 +34,7 @@ export function withDaemonOptions(
   command: Command,
   archiveHelp = "segments for WAL that the source no longer has",
 ): Command {
-  return command
+  return withRestoreCommand(command)
     .option(
       "--slot <name>",
       "the physical replication slot to make or use (default: walsieve_ and the database or command)",

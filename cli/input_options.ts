@@ -7,6 +7,7 @@ import type { MirrorOptions } from "../src/backup/open_catalog.ts";
 import { type Lsn, parseLsn } from "../src/wal/lsn.ts";
 import { type Command, InvalidArgumentError } from "./commander.ts";
 import { LOG, showProgress, warn } from "./messages.ts";
+import { withFirstSegment, withRestoreCommand } from "./restore_command.ts";
 
 export interface InputFlags {
   in?: string[];
@@ -18,7 +19,7 @@ export interface InputFlags {
 
 /** Where the WAL is, and its catalog. */
 export function withInputOptions(command: Command): Command {
-  return withWalOptions(command, "; - or none is stdin")
+  return withFirstSegment(withWalOptions(command, "; - or none is stdin"))
     .option(
       "--catalog <path>",
       "a snapshot, base backup, backup repository or stopped data directory of the source",
@@ -29,7 +30,7 @@ export function withInputOptions(command: Command): Command {
 
 /** @param ifNone Ends the help for the inputs. */
 export function withWalOptions(command: Command, ifNone: string): Command {
-  return command
+  return withRestoreCommand(command)
     .argument("[input...]", `segments, folders of them or a backup repository${ifNone}`)
     .option(
       "--in <path>",

@@ -86,6 +86,11 @@ export function omitWarning(code: Warning["code"]): void {
   omitted.add(code);
 }
 
+/** Whether a warning of this kind has been shown, by a command that keeps no log. */
+export function hasWarned(code: Warning["code"]): boolean {
+  return warned.has(code);
+}
+
 export function warn({ code, message }: Warning): void {
   if (omitted.has(code)) return;
   if (logFormat) return log("warning", message, { code });

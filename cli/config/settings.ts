@@ -57,7 +57,7 @@ function nameOf(spelling: string): string {
   return spelling.replace(/^--/, "").replaceAll("_", "-").toLowerCase();
 }
 
-/** Only these may hold a password, since nothing shows or keeps their text. */
+/** Only these and a restore command may hold a password, since nothing shows or keeps their text. */
 function isConninfo({ flags }: Option): boolean {
   return flags.endsWith("<conn>");
 }
@@ -129,7 +129,7 @@ class SettingsReader {
 
   #readValues(key: string, option: Option, node: Node): void {
     const name = option.name();
-    if (!isConninfo(option)) this.#refusePasswords(node);
+    if (!isConninfo(option) && name !== "restore-command") this.#refusePasswords(node);
     const items = Array.isArray(node.value) ? node.value : [node];
     const texts = items.map((item) => this.#textOf(name, item));
     let value: unknown;

@@ -3,9 +3,12 @@
 import { clock } from "../base/clock.ts";
 import { isOnS3 } from "../store/location.ts";
 import { type ArchiveFile, listArchive } from "./listing.ts";
+import { restoreCommandAt } from "./restore_command/restore_command.ts";
 
 /** A large folder is listed less often, so that it takes no more than this share of the time. */
 const MAX_TIME_SHARE = 1 / 50;
+/** A restore command takes time to fetch what it finds, and paces its own retries. */
+const MAX_COMMAND_MILLISECONDS = 2000;
 
 /** S3 charges for each request, and for each 1,000 keys. Tests lower these. */
 export const watchLimits = {
@@ -40,8 +43,11 @@ export class ArchiveWatch {
   async list(fromName?: string): Promise<readonly ArchiveFile[]> {
     const startedAt = clock.now();
     if (!isOnS3(this.#folder)) {
+      const command = restoreCommandAt(this.#folder);
+      if (fromName !== undefined) command?.moveTo(fromName);
       await this.#listWhole();
-      this.#dueAt = startedAt + (clock.now() - startedAt) / MAX_TIME_SHARE;
+      const interval = (clock.now() - startedAt) / MAX_TIME_SHARE;
+      this.#dueAt = startedAt + Math.min(interval, command ? MAX_COMMAND_MILLISECONDS : Infinity);
       return this.#files;
     }
     const from = startedAt < this.#wholeDueAt ? fromName : undefined;

@@ -5,8 +5,9 @@ import { concat } from "../base/bytes.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { type ClusterInfo, LONG_HEADER_BYTES, requireSameCluster } from "../wal/page.ts";
 import { parseSegmentName, segmentName, segmentStart } from "../wal/segment_name.ts";
-import { type ArchiveFile, listArchive } from "./listing.ts";
+import { type ArchiveFile, listArchive, recognizeFile } from "./listing.ts";
 import { SeriesReader } from "./read_series.ts";
+import { restoreCommandAt } from "./restore_command/restore_command.ts";
 import { headerIn, isUnwritten, misnamed, PEEK_BYTES } from "./segment_file.ts";
 import { type TimelineEntry, timelineOfSegment } from "./timelines.ts";
 
@@ -38,12 +39,16 @@ export async function* readArchived(
 ): AsyncGenerator<Uint8Array> {
   const { segmentBytes } = cluster;
   const size = BigInt(segmentBytes);
-  const files = segmentsByName(await listArchive(folder));
+  // A restore command is asked for each segment in turn, which spares exploring its archive.
+  const command = restoreCommandAt(folder);
+  const files = segmentsByName(command ? [] : await listArchive(folder));
   const fileAt = (lsn: Lsn): ArchiveFile | undefined =>
     lsn + size > limit ? undefined : files.get(segmentOn(timelines, lsn, segmentBytes));
   using reader = new SeriesReader();
   for (let lsn = segmentStart(from, segmentBytes);; lsn += size) {
-    const file = fileAt(lsn);
+    const name = segmentOn(timelines, lsn, segmentBytes);
+    const isFetched = lsn + size <= limit && await command?.hasWhole(name);
+    const file = isFetched ? recognizeFile(`${folder}/${name}`) : fileAt(lsn);
     if (!file || file.isPartial) return;
     const chunks = reader.read(file, (distance) => fileAt(lsn + BigInt(distance) * size));
     const offset = Math.max(0, Number(from - lsn));

@@ -10,6 +10,7 @@ import { type ArchiveFile, archiveFolderOf, listArchive, recognizeFile } from ".
 import { folderOf, statOf } from "../fs/files.ts";
 import { isOutage, isRemote, requireStat, stat } from "../store/store.ts";
 import { readInput } from "./read_input.ts";
+import { startCommandsAt } from "./restore_command/restore_command.ts";
 import {
   isUnwritten,
   misnamed,
@@ -59,6 +60,8 @@ export async function planRun(
 ): Promise<RunPlan> {
   const stream = streamAmong(inputs);
   if (stream !== undefined) return planStream(stream, inputs, options);
+  const point = options.catalog ?? options.resumedAt;
+  if (point) startCommandsAt(inputs, point, options.bounds === undefined);
   const folders = [];
   const skipped: ArchiveFile[] = [];
   const named: ArchiveFile[][] = [];

@@ -3,6 +3,7 @@
 import { streamAmong } from "../archive/plan.ts";
 import { archivesAt, findWal } from "../archive/repositories/find_archive.ts";
 import type { Archive } from "../archive/repositories/layout.ts";
+import { startCommandsAt } from "../archive/restore_command/restore_command.ts";
 import { type Log, usageError } from "../base/errors.ts";
 import { remember } from "../base/remember.ts";
 import { forShell } from "../base/wording.ts";
@@ -58,6 +59,8 @@ class Chooser<Backup extends BackupFacts> {
   }
 
   async among(all: readonly Backup[]): Promise<Backup> {
+    const [{ startLsn: lsn, timeline }] = all;
+    if (lsn !== undefined) startCommandsAt(this.#inputs, { lsn, timeline });
     const backups = await this.#onLine(await this.#ofOneServer(all));
     const { before = {}, reaching } = this.need;
     if (isGiven(before)) return await this.#closestTo(before, backups);

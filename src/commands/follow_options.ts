@@ -28,6 +28,8 @@ export interface FollowOptions extends KeepOptions, PatternOptions {
   state: string;
   /** A folder of segments. With `source`, it serves for WAL that the server no longer has. */
   archive?: string;
+  /** In place of `archive`, a shell command that copies the archived file `%f` to the path `%p`. */
+  restoreCommand?: string;
   /** Without `source`, for the first run: a snapshot, a base backup or a stopped data directory. */
   catalog?: string;
   /** The database, by name or OID. The default is that of `source`, or of the catalog. */

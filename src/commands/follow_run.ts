@@ -1,5 +1,6 @@
 // Runs the job of `walsieve stream` with the user's loop as its destination.
 
+import { RestoreCommand } from "../archive/restore_command/restore_command.ts";
 import { type Log, usageError } from "../base/errors.ts";
 import { v } from "../base/json.ts";
 import { Choice } from "../decode/choice.ts";
@@ -28,6 +29,7 @@ const OPTIONS = v.partial(v.strictObject(
     source: v.string(),
     state: PATH,
     archive: PATH,
+    restoreCommand: v.string(),
     catalog: PATH,
     database: v.union([v.string(), v.number()]),
     databases: v.pipe(v.array(v.union([v.string(), v.number()])), v.nonEmpty("It names none")),
@@ -74,7 +76,9 @@ export async function* followBatches(options: FollowOptions): AsyncGenerator<Liv
   const log = { info: onLog, warn };
   const mailbox = new Mailbox(log);
   const stopping = new AbortController();
-  const daemon = await daemonFor(options, mailbox, stopping.signal);
+  await using command = restoreCommandOf(options, log);
+  const archive = command?.location ?? options.archive;
+  const daemon = await daemonFor({ ...options, archive }, mailbox, stopping.signal);
   if (metrics) {
     const { serveMetrics } = await import("../run/metrics.ts");
     await serveMetrics({ hostname: "127.0.0.1", ...metrics }, daemon, stopping.signal);
@@ -92,6 +96,16 @@ export async function* followBatches(options: FollowOptions): AsyncGenerator<Liv
     stopping.abort();
     await running;
   }
+}
+
+function restoreCommandOf(options: FollowOptions, log: Log): RestoreCommand | undefined {
+  const { restoreCommand, archive, timeline, endLsn } = options;
+  if (restoreCommand === undefined) return undefined;
+  if (archive !== undefined) {
+    throw usageError("follow cannot take both archive and restoreCommand", "Leave out one of them");
+  }
+  const onNewFailure = (message: string): void => log.info("restore_command", message);
+  return new RestoreCommand(restoreCommand, { waits: endLsn !== "now", timeline, onNewFailure });
 }
 
 function requireValid(options: FollowOptions): void {

@@ -3,6 +3,7 @@
 
 import { type FilePlan, type PlanOptions, planRun, streamAmong } from "../archive/plan.ts";
 import { findWal } from "../archive/repositories/find_archive.ts";
+import { restoreCommandAt, startCommandsAt } from "../archive/restore_command/restore_command.ts";
 import { type Log, usageError } from "../base/errors.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import type { CommitRange } from "../decode/decoder.ts";
@@ -68,6 +69,7 @@ export async function* gatherEvidence(request: EvidenceRequest): AsyncGenerator<
     : await databaseOn(source, request.database);
   const timeline = request.input.timeline ?? copied.timelines.at(-1)!.timeline;
   const archives = await findWal(inputs, copied.systemId);
+  await leadCommandsUpTo(archives, copied.folder);
   const input = {
     ...request.input,
     inputs: [...archives, copied.folder],
@@ -80,6 +82,13 @@ export async function* gatherEvidence(request: EvidenceRequest): AsyncGenerator<
   for await (const part of fromParts(joined, await partsOf(joined, copied))) {
     yield { ...part, isUpToNow: isUpToNow && !part.today };
   }
+}
+
+/** A restore command is to give the WAL before the copy's, all of which the server has archived. */
+async function leadCommandsUpTo(inputs: readonly string[], copy: string): Promise<void> {
+  if (!inputs.some(restoreCommandAt)) return;
+  const { cluster, files: [{ lsn, timeline }] } = await planRun([copy]) as FilePlan;
+  startCommandsAt(inputs, { cluster, lsn, timeline });
 }
 
 /** The spans of the input that have one of the copy's catalogs, in order. */

@@ -2,6 +2,7 @@
 
 import { archiveFolderOf, listArchive } from "../archive/listing.ts";
 import { type FilePlan, namesFolder, planRun } from "../archive/plan.ts";
+import { startCommandsAt } from "../archive/restore_command/restore_command.ts";
 import { RunReader } from "../archive/run_reader.ts";
 import { endOf, isXlog } from "../archive/timeline_scan.ts";
 import { WalsieveError } from "../base/errors.ts";
@@ -85,6 +86,7 @@ export class BackupWal {
     );
     const name = segmentName(timeline, startLsn, control.cluster.segmentBytes);
     let failure = missingWal(folder, `segment ${name}, where it starts, is missing`);
+    startCommandsAt(origin, { cluster: control.cluster, lsn: startLsn, timeline }, false);
     const candidates = await foldersWith(name, folder, origin);
     for (const candidate of candidates) {
       try {
@@ -159,9 +161,13 @@ async function foldersWith(
   for (const path of walPaths.filter((path) => path !== "-")) {
     all.add(await namesFolder(path) ? path : archiveFolderOf(path));
   }
-  const found = [];
+  const found: string[] = [];
   for (const path of all) {
-    const files = await listArchive(path);
+    const files = await listArchive(path).catch((error) => {
+      // The backup's own WAL may be enough.
+      if (found.length > 0 && error?.code === "RESTORE_COMMAND_FAILED") return [];
+      throw error;
+    });
     if (files.some(({ kind, name }) => kind === "segment" && name.slice(8) === segment.slice(8))) {
       found.push(path);
     }

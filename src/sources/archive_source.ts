@@ -9,6 +9,7 @@ import { GrowingArchive } from "../archive/growing_archive.ts";
 import type { ArchiveFile } from "../archive/listing.ts";
 import { readInput } from "../archive/read_input.ts";
 import { SeriesReader } from "../archive/read_series.ts";
+import { startCommandsAt } from "../archive/restore_command/restore_command.ts";
 import { forkOf, type History, timelineOfSegment, timelinesBefore } from "../archive/timelines.ts";
 import { type Log, WalsieveError } from "../base/errors.ts";
 import { pause, Reminder } from "../base/waiting.ts";
@@ -81,6 +82,8 @@ export class ArchiveSource implements Source {
     }, this.#closing.signal);
     this.history = { ...this.history, timelines };
     this.endLsn = this.#doneLsn = before?.lsn ?? lsn;
+    const segmentEnd = segmentStart(lsn, cluster.segmentBytes) + this.#segmentBytes;
+    startCommandsAt([folder], { cluster, lsn, timeline: timelineOfSegment(timelines, segmentEnd) });
     await this.#list();
     let startLsn = wantedFromLsn === undefined ? lsn : segmentStart(lsn, cluster.segmentBytes);
     while (wantedFromLsn !== undefined && startLsn > wantedFromLsn) {

@@ -62,7 +62,7 @@ const FLAGS: Record<string, (value: string) => object> = {
 
 /** These are about files, servers and summaries, which the streams do not deal with. */
 const COMMAND_ONLY =
-  /^--(in|timeline|no-siblings|quiet|out-.*|(no-)?manifest|force|state|source|copy-dir|slot|no-slot|archive|log-format|metrics|unset|key)$/;
+  /^--(in|timeline|no-siblings|quiet|out-.*|(no-)?manifest|force|state|source|copy-dir|slot|no-slot|archive|restore-command|first-segment|log-format|metrics|unset|key)$/;
 
 const options = (words: string) => words.split(" ").map((option) => `--option=${option}`);
 const json = (words: string) => ["--format=wal2json", ...options(words)];
