@@ -7,6 +7,11 @@ import { Command, CommanderError } from "./commander.ts";
 import { applyConfig, withConfigLine, withConfigOption } from "./config_option.ts";
 import { checkLocations } from "./locations.ts";
 import { PARSER_OUTPUT, reportError } from "./messages.ts";
+import {
+  mountRestoreCommand,
+  reportEndOfRestoreCommand,
+  withRestoreFailure,
+} from "./restore_command.ts";
 
 const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {
   filter: async () => (await import("./filter.ts")).filterCommand(),
@@ -53,6 +58,7 @@ const program = new Command("walsieve")
   .hook("preAction", async (_, command) => {
     await applyConfig(command);
     checkLocations(command);
+    await mountRestoreCommand(command);
     const { spillDir, state } = command.opts();
     // `check` writes nothing to the state folder.
     spillCatalogs(spillDir ?? (command.name() === "check" ? undefined : state));
@@ -71,10 +77,13 @@ if (!isNamed) {
 
 try {
   await program.parseAsync(Deno.args, { from: "user" });
+  reportEndOfRestoreCommand();
   // All output has been written, and a runtime that is left to end takes 10 ms to tidy up.
   Deno.exit(0);
 } catch (error) {
   Deno.exit(
-    error instanceof CommanderError ? error.exitCode && 2 : reportError(withConfigLine(error)),
+    error instanceof CommanderError
+      ? error.exitCode && 2
+      : reportError(withRestoreFailure(withConfigLine(error))),
   );
 }
