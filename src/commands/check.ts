@@ -4,6 +4,8 @@
 import type { Mirror } from "../catalog/mirror.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import { loggedTables } from "../catalog/tables.ts";
+import { addDefaultsToShapes, defaultOf } from "../defaults/column_defaults.ts";
+import { hasValues } from "../schema/columns.ts";
 import { ChoiceCheck } from "../decode/choice_check.ts";
 import { requireExcludable } from "../decode/column_check.ts";
 import { labelOf, RowText } from "../decode/row_text.ts";
@@ -101,6 +103,7 @@ async function inspectDatabase(subject: Subject, options: CheckOptions): Promise
   const { name } = mirror.view(0).databases().find(({ oid }) => oid === mirror.database)!;
   const findings = subject.wiring.several ? options.findings.inDatabase(name) : options.findings;
   await inspectChoice(selection, subject, findings);
+  if (selection.wantsDefaults) await findings.attempt(() => addDefaultsToShapes(mirror));
   const all = [...loggedTables(mirror, mirror.database!)].sort((a, b) =>
     labelOf(a) < labelOf(b) ? -1 : 1
   );
@@ -159,6 +162,7 @@ async function inspectCodecs(
       await findings.attempt(() =>
         new RowText({ ...table, columns: [column] }, mirror.cluster.major, options)
       );
+      if (hasValues(column)) await findings.attempt(() => defaultOf(column, table));
     }
   }
 }

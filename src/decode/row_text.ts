@@ -1,7 +1,6 @@
 // Prints the columns of one table's stored tuples, in UTF-8.
 
 import type { Column, NamedTable, TableShape } from "../catalog/shape.ts";
-import { bytesOfName, formatType } from "../catalog/sql_names.ts";
 import { WalsieveError } from "../base/errors.ts";
 import { remember } from "../base/remember.ts";
 import { ByteWriter, MAX_WRITER_BYTES } from "../base/byte_writer.ts";
@@ -157,11 +156,6 @@ export class RowText extends TableText {
     const { identityColumns } = this.shape;
     if (identityColumns.length === 0 || this.options.oldRows) return this.columns;
     return this.columns.filter(({ index }) => identityColumns.includes(index));
-  }
-
-  /** The column's type as `format_type` gives it. */
-  typeName({ column }: TextColumn): Uint8Array {
-    return this.convert(bytesOfName(formatType(column.type!, column.typeModifier, this.major)));
   }
 
   /** Makes the cursor's new or old tuple the one that `presence`, `print` and `read` look at. */

@@ -4,7 +4,7 @@ import { concat } from "../base/bytes.ts";
 import { WalsieveError } from "../base/errors.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import type { Row } from "../catalog/row_page.ts";
-import type { Column, ColumnDefault } from "../catalog/shape.ts";
+import type { Column, ColumnDefault, NamedTable } from "../catalog/shape.ts";
 import { bytesOfName } from "../catalog/sql_names.ts";
 import { CatalogOid } from "../catalog/system_catalogs.ts";
 import type { CatalogView } from "../catalog/view.ts";
@@ -16,6 +16,7 @@ import {
   varlenaEnd,
   varlenaHeaderBytes,
 } from "../heap/varlena.ts";
+import { nameForMessage } from "../values/encoding.ts";
 import { CatalogNames } from "./catalog_names.ts";
 import { textOfBytes } from "./constants.ts";
 import { deparse } from "./deparser.ts";
@@ -30,7 +31,7 @@ const Chunk = { sequence: 4, data: 8 } as const;
 export function addDefaultsToShapes({ defaults }: Mirror): void {
   if (!defaults.areHeld) {
     throw new WalsieveError(
-      "CATALOG_INVALID",
+      "CATALOG_TOO_OLD",
       "Option include-default needs the columns' defaults, and this snapshot or state was first " +
         "made by an earlier release, which did not keep them",
       "Leave the option out, or give --catalog a base backup or a new snapshot. A state must " +
@@ -38,6 +39,19 @@ export function addDefaultsToShapes({ defaults }: Mirror): void {
     );
   }
   defaults.add = withDefaults;
+}
+
+/** A column's default in the database's encoding, if it has one. Throws if that cannot be printed. */
+export function defaultOf(column: Column, table: NamedTable): Uint8Array | undefined {
+  if (!column.default || "expression" in column.default) return column.default?.expression;
+  const [schema, name, columnName] = [table.schema, table.name, column.name]
+    .map((part) => nameForMessage(part, table.encoding));
+  throw new WalsieveError(
+    "DEFAULT_UNPRINTABLE",
+    `Table ${schema}.${name}, column ${columnName}: cannot print its default as PostgreSQL ` +
+      `would. ${column.default.obstacle}`,
+    "Pass -o include-default=off, or leave the column out with --exclude-column",
+  );
 }
 
 function withDefaults(

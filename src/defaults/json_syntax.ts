@@ -6,14 +6,12 @@ import type { TreeNode } from "./node_tree.ts";
 
 type Print = (node: TreeNode) => string;
 
-/** By `JsonConstructorType`. The gaps are aggregates, which no default can have. */
-const CONSTRUCTORS: Readonly<Record<number, string>> = {
-  1: "JSON_OBJECT",
-  2: "JSON_ARRAY",
-  5: "JSON",
-  6: "JSON_SCALAR",
-  7: "JSON_SERIALIZE",
-};
+/** By `JsonConstructorType`. The gap has aggregates, and from PostgreSQL 19 on a subquery too. */
+function constructorsOf(major: number): (string | undefined)[] {
+  const gap = Array(major < 19 ? 2 : 3).fill(undefined);
+  return [undefined, "JSON_OBJECT", "JSON_ARRAY", ...gap, "JSON", "JSON_SCALAR", "JSON_SERIALIZE"];
+}
+
 /** By `JsonValueType` and by `JsonEncoding`. */
 const ITEM_TYPES = ["", " OBJECT", " ARRAY", " SCALAR"];
 const ENCODINGS = ["", " ENCODING UTF8", " ENCODING UTF16", " ENCODING UTF32"];
@@ -43,7 +41,7 @@ export function formatClause(format: TreeNode): string {
 }
 
 function printConstructor(names: CatalogNames, node: TreeNode, print: Print): string {
-  const name = CONSTRUCTORS[node.number("type")];
+  const name = constructorsOf(names.major)[node.number("type")];
   if (!name) throw unknownNode(node);
   const isObject = name === "JSON_OBJECT";
   const args = node.nodes("args").map((arg, index) =>

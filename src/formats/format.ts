@@ -15,6 +15,8 @@ import { formatReaders, type Selection } from "../decode/table_choice.ts";
 export interface Format {
   /** The changes that its options ask for. */
   readonly selection: Selection;
+  /** Set if a line may hold a whole transaction, as in wal2json's version 1. */
+  readonly hasTransactionLines?: boolean;
   /**
    * Appends a batch's text. Whenever `out` has {@link DRAIN_BYTES}, it calls `drain`, which may empty it.
    * The text of a large value goes to `defer` instead, if that is given.

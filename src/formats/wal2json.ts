@@ -38,6 +38,7 @@ interface RowPlan extends NamePlan {
 
 export class Wal2json implements Format {
   readonly selection: Selection;
+  readonly hasTransactionLines: boolean;
   readonly #options: Wal2jsonOptions;
   readonly #version: Wal2jsonVersion;
   readonly #warnings: TableWarnings;
@@ -62,6 +63,7 @@ export class Wal2json implements Format {
     this.#version = new (this.#options.version === 1 ? Version1 : Version2)(this.#options);
     this.#warnings = new TableWarnings(onWarning);
     this.selection = this.#options.selection;
+    this.hasTransactionLines = this.#options.version === 1;
   }
 
   write(batch: StoredBatch, out: ByteWriter, drain?: () => void, defer?: Defer): void {

@@ -1,12 +1,12 @@
 // How wal2json spells a column's type, default and values. The two versions differ only in details.
 
 import type { ByteWriter } from "../base/byte_writer.ts";
-import { usageError, WalsieveError } from "../base/errors.ts";
+import { usageError } from "../base/errors.ts";
 import type { DataType } from "../catalog/shape.ts";
 import { bytesOfName, formatType, TypeOid } from "../catalog/sql_names.ts";
 import { HEX_PREFIX_BYTES } from "../decode/large_text.ts";
 import type { RowText, TextColumn } from "../decode/row_text.ts";
-import { nameForMessage } from "../values/encoding.ts";
+import { defaultOf } from "../defaults/column_defaults.ts";
 import { needsJsonEscape, printJsonString, QUOTE } from "../values/quoting.ts";
 import { type Defer, rewriteTail, Snippet } from "./format.ts";
 import { deferJsonString, writeJsonString } from "./json_string.ts";
@@ -73,23 +73,16 @@ export class JsonColumn {
 
   /** Throws if the default cannot be printed as PostgreSQL would. */
   writeDefault(text: RowText, out: ByteWriter): void {
-    const { name, default: found } = this.target.column;
-    if (found === undefined) {
+    const { column } = this.target;
+    if (column.default === undefined) {
       throw usageError(
         "Option include-default needs the columns' defaults, and these batches came without them",
         "Pipe a ChangeStream straight to the Wal2jsonStream",
       );
     }
-    if (found === null) return NULL.writeTo(out);
-    if ("obstacle" in found) {
-      throw new WalsieveError(
-        "VALUE_NO_CODEC",
-        `Table ${text.label}, column ${nameForMessage(name, text.shape.encoding)}: ` +
-          `cannot print its default as PostgreSQL would. ${found.obstacle}`,
-        "Pass -o include-default=off, or leave the column out with --exclude-column",
-      );
-    }
-    const expression = text.convert(found.expression);
+    const found = defaultOf(column, text.shape);
+    if (!found) return NULL.writeTo(out);
+    const expression = text.convert(found);
     if (!this.#options.settings["plugin-exact"]) return writeJsonString(expression, out);
     // The plugin escapes nothing here, so a quote or a backslash in a default breaks its JSON.
     out.byte(QUOTE);

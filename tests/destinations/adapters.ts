@@ -7,6 +7,7 @@ import type { Cluster } from "../../tools/postgres/cluster.ts";
 import { run } from "../../tools/process.ts";
 import { fromRoot } from "../../tools/root.ts";
 import { linesOf as jsonLinesOf, tablesAfter as jsonTables } from "../json/support.ts";
+import { Consumer } from "../lines/consumer.ts";
 import { assertEachOnce, rowsOf, tableFolder } from "../parquet/support.ts";
 import { caughtUp, query, startShadow } from "../run/shadow_support.ts";
 import { Running, type Site, until } from "../run/support.ts";
@@ -46,6 +47,7 @@ export const ADAPTERS: Record<string, Entry> = {
   file: { folder: "lines", create: file },
   json: { folder: "lines", create: json },
   pipe: { folder: "lines", create: pipe },
+  wal2json: { folder: "lines", create: wal2json },
   clickhouse: { folder: "clickhouse", create: clickhouse },
   parquet: { folder: "parquet", create: parquet },
   follow: { folder: "consumer", create: follow },
@@ -77,6 +79,21 @@ function json(site: Site): Adapter {
     read: () =>
       jsonTables(jsonLinesOf(Deno.readFileSync(path))).get("public.t")!
         .sort((a, b) => a.id - b.id).map(({ id, body }) => `${id} ${body}`),
+    interrupt: () => block(folder, "IO_FAILED"),
+  };
+}
+
+/** Version 1, whose lines are whole transactions. */
+function wal2json(site: Site): Adapter {
+  const folder = makeFolder(`${site.state}-out`);
+  const path = `${folder}/lines`;
+  const flags = ["--format", "wal2json", "-o", "format-version=1", "-o", "include-default"];
+  return {
+    keeps: "rows",
+    start: () => stream(site, "wal2json", ...flags, "--file", path),
+    read: () =>
+      [...new Consumer("wal2json", Deno.readTextFileSync(path)).tables.get("public.t")!.values()]
+        .sort((a, b) => Number(a.id) - Number(b.id)).map(({ id, body }) => `${id} ${body}`),
     interrupt: () => block(folder, "IO_FAILED"),
   };
 }

@@ -105,7 +105,6 @@ const EVERY_MAJOR = linesOf(String.raw`
   timestamp DEFAULT (now() AT TIME ZONE 'utc')
   timestamptz DEFAULT (LOCALTIMESTAMP AT TIME ZONE interval '1 hour')
   bigint DEFAULT extract(epoch FROM now()) * 1000
-  bigint DEFAULT extract('DOW' FROM CURRENT_DATE)
   int DEFAULT date_part('year', CURRENT_DATE)
   text DEFAULT concat(CURRENT_DATE, CURRENT_TIME, CURRENT_TIME(1), CURRENT_TIMESTAMP, CURRENT_TIMESTAMP(0))
   text DEFAULT concat(LOCALTIME, LOCALTIME(2), LOCALTIMESTAMP, LOCALTIMESTAMP(6), 'x', NULL)
@@ -171,7 +170,11 @@ const LATER: Record<number, string[]> = {
   17: linesOf(`
     timestamp DEFAULT (now() AT LOCAL)
     text DEFAULT concat(JSON('1'), JSON('{}' WITH UNIQUE KEYS), JSON_SCALAR(1), JSON_SERIALIZE('1'))`),
-  18: ["uuid DEFAULT uuidv7()"],
+  18: [
+    "uuid DEFAULT uuidv7()",
+    // The tests' builds of 16 and 17 are older than the fix that puts this field in quotes.
+    "bigint DEFAULT extract('DOW' FROM CURRENT_DATE)",
+  ],
 };
 
 export function defaultCases(major: number) {

@@ -99,11 +99,11 @@ testOnEachMajor("defaults are printed as pg_get_expr prints them", async (major,
     const print = (tables: string) =>
       source.print({ ...OPTIONS, "add-tables": `*.truth,${tables}` }, { json: true });
     await assert.rejects(print("*.markup"), {
-      code: "VALUE_NO_CODEC",
+      code: "DEFAULT_UNPRINTABLE",
       message: /^Table public.markup, column body: .* XMLEXPR/,
       printed: /\n$/,
     });
-    await assert.rejects(print("*.late"), { code: "VALUE_NO_CODEC", message: /calls same/ });
+    await assert.rejects(print("*.late"), { code: "DEFAULT_UNPRINTABLE", message: /calls same/ });
     assert.match((await print("*.random")).text, /"table":"random"/);
     const { text } = await source.print({ ...OPTIONS, "include-default": "off" }, { json: true });
     assert.match(text, /"table":"markup"/);

@@ -22,6 +22,7 @@ const STYLES: readonly Style[] = [
   ["wal2json", {}],
   ["wal2json", { "include-pk": true, "include-not-null": true, "include-timestamp": true }],
   ["wal2json", { "numeric-data-types-as-string": true, "include-types": false }],
+  ["wal2json", { "format-version": "1", "include-pk": true }],
   ["json", {}],
 ];
 

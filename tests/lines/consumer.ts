@@ -48,7 +48,11 @@ export class Consumer {
   }
 
   #json(line: string) {
-    const { action, schema, table, columns, identity } = JSON.parse(line);
+    const object = JSON.parse(line);
+    for (const change of object.change?.map(inVersion2) ?? [object]) this.#change(change, line);
+  }
+
+  #change({ action, schema, table, columns, identity }, line: string) {
     if (!table) return;
     const rows = this.#rowsOf(`${schema}.${table}`);
     if (action === "T") return rows.clear();
@@ -66,6 +70,14 @@ export class Consumer {
     if (!this.tables.has(name)) this.tables.set(name, new Map());
     return this.tables.get(name)!;
   }
+}
+
+function inVersion2({ kind, schema, table, columnnames, columnvalues, oldkeys }) {
+  const pairs = (names?: string[], values?: unknown[]) =>
+    names?.map((name, index) => ({ name, value: values![index] }));
+  const identity = pairs(oldkeys?.keynames, oldkeys?.keyvalues);
+  const columns = pairs(columnnames, columnvalues);
+  return { action: kind[0].toUpperCase(), schema, table, columns, identity };
 }
 
 function put(rows: Map<string, Row>, row: Row, line: string) {

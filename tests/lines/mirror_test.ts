@@ -15,7 +15,15 @@ const CASES = [
   { format: "deltaflood", options: [] },
   { format: "wal2json", options: [] },
   { format: "deltaflood", options: [`tables=${NAMES}`, "full-name"], names: NAMES },
-  { format: "wal2json", options: [`add-tables=${NAMES.map((name) => `*.${name}`)}`], names: NAMES },
+  {
+    format: "wal2json",
+    options: [
+      `add-tables=${NAMES.map((name) => `*.${name}`)}`,
+      "format-version=1",
+      "include-default",
+    ],
+    names: NAMES,
+  },
 ];
 
 for (const [turn, { format, options, names }] of CASES.entries()) {

@@ -12,11 +12,14 @@ export interface OutputCounts {
   lastLsn?: Lsn;
   /** The end of that last commit's record. */
   endLsn?: Lsn;
+  /** Whether the text that has been written ends in the middle of a line. */
+  isInLine?: boolean;
 }
 
 /** For less WAL than this, a thread takes longer to start than it saves. */
 export const MIN_THREADED_BYTES = 64 * 2 ** 20;
 const FLUSH_BYTES = 256 * 1024;
+const NEWLINE = 10;
 
 /** Gathers text into large writes. If a transaction fails, its unwritten text is never written. */
 export class BufferedOutput {
@@ -45,7 +48,9 @@ export class BufferedOutput {
     const start = this.counts.bytes + out.length;
     this.#format.write(batch, out, this.#drain, this.#defer);
     this.#hasText = (this.#hasText && !batch.isFirst) || this.counts.bytes + out.length > start;
-    if (batch.isLast || out.length - this.#writableBytes >= FLUSH_BYTES) {
+    // A load may be cut short after any batch, and must not leave a part of a line then.
+    const isWhole = batch.isLast || batch.kind === "loaded";
+    if (isWhole || out.length - this.#writableBytes >= FLUSH_BYTES) {
       this.#writableBytes = out.length;
     }
     if (batch.isLast && this.#hasText) {
@@ -97,6 +102,8 @@ export class BufferedOutput {
 
   #send(bytes: Uint8Array): void {
     this.counts.bytes += bytes.length;
-    if (bytes.length > 0) this.#write(bytes);
+    if (bytes.length === 0) return;
+    this.counts.isInLine = bytes[bytes.length - 1] !== NEWLINE;
+    this.#write(bytes);
   }
 }

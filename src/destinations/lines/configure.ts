@@ -30,6 +30,7 @@ export async function configureLines(
     : undefined;
   if (!hasState) return { ...statelessLines({ format, startThread }, writeOutput), selection };
   const { LineOutput } = await import("./output.ts");
+  const { VERSION_1 } = await import("./line_file.ts");
   const { openPipe } = await import("../../stdio/pipe.ts");
   // As for `changes`, 0/0 stands for no position.
   const startLsn = startpos || undefined;
@@ -37,7 +38,7 @@ export async function configureLines(
   return new LineOutput({
     format,
     selection,
-    formatName,
+    formatName: format.hasTransactionLines ? VERSION_1 : formatName,
     file,
     startLsn,
     isCursorFinal,

@@ -49,7 +49,13 @@ export class LineDestination implements Destination {
   }
 
   get delivered(): Delivered {
-    return this.#printer.counts;
+    const { isInLine: _, ...counts } = this.#printer.counts;
+    return counts;
+  }
+
+  /** Whether this run has printed only a part of its last line. */
+  get isInLine(): boolean {
+    return this.#printer.counts.isInLine ?? false;
   }
 
   /**

@@ -3,19 +3,18 @@
 import { Namesakes } from "../../decode/namesakes.ts";
 import { labelOf } from "../../decode/row_text.ts";
 import type { Selection } from "../../decode/table_choice.ts";
-import type { FormatName } from "../../formats/formats.ts";
 import { exists, folderOf } from "../../fs/files.ts";
 import { requireWritable } from "../../fs/writable.ts";
 import { loadObstacles } from "../../load/load_rights.ts";
 import { hexObstacles } from "../../load/text_rows.ts";
 import { isLoading } from "../../run/change_stage.ts";
 import { type Inspection, sourceColumn, type TableMapping } from "../../run/inspection.ts";
-import { requireFormat, requireOrdinaryFile } from "./line_file.ts";
+import { type LineKind, requireFormat, requireOrdinaryFile } from "./line_file.ts";
 
 export async function inspectLines(
   { mirror, tables, progress, conninfo, initialLoad, unknownAsHex, findings }: Inspection,
   selection: Selection,
-  { file, formatName }: { file?: string; formatName?: FormatName },
+  { file, formatName }: { file?: string; formatName?: LineKind },
 ): Promise<TableMapping[]> {
   if (file !== undefined) await findings.attempt(() => inspectFile(file, formatName));
   if (!mirror) return [];
@@ -39,7 +38,7 @@ export async function inspectLines(
 }
 
 /** It takes no lock, which a running stream has. */
-function inspectFile(file: string, format: FormatName | undefined): void {
+function inspectFile(file: string, format: LineKind | undefined): void {
   if (!exists(file)) return requireWritable(folderOf(file));
   requireOrdinaryFile(file);
   requireWritable(file);

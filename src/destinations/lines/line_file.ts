@@ -13,12 +13,21 @@ import type { FormatName } from "../../formats/formats.ts";
 import { crc32c } from "../../wal/crc32c.ts";
 import type { FileMark, LinesMark } from "./saved.ts";
 
+export const VERSION_1 = "wal2json -o format-version=1";
+/** A kind of lines that cannot be mixed with another, as it is written after `--format`. */
+export type LineKind = FormatName | typeof VERSION_1;
+
 /** As pg_recvlogical's. A file that exists keeps its own. */
 const MODE = 0o600;
 const END_BYTES = 256;
 const COPY_BYTES = 1024 * 1024;
 /** How a line starts in each format. The first that matches counts. */
-const STARTS = [["_", "deltaflood"], ['{"op"', "json"], ["{", "wal2json"]] as const;
+const STARTS = [
+  ["_", "deltaflood"],
+  ['{"op"', "json"],
+  ['{"action"', "wal2json"],
+  ["{", VERSION_1],
+] as const;
 const START_BYTES = Math.max(...STARTS.map(([start]) => start.length));
 
 export class LineFile {
@@ -215,7 +224,7 @@ export class LineFile {
 }
 
 /** The format of lines that start with these bytes, if it is one of ours. */
-export function formatStarting(lines: Uint8Array | undefined): FormatName | undefined {
+export function formatStarting(lines: Uint8Array | undefined): LineKind | undefined {
   const text = String.fromCharCode(...lines?.subarray(0, START_BYTES) ?? []);
   // A kill can leave too little of a first line to tell.
   if (STARTS.some(([start]) => start !== text && start.startsWith(text))) return undefined;
@@ -223,13 +232,18 @@ export function formatStarting(lines: Uint8Array | undefined): FormatName | unde
 }
 
 /** Refuses a file that has lines of another format. */
-export function requireFormat(path: string, format: FormatName, remedy: string): void {
+export function requireFormat(path: string, format: LineKind, remedy: string): void {
   const found = formatStarting(readPart(path, 0, START_BYTES)) ?? format;
   if (found === format) return;
   throw usageError(
     `Expected lines in the format ${format} in ${path}, found ${found}`,
-    `Pass --format ${found}${remedy}`,
+    `Pass ${flagsToChange(format, found)}${remedy}`,
   );
+}
+
+/** The flags that give another kind of lines. The state remembers each `-o`, so a version must be named. */
+export function flagsToChange(from: LineKind, to: LineKind): string {
+  return `--format ${to}${from === VERSION_1 && to === "wal2json" ? " -o format-version=2" : ""}`;
 }
 
 export function requireOrdinaryFile(path: string): void {

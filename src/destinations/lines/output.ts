@@ -3,15 +3,21 @@
 import { resolve } from "node:path";
 import { usageError, WalsieveError } from "../../base/errors.ts";
 import type { Selection } from "../../decode/table_choice.ts";
-import type { FormatName } from "../../formats/formats.ts";
 import type { Progress, RestartPoint } from "../../run/cursor.ts";
 import type { Inspection, TableMapping } from "../../run/inspection.ts";
 import { type Run, type Stage, stateOf } from "../../run/stage.ts";
 import { type Lsn, maxLsn } from "../../wal/lsn.ts";
 import type { Changes, Output } from "../plugin.ts";
+import { mayEndInCutLine, NEWLINE, pipeName } from "./cut_line.ts";
 import { LineDestination, type LineOptions } from "./destination.ts";
 import { KeptLines } from "./kept_lines.ts";
-import { formatStarting, LineFile, requireFormat } from "./line_file.ts";
+import {
+  flagsToChange,
+  formatStarting,
+  LineFile,
+  type LineKind,
+  requireFormat,
+} from "./line_file.ts";
 import { PipeStage } from "./pipe_stage.ts";
 import { SAVED_PIPE } from "./saved.ts";
 import { isRewind, noEarlierRun, startPointFor, walGone } from "./start_position.ts";
@@ -20,7 +26,7 @@ export interface LineOutputOptions extends LineOptions {
   /** The default is the format's. */
   readonly selection?: Selection;
   /** With this, output that has lines of another format is refused. */
-  readonly formatName?: FormatName;
+  readonly formatName?: LineKind;
   /** Whether a TOAST store keeps a run from going back before the cursor. */
   readonly isCursorFinal?: boolean;
 }
@@ -82,8 +88,13 @@ export class LineOutput implements Output {
     }
     await this.#requireFile();
     if (file !== undefined) return;
+    const { hasTransactionLines } = this.#options.format;
+    if (hasTransactionLines && (this.#piped?.isInLine ?? mayEndInCutLine(run.progress))) {
+      pipe.write(Uint8Array.of(NEWLINE));
+    }
     this.#piped = lines;
-    const last = new PipeStage(run, { pipe, lines, changes, kept, startLsn });
+    const name = hasTransactionLines ? pipeName() : undefined;
+    const last = new PipeStage(run, { pipe, lines, changes, kept, startLsn, pipeName: name });
     run.add(last);
     await last.open();
   }
@@ -110,7 +121,9 @@ export class LineOutput implements Output {
     const kept = new KeptLines(stateOf(run).path, savedFiles);
     const [first] = kept.undelivered(0n);
     const keptFormat = formatStarting(first) ?? formatName;
-    if (formatName && keptFormat !== formatName) throw undeliveredLines(`--format ${keptFormat}`);
+    if (formatName && keptFormat !== formatName) {
+      throw undeliveredLines(flagsToChange(formatName, keptFormat!));
+    }
     return kept;
   }
 }

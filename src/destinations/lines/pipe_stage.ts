@@ -31,6 +31,8 @@ export interface PipeStageOptions {
   readonly kept?: KeptLines;
   /** The consumer has the commits before this. */
   readonly startLsn?: Lsn;
+  /** For the cursor, so that the next run can tell whether it has the same pipe. */
+  readonly pipeName?: string;
 }
 
 const NOTE_MILLISECONDS = 1000;
@@ -87,7 +89,14 @@ export class PipeStage implements Stage {
       : { sync: this.#preparePrinted(), deliveredLsn: lines.resumeLsn };
     const resumeLsn = maxLsn(maxLsn(before.resumeLsn, deliveredLsn), minLsn(startLsn, doneLsn));
     const files = pipe.consumer && kept?.records;
-    this.#output = { resumeLsn, repeatableFromLsn, printedLsn: this.#printedLsn, kept: files };
+    const { pipeName: name } = this.#options;
+    this.#output = {
+      resumeLsn,
+      repeatableFromLsn,
+      printedLsn: this.#printedLsn,
+      name,
+      kept: files,
+    };
     return {
       outputs: SAVED_PIPE.of(this.#output),
       sync,

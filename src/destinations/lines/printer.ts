@@ -47,6 +47,7 @@ export class Printer {
       firstLsn: local.firstLsn ?? thread.firstLsn,
       lastLsn: thread.lastLsn ?? local.lastLsn,
       endLsn: thread.endLsn ?? local.endLsn,
+      isInLine: thread.isInLine ?? local.isInLine,
     };
   }
 

@@ -34,6 +34,8 @@ const PIPE_OUTPUT = v.object({
   repeatableFromLsn: SAVED_LSN,
   /** The last commit that was printed. It can lie beyond the cursor. */
   printedLsn: v.optional(SAVED_LSN),
+  /** Which pipe the lines went to. See cut_line.ts. */
+  name: v.optional(v.string()),
   /** The undelivered lines from before the cursor. */
   kept: v.optional(v.array(KEPT_FILE)),
 });
