@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { findWal } from "../../src/archive/repositories/find_archive.ts";
-import { ensureBackupTool } from "../../tools/backup_tools.ts";
+import { baseName } from "../../src/fs/files.ts";
+import { ensureBackupTool, ensureNewerBarman } from "../../tools/backup_tools.ts";
 import { Minio } from "../../tools/minio.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { run } from "../../tools/process.ts";
@@ -26,8 +27,12 @@ const METHODS = [
 ];
 const WAL_COMPRESSIONS = ["gzip", "bzip2", "pygzip", "pybzip2"];
 
-Deno.test("Barman's folders", async (test) => {
-  const program = await ensureBackupTool("barman");
+for (const release of shareOf("barman release", [12, 13])) {
+  Deno.test(`the folders of Debian ${release}'s Barman`, (test) => testBarman(release, test));
+}
+
+async function testBarman(release: number, test: Deno.TestContext): Promise<void> {
+  const program = await (release === 12 ? ensureBackupTool("barman") : ensureNewerBarman());
   await using cluster = await Cluster.create(MAJOR, { settings: { archive_mode: "on" } });
   await makeTables(cluster);
   const home = `${cluster.folder}/barman`;
@@ -68,9 +73,10 @@ Deno.test("Barman's folders", async (test) => {
   await cluster.switchWal();
   await barman(METHODS[1], "archive-wal", "shop");
 
+  const compressions = [...WAL_COMPRESSIONS, ...release === 12 ? [] : ["xz"]];
   const history = [];
   for (const [index, method] of METHODS.entries()) {
-    const settings = [...method, `compression = ${rotated("barman WAL", WAL_COMPRESSIONS, index)}`];
+    const settings = [...method, `compression = ${rotated("barman WAL", compressions, index)}`];
     await barman(settings, "backup", "shop");
     const files = await tableFiles(cluster);
     const xid = await insert(cluster, index + 1);
@@ -105,13 +111,16 @@ Deno.test("Barman's folders", async (test) => {
     for (const { backup, xid } of history) {
       assert.equal(await chosenAt(server, { inputs: [server], before: { xids: [xid] } }), backup);
     }
+    const info = release === 12
+      ? `${backups[0]}/backup.info`
+      : `${server}/meta/${baseName(backups[0])}-backup.info`;
     for (const status of ["FAILED", "STARTED"]) {
       const edit = (bytes: Uint8Array) =>
         new TextEncoder().encode(
           new TextDecoder().decode(bytes).replace(/^status=.*/m, `status=${status}`),
         );
       const chosen = await withEdited(
-        `${backups[0]}/backup.info`,
+        info,
         edit,
         () => chosenAt(server, {}),
       );
@@ -138,7 +147,7 @@ Deno.test("Barman's folders", async (test) => {
     assert(found.stderr.includes(`Using the backup ${history[0].backup},`), found.stderr);
   });
 
-  if (!RUNS_ALL) return;
+  if (!RUNS_ALL || release !== 12) return;
   await test.step("on an object store", async () => {
     await using minio = await Minio.start();
     const remote = await minio.upload(server, "shop");
@@ -147,4 +156,4 @@ Deno.test("Barman's folders", async (test) => {
     }
     assert.deepEqual((await idsOf(remote, "--catalog", remote)).ids, [...ids, 100, 101, 102]);
   });
-});
+}

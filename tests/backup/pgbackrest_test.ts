@@ -5,6 +5,7 @@ import { parseLsn } from "../../src/wal/lsn.ts";
 import { timeOfUnix } from "../../src/wal/time.ts";
 import { Minio } from "../../tools/minio.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
+import { run } from "../../tools/process.ts";
 import { RUNS_ALL, shareOf } from "../../tools/rotation.ts";
 import { outputOf } from "../cli/remedies.ts";
 import { walsieve } from "../support/cli.ts";
@@ -158,6 +159,8 @@ Deno.test(`a pgBackRest repository, with compress-type=${COMPRESSION}`, async (t
   await test.step("a backup from a standby, and a line of history that forks", async () => {
     const moved = `-T${cluster.folder}/space=${cluster.folder}/standby_space`;
     await using standby = await cluster.backup(["-R", moved]);
+    // pg_basebackup leaves links out.
+    await run("cp", ["-Rp", `${cluster.folder}/linked`, `${standby.data}/pg_xact`]);
     await standby.start();
     const set = await repository.backup(
       "full",

@@ -4,7 +4,6 @@ import { usageError, WalsieveError } from "../../base/errors.ts";
 import { forShell } from "../../base/wording.ts";
 import { mountOf } from "../../store/mounts.ts";
 import { list, stat } from "../../store/store.ts";
-import { recognizeFile } from "../listing.ts";
 import { findBarmanArchives } from "./barman.ts";
 import { findCloudArchives } from "./barman_cloud.ts";
 import { type Archive, type Layout, withoutEndSlash } from "./layout.ts";
@@ -48,7 +47,7 @@ export async function archivesAt(input: string): Promise<Archive[] | undefined> 
     if (!archives) continue;
     // A folder with segments of its own is read as it is, whatever lies below it.
     const all = found ? await list(location) : [];
-    const hasSegments = all.some(({ name }) => recognizeFile(name).kind === "segment");
+    const hasSegments = all.some(({ name }) => /^[0-9A-F]{16}/.test(name));
     const isArchive = archives.some(({ folders }) => folders.includes(location));
     return hasSegments && !isArchive ? undefined : archives;
   }
