@@ -33,6 +33,8 @@ interface Flags extends InputFlags {
   endpos?: Lsn;
   latest?: boolean;
   format: Format;
+  dataOnly?: boolean;
+  into?: string;
   unknownAsHex?: boolean;
   moneyDigits?: number;
   memory: number;
@@ -44,6 +46,8 @@ const HELP = `
 Examples:
   walsieve restore /archive --backup /backup --dbname shop --table customer \\
     --before-xid 4711 > customer.sql
+  walsieve restore /archive --backup /backup --dbname shop --table orders \\
+    --before-xid 4712 --data-only > orders.sql
   walsieve restore --backup /var/lib/pgbackrest --dbname shop --table customer \\
     --end-time "2026-03-01 03:00+01" --format csv > customer.csv
 
@@ -75,6 +79,8 @@ export function restoreCommand(): Command {
       new Option("--format <format>", "a script with the tables' definitions, or only the rows")
         .choices(["sql", "csv", "json"]).default("sql"),
     )
+    .option("--data-only", "in sql, put the rows into tables that still exist, as after TRUNCATE")
+    .option("--into <schema>", "in sql, create copies of the tables in this schema")
     .option("--source <conn>", "a server, for the WAL that it has not archived")
     .option(
       "--copy-dir <dir>",
@@ -99,12 +105,21 @@ export function restoreCommand(): Command {
 }
 
 async function run(paths: string[], flags: Flags): Promise<void> {
-  const { backup, format, unknownAsHex, moneyDigits, spillDir } = flags;
+  const { backup, format, dataOnly, into, unknownAsHex, moneyDigits, spillDir } = flags;
   const target = targetOf(flags);
   if (unknownAsHex && format === "sql") {
     throw usageError(
       "PostgreSQL cannot read a value back from its stored bytes",
       "Pass --unknown-as-hex only with --format csv or json",
+    );
+  }
+  if (dataOnly && into !== undefined) {
+    throw usageError("--into creates tables, and --data-only creates none", "Pass one of them");
+  }
+  if ((dataOnly || into !== undefined) && format !== "sql") {
+    throw usageError(
+      `${dataOnly ? "--data-only" : "--into"} is for the script, and ${format} has only the rows`,
+      "Leave it out, or pass --format sql",
     );
   }
   const release = cleanUpOnSignal();
@@ -118,6 +133,8 @@ async function run(paths: string[], flags: Flags): Promise<void> {
     tablePatterns: flags.table,
     excludeTablePatterns: flags.excludeTable,
     format,
+    dataOnly,
+    into,
     unknownAsHex,
     moneyDigits,
     memoryBytes: flags.memory * 2 ** 20,

@@ -8,6 +8,7 @@
 import { localeSettings } from "./database_settings.ts";
 import type { Row } from "./row_page.ts";
 import { displayName, oidAt } from "./rows.ts";
+import type { Column, DataType } from "./shape.ts";
 import { CatalogOid } from "./system_catalogs.ts";
 import type { CatalogView } from "./view.ts";
 
@@ -86,4 +87,30 @@ function unrecordedDigits(view: CatalogView): number | undefined {
 
 function dataOf({ data }: Row): Uint8Array {
   return new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
+}
+
+/**
+ * A script runs with `lc_monetary=C`, which has two fraction digits. If money is written with two as
+ * well, the stored number comes back whatever the currency.
+ */
+export function withUsualMoney<Type extends DataType>(type: Type): Type {
+  switch (type.kind) {
+    case "base":
+      return type.outputFunction === "cash_out" ? { ...type, fractionDigits: USUAL_DIGITS } : type;
+    case "array":
+      return { ...type, element: withUsualMoney(type.element) };
+    case "domain":
+      return { ...type, base: withUsualMoney(type.base) };
+    case "range":
+      return { ...type, subtype: withUsualMoney(type.subtype) };
+    case "multirange":
+      return { ...type, range: withUsualMoney(type.range) };
+    case "composite": {
+      const convert = (field: Column): Column =>
+        field.type ? { ...field, type: withUsualMoney(field.type) } : field;
+      return { ...type, columns: type.columns.map(convert) };
+    }
+    default:
+      return type;
+  }
 }

@@ -2,8 +2,10 @@
 
 import { WalsieveError } from "../base/errors.ts";
 import { formatCount, formatTable, printable } from "../base/wording.ts";
+import type { Mirror } from "../catalog/mirror.ts";
 import { labelOf } from "../decode/row_text.ts";
 import { RestoredTables } from "../recover/restore/restored_tables.ts";
+import type { ScriptOptions } from "../recover/restore/script.ts";
 import {
   chooseTables,
   expectedHeaps,
@@ -23,15 +25,16 @@ const REMEDIES: Readonly<Record<string, string>> = {
   VALUE_ENCODING: "Pass --format sql, which keeps the database's encoding",
 };
 
-const WRITERS = {
-  sql: async () => (await import("../recover/restore/script.ts")).writeScript,
+const ROW_WRITERS = {
   csv: async () => (await import("../recover/restore/csv.ts")).writeCsv,
   json: async () => (await import("../recover/restore/json.ts")).writeJson,
 } as const;
 
 const MAX_LISTED_TABLES = 20;
+const MAX_LISTED_OMISSIONS = 20;
 
-export interface RestoreJob extends Omit<RecoveryRequest, "expectedTables">, TablePatterns {
+export interface RestoreJob
+  extends Omit<RecoveryRequest, "expectedTables">, TablePatterns, ScriptOptions {
   readonly format: Format;
   readonly unknownAsHex?: boolean;
   readonly write: Write;
@@ -40,17 +43,30 @@ export interface RestoreJob extends Omit<RecoveryRequest, "expectedTables">, Tab
 /** Nothing is written until the WAL has been read as far as the target. Returns a summary's lines. */
 export async function restore(job: RestoreJob): Promise<string[]> {
   const { format, unknownAsHex, target, log } = job;
+  const script = format === "sql" ? await import("../recover/restore/script.ts") : undefined;
+  /** A script reads more than the tables, and that is redone with them. */
+  const withNeeds = (mirror: Mirror, database: number, heaps: number[]): number[] => [
+    ...heaps,
+    ...script?.relationsForScript(mirror, database, heaps) ?? [],
+  ];
   await using recovery = await Recovery.open({
     ...job,
-    expectedTables: (mirror, database) => expectedHeaps(mirror, database, job),
+    expectedTables: (mirror, database) =>
+      withNeeds(mirror, database, expectedHeaps(mirror, database, job)),
   });
   try {
     const { mirror, database } = recovery;
     const tables = chooseTables(mirror, database.oid, job, describeTarget(target));
-    await recovery.recoverTables(tables.filter(hasHeap).map(({ oid }) => oid));
+    const heaps = tables.filter(hasHeap).map(({ oid }) => oid);
+    await recovery.recoverTables([...heaps, ...script?.RECOVERED_CATALOGS ?? []]);
     const options = { unknownAsHex, rawEncoding: format === "sql" };
-    const restored = new RestoredTables(recovery, tables, options, log.progress);
-    const writeTables = await WRITERS[format]();
+    const shapes = script ? tables.map(script.shapeForScript) : tables;
+    const restored = new RestoredTables(recovery, shapes, options, log.progress);
+    if (format === "sql") {
+      const omissions = await script!.writeScript(restored, job.write, job);
+      return [...summarize(restored), ...listOmissions(omissions)];
+    }
+    const writeTables = await ROW_WRITERS[format]();
     await writeTables(restored, job.write);
     return summarize(restored);
   } catch (error) {
@@ -81,6 +97,14 @@ function summarize(
     "",
     formatTable([["Table", "Rows", ""], ...rows]).trimEnd(),
   ];
+}
+
+function listOmissions(omissions: readonly string[]): string[] {
+  if (omissions.length === 0) return [];
+  const lines = omissions.slice(0, MAX_LISTED_OMISSIONS).map((text) => `  ${text}.`);
+  const rest = omissions.length - lines.length;
+  if (rest > 0) lines.push(`  ${formatCount(rest)} more are named at the top of the script.`);
+  return ["", "The script does not restore:", ...lines];
 }
 
 function withOwnRemedy(error: unknown): unknown {

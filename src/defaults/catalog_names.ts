@@ -19,6 +19,8 @@ const NAMESPACE_OFFSET = 68;
 
 export class CatalogNames {
   readonly major: number;
+  /** Whether the text must mean the same when psql reads it, rather than equal `pg_get_expr`'s. */
+  readonly isForScript: boolean = false;
   readonly #types = new Map<number, DataType>();
   #collations: ReadonlyMap<number, Uint8Array> | undefined;
 

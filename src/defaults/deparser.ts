@@ -8,7 +8,7 @@ import { nameOfBytes, TypeOid } from "../catalog/sql_names.ts";
 import { CatalogOid, FIRST_UNPINNED_OID } from "../catalog/system_catalogs.ts";
 import type { CatalogNames } from "./catalog_names.ts";
 import { printConstant, valueOf } from "./constants.ts";
-import { typeOf } from "./expression_types.ts";
+import { typeOf, unknownNode } from "./expression_types.ts";
 import { formatClause, printJsonNode } from "./json_syntax.ts";
 import { type TreeNode, Unprintable } from "./node_tree.ts";
 import { functionName, operatorName } from "./overloads.ts";
@@ -33,15 +33,19 @@ const CASE_INDENT = 4;
 /** Beyond so many spaces, PostgreSQL indents by smaller steps and starts again from the margin. */
 const INDENT_LIMIT = 40;
 
-export function deparse(names: CatalogNames, tree: TreeNode): string {
+/** Names a column by its `varno` and `varattno`. Number 0 is the whole row. */
+export type Scope = (table: number, column: number) => string;
+
+/** @param scope For an expression that may name columns, as a default may not. */
+export function deparse(names: CatalogNames, tree: TreeNode, scope?: Scope): string {
   // A CASE starts a new line, and the spaces before it are dropped. No literal can have a NUL.
-  return new Deparser(names).plain(tree).replace(/ *\0/g, "\n");
+  return new Deparser(names, scope).plain(tree).replace(/ *\0/g, "\n");
 }
 
 class Deparser {
   #indent = 0;
 
-  constructor(private readonly names: CatalogNames) {}
+  constructor(private readonly names: CatalogNames, private readonly scope?: Scope) {}
 
   /** Prints a node without its implicit cast, if it has one. */
   readonly plain = (node: TreeNode): string => this.#print(node, false);
@@ -61,6 +65,11 @@ class Deparser {
     switch (node.tag) {
       case "CONST":
         return printConstant(names, node);
+      case "VAR":
+        if (!this.scope) throw unknownNode(node);
+        return this.scope(node.number("varno"), node.number("varattno"));
+      case "COERCETODOMAINVALUE":
+        return "VALUE";
       case "FUNCEXPR":
         return this.#function(node, showsImplicit);
       case "NAMEDARGEXPR":
@@ -81,6 +90,7 @@ class Deparser {
       case "SCALARARRAYOPEXPR":
         return this.#anyOrAll(node);
       case "DISTINCTEXPR":
+        this.#requireImplied(node);
         return `(${node.nodes("args").map(exact).join(" IS DISTINCT FROM ")})`;
       case "BOOLEXPR": {
         const word = node.word("boolop").toUpperCase();
@@ -93,6 +103,7 @@ class Deparser {
       case "BOOLEANTEST":
         return `(${plain(node.node("arg"))} IS ${node.oneOf("booltesttype", BOOLEAN_TESTS)})`;
       case "NULLIFEXPR":
+        this.#requireImplied(node);
         return `NULLIF(${this.#list(node, "args")})`;
       case "COALESCEEXPR":
         return `COALESCE(${this.#list(node, "args")})`;
@@ -125,6 +136,14 @@ class Deparser {
       default:
         return printJsonNode(names, node, exact);
     }
+  }
+
+  /** Some syntax implies `=`, and cannot name its schema. Another operator would then take its place. */
+  #requireImplied(node: TreeNode): void {
+    const { names } = this;
+    if (!names.isForScript) return;
+    if (operatorName(names, node.number("opno"), node.nodes("args").map(typeOf)) === "=") return;
+    throw new Unprintable("It implies an operator that the default search path does not find");
   }
 
   #list(node: TreeNode, field: string): string {
@@ -178,7 +197,12 @@ class Deparser {
     const types = [typeOf(left), array.element.oid];
     const operator = operatorName(this.names, node.number("opno"), types);
     const word = node.flag("useOr") ? "ANY" : "ALL";
-    return `(${this.exact(left)} ${operator} ${word} (${this.exact(right)}))`;
+    // A written cast of ARRAY[] goes to each element. `varchar IN (...)` would then come back in
+    // another form, and a partition's constraint would no longer equal its parent's.
+    const hidesCast = this.names.isForScript && node.number("opno") < FIRST_UNPINNED_OID &&
+      right.tag === "ARRAYCOERCEEXPR" && right.node("arg").tag === "ARRAYEXPR" &&
+      array.element.oid === TEXT;
+    return `(${this.exact(left)} ${operator} ${word} (${this.#print(right, !hidesCast)}))`;
   }
 
   #case(node: TreeNode): string {
@@ -190,6 +214,7 @@ class Deparser {
       const test = branch.node("expr");
       // With a subject, each test is stored as a comparison of a placeholder with the value.
       const isComparison = hasSubject && test.tag === "OPEXPR";
+      if (isComparison) this.#requireImplied(test);
       text += `${this.#newLine()}WHEN ${this.plain(isComparison ? test.nodes("args")[1] : test)}`;
       text += ` THEN ${this.exact(branch.node("result"))}`;
     }
@@ -209,8 +234,10 @@ class Deparser {
     const text = this.#print(container, showsImplicit);
     const lower = node.optionalNodes("reflowerindexpr");
     const bound = (index: TreeNode | null): string => index ? this.plain(index) : "";
+    // psql would take a name straight after the colon for one of its variables.
+    const colon = this.names.isForScript ? ": " : ":";
     const subscripts = node.optionalNodes("refupperindexpr").map((upper, at) =>
-      `[${at < lower.length ? `${bound(lower[at])}:` : ""}${bound(upper)}]`
+      `[${at < lower.length ? bound(lower[at]) + colon : ""}${bound(upper)}]`
     );
     return (container.tag === "FIELDSELECT" ? text : `(${text})`) + subscripts.join("");
   }
@@ -218,12 +245,17 @@ class Deparser {
   #row(node: TreeNode): string {
     const type = this.names.type(typeOf(node));
     const args = node.nodes("args");
+    // A bare `t.*` would be spread into the fields.
+    const field = (arg: TreeNode): string =>
+      arg.tag === "VAR" && arg.number("varattno") === 0
+        ? `${this.exact(arg)}::${this.names.typeName(typeOf(arg))}`
+        : this.exact(arg);
     // The type may have lost or gained fields since the default was made.
     const fields = type.kind === "composite"
       ? type.columns.flatMap((column, at) =>
-        !column.type ? [] : at < args.length ? this.exact(args[at]) : "NULL"
+        !column.type ? [] : at < args.length ? field(args[at]) : "NULL"
       )
-      : args.map(this.exact);
+      : args.map(field);
     const isCast = node.number("row_format") === Form.explicitCast;
     return `ROW(${fields.join(", ")})${isCast ? `::${this.names.typeName(type.oid)}` : ""}`;
   }

@@ -6,6 +6,8 @@ import { type TreeNode, Unprintable } from "./node_tree.ts";
 /** By a node's tag, the field that has its type. */
 const TYPE_FIELDS: ReadonlyMap<string, string> = new Map(Object.entries({
   CONST: "consttype",
+  VAR: "vartype",
+  COERCETODOMAINVALUE: "typeId",
   FUNCEXPR: "funcresulttype",
   OPEXPR: "opresulttype",
   DISTINCTEXPR: "opresulttype",
@@ -46,5 +48,6 @@ export function typeOf(node: TreeNode): number {
 }
 
 export function unknownNode({ tag }: TreeNode): Unprintable {
+  if (tag === "SUBLINK") return new Unprintable("It has a subquery, which walsieve does not print");
   return new Unprintable(`It has an expression of the kind ${tag}, which walsieve does not print`);
 }

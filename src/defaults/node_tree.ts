@@ -5,7 +5,7 @@
 // Fields are found by name, since each major adds and drops a few. As in src/catalog/sql_names.ts, a
 // string here has one character for each byte, so that any encoding passes through.
 
-/** Why a default cannot be printed exactly. Its message is a sentence for the user. */
+/** Why a definition cannot be printed exactly. Its message is a sentence for the user. */
 export class Unprintable extends Error {}
 
 /** A word, `<>` as null, a list, a node, or the bytes of a constant. */
@@ -93,6 +93,11 @@ export function parseNodeTree(text: string): TreeNode {
   const root = reader.value(reader.next(), 0);
   if (root instanceof TreeNode) return root;
   throw malformed();
+}
+
+/** Reads a list of expressions, such as an index has. An empty text is an empty list. */
+export function parseNodeList(text: string): TreeNode[] {
+  return parseNodeTree(`{LIST :items ${text || "<>"}}`).nodes("items");
 }
 
 class TreeReader {

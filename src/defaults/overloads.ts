@@ -3,7 +3,7 @@
 //
 // The parser first looks along the search path for an exact match of types, which is done here too. If
 // there is none, it ranks the candidates that can take the arguments. That ranking is not repeated here,
-// so a call that users' objects make depend on it is refused.
+// so a call that users' objects make depend on it is refused, or in a script is qualified.
 
 import { remember } from "../base/remember.ts";
 import { argumentTypesOf } from "../catalog/object_names.ts";
@@ -95,7 +95,7 @@ function isFoundByName(names: CatalogNames, catalog: number, own: Routine, call:
     if (`${parameters}` === `${parametersFor(own, call)}` && isAhead(own, other)) return false;
     return parameters.every((type, index) => mayCoerce(names, call.argumentTypes[index], type));
   });
-  if (!isContested) return true;
+  if (!isContested || names.isForScript) return !isContested;
   throw new Unprintable(
     `It calls ${own.name} with types that another ${
       catalog === CatalogOid.proc ? "function" : "operator"

@@ -16,6 +16,7 @@ import { CommitLog } from "../seed/commit_log.ts";
 import { endLsnOf, recordsFrom, recordsUpTo } from "../wal/batch.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import type { Locator } from "../wal/record.ts";
+import type { SequenceValue } from "../wal/records/sequence.ts";
 import { xidPrecedes } from "../wal/xid.ts";
 import { type WalInput, WalSinceBackup } from "./backup_wal.ts";
 import { backupTooNew } from "./errors.ts";
@@ -33,7 +34,7 @@ export interface RecoveryRequest extends Room {
   readonly moneyDigits?: number;
   readonly target: Target;
   /**
-   * The OIDs of the heaps, catalogs too, that will probably be read, going by the catalog at the
+   * The OIDs of the heaps and sequences that will probably be read, going by the catalog at the
    * backup's end. Those are redone while the target is looked for, which saves a pass over the WAL.
    */
   readonly expectedTables: (mirror: Mirror, database: number) => readonly number[];
@@ -110,6 +111,12 @@ export class Recovery implements AsyncDisposable {
         if (endLsnOf(batch) >= endLsn) return;
       }
     });
+  }
+
+  /** By OID, the values of these sequences, none of which may be unlogged. */
+  async sequenceValues(oids: readonly number[]): Promise<Map<number, SequenceValue>> {
+    const values = await this.#replay.sequenceValues(this.#filesOf(this.view, oids));
+    return new Map(oids.map((oid, index) => [oid, values[index]]));
   }
 
   /** How many blocks a recovered heap has. */

@@ -13,6 +13,7 @@ import type { Lsn } from "../wal/lsn.ts";
 import { Fork, type Locator, RecordReader } from "../wal/record.ts";
 import { RecordHeader } from "../wal/record_header.ts";
 import { type DbaseCreateFileCopy, readDbaseCreateFileCopy } from "../wal/records/database.ts";
+import type { SequenceValue } from "../wal/records/sequence.ts";
 import { readSmgrCreate, readSmgrTruncate, SMGR_TRUNCATE_HEAP } from "../wal/records/storage.ts";
 import { endsTransaction, readXactEnd } from "../wal/records/xact.ts";
 import { WalLevel, walLevelAfter } from "../wal/records/xlog.ts";
@@ -22,6 +23,7 @@ import { startOf } from "./backup_wal.ts";
 import { LocatorMap } from "./locator_map.ts";
 import { RecoveredTable } from "./recovered_table.ts";
 import { RelationPages } from "./relation_pages.ts";
+import { LoggedSequences, valueInBackup } from "./sequences.ts";
 import { Visibility } from "./visibility.ts";
 
 /** Gives `take` the WAL from an LSN to where the recovery stops. */
@@ -32,10 +34,10 @@ interface FolderCopy extends DbaseCreateFileCopy {
   readonly lsn: Lsn;
 }
 
-/** By resource manager, whether its records can bear on a heap or on visibility. */
+/** By resource manager, whether its records can bear on a heap, a sequence or visibility. */
 const IS_READ = new Uint8Array(256);
-const { xlog, transaction, storage, clog, database, multiXact, heap2, heap } = Rmgr;
-for (const id of [xlog, transaction, storage, clog, database, multiXact, heap2, heap]) {
+const { xlog, transaction, storage, clog, database, multiXact, heap2, heap, sequence } = Rmgr;
+for (const id of [xlog, transaction, storage, clog, database, multiXact, heap2, heap, sequence]) {
   IS_READ[id] = 1;
 }
 
@@ -55,6 +57,7 @@ export class Replay {
   readonly #copies: FolderCopy[] = [];
   /** Where the WAL created each file that it has not dropped again. */
   readonly #created = new LocatorMap<Lsn>();
+  readonly #sequences = new LoggedSequences();
   #isFirstPass = true;
 
   constructor(backup: Backup, { memoryBytes, spillDir }: Room) {
@@ -89,6 +92,17 @@ export class Replay {
     return new RecoveredTable(heap, toast, this.visibility, this.#toastRoom);
   }
 
+  /** The values of the logged sequences in these files, at the recovery's end. */
+  async sequenceValues(files: readonly Locator[]): Promise<SequenceValue[]> {
+    const originOf = (file: Locator): Locator => this.#lineageOf(file).origin;
+    const unfetched = files.filter((file) => !this.#sequences.get(file) && !this.#done.get(file));
+    if (unfetched.length > 0) await this.#backup.fetch(unfetched.map(originOf));
+    return files.map((file) =>
+      this.#sequences.get(file) ??
+        valueInBackup(new BackupFile(this.#backup.folder, originOf(file)))
+    );
+  }
+
   close(): void {
     for (const [, pages] of [...this.#done.entries(), ...this.#followed.entries()]) {
       pages.truncate(0);
@@ -96,8 +110,8 @@ export class Replay {
     this.visibility.close();
   }
 
-  /** Follows a file from where it was in the backup, and returns that place. */
-  #follow(file: Locator): Locator {
+  /** Where a file was in the backup, and the copies that lead from there. */
+  #lineageOf(file: Locator): { origin: Locator; lineage: FolderCopy[] } {
     const lineage = [];
     let origin = file;
     for (const copy of this.#copies.toReversed()) {
@@ -105,6 +119,12 @@ export class Replay {
       lineage.push(copy);
       origin = { ...origin, tablespace: copy.srcTablespaceId, database: copy.srcDbId };
     }
+    return { origin, lineage };
+  }
+
+  /** Follows a file from where it was in the backup, and returns that place. */
+  #follow(file: Locator): Locator {
+    const { origin, lineage } = this.#lineageOf(file);
     const pages = new RelationPages(new BackupFile(this.#backup.folder, origin), this.#pool);
     this.#followed.set(origin, pages);
     this.#lineages.set(pages, lineage);
@@ -128,6 +148,8 @@ export class Replay {
 
   #takePages(record: RecordReader): void {
     const file = record.blocks[0];
+    if (this.#isFirstPass) this.#sequences.observe(record);
+    if (record.rmid === Rmgr.sequence) return;
     const pages = this.#followed.get(file);
     if (!pages) return;
     // A second pass knows which records are those of an earlier file with the same number.
@@ -144,6 +166,7 @@ export class Replay {
       for (const file of end.xlocators) {
         this.#followed.get(file)?.truncate(0);
         this.#created.delete(file);
+        this.#sequences.delete(file);
       }
     } else if (walLevelAfter(record) === WalLevel.minimal) {
       throw record.fault(
@@ -179,6 +202,7 @@ export class Replay {
       for (const [file] of this.#created.entries()) {
         if (isTargetOf(copy, file)) this.#created.delete(file);
       }
+      this.#sequences.copyFolder(copy);
     }
     for (const [file, pages] of this.#followed.entries()) {
       if (!this.#lineages.get(pages)!.some(({ lsn }) => lsn === copy.lsn)) continue;

@@ -13,6 +13,7 @@ export const Rmgr = {
   heap2: 9,
   heap: 10,
   btree: 11,
+  sequence: 15,
   brin: 17,
   commitTs: 18,
   replicationOrigin: 19,

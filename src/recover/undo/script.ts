@@ -8,9 +8,9 @@ import { printable } from "../../base/wording.ts";
 import type { Column, DataType } from "../../catalog/shape.ts";
 import { formatType, nameOfBytes } from "../../catalog/sql_names.ts";
 import type { Database } from "../../classify/classified_batch.ts";
-import { CHARSETS, UTF8 } from "../../values/charsets.ts";
 import { nameForMessage } from "../../values/encoding.ts";
 import type { ClusterInfo } from "../../wal/page.ts";
+import { beginScript, commentText, CONTROL, escaped, literal } from "../psql_text.ts";
 import { flushIfFull, type Write } from "./lost_rows.ts";
 import type { Plan } from "./plan.ts";
 import {
@@ -49,25 +49,8 @@ const INTRODUCTION = `--
 -- are as the mistake left them, and takes the changes back with the tables' triggers and rules off.
 `;
 
-/** Everything that bears on how a value is read or compared, or that could end the script early. */
-const SETTINGS = `SET LOCAL standard_conforming_strings = on;
-SET LOCAL search_path = pg_catalog, pg_temp;
-SET LOCAL DateStyle = 'ISO, YMD';
-SET LOCAL IntervalStyle = postgres;
-SET LOCAL TimeZone = 'UTC';
-SET LOCAL extra_float_digits = 1;
-SET LOCAL bytea_output = hex;
-SET LOCAL lc_monetary = 'C';
-SET LOCAL xmloption = content;
-SET LOCAL array_nulls = on;
-SET LOCAL quote_all_identifiers = off;
-SET LOCAL row_security = off;
-SET LOCAL client_min_messages = notice;
-SET LOCAL default_table_access_method = heap;
-SET LOCAL default_statistics_target = 10;
+const SETTINGS = `SET LOCAL default_statistics_target = 10;
 SET LOCAL work_mem = '64MB';
-SET LOCAL jit = off;
-SET LOCAL lock_timeout = '10s';
 `;
 
 const TABLES = `
@@ -92,15 +75,7 @@ export function writeScript({ tables }: Plan, options: ScriptOptions, write: Wri
   }
   if (tables.length === 0) return write(out.written());
   out.ascii(`${INTRODUCTION}
-\\set ON_ERROR_STOP on
-\\set ON_ERROR_ROLLBACK off
-\\set QUIET on
-BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE;
-SET LOCAL statement_timeout = 0;
-SET LOCAL idle_in_transaction_session_timeout = 0;
-${cluster.major >= 17 ? "SET LOCAL transaction_timeout = 0;\n" : ""}\
-SET LOCAL client_encoding = '${CHARSETS[database.encoding].name}';
-${SETTINGS}${serverCheck(options)}${TABLES}`);
+${beginScript(cluster.major, database.encoding)}${SETTINGS}${serverCheck(options)}${TABLES}`);
   for (const [index, table] of tables.entries()) {
     const stage = `pg_temp.undo_${index + 1}`;
     out.ascii(declaration(table, stage, cluster.major));
@@ -154,12 +129,14 @@ function declaration(table: TableRows, stage: string, major: number): string {
     return `  old_${column.id} ${type}, new_${column.id} ${type}, -- ${shown(column.name)}\n`;
   });
   const described = columns.map(({ id, name, type, typeModifier }, index) =>
-    `  ('${stage}', ${id}, ${literal(name)}, ${type!.oid}, ${typeModifier}, ` +
+    `  ('${stage}', ${id}, ${literal(nameOfBytes(name))}, ${type!.oid}, ${typeModifier}, ` +
     `${!unknownColumns.has(index)})`
   );
   return `
 -- Table ${shown(schema)}.${shown(name)}
-INSERT INTO pg_temp.undo_tables VALUES ('${stage}', ${oid}, ${literal(schema)}, ${literal(name)}, \
+INSERT INTO pg_temp.undo_tables VALUES ('${stage}', ${oid}, ${literal(nameOfBytes(schema))}, ${
+    literal(nameOfBytes(name))
+  }, \
 '${firstXid}', ${table.lacksLongValues}, ${counts.insert}, ${counts.update}, ${counts.delete});
 ${columns.length > 0 ? `INSERT INTO pg_temp.undo_columns VALUES\n${described.join(",\n")};` : ""}
 CREATE TEMP TABLE ${stage} (
@@ -236,29 +213,6 @@ function stagedType({ type, typeModifier }: Column, major: number): string {
   );
 }
 
-/** Bytes that are control characters in every encoding. */
-const CONTROL = /[^ -~\x80-\xff]/;
-
-function escaped(text: string, spell: (hex: string) => string): string {
-  return text.replaceAll("\\", "\\\\").replace(
-    new RegExp(CONTROL, "g"),
-    (control) => spell(control.charCodeAt(0).toString(16).padStart(2, "0")),
-  );
-}
-
-/** It means the same whatever `standard_conforming_strings` is, and keeps to its line. */
-function literal(bytes: Uint8Array): string {
-  const text = nameOfBytes(bytes).replaceAll("'", "''");
-  const safe = escaped(text, (code) => `\\x${code}`);
-  return safe === text ? `'${text}'` : `E'${safe}'`;
-}
-
 function nameInComment(name: Uint8Array, encoding: number): string {
   return commentText(printable(nameForMessage(name, encoding)), encoding);
-}
-
-/** Comments are made from text in Unicode, which only a script in UTF-8 can hold. */
-function commentText(text: string, encoding: number): string {
-  if (encoding !== UTF8) return text.replace(/[^ -~]/gu, "?");
-  return Array.from(new TextEncoder().encode(text), (byte) => String.fromCharCode(byte)).join("");
 }

@@ -3,8 +3,8 @@
 // as they are at the end of the WAL.
 
 import { isSameBytes } from "../../base/bytes.ts";
-import { USUAL_DIGITS } from "../../catalog/monetary.ts";
-import type { Column, DataType, NamedTable, TableShape } from "../../catalog/shape.ts";
+import { withUsualMoney } from "../../catalog/monetary.ts";
+import type { Column, NamedTable, TableShape } from "../../catalog/shape.ts";
 import { bytesOfName, nameOfBytes } from "../../catalog/sql_names.ts";
 import { RowText, type TextOptions } from "../../decode/row_text.ts";
 import { hasValues, withIds } from "../../schema/columns.ts";
@@ -119,30 +119,4 @@ function printerOf(source: Source, targets: readonly Column[], options: TargetOp
       return { column, isAdded: !column || column.index >= stored.length };
     }),
   );
-}
-
-/**
- * A script runs with `lc_monetary=C`, which has two fraction digits. If money is written with two as
- * well, the stored number comes back whatever the currency.
- */
-function withUsualMoney<Type extends DataType>(type: Type): Type {
-  switch (type.kind) {
-    case "base":
-      return type.outputFunction === "cash_out" ? { ...type, fractionDigits: USUAL_DIGITS } : type;
-    case "array":
-      return { ...type, element: withUsualMoney(type.element) };
-    case "domain":
-      return { ...type, base: withUsualMoney(type.base) };
-    case "range":
-      return { ...type, subtype: withUsualMoney(type.subtype) };
-    case "multirange":
-      return { ...type, range: withUsualMoney(type.range) };
-    case "composite": {
-      const convert = (field: Column): Column =>
-        field.type ? { ...field, type: withUsualMoney(field.type) } : field;
-      return { ...type, columns: type.columns.map(convert) };
-    }
-    default:
-      return type;
-  }
 }
