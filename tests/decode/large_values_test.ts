@@ -78,6 +78,8 @@ Deno.test("large values", async (t) => {
       `INSERT INTO doc (id, data) VALUES (8, ${noisyText(size)}::bytea)`,
     );
     assert(chosen - usual < 2 * size, `${chosen} bytes against ${usual}`);
+    const inJson = await peakBytesOf([...WALSIEVE, ...changes, "--format", "json"]);
+    assert(inJson - usual < 2 * size, `${inJson} bytes against ${usual}`);
     const message = `SELECT pg_logical_emit_message(true, 'large', ${noisyText(size)})`;
     const unchosen = await peakAfter(message, "-o", "tables=keyless");
     assert(unchosen - usual < size / 2, `${unchosen} bytes against ${usual}`);

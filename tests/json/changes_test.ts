@@ -6,10 +6,12 @@ import { type ChangeOptions, JsonStream } from "../../mod.ts";
 import { LARGE_BYTES } from "../../src/base/large.ts";
 import type { FormatOptions } from "../../src/formats/options.ts";
 import { parseLsn } from "../../src/wal/lsn.ts";
+import { duckdb } from "../../tools/duckdb.ts";
+import { fromRoot } from "../../tools/root.ts";
 import { walsieve } from "../support/cli.ts";
 import { BIG, Source } from "../support/decoding.ts";
 import { testOnOneMajor } from "../support/majors.ts";
-import { type Line, linesOf } from "./support.ts";
+import { jq, type Line, linesOf } from "./support.ts";
 
 const md5 = (text: string) => createHash("md5").update(text).digest("hex");
 const rowsOf = (lines: Line[]) =>
@@ -154,6 +156,32 @@ testOnOneMajor(0, "Lines of the json format", async (major, test) => {
     }]);
     assert.deepEqual([second.xid, second.time, second.message!.content], [null, null, "A\\xff"]);
     assert.deepEqual(second.exact, { message: { content: { bytes: "\\x41ff" } } });
+  });
+
+  await test.step("give what the docs' jq and DuckDB examples promise", async () => {
+    await source.takeSnapshot();
+    await source.sql(`CREATE TABLE customer (id int PRIMARY KEY, name text);
+      INSERT INTO customer VALUES (99, 'gone'); TRUNCATE customer;
+      INSERT INTO customer SELECT g, 'é' || g FROM generate_series(1, 30) g;
+      UPDATE customer SET id = id + 100 WHERE id % 2 = 0; DELETE FROM customer WHERE id IN (3, 104);
+      UPDATE customer SET name = NULL WHERE id % 5 = 0; INSERT INTO customer VALUES (2, 'again')`);
+    const file = `${cluster.folder}/shop.jsonl`;
+    await Deno.writeFile(file, (await source.batches()).pipeThrough(new JsonStream()));
+    const page = Deno.readTextFileSync(fromRoot("docs/json.md"));
+    const queries = Array.from(page.matchAll(/```sql\n([^`]*)/g), ([, sql]) => sql).join("");
+    assert.deepEqual(
+      await duckdb(queries.replace("shop.jsonl", file)),
+      JSON.parse(await source.sql("SELECT jsonb_agg(c ORDER BY id) FROM customer c")),
+    );
+    const [deleted, counted, keyed] = await Promise.all(
+      Array.from(
+        page.matchAll(/^ *jq (-[-\w ]+) '(.*?)'/gm),
+        ([, flags, filter]) => jq(...flags.split(" "), filter, file),
+      ),
+    );
+    assert.equal(deleted, '{"id":3}\n{"id":104}\n');
+    assert.match(counted, /^customer\tschema\ncustomer\tinsert\ncustomer\ttruncate\n/);
+    assert.equal(keyed, Deno.readTextFileSync(file).replace(/^\{/gm, "public.customer\t{"));
   });
 
   await test.step("have large values whole, on the second thread too", async () => {

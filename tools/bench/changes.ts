@@ -69,7 +69,30 @@ export async function benchChanges(bench: Bench): Promise<void> {
   ]);
 }
 
-/** Both formats on every workload. pg_recvlogical is too slow for many rounds. */
+/** json beside deltaflood on bench.sql. Its lines are longer, which counts where they are read. */
+export async function benchJson(bench: Bench): Promise<void> {
+  const { wal, snapshot, label } = await mainWorkload();
+  for (
+    const [form, program] of [["source", bench.source], ["executable", bench.executable]] as const
+  ) {
+    for (const output of ["> /dev/null", "| cat"]) {
+      const caseOf = (format: string): Case => ({
+        name: `changes --format ${format}`,
+        command: [
+          ...["sh", "-c", `"$@" ${output}`, "sh", ...program],
+          ...["changes", wal, "--catalog", snapshot, "--format", format],
+        ],
+      });
+      await compare(
+        `${label}, ${form}, ${output}`,
+        bench.rounds,
+        ["deltaflood", "json"].map(caseOf),
+      );
+    }
+  }
+}
+
+/** Every format on every workload. pg_recvlogical is too slow for many rounds. */
 export async function benchFormats(bench: Bench): Promise<void> {
   for (const recipe of RECIPES) {
     const built = await withSlots(recipe);
@@ -79,6 +102,7 @@ export async function benchFormats(bench: Bench): Promise<void> {
       inServer(server),
       await throughRecvlogical(server),
       ...bench.inBothForms("changes", args),
+      ...bench.inBothForms("changes --format json", [...args, "--format", "json"]),
       ...bench.inBothForms("changes --format wal2json", [...args, "--format", "wal2json"]),
     ]);
   }

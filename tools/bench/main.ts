@@ -2,7 +2,14 @@
 // first use and kept under the tools folder. docs/performance.md describes the method.
 
 import { parseArgs } from "node:util";
-import { benchChanges, benchFormats, benchPages, benchReplica, benchSpill } from "./changes.ts";
+import {
+  benchChanges,
+  benchFormats,
+  benchJson,
+  benchPages,
+  benchReplica,
+  benchSpill,
+} from "./changes.ts";
 import { benchClickHouse, benchPartitions, benchVisibility } from "./clickhouse.ts";
 import { benchCompressed } from "./compressed.ts";
 import { benchFilter, benchMemory, benchVariety } from "./filter.ts";
@@ -28,6 +35,7 @@ const GROUPS: Readonly<Record<string, (bench: Bench) => Promise<void>>> = {
   mirror: benchMirror,
   changes: benchChanges,
   formats: benchFormats,
+  json: benchJson,
   spill: benchSpill,
   replica: benchReplica,
   pages: benchPages,
