@@ -48,10 +48,28 @@ export async function compileOnDeno1(staging: string, target: string, out: strin
     await Deno.rename(`${folder}/${worker}`, `${folder}/bare_${worker}`);
     await writeEntry(worker, `bare_${worker}`);
   }
+  haveUsingTranspiled(folder);
   const args = ["compile", ...COMPILE_FLAGS, ...UNSTABLE_FLAGS, "--output", out, "entry.js"];
   await run(deno, args, { cwd: folder, env: { DENORT_BIN: deno } });
   // This Deno leaves its output writable by everyone.
   await Deno.chmod(out, 0o755);
+}
+
+/**
+ * This Deno's V8 cannot parse `using`, and the bundler keeps it. Deno transpiles it away in any file
+ * but `.js`. The new suffix is `.jsx`, because minified code could have another meaning as TypeScript.
+ */
+function haveUsingTranspiled(folder: string): void {
+  const texts = new Map(
+    readdirSync(folder).map((name) => [name, Deno.readTextFileSync(`${folder}/${name}`)]),
+  );
+  const renamed = [...texts.keys()].filter((name) => /\busing [\w$]+=/.test(texts.get(name)!));
+  for (const [name, text] of texts) {
+    const relink = (text: string, each: string): string =>
+      text.replaceAll(`"./${each}"`, `"./${each}x"`);
+    Deno.writeTextFileSync(`${folder}/${name}`, renamed.reduce(relink, text));
+  }
+  for (const name of renamed) Deno.renameSync(`${folder}/${name}`, `${folder}/${name}x`);
 }
 
 export function deno1Overrides(): Overrides {
