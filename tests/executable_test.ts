@@ -131,6 +131,19 @@ Deno.test("the executable", async (test) => {
     });
   }
 
+  await test.step("runs a restore command", async () => {
+    const command = `gzip -dc ${inProject(`fixtures/wal/${newestMajor}`)}/%f.gz > %p`;
+    const [first] = segments.keys();
+    const { bytes } = await executable([
+      "filter",
+      "--restore-command",
+      command,
+      "--first-segment",
+      first,
+    ]);
+    assert.equal(Buffer.compare(bytes, filtered), 0);
+  });
+
   await test.step("writes the same --out-dir", async () => {
     const input = inProject(`fixtures/wal/${newestMajor}`);
     await executable(["filter", input, "--out-dir", `${root}/ours`]);

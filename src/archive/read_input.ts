@@ -13,7 +13,7 @@ export interface ReadInputOptions {
 
 /**
  * Yields the bytes of a file or an object, or of stdin for `-`, decompressed if they are gzip, zstd, lz4, xz,
- * lzma or brotli. Content decides the format, except that brotli, which has no magic number, needs
+ * lzma, bzip2, snappy or brotli. Content decides the format, except that brotli, which has no magic number, needs
  * the suffix `.br`. Unknown content is passed on as it is.
  *
  * A chunk is valid only until the next one is pulled. A checksum is verified when it is reached, so

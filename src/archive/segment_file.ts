@@ -15,6 +15,7 @@ import {
 import { segmentName } from "../wal/segment_name.ts";
 import type { ArchiveFile } from "./listing.ts";
 import { readStart } from "./read_start.ts";
+import { COMPRESSION_SUFFIXES, IF_ENCRYPTED } from "./suffixes.ts";
 
 /** How much of a file shows whether it has been written. */
 export const PEEK_BYTES = PAGE_BYTES + SHORT_HEADER_BYTES;
@@ -88,9 +89,12 @@ export function headerIn(file: ArchiveFile, start: Uint8Array): SegmentHeader | 
   try {
     return readSegmentHeader(start);
   } catch (error) {
-    if (error instanceof WalsieveError) {
-      Object.assign(error.position, { file: file.path, offset: 0 });
-    }
-    throw error;
+    if (!(error instanceof WalsieveError)) throw error;
+    const { code, message, position } = error;
+    const hasSuffix = COMPRESSION_SUFFIXES.some((suffix) => file.path.endsWith(suffix));
+    const remedy = code === "WAL_NOT_WAL" && hasSuffix
+      ? `${error.remedy}. ${IF_ENCRYPTED}`
+      : error.remedy;
+    throw new WalsieveError(code, message, remedy, { ...position, file: file.path, offset: 0 });
   }
 }

@@ -14,3 +14,7 @@ export const COMPRESSION_SUFFIXES: readonly string[] = [
   ".snappy",
   ".lzo",
 ];
+
+/** WAL-G keeps a file's suffix when it encrypts, so content that belies the suffix may be encrypted. */
+export const IF_ENCRYPTED = "If the archive is encrypted, read it through its own tool, as with " +
+  "--restore-command 'wal-g wal-fetch %f %p'";

@@ -53,7 +53,7 @@ export class DataFolder {
       throw this.invalid(
         "backup_label",
         "a full backup, found an incremental one",
-        "Run pg_combinebackup first",
+        "Join it to the backups before it with `pg_combinebackup -o DIR FULL ... THIS`, and name DIR",
       );
     }
     if (startLsn === undefined || checkpointLsn === undefined || !timeline) {

@@ -1,10 +1,11 @@
 // WAL-G's layout, as walg_writer.ts makes it from real backups. Those backups are the judge.
 
 import assert from "node:assert/strict";
+import { planRun } from "../../src/archive/plan.ts";
 import { findWal } from "../../src/archive/repositories/find_archive.ts";
 import { listBackups } from "../../src/backup/backup.ts";
 import { namesIn } from "../../src/fs/files.ts";
-import { parseLsn } from "../../src/wal/lsn.ts";
+import { formatLsn, parseLsn } from "../../src/wal/lsn.ts";
 import { Minio } from "../../tools/minio.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { rotated } from "../../tools/rotation.ts";
@@ -79,15 +80,27 @@ Deno.test("WAL-G's backups are read where they lie", async (test) => {
     assert.equal(await changesAt(remote, `${remote}/basebackups_005/${last.name}`), expected);
   });
 
-  await test.step("restore chooses the backup for its target", async () => {
-    const { stdout } = await walsieve([
-      ...["restore", "--backup", prefix, "--table", "t", "--format", "csv"],
-      ...["--endpos", `0/${last.startLsn.toString(16)}`],
-    ], { check: true });
+  await test.step("restore chooses the backup for its target, with a restore command too", async () => {
     const rows = await cluster.sql(
       "COPY (SELECT * FROM t WHERE id < 2) TO STDOUT (FORMAT csv, HEADER)",
     );
-    assert.deepEqual(stdout.trim().split("\n").sort(), rows.split("\n").sort());
+    const restore = [
+      "restore",
+      "--table",
+      "t",
+      "--format",
+      "csv",
+      "--endpos",
+      formatLsn(last.startLsn),
+    ];
+    const backupsOnly = scratch.folder();
+    Deno.symlinkSync(`${prefix}/basebackups_005`, `${backupsOnly}/basebackups_005`);
+    const command = ["--restore-command", `cp ${cluster.archive}/%f %p`];
+    for (const more of [[prefix], [backupsOnly, ...command]]) {
+      const { stdout, stderr } = await walsieve([...restore, "--backup", ...more], { check: true });
+      assert(stderr.includes(delta.name), stderr);
+      assert.deepEqual(stdout.trim().split("\n").sort(), rows.split("\n").sort());
+    }
   });
 
   await test.step("what is missing, damaged or encrypted is named", async () => {
@@ -107,6 +120,11 @@ Deno.test("WAL-G's backups are read where they lie", async (test) => {
     for (const [{ folder }, suffix] of [[full, ".lz4"], [delta, ".br"]] as const) {
       const control = `${folder}/tar_partitions/pg_control.tar${suffix}`;
       await refuses(control, noise(new Random(1), 900), "CATALOG_INVALID", /encrypted/);
+    }
+    const [oldest] = namesIn(`${prefix}/wal_005`);
+    for (const suffix of [".lz4", ".br"]) {
+      const wal = scratch.folder({ [oldest.slice(0, 24) + suffix]: noise(new Random(1), 9000) });
+      await assert.rejects(planRun([wal]), { remedy: /--restore-command 'wal-g wal-fetch/ });
     }
     // A backup that is under way has no sentinel yet.
     await withChanged(`${last.folder}_backup_stop_sentinel.json`, undefined, async () => {

@@ -2,6 +2,7 @@
 
 import { WalsieveError } from "../../base/errors.ts";
 import type { ByteSource } from "../byte_source.ts";
+import { IF_ENCRYPTED } from "../suffixes.ts";
 import { BadData, type Codec, CutShort, skipSkippableFrames } from "./codec.ts";
 import { LZMA_HEADER_BYTES, lzmaWindowBytes } from "./lzma_header.ts";
 
@@ -98,7 +99,8 @@ function explain(error: unknown, source: ByteSource, format: string, offset: num
   return new WalsieveError(
     "ARCHIVE_BAD_COMPRESSION",
     `Cannot decompress ${format} data near byte ${at} of the compressed file: ${error.message}`,
-    error.remedy,
+    // Only its suffix has said that this is brotli.
+    format === BROTLI.name && offset === 0 ? `${error.remedy}. ${IF_ENCRYPTED}` : error.remedy,
     { file: source.name, offset },
   );
 }
