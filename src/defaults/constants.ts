@@ -1,6 +1,5 @@
 // Prints the constants of an expression.
 
-import { Buffer } from "node:buffer";
 import { ByteWriter } from "../base/byte_writer.ts";
 import { viewOf } from "../base/bytes.ts";
 import { readDatabaseRow } from "../catalog/rows.ts";
@@ -17,7 +16,8 @@ const VARLENA = -1;
 
 /** A string with one character for each byte. */
 export function textOfBytes(bytes: Uint8Array): string {
-  return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString("latin1");
+  // The printing thread loads this file, and its bundle can import no `node:` module.
+  return Array.from(bytes, (byte) => String.fromCharCode(byte)).join("");
 }
 
 /**
