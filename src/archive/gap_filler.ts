@@ -7,6 +7,7 @@ import { type ClusterInfo, LONG_HEADER_BYTES, requireSameCluster } from "../wal/
 import { parseSegmentName, segmentName, segmentStart } from "../wal/segment_name.ts";
 import { type ArchiveFile, listArchive, recognizeFile } from "./listing.ts";
 import { SeriesReader } from "./read_series.ts";
+import { findWal } from "./repositories/find_archive.ts";
 import { restoreCommandAt } from "./restore_command/restore_command.ts";
 import { headerIn, isUnwritten, misnamed, PEEK_BYTES } from "./segment_file.ts";
 import { type TimelineEntry, timelineOfSegment } from "./timelines.ts";
@@ -41,7 +42,9 @@ export async function* readArchived(
   const size = BigInt(segmentBytes);
   // A restore command is asked for each segment in turn, which spares exploring its archive.
   const command = restoreCommandAt(folder);
-  const files = segmentsByName(command ? [] : await listArchive(folder));
+  // It is still a repository's root if the store was down when the run started.
+  const [found] = await findWal([folder], cluster.systemId);
+  const files = segmentsByName(command ? [] : await listArchive(found));
   const fileAt = (lsn: Lsn): ArchiveFile | undefined =>
     lsn + size > limit ? undefined : files.get(segmentOn(timelines, lsn, segmentBytes));
   using reader = new SeriesReader();

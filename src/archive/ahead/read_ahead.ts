@@ -1,10 +1,9 @@
-// Segments are separate files, so other threads can download and decompress the next
-// ones while this one is used.
+// Segments are separate files, so other threads can decompress the next ones while this one is used.
 //
 // A thread reports no faults: it only stops. Its file is then read again here, skipping the bytes
 // that the thread gave. So bytes and errors are those of `readInput`, with or without threads.
 
-import { isOnS3, isRemote } from "../../store/location.ts";
+import { mountOf } from "../../store/mounts.ts";
 import { readInput, type ReadInputOptions } from "../read_input.ts";
 import { SeriesReader } from "../read_series.ts";
 import { COMPRESSION_SUFFIXES } from "../suffixes.ts";
@@ -31,13 +30,14 @@ export class ReadAhead {
   constructor(paths: readonly string[], fileBytes: number) {
     this.#paths = paths;
     const { minBytes, bufferCount, threadCount } = readAheadLimits;
-    const costly = [...new Set(paths)].filter((path) =>
-      isRemote(path) ? isOnS3(path) : COMPRESSION_SUFFIXES.some((suffix) => path.endsWith(suffix))
+    // Only this thread can reach a restore command's files.
+    const compressed = [...new Set(paths)].filter((path) =>
+      !mountOf(path) && COMPRESSION_SUFFIXES.some((suffix) => path.endsWith(suffix))
     );
-    const isWorthwhile = costly.length > 1 && costly.length * fileBytes >= minBytes;
+    const isWorthwhile = compressed.length > 1 && compressed.length * fileBytes >= minBytes;
     if (!isWorthwhile || !mayStartThreads()) return;
     for (let number = 0; number < threadCount; number++) {
-      const share = costly.filter((_, index) => index % threadCount === number);
+      const share = compressed.filter((_, index) => index % threadCount === number);
       const thread = new Thread(share, bufferCount);
       for (const path of share) this.#threadOf.set(path, thread);
     }

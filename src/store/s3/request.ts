@@ -22,6 +22,7 @@ export const requestLimits = {
 
 /** `fetch` does not show an upload's progress, so an upload gets the time that this rate needs. */
 const MIN_UPLOAD_BYTES_PER_MILLISECOND = 32;
+const CHUNK_BYTES = 256 * 1024;
 /** A page of a listing has 1,000 keys of up to 1 kB, which escaping can treble. */
 const MAX_XML_BYTES = 8 * 2 ** 20;
 
@@ -150,11 +151,23 @@ async function exchange(request: S3Request, settings: Settings): Promise<OpenRep
     }),
     stallMilliseconds + (body?.length ?? 0) / MIN_UPLOAD_BYTES_PER_MILLISECOND,
   );
-  const reader = response.body?.getReader();
+  const reader = response.body?.getReader({ mode: "byob" });
+  let buffer: ArrayBuffer | undefined;
+
+  /** The default reader gives 64 kB at a time, which costs more than the copy here does. */
+  async function next(): Promise<Uint8Array | undefined> {
+    if (!reader) return undefined;
+    const into = new Uint8Array(buffer ?? new ArrayBuffer(CHUNK_BYTES));
+    const { done, value } = await waitFor(reader.read(into), stallMilliseconds);
+    const isFull = value?.length === CHUNK_BYTES;
+    buffer = isFull ? undefined : value?.buffer;
+    return done ? undefined : isFull ? value : value.slice();
+  }
+
   return {
     status: response.status,
     headers: response.headers,
-    next: async () => reader && (await waitFor(reader.read(), stallMilliseconds)).value,
+    next,
     [Symbol.dispose]() {
       signal?.removeEventListener("abort", abort);
       reader?.cancel().catch(() => {});
