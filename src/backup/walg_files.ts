@@ -120,7 +120,7 @@ async function refuseEncrypted(location: string): Promise<void> {
   const { offset, text } = TAR_MAGIC;
   if (String.fromCharCode(...head.subarray(offset, offset + text.length)) === text) return;
   throw new WalsieveError(
-    "CATALOG_INVALID",
+    "BACKUP_UNREADABLE",
     "Expected a tar archive, found other bytes: the backup is encrypted, or this part is damaged",
     "Unpack it with `wal-g backup-fetch FOLDER NAME`, and name that folder. For its WAL, pass " +
       "--restore-command 'wal-g wal-fetch %f %p'",

@@ -76,7 +76,7 @@ async function readText(location: string): Promise<string> {
     bytes += chunk.length;
     if (bytes > MAX_JSON_BYTES) {
       throw new WalsieveError(
-        "CATALOG_INVALID",
+        "BACKUP_UNREADABLE",
         `Expected at most ${MAX_JSON_BYTES / 2 ** 20} MB of JSON, found more`,
         "Unpack the backup with `wal-g backup-fetch`, and name that folder",
         { file: location },

@@ -3,6 +3,7 @@
 import { RestoreCommand } from "../archive/restore_command/restore_command.ts";
 import { type Log, usageError } from "../base/errors.ts";
 import { v } from "../base/json.ts";
+import { within } from "../base/waiting.ts";
 import { Choice } from "../decode/choice.ts";
 import { type Selection, selectionOf } from "../decode/table_choice.ts";
 import { TableList } from "../decode/table_list.ts";
@@ -67,6 +68,8 @@ const OPTIONS = v.partial(v.strictObject(
   } satisfies Record<keyof FollowOptions, unknown>,
 ));
 
+const COMMAND_GRACE_MILLISECONDS = 5000;
+
 export async function* followBatches(options: FollowOptions): AsyncGenerator<LiveBatch, void> {
   requireValid(options);
   const { signal, metrics, onLog = () => {}, onWarning } = options;
@@ -94,7 +97,10 @@ export async function* followBatches(options: FollowOptions): AsyncGenerator<Liv
   } finally {
     await mailbox.close();
     stopping.abort();
-    await running;
+    // A restore command that hangs must not hold up the end.
+    if (!command || await within(COMMAND_GRACE_MILLISECONDS, running.then(() => true))) {
+      await running;
+    } else await Promise.allSettled([command[Symbol.asyncDispose](), running]);
   }
 }
 

@@ -119,7 +119,7 @@ Deno.test("WAL-G's backups are read where they lie", async (test) => {
     );
     for (const [{ folder }, suffix] of [[full, ".lz4"], [delta, ".br"]] as const) {
       const control = `${folder}/tar_partitions/pg_control.tar${suffix}`;
-      await refuses(control, noise(new Random(1), 900), "CATALOG_INVALID", /encrypted/);
+      await refuses(control, noise(new Random(1), 900), "BACKUP_UNREADABLE", /encrypted/);
     }
     const [oldest] = namesIn(`${prefix}/wal_005`);
     for (const suffix of [".lz4", ".br"]) {

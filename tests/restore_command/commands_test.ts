@@ -5,7 +5,9 @@ import { existsSync } from "node:fs";
 import { follow } from "../../mod.ts";
 import { namesIn } from "../../src/fs/files.ts";
 import { ensureBackupTool } from "../../tools/backup_tools.ts";
+import { until } from "../../tools/poll.ts";
 import { run } from "../../tools/process.ts";
+import { RUNS_ALL } from "../../tools/rotation.ts";
 import { idsIn, Running } from "../run/support.ts";
 import { walsieve } from "../support/cli.ts";
 import { Source } from "../support/decoding.ts";
@@ -120,6 +122,21 @@ testOnOneMajor(1, "A restore command stands for an archive", async (major, test)
       await batch.ack();
     }
     assert.deepEqual(actions, ["insert", "update", "insert", "insert", "insert"]);
+    if (!RUNS_ALL) return;
+    // It ends though its command hangs.
+    const started = scratch.path();
+    const stop = new AbortController();
+    const restoreCommand = `touch ${started}; sleep 600 # %f %p`;
+    const hung = follow({
+      restoreCommand,
+      catalog: snapshot,
+      state: scratch.path(),
+      signal: stop.signal,
+    });
+    const step = hung.next();
+    await until("the command to start", () => existsSync(started));
+    stop.abort();
+    assert.equal((await step).done, true);
   });
 
   await test.step("for WAL that the source no longer has", async () => {

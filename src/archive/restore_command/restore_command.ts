@@ -131,7 +131,7 @@ export class RestoreCommand implements Mount, AsyncDisposable {
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
-    unmount(this.location);
+    if (mountOf(this.location) === this) unmount(this.location);
     await this.#fetcher.close();
   }
 
