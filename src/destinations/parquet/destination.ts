@@ -15,6 +15,7 @@ import type { Destination, Receipt, Selection } from "../../run/destination.ts";
 import { SAVED_CHANGES } from "../../run/saved_changes.ts";
 import { databasesOf } from "../../run/saved_databases.ts";
 import { type Checkpoint, Halted, type Run } from "../../run/stage.ts";
+import { useNativeCrc } from "../../wal/crc32c.ts";
 import type { Lsn } from "../../wal/lsn.ts";
 import { ChangeWriter } from "./change_writer.ts";
 import type { Lake } from "./lake.ts";
@@ -100,6 +101,7 @@ export class ParquetDestination implements Destination {
     // A store that has never been reached is more likely a mistake than an outage.
     await (this.#saved ? this.#publisher.attempt(check) : check());
     await this.#options.lake.settle();
+    await useNativeCrc();
     this.#tables = tables;
     const left = this.#spools.reopen(this.#saved?.spools ?? []);
     this.#spools.emptySpent();

@@ -2,12 +2,7 @@
 
 import { ByteWriter } from "../../base/byte_writer.ts";
 import { viewOf } from "../../base/bytes.ts";
-import {
-  LibraryWriter,
-  snappyCompress,
-  writePageHeader,
-  writeRleBitPackedHybrid,
-} from "./library.ts";
+import { compress, LibraryWriter, writePageHeader, writeRleBitPackedHybrid } from "./library.ts";
 import { LENGTH_BYTES, Tag } from "./row_writer.ts";
 import { positionAt } from "./stamp.ts";
 import { type FileType, leafOf } from "./types.ts";
@@ -110,7 +105,7 @@ class ColumnValues {
     if (this.#isList) writeLevels(this.#repetitions, 1, body);
     writeLevels(this.#definitions, this.#isList ? 2 : 1, body);
     body.appendBytes(this.#width === WIDTHS.BOOLEAN ? packedBits(values) : values);
-    const compressed = snappyCompress(body.getBytes());
+    const compressed = compress(body.getBytes());
     const out = new LibraryWriter(compressed.length + FIRST_CAPACITY);
     const valueCount = this.#definitions.length;
     writePageHeader(out, {
@@ -132,9 +127,16 @@ class ColumnValues {
   }
 
   #takeValue(rows: Uint8Array, view: DataView, at: number): number {
-    const end = at + (this.#width || LENGTH_BYTES + view.getInt32(at, true));
-    this.#values.copy(rows, view, at, end);
-    return end;
+    const values = this.#values;
+    const size = this.#width || LENGTH_BYTES + view.getInt32(at, true);
+    if (size === 8) {
+      // The most common size is spared the loop of a copy.
+      values.reserve(size);
+      values.view.setInt32(values.length, view.getInt32(at, true), true);
+      values.view.setInt32(values.length + 4, view.getInt32(at + 4, true), true);
+      values.length += size;
+    } else values.copy(rows, view, at, at + size);
+    return at + size;
   }
 
   #takeList(rows: Uint8Array, view: DataView, at: number): number {

@@ -1,6 +1,6 @@
 // Turns spooled files into Parquet files in the background, one at a time and in order.
 
-import { concat } from "../../base/bytes.ts";
+import { ByteWriter } from "../../base/byte_writer.ts";
 import { clock } from "../../base/clock.ts";
 import type { Log } from "../../base/errors.ts";
 import { retry } from "../../base/retry.ts";
@@ -124,16 +124,14 @@ export class Publisher {
   }
 }
 
-/** A file's rows, in pieces that each make a page of every column. */
+/** A file's rows, in pieces that each make a page of every column. A piece lasts until the next. */
 function* rowsOf({ spool, frames }: SpooledFile): Generator<Uint8Array> {
-  const parts: Uint8Array[] = [];
-  let bytes = 0;
-  for (const [index, offset] of frames.entries()) {
-    parts.push(spool.read(offset));
-    bytes += parts.at(-1)!.length;
-    if (bytes < PAGES_BYTES && index < frames.length - 1) continue;
-    yield parts.length === 1 ? parts.pop()! : concat(parts.splice(0));
-    bytes = 0;
+  const rows = new ByteWriter();
+  for (const offset of frames) {
+    spool.read(offset, rows);
+    if (rows.length < PAGES_BYTES && offset !== frames.at(-1)) continue;
+    yield rows.written();
+    rows.clear();
   }
 }
 

@@ -9,11 +9,11 @@
 // The first frame with an id has that file's head as JSON, and the others have its rows.
 
 import { ByteWriter } from "../../base/byte_writer.ts";
-import { viewOf } from "../../base/bytes.ts";
+import { isSameBytes } from "../../base/bytes.ts";
 import { WalsieveError } from "../../base/errors.ts";
 import { parseJson } from "../../base/json.ts";
 import { disk, type DiskFile } from "../../fs/disk.ts";
-import { folderOf, readAt } from "../../fs/files.ts";
+import { folderOf } from "../../fs/files.ts";
 import { attemptIo } from "../../fs/io_error.ts";
 import { crc32c } from "../../wal/crc32c.ts";
 import { FILE_HEAD, type FileHead } from "./layout.ts";
@@ -23,6 +23,9 @@ const FIRST_LINE = new TextEncoder().encode("walsieve parquet spool 1\n");
 const Frame = { crc: 0, length: 4, fileId: 8, lastChange: 12, content: 16 } as const;
 /** Small frames are gathered until they come to this. */
 const WRITE_BYTES = 128 * 1024;
+
+/** The header of the frame that is being written or read. */
+const header = new ByteWriter(Frame.content);
 
 /** A Parquet file that is yet to be published. */
 export interface SpooledFile {
@@ -102,14 +105,23 @@ export class Spool {
     this.#addFrame(file.id, rows, lastChange);
   }
 
-  /** The rows of the frame that starts at `offset`. */
-  read(offset: number): Uint8Array {
-    return this.#frameAt(offset).subarray(Frame.content);
+  /** Appends the content of the frame that starts at `offset`. Returns where its last change starts. */
+  read(offset: number, out: ByteWriter): number {
+    const view = this.#headerAt(offset);
+    const start = out.length;
+    this.#readAt(offset + Frame.content, view.getUint32(Frame.length, true), out);
+    if (checksumOf(out.bytes.subarray(start, out.length)) !== view.getUint32(Frame.crc, true)) {
+      throw spoolDamaged(this.path, "a wrong checksum", offset);
+    }
+    return start + view.getUint32(Frame.lastChange, true);
   }
 
   lastPositionOf({ frames }: SpooledFile): string {
-    const frame = this.#frameAt(frames.at(-1)!);
-    return positionAt(frame, Frame.content + viewOf(frame).getUint32(Frame.lastChange, true));
+    const rows = new ByteWriter(0);
+    const lastChange = this.read(frames.at(-1)!, rows);
+    const position = positionAt(rows.bytes, lastChange);
+    rows.clear();
+    return position;
   }
 
   async sync(): Promise<void> {
@@ -136,13 +148,12 @@ export class Spool {
   }
 
   #addFrame(fileId: number, content: Uint8Array, lastChange: number): void {
-    const header = new Uint8Array(Frame.content);
-    const view = viewOf(header);
+    const { bytes, view } = header;
     view.setUint32(Frame.length, content.length, true);
     view.setUint32(Frame.fileId, fileId, true);
     view.setUint32(Frame.lastChange, lastChange, true);
-    view.setUint32(Frame.crc, checksumOf(header, content), true);
-    this.#append(header);
+    view.setUint32(Frame.crc, checksumOf(content), true);
+    this.#append(bytes);
     this.#append(content);
   }
 
@@ -159,19 +170,23 @@ export class Spool {
   }
 
   #scan(): SpooledFile[] {
-    if (`${this.#readAt(0, FIRST_LINE.length)}` !== `${FIRST_LINE}`) {
-      throw spoolDamaged(this.path, "another first line", 0);
+    const text = new ByteWriter();
+    this.#readAt(0, FIRST_LINE.length, text);
+    if (!isSameBytes(text.written(), FIRST_LINE)) {
+      throw spoolDamaged(this.path, "another format", 0);
     }
     const files: SpooledFile[] = [];
     for (let offset = FIRST_LINE.length; offset < this.size;) {
-      const header = viewOf(this.#readAt(offset, Frame.content));
-      const length = header.getUint32(Frame.length, true);
-      const id = header.getUint32(Frame.fileId, true);
+      const view = this.#headerAt(offset);
+      const length = view.getUint32(Frame.length, true);
+      const id = view.getUint32(Frame.fileId, true);
       if (id < files.length) {
         files[id].frames.push(offset);
         files[id].bytes += length;
       } else {
-        const head = parseJson(this.read(offset), FILE_HEAD);
+        text.clear();
+        this.read(offset, text);
+        const head = parseJson(text.written(), FILE_HEAD);
         files.push({ spool: this, id: this.fileCount++, head, frames: [], bytes: 0 });
       }
       offset += Frame.content + length;
@@ -179,27 +194,30 @@ export class Spool {
     return files;
   }
 
-  #frameAt(offset: number): Uint8Array {
-    this.#flush();
-    const header = this.#readAt(offset, Frame.content);
-    const view = viewOf(header);
-    const frame = this.#readAt(offset, Frame.content + view.getUint32(Frame.length, true));
-    if (checksumOf(header, frame.subarray(Frame.content)) !== view.getUint32(Frame.crc, true)) {
-      throw spoolDamaged(this.path, "a wrong checksum", offset);
-    }
-    return frame;
+  #headerAt(offset: number): DataView {
+    header.length = 0;
+    this.#readAt(offset, Frame.content, header);
+    return header.view;
   }
 
-  #readAt(offset: number, length: number): Uint8Array {
-    const isWithin = offset + length <= this.size;
-    const bytes = isWithin ? readAt(this.#reader, this.path, offset, length) : undefined;
-    if (bytes?.length !== length) throw spoolDamaged(this.path, "an early end", offset);
-    return bytes;
+  #readAt(offset: number, length: number, out: ByteWriter): void {
+    const tooShort = (): WalsieveError => spoolDamaged(this.path, "an early end", offset);
+    if (offset + length > this.size) throw tooShort();
+    this.#flush();
+    out.reserve(length);
+    attemptIo("read", this.path, () => {
+      this.#reader.seekSync(offset, Deno.SeekMode.Start);
+      for (const end = out.length + length; out.length < end;) {
+        const count = this.#reader.readSync(out.bytes.subarray(out.length, end));
+        if (!count) throw tooShort();
+        out.length += count;
+      }
+    });
   }
 }
 
-function checksumOf(header: Uint8Array, content: Uint8Array): number {
-  return (crc32c(header.subarray(Frame.length)) ^ crc32c(content)) >>> 0;
+function checksumOf(content: Uint8Array): number {
+  return crc32c(content, crc32c(header.bytes.subarray(Frame.length)));
 }
 
 export function spoolDamaged(file: string, found: string, offset?: number): WalsieveError {
