@@ -10,7 +10,7 @@ import { StreamJob } from "../../src/commands/stream.ts";
 import { readSnapshot } from "../../src/seed/snapshot.ts";
 import { parseLsn } from "../../src/wal/lsn.ts";
 import { duckdb, duckdbResults } from "../../tools/duckdb.ts";
-import { shareOf } from "../../tools/rotation.ts";
+import { RUNS_ALL, shareOf } from "../../tools/rotation.ts";
 import { atEveryStep, FAULTS } from "../run/faulty_disk.ts";
 import { Site } from "../run/support.ts";
 import { walsieve } from "../support/cli.ts";
@@ -53,7 +53,7 @@ testOnOneMajor(0, "Each change is in the files once", async (major, test) => {
   await takeSnapshot(cluster.conninfo(), at("snapshot"), { force: false });
   const middle = await site.sql(`INSERT INTO t VALUES (1, long(1)), (2, 'b'), (3, 'c');
     BEGIN; INSERT INTO template VALUES (1); PREPARE TRANSACTION 'p';
-    UPDATE t SET id = 4 WHERE id = 1; SELECT pg_current_wal_insert_lsn()`);
+    UPDATE t SET id = 4 WHERE id = 1; SELECT pg_current_wal_insert_lsn() - 1`);
   await site.sql(`COMMIT PREPARED 'p'; UPDATE t SET id = 5 WHERE id = 4; DELETE FROM t WHERE id = 2;
     ALTER TABLE template ADD c int; INSERT INTO template VALUES (2); ALTER TABLE template ADD d int DEFAULT 1`);
   await cluster.switchWal();
@@ -128,7 +128,7 @@ testOnOneMajor(0, "Each change is in the files once", async (major, test) => {
       }
     };
     await assertSurvives(0, at("live"), restore, async () => {
-      await stream(parseLsn(middle));
+      if (RUNS_ALL) await stream(parseLsn(middle));
       await stream();
     });
   });

@@ -122,7 +122,7 @@ testOnOneMajor(2, "Values and names reach a reader whole", async (major, test) =
   const files = (table: string) => literal(`${tableFolder(lake, table)}/*.parquet`);
 
   await test.step("DuckDB has each value, or the nearest and its exact text", async () => {
-    const described = await duckdb(`DESCRIBE FROM ${files("streamed")}`);
+    const described = await duckdb(`FROM (DESCRIBE FROM ${files("streamed")})`);
     const types = new Map(described.map((row) => [row.column_name, row.column_type]));
     const states = await statesOf(
       ["loaded", "streamed"].map((table) => ({

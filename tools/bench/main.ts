@@ -19,6 +19,7 @@ import { benchCatchUp, benchShadowLag, benchSoak } from "./live.ts";
 import { benchMirror } from "./mirror.ts";
 import { benchRestore } from "./restore.ts";
 import { benchS3 } from "./s3.ts";
+import { benchParquet } from "./parquet.ts";
 import { benchScale } from "./scale.ts";
 import { type Bench, openBench } from "./subjects.ts";
 import { benchToast } from "./toast.ts";
@@ -47,6 +48,7 @@ const GROUPS: Readonly<Record<string, (bench: Bench) => Promise<void>>> = {
   soak: benchSoak,
   toast: benchToast,
   clickhouse: benchClickHouse,
+  parquet: benchParquet,
   partitions: benchPartitions,
   visibility: benchVisibility,
 };

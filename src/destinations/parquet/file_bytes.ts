@@ -29,10 +29,8 @@ export async function* fileBytes(
     for (const [index, column] of columns.entries()) {
       const pages = group.map((each) => each.pages[index]);
       chunks.push(describeChunk(column, pages, offset));
-      for (const { bytes } of pages) {
-        offset += bytes.length;
-        yield bytes;
-      }
+      offset += sumOf(pages, compressedBytesOf);
+      for (const { header, compressed } of pages) yield* [header, compressed];
     }
     rowGroups.push({
       columns: chunks,
@@ -74,7 +72,7 @@ function describeChunk(
       codec: "SNAPPY",
       num_values: total((page) => page.valueCount),
       total_uncompressed_size: total((page) => page.uncompressedBytes),
-      total_compressed_size: total((page) => page.bytes.length),
+      total_compressed_size: total(compressedBytesOf),
       data_page_offset: BigInt(offset),
       statistics: {
         null_count: total((page) => page.nullCount),
@@ -109,6 +107,10 @@ function elementsOf({ name, type }: FileColumn): SchemaElement[] {
     { name: "list", repetition_type: "REPEATED", num_children: 1 },
     { name: "element", ...leaf },
   ];
+}
+
+function compressedBytesOf({ header, compressed }: Page): number {
+  return header.length + compressed.length;
 }
 
 function uncompressedBytesOf({ pages }: Pages): number {

@@ -36,7 +36,7 @@ const UNCHANGED_COLUMN: FileColumn = { name: "_unchanged", type: { kind: "text",
 const RESERVED = [
   ...allColumnsOf({ columns: [] }).map(({ name }) => name),
   ...FOLDER_KEYS,
-  ...["_file", "_folder", "_life", "_row"],
+  ...["_file", "_folder", "_key", "_life", "_row"],
 ];
 
 /** What a column of the source becomes. */

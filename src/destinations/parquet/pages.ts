@@ -8,8 +8,9 @@ import { positionAt } from "./stamp.ts";
 import { type FileType, leafOf } from "./types.ts";
 
 export interface Page {
-  /** With its header. */
-  readonly bytes: Uint8Array;
+  readonly header: Uint8Array;
+  readonly compressed: Uint8Array;
+  /** With the header. */
   readonly uncompressedBytes: number;
   /** As Parquet counts them: NULLs and empty lists too. */
   readonly valueCount: number;
@@ -39,6 +40,7 @@ const WIDTHS: Readonly<Record<string, number>> = {
 };
 
 const FIRST_CAPACITY = 256;
+const HEADER_CAPACITY = 32;
 
 /** Makes the pages of one file. */
 export class PageMaker {
@@ -106,7 +108,7 @@ class ColumnValues {
     writeLevels(this.#definitions, this.#isList ? 2 : 1, body);
     body.appendBytes(this.#width === WIDTHS.BOOLEAN ? packedBits(values) : values);
     const compressed = compress(body.getBytes());
-    const out = new LibraryWriter(compressed.length + FIRST_CAPACITY);
+    const out = new LibraryWriter(HEADER_CAPACITY);
     const valueCount = this.#definitions.length;
     writePageHeader(out, {
       type: "DATA_PAGE",
@@ -119,11 +121,14 @@ class ColumnValues {
         repetition_level_encoding: "RLE",
       },
     });
-    const uncompressedBytes = out.offset + body.offset;
-    out.appendBytes(compressed);
-    const bounds = this.#hasBounds ? boundsOf(this.#values, this.#width) : undefined;
-    const nullCount = this.#nullCount;
-    return { bytes: out.getBytes(), uncompressedBytes, valueCount, nullCount, bounds };
+    return {
+      header: out.getBytes(),
+      compressed,
+      uncompressedBytes: out.offset + body.offset,
+      valueCount,
+      nullCount: this.#nullCount,
+      bounds: this.#hasBounds ? boundsOf(this.#values, this.#width) : undefined,
+    };
   }
 
   #takeValue(rows: Uint8Array, view: DataView, at: number): number {
