@@ -165,8 +165,9 @@ Deno.test("the executable", async (test) => {
     const [wal, catalog] = ["wal.gz", "snapshot"].map((suffix) =>
       inProject(`fixtures/demo/shop.${suffix}`)
     );
-    for (const format of ["deltaflood", "wal2json"]) {
-      const args = ["changes", wal, "--catalog", catalog, "--format", format, "-o", "include-lsn"];
+    for (const format of ["deltaflood", "json", "wal2json"]) {
+      const options = format === "json" ? [] : ["-o", "include-lsn"];
+      const args = ["changes", wal, "--catalog", catalog, "--format", format, ...options];
       const expected = (await source(args)).stdout;
       assert(expected.includes("Harbour Café"));
       assert.equal((await executable(args)).stdout, expected);

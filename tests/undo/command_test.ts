@@ -233,6 +233,19 @@ testOnOneMajor(3, "walsieve undo", async (major, test) => {
     assert.match((await scene.undo([mixed], { format: "json" })).text, /"body":"b"/);
   });
 
+  await test.step("gives JSON's own values, but strings in a column that has had two types", async () => {
+    await scene.setUp(`CREATE TABLE t (id int8, doc jsonb, list bool[], code text);
+      INSERT INTO t VALUES (9007199254740993, 'null', '{t}', '1x'), (2, '{"a": 1}', NULL, '7')`);
+    const first = await scene.commit("DELETE FROM t WHERE id > 2");
+    await scene.sql("ALTER TABLE t ALTER code TYPE int USING code::int");
+    const second = await scene.commit("DELETE FROM t");
+    const { text } = await scene.undo([first, second], { format: "json" });
+    assert.deepEqual(text.match(/"row".*/g), [
+      '"row":{"id":9007199254740993,"doc":null,"list":[true],"code":"1x"},"exact":{"row":{"doc":"null"}}}',
+      '"row":{"id":2,"doc":{"a": 1},"list":null,"code":"7"}}',
+    ]);
+  });
+
   await test.step("says what DDL has destroyed, and undoes the rest if asked", async () => {
     const deeds = {
       "DROP TABLE a": "dropped public.a",
