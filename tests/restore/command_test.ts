@@ -1,11 +1,17 @@
 import assert from "node:assert/strict";
 import { parseTime } from "../../cli/times.ts";
+import { WalsieveError } from "../../src/base/errors.ts";
+import { writeCsv } from "../../src/recover/restore/csv.ts";
+import { RestoredTables } from "../../src/recover/restore/restored_tables.ts";
+import { chooseTables } from "../../src/recover/restore/tables.ts";
+import { Recovery } from "../../src/restore/recovery.ts";
 import { parseLsn } from "../../src/wal/lsn.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { run } from "../../tools/process.ts";
 import { replayed, standbyOf } from "../run/support.ts";
 import { walsieve } from "../support/cli.ts";
 import { testOnOneMajor } from "../support/majors.ts";
+import { Random } from "../support/random.ts";
 import { csvOf, restored, xidOf } from "./support.ts";
 
 const LATEST = { kind: "latest" } as const;
@@ -185,3 +191,44 @@ testOnOneMajor(
     await assert.rejects(restored(backup.data, [cluster.archive], "t", before(xid)), /commit log/);
   },
 );
+
+testOnOneMajor(3, "damaged pages with no checksums give rows or a clear error", async (major) => {
+  await using cluster = await Cluster.create(major, { hasChecksums: false });
+  await cluster.sql(`CREATE TABLE t AS SELECT g, repeat(md5(g::text), g % 4 * g % 300) AS packed,
+      (SELECT string_agg(md5(g || '.' || h), '') FROM generate_series(1, g % 5 * 40) h) AS long
+      FROM generate_series(1, 60) g;
+    BEGIN; SELECT FROM t FOR KEY SHARE; SAVEPOINT s; UPDATE t SET g = -g WHERE g % 3 = 0; COMMIT`);
+  const [oid, ...files] = (await cluster.sql(`SELECT oid, pg_relation_filepath(oid),
+    pg_relation_filepath(reltoastrelid) FROM pg_class WHERE relname = 't'`)).split("|");
+  await cluster.stop();
+  await using recovery = await Recovery.open({
+    backup: cluster.data,
+    input: { inputs: [] },
+    target: LATEST,
+    expectedTables: () => [Number(oid)],
+    memoryBytes: 2 ** 20,
+    log: { info() {}, warn() {} },
+  });
+  const tables = chooseTables(recovery.mirror, recovery.database.oid, { tablePatterns: ["t"] }, "");
+  const random = new Random();
+  const outcomes = new Set<string>();
+  for (let round = 0; round < 300; round++) {
+    const path = `${cluster.data}/${random.pick(files)}`;
+    const sound = Deno.readFileSync(path);
+    const damaged = sound.slice();
+    // The page header and the line pointers decide the most.
+    const page = 8192 * random.below(sound.length / 8192);
+    for (let count = random.pick([1, 4, 40]); count > 0; count--) {
+      damaged[page + random.below(random.pick([24, 120, 8192]))] = random.below(256);
+    }
+    Deno.writeFileSync(path, damaged);
+    await writeCsv(new RestoredTables(recovery, tables, {}), () => {}).then(
+      () => outcomes.add("rows"),
+      (error) => outcomes.add(error instanceof WalsieveError ? error.code : assert.fail(error)),
+    );
+    Deno.writeFileSync(path, sound);
+  }
+  for (const expected of ["rows", "BACKUP_DAMAGED", "VALUE_CORRUPT"]) {
+    assert(outcomes.has(expected));
+  }
+});
