@@ -43,7 +43,7 @@ export async function benchRestore(bench: Bench): Promise<void> {
   Deno.writeTextFileSync(
     script,
     `\\set table random(0, ${TABLE_COUNT - 1})\n\\set id random(1, ${ROWS})
-    UPDATE customer_:table SET balance = balance + 1 WHERE id = :id`,
+    UPDATE customer_:table SET balance = balance + 1 WHERE id = :id;\n`,
     { mode: 0o644 },
   );
   cluster.own(script);
