@@ -88,12 +88,12 @@ function summarize(
     ]);
   }
   const rows = counts.map(([label, count]) => [label, formatCount(count), ""]);
-  const last = search.lastTime === undefined
-    ? ""
-    : ` The last transaction before that ended at ${formatTime(search.lastTime)}.`;
+  const { lastTime, endLsn } = search;
   return [
     `Database ${printable(database.name)} as it was ${describeTarget(search.target)}.`,
-    `Redid backup ${printable(backup.info.label)} as far as ${formatLsn(search.endLsn)}.${last}`,
+    `Backup: ${printable(backup.info.location)}`,
+    `WAL redone up to: ${formatLsn(endLsn)}`,
+    ...lastTime === undefined ? [] : [`Last transaction before that: ${formatTime(lastTime)}`],
     "",
     formatTable([["Table", "Rows", ""], ...rows]).trimEnd(),
   ];
