@@ -10,6 +10,7 @@ import { concat } from "../src/base/bytes.ts";
 import { Minio } from "../tools/minio.ts";
 import { Cluster } from "../tools/postgres/cluster.ts";
 import { run } from "../tools/process.ts";
+import { makeTables } from "./backup/support.ts";
 import { Replica } from "./clickhouse/replica.ts";
 import { idsIn, range, Running, Site } from "./run/support.ts";
 import { insert, nodeParent, runSlowly } from "./output/support.ts";
@@ -17,6 +18,7 @@ import { certificatesIn } from "./store/certificates.ts";
 import { compress, COMPRESSORS, flipBit } from "./support/compression.ts";
 import { BIG } from "./support/decoding.ts";
 import { newestMajor } from "./support/majors.ts";
+import { PgBackRest, PGBACKREST_MAJOR } from "./support/pgbackrest.ts";
 import { WalBuilder } from "./support/wal_builder.ts";
 import { splitSegments } from "./support/wal_format.ts";
 
@@ -252,6 +254,19 @@ Deno.test("the executable", async (test) => {
     await replica.engine.inject({ kind: "late error", code: 252, match: "^INSERT" });
     assert.match((await executable(replica.args("--endpos", "now"))).stderr, /Code: 252/);
     await replica.assertEqual();
+  });
+
+  await test.step("restores a table from a block incremental set of pgBackRest", async () => {
+    await using cluster = await Cluster.create(PGBACKREST_MAJOR, {
+      settings: { archive_mode: "on" },
+    });
+    await makeTables(cluster);
+    const settings = { "compress-type": "gz", "repo1-bundle": "y", "repo1-block": "y" };
+    const repository = await PgBackRest.attach(cluster, { settings, isNewer: true });
+    await repository.backup();
+    const args = ["--backup", repository.root, "--table", "near", "--latest", "--format", "csv"];
+    const { stdout } = await executable(["restore", ...args]);
+    assert.equal(stdout, `${await cluster.sql("COPY near TO STDOUT (FORMAT csv, HEADER)")}\n`);
   });
 
   await test.step("fetches nothing, removes its addon, and names no path of this machine", () => {

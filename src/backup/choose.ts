@@ -79,6 +79,11 @@ class Chooser<Backup extends BackupFacts> {
   async #closestTo(target: Target, backups: readonly Backup[]): Promise<Backup> {
     let later: Backup | undefined;
     for (const backup of backups) {
+      if (later && later.systemId !== backup.systemId) {
+        // The target may lie between a pg_upgrade and the new cluster's first backup.
+        const newer = (await this.#extentFor(later))!;
+        if (await precedes(await newer.start(), target, newer)) return later;
+      }
       const wal = await this.#extentFor(backup);
       const stretch = wal?.stretchAt(backup.stopLsn);
       if (await precedes(backup, target, wal)) {
@@ -159,7 +164,7 @@ function isGiven({ lsn, time, xids }: Target): boolean {
 
 /** A command wants only the commits that meet all its limits, so one limit that follows is enough. */
 async function precedes(
-  { stopLsn, stopTime }: BackupFacts,
+  { stopLsn, stopTime }: Pick<BackupFacts, "stopLsn" | "stopTime">,
   { lsn, time, xids }: Target,
   wal: WalExtent | undefined,
 ): Promise<boolean> {

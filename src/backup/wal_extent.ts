@@ -10,8 +10,9 @@ import type { TimelineEntry } from "../archive/timelines.ts";
 import { requireStat } from "../store/store.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
+import type { RecordReader } from "../wal/record.ts";
 import { readRunningXacts } from "../wal/records/standby.ts";
-import { endsTransaction, readXactEnd } from "../wal/records/xact.ts";
+import { endsTransaction, readXactEnd, readXactTime } from "../wal/records/xact.ts";
 import { Rmgr, StandbyOp } from "../wal/rmgr.ts";
 import { xidPrecedes } from "../wal/xid.ts";
 import type { BackupFacts } from "./kind.ts";
@@ -86,6 +87,19 @@ export class WalExtent {
     return this.stretches.find(({ startLsn, endLsn }) => startLsn <= lsn && lsn <= endLsn);
   }
 
+  /** The WAL's start, in the terms of a backup's end. Its time is that of the first commit. */
+  async start(): Promise<Pick<BackupFacts, "stopLsn" | "stopTime">> {
+    const [{ startLsn, files }] = this.stretches;
+    for (const file of files) {
+      const stopTime = await probe(
+        file,
+        (record) => isEnd(record) ? readXactTime(record) : undefined,
+      );
+      if (stopTime !== undefined) return { stopLsn: startLsn, stopTime };
+    }
+    return { stopLsn: startLsn };
+  }
+
   /**
    * Whether all these transactions end after a position. The next list of running transactions settles
    * that, and a server writes one every 15 seconds.
@@ -97,7 +111,7 @@ export class WalExtent {
       if (file.lsn + size <= fromLsn) continue;
       const answer = await probe(file, (record) => {
         if (record.lsn < fromLsn) return undefined;
-        if (record.rmid === Rmgr.transaction && endsTransaction(record.info)) {
+        if (isEnd(record)) {
           const { xid, subxacts } = readXactEnd(record);
           for (const member of [xid, ...subxacts]) unseen.delete(member);
           return unseen.size === 0 || undefined;
@@ -110,4 +124,8 @@ export class WalExtent {
     }
     return false;
   }
+}
+
+function isEnd(record: RecordReader): boolean {
+  return record.rmid === Rmgr.transaction && endsTransaction(record.info);
 }

@@ -90,8 +90,8 @@ export class BackupWal {
     const candidates = await foldersWith(name, folder, origin);
     for (const candidate of candidates) {
       try {
-        const plan = await planRun([candidate], { timeline }) as FilePlan;
-        requireSameCluster(control.cluster, plan.cluster!, folder.path, { file: candidate });
+        const plan = await planRun(candidate, { timeline }) as FilePlan;
+        requireSameCluster(control.cluster, plan.cluster!, folder.path, { file: candidate[0] });
         const firstLsn = segmentStart(startLsn, control.cluster.segmentBytes);
         const files = plan.files.filter(({ lsn }) => lsn >= firstLsn);
         if (files[0]?.lsn !== firstLsn) continue;
@@ -151,28 +151,33 @@ export class BackupWal {
   }
 }
 
-/** The folders that have some timeline's version of a segment, the backup's own first. */
+/**
+ * The folders that have some timeline's version of a segment, the backup's own first. An archive comes
+ * with the folders that have only later WAL, as Barman's `incoming` has just after a backup.
+ */
 async function foldersWith(
   segment: string,
   folder: DataFolder,
   walPaths: readonly string[],
-): Promise<string[]> {
-  const all = new Set(folder.has("pg_wal") ? [`${folder.path}/pg_wal`] : []);
+): Promise<string[][]> {
+  const own = `${folder.path}/pg_wal`;
+  const all = new Set(folder.has("pg_wal") ? [own] : []);
   for (const path of walPaths.filter((path) => path !== "-")) {
     all.add(await namesFolder(path) ? path : archiveFolderOf(path));
   }
   const found: string[] = [];
+  const later: string[] = [];
   for (const path of all) {
     const files = await listArchive(path).catch((error) => {
       // The backup's own WAL may be enough.
       if (found.length > 0 && error?.code === "RESTORE_COMMAND_FAILED") return [];
       throw error;
     });
-    if (files.some(({ kind, name }) => kind === "segment" && name.slice(8) === segment.slice(8))) {
-      found.push(path);
-    }
+    const numbers = files.filter(({ kind }) => kind === "segment").map(({ name }) => name.slice(8));
+    if (numbers.includes(segment.slice(8))) found.push(path);
+    else if (path !== own && numbers.some((number) => number > segment.slice(8))) later.push(path);
   }
-  return found;
+  return found.map((path) => path === own ? [path] : [path, ...later]);
 }
 
 function lacksImages(record: RecordReader): WalsieveError {

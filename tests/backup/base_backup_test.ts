@@ -1,5 +1,7 @@
 import assert from "node:assert/strict";
 import { listBackups } from "../../src/backup/backup.ts";
+import { mount, unmount } from "../../src/store/mounts.ts";
+import { list, read, stat } from "../../src/store/store.ts";
 import { Minio } from "../../tools/minio.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { RUNS_ALL, shareOf } from "../../tools/rotation.ts";
@@ -33,6 +35,46 @@ testOnOneMajor(
           files,
         );
       }
+    });
+
+    await test.step("a plain tar is passed over once", async () => {
+      let readBytes = 0;
+      const local = (location: string) => tar + location.slice(counted.length);
+      const counted = mount("counted", {
+        list: () => list(tar),
+        stat: (location) => stat(local(location)),
+        async *read(location, range) {
+          for await (const chunk of read(local(location), range)) {
+            if (location.endsWith("/base.tar")) readBytes += chunk.length;
+            yield chunk;
+          }
+        },
+      });
+      await assertHolds(counted, files).finally(() => unmount(counted));
+      const { size } = Deno.statSync(`${tar}/base.tar`);
+      assert(readBytes > size / 2 && readBytes < 1.5 * size, `${readBytes} of ${size}`);
+    });
+
+    await test.step("a backup's WAL may go on in another folder", async () => {
+      const { folder, data } = cluster;
+      // The backup starts in one segment and ends in the next.
+      const label = await cluster.sql(`
+      SELECT FROM pg_backup_start('split', true); INSERT INTO item VALUES (1);
+      SELECT FROM pg_switch_wal();
+      \\! cp -R data split && rm split/pg_wal/0* && mkdir first later
+      SELECT labelfile FROM pg_backup_stop(false)`);
+      Deno.writeTextFileSync(`${folder}/split/backup_label`, label.trim());
+      const [, first] = /\(file (\w+)\)/.exec(label)!;
+      for (const { name } of Deno.readDirSync(`${data}/pg_wal`)) {
+        if (name.length !== first.length || name < first) continue;
+        const to = name === first ? "first" : "later";
+        Deno.copyFileSync(`${data}/pg_wal/${name}`, `${folder}/${to}/${name}`);
+      }
+      await using backup = await (await listBackups(`${folder}/split`))[0].open();
+      const mirror = (...names: string[]) =>
+        backup.mirror(names.map((name) => `${folder}/${name}`), () => "all");
+      assert.equal((await faultOf(mirror("first"))).code, "CATALOG_WAL_MISSING");
+      assert.equal((await mirror("first", "later")).timeline, 1);
     });
 
     await test.step("on an object store", async () => {

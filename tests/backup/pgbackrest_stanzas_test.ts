@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { findWal } from "../../src/archive/repositories/find_archive.ts";
 import { listBackups } from "../../src/backup/backup.ts";
+import { timeOfUnix } from "../../src/wal/time.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { run } from "../../tools/process.ts";
 import { rotated, RUNS_ALL, shareOf } from "../../tools/rotation.ts";
@@ -44,6 +45,8 @@ Deno.test("a pgBackRest repository with several clusters", async (test) => {
   await makeTables(newer);
   const options = { root, settings: BLOCKS, isNewer: true };
   const upgraded = await PgBackRest.attach(newer, options, "stanza-upgrade");
+  await insert(newer, -1);
+  const time = timeOfUnix(Date.now() + 1);
   const archives = [`${newer.major}-2`, "15-1"].map((id) => `${root}/archive/main/${id}`);
 
   for (const compression of shareOf("blocks", ["gz", "none", "bz2", "lz4", "zst"])) {
@@ -81,6 +84,8 @@ Deno.test("a pgBackRest repository with several clusters", async (test) => {
     assert.equal(await chosenAt(root, { inputs: [archives[1]] }), olderSet);
     assert.equal(await chosenAt(root, { inputs: [root], before: { time: stopTime } }), olderSet);
     assert.equal(await chosenAt(root, { inputs: [root], reaching: { time: stopTime } }), olderSet);
+    const firstOfNewer = (await locationsAt(archives[0])).at(-1);
+    assert.equal(await chosenAt(root, { inputs: [root], before: { time } }), firstOfNewer);
     assert.deepEqual((await idsOf(root, "--catalog", root)).ids, [2]);
     const stream = ["stream", "--archive", root, "--catalog", olderSet, "--format", "json"];
     const state = ["--state", `${older.folder}/state`, "--endpos", "now"];
