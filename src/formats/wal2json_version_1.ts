@@ -94,6 +94,7 @@ export class Version1 implements Wal2jsonVersion {
 
   beginBatch(batch: StoredBatch, out: ByteWriter): void {
     if (batch.isFirst || batch.kind === "loaded") {
+      this.#firstChangeAt = NOWHERE;
       if (!this.#isPrinted(batch)) return;
       this.#frame = batch.kind === "message" ? this.#messageFrame : this.#transactionFrame;
       out.ascii("{");

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { ChangeStream, openCatalog, Wal2jsonStream } from "../../mod.ts";
 import { fromRoot } from "../../tools/root.ts";
 import { Source } from "../support/decoding.ts";
-import { testOnEachMajor } from "../support/majors.ts";
+import { testOnTwoMajors, variantFor } from "../support/majors.ts";
 import { Random } from "../support/random.ts";
 import { defaultCases, randomDefault } from "./default_cases.ts";
 
@@ -54,8 +54,10 @@ function compare(lines: string[]) {
   return inserts.length / 2;
 }
 
-testOnEachMajor("defaults are printed as pg_get_expr prints them", async (major, test) => {
-  await using source = await Source.create(major);
+testOnTwoMajors(0, "defaults are printed as pg_get_expr prints them", async (major, test) => {
+  await using source = await Source.create(major, {
+    settings: { wal_level: variantFor(major, ["logical", "replica"]) },
+  });
   const cases = defaultCases(major);
   await source.sql(Deno.readTextFileSync(fromRoot("tests/formats/defaults.sql")) + PROBE);
   await source.sql(createTable("early", cases));

@@ -24,6 +24,7 @@ import { benchScale } from "./scale.ts";
 import { type Bench, openBench } from "./subjects.ts";
 import { benchToast } from "./toast.ts";
 import { benchUndo } from "./undo.ts";
+import { benchWal2json } from "./wal2json.ts";
 
 const GROUPS: Readonly<Record<string, (bench: Bench) => Promise<void>>> = {
   filter: benchFilter,
@@ -35,6 +36,7 @@ const GROUPS: Readonly<Record<string, (bench: Bench) => Promise<void>>> = {
   scale: benchScale,
   mirror: benchMirror,
   changes: benchChanges,
+  wal2json: benchWal2json,
   formats: benchFormats,
   json: benchJson,
   spill: benchSpill,
