@@ -39,8 +39,8 @@ export interface Transaction {
   readonly origin: number;
   /** If it has an origin, when it committed there. */
   readonly originTime?: bigint;
-  /** For loaded rows, how far the source's WAL had come when their snapshot was taken. */
-  readonly snapshotLsn?: Lsn;
+  /** For loaded rows, a number that tells loads at one LSN apart, and is higher for a later one. */
+  readonly loadRank?: bigint;
 }
 
 /** What the stages after the decoder need to know of a committed transaction. */

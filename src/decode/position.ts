@@ -3,11 +3,11 @@
 //                      first               second               third
 //   a change           its commit's LSN    its record's LSN     counts that record's changes
 //   a schema change    its commit's LSN    0                    the table's OID
-//   a loaded row       the load's LSN - 1  its snapshot's LSN   counts the load's rows and truncates
+//   a loaded row       the load's LSN - 1  the load's rank      counts the load's rows and truncates
 //
 // So a row has the same position whichever other tables are chosen. No record starts at an odd LSN,
-// which leaves a load a place of its own before the commit that may start at the load's LSN. A load
-// that is repeated has other rows, and its later snapshot gives those other positions.
+// which leaves a load a place of its own before the commit that may start at the load's LSN. The rank
+// of a load from the source is its snapshot's LSN, so one that is repeated has other positions.
 
 import { ByteWriter } from "../base/byte_writer.ts";
 import type { Lsn } from "../wal/lsn.ts";
@@ -38,8 +38,8 @@ export class Positions {
 
   /** Call it at the first batch of each transaction, message or load. */
   begin({ kind, transaction }: Pick<BatchHead, "kind" | "transaction">): void {
-    const { commitLsn, snapshotLsn = commitLsn } = transaction;
-    if (kind === "loaded") return this.#beginLoad(commitLsn - 1n, snapshotLsn);
+    const { commitLsn, loadRank = 0n } = transaction;
+    if (kind === "loaded") return this.#beginLoad(commitLsn - 1n, loadRank);
     this.#setCommit(commitLsn);
     this.recordHigh = this.recordLow = this.ordinal = 0;
   }
@@ -91,13 +91,11 @@ export class Positions {
     return new TextDecoder().decode(out.written());
   }
 
-  /** Loads that share a snapshot count on from each other. */
-  #beginLoad(first: Lsn, second: Lsn): void {
-    const isAt = (lsn: Lsn, high: number, low: number): boolean =>
-      lsn === (BigInt(high) << 32n | BigInt(low));
-    const isSame = isAt(first, this.#commitHigh, this.#commitLow) &&
-      isAt(second, this.recordHigh, this.recordLow);
-    if (isSame) return;
+  /** A load that ranks no higher than the last, as another database's may, counts on from that. */
+  #beginLoad(first: Lsn, second: bigint): void {
+    const joined = (high: number, low: number): bigint => BigInt(high) << 32n | BigInt(low);
+    const isAtSameLsn = first === joined(this.#commitHigh, this.#commitLow);
+    if (isAtSameLsn && second <= joined(this.recordHigh, this.recordLow)) return;
     this.#setCommit(first);
     this.recordHigh = Number(second >> 32n);
     this.recordLow = Number(second & 0xffffffffn);

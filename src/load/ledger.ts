@@ -23,8 +23,8 @@ export interface LedgerState {
   /** The OID of each whole table, and a text that is not used. */
   readonly whole: readonly (readonly [number, string])[];
   readonly cuts: readonly Cut[];
-  /** Where the last load's snapshot was taken. */
-  readonly loaded?: { readonly lsn: Lsn; readonly timeline: number };
+  /** Where the last load's snapshot was taken, and how many loads there have been. */
+  readonly loaded?: { readonly lsn: Lsn; readonly timeline: number; readonly count?: number };
 }
 
 /** A load that the stream has yet to pass. */
@@ -101,7 +101,7 @@ export class Ledger {
     const parts = { namesRoots: this.byName?.namesRoots };
     const names = this.byName && tables.map((table) => keyOf(table, parts));
     this.#cuts.push(pendingCut({ ...cut, tables: tables.map(({ oid }) => oid), names }));
-    this.loaded = { lsn: cut.untilLsn, timeline };
+    this.loaded = { lsn: cut.untilLsn, timeline, count: (this.loaded?.count ?? 0) + 1 };
   }
 
   /**

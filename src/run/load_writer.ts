@@ -13,6 +13,8 @@ export interface LoadOutlet {
   readonly run: Run;
   readonly destination: Destination;
   readonly texts: Texts;
+  /** See `Transaction.loadRank`. */
+  readonly rank: bigint;
   /** The caller counts rows and tables in it. */
   readonly progress: NonNullable<Status["load"]>;
 }
@@ -26,14 +28,14 @@ export class LoadWriter {
 
   /** @param shapes Those of the load's tables, as its entries are laid out. */
   constructor(outlet: LoadOutlet, load: Load, shapes: readonly TableShape[]) {
-    const { database, lsn, shapeLsn: snapshotLsn } = load;
+    const { database, lsn } = load;
     const time = timeOfUnix(Date.now());
     this.#outlet = outlet;
     this.#load = load;
     this.#head = {
       kind: "loaded",
       database,
-      transaction: { xid: 0, commitLsn: lsn, endLsn: lsn, time, origin: 0, snapshotLsn },
+      transaction: { xid: 0, commitLsn: lsn, endLsn: lsn, time, origin: 0, loadRank: outlet.rank },
       tables: shapes.map((shape) => ({ shape, hasRows: true })),
       texts: outlet.texts,
     };

@@ -204,7 +204,11 @@ export class Loader {
     const sources = load.tables.map(({ oid }) => snapshot.tables.get(oid)!);
     if (texts.options.unknownAsHex) load.tables.forEach((shape) => requireCodecs(shape, texts));
     const progress = this.#progress!;
-    const writer = new LoadWriter(this.#outletFor(texts), load, load.tables.map(asText));
+    const writer = new LoadWriter(
+      this.#outletFor(texts, snapshot.lsn),
+      load,
+      load.tables.map(asText),
+    );
     const rows = new TextRows(load.lsn, this.#selection.printsTruncates);
     const send = (): Promise<void> => writer.write(rows.out).then(() => rows.out.clear());
     await writer.start();
@@ -239,7 +243,14 @@ export class Loader {
     const load = { database: databaseOf(mirror)!, tables, lsn, shapeLsn: lsn };
     this.#requireDistinctNames(tables, mirror);
     log.info("load", `Loading ${plural(tables.length, "table")}`);
-    await loadFromBackup(backup, load, this.#outletFor(texts), !!this.#selection.printsTruncates);
+    // It has no snapshot to rank by, and a stream can rest at one LSN through several loads and runs.
+    const rank = BigInt(this.ledger.loaded?.count ?? 0) << 32n | BigInt(load.database.oid);
+    await loadFromBackup(
+      backup,
+      load,
+      this.#outletFor(texts, rank),
+      !!this.#selection.printsTruncates,
+    );
     // It has exactly the commits before the stream's position, so there is none to hold back.
     const cut = { xmin: 0, xmax: 0, running: [], untilLsn: lsn, tables: [] };
     const { timeline } = source.history.timelines.findLast(({ fromLsn }) => fromLsn <= lsn)!;
@@ -247,8 +258,9 @@ export class Loader {
     log.info("loaded", `Loaded ${this.#progress!.rows} rows`);
   }
 
-  #outletFor(texts: Texts): LoadOutlet {
-    return { run: this.#run, destination: this.#destination, texts, progress: this.#progress! };
+  #outletFor(texts: Texts, rank: bigint): LoadOutlet {
+    const progress = this.#progress!;
+    return { run: this.#run, destination: this.#destination, texts, rank, progress };
   }
 }
 

@@ -34,7 +34,7 @@ export const SAVED_LOAD = new SavedOutput(
     cuts: listOf(CUT),
     /** Only version 0.1.0 wrote this: the due tables whose changes it had held back. */
     joined: v.optional(OIDS),
-    loaded: v.optional(v.object({ lsn: SAVED_LSN, timeline: UINT32 })),
+    loaded: v.optional(v.object({ lsn: SAVED_LSN, timeline: UINT32, count: v.optional(UINT32) })),
     copiesRows: v.boolean(),
     /** Whether a load may have begun after this cursor. */
     isDue: v.boolean(),

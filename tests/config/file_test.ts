@@ -223,7 +223,8 @@ Deno.test("the command runs from a file, lists all its mistakes, and places late
   const [wal, catalog] = ["wal.gz", "snapshot"].map((end) => fromRoot(`fixtures/demo/shop.${end}`));
   const head = `in = ${JSON.stringify(wal)}\ncatalog = ${JSON.stringify(catalog)}\n`;
   const run = (text: string) => walsieve(["changes", "--config", saved(scratch, head + text)]);
-  const [good, flags, two, late, rule] = await Promise.all([
+  const [json, good, flags, two, late, rule] = await Promise.all([
+    run('format = "json"\n[option]\ninclude-database = false\ninclude-messages = true'),
     run('format = "wal2json"\n[option]\nadd-tables = "*.customer"'),
     walsieve([
       "changes",
@@ -238,6 +239,7 @@ Deno.test("the command runs from a file, lists all its mistakes, and places late
     run("[option]\nnull = '-'\ninclude-pk = true"),
     run("[tables.customer]\nname = 'c'"),
   ]);
+  assert.match(json.stdout, /^\{"op":"insert","schema":"public","table":"customer","xid"/);
   assert.match(good.stdout, /Corner Bakery/);
   assert.deepEqual(good, flags);
   assert.match(

@@ -8,6 +8,7 @@ import type { FormatOptions } from "../../src/formats/options.ts";
 import { parseLsn } from "../../src/wal/lsn.ts";
 import { duckdb } from "../../tools/duckdb.ts";
 import { fromRoot } from "../../tools/root.ts";
+import { restartAt } from "../destinations/levels.ts";
 import { walsieve } from "../support/cli.ts";
 import { BIG, Source } from "../support/decoding.ts";
 import { testOnOneMajor } from "../support/majors.ts";
@@ -112,6 +113,18 @@ testOnOneMajor(0, "Lines of the json format", async (major, test) => {
     const ofT = lines.filter(({ table }) => table === "t");
     const chosen = await printed({ tablePatterns: ["t"], memoryBytes: 1024 * 1024 });
     assert.deepEqual(positionsOf(chosen), positionsOf(ofT));
+  });
+
+  await test.step("have no key if the WAL lacks a part of it", async () => {
+    await source.sql(`CREATE TABLE long (id text PRIMARY KEY, n int);
+      ALTER TABLE long ALTER id SET STORAGE EXTERNAL; INSERT INTO long VALUES (big(70), 1)`);
+    const id = await source.sql("SELECT big(70)");
+    const logged = await after("UPDATE long SET n = 2");
+    assert.deepEqual(rowsOf(logged), [["update", { id }, { id }, { id, n: 2 }]]);
+    await source.sql("ALTER TABLE long REPLICA IDENTITY FULL");
+    await restartAt(cluster, "replica");
+    const fromPage = await after("UPDATE long SET n = 3");
+    assert.deepEqual(rowsOf(fromPage), [["update", null, { n: 2 }, { n: 3 }, "id"]]);
   });
 
   await test.step("give a schema change's columns before and after, ahead of its rows", async () => {

@@ -5,6 +5,7 @@ import { follow } from "../../mod.ts";
 import { parseLsn } from "../../src/wal/lsn.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { majorFor, Replica } from "../clickhouse/replica.ts";
+import { linesOf } from "../json/support.ts";
 import { walsieve } from "../support/cli.ts";
 import { Random } from "../support/random.ts";
 import { SCHEMA, TABLES, Workload } from "./workload.ts";
@@ -109,6 +110,9 @@ Deno.test("a load from a backup", async (t) => {
     ]);
     assert.equal(code, 0, stderr);
     await sameAsSource(Deno.readTextFileSync(file));
+    // The stream is where it was, and yet a further load must have later positions.
+    await walsieve([...args, "--table", "bare"]);
+    assert.equal(linesOf(Deno.readFileSync(file)).at(-1)!.table, "bare");
     const without = await walsieve([...args, "--unset", "load-backup"]);
     assert.match(without.stderr, /This state was made with --load-backup/);
   });
