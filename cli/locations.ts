@@ -13,7 +13,7 @@ const LOCAL = [
   "--spill-dir",
   "--state",
 ];
-const LOCAL_OR_S3 = ["--archive", "--backup", "--catalog", "--in", "--parquet"];
+const LOCAL_OR_S3 = ["--archive", "--backup", "--catalog", "--in", "--load-backup", "--parquet"];
 
 export function checkLocations(command: Command): void {
   const takesInputs = command.registeredArguments[0]?.name() === "input";

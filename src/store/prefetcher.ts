@@ -21,6 +21,8 @@ interface Download extends Wanted {
   readonly stopping: AbortController;
   heldBytes: number;
   hasEnded: boolean;
+  /** Its first bytes may be gone, so no other reader can use it. */
+  hasReader?: boolean;
   failure?: { readonly error: unknown };
 }
 
@@ -47,7 +49,7 @@ export class Prefetcher implements Disposable {
   async *read(series: readonly Wanted[]): AsyncGenerator<Uint8Array, void> {
     const earlier = new Set(this.#downloads);
     const find = ({ path, etag }: Wanted): Download | undefined =>
-      [...earlier].find((download) => download.path === path && download.etag === etag);
+      [...earlier].find((each) => each.path === path && each.etag === etag && !each.hasReader);
     this.#downloads = series.slice(0, MAX_DOWNLOADS).flatMap((wanted, index) => {
       const found = find(wanted);
       if (found) earlier.delete(found);
@@ -56,6 +58,7 @@ export class Prefetcher implements Disposable {
     for (const download of earlier) this.#stop(download);
     this.#notify();
     const [download] = this.#downloads;
+    download.hasReader = true;
     let bytes = 0;
     try {
       while (download.chunks.length > 0 || !download.hasEnded) {
