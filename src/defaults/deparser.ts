@@ -33,10 +33,10 @@ const CASE_INDENT = 4;
 /** Beyond so many spaces, PostgreSQL indents by smaller steps and starts again from the margin. */
 const INDENT_LIMIT = 40;
 
-/** Names a column by its `varno` and `varattno`. Number 0 is the whole row. */
-export type Scope = (table: number, column: number) => string;
+/** Prints a column, a parameter or a subquery. `exact` prints a node inside that. */
+export type Scope = (node: TreeNode, exact: (node: TreeNode) => string) => string;
 
-/** @param scope For an expression that may name columns, as a default may not. */
+/** @param scope For an expression that may have such nodes, as a default may not. */
 export function deparse(names: CatalogNames, tree: TreeNode, scope?: Scope): string {
   // A CASE starts a new line, and the spaces before it are dropped. No literal can have a NUL.
   return new Deparser(names, scope).plain(tree).replace(/ *\0/g, "\n");
@@ -66,8 +66,10 @@ class Deparser {
       case "CONST":
         return printConstant(names, node);
       case "VAR":
+      case "PARAM":
+      case "SUBLINK":
         if (!this.scope) throw unknownNode(node);
-        return this.scope(node.number("varno"), node.number("varattno"));
+        return this.scope(node, exact);
       case "COERCETODOMAINVALUE":
         return "VALUE";
       case "FUNCEXPR":

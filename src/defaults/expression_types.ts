@@ -7,6 +7,7 @@ import { type TreeNode, Unprintable } from "./node_tree.ts";
 const TYPE_FIELDS: ReadonlyMap<string, string> = new Map(Object.entries({
   CONST: "consttype",
   VAR: "vartype",
+  PARAM: "paramtype",
   COERCETODOMAINVALUE: "typeId",
   FUNCEXPR: "funcresulttype",
   OPEXPR: "opresulttype",
@@ -37,10 +38,17 @@ const PREDICATES: readonly string[] = [
   "JSONISPREDICATE",
 ];
 
+/** Of `SubLinkType`. */
+export const SubLink = { exists: 0, all: 1, any: 2, expression: 4 } as const;
+
 export function typeOf(node: TreeNode): number {
   const { tag } = node;
   if (tag === "COLLATEEXPR" || tag === "NAMEDARGEXPR") return typeOf(node.node("arg"));
   if (tag === "JSONCONSTRUCTOREXPR") return node.node("returning").number("typid");
+  if (tag === "SUBLINK" && node.number("subLinkType") <= SubLink.expression) {
+    if (node.number("subLinkType") !== SubLink.expression) return TypeOid.bool;
+    return typeOf(node.node("subselect").nodes("targetList")[0].node("expr"));
+  }
   if (PREDICATES.includes(tag)) return TypeOid.bool;
   const field = TYPE_FIELDS.get(tag);
   if (!field) throw unknownNode(node);
@@ -48,6 +56,5 @@ export function typeOf(node: TreeNode): number {
 }
 
 export function unknownNode({ tag }: TreeNode): Unprintable {
-  if (tag === "SUBLINK") return new Unprintable("It has a subquery, which walsieve does not print");
   return new Unprintable(`It has an expression of the kind ${tag}, which walsieve does not print`);
 }

@@ -60,6 +60,7 @@ testOnTwoMajors(0, "the script brings tables back as pg_dump knew them", async (
       "app.orders_new",
       "app.words_a",
       "app.dog",
+      "app.stray",
     ];
     // ATTACH would give the partitions this index, which they lacked.
     await shop.sql("DROP INDEX app.unfinished");

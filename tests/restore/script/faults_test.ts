@@ -32,7 +32,7 @@ CREATE ROLE reader;
 CREATE ROLE leaver;
 CREATE TABLE country (code text PRIMARY KEY);
 INSERT INTO country VALUES ('de'), ('fr');
-CREATE FUNCTION is_fine(int) RETURNS bool IMMUTABLE RETURN $1 > 0;
+CREATE FUNCTION is_fine(int) RETURNS bool IMMUTABLE BEGIN ATOMIC SELECT $1 > 0; END;
 CREATE TABLE secret (
   id serial CHECK (is_fine(id)), country text REFERENCES country
 );
@@ -41,7 +41,7 @@ INSERT INTO secret (country) VALUES ('de'), ('fr');
 ALTER TABLE secret OWNER TO leaver, ENABLE ROW LEVEL SECURITY;
 GRANT SELECT ON secret TO reader;
 CREATE POLICY everyone ON secret USING (true);
-CREATE POLICY few ON secret AS RESTRICTIVE USING (country IN (SELECT 'de'));
+CREATE POLICY few ON secret AS RESTRICTIVE USING (country IN (SELECT 'de' UNION SELECT 'at'));
 CREATE VIEW peek AS TABLE secret;
 CREATE MATERIALIZED VIEW totals AS SELECT count(*) AS n FROM country;
 CREATE UNIQUE INDEX ON totals (n);`;

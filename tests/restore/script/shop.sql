@@ -147,6 +147,17 @@ ALTER TABLE app.animal ADD CONSTRAINT few CHECK (legs < 9) NOT VALID;
 INSERT INTO app.animal (legs) VALUES (6);
 INSERT INTO app.dog (id, legs, owner) VALUES (7, 4, 'ann');
 
+CREATE TABLE app.stray (name text, owner text NOT NULL CONSTRAINT known CHECK (owner <> ''));
+ALTER TABLE app.pet ADD CONSTRAINT known CHECK (owner <> '');
+ALTER TABLE app.stray INHERIT app.pet, ENABLE ROW LEVEL SECURITY;
+INSERT INTO app.stray VALUES ('tom', 'none');
+CREATE FUNCTION app.twice(n int, text) RETURNS bigint IMMUTABLE RETURN n * 2 + length($2);
+CREATE POLICY known ON app.stray USING (
+  owner = (SELECT current_user) OR name IN (SELECT word FROM app.words WHERE flag LIMIT 3) OR
+  EXISTS (SELECT 1 FROM ONLY app.animal a LEFT JOIN app.booking ON a.id = booking.room, app.words
+    WHERE a.name = stray.name AND app.twice(legs, owner) > ALL (SELECT id FROM app.words))
+);
+
 CREATE TYPE app.shape AS (a int, b text);
 CREATE TABLE app.typed OF app.shape (a PRIMARY KEY);
 CREATE TABLE app.holder (inner_row app.typed, list app.typed[]);

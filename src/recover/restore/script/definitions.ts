@@ -44,10 +44,12 @@ class NewTables {
     this.all = [...this.byOid.values()];
     this.prerequisites = new Prerequisites(source, (oid) => this.#create(oid));
     for (const { oid } of this.all) this.prerequisites.provide(CATALOG_OIDS.pg_class, oid);
-    this.attachments = this.all.flatMap((table) => {
-      const parent = this.parentOf(table);
-      return parent ? table.attachTo(parent.name) : [];
-    });
+    this.attachments = this.all.filter((table) => table.joinsLater && !this.hasLiveParent(table))
+      .flatMap((table) => table.join(table.parents.map((oid) => this.byOid.get(oid)!.name)));
+  }
+
+  hasLiveParent({ parents }: Table): boolean {
+    return parents.some((oid) => !this.byOid.has(oid));
   }
 
   /** For a partition whose parent the script creates. */
@@ -107,8 +109,10 @@ export async function planDefinitions(
   // These lock other tables until the commit, so they come as late as they can.
   const links = [
     ...constraints.foreignKeysOfPartitions(),
-    ...all.filter((table) => table.isPartition && !tables.parentOf(table))
-      .flatMap((table) => attempt(table.attachTo(source.relationName(table.parents[0])))),
+    ...all.filter((table) => table.joinsLater && tables.hasLiveParent(table))
+      .flatMap((table) =>
+        attempt(table.join(table.parents.map((oid) => source.relationName(oid))))
+      ),
     ...constraints.foreignKeys(),
   ];
   const states = all.flatMap((table) => triggerStates(source, table));

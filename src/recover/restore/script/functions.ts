@@ -1,6 +1,6 @@
 // The functions that triggers, defaults, constraints and indexes call.
 
-import { parseNodeList, Unprintable } from "../../../defaults/node_tree.ts";
+import { parseNodeList, parseNodeTree, Unprintable } from "../../../defaults/node_tree.ts";
 import { literal } from "../../psql_text.ts";
 import type { CatalogRow } from "./catalogs.ts";
 import { ownerAndGrants } from "./privileges.ts";
@@ -19,9 +19,8 @@ export function signatureOf(source: Source, row: CatalogRow): string {
   return `${source.qualifiedName(row, "pro")}(${types.join(", ")})`;
 }
 
-/** Throws {@link Unprintable} unless its body is stored as text. */
+/** Throws {@link Unprintable} for a body in BEGIN ATOMIC, and for the rarer kinds of function. */
 export function createFunction(source: Source, row: CatalogRow): string[] {
-  if (row.has("prosqlbody")) throw new Unprintable("Its body is stored as a parsed query");
   const isPlain = row.text("prokind") === "f" && row.number("prosupport") === 0 &&
     !row.has("protrftypes") && !row.flag("proretset");
   if (!isPlain) throw new Unprintable("It is not a plain function with one result");
@@ -36,13 +35,12 @@ export function createFunction(source: Source, row: CatalogRow): string[] {
     `PARALLEL ${PARALLEL[row.text("proparallel")]}`,
     `COST ${row.text("procost")}`,
   ];
-  const library = row.has("probin") ? `${literal(row.text("probin"))}, ` : "";
   const lines = [
     `CREATE FUNCTION ${source.qualifiedName(row, "pro")}(${parametersOf(source, row).join(", ")})`,
     `RETURNS ${source.names.typeName(row.number("prorettype"))}`,
     traits.filter(Boolean).join(" "),
     ...row.texts("proconfig").map((setting) => setClause(source, setting)),
-    `AS ${library}${dollarQuoted(row.text("prosrc"))};`,
+    `${bodyOf(source, row)};`,
   ];
   const owner = source.names.quote(source.roleName(row.number("proowner")));
   return [
@@ -52,6 +50,15 @@ export function createFunction(source: Source, row: CatalogRow): string[] {
     ...ownerAndGrants(source, "FUNCTION", signature, row),
     ...source.comment(`FUNCTION ${signature}`, "pg_proc", row.oid),
   ];
+}
+
+function bodyOf(source: Source, row: CatalogRow): string {
+  const library = row.has("probin") ? `${literal(row.text("probin"))}, ` : "";
+  if (!row.has("prosqlbody")) return `AS ${library}${dollarQuoted(row.text("prosrc"))}`;
+  // RETURN is stored as one query, and BEGIN ATOMIC as a list.
+  const stored = row.text("prosqlbody");
+  if (!stored.startsWith("{")) throw new Unprintable("Its body is in BEGIN ATOMIC");
+  return `RETURN ${source.expression(parseNodeTree(stored).nodes("targetList")[0].node("expr"))}`;
 }
 
 function parametersOf(source: Source, row: CatalogRow): string[] {

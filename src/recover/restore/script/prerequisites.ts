@@ -1,7 +1,7 @@
 // Puts the tables, and whatever they need, in an order in which they can be created. It follows
 // `pg_depend`. All but the tables are created only where the database lacks them.
 
-import { FIRST_USER_OID } from "../../../catalog/system_catalogs.ts";
+import { CatalogOid, FIRST_USER_OID } from "../../../catalog/system_catalogs.ts";
 import { literal } from "../../psql_text.ts";
 import { CATALOG_OIDS, type CatalogName, type CatalogRow } from "./catalogs.ts";
 import { createFunction, signatureOf } from "./functions.ts";
@@ -68,8 +68,20 @@ export class Prerequisites {
     if (catalog === pg_collation) this.#addCollation(source.row("pg_collation", oid));
     if (catalog === pg_extension) this.#addExtension(source.row("pg_extension", oid));
     if (catalog === pg_proc) this.#addFunction(source.row("pg_proc", oid));
+    this.#noteUncreated(catalog, oid);
     // The server may lack an extension's files or a locale, and a function may call what is gone.
     return false;
+  }
+
+  #noteUncreated(catalog: number, oid: number): void {
+    const { source } = this;
+    const { names } = source;
+    const what = catalog === CATALOG_OIDS.pg_opclass
+      ? `Operator class ${source.qualifiedName(source.row("pg_opclass", oid), "opc")}`
+      : catalog === CatalogOid.tsConfig
+      ? `Text search configuration ${source.mirroredName(catalog, oid)}`
+      : catalog === CatalogOid.operator && `Operator ${names.nameOf(names.row(catalog, oid))}`;
+    if (what) source.omissions.add(`${what}, which is used if it still exists`);
   }
 
   #addSchema(row: CatalogRow): boolean {

@@ -259,11 +259,11 @@ BEGIN
   DELETE FROM restore_state;
   INSERT INTO restore_state VALUES (false, 0);
   CALL pg_temp.restore_run(array_to_string(resumptions, '; '));
-EXCEPTION WHEN unique_violation OR exclusion_violation OR foreign_key_violation THEN
+EXCEPTION WHEN integrity_constraint_violation THEN
   GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
   RAISE 'Nothing was changed: %', SQLERRM USING ERRCODE = SQLSTATE, DETAIL = detail,
     HINT = CASE SQLSTATE WHEN '23503' THEN 'Add the table that it refers to with --table. Or run'
-      ELSE 'The table has rows in their place. Run' END
+      WHEN '23505' THEN 'The table has rows in their place. Run' ELSE 'Run' END
       || ' walsieve restore with --into SCHEMA, and insert the rows that you want from that copy.';
 END $$;
 `;

@@ -8,14 +8,11 @@ import { withUsualMoney } from "../../../catalog/monetary.ts";
 import type { DataType } from "../../../catalog/shape.ts";
 import { CatalogOid } from "../../../catalog/system_catalogs.ts";
 import { CatalogNames } from "../../../defaults/catalog_names.ts";
-import { deparse, type Scope } from "../../../defaults/deparser.ts";
 import { parseNodeTree, type TreeNode, Unprintable } from "../../../defaults/node_tree.ts";
 import type { Recovery } from "../../../restore/recovery.ts";
 import { literal } from "../../psql_text.ts";
 import { CATALOG_OIDS, type CatalogName, type CatalogRow, Catalogs } from "./catalogs.ts";
-
-/** `TableOidAttributeNumber`. No other system column may be in a table's expressions. */
-const TABLE_OID = -6;
+import { QueryScope } from "./query_scope.ts";
 
 /** Names whose constants are right under the script's settings. */
 class ScriptNames extends CatalogNames {
@@ -139,14 +136,9 @@ export class Source {
    * @param aliases For a trigger's condition, the names of the old and the new row.
    */
   expression(tree: string | TreeNode, relation = 0, aliases?: readonly string[]): string {
-    const scope: Scope = (table, number) => {
-      const alias = aliases?.[table - 1];
-      if (number === 0) return `${alias ?? this.name(this.relation(relation), "relname")}.*`;
-      if (number < 0 && number !== TABLE_OID) throw new Unprintable("It names a system column");
-      const column = number < 0 ? "tableoid" : this.columnList(relation, [number]);
-      return alias ? `${alias}.${column}` : column;
-    };
-    return deparse(this.names, typeof tree === "string" ? parseNodeTree(tree) : tree, scope);
+    const names = aliases ?? (relation ? [this.name(this.relation(relation), "relname")] : []);
+    const scope = new QueryScope(this, names.map((alias) => ({ oid: relation, alias })));
+    return scope.print(typeof tree === "string" ? parseNodeTree(tree) : tree);
   }
 
   /** What `print` returns. If it cannot be exact, `what` is listed as left out instead. */

@@ -22,6 +22,11 @@ export class Table {
   readonly generated = new Map<number, string>();
   /** The virtual columns whose expressions cannot be printed. They are left out. */
   readonly lostColumns = new Set<CatalogRow>();
+  /**
+   * Whether it is created on its own and joins its parents later. That is so for a partition, and for a
+   * child whose columns `INHERITS` would put in another order.
+   */
+  readonly joinsLater: boolean;
   readonly #partitioning: string;
 
   /**
@@ -45,6 +50,7 @@ export class Table {
     this.defaults = new Map(defaults.map((row) => [row.number("adnum"), row]));
     this.#partitioning = this.row.text("relkind") === "p" ? this.#partitionKey() : "";
     for (const column of this.columns) this.#readGenerated(column);
+    this.joinsLater = this.isPartition || !this.#hasInheritedOrder();
   }
 
   get isPartition(): boolean {
@@ -56,14 +62,12 @@ export class Table {
   }
 
   /**
-   * A partition is created on its own, since its columns can be in another order than its parent's.
-   *
    * @param nameOf The name of a table in the script, or undefined if the script does not create it.
    */
   create(nameOf: (oid: number) => string | undefined): string[] {
     const { source, parents } = this;
     const outsiders = parents.filter((oid) => !nameOf(oid)).map((oid) => source.relationName(oid));
-    if (this.isPartition || (this.isCopy && outsiders.length > 0)) return this.#create([]);
+    if (this.joinsLater || (this.isCopy && outsiders.length > 0)) return this.#create([]);
     const asChild = this.#create(parents.map((oid) => nameOf(oid) ?? source.relationName(oid)));
     if (outsiders.length === 0) return asChild;
     return [
@@ -77,12 +81,28 @@ export class Table {
     ];
   }
 
-  /** Makes a partition one again, unless its bounds cannot be printed. */
-  attachTo(parent: string): string[] {
+  /** For a table that {@link joinsLater}: makes it a partition or a child again. */
+  join(parents: readonly string[]): string[] {
+    if (!this.isPartition) {
+      if (!this.isCopy && this.columns.some((column) => !column.flag("attislocal"))) {
+        this.source.omissions.add(
+          `That ${this.name} has some columns only by inheritance. To keep their order, ` +
+            "it gets them as its own, so DROP COLUMN on a parent will leave them",
+        );
+      }
+      return parents.map((parent) => `ALTER TABLE ${this.name} INHERIT ${parent};`);
+    }
     return this.source.orOmit(`The bounds of ${this.name}, which is not attached`, () => {
       const bounds = this.#bounds(parseNodeTree(this.row.text("relpartbound")));
-      return [`ALTER TABLE ${parent} ATTACH PARTITION ${this.name} ${bounds};`];
+      return [`ALTER TABLE ${parents[0]} ATTACH PARTITION ${this.name} ${bounds};`];
     }) ?? [];
+  }
+
+  #hasInheritedOrder(): boolean {
+    const own = this.columns.map((column) => column.text("attname"));
+    const inherited = this.parents.flatMap((parent) => this.source.columnsOf(parent));
+    const names = new Set(inherited.map((column) => column.text("attname")));
+    return [...names].every((name, at) => name === own[at]);
   }
 
   #readGenerated(column: CatalogRow): void {
