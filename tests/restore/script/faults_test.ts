@@ -88,6 +88,17 @@ testOnOneMajor(1, "the script's options and faults", async (major, test) => {
       ALTER DEFAULT PRIVILEGES REVOKE SELECT ON TABLES FROM reader`);
   });
 
+  await test.step("options that contradict each other are refused", async () => {
+    const base = ["restore", "--backup", backup.data, "--table", "team", "--latest", "--data-only"];
+    const results = await Promise.all(
+      [["--into", "copy"], ["--format", "csv"]].map((more) => walsieve([...base, ...more])),
+    );
+    assert.deepEqual(results.map(({ code, stdout }) => [code, stdout]), [[2, ""], [2, ""]]);
+    assert.match(results[0].stderr, /--into creates tables/);
+    assert.match(results[1].stderr, /--data-only is for the script/);
+    await assert.rejects(scene.script(truncate, tables, { into: "x".repeat(64) }), /No schema can/);
+  });
+
   await test.step("--data-only changes nothing if a table has changed", async () => {
     await scene.sql("ALTER TABLE log ALTER line TYPE char(1)");
     await refuses(dataOnly, /no longer has the column line text\n.*--into/);
