@@ -8,7 +8,7 @@ import { namesIn } from "../../src/fs/files.ts";
 import { formatLsn, parseLsn } from "../../src/wal/lsn.ts";
 import { Minio } from "../../tools/minio.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
-import { rotated } from "../../tools/rotation.ts";
+import { rotated, RUNS_ALL } from "../../tools/rotation.ts";
 import { walsieve } from "../support/cli.ts";
 import { noise } from "../support/compression.ts";
 import { Scratch } from "../support/fixtures.ts";
@@ -73,8 +73,10 @@ Deno.test("WAL-G's backups are read where they lie", async (test) => {
     assert.deepEqual([systemId, timeline, startLsn], [BigInt(id), 1, last.startLsn]);
   });
 
-  await test.step("changes reads it, on disk and on S3", async () => {
+  await test.step("changes reads it", async () => {
     assert.equal(await changesAt(prefix, last.folder), expected);
+    // barman_cloud_test.ts reads the same kind of archives from S3 in every run.
+    if (!RUNS_ALL) return;
     await using minio = await Minio.start();
     const remote = await minio.upload(prefix, "shop");
     assert.equal(await changesAt(remote, `${remote}/basebackups_005/${last.name}`), expected);
