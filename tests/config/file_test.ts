@@ -40,6 +40,7 @@ Deno.test("each flag of stream and changes means the same as a key", async () =>
   const samples: [RegExp, string][] = [
     [/<(path|dir|file)>/, "/some/where"],
     [/<lsn/, "0/16B3748"],
+    [/--first-segment/, "00000001000000000000002A"],
     [/<time>/, "2026-03-01 12:00+01"],
     [/<name\[=value\]>/, "null=-"],
     [/(?:)/, "7"],

@@ -72,7 +72,7 @@ export async function* decompress(
     if (!load) {
       throw new BadData(
         "the supported formats are gzip, zstd, lz4, xz, lzma, bzip2, snappy and brotli",
-        `Decompress the segments with \`${name} -d\`, or pipe them into walsieve through \`${name} -dc\``,
+        `Decompress the segments with \`${name} -dU\`, or pipe them into walsieve through \`${name} -dc\``,
       );
     }
     for await (const chunk of (await load()).decode(source)) {
