@@ -93,7 +93,8 @@ Deno.test("a connection to a real server", async (t) => {
     const settings = [
       ...["statement_timeout = 1", "idle_session_timeout = 1", "search_path = public, pg_catalog"],
       ...["idle_in_transaction_session_timeout = 1", "bytea_output = escape", "exit_on_error = on"],
-      ...["client_encoding = LATIN1", "standard_conforming_strings = off", "DateStyle = German"],
+      ...["client_encoding = LATIN1", "DateStyle = German"],
+      ...newestMajor < 19 ? ["standard_conforming_strings = off"] : [],
       ...newestMajor >= 17 ? ["transaction_timeout = 1"] : [],
     ];
     await cluster.sql(`CREATE ROLE awkward LOGIN; CREATE VIEW pg_class AS SELECT 1;

@@ -21,8 +21,19 @@ export async function query({ bin }: Cluster, url: string, script: string) {
   return (await run(`${bin}/psql`, args, { input: script })).stdout.trimEnd();
 }
 
-export async function schemaOf({ bin }: Cluster, conninfo: string) {
-  const { stdout } = await run(`${bin}/pg_dump`, ["--schema-only", conninfo]);
+/** For a build with no pg_dump: the catalogs that define relations and functions. */
+const DEFINITIONS = `
+  SELECT oid, relname, relnamespace, relkind, relfilenode FROM pg_class ORDER BY 1;
+  SELECT * FROM pg_attribute WHERE attrelid >= 16384 ORDER BY attrelid, attnum;
+  SELECT pg_get_indexdef(indexrelid) FROM pg_index ORDER BY indexrelid;
+  SELECT conname, pg_get_constraintdef(oid) FROM pg_constraint ORDER BY oid;
+  SELECT proname, prosrc FROM pg_proc WHERE oid >= 16384 ORDER BY oid`;
+
+export async function schemaOf(cluster: Cluster, conninfo: string) {
+  if (!cluster.has("pg_dump")) {
+    return await query(cluster, conninfo, `SET search_path = pg_catalog; ${DEFINITIONS}`);
+  }
+  const { stdout } = await run(`${cluster.bin}/pg_dump`, ["--schema-only", conninfo]);
   // Newer releases bracket a dump with a random key.
   return stdout.replace(/^\\(un)?restrict .*$/gm, "");
 }

@@ -56,8 +56,10 @@ testOnEachMajor("Moving the slot past a waiting commit does not release it", asy
       assert.equal(await cluster.sql("SELECT sync_state FROM pg_stat_replication"), "async");
       await next.stop();
       assert.equal(
-        await cluster.sql(`SELECT restart_lsn, (${WAITERS}) FROM pg_replication_slots`),
-        `${formatLsn(end)}|1`,
+        await cluster.sql(
+          `SELECT restart_lsn - '${formatLsn(end)}', (${WAITERS}) FROM pg_replication_slots`,
+        ),
+        "0|1",
       );
       await cluster.sql(
         "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'",

@@ -43,7 +43,7 @@ testOnOneMajor(
     parts.push(await run(), await run());
     assert.deepEqual(parts.map(idsIn), [[2, 3, 7, 8], [], [9], [], [4, 5, 10], []]);
     assertLines(parts.join(""), await account(site.cluster));
-    assert.equal(await site.sql(`SELECT ${SLOT}`), (await site.status()).durable_lsn);
+    assert.equal(await site.sql(`SELECT ${SLOT} - '${(await site.status()).durable_lsn}'`), "0");
   },
 );
 

@@ -112,8 +112,10 @@ Deno.test("a standby on a later timeline serves as the source", async () => {
     await using rig = await createRig(standby, { method, history });
     const { lsn, timeline } = rig.copy.start;
     assert.equal(
-      await standby.sql("SELECT redo_lsn, timeline_id FROM pg_control_checkpoint()"),
-      `${formatLsn(lsn)}|${timeline}`,
+      await standby.sql(
+        `SELECT redo_lsn - '${formatLsn(lsn)}', timeline_id FROM pg_control_checkpoint()`,
+      ),
+      `0|${timeline}`,
     );
     assert.equal(timeline, 2);
     await rig.feed();

@@ -13,6 +13,7 @@ import { connect } from "../../src/pg/connection.ts";
 import { parseLsn } from "../../src/wal/lsn.ts";
 import { Cluster, type ClusterOptions } from "../../tools/postgres/cluster.ts";
 import { fromRoot } from "../../tools/root.ts";
+import { SERVER_ONLY_MAJOR } from "../../tools/postgres/server_only.ts";
 import { shareOf } from "../../tools/rotation.ts";
 import { levelFor, withLevel } from "../destinations/levels.ts";
 import { Running, Site } from "../run/support.ts";
@@ -35,14 +36,15 @@ const READERS = ["sql", "module"] as const;
 export function spreadFrom(offset: number) {
   const pairs = [0, 1].flatMap((round) =>
     majors.map((major, index) => ({ major, reader: READERS[(index + round) % 2] }))
-  );
+  ).filter(({ major, reader }) => major !== SERVER_ONLY_MAJOR || reader === "sql");
   return (
     name: string,
     body: (setting: Setting, test: Deno.TestContext) => Promise<void>,
     only?: ReaderName,
   ) => {
     const fit = pairs.filter(({ reader }) => reader === (only ?? reader));
-    for (const setting of shareOf("major and reader", fit, offset++)) {
+    // A build with no headers can have no module.
+    for (const setting of fit.length > 0 ? shareOf("major and reader", fit, offset++) : []) {
       const title = `${name} (PostgreSQL ${setting.major}, ${setting.reader})`;
       Deno.test(title, (test) => body(setting, test));
     }

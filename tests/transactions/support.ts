@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { type Lsn, parseLsn } from "../../src/wal/lsn.ts";
+import { dumpSegments } from "../../tools/postgres/waldump.ts";
 import { walsieve } from "../support/cli.ts";
 import { Source } from "../support/decoding.ts";
 
@@ -77,8 +78,10 @@ export function changesOf({ tables }: Listed) {
 export async function dump({ cluster }: Source): Promise<Dumped[]> {
   const names = Array.from(Deno.readDirSync(cluster.archive), ({ name }) => name)
     .filter((name) => name.length === 24).sort();
-  const args = ["-p", cluster.archive, names[0], names.at(-1)!];
-  const { stdout } = await cluster.tool("pg_waldump", args, { check: false });
+  const stdout = await dumpSegments(
+    cluster.major,
+    names.map((name) => `${cluster.archive}/${name}`),
+  );
   return Array.from(stdout.matchAll(LINE), ([, bytes, xid, lsn, description]) => (
     { lsn: parseLsn(lsn)!, bytes: Number(bytes), xid: Number(xid), description }
   ));

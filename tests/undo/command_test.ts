@@ -5,6 +5,7 @@ import { parseTime } from "../../cli/times.ts";
 import { openMirror } from "../../src/backup/open_catalog.ts";
 import { parseLsn } from "../../src/wal/lsn.ts";
 import { formatTime } from "../../src/wal/time.ts";
+import { SERVER_ONLY_MAJOR } from "../../tools/postgres/server_only.ts";
 import { walsieve } from "../support/cli.ts";
 import { testOnOneMajor } from "../support/majors.ts";
 import { Scene, type UndoOptions } from "./support.ts";
@@ -26,8 +27,10 @@ Deno.test("undo refuses options that cannot work, before it reads anything", asy
 });
 
 testOnOneMajor(3, "walsieve undo", async (major, test) => {
+  const epoch = major === SERVER_ONLY_MAJOR ? 0 : 3;
   await using scene = await Scene.create(major, {
-    beforeStart: (cluster) => cluster.tool("pg_resetwal", ["--epoch=3", cluster.data]),
+    beforeStart: async (cluster) =>
+      epoch && await cluster.tool("pg_resetwal", [`--epoch=${epoch}`, cluster.data]),
   });
   const ids = (table: string) =>
     scene.sql(`SELECT string_agg(id::text, ',' ORDER BY id) FROM ${table}`);
@@ -38,7 +41,7 @@ testOnOneMajor(3, "walsieve undo", async (major, test) => {
     await scene.setUp(TWO_TABLES);
     const expected = await scene.dump();
     const xid = await scene.commit("DELETE FROM a WHERE id > 2; UPDATE b SET id = 0");
-    const wide = 3 * 2 ** 32 + xid;
+    const wide = epoch * 2 ** 32 + xid;
     const { code, stdout, stderr } = await scene.command("--xid", wide, "--skip-conflicts");
     assert.equal(code, 0, stderr);
     assert.match(

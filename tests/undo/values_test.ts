@@ -5,14 +5,17 @@ import { existsSync } from "node:fs";
 import { testOnOneMajor } from "../support/majors.ts";
 import { Scene } from "./support.ts";
 
-const HOSTILE_SESSION = {
+/** PostgreSQL 19 no longer has the old kind of string literal. */
+const oldLiterals = (major: number) => `standard_conforming_strings=${major < 19 ? "off" : "on"}`;
+
+const hostileSession = (major: number) => ({
   PGCLIENTENCODING: "SJIS",
   PGOPTIONS: [
     "search_path=trap,public,pg_catalog",
     "DateStyle=German,DMY",
     "IntervalStyle=sql_standard",
     "TimeZone=Asia/Kathmandu",
-    "standard_conforming_strings=off",
+    oldLiterals(major),
     "backslash_quote=off",
     "xmloption=document",
     "array_nulls=off",
@@ -25,7 +28,7 @@ const HOSTILE_SESSION = {
     "statement_timeout=1000",
     "client_min_messages=error",
   ].map((setting) => `-c ${setting}`).join(" "),
-};
+});
 
 const VALUES: [type: string, ...values: string[]][] = [
   ["date", "'2024-02-03'", "'0044-03-15 BC'", "'infinity'"],
@@ -69,7 +72,7 @@ testOnOneMajor(2, "undo keeps text as text", async (major, test) => {
   const assertUndoes = async (setUp: string, mistake: string) => {
     const { xids, expected } = await scene.play({ setUp, mistake });
     const { bytes, summary } = await scene.undo(xids);
-    const { code, stderr } = await scene.psql(bytes, { env: HOSTILE_SESSION });
+    const { code, stderr } = await scene.psql(bytes, { env: hostileSession(major) });
     assert.equal(code, 0, stderr);
     assert.equal(await scene.dump(), expected);
     assert.doesNotMatch(summary.replaceAll("\n", ""), /\p{Cc}/u);
@@ -117,7 +120,7 @@ testOnOneMajor(2, "undo keeps text as text", async (major, test) => {
       "DO $$",
       "FAIL; $&",
     );
-    await scene.psql(pasted, { env: { PGOPTIONS: "-c standard_conforming_strings=off" } });
+    await scene.psql(pasted, { env: { PGOPTIONS: `-c ${oldLiterals(major)}` } });
     assert.equal(await scene.dump(), before);
     assert.equal(await scene.sql("SELECT to_regclass('x')"), "");
     assert(!existsSync(marker));

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { WalsieveError } from "../../../src/base/errors.ts";
-import { MAJORS } from "../../../tools/postgres/install.ts";
+import { ALL_MAJORS } from "../../../tools/postgres/install.ts";
 import { fixtureFiles, joined } from "../../support/fixtures.ts";
 import { filteredBothWays } from "../filtering.ts";
 import type { Prepare } from "../harness.ts";
@@ -20,7 +20,7 @@ function assertKeptOrBlank(input: Uint8Array, output: Uint8Array) {
 }
 
 export default (() => {
-  const corpora = MAJORS.map((major) => {
+  const corpora = ALL_MAJORS.map((major) => {
     const wal = joined(fixtureFiles(major));
     // All must fit in one segment.
     const samples = samplesOf(wal).filter(({ bytes }) => bytes.length < 50_000);
