@@ -42,12 +42,16 @@ export interface Workload {
   readonly waldump: Case;
 }
 
-/** fixtures/workloads/bench.sql, or a multiple of it. */
-export function benchWorkload(times = 1): Promise<Workload> {
+/** The script fixtures/workloads/bench.sql, or a multiple of it. */
+export function benchSql(times = 1): string {
   const text = Deno.readTextFileSync(fromRoot("fixtures/workloads/bench.sql"));
+  return `\\set batches ${2000 * times}\n${text}`;
+}
+
+export function benchWorkload(times = 1): Promise<Workload> {
   return workload({
     name: times === 1 ? "bench" : `bench-times-${times}`,
-    work: (cluster) => cluster.sql(`\\set batches ${2000 * times}\n${text}`),
+    work: (cluster) => cluster.sql(benchSql(times)),
   });
 }
 
