@@ -205,7 +205,7 @@ testOnOneMajor(0, "Lines of the json format", async (major, test) => {
       CREATE TABLE large (text text, data bytea, doc json, list text[], long jsonb);
       INSERT INTO large SELECT ${text}, convert_to(${text}, 'UTF8'),
         ('[' || ${many(`E'"\\\\ud83d\\\\ude00é",\\n\\t'`)} || '0]')::json,
-        (SELECT array_agg(repeat('é"', 99)) FROM generate_series(1, 30000)),
+        (SELECT array_agg(repeat('é"', CASE WHEN g % 10000 = 0 THEN 90000 ELSE 99 END)) FROM generate_series(1, 30000) g),
         (SELECT jsonb_agg(1e100000) FROM generate_series(1, 90))`);
     const { after: row, exact } = lines[1];
     assert.equal(

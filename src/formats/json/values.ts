@@ -1,17 +1,15 @@
 // How each type is spelt in JSON. It starts from PostgreSQL's text, which is the same for streamed,
 // loaded and restored rows. docs/json.md has the table.
 
-import { ByteWriter } from "../../base/byte_writer.ts";
 import { remember } from "../../base/remember.ts";
 import type { DataType } from "../../catalog/shape.ts";
-import { BACKSLASH, QUOTE } from "../../values/quoting.ts";
+import { QUOTE } from "../../values/quoting.ts";
 import { type Kind, valueTypeOf, withoutDomains } from "../../values/typed/types.ts";
+import { arraySpell } from "./arrays.ts";
 import { spellDocument, spellString } from "./strings.ts";
-import { type Spell, spellWhole, ValueText } from "./value_text.ts";
+import type { Spell } from "./value_text.ts";
 
 const [SPACE, DOLLAR, COMMA, NINE, LETTER_T, SMALL_T] = new TextEncoder().encode(" $,9Tt");
-const [OPEN_BRACE, CLOSE_BRACE, OPEN_BRACKET, CLOSE_BRACKET] = new TextEncoder().encode("{}[]");
-const NULL_WORD = 0x4e554c4c;
 
 export const spellBool: Spell = (text, out) => {
   out.ascii(text.bytes[text.start] === SMALL_T ? "true" : "false");
@@ -81,59 +79,4 @@ export function spellFor(type: DataType): Spell {
   const { delimiter } = base.element;
   const byDelimiter = remember(arraySpells, element, () => new Map());
   return remember(byDelimiter, delimiter, () => arraySpell(element, delimiter));
-}
-
-/** Takes what `array_out` prints, such as `[0:1][1:2]={{a,NULL},{"b c",d}}`. */
-function arraySpell(spellElement: Spell, delimiter: number): Spell {
-  const element = new ValueText();
-  const unquoted = new ByteWriter();
-
-  const takeQuoted = (text: ValueText): ValueText => {
-    const { bytes, end } = text;
-    let at = text.at + 1;
-    for (; at < end && bytes[at] !== QUOTE; at++) {
-      unquoted.byte(bytes[bytes[at] === BACKSLASH ? ++at : at]);
-    }
-    text.at = at + 1;
-    return element.open(unquoted.bytes, unquoted.view, 0, unquoted.length);
-  };
-
-  /** Undefined for NULL. */
-  const takeBare = (text: ValueText): ValueText | undefined => {
-    const { bytes, view, at: start, end } = text;
-    let at = start;
-    while (at < end && bytes[at] !== delimiter && bytes[at] !== CLOSE_BRACE) at++;
-    text.at = at;
-    const isNull = at - start === 4 && view.getUint32(start) === NULL_WORD;
-    return isNull ? undefined : element.open(bytes, view, start, at);
-  };
-
-  const writeElement = (text: ValueText, out: ByteWriter): void => {
-    const taken = text.bytes[text.at] === QUOTE ? takeQuoted(text) : takeBare(text);
-    if (!taken) return out.ascii("null");
-    const start = out.length;
-    // An element that is an array itself looks like one more dimension.
-    if (!spellWhole(spellElement, taken, out) || out.bytes[start] === OPEN_BRACKET) {
-      text.isExact = false;
-    }
-    unquoted.clear();
-  };
-
-  return (text, out) => {
-    const { bytes, start, end } = text;
-    if (text.at === start && bytes[start] === OPEN_BRACKET) {
-      // JSON has no place for the bounds.
-      while (text.at < end && bytes[text.at] !== OPEN_BRACE) text.at++;
-      text.isExact = false;
-    }
-    for (const { partEnd } = text; text.at < partEnd;) {
-      const byte = bytes[text.at];
-      if (byte !== OPEN_BRACE && byte !== CLOSE_BRACE && byte !== delimiter) {
-        writeElement(text, out);
-        continue;
-      }
-      out.byte(byte === delimiter ? COMMA : byte === OPEN_BRACE ? OPEN_BRACKET : CLOSE_BRACKET);
-      text.at++;
-    }
-  };
 }
