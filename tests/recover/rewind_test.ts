@@ -23,11 +23,6 @@ import {
 
 earlierRowsLimits.heldImages = 20;
 
-/** Without checksums, setting hint bits logs no image, so fewer pages have one. */
-function withoutChecksums(cluster: Cluster) {
-  return cluster.tool("pg_checksums", ["--disable", "--no-sync", "-D", cluster.data]);
-}
-
 /** The snapshot that `--source` takes. */
 async function withoutCheckpoint(cluster: Cluster) {
   const options = { copyDir: cluster.folder, needsCatalog: true, log: { info() {}, warn() {} } };
@@ -82,8 +77,9 @@ testOnOneMajor(0, "A rewound catalog is the earlier one, through random DDL", as
     max_prepared_transactions: 50,
     wal_compression: variantFor(major, ["off", "pglz"]),
   };
-  const beforeStart = random.chance(50) ? withoutChecksums : undefined;
-  await using cluster = await Cluster.create(major, { archive: true, settings, beforeStart });
+  // Without checksums, setting hint bits logs no image, so fewer pages have one.
+  const hasChecksums = !random.chance(50);
+  await using cluster = await Cluster.create(major, { archive: true, settings, hasChecksums });
   await cluster.sql(
     `${ORACLE} ${FIRST_OBJECTS}\n\\c template1\nCREATE DATABASE twin TEMPLATE postgres`,
   );
@@ -177,7 +173,7 @@ const TRAPS = `
 testOnOneMajor(1, "Rewinding copes with aborts, vacuum, databases and levels", async (major) => {
   await using cluster = await Cluster.create(major, {
     archive: true,
-    beforeStart: withoutChecksums,
+    hasChecksums: false,
   });
   await cluster.sql("CREATE DATABASE doomed");
   await cluster.sql("VACUUM FULL pg_class, pg_namespace", "doomed");
@@ -221,3 +217,27 @@ testOnOneMajor(1, "Rewinding copes with aborts, vacuum, databases and levels", a
   assert.equal(afterRewrite.obstacle?.kind, "rewritten");
   assert(afterRewrite.lsn > second.lsn && afterRewrite.lsn < third.lsn);
 });
+
+testOnOneMajor(
+  2,
+  "DDL may change its own rows after the redo point, and then abort",
+  async (major) => {
+    await using cluster = await Cluster.create(major, { archive: true });
+    const first = await snapshot(cluster);
+    await using session = await openSession(cluster);
+    for (const ending of ["ROLLBACK", "crash"]) {
+      await session.sql("BEGIN; SAVEPOINT s; CREATE TABLE doomed (a int); RELEASE s");
+      await cluster.sql("CHECKPOINT");
+      // The first update of a page has its image, and the second copies from the old row.
+      await session.sql("CREATE TABLE other (); ALTER TABLE doomed RENAME TO renamed");
+      await cluster.sql(`CREATE TABLE "before ${ending}" ()`);
+      if (ending === "ROLLBACK") await session.sql(ending);
+    }
+    await cluster.stop("immediate");
+    await cluster.start();
+    await cluster.sql("CREATE TABLE last (); CHECKPOINT");
+    const later = await snapshot(cluster);
+    await cluster.switchWal();
+    assert((await compareRewound(cluster, first.path, [later.path])).length >= 2);
+  },
+);

@@ -43,6 +43,8 @@ interface ChangedPage {
   readonly firstChange: LineChanges;
   /** The lines of the image whose rows a commit has removed. */
   readonly removed: Set<number>;
+  /** The lines of the image whose rows any record has updated or deleted, whatever became of it. */
+  readonly touched: Set<number>;
   /** The lines that hold other rows now than in the image. */
   readonly reused: Set<number>;
 }
@@ -86,11 +88,16 @@ export class EarlierRows {
         if (!isNew && !hasImage && writes) return false;
         if (!isNew && !hasImage) continue;
         const image = isNew ? undefined : this.#keep(restoreImage(record, block));
-        const fates = { removed: new Set<number>(), reused: new Set<number>() };
+        const fates = {
+          removed: new Set<number>(),
+          touched: new Set<number>(),
+          reused: new Set<number>(),
+        };
         page = { image, firstXid: record.xid, firstChange: change, ...fates };
         pages.set(block.block, page);
       }
       if (change.deleted === undefined || !page.image || page.reused.has(change.deleted)) continue;
+      page.touched.add(change.deleted);
       const removals = this.#removals.get(record.xid) ?? [];
       this.#removals.set(record.xid, removals);
       removals.push([page, change.deleted]);
@@ -147,6 +154,11 @@ export class EarlierRows {
       const survives = !page.reused.has(line) && heap.rowAt(block, line) !== undefined;
       if (!survives && !page.removed.has(line)) {
         evidence.noteDead(tuple, `line ${line} of ${place}`);
+        // A transaction changes a row of its own from before the redo point, and aborts only later.
+        // That change can be redone only if the row is there.
+        if (page.touched.has(line)) {
+          rows.push({ line, xmin: tuple.xmin, xmax: 0, tuple: tuple.tuple });
+        }
         continue;
       }
       const isOpen = transactions.isWriter(tuple.xmin) &&

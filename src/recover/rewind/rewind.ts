@@ -162,7 +162,7 @@ class Attempt {
       if (this.#state.isOlder(subxid)) transactions.tops.set(subxid, top);
     }
     for (const file of files) noteWriters(mirror, file);
-    // They are open at the later mirror too, so they outlast any restart on the way.
+    // They are open at the later mirror too, or until they abort, so they outlast any restart on the way.
     for (const xid of transactions.writers) transactions.prepared.add(xid);
     return mirror;
   }
