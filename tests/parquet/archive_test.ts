@@ -50,12 +50,14 @@ testOnOneMajor(0, "Each change is in the files once", async (major, test) => {
   await stream();
   cpSync(site.state, at("state.kept"), { recursive: true });
   cpSync(at("live"), at("live.kept"), { recursive: true });
+  await using backup = await cluster.backup();
   await takeSnapshot(cluster.conninfo(), at("snapshot"), { force: false });
   const middle = await site.sql(`INSERT INTO t VALUES (1, long(1)), (2, 'b'), (3, 'c');
     BEGIN; INSERT INTO template VALUES (1); PREPARE TRANSACTION 'p';
     UPDATE t SET id = 4 WHERE id = 1; SELECT pg_current_wal_insert_lsn() - 1`);
   await site.sql(`COMMIT PREPARED 'p'; UPDATE t SET id = 5 WHERE id = 4; DELETE FROM t WHERE id = 2;
     ALTER TABLE template ADD c int; INSERT INTO template VALUES (2); ALTER TABLE template ADD d int DEFAULT 1`);
+  const endTime = await site.sql("SELECT now()");
   await cluster.switchWal();
 
   const whole = await fill(at("whole"));
@@ -93,6 +95,22 @@ testOnOneMajor(0, "Each change is in the files once", async (major, test) => {
     const options = ["--state", at("followed"), "--parquet", at("archived"), "--endpos", "now"];
     await walsieve(["stream", ...source, ...options], { check: true });
     assert.deepEqual(await duckdb(changesIn(at("archived"))), expected);
+  });
+
+  await test.step("with a backup it loads, and a load has the time of its last commit", async () => {
+    const source = [
+      "--archive",
+      cluster.archive,
+      "--dbname",
+      "postgres",
+      "--load-backup",
+      backup.data,
+    ];
+    const options = ["--state", at("restored"), "--parquet", at("loaded"), "--endpos", "now"];
+    await walsieve(["stream", ...source, ...options], { check: true });
+    const folder = tableFolder(at("loaded"), "template");
+    const [rows] = await statesOf([{ folder, moment: endTime, query: "keyless", select: "id, d" }]);
+    assert.deepEqual(rows.map(({ id, d }) => `${id} ${d}`).sort(), ["1 1", "2 1"]);
   });
 
   /** Runs `work` with a fault at each step in turn, and then once more. DuckDB reads all results at once. */

@@ -35,10 +35,11 @@ export class ChangeWriter {
     private readonly selection: Selection,
   ) {}
 
-  write(batch: StoredBatch): void {
+  /** @param time What `_time` is to say. */
+  write(batch: StoredBatch, time: bigint): void {
     const definitions = batch.commit?.definitions;
     if (batch.isFirst) {
-      this.#stamp.begin(batch);
+      this.#stamp.begin(batch, time);
       this.#history = definitions && new LayoutHistory();
     }
     this.#writeEntries(batch);

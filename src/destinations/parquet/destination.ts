@@ -56,6 +56,7 @@ export class ParquetDestination implements Destination {
   #recoveredBytes = 0;
   /** The writer's count when the transaction in hand began. Undefined between transactions. */
   #countBefore: number | undefined;
+  #commitTime: bigint;
   #hasLoaded = false;
   #hasStarted = false;
 
@@ -66,6 +67,7 @@ export class ParquetDestination implements Destination {
     this.#run = run;
     this.#options = options;
     this.#id = saved?.id ?? crypto.randomUUID();
+    this.#commitTime = BigInt(saved?.commitTime ?? 0);
     this.delivered = {
       transactions: 0,
       bytes: 0,
@@ -124,7 +126,10 @@ export class ParquetDestination implements Destination {
     if (event.kind !== "rows" && event.kind !== "loaded") return undefined;
     const { delivered } = this;
     this.#countBefore ??= this.#writer.count;
-    this.#writer.write(event);
+    const { time } = event.transaction;
+    if (event.kind === "rows") this.#commitTime = time;
+    // With no server, a load has the rows as of the stream's position, however long ago that was.
+    this.#writer.write(event, this.#run.source.server ? time : this.#commitTime);
     delivered.bytes = this.#files.writtenBytes;
     if (event.isLast) {
       if (event.kind === "rows" && this.#writer.count > this.#countBefore) {
@@ -161,6 +166,7 @@ export class ParquetDestination implements Destination {
         id: this.#id,
         hasMarker: this.#marker.isWritten,
         changeCount: this.#changeCount,
+        commitTime: `${this.#commitTime}`,
         spools: this.#spools.describe(),
         ...this.#reloads.describe(),
       }),

@@ -1,4 +1,4 @@
-// Turns spooled files into Parquet files in the background, one at a time and in order.
+// Turns spooled files into Parquet files in the background. Those of one folder appear in order.
 
 import { ByteWriter } from "../../base/byte_writer.ts";
 import { clock } from "../../base/clock.ts";
@@ -35,6 +35,7 @@ export interface Delivery {
 
 /** How much of a file's rows makes a page of each column. */
 const PAGES_BYTES = 2 ** 20;
+const SMALL_AT_ONCE = 16;
 const DELAYS = { firstMilliseconds: 1000, maxMilliseconds: 30_000 };
 
 export class Publisher {
@@ -46,9 +47,14 @@ export class Publisher {
   idle: Promise<void> = Promise.resolve();
   /** By folder, the last position that earlier runs have published there. */
   readonly #earlier = new Map<string, string | undefined>();
-  #isStopped = false;
+  readonly #stopping = new AbortController();
 
-  constructor(private readonly options: PublisherOptions) {}
+  readonly #endOfRetries: AbortSignal;
+
+  constructor(private readonly options: PublisherOptions) {
+    const { signal } = this.#stopping;
+    this.#endOfRetries = AbortSignal.any([signal, options.retriesUntil ?? signal]);
+  }
 
   /** No row of these files may be one that a later run would spool again, unless `mayRepeat` is set. */
   add(delivery: Delivery): void {
@@ -58,17 +64,17 @@ export class Publisher {
 
   /** Gives up at the next page. Returns whether it has met no fault. */
   stop(): Promise<boolean> {
-    this.#isStopped = true;
+    this.#stopping.abort();
     return this.idle.then(() => true, (error) => error instanceof Halted);
   }
 
   /** Does some work with the store, again and again while that is out. */
   async attempt(work: () => Promise<void>): Promise<void> {
-    const { log, retriesUntil: signal } = this.options;
+    const { log, retriesUntil } = this.options;
     await retry(work, {
       ...DELAYS,
-      signal,
-      mayPass: (error) => signal !== undefined && !this.#isStopped && isOutage(error),
+      signal: this.#endOfRetries,
+      mayPass: (error) => retriesUntil !== undefined && isOutage(error),
       onRetry: (error) => {
         this.counts.retries++;
         this.counts.failing = true;
@@ -79,13 +85,34 @@ export class Publisher {
   }
 
   async #deliver({ files, changeCount, mayRepeat }: Delivery): Promise<void> {
-    if (this.#isStopped) throw new Halted();
+    if (this.#stopping.signal.aborted) throw new Halted();
     await this.attempt(() => this.options.marker.renew(changeCount));
-    for (const file of files) {
-      await this.attempt(() => this.#publish(file, mayRepeat));
-      file.spool.published.add(file.id);
-      this.doneBytes += file.bytes;
-      this.options.onPublished?.();
+    const folders = [...Map.groupBy(files, ({ head }) => head.folder).values()];
+    const { small = [], large = [] } = Object.groupBy(
+      folders,
+      (own) => own.every(({ bytes }) => bytes < PAGES_BYTES) ? "small" : "large",
+    );
+    // A small file is mostly waiting for the disk or the store, and a large one needs memory.
+    const queues = [large.values(), ...Array(SMALL_AT_ONCE).fill(small.values())];
+    const results = await Promise.allSettled(queues.map((queue) => this.#work(queue, mayRepeat)));
+    const faults = results.flatMap((each) => each.status === "rejected" ? [each.reason] : []);
+    if (faults.length > 0) throw faults.find((each) => !(each instanceof Halted)) ?? faults[0];
+  }
+
+  /** Publishes the files of each folder that it takes from the queue. A fault stops the others too. */
+  async #work(queue: Iterable<SpooledFile[]>, mayRepeat: boolean): Promise<void> {
+    try {
+      for (const files of queue) {
+        for (const file of files) {
+          await this.attempt(() => this.#publish(file, mayRepeat));
+          file.spool.published.add(file.id);
+          this.doneBytes += file.bytes;
+          this.options.onPublished?.();
+        }
+      }
+    } catch (error) {
+      this.#stopping.abort();
+      throw error;
     }
   }
 
@@ -116,10 +143,10 @@ export class Publisher {
   async *#pagesOf(file: SpooledFile, afterPosition: string | undefined): AsyncGenerator<Pages> {
     const maker = new PageMaker(allColumnsOf(file.head).map(({ type }) => type));
     for (const rows of rowsOf(file)) {
-      if (this.#isStopped) throw new Halted();
+      if (this.#stopping.signal.aborted) throw new Halted();
       yield maker.make(rows, afterPosition);
       this.options.onProgress?.();
-      await clock.yield();
+      if (file.bytes >= PAGES_BYTES) await clock.yield();
     }
   }
 }

@@ -20,6 +20,8 @@ const SAVED = v.object({
   hasMarker: v.boolean(),
   /** How many changes the log has had in all. */
   changeCount: INTEGER,
+  /** The time of the last commit, in microseconds since 2000. */
+  commitTime: v.pipe(v.string(), v.regex(/^-?\d{1,19}$/)),
   /** Oldest first. */
   spools: listOf(SAVED_SPOOL),
   /** See `Reloads`. */

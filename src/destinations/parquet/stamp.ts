@@ -35,8 +35,8 @@ export class Stamp {
   readonly #shared = new ByteWriter(2 * INT64_BYTES);
   #endLsn = 0n;
 
-  begin(batch: StoredBatch): void {
-    const { time, xid, endLsn } = batch.transaction;
+  begin(batch: StoredBatch, time: bigint): void {
+    const { xid, endLsn } = batch.transaction;
     const { view } = this.#shared;
     this.positions.begin(batch);
     this.#endLsn = endLsn;
