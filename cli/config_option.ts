@@ -1,4 +1,4 @@
-// `--config FILE`: a TOML file that gives what the command line leaves out. See docs/config.md.
+// `--config FILE`: a TOML file that gives what the command line leaves out. See docs/reference/config.md.
 
 import { type Position, WalsieveError, type Warning } from "../src/base/errors.ts";
 import type { Command, Option } from "./commander.ts";

@@ -1,5 +1,5 @@
 // `--restore-command`, which every command that reads an archive takes. It is turned into one more
-// input, or into `--archive`, before the command runs. See docs/archives.md.
+// input, or into `--archive`, before the command runs. See docs/reference/archives.md.
 
 import type { RestoreCommand } from "../src/archive/restore_command/restore_command.ts";
 import { usageError, WalsieveError } from "../src/base/errors.ts";

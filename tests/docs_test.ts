@@ -1,4 +1,6 @@
 import assert from "node:assert/strict";
+import { existsSync, readdirSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { run } from "../tools/process.ts";
 import { fromRoot } from "../tools/root.ts";
 import { Scratch } from "./support/fixtures.ts";
@@ -23,7 +25,7 @@ Deno.test("every export has an example, and the examples compile and run", async
       read(path),
     );
   assert.deepEqual(exports.filter((each) => !hasExample(each)), []);
-  const files = [...new Set(exports.map(({ path }) => path)), "docs/library.md"];
+  const files = [...new Set(exports.map(({ path }) => path)), "docs/reference/library.md"];
   // Deno gives each example all of its file's exports, so unused names must be allowed.
   using scratch = new Scratch();
   const config = `${scratch.root}/deno.json`;
@@ -39,19 +41,51 @@ Deno.test("every export has an example, and the examples compile and run", async
   assert(exports.length > 20 && Number(/(\d+) passed/.exec(stdout)?.[1]) >= exports.length, stdout);
 });
 
-Deno.test("docs/errors.md explains every error and warning code", () => {
+Deno.test("docs/reference/errors.md explains every error and warning code", () => {
   const sources = [...sourcesIn("src"), ...sourcesIn("cli")].map(read).join("\n");
   const warnings = sources.matchAll(/(?:\bcode: |\bonce\(\s*)"([A-Z_]+)"/g);
   const errors = read("src/base/errors.ts").matchAll(/\| "([A-Z_]+)"/g);
   const codes = new Set([...warnings, ...errors].map(([, code]) => code));
   assert(codes.size > 50);
   assert.deepEqual(
-    [...codes].filter((code) => !read("docs/errors.md").includes(`\`${code}\``)),
+    [...codes].filter((code) => !read("docs/reference/errors.md").includes(`\`${code}\``)),
     [],
   );
 });
 
-Deno.test("the README links to every page of docs/", () => {
-  const pages = Array.from(Deno.readDirSync(fromRoot("docs")), ({ name }) => `docs/${name}`);
-  assert.deepEqual(pages.filter((page) => !read("README.md").includes(`(${page})`)), []);
+const PAGES = readdirSync(fromRoot("docs"), { recursive: true, encoding: "utf8" })
+  .filter((name) => name.endsWith(".md")).map((name) => `docs/${name}`);
+
+/** A page's text without its blocks of code. */
+const proseOf = (page) => read(page).replace(/^ *```[^]*?^ *```/gm, "");
+
+/** Where a page's links lead within the project, each as a path and an anchor. */
+const linksOf = (page) =>
+  Array.from(
+    proseOf(page).matchAll(/\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)/g),
+    ([, path, anchor]) => ({ path: path ? join(dirname(page), path) : page, anchor }),
+  );
+
+/** The anchors that GitHub gives to a page's headings. */
+const anchorsOf = (page) =>
+  Array.from(
+    proseOf(page).matchAll(/^#+ (.*)/gm),
+    ([, title]) => title.toLowerCase().replace(/[^\w -]/g, "").replaceAll(" ", "-"),
+  );
+
+Deno.test("the manual's contents list every page", () => {
+  const listed = ["docs/README.md", ...linksOf("docs/README.md").map(({ path }) => path)];
+  assert.deepEqual(PAGES.filter((page) => !listed.includes(page)), []);
+});
+
+Deno.test("every link and every mention of a page leads somewhere", () => {
+  const isBroken = ({ path, anchor }) =>
+    !existsSync(fromRoot(path)) || (anchor && !anchorsOf(path).includes(anchor));
+  const links = ["README.md", "CHANGELOG.md", ...PAGES]
+    .flatMap((page) => linksOf(page).map((link) => ({ page, ...link })));
+  const mentions = ["src", "cli", "tools"].flatMap(sourcesIn).flatMap((page) =>
+    Array.from(read(page).matchAll(/\bdocs\/[\w/-]+\.md/g), ([path]) => ({ page, path }))
+  );
+  assert(links.length > 100 && mentions.length > 10);
+  assert.deepEqual([...links, ...mentions].filter(isBroken), []);
 });

@@ -4,7 +4,7 @@ import { read, sourcesIn } from "./support/sources.ts";
 
 /** The first column of the table of folders. Each may import those above it. */
 const LAYERS = Array.from(
-  read("docs/architecture.md").matchAll(/^\| `(src\/\w+|cli)` /gm),
+  read("docs/internals/architecture.md").matchAll(/^\| `(src\/\w+|cli)` /gm),
   ([, folder]) => folder,
 );
 /** These import nothing, so that every folder can use them. */

@@ -1,4 +1,4 @@
-// The limits of docs/limits.md that no test of their own subject reaches. Each input is small, so
+// The limits of docs/reference/limits.md that no test of their own subject reaches. Each input is small, so
 // a refusal cannot have waited for the size that it claims.
 
 import assert from "node:assert/strict";

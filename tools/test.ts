@@ -1,4 +1,4 @@
-// `deno task test`: takes paths, and then flags for `deno test`. See docs/testing.md.
+// `deno task test`: takes paths, and then flags for `deno test`. See docs/internals/testing.md.
 // It installs nothing itself: each test installs a program when it first needs it.
 
 import { MAJORS, usableMajors } from "./postgres/install.ts";

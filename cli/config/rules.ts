@@ -55,7 +55,7 @@ class RuleReader {
   note(
     path: readonly unknown[],
     message: string,
-    remedy = "Correct it. docs/config.md has an example of each rule",
+    remedy = "Correct it. docs/reference/config.md has an example of each rule",
   ): void {
     const line = this.#lines.get(JSON.stringify(path)) ?? this.#lines.get("[]");
     const place = path.filter((key) => typeof key === "string").join(".");

@@ -1,6 +1,6 @@
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 
-/** Names a kind of fault. Codes are stable, and docs/errors.md explains each. */
+/** Names a kind of fault. Codes are stable, and docs/reference/errors.md explains each. */
 export type ErrorCode =
   | "ARCHIVE_BAD_COMPRESSION"
   | "ARCHIVE_BAD_HISTORY"
@@ -146,7 +146,7 @@ export class WalsieveError extends Error {
  * ```
  */
 export interface Warning {
-  /** The stable name of the warning. docs/errors.md explains each. */
+  /** The stable name of the warning. docs/reference/errors.md explains each. */
   readonly code: string;
   /** What happened, and what follows from it. */
   readonly message: string;

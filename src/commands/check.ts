@@ -1,5 +1,5 @@
 // `walsieve check`: every problem that a stream would meet, and what would become of each table. It
-// asks the code that a stream asks, and changes nothing. See docs/check.md.
+// asks the code that a stream asks, and changes nothing. See docs/reference/check.md.
 
 import type { Mirror } from "../catalog/mirror.ts";
 import type { TableShape } from "../catalog/shape.ts";

@@ -1,4 +1,4 @@
-// `walsieve reload`. See docs/verify.md.
+// `walsieve reload`. See docs/reference/verify.md.
 
 import { type Log, usageError, WalsieveError } from "../base/errors.ts";
 import { parseJson, v } from "../base/json.ts";

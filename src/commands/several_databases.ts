@@ -1,4 +1,4 @@
-// Joins the changes of several databases to their outputs. docs/architecture.md has the design.
+// Joins the changes of several databases to their outputs. docs/internals/architecture.md has the design.
 
 import { type Log, usageError } from "../base/errors.ts";
 import type { Mirror } from "../catalog/mirror.ts";

@@ -1,4 +1,4 @@
-// `walsieve verify`. See docs/verify.md.
+// `walsieve verify`. See docs/reference/verify.md.
 
 import type { TableReport, VerifyOptions } from "../destinations/copy.ts";
 import { type CopyOptions, fullNameOf, withCopies } from "./copies.ts";

@@ -1,4 +1,4 @@
-// What a destination's folder gives to the registry. docs/architecture.md shows how to add one.
+// What a destination's folder gives to the registry. docs/internals/architecture.md shows how to add one.
 
 import type { Log } from "../base/errors.ts";
 import type { v } from "../base/json.ts";

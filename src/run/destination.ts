@@ -1,4 +1,4 @@
-// What every destination of changes implements. docs/architecture.md shows how to add one.
+// What every destination of changes implements. docs/internals/architecture.md shows how to add one.
 
 import type { WalsieveError } from "../base/errors.ts";
 import type { TableShape } from "../catalog/shape.ts";

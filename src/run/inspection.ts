@@ -1,4 +1,4 @@
-// What `walsieve check` asks of a destination, and what it collects. See docs/check.md.
+// What `walsieve check` asks of a destination, and what it collects. See docs/reference/check.md.
 
 import { type Log, WalsieveError, type Warning } from "../base/errors.ts";
 import type { Mirror } from "../catalog/mirror.ts";

@@ -1,4 +1,4 @@
-// Turns stored values into the text that PostgreSQL's output functions give. See docs/types.md.
+// Turns stored values into the text that PostgreSQL's output functions give. See docs/reference/types.md.
 
 import type { BaseType, DataType } from "../catalog/shape.ts";
 import { WalsieveError } from "../base/errors.ts";

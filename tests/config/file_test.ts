@@ -198,7 +198,7 @@ Deno.test("a mistake is named with its line and its cause, and never with a pass
 
 Deno.test("the manual's example is right, and no damage to it gives anything but a mistake", async () => {
   using scratch = new Scratch();
-  const [, example] = /```toml\n(.*?)```/s.exec(read("docs/config.md"))!;
+  const [, example] = /```toml\n(.*?)```/s.exec(read("docs/reference/config.md"))!;
   const path = saved(scratch, example);
   assert.deepEqual(await mistakesIn(path), []);
   const edit = fc.tuple(

@@ -6,13 +6,15 @@ import { WALSIEVE } from "../support/cli.ts";
 import { Scratch } from "../support/fixtures.ts";
 import { read } from "../support/sources.ts";
 
-Deno.test("the destination in docs/architecture.md needs one folder and the registry", async () => {
+Deno.test("the destination in docs/internals/architecture.md needs one folder and the registry", async () => {
   using scratch = new Scratch();
   const cwd = scratch.folder({});
   for (const name of ["src", "cli", "deno.json", "deno.lock"]) {
     cpSync(fromRoot(name), `${cwd}/${name}`, { recursive: true });
   }
-  const [, path, code] = /```ts\n\/\/ (\S+)\n([^]*?)```/.exec(read("docs/architecture.md"))!;
+  const [, path, code] = /```ts\n\/\/ (\S+)\n([^]*?)```/.exec(
+    read("docs/internals/architecture.md"),
+  )!;
   Deno.mkdirSync(`${cwd}/src/destinations/count`);
   Deno.writeTextFileSync(`${cwd}/${path}`, code);
   const registry = read("src/destinations/registry.ts").replace("\n];", "\n  count,\n];");

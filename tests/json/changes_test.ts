@@ -180,7 +180,7 @@ testOnOneMajor(0, "Lines of the json format", async (major, test) => {
       UPDATE customer SET name = NULL WHERE id % 5 = 0; INSERT INTO customer VALUES (2, 'again')`);
     const file = `${cluster.folder}/shop.jsonl`;
     await Deno.writeFile(file, (await source.batches()).pipeThrough(new JsonStream()));
-    const page = Deno.readTextFileSync(fromRoot("docs/json.md"));
+    const page = Deno.readTextFileSync(fromRoot("docs/reference/json.md"));
     const queries = Array.from(page.matchAll(/```sql\n([^`]*)/g), ([, sql]) => sql).join("");
     assert.deepEqual(
       await duckdb(queries.replace("shop.jsonl", file)),

@@ -1,4 +1,4 @@
-// Reading lines of the json format, as docs/json.md tells a consumer to.
+// Reading lines of the json format, as docs/reference/json.md tells a consumer to.
 
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";

@@ -1,4 +1,4 @@
-// Reads a lake with DuckDB, by the very queries of docs/parquet.md.
+// Reads a lake with DuckDB, by the very queries of docs/reference/parquet.md.
 
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
@@ -6,7 +6,7 @@ import { duckdb, duckdbResults } from "../../tools/duckdb.ts";
 import { read } from "../support/sources.ts";
 
 const [, LOG, KEYED, KEYLESS, LAST_BY_ID] = Array.from(
-  read("docs/parquet.md").matchAll(/```sql\n([^`]*);\n```/g),
+  read("docs/reference/parquet.md").matchAll(/```sql\n([^`]*);\n```/g),
   ([, sql]) => sql,
 );
 

@@ -1,5 +1,5 @@
 // `deno task soak [OPTION...] FOLDER...` streams real schemas to ClickHouse under writes, maintenance,
-// kills and outages, and then compares the two ends. See docs/testing.md.
+// kills and outages, and then compares the two ends. See docs/internals/testing.md.
 
 import { existsSync } from "node:fs";
 import { parseArgs } from "node:util";

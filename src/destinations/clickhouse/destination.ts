@@ -1,4 +1,4 @@
-// A stream's changes as rows of ClickHouse tables. See docs/clickhouse.md.
+// A stream's changes as rows of ClickHouse tables. See docs/reference/clickhouse.md.
 
 import type { TableShape } from "../../catalog/shape.ts";
 import { type StoredBatch, Texts } from "../../decode/change_batch.ts";

@@ -1,4 +1,4 @@
-// Tables in ClickHouse, and the chunk store beside them. See docs/clickhouse.md.
+// Tables in ClickHouse, and the chunk store beside them. See docs/reference/clickhouse.md.
 
 import type { Flag } from "../flags.ts";
 import type { Plugin } from "../plugin.ts";

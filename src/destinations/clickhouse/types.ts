@@ -1,4 +1,4 @@
-// Which ClickHouse type holds each of PostgreSQL's. See docs/clickhouse.md.
+// Which ClickHouse type holds each of PostgreSQL's. See docs/reference/clickhouse.md.
 
 import { UINT32, v } from "../../base/json.ts";
 import type { Column, DataType } from "../../catalog/shape.ts";

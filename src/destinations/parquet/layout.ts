@@ -32,7 +32,7 @@ const STAMP_COLUMNS: readonly FileColumn[] = [
 
 const UNCHANGED_COLUMN: FileColumn = { name: "_unchanged", type: { kind: "text", isArray: true } };
 
-/** The queries in docs/parquet.md add the last names as columns. */
+/** The queries in docs/reference/parquet.md add the last names as columns. */
 const RESERVED = [
   ...allColumnsOf({ columns: [] }).map(({ name }) => name),
   ...FOLDER_KEYS,

@@ -1,4 +1,4 @@
-// A change log for each table, as Parquet files in a folder or on S3. See docs/parquet.md.
+// A change log for each table, as Parquet files in a folder or on S3. See docs/reference/parquet.md.
 
 import type { Plugin } from "../plugin.ts";
 

@@ -1,4 +1,4 @@
-// Which Parquet type holds each of PostgreSQL's. See docs/parquet.md.
+// Which Parquet type holds each of PostgreSQL's. See docs/reference/parquet.md.
 
 import { UINT32, v } from "../../base/json.ts";
 import type { Column } from "../../catalog/shape.ts";

@@ -1,4 +1,4 @@
-// The json format: an object on a line for each change, with rows by column name. See docs/json.md.
+// The json format: an object on a line for each change, with rows by column name. See docs/reference/json.md.
 
 import type { ByteWriter } from "../../base/byte_writer.ts";
 import { isSameBytes } from "../../base/bytes.ts";

@@ -1,5 +1,5 @@
 // How each type is spelt in JSON. It starts from PostgreSQL's text, which is the same for streamed,
-// loaded and restored rows. docs/json.md has the table.
+// loaded and restored rows. docs/reference/json.md has the table.
 
 import { remember } from "../../base/remember.ts";
 import type { DataType } from "../../catalog/shape.ts";

@@ -1,4 +1,4 @@
-// Reads typed values from PostgreSQL's text, under the settings in docs/types.md. Loaded rows come
+// Reads typed values from PostgreSQL's text, under the settings in docs/reference/types.md. Loaded rows come
 // as text, and so do the stored values that from_stored.ts leaves.
 
 import { ByteWriter } from "../../base/byte_writer.ts";

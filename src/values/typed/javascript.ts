@@ -1,4 +1,4 @@
-// Builds JavaScript values. See "Typed values" in docs/types.md.
+// Builds JavaScript values. See "Typed values" in docs/reference/types.md.
 
 import { Timestamp } from "./timestamp.ts";
 import type { ValueType } from "./types.ts";

@@ -25,7 +25,7 @@ export const DENO1_LIMITS = `Compared with a build on Deno 2, this executable:
   - has no client certificates, revocation lists, channel binding or fixed TLS versions
   - trusts the public certificate authorities as well as those in sslrootcert
   - decompresses zstd more slowly
-See "Executables built on Deno 1.41" in docs/connections.md.`;
+See "Executables built on Deno 1.41" in docs/reference/connections.md.`;
 
 /** Without these, fsync ends the process, the C library cannot be called, and AWS_CA_BUNDLE fails. */
 const UNSTABLE_FLAGS = ["--unstable-fs", "--unstable-ffi", "--unstable-http"];

@@ -1,4 +1,4 @@
-// Carries out the loads that the journal calls for, beside the stream. See docs/load.md.
+// Carries out the loads that the journal calls for, beside the stream. See docs/reference/load.md.
 //
 // The journal says which tables are being loaded, and from which LSN on. At each checkpoint this begins the
 // loads of tables that were set aside, keeps a task for each load, and ends the loads that are complete.

@@ -1,4 +1,4 @@
-// The rules of a run, and which table each is for. See docs/clickhouse-rules.md.
+// The rules of a run, and which table each is for. See docs/reference/clickhouse-rules.md.
 
 import { usageError, type WalsieveError } from "../../../base/errors.ts";
 import type { TableName, TableShape } from "../../../catalog/shape.ts";

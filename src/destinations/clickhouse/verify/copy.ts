@@ -1,4 +1,4 @@
-// ClickHouse's part in `walsieve verify` and `walsieve reload`. See docs/verify.md.
+// ClickHouse's part in `walsieve verify` and `walsieve reload`. See docs/reference/verify.md.
 
 import { exists } from "../../../fs/files.ts";
 import { savedCatalog } from "../../../run/saved_catalog.ts";
