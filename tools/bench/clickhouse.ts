@@ -6,12 +6,13 @@ import { connect } from "../../src/pg/connection.ts";
 import { Engine } from "../clickhouse/engine.ts";
 import { Cluster } from "../postgres/cluster.ts";
 import { run } from "../process.ts";
-import { fromRoot } from "../root.ts";
 import { daemon, Follower, percentile } from "./follower.ts";
 import type { Bench } from "./subjects.ts";
-import { MAJOR, SETTINGS } from "./workloads.ts";
+import { benchSql, MAJOR, SETTINGS } from "./workloads.ts";
 
 const TOTALS = "SELECT count(*), sum(account) FROM";
+/** This multiple of bench.sql writes over 1 GB of WAL, so that start-up does not decide a ratio. */
+const TIMES = 2.5;
 const PROBE_SECONDS = 20;
 const PARTITIONS = 5000;
 
@@ -23,7 +24,8 @@ export async function benchClickHouse(bench: Bench): Promise<void> {
     percentile(rounds.map((seconds) => seconds.get(name)!), 0.5).toFixed(2),
     name,
   ]);
-  console.log(`bench.sql into ClickHouse\n${formatTable([["Seconds", "Case"], ...rows])}`);
+  const table = formatTable([["Seconds", "Case"], ...rows]);
+  console.log(`bench.sql times ${TIMES} into ClickHouse\n${table}`);
 }
 
 async function timeBulkRound(bench: Bench): Promise<Map<string, number>> {
@@ -46,8 +48,7 @@ async function timeBulkRound(bench: Bench): Promise<Map<string, number>> {
   const forms = Object.entries({ source: bench.source, executable: bench.executable });
   for (const [form, walsieve] of forms) await stream(walsieve, `live_${form}`);
 
-  const workload = Deno.readTextFileSync(fromRoot("fixtures/workloads/bench.sql"));
-  await time("the source writes it", () => server.sql(workload));
+  await time("the source writes it", () => server.sql(benchSql(TIMES)));
   for (const [form, walsieve] of forms) {
     const name = `live_${form}`;
     await time(`catch-up, ${form}`, () => stream(walsieve, name), name);
