@@ -1,41 +1,27 @@
 // `changes` beside logical decoding of the same WAL, on the server that wrote it.
 
 import type { Cluster } from "../postgres/cluster.ts";
-import { fromRoot } from "../root.ts";
+import { BULK, PGBENCH, pgbenchTransactions, withSlots } from "./main_workloads.ts";
 import type { Bench } from "./subjects.ts";
 import { type Case, compare } from "./timing.ts";
-import { type Recipe, startServer, type Workload, workload } from "./workloads.ts";
+import { benchSql, type Recipe, startServer, type Workload, workload } from "./workloads.ts";
 
-const SLOTS = `
-  CREATE PUBLICATION everything FOR ALL TABLES;
-  SELECT pg_create_logical_replication_slot('binary', 'pgoutput');
-  SELECT pg_create_logical_replication_slot('text', 'test_decoding');`;
+/** For groups that write or keep a workload more than once. */
+export const SMALL_BULK: Recipe = {
+  name: "changes-bench",
+  work: (cluster) => cluster.sql(benchSql()),
+};
 
-const RECIPES: readonly Recipe[] = [
-  {
-    name: "changes-bench",
-    work: (cluster) => cluster.sql(Deno.readTextFileSync(fromRoot("fixtures/workloads/bench.sql"))),
-  },
-  {
-    name: "changes-pgbench",
-    settings: { synchronous_commit: "off" },
-    setUp: (cluster) => cluster.tool("pgbench", ["--initialize", "--scale=10"]),
-    work: (cluster) =>
-      cluster.tool("pgbench", [
-        "-n",
-        "-M",
-        "prepared",
-        "--random-seed=1",
-        "-c",
-        "4",
-        "-t",
-        "75000",
-      ]),
-  },
-  {
-    name: "changes-jsonb",
-    work: (cluster) =>
-      cluster.sql(`
+const SMALL_PGBENCH: Recipe = {
+  ...PGBENCH,
+  name: "changes-pgbench",
+  work: pgbenchTransactions(300_000),
+};
+
+const JSONB: Recipe = {
+  name: "changes-jsonb",
+  work: (cluster) =>
+    cluster.sql(`
         CREATE TABLE doc (id int PRIMARY KEY, body jsonb);
         SELECT format($$
           INSERT INTO doc SELECT g, jsonb_build_object('id', g, 'name', md5(g::text), 'price', g * 0.37,
@@ -43,35 +29,23 @@ const RECIPES: readonly Recipe[] = [
                       FROM generate_series(1, CASE WHEN g %% 100 = 0 THEN 2000 ELSE 8 END) n))
           FROM generate_series(%s, %s) g $$, first, first + 999)
         FROM generate_series(1, 200000, 1000) first \\gexec`),
-  },
-];
+};
 
-function withSlots(recipe: Recipe): Promise<Workload> {
-  const setUp = async (cluster: Cluster): Promise<void> => {
-    await recipe.setUp?.(cluster);
-    await cluster.sql(SLOTS);
-  };
-  return workload({ ...recipe, setUp, keepsData: true });
-}
-
-/** bench.sql, with its server's data. */
-export function mainWorkload(): Promise<Workload> {
-  return withSlots(RECIPES[0]);
-}
-
-/** The main figure, on bench.sql. */
+/** The headline figures: large transactions, and small ones. */
 export async function benchChanges(bench: Bench): Promise<void> {
-  const built = await mainWorkload();
-  await using server = await startServer(built);
-  await compare(built.label, bench.rounds, [
-    inServer(server),
-    ...bench.inBothForms("changes", ["changes", built.wal, "--catalog", built.snapshot]),
-  ]);
+  for (const recipe of [BULK, PGBENCH]) {
+    const built = await withSlots(recipe);
+    await using server = await startServer(built);
+    await compare(built.label, bench.rounds, [
+      inServer(server),
+      ...bench.inBothForms("changes", ["changes", built.wal, "--catalog", built.snapshot]),
+    ]);
+  }
 }
 
 /** json beside deltaflood on bench.sql. Its lines are longer, which counts where they are read. */
 export async function benchJson(bench: Bench): Promise<void> {
-  const { wal, snapshot, label } = await mainWorkload();
+  const { wal, snapshot, label } = await withSlots(BULK);
   for (
     const [form, program] of [["source", bench.source], ["executable", bench.executable]] as const
   ) {
@@ -94,7 +68,7 @@ export async function benchJson(bench: Bench): Promise<void> {
 
 /** Every format on every workload. pg_recvlogical is too slow for many rounds. */
 export async function benchFormats(bench: Bench): Promise<void> {
-  for (const recipe of RECIPES) {
+  for (const recipe of [BULK, PGBENCH, JSONB]) {
     const built = await withSlots(recipe);
     await using server = await startServer(built);
     const args = ["changes", built.wal, "--catalog", built.snapshot];
@@ -148,7 +122,7 @@ async function throughRecvlogical(server: Cluster): Promise<Case> {
 
 /** The same work at `replica`, where rows come from pages, and at `logical`. */
 export async function benchReplica(bench: Bench): Promise<void> {
-  for (const recipe of RECIPES.slice(0, 2)) {
+  for (const recipe of [SMALL_BULK, SMALL_PGBENCH]) {
     const logical = await withSlots(recipe);
     const settings = { ...recipe.settings, wal_level: "replica" };
     const replica = await workload({ ...recipe, name: `${recipe.name}-replica`, settings });

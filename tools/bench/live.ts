@@ -12,7 +12,8 @@ import { openMirror } from "../../src/backup/open_catalog.ts";
 import { Deltaflood } from "../../src/formats/deltaflood.ts";
 import { connect } from "../../src/pg/connection.ts";
 import { freePort } from "../free_port.ts";
-import { mainWorkload } from "./changes.ts";
+import { SMALL_BULK } from "./changes.ts";
+import { withSlots } from "./main_workloads.ts";
 import { daemon, Follower, percentile, shadowOptions } from "./follower.ts";
 import type { Bench } from "./subjects.ts";
 import { compare } from "./timing.ts";
@@ -48,7 +49,7 @@ export async function benchShadowLag(bench: Bench): Promise<void> {
 
 /** `stream` through the WAL of bench.sql, which its server still has, beside `changes` on the files. */
 export async function benchCatchUp(bench: Bench): Promise<void> {
-  const built = await mainWorkload();
+  const built = await withSlots(SMALL_BULK);
   await using server = await startServer(built, {
     listen_addresses: "127.0.0.1",
     port: freePort(),

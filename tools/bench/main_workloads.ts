@@ -17,12 +17,17 @@ export const PGBENCH: Recipe = {
   name: "pgbench-2m",
   settings: { synchronous_commit: "off" },
   setUp: (cluster) => cluster.tool("pgbench", ["--initialize", "--scale=10"]),
-  work: (cluster) =>
+  work: pgbenchTransactions(2_000_000),
+};
+
+/** Runs this many of pgbench's transactions, over four connections. */
+export function pgbenchTransactions(count: number): Recipe["work"] {
+  return (cluster) =>
     cluster.tool("pgbench", [
       ...["--no-vacuum", "--protocol=prepared", "--random-seed=1"],
-      ...["--client=4", "--transactions=500000"],
-    ]),
-};
+      ...["--client=4", `--transactions=${count / 4}`],
+    ]);
+}
 
 /** The first change to a page after a checkpoint logs the whole page. */
 export const PAGE_IMAGES: Recipe = {
