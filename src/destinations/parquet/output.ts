@@ -10,9 +10,9 @@ import { absolute } from "../../store/location.ts";
 import { isRemote, stat } from "../../store/store.ts";
 import type { Output, OutputOptions } from "../plugin.ts";
 import { ParquetDestination } from "./destination.ts";
+import { DEFAULTS, type ParquetFlags } from "./flags.ts";
 import { Lake } from "./lake.ts";
 import { filesOwner, streamOwner } from "./owner.ts";
-import { DEFAULTS, type ParquetFlags } from "./plugin.ts";
 
 export function configureParquet(flags: ParquetFlags, options: OutputOptions): Output {
   const root = absolute(flags.parquet!);

@@ -1,14 +1,7 @@
 // A change log for each table, as Parquet files in a folder or on S3. See docs/reference/parquet.md.
 
 import type { Plugin } from "../plugin.ts";
-
-export interface ParquetFlags {
-  readonly parquet?: string;
-  readonly parquetMb?: number;
-  readonly parquetSeconds?: number;
-}
-
-export const DEFAULTS = { parquetMb: 256, parquetSeconds: 300 } as const;
+import { DEFAULTS, type ParquetFlags } from "./flags.ts";
 
 const commands = ["changes", "stream"] as const;
 
