@@ -13,7 +13,9 @@ const SHARED = ["src/wal/lsn.ts", "deno.json"];
 const imports = new Map([...sourcesIn("src"), ...sourcesIn("cli")].map((file) => [
   file,
   Array.from(
-    read(file).matchAll(/^(?:import|export) (type )?[^;]*?"(\.[^"]+)"|import\("(\.[^"]+)"\)/gm),
+    read(file).matchAll(
+      /^(?:import|export) (type )?(?:[^;"]*?from )?"(\.[^"]+)"|import\("(\.[^"]+)"\)/gm,
+    ),
     ([, type, path, lazy]) => ({ path: join(dirname(file), path ?? lazy), isType: Boolean(type) }),
   ),
 ]));

@@ -19,7 +19,8 @@ Deno.test("the bundle for each target carries that target's addon and no other",
     const libraries = [...Deno.readDirSync(folder)].flatMap(({ name }) =>
       Deno.readTextFileSync(`${folder}/${name}`).match(/"(f0VMR|z\/rt\/)[\w+/]{40}/g) ?? []
     );
-    assert.equal(libraries.length, 1);
+    // The thread that reads ahead has its own copy, for snappy's checksums.
+    assert.equal(new Set(libraries).size, 1);
     assert.match(Buffer.from(libraries[0].slice(1), "base64").toString("hex"), head);
   }
 });

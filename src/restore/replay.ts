@@ -11,7 +11,7 @@ import { SpillFile } from "../fs/spill_file.ts";
 import type { WalBatch } from "../wal/batch.ts";
 import type { Lsn } from "../wal/lsn.ts";
 import { Fork, type Locator, RecordReader } from "../wal/record.ts";
-import { RecordHeader } from "../wal/record_header.ts";
+import { rmidOf } from "../wal/record_header.ts";
 import { type DbaseCreateFileCopy, readDbaseCreateFileCopy } from "../wal/records/database.ts";
 import type { SequenceValue } from "../wal/records/sequence.ts";
 import { readSmgrCreate, readSmgrTruncate, SMGR_TRUNCATE_HEAP } from "../wal/records/storage.ts";
@@ -132,11 +132,10 @@ export class Replay {
   }
 
   #take(batch: WalBatch): void {
-    const { data, offsets } = batch;
     const record = this.#record.load(batch);
     try {
-      for (let index = 0; index < offsets.length; index++) {
-        if (!IS_READ[data[offsets[index] + RecordHeader.rmid]]) continue;
+      for (let index = 0; index < batch.offsets.length; index++) {
+        if (!IS_READ[rmidOf(batch, index)]) continue;
         if (record.read(index).blockCount === 0) this.#takeWithoutPages(record);
         else this.#takePages(record);
       }

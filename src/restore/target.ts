@@ -5,7 +5,7 @@ import { WalsieveError } from "../base/errors.ts";
 import type { WalBatch } from "../wal/batch.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import { RecordReader } from "../wal/record.ts";
-import { RecordHeader } from "../wal/record_header.ts";
+import { rmidOf } from "../wal/record_header.ts";
 import { endsTransaction, readXactEnd, readXactTime } from "../wal/records/xact.ts";
 import { isCheckpoint, readCheckPoint } from "../wal/records/xlog.ts";
 import { DatabaseOp, Rmgr } from "../wal/rmgr.ts";
@@ -55,12 +55,12 @@ export class TargetSearch {
 
   /** Returns whether the batch has the target, which `endLsn` then gives. */
   isIn(batch: WalBatch): boolean {
-    const { data, offsets, positions } = batch;
+    const { offsets, positions } = batch;
     if (offsets.length === 0) return false;
     const record = this.#record.load(batch);
     const limit = this.target.kind === "lsn" ? Number(this.target.lsn - batch.startLsn) : Infinity;
     for (let index = 0; index < offsets.length; index++) {
-      const rmid = data[offsets[index] + RecordHeader.rmid];
+      const rmid = rmidOf(batch, index);
       const mayStop = rmid === Rmgr.transaction || rmid === Rmgr.database || rmid === Rmgr.xlog;
       if (positions[index] > limit || (mayStop && this.#stopsBefore(record.read(index)))) {
         this.endLsn = record.read(index).lsn;

@@ -104,7 +104,7 @@ Deno.test("Remedies that take a server", async (test) => {
       await using full = await cluster.backup();
       await using increment = await cluster.backup(["-i", `${full.data}/backup_manifest`]);
       await insert(51);
-      const [tool] = await fails(changes(increment.data), "CATALOG_INVALID", /^Run (\w+) first/);
+      const [tool] = await fails(changes(increment.data), "CATALOG_INVALID", /with `(\w+) -o DIR/);
       await cluster.tool(tool, [full.data, increment.data, "--no-sync", "-o", "combined"]);
       assert.deepEqual(await ids(changes(`${cluster.folder}/combined`)), [51]);
     });

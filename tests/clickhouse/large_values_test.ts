@@ -3,13 +3,14 @@
 import assert from "node:assert/strict";
 import { LARGE_BYTES } from "../../src/base/large.ts";
 import { noisyText } from "../../tools/bench/large_values.ts";
-import { majorFor, Replica } from "./replica.ts";
+import { fullBuildMajor } from "../support/majors.ts";
+import { Replica } from "./replica.ts";
 
 const NOISE = noisyText(LARGE_BYTES + 2 ** 20);
 const ESCAPES = `repeat(E'a\\\\\\t\\n日', ${LARGE_BYTES / 4})`;
 
 Deno.test("large values are loaded, streamed and left unchanged", async () => {
-  await using replica = await Replica.create(majorFor(1), { segmentMegabytes: 16 });
+  await using replica = await Replica.create(fullBuildMajor(1), { segmentMegabytes: 16 });
   const insert = (id: number) =>
     replica.sql(`INSERT INTO doc VALUES (${id}, ${ESCAPES}, NULL, ${NOISE}::bytea, 1)`);
   await replica.sql(`CREATE TABLE doc (id int PRIMARY KEY, body text COMPRESSION lz4, nothing text,

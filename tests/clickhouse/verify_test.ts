@@ -4,7 +4,8 @@ import { verify } from "../../src/commands/verify.ts";
 import { run } from "../../tools/process.ts";
 import { replayed } from "../run/support.ts";
 import { walsieve } from "../support/cli.ts";
-import { majorFor, Replica } from "./replica.ts";
+import { fullBuildMajor } from "../support/majors.ts";
+import { Replica } from "./replica.ts";
 
 const SCHEMA = `
   CREATE TYPE mood AS ENUM ('sad', 'glad');
@@ -33,7 +34,7 @@ const SCHEMA = `
   CREATE TABLE unchosen (id int PRIMARY KEY);`;
 
 Deno.test("verify and reload", async (t) => {
-  await using replica = await Replica.create(majorFor(1));
+  await using replica = await Replica.create(fullBuildMajor(1));
   const { cluster, engine, state } = replica;
   await replica.sql(SCHEMA);
   await cluster.tool("pgbench", ["-i", "-I", "dtp", cluster.conninfo()]);

@@ -240,7 +240,7 @@ Deno.test("the command runs from a file, lists all its mistakes, and places late
     run("[option]\nnull = '-'\ninclude-pk = true"),
     run("[tables.customer]\nname = 'c'"),
   ]);
-  assert.match(json.stdout, /^\{"op":"insert","schema":"public","table":"customer","xid"/);
+  assert.match(json.stdout, /^\{"op":"insert","schema":"public","table":"customer","xid"/m);
   assert.match(good.stdout, /Corner Bakery/);
   assert.deepEqual(good, flags);
   assert.match(

@@ -5,10 +5,10 @@ import { createHash } from "node:crypto";
 import { LARGE_BYTES } from "../../src/base/large.ts";
 import { noisyText } from "../../tools/bench/large_values.ts";
 import { peakBytesOf } from "../../tools/bench/timing.ts";
-import { majorFor } from "../clickhouse/replica.ts";
 import { REPLICA } from "../destinations/levels.ts";
 import { WALSIEVE, walsieve } from "../support/cli.ts";
 import { Source } from "../support/decoding.ts";
+import { fullBuildMajor } from "../support/majors.ts";
 
 const MEGABYTE = 2 ** 20;
 const NOISE = noisyText(LARGE_BYTES + MEGABYTE);
@@ -23,7 +23,7 @@ const unescaped = (text: string) =>
   );
 
 Deno.test("large values", async (t) => {
-  await using source = await Source.create(majorFor(2), { ...REPLICA, segmentMegabytes: 16 });
+  await using source = await Source.create(fullBuildMajor(2), { ...REPLICA, segmentMegabytes: 16 });
   const { cluster } = source;
   const changes = ["changes", cluster.archive, "--catalog", source.snapshot];
   await source.sql(`CREATE TABLE doc (id int PRIMARY KEY, body text COMPRESSION lz4,

@@ -87,7 +87,7 @@ const WAL2JSON_RUNS = [
   json(
     "include-schemas=off include-types=off include-transaction=off filter-origins=1 " +
       "add-tables=*.orders,*.whole,*.none strict-names=off filter-msg-prefixes=prefix " +
-      "include-rewrites=off follow-ddl=off include-database",
+      "include-rewrites=off follow-ddl=off include-database include-truncate=off",
   ),
   json(
     "plugin-exact actions=insert,delete include-rewrites include-default=off " +

@@ -10,6 +10,12 @@ export const majors = usableMajors();
 /** For tests whose subject does not vary with the major. */
 export const newestMajor = Math.max(...majors);
 
+/** For tests that need lz4, zstd or ICU, which conda-forge's builds have from 17 on. */
+export function fullBuildMajor(offset: number) {
+  const later = majors.filter((major) => major >= 17 && major <= 18);
+  return rotated("major", later.length > 0 ? later : [17], offset);
+}
+
 type Body = (major: number, test: Deno.TestContext) => Promise<void>;
 
 export function testOnEachMajor(name: string, body: Body) {

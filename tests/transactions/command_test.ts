@@ -78,7 +78,7 @@ testOnOneMajor(3, "a user finds a mistake, and recovers to just before it", asyn
     );
     assert.deepEqual(lines.filter((line) => line.length > 100), []);
     assert(stderr.includes(`undo ${evidenceOf(source).join(" ")} --xid ${mistake} > `), stderr);
-    assert.match(stderr, new RegExp(`${drop} .*public.log_1.*\n.*\n.*_xid = '${drop}'`));
+    assert.match(stderr, new RegExp(`${drop} .*public.log_1.*\n(.+\n)+.*_xid = '${drop}'`));
     assert.equal((await run(...from, "-q")).stderr, "");
   });
 

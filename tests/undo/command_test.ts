@@ -267,22 +267,20 @@ testOnOneMajor(3, "walsieve undo", async (major, test) => {
     }
   });
 
-  await test.step("names a recovery that brings a truncated table back", async () => {
+  await test.step("names the command that brings a truncated table back", async () => {
     await scene.setUp(TWO_TABLES);
     await using copy = await scene.cluster.backup();
     await scene.commit("INSERT INTO a VALUES (5)");
     const { code, stdout, stderr } = await scene.command("--xid", await scene.commit("TRUNCATE a"));
     assert.deepEqual([code, stdout], [1, ""]);
     assert.match(stderr, /UNDO_NOT_IN_WAL.* truncated public.a/);
-    const settings = stderr.matchAll(/(\w+) = '?(\w+)/g);
-    copy.configure({
-      ...Object.fromEntries(Array.from(settings, ([, name, value]) => [name, value])),
-      restore_command: `cp ${scene.cluster.archive}/%f %p`,
-    });
-    await Deno.writeTextFile(`${copy.data}/recovery.signal`, "");
-    await copy.start();
-    await copy.waitFor("SELECT NOT pg_is_in_recovery()");
-    assert.equal(await copy.sql("SELECT count(*) FROM a"), "5");
+    const words = { ARCHIVE: scene.cluster.archive, BACKUP: copy.data, DB: scene.database };
+    const args = /walsieve (restore .*)/.exec(stderr)![1].split(" ").map((word) =>
+      words[word] ?? word
+    );
+    await scene.cluster.switchWal();
+    await scene.apply((await walsieve([...args, "--data-only"])).bytes);
+    assert.equal(await ids("a"), "1,2,3,4,5");
   });
 
   await test.step("stops at a column that was converted since, and leaves views alone", async () => {
