@@ -23,17 +23,21 @@ export function withChangeOptions(command: Command, spillsTo: string): Command {
     .option("--table <pattern>", "only these tables, as for pg_dump; repeat for more", collect)
     .option("--exclude-table <pattern>", "leave these tables out; repeat for more", collect)
     .option("--exclude-column <table.column>", "leave this column out; repeat for more", collect)
-    .option("-o, --option <name[=value]>", "an option of the format; repeat for more", collect)
+    .option(
+      "-o, --option <name[=value]>",
+      "an option of the output format, such as include-lsn; repeat for more",
+      collect,
+    )
     .option("--unknown-as-hex", "print values of unknown types as their stored bytes")
     .option("--raw-encoding", "leave text in the database's encoding")
     .option("--old-rows", "give every update and delete its whole old row")
     .option("--no-old-rows", "give no old rows even for tables with no replica identity")
     .option(
       "--memory <mb>",
-      "memory for open transactions and pages; more spills to disk (default: 32, or 128 with pages)",
+      "memory for open transactions and pages; more spills to disk (default: 32, or 128 when rows are read from page images)",
       parseCount,
     )
-    .option("--spill-dir <dir>", `where to spill (default: ${spillsTo})`, parsePath);
+    .option("--spill-dir <dir>", `the folder for spill files (default: ${spillsTo})`, parsePath);
 }
 
 export function decodingOptions(flags: ChangeFlags): Wiring["decoding"] {

@@ -22,7 +22,7 @@ export function withConfigOption(command: Command): Command {
     if (option.mandatory) required.add(option.makeOptionMandatory(false));
   }
   const help = isRun
-    ? "a TOML file of these options and of rules for tables; flags outrank it"
+    ? "read options and rules for tables from this TOML file; flags override it"
     : "the stream's TOML file, in place of --state and --source";
   return command.optionsGroup("Options:").option("--config <file>", help, parsePath);
 }

@@ -27,23 +27,27 @@ export function withSourceAndState(command: Command, needsServer = true): Comman
   const help = "a primary or standby, as a libpq URL or key=value string";
   return command
     .addOption(new Option("--source <conn>", help).makeOptionMandatory(needsServer))
-    .requiredOption("--state <dir>", "a private folder in which to keep the position", parsePath);
+    .requiredOption(
+      "--state <dir>",
+      "the state folder, which keeps the position between runs",
+      parsePath,
+    );
 }
 
 export function withDaemonOptions(
   command: Command,
-  archiveHelp = "segments for WAL that the source no longer has",
+  archiveHelp = "an archive to read when the source no longer has a segment",
 ): Command {
   return withRestoreCommand(command)
     .option(
       "--slot <name>",
-      "the physical replication slot to make or use (default: walsieve_ and the database or command)",
+      "the physical replication slot to create or use (default: walsieve_DATABASE or walsieve_COMMAND)",
     )
     .option("--no-slot", "use no slot, at the risk that the source recycles WAL too soon")
     .option("--archive <dir>", archiveHelp, parsePath)
     .option(
       "--endpos <lsn|now>",
-      "exit after this position",
+      "exit after this LSN, or with now, once caught up",
       (text) => text === "now" ? text : parsePosition(text),
     )
     .option(
@@ -51,7 +55,9 @@ export function withDaemonOptions(
       "serve /metrics and /health, by default on loopback",
       parseAddress,
     )
-    .addOption(new Option("--log-format <format>", "how to log").choices(["plain", "json"]));
+    .addOption(
+      new Option("--log-format <format>", "the format of log messages").choices(["plain", "json"]),
+    );
 }
 
 function parseAddress(text: string): Address {

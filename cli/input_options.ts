@@ -19,13 +19,16 @@ export interface InputFlags {
 
 /** Where the WAL is, and its catalog. */
 export function withInputOptions(command: Command): Command {
-  return withFirstSegment(withWalOptions(command, "; - or none is stdin"))
+  return withFirstSegment(withWalOptions(command, "; with - or no input, stdin"))
     .option(
       "--catalog <path>",
-      "a snapshot, base backup, backup repository or stopped data directory of the source",
+      "the source's catalogs: a catalog snapshot, base backup, repository or stopped data directory",
       parsePath,
     )
-    .option("--no-siblings", "do not read the segments that lie beside the named files");
+    .option(
+      "--no-siblings",
+      "read only the named segments, and none of the others in their folder",
+    );
 }
 
 /** @param ifNone Ends the help for the inputs. */
@@ -34,7 +37,7 @@ export function withWalOptions(command: Command, ifNone: string): Command {
     .argument("[input...]", `segments, folders of them or a backup repository${ifNone}`)
     .option(
       "--in <path>",
-      "an input, named as an option",
+      "an input, given as an option instead of an argument; repeat for more",
       (path, paths: string[] = []) => [...paths, path],
     )
     .option("--timeline <n>", "the timeline to follow, where the input has several", parseCount)

@@ -1,79 +1,12 @@
-// The `walsieve` command. Each subcommand has a file of its own, which is loaded only if it may be
-// needed.
+// Runs the `walsieve` command, and turns its outcome into an exit status.
 
-import manifest from "../deno.json" with { type: "json" };
-import { spillCatalogs } from "../src/catalog/page_store.ts";
-import { Command, CommanderError } from "./commander.ts";
-import { applyConfig, withConfigLine, withConfigOption } from "./config_option.ts";
-import { checkLocations } from "./locations.ts";
-import { PARSER_OUTPUT, reportError } from "./messages.ts";
-import {
-  mountRestoreCommand,
-  reportEndOfRestoreCommand,
-  withRestoreFailure,
-} from "./restore_command.ts";
+import { CommanderError } from "./commander.ts";
+import { withConfigLine } from "./config_option.ts";
+import { reportError } from "./messages.ts";
+import { makeProgram } from "./program.ts";
+import { reportEndOfRestoreCommand, withRestoreFailure } from "./restore_command.ts";
 
-const COMMANDS: Readonly<Record<string, () => Promise<Command>>> = {
-  filter: async () => (await import("./filter.ts")).filterCommand(),
-  classify: async () => (await import("./classify.ts")).classifyCommand(),
-  changes: async () => (await import("./changes.ts")).changesCommand(),
-  transactions: async () => (await import("./transactions.ts")).transactionsCommand(),
-  undo: async () => (await import("./undo.ts")).undoCommand(),
-  restore: async () => (await import("./restore.ts")).restoreCommand(),
-  snapshot: async () => (await import("./snapshot.ts")).snapshotCommand(),
-  stream: async () => (await import("./stream.ts")).streamCommand(),
-  check: async () => (await import("./check.ts")).checkCommand(),
-  shadow: async () => (await import("./shadow.ts")).shadowCommand(),
-  status: async () => (await import("./status.ts")).statusCommand(),
-  verify: async () => (await import("./verify.ts")).verifyCommand(),
-  reload: async () => (await import("./reload.ts")).reloadCommand(),
-  drop: async () => (await import("./drop.ts")).dropCommand(),
-  module: async () => (await import("./module.ts")).moduleCommand(),
-  completions: async () => (await import("./completions.ts")).completionsCommand(),
-};
-
-const EXAMPLES = `
-After a mistake (run the first at once, since it saves the WAL):
-  walsieve transactions --source dbname=shop --table customer   find its xid
-  walsieve undo --source dbname=shop --xid 759 > undo.sql       write the SQL
-  walsieve restore --help                                       after DROP or TRUNCATE
-
-Examples:
-  walsieve filter /archive --out-dir /filtered   keep only what a catalog standby needs
-  walsieve classify /archive --by record         see what the WAL is made of
-  walsieve snapshot --source dbname=shop --out shop.snapshot
-  walsieve changes /archive --catalog shop.snapshot   print the committed row changes
-  walsieve stream --source dbname=shop --state state  print them live
-  walsieve shadow --source dbname=shop --state state  keep a catalog-only standby
-
-Data goes to standard output and messages to standard error. The exit status is 0
-for success, 1 for a fault and 2 for a mistake in usage.`;
-
-const program = new Command("walsieve")
-  .description("Reads PostgreSQL's physical WAL (15 to 19).")
-  .version(manifest.version)
-  .showHelpAfterError("(add --help for usage)")
-  .addHelpText("after", EXAMPLES)
-  .configureOutput(PARSER_OUTPUT)
-  .hook("preAction", async (_, command) => {
-    await applyConfig(command);
-    checkLocations(command);
-    await mountRestoreCommand(command);
-    const { spillDir, state } = command.opts();
-    // `check` writes nothing to the state folder.
-    spillCatalogs(spillDir ?? (command.name() === "check" ? undefined : state));
-  })
-  .exitOverride();
-
-// Help, completion and the suggestions for a mistyped name need every command.
-const isNamed = Object.hasOwn(COMMANDS, Deno.args[0]);
-for (const load of isNamed ? [COMMANDS[Deno.args[0]]] : Object.values(COMMANDS)) {
-  program.addCommand(withConfigOption(await load()).copyInheritedSettings(program));
-}
-if (!isNamed) {
-  const { completeCommand } = await import("./completions.ts");
-  program.addCommand(completeCommand(program), { hidden: true });
-}
+const program = await makeProgram(Deno.args[0]);
 
 try {
   await program.parseAsync(Deno.args, { from: "user" });

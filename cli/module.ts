@@ -28,10 +28,14 @@ export function moduleCommand(): Command {
     .configureOutput(PARSER_OUTPUT)
     .exitOverride();
   module.command("build")
-    .description("compile the module for one major of PostgreSQL")
+    .description("compile the module for one major version of PostgreSQL")
     .option("--pg-bin <dir>", "the bin folder of the PostgreSQL that runs the shadow", parsePath)
-    .option("--major <n>", "the major to build for, such as 17", parseCount)
-    .option("--out <file>", "where to put it (default: under ~/.local/share/walsieve)", parsePath)
+    .option("--major <n>", "the major version to build for, such as 17", parseCount)
+    .option(
+      "--out <file>",
+      "where to write the module (default: under ~/.local/share/walsieve)",
+      parsePath,
+    )
     .addHelpText("after", BUILD_HELP)
     .action(build);
   module.command("source")

@@ -8,13 +8,13 @@ interface Flags extends CopyFlags {
 
 export function reloadCommand(): Command {
   const command = withCopyOptions(new Command("reload"))
-    .summary("have a stream load tables again")
+    .summary("load tables into ClickHouse again")
     .description(
-      "Has a stream load these tables again, now if it is running and otherwise at its next start. " +
-        "The other tables flow meanwhile.",
+      "Asks a stream to load these tables again: now if it is running, and otherwise at its next start. " +
+        "The other tables keep streaming.",
     )
-    .argument("<table...>", "each as table or schema.table, or by its copy's name")
-    .option("--no-wait", "return at once, and not when the tables stream again");
+    .argument("<table...>", "a table, as table or schema.table, or by its name in ClickHouse")
+    .option("--no-wait", "return at once, without waiting for the loads");
   return withDestinationOptions(command).action(run);
 }
 

@@ -15,7 +15,7 @@ interface Flags {
 
 export function statusCommand(): Command {
   return new Command("status")
-    .summary("show how far a state folder has come")
+    .summary("show a stream's health, position and lag")
     .description(
       "Shows the health, positions, lag, retained WAL and shadow of a state folder, in use or not.",
     )

@@ -53,14 +53,14 @@ const HELP = `${
     "--archive /archive --catalog shop.snapshot --state state --file shop.tsv",
   ])
 }
-The source needs wal_level=replica or logical, and a role with REPLICATION. The state remembers
-the options that decide what is output and where. SIGTERM stops it in good order.`;
+The source needs wal_level=replica or logical, and a role with REPLICATION. The state folder
+remembers the options that decide what is output and where. SIGTERM stops the stream cleanly.`;
 
 export function streamCommand(): Command {
   return withStreamOptions(new Command("stream"))
     .summary("print row changes live, from a server or an archive")
     .description(
-      "Prints the row changes of one or more databases as they commit, and goes on where it left off. " +
+      "Prints the row changes of one or more databases as they commit, and resumes where it left off. " +
         "It follows a server (--source), or an archive alone (--archive).",
     )
     .addHelpText("after", HELP)
@@ -78,16 +78,16 @@ export function withStreamOptions(command: Command): Command {
     .option("--initial-load", "first copy the rows that the chosen tables already have")
     .option(
       "--no-initial-load",
-      "do not, though the destination keeps tables and so would by default",
+      "do not copy existing rows, which ClickHouse and Parquet get by default",
     )
     .option(
       "--load-backup <path>",
-      "copy those rows from this base backup or repository, and not from the source",
+      "copy existing rows from this base backup or repository instead of from the source",
       parsePath,
     )
     .option(
       "--unset <name>",
-      "forget a remembered option, such as raw-encoding or the -o named tables; repeat for more",
+      "return a remembered option to its default, as in --unset table; repeat for more",
       (name, names: string[] = []) => [...names, name],
     );
   const stores = PLUGINS.filter(({ toastStore }) => toastStore).map(({ name }) => name);
@@ -96,26 +96,26 @@ export function withStreamOptions(command: Command): Command {
     .optionsGroup("With --archive and no --source:")
     .option(
       "--catalog <path>",
-      "for the first run: a snapshot, base backup or stopped data directory to start at",
+      "where the first run starts: a catalog snapshot, base backup or stopped data directory",
       parsePath,
     )
-    .option("--timeline <n>", "the timeline to keep to, where the archive has several", parseCount)
+    .option("--timeline <n>", "follow only this timeline, if the archive has several", parseCount)
     .option("--skip-incomplete", "leave out transactions that began before the archive")
     .option(
       "--money-digits <n>",
-      "the fraction digits of money, where the catalog does not have them",
+      "the decimal places of the money type, if the catalog does not record them",
       parseMoneyDigits,
     )
     .optionsGroup("Long values that an update leaves unchanged:")
     .addOption(
       new Option(
         "--toast <mode>",
-        "leave them out, or where to keep them (default: in the destination if it can, else disabled)",
+        "where to keep long values, to fill them in (default: clickhouse with --clickhouse, else disabled)",
       ).choices(["disabled", ...stores]),
     )
     .option(
       "--toast-window <mb>",
-      `memory for recent values (default: ${WINDOW_MEGABYTES})`,
+      `memory for caching recent long values (default: ${WINDOW_MEGABYTES})`,
       parseCount,
     );
   return withDestinationOptions(command);

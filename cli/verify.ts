@@ -25,7 +25,10 @@ export function verifyCommand(): Command {
       "Compares the tables that a stream keeps with their source, while writes go on, and names the " +
         "rows that differ. The exit status is 1 if any do, or if a table cannot be compared now.",
     )
-    .argument("[table...]", "each as table or schema.table, or by its copy's name (default: all)")
+    .argument(
+      "[table...]",
+      "a table, as table or schema.table, or by its name in ClickHouse (default: all)",
+    )
     .option(
       "--limit <n>",
       `the most rows to name in a table (default: ${DEFAULT_LIMIT})`,

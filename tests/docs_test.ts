@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { existsSync, readdirSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { generatedPages } from "../tools/docs.ts";
 import { run } from "../tools/process.ts";
 import { fromRoot } from "../tools/root.ts";
 import { Scratch } from "./support/fixtures.ts";
@@ -51,6 +52,12 @@ Deno.test("docs/reference/errors.md explains every error and warning code", () =
     [...codes].filter((code) => !read("docs/reference/errors.md").includes(`\`${code}\``)),
     [],
   );
+});
+
+Deno.test("the lists of commands and of configuration keys match the command line", async () => {
+  for (const [path, text] of await generatedPages()) {
+    assert(read(path) === text, `${path} is out of date. Run \`deno task docs\`, and commit it`);
+  }
 });
 
 const PAGES = readdirSync(fromRoot("docs"), { recursive: true, encoding: "utf8" })

@@ -166,7 +166,7 @@ export class Pipeline implements Run {
       if (hasFinished) return;
       this.log.warn({
         code: "STOPPED_BLOCKED",
-        message: "Stopping without a last checkpoint, because the output is blocked. " +
+        message: "Stopping without saving the cursor, because the output is blocked. " +
           "The next run delivers again what came after the cursor",
       });
     } catch (error) {

@@ -29,26 +29,27 @@ const remembered = { commands, isRemembered: true };
 
 const FLAGS: readonly Flag[] = [{
   usage: "--clickhouse <url>",
-  help: "keep the tables in http[s]://[user@]host:port/DATABASE",
+  help: "replicate the tables to http[s]://[user@]host:port/DATABASE",
   ...remembered,
 }, {
   usage: "--clickhouse-password-file <path>",
-  help: "its first line is the password (default: CLICKHOUSE_PASSWORD)",
+  help: "a file whose first line is the password (default: the variable CLICKHOUSE_PASSWORD)",
   takes: "path",
   commands: [...commands, "drop", "verify", "reload"],
 }, {
   usage: "--clickhouse-timeout <s>",
-  help: `send an insert again after this long (default: ${DEFAULTS.clickhouseTimeout})`,
+  help:
+    `send an insert again after this many seconds with no answer (default: ${DEFAULTS.clickhouseTimeout})`,
   takes: "count",
   max: 86_400,
   commands,
 }, {
   usage: "--cluster <name>",
-  help: "make replicated tables, ON CLUSTER",
+  help: "create replicated tables on this ClickHouse cluster",
   ...remembered,
 }, {
   usage: "--append-only <tables>",
-  help: "keep these as logs of changes",
+  help: "keep these tables as change logs; separate names with commas",
   ...remembered,
 }, {
   usage: "--as-text <table.column>",
@@ -61,7 +62,7 @@ const FLAGS: readonly Flag[] = [{
   ...remembered,
 }, {
   usage: "--drop-tables",
-  help: "drop a table when its source is dropped",
+  help: "drop a table in ClickHouse when it is dropped on the source",
   ...remembered,
 }, {
   usage: "--load-source <conn>",
@@ -69,13 +70,13 @@ const FLAGS: readonly Flag[] = [{
   commands: ["stream"],
 }, {
   usage: "--load-jobs <n>",
-  help: `how many ranges to load at once (default: ${DEFAULTS.loadJobs})`,
+  help: `how many ranges of pages a load copies at once (default: ${DEFAULTS.loadJobs})`,
   takes: "count",
   max: MAX_JOBS,
   commands: ["stream"],
 }, {
   usage: "--load-range-mb <mb>",
-  help: `the size of a range (default: ${DEFAULTS.loadRangeMb})`,
+  help: `the size of each range that a load copies (default: ${DEFAULTS.loadRangeMb})`,
   takes: "count",
   max: 1024,
   commands: ["stream"],
@@ -87,14 +88,14 @@ const FLAGS: readonly Flag[] = [{
   commands,
 }, {
   usage: "--batch-mb <mb>",
-  help: `its largest size (default: ${DEFAULTS.batchMb})`,
+  help: `the largest size of a batch (default: ${DEFAULTS.batchMb})`,
   takes: "count",
   // A batch is one buffer.
   max: 1024,
   commands,
 }, {
   usage: "--batch-ms <ms>",
-  help: `its longest wait (default: ${DEFAULTS.batchMs})`,
+  help: `the longest that a batch waits before it is sent (default: ${DEFAULTS.batchMs})`,
   takes: "count",
   max: 3600_000,
   commands,

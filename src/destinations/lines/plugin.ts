@@ -17,13 +17,13 @@ export const lines: Plugin<LineFlags> = {
   title: "Lines",
   flags: [{
     usage: "--format <format>",
-    help: `how to print (default: ${DEFAULT_FORMAT})`,
+    help: `the format of the lines (default: ${DEFAULT_FORMAT})`,
     takes: ["deltaflood", "json", "wal2json"],
     commands: ["changes", "stream"],
     isRemembered: true,
   }, {
     usage: "--file <path>",
-    help: "append to this file, each line exactly once, instead of to stdout (-)",
+    help: "append each line exactly once to this file; - means stdout",
     takes: "path",
     commands: ["stream"],
     isRemembered: true,

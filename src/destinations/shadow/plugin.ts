@@ -12,27 +12,27 @@ export const shadow: Plugin<ToastFlags> = {
   flags: [
     {
       usage: "--pg-bin <dir>",
-      help: "the programs of the source's major (default: found)",
+      help: "the bin folder of PostgreSQL, of the source's major version (default: searched for)",
       takes: "path",
       commands,
       isIgnoredElsewhere: true,
     },
     {
       usage: "--pg-user <name>",
-      help: "whom root runs the shadow as (default: postgres)",
+      help: "the account that runs the shadow when walsieve runs as root (default: postgres)",
       commands,
       isIgnoredElsewhere: true,
     },
     ...keepFlags(...commands),
     {
       usage: "--toast-reader <reader>",
-      help: "how to read long values from it (default: as last time, else sql)",
+      help: "how to read long values from the shadow (default: as in the last run, else sql)",
       takes: ["sql", "module"],
       commands: ["stream"],
     },
     {
       usage: "--toast-module <file>",
-      help: "the module (default: where `module build` puts it)",
+      help: "the file for --toast-reader module (default: where `module build` puts it)",
       takes: "path",
       commands: ["stream"],
     },
