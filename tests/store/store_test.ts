@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { inspect } from "node:util";
 import { gzipSync } from "node:zlib";
 import { AwsClient } from "npm:aws4fetch@1.0.20";
+import { listBackups } from "../../src/backup/backup.ts";
 import { concat } from "../../src/base/bytes.ts";
 import { Prefetcher } from "../../src/store/prefetcher.ts";
 import { listingLimits } from "../../src/store/s3/listing.ts";
@@ -37,6 +38,31 @@ Deno.test("S3", async (test) => {
   const { root } = minio;
   const object = `${root}/object`;
   await put(object, DATA);
+
+  await test.step("the first request to a bucket in another region may be a stat", async () => {
+    for (const [location, bytes] of [[object, DATA.length], [`${object}-missing`]] as const) {
+      // The region is remembered for each endpoint, and a new proxy is a new endpoint.
+      using fresh = new Proxy(minio);
+      assert.equal((await stat(location))?.bytes, bytes);
+      assert.match(fresh.requests[0], /^HEAD [^]*\/us-east-1\//);
+    }
+    Deno.env.set("AWS_ENDPOINT_URL", proxy.endpoint);
+  });
+
+  await test.step("keys that are limited to a prefix find the backup in it", async () => {
+    await put(`${root}/own/base/base.tar`, DATA);
+    const body = "<Error><Code>AccessDenied</Code></Error>";
+    proxy.inject(/./);
+    proxy.onRequest = (head) => {
+      if (/^\S+ \S*own(\/|%2F)base/.test(head)) return undefined;
+      return { status: 403, body: head.startsWith("HEAD") ? "" : body };
+    };
+    const backups = await listBackups(`${root}/own/base`);
+    assert.deepEqual(backups.map(({ location }) => location), [`${root}/own/base`]);
+    assert(proxy.count(/^HEAD \S*own\/identity/) > 0);
+    await assert.rejects(listBackups(`${root}/own`), { code: "STORE_REFUSED" });
+    proxy.inject(/./);
+  });
 
   await test.step("a folder lists and reads as its local copy does, over pages", async () => {
     using _ = changed(listingLimits, { pageKeys: 2 });

@@ -24,12 +24,16 @@ export type Layout = (
   entries: readonly Entry[],
 ) => Promise<Archive[] | undefined>;
 
-/** What we may not look at, as in a `lost+found` folder, counts as missing. */
+/**
+ * What we may not look at counts as missing, such as a `lost+found` folder, or an object outside the
+ * prefix that the keys are limited to.
+ */
 export async function isThere(location: string): Promise<boolean> {
   try {
     return await stat(location) !== undefined;
   } catch (error) {
-    if (error instanceof WalsieveError && error.code === "IO_FAILED") return false;
+    const code = error instanceof WalsieveError ? error.code : undefined;
+    if (code === "IO_FAILED" || code === "STORE_REFUSED") return false;
     throw error;
   }
 }

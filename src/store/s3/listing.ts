@@ -3,7 +3,7 @@
 import type { Entry, ListOptions, Stat } from "../store.ts";
 import { parseAddress } from "./address.ts";
 import { notS3 } from "./errors.ts";
-import { failureOf, type S3Request, send } from "./request.ts";
+import { failureOf, type Reply, type S3Request, send } from "./request.ts";
 import { childrenOf, textOf, type XmlElement } from "./xml.ts";
 
 /** Tests lower this. It is also the most that S3 gives. */
@@ -33,17 +33,22 @@ export async function statObject(location: string): Promise<Stat | undefined> {
   const head = key === "" || key.endsWith("/")
     ? undefined
     : await send({ ...request, expects: [400, 403, 404] });
-  const bytes = Number(head?.headers.get("content-length"));
-  const file = head?.status === 200
-    ? { isFolder: false, bytes, etag: head.headers.get("etag") ?? undefined }
-    : undefined;
-  if (file && bytes > 0) return file;
+  const file = head && fileOf(head);
+  if (file && file.bytes > 0) return file;
   // A reply to HEAD does not say why it is a refusal, but a listing's does. And a policy may allow
   // what lies under a prefix, and not the prefix itself.
   const { entries, token } = await listPage(location, 1, undefined, {});
   if (key === "" || entries.length > 0 || token !== undefined) return { isFolder: true, bytes: 0 };
-  if (head && !file && head.status !== 404) await send(request);
-  return file;
+  if (!head || file || head.status === 404) return file;
+  // The refusal may have been for the wrong region, which the listing has since corrected.
+  return fileOf(await send({ ...request, expects: [404] }));
+}
+
+/** The object that a reply to HEAD describes, if there is one. */
+function fileOf({ status, headers }: Reply): Stat | undefined {
+  if (status !== 200) return undefined;
+  const bytes = Number(headers.get("content-length"));
+  return { isFolder: false, bytes, etag: headers.get("etag") ?? undefined };
 }
 
 async function listPage(
