@@ -9,9 +9,10 @@ import { remember } from "../base/remember.ts";
 import { forShell } from "../base/wording.ts";
 import { absolute } from "../store/location.ts";
 import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
+import { segmentName } from "../wal/segment_name.ts";
 import { formatTime } from "../wal/time.ts";
 import type { BackupFacts } from "./kind.ts";
-import { WalExtent } from "./wal_extent.ts";
+import { type Stretch, WalExtent } from "./wal_extent.ts";
 
 /** A place in a cluster's history. With `xids`, it is where the first of them ends. */
 export interface Target {
@@ -21,15 +22,15 @@ export interface Target {
 }
 
 export interface BackupNeed {
-  /** The command's WAL, as the user named it. With none, each backup's own archive counts. */
+  /** The command's WAL, as the user named it. With none, `before` is placed in each backup's archive. */
   readonly inputs?: readonly string[];
   readonly timeline?: number;
   readonly siblings?: boolean;
   /** The backup should have ended before this. */
   readonly before?: Target;
   /**
-   * With nothing in `before`, the latest backup is chosen, unless this is given. Then it is the one
-   * that gives the most of the WAL up to here, or up to the WAL's end if this is empty.
+   * With nothing in `before`, the latest backup is chosen, unless this is given and the inputs are
+   * files. Then it is the one that gives the most of the WAL up to here, or to its end if this is empty.
    */
   readonly reaching?: Target;
   readonly log?: Pick<Log, "info">;
@@ -68,11 +69,40 @@ class Chooser<Backup extends BackupFacts> {
     // After pg_upgrade, a stanza has backups of two clusters. The WAL of only one can be read.
     const last = isGiven(reaching) ? await this.#closestTo(reaching, backups) : backups[0];
     const wal = await this.#extentFor(last);
-    if (!wal) return last;
+    if (!wal || !await this.#hasFiles()) return last;
     const end = reaching.time === undefined ? reaching.lsn : last.stopLsn;
-    const { startLsn } = wal.stretchAt(end) ?? wal.stretches.at(-1)!;
     const ofCluster = backups.filter(({ systemId }) => systemId === last.systemId);
-    return await this.#closestTo({ lsn: maxLsn(startLsn, wal.startLsn) }, ofCluster);
+    return await this.#earliestFor(wal.stretchAt(end) ?? wal.stretches.at(-1)!, wal, ofCluster);
+  }
+
+  /**
+   * The backup from which to read all the WAL up to the end of a stretch.
+   *
+   * Expiry leaves gaps on purpose: of an old backup's WAL, it keeps only the segments up to the backup's
+   * end. Reading starts after those. Any other gap has lost commits, so reading starts before it, and
+   * the command fails there.
+   */
+  async #earliestFor(last: Stretch, wal: WalExtent, backups: readonly Backup[]): Promise<Backup> {
+    const firstIn = ({ startLsn }: Stretch): Promise<Backup> =>
+      this.#closestTo({ lsn: maxLsn(startLsn, wal.startLsn) }, backups);
+    const size = BigInt(wal.cluster.segmentBytes);
+    const hasBackupEnd = (fromLsn: Lsn, toLsn: Lsn): boolean =>
+      backups.some(({ stopLsn = 0n }) => fromLsn < stopLsn && stopLsn <= toLsn);
+    const earlier = wal.stretches.slice(0, wal.stretches.indexOf(last))
+      .filter(({ endLsn }) => endLsn > wal.startLsn);
+    const broken = earlier.find(({ startLsn, endLsn }) =>
+      hasBackupEnd(startLsn, endLsn) && !hasBackupEnd(endLsn - size, endLsn)
+    );
+    const afterGaps = await firstIn(last);
+    const { log } = this.need;
+    if (!broken) {
+      const gap = earlier.at(-1);
+      if (gap) log?.info("backup", `${describeGap(gap, wal)}. The WAL before that is not read`);
+      return afterGaps;
+    }
+    const remedy = `To read only the WAL after it, pass --catalog ${forShell(afterGaps.location)}`;
+    log?.info("backup", `${describeGap(broken, wal)}. ${remedy}`);
+    return await firstIn(broken);
   }
 
   /** The latest backup before the target if the WAL joins the two, or else the first one after it. */
@@ -172,6 +202,11 @@ async function precedes(
   if (stopLsn === undefined) return false;
   if (lsn !== undefined && stopLsn <= lsn) return true;
   return !!xids?.length && !!wal && await wal.endAfter(xids, stopLsn);
+}
+
+function describeGap({ files, endLsn }: Stretch, { cluster }: WalExtent): string {
+  const name = segmentName(files.at(-1)!.timeline, endLsn, cluster.segmentBytes);
+  return `The archive has a gap at segment ${name}`;
 }
 
 function describe({ location, stopLsn, stopTime }: BackupFacts): string {

@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { findWal } from "../../src/archive/repositories/find_archive.ts";
 import { listBackups } from "../../src/backup/backup.ts";
 import { parseLsn } from "../../src/wal/lsn.ts";
+import { segmentName } from "../../src/wal/segment_name.ts";
 import { timeOfUnix } from "../../src/wal/time.ts";
 import { Minio } from "../../tools/minio.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
@@ -54,6 +55,11 @@ Deno.test(`a pgBackRest repository, with compress-type=${COMPRESSION}`, async (t
     const files = await tableFiles(cluster);
     const lsn = parseLsn(await cluster.sql("SELECT pg_current_wal_insert_lsn()"))!;
     history.push({ set, files, lsn, xid: await insert(cluster, index + 1) });
+    if (type !== "full") continue;
+    // A segment between two backups, which neither needs.
+    await cluster.switchWal();
+    await cluster.sql("SELECT pg_logical_emit_message(false, 'between', '')");
+    await cluster.switchWal();
   }
   await cluster.switchWal();
   const [full, diff, incr] = history;
@@ -88,19 +94,31 @@ Deno.test(`a pgBackRest repository, with compress-type=${COMPRESSION}`, async (t
       assert.equal(await chosenAt(root, { inputs, before: { time: stopTime } }), diff.set);
       assert.equal(await chosenAt(root, { inputs, before: { time: stopTime! - 1n } }), full.set);
       assert.equal(await chosenAt(root, { inputs, before: { time: timeOfUnix(0) } }), full.set);
-      assert.equal(await chosenAt(root, { inputs, reaching: {} }), full.set);
+      // A command with no input reads a pipe, of which nothing is known.
+      const whole = inputs.length > 0 ? full : incr;
+      assert.equal(await chosenAt(root, { inputs, reaching: {} }), whole.set);
       assert.equal(await chosenAt(root, { inputs }), incr.set);
     }
   });
 
-  await test.step("a backup whose later WAL has expired is passed over", async () => {
-    const [{ startLsn }] = await listBackups(diff.set);
-    const before = (startLsn! / 2n ** 20n - 1n).toString(16).toUpperCase().padStart(8, "0");
+  await test.step("a gap that expiry leaves is passed over, and any other is an error", async () => {
+    const [{ stopLsn }] = await listBackups(full.set);
     const folder = `${archive}/0000000100000000`;
-    const { name } = [...Deno.readDirSync(folder)]
-      .find(({ name }) => name.startsWith(`0000000100000000${before}-`))!;
-    const chosen = () => chosenAt(root, { inputs: [root], reaching: {} });
-    assert.equal(await withEdited(`${folder}/${name}`, () => undefined, chosen), diff.set);
+    const nameAfter = (count: bigint) => segmentName(1, stopLsn! + count * 2n ** 20n, 2 ** 20);
+    const without = (segment: string) => {
+      const { name } = [...Deno.readDirSync(folder)]
+        .find(({ name }) => name.startsWith(`${segment}-`))!;
+      const changes = () => walsieve(["changes", root, "--catalog", root, "--format", "json"]);
+      return withEdited(`${folder}/${name}`, () => undefined, changes);
+    };
+    const expired = await without(nameAfter(1n));
+    assert.deepEqual([expired.code, idsIn(expired.stdout)], [0, [2, 3]], expired.stderr);
+    assert(expired.stderr.includes(`a gap at segment ${nameAfter(1n)}.`), expired.stderr);
+
+    const lost = await without(nameAfter(2n));
+    assert.deepEqual([lost.code, idsIn(lost.stdout)], [1, [1]], lost.stderr);
+    assert.match(lost.stderr, new RegExp(`WAL_GAP.*expected segment ${nameAfter(2n)}`));
+    assert(lost.stderr.includes(`pass --catalog ${diff.set}\n`), lost.stderr);
   });
 
   await test.step("the commands take the repository for both", async () => {
