@@ -87,7 +87,7 @@ testOnEachMajor("the shadow outlives kills, pruning, promotion and new limits", 
     max_worker_processes: 12,
     max_wal_senders: 13,
     max_prepared_transactions: 14,
-    max_locks_per_transaction: 75,
+    max_locks_per_transaction: 175,
   };
   await source.stop();
   source.configure(raised);
