@@ -106,6 +106,11 @@ export class Mirror {
     this.storage.directory(GLOBAL_TABLESPACE, 0);
   }
 
+  /** Whether it remembers no open transaction, so that a plain commit changes nothing. */
+  get isIdle(): boolean {
+    return this.transactions.isIdle && this.rule.activity.size === 0;
+  }
+
   view(database: number, viewer: Viewer = 0): CatalogView {
     return new CatalogView(this, database, viewer);
   }

@@ -39,6 +39,11 @@ export class ShapeCache {
     for (const xid of mirror.transactions.writers) this.noteOwnChange(xid);
   }
 
+  /** Whether no transaction has shapes of its own. */
+  get isIdle(): boolean {
+    return this.#own.size === 0;
+  }
+
   /**
    * The shape as the transaction sees it now, which may be undecided. Undefined if the catalogs have no
    * such table, or if a snapshot has missed which open changes to them the transaction sees.

@@ -61,6 +61,12 @@ export class Transactions {
     return this.walLevel === WalLevel.logical;
   }
 
+  /** Whether it remembers no open transaction, so that the end of one changes nothing. */
+  get isIdle(): boolean {
+    return !this.history &&
+      this.#writers.size + this.tops.size + this.#multixacts.size + this.prepared.size === 0;
+  }
+
   topOf(xid: number): number {
     return this.tops.get(xid) ?? xid;
   }
@@ -144,13 +150,13 @@ export class Transactions {
   /** Applies a commit or abort to the rows that the transaction and its subtransactions wrote. */
   end(end: XactEnd, listener?: CommitListener): void {
     const { xid, subxacts, isCommit } = end;
-    if (this.prepared.size > 0) {
-      for (const member of [xid, ...subxacts]) this.prepared.delete(member);
-    }
-    if (!this.history && this.#writers.size + this.tops.size + this.#multixacts.size === 0) return;
+    if (this.isIdle) return;
     const outcome = isCommit ? "committed" : "aborted";
     const members = [xid, ...subxacts];
-    for (const member of members) this.tops.delete(member);
+    for (const member of members) {
+      this.prepared.delete(member);
+      this.tops.delete(member);
+    }
     if (this.history) {
       for (const member of members) this.history.record(member, outcome);
       return;

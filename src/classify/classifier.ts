@@ -10,7 +10,7 @@ import { readBtreeReusePage } from "../wal/records/btree.ts";
 import { readHeapNewCid, readHeapTruncate, writesTuples } from "../wal/records/heap.ts";
 import { readSmgrCreate, readSmgrTruncate } from "../wal/records/storage.ts";
 import { endsTransaction, readXactEnd } from "../wal/records/xact.ts";
-import { type Kernel, KernelFinder } from "../wal/kernel/kernel.ts";
+import { type Kernel, KernelFinder, PLAIN_COMMIT } from "../wal/kernel/kernel.ts";
 import { xidOf } from "../wal/record_header.ts";
 import { Fork, type Locator, RecordReader } from "../wal/record.ts";
 import { BtreeOp, Heap2Op, HeapOp, Rmgr, StorageOp } from "../wal/rmgr.ts";
@@ -46,6 +46,9 @@ const CLASS_WRITE_NOTES = {
   oidInPrefix: Note.classOidInPrefix,
 } as const;
 
+/** Later than the index of any record. */
+const NOT_IDLE = 0x3fffffff;
+
 /** Classifies batches, with no I/O. A result is valid until the next call. */
 export class Classifier {
   readonly #options: ClassifierOptions;
@@ -68,6 +71,11 @@ export class Classifier {
   #notes = new Uint8Array();
   /** Longer than a batch, with stale entries after its end. */
   #shapes: (TableShape | undefined)[] = [];
+  /**
+   * The record since which no DDL has been open or has committed, or {@link NOT_IDLE}. Until that
+   * changes, a plain commit has no effect, and a file has one shape for all transactions.
+   */
+  #idleFrom = NOT_IDLE;
   #isLogical = true;
   #truncated = new Map<number, (TableShape | undefined)[]>();
   /** The database of each of those records. */
@@ -192,8 +200,10 @@ export class Classifier {
     let validFrom = from;
     // Whether every page record so far is a dropped user record, as #prepare has marked them all.
     let isQuiet = from === 0;
+    this.#idleFrom = NOT_IDLE;
     for (let index = from; index < to; index++) {
-      if (kernel && isQuiet) index = kernel.loops.nextWithoutTwin(index, to);
+      if (kernel) this.#idleFrom = this.#isIdle ? Math.min(this.#idleFrom, index) : NOT_IDLE;
+      if (kernel && isQuiet) index = this.#skipTwins(kernel, index, to);
       else if (kernel) index = this.#copyRoutes(kernel.twins, validFrom, index, to);
       if (index === to) break;
       record.read(index);
@@ -218,6 +228,28 @@ export class Classifier {
     }
   }
 
+  get #isIdle(): boolean {
+    for (const followed of this.#followed) if (!followed.isIdle) return false;
+    return this.#mirror.isIdle;
+  }
+
+  /** As {@link #copyRoutes}, while every twin is known to be a dropped user record. */
+  #skipTwins({ loops, twins }: Kernel, from: number, to: number): number {
+    let index = loops.nextWithoutTwin(from, to);
+    while (index < to && this.#takePlainCommit(twins[index], index)) {
+      index = loops.nextWithoutTwin(index + 1, to);
+    }
+    return index;
+  }
+
+  /** Routes a record unread if it is a plain commit that has no effect. */
+  #takePlainCommit(twin: number, index: number): boolean {
+    if (twin !== PLAIN_COMMIT || index < this.#idleFrom) return false;
+    this.#classes[index] = RecordClass.special;
+    this.#routes[index] = Route.shadow;
+    return true;
+  }
+
   /**
    * Most records have a twin: an earlier record of the same type and file, which the kernel has found.
    * This gives them their twin's route unread, and returns the index of the first that must be read.
@@ -225,6 +257,8 @@ export class Classifier {
   #copyRoutes(twins: Int32Array, validFrom: number, from: number, to: number): number {
     const classes = this.#classes;
     const routes = this.#routes;
+    const shapes = this.#shapes;
+    const idleFrom = this.#idleFrom;
     const { batch } = this.#record;
     const user = RecordClass.user | 0;
     // These records change nothing, so one transaction sees one shape of a file among them.
@@ -233,15 +267,20 @@ export class Classifier {
     let lastFile: RelationFile | undefined;
     for (let index = from; index < to; index++) {
       const twin = twins[index];
+      if (this.#takePlainCommit(twin, index)) continue;
       if (twin < validFrom || classes[twin] !== user) return index;
       const route = routes[twin];
       if (route === 0) continue;
       routes[index] = route;
       if (!(route & Route.decoder)) continue;
+      if (twin >= idleFrom) {
+        shapes[index] = shapes[twin];
+        continue;
+      }
       const xid = xidOf(batch, index);
       const file = this.#files[twin]!;
       if (last >= 0 && xid === lastXid && file === lastFile) {
-        this.#shapes[index] = this.#shapes[last];
+        shapes[index] = shapes[last];
         this.#notes[index] = this.#notes[last];
       } else this.#routeToDecoder(this.#followedWith(file.database)!, index, xid, file);
       last = index;
@@ -401,8 +440,10 @@ export class Classifier {
     for (const followed of this.#followed) followed.end(mirror, record, end);
     mirror.end(end, isFollowing ? this.#commitListener : undefined, record.lsn);
     for (const followed of this.#followed) followed.takeDefinitions(mirror, record.index);
-    // Creating or renaming a database invalidates caches.
-    if (end.msgs.length > 0) this.#noteDatabaseChange();
+    if (end.msgs.length === 0) return;
+    // Invalidations can change shapes, and come with a database that is created or renamed.
+    this.#idleFrom = NOT_IDLE;
+    this.#noteDatabaseChange();
   }
 
   /** Reports each followed database that the current commit has created or renamed. */

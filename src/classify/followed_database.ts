@@ -69,6 +69,11 @@ export class FollowedDatabase implements CommitListener {
     this.refreshIdentity(mirror);
   }
 
+  /** Whether no open transaction has changed the catalogs, so that all of them see the same shapes. */
+  get isIdle(): boolean {
+    return this.#tracker.tree.isClean && !this.#standIn && this.#shapes?.isIdle !== false;
+  }
+
   beginBatch(): void {
     this.findings = { boundaries: [], database: this.identity };
   }

@@ -10,9 +10,11 @@ import { openMirror } from "../../src/backup/open_catalog.ts";
 import { BATCH_BYTES, copyBatch, type WalBatch } from "../../src/wal/batch.ts";
 import { areChecksumsRight } from "../../src/wal/batch_crc.ts";
 import { concat, viewOf } from "../../src/base/bytes.ts";
-import { Kernel, KernelFinder } from "../../src/wal/kernel/kernel.ts";
+import { Kernel, KernelFinder, PLAIN_COMMIT } from "../../src/wal/kernel/kernel.ts";
 import { RecordReader } from "../../src/wal/record.ts";
 import { hasValidCrc } from "../../src/wal/record_header.ts";
+import { readOriginTimestamp, readXactEnd } from "../../src/wal/records/xact.ts";
+import { Rmgr, XactOp } from "../../src/wal/rmgr.ts";
 import { Walker } from "../../src/wal/walker.ts";
 import { compileKernel, KERNELS } from "../../tools/kernel.ts";
 import { fromRoot } from "../../tools/root.ts";
@@ -21,11 +23,17 @@ import { assertSameBytes, fixtureFiles, joined, MEGABYTE } from "../support/fixt
 import { testOnEachMajor } from "../support/majors.ts";
 import { Random, SEED } from "../support/random.ts";
 import { faultOf, sieve } from "../support/sieve.ts";
-import { dropped, heapWrite, kept, WalBuilder } from "../support/wal_builder.ts";
+import { dropped, heapWrite, kept, mainData, WalBuilder, words } from "../support/wal_builder.ts";
 import { PAGE, sealed } from "../support/wal_format.ts";
 
 /** Zeros that make a batch too large for any kernel. */
 const TOO_MUCH = new Uint8Array(new Kernel().data.length + 8);
+
+/** Commits with only a time, as at `wal_level=replica`, and with a database too. */
+const PLAIN_COMMITS = [
+  { rmid: Rmgr.transaction, info: 0, body: mainData(words(7, 7)), isKept: true },
+  { rmid: Rmgr.transaction, info: 0x80, body: mainData(words(7, 7, 1, 5, 1663)), isKept: true },
+];
 
 /** Records of these lengths, with random bytes in them and in their padding. */
 function randomRecords(lengths: number[], random: Random) {
@@ -170,6 +178,29 @@ Deno.test("A record gets a twin only if it is well formed and of that type and f
   }
 });
 
+Deno.test("A commit is plain only if it is well formed and has nothing to act on", () => {
+  const finder = new KernelFinder();
+  for (const draft of PLAIN_COMMITS) {
+    const batch = copyBatch(walk(new WalBuilder().add(draft).switch().wal, MEGABYTE).next().value!);
+    assert.equal(finder.find(batch)!.twins[0], PLAIN_COMMIT);
+    for (let bit = 0; bit < batch.data.length * 8; bit++) {
+      // No batch in a kernel has a record of 16 MB.
+      if (bit >= 24 && bit < 32) continue;
+      const changed = { ...batch, data: flipBit(batch.data, bit) };
+      if (finder.find(changed)!.twins[0] !== PLAIN_COMMIT) continue;
+      const record = new RecordReader().load(changed).read(0);
+      const { subxacts, xlocators, msgs, xid } = readXactEnd(record);
+      assert(record.is(Rmgr.transaction, XactOp.commit));
+      assert.deepEqual([subxacts, xlocators, msgs, xid], [[], [], [], record.xid]);
+      assert.deepEqual([record.topXid, record.origin, readOriginTimestamp(record)], [
+        0,
+        0,
+        undefined,
+      ]);
+    }
+  }
+});
+
 testOnEachMajor("The kernel and TypeScript agree on real WAL", (major) => {
   assertPathsAgree(joined(fixtureFiles(major)));
 });
@@ -189,6 +220,7 @@ Deno.test("The kernel and TypeScript agree on any mix of records", () => {
   const draft = fc.oneof(
     length.map(kept),
     length.map(dropped),
+    fc.constantFrom(...PLAIN_COMMITS),
     fc.constantFrom(2608, 20_000, 20_001).map((file) => heapWrite(file, file < 16_384)),
   );
   const runs = fc.array(fc.tuple(draft, fc.integer({ min: 1, max: 20 })), {

@@ -72,6 +72,9 @@ export interface Loops {
 /** The part of a batch that the loops read. */
 export type Records = Pick<WalBatch, "data" | "offsets" | "positions">;
 
+/** In place of a twin: a commit with no subtransactions, invalidations, files to drop or origin. */
+export const PLAIN_COMMIT = -2;
+
 const owners = new WeakMap<ArrayBufferLike, Kernel>();
 
 /** The functions and the memory of one instance. memory.as says what each array holds. */

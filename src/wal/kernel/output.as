@@ -6,7 +6,6 @@ import {
   BY_LINK_IN_PAGE,
   DATA,
   lengthOf,
-  LENGTHS,
   NOOP,
   offsetOf,
   OUTPUT,
@@ -18,6 +17,8 @@ import {
 } from "./memory";
 
 const LONG_PAGE_HEADER: usize = 40;
+/** Up to this length, a loop is quicker than the call that `memory.copy` makes. */
+const SHORT_RECORD_BYTES: u32 = 256;
 
 /**
  * Writes records to OUTPUT, which must hold zeros, from index `first` on. Returns the index of the
@@ -35,7 +36,6 @@ export function writeRecords(
 ): i32 {
   const inSegment = <u32> start & segmentBytes - 1;
   let index = first;
-  let kept = first;
   while (index < count) {
     const record = offsetOf(index);
     const totalBytes = lengthOf(index);
@@ -52,44 +52,49 @@ export function writeRecords(
       writeNoop(isSplit ? NOOP : OUTPUT + position, totalBytes, link, entry, type);
       if (isSplit) scatter(NOOP, 32, position, inSegment, segmentBytes);
     }
-    if (kept <= index) kept = nextKept(index + 1, count);
-    index = writeNoops(index + 1, kept, start, noopType);
+    index = writeRestOfPage(index + 1, count, start, noopType, special);
   }
   return index;
 }
 
-function nextKept(from: i32, count: i32): i32 {
-  for (; from < count; from += 16) {
-    const bits = i8x16.bitmask(i8x16.shl(v128.load(from, ROUTES, 1), 7));
-    if (bits) return min(from + ctz(bits), count);
-  }
-  return count;
-}
-
-/** Writes a run of NOOPs on the page of the record before them, without reading the records. */
-function writeNoops(first: i32, limit: i32, start: u64, noopType: u32): i32 {
-  if (first == limit) return first;
+/**
+ * Writes the records that follow on the page of the one before `first`. It does not read those that it
+ * drops, since their links follow from their lengths. Returns the index of the first that it leaves.
+ */
+function writeRestOfPage(first: i32, count: i32, start: u64, noopType: u32, special: u32): i32 {
+  if (first == count) return first;
   const link = start + positionOf(first - 1);
   const page = link & ~<u64> (PAGE - 1);
   const pageAt = <usize> (page - start);
   let before = <usize> (link - page);
   let inPage = positionOf(first) - pageAt;
-  if (inPage > PAGE - 32) return first;
   const common = <u64> crcOfLink(page) << 32 | noopType;
-  let slot = first << 2;
-  do {
-    const totalBytes = load<u32>(slot, LENGTHS);
-    if (totalBytes >= <u32> TABLED_LENGTHS) break;
-    const entry = load<u64>(totalBytes << 3, BY_LENGTH);
-    if (entry == 0) break;
-    const type = <u64> load<u32>(before >> 1, BY_LINK_IN_PAGE) << 32 ^ common;
-    writeNoop(OUTPUT + pageAt + inPage, totalBytes, page + before, entry, type);
+  let index = first;
+  for (; index < count && inPage <= PAGE - 32; index++) {
+    const totalBytes = lengthOf(index);
+    if (load<u8>(index, ROUTES) & 1) {
+      const record = offsetOf(index);
+      if (totalBytes > SHORT_RECORD_BYTES || inPage + totalBytes > PAGE) break;
+      if ((load<u16>(record, DATA + 16) & 0xfff0) == special) break;
+      copyShort(pageAt + inPage, record, totalBytes);
+    } else {
+      const entry = entryOf(totalBytes);
+      if (entry == 0) break;
+      const type = <u64> load<u32>(before >> 1, BY_LINK_IN_PAGE) << 32 ^ common;
+      writeNoop(OUTPUT + pageAt + inPage, totalBytes, page + before, entry, type);
+    }
     before = inPage;
     inPage += totalBytes + 7 & ~7;
-    slot += 4;
-    if (inPage > PAGE - 32) break;
-  } while (slot < limit << 2);
-  return slot >> 2;
+  }
+  return index;
+}
+
+/** Copies a record from DATA to OUTPUT. The last piece overlaps the others, so the padding stays zero. */
+@inline
+function copyShort(to: usize, record: usize, totalBytes: u32): void {
+  const last = totalBytes - 16;
+  for (let at: u32 = 0; at < last; at += 16) v128.store(to + at, v128.load(record + at, DATA, 8), OUTPUT, 8);
+  v128.store(to + last, v128.load(record + last, DATA, 1), OUTPUT, 1);
 }
 
 @inline
