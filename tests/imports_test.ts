@@ -23,7 +23,7 @@ const imports = new Map([...sourcesIn("src"), ...sourcesIn("cli")].map((file) =>
 const layerOf = (file: string) => LAYERS.findIndex((folder) => file.startsWith(`${folder}/`));
 
 Deno.test("imports point up the table of folders", () => {
-  assert(LAYERS.length > 10 && imports.get("cli/main.ts")!.length > 5);
+  assert(LAYERS.length > 10 && imports.get("cli/program.ts")!.length > 5);
   assert.deepEqual([...imports.keys()].filter((f) => layerOf(f) < 0 && !SHARED.includes(f)), []);
   const wrong = [...imports].flatMap(([file, targets]) =>
     targets.filter(({ path }) =>

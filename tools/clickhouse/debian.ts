@@ -2,8 +2,7 @@
 
 import { existsSync } from "node:fs";
 import { pause } from "../../src/base/waiting.ts";
-import { installOnce } from "../postgres/install.ts";
-import { run } from "../process.ts";
+import { unpackDebian } from "../debian.ts";
 
 export interface ServerOptions {
   /** Holds `server.crt` and `server.key`, and takes the server's files. */
@@ -14,29 +13,9 @@ export interface ServerOptions {
   readonly password: string;
 }
 
-/** The packages are unpacked and not installed, which needs no root and starts no service. */
-async function unpack(cwd: string): Promise<void> {
-  if (Deno.uid() === 0) await run("apt-get", ["update", "-qq"], { check: false });
-  const plan = [
-    "install",
-    "--simulate",
-    "--reinstall",
-    "--no-install-recommends",
-    "clickhouse-server",
-  ];
-  const names = Array.from(
-    (await run("apt-get", plan)).stdout.matchAll(/^Inst (\S+)/gm),
-    ([, name]) => name,
-  );
-  await run("apt-get", ["download", "-qq", ...names], { cwd });
-  for (const { name } of [...Deno.readDirSync(cwd)]) {
-    await run("dpkg", ["-x", name, "root"], { cwd });
-  }
-}
-
 export async function startDebianServer(options: ServerOptions): Promise<AsyncDisposable> {
   const { folder, httpPort, httpsPort, password } = options;
-  const root = `${await installOnce("clickhouse-debian", unpack)}/root`;
+  const root = await unpackDebian("clickhouse-server");
   Deno.writeTextFileSync(
     `${folder}/users.xml`,
     `<yandex>
