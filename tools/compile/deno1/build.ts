@@ -1,7 +1,7 @@
 // Builds the executable on Deno 1.41, for machines that cannot download Deno 2's runtime base.
 //
 // This folder holds the code that exists only for that Deno. To drop it, delete the folder, its use
-// in tools/compile.ts, and tests/archive/deno1_codecs_test.ts.
+// in tools/compile.ts, tests/archive/deno1_codecs_test.ts and tests/deno1_lock_test.ts.
 //
 // - shim.js adds the globals that the runtime lacks.
 // - Each file under src/ here is bundled in place of the file of the same path in the project's
@@ -28,7 +28,16 @@ export const DENO1_LIMITS = `Compared with a build on Deno 2, this executable:
 See "Executables built on Deno 1.41" in docs/reference/connections.md.`;
 
 /** Without these, fsync ends the process, the C library cannot be called, and AWS_CA_BUNDLE fails. */
-const UNSTABLE_FLAGS = ["--unstable-fs", "--unstable-ffi", "--unstable-http"];
+export const UNSTABLE_FLAGS: readonly string[] = [
+  "--unstable-fs",
+  "--unstable-ffi",
+  "--unstable-http",
+];
+
+/** Returns the path of the program. */
+export async function ensureDeno1(): Promise<string> {
+  return `${await condaInstall(`deno-${DENO1_VERSION}`, [`deno=${DENO1_VERSION}`])}/deno`;
+}
 
 /** Writes the executable to `out`. `staging` is an empty folder to work in. */
 export async function compileOnDeno1(staging: string, target: string, out: string): Promise<void> {
@@ -38,7 +47,7 @@ export async function compileOnDeno1(staging: string, target: string, out: strin
         "can download its runtime base, or set DENORT_BIN to that target's denort.",
     );
   }
-  const deno = `${await condaInstall(`deno-${DENO1_VERSION}`, [`deno=${DENO1_VERSION}`])}/deno`;
+  const deno = await ensureDeno1();
   const folder = await bundle(staging, target, deno1Overrides());
   await Deno.copyFile(new URL("shim.js", import.meta.url), `${folder}/shim.js`);
   const writeEntry = (entry: string, module: string): Promise<void> =>
