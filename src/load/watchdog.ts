@@ -7,7 +7,7 @@ import { WalsieveError, type WarningHandler } from "../base/errors.ts";
 import { within } from "../base/waiting.ts";
 import type { Connection } from "../pg/connection.ts";
 import { numberColumn } from "../pg/reply.ts";
-import { sqlStateOf } from "../pg/server_error.ts";
+import { SqlState, sqlStateOf } from "../pg/server_error.ts";
 import { isConnectionLoss } from "../pg/wire.ts";
 
 export interface LoadLimits {
@@ -102,8 +102,7 @@ export class Watchdog {
       this.#onWarning({
         code: "LOAD_RETRY",
         message: "The load has given up its locks and its snapshot, because the session that " +
-          `watches it was interrupted: ${error.message}. It will begin again. ` +
-          "If a job ends long queries, exempt walsieve's role from it",
+          `watches it was interrupted: ${error.message}. It will begin again${adviceFor(error)}`,
       });
       return true;
     }
@@ -113,6 +112,19 @@ export class Watchdog {
         "It needs the language plpgsql and the function pg_terminate_backend",
     });
     return false;
+  }
+}
+
+/** A shutdown ends a session with the same error as pg_terminate_backend. A crash sends none. */
+function adviceFor(interruption: WalsieveError): string {
+  const advice = "a job may be ending long queries: exempt walsieve's role from it";
+  switch (sqlStateOf(interruption)) {
+    case SqlState.queryCanceled:
+      return `. Unless someone cancelled it by hand, ${advice}`;
+    case SqlState.adminShutdown:
+      return `. A restart of the source does this, and needs no remedy. If there was none, ${advice}`;
+    default:
+      return " once the source can be reached";
   }
 }
 

@@ -10,6 +10,8 @@ export const SqlState = {
   tooManyConnections: "53300",
   objectNotInPrerequisiteState: "55000",
   objectInUse: "55006",
+  queryCanceled: "57014",
+  adminShutdown: "57P01",
   cannotConnectNow: "57P03",
   undefinedFile: "58P01",
 } as const;

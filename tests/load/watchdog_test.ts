@@ -71,7 +71,20 @@ testOnOneMajor(
           await site.cluster.waitFor(isReleased);
         })),
       );
-      assert.match(warnings.pop()!.message, /watches it was interrupted/);
+      assert.match(warnings.pop()!.message, /watches it was interrupted.*exempt walsieve's role/);
+    }
+
+    // A restart of the source is not blamed on a job.
+    const restarts = { fast: /A restart .* needs no remedy/, immediate: /can be reached$/ };
+    for (const [mode, advice] of Object.entries(restarts)) {
+      await using session = await open(site.conninfo);
+      await using watcher = await open(site.conninfo);
+      const watchdog = new Watchdog(watcher, limits, (warning) => warnings.push(warning));
+      await watchdog.start(session);
+      await site.cluster.stop(mode as keyof typeof restarts);
+      await site.cluster.start();
+      assert(await watchdog.hasEndedLoad());
+      assert.match(warnings.pop()!.message, advice);
     }
 
     await site.sql("REVOKE USAGE ON LANGUAGE plpgsql FROM PUBLIC");
