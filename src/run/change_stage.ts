@@ -198,8 +198,10 @@ export class ChangeStage implements Stage {
 
   get readiness(): Readiness {
     if (!this.#hasStarted) return "setting up";
-    if (this.#destination.loads?.isBusy) return "loading";
-    return this.#loader?.ledger.hasAllTables === false ? "starting" : "ready";
+    const { loads } = this.#destination;
+    if (loads?.isBusy) return "loading";
+    // Whoever waits for `ready` takes every table to be whole.
+    return loads?.fault || this.#loader?.ledger.hasAllTables === false ? "starting" : "ready";
   }
 
   /** The same WAL gives the same events again only while this stays the same. */

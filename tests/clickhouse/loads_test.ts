@@ -84,6 +84,10 @@ Deno.test(`loads go by ranges (PostgreSQL ${majorFor(1)})`, async (t) => {
     await stream.sees("CLICKHOUSE_RETRY");
     await stream.publishes(replica.state, 2);
     assert.equal((await statusOf("keyed")).failing, true);
+    assert.doesNotMatch(stream.log, /is ready/);
+    await engine.inject();
+    await stream.sees("ready");
+    await replica.assertEqual(["keyed"]);
     await stream.kill();
   });
 
