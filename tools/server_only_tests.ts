@@ -1,7 +1,7 @@
 // Which test files also run on the major that has only a server. Most tests may use any of PostgreSQL's
 // programs, so a file is listed here only once it is known to need none that this build lacks.
 
-import { rotated, RUNS_ALL } from "./rotation.ts";
+import { shareOf } from "./rotation.ts";
 
 /** The tests of what is new in that major, which choose it by themselves. */
 export const OWN_TESTS = "tests/major_19/";
@@ -13,13 +13,16 @@ const ALWAYS = [
   "wal/records",
 ];
 
-/** A run takes one file of each list. */
-const ROTATING: readonly (readonly string[])[] = [];
+/** A run takes one of these. */
+const ROTATING = [
+  "catalog/boundaries",
+  "decode/field_cases",
+  "pages/twins",
+  "shadow/bootstrap",
+  "undo/random",
+];
 
 /** This run's files, or all of them under `deno task test:all`. */
 export function serverOnlyShare(): string[] {
-  const some = RUNS_ALL
-    ? ROTATING.flat()
-    : ROTATING.map((names, index) => rotated(`server only ${index}`, names));
-  return [...ALWAYS, ...some].map((name) => `tests/${name}_test.ts`);
+  return [...ALWAYS, ...shareOf("server only", ROTATING)].map((name) => `tests/${name}_test.ts`);
 }
