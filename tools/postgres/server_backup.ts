@@ -10,6 +10,7 @@ const OPTIONS = {
   "format": { type: "string", short: "F", default: "p" },
   "wal-method": { type: "string", short: "X", default: "fetch" },
   "gzip": { type: "boolean", short: "z" },
+  "no-manifest": { type: "boolean" },
   "tablespace-mapping": { type: "string", short: "T", multiple: true },
   "write-recovery-conf": { type: "boolean", short: "R" },
   "slot": { type: "string", short: "S" },
@@ -47,10 +48,13 @@ export async function backUpOnServer(
   if (!existsSync(`${target}/backup_manifest`) || stderr.includes("ERROR")) {
     throw new Error(`The base backup failed:\n${stderr}`);
   }
+  if (values["no-manifest"]) Deno.removeSync(`${target}/backup_manifest`);
   if (!isPlain) return;
 
   await unpack(copy, `${target}/base.tar`, copy.data);
-  Deno.renameSync(`${target}/backup_manifest`, `${copy.data}/backup_manifest`);
+  if (!values["no-manifest"]) {
+    Deno.renameSync(`${target}/backup_manifest`, `${copy.data}/backup_manifest`);
+  }
   for (const { name: oid } of [...Deno.readDirSync(`${copy.data}/pg_tblspc`)]) {
     const link = `${copy.data}/pg_tblspc/${oid}`;
     if (!Deno.lstatSync(link).isSymlink) {
