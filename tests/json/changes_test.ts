@@ -201,12 +201,13 @@ testOnOneMajor(0, "Lines of the json format", async (major, test) => {
     // Each repeats an odd number of bytes, so that parts end at every place in characters and escapes.
     const many = (text: string) => `repeat(${text}, ${Math.ceil(LARGE_BYTES / 11)})`;
     const text = many(`E'a"\\\\\\t\\n日\\x01é'`);
-    const lines = await after(`SET default_toast_compression = lz4;
-      CREATE TABLE large (text text, data bytea, doc json, list text[], long jsonb);
+    const lines = await after(
+      `CREATE TABLE large (text text, data bytea, doc json, list text[], long jsonb);
       INSERT INTO large SELECT ${text}, convert_to(${text}, 'UTF8'),
         ('[' || ${many(`E'"\\\\ud83d\\\\ude00é",\\n\\t'`)} || '0]')::json,
         (SELECT array_agg(repeat('é"', CASE WHEN g % 10000 = 0 THEN 90000 ELSE 99 END)) FROM generate_series(1, 30000) g),
-        (SELECT jsonb_agg(1e100000) FROM generate_series(1, 90))`);
+        (SELECT jsonb_agg(1e100000) FROM generate_series(1, 90))`,
+    );
     const { after: row, exact } = lines[1];
     assert.equal(
       [row!.text, row!.data, exact!.after.doc, row!.list.join()].map(md5).join("|"),
