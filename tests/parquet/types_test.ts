@@ -111,7 +111,10 @@ testOnOneMajor(2, "Values and names reach a reader whole", async (major, test) =
     ${Object.keys(ODD_NAMES).map((name) => `CREATE TABLE "${name}" AS SELECT 1 AS id;`).join("")}
     CREATE TABLE clash (_op text, "A" int, a date, _exact_a int, pg_table int, "x.y" int[]);
     INSERT INTO clash VALUES ('mine', 1, '2020-01-01', 2, 3, '{4}');
-    CREATE TABLE bare (); INSERT INTO bare DEFAULT VALUES`);
+    CREATE TABLE bare (); INSERT INTO bare DEFAULT VALUES;
+    CREATE TABLE large (id int, body text); ALTER TABLE large ALTER body SET STORAGE EXTERNAL;
+    INSERT INTO large SELECT id, repeat(string_agg(md5(g::text), ' '), ('{1, 300, 1}'::int[])[id])
+    FROM generate_series(1, 3) id, generate_series(1, 1000) g GROUP BY id ORDER BY id`);
   const accents = (last: string) => `U&"${"\\00e9".repeat(62)}${last}"`;
   await site.cluster.sql(
     ["a", "b"].map((last) => `CREATE TABLE ${accents(last)} AS SELECT chr(233) AS v;`).join(""),
@@ -141,6 +144,13 @@ testOnOneMajor(2, "Values and names reach a reader whole", async (major, test) =
         }
       }
     }
+  });
+
+  await test.step("a value that is compressed in many slices is whole", async () => {
+    const digest = "SELECT string_agg(md5(body), '' ORDER BY id) AS digest FROM";
+    assert.deepEqual(await duckdb(`${digest} ${files("large")}`), [
+      { digest: await site.sql(`${digest} large`) },
+    ]);
   });
 
   await test.step("a delete's old row equals the loaded one, in every type", async () => {

@@ -1,5 +1,6 @@
 // Puts pages together as a Parquet file: row groups, and then the footer.
 
+import { concat } from "../../base/bytes.ts";
 import { allColumnsOf, type FileColumn, type FileHead } from "./layout.ts";
 import {
   type ColumnChunk,
@@ -14,6 +15,7 @@ import { leafOf } from "./types.ts";
 const MAGIC = new TextEncoder().encode("PAR1");
 /** Before compression. A row group is in memory until it is whole. */
 const ROW_GROUP_BYTES = 32 * 2 ** 20;
+const WRITE_BYTES = 64 * 1024;
 
 /** The bytes of a file, in pieces. */
 export async function* fileBytes(
@@ -29,8 +31,8 @@ export async function* fileBytes(
     for (const [index, column] of columns.entries()) {
       const pages = group.map((each) => each.pages[index]);
       chunks.push(describeChunk(column, pages, offset));
-      offset += sumOf(pages, compressedBytesOf);
-      for (const { header, compressed } of pages) yield* [header, compressed];
+      offset += sumOf(pages, (page) => page.compressedBytes);
+      yield* gathered(pages.flatMap((page) => page.pieces));
     }
     rowGroups.push({
       columns: chunks,
@@ -72,7 +74,7 @@ function describeChunk(
       codec: "SNAPPY",
       num_values: total((page) => page.valueCount),
       total_uncompressed_size: total((page) => page.uncompressedBytes),
-      total_compressed_size: total(compressedBytesOf),
+      total_compressed_size: total((page) => page.compressedBytes),
       data_page_offset: BigInt(offset),
       statistics: {
         null_count: total((page) => page.nullCount),
@@ -109,8 +111,18 @@ function elementsOf({ name, type }: FileColumn): SchemaElement[] {
   ];
 }
 
-function compressedBytesOf({ header, compressed }: Page): number {
-  return header.length + compressed.length;
+/** Joins small pieces, since each piece costs a write. */
+function* gathered(pieces: readonly Uint8Array[]): Generator<Uint8Array> {
+  let waiting: Uint8Array[] = [];
+  let size = 0;
+  for (const piece of pieces) {
+    waiting.push(piece);
+    size += piece.length;
+    if (size < WRITE_BYTES) continue;
+    yield concat(waiting);
+    [waiting, size] = [[], 0];
+  }
+  if (size > 0) yield concat(waiting);
 }
 
 function uncompressedBytesOf({ pages }: Pages): number {

@@ -8,9 +8,10 @@ import { positionAt } from "./stamp.ts";
 import { type FileType, leafOf } from "./types.ts";
 
 export interface Page {
-  readonly header: Uint8Array;
-  readonly compressed: Uint8Array;
-  /** With the header. */
+  /** Its header, and then its compressed content. */
+  readonly pieces: readonly Uint8Array[];
+  /** Both sizes include the header. */
+  readonly compressedBytes: number;
   readonly uncompressedBytes: number;
   /** As Parquet counts them: NULLs and empty lists too. */
   readonly valueCount: number;
@@ -63,7 +64,10 @@ export class PageMaker {
     for (; at < rows.length; rowCount++) {
       for (let index = 0; index < columns.length; index++) at = columns[index].take(rows, view, at);
     }
-    return { rowCount, pages: columns.map((column) => column.page()) };
+    const pages = columns.map((column) => column.page());
+    // This also frees the buffer of a large value.
+    for (const column of columns) column.clear();
+    return { rowCount, pages };
   }
 }
 
@@ -102,18 +106,20 @@ class ColumnValues {
 
   /** A page of version 1, which every reader knows. */
   page(): Page {
-    const values = this.#values.written();
-    const body = new LibraryWriter(values.length + this.#definitions.length + FIRST_CAPACITY);
-    if (this.#isList) writeLevels(this.#repetitions, 1, body);
-    writeLevels(this.#definitions, this.#isList ? 2 : 1, body);
-    body.appendBytes(this.#width === WIDTHS.BOOLEAN ? packedBits(values) : values);
-    const compressed = compress(body.getBytes());
+    const levels = new LibraryWriter(FIRST_CAPACITY);
+    if (this.#isList) writeLevels(this.#repetitions, 1, levels);
+    writeLevels(this.#definitions, this.#isList ? 2 : 1, levels);
+    const written = this.#values.written();
+    const values = this.#width === WIDTHS.BOOLEAN ? packedBits(written) : written;
+    const contentBytes = levels.offset + values.length;
+    const compressed = compress([levels.getBytes(), values]);
+    const compressedBytes = compressed.reduce((sum, { length }) => sum + length, 0);
     const out = new LibraryWriter(HEADER_CAPACITY);
     const valueCount = this.#definitions.length;
     writePageHeader(out, {
       type: "DATA_PAGE",
-      uncompressed_page_size: body.offset,
-      compressed_page_size: compressed.length,
+      uncompressed_page_size: contentBytes,
+      compressed_page_size: compressedBytes,
       data_page_header: {
         num_values: valueCount,
         encoding: "PLAIN",
@@ -122,9 +128,9 @@ class ColumnValues {
       },
     });
     return {
-      header: out.getBytes(),
-      compressed,
-      uncompressedBytes: out.offset + body.offset,
+      pieces: [out.getBytes(), ...compressed],
+      compressedBytes: out.offset + compressedBytes,
+      uncompressedBytes: out.offset + contentBytes,
       valueCount,
       nullCount: this.#nullCount,
       bounds: this.#hasBounds ? boundsOf(this.#values, this.#width) : undefined,
