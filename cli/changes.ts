@@ -110,14 +110,16 @@ async function run(paths: string[], given: Flags): Promise<void> {
 }
 
 function summary(
-  { transactions, bytes, firstLsn, lastLsn, unfinished, spilledBytes, startsAtLsn }: ChangesResult,
+  result: ChangesResult,
   sentTo: string | undefined,
 ): string {
+  const { transactions, bytes, firstLsn, lastLsn, unfinished, spilledBytes, startsAtLsn } = result;
   const range = firstLsn === undefined
     ? ""
     : `, committed from ${formatLsn(firstLsn)} to ${formatLsn(lastLsn!)}`;
   const amount = `${plural(transactions, "transaction")} (${formatBytes(bytes)})`;
   const lines = [(sentTo ? `Sent ${amount} to ${sentTo}` : `Printed ${amount}`) + range];
+  if (result.remark) lines.push(`  ${result.remark}`);
   if (startsAtLsn !== undefined) {
     lines.push(
       `  It began at ${

@@ -42,6 +42,8 @@ export interface Delivered {
   readonly firstLsn?: Lsn;
   /** The last commit that gave any output. */
   readonly lastLsn?: Lsn;
+  /** A line that the destination adds to the summary of `changes`. */
+  readonly remark?: string;
 }
 
 /** For a destination that keeps a copy of each table, and loads those from the server itself. */

@@ -7,6 +7,7 @@ import { makeDaemon } from "../../src/commands/daemon.ts";
 import { chooseDestination } from "../../src/commands/destination_choice.ts";
 import { takeSnapshot } from "../../src/commands/snapshot.ts";
 import { StreamJob } from "../../src/commands/stream.ts";
+import { Lake } from "../../src/destinations/parquet/lake.ts";
 import { readSnapshot } from "../../src/seed/snapshot.ts";
 import { parseLsn } from "../../src/wal/lsn.ts";
 import { duckdb, duckdbResults } from "../../tools/duckdb.ts";
@@ -45,6 +46,17 @@ testOnOneMajor(0, "Each change is in the files once", async (major, test) => {
   };
   const fill = (lake: string, ...more: string[]) =>
     walsieve(["changes", cluster.archive, "--catalog", at("snapshot"), "--parquet", lake, ...more]);
+  const fillInProcess = async (lake: string) => {
+    const catalog = readSnapshot(at("snapshot"));
+    await changes({
+      input: { inputs: [cluster.archive] },
+      catalog,
+      commits: { database: catalog.database! },
+      output: await outputFor("changes", lake),
+      decoding: {},
+      log,
+    });
+  };
 
   await site.sql(SET_UP);
   await stream();
@@ -73,21 +85,39 @@ testOnOneMajor(0, "Each change is in the files once", async (major, test) => {
     }]);
     assert.deepEqual(Object.keys(columns[0]), ["id", "n", "body", "c", "d"]);
     assert.equal(expected.length, 12);
+    assert.match(whole.stderr, /It wrote 12 rows in \d+ files\n/);
   });
 
   await test.step("a second run adds only what is new, and other options are refused", async () => {
     const lake = at("twice");
     await fill(lake, "--endpos", middle);
     assert.equal((await duckdb(changesIn(lake))).length, 5);
-    await fill(lake);
+    assert.match((await fill(lake)).stderr, /wrote 7 rows in \d+ files, and left out the rows/);
     const files = filesIn(lake);
-    await fill(lake, "--endpos", middle);
+    assert.match((await fill(lake, "--endpos", middle)).stderr, /wrote 0 rows in 0 files/);
     assert.deepEqual(filesIn(lake), files);
     assert.deepEqual(await duckdb(changesIn(lake)), expected);
     assert.match((await fill(lake, "--table", "t")).stderr, /PARQUET_FOLDER.*another owner/);
     assert.match((await fill(at("live"))).stderr, /PARQUET_FOLDER.*found stream/);
     Deno.removeSync(`${lake}/pg_database=postgres/_walsieve.json`);
     assert.match((await fill(lake)).stderr, /PARQUET_FOLDER.*holds pg_schema=public, and no/);
+  });
+
+  await test.step("a run that another has overtaken publishes nothing more", async () => {
+    const lake = at("overtaken");
+    const marker = `${lake}/pg_database=postgres/_walsieve.json`;
+    const { write } = Lake.prototype;
+    Lake.prototype.write = function (path, ...rest) {
+      if (path.endsWith(".parquet")) {
+        const ours = JSON.parse(Deno.readTextFileSync(marker));
+        Deno.writeTextFileSync(`${lake}.marker`, JSON.stringify({ ...ours, process: "another" }));
+        Deno.renameSync(`${lake}.marker`, marker);
+      }
+      return write.call(this, path, ...rest);
+    };
+    await assert.rejects(fillInProcess(lake), /taken over by another process/)
+      .finally(() => Lake.prototype.write = write);
+    assert.deepEqual(filesIn(lake), ["pg_database=postgres/_walsieve.json"]);
   });
 
   await test.step("a stream from the archive gives the same changes", async () => {
@@ -152,16 +182,6 @@ testOnOneMajor(0, "Each change is in the files once", async (major, test) => {
   });
 
   await test.step("nor does one at any step of changes", async () => {
-    await assertSurvives(1, at("faulty"), () => {}, async () => {
-      const catalog = readSnapshot(at("snapshot"));
-      await changes({
-        input: { inputs: [cluster.archive] },
-        catalog,
-        commits: { database: catalog.database! },
-        output: await outputFor("changes", at("faulty")),
-        decoding: {},
-        log,
-      });
-    });
+    await assertSurvives(1, at("faulty"), () => {}, () => fillInProcess(at("faulty")));
   });
 });

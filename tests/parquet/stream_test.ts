@@ -176,6 +176,37 @@ testOnOneMajor(3, "A stream into Parquet", async (major, test) => {
     await assertEachOnce(lake);
   });
 
+  await test.step("drop publishes the rows that a kill has left, but not those of an older copy", async () => {
+    const killAfter = async (id: number) => {
+      await using daemon = new Running(site.args("stream"));
+      assert.match((await daemon.sees("parquet")).message, /up to 300 seconds/);
+      await insert(id);
+      await passes(daemon);
+      await daemon.kill();
+    };
+    const drop = (state: string, ...more: string[]) =>
+      walsieve(["drop", "--state", state, ...more]);
+    await killAfter(30);
+    cpSync(site.state, `${folder}/stale`, { recursive: true });
+    await killAfter(31);
+    assert.notDeepEqual(await rowsOf(tableFolder(lake, "t")), await source());
+
+    // A file in the place of the table's folder stops root too.
+    const table = tableFolder(lake, "t");
+    Deno.renameSync(table, `${folder}/aside`);
+    Deno.writeTextFileSync(table, "");
+    const blocked = await drop(site.state);
+    assert.match(blocked.stderr, /IO_FAILED[^]*run `walsieve drop` again/);
+    Deno.removeSync(table);
+    Deno.renameSync(`${folder}/aside`, table);
+    assert.match((await drop(site.state)).stderr, /Published the rows[^]*Removed the state/);
+    assert.deepEqual(await rowsOf(table), await source());
+
+    const stale = await drop(`${folder}/stale`, "--keep-slot");
+    assert.match(stale.stderr, /ROWS_MISSING.*after this state's cursor[^]*Removed the state/);
+    await assertEachOnce(lake);
+  });
+
   await test.step("on S3 it outlasts an outage and a kill", async () => {
     await using minio = await Minio.start();
     const [state, location] = [`${folder}/remote`, `${minio.root}/a lake`];

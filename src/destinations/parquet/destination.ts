@@ -7,11 +7,12 @@
 // 2. a run that may repeat rows first looks up the last position in their table's folder, and leaves
 //    out what is there. That is a stream with the spools of its last run, and any run of `changes`.
 
+import { plural } from "../../base/wording.ts";
 import type { TableShape } from "../../catalog/shape.ts";
 import type { ChangeEvent } from "../../decode/events.ts";
 import type { Ledger } from "../../load/ledger.ts";
 import type { Progress } from "../../run/cursor.ts";
-import type { Destination, Receipt, Selection } from "../../run/destination.ts";
+import type { Delivered, Destination, Receipt, Selection } from "../../run/destination.ts";
 import { SAVED_CHANGES } from "../../run/saved_changes.ts";
 import { databasesOf } from "../../run/saved_databases.ts";
 import { type Checkpoint, Halted, type Run } from "../../run/stage.ts";
@@ -22,7 +23,7 @@ import type { Lake } from "./lake.ts";
 import { Marker } from "./marker.ts";
 import type { ParquetStatus } from "./monitor.ts";
 import { type Limits, OpenFiles } from "./open_files.ts";
-import { Publisher } from "./publisher.ts";
+import { Publisher, publishOnce } from "./publisher.ts";
 import { Reloads } from "./reloads.ts";
 import type { SpooledFile } from "./spool.ts";
 import { SAVED_PARQUET, type SavedParquet, type SpoolPlace, Spools } from "./spools.ts";
@@ -40,7 +41,7 @@ export interface ParquetOptions {
 const BACKLOG_BYTES = 2 ** 30;
 
 export class ParquetDestination implements Destination {
-  readonly delivered: { transactions: number; bytes: number; firstLsn?: Lsn; lastLsn?: Lsn };
+  readonly delivered: { -readonly [Name in keyof Delivered]: Delivered[Name] };
   readonly #run: Run;
   readonly #options: ParquetOptions;
   readonly #saved: SavedParquet | undefined;
@@ -110,6 +111,13 @@ export class ParquetDestination implements Destination {
     if (left.length > 0) this.#publish(left, this.#changeCount, true);
     this.#recoveredBytes = this.#publisher.givenBytes;
     this.#hasStarted = true;
+    if (!this.#run.state) return;
+    const { lake, limits } = this.#options;
+    const wait = plural(limits.milliseconds / 1000, "second");
+    this.#run.log.info(
+      "parquet",
+      `A change waits up to ${wait} (--parquet-seconds) for its file in ${lake.location}`,
+    );
   }
 
   /** Comes after {@link start}, and before any event. */
@@ -206,9 +214,12 @@ export class ParquetDestination implements Destination {
   }
 
   /** For a run with no cursor. */
-  #publishNow(): Promise<void> {
+  async #publishNow(): Promise<void> {
     if (this.#files.hasClosed) this.#publish(this.#files.takeClosed(), 0, true);
-    return this.#publisher.idle;
+    await this.#publisher.idle;
+    const { counts: { rows, files }, hasMetEarlier } = this.#publisher;
+    this.delivered.remark = `It wrote ${plural(rows, "row")} in ${plural(files, "file")}` +
+      (hasMetEarlier ? ", and left out the rows that earlier runs had written" : "");
   }
 
   /** @param waits Whether the checkpoint ends only once the files are there. */
@@ -234,8 +245,7 @@ export class ParquetDestination implements Destination {
     this.#spools.close();
     const files = this.#spools.reopen(saved?.spools ?? []);
     if (files.length === 0) return;
-    const publisher = new Publisher({ lake: this.#options.lake, marker: this.#marker, log });
-    publisher.add({ files, changeCount: saved!.changeCount, mayRepeat: true });
-    await publisher.idle;
+    const { lake } = this.#options;
+    await publishOnce({ lake, marker: this.#marker, log }, files, saved!.changeCount);
   }
 }

@@ -29,7 +29,7 @@ export async function inspectParquet(
   const { major } = mirror.cluster;
   const saved = SAVED_PARQUET.in(progress);
   const marker = new Marker(lake, {
-    owner: streamOwner(mirror, saved?.id ?? "(new)"),
+    owner: streamOwner(mirror.cluster.systemId, mirror.database!, saved?.id ?? "(new)"),
     hasMarker: saved?.hasMarker ?? false,
     // A running stream may have gone on since its cursor was read.
     changeCount: Infinity,

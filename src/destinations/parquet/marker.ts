@@ -54,7 +54,7 @@ export class Marker {
   async renew(changeCount: number): Promise<void> {
     const found = await this.#read();
     if (found && found.process !== PROCESS_ID && found.process !== this.#predecessor) {
-      throw this.#fault("has been taken over by another process", "Let only one run write to it");
+      throw this.#takenOver();
     }
     const { owner } = this.claim;
     const changes = Math.max(changeCount, found?.changes ?? 0);
@@ -63,6 +63,11 @@ export class Marker {
     // Someone was quicker, and reading the marker again tells who.
     if (!isWritten) await this.renew(changeCount);
     this.isWritten = true;
+  }
+
+  /** Throws if another process has taken the folder since {@link renew}. */
+  async requireHeld(): Promise<void> {
+    if ((await this.#read())?.process !== PROCESS_ID) throw this.#takenOver();
   }
 
   async #read(): Promise<v.InferOutput<typeof MARKER> | undefined> {
@@ -87,6 +92,10 @@ export class Marker {
     } catch (error) {
       throw this.#notOurs(`has a ${NAME} that cannot be read (${(error as Error).message})`);
     }
+  }
+
+  #takenOver(): WalsieveError {
+    return this.#fault("has been taken over by another process", "Let only one run write to it");
   }
 
   #notOurs(problem: string): WalsieveError {

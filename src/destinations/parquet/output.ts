@@ -58,7 +58,7 @@ export function configureParquet(flags: ParquetFlags, options: OutputOptions): O
         limits,
         selection,
         place: state ? { state: state.path, database: mirror.database! } : { scratch: spillDir },
-        ownerOf: (id) => owner ?? streamOwner(mirror, id),
+        ownerOf: (id) => owner ?? streamOwner(mirror.cluster.systemId, mirror.database!, id),
       });
       destination.useLedger((await attach(destination)).ledger);
     },

@@ -6,8 +6,8 @@ import { formatLsn, maxLsn } from "../../wal/lsn.ts";
 import { formatTime } from "../../wal/time.ts";
 import type { OutputOptions } from "../plugin.ts";
 
-export function streamOwner({ cluster, database }: Mirror, id: string): string {
-  return `stream ${id} of system ${cluster.systemId}, database ${database}`;
+export function streamOwner(systemId: bigint, database: number, id: string): string {
+  return `stream ${id} of system ${systemId}, database ${database}`;
 }
 
 /**

@@ -34,5 +34,8 @@ export const parquet: Plugin<ParquetFlags> = {
   output: async (flags, options) => (await import("./output.ts")).configureParquet(flags, options),
   // Each database has a folder of its own within the one that the flag names.
   flagsFor: () => Promise.resolve({}),
+  async drop(_flags, state, log) {
+    if (state.cursor?.fixed.parquet) await (await import("./drop.ts")).drop(state, log);
+  },
   monitor: async () => (await import("./monitor.ts")).monitor,
 };

@@ -56,6 +56,11 @@ export class Publisher {
     this.#endOfRetries = AbortSignal.any([signal, options.retriesUntil ?? signal]);
   }
 
+  /** Whether any folder that it has looked up had files of an earlier run. */
+  get hasMetEarlier(): boolean {
+    return [...this.#earlier.values()].some((position) => position !== undefined);
+  }
+
   /** No row of these files may be one that a later run would spool again, unless `mayRepeat` is set. */
   add(delivery: Delivery): void {
     for (const { bytes } of delivery.files) this.givenBytes += bytes;
@@ -124,10 +129,21 @@ export class Publisher {
     const made = { rows: 0, bytes: 0 };
     const pages = counting(this.#pagesOf(file, earlier), ({ rowCount }) => made.rows += rowCount);
     const content = counting(fileBytes(head, pages), ({ length }) => made.bytes += length);
-    await this.options.lake.write(`${head.folder}/${fileNameOf(lastPosition)}`, content);
+    const path = `${head.folder}/${fileNameOf(lastPosition)}`;
+    await this.options.lake.write(path, mayRepeat ? this.#whileHeld(content) : content);
     this.counts.files++;
     this.counts.rows += made.rows;
     this.counts.bytes += made.bytes;
+  }
+
+  /**
+   * Fails after the last byte, and so before the file appears, if another run has taken the folder
+   * meanwhile. That run may have listed the folder already, and would publish the same rows. If it comes
+   * after this check, it removes our unfinished file before it lists.
+   */
+  async *#whileHeld(content: AsyncIterable<Uint8Array>): AsyncGenerator<Uint8Array> {
+    yield* content;
+    await this.options.marker.requireHeld();
   }
 
   async #earlierIn(folder: string): Promise<string | undefined> {
@@ -149,6 +165,17 @@ export class Publisher {
       if (file.bytes >= PAGES_BYTES) await clock.yield();
     }
   }
+}
+
+/** Publishes files that a cursor covers, when no stream is running. An outage is not waited out. */
+export function publishOnce(
+  options: PublisherOptions,
+  files: readonly SpooledFile[],
+  changeCount: number,
+): Promise<void> {
+  const publisher = new Publisher(options);
+  publisher.add({ files, changeCount, mayRepeat: true });
+  return publisher.idle;
 }
 
 /** A file's rows, in pieces that each make a page of every column. A piece lasts until the next. */

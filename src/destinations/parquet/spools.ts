@@ -6,8 +6,11 @@ import { baseName, namesIn, unlessMissing } from "../../fs/files.ts";
 import { SavedOutput } from "../../run/cursor.ts";
 import { Spool, spoolDamaged, type SpooledFile } from "./spool.ts";
 
+/** With a serial number, and the OID of the database. */
+const SPOOL_NAME = /^own-parquet-(\d+)-(\d+)$/;
+
 const SAVED_SPOOL = v.object({
-  name: v.pipe(v.string(), v.regex(/^own-parquet-\d+-\d+$/)),
+  name: v.pipe(v.string(), v.regex(SPOOL_NAME)),
   /** What lies beyond this came after the cursor, and comes again from the WAL. */
   size: INTEGER,
   published: listOf(UINT32),
@@ -40,6 +43,12 @@ export type SpoolPlace =
   | { readonly state: string; readonly database: number }
   | { readonly state?: undefined; readonly scratch: string | undefined };
 
+/** Undefined for a file that is no spool. */
+export function databaseOfSpool(name: string): number | undefined {
+  const match = SPOOL_NAME.exec(name);
+  return match ? Number(match[2]) : undefined;
+}
+
 export class Spools {
   /** Oldest first. None is spent. */
   readonly #all = new Set<Spool>();
@@ -54,8 +63,8 @@ export class Spools {
     const { place } = this;
     if (place.state === undefined) return [];
     for (const name of namesIn(place.state)) {
-      const [, serial, database] = /^own-parquet-(\d+)-(\d+)$/.exec(name) ?? [];
-      if (Number(database) !== place.database) continue;
+      if (databaseOfSpool(name) !== place.database) continue;
+      const [, serial] = SPOOL_NAME.exec(name)!;
       this.#names.add(name);
       this.#nextSerial = Math.max(this.#nextSerial, Number(serial) + 1);
     }
