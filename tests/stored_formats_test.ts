@@ -1,9 +1,12 @@
 // What releases have stored must open in this one. tools/format_fixtures.ts made each folder.
 
 import assert from "node:assert/strict";
-import { cpSync } from "node:fs";
+import { cpSync, existsSync } from "node:fs";
+import { clearShadow } from "../src/destinations/shadow/shadow.ts";
 import { StateFolder } from "../src/run/state_folder.ts";
+import { duckdb } from "../tools/duckdb.ts";
 import { fromRoot } from "../tools/root.ts";
+import { followed, streamsOf, unpackStreams } from "../tools/stored_streams.ts";
 import { walsieve } from "./support/cli.ts";
 import { assertSameBytes, Scratch } from "./support/fixtures.ts";
 
@@ -51,4 +54,35 @@ for (const { name } of Deno.readDirSync(fromRoot("fixtures/formats"))) {
     const parse = (path: string) => JSON.parse(Deno.readTextFileSync(`${cwd}/${path}`));
     assert.partialDeepStrictEqual(parse(`out/${first.slice(0, 24)}.json`), parse("manifest.json"));
   });
+
+  // Version 0.1.0 has no such archive. In upgrade_test.ts, its own code stores the same things.
+  const streams = fromRoot(`fixtures/formats/${name}/streams.tar.xz`);
+  if (existsSync(streams)) {
+    Deno.test(`formats ${name}: each destination goes on`, () => assertStreamsGoOn(streams));
+  }
+}
+
+async function assertStreamsGoOn(archive: string) {
+  await using stack = new AsyncDisposableStack();
+  const [cluster, engine] = (await unpackStreams(archive)).map((each) => stack.use(each));
+  stack.defer(() => clearShadow(`${cluster.folder}/lines/shadow`));
+  // The long value is not in this update's WAL, so it must come from the shadow or the chunk store.
+  await cluster.sql("UPDATE item SET n = 1 WHERE id = 1");
+  for (const args of Object.values(streamsOf(cluster, engine))) {
+    const { stderr } = await walsieve([...args, "--endpos", "now"], { check: true });
+    assert.doesNotMatch(stderr, /Loading/);
+  }
+
+  const lines = Deno.readTextFileSync(`${cluster.folder}/lines.jsonl`).trim().split("\n")
+    .map((line) => JSON.parse(line).after).filter((row) => row?.id);
+  const expected = ["1 20000 null", "2 8 null", "1 20000 1"];
+  assert.deepEqual(lines.map(({ id, body, n }) => `${id} ${body.length} ${n}`), expected);
+  assert.equal(
+    await engine.sql("SELECT id, length(body), n FROM copy.item FINAL ORDER BY id"),
+    "1\t20000\t1\n2\t8\t\\N",
+  );
+  const files = `'${cluster.folder}/lake/**/*.parquet'`;
+  const logged = await duckdb(`SELECT id, n FROM ${files} WHERE id > 0 ORDER BY _position`);
+  assert.deepEqual(logged.map(({ id, n }) => `${id} ${n}`), ["1 null", "2 null", "1 1"]);
+  assert.deepEqual(await followed(cluster), ["1"]);
 }

@@ -7,6 +7,7 @@ import { Cluster } from "./postgres/cluster.ts";
 import { MAJORS } from "./postgres/install.ts";
 import { run } from "./process.ts";
 import { fromRoot } from "./root.ts";
+import { storeStreams } from "./stored_streams.ts";
 
 /** For the socket and the lines, whose paths the cursor records. */
 const SCRATCH = "/tmp/shop";
@@ -75,3 +76,4 @@ Deno.copyFileSync(`${out}/${first}.json`, `${folder}/manifest.json`);
 for (const path of [SCRATCH, `${folder}/stream-state/status`]) {
   Deno.removeSync(path, { recursive: true });
 }
+await storeStreams(`${folder}/streams.tar.xz`);
