@@ -33,13 +33,15 @@ const JSONB: Recipe = {
 
 /** The headline figures: large transactions, and small ones. */
 export async function benchChanges(bench: Bench): Promise<void> {
-  for (const recipe of [BULK, PGBENCH]) {
+  const recipes = { "bulk writes": BULK, "small transactions": PGBENCH };
+  for (const [kind, recipe] of Object.entries(recipes)) {
     const built = await withSlots(recipe);
     await using server = await startServer(built);
-    await compare(built.label, bench.rounds, [
+    const ratios = await compare(built.label, bench.rounds, [
       inServer(server),
       ...bench.inBothForms("changes", ["changes", built.wal, "--catalog", built.snapshot]),
     ]);
+    bench.headlines.push({ job: `Rows from ${kind}`, peer: "pgoutput in the server", ratios });
   }
 }
 

@@ -13,6 +13,7 @@ import { benchSql, MAJOR, SETTINGS } from "./workloads.ts";
 const TOTALS = "SELECT count(*), sum(account) FROM";
 /** This multiple of bench.sql writes over 1 GB of WAL, so that start-up does not decide a ratio. */
 const TIMES = 2.5;
+const WRITING = "the source writes it";
 const PROBE_SECONDS = 20;
 const PARTITIONS = 5000;
 
@@ -26,6 +27,14 @@ export async function benchClickHouse(bench: Bench): Promise<void> {
   ]);
   const table = formatTable([["Seconds", "Case"], ...rows]);
   console.log(`bench.sql times ${TIMES} into ClickHouse\n${table}`);
+  const ratios = ["source", "executable"].map((form) =>
+    percentile(rounds.map((each) => each.get(`catch-up, ${form}`)! / each.get(WRITING)!), 0.5)
+  );
+  bench.headlines.push({
+    job: "Catching up into ClickHouse",
+    peer: "the source's writing",
+    ratios,
+  });
 }
 
 async function timeBulkRound(bench: Bench): Promise<Map<string, number>> {
@@ -48,7 +57,7 @@ async function timeBulkRound(bench: Bench): Promise<Map<string, number>> {
   const forms = Object.entries({ source: bench.source, executable: bench.executable });
   for (const [form, walsieve] of forms) await stream(walsieve, `live_${form}`);
 
-  await time("the source writes it", () => server.sql(benchSql(TIMES)));
+  await time(WRITING, () => server.sql(benchSql(TIMES)));
   for (const [form, walsieve] of forms) {
     const name = `live_${form}`;
     await time(`catch-up, ${form}`, () => stream(walsieve, name), name);

@@ -8,10 +8,15 @@ import { benchWorkload, workload } from "./workloads.ts";
 /** The headline figures: three kinds of WAL, and output to a folder. */
 export async function benchFilter(bench: Bench): Promise<void> {
   const bulk = await withSlots(BULK);
-  for (
-    const { wal, label, waldump } of [await withSlots(PGBENCH), await workload(PAGE_IMAGES), bulk]
-  ) {
-    await compare(label, bench.rounds, [waldump, ...bench.inBothForms("filter", ["filter", wal])]);
+  const workloads = {
+    "bulk writes": bulk,
+    "small transactions": await withSlots(PGBENCH),
+    "page images": await workload(PAGE_IMAGES),
+  };
+  for (const [kind, { wal, label, waldump }] of Object.entries(workloads)) {
+    const cases = [waldump, ...bench.inBothForms("filter", ["filter", wal])];
+    const ratios = await compare(label, bench.rounds, cases);
+    bench.headlines.push({ job: `Sieving ${kind}`, peer: waldump.name, ratios });
   }
   const outDir = `${bench.scratch}/filtered`;
   const prepare = async (): Promise<void> => {
@@ -19,11 +24,13 @@ export async function benchFilter(bench: Bench): Promise<void> {
     await Deno.remove(outDir, { recursive: true });
   };
   const args = ["filter", bulk.wal, "--out-dir", outDir];
-  await compare(`${bulk.label}, to a folder`, Math.min(bench.rounds, 5), [
+  const ratios = await compare(`${bulk.label}, to a folder`, Math.min(bench.rounds, 5), [
     bulk.waldump,
     ...bench.inBothForms("filter --out-dir", args, { prepare }),
     ...bench.inBothForms("filter --out-dir --no-manifest", [...args, "--no-manifest"], { prepare }),
   ]);
+  const job = "Sieving to disk, with manifests";
+  bench.headlines.push({ job, peer: bulk.waldump.name, ratios: ratios.slice(0, 2) });
 }
 
 /** Filtering with a catalog, and `classify`. */

@@ -2,6 +2,7 @@
 // first use and kept under the tools folder. docs/performance.md describes the method.
 
 import { parseArgs } from "node:util";
+import { fromRoot } from "../root.ts";
 import {
   benchChanges,
   benchFormats,
@@ -10,6 +11,7 @@ import {
   benchReplica,
   benchSpill,
 } from "./changes.ts";
+import { chartOf } from "./chart.ts";
 import { benchClickHouse, benchPartitions, benchVisibility } from "./clickhouse.ts";
 import { benchCompressed } from "./compressed.ts";
 import { benchFilter, benchMemory, benchVariety } from "./filter.ts";
@@ -55,6 +57,9 @@ const GROUPS: Readonly<Record<string, (bench: Bench) => Promise<void>>> = {
   visibility: benchVisibility,
 };
 
+/** A run that has all of these draws the chart again. */
+const HEADLINE_GROUPS = ["changes", "clickhouse", "filter"];
+
 const { values, positionals } = parseArgs({
   args: Deno.args,
   options: { rounds: { type: "string", default: "11" } },
@@ -71,6 +76,8 @@ if (
 }
 
 await using bench = await openBench(rounds);
-for (const name of positionals.length > 0 ? positionals : Object.keys(GROUPS)) {
-  await GROUPS[name](bench);
+const names = positionals.length > 0 ? positionals : Object.keys(GROUPS);
+for (const name of names) await GROUPS[name](bench);
+if (HEADLINE_GROUPS.every((name) => names.includes(name))) {
+  Deno.writeTextFileSync(fromRoot("docs/speed.svg"), chartOf(bench.headlines));
 }

@@ -3,6 +3,7 @@
 import { run } from "../process.ts";
 import { fromRoot } from "../root.ts";
 import { V8_FLAGS } from "../v8_flags.ts";
+import type { Headline } from "./chart.ts";
 import type { Case } from "./timing.ts";
 
 /** What every group of cases is given. */
@@ -13,6 +14,8 @@ export interface Bench extends AsyncDisposable {
   /** The command that runs walsieve from source, and the one that runs the executable. */
   readonly source: readonly string[];
   readonly executable: readonly string[];
+  /** The figures for the chart, which the groups add. */
+  readonly headlines: Headline[];
   /** Two cases that run walsieve with these arguments, one in each form. */
   inBothForms(name: string, args: readonly string[], options?: Partial<Case>): Case[];
 }
@@ -38,6 +41,7 @@ export async function openBench(rounds: number): Promise<Bench> {
     scratch,
     source,
     executable,
+    headlines: [],
     inBothForms: (name, args, options) => [
       { ...options, name: `${name}, from source`, command: [...source, ...args] },
       { ...options, name: `${name}, executable`, command: [...executable, ...args] },

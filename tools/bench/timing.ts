@@ -25,12 +25,13 @@ interface Sample {
 /**
  * Prints a table of each case's median time and CPU time, the median of its per-round ratios to the
  * first case, and its highest peak of resident memory. An untimed round first warms the caches.
+ * Returns the ratios of the cases after the first.
  */
 export async function compare(
   title: string,
   rounds: number,
   cases: readonly Case[],
-): Promise<void> {
+): Promise<number[]> {
   const time = await findTime();
   const samples = cases.map((): Sample[] => []);
   for (let round = 0; round <= rounds; round++) {
@@ -39,14 +40,18 @@ export async function compare(
       if (round > 0) samples[index].push(sample);
     }
   }
+  const ratios = samples.map((own) =>
+    median(own.map(({ seconds }, round) => seconds / samples[0][round].seconds))
+  );
   const rows = samples.map((own, index) => [
     median(own.map(({ seconds }) => seconds)).toFixed(3),
     median(own.map(({ cpuSeconds }) => cpuSeconds)).toFixed(2),
-    median(own.map(({ seconds }, round) => seconds / samples[0][round].seconds)).toFixed(2),
+    ratios[index].toFixed(2),
     formatBytes(Math.max(...own.map(({ peakBytes }) => peakBytes))),
     cases[index].name,
   ]);
   console.log(`${title}\n${formatTable([["Seconds", "CPU", "Ratio", "Peak", "Case"], ...rows])}`);
+  return ratios.slice(1);
 }
 
 /** Runs a command once, and returns the highest peak of resident memory among its processes. */
