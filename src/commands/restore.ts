@@ -19,8 +19,9 @@ import { describeTarget } from "../restore/target.ts";
 import { formatLsn } from "../wal/lsn.ts";
 import { formatTime } from "../wal/time.ts";
 
-/** The usual remedies for these faults name options that `restore` does not have. */
+/** The usual remedies for these faults are of no use here: they need a new backup, or other options. */
 const REMEDIES: Readonly<Record<string, string>> = {
+  CATALOG_UNSTABLE: "Pass --backup with an earlier backup, and give the WAL since that one",
   VALUE_NO_CODEC: "Pass --format csv --unknown-as-hex to get such values' stored bytes",
   VALUE_ENCODING: "Pass --format sql, which keeps the database's encoding",
 };
@@ -53,6 +54,8 @@ export async function restore(job: RestoreJob): Promise<string[]> {
     ...job,
     expectedTables: (mirror, database) =>
       withNeeds(mirror, database, expectedHeaps(mirror, database, job)),
+  }).catch((error) => {
+    throw withOwnRemedy(error);
   });
   try {
     const { mirror, database } = recovery;
@@ -64,11 +67,11 @@ export async function restore(job: RestoreJob): Promise<string[]> {
     const restored = new RestoredTables(recovery, shapes, options, log.progress);
     if (format === "sql") {
       const omissions = await script!.writeScript(restored, job.write, job);
-      return [...summarize(restored), ...listOmissions(omissions)];
+      return [...summarize(restored, job), ...listOmissions(omissions)];
     }
     const writeTables = await ROW_WRITERS[format]();
     await writeTables(restored, job.write);
-    return summarize(restored);
+    return summarize(restored, job);
   } catch (error) {
     throw withOwnRemedy(recovery.backup.locate(error));
   }
@@ -76,6 +79,7 @@ export async function restore(job: RestoreJob): Promise<string[]> {
 
 function summarize(
   { recovery: { backup, database, search }, rowCounts }: RestoredTables,
+  { input, target }: RestoreJob,
 ): string[] {
   const counts = [...rowCounts].map(([table, count]) =>
     [printable(labelOf(table)), count] as const
@@ -89,11 +93,19 @@ function summarize(
   }
   const rows = counts.map(([label, count]) => [label, formatCount(count), ""]);
   const { lastTime, endLsn } = search;
+  // Any other target would not have been reached.
+  const lacksArchive = target.kind === "latest" && input.inputs.length === 0 &&
+    backup.info.walPaths.length === 0;
   return [
     `Database ${printable(database.name)} as it was ${describeTarget(search.target)}.`,
     `Backup: ${printable(backup.info.location)}`,
     `WAL redone up to: ${formatLsn(endLsn)}`,
     ...lastTime === undefined ? [] : [`Last transaction before that: ${formatTime(lastTime)}`],
+    ...lacksArchive
+      ? [
+        "Only the backup's own WAL was read. For later commits, name the archive or pass --source.",
+      ]
+      : [],
     "",
     formatTable([["Table", "Rows", ""], ...rows]).trimEnd(),
   ];

@@ -35,6 +35,13 @@ export function isOnlyLocked(infomask: number): boolean {
     (infomask & OLD_LOCK_MASK) === Infomask.exclusiveLock;
 }
 
+/** Whether a page is all zeros, as it is from a file's extension until its first use. */
+export function isBlankPage(page: Uint8Array): boolean {
+  const view = viewOf(page);
+  for (let at = 0; at < PAGE_BYTES; at += 4) if (view.getInt32(at, true) !== 0) return false;
+  return true;
+}
+
 export interface PageTuple {
   readonly line: number;
   readonly xmin: number;
@@ -50,7 +57,7 @@ export function readHeapPage(page: Uint8Array): PageTuple[] | undefined {
   const view = viewOf(page);
   const lower = view.getUint16(PageField.lower, true);
   const upper = view.getUint16(PageField.upper, true);
-  if (upper === 0) return page.every((byte) => byte === 0) ? [] : undefined;
+  if (upper === 0) return isBlankPage(page) ? [] : undefined;
   if (lower < PAGE_HEADER_BYTES || lower > upper || upper > PAGE_BYTES) return undefined;
   const tuples = [];
   for (let at = PAGE_HEADER_BYTES, line = 1; at + 4 <= lower; at += 4, line++) {

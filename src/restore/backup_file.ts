@@ -1,7 +1,9 @@
 // Reads the pages of one relation from a backup, and checks them.
 
+import { viewOf } from "../base/bytes.ts";
 import { attemptIo } from "../fs/io_error.ts";
 import { unlessMissing } from "../fs/files.ts";
+import { isBlankPage, PageField } from "../heap/page.ts";
 import { isHeapPage } from "../heap/tuple_page.ts";
 import type { DataFolder } from "../seed/data_folder.ts";
 import { hasRightChecksum } from "../seed/page_checksum.ts";
@@ -25,16 +27,31 @@ export class BackupFile {
   }
 
   /**
-   * Reads from a block on, as far as `into` or that block's segment goes, and returns how many blocks
-   * that is. What a segment lacks comes as zeros: the table was growing while it was copied.
+   * The blocks that are missing before the last segment file, from the first to before the second.
+   * A sound backup has such holes if the table grew while it was being copied.
+   */
+  get holes(): [number, number][] {
+    const { blocksPerFile } = this.folder.control;
+    return this.#segmentSizes().slice(0, -1).flatMap((size, segment): [number, number][] => {
+      const start = segment * blocksPerFile;
+      const blocks = Math.floor(size / PAGE_BYTES);
+      return blocks < blocksPerFile ? [[start + blocks, start + blocksPerFile]] : [];
+    });
+  }
+
+  /**
+   * Reads from a block on, as far as `into` or that block's segment file goes, and returns how many
+   * blocks that is. The blocks of a hole come as zeros.
    */
   read(block: number, into: Uint8Array): number {
     const { blocksPerFile } = this.folder.control;
     const inSegment = block % blocksPerFile;
     const count = Math.min(into.length / PAGE_BYTES, blocksPerFile - inSegment);
     const path = this.#pathOf(block);
+    const isEmpty = !this.#segmentSizes()[Math.floor(block / blocksPerFile)];
     let at = 0;
     attemptIo("read", path, () => {
+      if (isEmpty) return;
       const file = Deno.openSync(path);
       try {
         file.seekSync(inSegment * PAGE_BYTES, Deno.SeekMode.Start);
@@ -52,11 +69,14 @@ export class BackupFile {
 
   /** Only a page that the WAL does not replace can be checked: any other may be torn. */
   check(block: number, page: Uint8Array): void {
+    if (isBlankPage(page)) return;
     const { hasChecksums } = this.folder.control;
     if (hasChecksums && !hasRightChecksum(page, block)) {
       throw this.damaged(block, "a right checksum", "a wrong one");
     }
-    if (!isHeapPage(page)) throw this.damaged(block, "the header of a heap page", "something else");
+    if (!isHeapPage(page) || viewOf(page).getUint16(PageField.upper, true) === 0) {
+      throw this.damaged(block, "the header of a heap page", "something else");
+    }
   }
 
   damaged(block: number, expected: string, found: string): Error {
@@ -69,15 +89,26 @@ export class BackupFile {
   #segmentSizes(): number[] {
     if (this.#sizes) return this.#sizes;
     const sizes: number[] = [];
+    const { blocksPerFile } = this.folder.control;
     for (;;) {
-      const path = this.#pathOf(sizes.length * this.folder.control.blocksPerFile);
+      const path = this.#pathOf(sizes.length * blocksPerFile);
       const size = unlessMissing(path, (each) => Deno.statSync(each).size);
-      if (size === undefined) break;
-      sizes.push(size);
+      // Listing the folder is slow, and a table that ends in a short file has no need of it.
+      const mayGoOn = sizes.at(-1) === blocksPerFile * PAGE_BYTES ||
+        (sizes.length > 1 && !sizes.at(-1));
+      if (size === undefined && !(mayGoOn && this.#hasSegmentAfter(sizes.length))) break;
+      sizes.push(size ?? 0);
     }
     // A truncation leaves the later segments in place, with no pages.
     while (sizes.length > 1 && sizes.at(-1) === 0) sizes.pop();
     return this.#sizes = sizes;
+  }
+
+  #hasSegmentAfter(segment: number): boolean {
+    const { folder, locator } = this;
+    const prefix = `${locator.relNumber}.`;
+    return folder.list(folder.pathOf(locator, ""))
+      .some(({ name }) => name.startsWith(prefix) && Number(name.slice(prefix.length)) > segment);
   }
 
   #pathOf(block: number): string {

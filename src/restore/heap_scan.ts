@@ -76,12 +76,7 @@ export class HeapScan implements TupleSpan {
       this.#windowEnd = block + file.read(block, this.bytes.subarray(0, wanted * PAGE_BYTES));
     }
     const at = (block - this.#windowStart) * PAGE_BYTES;
-    const page = this.bytes.subarray(at, at + PAGE_BYTES);
-    file.check(block, page);
-    const isUnused = this.view.getUint16(at + PageField.upper, true) === 0;
-    if (isUnused && page.some((byte) => byte !== 0)) {
-      throw file.damaged(block, "a page header", "zeros before other data");
-    }
+    file.check(block, this.bytes.subarray(at, at + PAGE_BYTES));
     return at;
   }
 }

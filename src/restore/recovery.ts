@@ -41,8 +41,16 @@ export interface RecoveryRequest extends Room {
   readonly log: Log;
 }
 
-/** The catalog was read for one database, and at the target its name is another's. */
-class OtherDatabase extends Error {}
+/** What an earlier attempt with the same backup has found out. */
+interface Hindsight {
+  /** At the target, the database's name is that of another than in the backup. */
+  readonly needsAllDatabases?: boolean;
+  /** Where a DROP DATABASE that commits after the target removes the database's files. */
+  readonly dropLsn?: Lsn;
+}
+
+/** With these faults, an earlier backup of the same repository may still serve. */
+const UNSUITABLE_BACKUP = ["BACKUP_TOO_NEW", "WAL_TIMELINE", "CATALOG_UNSTABLE"];
 
 export class Recovery implements AsyncDisposable {
   /** These are as of the target. */
@@ -51,12 +59,14 @@ export class Recovery implements AsyncDisposable {
   readonly search: TargetSearch;
   readonly reader = new TableReader();
   readonly #request: RecoveryRequest;
+  readonly #hindsight: Hindsight;
   readonly #replay: Replay;
   #wal!: WalSinceBackup;
 
-  private constructor(readonly backup: Backup, request: RecoveryRequest) {
+  private constructor(readonly backup: Backup, request: RecoveryRequest, hindsight: Hindsight) {
     this.#request = request;
-    this.search = new TargetSearch(request.target);
+    this.#hindsight = hindsight;
+    this.search = new TargetSearch(request.target, hindsight.dropLsn);
     this.#replay = new Replay(backup, request);
   }
 
@@ -69,11 +79,11 @@ export class Recovery implements AsyncDisposable {
     for (const info of candidates) {
       if (searched.has(info.timeline)) continue;
       try {
-        return await Recovery.#attempt(info, request, false);
+        return await Recovery.#attempt(info, request, {});
       } catch (error) {
         const code = error instanceof WalsieveError ? error.code : "";
         if (code === "TARGET_NOT_REACHED") searched.add(info.timeline);
-        else if (code !== "BACKUP_TOO_NEW" && code !== "WAL_TIMELINE") throw error;
+        else if (!UNSUITABLE_BACKUP.includes(code)) throw error;
         firstFault ??= error;
       }
     }
@@ -83,19 +93,21 @@ export class Recovery implements AsyncDisposable {
   static async #attempt(
     info: BackupInfo,
     request: RecoveryRequest,
-    holdsAll: boolean,
+    hindsight: Hindsight,
   ): Promise<Recovery> {
     const backup = await info.open({ scratch: request.spillDir, onProgress: request.log.progress });
     let recovery: Recovery | undefined;
+    let lesson: Hindsight | undefined;
     try {
-      recovery = new Recovery(backup, request);
-      await recovery.#findTarget(holdsAll);
-      return recovery;
+      recovery = new Recovery(backup, request, hindsight);
+      lesson = await recovery.#findTarget();
     } catch (error) {
       await (recovery ?? backup)[Symbol.asyncDispose]();
-      if (error instanceof OtherDatabase) return await Recovery.#attempt(info, request, true);
       throw backup.locate(error);
     }
+    if (!lesson) return recovery;
+    await recovery[Symbol.asyncDispose]();
+    return await Recovery.#attempt(info, request, { ...hindsight, ...lesson });
   }
 
   get view(): CatalogView {
@@ -139,13 +151,14 @@ export class Recovery implements AsyncDisposable {
     await this.backup[Symbol.asyncDispose]();
   }
 
-  async #findTarget(holdsAll: boolean): Promise<void> {
+  /** Redoes the WAL as far as the target. Returns what it has learnt if it must start again. */
+  async #findTarget(): Promise<Hindsight | undefined> {
     const { input, database, moneyDigits, target, expectedTables } = this.#request;
     const { backup, search } = this;
     this.#refuseEndedTransaction();
     const mirror = this.mirror = await backup.mirror(input.inputs, (seeded) => {
       seeded.database = findDatabase(seeded, database)?.oid;
-      return holdsAll ? "all" : seeded.database ?? "all";
+      return this.#hindsight.needsAllDatabases ? "all" : seeded.database ?? "all";
     });
     if (moneyDigits !== undefined) {
       mirror.monetary = { databaseDigits: [[EVERY_DATABASE, moneyDigits]] };
@@ -171,8 +184,10 @@ export class Recovery implements AsyncDisposable {
     this.#requireAfterBackup(backupEndLsn);
     const found = findDatabase(mirror, database);
     if (!found) throw noSuchDatabase(mirror.view(0).databases(), database);
-    if (mirror.scope !== "all" && mirror.scope !== found.oid) throw new OtherDatabase();
     this.database = found;
+    if (mirror.scope !== "all" && mirror.scope !== found.oid) return { needsAllDatabases: true };
+    const dropLsn = search.openDropOf(found.oid);
+    return dropLsn === undefined ? undefined : { dropLsn };
   }
 
   /** @param backupEndLsn Where the last record of the backup starts. */

@@ -22,6 +22,9 @@ import type { BackupFile } from "./backup_file.ts";
 const XMAX_BITS = Infomask.keyShareLock | Infomask.exclusiveLock | Infomask.lockOnly |
   Infomask.xmaxCommitted | Infomask.xmaxInvalid | Infomask.xmaxIsMulti;
 
+/** PostgreSQL extends a file by up to 512 blocks at once, and they may stay unused and unlogged. */
+const MAX_UNUSED_BLOCKS = 1024;
+
 const span = emptySpan();
 /** Where a new tuple gets its header. */
 const whole = new ByteWriter(PAGE_BYTES);
@@ -56,6 +59,18 @@ export class RelationPages implements PageStore {
   changed(block: number): Uint8Array | undefined {
     const id = this.#ids.get(block);
     return id === undefined ? undefined : this.#pool.read(id).image();
+  }
+
+  /** For the recovery's end. Throws if the backup lacks a part of the file that the WAL does not fill. */
+  requireWhole(): void {
+    if (this.#keptBlocks === 0) return;
+    for (const [first, holeEnd] of this.file.holes) {
+      const end = Math.min(holeEnd, this.#keptBlocks);
+      let block = first;
+      while (block < end && this.#ids.get(block) === undefined) block++;
+      if (block < end || end - first <= MAX_UNUSED_BLOCKS) continue;
+      throw this.file.damaged(first, "a page", "a segment file that is missing or cut short");
+    }
   }
 
   /** Takes a record whose first block is of this file. */
@@ -95,6 +110,9 @@ export class RelationPages implements PageStore {
 
   insert(block: number, line: number, tuple: TupleSpan, xmin: number): void {
     this.#put(block, line, tuple, xmin, 0);
+    // An update passes the old row's lockers on to the new row. If their multixact has an updater that
+    // rolled back, the new row's infomask announces a deleter, although nobody has deleted it.
+    this.#setXmax(block, line, 0);
   }
 
   overwrite(block: number, line: number, tuple: TupleSpan): void {
@@ -104,10 +122,7 @@ export class RelationPages implements PageStore {
   }
 
   markDeleted(block: number, line: number, xmax: number): void {
-    const { view, start } = this.#tupleToChange(block, line);
-    const infomask = view.getUint16(start + TupleField.infomask, true);
-    view.setUint32(start + TupleField.xmax, xmax, true);
-    view.setUint16(start + TupleField.infomask, infomask & ~XMAX_BITS, true);
+    this.#setXmax(block, line, xmax);
   }
 
   prune(block: number, record: RecordReader): void {
@@ -129,6 +144,14 @@ export class RelationPages implements PageStore {
       view.setUint32(start + TupleField.xmax, xmax, true);
       view.setUint16(start + TupleField.infomask, infomask, true);
     });
+  }
+
+  /** Makes a plain xid the tuple's deleter. With 0, it has none. */
+  #setXmax(block: number, line: number, xmax: number): void {
+    const { view, start } = this.#tupleToChange(block, line);
+    const infomask = view.getUint16(start + TupleField.infomask, true);
+    view.setUint32(start + TupleField.xmax, xmax, true);
+    view.setUint16(start + TupleField.infomask, infomask & ~XMAX_BITS, true);
   }
 
   #put(block: number, line: number, tuple: TupleSpan, xmin: number, xmax: number): void {

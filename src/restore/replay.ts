@@ -85,10 +85,16 @@ export class Replay {
     this.#isFirstPass = false;
   }
 
-  /** @param files As `filesOf` gives them. They must have been recovered. */
+  /**
+   * Throws if the backup lacks a part of the table.
+   *
+   * @param files As `filesOf` gives them. They must have been recovered.
+   */
   tableIn(files: readonly Locator[]): RecoveredTable {
     const [heap, toast] = files.map((file) => this.#done.get(file));
     assert(heap, `file ${files[0].relNumber} has not been recovered`);
+    heap.requireWhole();
+    toast?.requireWhole();
     return new RecoveredTable(heap, toast, this.visibility, this.#toastRoom);
   }
 

@@ -6,6 +6,7 @@ import type { WalBatch } from "../wal/batch.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import { RecordReader } from "../wal/record.ts";
 import { rmidOf } from "../wal/record_header.ts";
+import { readDbaseDrop } from "../wal/records/database.ts";
 import { endsTransaction, readXactEnd, readXactTime } from "../wal/records/xact.ts";
 import { isCheckpoint, readCheckPoint } from "../wal/records/xlog.ts";
 import { DatabaseOp, Rmgr } from "../wal/rmgr.ts";
@@ -39,9 +40,20 @@ export class TargetSearch {
   /** The times at which their first and last checkpoints began, rounded down to whole seconds. */
   #firstCheckpoint: bigint | undefined;
   #lastCheckpoint: bigint | undefined;
+  /** By xid, each DROP DATABASE that has removed its files, and has not committed yet. */
+  readonly #openDrops = new Map<number, { database: number; lsn: Lsn }>();
   readonly #record = new RecordReader();
 
-  constructor(readonly target: Target) {}
+  /** @param dropLsn Where to stop short of the target, as an earlier search's `openDropOf` gave it. */
+  constructor(readonly target: Target, private readonly dropLsn?: Lsn) {}
+
+  /**
+   * Where a database lost its files, if that was to a DROP DATABASE which had not committed by the
+   * target. That is so for any time between the last commit before the DROP and its own.
+   */
+  openDropOf(database: number): Lsn | undefined {
+    return [...this.#openDrops.values()].find((drop) => drop.database === database)?.lsn;
+  }
 
   /**
    * Whether commits from before the backup may be later than the target. The WAL that is read does not
@@ -95,9 +107,11 @@ export class TargetSearch {
       this.#lastCheckpoint = timeOfUnix(readCheckPoint(record).time * 1000);
       this.#firstCheckpoint ??= this.#lastCheckpoint;
     }
-    // DROP DATABASE removes the files before it commits.
-    if (record.is(Rmgr.database, DatabaseOp.drop)) {
-      return target.kind === "xid" && record.xid === target.xid;
+    // ALTER DATABASE SET TABLESPACE has this record too, but with no xid.
+    if (record.is(Rmgr.database, DatabaseOp.drop) && record.xid !== 0) {
+      const { xid, lsn } = record;
+      if (lsn === this.dropLsn || (target.kind === "xid" && xid === target.xid)) return true;
+      this.#openDrops.set(xid, { database: readDbaseDrop(record).dbId, lsn });
     }
     if (record.rmid !== Rmgr.transaction || !endsTransaction(record.info)) return false;
     const time = readXactTime(record);
@@ -107,6 +121,7 @@ export class TargetSearch {
       if (xid === target.xid || subxacts.includes(target.xid)) return true;
     }
     this.lastTime = time;
+    if (this.#openDrops.size > 0) this.#openDrops.delete(record.xid);
     return false;
   }
 }

@@ -1,6 +1,7 @@
 // The checksum of a data page (checksum_impl.h): 32 interleaved FNV-like sums, folded to 16 bits.
 
 import { viewOf } from "../base/bytes.ts";
+import { isBlankPage } from "../heap/page.ts";
 import { PAGE_BYTES } from "../wal/page.ts";
 
 // deno-fmt-ignore
@@ -18,7 +19,7 @@ const SUMMED_BYTES = PAGE_BYTES + 2 * FIRST_SUMS.length * 4;
 /** Whether a page matches its checksum. One that was never written has none. */
 export function hasRightChecksum(page: Uint8Array, block: number): boolean {
   const stored = viewOf(page).getUint16(CHECKSUM_OFFSET, true);
-  if (stored === 0) return page.every((byte) => byte === 0);
+  if (stored === 0) return isBlankPage(page);
   return checksumOf(page, block) === stored;
 }
 

@@ -140,9 +140,27 @@ testOnOneMajor(1, "restore", async (major, t) => {
     const twin = await csvOf(cluster, "ONLY quiet", "twin");
     await cluster.sql("ALTER DATABASE shop RENAME TO old; ALTER DATABASE twin RENAME TO shop");
     const xid = Number(await cluster.sql("SELECT pg_current_xact_id()")) + 1;
+    const time = parseTime(await cluster.sql("SELECT now()"));
     await cluster.sql("DROP DATABASE shop");
     await cluster.switchWal();
     assert.equal(await of("quiet", before(xid), alone), twin);
+    // The next commit after this time is the DROP's, which comes after its files are removed.
+    assert.equal(await of("quiet", { kind: "time", time }, alone), twin);
+    await assert.rejects(of("quiet", LATEST, alone), /Pass --dbname with one of|no database/i);
+    assert.equal(await of("quiet", LATEST, { ...alone, database: "logged" }), quiet);
+  });
+
+  await t.step("a backup that a database was copied into calls for an earlier one", async () => {
+    const busy = `${folder}/busy`;
+    await cluster.sql(`SELECT pg_backup_start('busy', true);
+      CREATE DATABASE meanwhile STRATEGY file_copy;
+      \\! cp -Rp ${cluster.data} ${busy}
+      SELECT labelfile FROM pg_backup_stop(false) \\g ${busy}/backup_label`);
+    await cluster.switchWal();
+    await assert.rejects(of("quiet", LATEST, { ...alone, database: "old" }, busy), {
+      code: "CATALOG_UNSTABLE",
+      remedy: /an earlier backup/,
+    });
     assert.equal(await of("quiet", LATEST, { ...alone, database: "logged" }), quiet);
   });
 
@@ -191,6 +209,46 @@ testOnOneMajor(
     await assert.rejects(restored(backup.data, [cluster.archive], "t", before(xid)), /commit log/);
   },
 );
+
+testOnOneMajor(0, "restore reads a table of several segment files", async (major, t) => {
+  await using cluster = await Cluster.create(major, { archive: true });
+  const fill = (from: number) =>
+    `INSERT INTO wide SELECT g, repeat('x', 900) FROM generate_series(${from}, ${from + 59}) g`;
+  await cluster.sql(`CREATE TABLE wide (id int, pad text); ${fill(0)}`);
+  const file = await cluster.sql("SELECT pg_relation_filepath('wide')");
+  const backup = `${cluster.folder}/backup`;
+  const segmentBytes = 2 ** 30;
+  await cluster.stop();
+  // Blank pages take no room on disk. With no free space map, new rows go to the last page.
+  Deno.truncateSync(`${cluster.data}/${file}`, segmentBytes - 2 * 8192);
+  Deno.removeSync(`${cluster.data}/${file}_fsm`);
+  await cluster.start();
+  await cluster.sql(fill(100));
+  await cluster.stop();
+  await run("cp", ["-Rp", cluster.data, backup]);
+  await cluster.start();
+  const ends = ["ctid < '(50,0)'", "ctid > '(131000,0)'"];
+  await cluster.sql(`${fill(200)}; DELETE FROM wide WHERE ${ends[1]} AND id IN (100, 159, 259)`);
+  await cluster.switchWal();
+  const restoreWide = () => restored(backup, [cluster.archive], "wide", LATEST);
+
+  await t.step("from the backup and from the WAL", async () => {
+    assert(Deno.statSync(`${backup}/${file}.1`).size > 3 * 8192);
+    const all = `(${ends.map((end) => `SELECT * FROM wide WHERE ${end}`).join(" UNION ALL ")}) w`;
+    assert.equal(await restoreWide(), await csvOf(cluster, all));
+  });
+
+  await t.step("and misses one that is not the last, with no manifest", async () => {
+    const isNamed = (path: string) => (error: WalsieveError) =>
+      error.code === "BACKUP_DAMAGED" && error.position.file === path;
+    const stopped = () => restored(backup, [], "wide", LATEST);
+    Deno.renameSync(`${backup}/${file}.1`, `${backup}/${file}.3`);
+    await assert.rejects(stopped(), isNamed(`${backup}/${file}.1`));
+    Deno.renameSync(`${backup}/${file}.3`, `${backup}/${file}.1`);
+    Deno.truncateSync(`${backup}/${file}`, 8192);
+    await assert.rejects(stopped(), isNamed(`${backup}/${file}`));
+  });
+});
 
 testOnOneMajor(3, "damaged pages with no checksums give rows or a clear error", async (major) => {
   await using cluster = await Cluster.create(major, { hasChecksums: false });

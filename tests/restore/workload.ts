@@ -83,6 +83,9 @@ export class Workload implements AsyncDisposable {
       );
       for (const [half, updater] of updaters.entries()) {
         const rows = `id BETWEEN ${low} AND ${low + 60} AND id % 2 = ${half}`;
+        // The next update then passes a multixact with an updater on to its new rows.
+        await updater.query(`SAVEPOINT undone;
+          UPDATE ${table} SET n = 0 WHERE ${rows} AND id % 3 = 0; ROLLBACK TO undone`);
         await updater.query(`UPDATE ${table} SET n = n + 1 WHERE ${rows}`);
       }
     }
