@@ -13,7 +13,7 @@ import {
 import type { TransactionsReport } from "../src/commands/transactions.ts";
 import { parseConninfo } from "../src/pg/conninfo.ts";
 import { withoutSecrets } from "../src/pg/settings.ts";
-import { restoreCommand } from "../src/recover/restore_advice.ts";
+import { type LostTable, restoreCommands } from "../src/recover/restore_advice.ts";
 import { type Commit, recoveryTargetOf, totalOf } from "../src/recover/transactions/commit.ts";
 import { isEmptied, lossesBy, type Measure } from "../src/recover/transactions/selection.ts";
 import type { Account, Outcome } from "../src/recover/transactions/wal_ledger.ts";
@@ -139,10 +139,18 @@ function adviceOnEmptying(commit: Commit): string[] {
     : `${first.ddl === "dropped" ? "dropped" : "truncated"} ${first.name}`;
   const rest = others.length === 1 ? others[0].name : plural(others.length, "more table");
   const more = others.length > 0 ? `, and also removed all rows of ${printable(rest)}` : "";
+  // A materialized view would come back as a table, which is in the way of creating it again.
+  const tables = emptied.filter(({ isMaterializedView }) => !isMaterializedView);
+  const lost = (tables.length > 0 ? tables : emptied).map((
+    { name, restoreAs, ddl },
+  ): LostTable => ({
+    name: restoreAs ?? name,
+    fate: ddl === "dropped" ? "dropped" : "truncated",
+  }));
   const lines = [
     `Transaction ${xid} ${printable(what)}${more}.`,
     "The WAL does not have those rows. This gets them from a base backup and the WAL since:",
-    `  ${restoreCommand(xid, emptied.map(({ name }) => name))}`,
+    ...restoreCommands(xid, lost).map((command) => `  ${command}`),
     "Or recover the whole backup to just before it:",
     ...recoveryTarget(commit),
   ];

@@ -7,6 +7,7 @@ import type { Definitions } from "../../classify/definitions.ts";
 import { labelOf } from "../../decode/row_text.ts";
 import type { TableList } from "../../decode/table_list.ts";
 import { formatLsn, type Lsn } from "../../wal/lsn.ts";
+import { nameToRestore } from "../restore_advice.ts";
 import { UNKNOWN_OID } from "./file_tables.ts";
 import { addCounts, type Counts, noCounts, type TableCounts } from "./row_counter.ts";
 
@@ -22,6 +23,9 @@ export interface RelationChanges extends Counts {
   /** Whether the user's list of tables has it. With no list, every relation is chosen. */
   isChosen: boolean;
   ddl?: Ddl;
+  /** For a dropped table whose definition is known, the name by which `restore` brings it back. */
+  restoreAs?: string;
+  isMaterializedView?: boolean;
 }
 
 export interface DroppedDatabase {
@@ -98,6 +102,10 @@ export class RelationGatherer {
     if (shapes.length > 0) changes.name = this.#describe(shapes.at(-1)!).name;
     for (const table of shapes.length > 0 ? shapes : [tableNamed(oid, changes.name)]) {
       changes.isChosen ||= this.#describe(table).isChosen;
+    }
+    if (change === "dropped" && shapes.length > 0) {
+      changes.restoreAs = nameToRestore(shapes[0], definitions!.dropped);
+      changes.isMaterializedView = shapes[0].kind === "m";
     }
     // TRUNCATE gives a table a new file, as a rewrite does.
     const isTruncate = change === "rewritten" && changes.truncates > 0;

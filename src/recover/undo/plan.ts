@@ -7,7 +7,7 @@ import { ShapeBuilder } from "../../catalog/shape_builder.ts";
 import { isWorkingTable } from "../../catalog/working_tables.ts";
 import { labelOf } from "../../decode/row_text.ts";
 import { nameForMessage } from "../../values/encoding.ts";
-import { restoreCommand } from "../restore_advice.ts";
+import { restoreCommands } from "../restore_advice.ts";
 import type { Loss, SchemaHistory } from "./schema_history.ts";
 import type { TableFilter } from "./table_filter.ts";
 import { type TableRows, tableRows, type Workspace } from "./table_rows.ts";
@@ -139,10 +139,8 @@ function dataLost(losses: readonly Loss[]): WalsieveError {
 
 function wayBack(losses: readonly Loss[]): string {
   const [{ xid }] = losses;
-  const tables = losses.filter((each) => each.xid === xid).map(({ table }) => labelOf(table));
-  return `This gets the lost data from a base backup and the WAL since: ${
-    restoreCommand(xid, tables)
-  }`;
+  const commands = restoreCommands(xid, losses.filter((each) => each.xid === xid));
+  return `This gets the lost data from a base backup and the WAL since: ${commands.join(", and ")}`;
 }
 
 export function listOf(items: readonly string[]): string {

@@ -6,10 +6,11 @@ import type { Definitions } from "../../classify/definitions.ts";
 import { labelOf } from "../../decode/row_text.ts";
 import { nameForMessage } from "../../values/encoding.ts";
 import type { Lsn } from "../../wal/lsn.ts";
+import { type Fate, type LostTable, nameToRestore } from "../restore_advice.ts";
 import type { Commit } from "./commit_choice.ts";
 
 /** Data that a chosen transaction destroyed without writing it to the WAL. */
-export interface Loss {
+export interface Loss extends LostTable {
   readonly xid: number;
   readonly table: TableShape;
   /** Completes a sentence that begins with the transaction. */
@@ -51,7 +52,13 @@ export class SchemaHistory {
     if (!isChosen) return;
     for (const oid of transient) this.#created.add(oid);
     for (const table of dropped.flatMap((oid) => before.get(oid) ?? [])) {
-      this.#lose(commit.xid, table, `dropped ${labelOf(table)}`);
+      this.#lose(
+        commit.xid,
+        table,
+        "dropped",
+        `dropped ${labelOf(table)}`,
+        nameToRestore(table, dropped),
+      );
     }
   }
 
@@ -61,12 +68,12 @@ export class SchemaHistory {
   }
 
   noteTruncate(xid: number, table: TableShape): void {
-    this.#lose(xid, table, `truncated ${labelOf(table)}`);
+    this.#lose(xid, table, "truncated", `truncated ${labelOf(table)}`);
   }
 
   noteRewrite(xid: number, table: TableShape): void {
     if (this.#explainedRewrites.has(`${xid}.${table.oid}`)) return;
-    this.#lose(xid, table, `rewrote ${labelOf(table)} with ALTER TABLE`);
+    this.#lose(xid, table, "altered", `rewrote ${labelOf(table)} with ALTER TABLE`);
   }
 
   /** Whether a table was created by one of the chosen transactions. */
@@ -100,7 +107,7 @@ export class SchemaHistory {
   ): void {
     const lose = (deed: string, { name }: Column): void => {
       const column = `column ${nameForMessage(name, old.encoding)} of ${labelOf(old)}`;
-      if (isChosen) this.#lose(xid, old, `${deed} ${column}`);
+      if (isChosen) this.#lose(xid, old, "altered", `${deed} ${column}`);
     };
     for (const [index, column] of shape.columns.entries()) {
       const key = `${shape.oid}.${index}`;
@@ -120,8 +127,9 @@ export class SchemaHistory {
     }
   }
 
-  #lose(xid: number, table: TableShape, deed: string): void {
-    if (table.kind !== "m" && !this.#created.has(table.oid)) this.losses.push({ xid, table, deed });
+  #lose(xid: number, table: TableShape, fate: Fate, deed: string, name = labelOf(table)): void {
+    if (table.kind === "m" || this.#created.has(table.oid)) return;
+    this.losses.push({ xid, table, fate, deed, name });
   }
 }
 

@@ -43,6 +43,7 @@ GRANT SELECT ON secret TO reader;
 CREATE POLICY everyone ON secret USING (true);
 CREATE POLICY few ON secret AS RESTRICTIVE USING (country IN (SELECT 'de' UNION SELECT 'at'));
 CREATE VIEW peek AS TABLE secret;
+CREATE MATERIALIZED VIEW peeked AS TABLE peek;
 CREATE MATERIALIZED VIEW totals AS SELECT count(*) AS n FROM country;
 CREATE UNIQUE INDEX ON totals (n);`;
 
@@ -72,7 +73,7 @@ testOnOneMajor(1, "the script's options and faults", async (major, test) => {
     const others = await scene.dump("-N", "*copy");
     const { code, bytes, stderr } = await walsieve([
       ...["restore", cluster.archive, "--backup", backup.data, "--dbname", "postgres"],
-      ...["--before-xid", `${(truncate as { xid: number }).xid}`, "--into", 'The "copy'],
+      ...["--before-xid", `${truncate.xid}`, "--into", 'The "copy'],
       ...[...tables, "secret"].flatMap((table) => ["--table", table]),
     ]);
     assert.equal(code, 0, stderr);
@@ -152,6 +153,7 @@ testOnOneMajor(1, "the script's options and faults", async (major, test) => {
         /Function public.is_fine\(integer\), which is used if it still exists/,
         /value of sequence public.secret_id_seq. It is unlogged/,
         /View public.peek, if it was dropped/,
+        /Materialized view public.peeked, if it was dropped with public.secret/,
         /query of materialized view public.totals/,
       ]
     ) for (const text of [summary, heading]) assert.match(text, omission);
@@ -165,6 +167,34 @@ testOnOneMajor(1, "the script's options and faults", async (major, test) => {
       "TABLE secret; TABLE totals; SELECT nextval('secret_id_seq'); SET ROLE reader; TABLE secret";
     assert.equal(await scene.sql(seen), "1|de\n2|fr\n2\n3");
     await assert.rejects(scene.sql("INSERT INTO secret (country) VALUES ('xx')"), /foreign key/);
+  });
+
+  await test.step("the commands that undo and transactions suggest take the mistake back", async () => {
+    await scene.sql(`CREATE TABLE visit (day int) PARTITION BY LIST (day);
+      CREATE TABLE visit_1 PARTITION OF visit FOR VALUES IN (1);
+      CREATE TABLE visit_2 PARTITION OF visit DEFAULT;
+      INSERT INTO visit VALUES (1), (2)`);
+    const before = await scene.state();
+    await scene.sql("CREATE MATERIALIZED VIEW visits AS TABLE visit_1");
+    const { xid } = await scene.mistake("DROP TABLE visit CASCADE; TRUNCATE log");
+    const reading = [cluster.archive, "--catalog", backup.data, "--dbname", "postgres"];
+    const [listed, undone] = await Promise.all([
+      walsieve(["transactions", ...reading]),
+      walsieve(["undo", ...reading, "--xid", `${xid}`]),
+    ]);
+    const commandsIn = (text: string) => text.match(/walsieve restore [^,\n]*/g)!.sort();
+    const commands = commandsIn(listed.stderr);
+    assert.deepEqual(commandsIn(undone.stderr), commands);
+    const blanks: Record<string, string> = {
+      ARCHIVE: cluster.archive,
+      BACKUP: backup.data,
+      DB: "postgres",
+    };
+    for (const command of commands) {
+      const words = command.split(" ").slice(1).map((word) => blanks[word] ?? word);
+      await scene.run((await walsieve(words)).bytes);
+    }
+    assert.deepEqual(await scene.state(), before);
   });
 
   await test.step("names and money stay as they are in another encoding and locale", async () => {

@@ -14,10 +14,10 @@ export class Scene {
   }
 
   /** Runs statements in one transaction, and returns the target just before it. */
-  async mistake(statements: string): Promise<Target> {
+  async mistake(statements: string) {
     const xid = await xidOf(this.cluster, statements, this.database);
     await this.cluster.switchWal();
-    return { kind: "xid", xid };
+    return { kind: "xid", xid } as const;
   }
 
   async script(target: Target, tablePatterns: string[], options: Partial<RestoreJob> = {}) {

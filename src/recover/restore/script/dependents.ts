@@ -7,6 +7,15 @@ import type { Table } from "./table.ts";
 
 const { pg_attrdef, pg_class, pg_policy, pg_proc, pg_rewrite, pg_trigger } = CATALOG_OIDS;
 
+/** An object that depends on another. */
+interface Dependent {
+  /** Its name, for a message. */
+  readonly what: string;
+  /** The relation that it is, or is a part of. 0 for a function. */
+  readonly table: number;
+  readonly isView?: boolean;
+}
+
 /** @param sequences Those that the table owns. */
 export function noteDependents(
   source: Source,
@@ -25,14 +34,19 @@ export function noteDependents(
     const name = source.name(source.row("pg_publication", row.number("prpubid")), "pubname");
     omissions.add(`The entry for ${table.name} in publication ${name}`);
   }
-  const links = [
-    ...[table.oid, ...sequences].flatMap((oid) => source.dependentsOf("pg_class", oid)),
-    ...source.dependentsOf("pg_type", table.row.number("reltype")),
-  ];
-  for (const link of links.filter((each) => each.text("deptype") === "n")) {
-    const dependent = describe(source, link);
-    if (!dependent || isRestored(dependent.table)) continue;
-    omissions.add(`${dependent.what}, if it was dropped with ${table.name}`);
+  // A view that goes takes its own dependents along, so this set grows while it is walked.
+  const dropped = new Set([table.oid, ...sequences]);
+  for (const oid of dropped) {
+    const links = [
+      ...source.dependentsOf("pg_class", oid),
+      ...source.dependentsOf("pg_type", source.relation(oid).number("reltype")),
+    ];
+    for (const link of links.filter((each) => each.text("deptype") === "n")) {
+      const dependent = describe(source, link);
+      if (!dependent || isRestored(dependent.table)) continue;
+      omissions.add(`${dependent.what}, if it was dropped with ${table.name}`);
+      if (dependent.isView) dropped.add(dependent.table);
+    }
   }
 }
 
@@ -40,10 +54,10 @@ function isViewRule(row: CatalogRow): boolean {
   return row.text("rulename") === "_RETURN";
 }
 
-/** The object that depends on another, and the table that it is a part of, or 0. */
-function describe(source: Source, link: CatalogRow): { what: string; table: number } | undefined {
+/** @param link A row of `pg_depend`. */
+function describe(source: Source, link: CatalogRow): Dependent | undefined {
   const oid = link.number("objid");
-  const partOf = (table: number, part: string): ReturnType<typeof describe> => ({
+  const partOf = (table: number, part: string): Dependent => ({
     what: `${part} ${source.relationName(table)}`,
     table,
   });
@@ -51,8 +65,10 @@ function describe(source: Source, link: CatalogRow): { what: string; table: numb
   switch (link.number("classid")) {
     case pg_rewrite: {
       const row = source.row("pg_rewrite", oid);
-      const part = isViewRule(row) ? "View" : `Rule ${source.name(row, "rulename")} of`;
-      return partOf(row.number("ev_class"), part);
+      const relation = row.number("ev_class");
+      if (!isViewRule(row)) return partOf(relation, `Rule ${source.name(row, "rulename")} of`);
+      const kind = source.relation(relation).text("relkind") === "m" ? "Materialized view" : "View";
+      return { ...partOf(relation, kind), isView: true };
     }
     case pg_policy: {
       const row = source.row("pg_policy", oid);
