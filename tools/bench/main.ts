@@ -23,6 +23,7 @@ import { benchRestore } from "./restore.ts";
 import { benchS3 } from "./s3.ts";
 import { benchParquet } from "./parquet.ts";
 import { benchScale } from "./scale.ts";
+import { benchSourceCost } from "./source_cost.ts";
 import { type Bench, openBench } from "./subjects.ts";
 import { benchToast } from "./toast.ts";
 import { benchUndo } from "./undo.ts";
@@ -47,6 +48,7 @@ const GROUPS: Readonly<Record<string, (bench: Bench) => Promise<void>>> = {
   undo: benchUndo,
   restore: benchRestore,
   latency: benchLatency,
+  "source-cost": benchSourceCost,
   lag: benchShadowLag,
   "catch-up": benchCatchUp,
   soak: benchSoak,
