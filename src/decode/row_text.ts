@@ -170,6 +170,11 @@ export class RowText extends TableText {
     }
   }
 
+  /** Where the attributes of the open tuple lie. */
+  get tuple(): AttributeLocator {
+    return this.#locator;
+  }
+
   presence(target: TextColumn): number {
     return this.#locator.states[target.index] === PLAIN
       ? Presence.value

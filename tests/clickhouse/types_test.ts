@@ -7,7 +7,7 @@ import { majorFor, Replica } from "./replica.ts";
 const NATIVE = `
   CREATE TABLE native (a numeric(9,0), b numeric(18,18), c numeric(38,5), d numeric(76,9), e numeric(70,66),
     f date, g timestamp, h timestamptz, i float4, j float8, k int2[], l numeric(5,2)[], m text[],
-    n timestamptz[], o bytea[], p uuid[], q bool[], r xid8, s int2, t int8);
+    n timestamptz[], o bytea[], p uuid[], q bool[], r xid8, s int2, t int8, u text);
   INSERT INTO native VALUES
     (999999999, 0.999999999999999999, 1e33 - 1e-5, 1e67 - 1e-9, 1e-66, '2299-12-31',
      '2299-12-31 23:59:59.999999', '2299-12-31 23:59:59.999999+00', '7.038531e-26', '-0', '{-32768,NULL}',
@@ -16,6 +16,7 @@ const NATIVE = `
     (-999999999, -1e-18, 1e-5 - 1e33, 1e-9 - 1e67, -9999, '1900-01-01', '1900-01-01', '1900-01-01 00:00+00',
      '-7.038531e-26', 'NaN', '{}', NULL, ARRAY[repeat('compressible', 900)], '{}', NULL, NULL, NULL, '0', 0, 0);
   INSERT INTO native (k) SELECT array_agg(g) FROM generate_series(1, 300) g;
+  INSERT INTO native (u) SELECT repeat('x', n) FROM generate_series(0, 140) n;
   SELECT setseed(${SEED % 1000 / 1000});
   CREATE FUNCTION any_number(digits int) RETURNS numeric LANGUAGE sql AS $$
     SELECT (random() - 0.5)::numeric * 10::numeric ^ floor(random() * digits) + (random() / 1e12)::numeric $$;
@@ -81,7 +82,7 @@ Deno.test(`every type arrives whole, streamed, rewritten or loaded (PostgreSQL $
     Array.from("abcdefghklmnopqrst", (name) => `native.${name}`).join(),
   );
   await replica.assertEqual(["native"]);
-  assert.match(await typesOf("native"), /^(String ){8}Float32 Float64( String){10}$/);
+  assert.match(await typesOf("native"), /^(String ){8}Float32 Float64( String){11}$/);
 });
 
 Deno.test(`values that others lose (PostgreSQL ${majorFor(3)})`, async (t) => {

@@ -7,13 +7,14 @@ import { Action, type EntryCursor } from "../../decode/entry.ts";
 import { hasWholeOldRows } from "../../decode/pages/page_needs.ts";
 import { Presence, type RowText } from "../../decode/row_text.ts";
 import { Tids } from "../../decode/tids.ts";
-import { printValue, readTyped, type TypedColumn, typedColumn } from "../../decode/typed_row.ts";
+import { printValue, readTyped, typedColumn } from "../../decode/typed_row.ts";
 import { nameForMessage } from "../../values/encoding.ts";
 import { type NearestWriter, nearestWriter } from "./nearest.ts";
 import { quoteName } from "./quote.ts";
 import { writeRemoval } from "./removals.ts";
 import { RowBinaryWriter, writeCommitTime, writeLength, writeWord } from "./row_binary.ts";
 import { hashOf } from "./row_hash.ts";
+import { type ShortcutField, Shortcuts } from "./shortcuts.ts";
 import {
   idsOf,
   labelOf,
@@ -28,19 +29,12 @@ import {
 import { type ColumnType, rangeOf, sqlTypeOf, zeroBytes } from "./types.ts";
 import type { Version } from "./version.ts";
 
-interface Field {
-  readonly typed: TypedColumn;
-  /** Whether `typed` writes the target's type. If not, every value goes through `writeNearest`. */
-  readonly isDirect: boolean;
+interface Field extends ShortcutField {
   /** Made on first use. */
   writeNearest: NearestWriter | undefined;
   readonly target: TargetColumn;
-  /** Whether a byte before the value says if it is NULL. */
-  readonly hasPrefix: boolean;
-  /** Whether a byte after it does. That is the column beside an array, which cannot be Nullable. */
+  /** Whether a byte after the value says if it is NULL. That is for an array, which cannot be Nullable. */
   readonly hasSuffix: boolean;
-  /** Whether a string comes last, with the text of a value that does not fit. */
-  readonly hasExact: boolean;
   readonly isKey: boolean;
   /** Whether it decides where a row lies, as the key does. */
   readonly isPlacing: boolean;
@@ -100,6 +94,7 @@ export class RowEncoder {
   readonly #row: RowText;
   readonly #fields: readonly Field[];
   readonly #placingFields: readonly Field[];
+  readonly #shortcuts: Shortcuts;
   readonly #hasWholeOldRows: boolean;
   #cursor!: EntryCursor;
 
@@ -128,6 +123,7 @@ export class RowEncoder {
       };
     });
     this.#placingFields = this.#fields.filter(({ isPlacing }) => isPlacing);
+    this.#shortcuts = new Shortcuts(this.#fields);
     this.columnList = [
       ...storedColumnsOf(columns).map(({ name }) => name),
       ...metaColumnsOf(target).map(([name]) => name),
@@ -271,7 +267,10 @@ export class RowEncoder {
   #writeTuple(isOld: boolean, out: ByteWriter): void {
     const fields = this.#fields;
     this.#row.open(this.#cursor, isOld);
-    for (let index = 0; index < fields.length; index++) this.#writeField(fields[index], out);
+    for (let index = 0; index < fields.length; index++) {
+      index = this.#shortcuts.write(index, this.#cursor, this.#row.tuple, out);
+      if (index < fields.length) this.#writeField(fields[index], out);
+    }
   }
 
   #writeField(field: Field, out: ByteWriter): void {

@@ -8,7 +8,7 @@ import { decimalBytes, END_DAY, FIRST_DAY, SECONDS_PER_DAY } from "./types.ts";
 
 const WORD = 2 ** 32;
 /** From 1970 to 2000, which is PostgreSQL's epoch. */
-const EPOCH_MICROSECONDS = 946_684_800_000_000n;
+export const EPOCH_MICROSECONDS = 946_684_800_000_000n;
 /** The most that {@link writeLength} writes. */
 const MAX_LENGTH_BYTES = 5;
 /** The bits of the quiet NaN with no sign and no payload. */

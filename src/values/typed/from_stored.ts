@@ -60,7 +60,7 @@ export function readStored(
       readTimestamp(view, start, type, writer);
       break;
     case "decimal":
-      if (!readDecimal(view, start, end, type.precision!, type.scale!)) return false;
+      if (!storedDecimal(view, start, end, type.precision!, type.scale!)) return false;
       writer.decimal!(unscaled, type);
       break;
     case "bool":
@@ -100,32 +100,35 @@ function readTimestamp(view: DataView, at: number, type: ValueType, writer: Valu
   writer.timestamp(quotient() + EPOCH_SECONDS, remainder(), type);
 }
 
-/** Sets `unscaled`. See ../numeric.ts for the layout. */
-function readDecimal(
+/**
+ * A stored `numeric` without its point, or undefined if it has to be read from its text. The result lasts
+ * until the next call. See ../numeric.ts for the layout.
+ */
+export function storedDecimal(
   view: DataView,
   start: number,
   end: number,
   precision: number,
   scale: number,
-): boolean {
-  if (end - start < 2 || (end - start & 1) !== 0) return false;
+): WideInteger | undefined {
+  if (end - start < 2 || (end - start & 1) !== 0) return undefined;
   const header = view.getUint16(start, true);
   // NaN, infinities and the long form, which needs a scale over 63, are left to their text.
-  if (header >> 14 !== 2 || (header >> 7 & 0x3f) !== scale) return false;
+  if (header >> 14 !== 2 || (header >> 7 & 0x3f) !== scale) return undefined;
   const weight = header << 25 >> 25;
   const places = 4 * (weight + 1) + scale;
   // The places beyond the precision must all be leading zeros of the first group of four digits.
   if (places > precision && end > start + 2) {
     const room = Math.max(0, precision + 4 - places);
-    if (room === 0 || view.getUint16(start + 2, true) >= POWERS[room]) return false;
+    if (room === 0 || view.getUint16(start + 2, true) >= POWERS[room]) return undefined;
   }
   unscaled.clear();
   for (let at = start + 2, left = places; left > 0; at += 2, left -= 4) {
     const group = at < end ? view.getUint16(at, true) : 0;
-    if (group > 9999) return false;
+    if (group > 9999) return undefined;
     if (left >= 4) unscaled.push(10_000, group);
     else unscaled.push(POWERS[left], group / POWERS[4 - left] | 0);
   }
   if ((header & 0x2000) !== 0) unscaled.negate();
-  return true;
+  return unscaled;
 }
