@@ -39,6 +39,6 @@ export function copyParts(parts: readonly Part[], target: Uint8Array, at: number
 const SLICE_BYTES = 64 * 1024;
 
 /** Views of consecutive slices, each small enough to be copied freely. */
-export function* slicesOf(bytes: Uint8Array): Generator<Uint8Array> {
-  for (let at = 0; at < bytes.length; at += SLICE_BYTES) yield bytes.subarray(at, at + SLICE_BYTES);
+export function* slicesOf(bytes: Uint8Array, size: number = SLICE_BYTES): Generator<Uint8Array> {
+  for (let at = 0; at < bytes.length; at += size) yield bytes.subarray(at, at + size);
 }

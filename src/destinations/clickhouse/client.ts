@@ -51,7 +51,8 @@ export const COMMAND_TIMEOUT_MILLISECONDS = 6 * 3600_000;
 const REACH_MILLISECONDS = 30_000;
 /** Proxies refuse URLs of 8 kB. A longer insert goes before its rows, at the cost of a copy. */
 const MAX_URL_QUERY_LENGTH = 4096;
-const STREAMED_BYTES = 2 * LARGE_BYTES;
+/** Each slice of a streamed body waits for a turn of the event loop, which is busy with the next batch. */
+const SLICE_BYTES = 1024 * 1024;
 const GRACE_MILLISECONDS = 5000;
 const DELAYS = { firstMilliseconds: 50, maxMilliseconds: 10_000 };
 
@@ -249,10 +250,12 @@ export class ClickHouseClient {
   }
 }
 
-/** `fetch` copies a body that it is given whole, so one that is larger than a usual batch is streamed. */
+/** `fetch` copies a body that it is given whole, so a large one is streamed. */
 function bodyOf(head: string, rows: Uint8Array): BodyInit {
   const first = head === "" ? [] : [Buffer.from(head)];
-  if (rows.length >= STREAMED_BYTES) return ReadableStream.from([...first, ...slicesOf(rows)]);
+  if (rows.length >= LARGE_BYTES) {
+    return ReadableStream.from([...first, ...slicesOf(rows, SLICE_BYTES)]);
+  }
   return (head === "" ? rows : Buffer.concat([...first, rows])) as Uint8Array<ArrayBuffer>;
 }
 

@@ -15,6 +15,16 @@ import { createWithSecrets } from "./secrets.ts";
 import { tokensOf } from "./tokens.ts";
 import { ViewRepairs, type ViewScope } from "./view_repairs.ts";
 
+export interface InsertOptions {
+  /** Lets the insert run beside the other requests. Those of one lane are kept in order. */
+  readonly lane?: number;
+  /** Whether no row replaces another of the same insert. If that is wrong, only space is lost. */
+  readonly isDistinct?: boolean;
+}
+
+/** From this size on, looking for rows to collapse is a fifth of the work of an insert. */
+const BULK_BYTES = 1024 * 1024;
+
 export class Database {
   statementCount = 0;
   readonly views: ViewRepairs;
@@ -59,14 +69,12 @@ export class Database {
     return this.#client.query(sql, { ...this.#commanding, timeoutMilliseconds });
   }
 
-  /**
-   * `into` is a quoted table, perhaps with a list of columns. `rows` are in RowBinary.
-   *
-   * @param lane Lets the insert run beside the other requests. Those of one lane are kept in order.
-   */
-  async insert(into: string, rows: Uint8Array, lane?: number): Promise<void> {
+  /** `into` is a quoted table, perhaps with a list of columns. `rows` are in RowBinary. */
+  async insert(into: string, rows: Uint8Array, options: InsertOptions = {}): Promise<void> {
+    const { queryId, settings } = this.#inLane(options.lane);
+    const bulk = options.isDistinct && rows.length >= BULK_BYTES && { optimize_on_insert: 0 };
     try {
-      await this.#client.insert(into, rows, this.#inLane(lane));
+      await this.#client.insert(into, rows, { queryId, settings: { ...settings, ...bulk } });
     } catch (error) {
       throw isRefusal(error) ? withViewRemedy(error) : error;
     }

@@ -2,6 +2,7 @@
 
 import { ByteWriter } from "../../base/byte_writer.ts";
 import { LARGE_BYTES } from "../../base/large.ts";
+import { remember } from "../../base/remember.ts";
 import type { TableShape } from "../../catalog/shape.ts";
 import { WantedRows } from "./load/refetch.ts";
 import type { Target } from "./target.ts";
@@ -19,6 +20,8 @@ export interface PendingInsert {
   readonly root: number;
   readonly into: string;
   out: ByteWriter | undefined;
+  /** Whether all the rows in `out` come from inserts. */
+  isDistinct: boolean;
 }
 
 /** What a batch has for one table. */
@@ -29,7 +32,7 @@ interface Part {
 
 /** Where a batch goes. */
 export interface Sender {
-  insert(root: number, into: string, rows: Uint8Array): Promise<void>;
+  insert(insert: PendingInsert, rows: Uint8Array, isDistinct: boolean): Promise<void>;
   /** It is called after the batch's inserts, since it may have to remove their rows. */
   remove(target: Target, into: string, removals: Uint8Array): Promise<void>;
   /** It is called last. */
@@ -39,6 +42,8 @@ export interface Sender {
 /** Each insert makes a part to merge, so even a stream that has caught up waits this long. */
 const MIN_GAP_MILLISECONDS = 100;
 const MAX_SPARE_BUFFERS = 4;
+/** A buffer that has come this far may fill the batch. */
+const GROWN_BYTES = 1024 * 1024;
 
 export class Outbox {
   /** How much is waiting to be sent. */
@@ -73,8 +78,7 @@ export class Outbox {
 
   /** The partitions of a table have the same `into`, and so share an insert. */
   insertFor(root: number, into: string): PendingInsert {
-    if (!this.#inserts.has(into)) this.#inserts.set(into, { root, into, out: undefined });
-    return this.#inserts.get(into)!;
+    return remember(this.#inserts, into, () => ({ root, into, out: undefined, isDistinct: true }));
   }
 
   /** Drops the inserts of tables that may have changed. Those that callers hold go on working. */
@@ -82,10 +86,16 @@ export class Outbox {
     this.#inserts.clear();
   }
 
-  /** Gives an insert a buffer. The caller adds what it writes to {@link rows} and {@link bytes}. */
-  open(insert: PendingInsert): ByteWriter {
-    this.#filled.push(insert);
-    return insert.out = this.#spares.pop() ?? new ByteWriter();
+  /** The buffer for an insert's next row. The caller adds what it writes to {@link rows} and {@link bytes}. */
+  bufferOf(insert: PendingInsert): ByteWriter {
+    if (!insert.out) {
+      this.#filled.push(insert);
+      insert.out = this.#spares.pop() ?? new ByteWriter();
+    }
+    const { out } = insert;
+    // Growing step by step would leave as much again to the garbage collector. Unused room takes no memory.
+    if (out.length >= GROWN_BYTES) out.reserve(this.#bounds.bytes - this.bytes);
+    return out;
   }
 
   /** The buffer for the old rows that this batch removes from a hashed table. It is counted alike. */
@@ -143,9 +153,10 @@ export class Outbox {
     this.#dueAt = Infinity;
     this.#launchedAt = performance.now();
     const batch = this.#filled.splice(0).map((insert): Part => {
-      const out = insert.out!;
+      const { out, isDistinct } = insert;
       insert.out = undefined;
-      return { out, send: (rows) => this.#sender.insert(insert.root, insert.into, rows) };
+      insert.isDistinct = true;
+      return { out: out!, send: (rows) => this.#sender.insert(insert, rows, isDistinct) };
     });
     for (const [into, { target, out }] of this.#removals) {
       batch.push({ out, send: (removals) => this.#sender.remove(target, into, removals) });
@@ -170,7 +181,8 @@ export class Outbox {
       }
       this.sent.seconds += (performance.now() - start) / 1000;
       this.sent.bytes += out.length;
-      out.clear(2 * this.#bounds.bytes + LARGE_BYTES);
+      // A large buffer is kept only for as long as the batches need it.
+      out.clear(out.length >= GROWN_BYTES ? 2 * this.#bounds.bytes + LARGE_BYTES : LARGE_BYTES);
       if (this.#spares.length < MAX_SPARE_BUFFERS) this.#spares.push(out);
     }
     for (const each of wanted) await this.#sender.refetch(each);

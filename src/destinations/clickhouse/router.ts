@@ -123,7 +123,7 @@ export class Router {
   #writeRow(route: Route, batch: StoredBatch): void {
     const { encoder, insert } = route;
     const outbox = this.#outbox;
-    const out = insert.out ?? outbox.open(insert);
+    const out = outbox.bufferOf(insert);
     const { target } = encoder;
     if (target.isByTid) this.#readTids(route);
     const removals = target.isHashed ? outbox.removalsFrom(target, insert) : undefined;
@@ -140,6 +140,7 @@ export class Router {
       outbox.wantedFrom(target, route.shape, file).add(next, this.#version, batch.transaction);
       outbox.bytes += WANTED_ROW_BYTES;
     }
+    if (this.#cursor.action !== Action.insert) insert.isDistinct = false;
     outbox.rows += rows;
     outbox.bytes += out.length + (removals?.length ?? 0) - before;
     route.count.rows += rows;

@@ -5,7 +5,7 @@ import type { Database } from "./database.ts";
 import { isTableFault } from "./load/aside.ts";
 import type { Loading } from "./load/loading.ts";
 import { TableAltered, type WantedRows } from "./load/refetch.ts";
-import type { Sender } from "./outbox.ts";
+import type { PendingInsert, Sender } from "./outbox.ts";
 import { Remover } from "./removals.ts";
 import type { Target } from "./target.ts";
 
@@ -22,8 +22,8 @@ export class RowSender implements Sender {
     this.#remover = new Remover(database);
   }
 
-  insert(root: number, into: string, rows: Uint8Array): Promise<void> {
-    return this.#send(root, () => this.#database.insert(into, rows));
+  insert({ root, into }: PendingInsert, rows: Uint8Array, isDistinct: boolean): Promise<void> {
+    return this.#send(root, () => this.#database.insert(into, rows, { isDistinct }));
   }
 
   remove(target: Target, into: string, removals: Uint8Array): Promise<void> {

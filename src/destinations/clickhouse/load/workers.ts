@@ -38,7 +38,10 @@ export class Workers {
       session: source && new RangeSession(source),
       out: new ByteWriter(),
       insert: ({ name }, columnList, rows) =>
-        database.insert(`${database.sql.table(name)} (${columnList})`, rows, lane),
+        database.insert(`${database.sql.table(name)} (${columnList})`, rows, {
+          lane,
+          isDistinct: true,
+        }),
     }));
   }
 
