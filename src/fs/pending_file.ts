@@ -18,6 +18,7 @@ export class PendingFile {
   readonly temporaryPath: string;
   readonly #folder: string;
   #file: DiskFile | undefined;
+  #synced: Promise<void> | undefined;
 
   /** WAL and catalogs are private, as they are in PostgreSQL, unless `mode` says otherwise. */
   constructor(folder: string, mode = 0o600) {
@@ -36,10 +37,17 @@ export class PendingFile {
     this.#file!.truncate(size);
   }
 
+  /** Ends the writing, and starts the fsync that {@link publish} waits for. */
+  startSync(): void {
+    this.#synced ??= this.#file!.sync();
+    // A file that is discarded need not be durable.
+    this.#synced.catch(() => {});
+  }
+
   /** Gives the file its name, in the same folder, replacing any file of that name. */
   async publish(path: string): Promise<void> {
     try {
-      await this.#file!.sync();
+      await (this.#synced ?? this.#file!.sync());
       this.#close();
       disk.rename(this.temporaryPath, path);
       unfinished.delete(this);

@@ -6,7 +6,7 @@
 
 import { align8, viewOf } from "../base/bytes.ts";
 import type { WalBatch } from "../wal/batch.ts";
-import { advanceCrc, crcOfWord } from "../wal/crc32c.ts";
+import { advanceCrc, advanceCrcOverZeros, crcOfWord } from "../wal/crc32c.ts";
 import type { Kernel } from "../wal/kernel/kernel.ts";
 import {
   Fragment,
@@ -19,7 +19,6 @@ import { Rmgr, XlogOp } from "../wal/rmgr.ts";
 
 /** The longest record whose main data takes a one-byte length. */
 const LONGEST_SHORT = RECORD_HEADER_BYTES + 2 + 255;
-const ZEROS = viewOf(new Uint8Array(16 * 1024));
 
 /** `xl_info`, `xl_rmid` and their padding. */
 export const NOOP_TYPE = XlogOp.noop | Rmgr.xlog << 8;
@@ -62,15 +61,9 @@ export function noopHead(batch: WalBatch, index: number, byLength?: Int32Array):
 /** The CRC of the NOOP in `head`, were its link 0. */
 function unlinkedCrc(): number {
   const totalBytes = head[0];
-  let register = advanceCrc(
-    -1,
-    viewOf(head),
-    RECORD_HEADER_BYTES,
-    Math.min(totalBytes, head.byteLength),
-  );
-  for (let left = totalBytes - head.byteLength; left > 0; left -= ZEROS.byteLength) {
-    register = advanceCrc(register, ZEROS, 0, Math.min(left, ZEROS.byteLength));
-  }
+  const headBytes = Math.min(totalBytes, head.byteLength);
+  const afterHead = advanceCrc(-1, viewOf(head), RECORD_HEADER_BYTES, headBytes);
+  const register = advanceCrcOverZeros(afterHead, totalBytes - headBytes);
   // The length, then zeros for the xid and the link, then the type.
   return ~crcOfWord(crcOfWord(register ^ totalBytes, 12) ^ head[4], 0);
 }

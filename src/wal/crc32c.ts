@@ -4,6 +4,8 @@
 import { viewOf } from "../base/bytes.ts";
 import { loadCrcAddon, type NativeCrc } from "./crc_addon.ts";
 
+const POLYNOMIAL = 0x82f63b78;
+
 /** Below this size JavaScript is quicker than a call into the addon. */
 const NATIVE_CRC_MIN_BYTES = 1024;
 
@@ -14,7 +16,7 @@ const WIDE_MIN_BYTES = 256;
 const TABLES = new Int32Array(16 * 256);
 for (let byte = 0; byte < 256; byte++) {
   let crc = byte;
-  for (let bit = 0; bit < 8; bit++) crc = crc & 1 ? (crc >>> 1) ^ 0x82f63b78 : crc >>> 1;
+  for (let bit = 0; bit < 8; bit++) crc = timesX(crc);
   TABLES[byte] = crc;
 }
 for (let i = 256; i < TABLES.length; i++) {
@@ -58,6 +60,26 @@ export function advanceCrc(register: number, view: DataView, start: number, end:
     register = (register >>> 8) ^ TABLES[(register ^ view.getUint8(at)) & 0xff];
   }
   return register;
+}
+
+/** Advances the raw register over `count` zeros, in a time that grows only with the logarithm of that. */
+export function advanceCrcOverZeros(register: number, count: number): number {
+  // Each zero multiplies the register by x^8. The highest bit stands for x^0.
+  for (let power = 1 << 31 - 8; count > 0; count >>>= 1, power = multiply(power, power)) {
+    if (count & 1) register = multiply(register, power);
+  }
+  return register;
+}
+
+/** The product of two registers, as polynomials modulo that of the CRC. */
+function multiply(left: number, right: number): number {
+  let product = 0;
+  for (; left !== 0; left <<= 1, right = timesX(right)) product ^= right & left >> 31;
+  return product;
+}
+
+function timesX(register: number): number {
+  return register >>> 1 ^ POLYNOMIAL & -(register & 1);
 }
 
 /** The checksum of some bytes, or of earlier bytes and these, as an unsigned number. */

@@ -2,6 +2,7 @@
 
 import { exists, folderOf } from "../../fs/files.ts";
 import type { PendingFile } from "../../fs/pending_file.ts";
+import { clock } from "../../base/clock.ts";
 import { WalsieveError } from "../../base/errors.ts";
 import { ManifestWriter } from "../../sieve/manifest.ts";
 import type { ClassifiedBatch } from "../../classify/classified_batch.ts";
@@ -25,6 +26,9 @@ export interface SegmentSinkOptions {
   nameOf: SegmentNamer;
 }
 
+/** How many completed segments may be on their way to the disk while the next is filtered. */
+const MAX_UNPUBLISHED = 3;
+
 interface OpenSegment {
   readonly lsn: Lsn;
   readonly segmentBytes: number;
@@ -39,8 +43,9 @@ export class SegmentSink {
   count = 0;
   readonly #options: SegmentSinkOptions;
   #open: OpenSegment | undefined;
-  /** The last segment's fsync, which runs while the next segment is filtered. */
-  #publishing: Promise<void> = Promise.resolve();
+  /** The publishing of the last few segments, oldest first. Each waits for the one before. */
+  readonly #publishing: Promise<void>[] = [];
+  readonly #unpublishedNames = new Set<string>();
 
   constructor(options: SegmentSinkOptions) {
     this.#options = options;
@@ -61,6 +66,8 @@ export class SegmentSink {
       if (end === segmentEnd) await this.#complete(segment);
       start = end;
     }
+    // Reading and filtering never wait, so publishing takes its next step only if it gets a turn.
+    if (this.#unpublishedNames.size > 0) await clock.yield();
   }
 
   /** Publishes a segment that the input stopped in, padded as pg_receivewal pads it. */
@@ -72,7 +79,7 @@ export class SegmentSink {
 
   /** Waits until the segments completed so far are durable. */
   published(): Promise<void> {
-    return this.#publishing;
+    return this.#publishing.at(-1) ?? Promise.resolve();
   }
 
   /** Gives up the unfinished segment, and waits until the finished ones are durable. */
@@ -80,7 +87,7 @@ export class SegmentSink {
     this.#open?.file?.discard();
     this.#open?.manifestFile?.discard();
     this.#open = undefined;
-    await this.#publishing;
+    await this.published();
   }
 
   #begin({ cluster, timeline }: ClassifiedBatch, lsn: Lsn): OpenSegment {
@@ -109,24 +116,28 @@ export class SegmentSink {
       throw new WalsieveError("USAGE", message, "Give the manifest another name");
     }
     segment.manifest?.finish(name, seededFiles);
+    // Inputs in different folders can have one name, and the later must not replace the earlier unseen.
+    if (this.#unpublishedNames.has(name)) await this.published();
     const isNew = !file || folder?.accepts(file, name);
-    await this.#publishing;
+    const hasNewManifest = isNew || typeof manifest === "string" || !exists(manifestPath);
+    if (hasNewManifest) manifestFile?.startSync();
+    if (isNew) file?.startSync();
+    if (this.#publishing.length === MAX_UNPUBLISHED) await this.#publishing.shift();
     this.#open = undefined;
     this.count++;
-    this.#publishing = (async () => {
-      try {
-        // The manifest goes first, so that whoever finds a segment finds its manifest too.
-        if (isNew || typeof manifest === "string" || !exists(manifestPath)) {
-          await manifestFile?.publish(manifestPath);
-        }
-        if (isNew) await file?.publish(`${folder?.path}/${name}`);
-      } finally {
-        file?.discard();
-        manifestFile?.discard();
-      }
-    })();
-    // It is awaited with the next segment, and must not count as unhandled until then.
-    this.#publishing.catch(() => {});
+    this.#unpublishedNames.add(name);
+    const publishing = this.published().then(async () => {
+      // The manifest goes first, so that whoever finds a segment finds its manifest too.
+      if (hasNewManifest) await manifestFile?.publish(manifestPath);
+      if (isNew) await file?.publish(`${folder?.path}/${name}`);
+    }).finally(() => {
+      this.#unpublishedNames.delete(name);
+      file?.discard();
+      manifestFile?.discard();
+    });
+    // It is awaited with a later segment, and must not count as unhandled until then.
+    publishing.catch(() => {});
+    this.#publishing.push(publishing);
   }
 }
 
