@@ -14,7 +14,7 @@ export interface KernelSource {
 }
 
 export const KERNELS: readonly KernelSource[] = [
-  { folder: fromRoot("src/wal/kernel"), entry: "kernel", pages: 121 },
+  { folder: fromRoot("src/wal/kernel"), entry: "kernel", pages: 126 },
   { folder: fromRoot("src/formats/kernel"), entry: "rows", pages: 162 },
 ];
 

@@ -1,7 +1,7 @@
 // The JSON that says what became of each record of a segment. It is written as bytes and as it
 // goes, since it is nearly as large as the segment.
 
-import { viewOf, wordsOf } from "../base/bytes.ts";
+import { type Kernel, KernelFinder } from "../wal/kernel/kernel.ts";
 import { formatLsn, type Lsn } from "../wal/lsn.ts";
 import type { ClusterInfo } from "../wal/page.ts";
 import { infoOf, rmidOf, totalBytesOf } from "../wal/record_header.ts";
@@ -10,24 +10,23 @@ import { type ClassifiedBatch, Route } from "../classify/classified_batch.ts";
 
 const FORMAT_VERSION = 1;
 const encoder = new TextEncoder();
-const ENTRY_START = wordsOf(encoder.encode(',\n{"offset":'));
+/** No entry is longer, even with what the kernel writes past its end. */
 const LONGEST_ENTRY_BYTES = 96;
-const ENDING_COUNT = 4096;
-const ENDING_WORDS = 18;
+/** As in manifest.as. */
+const PHRASE_BYTES = 32;
 
-// Entries are written a word at a time: for so few bytes, `set` takes several times as long.
-const buffer = new Uint8Array(256 * 1024);
-const view = viewOf(buffer);
-/**
- * The text after the offset, in a hash table by length, type and fate. Few of those combinations
- * occur. An entry is the record's length, its type and fate, the text's length, and the text.
- */
-const endings = new Int32Array(ENDING_COUNT * ENDING_WORDS);
+/** An entry is these four phrases, with a number after each of the first two. */
+const BEFORE_OFFSET = ',\n{"offset":';
+const BEFORE_LENGTH = ',"len":';
+const rmidPhrase = (rmid: number): string => `,"rmid":${rmid}`;
+const infoPhrase = (info: number, isKept: boolean): string =>
+  `,"info":${info},"kind":"${isKept ? "kept" : "dropped"}"}`;
 
 export class ManifestWriter {
   readonly #write: (bytes: Uint8Array) => void;
   readonly #startLsn: Lsn;
   readonly #tally = new Tally();
+  readonly #kernels = new KernelFinder();
   #isEmpty = true;
 
   constructor(write: (bytes: Uint8Array) => void, cluster: ClusterInfo, startLsn: Lsn) {
@@ -47,18 +46,18 @@ export class ManifestWriter {
   add(batch: ClassifiedBatch, from: number, to: number): void {
     this.#tally.add(batch, from, to);
     const base = Number(batch.startLsn - this.#startLsn);
-    let end = 0;
-    for (let index = from; index < to; index++) {
-      if (end + LONGEST_ENTRY_BYTES > buffer.length) end = this.#flush(end);
-      for (let word = 0; word < ENTRY_START.length; word++, end += 4) {
-        view.setInt32(end, ENTRY_START[word], true);
-      }
-      end = writeDigits(base + batch.positions[index] | 0, end);
-      const isKept = batch.routes[index] & Route.shadow;
-      const kind = isKept << 16 | rmidOf(batch, index) << 8 | infoOf(batch, index);
-      end = writeEnding(totalBytesOf(batch, index), kind, end);
+    const kernel = this.#kernels.find(batch);
+    if (!kernel) {
+      for (let index = from; index < to; index++) this.#writeEntries(entryOf(batch, index, base));
+      return;
     }
-    if (end > 0) this.#flush(end);
+    loadPhrases(kernel);
+    kernel.routes.set(batch.routes);
+    const step = Math.floor(kernel.manifest.length / LONGEST_ENTRY_BYTES);
+    for (let index = from; index < to; index += step) {
+      const size = kernel.loops.writeEntries(index, Math.min(to, index + step), base);
+      this.#writeEntries(kernel.manifest.subarray(0, size));
+    }
   }
 
   finish(segment: string, seededFiles: number): void {
@@ -66,33 +65,36 @@ export class ManifestWriter {
     this.#write(encoder.encode(`\n],\n"segment":${JSON.stringify(segment)},\n"stats":${stats}}\n`));
   }
 
-  #flush(end: number): number {
+  #writeEntries(entries: Uint8Array): void {
     // The first entry has no comma before it.
-    this.#write(buffer.subarray(this.#isEmpty ? 1 : 0, end));
+    this.#write(entries.subarray(this.#isEmpty ? 1 : 0));
     this.#isEmpty = false;
-    return 0;
   }
 }
 
-function writeDigits(value: number, start: number): number {
-  let end = start + 1;
-  for (let limit = 10; value >= limit; limit *= 10) end++;
-  for (let at = end - 1; at >= start; at--, value = value / 10 | 0) buffer[at] = 48 + value % 10;
-  return end;
+/** For a batch that is too large for a kernel, as one huge record makes it. */
+function entryOf(batch: ClassifiedBatch, index: number, base: number): Uint8Array {
+  const isKept = Boolean(batch.routes[index] & Route.shadow);
+  return encoder.encode(
+    `${BEFORE_OFFSET}${base + batch.positions[index]}${BEFORE_LENGTH}${
+      totalBytesOf(batch, index)
+    }` +
+      rmidPhrase(rmidOf(batch, index)) + infoPhrase(infoOf(batch, index), isKept),
+  );
 }
 
-function writeEnding(totalBytes: number, kind: number, start: number): number {
-  const entry = (totalBytes + (Math.imul(kind, 0x9e3779b1) >>> 20) & ENDING_COUNT - 1) *
-    ENDING_WORDS;
-  if (endings[entry] !== totalBytes || endings[entry + 1] !== kind) {
-    const text = `,"len":${totalBytes},"rmid":${kind >> 8 & 0xff},"info":${kind & 0xff},` +
-      `"kind":"${kind >> 16 ? "kept" : "dropped"}"}`;
-    endings.set([totalBytes, kind, text.length], entry);
-    encoder.encodeInto(text, new Uint8Array(endings.buffer, (entry + 3) * 4, text.length));
-  }
-  const end = start + endings[entry + 2];
-  for (let at = start, word = entry + 3; at < end; at += 4) {
-    view.setInt32(at, endings[word++], true);
-  }
-  return end;
+/** Gives a kernel, once, every phrase that an entry can have. */
+function loadPhrases({ phrases }: Kernel): void {
+  if (phrases[0] !== 0) return;
+  const bytes = Array.from({ length: 256 }, (_, byte) => byte);
+  const texts = [
+    BEFORE_OFFSET,
+    BEFORE_LENGTH,
+    ...bytes.map(rmidPhrase),
+    ...bytes.map((info) => infoPhrase(info, false)),
+    ...bytes.map((info) => infoPhrase(info, true)),
+  ];
+  const withLength = (text: string): string =>
+    text.padEnd(PHRASE_BYTES - 1) + String.fromCharCode(text.length);
+  encoder.encodeInto(texts.map(withLength).join(""), phrases);
 }

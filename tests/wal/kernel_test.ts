@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import * as fc from "npm:fast-check@5.0.1";
 import { Classifier } from "../../src/classify/classifier.ts";
+import { ManifestWriter } from "../../src/sieve/manifest.ts";
 import { Rewriter } from "../../src/sieve/rewriter.ts";
 import { Tally } from "../../src/sieve/tally.ts";
 import { type ClassifiedBatch, Route } from "../../src/classify/classified_batch.ts";
@@ -199,6 +200,34 @@ Deno.test("A commit is plain only if it is well formed and has nothing to act on
       ]);
     }
   }
+});
+
+Deno.test("The kernel and TypeScript write the same manifest, for any type and number", () => {
+  const { cluster } = walk(new WalBuilder().add(kept(40)).switch().wal, MEGABYTE).next().value!;
+  const random = new Random();
+  const records = randomRecords(Array(4096).fill(24), random);
+  const number = (): number => {
+    const power = 10 ** random.below(10);
+    return random.pick([power, Math.max(1, power - 1), 1 + random.below(power)]);
+  };
+  for (const offset of records.offsets) viewOf(records.data).setInt32(offset, number(), true);
+  const verdicts = () => new Uint8Array(4096).map(() => random.below(4));
+  const batch = {
+    ...records,
+    startLsn: 0n,
+    positions: records.offsets.map(number),
+    routes: verdicts(),
+    classes: verdicts(),
+    notes: verdicts(),
+  } as ClassifiedBatch;
+  const [quick, plain] = [batch.data, concat([batch.data, TOO_MUCH])].map((data) => {
+    const parts: Uint8Array[] = [];
+    const writer = new ManifestWriter((bytes) => parts.push(bytes.slice()), cluster, 0n);
+    writer.add({ ...batch, data }, 0, 5);
+    writer.add({ ...batch, data }, 5, 4096);
+    return concat(parts);
+  });
+  assertSameBytes(quick, plain);
 });
 
 testOnEachMajor("The kernel and TypeScript agree on real WAL", (major) => {

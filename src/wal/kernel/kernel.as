@@ -10,6 +10,7 @@
 
 export { foldChecksums } from "./checksums";
 export { addPages } from "./framing";
+export { writeEntries } from "./manifest";
 export {
   BY_LENGTH,
   BY_LINK_BYTE,
@@ -22,11 +23,15 @@ export {
   HEADERS_BYTES,
   INBOX,
   INBOX_BYTES,
+  MANIFEST,
+  MANIFEST_BYTES,
   MAX_RECORDS,
   NOTES,
   OFFSETS,
   OUTPUT,
   OUTPUT_BYTES,
+  PHRASES,
+  PHRASES_BYTES,
   POSITIONS,
   ROUTES,
   ROWS,

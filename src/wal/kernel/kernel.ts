@@ -30,6 +30,10 @@ type Constant =
   | "NOTES"
   | "TOTALS"
   | "TOTALS_BYTES"
+  | "PHRASES"
+  | "PHRASES_BYTES"
+  | "MANIFEST"
+  | "MANIFEST_BYTES"
   | "BY_LENGTH"
   | "TABLED_LENGTHS"
   | "BY_LINK_BYTE"
@@ -59,6 +63,7 @@ export interface Loops {
   ): number;
   rowsBytes(): number;
   sumRecords(from: number, to: number): number;
+  writeEntries(from: number, to: number, base: number): number;
   writeRecords(
     first: number,
     count: number,
@@ -94,6 +99,8 @@ export class Kernel {
   readonly rows: Uint8Array;
   readonly headers: Uint8Array;
   readonly cursor: Int32Array;
+  readonly phrases: Uint8Array;
+  readonly manifest: Uint8Array;
   readonly byLength: Int32Array;
   readonly byLinkByte: Int32Array;
   readonly byLinkInPage: Int32Array;
@@ -118,6 +125,8 @@ export class Kernel {
     this.rows = new Uint8Array(buffer, constant("ROWS"), constant("DATA_BYTES"));
     this.headers = new Uint8Array(buffer, constant("HEADERS"), constant("HEADERS_BYTES"));
     this.cursor = new Int32Array(buffer, constant("CURSOR"), 7);
+    this.phrases = new Uint8Array(buffer, constant("PHRASES"), constant("PHRASES_BYTES"));
+    this.manifest = new Uint8Array(buffer, constant("MANIFEST"), constant("MANIFEST_BYTES"));
     this.byLength = new Int32Array(buffer, constant("BY_LENGTH"), constant("TABLED_LENGTHS") * 2);
     this.byLinkByte = new Int32Array(buffer, constant("BY_LINK_BYTE"), 8 * 256);
     this.byLinkInPage = new Int32Array(buffer, constant("BY_LINK_IN_PAGE"), 1024);

@@ -46,6 +46,10 @@ export const BY_LINK_BYTE: usize = BY_LENGTH + TABLED_LENGTHS * 8;
 export const BY_LINK_IN_PAGE: usize = BY_LINK_BYTE + 8 * KB;
 export const RECENT: usize = BY_LINK_IN_PAGE + 4 * KB;
 export const RECENT_BYTES: usize = 256 * 16;
+export const PHRASES: usize = RECENT + RECENT_BYTES;
+export const PHRASES_BYTES: usize = 25 * KB;
+export const MANIFEST: usize = PHRASES + PHRASES_BYTES;
+export const MANIFEST_BYTES: usize = 256 * KB;
 
 @inline
 export function positionOf(index: i32): u32 {
