@@ -4,8 +4,8 @@ import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { Cluster } from "../tools/postgres/cluster.ts";
 import { run } from "../tools/process.ts";
-import { WALSIEVE } from "./support/cli.ts";
 import { testOnOneMajor } from "./support/majors.ts";
+import { bashFor, blocksIn } from "./support/manual.ts";
 import { read } from "./support/sources.ts";
 
 const SHOP = `
@@ -18,11 +18,10 @@ const CONTENTS = `SELECT string_agg(t::text, '' ORDER BY id) FROM customer t;
 
 /** The page's blocks in a language, by the heading that they are under. */
 function blocksOf(language: string) {
-  const fenced = new RegExp(`^ *\`\`\`${language}\\n([^]*?)^ *\`\`\``, "gm");
   return new Map(
     read("docs/recovery.md").split(/^## /m).map((section) => [
       section.slice(0, section.indexOf("\n")),
-      Array.from(section.matchAll(fenced), ([, text]) => text),
+      blocksIn(section).filter((block) => block.language === language).map(({ text }) => text),
     ]),
   );
 }
@@ -48,16 +47,8 @@ testOnOneMajor(1, "The recovery page brings the rows back", async (major) => {
       cluster.archive,
     )
       .replaceAll("/backup", backup.data);
-    const prelude = `set -eo pipefail; walsieve() { "\${command[@]}" "$@"; }; command=("$@")\n`;
-    const env = {
-      PATH: `${cluster.bin}:${Deno.env.get("PATH")}`,
-      PGHOST: cluster.folder,
-      PGUSER: "postgres",
-      XDG_STATE_HOME: cluster.folder,
-      XID: xid,
-    };
-    const args = ["-c", prelude + script, "bash", ...WALSIEVE];
-    return run("bash", args, { cwd: cluster.folder, env, check: false });
+    const { args, cwd, env } = bashFor(cluster, script);
+    return run("bash", args, { cwd, env: { ...env, XID: xid }, check: false });
   };
   const succeed = async (heading: string) => {
     const result = await next(heading);
