@@ -1,5 +1,5 @@
 # Prometheus's alert rules for walsieve. Add this file to rule_files, and scrape the port of
-# --metrics in a job named walsieve. See docs/guides/operations.md.
+# --metrics in a job named walsieve. See docs/guides/monitoring.md.
 
 groups:
   - name: walsieve

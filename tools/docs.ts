@@ -10,9 +10,9 @@ import { fromRoot } from "./root.ts";
 const PAGES: Readonly<Record<string, string>> = {
   classify: "filter.md",
   snapshot: "catalog.md#taking-a-snapshot",
-  status: "../guides/operations.md#status",
+  status: "status.md",
   reload: "verify.md#reloading",
-  drop: "../guides/operations.md#drop",
+  drop: "source.md#drop",
   module: "toast.md#the-module",
   completions: "../guides/install.md",
 };
