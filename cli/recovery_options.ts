@@ -2,7 +2,7 @@
 // and which commits are wanted.
 
 import { usageError } from "../src/base/errors.ts";
-import type { CommitRange } from "../src/decode/decoder.ts";
+import type { CommitRange } from "../src/decode/decode_options.ts";
 import type { Evidence } from "../src/recover/evidence.ts";
 import type { EvidenceRequest } from "../src/recover/gather.ts";
 import type { Lsn } from "../src/wal/lsn.ts";

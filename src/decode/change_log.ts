@@ -95,20 +95,21 @@ export class LogStore {
 
   /** A block outside the budget. */
   take(size: number): Block {
-    const index = BLOCK_SIZES.findIndex((usual) => usual >= size);
-    const spare = this.#spares[index]?.pop();
-    this.#spareBytes -= spare?.bytes.length ?? 0;
-    return spare ?? new Block(BLOCK_SIZES[index] ?? size);
+    const step = stepFor(size);
+    if (step === BLOCK_SIZES.length) return new Block(size);
+    const spare = this.#spares[step].pop();
+    this.#spareBytes -= spare?.capacity ?? 0;
+    return spare ?? new Block(BLOCK_SIZES[step]);
   }
 
   /** Keeps a block for reuse if it fits the budget. The garbage collector would free it too late. */
   recycle(block: Block): void {
-    const spares = this.#spares[BLOCK_SIZES.indexOf(block.capacity)];
+    const step = stepFor(block.capacity);
     block.length = 0;
-    freeIfLarge(block.bytes);
-    if (!spares || this.#usedBytes + this.#spareBytes > this.#budgetBytes) return;
+    if (step === BLOCK_SIZES.length) return freeIfLarge(block.bytes);
+    if (this.#usedBytes + this.#spareBytes > this.#budgetBytes) return;
     this.#spareBytes += block.capacity;
-    spares.push(block);
+    this.#spares[step].push(block);
   }
 
   #makeRoom(size: number): void {
@@ -117,6 +118,13 @@ export class LogStore {
       if (this.#usedBytes + size <= SHARE_KEPT * this.#budgetBytes) return;
     }
   }
+}
+
+/** The index of the first of the usual sizes that holds this much, or else their number. */
+function stepFor(size: number): number {
+  let step = 0;
+  while (step < BLOCK_SIZES.length && BLOCK_SIZES[step] < size) step++;
+  return step;
 }
 
 /** A block on disk. */
@@ -146,8 +154,10 @@ export class ChangeLog {
 
   /** How much can be added without another block. */
   get roomBytes(): number {
-    const block = this.#blocks.at(-1);
-    return block ? block.capacity - block.length : 0;
+    const blocks = this.#blocks;
+    if (blocks.length === 0) return 0;
+    const { capacity, length } = blocks[blocks.length - 1];
+    return capacity - length;
   }
 
   /** Adds room for an entry, which is the last `size` bytes of the block's length. */
@@ -232,6 +242,11 @@ export class ChangeLog {
 
   get blockCount(): number {
     return this.#spilled.length + this.#blocks.length;
+  }
+
+  /** The block that has all its entries, if there is one and it is in memory. */
+  get onlyBlock(): Block | undefined {
+    return this.#blocks.length === 1 && this.#spilled.length === 0 ? this.#blocks[0] : undefined;
   }
 
   /** Each block is valid until the next. */

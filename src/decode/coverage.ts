@@ -11,7 +11,7 @@ import { isCheckpoint, readCheckPoint } from "../wal/records/xlog.ts";
 import { segmentName } from "../wal/segment_name.ts";
 import { formatTime, timeOfUnix } from "../wal/time.ts";
 import { xidPrecedes } from "../wal/xid.ts";
-import type { CommitRange } from "./decoder.ts";
+import type { CommitRange } from "./decode_options.ts";
 import type { OpenTransaction } from "./open_transaction.ts";
 
 const OR_SKIP = "or pass --skip-incomplete to leave such transactions out";

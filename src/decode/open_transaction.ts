@@ -41,6 +41,8 @@ interface Mark {
   readonly fault: WalsieveError | undefined;
 }
 
+const FEW_TABLES = 8;
+
 export class OpenTransaction {
   readonly log: ChangeLog;
   readonly tables: TableUse[] = [];
@@ -82,7 +84,6 @@ export class OpenTransaction {
   readonly #store: LogStore;
   #marks: Map<number, Mark> | undefined;
   #tableIndexes: Map<TableShape, number> | undefined;
-  #lastTable = 0;
 
   constructor(store: LogStore) {
     this.#store = store;
@@ -193,23 +194,18 @@ export class OpenTransaction {
     return true;
   }
 
-  /** The index of the table of the last row that was stored, if it has this shape. Else -1. */
-  lastTableIf(shape: TableShape): number {
-    const last = this.#lastTable < this.tables.length ? this.tables[this.#lastTable] : undefined;
-    return last?.shape === shape && last.hasRows ? this.#lastTable : -1;
-  }
-
   /** The index of a table whose row is about to be stored. */
   tableOfRow(shape: TableShape): number {
     const { tables } = this;
-    if (this.lastTableIf(shape) >= 0) return this.#lastTable;
     // Most transactions touch too few tables to be worth a map.
-    if (tables.length > 8) this.#tableIndexes ??= new Map();
-    let index = this.#tableIndexes?.get(shape) ??
-      (this.#tableIndexes ? -1 : tables.findIndex((use) => use.shape === shape && use.hasRows));
-    if (index < 0) index = tables.push({ shape, hasRows: true }) - 1;
+    if (tables.length > FEW_TABLES) this.#tableIndexes ??= indexesOfRows(tables);
+    let index = this.#tableIndexes
+      ? this.#tableIndexes.get(shape) ?? -1
+      : indexOfRows(tables, shape);
+    if (index >= 0) return index;
+    index = tables.push({ shape, hasRows: true }) - 1;
     this.#tableIndexes?.set(shape, index);
-    return this.#lastTable = index;
+    return index;
   }
 
   store(draft: Draft, table: number): void {
@@ -233,6 +229,16 @@ export class OpenTransaction {
     if (oldBytes > 0) copyTuple(old, bytes, view, at + Entry.bytes + newBytes);
     if (values) writeValues(values, bytes, view, at + tuplesEnd);
   }
+}
+
+function indexesOfRows(tables: readonly TableUse[]): Map<TableShape, number> {
+  return new Map(tables.flatMap(({ shape, hasRows }, index) => hasRows ? [[shape, index]] : []));
+}
+
+function indexOfRows(tables: readonly TableUse[], shape: TableShape): number {
+  let index = tables.length - 1;
+  while (index >= 0 && !(tables[index].shape === shape && tables[index].hasRows)) index--;
+  return index;
 }
 
 /** Copies whole words, so it may read and write up to three bytes past the end. */

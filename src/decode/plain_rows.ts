@@ -1,68 +1,81 @@
-// The fast path for storing a run of one transaction's inserts and updates of one table. The kernel makes
-// their entries, and stops at the first row that needs more than its new tuple copied.
+// The fast path for storing inserts and updates that need nothing but their new tuple copied. The kernel
+// makes their entries (src/wal/kernel/rows.as), in runs of one transaction, one file and one action.
 
-import type { TableShape } from "../catalog/shape.ts";
-import type { ClassifiedBatch } from "../classify/classified_batch.ts";
-import { type Kernel, KernelFinder } from "../wal/kernel/kernel.ts";
-import { infoOf } from "../wal/record_header.ts";
-import { HeapOp, OP_MASK } from "../wal/rmgr.ts";
-import type { OpenTransaction } from "./open_transaction.ts";
+import { LOOP_COPY_BYTES } from "../heap/tuple.ts";
+import type { Kernel } from "../wal/kernel/kernel.ts";
+import type { ChangeLog } from "./change_log.ts";
+import { Entry } from "./entry.ts";
 
-/** A call of the kernel pays off only if the table has another row between these distances ahead. */
-const PROBE = { from: 8, to: 24 } as const;
+/** The offsets of the fields of a run's header, in 32-bit words. `words` is its size. */
+const Run = { first: 0, last: 1, xid: 2, end: 3, words: 4 } as const;
+const TABLE_WORD = Entry.table >> 2;
+const ACTION_WORD = Entry.action >> 2;
 
-export class PlainRows {
-  readonly #kernels = new KernelFinder();
-  /** The batch that the kernel has, with its verdicts. */
-  #batch: ClassifiedBatch | undefined;
-  #kernel: Kernel | undefined;
+/** Steps through the runs of a stretch of records. */
+export class PlainRuns {
+  /** The indexes of the first and the last record of the rows that are left in the current run. */
+  first = 0;
+  last = 0;
+  xid = 0;
+  #words: Int32Array = new Int32Array();
+  /** Where the entries of those rows start and end, in words. */
+  #start = 0;
+  #end = 0;
 
-  /**
-   * Stores the rows that follow the one at `index`, and returns the index of the first record that it
-   * leaves. The table must be one whose rows are stored as they are.
-   *
-   * @param needsPages Whether the table's updates must be left.
-   */
-  storeAfter(
-    batch: ClassifiedBatch,
-    index: number,
-    transaction: OpenTransaction,
-    needsPages: boolean,
-  ): number {
-    if (needsPages && (infoOf(batch, index) & OP_MASK) !== HeapOp.insert) return index + 1;
-    const { shapes, offsets, startLsn } = batch;
-    const shape = shapes[index]!;
-    const table = transaction.lastTableIf(shape);
-    const kernel = table >= 0 && isLongRun(batch, index, shape) ? this.#load(batch) : undefined;
-    if (!kernel) return index + 1;
-    const { log } = transaction;
-    const room = Math.min(log.roomBytes, kernel.rows.length);
-    const end = kernel.loops.copyRows(index, offsets.length, table, room, startLsn, !needsPages);
-    const size = kernel.loops.rowsBytes();
-    // The kernel compares only files, and a file's shape can change at the catalog's LSN.
-    if (size === 0 || shapes[end - 1] !== shape) return index + 1;
-    const block = log.append(size);
-    block.bytes.set(kernel.rows.subarray(0, size), block.length - size);
-    return end;
+  /** Has the kernel copy the plain rows from `from` on. Returns the index of the record that it stops at. */
+  copy(kernel: Kernel, from: number, end: number): number {
+    this.#words = kernel.rows;
+    this.#end = 0;
+    return kernel.loops.copyRuns(from, end);
   }
 
-  #load(batch: ClassifiedBatch): Kernel | undefined {
-    if (batch === this.#batch) return this.#kernel;
-    this.#batch = batch;
-    const kernel = this.#kernels.find(batch);
-    kernel?.routes.set(batch.routes);
-    kernel?.classes.set(batch.classes);
-    kernel?.notes.set(batch.notes);
-    return this.#kernel = kernel;
+  next(): boolean {
+    const words = this.#words;
+    const at = this.#end;
+    if (words[at + Run.end] === 0) return false;
+    this.first = words[at + Run.first];
+    this.last = words[at + Run.last];
+    this.xid = words[at + Run.xid] >>> 0;
+    this.#start = at + Run.words;
+    this.#end = words[at + Run.end] >> 2;
+    return true;
+  }
+
+  /** An insert or an update, as a value of `Action`. */
+  get action(): number {
+    return this.#words[this.#start + ACTION_WORD];
+  }
+
+  /** Drops the first row of a run that has more. `next` is the index of the second row's record. */
+  dropFirst(next: number): void {
+    this.first = next;
+    this.#start += this.#words[this.#start] >> 2;
+  }
+
+  /** Appends the run's entries, as rows of the table with this index. */
+  storeIn(log: ChangeLog, table: number): void {
+    const words = this.#words;
+    const end = this.#end;
+    for (let from = this.#start, to = from; from < end; from = to) {
+      // These are the entries that fit in the log's last block, or else the one that starts a new block.
+      const limit = Math.min(end, from + (log.roomBytes >> 2));
+      do {
+        words[to + TABLE_WORD] = table;
+        to += words[to] >> 2;
+      } while (to < limit && to + (words[to] >> 2) <= limit);
+      const block = log.append(to - from << 2);
+      copyWords(words, from, to, block.words, (block.length >> 2) - (to - from));
+    }
   }
 }
 
-function isLongRun(
-  { shapes, offsets }: ClassifiedBatch,
-  index: number,
-  shape: TableShape,
-): boolean {
-  const end = Math.min(index + PROBE.to, offsets.length);
-  for (let at = index + PROBE.from; at < end; at++) if (shapes[at] === shape) return true;
-  return false;
+function copyWords(
+  source: Int32Array,
+  from: number,
+  end: number,
+  target: Int32Array,
+  to: number,
+): void {
+  if (end - from > LOOP_COPY_BYTES >> 2) return target.set(source.subarray(from, end), to);
+  while (from < end) target[to++] = source[from++];
 }

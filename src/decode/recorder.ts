@@ -4,6 +4,7 @@ import { inconsistent } from "../catalog/heap.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import type { ClassifiedBatch } from "../classify/classified_batch.ts";
 import { shapesIn } from "../catalog/shape_choice.ts";
+import { ShapeMap } from "../catalog/shape_map.ts";
 import { bytesOf, hasExternal } from "../heap/tuple.ts";
 import { corruptValue } from "../heap/varlena.ts";
 import type { WalsieveError } from "../base/errors.ts";
@@ -27,7 +28,7 @@ import type { OpenTransaction } from "./open_transaction.ts";
 import type { FollowedPages } from "./pages/followed_pages.ts";
 import type { OldRowOptions } from "./pages/page_needs.ts";
 import { PendingDelete } from "./pending_delete.ts";
-import { PlainRows } from "./plain_rows.ts";
+import type { PlainRuns } from "./plain_rows.ts";
 import { RowFinder } from "./row_finder.ts";
 import { storedTids } from "./tids.ts";
 import { type Chunk, readChunk, ToastChunks } from "./toast_chunks.ts";
@@ -81,11 +82,8 @@ export class Recorder {
   readonly #options: RecorderOptions & LiveRecording;
   readonly #record: RecordReader;
   readonly #draft = new Draft();
-  readonly #selected = new WeakMap<TableShape, boolean>();
-  #lastShape: TableShape | undefined;
-  #isLastSelected = false;
+  readonly #selected = new ShapeMap<boolean>();
   readonly #finder: RowFinder;
-  readonly #plainRows = new PlainRows();
   /** The two halves of the batch's first LSN. */
   #startLow = 0;
   #startHigh = 0;
@@ -108,24 +106,19 @@ export class Recorder {
 
   /** Whether a table is chosen, or may prove to be at the commit. */
   selects(shape: TableShape): boolean {
-    const { select } = this.#options;
-    if (!select) return true;
-    if (shape !== this.#lastShape) {
-      this.#lastShape = shape;
-      this.#isLastSelected = this.#selected.get(shape) ??
-        shapesIn(shape.undecided ?? shape).some((each) => select(each));
-      this.#selected.set(shape, this.#isLastSelected);
-    }
-    return this.#isLastSelected;
+    return this.#selected.get(shape) ?? this.#selected.set(shape, this.#mayBeChosen(shape));
   }
 
-  /** After {@link heapRecord}: stores the usual rows that follow, and returns the next index. */
-  similarRows(batch: ClassifiedBatch, transaction: OpenTransaction, shape: TableShape): number {
-    const { index } = this.#record;
-    const isUsual = shape.kind !== "t" && !shape.rewriteOf && !transaction.isInStatement &&
-      this.selects(shape) && !this.#options.needsTids?.(shape);
-    if (!isUsual) return index + 1;
-    return this.#plainRows.storeAfter(batch, index, transaction, this.#finder.needsPages(shape));
+  /** Takes a run of plain rows, or returns false if its first row must go through {@link heapRecord}. */
+  plainRun(transaction: OpenTransaction, shape: TableShape, run: PlainRuns): boolean {
+    if (shape.kind === "t" || shape.rewriteOf || transaction.isInStatement) return false;
+    if (this.selects(shape)) {
+      const needsPages = run.action === Action.update && this.#finder.needsPages(shape);
+      if (needsPages || this.#needsTids(shape)) return false;
+      run.storeIn(transaction.log, transaction.tableOfRow(shape));
+    } else this.#skip(transaction, shape);
+    releaseRow(transaction);
+    return true;
   }
 
   /**
@@ -178,6 +171,11 @@ export class Recorder {
     draft.lsnLow = Number(record.endLsn & 0xffffffffn) | 0;
     draft.lsnHigh = Number(record.endLsn >> 32n) | 0;
     transaction.store(draft, 0);
+  }
+
+  #mayBeChosen(shape: TableShape): boolean {
+    const { select } = this.#options;
+    return !select || shapesIn(shape.undecided ?? shape).some((each) => select(each));
   }
 
   #skip(transaction: OpenTransaction, { oid }: TableShape): void {

@@ -1,6 +1,7 @@
 // What a format works out once for each table, and which of those plans a transaction needs.
 
 import type { TableShape } from "../catalog/shape.ts";
+import { ShapeMap } from "../catalog/shape_map.ts";
 import type { StoredBatch, Texts } from "../decode/change_batch.ts";
 import type { TableUse } from "../decode/open_transaction.ts";
 import type { RowText, TableText } from "../decode/row_text.ts";
@@ -21,7 +22,7 @@ export interface Planner<NamePlan, RowPlan> {
 export class TablePlans<NamePlan, RowPlan extends NamePlan> {
   readonly #planner: Planner<NamePlan, RowPlan>;
   /** By shape: the cached plan, true if its rows are printable but it has none, or false if not selected. */
-  readonly #known = new WeakMap<TableShape, RowPlan | boolean>();
+  readonly #known = new ShapeMap<RowPlan | boolean>();
   readonly #namePlans = new WeakMap<TableShape, NamePlan>();
   #tables: readonly TableUse[] = [];
   #texts!: Texts;

@@ -3,7 +3,7 @@
 import type { PlanOptions } from "../archive/plan.ts";
 import type { RunOptions } from "../archive/run_reader.ts";
 import type { Mirror } from "../catalog/mirror.ts";
-import type { CommitRange } from "../decode/decoder.ts";
+import type { CommitRange } from "../decode/decode_options.ts";
 
 /** Which WAL to read, and how. It is what `src/commands` calls `InputOptions`. */
 export interface EvidenceInput extends Omit<RunOptions, "holdsBack"> {

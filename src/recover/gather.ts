@@ -6,7 +6,7 @@ import { findWal } from "../archive/repositories/find_archive.ts";
 import { restoreCommandAt, startCommandsAt } from "../archive/restore_command/restore_command.ts";
 import { type Log, usageError } from "../base/errors.ts";
 import type { Mirror } from "../catalog/mirror.ts";
-import type { CommitRange } from "../decode/decoder.ts";
+import type { CommitRange } from "../decode/decode_options.ts";
 import { Pipeline } from "../run/pipeline.ts";
 import { openMirror } from "../backup/open_catalog.ts";
 import { FileSource } from "../sources/file_source.ts";

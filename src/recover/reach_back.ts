@@ -3,7 +3,7 @@
 import type { FilePlan } from "../archive/plan.ts";
 import { type Log, WalsieveError } from "../base/errors.ts";
 import type { Mirror } from "../catalog/mirror.ts";
-import type { CommitRange } from "../decode/decoder.ts";
+import type { CommitRange } from "../decode/decode_options.ts";
 import { formatLsn, type Lsn, maxLsn } from "../wal/lsn.ts";
 import { formatTime } from "../wal/time.ts";
 import type { Obstacle } from "./rewind/obstacles.ts";

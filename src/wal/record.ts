@@ -7,7 +7,7 @@ import { type ErrorCode, WalsieveError } from "../base/errors.ts";
 import type { WalBatch } from "./batch.ts";
 import { align8, viewOf } from "../base/bytes.ts";
 import type { Lsn } from "./lsn.ts";
-import { advanceLsn, RESTORE_REMEDY } from "./page.ts";
+import { advanceLsn, PAGE_BYTES, RESTORE_REMEDY } from "./page.ts";
 import { Fragment, RECORD_HEADER_BYTES, RecordHeader } from "./record_header.ts";
 import { opOf } from "./rmgr.ts";
 
@@ -74,9 +74,12 @@ export class RecordReader {
   readonly blocks: BlockReference[] = [];
   mainStart = 0;
   mainBytes = 0;
+  /** Where the batch starts within its first page. */
+  #startInPage = 0;
 
   load(batch: WalBatch): this {
     this.batch = batch;
+    this.#startInPage = Number(batch.startLsn % BigInt(PAGE_BYTES));
     if (batch.data !== this.data) this.view = viewOf(batch.data);
     this.data = batch.data;
     return this;
@@ -97,7 +100,13 @@ export class RecordReader {
 
   /** The LSN just past the record and its padding. */
   get endLsn(): Lsn {
-    return advanceLsn(this.lsn, align8(this.totalBytes), this.batch.cluster.segmentBytes);
+    const { startLsn, positions, cluster } = this.batch;
+    const position = positions[this.index];
+    const bytes = align8(this.totalBytes);
+    const isOnOnePage = (this.#startInPage + position) % PAGE_BYTES + bytes <= PAGE_BYTES;
+    return isOnOnePage
+      ? startLsn + BigInt(position + bytes)
+      : advanceLsn(this.lsn, bytes, cluster.segmentBytes);
   }
 
   read(index: number): this {

@@ -5,6 +5,8 @@ import { BIG, Source } from "../support/decoding.ts";
 import { testOnOneMajor, testOnTwoMajors } from "../support/majors.ts";
 import { Random } from "../support/random.ts";
 
+const EACH_PART = "INSERT INTO parted SELECT g FROM generate_series(1, 60) g";
+
 /** Each does something in the middle of a run that the kernel must not take for one more row. */
 const INTERRUPTIONS = [
   "INSERT INTO twin VALUES (nextval('ids'), 0, 'another table')",
@@ -21,6 +23,8 @@ const INTERRUPTIONS = [
   "ALTER TABLE t REPLICA IDENTITY FULL",
   "ALTER TABLE t REPLICA IDENTITY DEFAULT",
   "CHECKPOINT",
+  // Runs of one row each, in more tables than a transaction finds without a map.
+  `SAVEPOINT s; ${EACH_PART}; ROLLBACK TO s; ${EACH_PART}`,
 ];
 
 testOnTwoMajors(0, "runs of rows stop wherever a row needs more", async (major) => {
@@ -28,7 +32,10 @@ testOnTwoMajors(0, "runs of rows stop wherever a row needs more", async (major) 
   await using source = await Source.create(major);
   await source.sql(`${BIG} CREATE SEQUENCE ids;
     CREATE TABLE t (id int PRIMARY KEY, n int, body text) WITH (fillfactor = 70);
-    CREATE TABLE twin (LIKE t INCLUDING ALL)`);
+    CREATE TABLE twin (LIKE t INCLUDING ALL);
+    CREATE TABLE parted (id int) PARTITION BY HASH (id);
+    SELECT format('CREATE TABLE part%s PARTITION OF parted FOR VALUES WITH (MODULUS 12, REMAINDER %1$s)', n)
+    FROM generate_series(0, 11) n \\gexec`);
   await source.attach();
   const [session, other] = [await source.session(), await source.session()];
   await other.query("BEGIN");

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import type { WalsieveError } from "../../src/base/errors.ts";
-import type { CommitRange } from "../../src/decode/decoder.ts";
+import type { CommitRange } from "../../src/decode/decode_options.ts";
 import { gatherEvidence } from "../../src/recover/gather.ts";
 import { formatLsn, parseLsn } from "../../src/wal/lsn.ts";
 import { segmentName } from "../../src/wal/segment_name.ts";

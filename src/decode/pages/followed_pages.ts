@@ -7,6 +7,7 @@
 
 import { WalsieveError } from "../../base/errors.ts";
 import type { TableShape } from "../../catalog/shape.ts";
+import { ShapeMap } from "../../catalog/shape_map.ts";
 import {
   type ClassifiedBatch,
   databaseAt,
@@ -22,6 +23,7 @@ import { infoOf, rmidOf } from "../../wal/record_header.ts";
 import { readDbaseCreateFileCopy, readDbaseCreateWalLog } from "../../wal/records/database.ts";
 import { fullPageWritesAfter, isCheckpoint, readCheckPoint } from "../../wal/records/xlog.ts";
 import { DatabaseOp, HeapOp, OP_MASK, Rmgr } from "../../wal/rmgr.ts";
+import type { BatchKernel } from "../batch_kernel.ts";
 import { FilePages } from "./file_pages.ts";
 import type { PageHistory } from "./missing_page.ts";
 import type { PageNeeds } from "./page_needs.ts";
@@ -43,6 +45,7 @@ export class FollowedPages implements PageHistory {
   pool: PagePool | undefined;
   readonly #needs: PageNeeds;
   readonly #makePool: () => PagePool;
+  readonly #kernel: BatchKernel;
   readonly #canReread: boolean;
   readonly #record = new RecordReader();
   /** By tablespace and file number. */
@@ -55,12 +58,11 @@ export class FollowedPages implements PageHistory {
   #next = 0;
   #lastFile: FilePages | undefined;
   /** What {@link isNeeded} has answered in this batch. */
-  #verdicts = new Map<TableShape, boolean>();
-  #lastShape: TableShape | undefined;
-  #isLastNeeded = false;
+  readonly #verdicts = new ShapeMap<boolean>();
 
   /** @param canReread Whether {@link begin}'s caller can give the earlier WAL when it is asked for. */
-  constructor(needs: PageNeeds, makePool: () => PagePool, canReread: boolean) {
+  constructor(needs: PageNeeds, makePool: () => PagePool, kernel: BatchKernel, canReread: boolean) {
+    this.#kernel = kernel;
     this.#needs = needs;
     this.#makePool = makePool;
     this.#canReread = canReread;
@@ -90,8 +92,7 @@ export class FollowedPages implements PageHistory {
     if (!this.#canReread) this.#anticipate(batch);
     this.#batch = batch;
     this.#next = 0;
-    this.#lastShape = undefined;
-    this.#verdicts = new Map();
+    this.#verdicts.clear();
     this.#record.load(batch);
     const lackingLsn = this.#findNeededFiles(batch);
     if (this.pool) this.startLsn ??= batch.startLsn;
@@ -211,10 +212,14 @@ export class FollowedPages implements PageHistory {
     const wasFollowing = this.pool !== undefined;
     // Unless the catalogs change, a shape has one file, so one record of each is enough.
     const marked = batch.classes.includes(RecordClass.catalog) ? undefined : new Set<TableShape>();
+    const twins = this.#kernel.of(batch)?.twins;
     let lackingLsn: Lsn | undefined;
     for (let index = 0; index < offsets.length; index++) {
       const shape = shapes[index];
-      if (shape === undefined || !this.isNeeded(shape)) continue;
+      if (shape === undefined) continue;
+      // A twin is an earlier record of the same type and file.
+      const twin = twins ? twins[index] : -1;
+      if ((twin >= 0 && shapes[twin] === shape) || !this.isNeeded(shape)) continue;
       const isOldNeeded = readsOldTuple(batch, index);
       if (isOldNeeded || !this.#canReread) this.start(shape.database);
       if (!isOldNeeded || marked?.has(shape)) continue;
@@ -231,17 +236,8 @@ export class FollowedPages implements PageHistory {
 
   /** Whether the old tuples of this shape come from pages, in the current batch. */
   isNeeded(shape: TableShape): boolean {
-    if (shape !== this.#lastShape) {
-      this.#lastShape = shape;
-      this.#isLastNeeded = this.#verdicts.get(shape) ?? this.#judge(shape);
-    }
-    return this.#isLastNeeded;
-  }
-
-  #judge(shape: TableShape): boolean {
-    const isNeeded = this.#needs.has(shape, this.isLogical);
-    this.#verdicts.set(shape, isNeeded);
-    return isNeeded;
+    return this.#verdicts.get(shape) ??
+      this.#verdicts.set(shape, this.#needs.has(shape, this.isLogical));
   }
 
   /** The file that a record changes, if that is followed. */

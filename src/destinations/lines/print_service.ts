@@ -2,7 +2,7 @@
 
 import { disk, type DiskFile } from "../../fs/disk.ts";
 import type { Database } from "../../classify/classified_batch.ts";
-import { Texts } from "../../decode/change_batch.ts";
+import { type StoredBatch, Texts } from "../../decode/change_batch.ts";
 import { type Attachments, Unpacker } from "./packing.ts";
 import type { TextOptions } from "../../decode/row_text.ts";
 import { WalsieveError, type Warning } from "../../base/errors.ts";
@@ -59,6 +59,11 @@ export function printService(setUp: PrintSetUp): (request: PrintRequest) => Prin
   };
   const output = new BufferedOutput(format, setUp.file ? (bytes) => file!.write(bytes) : print);
   const unpacker = new Unpacker(new Texts(setUp.major, setUp));
+  const add = (batch: StoredBatch): void => {
+    const steps = output.add(batch);
+    // Writes block on this thread, so there is nothing to wait for between the steps.
+    if (steps) Array.from(steps);
+  };
   let failure: PrintReply["failure"];
   const attempt = (action: () => void): void => {
     try {
@@ -74,14 +79,10 @@ export function printService(setUp: PrintSetUp): (request: PrintRequest) => Prin
   attempt(() => file = setUp.file && openAgain(setUp.file));
   return ({ buffer, length, attachments, database, largeEntries: large, ending }) => {
     if (!failure) {
-      attempt(() => {
-        const packed = new Uint8Array(buffer, 0, length);
-        for (const batch of unpacker.unpack(packed, attachments, database!)) {
-          const block = large && { bytes: large, view: viewOf(large), length: large.length };
-          // Writes block on this thread, so there is nothing to wait for between the steps.
-          Array.from(output.add(block ? batch.with(block) : batch) ?? []);
-        }
-      });
+      const block = large && { bytes: large, view: viewOf(large), length: large.length };
+      const take = block ? (batch: StoredBatch): void => add(batch.with(block)) : add;
+      const packed = new Uint8Array(buffer, 0, length);
+      attempt(() => unpacker.unpack(packed, attachments, database!, take));
       if (ending || failure) attempt(() => output.flush());
     }
     if (large) freeIfLarge(large);

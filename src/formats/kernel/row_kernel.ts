@@ -13,7 +13,6 @@ import { inflateDatum } from "../../heap/varlena.ts";
 import { instantiate } from "../../wal/wasm.ts";
 import { DRAIN_BYTES } from "../format.ts";
 import { KERNEL_BASE64 } from "./binary.ts";
-import type { Fallback } from "./template.ts";
 import { type DescribePlan, type Drafts, TemplateStore } from "./template_store.ts";
 
 /** The functions of rows.as, which documents them. */
@@ -50,8 +49,6 @@ export class RowKernel<Plan extends { readonly text: RowText }> {
   readonly #tables: Int32Array;
   readonly #view: DataView;
   #printed = new ByteWriter();
-  /** By the transaction's table index. */
-  readonly #fallbacks: (readonly Fallback[])[] = [];
   /** Whether any table of the transaction has templates, and whether its batch is in memory. */
   #hasTemplates = false;
   #isLoaded = false;
@@ -91,9 +88,11 @@ export class RowKernel<Plan extends { readonly text: RowText }> {
   /** Takes the next batch. */
   load(batch: StoredBatch, plans: Drafts<Plan>, stamp: ByteWriter): void {
     if (batch.isFirst) this.#begin(batch, plans, stamp);
-    const { bytes, length } = batch.block;
+    const { bytes, view, length } = batch.block;
     this.#isLoaded = this.#hasTemplates && length <= this.#layout.INPUT_BYTES;
-    if (this.#isLoaded) this.#memory.set(bytes.subarray(0, length), this.#layout.INPUT);
+    if (this.#isLoaded) {
+      copyLiterals(bytes, view, 0, this.#memory, this.#view, this.#layout.INPUT, length);
+    }
   }
 
   /**
@@ -146,7 +145,7 @@ export class RowKernel<Plan extends { readonly text: RowText }> {
   }
 
   #print(table: number, attribute: number, start: number, end: number): number {
-    const { print, amend } = this.#fallbacks[table][attribute];
+    const { print, amend } = this.#store.fallbacksAt(this.#tables[table])[attribute];
     const { PRINTED, PRINTED_BYTES } = this.#layout;
     const text = this.#printed;
     text.length = 0;
@@ -175,12 +174,10 @@ export class RowKernel<Plan extends { readonly text: RowText }> {
     for (let index = 0; index < count; index++) {
       const { shape, hasRows } = batch.tables[index];
       const address = hasRows ? this.#store.placementOf(shape, plans, index) : 0;
-      if (address !== 0) this.#fallbacks[index] = this.#store.fallbacksAt(address);
       this.#tables[index] = address;
       this.#hasTemplates ||= address !== 0;
     }
-    const memory = this.#memory;
-    for (let index = 0; index < stamp.length; index++) memory[STAMP + index] = stamp.bytes[index];
+    copyLiterals(stamp.bytes, stamp.view, 0, this.#memory, this.#view, STAMP, stamp.length);
     this.#loops.begin(count, stamp.length, batch.transaction.origin);
   }
 }

@@ -1,6 +1,7 @@
 // Keeps tables' templates in the row kernel's memory.
 
 import type { TableShape } from "../../catalog/shape.ts";
+import { ShapeMap } from "../../catalog/shape_map.ts";
 import type { RowText } from "../../decode/row_text.ts";
 import { remember } from "../../base/remember.ts";
 import { isSameBytes } from "../../base/bytes.ts";
@@ -34,7 +35,7 @@ export class TemplateStore<Plan extends { readonly text: RowText }> {
   readonly #describe: DescribePlan<Plan>;
   readonly #template = new Template();
   readonly #memory: DataView;
-  #placements = new WeakMap<TableShape, number>();
+  readonly #placements = new ShapeMap<number>();
   /** By list of columns, the templates in the kernel's memory that tables with that list can share. */
   #kinds = new WeakMap<RowText["columns"], Uint8Array[]>();
   /** By the address of a table's templates, the fallbacks that they use. */
@@ -53,7 +54,7 @@ export class TemplateStore<Plan extends { readonly text: RowText }> {
   /** Call it before each transaction. It may drop all templates, which voids earlier addresses. */
   beginTransaction(): void {
     if (!this.#isFull || ++this.#transactionsWhileFull <= TRANSACTIONS_WHILE_FULL) return;
-    this.#placements = new WeakMap();
+    this.#placements.clear();
     this.#kinds = new WeakMap();
     this.#fallbacks.clear();
     this.#usedBytes = this.#transactionsWhileFull = 0;

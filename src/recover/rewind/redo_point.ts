@@ -1,7 +1,7 @@
 // Chooses the redo point to rewind a catalog to: the latest that serves the commits in question.
 
 import type { Mirror } from "../../catalog/mirror.ts";
-import type { CommitRange } from "../../decode/decoder.ts";
+import type { CommitRange } from "../../decode/decode_options.ts";
 import { type Lsn, minLsn } from "../../wal/lsn.ts";
 import type { RecordReader } from "../../wal/record.ts";
 import {

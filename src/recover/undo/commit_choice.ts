@@ -3,7 +3,7 @@
 
 import { WalsieveError } from "../../base/errors.ts";
 import type { ClassifiedBatch } from "../../classify/classified_batch.ts";
-import type { CommitRange } from "../../decode/decoder.ts";
+import type { CommitRange } from "../../decode/decode_options.ts";
 import type { Prepared, Stage } from "../../run/stage.ts";
 import { endLsnOf } from "../../wal/batch.ts";
 import { formatLsn, type Lsn } from "../../wal/lsn.ts";

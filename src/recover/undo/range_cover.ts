@@ -1,7 +1,7 @@
 // Sees that the WAL has all of a range. Otherwise `undo` would take back only a part of a mistake.
 
 import { WalsieveError } from "../../base/errors.ts";
-import type { CommitRange } from "../../decode/decoder.ts";
+import type { CommitRange } from "../../decode/decode_options.ts";
 import { formatLsn, type Lsn } from "../../wal/lsn.ts";
 import type { RecordReader } from "../../wal/record.ts";
 import { isCheckpoint, readCheckPoint } from "../../wal/records/xlog.ts";

@@ -43,6 +43,6 @@ export {
   TWINS,
 } from "./memory";
 export { writeRecords } from "./output";
-export { copyRows, rowsBytes } from "./rows";
+export { beginRows, copyRuns } from "./rows";
 export { sumRecords } from "./tally";
 export { describeRecords, nextWithoutTwin } from "./twins";

@@ -53,15 +53,8 @@ export interface Loops {
   foldChecksums(sealed: number, count: number): void;
   describeRecords(count: number): void;
   nextWithoutTwin(from: number, to: number): number;
-  copyRows(
-    model: number,
-    count: number,
-    table: number,
-    room: number,
-    start: Lsn,
-    takesUpdates: boolean,
-  ): number;
-  rowsBytes(): number;
+  beginRows(lsn: Lsn): void;
+  copyRuns(from: number, count: number): number;
   sumRecords(from: number, to: number): number;
   writeEntries(from: number, to: number, base: number): number;
   writeRecords(
@@ -96,7 +89,7 @@ export class Kernel {
   readonly totals: Int32Array;
   readonly inbox: Uint8Array;
   readonly output: Uint8Array;
-  readonly rows: Uint8Array;
+  readonly rows: Int32Array;
   readonly headers: Uint8Array;
   readonly cursor: Int32Array;
   readonly phrases: Uint8Array;
@@ -122,7 +115,7 @@ export class Kernel {
     this.totals = new Int32Array(buffer, constant("TOTALS"), constant("TOTALS_BYTES") / 4);
     this.inbox = new Uint8Array(buffer, constant("INBOX"), constant("INBOX_BYTES"));
     this.output = new Uint8Array(buffer, constant("OUTPUT"), constant("OUTPUT_BYTES"));
-    this.rows = new Uint8Array(buffer, constant("ROWS"), constant("DATA_BYTES"));
+    this.rows = new Int32Array(buffer, constant("ROWS"), constant("DATA_BYTES") / 4);
     this.headers = new Uint8Array(buffer, constant("HEADERS"), constant("HEADERS_BYTES"));
     this.cursor = new Int32Array(buffer, constant("CURSOR"), 7);
     this.phrases = new Uint8Array(buffer, constant("PHRASES"), constant("PHRASES_BYTES"));

@@ -1,5 +1,5 @@
-// Copies a run of one transaction's inserts and updates of one table, as the entries that
-// src/decode/entry.ts describes. It stops at the first record that needs more than its tuple copied.
+// Copies plain inserts and updates to ROWS, as the entries that src/decode/entry.ts describes. A plain
+// row needs nothing but its new tuple copied. src/decode/plain_rows.ts reads the result.
 
 import { CLASSES, DATA, HEADER, NOTES, offsetOf, positionOf, ROUTES, ROWS } from "./memory";
 
@@ -17,46 +17,48 @@ const HOT_UPDATE: u32 = 0x0a40;
 const HEAP_HEADER_BYTES: u32 = 5;
 const HAS_EXTERNAL = 4;
 const ENTRY_BYTES: u32 = 28;
+/** No row is started beyond this, so that the entries stay in the nearest cache. */
+const FULL_BYTES: u32 = 16 * 1024;
 
-let copiedBytes: u32 = 0;
+/** Consecutive rows of one transaction, one file and one action. Their entries follow this header. */
+@unmanaged
+class Run {
+  /** The indexes of the first row's record and of the last's. */
+  first: i32;
+  last: i32;
+  xid: u32;
+  /** Where its entries end, from the start of ROWS. It is 0 in the header that follows the last run. */
+  end: u32;
+}
 
-/** How much the last call has written to ROWS. */
-export function rowsBytes(): u32 {
-  return copiedBytes;
+let batchLsn: u64 = 0;
+
+/** Starts a batch whose ROUTES, CLASSES and NOTES are in place. */
+export function beginRows(lsn: u64): void {
+  batchLsn = lsn;
 }
 
 /**
- * Returns the index after the last row that it copied. The rows have the transaction and the file of
- * record `model`, and follow it. The classifier must have found the records well formed.
- *
- * @param room The most bytes to write.
- * @param start The batch's LSN.
+ * Writes the runs of the records from `index` on, and passes over those that mean nothing to the decoder.
+ * Returns the index of the first record that it leaves. The classifier must have found them well formed.
  */
-export function copyRows(
-  model: i32,
-  count: i32,
-  table: u32,
-  room: u32,
-  start: u64,
-  takesUpdates: bool,
-): i32 {
-  const xid = load<u32>(offsetOf(model), DATA + 4);
-  const tablespace = load<u32>(offsetOf(model), DATA + 28);
-  const file = load<u64>(offsetOf(model), DATA + 32);
+export function copyRuns(index: i32, count: i32): i32 {
   let at: u32 = 0;
-  let last = model;
-  for (let index = model + 1; index < count; index++) {
+  let run = changetype<Run>(ROWS);
+  /** The run's file, its xid and tablespace, and its action. */
+  let runFile: u64 = 0;
+  let runOwner: u64 = 0;
+  let runAction = -1;
+  for (; index < count && at < FULL_BYTES; index++) {
     if (!(load<u8>(index, ROUTES) & FOR_DECODER)) {
       if (load<u8>(index, CLASSES) != USER_CLASS) break;
       if (load<u8>(index, NOTES) & LINKS_SUBTRANSACTION) break;
       continue;
     }
     const record = offsetOf(index);
-    if (load<u32>(record, DATA + 4) != xid) break;
     // Block 0 of the main fork, with data and no image, and with WILL_INIT or not.
     const block = load<u64>(record, DATA + HEADER);
-    if ((<u32> block & 0xbfff) != 0x2000 || <u32> (block >> 32) != tablespace) break;
-    if (load<u64>(record, DATA + 32) != file) break;
+    if ((<u32> block & 0xbfff) != 0x2000) break;
     const tupleBytes = <u32> block >> 16;
     // An update's old page may follow: block 1 of the same file, with nothing else.
     const main = load<u32>(record, DATA + 44) == 0x8001 ? record + 52 : record + 44;
@@ -67,20 +69,39 @@ export function copyRows(
     const tuple = main + 2;
     const type = load<u16>(record, DATA + 16) & TYPE_MASK;
     const action = actionOf(type, tuple + tupleBytes, <u8> (head >> 8));
-    const size = ENTRY_BYTES + tupleBytes + 3 & ~3;
-    if (action < 0 || action > <i32> takesUpdates || at + size > room) break;
-    v128.store(at, i32x4(size, action, table, tupleBytes), ROWS, 4);
-    store<u32>(at, 0, ROWS + 16);
-    store<u64>(at, start + positionOf(index), ROWS + 20, 4);
-    for (let done: u32 = 0; done < tupleBytes; done += 32) {
-      v128.store(at + done, v128.load(tuple + done, DATA, 1), ROWS + ENTRY_BYTES, 4);
-      v128.store(at + done, v128.load(tuple + done, DATA + 16, 1), ROWS + ENTRY_BYTES + 16, 4);
+    if (action < 0) break;
+    const xid = load<u32>(record, DATA + 4);
+    const owner = block >> 32 << 32 | xid;
+    const file = load<u64>(record, DATA + 32);
+    if (action != runAction || owner != runOwner || file != runFile) {
+      runAction = action;
+      runOwner = owner;
+      runFile = file;
+      run = changetype<Run>(ROWS + at);
+      run.first = index;
+      run.xid = xid;
+      at += <u32> offsetof<Run>();
     }
-    at += size;
-    last = index;
+    at = copyRow(at, action, batchLsn + positionOf(index), tuple, tupleBytes);
+    run.last = index;
+    run.end = at;
   }
-  copiedBytes = at;
-  return last + 1;
+  changetype<Run>(ROWS + at).end = 0;
+  return index;
+}
+
+/** Writes an entry with no table, and returns where it ends. */
+@inline
+function copyRow(at: u32, action: i32, lsn: u64, tuple: usize, tupleBytes: u32): u32 {
+  const size = ENTRY_BYTES + tupleBytes + 3 & ~3;
+  v128.store(at, i32x4(size, action, 0, tupleBytes), ROWS, 4);
+  store<u32>(at, 0, ROWS + 16);
+  store<u64>(at, lsn, ROWS + 20, 4);
+  for (let done: u32 = 0; done < tupleBytes; done += 32) {
+    v128.store(at + done, v128.load(tuple + done, DATA, 1), ROWS + ENTRY_BYTES, 4);
+    v128.store(at + done, v128.load(tuple + done, DATA + 16, 1), ROWS + ENTRY_BYTES + 16, 4);
+  }
+  return at + size;
 }
 
 /** 0 for a finished insert, 1 for an update with no old key or row, and else -1. */
@@ -90,8 +111,8 @@ function actionOf(type: u32, main: usize, mainBytes: u32): i32 {
     // The flag is for a speculative insert.
     if (mainBytes > 2) if (!(load<u8>(main, DATA + 2) & 4)) return 0;
   } else if (type == UPDATE || type == HOT_UPDATE) {
-    // The flags are for an old row, an old key and a new tuple.
-    if (mainBytes > 7) if ((load<u8>(main, DATA + 7) & (4 | 8 | 16)) == 16) return 1;
+    // The flags are for an old row, an old key, a new tuple, and a prefix or suffix that is left out.
+    if (mainBytes > 13) if ((load<u8>(main, DATA + 7) & (4 | 8 | 16 | 32 | 64)) == 16) return 1;
   }
   return -1;
 }
