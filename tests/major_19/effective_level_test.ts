@@ -7,6 +7,12 @@ import { runRandomSessions } from "../decode/random_sessions.ts";
 import { Source } from "../support/decoding.ts";
 import { assertSameChanges, assertSamePrinted } from "../support/twins.ts";
 
+/**
+ * A slot holds back pruning, so the twins' rows come to lie in different places. With these settings, an
+ * update of several rows still takes them in the same order on both.
+ */
+const IN_KEY_ORDER = { enable_seqscan: "off", enable_bitmapscan: "off" };
+
 /** Asking for a slot raises the level at once, even if the slot then waits for open transactions. */
 async function switchLevels({ cluster }: Source, isDone: () => boolean) {
   while (!isDone()) {
@@ -21,8 +27,10 @@ async function switchLevels({ cluster }: Source, isDone: () => boolean) {
 
 Deno.test("random transactions equal a twin's while slots come and go (PostgreSQL 19)", async () => {
   const seed = Number(Deno.env.get("WALSIEVE_SEED") ?? 7);
-  await using twin = await Source.create(19);
-  await using source = await Source.create(19, { settings: { wal_level: "replica" } });
+  await using twin = await Source.create(19, { settings: IN_KEY_ORDER });
+  await using source = await Source.create(19, {
+    settings: { ...IN_KEY_ORDER, wal_level: "replica" },
+  });
   let isDone = false;
   await Promise.all([
     runRandomSessions(twin, seed, () => twin.attach()),

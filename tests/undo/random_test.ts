@@ -14,11 +14,7 @@ testOnTwoMajors(0, "undo restores random tables", async (major, test) => {
     wal_level: rotated("level", ["replica", "logical"], major),
   };
   const hasChecksums = rotated("checksums", [true, false], major);
-  await using scene = await Scene.create(major, {
-    settings,
-    beforeStart: async (cluster) =>
-      hasChecksums || await cluster.tool("pg_checksums", ["--disable", "--no-sync", cluster.data]),
-  });
+  await using scene = await Scene.create(major, { settings, hasChecksums });
   await rotateCompression(scene.cluster);
   for (let round = 0; round < ROUNDS; round++) {
     const each = new RandomCase(new Random(1000 * major + round));
