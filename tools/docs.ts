@@ -8,7 +8,6 @@ import { fromRoot } from "./root.ts";
 
 /** The page that explains each command, if it is not named after the command. */
 const PAGES: Readonly<Record<string, string>> = {
-  classify: "filter.md",
   snapshot: "catalog.md#taking-a-snapshot",
   status: "status.md",
   reload: "verify.md#reloading",
