@@ -152,7 +152,8 @@ export class RememberedOptions<Flags extends GivenFlags> implements OptionMemory
         `Pass --unset ${unknown}, and give this format's own option in its place if it has one`,
       );
     }
-    const remedy = `${error.remedy}. The state adds ${recalled}; --unset NAME removes an option`;
+    const remedy =
+      `${error.remedy}. The state remembers ${recalled}; --unset NAME removes an option`;
     return new WalsieveError(error.code, error.message, remedy, error.position);
   }
 
@@ -160,7 +161,7 @@ export class RememberedOptions<Flags extends GivenFlags> implements OptionMemory
     if (this.#isReported) return;
     this.#isReported = true;
     const recalled = this.#describeRecalled();
-    if (recalled) inform("options", `The state adds ${recalled}`);
+    if (recalled) inform("options", `The state remembers ${recalled}`);
     if (!this.#saved) return;
     for (const name of this.#given.unset ?? []) {
       if (this.#savedKeysOf(name).length > 0) continue;

@@ -181,7 +181,9 @@ export class Loader {
     const { xmin, xmax, running, lsn: untilLsn } = snapshot;
     const cut = { xmin, xmax, running, untilLsn, tables: tables.map(({ oid }) => oid) };
     this.ledger.noteLoad(this.#groups.shift()!, tables, cut, ahead.timeline);
-    if (this.#groups.length === 0) log.info("loaded", `Loaded ${this.#progress!.rows} rows`);
+    if (this.#groups.length === 0) {
+      log.info("loaded", `Loaded ${plural(this.#progress!.rows, "row")}`);
+    }
   }
 
   /** A load prints tables under the names that they have at its snapshot, which is ahead of the stream. */
@@ -255,7 +257,7 @@ export class Loader {
     const cut = { xmin: 0, xmax: 0, running: [], untilLsn: lsn, tables: [] };
     const { timeline } = source.history.timelines.findLast(({ fromLsn }) => fromLsn <= lsn)!;
     this.ledger.noteLoad(due, tables, cut, timeline);
-    log.info("loaded", `Loaded ${this.#progress!.rows} rows`);
+    log.info("loaded", `Loaded ${plural(this.#progress!.rows, "row")}`);
   }
 
   #outletFor(texts: Texts, rank: bigint): LoadOutlet {

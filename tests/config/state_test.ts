@@ -32,7 +32,7 @@ testOnOneMajor(
       Deno.writeTextFileSync(config, `${head}exclude-column = "person.ssn"`);
       await stream(1, "--config", config);
       const log = await stream(2, "--source", cluster.conninfo(), "--state", state);
-      assert.match(log, /The state adds .*--exclude-column person.ssn/);
+      assert.match(log, /The state remembers .*--exclude-column person.ssn/);
       Deno.writeTextFileSync(config, head);
       assert.match(await stream(3, "--config", config), /Unset --exclude-column person.ssn/);
       assert.match(Deno.readTextFileSync(lines), /^.*\tid\t2\n.*\tid\t3\tssn\tssn-3\n$/);

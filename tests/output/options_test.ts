@@ -46,7 +46,7 @@ testOnOneMajor(1, "A state remembers its options", async (major, test) => {
     await addRows();
     const { stdout, stderr } = await run();
     assert.deepEqual(idsIn(stdout), [11, 12]);
-    assert.match(stderr, /The state adds -o tables=t -o tables=u -o include_lsn$/m);
+    assert.match(stderr, /The state remembers -o tables=t -o tables=u -o include_lsn$/m);
   });
 
   await test.step("and changes only those that are given, with a word in the log", async () => {
