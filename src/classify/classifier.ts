@@ -113,10 +113,10 @@ export class Classifier {
 
   classify(batch: WalBatch): ClassifiedBatch {
     const count = batch.offsets.length;
-    this.#prepare(batch, count);
+    const kernel = this.#options.onFile ? undefined : this.#kernels.find(batch);
+    this.#prepare(batch, count, kernel);
     for (const followed of this.#followed) followed.beginBatch();
     const record = this.#record.load(batch);
-    const kernel = this.#options.onFile ? undefined : this.#kernels.find(batch);
     try {
       for (let from = 0; from < count;) {
         const { upcoming } = this.#sequence;
@@ -148,7 +148,7 @@ export class Classifier {
     return databasePart(batch, this.#followedWith(database)!, this.#truncatedIn);
   }
 
-  #prepare(batch: WalBatch, count: number): void {
+  #prepare(batch: WalBatch, count: number, kernel: Kernel | undefined): void {
     if (this.#roles === undefined) {
       this.#roles = recordRoles(batch.cluster.major);
       this.#use(this.#sequence.begin(batch));
@@ -166,8 +166,12 @@ export class Classifier {
     if (this.#truncated.size > 0) this.#truncated = new Map();
     this.#truncatedIn.clear();
     this.#emptiedIndexes = undefined;
-    this.#classes.fill(RecordClass.user, 0, count);
-    this.#routes.fill(Route.none, 0, count);
+    if (kernel) {
+      // These are the verdicts on the records that are passed unread.
+      kernel.loops.presumeRoutes(count);
+      this.#classes.set(kernel.classes.subarray(0, count));
+      this.#routes.set(kernel.routes.subarray(0, count));
+    }
     this.#notes.fill(0, 0, count);
     this.#shapes.fill(undefined, 0, count);
   }
@@ -202,9 +206,13 @@ export class Classifier {
     let isQuiet = from === 0;
     this.#idleFrom = NOT_IDLE;
     for (let index = from; index < to; index++) {
-      if (kernel) this.#idleFrom = this.#isIdle ? Math.min(this.#idleFrom, index) : NOT_IDLE;
-      if (kernel && isQuiet) index = this.#skipTwins(kernel, index, to);
-      else if (kernel) index = this.#copyRoutes(kernel.twins, validFrom, index, to);
+      if (kernel) {
+        const isIdle = this.#isIdle;
+        this.#idleFrom = isIdle ? Math.min(this.#idleFrom, index) : NOT_IDLE;
+        index = isQuiet
+          ? kernel.loops.nextWithoutTwin(index, to, isIdle)
+          : this.#copyRoutes(kernel.twins, validFrom, index, to);
+      }
       if (index === to) break;
       record.read(index);
       const role = this.#roles[record.rmid << 4 | record.info >> 4];
@@ -233,23 +241,6 @@ export class Classifier {
     return this.#mirror.isIdle;
   }
 
-  /** As {@link #copyRoutes}, while every twin is known to be a dropped user record. */
-  #skipTwins({ loops, twins }: Kernel, from: number, to: number): number {
-    let index = loops.nextWithoutTwin(from, to);
-    while (index < to && this.#takePlainCommit(twins[index], index)) {
-      index = loops.nextWithoutTwin(index + 1, to);
-    }
-    return index;
-  }
-
-  /** Routes a record unread if it is a plain commit that has no effect. */
-  #takePlainCommit(twin: number, index: number): boolean {
-    if (twin !== PLAIN_COMMIT || index < this.#idleFrom) return false;
-    this.#classes[index] = RecordClass.special;
-    this.#routes[index] = Route.shadow;
-    return true;
-  }
-
   /**
    * Most records have a twin: an earlier record of the same type and file, which the kernel has found.
    * This gives them their twin's route unread, and returns the index of the first that must be read.
@@ -267,7 +258,7 @@ export class Classifier {
     let lastFile: RelationFile | undefined;
     for (let index = from; index < to; index++) {
       const twin = twins[index];
-      if (this.#takePlainCommit(twin, index)) continue;
+      if (twin === PLAIN_COMMIT && idleFrom !== NOT_IDLE) continue;
       if (twin < validFrom || classes[twin] !== user) return index;
       const route = routes[twin];
       if (route === 0) continue;

@@ -27,12 +27,14 @@ export class Rewriter {
     const { byteLength, cluster } = batch;
     const found = this.#kernels.find(batch);
     const kernel = found && byteLength <= found.output.length ? found : undefined;
-    this.#output = kernel?.output.subarray(0, byteLength).fill(0) ?? new Uint8Array(byteLength);
+    this.#output = kernel?.output.subarray(0, byteLength) ?? new Uint8Array(byteLength);
     this.#segmentBytes = cluster.segmentBytes;
     this.#inSegment = Number(batch.startLsn % BigInt(cluster.segmentBytes));
+    kernel?.loops.beginOutput();
+    this.#writeRecords(batch, kernel);
+    kernel?.loops.clearOutput(byteLength);
     this.#writePageHeaders(batch.pageHeaders);
     this.#scatter(batch.data.subarray(0, batch.tornHeaderBytes), 0);
-    this.#writeRecords(batch, kernel);
     if (batch.emptiedIndexes) this.#writeEmptyIndexes(batch);
     return this.#output;
   }
@@ -58,6 +60,7 @@ export class Rewriter {
           index,
           count,
           batch.startLsn,
+          batch.byteLength,
           this.#segmentBytes,
           NOOP_TYPE,
           CREATE_TABLESPACE,

@@ -42,7 +42,7 @@ export {
   TOTALS_BYTES,
   TWINS,
 } from "./memory";
-export { writeRecords } from "./output";
+export { beginOutput, clearOutput, writeRecords } from "./output";
 export { beginRows, copyRuns } from "./rows";
 export { sumRecords } from "./tally";
-export { describeRecords, nextWithoutTwin } from "./twins";
+export { describeRecords, nextWithoutTwin, presumeRoutes } from "./twins";

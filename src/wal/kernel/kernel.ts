@@ -52,15 +52,19 @@ export interface Loops {
   ): number;
   foldChecksums(sealed: number, count: number): void;
   describeRecords(count: number): void;
-  nextWithoutTwin(from: number, to: number): number;
+  presumeRoutes(count: number): void;
+  nextWithoutTwin(from: number, to: number, skipsPlainCommits: boolean): number;
   beginRows(lsn: Lsn): void;
   copyRuns(from: number, count: number): number;
   sumRecords(from: number, to: number): number;
   writeEntries(from: number, to: number, base: number): number;
+  beginOutput(): void;
+  clearOutput(end: number): void;
   writeRecords(
     first: number,
     count: number,
     start: Lsn,
+    byteLength: number,
     segmentBytes: number,
     noopType: number,
     special: number,

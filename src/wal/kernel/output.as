@@ -9,6 +9,7 @@ import {
   NOOP,
   offsetOf,
   OUTPUT,
+  OUTPUT_BYTES,
   PAGE,
   PAGE_HEADER,
   positionOf,
@@ -20,9 +21,27 @@ const LONG_PAGE_HEADER: usize = 40;
 /** Up to this length, a loop is quicker than the call that `memory.copy` makes. */
 const SHORT_RECORD_BYTES: u32 = 256;
 
+/** OUTPUT holds an earlier batch from here on. */
+let cleared: usize = 0;
+
+export function beginOutput(): void {
+  cleared = 0;
+}
+
 /**
- * Writes records to OUTPUT, which must hold zeros, from index `first` on. Returns the index of the
- * first that is a NOOP of a length not in the table, or has the type `special`.
+ * Zeros the part of OUTPUT before `end` that has not been zeroed for this batch. Doing so page by page
+ * leaves each in the nearest cache for its records.
+ */
+export function clearOutput(end: usize): void {
+  end = min(end, OUTPUT_BYTES);
+  if (end <= cleared) return;
+  memory.fill(OUTPUT + cleared, 0, end - cleared);
+  cleared = end;
+}
+
+/**
+ * Writes records to OUTPUT from index `first` on. Returns the index of the first that is a NOOP of a
+ * length not in the table, or has the type `special`. OUTPUT is zeroed up to that record's end.
  *
  * @param start The batch's LSN.
  */
@@ -30,6 +49,7 @@ export function writeRecords(
   first: i32,
   count: i32,
   start: u64,
+  byteLength: u32,
   segmentBytes: u32,
   noopType: u32,
   special: u32,
@@ -39,6 +59,8 @@ export function writeRecords(
   while (index < count) {
     const record = offsetOf(index);
     const totalBytes = lengthOf(index);
+    // The records that follow on the page where this one ends are written with it.
+    clearOutput(index + 1 < count ? (inSegment + positionOf(index + 1) | <u32> PAGE - 1) + 1 - inSegment : byteLength);
     if (load<u8>(index, ROUTES) & 1) {
       if ((load<u16>(record, DATA + 16) & 0xfff0) == special) break;
       scatter(DATA + record, totalBytes, positionOf(index), inSegment, segmentBytes);

@@ -1,10 +1,14 @@
 // Finds records that are just like an earlier one, so that the classifier need not read them.
 
-import { DATA, HEADER, LENGTHS, offsetOf, RECENT, RECENT_BYTES, TWINS } from "./memory";
+import { CLASSES, DATA, HEADER, LENGTHS, offsetOf, RECENT, RECENT_BYTES, ROUTES, TWINS } from "./memory";
 
 /** As in kernel.ts. */
 const NO_TWIN = -1;
 const PLAIN_COMMIT = -2;
+
+/** As in src/classify/classified_batch.ts, where the special class and the route to nobody are 0. */
+const USER_CLASS: i8 = 2;
+const FOR_SHADOW: i8 = 1;
 
 /** The Transaction resource manager above a commit's `xl_info`, and the bit that announces `xinfo`. */
 const COMMIT: u32 = 0x0100;
@@ -20,13 +24,34 @@ export function describeRecords(count: i32): void {
   }
 }
 
+/** Fills CLASSES and ROUTES with the usual verdicts: plain commits are kept, and the rest is dropped. */
+export function presumeRoutes(count: i32): void {
+  for (let index = 0; index < count; index += 16) {
+    const commits = i8x16.eq(twinsAsBytes(index), i8x16.splat(<i8> PLAIN_COMMIT));
+    v128.store(index, v128.andnot(i8x16.splat(USER_CLASS), commits), CLASSES);
+    v128.store(index, v128.and(i8x16.splat(FOR_SHADOW), commits), ROUTES);
+  }
+}
+
 /** The first record from `from` on that has no twin, or else `to`. */
-export function nextWithoutTwin(from: i32, to: i32): i32 {
-  for (; from < to; from += 4) {
-    const bits = i32x4.bitmask(v128.load(from << 2, TWINS, 4));
-    if (bits) return min(from + ctz(bits), to);
+export function nextWithoutTwin(from: i32, to: i32, skipsPlainCommits: bool): i32 {
+  const alsoWanted = i8x16.splat(<i8> (skipsPlainCommits ? NO_TWIN : PLAIN_COMMIT));
+  for (; from < to; from += 16) {
+    const twins = twinsAsBytes(from);
+    const found = v128.or(i8x16.eq(twins, i8x16.splat(<i8> NO_TWIN)), i8x16.eq(twins, alsoWanted));
+    if (v128.any_true(found)) return min(from + ctz(i8x16.bitmask(found)), to);
   }
   return to;
+}
+
+/** The twins of 16 records. An index above 127 becomes 127. */
+@inline
+function twinsAsBytes(index: i32): v128 {
+  const slot = index << 2;
+  return i8x16.narrow_i16x8_s(
+    i16x8.narrow_i32x4_s(v128.load(slot, TWINS, 4), v128.load(slot, TWINS + 16, 4)),
+    i16x8.narrow_i32x4_s(v128.load(slot, TWINS + 32, 4), v128.load(slot, TWINS + 48, 4)),
+  );
 }
 
 @inline
