@@ -159,6 +159,14 @@ Deno.test("No option makes the filter write over what it reads", async () => {
   }
 });
 
+Deno.test("A segment does not replace an earlier one of its name that is still being published", async () => {
+  using scratch = new Scratch();
+  const inputs = names.map((name) => `${scratch.folder({ "seg.wal": source[name] })}/seg.wal`);
+  const outDir = scratch.path();
+  await faultOf(runFilter(inputs, { outDir }), "ARCHIVE_CONFLICT");
+  assertSameBytes(readFolder(outDir)["seg.wal"], builder.expected.subarray(0, MEGABYTE));
+});
+
 Deno.test("--manifest takes one segment and one ordinary file", async () => {
   using scratch = new Scratch();
   const folder = scratch.folder(source);

@@ -60,7 +60,8 @@ export function writeRecords(
     const record = offsetOf(index);
     const totalBytes = lengthOf(index);
     // The records that follow on the page where this one ends are written with it.
-    clearOutput(index + 1 < count ? (inSegment + positionOf(index + 1) | <u32> PAGE - 1) + 1 - inSegment : byteLength);
+    const next = index + 1 < count ? positionOf(index + 1) : byteLength;
+    clearOutput(next + <u32> PAGE - (inSegment + next & <u32> PAGE - 1));
     if (load<u8>(index, ROUTES) & 1) {
       if ((load<u16>(record, DATA + 16) & 0xfff0) == special) break;
       scatter(DATA + record, totalBytes, positionOf(index), inSegment, segmentBytes);
@@ -115,7 +116,9 @@ function writeRestOfPage(first: i32, count: i32, start: u64, noopType: u32, spec
 @inline
 function copyShort(to: usize, record: usize, totalBytes: u32): void {
   const last = totalBytes - 16;
-  for (let at: u32 = 0; at < last; at += 16) v128.store(to + at, v128.load(record + at, DATA, 8), OUTPUT, 8);
+  for (let at: u32 = 0; at < last; at += 16) {
+    v128.store(to + at, v128.load(record + at, DATA, 8), OUTPUT, 8);
+  }
   v128.store(to + last, v128.load(record + last, DATA, 1), OUTPUT, 1);
 }
 

@@ -78,7 +78,8 @@ function twinOf(slot: usize, record: usize, totalBytes: u32, type: u64, body: u6
   // Block 0, with WILL_INIT or not, and with HAS_DATA just if it has some.
   const dataBytes = <u32> body >> 16;
   if ((<u32> body & 0xbfff) != (dataBytes + 0xffff >> 3 & 0x2000)) {
-    return isPlainCommit(totalBytes, <u32> type & 0xffff, <u32> body, record) ? PLAIN_COMMIT : NO_TWIN;
+    if (isPlainCommit(totalBytes, <u32> type & 0xffff, <u32> body, record)) return PLAIN_COMMIT;
+    return NO_TWIN;
   }
   // The header that the main data must have. None matches if the record is too short or too long.
   const main = (totalBytes - dataBytes - 46 << 8) + 255;
