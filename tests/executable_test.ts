@@ -136,13 +136,10 @@ Deno.test("the executable", async (test) => {
   await test.step("runs a restore command", async () => {
     const command = `gzip -dc ${inProject(`fixtures/wal/${newestMajor}`)}/%f.gz > %p`;
     const [first] = segments.keys();
-    const { bytes } = await executable([
-      "filter",
-      "--restore-command",
-      command,
-      "--first-segment",
-      first,
-    ]);
+    const args = ["filter", "--restore-command", command, "--first-segment", first];
+    // With no PATH there is no `setsid`.
+    assert.match((await executable(args, undefined, false)).stderr, /IO_FAILED.*restore command/);
+    const { bytes } = await run(path, args, { env: { ...env, PATH: Deno.env.get("PATH")! } });
     assert.equal(Buffer.compare(bytes, filtered), 0);
   });
 

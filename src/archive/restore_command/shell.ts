@@ -61,17 +61,7 @@ export class Shell {
       this.folder = `${holder}/wal`;
       attemptIo("create", this.folder, () => Deno.symlinkSync(real, this.folder));
     }
-    const child = this.#child = attemptIo(
-      "start",
-      "a shell for the restore command",
-      () =>
-        spawnInOwnSession("/bin/sh", {
-          args: ["-c", SUPERVISOR, "walsieve-restore-command", this.#mark, ...this.#folders],
-          stdin: "piped",
-          stdout: "piped",
-          stderr: "null",
-        }),
-    );
+    const child = this.#child = startSupervisor(this.#mark, this.#folders);
     this.#orders = child.stdin.getWriter();
     this.#output = child.stdout.getReader();
   }
@@ -105,6 +95,23 @@ export class Shell {
     await this.#output.cancel();
     // The supervisor removes them too, and may be first.
     for (const path of this.#folders) await Deno.remove(path, { recursive: true }).catch(() => {});
+  }
+}
+
+/** The supervisor removes the folders when it ends. If it cannot start, they are removed here. */
+function startSupervisor(mark: string, folders: readonly string[]): Deno.ChildProcess {
+  const options: Deno.CommandOptions = {
+    args: ["-c", SUPERVISOR, "walsieve-restore-command", mark, ...folders],
+    stdin: "piped",
+    stdout: "piped",
+    stderr: "null",
+  };
+  try {
+    const start = (): Deno.ChildProcess => spawnInOwnSession("/bin/sh", options);
+    return attemptIo("start", "a shell for the restore command", start);
+  } catch (error) {
+    for (const path of folders) Deno.removeSync(path, { recursive: true });
+    throw error;
   }
 }
 
