@@ -67,7 +67,7 @@ export class SegmentSink {
       start = end;
     }
     // Reading and filtering never wait, so publishing takes its next step only if it gets a turn.
-    if (this.#unpublishedNames.size > 0) await clock.yield();
+    if (this.#options.folder && this.#unpublishedNames.size > 0) await clock.yield();
   }
 
   /** Publishes a segment that the input stopped in, padded as pg_receivewal pads it. */
