@@ -99,6 +99,11 @@ export interface ClassifiedBatch extends WalBatch {
   readonly notes: Uint8Array;
   /** For a record routed to the decoder, its table as of that record. It needs a catalog. */
   readonly shapes: readonly (TableShape | undefined)[];
+  /**
+   * The indexes of the records that are routed to the decoder, in order. One that has the type, the file
+   * and the shape of an earlier one may be left out, as most are.
+   */
+  readonly distinctRows: readonly number[];
   /** Whether all its records were written at `wal_level=logical`. */
   readonly isLogical: boolean;
   /** The tables of each TRUNCATE, by record index. Below `logical`, each table has a record of its own. */

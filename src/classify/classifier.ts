@@ -76,6 +76,7 @@ export class Classifier {
    * changes, a plain commit has no effect, and a file has one shape for all transactions.
    */
   #idleFrom = NOT_IDLE;
+  #distinctRows: number[] = [];
   #isLogical = true;
   #truncated = new Map<number, (TableShape | undefined)[]>();
   /** The database of each of those records. */
@@ -136,6 +137,7 @@ export class Classifier {
       routes: this.#routes.subarray(0, count),
       notes: this.#notes.subarray(0, count),
       shapes: this.#shapes,
+      distinctRows: this.#distinctRows,
       isLogical: this.#isLogical,
       truncated: this.#truncated,
       emptiedIndexes: this.#emptiedIndexes,
@@ -165,13 +167,9 @@ export class Classifier {
     this.#isLogical = this.#mirror.transactions.isLogical;
     if (this.#truncated.size > 0) this.#truncated = new Map();
     this.#truncatedIn.clear();
+    this.#distinctRows = [];
     this.#emptiedIndexes = undefined;
-    if (kernel) {
-      // These are the verdicts on the records that are passed unread.
-      kernel.loops.presumeRoutes(count);
-      this.#classes.set(kernel.classes.subarray(0, count));
-      this.#routes.set(kernel.routes.subarray(0, count));
-    }
+    kernel?.presumeRoutes(count, this.#classes, this.#routes);
     this.#notes.fill(0, 0, count);
     this.#shapes.fill(undefined, 0, count);
   }
@@ -273,6 +271,7 @@ export class Classifier {
       if (last >= 0 && xid === lastXid && file === lastFile) {
         shapes[index] = shapes[last];
         this.#notes[index] = this.#notes[last];
+        if (twin !== twins[last]) this.#distinctRows.push(index);
       } else this.#routeToDecoder(this.#followedWith(file.database)!, index, xid, file);
       last = index;
       lastXid = xid;
@@ -316,6 +315,7 @@ export class Classifier {
     file?: RelationFile,
   ): void {
     this.#routes[index] |= Route.decoder;
+    this.#distinctRows.push(index);
     this.#files[index] = file;
     if (file) this.#shapes[index] = followed.shapeOf(file, xid);
     if (followed.isDirty(this.#mirror, xid)) this.#notes[index] |= Note.deferred;

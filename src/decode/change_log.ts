@@ -144,7 +144,7 @@ export class ChangeLog {
   /** Its index in the store's list, while it has blocks in memory. The store sets this too. */
   storeIndex = 0;
   readonly #store: LogStore;
-  readonly #blocks: Block[] = [];
+  #blocks: Block[] = [];
   readonly #spilled: Spilled[] = [];
   #spilledBytes = 0;
 
@@ -167,7 +167,9 @@ export class ChangeLog {
     if (!block || block.length + size > block.capacity) {
       const usual = BLOCK_SIZES[Math.min(blocks.length, BLOCK_SIZES.length - 1)];
       block = this.#store.lend(this, Math.max(size, usual));
-      blocks.push(block);
+      // A push would make room for 17, and most logs have one.
+      if (blocks.length === 0) this.#blocks = [block];
+      else blocks.push(block);
     }
     block.length += size;
     this.size += size;

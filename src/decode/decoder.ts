@@ -28,7 +28,6 @@ import {
 } from "../wal/records/xact.ts";
 import { WalLevel, walLevelAfter } from "../wal/records/xlog.ts";
 import { xidPrecedes } from "../wal/xid.ts";
-import { BatchKernel } from "./batch_kernel.ts";
 import { type BatchHead, StoredBatch, Texts, type Transaction } from "./change_batch.ts";
 import { Block, type ChangeLog, LogStore } from "./change_log.ts";
 import { CommitGate } from "./commit_gate.ts";
@@ -88,12 +87,11 @@ export class Decoder {
     this.#needs = new PageNeeds(options, this.#selects);
     const makePool = (): PagePool =>
       new PagePool(new SpillFile(options.spillDir, "pages"), this.store.shareWithPages());
-    const kernel = new BatchKernel();
-    this.pages = new FollowedPages(this.#needs, makePool, kernel, options.canReread ?? false);
+    this.pages = new FollowedPages(this.#needs, makePool, options.canReread ?? false);
     this.pages.redoLsn = catalog.redoLsn;
     const record = this.#record;
     const recorder = this.#recorder = new Recorder(record, this.pages, options);
-    this.#intake = new RowIntake({ record, recorder, open: this.open, kernel }, options);
+    this.#intake = new RowIntake(record, recorder, this.open, options);
     if (!options.canReread && this.mayNeedPages()) this.pages.start(catalog.database!);
     this.texts = new Texts(catalog.cluster.major, options);
     if (!options.resumes) return;

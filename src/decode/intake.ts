@@ -3,8 +3,8 @@
 import { WalsieveError } from "../base/errors.ts";
 import type { TableShape } from "../catalog/shape.ts";
 import { type ClassifiedBatch, Note, RecordClass, Route } from "../classify/classified_batch.ts";
+import { type Kernel, KernelFinder } from "../wal/kernel/kernel.ts";
 import type { RecordReader } from "../wal/record.ts";
-import type { BatchKernel } from "./batch_kernel.ts";
 import type { DecoderOptions } from "./decode_options.ts";
 import type { OpenTransaction } from "./open_transaction.ts";
 import type { OpenTransactions } from "./open_transactions.ts";
@@ -13,38 +13,38 @@ import type { Recorder } from "./recorder.ts";
 
 const ROW_MISSING: readonly string[] = ["PAGE_MISSING", "KEY_MISSING"];
 
-/** The parts of a decoder that take rows. */
-export interface IntakeParts {
-  readonly record: RecordReader;
-  readonly recorder: Recorder;
-  readonly open: OpenTransactions;
-  readonly kernel: BatchKernel;
-}
-
 export class RowIntake {
   readonly #options: DecoderOptions;
   readonly #record: RecordReader;
   readonly #recorder: Recorder;
   readonly #open: OpenTransactions;
-  readonly #kernel: BatchKernel;
+  readonly #kernels = new KernelFinder();
   readonly #runs = new PlainRuns();
   #batch!: ClassifiedBatch;
+  /** Undefined if the batch is too large for a kernel. */
+  #kernel: Kernel | undefined;
   #firstCovered = 0;
   /** The transaction of the last change, which is likely to be that of the next. */
   #lastXid = 0;
   #last: OpenTransaction | undefined;
 
-  constructor({ record, recorder, open, kernel }: IntakeParts, options: DecoderOptions) {
+  constructor(
+    record: RecordReader,
+    recorder: Recorder,
+    open: OpenTransactions,
+    options: DecoderOptions,
+  ) {
     this.#options = options;
     this.#record = record;
     this.#recorder = recorder;
     this.#open = open;
-    this.#kernel = kernel;
   }
 
   /** @param firstCovered The batch's first record that the catalog is valid for. */
   load(batch: ClassifiedBatch, firstCovered: number): void {
     this.#batch = batch;
+    this.#kernel = this.#kernels.find(batch);
+    this.#kernel?.loops.beginRows(batch.startLsn);
     this.#firstCovered = firstCovered;
     this.#recorder.load(batch);
   }
@@ -55,8 +55,9 @@ export class RowIntake {
    */
   takeFrom(from: number): number {
     const { routes, classes, notes, offsets: { length: end } } = this.#batch;
-    const kernel = this.#kernel.of(this.#batch);
+    const kernel = this.#kernel;
     const runs = this.#runs;
+    kernel?.loadRoutes(this.#batch);
     // The record before may have ended a transaction, or merged its parts.
     this.#last = undefined;
     for (let index = from; index < end; index++) {

@@ -52,7 +52,7 @@ export class ManifestWriter {
       return;
     }
     loadPhrases(kernel);
-    kernel.routes.set(batch.routes);
+    kernel.loadRoutes(batch);
     const step = Math.floor(kernel.manifest.length / LONGEST_ENTRY_BYTES);
     for (let index = from; index < to; index += step) {
       const size = kernel.loops.writeEntries(index, Math.min(to, index + step), base);

@@ -53,7 +53,7 @@ export class Rewriter {
   #writeRecords(batch: ClassifiedBatch, kernel: Kernel | undefined): void {
     const count = batch.offsets.length;
     if (kernel) loadLinkTable(kernel);
-    kernel?.routes.set(batch.routes);
+    kernel?.loadRoutes(batch);
     for (let index = 0; index < count; index++) {
       if (kernel) {
         index = kernel.loops.writeRecords(

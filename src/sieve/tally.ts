@@ -32,9 +32,7 @@ export class Tally {
     if (from >= to) return;
     const kernel = this.#kernels.find(batch);
     if (kernel) {
-      kernel.classes.set(batch.classes);
-      kernel.routes.set(batch.routes);
-      kernel.notes.set(batch.notes);
+      kernel.loadRoutes(batch);
       const hasNotes = kernel.loops.sumRecords(from, to);
       for (let bucket = 0; bucket < this.#records.length; bucket++) {
         this.#bytes[bucket] += kernel.totals[bucket * 2];

@@ -23,7 +23,6 @@ import { infoOf, rmidOf } from "../../wal/record_header.ts";
 import { readDbaseCreateFileCopy, readDbaseCreateWalLog } from "../../wal/records/database.ts";
 import { fullPageWritesAfter, isCheckpoint, readCheckPoint } from "../../wal/records/xlog.ts";
 import { DatabaseOp, HeapOp, OP_MASK, Rmgr } from "../../wal/rmgr.ts";
-import type { BatchKernel } from "../batch_kernel.ts";
 import { FilePages } from "./file_pages.ts";
 import type { PageHistory } from "./missing_page.ts";
 import type { PageNeeds } from "./page_needs.ts";
@@ -45,7 +44,6 @@ export class FollowedPages implements PageHistory {
   pool: PagePool | undefined;
   readonly #needs: PageNeeds;
   readonly #makePool: () => PagePool;
-  readonly #kernel: BatchKernel;
   readonly #canReread: boolean;
   readonly #record = new RecordReader();
   /** By tablespace and file number. */
@@ -61,8 +59,7 @@ export class FollowedPages implements PageHistory {
   readonly #verdicts = new ShapeMap<boolean>();
 
   /** @param canReread Whether {@link begin}'s caller can give the earlier WAL when it is asked for. */
-  constructor(needs: PageNeeds, makePool: () => PagePool, kernel: BatchKernel, canReread: boolean) {
-    this.#kernel = kernel;
+  constructor(needs: PageNeeds, makePool: () => PagePool, canReread: boolean) {
     this.#needs = needs;
     this.#makePool = makePool;
     this.#canReread = canReread;
@@ -208,18 +205,14 @@ export class FollowedPages implements PageHistory {
 
   /** Marks the files in which the batch needs old tuples. Its result is that of {@link begin}. */
   #findNeededFiles(batch: ClassifiedBatch): Lsn | undefined {
-    const { shapes, offsets } = batch;
+    const { shapes, distinctRows } = batch;
     const wasFollowing = this.pool !== undefined;
     // Unless the catalogs change, a shape has one file, so one record of each is enough.
     const marked = batch.classes.includes(RecordClass.catalog) ? undefined : new Set<TableShape>();
-    const twins = this.#kernel.of(batch)?.twins;
     let lackingLsn: Lsn | undefined;
-    for (let index = 0; index < offsets.length; index++) {
+    for (const index of distinctRows) {
       const shape = shapes[index];
-      if (shape === undefined) continue;
-      // A twin is an earlier record of the same type and file.
-      const twin = twins ? twins[index] : -1;
-      if ((twin >= 0 && shapes[twin] === shape) || !this.isNeeded(shape)) continue;
+      if (shape === undefined || !this.isNeeded(shape)) continue;
       const isOldNeeded = readsOldTuple(batch, index);
       if (isOldNeeded || !this.#canReread) this.start(shape.database);
       if (!isOldNeeded || marked?.has(shape)) continue;

@@ -74,6 +74,9 @@ export interface Loops {
 /** The part of a batch that the loops read. */
 export type Records = Pick<WalBatch, "data" | "offsets" | "positions">;
 
+/** The part of a classified batch that they read too. */
+export type Routing = Readonly<Record<"classes" | "routes" | "notes", Uint8Array>>;
+
 /** In place of a twin: a commit with no subtransactions, invalidations, files to drop or origin. */
 export const PLAIN_COMMIT = -2;
 
@@ -87,9 +90,6 @@ export class Kernel {
   readonly positions: Int32Array;
   readonly tail: Uint8Array;
   readonly twins: Int32Array;
-  readonly routes: Uint8Array;
-  readonly classes: Uint8Array;
-  readonly notes: Uint8Array;
   readonly totals: Int32Array;
   readonly inbox: Uint8Array;
   readonly output: Uint8Array;
@@ -101,6 +101,11 @@ export class Kernel {
   readonly byLength: Int32Array;
   readonly byLinkByte: Int32Array;
   readonly byLinkInPage: Int32Array;
+  readonly #routes: Uint8Array;
+  readonly #classes: Uint8Array;
+  readonly #notes: Uint8Array;
+  /** The batch that those three arrays are copies of. */
+  #routed: Routing | undefined;
 
   constructor() {
     const exports = instantiate(KERNEL_BASE64);
@@ -113,9 +118,9 @@ export class Kernel {
     this.positions = new Int32Array(buffer, constant("POSITIONS"), records);
     this.tail = new Uint8Array(buffer, constant("TAIL"), constant("TAIL_BYTES"));
     this.twins = new Int32Array(buffer, constant("TWINS"), records);
-    this.routes = new Uint8Array(buffer, constant("ROUTES"), records);
-    this.classes = new Uint8Array(buffer, constant("CLASSES"), records);
-    this.notes = new Uint8Array(buffer, constant("NOTES"), records);
+    this.#routes = new Uint8Array(buffer, constant("ROUTES"), records);
+    this.#classes = new Uint8Array(buffer, constant("CLASSES"), records);
+    this.#notes = new Uint8Array(buffer, constant("NOTES"), records);
     this.totals = new Int32Array(buffer, constant("TOTALS"), constant("TOTALS_BYTES") / 4);
     this.inbox = new Uint8Array(buffer, constant("INBOX"), constant("INBOX_BYTES"));
     this.output = new Uint8Array(buffer, constant("OUTPUT"), constant("OUTPUT_BYTES"));
@@ -128,6 +133,26 @@ export class Kernel {
     this.byLinkByte = new Int32Array(buffer, constant("BY_LINK_BYTE"), 8 * 256);
     this.byLinkInPage = new Int32Array(buffer, constant("BY_LINK_IN_PAGE"), 1024);
     owners.set(buffer, this);
+  }
+
+  /** Fills the arrays with the classes and routes of the records that the classifier passes unread. */
+  presumeRoutes(count: number, classes: Uint8Array, routes: Uint8Array): void {
+    this.#routed = undefined;
+    this.loops.presumeRoutes(count);
+    classes.set(this.#classes.subarray(0, count));
+    routes.set(this.#routes.subarray(0, count));
+  }
+
+  /**
+   * Gives the loops a batch's classes, routes and notes, unless they have them. Call it again whenever
+   * another stage may have run: each database's part of a batch has routes of its own.
+   */
+  loadRoutes(batch: Routing): void {
+    if (batch === this.#routed) return;
+    this.#routed = batch;
+    this.#classes.set(batch.classes);
+    this.#routes.set(batch.routes);
+    this.#notes.set(batch.notes);
   }
 }
 

@@ -33,7 +33,7 @@ class Run {
 
 let batchLsn: u64 = 0;
 
-/** Starts a batch whose ROUTES, CLASSES and NOTES are in place. */
+/** Takes the LSN at which the batch starts. */
 export function beginRows(lsn: u64): void {
   batchLsn = lsn;
 }
