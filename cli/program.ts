@@ -5,6 +5,7 @@ import manifest from "../deno.json" with { type: "json" };
 import { spillCatalogs } from "../src/catalog/page_store.ts";
 import { Command } from "./commander.ts";
 import { applyConfig, withConfigOption } from "./config_option.ts";
+import { withEquivalent } from "./foreign_options.ts";
 import { checkLocations } from "./locations.ts";
 import { PARSER_OUTPUT } from "./messages.ts";
 import { mountRestoreCommand } from "./restore_command.ts";
@@ -66,7 +67,9 @@ export async function makeProgram(name = ""): Promise<Command> {
   // Help, completion and the suggestions for a mistyped name need every command.
   const isNamed = Object.hasOwn(COMMANDS, name);
   for (const load of isNamed ? [COMMANDS[name]] : Object.values(COMMANDS)) {
-    program.addCommand(withConfigOption(await load()).copyInheritedSettings(program));
+    const command = withConfigOption(await load()).copyInheritedSettings(program);
+    command.configureOutput({ outputError: (text, write) => write(withEquivalent(text, command)) });
+    program.addCommand(command);
   }
   if (!isNamed) {
     const { completeCommand } = await import("./completions.ts");

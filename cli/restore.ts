@@ -1,3 +1,4 @@
+import { warnOfFoldersWithoutWal } from "../src/archive/near_miss.ts";
 import { streamAmong } from "../src/archive/plan.ts";
 import { usageError } from "../src/base/errors.ts";
 import type { Format } from "../src/recover/undo/summary.ts";
@@ -172,6 +173,7 @@ async function openWal(
   if (input.inputs.length > 0 && streamAmong(input.inputs) !== undefined) {
     throw usageError("The WAL is read more than once, so it cannot be a pipe", "Name its folder");
   }
+  await warnOfFoldersWithoutWal(input.inputs, LOG.warn);
   if (source === undefined) {
     if (copyDir === undefined) return { input, database };
     throw usageError("--copy-dir is for the WAL of --source", "Pass --source, or leave it out");

@@ -100,7 +100,8 @@ async function run(paths: string[], flags: Flags): Promise<void> {
   const report = await transactions(job).finally(flush);
   if (flags.summary) return writeOutput(flags.json ? accountsJson(report) : accountsTable(report));
   if (flags.quiet) return;
-  const sections = [listSummary(report), accountsTable(report), advice(report, paths, flags)];
+  const accounts = report.accounts.length > 0 ? accountsTable(report) : "";
+  const sections = [listSummary(report), accounts, await advice(report, paths, flags)];
   say(`\n${sections.map((part) => part.trimEnd()).filter(Boolean).join("\n\n")}`);
 }
 

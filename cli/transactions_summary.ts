@@ -11,14 +11,18 @@ import {
   printableJson,
 } from "../src/base/wording.ts";
 import type { TransactionsReport } from "../src/commands/transactions.ts";
-import { parseConninfo } from "../src/pg/conninfo.ts";
-import { withoutSecrets } from "../src/pg/settings.ts";
-import { type LostTable, restoreCommands } from "../src/recover/restore_advice.ts";
+import {
+  explainBlanks,
+  type LostTable,
+  restoreCommands,
+  type RestoreInputs,
+} from "../src/recover/restore_advice.ts";
 import { type Commit, recoveryTargetOf, totalOf } from "../src/recover/transactions/commit.ts";
 import { isEmptied, lossesBy, type Measure } from "../src/recover/transactions/selection.ts";
 import type { Account, Outcome } from "../src/recover/transactions/wal_ledger.ts";
 import { formatTime } from "../src/wal/time.ts";
 import type { RecoveryFlags } from "./recovery_options.ts";
+import { restoreInputs, undoCommand } from "./suggestions.ts";
 
 const WRITERS: Readonly<Record<Outcome, string>> = {
   committed: "commits in",
@@ -42,6 +46,17 @@ export function listSummary(report: TransactionsReport): string {
   if (firstTime !== undefined) {
     lines.push(
       `  The WAL that was read goes from ${formatTime(firstTime)} to ${formatTime(lastTime!)}`,
+    );
+  }
+  const other = report.accounts.find(({ outcome, database }) =>
+    outcome === "committed" && database && database !== report.database
+  )?.database;
+  const otherName = other && report.databaseNames.get(other);
+  if (listed === 0 && otherName) {
+    lines.push(
+      `  Another database has commits. To list them, pass --dbname ${
+        printable(forShell(otherName))
+      }`,
     );
   }
   if (partialLeftOut > 0) {
@@ -88,18 +103,27 @@ export function accountsJson(report: TransactionsReport): string {
 }
 
 /** Names the listed commits that lost the most, and says how to get their rows back. */
-export function advice(
-  { suspects, counts }: TransactionsReport,
+export async function advice(
+  report: TransactionsReport,
   paths: readonly string[],
   flags: RecoveryFlags & { readonly by?: Measure },
-): string {
+): Promise<string> {
+  const { suspects, counts } = report;
   const { mostRows, lastEmptying, last } = suspects;
   const isOne = counts.listed === 1;
   const commit = mostRows ?? (isOne ? last : undefined);
-  const parts = lastEmptying ? [adviceOnEmptying(lastEmptying)] : [];
+  const parts = lastEmptying
+    ? [
+      adviceOnEmptying(
+        lastEmptying,
+        nameOf(report, report.database),
+        await restoreInputs(paths, flags),
+      ),
+    ]
+    : [];
   if (commit && commit !== lastEmptying) {
     const subject = isOne ? "Transaction" : `Most ${lossesBy(flags.by).join(" and ")}: transaction`;
-    parts.push(adviceOnRows(commit, subject, undoCommand(commit, paths, flags)));
+    parts.push(adviceOnRows(commit, subject, undoCommand(commit.xid, paths, flags)));
     // The later commit is the likelier mistake, so it goes last, where the reader looks first.
     if (lastEmptying && commit.lsn < lastEmptying.lsn) parts.reverse();
   }
@@ -127,7 +151,7 @@ function adviceOnRows(commit: Commit, subject: string, command: string): string[
   return [...lines, ...recoveryTarget(commit)];
 }
 
-function adviceOnEmptying(commit: Commit): string[] {
+function adviceOnEmptying(commit: Commit, database: string, inputs: RestoreInputs): string[] {
   const { xid, relations, droppedDatabase } = commit;
   // Tables that were not asked for count too, since CASCADE may have emptied them unnoticed.
   const emptied = relations.filter(isEmptied).sort((a, b) =>
@@ -147,10 +171,14 @@ function adviceOnEmptying(commit: Commit): string[] {
     name: restoreAs ?? name,
     fate: ddl === "dropped" ? "dropped" : "truncated",
   }));
+  const blanks = explainBlanks(inputs);
   const lines = [
     `Transaction ${xid} ${printable(what)}${more}.`,
     "The WAL does not have those rows. This gets them from a base backup and the WAL since:",
-    ...restoreCommands(xid, lost).map((command) => `  ${command}`),
+    ...restoreCommands(xid, lost, droppedDatabase?.name ?? database, inputs).map((command) =>
+      `  ${command}`
+    ),
+    ...blanks ? [blanks] : [],
     "Or recover the whole backup to just before it:",
     ...recoveryTarget(commit),
   ];
@@ -170,37 +198,6 @@ function recoveryTarget(commit: Commit): string[] {
     "  recovery_target_inclusive = off",
     "  recovery_target_action = promote",
   ];
-}
-
-/** The command that reads the same WAL and catalog. */
-function undoCommand({ xid }: Commit, paths: readonly string[], flags: RecoveryFlags): string {
-  const { source, copyDir, catalog, dbname, timeline, moneyDigits } = flags;
-  const inputs = [...flags.in ?? [], ...paths];
-  const options = {
-    "--source": source === undefined ? undefined : withoutPassword(source),
-    "--copy-dir": copyDir,
-    "--catalog": catalog,
-    "--dbname": dbname,
-    "--timeline": timeline,
-    "--money-digits": moneyDigits,
-    "--xid": xid,
-  };
-  const words = [
-    ...inputs.flatMap((path) => /^-./.test(path) ? ["--in", path] : [path]),
-    ...flags.partial ? ["--partial"] : [],
-    ...flags.siblings ? [] : ["--no-siblings"],
-    ...Object.entries(options).flatMap(([flag, value]) =>
-      value === undefined ? [] : [flag, String(value)]
-    ),
-  ];
-  return `walsieve undo ${words.map(forShell).join(" ")} > undo.sql`;
-}
-
-/** The connection string as it was typed, unless it holds a secret. */
-function withoutPassword(conninfo: string): string {
-  const safe = withoutSecrets(conninfo, {});
-  const countOf = (text: string): number => Object.keys(parseConninfo(text)).length;
-  return countOf(safe) === countOf(conninfo) ? conninfo : safe;
 }
 
 function nameOf({ databaseNames }: TransactionsReport, oid: number): string {

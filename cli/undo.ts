@@ -1,4 +1,5 @@
 import { usageError } from "../src/base/errors.ts";
+import { howToRun } from "../src/recover/psql_text.ts";
 import type { Format } from "../src/recover/undo/summary.ts";
 import { TableFilter } from "../src/recover/undo/table_filter.ts";
 import { writeOutput } from "../src/stdio/stdio.ts";
@@ -11,6 +12,7 @@ import {
   type RecoveryFlags,
   withRecoveryOptions,
 } from "./recovery_options.ts";
+import { restoreInputs } from "./suggestions.ts";
 
 interface Flags extends RecoveryFlags {
   xid?: number[];
@@ -71,7 +73,8 @@ async function run(paths: string[], flags: Flags): Promise<void> {
   if (xids.length === 0 && !flags.startpos && flags.startTime === undefined) {
     throw usageError(
       "There is nothing to say which transactions to undo",
-      "Pass --xid, or a range that starts with --start-time or --startpos",
+      "Pass --xid N, or a range that starts with --start-time or --startpos. `walsieve transactions` " +
+        "lists the xids",
     );
   }
   if (unknownAsHex && format === "sql") {
@@ -83,7 +86,7 @@ async function run(paths: string[], flags: Flags): Promise<void> {
   const tables = flags.table && new TableFilter(flags.table);
   const evidence = await openEvidence(paths, flags);
   const { undo } = await import("../src/commands/undo.ts");
-  const { summary, hasRows } = await undo({
+  const { summary, hasRows, databaseName } = await undo({
     ...evidence,
     xids,
     tables,
@@ -92,6 +95,7 @@ async function run(paths: string[], flags: Flags): Promise<void> {
     isRowsOnly: flags.rowsOnly,
     convertsTypes: flags.convertTypes,
     unknownAsHex,
+    restoreInputs: await restoreInputs(paths, flags),
     memoryBytes: flags.memory * 2 ** 20,
     spillDir,
     log: LOG,
@@ -101,6 +105,6 @@ async function run(paths: string[], flags: Flags): Promise<void> {
       writeOutput(bytes);
     },
   });
-  const advice = "\nNothing has been changed yet. Read the script, and then run it with psql -X -f";
+  const advice = `\n${howToRun(databaseName)}`;
   say(flags.quiet ? "" : [...summary, ...hasRows && format === "sql" ? [advice] : []].join("\n"));
 }

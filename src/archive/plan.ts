@@ -9,6 +9,7 @@ import { LineOfHistory } from "./line_of_history.ts";
 import { type ArchiveFile, archiveFolderOf, listArchive, recognizeFile } from "./listing.ts";
 import { folderOf, statOf } from "../fs/files.ts";
 import { isOutage, isRemote, requireStat, stat } from "../store/store.ts";
+import { hintAtWal } from "./near_miss.ts";
 import { readInput } from "./read_input.ts";
 import { startCommandsAt } from "./restore_command/restore_command.ts";
 import {
@@ -311,6 +312,7 @@ function noSegments(inputs: readonly string[]): WalsieveError {
   return new WalsieveError(
     "ARCHIVE_EMPTY",
     `Expected WAL segments in ${inputs.join(", ")}, found none`,
-    "Name an archive or a pg_wal folder, or the files themselves if they have other names",
+    "Name an archive or a pg_wal folder, or the files themselves if they have other names" +
+      hintAtWal(inputs[0]),
   );
 }

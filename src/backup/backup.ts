@@ -1,5 +1,6 @@
 // Finds the backups at a location, whatever made them, and opens one as a local data directory.
 
+import { hintAtBackup } from "../archive/near_miss.ts";
 import { findWal } from "../archive/repositories/find_archive.ts";
 import { withoutEndSlash } from "../archive/repositories/layout.ts";
 import { WalsieveError } from "../base/errors.ts";
@@ -55,7 +56,8 @@ export async function listBackups(location: string): Promise<BackupInfo[]> {
   throw new WalsieveError(
     "CATALOG_INVALID",
     "Expected a data directory, a base backup or a repository of backups, found none of their files",
-    "Name the folder that holds `base` and `global`, or `base.tar`, or the backup tool's repository",
+    "Name the folder that holds `base` and `global`, or `base.tar`, or the backup tool's repository" +
+      hintAtBackup(location),
     { file: location },
   );
 }

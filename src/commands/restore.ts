@@ -4,6 +4,7 @@ import { WalsieveError } from "../base/errors.ts";
 import { formatCount, formatTable, printable } from "../base/wording.ts";
 import type { Mirror } from "../catalog/mirror.ts";
 import { labelOf } from "../decode/row_text.ts";
+import { howToRun } from "../recover/psql_text.ts";
 import { RestoredTables } from "../recover/restore/restored_tables.ts";
 import type { ScriptOptions } from "../recover/restore/script.ts";
 import {
@@ -67,7 +68,12 @@ export async function restore(job: RestoreJob): Promise<string[]> {
     const restored = new RestoredTables(recovery, shapes, options, log.progress);
     if (format === "sql") {
       const omissions = await script!.writeScript(restored, job.write, job);
-      return [...summarize(restored, job), ...listOmissions(omissions)];
+      return [
+        ...summarize(restored, job),
+        ...listOmissions(omissions),
+        "",
+        howToRun(database.name),
+      ];
     }
     const writeTables = await ROW_WRITERS[format]();
     await writeTables(restored, job.write);

@@ -18,6 +18,8 @@ import { RecordRange } from "../wal/record_range.ts";
 import { planInput } from "./input.ts";
 import { RelationNames } from "./relation_names.ts";
 
+const MAX_NAMED_DATABASES = 5;
+
 export interface TransactionsJob extends Omit<SelectionOptions, "needsChosenTable"> {
   /** The parts of the WAL between its gaps, in order. There is at least one. */
   readonly parts: AsyncIterable<Evidence>;
@@ -49,7 +51,8 @@ export async function transactions(job: TransactionsJob): Promise<TransactionsRe
   const accounts: Account[] = [];
   let firstTime, lastTime;
   let followed: number | undefined;
-  const check = tables && checkOf(tables, job.onWarning, () => databaseNames.get(followed!)!);
+  const check = tables &&
+    checkOf(tables, job.onWarning, () => otherDatabases(databaseNames, followed!));
   let last!: Evidence;
   for await (last of job.parts) {
     choice.bind(last.catalog, last.database);
@@ -115,14 +118,23 @@ async function readPart(
 function checkOf(
   tables: TableList,
   onWarning: WarningHandler,
-  databaseName: () => string,
+  advice: () => string,
 ): ChoiceCheck {
   return new ChoiceCheck(selectionOf({ named: tables, wantsRewrites: false }), (warning) => {
     if (warning.code !== "TABLE_UNKNOWN") return onWarning(warning);
     throw new WalsieveError(
       "TABLE_UNKNOWN",
       warning.message,
-      `${tables.unmatched[0].spelling}. If it is not in database ${databaseName()}, pass --dbname`,
+      `${tables.unmatched[0].spelling}. ${advice()}`,
     );
   });
+}
+
+function otherDatabases(names: ReadonlyMap<number, string>, followed: number): string {
+  const others = [...names].filter(([oid, name]) =>
+    oid !== followed && !/^template[01]$/.test(name)
+  )
+    .map(([, name]) => name).slice(0, MAX_NAMED_DATABASES);
+  const choices = others.length > 0 ? ` with another, such as ${others.join(", ")}` : "";
+  return `If it is not in database ${names.get(followed)}, pass --dbname${choices}`;
 }

@@ -43,6 +43,7 @@ export interface UndoResult {
   readonly summary: readonly string[];
   /** Whether there is any row to undo. */
   readonly hasRows: boolean;
+  readonly databaseName: string;
 }
 
 /** Nothing is written until the WAL has been read to its end, and every row has been decoded. */
@@ -99,9 +100,18 @@ export async function undo(job: UndoJob): Promise<UndoResult> {
     const databases = mirror.view(0).databases();
     const database = databases.find(({ oid }) => oid === run.classifier.followed);
     if (!database) throw databaseDropped(job.database);
-    choice.requireAll(catalogLsn, database.oid);
+    choice.requireAll(catalogLsn, database, databases);
     plan = makePlan(
-      { mirror, database: database.oid, collector, history, places, newStore, newArray },
+      {
+        mirror,
+        database: database.oid,
+        databaseName: database.name,
+        collector,
+        history,
+        places,
+        newStore,
+        newArray,
+      },
       { ...job, isForScript: format === "sql" },
     );
     const summary = summarize(plan, collector, database.name, format);
@@ -117,7 +127,7 @@ export async function undo(job: UndoJob): Promise<UndoResult> {
         summary,
       }, write);
     }
-    return { summary, hasRows: plan.tables.length > 0 };
+    return { summary, hasRows: plan.tables.length > 0, databaseName: database.name };
   } catch (error) {
     throw withOwnRemedy(error);
   } finally {

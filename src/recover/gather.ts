@@ -1,6 +1,7 @@
 // Gathers the evidence for a range of commits: the WAL from files or a server, and a catalog that is
 // taken back to before the range if it is later.
 
+import { warnOfFoldersWithoutWal } from "../archive/near_miss.ts";
 import { type FilePlan, type PlanOptions, planRun, streamAmong } from "../archive/plan.ts";
 import { findWal } from "../archive/repositories/find_archive.ts";
 import { restoreCommandAt, startCommandsAt } from "../archive/restore_command/restore_command.ts";
@@ -69,6 +70,7 @@ export async function* gatherEvidence(request: EvidenceRequest): AsyncGenerator<
     : await databaseOn(source, request.database);
   const timeline = request.input.timeline ?? copied.timelines.at(-1)!.timeline;
   const archives = await findWal(inputs, copied.systemId);
+  await warnOfFoldersWithoutWal(archives, request.log.warn);
   await leadCommandsUpTo(archives, copied.folder);
   const input = {
     ...request.input,
@@ -198,14 +200,15 @@ async function settleStart(
   const atLimit = maxLsn(range.startLsn ?? 0n, limit.lsn);
   // A database has no commit before it was created.
   if (limit.obstacle?.kind === "created") return atLimit;
-  if (previous && !reachesStart) {
+  const isAfterGap = previous !== undefined && !reachesStart;
+  if (isAfterGap) {
     const end = await endOfSpan(previous, LAST_LSN);
     if (hasStart(range) && !acceptsParts) throw await rangeInGap(end, span);
     log.warn(await gapWarning(end, span));
   }
   const isAskedFor = limit.cutsRange && (hasStart(range) || xids?.length);
   if (isAskedFor && !acceptsParts) throw await beyondLimit(span, limit, !xids?.length);
-  await reportLimit(span, limit, log);
+  await reportLimit(span, limit, log, isAfterGap);
   if (hasStart(range) && !acceptsParts) return range.startLsn;
   return limit.lsn > catalog.lsn ? atLimit : range.startLsn;
 }

@@ -6,6 +6,16 @@ import { CHARSETS, UTF8 } from "../values/charsets.ts";
 /** Bytes that are control characters in every encoding. */
 export const CONTROL = /[^ -~\x80-\xff]/;
 
+/** The command that runs a script. A name that psql or a shell could misread is left to the user. */
+export function psqlCommand(database: string): string {
+  return `psql -X -d ${/^\w[\w.-]*$/.test(database) ? database : "DATABASE"} -f FILE`;
+}
+
+/** The last line of the summary of a script. */
+export function howToRun(database: string): string {
+  return `Nothing has been changed yet. Read the script, and then run it: ${psqlCommand(database)}`;
+}
+
 /** Starts the transaction, and sets all that bears on how a value is read or could end it early. */
 export function beginScript(major: number, encoding: number): string {
   return `\\set ON_ERROR_STOP on

@@ -56,11 +56,17 @@ export function rangeWithin(range: CommitRange, plan: FilePlan): CommitRange {
 }
 
 /** Tells the user from when on commits are covered. */
-export async function reportLimit(span: WalSpan, limit: Limit, log: Log): Promise<void> {
+export async function reportLimit(
+  span: WalSpan,
+  limit: Limit,
+  log: Log,
+  isAfterGap: boolean,
+): Promise<void> {
+  const subject = isAfterGap ? "After the gap, commits" : "Commits";
   const { cause, remedy } = explain(limit);
   log.info(
     "coverage",
-    `Commits are covered from ${await describePoint(span, limit.lsn)}, since ${cause}. ` +
+    `${subject} are covered from ${await describePoint(span, limit.lsn)}, since ${cause}. ` +
       `For earlier ones, ${remedy}`,
   );
 }

@@ -74,7 +74,7 @@ testOnOneMajor(3, "a user finds a mistake, and recovers to just before it", asyn
     assert.match(stdout, new RegExp(`^ *${drop} .* TRUNCATE .*\\n +DROP +public.log_1$`, "m"));
     assert.match(stdout, /public\.odd\\x1b\[2J$/m);
     const lines = `${stdout}${stderr}`.split("\n").filter((line) =>
-      !line.includes("walsieve undo")
+      !/walsieve (undo|restore)/.test(line)
     );
     assert.deepEqual(lines.filter((line) => line.length > 100), []);
     assert(stderr.includes(`undo ${evidenceOf(source).join(" ")} --xid ${mistake} > `), stderr);
@@ -118,6 +118,8 @@ testOnOneMajor(3, "a user finds a mistake, and recovers to just before it", asyn
         1,
         /TABLE_UNKNOWN: No table matches "custmer"\n.*database postgres,/,
       ],
+      [["-U", "ada"], 2, /Did you mean --source "host=HOST/],
+      [["--since", "noon"], 2, /Did you mean --start-time /],
       [["--table", ""], 2, /a name in it is empty/],
       [["--min-bytes", "lots"], 2, /Expected a size/],
       [["--summary", "--top", "3"], 2, /--summary covers all/],
@@ -197,6 +199,13 @@ testOnOneMajor(0, "all the WAL is accounted for, whoever wrote it", async (major
     assert.deepEqual(own.map(changesOf), [["public.t inserts=700"], ["public.t inserts=1"]]);
     assert.equal(own[0].xid, prepared.xid);
     assert.deepEqual(other.map(changesOf), [["public.t inserts=8000"]]);
+    const run = (...args: string[]) => walsieve(["transactions", ...evidenceOf(source), ...args]);
+    const none = await run("--startpos", start, "--min-rows", "8000");
+    assert.match(none.stderr, /Listed 0 .*To list them, pass --dbname other\n/s);
+    assert.match(
+      (await run("--table", "nowhere")).stderr,
+      /pass --dbname with another, such as other/,
+    );
   });
 
   await test.step("classify takes the same ranges, and a top", async () => {

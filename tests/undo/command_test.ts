@@ -15,7 +15,7 @@ const TWO_TABLES = `CREATE TABLE a (id int PRIMARY KEY, name text); CREATE TABLE
 
 Deno.test("undo refuses options that cannot work, before it reads anything", async () => {
   const cases: [string[], RegExp][] = [
-    [["--end-time", "2026-01-01 00:00Z"], /Pass --xid, or a range that starts/],
+    [["--end-time", "2026-01-01 00:00Z"], /Pass --xid N, or a range that starts/],
     [["--xid", "12,x"], /Expected a transaction id/],
     [["--xid", "9", "--unknown-as-hex"], /only with --format csv or json/],
   ];
@@ -188,7 +188,7 @@ testOnOneMajor(3, "walsieve undo", async (major, test) => {
       "BEGIN; SAVEPOINT s; CREATE TABLE t AS SELECT 1; SELECT pg_current_xact_id()::xid; COMMIT",
       "template1",
     );
-    await fails(Number(elsewhere), "UNDO_NO_COMMIT", /changed the database with OID 1,/);
+    await fails(Number(elsewhere), "UNDO_NO_COMMIT", /changed database template1, not /);
     const writer = await scene.session();
     try {
       await writer.query("BEGIN; DELETE FROM public.b");
@@ -274,8 +274,9 @@ testOnOneMajor(3, "walsieve undo", async (major, test) => {
     const { code, stdout, stderr } = await scene.command("--xid", await scene.commit("TRUNCATE a"));
     assert.deepEqual([code, stdout], [1, ""]);
     assert.match(stderr, /UNDO_NOT_IN_WAL.* truncated public.a/);
-    const words = { ARCHIVE: scene.cluster.archive, BACKUP: copy.data, DB: scene.database };
-    const args = /walsieve (restore .*)/.exec(stderr)![1].split(" ").map((word) =>
+    assert.match(stderr, /Replace BACKUP with a base backup/);
+    const words: Record<string, string> = { BACKUP: copy.data };
+    const args = /walsieve (restore .*) > truncated.sql/.exec(stderr)![1].split(" ").map((word) =>
       words[word] ?? word
     );
     await scene.cluster.switchWal();

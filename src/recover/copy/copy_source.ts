@@ -123,6 +123,6 @@ function describe({ folder, addedBytes, totalBytes }: WalCopy): string {
   const quoted = /^[\w./-]+$/.test(folder) ? folder : `'${folder.replaceAll("'", `'\\''`)}'`;
   return `Copied ${
     formatBytes(addedBytes)
-  } of the source's WAL. The copy has rows in it, and now ` +
+  } of the source's WAL. The copy holds your data, and now ` +
     `takes ${formatBytes(totalBytes)}. When you are done, remove it: rm -r ${quoted}`;
 }

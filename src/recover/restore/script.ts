@@ -12,7 +12,7 @@ import { describeTarget } from "../../restore/target.ts";
 import { SQL_ASCII, UTF8 } from "../../values/charsets.ts";
 import { nameForMessage } from "../../values/encoding.ts";
 import { COPY_TEXT } from "../copy_text.ts";
-import { beginScript, commentText } from "../psql_text.ts";
+import { beginScript, commentText, psqlCommand } from "../psql_text.ts";
 import type { Write } from "../undo/lost_rows.ts";
 import type { RestoredTables } from "./restored_tables.ts";
 import { RowLines } from "./row_lines.ts";
@@ -101,7 +101,7 @@ export async function writeScript(
   const heading = [
     `Tables of database ${printable(name)} as they were ${describeTarget(recovery.search.target)}.`,
     "",
-    "Run it with psql -X -d DATABASE -f FILE. It is one transaction.",
+    `Run it with ${psqlCommand(name)}. It is one transaction.`,
     ...plan.purpose,
     ...omissions.length > 0 ? ["", "Not restored:", ...omissions.map((text) => `  ${text}.`)] : [],
   ];
@@ -118,6 +118,7 @@ export async function writeScript(
     beginScript(source.major, encoding) + SETTINGS + COMMON + plan.procedures,
     "SET LOCAL search_path = pg_catalog, public, pg_temp;",
     "\\set SHOW_CONTEXT never",
+    databaseCheck(recovery.database.oid, name),
   ]);
   add(plan.beforeRows);
   for (const table of restored.heaps) {
@@ -151,4 +152,15 @@ function schemaName(name: string, encoding: number): string {
     );
   }
   return nameOfBytes(bytes);
+}
+
+/** Another database is a good place to rehearse, but it is also where psql lands without -d. */
+function databaseCheck(oid: number, name: string): string {
+  // A dropped database comes back under its name, with another OID. Only a plain name is safe here.
+  const hasOtherName = /^[\w -]+$/.test(name) ? ` AND current_database() <> '${name}'` : "";
+  return `DO $$ BEGIN
+  IF (SELECT oid FROM pg_database WHERE datname = current_database()) <> ${oid}${hasOtherName} THEN
+    RAISE WARNING 'This is database %, which is not the one that the tables came from', current_database();
+  END IF;
+END $$;`;
 }

@@ -2,7 +2,8 @@
 // was asked for.
 
 import { WalsieveError } from "../../base/errors.ts";
-import type { ClassifiedBatch } from "../../classify/classified_batch.ts";
+import { forShell } from "../../base/wording.ts";
+import type { ClassifiedBatch, Database } from "../../classify/classified_batch.ts";
 import type { CommitRange } from "../../decode/decode_options.ts";
 import type { Prepared, Stage } from "../../run/stage.ts";
 import { endLsnOf } from "../../wal/batch.ts";
@@ -81,15 +82,18 @@ export class CommitChoice implements Stage {
   }
 
   /** For the end of the WAL: throws unless each xid has committed where the catalog can read it. */
-  requireAll(catalogLsn: Lsn, database: number): void {
+  requireAll(catalogLsn: Lsn, database: Database, all: readonly Database[]): void {
     for (const [xid, fate] of this.#fates) {
       if (fate.kind !== "committed") throw this.#notCommitted(xid, fate);
-      const written = this.#databases.get(xid) ?? database;
-      if (written !== database) {
+      const written = this.#databases.get(xid) ?? database.oid;
+      if (written !== database.oid) {
+        const name = all.find(({ oid }) => oid === written)?.name;
         throw new WalsieveError(
           "UNDO_NO_COMMIT",
-          `Transaction ${xid} changed the database with OID ${written}, not ${database}`,
-          `Pass --dbname ${written}, with a catalog that has that database`,
+          `Transaction ${xid} changed database ${name ?? `OID ${written}`}, not ${database.name}`,
+          `Pass --dbname ${
+            forShell(name ?? String(written))
+          }, with --source or a catalog that has that database`,
         );
       }
       if (fate.commit.lsn >= catalogLsn) continue;

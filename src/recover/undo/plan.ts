@@ -7,7 +7,7 @@ import { ShapeBuilder } from "../../catalog/shape_builder.ts";
 import { isWorkingTable } from "../../catalog/working_tables.ts";
 import { labelOf } from "../../decode/row_text.ts";
 import { nameForMessage } from "../../values/encoding.ts";
-import { restoreCommands } from "../restore_advice.ts";
+import { explainBlanks, restoreCommands, type RestoreInputs } from "../restore_advice.ts";
 import type { Loss, SchemaHistory } from "./schema_history.ts";
 import type { TableFilter } from "./table_filter.ts";
 import { type TableRows, tableRows, type Workspace } from "./table_rows.ts";
@@ -23,12 +23,15 @@ export interface PlanOptions {
   readonly isRowsOnly?: boolean;
   readonly convertsTypes?: boolean;
   readonly unknownAsHex?: boolean;
+  /** For the `restore` command that is suggested for data which the WAL does not hold. */
+  readonly restoreInputs?: RestoreInputs;
 }
 
 export interface Findings extends Workspace {
   /** As of the end of the WAL. */
   readonly mirror: Mirror;
   readonly database: number;
+  readonly databaseName: string;
   readonly history: SchemaHistory;
 }
 
@@ -65,10 +68,11 @@ export function makePlan(findings: Findings, options: PlanOptions): Plan {
   if (filter && others.length > 0) notes.add(`Their changes to ${listOf(others)} are left out`);
 
   if (losses.length > 0) {
-    const error = dataLost(losses);
+    const advice = wayBack(losses, findings.databaseName, options.restoreInputs ?? {});
+    const error = dataLost(losses, advice);
     const hasRows = chosen.some(({ use }) => use.hasOldRows);
     if (isForScript ? !options.isRowsOnly : !hasRows) throw error;
-    notes.add(`${error.message}. ${wayBack(losses)}`);
+    notes.add(`${error.message}. ${advice}`);
   } else if (history.hasChosenDdl && isForScript) {
     notes.add("Only rows are taken back. What was created, altered or dropped stays as it is");
   }
@@ -125,7 +129,7 @@ function canGoBack(
   return true;
 }
 
-function dataLost(losses: readonly Loss[]): WalsieveError {
+function dataLost(losses: readonly Loss[], advice: string): WalsieveError {
   const deeds = Array.from(
     Map.groupBy(losses, ({ xid }) => xid),
     ([xid, own]) => `transaction ${xid} ${listOf(own.map(({ deed }) => deed))}`,
@@ -133,14 +137,21 @@ function dataLost(losses: readonly Loss[]): WalsieveError {
   return new WalsieveError(
     "UNDO_NOT_IN_WAL",
     `The WAL does not hold the data that was lost when ${listOf(deeds)}`,
-    `To undo only the inserts, updates and deletes, pass --rows-only. ${wayBack(losses)}`,
+    `To undo only the inserts, updates and deletes, pass --rows-only. ${advice}`,
   );
 }
 
-function wayBack(losses: readonly Loss[]): string {
+function wayBack(losses: readonly Loss[], database: string, inputs: RestoreInputs): string {
   const [{ xid }] = losses;
-  const commands = restoreCommands(xid, losses.filter((each) => each.xid === xid));
-  return `This gets the lost data from a base backup and the WAL since: ${commands.join(", and ")}`;
+  const commands = restoreCommands(
+    xid,
+    losses.filter((each) => each.xid === xid),
+    database,
+    inputs,
+  );
+  const blanks = explainBlanks(inputs);
+  return "`restore` gets the lost data from a base backup and the WAL since. " +
+    `${blanks ? `${blanks} ` : ""}Run: ${commands.join(", and ")}`;
 }
 
 export function listOf(items: readonly string[]): string {

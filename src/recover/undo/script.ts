@@ -10,7 +10,7 @@ import { formatType, nameOfBytes } from "../../catalog/sql_names.ts";
 import type { Database } from "../../classify/classified_batch.ts";
 import { nameForMessage } from "../../values/encoding.ts";
 import type { ClusterInfo } from "../../wal/page.ts";
-import { beginScript, commentText, CONTROL, escaped, literal } from "../psql_text.ts";
+import { beginScript, commentText, CONTROL, escaped, literal, psqlCommand } from "../psql_text.ts";
 import { flushIfFull, type Write } from "./lost_rows.ts";
 import type { Plan } from "./plan.ts";
 import {
@@ -42,8 +42,7 @@ export interface ScriptOptions {
 
 const MAX_NAMED_CONFLICTS = 100;
 
-const INTRODUCTION = `--
--- Run it with psql -X -d DATABASE -f FILE. It is one transaction, and does all of its work or none.
+const INTRODUCTION = `-- It is one transaction, and does all of its work or none.
 -- First come the rows, which are copied into temporary tables. Then come the procedures, which are the
 -- same in every such script. The last statement locks the tables against writers, checks that the rows
 -- are as the mistake left them, and takes the changes back with the tables' triggers and rules off.
@@ -74,7 +73,9 @@ export function writeScript({ tables }: Plan, options: ScriptOptions, write: Wri
     out.ascii(`--${line && " "}${commentText(line, database.encoding)}\n`);
   }
   if (tables.length === 0) return write(out.written());
-  out.ascii(`${INTRODUCTION}
+  out.ascii(`--
+-- Run it with ${psqlCommand(database.name)}
+${INTRODUCTION}
 ${beginScript(cluster.major, database.encoding)}${SETTINGS}${serverCheck(options)}${TABLES}`);
   for (const [index, table] of tables.entries()) {
     const stage = `pg_temp.undo_${index + 1}`;

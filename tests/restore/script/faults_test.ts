@@ -185,16 +185,24 @@ testOnOneMajor(1, "the script's options and faults", async (major, test) => {
     const commandsIn = (text: string) => text.match(/walsieve restore [^,\n]*/g)!.sort();
     const commands = commandsIn(listed.stderr);
     assert.deepEqual(commandsIn(undone.stderr), commands);
-    const blanks: Record<string, string> = {
-      ARCHIVE: cluster.archive,
-      BACKUP: backup.data,
-      DB: "postgres",
-    };
     for (const command of commands) {
-      const words = command.split(" ").slice(1).map((word) => blanks[word] ?? word);
+      const words = command.replace(/ > \w+\.sql$/, "").split(" ").slice(1);
       await scene.run((await walsieve(words)).bytes);
     }
     assert.deepEqual(await scene.state(), before);
+  });
+
+  await test.step("a script says so if it runs in another database", async () => {
+    const target = await scene.mistake("CREATE TABLE stray (id int)").then(() =>
+      scene.mistake("DROP TABLE stray")
+    );
+    const { bytes, summary } = await scene.script(target, ["stray"]);
+    assert.match(summary, /run it: psql -X -d postgres -f FILE$/);
+    assert.doesNotMatch((await scene.psql(bytes)).stderr, /This is database/);
+    assert.match(
+      (await scene.psql(bytes, "-d", "template1")).stderr,
+      /This is database template1,/,
+    );
   });
 
   await test.step("names and money stay as they are in another encoding and locale", async () => {
