@@ -15,6 +15,7 @@ import { mirrorFor } from "../run/database_run.ts";
 import type { Findings, Problem, TableMapping } from "../run/inspection.ts";
 import { SAVED_CHANGES } from "../run/saved_changes.ts";
 import { progressOf } from "../run/saved_databases.ts";
+import { cursorIn } from "../run/state_folder.ts";
 import { queryCatalogs } from "../seed/query_catalogs.ts";
 import { type CheckOptions, inspectSource } from "./check_source.ts";
 import type { StreamJob, StreamWiring } from "./stream.ts";
@@ -110,10 +111,15 @@ async function inspectDatabase(subject: Subject, options: CheckOptions): Promise
   const tables = all.filter((table) => selection.selects(table));
   await inspectCodecs(tables, subject, findings);
   const { initialLoad, unknownAsHex } = decoding;
+  const { stateDir, slot } = options;
+  const stream = stateDir === undefined
+    ? undefined
+    : { slot: cursorIn(stateDir)?.slot ?? (slot || undefined) };
   const mappings = await output.inspect?.({
     mirror,
     tables,
     progress,
+    stream,
     conninfo,
     initialLoad,
     unknownAsHex,

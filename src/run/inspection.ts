@@ -47,6 +47,8 @@ export interface Inspection {
   readonly tables: readonly TableShape[];
   /** Undefined unless there is a state that has been set up. */
   readonly progress: Progress | undefined;
+  /** Undefined if no state folder is named. The slot is the one that it has, or was told to take. */
+  readonly stream?: { readonly slot?: string };
   /** Undefined if the stream follows an archive alone. */
   readonly conninfo: string | undefined;
   /** What the user has said of `--initial-load`, if anything. */

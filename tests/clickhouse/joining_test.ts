@@ -87,6 +87,8 @@ Deno.test(`loads keep every table whole (PostgreSQL ${majorFor(0)})`, async (t) 
       await Deno.remove(cluster.data, { recursive: true });
       await Deno.rename(`${cluster.data}-old`, cluster.data);
       await cluster.start();
+      // A base backup has no slots, but this copy of the folder has the old stream's.
+      await replica.sql("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots");
       [replica.database, replica.state] = ["copy", `${state}-restored`];
       replica.options = ["-o", "tables=t,p", ...ANY_NAME];
       await replica.fails(/CLICKHOUSE_STATE: .* has rows from beyond/, "--no-initial-load");

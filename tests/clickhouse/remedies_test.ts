@@ -106,6 +106,24 @@ testOnOneMajor(3, "starting afresh after each fault that asks for it", async (ma
       await startAfresh(replica);
     });
   }
+
+  await t.step("but not while the stream that has the database is only stopped", async () => {
+    await drop(replica);
+    replica.options = [];
+    await replica.catchUp("--exclude-column", "doc.n");
+    const second = Object.assign(new Replica(cluster, engine), { state: `${replica.state}-2` });
+    const refused = /CLICKHOUSE_STATE: .* belongs to another stream .* slot is walsieve_/;
+    assert.match((await walsieve(["check", ...second.args().slice(1)])).stdout, refused);
+    assert.equal((await walsieve(["check", ...replica.args().slice(1)])).code, 0);
+    const { stderr } = await second.attempt();
+    assert.match(stderr, refused);
+    assert.doesNotMatch(await engine.sql("DESCRIBE copy.doc"), /^n\t/m);
+
+    await engine.sql(/INSERT INTO .*_walsieve_journal`/.exec(stderr)![0]);
+    await second.catchUp();
+    await replica.fails(refused);
+    await second.assertEqual();
+  });
 });
 
 testOnOneMajor(0, "the sink's other remedies work on a stream that has begun", async (major, t) => {

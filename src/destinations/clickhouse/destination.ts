@@ -148,6 +148,8 @@ export class ClickHouseDestination implements Destination {
       leastSerial: saved?.serial ?? 0,
       isAfresh: !saved && !!this.loads?.isInitial,
       isLeftOut: (oid) => this.#schema.tables.selection.refused.has(oid),
+      slot: this.#run.state?.cursor?.slot,
+      conninfo: this.#run.source.server?.conninfo,
     });
     // `changes` has no cursor, and resumes wherever its own journal has tables.
     const resumes = saved || (!this.#run.state && this.#journal.targets.size > 0);

@@ -132,10 +132,13 @@ class Rehearsal {
 
   async #openJournal(): Promise<Journal> {
     const journal = new Journal(this.database, ownerOf(this.mirror, undefined, {}));
+    const { stream, conninfo } = this.inspection;
     await journal.open({
       leastSerial: SAVED_TABLES.in(this.inspection.progress)?.serial ?? 0,
       isAfresh: this.#isFirstRun && !!this.#context.loads?.isInitial,
       isLeftOut: (oid) => this.options.choices.refused.has(oid),
+      // With no state folder, the stream that has the database may be the one that is meant.
+      ...stream && { slot: stream.slot, conninfo },
     });
     return journal;
   }

@@ -31,6 +31,7 @@ import {
   withUsableNames,
 } from "./refusals.ts";
 import { releaseStatement } from "./release.ts";
+import { hasSlot } from "./rival.ts";
 import { writeLength } from "./row_binary.ts";
 import type { Statements } from "./statements.ts";
 import type { Step } from "./steps.ts";
@@ -47,6 +48,10 @@ export interface OpenOptions {
   readonly isAfresh: boolean;
   /** Whether a source table is known not to be chosen. */
   readonly isLeftOut: (oid: number) => boolean;
+  /** This stream's slot, if it has one. */
+  readonly slot?: string;
+  /** The source, on which to look for the slot of another stream that has the database. */
+  readonly conninfo?: string;
 }
 
 /** In format 1, every step is a statement. */
@@ -59,6 +64,10 @@ const encoder = new TextEncoder();
 function areLeftOut(targets: readonly Target[], options: OpenOptions | undefined): boolean {
   const sources = targets.flatMap(({ sources }) => Object.keys(sources).map(Number));
   return sources.length > 0 && sources.every((oid) => options?.isLeftOut(oid));
+}
+
+function systemIdOf(owner: string): string {
+  return /\d+/.exec(owner)?.[0] ?? "";
 }
 
 export class Journal {
@@ -74,6 +83,7 @@ export class Journal {
   readonly #source: string;
   /** The source whose OIDs and LSNs the entries have. */
   #owner: string;
+  #slot: string | undefined;
   /** The targets as they were before the change that is being made. */
   #earlier: Target[] = [];
 
@@ -118,7 +128,9 @@ export class Journal {
     const released = read("released", v.nullable(v.string()));
     this.serial = rows.reduce((most, [, , serial]) => Math.max(most, Number(serial)), 0);
     this.#check(head, released, options);
+    this.#slot = options.slot;
     if (!head) return await this.#create();
+    if (!released) await this.#requireNoRival(head, options);
     this.#owner = head.owner;
     this.position = BigInt(head.position);
     for (const key of entries.keys().filter((key) => /^(table|retired) /.test(key))) {
@@ -179,7 +191,7 @@ export class Journal {
       if ([head.owner, this.#source].some(isFilesOwner)) {
         throw notSharedWithFiles(this.#sql.database, head.owner, this.#source);
       }
-      const systemId = /\d+/.exec(head.owner)?.[0] ?? "";
+      const systemId = systemIdOf(head.owner);
       const release = releaseStatement(this.#sql.table(JOURNAL_TABLE), systemId);
       const what = `follows another source: expected ${this.#source}, found ${head.owner}`;
       if (released !== systemId) {
@@ -208,6 +220,18 @@ export class Journal {
         `Check the URL. If the database was dropped or restored, ${AFRESH}`,
       );
     }
+  }
+
+  async #requireNoRival({ owner, slot }: Head, options: OpenOptions): Promise<void> {
+    if (slot === undefined || slot === options.slot || options.conninfo === undefined) return;
+    if (!await hasSlot(options.conninfo, slot)) return;
+    const release = releaseStatement(this.#sql.table(JOURNAL_TABLE), systemIdOf(owner));
+    this.#refuse(
+      `belongs to another stream from this source, whose slot is ${slot}`,
+      "Give each stream a ClickHouse database of its own. To replace that stream, first end it with " +
+        "`walsieve drop` on its state folder. If that folder is lost, drop the slot if nothing " +
+        `else uses it, or run this in ClickHouse: ${release}`,
+    );
   }
 
   async #create(): Promise<void> {
@@ -243,6 +267,7 @@ export class Journal {
     const head: Head = {
       format: FORMAT,
       owner: this.#owner,
+      slot: this.#slot,
       cluster: this.#sql.cluster,
       position: `${this.position}`,
       steps: [...steps],

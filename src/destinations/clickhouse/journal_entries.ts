@@ -11,6 +11,8 @@ export const HEAD = v.object({
   ...VERSIONED.entries,
   /** The source's system identifier and database. */
   owner: v.string(),
+  /** The slot of the stream that wrote this, if it has one. */
+  slot: v.optional(v.pipe(v.string(), v.regex(/^[a-z0-9_]{1,63}$/))),
   cluster: v.optional(v.string()),
   position: v.pipe(v.string(), v.regex(/^\d{1,39}$/)),
   steps: v.array(STEP),
