@@ -152,6 +152,13 @@ export class RememberedOptions<Flags extends GivenFlags> implements OptionMemory
         `Pass --unset ${unknown}, and give this format's own option in its place if it has one`,
       );
     }
+    const clashing = /^(\S+) cannot be used with (\S+)\. A run has one/.exec(error.message) ?? [];
+    if (clashing.some((flag) => this.#recalled.includes(flag))) {
+      return usageError(
+        `This state folder belongs to a stream with another destination: it remembers ${recalled}`,
+        "Give --state a new folder. Each destination needs a stream and a state folder of its own",
+      );
+    }
     const remedy =
       `${error.remedy}. The state remembers ${recalled}; --unset NAME removes an option`;
     return new WalsieveError(error.code, error.message, remedy, error.position);

@@ -62,6 +62,15 @@ function isConninfo({ flags }: Option): boolean {
   return flags.endsWith("<conn>");
 }
 
+function ruleSchema(): ReturnType<NonNullable<typeof PLUGINS[number]["tableRule"]>> {
+  return PLUGINS.find(({ tableRule }) => tableRule)!.tableRule!();
+}
+
+async function isKeyOfRule(name: string): Promise<boolean> {
+  const schema = await ruleSchema();
+  return "entries" in schema && Object.hasOwn(schema.entries as object, name);
+}
+
 class SettingsReader {
   readonly settings = new Map<string, Setting>();
   readonly mistakes: WalsieveError[] = [];
@@ -79,7 +88,13 @@ class SettingsReader {
   async readKey(spelling: string, node: Node): Promise<void> {
     const name = nameOf(spelling);
     if (name === "tables") return await this.#readRules(node);
+    const isFlag = name === "option" || this.#options.has(name) || this.#options.has(`no-${name}`);
+    const isRuleKey = !isFlag && await isKeyOfRule(name);
     this.#collect(() => {
+      if (isRuleKey) {
+        const remedy = 'It is a rule for one table. Put it below a heading [tables."schema.table"]';
+        this.#refuse(node, `Unknown key "${spelling}"`, remedy);
+      }
       if (name === "option") this.#readFormatOptions(node);
       else this.#readFlag(spelling, node);
     });
@@ -202,7 +217,7 @@ class SettingsReader {
   }
 
   async #readRules(node: Node): Promise<void> {
-    const schema = await PLUGINS.find(({ tableRule }) => tableRule)!.tableRule!();
+    const schema = await ruleSchema();
     const { value: rules } = node;
     if (!(rules instanceof Map)) {
       const message = `Expected rules under tables, found ${kindOf(node)}`;

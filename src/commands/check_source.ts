@@ -15,6 +15,7 @@ import { WAL_SENDERS } from "../run/server_upstream.ts";
 import { requireFit } from "../run/state_fit.ts";
 import { cursorIn, isInUse, mirrorIn, requireOwnFolder } from "../run/state_folder.ts";
 import { queryCatalogs } from "../seed/query_catalogs.ts";
+import { warnOfSlowMethod } from "../seed/seed.ts";
 import { askServer } from "../sources/ask_server.ts";
 import { requireSameSystem } from "../sources/server_history.ts";
 import { formatLsn } from "../wal/lsn.ts";
@@ -92,7 +93,10 @@ async function inspectServer(
     : await findings.attempt(() => named === undefined ? "" : checkSlotName(named));
   const senders = isRunning ? WAL_SENDERS - 1 : WAL_SENDERS;
   try {
-    const needs = { decodesRows: true, senders, slot, checks };
+    const setUpChecks: ServerChecks = cursor?.progress
+      ? []
+      : [(_major, sql) => sql && warnOfSlowMethod(sql, findings.log.warn)];
+    const needs = { decodesRows: true, senders, slot, checks: [...checks, ...setUpChecks] };
     const connection = await preflight(conninfo, needs, findings.log.warn);
     await findings.attempt(async () => {
       if (cursor) requireSameSystem(connection, await identifySystem(connection), cursor);

@@ -39,14 +39,17 @@ export function requireOneSource(
 ): void {
   const { conninfo, archive, slot, initialLoad, loadBackup, stateDir } = options;
   if (conninfo !== undefined) return;
+  const followsServer = stateDir !== undefined && cursorIn(stateDir)?.sourceKind === "server";
   if (archive === undefined) {
     throw usageError(
       "There is nothing to follow",
-      "Pass --source for a server, or --archive and --catalog for an archive alone",
+      followsServer
+        ? "Pass --source, which every run needs. `walsieve status` shows that of the last run"
+        : "Pass --source for a server, or --archive and --catalog for an archive alone",
     );
   }
   // Such a state may remember --initial-load. The daemon will say that it was made with --source.
-  if (stateDir !== undefined && cursorIn(stateDir)?.sourceKind === "server") return;
+  if (followsServer) return;
   if (slot) throw usageError("--slot needs a server", "Pass --source, or leave out --slot");
   if (!initialLoad || loadBackup !== undefined) return;
   throw usageError(

@@ -222,7 +222,7 @@ async function takeLock(folder: string, waits = false): Promise<Deno.FsFile> {
   throw new WalsieveError(
     "STATE_LOCKED",
     "Another walsieve is using this state folder",
-    "Stop it first. `walsieve status` shows its process id",
+    "Stop it first. `walsieve status --state` with this folder shows its process id",
     { file: folder },
   );
 }

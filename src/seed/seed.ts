@@ -196,6 +196,12 @@ async function catalogFilesOf(conninfo: string, database: string): Promise<strin
   }
 }
 
+/** Gives the warning that a set-up by this role would give, if any. */
+export async function warnOfSlowMethod(sql: Connection, onWarning: WarningHandler): Promise<void> {
+  if (await mayReadFiles(sql)) return;
+  onWarning({ code: "SNAPSHOT_SLOW", message: slowMethodWarning(sql) });
+}
+
 function slowMethodWarning(connection: Connection): string {
   return "This role may not read files through SQL, so the whole cluster passes through BASE_BACKUP. " +
     `To fetch only the catalogs, let it connect, and ${grantFor(connection)}`;

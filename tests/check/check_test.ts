@@ -97,6 +97,7 @@ Deno.test("check", async (test) => {
       /^error CLICKHOUSE_CLASH .* odd_a, found odd.a, public.odd_a/,
       /^error CLICKHOUSE_CLASH Table public.totals .* did not make/,
       /^warning TABLE_WITHOUT_WAL Table odd.loose/,
+      /^warning SNAPSHOT_SLOW .*GRANT EXECUTE ON FUNCTION .* TO "weak";/,
     ];
     assertProblems(report, [
       ...lasting,

@@ -139,6 +139,7 @@ Deno.test("a mistake is named with its line and its cause, and never with a pass
     ["[options]\nnull = '-'", /^3: Unknown key "options". Did you mean option\?/],
     ["[postgres]\nhost = 'db'", /^3: .* The only headings are/],
     ["include-lsn = true", /^3: .* Move it below the heading \[option\]/],
+    ["name = 'purchases'", /^3: Unknown key "name". It is a rule for one table/],
     ["config = 'other.toml'", /^3: Unknown key "config"/],
     ["__proto__.memory = 1", /^3: Unknown key "__proto__"/],
     ["[option]\n\nincludelsn = true", /^5: .* Did you mean include-lsn\?/],

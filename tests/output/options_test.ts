@@ -118,7 +118,7 @@ Deno.test("A state remembers ClickHouse and its choices, and no password", async
   assert.equal((await walsieve(withPassword)).code, 2);
   assert.match(
     (await walsieve([...bare, "--file", "out"])).stderr,
-    /USAGE: --file cannot be used with/,
+    /USAGE: This state folder belongs to a stream with another destination.*\n.*a new folder/,
   );
   assert.equal((await walsieve(bare, { check: true })).stdout, "");
   assert.deepEqual(await replica.tableNames(), ["log"]);

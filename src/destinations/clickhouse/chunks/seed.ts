@@ -45,7 +45,7 @@ export async function requireToastAccess(sql: Connection): Promise<void> {
   if (mayRead === "t") return;
   throw new WalsieveError(
     "SOURCE_NOT_READY",
-    `Role ${sql.user} may not read the TOAST tables that seed the chunk store`,
+    `Role ${sql.user} may not read the TOAST tables, whose long values walsieve keeps in ClickHouse`,
     `Run GRANT pg_read_all_data TO ${
       quoteIdentifier(sql.user)
     }; or pass --toast disabled to a new stream`,
