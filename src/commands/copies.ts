@@ -60,7 +60,9 @@ async function* openCopies(options: CopyOptions): AsyncGenerator<OpenCopy> {
   if (cursor.command !== "stream" || !plugin.openCopy) {
     const names = PLUGINS.filter(({ openCopy }) => openCopy).map(({ name }) => `--${name}`);
     throw usageError(
-      `Expected the state of a stream with ${names.join(" or ")}, found one with another destination`,
+      `Expected the state of a stream with ${
+        names.join(" or ")
+      }, found one with another destination`,
       "Lines and Parquet files cannot be verified or reloaded. Check --state, and if version 0.1.0 " +
         "made that folder, run the stream once first",
     );
