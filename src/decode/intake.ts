@@ -44,6 +44,7 @@ export class RowIntake {
   load(batch: ClassifiedBatch, firstCovered: number): void {
     this.#batch = batch;
     this.#kernel = this.#kernels.find(batch);
+    this.#kernel?.loadRoutes(batch);
     this.#kernel?.loops.beginRows(batch.startLsn);
     this.#firstCovered = firstCovered;
     this.#recorder.load(batch);
@@ -57,7 +58,7 @@ export class RowIntake {
     const { routes, classes, notes, offsets: { length: end } } = this.#batch;
     const kernel = this.#kernel;
     const runs = this.#runs;
-    kernel?.loadRoutes(this.#batch);
+    kernel?.restoreRoutes(this.#batch);
     // The record before may have ended a transaction, or merged its parts.
     this.#last = undefined;
     for (let index = from; index < end; index++) {

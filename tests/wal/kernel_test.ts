@@ -267,6 +267,15 @@ Deno.test("The kernel and TypeScript agree on any mix of records", () => {
   fc.assert(property, { seed: SEED, numRuns: 15 });
 });
 
+Deno.test("A route that changes after a stage has read the batch holds for the next stage", () => {
+  const { wal } = new WalBuilder().add(kept(100), dropped(100), kept(100)).switch();
+  const batch = new Classifier().classify(walk(wal, MEGABYTE).next().value!);
+  new Tally().add(batch, 0, batch.offsets.length);
+  batch.routes[0] = Route.none;
+  const withoutKernel = { ...batch, data: concat([batch.data, TOO_MUCH]) };
+  assertSameBytes(new Rewriter().rewrite(batch), new Rewriter().rewrite(withoutKernel));
+});
+
 Deno.test("Records near and past the kernel's size are checked and rewritten", async () => {
   const builder = new WalBuilder({ segmentBytes: 16 * MEGABYTE }).fillTo(BATCH_BYTES - 3 * PAGE);
   builder.add(

@@ -18,7 +18,7 @@ import { ViewRepairs, type ViewScope } from "./view_repairs.ts";
 export interface InsertOptions {
   /** Lets the insert run beside the other requests. Those of one lane are kept in order. */
   readonly lane?: number;
-  /** Whether no row replaces another of the same insert. If that is wrong, only space is lost. */
+  /** Whether no row replaces another of the same insert. If that is wrong, FINAL still removes it. */
   readonly isDistinct?: boolean;
 }
 

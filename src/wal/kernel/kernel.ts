@@ -143,12 +143,13 @@ export class Kernel {
     routes.set(this.#routes.subarray(0, count));
   }
 
-  /**
-   * Gives the loops a batch's classes, routes and notes, unless they have them. Call it again whenever
-   * another stage may have run: each database's part of a batch has routes of its own.
-   */
+  /** Loads a batch's routes again if another batch's have replaced them, as each database's part does. */
+  restoreRoutes(batch: Routing): void {
+    if (batch !== this.#routed) this.loadRoutes(batch);
+  }
+
+  /** Gives the loops a batch's classes, routes and notes as they are now. Any stage may change routes. */
   loadRoutes(batch: Routing): void {
-    if (batch === this.#routed) return;
     this.#routed = batch;
     this.#classes.set(batch.classes);
     this.#routes.set(batch.routes);
