@@ -22,14 +22,20 @@ Deno.test("Each row has its database's OID, and the name that it had then", asyn
     \\c store
     INSERT INTO t VALUES (3)`);
   await cluster.switchWal();
-  const batches = chunked(joined(archivedFrom(cluster, lsn))).pipeThrough(new WalkStream())
-    .pipeThrough(new ClassifyStream({ catalog: await openCatalog(path) }));
-  const rows = [];
-  for await (const batch of batches) {
-    for (const [index, route] of batch.routes.entries()) {
-      if (!(route & Route.decoder)) continue;
-      rows.push(`${batch.shapes[index]!.database} ${databaseAt(batch, index)!.name}`);
+  const rowsOf = async (database?: string) => {
+    const catalog = await openCatalog(path, { database });
+    const batches = chunked(joined(archivedFrom(cluster, lsn))).pipeThrough(new WalkStream())
+      .pipeThrough(new ClassifyStream({ catalog, database }));
+    const rows = [];
+    for await (const batch of batches) {
+      for (const [index, route] of batch.routes.entries()) {
+        if (!(route & Route.decoder)) continue;
+        rows.push(`${batch.shapes[index]!.database} ${databaseAt(batch, index)!.name}`);
+      }
     }
-  }
-  assert.deepEqual(rows, ["20000 shop", "20000 shop", "20000 store"]);
+    return rows;
+  };
+  assert.deepEqual(await rowsOf(), ["20000 shop", "20000 shop", "20000 store"]);
+  // It is followed from the rename on, though the row before that was just like the next, and dropped.
+  assert.deepEqual(await rowsOf("store"), ["20000 store"]);
 });
