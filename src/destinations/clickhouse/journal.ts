@@ -22,6 +22,7 @@ import { JOURNAL_TABLE } from "./names.ts";
 import { isFilesOwner, notSharedWithFiles } from "./offline.ts";
 import { quoteText } from "./quote.ts";
 import {
+  isParkedForDrop,
   isRefusal,
   isScratch,
   nameAfter,
@@ -334,14 +335,16 @@ export class Journal {
       : skipFirstStep(steps, this.#sql.database);
     if (tables.size === 0) throw refusal;
     const present = [...await this.#database.tableNames()].filter((name) => tables.has(name));
-    const userTables = present.filter((name) => !isScratch(name));
+    const isWaste = (name: string): boolean =>
+      isScratch(name) || isParkedForDrop(name, steps, this.#sql.database);
+    const userTables = present.filter((name) => !isWaste(name));
     const targets = [...this.targets.values()].filter(({ name }) => tables.has(name));
     const maySkip = startOptions !== undefined &&
       (userTables.length === 0 || startOptions.isAfresh || areLeftOut(targets, startOptions));
     if (!maySkip && !this.onRefusal) throw withSkipRemedy(refusal, userTables);
     const followed = targets.filter(({ isRetired }) => !isRetired);
     await this.onRefusal?.(followed.map(({ oid }) => oid), refusal);
-    for (const name of present.filter(isScratch)) {
+    for (const name of present.filter(isWaste)) {
       await this.#database.command(this.#sql.drop(name));
     }
     const changes = new Map<string, Target | undefined>();

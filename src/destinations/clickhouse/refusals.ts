@@ -100,6 +100,12 @@ export function isScratch(name: string): boolean {
   return name.startsWith(`${OWN_PREFIX}_new`) || name.startsWith(STAGED_PREFIX);
 }
 
+/** Whether a table has been moved out of the way under its OID, only for these steps to drop it. */
+export function isParkedForDrop(name: string, steps: readonly Step[], database: string): boolean {
+  const isParked = new RegExp(`^${OWN_PREFIX}_\\d+$`).test(name);
+  return isParked && nameAfter(name, steps, database) === undefined;
+}
+
 /** Adds a remedy that has the step skipped. `userTables` are its tables that users can read. */
 export function withSkipRemedy(
   refusal: WalsieveError,
