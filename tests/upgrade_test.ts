@@ -142,11 +142,12 @@ testOnOneMajor(3, "Version 0.1.0's ClickHouse tables are loaded as they need", a
     const attached = await replica.sql(
       "ALTER TABLE p ATTACH PARTITION p9 FOR VALUES IN (8, 9); SELECT pg_current_wal_lsn()",
     );
-    await replica.sql(`INSERT INTO p VALUES (2, 2), (8, 8); DELETE FROM p WHERE id = 9;
+    const deleted = await replica.sql(`INSERT INTO p VALUES (2, 2), (8, 8);
+      DELETE FROM p WHERE id = 9; SELECT pg_current_wal_lsn();
       ALTER TABLE p ADD c int DEFAULT 3; UPDATE p SET c = 4 WHERE id = 8`);
     await runOld("ahead", "--initial-load", "-o", "tables=p", "--endpos", attached);
     assert.equal(await replica.live("p", "max(c)"), "4");
-    assert(progressOf(replica.state).doneLsn < parseLsn(attached)! + 200n);
+    assert(progressOf(replica.state).doneLsn < parseLsn(deleted)!);
     await replica.sql("UPDATE p SET id = 9 WHERE id = 8");
     await replica.catchUp("-o", "tables=p");
     await assertEqualWithOldTypes();
