@@ -8,12 +8,12 @@ interface Flags extends CopyFlags {
 
 export function reloadCommand(): Command {
   const command = withCopyOptions(new Command("reload"))
-    .summary("load tables into ClickHouse again")
+    .summary("load a stream's tables again")
     .description(
       "Asks a stream to load these tables again: now if it is running, and otherwise at its next start. " +
         "The other tables keep streaming.",
     )
-    .argument("<table...>", "a table, as table or schema.table, or by its name in ClickHouse")
+    .argument("<table...>", "a table, as table or schema.table, or by its name in the destination")
     .option("--no-wait", "return at once, without waiting for the loads");
   return withDestinationOptions(command).action(run);
 }

@@ -78,7 +78,7 @@ export function withStreamOptions(command: Command): Command {
     .option("--initial-load", "first copy the rows that the chosen tables already have")
     .option(
       "--no-initial-load",
-      "do not copy existing rows, which ClickHouse and Parquet get by default",
+      "do not copy existing rows, which every destination but lines gets by default",
     )
     .option(
       "--load-backup <path>",
@@ -110,7 +110,7 @@ export function withStreamOptions(command: Command): Command {
     .addOption(
       new Option(
         "--toast <mode>",
-        "where to keep long values, to fill them in (default: clickhouse with --clickhouse, else disabled)",
+        "where to keep long values, to fill them in (default: in the destination if it has a store for them, else disabled)",
       ).choices(["disabled", ...stores]),
     )
     .option(

@@ -27,7 +27,7 @@ export function verifyCommand(): Command {
     )
     .argument(
       "[table...]",
-      "a table, as table or schema.table, or by its name in ClickHouse (default: all)",
+      "a table, as table or schema.table, or by its name in the destination (default: all)",
     )
     .option(
       "--limit <n>",

@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { findWal } from "../../src/archive/repositories/find_archive.ts";
 import { listBackups } from "../../src/backup/backup.ts";
 import { timeOfUnix } from "../../src/wal/time.ts";
+import { until } from "../../tools/poll.ts";
 import { Cluster } from "../../tools/postgres/cluster.ts";
 import { run } from "../../tools/process.ts";
 import { rotated, RUNS_ALL, shareOf } from "../../tools/rotation.ts";
@@ -40,6 +41,9 @@ Deno.test("a pgBackRest repository with several clusters", async (test) => {
   const olderSet = await first.backup();
   await insert(older, 1);
   await older.switchWal();
+  // A backup's end is rounded up to a second, and the newer cluster must begin after it.
+  const [{ stopTime, systemId }] = await listBackups(olderSet);
+  await until("the backup's end", () => timeOfUnix(Date.now()) > stopTime!);
 
   await using newer = await Cluster.create(rotated("upgraded", [16, 17]), ARCHIVING);
   await makeTables(newer);
@@ -76,7 +80,6 @@ Deno.test("a pgBackRest repository with several clusters", async (test) => {
   await newer.switchWal();
 
   await test.step("an upgraded stanza", async () => {
-    const [{ stopTime, systemId }] = await listBackups(olderSet);
     assert.deepEqual(await locationsAt(archives[1]), [olderSet]);
     assert.deepEqual(await findWal([olderSet]), [archives[1]]);
     assert.deepEqual(await findWal([root], systemId), [archives[1]]);

@@ -80,7 +80,7 @@ function judge(major: number, rmid: number, info: number, main: Uint8Array, fork
   const data = Uint8Array.from([...new Uint8Array(24), ...blocks, ...mainData(main)]);
   data.set(words(data.length));
   data.set([info, rmid], 16);
-  const batch = { cluster: { major }, data, offsets: Int32Array.of(0) } as unknown as WalBatch;
+  const batch = { cluster: { major }, data, offsets: Int32Array.of(0), startLsn: 0n } as WalBatch;
   return verdictOf(new RecordReader().load(batch).read(0));
 }
 

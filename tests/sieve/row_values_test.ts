@@ -186,7 +186,9 @@ Deno.test("A record that empties indexes can have any length", () => {
     for (let length = 24 + 58 * indexes.length; length < 420; length++) {
       const data = emptyIndexRecord(new Uint8Array(length).fill(7), indexes);
       assert(hasValidCrc(new DataView(data.buffer), 0));
-      const batch = { data, offsets: Int32Array.of(0) } as Parameters<RecordReader["load"]>[0];
+      const batch = { data, offsets: Int32Array.of(0), startLsn: 0n } as Parameters<
+        RecordReader["load"]
+      >[0];
       const record = new RecordReader().load(batch).read(0);
       assert.equal(record.blockCount, indexes.length);
       for (const block of record.blocks) {
