@@ -46,7 +46,8 @@ testOnOneMajor(1, "The recovery page brings the rows back", async (major) => {
       "/archive",
       cluster.archive,
     )
-      .replaceAll("/backup", backup.data);
+      .replaceAll("/backup", backup.data)
+      .replaceAll("/mnt/spare", `${cluster.folder}/spare`);
     const { args, cwd, env } = bashFor(cluster, script);
     return run("bash", args, { cwd, env: { ...env, XID: xid }, check: false });
   };
@@ -98,5 +99,17 @@ testOnOneMajor(1, "The recovery page brings the rows back", async (major) => {
   await succeed("After TRUNCATE");
   assert.equal(await sql(CONTENTS), before);
   assert.equal(Number(await sql("SELECT nextval('purchase_id_seq')")), usedSince + 1);
+
+  await sql(`CREATE TABLE product (id int PRIMARY KEY, price int, stock int);
+    INSERT INTO product VALUES (1, 10, 5), (2, 20, 5), (3, 30, 5)`);
+  xid = await commit("UPDATE product SET price = 0");
+  await sql("UPDATE product SET stock = 4 WHERE id = 1; UPDATE product SET price = 7 WHERE id = 2");
+  await succeed("3.");
+  assert.equal(await sql("TABLE product ORDER BY id"), "1|10|4\n2|7|5\n3|30|5");
+
+  xid = await commit("INSERT INTO later SELECT generate_series(1, 20000)");
+  Deno.mkdirSync(`${cluster.folder}/spare`);
+  cluster.own(`${cluster.folder}/spare`);
+  assert.match((await succeed("If the WAL")).stdout.split("\n")[1], new RegExp(`^ *${xid} `));
   assert.deepEqual([...unused.values()].flat(), []);
 });
